@@ -1,0 +1,81 @@
+#!/usr/bin/env bash
+# Rebuilds the components in crates/wasm/components, byte for byte the same on any checkout.
+#
+#   build.sh           overwrite them
+#   build.sh --check   fail if they differ from what the sources give
+set -euo pipefail
+
+readonly RUST=1.96.0 TARGET=wasm32-unknown-unknown
+readonly COMPONENTS=(html text)
+
+fail() {
+    printf 'build.sh: %s\n' "$1" >&2
+    shift
+    (($# == 0)) || printf '  %s\n' "$@" >&2
+    exit 1
+}
+
+# Puts the pinned compiler first on PATH: rustup's if it has it, otherwise conda-forge's.
+use_rust() {
+    local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cofferdam-build/rust-$RUST sysroot
+    if sysroot=$(RUSTUP_AUTO_INSTALL=0 rustup run "$RUST" rustc --print sysroot 2>/dev/null) &&
+        [[ -d $sysroot/lib/rustlib/$TARGET ]]; then
+        prefix=$sysroot
+    elif [[ ! -d $prefix/lib/rustlib/$TARGET ]]; then
+        command -v micromamba >/dev/null ||
+            fail "Rust $RUST with the $TARGET target is missing" \
+                "install it: rustup toolchain install $RUST --target $TARGET" \
+                "or install micromamba, and this script fetches it from conda-forge"
+        micromamba create --quiet --yes --prefix "$prefix" --override-channels \
+            --channel conda-forge "rust=$RUST" "rust-std-$TARGET=$RUST"
+    fi
+    export PATH=$prefix/bin:$PATH RUSTC=$prefix/bin/rustc
+}
+
+# Panic messages hold source paths, which must not depend on the machine.
+set_rust_flags() {
+    local commit registry
+    commit=$(rustc --version --verbose | sed -n 's/^commit-hash: //p')
+    local flags=(
+        -Clinker=wasm-component-ld
+        "--remap-path-prefix=$PWD=/src"
+        "--remap-path-prefix=$(rustc --print sysroot)/lib/rustlib/src/rust=/rustc/$commit"
+    )
+    for registry in "${CARGO_HOME:-$HOME/.cargo}"/registry/src/*; do
+        flags+=("--remap-path-prefix=$registry=/crates")
+    done
+    CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}")
+    export CARGO_ENCODED_RUSTFLAGS
+}
+
+# Copies a built file into the checked-in folder, or compares it with what is there.
+deliver() {
+    local built=$1 name=$2
+    if ! $check; then
+        install -m 644 "$built" "../wasm/components/$name"
+    elif ! cmp --silent "$built" "../wasm/components/$name"; then
+        stale+=("$name")
+    fi
+}
+
+case ${1:-} in
+"") check=false ;;
+--check) check=true ;;
+*) fail "usage: build.sh [--check]" ;;
+esac
+
+cd -P "$(dirname "${BASH_SOURCE[0]}")"
+use_rust
+cargo fetch --locked --target "$TARGET"
+set_rust_flags
+
+# A folder of its own, because native builds use another compiler.
+readonly OUT=target/components
+cargo build --locked --lib --profile component --target "$TARGET" --target-dir "$OUT" \
+    "${COMPONENTS[@]/#/--package=cofferdam-parser-}"
+
+stale=()
+for name in "${COMPONENTS[@]}"; do
+    deliver "$OUT/$TARGET/component/cofferdam_parser_$name.wasm" "$name.wasm"
+done
+((${#stale[@]} == 0)) || fail "out of date: ${stale[*]}" "rebuild with crates/parsers/build.sh"

@@ -1,0 +1,205 @@
+//! Writes the pruned tree as Markdown.
+
+use cofferdam_parser_sdk::Failure;
+use cofferdam_parser_sdk::markdown::{Blocks, Inline, Style, escape, fenced, link_target};
+use dom_query::NodeRef;
+
+use crate::links::Links;
+use crate::{table, tree};
+
+/// Beneath this depth only the text is kept, which bounds the recursion.
+const MAX_DEPTH: usize = 256;
+
+pub struct Renderer<'a> {
+    links: &'a mut Links,
+    blocks: Blocks,
+    inline: Inline,
+    style: Style,
+    /// The level of the heading that is being written.
+    heading: Option<usize>,
+    /// The number of the next item, in an ordered list.
+    next_number: Option<i64>,
+    depth: usize,
+}
+
+type Outcome = Result<(), Failure>;
+
+impl<'a> Renderer<'a> {
+    pub fn new(links: &'a mut Links) -> Self {
+        let (blocks, inline, style) = Default::default();
+        Self { links, blocks, inline, style, heading: None, next_number: None, depth: 0 }
+    }
+
+    /// The Markdown of everything beneath `parent`.
+    pub fn render(mut self, parent: &NodeRef) -> Result<String, Failure> {
+        self.block(parent)?;
+        self.blocks.finish()
+    }
+
+    fn children(&mut self, parent: &NodeRef) -> Outcome {
+        self.depth += 1;
+        for child in parent.children_it(false) {
+            match tree::name(&child) {
+                Some(name) if self.depth < MAX_DEPTH => self.element(&name, &child)?,
+                _ => self.inline.push(&tree::text(&child), &self.style),
+            }
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+
+    fn element(&mut self, name: &str, node: &NodeRef) -> Outcome {
+        match name {
+            "b" | "strong" => self.styled(node, |style| style.bold = true)?,
+            "i" | "em" => self.styled(node, |style| style.italic = true)?,
+            "s" | "del" | "strike" => self.styled(node, |style| style.struck = true)?,
+            "code" | "kbd" | "samp" | "tt" => self.styled(node, |style| style.code = true)?,
+            "a" => {
+                let link = self.links.add(node);
+                self.styled(node, |style| style.link = link)?;
+            }
+            "sup" => self.superscript(node)?,
+            "q" => self.between("“", node, "”")?,
+            "button" | "label" | "option" | "text" | "textarea" => self.between(" ", node, " ")?,
+            "br" => self.inline.line_break(),
+            "img" => self.picture(node),
+            "input" => self.checkbox(node),
+            "hr" => self.ready_made("---"),
+            "pre" | "xmp" | "listing" | "plaintext" => self.code_block(node),
+            "h1" | "h2" | "h3" | "h4" | "h5" | "h6" => self.heading(name, node)?,
+            "ul" | "ol" | "menu" => self.list(name == "ol", node)?,
+            "li" => self.item(node)?,
+            "blockquote" => self.contained(node, Blocks::open_quote)?,
+            "table" if table::holds_data(node) => self.table(node)?,
+            "address" | "article" | "aside" | "caption" | "center" | "dd" | "details" | "dialog" | "div"
+            | "dl" | "dt" | "fieldset" | "figcaption" | "figure" | "footer" | "form" | "header"
+            | "legend" | "main" | "nav" | "p" | "section" | "summary" | "table" | "td" | "th" | "tr" => {
+                self.block(node)?
+            }
+            _ => self.children(node)?,
+        }
+        Ok(())
+    }
+
+    fn end_paragraph(&mut self) {
+        let text = self.inline.take();
+        match self.heading {
+            Some(level) => self.blocks.heading(level, &text),
+            None => self.blocks.paragraph(&text),
+        }
+    }
+
+    fn block(&mut self, node: &NodeRef) -> Outcome {
+        self.end_paragraph();
+        self.children(node)?;
+        self.end_paragraph();
+        Ok(())
+    }
+
+    fn ready_made(&mut self, markdown: &str) {
+        self.end_paragraph();
+        self.blocks.push(markdown);
+    }
+
+    fn contained(&mut self, node: &NodeRef, open: impl FnOnce(&mut Blocks)) -> Outcome {
+        self.end_paragraph();
+        open(&mut self.blocks);
+        self.block(node)?;
+        self.blocks.close();
+        Ok(())
+    }
+
+    fn styled(&mut self, node: &NodeRef, change: impl FnOnce(&mut Style)) -> Outcome {
+        let outer = self.style.clone();
+        change(&mut self.style);
+        self.children(node)?;
+        self.style = outer;
+        Ok(())
+    }
+
+    fn between(&mut self, before: &str, node: &NodeRef, after: &str) -> Outcome {
+        self.inline.push(before, &self.style);
+        self.children(node)?;
+        self.inline.push(after, &self.style);
+        Ok(())
+    }
+
+    /// Without a mark, ten to the power of six would read as 106.
+    fn superscript(&mut self, node: &NodeRef) -> Outcome {
+        let is_number = tree::text(node).starts_with(|c: char| c.is_numeric() || "-−".contains(c));
+        self.between(if is_number { "^" } else { "" }, node, "")
+    }
+
+    fn heading(&mut self, name: &str, node: &NodeRef) -> Outcome {
+        self.end_paragraph();
+        let outer = std::mem::replace(&mut self.heading, name[1..].parse().ok());
+        self.block(node)?;
+        self.heading = outer;
+        Ok(())
+    }
+
+    fn list(&mut self, is_ordered: bool, node: &NodeRef) -> Outcome {
+        let first = is_ordered.then(|| number(node, "start").unwrap_or(1));
+        let outer = std::mem::replace(&mut self.next_number, first);
+        self.block(node)?;
+        self.next_number = outer;
+        Ok(())
+    }
+
+    fn item(&mut self, node: &NodeRef) -> Outcome {
+        let position = self.next_number.map(|next| number(node, "value").unwrap_or(next));
+        self.next_number = position.map(|position| position + 1);
+        let marker = position.map_or("-".to_owned(), |position| format!("{position}."));
+        self.contained(node, |blocks| blocks.open_item(&marker))
+    }
+
+    /// A picture with no description says nothing to a reader of text.
+    fn picture(&mut self, node: &NodeRef) {
+        let description = node.attr_or("alt", "").split_whitespace().collect::<Vec<_>>().join(" ");
+        if !description.is_empty() {
+            let source = self.links.resolve(&node.attr_or("src", "")).unwrap_or_default();
+            let description = escape(&description.replace('[', "(").replace(']', ")"));
+            let markdown = format!("![{description}]({})", link_target(&source));
+            self.inline.push_markdown(&markdown, &self.style);
+        }
+    }
+
+    fn checkbox(&mut self, node: &NodeRef) {
+        if node.attr_or("type", "").eq_ignore_ascii_case("checkbox") && node.next_sibling().is_some() {
+            self.inline.push(if node.has_attr("checked") { "[x] " } else { "[ ] " }, &self.style);
+        }
+    }
+
+    fn code_block(&mut self, node: &NodeRef) {
+        let code = tree::text(node);
+        if !code.trim().is_empty() {
+            let holders = [node.first_element_child(), Some(*node), node.parent()];
+            let language = holders.iter().flatten().find_map(language).unwrap_or_default();
+            self.ready_made(&fenced(&language, code.trim_start_matches('\n')));
+        }
+    }
+
+    fn table(&mut self, node: &NodeRef) -> Outcome {
+        for caption in node.children_it(false).filter(|child| child.has_name("caption")) {
+            self.block(&caption)?;
+        }
+        let markdown = table::render(node, |cell| {
+            let (style, depth) = (self.style.clone(), self.depth + 1);
+            Renderer { style, depth, ..Renderer::new(self.links) }.render(cell)
+        })?;
+        self.ready_made(&markdown);
+        Ok(())
+    }
+}
+
+fn number(node: &NodeRef, attribute: &str) -> Option<i64> {
+    node.attr(attribute)?.trim().parse::<i32>().ok().map(i64::from)
+}
+
+fn language(node: &NodeRef) -> Option<String> {
+    let prefixes = ["language-", "lang-", "highlight-source-"];
+    let classes = node.class()?;
+    let mut classes = classes.split_ascii_whitespace();
+    let name = classes.find_map(|class| prefixes.iter().find_map(|p| class.strip_prefix(p)))?;
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "+#-_".contains(c)).then(|| name.to_owned())
+}

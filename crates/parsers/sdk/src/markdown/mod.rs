@@ -1,0 +1,11 @@
+//! Writers of GitHub-flavoured Markdown that take care of escaping and nesting.
+
+mod blocks;
+mod escape;
+mod inline;
+mod table;
+
+pub use blocks::Blocks;
+pub use escape::{escape, fenced, link_target};
+pub use inline::{Inline, Style};
+pub use table::Table;

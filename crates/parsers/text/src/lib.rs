@@ -1,0 +1,58 @@
+//! Plain text, Markdown, CSV, TSV and JSON, as people save them.
+
+mod delimited;
+mod fields;
+mod json;
+mod separator;
+
+use cofferdam_parser_sdk::markdown::fenced;
+use cofferdam_parser_sdk::{Document, Failure, Format, Request, decode, export_parser, identify, unreadable};
+
+export_parser!(parse);
+
+const READS: &[Format] = &[Format::Text, Format::Markdown, Format::Csv, Format::Tsv, Format::Json];
+
+/// Turns a text file into Markdown.
+pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
+    let format = identify(content, request, READS)?;
+    let mut document = Document::new(format.name());
+    let text = decode(content, request, None, &mut document.warnings)?;
+    if text.trim().is_empty() {
+        return Err(unreadable("the file is empty but for white space"));
+    }
+    Failure::check_size(text.len())?;
+
+    let may_guess = request.format.is_none() && format != Format::Markdown;
+    if format == Format::Json || (may_guess && text.trim_start().starts_with(['{', '['])) {
+        match json::validate(&text) {
+            Ok(()) => {
+                document.format = Format::Json.name().to_owned();
+                document.markdown = fenced("json", &json::indent(&text)?);
+                return document.finish();
+            }
+            Err(problem) if request.format.is_some() => return Err(unreadable(problem)),
+            Err(problem) if format == Format::Json => {
+                document.format = Format::Text.name().to_owned();
+                document.warnings.push(format!("{problem}; it is shown as plain text"));
+            }
+            Err(_) => {}
+        }
+    }
+
+    let is_table = matches!(format, Format::Csv | Format::Tsv)
+        || request.option("separator").is_some()
+        || (may_guess && separator::is_clearly_a_table(&text));
+    if is_table {
+        delimited::read(&text, format, request, &mut document)?;
+    } else {
+        if format == Format::Markdown {
+            document.title = text.trim_start().lines().next().and_then(heading);
+        }
+        document.markdown = text.into_owned();
+    }
+    document.finish()
+}
+
+fn heading(line: &str) -> Option<String> {
+    line.strip_prefix("# ").map(str::to_owned)
+}
