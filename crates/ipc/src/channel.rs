@@ -1,0 +1,120 @@
+//! The two ways to hold one end of a channel: blocking, and on an event loop.
+
+use std::io;
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use cofferdam_sys::descriptor::Wait;
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, getsockopt, socketpair, sockopt};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::frame::{self, Frame};
+use crate::{Error, Fd, Message};
+
+/// One end of a channel, which sends `Out` and receives `In`. It can itself be sent.
+#[derive(Debug)]
+pub struct Channel<Out, In> {
+    socket: Fd,
+    types: PhantomData<fn(Out) -> In>,
+}
+
+/// Both ends of a new channel.
+pub fn channel<A, B>() -> io::Result<(Channel<A, B>, Channel<B, A>)> {
+    let (near, far) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+    Ok((near.into(), far.into()))
+}
+
+impl<Out: Message, In: Message> Channel<Out, In> {
+    /// Sends, and waits for room if need be.
+    pub fn send(&self, message: &Out) -> Result<(), Error> {
+        Ok(Frame::encode(message)?.send(self.as_fd(), Wait::Yes)?)
+    }
+
+    /// Sends without waiting, for a peer that may have stopped reading on purpose.
+    pub fn offer(&self, message: &Out) -> Result<(), Error> {
+        Ok(Frame::encode(message)?.send(self.as_fd(), Wait::No)?)
+    }
+
+    /// Waits for the next message.
+    pub fn receive(&self) -> Result<In, Error> {
+        frame::receive(self.as_fd(), Wait::Yes)?
+    }
+
+    /// Moves this end onto the current tokio runtime.
+    pub fn into_async(self) -> io::Result<AsyncChannel<Out, In>> {
+        Ok(AsyncChannel { socket: AsyncFd::new(self.socket.0)?, types: PhantomData })
+    }
+
+    /// A second handle on this end.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.socket.0.try_clone().map(Self::from)
+    }
+}
+
+impl<Out, In> From<OwnedFd> for Channel<Out, In> {
+    fn from(socket: OwnedFd) -> Self {
+        Self { socket: Fd(socket), types: PhantomData }
+    }
+}
+
+impl<Out, In> From<Channel<Out, In>> for OwnedFd {
+    fn from(channel: Channel<Out, In>) -> Self {
+        channel.socket.0
+    }
+}
+
+impl<Out, In> AsFd for Channel<Out, In> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl<Out, In> Serialize for Channel<Out, In> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.socket.serialize(serializer)
+    }
+}
+
+impl<'de, Out, In> Deserialize<'de> for Channel<Out, In> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let socket = Fd::deserialize(deserializer)?;
+        match getsockopt(&socket, sockopt::SockType) {
+            Ok(SockType::SeqPacket) => Ok(socket.0.into()),
+            _ => Err(de::Error::custom("a descriptor is not a channel")),
+        }
+    }
+}
+
+/// A [`Channel`] on an event loop. A cancelled call has either happened whole or not at all.
+#[derive(Debug)]
+pub struct AsyncChannel<Out, In> {
+    socket: AsyncFd<OwnedFd>,
+    types: PhantomData<fn(Out) -> In>,
+}
+
+impl<Out: Message, In: Message> AsyncChannel<Out, In> {
+    /// Sends, and waits for room if need be.
+    pub async fn send(&self, message: Out) -> Result<(), Error> {
+        let frame = Frame::encode(&message)?;
+        let attempt = |socket: &OwnedFd| frame.send(socket.as_fd(), Wait::No);
+        // There is nearly always room, and asking the event loop first would cost it a turn.
+        match attempt(self.socket.get_ref()) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                Ok(self.socket.async_io(Interest::WRITABLE, attempt).await?)
+            }
+            sent => Ok(sent?),
+        }
+    }
+
+    /// Sends without waiting, for a peer that may have stopped reading on purpose.
+    pub fn offer(&self, message: &Out) -> Result<(), Error> {
+        Ok(Frame::encode(message)?.send(self.socket.as_fd(), Wait::No)?)
+    }
+
+    /// Waits for the next message.
+    pub async fn receive(&self) -> Result<In, Error> {
+        self.socket.async_io(Interest::READABLE, |socket| frame::receive(socket.as_fd(), Wait::No)).await?
+    }
+}

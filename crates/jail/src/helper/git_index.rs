@@ -1,0 +1,92 @@
+//! Just enough of gitformat-index(5) to tell whether a path is tracked.
+
+use std::collections::HashMap;
+
+use cofferdam_policy::OsPath;
+use cofferdam_protocol::helper::Tracked;
+
+/// Times, device, inode, mode, owner, group and size come before an entry's hash.
+const STATUS_LENGTH: usize = 40;
+const EXTENDED: u16 = 0x4000;
+const LENGTH_MASK: u16 = 0x0fff;
+
+/// Each path's entry. An index that cannot be read has none.
+pub fn look_up(index: &[u8], paths: &[OsPath]) -> Vec<Option<Tracked>> {
+    let names = || paths.iter().map(|path| path.as_os_str().as_encoded_bytes());
+    let wanted: HashMap<&[u8], usize> = names().zip(0..).collect();
+    // The index does not say which hash its repository uses, but only one length will fit.
+    let found = [20, 32].into_iter().find_map(|hash_length| scan(index, hash_length, &wanted));
+    (0..paths.len()).map(|position| found.as_ref()?.get(&position).copied()).collect()
+}
+
+fn scan(index: &[u8], hash_length: usize, wanted: &HashMap<&[u8], usize>) -> Option<HashMap<usize, Tracked>> {
+    let word = |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
+    let (version, count) = (word(index.strip_prefix(b"DIRC")?, 0)?, word(index, 8)?);
+    let (mut rest, mut name, mut found) = (&index[12..], Vec::new(), HashMap::new());
+    for _ in 0..count {
+        let entry = rest;
+        let flags = u16::from_be_bytes(*entry.get(STATUS_LENGTH + hash_length..)?.first_chunk()?);
+        rest = entry.get(STATUS_LENGTH + hash_length + if flags & EXTENDED == 0 { 2 } else { 4 }..)?;
+        let kept = if version == 4 { name.len().checked_sub(variable_number(&mut rest)?)? } else { 0 };
+        let end = rest.iter().position(|byte| *byte == 0)?;
+        name.truncate(kept);
+        name.extend(&rest[..end]);
+        if name.len().min(LENGTH_MASK.into()) != usize::from(flags & LENGTH_MASK) {
+            return None;
+        }
+        let used = entry.len() - rest.len() + end + 1;
+        rest = entry.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
+        if let Some(position) = wanted.get(&name[..]) {
+            found.insert(*position, Tracked { length: word(entry, 36)?, executable: word(entry, 24)? & 0o100 != 0 });
+        }
+    }
+    Some(found)
+}
+
+fn variable_number(rest: &mut &[u8]) -> Option<usize> {
+    let mut number = 0usize;
+    loop {
+        let byte = *rest.split_off_first()?;
+        number += usize::from(byte & 0x7f);
+        if byte & 0x80 == 0 {
+            return Some(number);
+        }
+        number = number.checked_add(1)?.checked_mul(128)?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn index_of(version: u8, names: &[&str]) -> Vec<u8> {
+        let mut index = [&b"DIRC"[..], &[0, 0, 0, version, 0, 0, 0, names.len() as u8]].concat();
+        let mut previous = 0;
+        for name in names {
+            let mut entry = vec![0; 62];
+            (entry[27], entry[39], entry[61]) = (0xed, 7, name.len() as u8);
+            entry.extend((version == 4).then_some(previous));
+            entry.extend(name.bytes().chain([0]));
+            entry.resize(if version == 4 { entry.len() } else { entry.len().next_multiple_of(8) }, 0);
+            index.extend(entry);
+            previous = name.len() as u8;
+        }
+        index
+    }
+
+    #[test]
+    fn a_path_is_found_in_either_layout_and_no_damage_panics() {
+        let paths = ["a/.env".into(), ".env".into()];
+        let mut random = fastrand::Rng::with_seed(3);
+        for version in [2, 4] {
+            let index = index_of(version, &["README", "a/.env"]);
+            assert_eq!(look_up(&index, &paths), [Some(Tracked { length: 7, executable: true }), None]);
+            for _ in 0..2000 {
+                let mut damaged = index[..random.usize(1..=index.len())].to_vec();
+                let at = random.usize(..damaged.len());
+                damaged[at] = random.u8(..);
+                assert_eq!(look_up(&damaged, &paths)[1], None);
+            }
+        }
+    }
+}

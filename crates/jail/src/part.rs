@@ -1,0 +1,80 @@
+//! One executable plays every part. This is how it is asked to, and how it finds out.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use cofferdam_ipc::{Channel, channel};
+
+/// A test harness rejects an option that it does not know, so one that lacks the entry point
+/// fails at once and does not run its tests again.
+const OPTION: &str = "--cofferdam-part=";
+
+/// A part that starts by executing this program afresh. Workers are forked from the zygote instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Forks the workers.
+    Zygote,
+    /// Decides.
+    Broker,
+    /// Reads one hostile input for the supervisor.
+    Helper,
+    /// Stands on a worker's PATH for a command role.
+    Stub,
+}
+
+impl Part {
+    /// The first argument, which selects this part.
+    pub fn argument(self) -> String {
+        format!("{OPTION}{self:?}").to_lowercase()
+    }
+
+    /// The part that this process was started to play, if any.
+    pub fn current() -> Option<Self> {
+        let first = std::env::args_os().nth(1)?;
+        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub].into_iter().find(|part| *part.argument() == first)
+    }
+
+    /// Starts this part with an empty environment, and a channel in place of standard input.
+    pub fn start<Out, In>(self) -> io::Result<(Child, Channel<Out, In>)> {
+        let (near, far) = channel::<Out, In>()?;
+        let child = Command::new("/proc/self/exe")
+            .arg0("cofferdam")
+            .arg(self.argument())
+            .env_clear()
+            .stdin(OwnedFd::from(far))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok((child, near))
+    }
+}
+
+/// In a part: leaves the user's terminal and descriptors behind, and returns the supervisor's channel.
+pub fn begin<Out, In>(name: &str) -> io::Result<Channel<Out, In>> {
+    cofferdam_sys::descriptor::close_inherited()?;
+    // Before `main`, as under a test harness, the runtime has not done this yet.
+    cofferdam_sys::process::ignore(nix::sys::signal::Signal::SIGPIPE);
+    nix::unistd::setsid()?;
+    let channel = io::stdin().as_fd().try_clone_to_owned()?;
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    name_process(name);
+    Ok(channel.into())
+}
+
+/// Sets the name that `ps` and `top` show.
+pub fn name_process(name: &str) {
+    if let Ok(name) = std::ffi::CString::new(format!("cd:{name}")) {
+        _ = nix::sys::prctl::set_name(&name);
+    }
+}
+
+/// Lets this process open as many descriptors as it may, and returns the limit that it had.
+pub fn raise_open_files() -> io::Result<u64> {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+    Ok(soft)
+}

@@ -1,0 +1,155 @@
+//! Making git feel at home: the user's name, and tracked files that are hidden.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cofferdam_policy::{Glob, OsPath};
+use cofferdam_protocol::helper::{Finding, Input, Question, Tracked};
+use cofferdam_protocol::jail::{Content, Layers};
+
+use super::Surroundings;
+use super::repository::{MOST_CONFIG_BYTES, Repository, mentions, read_regular};
+use crate::Setup;
+use crate::helper::{self, git_config};
+
+/// The user's settings that change what git does, name no program and hold no secret.
+const CARRIED_OVER: &[&str] = &[
+    "core.autocrlf", "core.eol", "core.quotepath", "init.defaultbranch", "merge.conflictstyle", "pull.ff",
+    "pull.rebase", "push.default", "rebase.autostash", "user.email", "user.name",
+];
+
+const MOST_INCLUDE_DEPTH: usize = 10;
+const MOST_INDEX_BYTES: u64 = 96 << 20;
+const MOST_PADDING: usize = 4096;
+const NOTICE: &[u8] = b"# hidden by Cofferdam\n";
+
+/// Makes git take a stand-in for the content that the index already has.
+const FILTER: &str = "[filter \"cofferdam-hidden\"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired = true\n";
+
+/// The files that configure git inside, by name.
+pub struct GitFiles {
+    own: PathBuf,
+    config: String,
+    others: Vec<(String, Vec<u8>)>,
+}
+
+impl GitFiles {
+    /// `own` is the directory that the files will be in.
+    pub fn new(surroundings: &Surroundings, repository: Option<&Repository>, own: &Path) -> Self {
+        let xdg = surroundings.variable("XDG_CONFIG_HOME").map_or(surroundings.home.join(".config"), PathBuf::from).join("git");
+        let usual = vec![xdg.join("config"), surroundings.home.join(".gitconfig")];
+        let sources = surroundings.variable("GIT_CONFIG_GLOBAL").map_or(usual, |only| vec![only.into()]);
+        let mut settings = BTreeMap::new();
+        sources.iter().for_each(|path| read_user_config(path, surroundings, repository, 0, &mut settings));
+
+        let mut files = Self { own: own.into(), config: "[include]\npath = /etc/gitconfig\n".into(), others: Vec::new() };
+        for (key, value) in settings.iter().filter(|(key, _)| CARRIED_OVER.contains(&key.as_str())) {
+            let (section, name) = key.split_once('.').unwrap_or_default();
+            files.config += &format!("[{section}]\n{name} = {}\n", git_config::quoted(value));
+        }
+        let ignore = settings.get("core.excludesfile").map_or(xdg.join("ignore"), |path| surroundings.anchor(&path.into()));
+        if let Ok(patterns) = read_regular(&ignore, MOST_CONFIG_BYTES) {
+            let path = files.add("gitignore".into(), patterns);
+            files.config += &format!("[core]\nexcludesFile = {path}\n");
+        }
+        files
+    }
+
+    /// Adds a file, and returns its path as a value of git's.
+    fn add(&mut self, name: String, bytes: Vec<u8>) -> String {
+        let path = git_config::quoted(&self.own.join(&name).to_string_lossy());
+        self.others.push((name, bytes));
+        path
+    }
+
+    pub fn into_files(self) -> impl Iterator<Item = (String, Vec<u8>)> {
+        self.others.into_iter().chain([("gitconfig".into(), self.config.into_bytes())])
+    }
+
+    /// Git would see a shut file that it tracks as changed, and fail to commit or stash anything.
+    /// So such a file gets a readable stand-in of the same length, and a filter that keeps git from
+    /// recording it. Returns the stand-ins.
+    pub fn disguise(&mut self, shut: &[PathBuf], layers: Layers) -> Setup<BTreeMap<PathBuf, Content>> {
+        let mut by_top = BTreeMap::<&Path, Vec<&PathBuf>>::new();
+        let mut tops = BTreeMap::new();
+        for path in shut {
+            let directory = path.parent().unwrap_or(path);
+            if let Some(top) = *tops.entry(directory).or_insert_with(|| unfiltered_top(directory)) {
+                by_top.entry(top).or_default().push(path);
+            }
+        }
+        let mut stand_ins = BTreeMap::new();
+        for (top, paths) in by_top {
+            let Some(repository) = Repository::at(top, layers)? else { continue };
+            let mut attributes = Vec::new();
+            for (path, tracked) in look_up(&repository, &paths, layers)?.into_iter().filter(|(path, _)| path.is_file()) {
+                attributes.extend(attribute_line(path.strip_prefix(top).unwrap_or(path)));
+                stand_ins.insert(path.clone(), stand_in(tracked));
+            }
+            if !attributes.is_empty() {
+                let number = self.others.len();
+                let attributes = self.add(format!("gitattributes-{number}"), attributes);
+                let config = self.add(format!("gitconfig-{number}"), format!("[core]\nattributesFile = {attributes}\n{FILTER}").into());
+                let condition = git_config::quoted(&format!("gitdir:{}", escape_wildcards(&repository.git.to_string_lossy())));
+                self.config += &format!("[includeIf {condition}]\npath = {config}\n");
+            }
+        }
+        Ok(stand_ins)
+    }
+}
+
+fn read_user_config(path: &Path, surroundings: &Surroundings, repository: Option<&Repository>, depth: usize, settings: &mut BTreeMap<String, String>) {
+    let Ok(bytes) = read_regular(path, MOST_CONFIG_BYTES) else { return };
+    let directory = path.parent().unwrap_or(path);
+    let applies = |key: &str| {
+        let pattern = key.strip_suffix(".path")?.strip_prefix("includeif.gitdir")?.split_once(':')?.1;
+        let anywhere = if pattern.starts_with(['/', '~', '.']) { "" } else { "**/" };
+        let glob: Glob = format!("{anywhere}{pattern}{}", if pattern.ends_with('/') { "**" } else { "" }).parse().ok()?;
+        glob.anchored(|base| base.anchored(directory, &surroundings.home)).matches(&repository?.git).then_some(())
+    };
+    for (key, value) in git_config::parse(&String::from_utf8_lossy(&bytes)) {
+        if depth < MOST_INCLUDE_DEPTH && (key == "include.path" || applies(&key).is_some()) {
+            let included = OsPath::from(value).anchored(directory, &surroundings.home);
+            read_user_config(&included, surroundings, repository, depth + 1, settings);
+        } else {
+            settings.insert(key, value);
+        }
+    }
+}
+
+/// The top of the working tree that holds `directory`, unless the tree has filters of its own on
+/// the way. Those would win over ours, and record the stand-in.
+fn unfiltered_top(directory: &Path) -> Option<&Path> {
+    let has_filter = |path: PathBuf| read_regular(&path, MOST_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"));
+    let mut unfiltered = directory.ancestors().take_while(|each| !has_filter(each.join(".gitattributes")));
+    unfiltered.find(|each| each.join(".git").exists()).filter(|top| !has_filter(top.join(".git/info/attributes")))
+}
+
+fn look_up<'a>(repository: &Repository, paths: &[&'a PathBuf], layers: Layers) -> Setup<Vec<(&'a PathBuf, Tracked)>> {
+    let Ok(index) = read_regular(&repository.git.join("index"), MOST_INDEX_BYTES) else { return Ok(Vec::new()) };
+    let relative = paths.iter().map(|path| path.strip_prefix(&repository.top).unwrap_or(path).into()).collect();
+    match helper::ask(Question::Read { layers, input: Input::GitIndex { index: index.into(), paths: relative } })? {
+        Finding::GitIndex(entries) => Ok(paths.iter().zip(entries).filter_map(|(path, entry)| Some((*path, entry?))).collect()),
+        _ => Err(helper::wrong_answer()),
+    }
+}
+
+fn stand_in(Tracked { length, executable }: Tracked) -> Content {
+    let padded = NOTICE.iter().chain(std::iter::repeat(&b'\n')).take(MOST_PADDING.min(length as usize));
+    Content::StandIn { bytes: padded.copied().collect::<Vec<u8>>().into(), length: length.into(), executable }
+}
+
+fn escape_wildcards(text: &str) -> String {
+    text.chars().flat_map(|character| "*?[\\".contains(character).then_some('\\').into_iter().chain([character])).collect()
+}
+
+/// A C-quoted pattern that matches exactly `path`.
+fn attribute_line(path: &Path) -> Vec<u8> {
+    let spell = |byte: &u8| match byte {
+        b'*' | b'?' | b'[' | b'\\' => format!("\\\\\\{byte:03o}"),
+        b' '..=b'~' if *byte != b'"' => char::from(*byte).into(),
+        _ => format!("\\{byte:03o}"),
+    };
+    let pattern: String = path.as_os_str().as_encoded_bytes().iter().map(spell).collect();
+    format!("\"/{pattern}\" filter=cofferdam-hidden\n").into()
+}

@@ -1,0 +1,76 @@
+//! From the paths that a role names to the trees that they are on this machine.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_policy::{Access, FileGrant, OsPath, Role, Source, Sourced};
+
+use super::Surroundings;
+use super::repository::Repository;
+use super::resolve::{is_within, resolve};
+use crate::{OWN, Setup, Step, failure};
+
+/// A grant, and the links by which the user named it.
+#[derive(Clone, Debug)]
+pub struct Granted {
+    pub grant: FileGrant,
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Granted {
+    pub fn new(path: impl Into<OsPath>, access: Access, source: Source) -> Self {
+        Self { grant: FileGrant { path: path.into(), access, source }, links: Vec::new() }
+    }
+
+    pub fn step(&self) -> String {
+        format!("grant {} ({})", self.grant.path, self.grant.source)
+    }
+
+    /// A link in a place that workers write may be a worker's. Following it out of that place
+    /// would let one run choose the next one's grants, unless the user has just typed it.
+    pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Setup<()> {
+        let is_suspect = |link: &&PathBuf| writable.iter().any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree));
+        match self.links.iter().map(|(link, _)| link).find(is_suspect) {
+            Some(link) if !matches!(self.grant.source, Source::Flag(_)) => {
+                let cause = "is a link out of a writable directory, so a worker may have made it; grant its target by name";
+                Err(failure(self.step(), format_args!("{} {cause}", link.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+pub fn resolve_all(role: &Role, surroundings: &Surroundings, repository: Option<&Repository>) -> Setup<Vec<Granted>> {
+    let reads = role.read.iter().map(|path| resolve_one(path, Access::Read, surroundings));
+    let writes = role.write.iter().map(|path| resolve_one(path, Access::Write, surroundings));
+    let mut granted: Vec<Granted> = reads.chain(writes).collect::<Setup<_>>()?;
+
+    let access_to = |path: &Path| granted.iter().filter(|each| path.starts_with(&each.grant.path)).map(|each| each.grant.access).max();
+    if let Some(wanted) = role.repository.as_ref().filter(|wanted| wanted.value)
+        && let Some((repository, access)) = repository.zip(access_to(&surroundings.directory))
+    {
+        let parts = [(&repository.top, Access::Read), (&repository.common, access)];
+        let missing = parts.into_iter().filter(|(path, access)| access_to(path) < Some(*access));
+        let missing: Vec<_> = missing.map(|(path, access)| Granted::new(path, access, wanted.source.clone())).collect();
+        granted.extend(missing);
+    }
+    Ok(granted)
+}
+
+fn resolve_one(path: &Sourced<OsPath>, access: Access, surroundings: &Surroundings) -> Setup<Granted> {
+    let step = format!("grant {} ({})", path.value, path.source);
+    let resolved = match resolve(&surroundings.anchor(path)) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            let is_pattern = path.as_os_str().as_encoded_bytes().contains(&b'*');
+            let advice = if is_pattern { "a grant is a file or a whole directory, not a pattern" } else { "create it first" };
+            return Err(failure(step, format_args!("it does not exist; {advice}")));
+        }
+        resolved => resolved.step(&step)?,
+    };
+    if resolved.path == Path::new("/") {
+        return Err(failure(step, "that is the whole machine, with its devices and sockets; name the directories that are needed"));
+    }
+    if resolved.path == Path::new("/dev") || is_within(&resolved.path, ["/proc", "/dev/pts", OWN]) {
+        return Err(failure(step, "each worker has its own, and the host's would show other processes"));
+    }
+    Ok(Granted { links: resolved.links, ..Granted::new(resolved.path, access, path.source.clone()) })
+}

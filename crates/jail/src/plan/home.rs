@@ -1,0 +1,99 @@
+//! A role's private HOME, and the parts of it that are kept from run to run.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use cofferdam_policy::{Access, Home, Role};
+use cofferdam_protocol::jail::{Content, Entry};
+use sha2::{Digest, Sha256};
+
+use super::resolve::{is_within, resolve};
+use super::{Surroundings, entry};
+use crate::{Setup, Step};
+
+const CACHES: &[&str] = &[".cache", ".cargo/git", ".cargo/registry", ".npm", ".m2/repository", "go/pkg"];
+
+/// The most runs of one project and role that can borrow a directory at once.
+const MOST_BORROWERS: usize = 256;
+
+/// The mounts that make parts of a HOME outlive a worker.
+#[derive(Debug, Default)]
+pub struct Kept {
+    pub entries: Vec<Entry>,
+    /// Held for as long as the run uses its layers of borrowed directories.
+    pub locks: Vec<File>,
+}
+
+/// The SHA-256 of `bytes`, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Where the role `name` keeps things for `project`.
+pub fn store(surroundings: &Surroundings, project: &Path, name: &str) -> PathBuf {
+    surroundings.state.join("homes").join(short_name(project)).join(name)
+}
+
+fn short_name(path: &Path) -> String {
+    let last = path.file_name().unwrap_or_default().to_string_lossy();
+    let readable: String = last.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+    format!("{readable}-{}", &digest(path.as_os_str().as_encoded_bytes())[..24])
+}
+
+/// `home` is the HOME inside. Nothing is mounted within `granted`, where the host's own files show.
+pub fn keep(role: &Role, store: &Path, home: &Path, granted: &[&Path], surroundings: &Surroundings) -> Setup<Kept> {
+    let mut kept = Kept::default();
+    let mut places: Vec<(PathBuf, String)> = match role.home.as_ref().map_or(Home::Fresh, |home| home.value) {
+        Home::Fresh => Vec::new(),
+        Home::Caches => CACHES.iter().map(|cache| (home.join(cache), format!("cache-{}", cache.replace('/', "-")))).collect(),
+        Home::Kept => vec![(home.into(), "home".into())],
+    };
+    for borrowed in &role.borrow {
+        let named = surroundings.anchor(borrowed);
+        let Some(lower) = resolve(&named).ok().filter(|lower| lower.path.is_dir() && !is_within(&named, granted)) else { continue };
+        let path = named.strip_prefix(&surroundings.home).map_or(named.clone(), |rest| home.join(rest));
+        if kept.entries.iter().any(|entry| *entry.path == *path) {
+            continue;
+        }
+        let layers = store.join(format!("borrowed-{}", short_name(&named)));
+        let (layer, lock) = claim_layer(&layers).step(format_args!("borrow {} ({})", borrowed.value, borrowed.source))?;
+        let content = Content::Borrowed { lower: lower.path.into(), upper: layer.join("upper").into(), work: layer.join("work").into() };
+        places.retain(|(place, _)| *place != path);
+        kept.entries.push(entry(path, content));
+        kept.locks.push(lock);
+    }
+    for (path, name) in places.into_iter().filter(|(path, _)| !is_within(path, granted)) {
+        let source = store.join(name);
+        if !source.is_dir() {
+            fs::create_dir_all(&source).step(format_args!("create {}", source.display()))?;
+        }
+        kept.entries.push(entry(path, Content::Host { source: source.into(), access: Access::Write }));
+    }
+    Ok(kept)
+}
+
+/// Two overlays must not share an upper layer, so a run takes the first that no other is using.
+fn claim_layer(layers: &Path) -> io::Result<(PathBuf, File)> {
+    for layer in (0..MOST_BORROWERS).map(|number| layers.join(number.to_string())) {
+        fs::create_dir_all(layer.join("upper"))?;
+        let lock = File::open(&layer)?;
+        if lock.try_lock().is_ok() {
+            remove_tree(&layer.join("work"));
+            fs::create_dir(layer.join("work"))?;
+            return Ok((layer, lock));
+        }
+    }
+    Err(io::Error::other(format!("{MOST_BORROWERS} runs are borrowing it already")))
+}
+
+/// Removes a tree, even one whose directories deny their owner.
+pub fn remove_tree(path: &Path) {
+    if path.symlink_metadata().is_ok_and(|status| status.is_dir()) && fs::remove_dir(path).is_err() {
+        _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
+        path.read_dir().into_iter().flatten().flatten().for_each(|entry| remove_tree(&entry.path()));
+        _ = fs::remove_dir(path);
+    }
+    _ = fs::remove_file(path);
+}

@@ -1,0 +1,94 @@
+//! Finding the git repository round the working directory, without running git.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use cofferdam_protocol::helper::{Finding, Input, Question};
+use cofferdam_protocol::jail::Layers;
+
+use super::Surroundings;
+use crate::{Setup, helper, namespaces};
+
+const MOST_POINTER_BYTES: u64 = 8 << 10;
+pub const MOST_CONFIG_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Repository {
+    /// The top of the working tree.
+    pub top: PathBuf,
+    /// The directory with its index.
+    pub git: PathBuf,
+    /// The directory with its objects, which linked worktrees share.
+    pub common: PathBuf,
+}
+
+impl Repository {
+    /// The nearest repository at or above the working directory. One that holds the user's whole
+    /// home is their dotfiles, not a project.
+    pub fn around(surroundings: &Surroundings, layers: Layers) -> Setup<Option<Self>> {
+        let mut candidates = surroundings.directory.ancestors().take_while(|top| !surroundings.home.starts_with(top));
+        candidates.find(|top| top.join(".git").symlink_metadata().is_ok()).map_or(Ok(None), |top| Self::at(top, layers))
+    }
+
+    /// The repository whose working tree starts at `top`. A worker can write a `.git` file that
+    /// names any repository, so that one counts only if it points back.
+    pub fn at(top: &Path, layers: Layers) -> Setup<Option<Self>> {
+        let dot_git = top.join(".git");
+        let found = |git: &Path, common: &Path| Self { top: top.into(), git: git.into(), common: common.into() };
+        match dot_git.symlink_metadata() {
+            Ok(status) if status.uid() != namespaces::identity().0 => return Ok(None),
+            Ok(status) if status.is_dir() => return Ok(Some(found(&dot_git, &dot_git))),
+            _ => {}
+        }
+        let Some(git) = follow(&dot_git, b"gitdir: ") else { return Ok(None) };
+        // The common directory is taken from the layout, since `commondir` could name any.
+        if let Some(worktrees) = git.parent().filter(|parent| parent.ends_with("worktrees")) {
+            let points_back = follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
+            return Ok(worktrees.parent().filter(|_| points_back).map(|common| found(&git, common)));
+        }
+        let is_back = |(key, value): &(String, String)| key == "core.worktree" && git.join(value).canonicalize().is_ok_and(|back| back == top);
+        Ok(settings(&git.join("config"), &["worktree"], layers)?.iter().any(is_back).then(|| found(&git, &git)))
+    }
+}
+
+/// The path that the file `pointer` holds after `prefix`.
+fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
+    let bytes = read_regular(pointer, MOST_POINTER_BYTES).ok()?;
+    pointer.parent()?.join(OsStr::from_bytes(bytes.strip_prefix(prefix)?.trim_ascii_end())).canonicalize().ok()
+}
+
+/// The settings in a repository's `config`, if it has any of these words. Most have none, and
+/// then no helper needs to start.
+pub fn settings(config: &Path, words: &[&str], layers: Layers) -> Setup<Vec<(String, String)>> {
+    let bytes = read_regular(config, MOST_CONFIG_BYTES).unwrap_or_default();
+    if !words.iter().any(|word| mentions(&bytes, word)) {
+        return Ok(Vec::new());
+    }
+    match helper::ask(Question::Read { layers, input: Input::GitConfig(bytes.into()) })? {
+        Finding::GitConfig(settings) => Ok(settings),
+        _ => Err(helper::wrong_answer()),
+    }
+}
+
+pub fn mentions(bytes: &[u8], word: &str) -> bool {
+    bytes.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// Reads a file that a worker may have made, and so may be a pipe that never ends, or huge.
+pub fn read_regular(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let status = file.metadata()?;
+    if !status.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if status.len() > most {
+        return Err(io::Error::other(format!("it is longer than the limit of {}", cofferdam_policy::units::show_size(most))));
+    }
+    let mut bytes = Vec::with_capacity(status.len() as usize);
+    file.take(most).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

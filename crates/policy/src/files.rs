@@ -1,0 +1,139 @@
+//! Decisions about files. The kernel enforces them; these functions plan and explain them.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Denial, Glob, OsPath, Source, Sourced, well_known};
+
+/// What a role may do with a path. Writing includes reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Access {
+    /// Read, list and run.
+    Read,
+    /// Also create, change and remove.
+    Write,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(if *self == Self::Read { "read" } else { "write" })
+    }
+}
+
+/// What keeps a hidden file hidden from one run to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Concealment {
+    /// Its name, wherever its directory moves.
+    ByName,
+    /// Its whole path, so the directories above it must stay where they are.
+    ByPlace,
+}
+
+/// One tree that a role can see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileGrant {
+    /// Absolute, and free of links.
+    pub path: OsPath,
+    /// What the role may do there.
+    pub access: Access,
+    /// What granted it.
+    pub source: Source,
+}
+
+impl FileGrant {
+    /// Whether this is part of what every role that runs programs has.
+    pub fn is_base(&self) -> bool {
+        matches!(self.source, Source::BuiltIn(_))
+    }
+}
+
+/// A role's file rules, with every path resolved on this machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileRules {
+    /// The user's real home.
+    pub home: OsPath,
+    /// The role's grants and its base. The deepest one above a path decides.
+    pub grants: Vec<FileGrant>,
+    /// The role's `hide` patterns, anchored.
+    pub hide: Vec<Sourced<Glob>>,
+    /// What no grant can open: Cofferdam's state, the sources of secrets, the system's passwords.
+    pub sealed: Vec<Sourced<OsPath>>,
+    /// What stays read-only inside a writable grant, as found when the run began.
+    pub protected: Vec<Sourced<OsPath>>,
+}
+
+/// The answer to "may this role read or write that path?", with what decided it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FileVerdict {
+    /// Yes.
+    Allowed(Source),
+    /// No grant covers it.
+    NotGranted,
+    /// It is granted for reading only.
+    ReadOnly(Source),
+    /// A `hide` pattern or Cofferdam's own rules shut it, and no grant changes that.
+    Hidden(Source),
+    /// It is, or is inside, this well-known secret, which a grant of exactly that path opens.
+    Secret(OsPath),
+    /// It is, or is inside, this file that the host obeys.
+    Protected(Sourced<OsPath>),
+}
+
+impl FileRules {
+    /// The deepest grant at or above `path`.
+    pub fn grant_over(&self, path: &Path) -> Option<&FileGrant> {
+        let above = self.grants.iter().filter(|grant| path.starts_with(&grant.path));
+        above.max_by_key(|grant| (grant.path.as_os_str().len(), grant.access))
+    }
+
+    /// A pattern that starts with `**` is about the role's own grants, not the system's directories.
+    fn hides(&self, glob: &Glob, path: &Path) -> bool {
+        let is_granted = || self.grants.iter().any(|grant| !grant.is_base() && path.starts_with(&grant.path));
+        glob.matches(path) && (glob.bases().any(|base| base != Path::new("/")) || is_granted())
+    }
+
+    /// Decides about the absolute `path`.
+    pub fn decide(&self, path: &Path, access: Access, is_directory: bool) -> FileVerdict {
+        let holds = |rule: &&Sourced<OsPath>| path.starts_with(&rule.value);
+        if let Some(rule) = self.sealed.iter().find(holds) {
+            return FileVerdict::Hidden(rule.source.clone());
+        }
+        let Some(grant) = self.grant_over(path) else { return FileVerdict::NotGranted };
+        if let Some(glob) = self.hide.iter().find(|glob| path.ancestors().any(|each| self.hides(glob, each))) {
+            return FileVerdict::Hidden(glob.source.clone());
+        }
+        if !grant.is_base() {
+            let is_secret = |each: &&Path| {
+                well_known::secret(each, is_directory || *each != path, &grant.path, &self.home).is_some()
+            };
+            if let Some(secret) = path.ancestors().take_while(|each| **each != *grant.path).find(is_secret) {
+                return FileVerdict::Secret(secret.into());
+            }
+        }
+        match self.protected.iter().filter(|rule| rule.starts_with(&grant.path)).find(holds) {
+            _ if access > grant.access => FileVerdict::ReadOnly(grant.source.clone()),
+            Some(rule) if access == Access::Write => FileVerdict::Protected(rule.clone()),
+            _ => FileVerdict::Allowed(grant.source.clone()),
+        }
+    }
+}
+
+impl FileVerdict {
+    /// The denial that this verdict amounts to, if it is one.
+    pub fn denial(self, role: &str, path: &Path, access: Access) -> Option<Denial> {
+        let denial = Denial::new(role, format!("{access} {}", path.display()));
+        let key = access.to_string();
+        Some(match self {
+            Self::Allowed(_) => return None,
+            Self::NotGranted => denial.because("it is outside the role's grants").unless(&key, path.display()),
+            Self::ReadOnly(source) => {
+                denial.because(format!("it is read-only ({source})")).unless(&key, path.display())
+            }
+            Self::Hidden(source) => denial.because(format!("it is hidden ({source})")),
+            Self::Secret(secret) => denial.because("it is hidden as a well-known secret").unless(&key, secret),
+            Self::Protected(rule) => denial.because(format!("it is protected ({})", rule.source)),
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! The policy language: parse it, check it, and decide by it. Pure functions, with no I/O.
+//!
+//! Not public API: depend on `cofferdam`.
+
+mod arguments;
+mod check;
+mod denial;
+mod files;
+mod glob;
+mod label;
+mod narrow;
+pub mod net;
+mod os_path;
+mod parse;
+mod policy;
+mod presets;
+mod role;
+mod source;
+pub mod units;
+pub mod well_known;
+
+pub use arguments::ArgumentPattern;
+pub use denial::Denial;
+pub use files::{Access, Concealment, FileGrant, FileRules, FileVerdict};
+pub use glob::Glob;
+pub use label::Label;
+pub use os_path::OsPath;
+pub use parse::{MOST_BYTES, PolicyError, SCHEMA};
+pub use policy::{Api, Injection, MAIN, MODEL, Model, Network, Policy, Secret, SecretSource};
+pub use presets::PRESETS;
+pub use role::{Home, Limit, Limits, Role, Variable};
+pub use source::{Source, Sourced};

@@ -1,0 +1,74 @@
+//! A policy that was found in the working directory, where a stranger could have put it.
+
+use std::path::Path;
+
+use crate::{Home, Limits, MAIN, Policy, Role, Source, Sourced};
+
+impl Policy {
+    /// This found policy once it is trusted. It starts from `default` unless it grants files itself.
+    pub fn completed_by(self, mut default: Self) -> Self {
+        if self.roles.get(MAIN).is_some_and(|main| main.names_files) {
+            return self;
+        }
+        default.extend(self);
+        default
+    }
+
+    /// The parts of this found policy that give no more than `default` does, and the lines that
+    /// were left out. `is_inside` says whether a path really leads into the working directory;
+    /// `ceiling` holds the limits that apply when a policy names none.
+    pub fn narrowing(self, default: &Self, ceiling: Limits, is_inside: impl Fn(&Path) -> bool) -> (Self, Vec<Source>) {
+        let (asked, default) = (self.clone().completed_by(default.clone()), &default.roles[MAIN]);
+        let asked_main = &asked.roles[MAIN];
+        let inside = |paths: &[Sourced<crate::OsPath>]| paths.iter().filter(|path| is_inside(path)).cloned().collect();
+        let lower = |asked: Option<u64>, ceiling: Option<u64>| asked.filter(|_| ceiling.is_none() || asked <= ceiling);
+        let default_home = default.home.as_ref().map_or(Home::Fresh, |home| home.value);
+        let main = Role {
+            read: inside(&asked_main.read),
+            write: inside(&asked_main.write),
+            names_files: true,
+            hide: asked_main.hide.clone(),
+            repository: asked_main.repository.clone(),
+            home: asked_main.home.clone().filter(|home| home.value <= default_home),
+            limits: Limits {
+                memory: lower(asked_main.limits.memory, ceiling.memory),
+                processes: lower(asked_main.limits.processes, ceiling.processes),
+                scratch: lower(asked_main.limits.scratch, ceiling.scratch),
+                ..asked_main.limits
+            },
+            ..Role::default()
+        };
+        let mut narrowed = Self::default();
+        *narrowed.main() = main;
+
+        let kept = narrowed.sources();
+        let mut left_out = asked.sources();
+        for source in kept {
+            left_out.iter().position(|each| *each == source).map(|index| left_out.remove(index));
+        }
+        let main = &narrowed.roles[MAIN];
+        if main.limits != asked_main.limits {
+            left_out.push(Source::built_in("a limit above the default"));
+        }
+        left_out.extend(asked.model.map(|_| Source::built_in("[model]")));
+        left_out.dedup();
+        (narrowed, left_out)
+    }
+
+    /// Where each thing that this policy grants was said.
+    fn sources(&self) -> Vec<Source> {
+        fn of<'a, T: 'a>(values: impl IntoIterator<Item = &'a Sourced<T>>) -> Vec<Source> {
+            values.into_iter().map(|value| value.source.clone()).collect()
+        }
+        let mut sources = Vec::new();
+        for role in self.roles.values() {
+            sources.extend([of(&role.read), of(&role.write), of(&role.borrow), of(&role.home), of(&role.env)]);
+            sources.extend([of(role.ways_out()), of(&role.publish), of(&role.secrets), of(role.tools())]);
+            sources.extend([of(&role.command), of(role.nested.iter().filter(|nested| nested.value))]);
+        }
+        let network = &self.network;
+        sources.extend([of(self.secrets.values()), of(self.parsers.values()), of(network.hosts.values())]);
+        sources.extend([of(&network.roots), of(&network.proxy)]);
+        sources.concat()
+    }
+}

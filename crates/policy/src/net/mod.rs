@@ -1,0 +1,88 @@
+//! Decisions about the network: which origins a role reaches, and with which requests.
+
+mod address;
+mod host;
+mod path;
+mod rule;
+
+pub use address::objection;
+pub use host::{Host, Origin};
+pub use rule::NetRule;
+
+use crate::{Denial, Policy, Role, Source, Sourced};
+
+/// How a connection that is allowed gets out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Passage {
+    /// As bytes, because this line grants the whole host and port.
+    Tunnel(Source),
+    /// Request by request, through a courier, because of a path, a method, a review or a secret.
+    Inspect,
+}
+
+impl Role {
+    /// Every rule that opens a way out, at once or after review.
+    pub fn ways_out(&self) -> impl Iterator<Item = &Sourced<NetRule>> {
+        self.net.iter().chain(&self.ask)
+    }
+}
+
+impl Policy {
+    fn role_or_denial(&self, name: &str, action: impl Fn() -> String) -> Result<&Role, Denial> {
+        self.roles.get(name).ok_or_else(|| Denial::new(name, action()).because("there is no such role"))
+    }
+
+    /// Whether the role `name` has any use for the address of `host`.
+    pub fn decide_name(&self, name: &str, host: &Host) -> Result<&Source, Denial> {
+        let action = || format!("look up {host}");
+        let role = self.role_or_denial(name, action)?;
+        let rule = role.ways_out().find(|rule| rule.covers_host(host));
+        rule.map(|rule| &rule.source).ok_or_else(|| role.deny(name, action()).unless("net", host))
+    }
+
+    /// Whether, and how, the role `name` may connect to `host` on `port`.
+    pub fn decide_connection(&self, name: &str, host: &Host, port: u16) -> Result<Passage, Denial> {
+        let action = || format!("connect to {host}:{port}");
+        let role = self.role_or_denial(name, action)?;
+        let here = |rule: &&Sourced<NetRule>| rule.covers(host, port);
+        if !role.ways_out().any(|rule| here(&rule)) {
+            return Err(role.deny(name, action()).unless("net", host.rule_for(port)));
+        }
+        let is_here = |origin: &Origin| origin.port == port && origin.host.is_same(host);
+        let has_secret = self.secrets_of(role).any(|(_, secret)| secret.origins.iter().any(is_here));
+        let needs_courier = has_secret || role.ask.iter().any(|rule| here(&rule));
+        Ok(match role.net.iter().filter(here).find(|rule| rule.is_whole_host()) {
+            Some(rule) if !needs_courier => Passage::Tunnel(rule.source.clone()),
+            _ => Passage::Inspect,
+        })
+    }
+
+    /// Whether the role `name` may send this request. `target` is the path and the query.
+    pub fn decide_request(&self, name: &str, method: &str, origin: &Origin, target: &str) -> Result<&Source, Denial> {
+        let path = target.split('?').next().unwrap_or_default();
+        let action = || format!("{method} {origin}{path}");
+        let role = self.role_or_denial(name, action)?;
+        let deny = || role.deny(name, action());
+        let here = |rule: &&Sourced<NetRule>| rule.covers_origin(origin);
+        if !role.ways_out().any(|rule| here(&rule)) {
+            return Err(deny().unless("net", origin.host.rule_for(origin.port)));
+        }
+        if method.eq_ignore_ascii_case("CONNECT") || method.eq_ignore_ascii_case("TRACE") {
+            return Err(deny().because("that method would carry other requests or echo a secret"));
+        }
+        let request = path::RequestPath::parse(target).map_err(|reason| deny().because(reason))?;
+        if let Some(rule) = role.ask.iter().filter(here).find(|rule| rule.might_mean(method, &request)) {
+            return Err(deny().because(format!("{} holds it for review, and there is no reviewer", rule.source)));
+        }
+        match role.net.iter().filter(here).find(|rule| rule.allows(method, &request)) {
+            Some(rule) => Ok(&rule.source),
+            None if request.is_ambiguous() => Err(deny().because("its path could be read as leaving the rule")),
+            None => Err(deny().unless("net", format!("{method} {origin}{}", path.replace('*', "%2A")))),
+        }
+    }
+
+    /// Whether any of `role`'s connections may go through a courier, and so need a certificate.
+    pub fn inspects(&self, role: &Role) -> bool {
+        !role.secrets.is_empty() || !role.ask.is_empty() || role.net.iter().any(|rule| !rule.is_whole_host())
+    }
+}

@@ -1,0 +1,212 @@
+//! A role: the authority that one kind of worker has.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::net::NetRule;
+use crate::units::{show_duration, show_size};
+use crate::{ArgumentPattern, Denial, Glob, Label, OsPath, Source, Sourced};
+
+/// The keys of `[roles.NAME]`, which `docs/policy.md` describes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Role {
+    pub read: Vec<Sourced<OsPath>>,
+    pub write: Vec<Sourced<OsPath>>,
+    /// `read` or `write` is present, even if empty.
+    pub names_files: bool,
+    pub borrow: Vec<Sourced<OsPath>>,
+    pub hide: Vec<Sourced<Glob>>,
+    pub repository: Option<Sourced<bool>>,
+    pub home: Option<Sourced<Home>>,
+    pub env: Vec<Sourced<Variable>>,
+    pub net: Vec<Sourced<NetRule>>,
+    pub ask: Vec<Sourced<NetRule>>,
+    pub publish: Vec<Sourced<u16>>,
+    pub secrets: Vec<Sourced<String>>,
+    pub tools: Option<Vec<Sourced<String>>>,
+    pub command: Option<Sourced<Vec<String>>>,
+    pub args: Option<Vec<Sourced<ArgumentPattern>>>,
+    pub fallback: Option<Sourced<bool>>,
+    pub nested: Option<Sourced<bool>>,
+    /// `returns`: whether the role's results are trusted.
+    pub trusted: Option<Sourced<bool>>,
+    pub limits: Limits,
+    /// Flags on the command line add to this role, so a denial may suggest one.
+    pub takes_flags: bool,
+}
+
+/// How much of a role's private HOME outlives a worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Home {
+    /// Nothing.
+    #[default]
+    Fresh,
+    /// The package managers' caches, for this project and role.
+    Caches,
+    /// Everything, for this project and role.
+    Kept,
+}
+
+/// `NAME`, to pass the user's value on, or `NAME=VALUE`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Variable {
+    pub name: String,
+    pub value: Option<OsString>,
+}
+
+impl Variable {
+    /// Reads either form.
+    pub fn parse(text: &std::ffi::OsStr) -> Result<Self, String> {
+        use std::os::unix::ffi::{OsStrExt, OsStringExt};
+        let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+        let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
+            return Err(format!("{name:?} is not the name of an environment variable"));
+        }
+        if text.as_bytes().contains(&0) {
+            return Err(format!("the value of {name} holds a NUL byte"));
+        }
+        Ok(Self { name, value: parts.next().map(|value| OsString::from_vec(value.to_vec())) })
+    }
+}
+
+/// The keys of `limits`. Sizes are in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Limits {
+    pub memory: Option<u64>,
+    pub processes: Option<u64>,
+    pub time: Option<Duration>,
+    pub output: Option<u64>,
+    pub scratch: Option<u64>,
+}
+
+impl Limits {
+    /// These limits, and `fallback`'s wherever these are silent.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            memory: self.memory.or(fallback.memory),
+            processes: self.processes.or(fallback.processes),
+            time: self.time.or(fallback.time),
+            output: self.output.or(fallback.output),
+            scratch: self.scratch.or(fallback.scratch),
+        }
+    }
+}
+
+/// One limit that was reached, with its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub enum Limit {
+    Memory(u64),
+    Processes(u64),
+    Time(Duration),
+    Output(u64),
+    Scratch(u64),
+}
+
+impl Limit {
+    /// How to raise it for `role`.
+    pub fn remedy(self, role: &str) -> String {
+        let (flag, key) = match self {
+            Self::Memory(_) => ("--memory SIZE, or ", "memory"),
+            Self::Time(_) => ("--timeout DURATION, or ", "time"),
+            Self::Processes(_) => ("", "processes"),
+            Self::Output(_) => ("", "output"),
+            Self::Scratch(_) => ("", "scratch"),
+        };
+        format!("{}set roles.{role}.limits.{key}", if role == crate::MAIN { flag } else { "" })
+    }
+}
+
+impl std::fmt::Display for Limit {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match *self {
+            Self::Memory(bytes) => write!(out, "the memory limit of {}", show_size(bytes)),
+            Self::Processes(count) => write!(out, "the limit of {count} processes"),
+            Self::Time(time) => write!(out, "the time limit of {}", show_duration(time)),
+            Self::Output(bytes) => write!(out, "the output limit of {}", show_size(bytes)),
+            Self::Scratch(bytes) => write!(out, "the scratch space limit of {}", show_size(bytes)),
+        }
+    }
+}
+
+impl Role {
+    /// Adds `other` to this role: lists grow, and its single values win.
+    pub fn extend(&mut self, other: Self) {
+        fn grow<T>(list: &mut Option<Vec<T>>, more: Option<Vec<T>>) {
+            if let Some(more) = more {
+                list.get_or_insert_default().extend(more);
+            }
+        }
+        self.read.extend(other.read);
+        self.write.extend(other.write);
+        self.borrow.extend(other.borrow);
+        self.hide.extend(other.hide);
+        self.env.extend(other.env);
+        self.net.extend(other.net);
+        self.ask.extend(other.ask);
+        self.publish.extend(other.publish);
+        self.secrets.extend(other.secrets);
+        grow(&mut self.tools, other.tools);
+        grow(&mut self.args, other.args);
+        self.repository = other.repository.or(self.repository.take());
+        self.home = other.home.or(self.home.take());
+        self.command = other.command.or(self.command.take());
+        self.fallback = other.fallback.or(self.fallback.take());
+        self.nested = other.nested.or(self.nested.take());
+        self.trusted = other.trusted.or(self.trusted.take());
+        self.limits = other.limits.or(self.limits);
+        self.names_files |= other.names_files;
+        self.takes_flags |= other.takes_flags;
+    }
+
+    /// The roles that this one may call.
+    pub fn tools(&self) -> &[Sourced<String>] {
+        self.tools.as_deref().unwrap_or_default()
+    }
+
+    /// Whether programs under this role may build sandboxes of their own.
+    pub fn is_nested(&self) -> bool {
+        self.nested.as_ref().is_some_and(|nested| nested.value)
+    }
+
+    /// Whether the role has any path of the user's.
+    pub fn has_files(&self) -> bool {
+        !(self.read.is_empty() && self.write.is_empty() && self.borrow.is_empty())
+    }
+
+    /// Whether anything can reach the role, or be reached by it, over the network.
+    pub fn has_network(&self) -> bool {
+        !(self.net.is_empty() && self.ask.is_empty() && self.publish.is_empty())
+    }
+
+    /// The label of whatever this role returns. The broker cannot see which of its grants a worker
+    /// used, so a result carries the labels of all of them.
+    pub fn label(&self) -> Label {
+        let trusted = self.trusted.as_ref().is_some_and(|trusted| trusted.value);
+        Label { untrusted: !trusted, private: self.has_files() || !self.secrets.is_empty() }
+    }
+
+    /// A denial for this role, whose name is `name`.
+    pub fn deny(&self, name: &str, action: impl Into<String>) -> Denial {
+        let denial = Denial::new(name, action);
+        Denial { by_flag: denial.by_flag || self.takes_flags, ..denial }
+    }
+
+    /// The line that lets this role call `tool`.
+    pub fn may_call(&self, tool: &str) -> Option<&Source> {
+        self.tools().iter().find(|listed| listed.value == tool).map(|listed| &listed.source)
+    }
+
+    /// The line that lets a caller give this command role `arguments`.
+    pub fn accepts(&self, arguments: &[OsString]) -> Option<&Source> {
+        let command = self.command.as_ref()?;
+        let Some(patterns) = &self.args else { return Some(&command.source) };
+        patterns.iter().find(|pattern| pattern.matches(arguments)).map(|pattern| &pattern.source)
+    }
+}

@@ -1,0 +1,55 @@
+//! Where each rule came from, so that every decision can name the line that made it.
+
+use std::fmt;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+/// The origin of a rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// A line of a policy file or a preset.
+    Line(String, usize),
+    /// A command-line flag, with its value.
+    Flag(String),
+    /// Something that Cofferdam adds by itself, and what it is.
+    BuiltIn(String),
+}
+
+impl Source {
+    /// A [`Source::BuiltIn`].
+    pub fn built_in(what: &str) -> Self {
+        Self::BuiltIn(what.into())
+    }
+
+    /// `value`, marked as coming from here.
+    pub fn gives<T>(self, value: T) -> Sourced<T> {
+        Sourced { value, source: self }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Line(file, line) => write!(out, "{file}:{line}"),
+            Self::Flag(text) | Self::BuiltIn(text) => out.write_str(text),
+        }
+    }
+}
+
+/// A value and its origin.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sourced<T> {
+    /// What was said.
+    pub value: T,
+    /// Where it was said.
+    pub source: Source,
+}
+
+impl<T> Deref for Sourced<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}

@@ -1,0 +1,121 @@
+//! Supervisor to broker, and back. The supervisor checks each request against its own policy.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use cofferdam_ipc::{Blob, Channel, Fd, Never};
+use cofferdam_policy::{FileRules, Policy};
+use serde::{Deserialize, Serialize};
+
+use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
+use crate::document::Hints;
+use crate::event::Event;
+use crate::http::Proxy;
+use crate::jail::Facilities;
+
+crate::messages!(Fate, SecretValue; large: Charter, BrokerRequest);
+
+/// The one message that the supervisor sends the broker unasked.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Charter {
+    pub policy: Policy,
+    /// For explaining refusals that the kernel makes.
+    pub files: BTreeMap<String, FileRules>,
+    pub audit: Fd,
+    pub mission: Mission,
+    /// What the run is, and which layers it lacks, for the audit log.
+    pub description: String,
+    pub degraded: Vec<String>,
+    /// The certificate authorities to trust, as PEM.
+    pub roots: Blob,
+    pub proxy: Option<Proxy>,
+    /// The host's ends of published ports: the role, the port and a listening socket.
+    pub published: Vec<(String, u16, Fd)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Mission {
+    /// Run the user's command as `main`. The supervisor is its caller.
+    Run { caller: Channel<CallerReply, CallerRequest> },
+    Agent { task: String },
+    Parse { content: Blob, hints: Hints, form: Form },
+}
+
+/// What `parse` is to produce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Form {
+    Markdown,
+    Json,
+    /// The picture if the document is one, and otherwise Markdown.
+    File,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum BrokerRequest {
+    /// Start a worker that holds `channel`. It lives until the broker closes `line`.
+    Launch { worker: Worker, channel: Fd, line: Channel<Fate, Never> },
+    /// Read a secret. With `stale`, the last value was refused and must not be used again.
+    Secret { name: String, stale: bool, line: Channel<Result<SecretValue, String>, Never> },
+    /// Show the user something that was audited.
+    Show(Event),
+    /// Show the user the agent's progress.
+    Say(String),
+    Finish(Outcome),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Worker {
+    /// The user's command, which the supervisor knows and the broker cannot change.
+    Main,
+    Command(Invocation),
+    Agent,
+    Tool { role: String },
+    Model,
+    Viewer,
+    Parser { format: String },
+    Gateway,
+    Courier,
+    Dialer,
+}
+
+impl Worker {
+    /// What messages call this kind of process.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Main | Self::Command(_) => "program",
+            Self::Agent => "agent",
+            Self::Tool { .. } => "tool",
+            Self::Model => "model",
+            Self::Viewer => "viewer",
+            Self::Parser { .. } => "parser",
+            Self::Gateway => "gateway",
+            Self::Courier => "courier",
+            Self::Dialer => "dialer",
+        }
+    }
+}
+
+/// What the supervisor reports about one worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Fate {
+    Started(Facilities),
+    NotStarted(String),
+    Ended(Ending),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Outcome {
+    Ended(Ending),
+    Answer(Blob),
+    Failed(String),
+}
+
+/// A secret itself. It has no `Display`, and its `Debug` shows nothing.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretValue(pub String);
+
+impl fmt::Debug for SecretValue {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("SecretValue(..)")
+    }
+}

@@ -1,0 +1,28 @@
+//! What the broker records in the audit log, and the user sees as it happens.
+
+use cofferdam_policy::{Denial, Label, Limit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    Began { description: String, degraded: Vec<String> },
+    Launched(Identity),
+    /// `rule` is the line of policy that allowed it.
+    Allowed { role: String, action: String, rule: String },
+    Denied(Denial),
+    /// A tool call is over.
+    Returned { tool: String, label: Label, result: Result<usize, String> },
+    Reached { role: String, limit: Limit },
+    /// A worker broke the protocol, and was ended for it.
+    Expelled { worker: Identity, offence: String },
+    Finished { outcome: String },
+}
+
+/// What the broker calls a worker. No worker is ever asked who it is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub number: u64,
+    pub kind: String,
+    /// The role that it has, or works for.
+    pub role: String,
+}

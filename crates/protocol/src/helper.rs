@@ -1,0 +1,56 @@
+//! The supervisor to its helper: a confined process that reads one hostile input for it.
+
+use cofferdam_policy::{Access, OsPath, Policy, PolicyError};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::jail::{Layers, SetupError};
+
+crate::messages!(; large: Question, Finding);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// Which layers can this machine apply?
+    Probe,
+    Read { layers: Layers, input: Input },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Input {
+    /// A policy that came with the working directory.
+    Policy { name: String, bytes: ByteBuf },
+    /// A repository's `config`.
+    GitConfig(ByteBuf),
+    /// A repository's index, and the paths in it to look for.
+    GitIndex { index: ByteBuf, paths: Vec<OsPath> },
+    /// The last of what a failed command wrote.
+    Complaints(ByteBuf),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Finding {
+    Probed { namespaces: Result<(), SetupError>, own_proc: Result<(), SetupError>, seccomp: Result<(), SetupError> },
+    Policy(Box<Result<Policy, PolicyError>>),
+    /// Keys such as `core.hookspath`, and their values.
+    GitConfig(Vec<(String, String)>),
+    /// For each path that was asked about, its entry if it has one.
+    GitIndex(Vec<Option<Tracked>>),
+    Symptoms(Vec<Symptom>),
+    NotConfined(SetupError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tracked {
+    pub length: u32,
+    pub executable: bool,
+}
+
+/// Something that a command complained of, and that confinement can cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Symptom {
+    Path(OsPath, Access),
+    Network,
+    Namespaces,
+    Memory,
+    Processes,
+}

@@ -1,0 +1,226 @@
+//! Broker to worker, and back. Each `...Request` is everything that one kind of process may ask.
+
+use std::net::IpAddr;
+
+use cofferdam_ipc::{Blob, Channel, Fd, Never};
+use cofferdam_policy::net::{Host, Origin};
+use cofferdam_policy::{Access, Denial, Injection, Label, Model, OsPath};
+use serde::{Deserialize, Serialize};
+
+use crate::broker::{Form, SecretValue};
+use crate::command::Control;
+use crate::document::{Document, Hints, ParserReply};
+use crate::http::{Exchange, Proxy};
+use crate::jail::Sockets;
+use crate::model::{ModelReply, Turn};
+
+crate::messages!(
+    AgentRequest, ToolOrder, ToolRequest, ToolReply, Verdict, ModelOrder, ModelRequest, ViewerOrder,
+    ViewerRequest, ProgramOrder, ProgramRequest, Inbound, GatewayRequest, Passage, CourierOrder,
+    CourierRequest, Renewed, Connection, DialerOrder, Dialed;
+    large: AgentOrder, GatewayOrder
+);
+
+/// A line on which one answer comes back.
+pub type Answer<T> = Channel<T, Never>;
+
+/// Why a request came to nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    Denied(Denial),
+    Failed(String),
+}
+
+// The agent.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AgentOrder {
+    pub task: String,
+    /// The tools that its role may call.
+    pub tools: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum AgentRequest {
+    /// `arguments` are JSON, which only the tool reads.
+    Call { tool: String, arguments: Blob, line: Answer<ToolReply> },
+    /// Start a model client that serves `line`.
+    Converse { line: Channel<ModelReply, Turn> },
+    Say(String),
+    Finish(Result<Blob, String>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolReply {
+    /// Set by the broker, on failures too.
+    pub label: Label,
+    pub result: Result<ToolOutput, Refusal>,
+}
+
+// A tool, for one call.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolOrder {
+    pub arguments: Blob,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToolRequest {
+    Http(Exchange),
+    Parse(Parse),
+    /// The kernel refused this path. Ask whether the policy is why.
+    Explain { path: OsPath, access: Access, line: Answer<Verdict> },
+    Finish(Result<ToolOutput, Refusal>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolOutput {
+    pub json: Blob,
+    /// A picture for the model, and its media type.
+    pub image: Option<(String, Blob)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Verdict(pub Option<Denial>);
+
+/// Start a parser host for `format`, which reads one document from `line`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Parse {
+    pub format: String,
+    pub line: Channel<ParserReply, Document>,
+}
+
+// The model client, which turns typed turns into requests.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ModelOrder {
+    pub model: Model,
+    pub line: Channel<ModelReply, Turn>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ModelRequest {
+    Http(Exchange),
+}
+
+// The viewer, which checks and formats a parser's output for `cofferdam parse`.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ViewerOrder {
+    pub content: Blob,
+    pub hints: Hints,
+    pub form: Form,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ViewerRequest {
+    Parse(Parse),
+    Say(String),
+    Finish(Result<Blob, String>),
+}
+
+// Process 1 of a worker that runs a program.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ProgramOrder {
+    /// Connect to published ports when the gateway asks on this line.
+    Publish(Channel<Never, Inbound>),
+    Control(Control),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ProgramRequest {
+    Stopped { wants_terminal: bool },
+    /// A program with no network tried to look this name up.
+    Resolve(Host),
+}
+
+/// A connection from the host is waiting for one to `port` inside.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inbound {
+    pub port: u16,
+    pub line: Answer<Connection>,
+}
+
+// The gateway, which speaks DNS, TLS and HTTP with one worker.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GatewayOrder {
+    pub sockets: Sockets,
+    pub roots: Blob,
+    pub published: Vec<(u16, Fd)>,
+    pub inbound: Option<Channel<Inbound, Never>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum GatewayRequest {
+    /// The trust files are written, so the worker may start.
+    Ready,
+    Resolve { host: Host, line: Answer<Verdict> },
+    Connect { host: Host, port: u16, line: Answer<Passage> },
+    Http(Exchange),
+    /// The worker connected to `host`, but then named another in its TLS hello or `Host` header.
+    Mismatch { host: Host, port: u16, named: String },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Passage {
+    /// Relay bytes to this connected socket.
+    Tunnel(Fd),
+    /// Send each request as [`GatewayRequest::Http`].
+    Inspect,
+    Refused(Refusal),
+}
+
+// A courier, which speaks to one origin for one role.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CourierOrder {
+    /// Always first. `secrets` says how to send each secret that the courier will be given.
+    Serve { origin: Origin, roots: Blob, secrets: Vec<Injection> },
+    /// A request that the broker has allowed and audited, with the secrets' current values.
+    Carry { exchange: Exchange, secrets: Vec<SecretValue> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CourierRequest {
+    /// A connection to its own origin. It cannot name another.
+    Dial { line: Answer<Connection> },
+    /// The origin answered 401. The answer is the secrets, read afresh.
+    Renew { line: Answer<Renewed> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Renewed(pub Vec<SecretValue>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Connection(pub Result<Fd, Refusal>);
+
+// The dialer, which may ask nothing.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DialerOrder {
+    pub host: Host,
+    pub port: u16,
+    pub route: Route,
+    pub line: Answer<Dialed>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Route {
+    /// The policy gives the address.
+    Pinned(IpAddr),
+    /// Look the name up, and use only public addresses.
+    Public,
+    /// Look the name up, and use any address: the user named this endpoint, not a pattern.
+    Anywhere,
+    Through(Proxy),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Dialed {
+    Connected(Fd),
+    /// The name has only addresses such as this, which is not public.
+    NotPublic(IpAddr),
+    Failed(String),
+}

@@ -1,0 +1,62 @@
+//! Supervisor to zygote, and supervisor to a worker that is not yet confined.
+
+use std::ffi::OsString;
+
+use cofferdam_ipc::{Blob, Channel, Fd, Never};
+use cofferdam_policy::OsPath;
+use serde::{Deserialize, Serialize};
+
+use crate::command::Status;
+use crate::jail::{Confinement, Facilities, Layers, SetupError, View};
+
+crate::messages!(Life, Facilities; large: ZygoteOrder, Briefing);
+
+/// The zygote is told nothing about a call, so no worker inherits another's arguments.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ZygoteOrder {
+    /// Create the run's namespaces. When the run is over, remove whatever starts with `litter`.
+    Open { layers: Layers, litter: Vec<OsPath> },
+    /// Build these views, which are then known by their position. Answered once, for both orders.
+    Build(Vec<View>),
+    /// Fork a worker, which will read its briefing from `control`.
+    Fork { view: usize, control: Channel<Readiness, Briefing>, life: Channel<Life, Never> },
+}
+
+pub type Built = Result<(), SetupError>;
+
+/// What the zygote reports about one worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Life {
+    Forked { pidfd: Fd },
+    Failed(SetupError),
+    Ended(Status),
+}
+
+/// All that a new worker needs to confine itself and begin.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Briefing {
+    pub job: Job,
+    pub confinement: Confinement,
+    /// Its channel to the broker, which is of the type that its job implies.
+    pub channel: Fd,
+}
+
+/// A worker's last word to the supervisor, sent before it meets anything untrusted.
+pub type Readiness = Result<Facilities, SetupError>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Job {
+    /// Run a program. A stream that is `None` is the worker's own terminal.
+    Program { command: Vec<OsString>, streams: [Option<Fd>; 3] },
+    Agent,
+    Tool(String),
+    Model,
+    Viewer,
+    /// Parse one document with this compiled component.
+    Parser { code: Fd },
+    /// Compile `component` into `code`, before any document is at hand.
+    Compiler { component: Blob, code: Fd },
+    Gateway,
+    Courier,
+    Dialer,
+}

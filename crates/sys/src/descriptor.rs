@@ -1,0 +1,111 @@
+//! Passing descriptors between processes, and opening paths without following links.
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::Path;
+
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+
+use crate::checked;
+
+/// The most descriptors that the kernel lets one datagram carry.
+pub const MOST_DESCRIPTORS: usize = 253;
+
+/// Whether a call may sleep. It is chosen per call because a peer that shares the open file
+/// could clear `O_NONBLOCK` and so stall an event loop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    /// Sleep until the call can finish.
+    Yes,
+    /// Fail with `WouldBlock` instead.
+    No,
+}
+
+impl Wait {
+    fn flags(self) -> MsgFlags {
+        if self == Wait::No { MsgFlags::MSG_DONTWAIT } else { MsgFlags::empty() }
+    }
+}
+
+/// One datagram, as [`receive`] found it.
+pub struct Datagram {
+    /// How much of the buffer was filled.
+    pub length: usize,
+    /// The descriptors that came with it.
+    pub descriptors: Vec<OwnedFd>,
+    /// The bytes did not fit the buffer.
+    pub too_long: bool,
+    /// Some descriptors were dropped, because this process has too many open.
+    pub lost_descriptors: bool,
+}
+
+/// Sends one datagram with descriptors attached.
+pub fn send(socket: BorrowedFd, bytes: &[u8], descriptors: &[RawFd], wait: Wait) -> io::Result<()> {
+    let rights = [ControlMessage::ScmRights(descriptors)];
+    let control = if descriptors.is_empty() { &[][..] } else { &rights };
+    let flags = wait.flags() | MsgFlags::MSG_NOSIGNAL;
+    sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], control, flags, None)?;
+    Ok(())
+}
+
+/// Receives one datagram, and takes ownership of whatever descriptors arrive, even with a bad one.
+pub fn receive(socket: BorrowedFd, buffer: &mut [u8], wait: Wait) -> io::Result<Datagram> {
+    // Words, for the alignment that a control header needs.
+    let mut control = [0u64; 2 + MOST_DESCRIPTORS.div_ceil(2)];
+    let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: all zeroes is a valid `msghdr`.
+    let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
+    header.msg_iov = &mut vector;
+    header.msg_iovlen = 1;
+    header.msg_control = control.as_mut_ptr().cast();
+    header.msg_controllen = size_of_val(&control);
+
+    let flags = wait.flags().bits() | libc::MSG_CMSG_CLOEXEC;
+    // SAFETY: the header points at live buffers, with their true lengths.
+    let length = checked(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut header, flags) } as i64)?;
+
+    let mut descriptors = Vec::new();
+    // SAFETY: the kernel has just written these control messages, and each descriptor in them is
+    // new to this process.
+    unsafe {
+        let mut next = libc::CMSG_FIRSTHDR(&header);
+        while let Some(message) = next.as_ref() {
+            if (message.cmsg_level, message.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                let count = (message.cmsg_len - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>();
+                let first = libc::CMSG_DATA(next).cast::<RawFd>();
+                descriptors.extend((0..count).map(|index| OwnedFd::from_raw_fd(first.add(index).read())));
+            }
+            next = libc::CMSG_NXTHDR(&header, next);
+        }
+    }
+    Ok(Datagram {
+        length: length as usize,
+        descriptors,
+        too_long: header.msg_flags & libc::MSG_TRUNC != 0,
+        lost_descriptors: header.msg_flags & libc::MSG_CTRUNC != 0,
+    })
+}
+
+/// A handle on `path` beneath `directory`, reached through no symbolic link. If the last component
+/// is a link, the handle is on the link itself. A leading `/` stands for `directory`.
+pub fn handle_beneath(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
+    let relative = path.strip_prefix("/").unwrap_or(path);
+    let relative = if relative.as_os_str().is_empty() { Path::new(".") } else { relative };
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
+    Ok(openat2(directory, relative, how)?)
+}
+
+/// A handle on `path`, following links.
+pub fn handle(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
+    Ok(nix::fcntl::open(path.as_ref(), OFlag::O_PATH | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty())?)
+}
+
+/// Closes everything above standard error. Only for the first moment of a freshly executed part,
+/// which never returns to the code that may have opened something.
+pub fn close_inherited() -> io::Result<()> {
+    // SAFETY: no memory is involved, and by the contract above no owner will use these again.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
+}

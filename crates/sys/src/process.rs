@@ -1,0 +1,110 @@
+//! Starting, signalling and ending processes.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::ptr::null;
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{ForkResult, Pid, getpid, setpgid, tcsetpgrp};
+
+use crate::{checked, new_descriptor};
+
+unsafe extern "C" {
+    static __libc_single_threaded: libc::c_char;
+}
+
+fn require_one_thread() -> io::Result<()> {
+    // SAFETY: glibc writes this flag only when the first thread starts a second.
+    match unsafe { __libc_single_threaded } {
+        0 => Err(io::Error::other("the program started a thread before it became a worker")),
+        _ => Ok(()),
+    }
+}
+
+/// Sets variables in this process's environment. Refuses if it ever had a second thread.
+pub fn set_environment(variables: &[(OsString, OsString)]) -> io::Result<()> {
+    require_one_thread()?;
+    for (name, value) in variables {
+        // SAFETY: there is no other thread to read the environment meanwhile.
+        unsafe { std::env::set_var(name, value) };
+    }
+    Ok(())
+}
+
+/// Forks, and returns the child's id in the parent. Refuses if this process ever had a second
+/// thread, whose locks the child could find held for ever.
+pub fn fork() -> io::Result<Option<Pid>> {
+    require_one_thread()?;
+    // SAFETY: there is one thread, so the child may do anything that the parent could.
+    Ok(match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Some(child),
+        ForkResult::Child => None,
+    })
+}
+
+/// Ends this process at once. No exit handler runs: those belong to the program that was forked.
+pub fn exit(code: u8) -> ! {
+    // SAFETY: always sound.
+    unsafe { libc::_exit(code.into()) }
+}
+
+/// A descriptor that names this process even after its id has been reused.
+pub fn pidfd(process: Pid) -> io::Result<OwnedFd> {
+    // SAFETY: no pointers, and the call returns a new descriptor.
+    unsafe { new_descriptor(libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0)) }
+}
+
+/// Kills the process that `pidfd` names.
+pub fn kill(pidfd: impl AsFd) -> io::Result<()> {
+    let pidfd = pidfd.as_fd().as_raw_fd();
+    // SAFETY: a null `siginfo` is allowed.
+    checked(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd, libc::SIGKILL, null::<u8>(), 0) })
+        .map(drop)
+}
+
+/// Collects one child that has ended or stopped, if there is one. Unlike `nix`'s `waitpid`, this
+/// loses no child to a real-time signal.
+pub fn reap() -> Option<(Pid, ExitStatus)> {
+    let mut status = 0;
+    // SAFETY: `status` is live.
+    let child = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL) };
+    (child > 0).then(|| (Pid::from_raw(child), ExitStatus::from_raw(status)))
+}
+
+/// Whether `signal` is being ignored, as SIGHUP is under `nohup`.
+pub fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and a null new action changes nothing.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as i32, null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Gives `signal` its default effect, whatever was inherited.
+pub fn restore_default(signal: Signal) {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(signal as i32, libc::SIG_DFL) };
+}
+
+/// Ignores `signal`.
+pub fn ignore(signal: Signal) {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(signal as i32, libc::SIG_IGN) };
+}
+
+/// Makes `command` start as a shell's job does: in a process group of its own, with no signal
+/// blocked, and in the foreground of `terminal` if one is given. The caller must block SIGTTOU.
+pub fn as_job(command: &mut Command, terminal: Option<OwnedFd>) {
+    let prepare = move || {
+        setpgid(getpid(), getpid())?;
+        if let Some(terminal) = &terminal {
+            tcsetpgrp(terminal, getpid())?;
+        }
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: `prepare` makes only async-signal-safe calls, and does not allocate.
+    unsafe { command.pre_exec(prepare) };
+}

@@ -1,0 +1,33 @@
+//! Pseudo-terminals.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+
+use crate::{checked, new_descriptor};
+
+/// Opens a new terminal and makes it the controlling one of this process, which must lead a session.
+/// Returns the master, then the end that programs use.
+pub fn open_controlling() -> io::Result<(OwnedFd, OwnedFd)> {
+    let master = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open("/dev/ptmx")?;
+    let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
+    // SAFETY: TIOCSPTLCK reads one live integer; TIOCGPTPEER returns a new descriptor; TIOCSCTTY
+    // takes no pointer.
+    unsafe {
+        checked(libc::ioctl(master.as_raw_fd(), libc::TIOCSPTLCK, &0i32))?;
+        let terminal = new_descriptor(libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, flags))?;
+        checked(libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0))?;
+        Ok((master.into(), terminal))
+    }
+}
+
+/// Gives the terminal `to` the window size of `from`.
+pub fn copy_size(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: each call reads or writes one live `winsize`.
+    unsafe {
+        checked(libc::ioctl(from.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size))?;
+        checked(libc::ioctl(to.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size)).map(drop)
+    }
+}
