@@ -5,8 +5,8 @@
 #   build.sh --check   fail if they differ from what the sources give
 set -euo pipefail
 
-readonly RUST=1.96.0 TARGET=wasm32-unknown-unknown
-readonly COMPONENTS=(html text)
+readonly RUST=1.96.0 LLVM=14 TARGET=wasm32-unknown-unknown
+readonly COMPONENTS=(html text pdf office sheet image)
 
 fail() {
     printf 'build.sh: %s\n' "$1" >&2
@@ -30,6 +30,17 @@ use_rust() {
             --channel conda-forge "rust=$RUST" "rust-std-$TARGET=$RUST"
     fi
     export PATH=$prefix/bin:$PATH RUSTC=$prefix/bin/rustc
+}
+
+# libwebp is C. It takes only headers from wasi-libc, but its bytes depend on the compiler.
+use_clang() {
+    local headers=${WASI_INCLUDE:-/usr/include/wasm32-wasi}
+    { command -v "clang-$LLVM" && command -v "llvm-ar-$LLVM"; } >/dev/null && [[ -f $headers/stdlib.h ]] ||
+        fail "clang-$LLVM, llvm-ar-$LLVM or the headers of wasi-libc ($headers) are missing" \
+            "on Debian 12: apt-get install clang-$LLVM llvm-$LLVM wasi-libc"
+    unset CFLAGS TARGET_CFLAGS
+    export CC_wasm32_unknown_unknown=clang-$LLVM AR_wasm32_unknown_unknown=llvm-ar-$LLVM
+    export CFLAGS_wasm32_unknown_unknown="-isystem $headers -D__wasi__"
 }
 
 # Panic messages hold source paths, which must not depend on the machine.
@@ -65,17 +76,18 @@ case ${1:-} in
 esac
 
 cd -P "$(dirname "${BASH_SOURCE[0]}")"
+use_clang
 use_rust
 cargo fetch --locked --target "$TARGET"
 set_rust_flags
 
 # A folder of its own, because native builds use another compiler.
 readonly OUT=target/components
-cargo build --locked --lib --profile component --target "$TARGET" --target-dir "$OUT" \
+cargo build --locked --lib --release --target "$TARGET" --target-dir "$OUT" \
     "${COMPONENTS[@]/#/--package=cofferdam-parser-}"
 
 stale=()
 for name in "${COMPONENTS[@]}"; do
-    deliver "$OUT/$TARGET/component/cofferdam_parser_$name.wasm" "$name.wasm"
+    deliver "$OUT/$TARGET/release/cofferdam_parser_$name.wasm" "$name.wasm"
 done
 ((${#stale[@]} == 0)) || fail "out of date: ${stale[*]}" "rebuild with crates/parsers/build.sh"

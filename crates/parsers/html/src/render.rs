@@ -1,7 +1,7 @@
 //! Writes the pruned tree as Markdown.
 
 use cofferdam_parser_sdk::Failure;
-use cofferdam_parser_sdk::markdown::{Blocks, Inline, Style, escape, fenced, link_target};
+use cofferdam_parser_sdk::markdown::{Blocks, Inline, Style, fenced, picture};
 use dom_query::NodeRef;
 
 use crate::links::Links;
@@ -153,13 +153,9 @@ impl<'a> Renderer<'a> {
         self.contained(node, |blocks| blocks.open_item(&marker))
     }
 
-    /// A picture with no description says nothing to a reader of text.
     fn picture(&mut self, node: &NodeRef) {
-        let description = node.attr_or("alt", "").split_whitespace().collect::<Vec<_>>().join(" ");
-        if !description.is_empty() {
-            let source = self.links.resolve(&node.attr_or("src", "")).unwrap_or_default();
-            let description = escape(&description.replace('[', "(").replace(']', ")"));
-            let markdown = format!("![{description}]({})", link_target(&source));
+        let source = self.links.resolve(&node.attr_or("src", "")).unwrap_or_default();
+        if let Some(markdown) = picture(&node.attr_or("alt", ""), &source) {
             self.inline.push_markdown(&markdown, &self.style);
         }
     }

@@ -18,7 +18,7 @@ pub fn holds_data(table: &NodeRef) -> bool {
         && (has_header || (rows.iter().any(|row| cells(row).count() > 1) && !has_listing()))
 }
 
-/// A cell that spans others is written once, at its top left.
+/// A cell that spans others is written in its first column, in each of its rows.
 pub fn render(
     table: &NodeRef,
     mut render_cell: impl FnMut(&NodeRef) -> Result<String, Failure>,
@@ -33,10 +33,12 @@ pub fn render(
                 column += 1;
             }
             grid.set(row as u32, column as u32, &render_cell(&cell)?)?;
+            let below = row + span(&cell, "rowspan");
+            grid.continue_down(row as u32 + 1..=below as u32 - 1, column as u32);
             let end = column + span(&cell, "colspan");
             if column < MAX_SPAN {
                 free_from.resize(free_from.len().max(end), 0);
-                free_from[column..end].fill(row + span(&cell, "rowspan"));
+                free_from[column..end].fill(below);
             }
             column = end;
         }

@@ -9,7 +9,7 @@ pub fn remove_invisible(text: &mut String) -> usize {
     if text.as_bytes().chunks(64).all(|chunk| chunk.iter().fold(true, |all, &b| all & is_plain(b))) {
         return 0;
     }
-    let mut removed = 0;
+    let mut removed = remove_colours(text);
     let mut previous = ' ';
     text.retain(|character| {
         let keep = match character {
@@ -25,6 +25,21 @@ pub fn remove_invisible(text: &mut String) -> usize {
         }
         keep
     });
+    removed
+}
+
+/// Removes a terminal's colour codes whole, since without its escape one would read as `[32m`.
+fn remove_colours(text: &mut String) -> usize {
+    let mut pieces = text.split("\u{1B}[");
+    let (Some(first), Some(second)) = (pieces.next(), pieces.next()) else { return 0 };
+    let mut plain = first.to_owned();
+    let mut removed = 0;
+    for piece in std::iter::once(second).chain(pieces) {
+        let rest = piece.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
+        plain.push_str(rest.strip_prefix(['m', 'K']).unwrap_or(piece));
+        removed += 1;
+    }
+    *text = plain;
     removed
 }
 

@@ -61,8 +61,8 @@ macro_rules! export_parser {
                     }
                 }
 
-                $crate::glue::export!(Component with_types_in $crate::glue);
-    };
+        $crate::glue::export!(Component with_types_in $crate::glue);
+            };
         };
     };
 }

@@ -22,12 +22,15 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     }
     Failure::check_size(text.len())?;
 
+    let is_data = matches!(format, Format::Csv | Format::Tsv | Format::Json);
+    let text = if is_data { unfenced(&text).unwrap_or(&text) } else { &text };
+
     let may_guess = request.format.is_none() && format != Format::Markdown;
     if format == Format::Json || (may_guess && text.trim_start().starts_with(['{', '['])) {
-        match json::validate(&text) {
+        match json::validate(text) {
             Ok(()) => {
                 document.format = Format::Json.name().to_owned();
-                document.markdown = fenced("json", &json::indent(&text)?);
+                document.markdown = fenced("json", &json::indent(text)?);
                 return document.finish();
             }
             Err(problem) if request.format.is_some() => return Err(unreadable(problem)),
@@ -41,18 +44,23 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
 
     let is_table = matches!(format, Format::Csv | Format::Tsv)
         || request.option("separator").is_some()
-        || (may_guess && separator::is_clearly_a_table(&text));
+        || (may_guess && separator::is_clearly_a_table(text));
     if is_table {
-        delimited::read(&text, format, request, &mut document)?;
+        delimited::read(text, format, request, &mut document)?;
     } else {
         if format == Format::Markdown {
             document.title = text.trim_start().lines().next().and_then(heading);
         }
-        document.markdown = text.into_owned();
+        document.markdown = text.to_owned();
     }
     document.finish()
 }
 
 fn heading(line: &str) -> Option<String> {
     line.strip_prefix("# ").map(str::to_owned)
+}
+
+/// Data copied out of a chat often keeps the code fence around it.
+fn unfenced(text: &str) -> Option<&str> {
+    text.trim().strip_prefix("```")?.split_once('\n')?.1.strip_suffix("```")
 }

@@ -1,6 +1,6 @@
 //! Paragraphs, headings and other blocks, nested in lists and quotes.
 
-use super::escape::block_marker;
+use super::escape::push_line;
 use crate::{Failure, MAX_MARKDOWN_BYTES};
 
 /// Writes blocks one after another, each indented for the lists and quotes that are open.
@@ -25,10 +25,7 @@ impl Blocks {
             if !block.is_empty() {
                 block.push_str("  \n");
             }
-            match block_marker(line) {
-                Some(at) => block.extend([&line[..at], "\\", &line[at..]]),
-                None => block.push_str(line),
-            }
+            push_line(&mut block, line);
         }
         self.push(&block);
     }
@@ -87,9 +84,14 @@ impl Blocks {
         self.containers.pop();
     }
 
+    /// Fails if there is too much Markdown already.
+    pub fn check_size(&self) -> Result<(), Failure> {
+        Failure::check_size(self.out.len())
+    }
+
     /// Returns the Markdown, unless there is too much of it.
     pub fn finish(mut self) -> Result<String, Failure> {
-        Failure::check_size(self.out.len())?;
+        self.check_size()?;
         self.out.pop();
         Ok(self.out)
     }

@@ -37,8 +37,15 @@ pub(super) fn push_escaped(out: &mut String, text: &str, in_link: bool) {
     out.push_str(&text[copied..]);
 }
 
-/// Where a backslash keeps `line` from opening a heading, quote, list or rule.
-pub(super) fn block_marker(line: &str) -> Option<usize> {
+/// Adds `line` so that it does not open a heading, quote, list or rule.
+pub(super) fn push_line(out: &mut String, line: &str) {
+    match block_marker(line) {
+        Some(at) => out.extend([&line[..at], "\\", &line[at..]]),
+        None => out.push_str(line),
+    }
+}
+
+fn block_marker(line: &str) -> Option<usize> {
     let ends_marker = |rest: &str| rest.is_empty() || rest.starts_with(' ');
     let is_marker = match line.as_bytes().first()? {
         b'>' => true,
@@ -68,8 +75,16 @@ pub fn fenced(language: &str, code: &str) -> String {
     format!("{fence}{language}\n{}\n{fence}", code.trim_end())
 }
 
+/// A picture, unless it has no description and so says nothing to a reader of text.
+pub fn picture(description: &str, url: &str) -> Option<String> {
+    let description = description.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut markdown = String::from("![");
+    push_escaped(&mut markdown, &description, true);
+    (!description.is_empty()).then(|| format!("{markdown}]({})", link_target(url)))
+}
+
 /// `url` in a form that cannot end the parentheses of a link.
-pub fn link_target(url: &str) -> String {
+pub(super) fn link_target(url: &str) -> String {
     let mut target = String::with_capacity(url.len());
     for character in url.chars() {
         match character {

@@ -6,6 +6,6 @@ mod inline;
 mod table;
 
 pub use blocks::Blocks;
-pub use escape::{escape, fenced, link_target};
+pub use escape::{escape, fenced, picture};
 pub use inline::{Inline, Style};
 pub use table::Table;

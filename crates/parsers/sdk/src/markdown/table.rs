@@ -1,8 +1,9 @@
 //! Tables, stored sparsely so that one cell in a far corner costs no more than any other.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::{Range, RangeInclusive};
 
+use super::escape::push_line;
 use crate::Failure;
 
 /// How far down a header is looked for.
@@ -13,6 +14,7 @@ const MAX_TITLE_ROWS: usize = 12;
 pub struct Table {
     text: String,
     cells: Vec<Cell>,
+    merges: Vec<(RangeInclusive<u32>, u32)>,
 }
 
 struct Cell {
@@ -38,23 +40,58 @@ impl Table {
         Failure::check_size(self.text.len() + self.cells.len() * " | ".len())
     }
 
+    /// Makes `rows` of `column` part of the merged cell just above them. Its text is repeated in
+    /// those that hold anything else, so that each row can be read alone.
+    pub fn continue_down(&mut self, rows: RangeInclusive<u32>, column: u32) {
+        if !rows.is_empty() {
+            self.merges.push((rows, column));
+        }
+    }
+
     /// The table, with its first row as the header.
     pub fn finish(mut self) -> Result<String, Failure> {
-        self.sort();
+        self.arrange()?;
         self.write(&self.cells, String::new())
     }
 
     /// The table as people lay out a sheet: titles above the header become paragraphs.
     pub fn finish_with_titles(mut self) -> Result<String, Failure> {
-        self.sort();
+        self.arrange()?;
         let mut out = String::new();
         let mut cells = self.cells.as_slice();
         for title in rows(cells).take(title_rows(cells)) {
             let words: Vec<_> = title.iter().map(|cell| &self.text[cell.text.clone()]).collect();
-            out.extend([&words.join(" "), "\n\n"]);
+            push_line(&mut out, &words.join(" "));
+            out.push_str("\n\n");
             cells = &cells[title.len()..];
         }
         self.write(cells, out)
+    }
+
+    fn arrange(&mut self) -> Result<(), Failure> {
+        self.sort();
+        if self.merges.is_empty() {
+            return Ok(());
+        }
+        let used_rows: Vec<_> = rows(&self.cells).map(|row| row[0].row).collect();
+        let mut copies = Vec::new();
+        // The text at the bottom of each merge, for another that carries on from there.
+        let mut bottoms = HashMap::new();
+        for (rows, column) in std::mem::take(&mut self.merges) {
+            let above = (rows.start().wrapping_sub(1), column);
+            let found = self.cells.binary_search_by_key(&above, |cell| (cell.row, cell.column));
+            let own = found.ok().map(|at| self.cells[at].text.clone());
+            let Some(text) = bottoms.remove(&above).or(own) else { continue };
+            let reached = &used_rows[used_rows.partition_point(|row| row < rows.start())..];
+            let reached = reached.iter().take_while(|row| rows.contains(row));
+            copies.extend(reached.map(|&row| Cell { row, column, text: text.clone() }));
+            Failure::check_size(copies.len() * " | ".len())?;
+            bottoms.insert((*rows.end(), column), text);
+        }
+        // Where both exist the first stays, and a value under a merged cell is not seen.
+        self.cells.splice(..0, copies);
+        self.sort();
+        Ok(())
     }
 
     fn sort(&mut self) {
@@ -65,10 +102,11 @@ impl Table {
     fn write(&self, cells: &[Cell], mut out: String) -> Result<String, Failure> {
         let mut columns = BTreeSet::new();
         columns.extend(cells.iter().map(|cell| cell.column));
-        let size = rows(cells).count().saturating_mul(columns.len()).saturating_mul(" | ".len());
-        Failure::check_size(size.saturating_add(self.text.len()))?;
+        let borders = rows(cells).count().saturating_mul(columns.len()).saturating_mul(" | ".len());
+        let size = cells.iter().fold(borders, |size, cell| size.saturating_add(cell.text.len()));
+        Failure::check_size(size)?;
 
-        out.reserve(size + self.text.len());
+        out.reserve(size);
         for (index, row) in rows(cells).enumerate() {
             let mut row = row.iter().peekable();
             out.push_str(if index == 0 { "|" } else { "\n|" });

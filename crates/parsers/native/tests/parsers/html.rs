@@ -1,0 +1,105 @@
+use cofferdam_parser_sdk::Request;
+
+use crate::{assert_refused, assert_warns, read, read_with, request, table};
+
+fn markdown(html: &str) -> String {
+    read("page.html", html).markdown
+}
+
+#[test]
+fn structure_becomes_markdown() {
+    let page = read(
+        "page.html",
+        "<title>Tides</title><h1>High <em>water</em></h1><p>One<br>two <b>bold </b>end\
+         <ol start=3><li>a<ul><li>b</ul><li>c</ol><blockquote>said</blockquote>",
+    );
+    assert_eq!(page.title.as_deref(), Some("Tides"));
+    assert_eq!(page.markdown, "# High *water*\n\nOne  \ntwo **bold** end\n\n3. a\n   - b\n4. c\n\n> said\n");
+}
+
+#[test]
+fn code_keeps_its_spaces_and_cannot_close_its_fence() {
+    let html = "<pre><code class=language-sh>a  b\n```\n c</code></pre>";
+    assert_eq!(markdown(html), "````sh\na  b\n```\n c\n````\n");
+}
+
+#[test]
+fn text_cannot_pass_for_markdown() {
+    assert_eq!(markdown("<p># a *b* [c](d) &lt;e>"), "\\# a \\*b\\* [c\\](d) \\<e>\n");
+}
+
+#[test]
+fn spanning_cells_keep_their_columns() {
+    let html = "<table><tr><th>a<th>b<th>c<tr><td rowspan=2>1<td colspan=2>2<tr><td>x|y<td>3</table>";
+    assert_eq!(markdown(html), table(&["a | b | c", "1 | 2 | ", "1 | x\\|y | 3"]));
+}
+
+#[test]
+fn links_are_resolved_and_scripts_are_no_links() {
+    let request = Request { url: Some("https://example.com/a/b".into()), ..request("b.html", &[]) };
+    let page = read_with(&request, "<a href='../c'>up</a> <a href='javascript:go()'>go</a>");
+    assert_eq!(page.markdown, "[up](https://example.com/c) go\n");
+    assert_eq!(page.links.iter().map(|link| &link.url).collect::<Vec<_>>(), ["https://example.com/c"]);
+}
+
+#[test]
+fn what_a_person_would_not_see_is_left_out_and_reported() {
+    for hiding in [
+        "<!-- secret -->",
+        "<p hidden>secret</p>",
+        "<template>secret</template>",
+        "<p style='display: none'>secret</p>",
+        "<p style='visibility:hidden'>secret</p>",
+        "<p style='font-size:0'>secret</p>",
+        "<p style='opacity:0'>secret</p>",
+        "<p style='position:absolute;left:-9999px'>secret</p>",
+        "<p style='color:#fff;background:white'>secret</p>",
+        "<style>div > .x { display: none }</style><div><p class=x>secret</p></div>",
+        "\u{E0073}\u{E0065}\u{200B}",
+    ] {
+        let page = read("page.html", format!("<p>seen</p>{hiding}"));
+        assert_eq!(page.markdown, "seen\n", "{hiding}");
+        assert_warns(&page, "left out");
+    }
+}
+
+#[test]
+fn what_a_stronger_rule_shows_again_stays() {
+    assert_eq!(markdown("<style>#a{display:block} p{display:none}</style><p id=a>seen<p>not"), "seen\n");
+    assert_eq!(markdown("<style>@media print { p {display:none} }</style><p>seen"), "seen\n");
+}
+
+#[test]
+fn declared_and_undeclared_encodings_are_read() {
+    let russian = "Съешь же ещё этих мягких французских булок, да выпей чаю";
+    for (encoding, head, text) in [
+        (encoding_rs::SHIFT_JIS, "<meta charset=shift_jis>", "潮の満ち引き"),
+        (encoding_rs::KOI8_R, "<meta http-equiv=Content-Type content='text/html; charset=koi8-r'>", "да"),
+        (encoding_rs::WINDOWS_1251, "", russian),
+        (encoding_rs::WINDOWS_1252, "", "café €5"),
+        (encoding_rs::UTF_8, "<meta charset=iso-8859-1>", "café"),
+    ] {
+        let html = format!("{head}<p>{text}");
+        assert_eq!(read("page.html", encoding.encode(&html).0).markdown.trim_end(), text);
+    }
+}
+
+#[test]
+fn main_mode_drops_the_navigation() {
+    let story = "The tide came in, slowly at first, and then over the wall. ".repeat(12);
+    for content in [format!("<main><p>{story}</main>"), format!("<div class=post><p>{story}</div>")] {
+        let html = format!("<nav><a href=/>Home</a></nav>{content}<footer>Imprint</footer>");
+        assert_eq!(read_with(&request("a.html", &[("main", "true")]), html).markdown.trim(), story.trim());
+    }
+}
+
+#[test]
+fn a_page_that_needs_scripts_says_so() {
+    assert_warns(&read("page.html", "<div id=app></div><script>start()</script>"), "JavaScript");
+}
+
+#[test]
+fn deep_nesting_is_read_up_to_a_limit_that_is_named() {
+    assert_eq!(markdown(&format!("{}deep", "<span>".repeat(1_000))), "deep\n");
+    assert_refused("page.html", "<span>".repeat(100_000), "nested more than");
+}
