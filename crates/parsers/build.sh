@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Rebuilds the components in crates/wasm/components, byte for byte the same on any checkout.
 #
-#   build.sh           overwrite them
-#   build.sh --check   fail if they differ from what the sources give
+#   build.sh            overwrite them, and their list of licences
+#   build.sh --check    fail if they differ from what the sources give
+#   build.sh --example  build only the example parser, and print its path
 set -euo pipefail
 
 readonly RUST=1.96.0 LLVM=14 TARGET=wasm32-unknown-unknown
-readonly COMPONENTS=(html text pdf office sheet image)
 
 fail() {
     printf 'build.sh: %s\n' "$1" >&2
@@ -62,32 +62,39 @@ set_rust_flags() {
 # Copies a built file into the checked-in folder, or compares it with what is there.
 deliver() {
     local built=$1 name=$2
-    if ! $check; then
+    if [[ $mode != --check ]]; then
         install -m 644 "$built" "../wasm/components/$name"
     elif ! cmp --silent "$built" "../wasm/components/$name"; then
         stale+=("$name")
     fi
 }
 
-case ${1:-} in
-"") check=false ;;
---check) check=true ;;
-*) fail "usage: build.sh [--check]" ;;
+readonly mode=${1:-}
+case $mode in
+"" | --check) components=(html text pdf office sheet image) ;;
+--example) components=(example) ;;
+*) fail "usage: build.sh [--check | --example]" ;;
 esac
 
 cd -P "$(dirname "${BASH_SOURCE[0]}")"
-use_clang
+[[ $mode == --example ]] || use_clang
 use_rust
 cargo fetch --locked --target "$TARGET"
 set_rust_flags
 
 # A folder of its own, because native builds use another compiler.
 readonly OUT=target/components
-cargo build --locked --lib --release --target "$TARGET" --target-dir "$OUT" \
-    "${COMPONENTS[@]/#/--package=cofferdam-parser-}"
+readonly PACKAGES=("${components[@]/#/--package=cofferdam-parser-}")
+cargo build --locked --lib --release --target "$TARGET" --target-dir "$OUT" "${PACKAGES[@]}"
+if [[ $mode == --example ]]; then
+    echo "$PWD/$OUT/$TARGET/release/cofferdam_parser_example.wasm"
+    exit
+fi
+./licenses.sh "${PACKAGES[@]}" >"$OUT/LICENSES.md"
 
 stale=()
-for name in "${COMPONENTS[@]}"; do
+deliver "$OUT/LICENSES.md" LICENSES.md
+for name in "${components[@]}"; do
     deliver "$OUT/$TARGET/release/cofferdam_parser_$name.wasm" "$name.wasm"
 done
 ((${#stale[@]} == 0)) || fail "out of date: ${stale[*]}" "rebuild with crates/parsers/build.sh"

@@ -14,11 +14,24 @@ pub struct Ink {
     invisible: bool,
     tiny: bool,
     colourless: bool,
+    white: bool,
+    /// Nothing can be painted behind the text but the white of the page.
+    on_white: bool,
 }
 
 impl Ink {
+    /// A stylesheet that is not in the page could give anything a background.
+    pub fn of_page(has_outside_styles: bool) -> Self {
+        Self { on_white: !has_outside_styles, ..Self::default() }
+    }
+
+    /// The ink within something that may have a background of its own.
+    pub fn on_paint(self) -> Self {
+        Self { on_white: false, ..self }
+    }
+
     pub fn is_hidden(self) -> bool {
-        self.invisible || self.tiny || self.colourless
+        self.invisible || self.tiny || self.colourless || (self.white && self.on_white)
     }
 
     pub fn hides_pictures(self) -> bool {
@@ -38,7 +51,7 @@ impl Appearance {
     }
 
     pub fn ink(&self, inherited: Ink) -> Ink {
-        let mut ink = inherited;
+        let mut ink = self.backdrop(inherited);
         match self.get("visibility") {
             Some("hidden" | "collapse") => ink.invisible = true,
             Some("visible") => ink.invisible = false,
@@ -52,10 +65,20 @@ impl Appearance {
         if let Some(colour) = self.get("color").filter(|&colour| colour != "inherit") {
             let background = self.get("background-color").or_else(|| self.get("background"));
             let is_painted_by_background = self.get("background-clip") == Some("text");
+            ink.white = spelling(colour) == "white";
             ink.colourless = !is_painted_by_background
                 && (is_transparent(colour) || background.map(spelling) == Some(spelling(colour)));
         }
         ink
+    }
+
+    /// A positioned element may lie over a picture, so what is behind it is not known either.
+    pub fn backdrop(&self, inherited: Ink) -> Ink {
+        let paints = |found: &Declaration| match found.property {
+            "position" | "transform" => true,
+            name => name.starts_with("background") && spelling(&found.value) != "white",
+        };
+        if self.0.iter().any(paints) { inherited.on_paint() } else { inherited }
     }
 
     fn has_no_area(&self) -> bool {

@@ -27,7 +27,7 @@ pub fn remove(page: &Document) -> Vec<String> {
     let mut removed = Removed::default();
     // Nodes go only after the walk, since selectors look at siblings.
     let mut doomed = Vec::new();
-    let mut pending = vec![(page.root(), Ink::default())];
+    let mut pending = vec![(page.root(), Ink::of_page(stylesheet.is_partial))];
     while let Some((parent, ink)) = pending.pop() {
         let mut has_hidden_text = false;
         for node in parent.children_it(false) {
@@ -53,9 +53,11 @@ impl Removed {
     /// The ink of an element that stays, or `None` for one that goes.
     fn judge(&mut self, element: &NodeRef, inherited: Ink, sheet: &Stylesheet) -> Option<Ink> {
         let name = tree::name(element)?;
+        let is_painted = element.has_attr("bgcolor") || element.has_attr("background") || &*name == "svg";
+        let inherited = if is_painted { inherited.on_paint() } else { inherited };
         let tally = match &*name {
             // Pages hide their whole body until a script has run.
-            "html" | "body" => return Some(inherited),
+            "html" | "body" => return Some(Appearance(sheet.cascade(element)).backdrop(inherited)),
             name if MACHINERY.contains(&name) => return None,
             "template" => {
                 self.templates += 1;

@@ -8,16 +8,18 @@ use crate::tree;
 
 /// Readability's time grows with the square of the depth.
 const MAX_SCORED_DEPTH: usize = 100;
+const NAVIGATION: &str = "nav, body > footer, [role=navigation], [role=search], [role=complementary]";
 
 /// Takes the author's word for where the content is, and otherwise scores the page.
 pub fn extract(page: Document, warnings: &mut Vec<String>) -> Result<Document, Failure> {
+    page.select(NAVIGATION).remove();
     if keep_declared_main(&page) {
         return Ok(page);
     }
     if let Some(article) = readable_article(&page) {
         return tree::parse(&article);
     }
-    warnings.push("found no main content, so this is the whole page".to_owned());
+    warnings.push("found no main content, so left out only the navigation".to_owned());
     Ok(page)
 }
 
@@ -25,7 +27,6 @@ fn keep_declared_main(page: &Document) -> bool {
     let has_text = |node: &&NodeRef| node.descendants_it().any(|node| node.is_nonempty_text());
     let candidates = page.select("main, [role=main]");
     let Some(main) = candidates.nodes().iter().find(has_text) else { return false };
-    page.select("nav, [role=navigation], [role=search], [role=complementary]").remove();
     main.remove_from_parent();
     page.root().remove_children();
     page.root().append_child(main);

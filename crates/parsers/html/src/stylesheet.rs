@@ -19,6 +19,8 @@ const MAX_RULES_PER_KEY: usize = 200;
 pub struct Stylesheet {
     rules: HashMap<String, Vec<Rule>>,
     count: usize,
+    /// The page also uses styles from elsewhere.
+    pub is_partial: bool,
 }
 
 struct Rule {
@@ -30,11 +32,14 @@ struct Rule {
 
 impl Stylesheet {
     pub fn of(page: &Document) -> Self {
-        let mut sheet = Self::default();
+        let is_partial = page.select_single("link[rel~=stylesheet i], script[src]").exists();
+        let mut sheet = Self { is_partial, ..Self::default() };
         for style in tree::elements(page.root(), "style") {
             let is_fallback = style.parent().is_some_and(|parent| parent.has_name("noscript"));
             if !is_fallback && css::applies_on_screen(&style.attr_or("media", "")) {
-                css::rules(&style.text(), &mut |selectors, found| sheet.add(selectors, found));
+                let text = style.text();
+                sheet.is_partial |= text.contains("@import");
+                css::rules(&text, &mut |selectors, found| sheet.add(selectors, found));
             }
         }
         sheet

@@ -10,20 +10,33 @@ use html5ever::tree_builder::Tracer;
 
 /// The tree builder searches its open elements at each tag, so depth costs quadratic time.
 const MAX_DEPTH: usize = 4_000;
-const CHUNK_BYTES: usize = 8 << 10;
+/// Bounds those searches in all, counting only the depth that ordinary pages do not reach.
+const MAX_SEARCH_STEPS: usize = 100_000_000;
+const ORDINARY_DEPTH: usize = 100;
+/// Unclosed tags such as `<b>` are opened again in each paragraph, so a small page can make many.
+const MAX_NODES: usize = 4_000_000;
+const CHUNK_BYTES: usize = 2 << 10;
 
 pub fn parse(mut html: &str) -> Result<Document, Failure> {
     let mut options = ParseOpts::default();
     options.tree_builder.scripting_enabled = false;
     let mut parser = html5ever::parse_document(Document::default(), options);
+    let (mut nodes, mut steps) = (0, 0usize);
     while !html.is_empty() {
         let chunk;
         (chunk, html) = html.split_at(html.floor_char_boundary(CHUNK_BYTES));
         parser.process(chunk.into());
         let open = OpenElements::default();
         parser.tokenizer.sink.trace_handles(&open);
-        if open.0.get() > MAX_DEPTH {
+        let (depth, before) = (open.0.get(), nodes);
+        nodes = parser.tokenizer.sink.sink.tree.len();
+        steps = steps.saturating_add((nodes - before).saturating_mul(depth.saturating_sub(ORDINARY_DEPTH)));
+        if depth > MAX_DEPTH {
             return Err(unreadable(format!("the HTML is nested more than {MAX_DEPTH} deep")));
+        } else if steps > MAX_SEARCH_STEPS {
+            return Err(unreadable("the HTML has too many deeply nested elements"));
+        } else if nodes > MAX_NODES {
+            return Err(unreadable(format!("the HTML has more than {MAX_NODES} elements and texts")));
         }
     }
     Ok(parser.finish())

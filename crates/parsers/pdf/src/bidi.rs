@@ -26,7 +26,10 @@ pub fn as_shown(glyph: &str) -> Cow<'_, str> {
         return glyph.into();
     }
     let mut text: Vec<_> = glyph.chars().collect();
-    reverse_runs(&mut text, is_right_to_left_letter, is_left_to_right);
+    match glyph.contains(is_left_to_right) {
+        true => reverse_runs(&mut text, is_right_to_left_letter, is_left_to_right),
+        false => text.reverse(),
+    }
     text.into_iter().collect()
 }
 

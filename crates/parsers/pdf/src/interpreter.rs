@@ -29,6 +29,7 @@ pub struct Interpreter {
     page: Option<Bounds>,
     /// The forms that are being drawn, each within the one before.
     forms: Vec<*const u8>,
+    /// On the page that was run last.
     pub saw_picture: bool,
     off_page: usize,
     unmapped: usize,
@@ -38,6 +39,7 @@ type Outcome = Result<(), Failure>;
 
 impl Interpreter {
     pub fn run_page(&mut self, page: &Page) -> Result<Glyphs, Failure> {
+        self.saw_picture = false;
         let area = page.media_box();
         self.page = Some(Bounds::new([area.x0, area.y0, area.x1, area.y1].map(|side| side as f32)));
         // A page's streams may be cut anywhere, even between an operator and its operands.

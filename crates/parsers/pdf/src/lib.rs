@@ -39,11 +39,12 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     let selected = selected_pages(request, pages.len())?;
     let mut interpreter = Interpreter::default();
     let mut blocks = Blocks::default();
-    let mut blank_pages = Vec::new();
+    let (mut blank_pages, mut has_scans) = (Vec::new(), false);
     for index in selected.clone() {
         let glyphs = interpreter.run_page(&pages[index])?;
         let lines = lines::assemble(&glyphs);
         if lines.is_empty() {
+            has_scans |= interpreter.saw_picture;
             blank_pages.push(index + 1);
         }
         document.links.extend(annotations::links(&pages[index], &glyphs));
@@ -59,7 +60,7 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
         }
         document.warnings.push("the PDF is truncated, so text may be missing".to_owned());
     }
-    document.warnings.extend(no_text(&blank_pages, selected.len(), interpreter.saw_picture));
+    document.warnings.extend(no_text(&blank_pages, selected.len(), has_scans));
     document.warnings.extend(interpreter.warnings());
     document.finish()
 }
@@ -83,8 +84,8 @@ fn is_complete(content: &[u8]) -> bool {
     content[end.saturating_sub(1024)..end].windows(5).any(|window| window == b"%%EOF")
 }
 
-fn no_text(blank_pages: &[usize], total: usize, saw_picture: bool) -> Option<String> {
-    let cause = if saw_picture { "; a scan needs OCR, which is not done" } else { "" };
+fn no_text(blank_pages: &[usize], total: usize, has_scans: bool) -> Option<String> {
+    let cause = if has_scans { "; a scan needs OCR, which is not done" } else { "" };
     if blank_pages.len() == total {
         return Some(format!("the PDF has no text{cause}"));
     }

@@ -5,6 +5,7 @@ use cofferdam_parser_sdk::markdown::Table;
 
 use crate::layout::drop_between;
 use crate::lines::Line;
+use crate::words::Cell;
 
 const MIN_ROWS: usize = 3;
 /// In ems.
@@ -23,37 +24,44 @@ pub fn render(rows: &[Line]) -> Result<Option<String>, Failure> {
     if rows.len() < MIN_ROWS || rows.iter().all(is_item) {
         return Ok(None);
     }
-    let starts = column_starts(rows);
+    // A merged cell bridges the gap between columns, which the rows without one still show.
+    let width = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
+    let full: Vec<_> = rows.iter().filter(|row| row.cells.len() == width).collect();
+    let ends = [Some(column_ends(rows)), (full.len() > 1).then(|| column_ends(full))];
+    let Some(ends) = ends.into_iter().flatten().find(|ends| rows.iter().all(|row| fits(row, ends))) else {
+        return Ok(None);
+    };
     let mut table = Table::default();
     for (row, line) in (0..).zip(rows) {
-        let mut previous = None;
         for cell in &line.cells {
-            let column = starts.partition_point(|&start| start <= cell.start);
-            if previous.replace(column) == Some(column) {
-                return Ok(None);
-            }
-            table.set(row, column as u32, &cell.text)?;
+            table.set(row, column(cell, &ends), &cell.text)?;
         }
     }
     table.finish().map(Some)
+}
+
+fn column(cell: &Cell, ends: &[f32]) -> u32 {
+    ends.partition_point(|&end| end < cell.start) as u32
+}
+
+fn fits(row: &Line, ends: &[f32]) -> bool {
+    row.cells.windows(2).all(|pair| column(&pair[0], ends) != column(&pair[1], ends))
 }
 
 fn is_marker(text: &str) -> bool {
     text.chars().count() <= 4 && !text.ends_with(char::is_alphanumeric)
 }
 
-/// A column starts wherever a cell does that no earlier cell reaches.
-fn column_starts(rows: &[Line]) -> Vec<f32> {
-    let mut spans: Vec<_> =
-        rows.iter().flat_map(|row| &row.cells).map(|cell| (cell.start, cell.end)).collect();
-    spans.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let mut starts = Vec::new();
-    let mut reach = f32::MIN;
-    for (start, end) in spans {
-        if start > reach {
-            starts.push(start);
+/// A column ends wherever no cell reaches the next one.
+fn column_ends<'a>(rows: impl IntoIterator<Item = &'a Line>) -> Vec<f32> {
+    let mut cells: Vec<_> = rows.into_iter().flat_map(|row| &row.cells).collect();
+    cells.sort_unstable_by(|a, b| a.start.total_cmp(&b.start));
+    let mut ends: Vec<f32> = Vec::new();
+    for cell in cells {
+        match ends.last_mut() {
+            Some(end) if cell.start <= *end => *end = end.max(cell.end),
+            _ => ends.push(cell.end),
         }
-        reach = reach.max(end);
     }
-    starts
+    ends
 }

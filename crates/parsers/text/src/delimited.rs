@@ -16,7 +16,15 @@ pub fn read(text: &str, format: Format, request: &Request, document: &mut Docume
         }
         None => {
             let usual = if format == Format::Tsv { b'\t' } else { b',' };
-            declared.or_else(|| separator::detect(body)).unwrap_or(usual)
+            match declared {
+                Some(declared) => declared,
+                None if separator::is_one_column_of_numbers(body) => {
+                    let warning = "read the commas as part of the numbers; the separator option overrides it";
+                    document.warnings.push(warning.to_owned());
+                    b';'
+                }
+                None => separator::detect(body).unwrap_or(usual),
+            }
         }
     };
 

@@ -36,6 +36,15 @@ pub fn is_clearly_a_table(text: &str) -> bool {
     fit.regular_rows == fit.rows && fit.rows >= 3 && header.all(is_name)
 }
 
+/// Whether one name stands above values such as `1,5`, as saved where the comma is a decimal mark.
+pub fn is_one_column_of_numbers(text: &str) -> bool {
+    let Some((name, values)) = text.trim().split_once('\n') else { return false };
+    let is_number = |value: &str| value.replacen(',', "", 1).trim().parse::<f64>().is_ok();
+    !name.bytes().any(|byte| CANDIDATES.contains(&byte))
+        && values.lines().all(is_number)
+        && values.contains(',')
+}
+
 fn best_fit(text: &str) -> Option<Fit> {
     let sample = &text[..text.floor_char_boundary(SAMPLE_BYTES)];
     let sample = match sample.rsplit_once('\n') {

@@ -15,6 +15,9 @@ fn separators_and_line_ends_make_no_difference() {
 #[test]
 fn a_decimal_comma_is_no_separator() {
     assert_eq!(read("a.csv", "1,5;2,5\n3,5;4,5\n").markdown, table(&["1,5 | 2,5", "3,5 | 4,5"]));
+    let column = read("a.csv", "height\n1,5\n2\n-3,25\n");
+    assert_eq!(column.markdown, table(&["height", "1,5", "2", "-3,25"]));
+    assert_warns(&column, "separator option");
 }
 
 #[test]

@@ -54,6 +54,7 @@ fn what_a_person_would_not_see_is_left_out_and_reported() {
         "<p style='opacity:0'>secret</p>",
         "<p style='position:absolute;left:-9999px'>secret</p>",
         "<p style='color:#fff;background:white'>secret</p>",
+        "<div style='color:white'><p>secret</p></div>",
         "<style>div > .x { display: none }</style><div><p class=x>secret</p></div>",
         "\u{E0073}\u{E0065}\u{200B}",
     ] {
@@ -67,6 +68,18 @@ fn what_a_person_would_not_see_is_left_out_and_reported() {
 fn what_a_stronger_rule_shows_again_stays() {
     assert_eq!(markdown("<style>#a{display:block} p{display:none}</style><p id=a>seen<p>not"), "seen\n");
     assert_eq!(markdown("<style>@media print { p {display:none} }</style><p>seen"), "seen\n");
+}
+
+#[test]
+fn white_text_stays_where_it_may_have_a_background() {
+    for background in [
+        "<body style='background:#123'>",
+        "<body bgcolor=navy>",
+        "<link rel=stylesheet href=dark.css>",
+        "<div style='position:absolute'>",
+    ] {
+        assert_eq!(markdown(&format!("{background}<p style='color:#fff'>seen")), "seen\n");
+    }
 }
 
 #[test]
@@ -102,4 +115,10 @@ fn a_page_that_needs_scripts_says_so() {
 fn deep_nesting_is_read_up_to_a_limit_that_is_named() {
     assert_eq!(markdown(&format!("{}deep", "<span>".repeat(1_000))), "deep\n");
     assert_refused("page.html", "<span>".repeat(100_000), "nested more than");
+}
+
+#[test]
+fn unclosed_tags_cannot_multiply_without_end() {
+    let unclosed: String = (0..600).map(|number| format!("<b id={number}>")).collect();
+    assert_refused("page.html", format!("<p>{unclosed}{}", "<p>x".repeat(20_000)), "deeply nested");
 }

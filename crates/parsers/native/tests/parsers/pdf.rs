@@ -44,6 +44,19 @@ fn aligned_gaps_make_a_table() {
 }
 
 #[test]
+fn a_merged_cell_does_not_undo_a_table() {
+    let row = |y, cells: &[&str]| -> String {
+        (1..).zip(cells).map(|(column, text)| text_at(50 * column, y, 10, text)).collect()
+    };
+    let content =
+        row(700, &["a", "both of these columns"]) + &row(685, &["b", "1", "2"]) + &row(670, &["c", "3", "4"]);
+    assert_eq!(
+        page(Pdf::new(), &content),
+        table(&["a | both of these columns | ", "b | 1 | 2", "c | 3 | 4"])
+    );
+}
+
+#[test]
 fn japanese_is_read_through_adobes_character_maps() {
     let mut pdf = Pdf::new();
     pdf.resources(
