@@ -40,6 +40,17 @@ impl Blob {
         SealedFile::fill(source).map(Storage::Sealed).map(Self)
     }
 
+    /// A second handle on the same bytes.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self(match &self.0 {
+            Storage::Inline(bytes) => Storage::Inline(bytes.clone()),
+            Storage::Sealed(file) => Storage::Sealed(SealedFile {
+                descriptor: Fd(file.descriptor.0.try_clone()?),
+                length: file.length,
+            }),
+        }))
+    }
+
     /// The length in bytes.
     pub fn size(&self) -> usize {
         match &self.0 {

@@ -2,10 +2,12 @@
 
 use std::io;
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use cofferdam_sys::descriptor::Wait;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, getsockopt, socketpair, sockopt};
+use cofferdam_sys::descriptor::{Wait, watch};
+use nix::sys::socket::{
+    AddressFamily, Shutdown, SockFlag, SockType, getsockopt, shutdown, socketpair, sockopt,
+};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -44,7 +46,7 @@ impl<Out: Message, In: Message> Channel<Out, In> {
 
     /// Moves this end onto the current tokio runtime.
     pub fn into_async(self) -> io::Result<AsyncChannel<Out, In>> {
-        Ok(AsyncChannel { socket: AsyncFd::new(self.socket.0)?, types: PhantomData })
+        Ok(AsyncChannel { socket: watch(self.socket.0)?, types: PhantomData })
     }
 
     /// A second handle on this end.
@@ -111,6 +113,11 @@ impl<Out: Message, In: Message> AsyncChannel<Out, In> {
     /// Sends without waiting, for a peer that may have stopped reading on purpose.
     pub fn offer(&self, message: &Out) -> Result<(), Error> {
         Ok(Frame::encode(message)?.send(self.socket.as_fd(), Wait::No)?)
+    }
+
+    /// Hangs up, however many handles there are on this end.
+    pub fn close(&self) {
+        _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);
     }
 
     /// Waits for the next message.

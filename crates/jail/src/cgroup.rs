@@ -31,7 +31,11 @@ impl Hierarchy {
             Some(Path::new(ROOT).join(name).join(path.trim_start_matches('/')))
         };
         if let Some((memory, processes)) = own("memory").zip(own("pids")) {
-            return (is_writable(&memory) && is_writable(&processes)).then_some(Self { version: 1, memory, processes });
+            return (is_writable(&memory) && is_writable(&processes)).then_some(Self {
+                version: 1,
+                memory,
+                processes,
+            });
         }
         // A cgroup that holds processes cannot have limited children, so ours usually become its
         // siblings. That must not lift a memory limit that this process is under.
@@ -94,7 +98,8 @@ impl Cgroup {
         }
         // Joining as a thread, which a new worker has one of, skips a lock that takes milliseconds.
         let file = if version == 1 { "tasks" } else { "cgroup.procs" };
-        let open = |directory: &PathBuf| Ok(Fd(fs::File::options().write(true).open(directory.join(file))?.into()));
+        let open =
+            |directory: &PathBuf| Ok(Fd(fs::File::options().write(true).open(directory.join(file))?.into()));
         self.directories().map(open).collect()
     }
 
@@ -102,12 +107,19 @@ impl Cgroup {
     pub fn reached(&self) -> Option<Limit> {
         let counted = |directory: &Path, file: &str, event: &str| {
             let events = read(directory, file).unwrap_or_default();
-            events.lines().filter_map(|line| line.split_once(' ')).any(|(name, count)| name == event && count != "0")
+            events
+                .lines()
+                .filter_map(|line| line.split_once(' '))
+                .any(|(name, count)| name == event && count != "0")
         };
-        let was_killed = |directory| ["memory.events", "memory.oom_control"].iter().any(|file| counted(directory, file, "oom_kill"));
+        let was_killed = |directory| {
+            ["memory.events", "memory.oom_control"].iter().any(|file| counted(directory, file, "oom_kill"))
+        };
         match &self.memory {
             Some((directory, bytes)) if was_killed(directory) => Some(Limit::Memory(*bytes)),
-            _ => counted(&self.processes.0, "pids.events", "max").then_some(Limit::Processes(self.processes.1)),
+            _ => {
+                counted(&self.processes.0, "pids.events", "max").then_some(Limit::Processes(self.processes.1))
+            }
         }
     }
 }

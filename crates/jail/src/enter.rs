@@ -39,9 +39,21 @@ impl Entered {
 
 /// Confines a newly forked worker. `view` is its role's mount namespace, unless there are none.
 /// `streams` are the standard streams of the program that it will run.
-pub fn worker(layers: Layers, view: Option<OwnedFd>, proc: Proc, confinement: Confinement, streams: &[BorrowedFd]) -> Setup<Entered> {
+pub fn worker(
+    layers: Layers,
+    view: Option<OwnedFd>,
+    proc: Proc,
+    confinement: Confinement,
+    streams: &[BorrowedFd],
+) -> Setup<Entered> {
     let Confinement { profile, setting, .. } = &confinement;
-    let mut entered = Entered { layers, profile: *profile, facilities: Facilities::default(), terminal: None, resolver: None };
+    let mut entered = Entered {
+        layers,
+        profile: *profile,
+        facilities: Facilities::default(),
+        terminal: None,
+        resolver: None,
+    };
     for cgroup in &confinement.cgroups {
         nix::unistd::write(cgroup, b"0").step("join a cgroup")?;
     }
@@ -87,7 +99,9 @@ fn enter_namespaces(view: OwnedFd, confinement: &Confinement, entered: &mut Ente
     let loopback = Loopback::up().step("bring up lo")?;
     let resolver = sockets::open_resolver()?;
     match &setting.network {
-        Some(listening) => entered.facilities.network = Some(sockets::open_for_gateway(listening, &loopback, resolver)?),
+        Some(listening) => {
+            entered.facilities.network = Some(sockets::open_for_gateway(listening, &loopback, resolver)?)
+        }
         None => entered.resolver = Some(resolver),
     }
     Ok(())

@@ -21,25 +21,38 @@ const NEWEST: ABI = ABI::V9;
 /// Before this ABI, Landlock forbids every rename between directories.
 pub const OLDEST: u32 = 2;
 
-pub fn restrict(layers: Layers, profile: Profile, rights: &[(OsPath, Access)], streams: &[BorrowedFd]) -> Setup<()> {
+pub fn restrict(
+    layers: Layers,
+    profile: Profile,
+    rights: &[(OsPath, Access)],
+    streams: &[BorrowedFd],
+) -> Setup<()> {
     if !layers.landlock {
         return Ok(());
     }
     match cofferdam_sys::privilege::landlock_abi() {
         0 => return Err(failure("apply Landlock", "this kernel does not have it switched on")),
-        abi @ ..OLDEST => return Err(failure("apply Landlock", format!("this kernel has ABI {abi}, and {OLDEST} is needed"))),
+        abi @ ..OLDEST => {
+            return Err(failure(
+                "apply Landlock",
+                format!("this kernel has ABI {abi}, and {OLDEST} is needed"),
+            ));
+        }
         _ => {}
     }
     // Any rule about files forbids mounting, which a nested sandbox must do.
     let has_file_rules = profile != Profile::NestedPrograms;
-    let mut ruleset = create(layers, profile, has_file_rules).map_err(io::Error::other).step("create Landlock rules")?;
+    let mut ruleset =
+        create(layers, profile, has_file_rules).map_err(io::Error::other).step("create Landlock rules")?;
     if has_file_rules {
         for (path, access) in rights {
             allow_path(&mut ruleset, path, *access).step(format_args!("add a Landlock rule for {path}"))?;
         }
         if layers.namespaces && profile != Profile::Messages {
             // The root holds nothing but the way to the grants.
-            handle("/").and_then(|root| allow(&mut ruleset, root, AccessFs::ReadDir.into())).step("let / be listed")?;
+            handle("/")
+                .and_then(|root| allow(&mut ruleset, root, AccessFs::ReadDir.into()))
+                .step("let / be listed")?;
         }
         streams.iter().for_each(|stream| allow_reopening(&mut ruleset, *stream));
     }
@@ -66,16 +79,21 @@ fn allow_path(ruleset: &mut RulesetCreated, path: &OsPath, access: Access) -> io
     let place = handle(path)?;
     // A socket of the host's is reachable only if it is granted by name. The worker's own always are.
     let rights = match access {
-        _ if fstat(&place)?.st_mode & libc::S_IFMT == libc::S_IFSOCK => AccessFs::ResolveUnix | AccessFs::ReadFile,
+        _ if fstat(&place)?.st_mode & libc::S_IFMT == libc::S_IFSOCK => {
+            AccessFs::ResolveUnix | AccessFs::ReadFile
+        }
         Access::Read => AccessFs::from_read(NEWEST),
-        Access::Write => AccessFs::from_all(NEWEST) & !(AccessFs::ResolveUnix | AccessFs::MakeChar | AccessFs::MakeBlock),
+        Access::Write => {
+            AccessFs::from_all(NEWEST) & !(AccessFs::ResolveUnix | AccessFs::MakeChar | AccessFs::MakeBlock)
+        }
     };
     allow(ruleset, place, rights)
 }
 
 /// Lets `> /dev/stdout` work when that is a file, in the direction that it is already open for.
 fn allow_reopening(ruleset: &mut RulesetCreated, stream: BorrowedFd) {
-    let mode = fcntl(stream, FcntlArg::F_GETFL).map(|flags| OFlag::from_bits_truncate(flags) & OFlag::O_ACCMODE);
+    let mode =
+        fcntl(stream, FcntlArg::F_GETFL).map(|flags| OFlag::from_bits_truncate(flags) & OFlag::O_ACCMODE);
     let rights = match mode {
         Ok(OFlag::O_WRONLY) => AccessFs::WriteFile | AccessFs::Truncate,
         Ok(OFlag::O_RDWR) => AccessFs::WriteFile | AccessFs::Truncate | AccessFs::ReadFile,

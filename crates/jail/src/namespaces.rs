@@ -53,7 +53,8 @@ pub fn enter_user(proc: &Proc, inner: (u32, u32), others: CloneFlags) -> Setup<(
 pub fn open_run(proc: &Proc) -> Setup<()> {
     enter_user(proc, identity(), CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID)?;
     let none = None::<&str>;
-    nix::mount::mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).step("make the mounts private")
+    nix::mount::mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
+        .step("make the mounts private")
 }
 
 /// A new, empty filesystem on top of the root, ready to be filled and pivoted to.
@@ -75,7 +76,10 @@ pub(crate) fn pivot(root: impl AsFd) -> Setup<()> {
 
 /// For the parts that the zygote does not fork: no files, no network, nothing shared.
 pub(crate) fn isolate() -> Setup<()> {
-    let all = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+    let all = CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWNET
+        | CloneFlags::CLONE_NEWIPC
+        | CloneFlags::CLONE_NEWUTS;
     enter_user(&Proc::open()?, identity(), all)?;
     pivot(new_root()?)
 }

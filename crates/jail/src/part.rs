@@ -34,7 +34,9 @@ impl Part {
     /// The part that this process was started to play, if any.
     pub fn current() -> Option<Self> {
         let first = std::env::args_os().nth(1)?;
-        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub].into_iter().find(|part| *part.argument() == first)
+        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub]
+            .into_iter()
+            .find(|part| *part.argument() == first)
     }
 
     /// Starts this part with an empty environment, and a channel in place of standard input.

@@ -19,18 +19,23 @@ const BYTES_PER_INODE: u64 = 4096;
 pub fn mount_scratch(setting: &Setting, size: u64) -> Setup<OwnedFd> {
     let root = handle("/").step("open the root")?;
     // Scratch space is about to cover these, so take hold of them first.
-    let hold = |entry: &cofferdam_protocol::jail::Entry| handle_beneath(&root, &entry.path).step(format_args!("find {}", entry.path));
+    let hold = |entry: &cofferdam_protocol::jail::Entry| {
+        handle_beneath(&root, &entry.path).step(format_args!("find {}", entry.path))
+    };
     let held: Vec<OwnedFd> = setting.carried.iter().map(hold).collect::<Setup<_>>()?;
 
     let space = new_space(size).step("create scratch space")?;
-    handle_beneath(&root, Path::new(PRIVATE)).and_then(|place| mount::attach(&space, place)).step("mount scratch space")?;
+    handle_beneath(&root, Path::new(PRIVATE))
+        .and_then(|place| mount::attach(&space, place))
+        .step("mount scratch space")?;
     for (index, path) in setting.scratch.iter().enumerate() {
         share(&space, &format!(".{index}"), &root, path).step(format_args!("mount a private {path}"))?;
     }
     for (entry, held) in setting.carried.iter().zip(held) {
         let carried = match entry.content {
             Content::Directory | Content::Link(_) => create(&root, &entry.path, &entry.content),
-            _ => is_directory(&held).and_then(|directory| mount::attach(&held, mount_point(&root, &entry.path, directory)?)),
+            _ => is_directory(&held)
+                .and_then(|directory| mount::attach(&held, mount_point(&root, &entry.path, directory)?)),
         };
         carried.step(format_args!("mount {}", entry.path))?;
     }
@@ -75,7 +80,9 @@ pub fn mount_proc(is_nested: bool) -> Setup<()> {
 fn protect_all_but_processes() -> io::Result<()> {
     for entry in std::fs::read_dir("/proc")? {
         let entry = entry?;
-        if !entry.file_type()?.is_symlink() && !entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit) {
+        if !entry.file_type()?.is_symlink()
+            && !entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
+        {
             let place = handle(entry.path())?;
             let cover = mount::copy(&place)?;
             mount::restrict_tree(&cover, Forbid::CHANGES)?;

@@ -5,7 +5,8 @@ use std::io;
 
 use cofferdam_protocol::jail::{Layers, Profile};
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule, sock_filter,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    sock_filter,
 };
 
 use crate::syscalls::{self as rules, Argument, Rule};
@@ -43,7 +44,8 @@ pub fn restrict_to_computing() -> Setup<()> {
 fn apply(groups: &[&[Rule]], on_match: SeccompAction, otherwise: SeccompAction) -> Setup<()> {
     let attempt = || -> Result<(), seccompiler::Error> {
         let is_lenient = otherwise != SeccompAction::KillProcess;
-        let filter = SeccompFilter::new(merge(groups)?, otherwise, on_match, std::env::consts::ARCH.try_into()?)?;
+        let filter =
+            SeccompFilter::new(merge(groups)?, otherwise, on_match, std::env::consts::ARCH.try_into()?)?;
         let program = BpfProgram::try_from(filter)?;
         seccompiler::apply_filter(&[if is_lenient { &UNKNOWN_CALLS[..] } else { &[] }, &program].concat())
     };
@@ -56,7 +58,10 @@ fn merge(groups: &[&[Rule]]) -> Result<BTreeMap<i64, Vec<SeccompRule>>, seccompi
     let all = || groups.iter().copied().flatten();
     for Rule(call, cases) in all() {
         for case in *cases {
-            merged.entry(*call).or_default().push(SeccompRule::new(case.iter().map(condition).collect::<Result<_, _>>()?)?);
+            merged
+                .entry(*call)
+                .or_default()
+                .push(SeccompRule::new(case.iter().map(condition).collect::<Result<_, _>>()?)?);
         }
     }
     merged.extend(all().filter(|rule| rule.1.is_empty()).map(|rule| (rule.0, Vec::new())));

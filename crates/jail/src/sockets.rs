@@ -8,7 +8,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use cofferdam_ipc::Fd;
 use cofferdam_protocol::jail::{Listening, NAME_BLOCK, NAME_BLOCK_PREFIX, Sockets, TrustFiles};
 use cofferdam_sys::loopback::Loopback;
-use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, bind, listen, setsockopt, socket, sockopt};
+use nix::sys::socket::{
+    AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, bind, listen, setsockopt, socket, sockopt,
+};
 
 use crate::{CALL_SOCKET, Setup, Step, TRUST_JAVA, TRUST_PEM};
 
@@ -24,7 +26,8 @@ pub fn open_for_gateway(listening: &Listening, loopback: &Loopback, resolver: Ud
         loopback.add(*address, prefix).step(format_args!("give lo the address {address}"))?;
     }
     let listen = |port: &u16| listener(*port).map(Fd).step(format_args!("listen on port {port}"));
-    let create = |path| File::create_new(path).map(|file| Fd(file.into())).step(format_args!("create {path}"));
+    let create =
+        |path| File::create_new(path).map(|file| Fd(file.into())).step(format_args!("create {path}"));
     let trust = || Ok(TrustFiles { pem: create(TRUST_PEM)?, java: create(TRUST_JAVA)? });
     Ok(Sockets {
         resolver: Fd(resolver.into()),
@@ -35,7 +38,8 @@ pub fn open_for_gateway(listening: &Listening, loopback: &Loopback, resolver: Ud
 
 /// Listens on every address, since the address that a client chose says which host it wants.
 fn listener(port: u16) -> io::Result<OwnedFd> {
-    let open = |family| socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None);
+    let open =
+        |family| socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None);
     let (listener, address): (_, SocketAddr) = match open(AddressFamily::Inet6) {
         Ok(listener) => {
             setsockopt(&listener, sockopt::Ipv6V6Only, &false)?;

@@ -65,7 +65,13 @@ pub const MESSAGES: &[Rule] = &[
     any(SYS_shutdown),
     any(SYS_getsockopt),
     any(SYS_getsockname),
-    Rule(SYS_setsockopt, &[&[Is(1, ALL, IPPROTO_TCP), Is(2, ALL, TCP_NODELAY)], &[Is(1, ALL, SOL_SOCKET), Is(2, ALL, SO_LINGER)]]),
+    Rule(
+        SYS_setsockopt,
+        &[
+            &[Is(1, ALL, IPPROTO_TCP), Is(2, ALL, TCP_NODELAY)],
+            &[Is(1, ALL, SOL_SOCKET), Is(2, ALL, SO_LINGER)],
+        ],
+    ),
     Rule(SYS_ioctl, &[&[Is(1, ALL, FIONBIO as c_int)]]),
     // With an owner, a descriptor would send signals to another process.
     Rule(SYS_fcntl, &[&[IsNot(1, F_SETOWN), IsNot(1, 15 /* F_SETOWN_EX */)]]),
@@ -96,7 +102,10 @@ pub const MESSAGES: &[Rule] = &[
 
 /// Threads, and the files that the mounts and Landlock allow.
 pub const FILES: &[Rule] = &[
-    Rule(SYS_clone, &[&[Is(0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWIPC, CLONE_THREAD)]]),
+    Rule(
+        SYS_clone,
+        &[&[Is(0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWIPC, CLONE_THREAD)]],
+    ),
     any(SYS_exit),
     any(SYS_rseq),
     any(SYS_set_robust_list),
@@ -181,10 +190,18 @@ pub const DANGEROUS: &[Rule] = &[
     // Typing into a terminal.
     Rule(SYS_ioctl, &[&[Is(1, ALL, TIOCSTI as c_int)], &[Is(1, ALL, TIOCLINUX as c_int)]]),
     // Families that ignore network namespaces, such as vsock, or that load code into the kernel.
-    Rule(SYS_socket, &[
-        &[IsNot(0, AF_UNIX), IsNot(0, AF_INET), IsNot(0, AF_INET6), IsNot(0, AF_NETLINK)],
-        &[Is(0, ALL, AF_NETLINK), IsNot(2, NETLINK_ROUTE), IsNot(2, NETLINK_SOCK_DIAG), IsNot(2, NETLINK_KOBJECT_UEVENT)],
-    ]),
+    Rule(
+        SYS_socket,
+        &[
+            &[IsNot(0, AF_UNIX), IsNot(0, AF_INET), IsNot(0, AF_INET6), IsNot(0, AF_NETLINK)],
+            &[
+                Is(0, ALL, AF_NETLINK),
+                IsNot(2, NETLINK_ROUTE),
+                IsNot(2, NETLINK_SOCK_DIAG),
+                IsNot(2, NETLINK_KOBJECT_UEVENT),
+            ],
+        ],
+    ),
     Rule(SYS_socketpair, &[&[IsNot(0, AF_UNIX)]]),
 ];
 

@@ -68,7 +68,9 @@ struct Workshop {
 impl Builder {
     fn add(&mut self, Entry { path, content }: &Entry) -> io::Result<()> {
         match content {
-            Content::Host { source, access: Access::Read } => self.bind(source, path, Forbid::DEVICES_AND_CHANGES),
+            Content::Host { source, access: Access::Read } => {
+                self.bind(source, path, Forbid::DEVICES_AND_CHANGES)
+            }
             Content::Host { source, access: Access::Write } => self.bind(source, path, Forbid::DEVICES),
             Content::Device => self.bind(path, path, Forbid::CHANGES),
             Content::Borrowed { lower, upper, work } => self.overlay([lower, upper, work], path),
@@ -96,12 +98,22 @@ impl Builder {
     }
 
     fn overlay(&self, layers: [&OsPath; 3], path: &Path) -> io::Result<()> {
-        let layers: Vec<OwnedFd> = layers.iter().map(|layer| handle_beneath(&self.host, layer)).collect::<Result<_, _>>()?;
+        let layers: Vec<OwnedFd> =
+            layers.iter().map(|layer| handle_beneath(&self.host, layer)).collect::<Result<_, _>>()?;
         let name = |index: usize| format!("/proc/self/fd/{}", layers[index].as_raw_fd()).into_bytes();
         let (lower, upper, work) = (name(0), name(1), name(2));
         // Unless it is volatile, unmounting an overlay syncs the whole filesystem beneath it.
-        let options = [(c"lowerdir", &*lower), (c"upperdir", &upper), (c"workdir", &work), (c"userxattr", b""), (c"volatile", b"")];
-        mount::attach(mount::create(c"overlay", &options, Forbid::DEVICES)?, mount_point(&self.root, path, true)?)
+        let options = [
+            (c"lowerdir", &*lower),
+            (c"upperdir", &upper),
+            (c"workdir", &work),
+            (c"userxattr", b""),
+            (c"volatile", b""),
+        ];
+        mount::attach(
+            mount::create(c"overlay", &options, Forbid::DEVICES)?,
+            mount_point(&self.root, path, true)?,
+        )
     }
 
     fn cover(&self, path: &Path, with: impl AsFd) -> io::Result<()> {
@@ -128,10 +140,13 @@ impl Builder {
         let mut deepest_first: Vec<&OsPath> = view.pins.iter().collect();
         deepest_first.sort_by_key(|pin| std::cmp::Reverse(pin.as_os_str().len()));
         for pin in deepest_first {
-            let Some(grant) = writable.iter().find(|grant| pin.starts_with(grant) && pin != **grant) else { continue };
+            let Some(grant) = writable.iter().find(|grant| pin.starts_with(grant) && pin != **grant) else {
+                continue;
+            };
             let copy = Path::new(WORKSHOP).join(format!("pins-{}", copies.len()));
             if !copies.contains_key(grant) {
-                self.bind(grant, &copy, Forbid::DEVICES_AND_CHANGES).step(format_args!("copy the mount of {grant}"))?;
+                self.bind(grant, &copy, Forbid::DEVICES_AND_CHANGES)
+                    .step(format_args!("copy the mount of {grant}"))?;
             }
             let copy: &PathBuf = copies.entry(grant).or_insert(copy);
             match self.shut(&copy.join(pin.strip_prefix(grant).unwrap_or(pin))) {

@@ -7,11 +7,65 @@ use crate::{MAIN, Policy, PolicyError, Role, SecretSource, Source};
 
 /// Programs that run code from their working directory or their arguments.
 const RUNS_WORKSPACE_CODE: &[&str] = &[
-    "ansible", "ansible-playbook", "awk", "bash", "bazel", "bun", "bundle", "cargo", "cmake", "composer", "dash",
-    "deno", "docker", "dotnet", "emacs", "env", "find", "fish", "gawk", "gcc", "git", "go", "gradle", "java", "just",
-    "lua", "make", "mvn", "ninja", "node", "npm", "npx", "nvim", "perl", "php", "pip", "pnpm", "poetry",
-    "pre-commit", "psql", "pytest", "python", "rake", "rsync", "ruby", "sed", "sh", "sqlite", "ssh", "tar",
-    "terraform", "tox", "uv", "uvx", "vi", "vim", "xargs", "yarn", "zsh",
+    "ansible",
+    "ansible-playbook",
+    "awk",
+    "bash",
+    "bazel",
+    "bun",
+    "bundle",
+    "cargo",
+    "cmake",
+    "composer",
+    "dash",
+    "deno",
+    "docker",
+    "dotnet",
+    "emacs",
+    "env",
+    "find",
+    "fish",
+    "gawk",
+    "gcc",
+    "git",
+    "go",
+    "gradle",
+    "java",
+    "just",
+    "lua",
+    "make",
+    "mvn",
+    "ninja",
+    "node",
+    "npm",
+    "npx",
+    "nvim",
+    "perl",
+    "php",
+    "pip",
+    "pnpm",
+    "poetry",
+    "pre-commit",
+    "psql",
+    "pytest",
+    "python",
+    "rake",
+    "rsync",
+    "ruby",
+    "sed",
+    "sh",
+    "sqlite",
+    "ssh",
+    "tar",
+    "terraform",
+    "tox",
+    "uv",
+    "uvx",
+    "vi",
+    "vim",
+    "xargs",
+    "yarn",
+    "zsh",
 ];
 
 impl Policy {
@@ -46,16 +100,20 @@ impl Policy {
         for variable in role.env.iter().filter(|variable| variable.value.value.is_none()) {
             let from = SecretSource::Env(variable.name.clone());
             if let Some((secret, _)) = self.secrets.iter().find(|(_, secret)| secret.from == from) {
-                let message = format!("{} holds the secret {secret:?}, which no worker may have", variable.name);
+                let message =
+                    format!("{} holds the secret {secret:?}, which no worker may have", variable.name);
                 return Err(PolicyError::new(&variable.source, message));
             }
         }
         let first_pattern = role.args.iter().flatten().next();
         match (&role.command, first_pattern) {
-            (Some(command), _) if name == MAIN => {
-                Err(PolicyError::new(&command.source, "`main` runs what follows `run --`, so it has no `command`"))
+            (Some(command), _) if name == MAIN => Err(PolicyError::new(
+                &command.source,
+                "`main` runs what follows `run --`, so it has no `command`",
+            )),
+            (None, Some(pattern)) => {
+                Err(PolicyError::new(&pattern.source, "`args` needs a `command` beside it"))
             }
-            (None, Some(pattern)) => Err(PolicyError::new(&pattern.source, "`args` needs a `command` beside it")),
             _ => Ok(()),
         }
     }
@@ -65,13 +123,17 @@ impl Policy {
         let mut warnings = Vec::new();
         let reachable = self.reachable_from(MAIN);
         for (name, role) in &self.roles {
-            let mut warn = |source: &Source, text: String| warnings.push(format!("{source}: role {name:?} {text}"));
+            let mut warn =
+                |source: &Source, text: String| warnings.push(format!("{source}: role {name:?} {text}"));
             if let Some(command) = &role.command {
                 let program = Path::new(&command[0]).file_name().unwrap_or_default().to_string_lossy();
                 let family = program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
                 if RUNS_WORKSPACE_CODE.contains(&family) {
                     let risk = "which can run code from the workspace or its arguments";
-                    warn(&command.source, format!("runs {program}, {risk}; a caller may gain all that the role has"));
+                    warn(
+                        &command.source,
+                        format!("runs {program}, {risk}; a caller may gain all that the role has"),
+                    );
                 }
                 if !reachable.contains(&name.as_str()) {
                     warn(&command.source, "is in no caller's `tools`, so nothing can run it".into());
@@ -84,12 +146,19 @@ impl Policy {
                 warn(&rule.source, "has an `ask` rule; with no reviewer, such requests are denied".into());
             }
             for (listed, (secret_name, secret)) in role.secrets.iter().zip(self.secrets_of(role)) {
-                if !secret.origins.iter().any(|origin| role.ways_out().any(|rule| rule.covers_origin(origin))) {
-                    warn(&listed.source, format!("has the secret {secret_name:?}, but no rule for its origin"));
+                if !secret.origins.iter().any(|origin| role.ways_out().any(|rule| rule.covers_origin(origin)))
+                {
+                    warn(
+                        &listed.source,
+                        format!("has the secret {secret_name:?}, but no rule for its origin"),
+                    );
                 }
             }
             if let Some(nested) = role.nested.as_ref().filter(|nested| nested.value) {
-                warn(&nested.source, "is nested: it has no Landlock file rules, and may create namespaces".into());
+                warn(
+                    &nested.source,
+                    "is nested: it has no Landlock file rules, and may create namespaces".into(),
+                );
             }
         }
         warnings

@@ -46,10 +46,14 @@ impl Denial {
     }
 }
 
-/// Users paste the remedy into a shell, and a worker chose the text.
-fn shell_word(text: &str) -> String {
+/// `text` as one word of a shell command. Users paste remedies, and a worker chose their text.
+pub fn shell_word(text: &str) -> String {
     let plain = |character: char| character.is_ascii_alphanumeric() || "/._-:@+,=%".contains(character);
-    if text.chars().all(plain) { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if !text.is_empty() && text.chars().all(plain) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }
 
 impl fmt::Display for Denial {

@@ -101,7 +101,8 @@ impl FileRules {
             return FileVerdict::Hidden(rule.source.clone());
         }
         let Some(grant) = self.grant_over(path) else { return FileVerdict::NotGranted };
-        if let Some(glob) = self.hide.iter().find(|glob| path.ancestors().any(|each| self.hides(glob, each))) {
+        if let Some(glob) = self.hide.iter().find(|glob| path.ancestors().any(|each| self.hides(glob, each)))
+        {
             return FileVerdict::Hidden(glob.source.clone());
         }
         if !grant.is_base() {
@@ -127,12 +128,16 @@ impl FileVerdict {
         let key = access.to_string();
         Some(match self {
             Self::Allowed(_) => return None,
-            Self::NotGranted => denial.because("it is outside the role's grants").unless(&key, path.display()),
+            Self::NotGranted => {
+                denial.because("it is outside the role's grants").unless(&key, path.display())
+            }
             Self::ReadOnly(source) => {
                 denial.because(format!("it is read-only ({source})")).unless(&key, path.display())
             }
             Self::Hidden(source) => denial.because(format!("it is hidden ({source})")),
-            Self::Secret(secret) => denial.because("it is hidden as a well-known secret").unless(&key, secret),
+            Self::Secret(secret) => {
+                denial.because("it is hidden as a well-known secret").unless(&key, secret)
+            }
             Self::Protected(rule) => denial.because(format!("it is protected ({})", rule.source)),
         })
     }

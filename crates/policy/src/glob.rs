@@ -66,7 +66,9 @@ impl Alternative {
         }
         let Ok(rest) = path.strip_prefix(&self.base) else { return false };
         let rest: Vec<Component> = rest.components().collect();
-        let one = |pattern: &String, name: &Component| name_matches(pattern.as_bytes(), name.as_os_str().as_bytes());
+        let one = |pattern: &String, name: &Component| {
+            name_matches(pattern.as_bytes(), name.as_os_str().as_bytes())
+        };
         sequence_matches(&self.names, &rest, |pattern| pattern == "**", one)
     }
 }

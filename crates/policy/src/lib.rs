@@ -20,12 +20,12 @@ pub mod units;
 pub mod well_known;
 
 pub use arguments::ArgumentPattern;
-pub use denial::Denial;
+pub use denial::{Denial, shell_word};
 pub use files::{Access, Concealment, FileGrant, FileRules, FileVerdict};
 pub use glob::Glob;
 pub use label::Label;
 pub use os_path::OsPath;
-pub use parse::{MOST_BYTES, PolicyError, SCHEMA};
+pub use parse::{MOST_BYTES, PolicyError, SCHEMA, decode as decode_text};
 pub use policy::{Api, Injection, MAIN, MODEL, Model, Network, Policy, Secret, SecretSource};
 pub use presets::PRESETS;
 pub use role::{Home, Limit, Limits, Role, Variable};

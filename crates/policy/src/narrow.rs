@@ -17,11 +17,19 @@ impl Policy {
     /// The parts of this found policy that give no more than `default` does, and the lines that
     /// were left out. `is_inside` says whether a path really leads into the working directory;
     /// `ceiling` holds the limits that apply when a policy names none.
-    pub fn narrowing(self, default: &Self, ceiling: Limits, is_inside: impl Fn(&Path) -> bool) -> (Self, Vec<Source>) {
+    pub fn narrowing(
+        self,
+        default: &Self,
+        ceiling: Limits,
+        is_inside: impl Fn(&Path) -> bool,
+    ) -> (Self, Vec<Source>) {
         let (asked, default) = (self.clone().completed_by(default.clone()), &default.roles[MAIN]);
         let asked_main = &asked.roles[MAIN];
-        let inside = |paths: &[Sourced<crate::OsPath>]| paths.iter().filter(|path| is_inside(path)).cloned().collect();
-        let lower = |asked: Option<u64>, ceiling: Option<u64>| asked.filter(|_| ceiling.is_none() || asked <= ceiling);
+        let inside =
+            |paths: &[Sourced<crate::OsPath>]| paths.iter().filter(|path| is_inside(path)).cloned().collect();
+        let lower = |asked: Option<u64>, ceiling: Option<u64>| {
+            asked.filter(|_| ceiling.is_none() || asked <= ceiling)
+        };
         let default_home = default.home.as_ref().map_or(Home::Fresh, |home| home.value);
         let main = Role {
             read: inside(&asked_main.read),
@@ -62,7 +70,13 @@ impl Policy {
         }
         let mut sources = Vec::new();
         for role in self.roles.values() {
-            sources.extend([of(&role.read), of(&role.write), of(&role.borrow), of(&role.home), of(&role.env)]);
+            sources.extend([
+                of(&role.read),
+                of(&role.write),
+                of(&role.borrow),
+                of(&role.home),
+                of(&role.env),
+            ]);
             sources.extend([of(role.ways_out()), of(&role.publish), of(&role.secrets), of(role.tools())]);
             sources.extend([of(&role.command), of(role.nested.iter().filter(|nested| nested.value))]);
         }

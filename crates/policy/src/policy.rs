@@ -115,6 +115,8 @@ pub struct Model {
     /// The variable that holds the key.
     pub key: String,
     pub max_tokens: Option<u32>,
+    /// How often the model may be asked in one conversation.
+    pub max_turns: u32,
 }
 
 impl Model {
@@ -131,7 +133,7 @@ impl Model {
         let base = path.trim_end_matches('/').trim_end_matches(endpoint);
         let lacks_version = base.is_empty() || (api == Api::Anthropic && !base.ends_with("/v1"));
         let path = format!("{base}{}{endpoint}{query}", if lacks_version { "/v1" } else { "" });
-        Ok(Self { name: name.into(), api, origin, path, key: key.into(), max_tokens: None })
+        Ok(Self { name: name.into(), api, origin, path, key: key.into(), max_tokens: None, max_turns: 50 })
     }
 }
 
@@ -192,7 +194,9 @@ impl Policy {
                 let (key, origin) = (&model.key, &model.origin);
                 return Err(format!("{key} would travel to {origin} in the clear; use https, or unset it"));
             }
-            (false, _) if !is_local => return Err(format!("{} is not set, and {} needs it", model.key, model.name)),
+            (false, _) if !is_local => {
+                return Err(format!("{} is not set, and {} needs it", model.key, model.name));
+            }
             (false, _) => {}
             (true, false) => {
                 let injection = match model.api {

@@ -17,7 +17,8 @@ impl Policy {
     pub fn preset(name: &str) -> Result<Self, String> {
         let names = || PRESETS.iter().map(|(name, _)| *name);
         let Some((name, text)) = PRESETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-            let (nearest, all) = (nearest(name, names()).unwrap_or_default(), names().collect::<Vec<_>>().join(", "));
+            let (nearest, all) =
+                (nearest(name, names()).unwrap_or_default(), names().collect::<Vec<_>>().join(", "));
             return Err(format!("there is no preset {name:?}; the nearest is {nearest:?}, of: {all}"));
         };
         Self::parse(&format!("preset {name}"), text.as_bytes()).map_err(|error| error.to_string())

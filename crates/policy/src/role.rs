@@ -64,7 +64,8 @@ impl Variable {
         use std::os::unix::ffi::{OsStrExt, OsStringExt};
         let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
         let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte)) {
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+        {
             return Err(format!("{name:?} is not the name of an environment variable"));
         }
         if text.as_bytes().contains(&0) {

@@ -11,11 +11,17 @@ use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
 use crate::document::Hints;
 use crate::event::Event;
 use crate::http::Proxy;
-use crate::jail::Facilities;
+use crate::jail::{Facilities, Layers};
 
-crate::messages!(Fate, SecretValue; large: Charter, BrokerRequest);
+crate::messages!(Fate, SecretValue; large: BrokerOrder, BrokerRequest);
 
-/// The one message that the supervisor sends the broker unasked.
+/// The two messages that the supervisor sends the broker unasked, in this order.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum BrokerOrder {
+    Confine(Layers),
+    Begin(Box<Charter>),
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Charter {
     pub policy: Policy,
@@ -36,9 +42,17 @@ pub struct Charter {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Mission {
     /// Run the user's command as `main`. The supervisor is its caller.
-    Run { caller: Channel<CallerReply, CallerRequest> },
-    Agent { task: String },
-    Parse { content: Blob, hints: Hints, form: Form },
+    Run {
+        caller: Channel<CallerReply, CallerRequest>,
+    },
+    Agent {
+        task: String,
+    },
+    Parse {
+        content: Blob,
+        hints: Hints,
+        form: Form,
+    },
 }
 
 /// What `parse` is to produce.
@@ -53,13 +67,22 @@ pub enum Form {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum BrokerRequest {
     /// Start a worker that holds `channel`. It lives until the broker closes `line`.
-    Launch { worker: Worker, channel: Fd, line: Channel<Fate, Never> },
+    Launch {
+        worker: Worker,
+        channel: Fd,
+        line: Channel<Fate, Never>,
+    },
     /// Read a secret. With `stale`, the last value was refused and must not be used again.
-    Secret { name: String, stale: bool, line: Channel<Result<SecretValue, String>, Never> },
+    Secret {
+        name: String,
+        stale: bool,
+        line: Channel<Result<SecretValue, String>, Never>,
+    },
     /// Show the user something that was audited.
     Show(Event),
     /// Show the user the agent's progress.
     Say(String),
+    Warn(String),
     Finish(Outcome),
 }
 
@@ -69,10 +92,14 @@ pub enum Worker {
     Main,
     Command(Invocation),
     Agent,
-    Tool { role: String },
+    Tool {
+        role: String,
+    },
     Model,
     Viewer,
-    Parser { format: String },
+    Parser {
+        format: String,
+    },
     Gateway,
     Courier,
     Dialer,
@@ -108,6 +135,17 @@ pub enum Outcome {
     Ended(Ending),
     Answer(Blob),
     Failed(String),
+}
+
+impl Outcome {
+    /// What the audit log says of it.
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Ended(ending) => ending.to_string(),
+            Self::Answer(answer) => format!("answered in {} bytes", answer.size()),
+            Self::Failed(why) => format!("failed: {why}"),
+        }
+    }
 }
 
 /// A secret itself. It has no `Display`, and its `Debug` shows nothing.

@@ -43,14 +43,18 @@ pub struct Invocation {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Control {
     /// Start, or go on after a stop, with or without the right to read the terminal.
-    Go { foreground: bool },
+    Go {
+        foreground: bool,
+    },
     Signal(i32),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CallerReply {
     /// The program was stopped, perhaps because it used its terminal from the background.
-    Stopped { wants_terminal: bool },
+    Stopped {
+        wants_terminal: bool,
+    },
     Ended(Ending),
     Denied(Denial),
     /// These arguments are not for the command role. The caller may run this command itself.

@@ -58,3 +58,22 @@ pub struct Picture {
     pub width: u32,
     pub height: u32,
 }
+
+/// How long one document may take.
+pub const MOST_TIME: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// The name under which a user's parser is given every document.
+pub const ANY_FORMAT: &str = "*";
+
+/// A parser that is part of the executable.
+pub struct BuiltIn {
+    pub formats: &'static [&'static str],
+    pub component: &'static [u8],
+    /// A hash of `component`, which is too large to hash for each document.
+    pub digest: &'static str,
+}
+
+/// The most that a document's Markdown and picture may add up to. Its links may take as much again.
+pub const MOST_OUTPUT: usize = 64 << 20;
+pub const MOST_LINKS: usize = 200_000;
+pub const MOST_WARNINGS: usize = 100;

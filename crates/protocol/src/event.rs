@@ -5,17 +5,36 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
-    Began { description: String, degraded: Vec<String> },
+    Began {
+        description: String,
+        degraded: Vec<String>,
+    },
     Launched(Identity),
     /// `rule` is the line of policy that allowed it.
-    Allowed { role: String, action: String, rule: String },
+    Allowed {
+        role: String,
+        action: String,
+        rule: String,
+    },
     Denied(Denial),
     /// A tool call is over.
-    Returned { tool: String, label: Label, result: Result<usize, String> },
-    Reached { role: String, limit: Limit },
+    Returned {
+        tool: String,
+        label: Label,
+        result: Result<usize, String>,
+    },
+    Reached {
+        role: String,
+        limit: Limit,
+    },
     /// A worker broke the protocol, and was ended for it.
-    Expelled { worker: Identity, offence: String },
-    Finished { outcome: String },
+    Expelled {
+        worker: Identity,
+        offence: String,
+    },
+    Finished {
+        outcome: String,
+    },
 }
 
 /// What the broker calls a worker. No worker is ever asked who it is.

@@ -12,7 +12,10 @@ crate::messages!(; large: Question, Finding);
 pub enum Question {
     /// Which layers can this machine apply?
     Probe,
-    Read { layers: Layers, input: Input },
+    Read {
+        layers: Layers,
+        input: Input,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,7 +32,11 @@ pub enum Input {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Finding {
-    Probed { namespaces: Result<(), SetupError>, own_proc: Result<(), SetupError>, seccomp: Result<(), SetupError> },
+    Probed {
+        namespaces: Result<(), SetupError>,
+        own_proc: Result<(), SetupError>,
+        seccomp: Result<(), SetupError>,
+    },
     Policy(Box<Result<Policy, PolicyError>>),
     /// Keys such as `core.hookspath`, and their values.
     GitConfig(Vec<(String, String)>),

@@ -48,12 +48,17 @@ pub enum Body {
 pub enum Piece {
     Data(ByteBuf),
     /// The body is whole. A line that closes without this was cut.
-    End { trailers: Headers },
+    End {
+        trailers: Headers,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Response {
-    Head { status: u16, headers: Headers },
+    Head {
+        status: u16,
+        headers: Headers,
+    },
     Body(Piece),
     /// The request was never sent.
     NotSent(Refusal),
@@ -73,6 +78,25 @@ pub struct Proxy {
 }
 
 impl Proxy {
+    /// Reads the usual values of `HTTPS_PROXY` and `NO_PROXY`. No error repeats a password.
+    pub fn parse(url: &str, exceptions: &str) -> Result<Self, String> {
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
+        if !scheme.eq_ignore_ascii_case("http") {
+            return Err(format!(
+                "only an http:// proxy will do, not {scheme}://; network.proxy = \"\" turns it off"
+            ));
+        }
+        let (credentials, place) =
+            rest.rsplit_once('@').map_or((None, rest), |(user, place)| (Some(user), place));
+        let (host, port) = Host::with_port(place.trim_end_matches('/'))?;
+        let exceptions = exceptions.split([',', ' ']).filter(|entry| !entry.is_empty()).map(|entry| {
+            let name = entry.strip_prefix("*.").or(entry.strip_prefix('.')).unwrap_or(entry);
+            Host::with_port(name).map_or(name.into(), |(host, _)| host.to_string())
+        });
+        let credentials = credentials.map(|text| SecretValue(percent_decoded(text)));
+        Ok(Self { host, port: port.unwrap_or(80), credentials, exceptions: exceptions.collect() })
+    }
+
     /// Whether connections to `host` go through the proxy.
     pub fn serves(&self, host: &Host) -> bool {
         let name = host.to_string();
@@ -82,6 +106,21 @@ impl Proxy {
         };
         !self.exceptions.iter().any(is_excepted)
     }
+}
+
+fn percent_decoded(text: &str) -> String {
+    let mut parts = text.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        match part
+            .split_at_checked(2)
+            .and_then(|(digits, rest)| Some((u8::from_str_radix(digits, 16).ok()?, rest)))
+        {
+            Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
+            None => bytes.extend("%".bytes().chain(part.bytes())),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into()
 }
 
 impl fmt::Debug for Proxy {

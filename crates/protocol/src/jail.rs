@@ -60,18 +60,32 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Content {
     /// A tree or a file of the host's.
-    Host { source: OsPath, access: Access },
+    Host {
+        source: OsPath,
+        access: Access,
+    },
     /// The host's device, or directory of them, at the same path.
     Device,
     /// The host's directory `lower`, with changes going to `upper` instead.
-    Borrowed { lower: OsPath, upper: OsPath, work: OsPath },
+    Borrowed {
+        lower: OsPath,
+        upper: OsPath,
+        work: OsPath,
+    },
     Directory,
     Link(OsPath),
-    File { bytes: ByteBuf, executable: bool },
+    File {
+        bytes: ByteBuf,
+        executable: bool,
+    },
     /// Covers what is there with something that cannot be opened.
     Shut,
     /// Covers the file that is there with a read-only one of `length` bytes that starts with these.
-    StandIn { bytes: ByteBuf, length: u64, executable: bool },
+    StandIn {
+        bytes: ByteBuf,
+        length: u64,
+        executable: bool,
+    },
     /// Covers the file that is there with a link.
     Redirect(OsPath),
 }

@@ -15,7 +15,11 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
 
 /// At most the first `most` bytes of `text`, with a mark if more followed.
 pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
-    if text.len() <= most { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(most)]).into() }
+    if text.len() <= most {
+        text.into()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(most)]).into()
+    }
 }
 
 /// `text` in pieces of at most `most` bytes, which is at least four.
@@ -38,7 +42,11 @@ fn escape(text: &str, must_escape: impl Fn(char) -> bool) -> Cow<'_, str> {
     }
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
-        if must_escape(character) { escaped.extend(character.escape_default()) } else { escaped.push(character) }
+        if must_escape(character) {
+            escaped.extend(character.escape_default())
+        } else {
+            escaped.push(character)
+        }
     }
     escaped.into()
 }
@@ -58,4 +66,12 @@ mod tests {
         assert_eq!(shortened("aéé", 2), "a…");
         assert_eq!(pieces("aéé€", 4).collect::<Vec<_>>(), ["aé", "é", "€"]);
     }
+}
+
+/// A command as a person would type it, cut to a length that a message can hold.
+pub fn command_line(program: &str, arguments: &[std::ffi::OsString]) -> String {
+    let words =
+        [program.into()].into_iter().chain(arguments.iter().map(|argument| argument.to_string_lossy()));
+    let words: Vec<String> = words.map(|word| cofferdam_policy::shell_word(&word)).collect();
+    shortened(&words.join(" "), 4096).to_string()
 }

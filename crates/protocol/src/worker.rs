@@ -1,5 +1,6 @@
 //! Broker to worker, and back. Each `...Request` is everything that one kind of process may ask.
 
+use std::fmt;
 use std::net::IpAddr;
 
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
@@ -17,7 +18,7 @@ use crate::model::{ModelReply, Turn};
 crate::messages!(
     AgentRequest, ToolOrder, ToolRequest, ToolReply, Verdict, ModelOrder, ModelRequest, ViewerOrder,
     ViewerRequest, ProgramOrder, ProgramRequest, Inbound, GatewayRequest, Passage, CourierOrder,
-    CourierRequest, Renewed, Connection, DialerOrder, Dialed;
+    CourierRequest, ParserOrder, Renewed, Connection, DialerOrder, Dialed;
     large: AgentOrder, GatewayOrder
 );
 
@@ -29,6 +30,21 @@ pub type Answer<T> = Channel<T, Never>;
 pub enum Refusal {
     Denied(Denial),
     Failed(String),
+}
+
+impl From<String> for Refusal {
+    fn from(why: String) -> Self {
+        Self::Failed(why)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Denied(denial) => denial.fmt(out),
+            Self::Failed(why) => why.fmt(out),
+        }
+    }
 }
 
 // The agent.
@@ -43,9 +59,15 @@ pub struct AgentOrder {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AgentRequest {
     /// `arguments` are JSON, which only the tool reads.
-    Call { tool: String, arguments: Blob, line: Answer<ToolReply> },
+    Call {
+        tool: String,
+        arguments: Blob,
+        line: Answer<ToolReply>,
+    },
     /// Start a model client that serves `line`.
-    Converse { line: Channel<ModelReply, Turn> },
+    Converse {
+        line: Channel<ModelReply, Turn>,
+    },
     Say(String),
     Finish(Result<Blob, String>),
 }
@@ -69,7 +91,11 @@ pub enum ToolRequest {
     Http(Exchange),
     Parse(Parse),
     /// The kernel refused this path. Ask whether the policy is why.
-    Explain { path: OsPath, access: Access, line: Answer<Verdict> },
+    Explain {
+        path: OsPath,
+        access: Access,
+        line: Answer<Verdict>,
+    },
     Finish(Result<ToolOutput, Refusal>),
 }
 
@@ -87,6 +113,13 @@ pub struct Verdict(pub Option<Denial>);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Parse {
     pub format: String,
+    pub line: Channel<ParserReply, Document>,
+}
+
+// A parser host, which may ask nothing.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ParserOrder {
     pub line: Channel<ParserReply, Document>,
 }
 
@@ -130,7 +163,9 @@ pub enum ProgramOrder {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ProgramRequest {
-    Stopped { wants_terminal: bool },
+    Stopped {
+        wants_terminal: bool,
+    },
     /// A program with no network tried to look this name up.
     Resolve(Host),
 }
@@ -156,11 +191,22 @@ pub struct GatewayOrder {
 pub enum GatewayRequest {
     /// The trust files are written, so the worker may start.
     Ready,
-    Resolve { host: Host, line: Answer<Verdict> },
-    Connect { host: Host, port: u16, line: Answer<Passage> },
+    Resolve {
+        host: Host,
+        line: Answer<Verdict>,
+    },
+    Connect {
+        host: Host,
+        port: u16,
+        line: Answer<Passage>,
+    },
     Http(Exchange),
     /// The worker connected to `host`, but then named another in its TLS hello or `Host` header.
-    Mismatch { host: Host, port: u16, named: String },
+    Mismatch {
+        host: Host,
+        port: u16,
+        named: String,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -180,6 +226,8 @@ pub enum CourierOrder {
     Serve { origin: Origin, roots: Blob, secrets: Vec<Injection> },
     /// A request that the broker has allowed and audited, with the secrets' current values.
     Carry { exchange: Exchange, secrets: Vec<SecretValue> },
+    /// Finish the requests in hand, and exit.
+    Retire,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::command::Status;
 use crate::jail::{Confinement, Facilities, Layers, SetupError, View};
 
-crate::messages!(Life, Facilities; large: ZygoteOrder, Briefing);
+crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, Briefing);
 
 /// The zygote is told nothing about a call, so no worker inherits another's arguments.
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,16 +47,46 @@ pub type Readiness = Result<Facilities, SetupError>;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
     /// Run a program. A stream that is `None` is the worker's own terminal.
-    Program { command: Vec<OsString>, streams: [Option<Fd>; 3] },
+    Program {
+        command: Vec<OsString>,
+        streams: [Option<Fd>; 3],
+    },
     Agent,
     Tool(String),
     Model,
     Viewer,
     /// Parse one document with this compiled component.
-    Parser { code: Fd },
+    Parser {
+        code: Fd,
+    },
     /// Compile `component` into `code`, before any document is at hand.
-    Compiler { component: Blob, code: Fd },
+    Compiler {
+        component: Blob,
+        code: Fd,
+    },
     Gateway,
     Courier,
     Dialer,
 }
+
+impl Job {
+    /// What `ps` calls a worker with this job.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Program { .. } => "init",
+            Self::Agent => "agent",
+            Self::Tool(_) => "tool",
+            Self::Model => "model",
+            Self::Viewer => "viewer",
+            Self::Parser { .. } => "parser",
+            Self::Compiler { .. } => "compiler",
+            Self::Gateway => "gateway",
+            Self::Courier => "courier",
+            Self::Dialer => "dialer",
+        }
+    }
+}
+
+/// What a compiler says on its channel, which leads to the supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Compiled(pub Result<(), String>);

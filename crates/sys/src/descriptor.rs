@@ -109,3 +109,9 @@ pub fn close_inherited() -> io::Result<()> {
     // SAFETY: no memory is involved, and by the contract above no owner will use these again.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
 }
+
+/// Has the current tokio runtime report when `descriptor` is ready.
+pub fn watch(descriptor: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.
+    Ok(unsafe { tokio::io::unix::AsyncFd::register(descriptor) }?)
+}

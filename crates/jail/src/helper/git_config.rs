@@ -12,7 +12,8 @@ pub fn parse(text: &str) -> Vec<(String, String)> {
         if first == '[' {
             section = header(&mut input);
         } else if first.is_ascii_alphabetic() {
-            let rest = std::iter::from_fn(|| input.next_if(|next| next.is_ascii_alphanumeric() || *next == '-'));
+            let rest =
+                std::iter::from_fn(|| input.next_if(|next| next.is_ascii_alphanumeric() || *next == '-'));
             let name: String = [first].into_iter().chain(rest).collect();
             while input.next_if(|next| matches!(next, ' ' | '\t')).is_some() {}
             let value = if input.next_if_eq(&'=').is_some() { value(&mut input) } else { "true".into() };
@@ -79,7 +80,12 @@ mod tests {
     #[test]
     fn sections_quotes_comments_and_continuations_read_as_git_reads_them() {
         let text = "\u{feff}[User]\r\n Name = A  B ; no\n[includeIf \"gitdir:~/W/\"] path=\"x#y\"\n[core]\nbare\n# a=b\nv=a\\\nb";
-        let expected = [("user.name", "A  B"), ("includeif.gitdir:~/W/.path", "x#y"), ("core.bare", "true"), ("core.v", "ab")];
+        let expected = [
+            ("user.name", "A  B"),
+            ("includeif.gitdir:~/W/.path", "x#y"),
+            ("core.bare", "true"),
+            ("core.v", "ab"),
+        ];
         assert_eq!(parse(text), expected.map(|(key, value)| (key.to_string(), value.to_string())));
     }
 
@@ -87,7 +93,9 @@ mod tests {
     fn any_value_survives_quoting() {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..2000 {
-            let text: String = (0..random.usize(..12)).filter_map(|_| random.choice("a \t\n\"\\#;[]=én".chars().collect::<Vec<_>>())).collect();
+            let text: String = (0..random.usize(..12))
+                .filter_map(|_| random.choice("a \t\n\"\\#;[]=én".chars().collect::<Vec<_>>()))
+                .collect();
             assert_eq!(parse(&format!("[a]\nb = {}\n", quoted(&text))), [("a.b".to_string(), text)]);
         }
     }

@@ -37,7 +37,10 @@ fn scan(index: &[u8], hash_length: usize, wanted: &HashMap<&[u8], usize>) -> Opt
         let used = entry.len() - rest.len() + end + 1;
         rest = entry.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
         if let Some(position) = wanted.get(&name[..]) {
-            found.insert(*position, Tracked { length: word(entry, 36)?, executable: word(entry, 24)? & 0o100 != 0 });
+            found.insert(
+                *position,
+                Tracked { length: word(entry, 36)?, executable: word(entry, 24)? & 0o100 != 0 },
+            );
         }
     }
     Some(found)

@@ -45,7 +45,9 @@ pub fn main() -> io::Result<()> {
     let supervisor: Channel<Finding, Question> = part::begin("helper")?;
     let finding = match supervisor.receive()? {
         Question::Probe => return probe(&supervisor),
-        Question::Read { layers, input } => enter::alone(layers).map_or_else(Finding::NotConfined, |()| read(input)),
+        Question::Read { layers, input } => {
+            enter::alone(layers).map_or_else(Finding::NotConfined, |()| read(input))
+        }
     };
     Ok(supervisor.send(&finding)?)
 }

@@ -7,19 +7,59 @@ use cofferdam_protocol::helper::Symptom;
 const MOST: usize = 64;
 
 const NOT_READ: &[&str] = &[
-    "no such file", "not found", "permission denied", "enoent", "eacces", "can't open", "cannot open", "cannot find",
-    "does not exist", "can't cd",
+    "no such file",
+    "not found",
+    "permission denied",
+    "enoent",
+    "eacces",
+    "can't open",
+    "cannot open",
+    "cannot find",
+    "does not exist",
+    "can't cd",
 ];
 const NOT_WRITTEN: &[&str] = &[
-    "read-only file", "readonly database", "resource busy", "erofs", "ebusy", "cannot create", "cannot touch",
-    "could not write", "could not lock", "unable to create",
+    "read-only file",
+    "readonly database",
+    "resource busy",
+    "erofs",
+    "ebusy",
+    "cannot create",
+    "cannot touch",
+    "could not write",
+    "could not lock",
+    "unable to create",
 ];
 
 const OTHERS: &[(Symptom, &[&str])] = &[
-    (Symptom::Network, &["network is unreachable", "enetunreach", "couldn't connect", "connection refused", "econnrefused"]),
+    (
+        Symptom::Network,
+        &["network is unreachable", "enetunreach", "couldn't connect", "connection refused", "econnrefused"],
+    ),
     (Symptom::Namespaces, &["namespace", "unshare", "no usable sandbox", "suid sandbox", "bwrap:"]),
-    (Symptom::Memory, &["cannot allocate", "out of memory", "memoryerror", "memory allocation", "bad_alloc", "memory exhausted", "allocation failed"]),
-    (Symptom::Processes, &["cannot fork", "can't fork", "temporarily unavailable", "eagain", "can't start new thread", "fork: "]),
+    (
+        Symptom::Memory,
+        &[
+            "cannot allocate",
+            "out of memory",
+            "memoryerror",
+            "memory allocation",
+            "bad_alloc",
+            "memory exhausted",
+            "allocation failed",
+        ],
+    ),
+    (
+        Symptom::Processes,
+        &[
+            "cannot fork",
+            "can't fork",
+            "temporarily unavailable",
+            "eagain",
+            "can't start new thread",
+            "fork: ",
+        ],
+    ),
 ];
 
 pub fn find(output: &str) -> Vec<Symptom> {
@@ -28,12 +68,23 @@ pub fn find(output: &str) -> Vec<Symptom> {
     for (index, line) in lines.iter().enumerate().rev() {
         let lowered = line.to_ascii_lowercase();
         let has = |phrases: &[&str]| phrases.iter().any(|phrase| lowered.contains(phrase));
-        let mut found: Vec<Symptom> = OTHERS.iter().filter(|(_, phrases)| has(phrases)).map(|(symptom, _)| symptom.clone()).collect();
-        let access = if has(NOT_WRITTEN) { Some(Access::Write) } else { has(NOT_READ).then_some(Access::Read) };
+        let mut found: Vec<Symptom> =
+            OTHERS.iter().filter(|(_, phrases)| has(phrases)).map(|(symptom, _)| symptom.clone()).collect();
+        let access =
+            if has(NOT_WRITTEN) { Some(Access::Write) } else { has(NOT_READ).then_some(Access::Read) };
         if let Some(access) = access {
             // Rust programs put the path a few lines above its "Caused by:".
-            let first = if index > 0 && lines[index - 1].trim() == "Caused by:" { index.saturating_sub(3) } else { index };
-            found.extend(lines[first..=index].iter().flat_map(|line| paths_in(line)).map(|path| Symptom::Path(path.into(), access)));
+            let first = if index > 0 && lines[index - 1].trim() == "Caused by:" {
+                index.saturating_sub(3)
+            } else {
+                index
+            };
+            found.extend(
+                lines[first..=index]
+                    .iter()
+                    .flat_map(|line| paths_in(line))
+                    .map(|path| Symptom::Path(path.into(), access)),
+            );
         }
         for symptom in found {
             if symptoms.len() < MOST && !symptoms.contains(&symptom) {
@@ -49,15 +100,22 @@ fn paths_in(line: &str) -> impl Iterator<Item = &str> {
     let is_quote = |character: char| "'\"`‘’".contains(character);
     let quoted = line.split(is_quote).skip(1).step_by(2);
     let words = line.split(move |character: char| character.is_whitespace() || is_quote(character));
-    let slashed = words.filter(|word| word.contains('/')).map(|word| word.trim_end_matches([':', ',', '.', ')']).trim_start_matches('('));
-    let subject = line.rsplit(": ").nth(1).and_then(|part| part.rsplit(' ').next()).filter(|word| !word.contains(is_quote));
+    let slashed = words
+        .filter(|word| word.contains('/'))
+        .map(|word| word.trim_end_matches([':', ',', '.', ')']).trim_start_matches('('));
+    let subject = line
+        .rsplit(": ")
+        .nth(1)
+        .and_then(|part| part.rsplit(' ').next())
+        .filter(|word| !word.contains(is_quote));
     quoted.chain(slashed).chain(subject).filter(|path| !path.is_empty() && path.len() < 4096)
 }
 
 fn without_colours(line: &str) -> String {
     let mut parts = line.split('\x1b');
     let first = parts.next().unwrap_or_default();
-    let after_sequence = |part| str::split_once(part, |last: char| last.is_ascii_alphabetic()).map_or("", |(_, rest)| rest);
+    let after_sequence =
+        |part| str::split_once(part, |last: char| last.is_ascii_alphabetic()).map_or("", |(_, rest)| rest);
     [first].into_iter().chain(parts.map(after_sequence)).collect()
 }
 
@@ -73,9 +131,17 @@ mod tests {
             ("FileNotFoundError: [Errno 2] No such file or directory: '/a b/c'", "/a b/c", Access::Read),
             ("\x1b[31mError: EROFS: read-only file system, open 'x'\x1b[0m", "x", Access::Write),
             ("sh: 1: cannot create out.txt: Read-only file system", "out.txt", Access::Write),
-            ("error: failed to read `/a/Cargo.toml`\n\nCaused by:\n  No such file or directory", "/a/Cargo.toml", Access::Read),
+            (
+                "error: failed to read `/a/Cargo.toml`\n\nCaused by:\n  No such file or directory",
+                "/a/Cargo.toml",
+                Access::Read,
+            ),
         ] {
-            assert!(find(output).contains(&Symptom::Path(path.into(), access)), "{output}: {:?}", find(output));
+            assert!(
+                find(output).contains(&Symptom::Path(path.into(), access)),
+                "{output}: {:?}",
+                find(output)
+            );
         }
         assert_eq!(find("3 tests failed in /a/b"), []);
     }

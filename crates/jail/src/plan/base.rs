@@ -14,14 +14,25 @@ use super::{Surroundings, entry};
 use crate::namespaces;
 
 const SYSTEM: &[&str] = &[
-    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store",
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/etc",
+    "/opt",
+    "/nix/store",
     "/sys/devices/system/cpu",
 ];
 
 /// Shut for everyone, since a group may be all that it takes to read them.
-const PASSWORDS: &[&str] = &["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"];
+const PASSWORDS: &[&str] =
+    &["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"];
 
-pub const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+pub const DEVICES: &[&str] =
+    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 const DEVICE_LINKS: &[(&str, &str)] = &[
     ("/dev/fd", "/proc/self/fd"),
@@ -42,12 +53,16 @@ pub struct Base {
 impl Base {
     pub fn find(surroundings: &Surroundings, writable: &[PathBuf]) -> Self {
         let granted = |what: &'static str| {
-            move |tree: Resolved| Granted { links: tree.links, ..Granted::new(tree.path, Access::Read, Source::built_in(what)) }
+            move |tree: Resolved| Granted {
+                links: tree.links,
+                ..Granted::new(tree.path, Access::Read, Source::built_in(what))
+            }
         };
         let system = SYSTEM.iter().filter_map(|path| resolve(Path::new(path)).ok());
         let system = system.map(granted("the system's directories"));
         let names: Vec<PathBuf> = SYSTEM.iter().map(PathBuf::from).collect();
-        let Toolchains { trees, credentials: mut secrets, variables } = toolchains::find(surroundings, &names, writable);
+        let Toolchains { trees, credentials: mut secrets, variables } =
+            toolchains::find(surroundings, &names, writable);
 
         secrets.extend(PASSWORDS.iter().map(PathBuf::from).filter(|path| path.symlink_metadata().is_ok()));
         if namespaces::identity().0 == 0 {
@@ -72,7 +87,8 @@ fn find_not_for_everyone(directory: &Path, found: &mut Vec<PathBuf>) {
 
 /// `/dev` and `/proc`, which each worker then completes with mounts of its own.
 pub fn kernel_entries() -> impl Iterator<Item = Entry> {
-    let devices = DEVICES.iter().filter(|path| Path::new(path).exists()).map(|path| entry(path, Content::Device));
+    let devices =
+        DEVICES.iter().filter(|path| Path::new(path).exists()).map(|path| entry(path, Content::Device));
     let links = DEVICE_LINKS.iter().map(|(path, target)| entry(path, Content::Link(target.into())));
     let proc = entry("/proc", Content::Host { source: "/proc".into(), access: Access::Write });
     devices.chain(links).chain([entry("/dev/pts", Content::Directory), proc])
@@ -87,12 +103,17 @@ pub fn stand_ins(surroundings: &Surroundings, identity: (u32, u32), search_path:
         ("/etc/resolv.conf".into(), "nameserver 127.0.0.1\n".into()),
         ("/etc/hosts".into(), format!("127.0.0.1 localhost {host_name}\n::1 localhost ip6-localhost\n")),
         // A login shell would otherwise forget the toolchains and the command roles.
-        ("/etc/profile".into(), format!("{}\nexport PATH='{}'\n", read("/etc/profile"), search_path.replace('\'', r"'\''"))),
+        (
+            "/etc/profile".into(),
+            format!("{}\nexport PATH='{}'\n", read("/etc/profile"), search_path.replace('\'', r"'\''")),
+        ),
     ];
     // The directory service that knows the user is out of reach.
     let (user, group) = identity;
     let account = format!("{name}:x:{user}:{group}::{}:/bin/sh", surroundings.home.display());
-    for (path, id, line) in [("/etc/passwd", user, account), ("/etc/group", group, format!("{name}:x:{group}:"))] {
+    for (path, id, line) in
+        [("/etc/passwd", user, account), ("/etc/group", group, format!("{name}:x:{group}:"))]
+    {
         let known = read(path);
         if !known.lines().any(|line| line.split(':').nth(2) == Some(&id.to_string())) {
             files.push((path.into(), format!("{known}{line}\n")));
@@ -100,7 +121,12 @@ pub fn stand_ins(surroundings: &Surroundings, identity: (u32, u32), search_path:
     }
     // Root's files seem to be nobody's in a user namespace, and ssh refuses to include such a file.
     if namespaces::identity().0 != 0 {
-        let included = Path::new("/etc/ssh/ssh_config.d").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let included = Path::new("/etc/ssh/ssh_config.d")
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let included = included.chain(["/etc/crypto-policies/back-ends/openssh.config".into()]);
         files.extend(included.filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?))));
     }

@@ -49,8 +49,11 @@ pub fn find<'a>(
     }
     for link in &survey.hidden_links {
         // A planted link must not be able to hide the system, or a whole grant.
-        let is_inside = |target: &PathBuf| rules.grant_over(target).is_some_and(|grant| !grant.is_base() && *grant.path != **target);
-        if let Some(target) = finder.follow(link).filter(is_inside).filter(|target| !link.starts_with(target)) {
+        let is_inside = |target: &PathBuf| {
+            rules.grant_over(target).is_some_and(|grant| !grant.is_base() && *grant.path != **target)
+        };
+        if let Some(target) = finder.follow(link).filter(is_inside).filter(|target| !link.starts_with(target))
+        {
             finder.shut(&target, Concealment::ByPlace);
         }
     }
@@ -91,9 +94,13 @@ impl Finder<'_> {
     }
 
     fn protect(&mut self, path: &Path, why: &Source) {
-        let is_writable = |path: &Path| self.rules.grant_over(path).is_some_and(|grant| grant.access == Access::Write);
+        let is_writable =
+            |path: &Path| self.rules.grant_over(path).is_some_and(|grant| grant.access == Access::Write);
         match self.follow(path) {
-            Some(target) if is_writable(&target) && !path.parent().is_some_and(|parent| parent.starts_with(&target)) => {
+            Some(target)
+                if is_writable(&target)
+                    && !path.parent().is_some_and(|parent| parent.starts_with(&target)) =>
+            {
                 self.pin_with_parents(target.parent().unwrap_or(&target));
                 self.covers.read_only.push(why.clone().gives(target.into()));
             }
@@ -121,13 +128,20 @@ impl Finder<'_> {
     /// The hooks and further settings that the git configuration at `path` points at.
     fn named_by_git_config(&self, path: &Path, layers: Layers) -> Setup<Vec<PathBuf>> {
         let is_config = path.ends_with("config") || path.ends_with("config.worktree");
-        let Some(git) = path.parent().filter(|_| is_config && is_within(path, &self.writable)) else { return Ok(Vec::new()) };
+        let Some(git) = path.parent().filter(|_| is_config && is_within(path, &self.writable)) else {
+            return Ok(Vec::new());
+        };
         let top = git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git);
         let named = |(key, value): (String, String)| {
-            let is_include = key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path"));
+            let is_include =
+                key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path"));
             let start = if key == "core.hookspath" { top } else { is_include.then_some(git)? };
-            Some(resolve_existing_part(&OsPath::from(value).anchored(start, &self.rules.home))).filter(|named| named != top)
+            Some(resolve_existing_part(&OsPath::from(value).anchored(start, &self.rules.home)))
+                .filter(|named| named != top)
         };
-        Ok(repository::settings(path, &["hookspath", "include"], layers)?.into_iter().filter_map(named).collect())
+        Ok(repository::settings(path, &["hookspath", "include"], layers)?
+            .into_iter()
+            .filter_map(named)
+            .collect())
     }
 }

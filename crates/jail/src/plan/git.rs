@@ -14,8 +14,17 @@ use crate::helper::{self, git_config};
 
 /// The user's settings that change what git does, name no program and hold no secret.
 const CARRIED_OVER: &[&str] = &[
-    "core.autocrlf", "core.eol", "core.quotepath", "init.defaultbranch", "merge.conflictstyle", "pull.ff",
-    "pull.rebase", "push.default", "rebase.autostash", "user.email", "user.name",
+    "core.autocrlf",
+    "core.eol",
+    "core.quotepath",
+    "init.defaultbranch",
+    "merge.conflictstyle",
+    "pull.ff",
+    "pull.rebase",
+    "push.default",
+    "rebase.autostash",
+    "user.email",
+    "user.name",
 ];
 
 const MOST_INCLUDE_DEPTH: usize = 10;
@@ -24,7 +33,8 @@ const MOST_PADDING: usize = 4096;
 const NOTICE: &[u8] = b"# hidden by Cofferdam\n";
 
 /// Makes git take a stand-in for the content that the index already has.
-const FILTER: &str = "[filter \"cofferdam-hidden\"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired = true\n";
+const FILTER: &str =
+    "[filter \"cofferdam-hidden\"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired = true\n";
 
 /// The files that configure git inside, by name.
 pub struct GitFiles {
@@ -36,18 +46,24 @@ pub struct GitFiles {
 impl GitFiles {
     /// `own` is the directory that the files will be in.
     pub fn new(surroundings: &Surroundings, repository: Option<&Repository>, own: &Path) -> Self {
-        let xdg = surroundings.variable("XDG_CONFIG_HOME").map_or(surroundings.home.join(".config"), PathBuf::from).join("git");
+        let xdg = surroundings
+            .variable("XDG_CONFIG_HOME")
+            .map_or(surroundings.home.join(".config"), PathBuf::from)
+            .join("git");
         let usual = vec![xdg.join("config"), surroundings.home.join(".gitconfig")];
         let sources = surroundings.variable("GIT_CONFIG_GLOBAL").map_or(usual, |only| vec![only.into()]);
         let mut settings = BTreeMap::new();
         sources.iter().for_each(|path| read_user_config(path, surroundings, repository, 0, &mut settings));
 
-        let mut files = Self { own: own.into(), config: "[include]\npath = /etc/gitconfig\n".into(), others: Vec::new() };
+        let mut files =
+            Self { own: own.into(), config: "[include]\npath = /etc/gitconfig\n".into(), others: Vec::new() };
         for (key, value) in settings.iter().filter(|(key, _)| CARRIED_OVER.contains(&key.as_str())) {
             let (section, name) = key.split_once('.').unwrap_or_default();
             files.config += &format!("[{section}]\n{name} = {}\n", git_config::quoted(value));
         }
-        let ignore = settings.get("core.excludesfile").map_or(xdg.join("ignore"), |path| surroundings.anchor(&path.into()));
+        let ignore = settings
+            .get("core.excludesfile")
+            .map_or(xdg.join("ignore"), |path| surroundings.anchor(&path.into()));
         if let Ok(patterns) = read_regular(&ignore, MOST_CONFIG_BYTES) {
             let path = files.add("gitignore".into(), patterns);
             files.config += &format!("[core]\nexcludesFile = {path}\n");
@@ -82,15 +98,23 @@ impl GitFiles {
         for (top, paths) in by_top {
             let Some(repository) = Repository::at(top, layers)? else { continue };
             let mut attributes = Vec::new();
-            for (path, tracked) in look_up(&repository, &paths, layers)?.into_iter().filter(|(path, _)| path.is_file()) {
+            for (path, tracked) in
+                look_up(&repository, &paths, layers)?.into_iter().filter(|(path, _)| path.is_file())
+            {
                 attributes.extend(attribute_line(path.strip_prefix(top).unwrap_or(path)));
                 stand_ins.insert(path.clone(), stand_in(tracked));
             }
             if !attributes.is_empty() {
                 let number = self.others.len();
                 let attributes = self.add(format!("gitattributes-{number}"), attributes);
-                let config = self.add(format!("gitconfig-{number}"), format!("[core]\nattributesFile = {attributes}\n{FILTER}").into());
-                let condition = git_config::quoted(&format!("gitdir:{}", escape_wildcards(&repository.git.to_string_lossy())));
+                let config = self.add(
+                    format!("gitconfig-{number}"),
+                    format!("[core]\nattributesFile = {attributes}\n{FILTER}").into(),
+                );
+                let condition = git_config::quoted(&format!(
+                    "gitdir:{}",
+                    escape_wildcards(&repository.git.to_string_lossy())
+                ));
                 self.config += &format!("[includeIf {condition}]\npath = {config}\n");
             }
         }
@@ -98,14 +122,23 @@ impl GitFiles {
     }
 }
 
-fn read_user_config(path: &Path, surroundings: &Surroundings, repository: Option<&Repository>, depth: usize, settings: &mut BTreeMap<String, String>) {
+fn read_user_config(
+    path: &Path,
+    surroundings: &Surroundings,
+    repository: Option<&Repository>,
+    depth: usize,
+    settings: &mut BTreeMap<String, String>,
+) {
     let Ok(bytes) = read_regular(path, MOST_CONFIG_BYTES) else { return };
     let directory = path.parent().unwrap_or(path);
     let applies = |key: &str| {
         let pattern = key.strip_suffix(".path")?.strip_prefix("includeif.gitdir")?.split_once(':')?.1;
         let anywhere = if pattern.starts_with(['/', '~', '.']) { "" } else { "**/" };
-        let glob: Glob = format!("{anywhere}{pattern}{}", if pattern.ends_with('/') { "**" } else { "" }).parse().ok()?;
-        glob.anchored(|base| base.anchored(directory, &surroundings.home)).matches(&repository?.git).then_some(())
+        let glob: Glob =
+            format!("{anywhere}{pattern}{}", if pattern.ends_with('/') { "**" } else { "" }).parse().ok()?;
+        glob.anchored(|base| base.anchored(directory, &surroundings.home))
+            .matches(&repository?.git)
+            .then_some(())
     };
     for (key, value) in git_config::parse(&String::from_utf8_lossy(&bytes)) {
         if depth < MOST_INCLUDE_DEPTH && (key == "include.path" || applies(&key).is_some()) {
@@ -120,16 +153,31 @@ fn read_user_config(path: &Path, surroundings: &Surroundings, repository: Option
 /// The top of the working tree that holds `directory`, unless the tree has filters of its own on
 /// the way. Those would win over ours, and record the stand-in.
 fn unfiltered_top(directory: &Path) -> Option<&Path> {
-    let has_filter = |path: PathBuf| read_regular(&path, MOST_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"));
+    let has_filter =
+        |path: PathBuf| read_regular(&path, MOST_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"));
     let mut unfiltered = directory.ancestors().take_while(|each| !has_filter(each.join(".gitattributes")));
-    unfiltered.find(|each| each.join(".git").exists()).filter(|top| !has_filter(top.join(".git/info/attributes")))
+    unfiltered
+        .find(|each| each.join(".git").exists())
+        .filter(|top| !has_filter(top.join(".git/info/attributes")))
 }
 
-fn look_up<'a>(repository: &Repository, paths: &[&'a PathBuf], layers: Layers) -> Setup<Vec<(&'a PathBuf, Tracked)>> {
-    let Ok(index) = read_regular(&repository.git.join("index"), MOST_INDEX_BYTES) else { return Ok(Vec::new()) };
-    let relative = paths.iter().map(|path| path.strip_prefix(&repository.top).unwrap_or(path).into()).collect();
-    match helper::ask(Question::Read { layers, input: Input::GitIndex { index: index.into(), paths: relative } })? {
-        Finding::GitIndex(entries) => Ok(paths.iter().zip(entries).filter_map(|(path, entry)| Some((*path, entry?))).collect()),
+fn look_up<'a>(
+    repository: &Repository,
+    paths: &[&'a PathBuf],
+    layers: Layers,
+) -> Setup<Vec<(&'a PathBuf, Tracked)>> {
+    let Ok(index) = read_regular(&repository.git.join("index"), MOST_INDEX_BYTES) else {
+        return Ok(Vec::new());
+    };
+    let relative =
+        paths.iter().map(|path| path.strip_prefix(&repository.top).unwrap_or(path).into()).collect();
+    match helper::ask(Question::Read {
+        layers,
+        input: Input::GitIndex { index: index.into(), paths: relative },
+    })? {
+        Finding::GitIndex(entries) => {
+            Ok(paths.iter().zip(entries).filter_map(|(path, entry)| Some((*path, entry?))).collect())
+        }
         _ => Err(helper::wrong_answer()),
     }
 }
@@ -140,7 +188,9 @@ fn stand_in(Tracked { length, executable }: Tracked) -> Content {
 }
 
 fn escape_wildcards(text: &str) -> String {
-    text.chars().flat_map(|character| "*?[\\".contains(character).then_some('\\').into_iter().chain([character])).collect()
+    text.chars()
+        .flat_map(|character| "*?[\\".contains(character).then_some('\\').into_iter().chain([character]))
+        .collect()
 }
 
 /// A C-quoted pattern that matches exactly `path`.

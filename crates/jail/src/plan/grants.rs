@@ -28,7 +28,9 @@ impl Granted {
     /// A link in a place that workers write may be a worker's. Following it out of that place
     /// would let one run choose the next one's grants, unless the user has just typed it.
     pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Setup<()> {
-        let is_suspect = |link: &&PathBuf| writable.iter().any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree));
+        let is_suspect = |link: &&PathBuf| {
+            writable.iter().any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree))
+        };
         match self.links.iter().map(|(link, _)| link).find(is_suspect) {
             Some(link) if !matches!(self.grant.source, Source::Flag(_)) => {
                 let cause = "is a link out of a writable directory, so a worker may have made it; grant its target by name";
@@ -39,18 +41,25 @@ impl Granted {
     }
 }
 
-pub fn resolve_all(role: &Role, surroundings: &Surroundings, repository: Option<&Repository>) -> Setup<Vec<Granted>> {
+pub fn resolve_all(
+    role: &Role,
+    surroundings: &Surroundings,
+    repository: Option<&Repository>,
+) -> Setup<Vec<Granted>> {
     let reads = role.read.iter().map(|path| resolve_one(path, Access::Read, surroundings));
     let writes = role.write.iter().map(|path| resolve_one(path, Access::Write, surroundings));
     let mut granted: Vec<Granted> = reads.chain(writes).collect::<Setup<_>>()?;
 
-    let access_to = |path: &Path| granted.iter().filter(|each| path.starts_with(&each.grant.path)).map(|each| each.grant.access).max();
+    let access_to = |path: &Path| {
+        granted.iter().filter(|each| path.starts_with(&each.grant.path)).map(|each| each.grant.access).max()
+    };
     if let Some(wanted) = role.repository.as_ref().filter(|wanted| wanted.value)
         && let Some((repository, access)) = repository.zip(access_to(&surroundings.directory))
     {
         let parts = [(&repository.top, Access::Read), (&repository.common, access)];
         let missing = parts.into_iter().filter(|(path, access)| access_to(path) < Some(*access));
-        let missing: Vec<_> = missing.map(|(path, access)| Granted::new(path, access, wanted.source.clone())).collect();
+        let missing: Vec<_> =
+            missing.map(|(path, access)| Granted::new(path, access, wanted.source.clone())).collect();
         granted.extend(missing);
     }
     Ok(granted)
@@ -61,13 +70,20 @@ fn resolve_one(path: &Sourced<OsPath>, access: Access, surroundings: &Surroundin
     let resolved = match resolve(&surroundings.anchor(path)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             let is_pattern = path.as_os_str().as_encoded_bytes().contains(&b'*');
-            let advice = if is_pattern { "a grant is a file or a whole directory, not a pattern" } else { "create it first" };
+            let advice = if is_pattern {
+                "a grant is a file or a whole directory, not a pattern"
+            } else {
+                "create it first"
+            };
             return Err(failure(step, format_args!("it does not exist; {advice}")));
         }
         resolved => resolved.step(&step)?,
     };
     if resolved.path == Path::new("/") {
-        return Err(failure(step, "that is the whole machine, with its devices and sockets; name the directories that are needed"));
+        return Err(failure(
+            step,
+            "that is the whole machine, with its devices and sockets; name the directories that are needed",
+        ));
     }
     if resolved.path == Path::new("/dev") || is_within(&resolved.path, ["/proc", "/dev/pts", OWN]) {
         return Err(failure(step, "each worker has its own, and the host's would show other processes"));

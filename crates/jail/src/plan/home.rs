@@ -43,23 +43,41 @@ fn short_name(path: &Path) -> String {
 }
 
 /// `home` is the HOME inside. Nothing is mounted within `granted`, where the host's own files show.
-pub fn keep(role: &Role, store: &Path, home: &Path, granted: &[&Path], surroundings: &Surroundings) -> Setup<Kept> {
+pub fn keep(
+    role: &Role,
+    store: &Path,
+    home: &Path,
+    granted: &[&Path],
+    surroundings: &Surroundings,
+) -> Setup<Kept> {
     let mut kept = Kept::default();
     let mut places: Vec<(PathBuf, String)> = match role.home.as_ref().map_or(Home::Fresh, |home| home.value) {
         Home::Fresh => Vec::new(),
-        Home::Caches => CACHES.iter().map(|cache| (home.join(cache), format!("cache-{}", cache.replace('/', "-")))).collect(),
+        Home::Caches => CACHES
+            .iter()
+            .map(|cache| (home.join(cache), format!("cache-{}", cache.replace('/', "-"))))
+            .collect(),
         Home::Kept => vec![(home.into(), "home".into())],
     };
     for borrowed in &role.borrow {
         let named = surroundings.anchor(borrowed);
-        let Some(lower) = resolve(&named).ok().filter(|lower| lower.path.is_dir() && !is_within(&named, granted)) else { continue };
+        let Some(lower) =
+            resolve(&named).ok().filter(|lower| lower.path.is_dir() && !is_within(&named, granted))
+        else {
+            continue;
+        };
         let path = named.strip_prefix(&surroundings.home).map_or(named.clone(), |rest| home.join(rest));
         if kept.entries.iter().any(|entry| *entry.path == *path) {
             continue;
         }
         let layers = store.join(format!("borrowed-{}", short_name(&named)));
-        let (layer, lock) = claim_layer(&layers).step(format_args!("borrow {} ({})", borrowed.value, borrowed.source))?;
-        let content = Content::Borrowed { lower: lower.path.into(), upper: layer.join("upper").into(), work: layer.join("work").into() };
+        let (layer, lock) =
+            claim_layer(&layers).step(format_args!("borrow {} ({})", borrowed.value, borrowed.source))?;
+        let content = Content::Borrowed {
+            lower: lower.path.into(),
+            upper: layer.join("upper").into(),
+            work: layer.join("work").into(),
+        };
         places.retain(|(place, _)| *place != path);
         kept.entries.push(entry(path, content));
         kept.locks.push(lock);

@@ -29,8 +29,13 @@ impl Layout {
     }
 
     pub fn grant(&mut self, Granted { grant, links }: &Granted) {
-        let is_device = grant.path.starts_with("/dev") && !grant.path.starts_with("/dev/shm") && !is_socket(&grant.path);
-        let content = if is_device { Content::Device } else { Content::Host { source: grant.path.clone(), access: grant.access } };
+        let is_device =
+            grant.path.starts_with("/dev") && !grant.path.starts_with("/dev/shm") && !is_socket(&grant.path);
+        let content = if is_device {
+            Content::Device
+        } else {
+            Content::Host { source: grant.path.clone(), access: grant.access }
+        };
         self.extend([entry(&*grant.path, content)]);
         self.rights.push((grant.path.clone(), grant.access));
         links.iter().for_each(|(link, target)| self.fill(link, Content::Link(target.into())));

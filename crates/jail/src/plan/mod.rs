@@ -88,12 +88,23 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     /// Resolves the grants of `roles`. A degraded run keeps its temporary files in `litter`.
-    pub fn new(surroundings: &'a Surroundings, policy: &'a Policy, roles: &[&'a str], own: &OwnFiles, layers: Layers, litter: PathBuf) -> Setup<Self> {
+    pub fn new(
+        surroundings: &'a Surroundings,
+        policy: &'a Policy,
+        roles: &[&'a str],
+        own: &OwnFiles,
+        layers: Layers,
+        litter: PathBuf,
+    ) -> Setup<Self> {
         let repository = Repository::around(surroundings, layers)?;
-        let resolve_role = |name: &&'a str| Ok((*name, grants::resolve_all(&policy.roles[*name], surroundings, repository.as_ref())?));
+        let resolve_role = |name: &&'a str| {
+            Ok((*name, grants::resolve_all(&policy.roles[*name], surroundings, repository.as_ref())?))
+        };
         let granted: BTreeMap<_, _> = roles.iter().map(resolve_role).collect::<Setup<_>>()?;
         let all = || granted.values().flatten();
-        let writable = outermost(all().filter(|each| each.grant.access == Access::Write).map(|each| each.grant.path.to_path_buf()));
+        let writable = outermost(
+            all().filter(|each| each.grant.access == Access::Write).map(|each| each.grant.path.to_path_buf()),
+        );
         all().try_for_each(|each| each.refuse_planted_link(&writable))?;
 
         let mut planner = Self {
@@ -118,7 +129,8 @@ impl<'a> Planner<'a> {
     /// Notes what nothing inside may reach, since it could widen the boundary.
     fn set_aside(&mut self, roles: &[&str], own: &OwnFiles) -> Setup<()> {
         let Self { surroundings, policy, .. } = *self;
-        let because = |why: &'static str| move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path));
+        let because =
+            |why: &'static str| move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path));
         let secret_files = policy.secrets.values().filter_map(|secret| match &secret.from {
             SecretSource::File(path) => Some(surroundings.anchor(path)),
             _ => None,
@@ -126,19 +138,41 @@ impl<'a> Planner<'a> {
         let secret_files: Vec<PathBuf> = secret_files.collect();
         let state = surroundings.own_directories().into_iter().chain(own.audit.clone());
         self.sealed.extend(state.map(because("it is Cofferdam's own state")));
-        self.sealed.extend(secret_files.iter().filter_map(|path| path.canonicalize().ok()).map(because("a secret is read from it")));
+        self.sealed.extend(
+            secret_files
+                .iter()
+                .filter_map(|path| path.canonicalize().ok())
+                .map(because("a secret is read from it")),
+        );
 
-        let named = policy.network.roots.iter().chain(policy.parsers.values()).map(|path| surroundings.anchor(path));
-        let commands = roles.iter().filter_map(|name| self.program(policy.roles[*name].command.as_ref()?.first()?));
-        let depended_on = own.policies.iter().cloned().chain(named).chain(commands).chain(std::env::current_exe()).chain(secret_files);
+        let named =
+            policy.network.roots.iter().chain(policy.parsers.values()).map(|path| surroundings.anchor(path));
+        let commands =
+            roles.iter().filter_map(|name| self.program(policy.roles[*name].command.as_ref()?.first()?));
+        let depended_on = own
+            .policies
+            .iter()
+            .cloned()
+            .chain(named)
+            .chain(commands)
+            .chain(std::env::current_exe())
+            .chain(secret_files);
         self.protected = depended_on.map(because("the sandbox itself depends on it")).collect();
 
         for borrowed in roles.iter().flat_map(|name| &policy.roles[*name].borrow) {
             let Ok(lower) = resolve(&surroundings.anchor(borrowed)) else { continue };
-            let granted = Granted { links: lower.links, ..Granted::new(lower.path, Access::Read, borrowed.source.clone()) };
+            let granted = Granted {
+                links: lower.links,
+                ..Granted::new(lower.path, Access::Read, borrowed.source.clone())
+            };
             granted.refuse_planted_link(&self.writable)?;
-            if let Some(sealed) = self.sealed.iter().find(|sealed| sealed.starts_with(&granted.grant.path) || granted.grant.path.starts_with(&sealed.value)) {
-                return Err(failure(granted.step(), format_args!("{} cannot be borrowed: {}", sealed.value, sealed.source)));
+            if let Some(sealed) = self.sealed.iter().find(|sealed| {
+                sealed.starts_with(&granted.grant.path) || granted.grant.path.starts_with(&sealed.value)
+            }) {
+                return Err(failure(
+                    granted.step(),
+                    format_args!("{} cannot be borrowed: {}", sealed.value, sealed.source),
+                ));
             }
         }
         Ok(())
@@ -155,13 +189,17 @@ impl<'a> Planner<'a> {
 
     /// Whether a worker could change `path`, or where it leads.
     pub fn is_writable(&self, path: &Path) -> bool {
-        let passes = |resolved: resolve::Resolved| resolved.links.into_iter().map(|(link, _)| link).chain([resolved.path]);
-        is_within(path, &self.writable) || resolve(path).into_iter().flat_map(passes).any(|each| is_within(&each, &self.writable))
+        let passes = |resolved: resolve::Resolved| {
+            resolved.links.into_iter().map(|(link, _)| link).chain([resolved.path])
+        };
+        is_within(path, &self.writable)
+            || resolve(path).into_iter().flat_map(passes).any(|each| is_within(&each, &self.writable))
     }
 
     /// Where the role `name` keeps its HOME or its caches.
     pub fn store(&self, name: &str) -> PathBuf {
-        let project = self.repository.as_ref().map_or(&self.surroundings.directory, |repository| &repository.top);
+        let project =
+            self.repository.as_ref().map_or(&self.surroundings.directory, |repository| &repository.top);
         home::store(self.surroundings, project, name)
     }
 
@@ -171,13 +209,17 @@ impl<'a> Planner<'a> {
         let granted = self.with_base(name, role, needs);
         let mut rules = self.rules(name, role, &granted, needs)?;
         let survey = self.survey(&rules)?;
-        let covers = covers::find(&rules, &survey, &self.protected, self.granted.values().flatten(), self.layers)?;
+        let covers =
+            covers::find(&rules, &survey, &self.protected, self.granted.values().flatten(), self.layers)?;
         self.watch.add(&rules, &survey, &covers);
         rules.protected = covers.read_only.clone();
 
         let mut layout = Layout::default();
         granted.iter().for_each(|granted| layout.grant(granted));
-        let read_only = covers.read_only.iter().map(|path| entry(&***path, Content::Host { source: path.value.clone(), access: Access::Read }));
+        let read_only = covers
+            .read_only
+            .iter()
+            .map(|path| entry(&***path, Content::Host { source: path.value.clone(), access: Access::Read }));
         layout.extend(read_only.chain(covers.shut.iter().map(|path| entry(path, Content::Shut))));
         layout.fill(&self.surroundings.directory, Content::Directory);
         let (view, mut setting) = match (needs, self.layers.namespaces) {
@@ -187,7 +229,9 @@ impl<'a> Planner<'a> {
             }
             (Needs::Programs, true) => self.for_programs(name, role, &rules, &covers, layout)?,
             (Needs::Nothing, false) => (View::default(), programs::degraded(&rules, &covers)),
-            (Needs::Programs, false) => (View::default(), self.for_programs_degraded(name, role, &rules, &covers)?),
+            (Needs::Programs, false) => {
+                (View::default(), self.for_programs_degraded(name, role, &rules, &covers)?)
+            }
         };
         setting.directory = self.surroundings.directory.clone().into();
         let profile = match needs {
@@ -207,7 +251,10 @@ impl<'a> Planner<'a> {
         let mut granted = self.granted[name].clone();
         if needs == Needs::Programs {
             let program = role.command.as_ref().and_then(|command| resolve(&self.program(&command[0])?).ok());
-            let program = program.map(|program| Granted { links: program.links, ..Granted::new(program.path, Access::Read, Source::built_in("the role's command")) });
+            let program = program.map(|program| Granted {
+                links: program.links,
+                ..Granted::new(program.path, Access::Read, Source::built_in("the role's command"))
+            });
             let own: Vec<OsPath> = granted.iter().map(|each| each.grant.path.clone()).collect();
             let base = self.base().granted.clone().into_iter().chain(program);
             granted.extend(base.filter(|each| !is_within(&each.grant.path, &own)));
@@ -226,9 +273,12 @@ impl<'a> Planner<'a> {
             protected: Vec::new(),
         };
         if needs == Needs::Programs {
-            let named = |path: &&PathBuf| !self.granted[name].iter().any(|each| each.grant.path.starts_with(path));
+            let named =
+                |path: &&PathBuf| !self.granted[name].iter().any(|each| each.grant.path.starts_with(path));
             let secrets = self.base.iter().flat_map(|base| &base.secrets).filter(named);
-            rules.sealed.extend(secrets.map(|path| Source::built_in("it holds credentials").gives(path.into())));
+            rules
+                .sealed
+                .extend(secrets.map(|path| Source::built_in("it holds credentials").gives(path.into())));
         }
         for granted in &self.granted[name] {
             if let FileVerdict::Hidden(source) = rules.decide(&granted.grant.path, Access::Read, true) {
@@ -236,7 +286,13 @@ impl<'a> Planner<'a> {
             }
             let exposed = self.sealed.iter().find(|sealed| sealed.starts_with(&granted.grant.path));
             if let Some(sealed) = exposed.filter(|_| !self.layers.namespaces) {
-                return Err(failure(granted.step(), format_args!("without namespaces, {} cannot be hidden, and {}", sealed.value, sealed.source)));
+                return Err(failure(
+                    granted.step(),
+                    format_args!(
+                        "without namespaces, {} cannot be hidden, and {}",
+                        sealed.value, sealed.source
+                    ),
+                ));
             }
         }
         Ok(rules)
@@ -244,9 +300,22 @@ impl<'a> Planner<'a> {
 
     /// Roles often differ only in what they may do with the same trees, and then share one walk.
     fn survey(&mut self, rules: &FileRules) -> Setup<Rc<Survey>> {
-        let paths = |rules: &FileRules| rules.grants.iter().filter(|grant| !grant.is_base()).map(|grant| grant.path.to_path_buf()).collect::<std::collections::BTreeSet<_>>();
-        let is_anchored = rules.hide.iter().any(|glob| glob.bases().any(|base| base != Path::new("/") && !is_within(base, paths(rules))));
-        let same = self.surveys.iter().find(|(other, _)| !is_anchored && paths(other) == paths(rules) && other.hide == rules.hide);
+        let paths = |rules: &FileRules| {
+            rules
+                .grants
+                .iter()
+                .filter(|grant| !grant.is_base())
+                .map(|grant| grant.path.to_path_buf())
+                .collect::<std::collections::BTreeSet<_>>()
+        };
+        let is_anchored = rules
+            .hide
+            .iter()
+            .any(|glob| glob.bases().any(|base| base != Path::new("/") && !is_within(base, paths(rules))));
+        let same = self
+            .surveys
+            .iter()
+            .find(|(other, _)| !is_anchored && paths(other) == paths(rules) && other.hide == rules.hide);
         if let Some((_, survey)) = same {
             return Ok(survey.clone());
         }

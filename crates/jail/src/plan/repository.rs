@@ -30,15 +30,19 @@ impl Repository {
     /// The nearest repository at or above the working directory. One that holds the user's whole
     /// home is their dotfiles, not a project.
     pub fn around(surroundings: &Surroundings, layers: Layers) -> Setup<Option<Self>> {
-        let mut candidates = surroundings.directory.ancestors().take_while(|top| !surroundings.home.starts_with(top));
-        candidates.find(|top| top.join(".git").symlink_metadata().is_ok()).map_or(Ok(None), |top| Self::at(top, layers))
+        let mut candidates =
+            surroundings.directory.ancestors().take_while(|top| !surroundings.home.starts_with(top));
+        candidates
+            .find(|top| top.join(".git").symlink_metadata().is_ok())
+            .map_or(Ok(None), |top| Self::at(top, layers))
     }
 
     /// The repository whose working tree starts at `top`. A worker can write a `.git` file that
     /// names any repository, so that one counts only if it points back.
     pub fn at(top: &Path, layers: Layers) -> Setup<Option<Self>> {
         let dot_git = top.join(".git");
-        let found = |git: &Path, common: &Path| Self { top: top.into(), git: git.into(), common: common.into() };
+        let found =
+            |git: &Path, common: &Path| Self { top: top.into(), git: git.into(), common: common.into() };
         match dot_git.symlink_metadata() {
             Ok(status) if status.uid() != namespaces::identity().0 => return Ok(None),
             Ok(status) if status.is_dir() => return Ok(Some(found(&dot_git, &dot_git))),
@@ -50,15 +54,24 @@ impl Repository {
             let points_back = follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
             return Ok(worktrees.parent().filter(|_| points_back).map(|common| found(&git, common)));
         }
-        let is_back = |(key, value): &(String, String)| key == "core.worktree" && git.join(value).canonicalize().is_ok_and(|back| back == top);
-        Ok(settings(&git.join("config"), &["worktree"], layers)?.iter().any(is_back).then(|| found(&git, &git)))
+        let is_back = |(key, value): &(String, String)| {
+            key == "core.worktree" && git.join(value).canonicalize().is_ok_and(|back| back == top)
+        };
+        Ok(settings(&git.join("config"), &["worktree"], layers)?
+            .iter()
+            .any(is_back)
+            .then(|| found(&git, &git)))
     }
 }
 
 /// The path that the file `pointer` holds after `prefix`.
 fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
     let bytes = read_regular(pointer, MOST_POINTER_BYTES).ok()?;
-    pointer.parent()?.join(OsStr::from_bytes(bytes.strip_prefix(prefix)?.trim_ascii_end())).canonicalize().ok()
+    pointer
+        .parent()?
+        .join(OsStr::from_bytes(bytes.strip_prefix(prefix)?.trim_ascii_end()))
+        .canonicalize()
+        .ok()
 }
 
 /// The settings in a repository's `config`, if it has any of these words. Most have none, and
@@ -86,7 +99,10 @@ pub fn read_regular(path: &Path, most: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is not a regular file"));
     }
     if status.len() > most {
-        return Err(io::Error::other(format!("it is longer than the limit of {}", cofferdam_policy::units::show_size(most))));
+        return Err(io::Error::other(format!(
+            "it is longer than the limit of {}",
+            cofferdam_policy::units::show_size(most)
+        )));
     }
     let mut bytes = Vec::with_capacity(status.len() as usize);
     file.take(most).read_to_end(&mut bytes)?;

@@ -40,7 +40,8 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
 
 /// Where the absolute `path` leads, or would lead if the rest of it were created.
 pub fn resolve_existing_part(path: &Path) -> PathBuf {
-    let through = |existing: &Path| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?));
+    let through =
+        |existing: &Path| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?));
     let whole = path.ancestors().find_map(through).unwrap_or(path.into());
     cofferdam_policy::OsPath::from(whole).without_dots()
 }

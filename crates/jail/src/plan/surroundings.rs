@@ -36,14 +36,18 @@ impl Surroundings {
 
     /// As if the run were started in `directory` with these `variables`.
     pub fn new(directory: PathBuf, variables: BTreeMap<OsString, OsString>) -> Setup<Self> {
-        let path = |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
+        let path =
+            |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = path("HOME").or_else(std::env::home_dir).filter(|home| home.parent().is_some());
         let home = home.map_or("/home/nobody".into(), |home| home.canonicalize().unwrap_or(home));
         let own = |variable: &str, usual: &str, purpose: &str| {
             let preferred = path(variable).unwrap_or(home.join(usual)).join("cofferdam");
-            let spare = path("TMPDIR").unwrap_or("/tmp".into()).join(format!("cofferdam-{purpose}-{}", namespaces::identity().0));
+            let spare = path("TMPDIR")
+                .unwrap_or("/tmp".into())
+                .join(format!("cofferdam-{purpose}-{}", namespaces::identity().0));
             // Service accounts have no home to write to.
-            let created = private_directory(&preferred).or_else(|error| private_directory(&spare).map_err(|_| error));
+            let created =
+                private_directory(&preferred).or_else(|error| private_directory(&spare).map_err(|_| error));
             created.step(format_args!("use {} (set {variable} to move it)", preferred.display()))
         };
         Ok(Self {
@@ -79,8 +83,10 @@ impl Surroundings {
 
     /// Cofferdam's directories, with the usual ones even when variables point elsewhere.
     pub fn own_directories(&self) -> Vec<PathBuf> {
-        let usual = [".local/state/cofferdam", ".cache/cofferdam"].map(|path| self.home.join(path).canonicalize());
-        let mut all: Vec<PathBuf> = usual.into_iter().flatten().chain([self.state.clone(), self.cache.clone()]).collect();
+        let usual =
+            [".local/state/cofferdam", ".cache/cofferdam"].map(|path| self.home.join(path).canonicalize());
+        let mut all: Vec<PathBuf> =
+            usual.into_iter().flatten().chain([self.state.clone(), self.cache.clone()]).collect();
         all.sort();
         all.dedup();
         all
@@ -89,7 +95,9 @@ impl Surroundings {
 
 /// Creates a directory that only the user can enter, or checks that it is the user's.
 pub fn private_directory(path: &Path) -> io::Result<PathBuf> {
-    let status = path.metadata().or_else(|_| DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.metadata()))?;
+    let status = path.metadata().or_else(|_| {
+        DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.metadata())
+    })?;
     let user = namespaces::identity().0;
     if status.uid() != user || path.symlink_metadata()?.uid() != user {
         return Err(io::Error::other("it belongs to another user"));

@@ -56,7 +56,8 @@ pub fn survey(rules: &FileRules) -> Setup<Survey> {
     let (base, own): (Vec<_>, Vec<_>) = rules.grants.iter().partition(|grant| grant.is_base());
     let named: Vec<&Path> = own.iter().map(|grant| &*grant.path).collect();
     let in_base = rules.hide.iter().flat_map(|glob| glob.bases());
-    let in_base = in_base.filter(|path| is_within(path, base.iter().map(|grant| &grant.path)) && !is_within(path, &named));
+    let in_base = in_base
+        .filter(|path| is_within(path, base.iter().map(|grant| &grant.path)) && !is_within(path, &named));
     let in_base = outermost(in_base.map(PathBuf::from));
     let roots = outermost(named.iter().map(PathBuf::from));
 
@@ -80,7 +81,9 @@ impl Walker<'_> {
         let mut seen = 0;
         while let Some((directory, place)) = self.pending.pop() {
             let entries = match list(&directory) {
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => continue,
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                    continue;
+                }
                 Err(error) if error.kind() == ErrorKind::PermissionDenied && directory != root => {
                     self.survey.unlisted.push(directory);
                     continue;
@@ -89,7 +92,8 @@ impl Walker<'_> {
             };
             seen += entries.len();
             if seen > MOST_ENTRIES {
-                let cause = format!("it holds more than the limit of {MOST_ENTRIES} files; grant a part of it");
+                let cause =
+                    format!("it holds more than the limit of {MOST_ENTRIES} files; grant a part of it");
                 return Err(failure(format_args!("grant {}", root.display()), cause));
             }
             let is_git = is_git_directory(&directory, place, &entries);
@@ -114,12 +118,20 @@ impl Walker<'_> {
             return;
         }
         let mut concealment = None;
-        for (glob, matched) in self.rules.hide.iter().zip(&mut self.survey.matched).filter(|(glob, _)| glob.matches(&path)) {
+        for (glob, matched) in
+            self.rules.hide.iter().zip(&mut self.survey.matched).filter(|(glob, _)| glob.matches(&path))
+        {
             *matched = true;
-            concealment = concealment.max(Some(if glob.is_by_name_alone() { Concealment::ByName } else { Concealment::ByPlace }));
+            concealment = concealment.max(Some(if glob.is_by_name_alone() {
+                Concealment::ByName
+            } else {
+                Concealment::ByPlace
+            }));
         }
         let mut place = place;
-        if concealment.is_none() && let Some(secret) = self.secret(&path, kind, place, root) {
+        if concealment.is_none()
+            && let Some(secret) = self.secret(&path, kind, place, root)
+        {
             // A grant that names a well-known secret means it.
             if self.named.contains(&&*path) {
                 place = Place::Tree;
@@ -156,7 +168,10 @@ impl Walker<'_> {
 }
 
 fn list(directory: &Path) -> std::io::Result<Vec<(PathBuf, FileType)>> {
-    directory.read_dir()?.map(|entry| entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))).collect()
+    directory
+        .read_dir()?
+        .map(|entry| entry.and_then(|entry| Ok((entry.path(), entry.file_type()?))))
+        .collect()
 }
 
 /// Where git would look for one, any sign will do, or a worker could remove the others between runs.
@@ -167,7 +182,11 @@ fn is_git_directory(directory: &Path, place: Place, entries: &[(PathBuf, FileTyp
     };
     match place {
         Place::Base | Place::Secret => false,
-        Place::GitSlots => ["HEAD", "config", "commondir", "gitdir"].iter().any(|name| has(name) && directory.join(name).is_file()),
-        Place::Tree | Place::GitData => directory.ends_with(".git") || ["HEAD", "objects", "refs"].iter().all(has),
+        Place::GitSlots => ["HEAD", "config", "commondir", "gitdir"]
+            .iter()
+            .any(|name| has(name) && directory.join(name).is_file()),
+        Place::Tree | Place::GitData => {
+            directory.ends_with(".git") || ["HEAD", "objects", "refs"].iter().all(has)
+        }
     }
 }

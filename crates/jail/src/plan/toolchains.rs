@@ -7,8 +7,17 @@ use super::resolve::{Resolved, is_within, resolve};
 
 /// A directory with one of these is an installation, and all of it is needed.
 const INSTALLATION_MARKS: &[&str] = &[
-    "conda-meta", "Cellar", "include/node", "installs", "lib/node_modules", "lib/rustlib", "pkg/tool",
-    "pyvenv.cfg", "release", "tools/image", "versions",
+    "conda-meta",
+    "Cellar",
+    "include/node",
+    "installs",
+    "lib/node_modules",
+    "lib/rustlib",
+    "pkg/tool",
+    "pyvenv.cfg",
+    "release",
+    "tools/image",
+    "versions",
 ];
 
 /// Beside any other `bin`, only these.
@@ -23,7 +32,8 @@ const MANAGERS: &[(&str, &str, &str, &[&str])] = &[
 ];
 
 /// Where installations keep registry passwords.
-const CREDENTIALS: &[&str] = &[".condarc", "condarc", "credentials", "credentials.toml", "etc/npmrc", "pip.conf"];
+const CREDENTIALS: &[&str] =
+    &[".condarc", "condarc", "credentials", "credentials.toml", "etc/npmrc", "pip.conf"];
 
 #[derive(Debug, Default)]
 pub struct Toolchains {
@@ -42,7 +52,8 @@ struct Finder<'a> {
 }
 
 pub fn find(surroundings: &Surroundings, system: &[PathBuf], writable: &[PathBuf]) -> Toolchains {
-    let mut finder = Finder { surroundings, system, writable, visited: Vec::new(), found: Toolchains::default() };
+    let mut finder =
+        Finder { surroundings, system, writable, visited: Vec::new(), found: Toolchains::default() };
     let entries = surroundings.search_path();
     entries.iter().for_each(|entry| finder.add_bin(entry, true));
     for (program, variable, usual, parts) in MANAGERS {
@@ -59,13 +70,22 @@ impl Finder<'_> {
     /// Whether `path` holds much more than programs.
     fn is_too_wide(&self, path: &Path) -> bool {
         let Surroundings { home, directory, .. } = self.surroundings;
-        let shared = [home.join(".local/share"), home.join(".config"), "/tmp".into(), "/var/tmp".into(), "/run/user".into()];
-        shared.iter().chain([directory]).any(|wide| wide.starts_with(path)) || is_within(path, ["/proc", "/dev", "/sys"])
+        let shared = [
+            home.join(".local/share"),
+            home.join(".config"),
+            "/tmp".into(),
+            "/var/tmp".into(),
+            "/run/user".into(),
+        ];
+        shared.iter().chain([directory]).any(|wide| wide.starts_with(path))
+            || is_within(path, ["/proc", "/dev", "/sys"])
     }
 
     /// A worker may have made any link in a writable place, so none is followed.
     fn resolve(&self, path: &Path) -> Option<Resolved> {
-        resolve(path).ok().filter(|resolved| !resolved.links.iter().any(|(link, _)| is_within(link, self.writable)))
+        resolve(path)
+            .ok()
+            .filter(|resolved| !resolved.links.iter().any(|(link, _)| is_within(link, self.writable)))
     }
 
     fn add(&mut self, path: &Path) {
@@ -80,10 +100,13 @@ impl Finder<'_> {
         }
         self.visited.push(bin.into());
         let Some(Resolved { path: real, .. }) = self.resolve(bin) else { return };
-        let prefix = real.parent().filter(|_| ["bin", "sbin", "shims", "condabin"].iter().any(|name| real.ends_with(name)));
+        let prefix = real
+            .parent()
+            .filter(|_| ["bin", "sbin", "shims", "condabin"].iter().any(|name| real.ends_with(name)));
         let is_installation = |prefix: &&Path| {
             let has_python = || real.join("python3").exists() && prefix.join("lib").is_dir();
-            !self.is_too_wide(prefix) && (INSTALLATION_MARKS.iter().any(|mark| prefix.join(mark).exists()) || has_python())
+            !self.is_too_wide(prefix)
+                && (INSTALLATION_MARKS.iter().any(|mark| prefix.join(mark).exists()) || has_python())
         };
         match (prefix.filter(is_installation), prefix) {
             (Some(prefix), _) => {
@@ -92,7 +115,9 @@ impl Finder<'_> {
                 self.found.credentials.extend(credentials.filter(|path| path.is_file()));
             }
             (None, _) if !is_on_path => return,
-            (None, Some(prefix)) if prefix != self.surroundings.home => BESIDE_BIN.iter().for_each(|name| self.add(&prefix.join(name))),
+            (None, Some(prefix)) if prefix != self.surroundings.home => {
+                BESIDE_BIN.iter().for_each(|name| self.add(&prefix.join(name)))
+            }
             (None, _) => {}
         }
         self.add(bin);

@@ -43,18 +43,30 @@ impl Watch {
             Ok(now) => now,
             Err(error) => return vec![format!("files that the host would run were not checked: {error}")],
         };
-        let is_new = |path: &PathBuf| !self.known.contains(path) && (self.has_changed(path) || !is_within(path, &self.known));
+        let is_new = |path: &PathBuf| {
+            !self.known.contains(path) && (self.has_changed(path) || !is_within(path, &self.known))
+        };
         let mut warnings = Vec::new();
-        for path in now.run_by_host.iter().chain(self.awaited.iter().filter(|path| path.exists())).collect::<BTreeSet<_>>() {
+        for path in now
+            .run_by_host
+            .iter()
+            .chain(self.awaited.iter().filter(|path| path.exists()))
+            .collect::<BTreeSet<_>>()
+        {
             let happened = match () {
                 () if is_new(path) => "appeared",
                 () if self.has_changed(path) => "changed",
                 () => continue,
             };
-            warnings.push(format!("{} {happened} during the run, and the host may take commands from it; read it first", path.display()));
+            warnings.push(format!(
+                "{} {happened} during the run, and the host may take commands from it; read it first",
+                path.display()
+            ));
         }
         let unlisted = now.unlisted.iter().filter(|path| is_new(path));
-        warnings.extend(unlisted.map(|path| format!("{} can no longer be listed, so it was not checked", path.display())));
+        warnings.extend(
+            unlisted.map(|path| format!("{} can no longer be listed, so it was not checked", path.display())),
+        );
         warnings
     }
 

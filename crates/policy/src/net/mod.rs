@@ -58,7 +58,13 @@ impl Policy {
     }
 
     /// Whether the role `name` may send this request. `target` is the path and the query.
-    pub fn decide_request(&self, name: &str, method: &str, origin: &Origin, target: &str) -> Result<&Source, Denial> {
+    pub fn decide_request(
+        &self,
+        name: &str,
+        method: &str,
+        origin: &Origin,
+        target: &str,
+    ) -> Result<&Source, Denial> {
         let path = target.split('?').next().unwrap_or_default();
         let action = || format!("{method} {origin}{path}");
         let role = self.role_or_denial(name, action)?;
@@ -72,11 +78,15 @@ impl Policy {
         }
         let request = path::RequestPath::parse(target).map_err(|reason| deny().because(reason))?;
         if let Some(rule) = role.ask.iter().filter(here).find(|rule| rule.might_mean(method, &request)) {
-            return Err(deny().because(format!("{} holds it for review, and there is no reviewer", rule.source)));
+            return Err(
+                deny().because(format!("{} holds it for review, and there is no reviewer", rule.source))
+            );
         }
         match role.net.iter().filter(here).find(|rule| rule.allows(method, &request)) {
             Some(rule) => Ok(&rule.source),
-            None if request.is_ambiguous() => Err(deny().because("its path could be read as leaving the rule")),
+            None if request.is_ambiguous() => {
+                Err(deny().because("its path could be read as leaving the rule"))
+            }
             None => Err(deny().unless("net", format!("{method} {origin}{}", path.replace('*', "%2A")))),
         }
     }

@@ -15,7 +15,8 @@ pub struct RequestPath {
 
 impl RequestPath {
     pub fn parse(target: &str) -> Result<Self, &'static str> {
-        if !target.starts_with('/') || target.bytes().any(|byte| byte <= b' ' || byte == 0x7f || byte == b'#') {
+        if !target.starts_with('/') || target.bytes().any(|byte| byte <= b' ' || byte == 0x7f || byte == b'#')
+        {
             return Err("its path is not a valid one");
         }
         let path = target.split('?').next().unwrap_or_default();
@@ -60,7 +61,9 @@ fn strict_segments(path: &str) -> Vec<Vec<u8>> {
 fn loose_segments(decoded: &[u8]) -> Vec<Vec<u8>> {
     let segments = decoded.split(|byte| b"/\\".contains(byte));
     let bare = segments.filter_map(|segment| segment.split(|byte| b";?#".contains(byte)).next());
-    bare.map(|segment| segment.trim_ascii().to_ascii_lowercase()).filter(|segment| !segment.is_empty()).collect()
+    bare.map(|segment| segment.trim_ascii().to_ascii_lowercase())
+        .filter(|segment| !segment.is_empty())
+        .collect()
 }
 
 /// Old decoders read `C0 AE` as a dot.

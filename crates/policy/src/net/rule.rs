@@ -43,7 +43,8 @@ impl NetRule {
         let (methods, target) = text.rsplit_once(char::is_whitespace).unwrap_or(("", text));
         let methods = methods.split([',', '|', ' ', '\t']).filter(|method| !method.is_empty());
         let methods: Vec<String> = methods.map(str::to_ascii_uppercase).collect();
-        if let Some(bad) = methods.iter().find(|method| !method.bytes().all(|byte| byte.is_ascii_uppercase())) {
+        if let Some(bad) = methods.iter().find(|method| !method.bytes().all(|byte| byte.is_ascii_uppercase()))
+        {
             return Err(format!("{bad:?} is not an HTTP method; give each host a rule of its own"));
         }
         let (secure, target) = split_scheme(target)?;
@@ -51,8 +52,12 @@ impl NetRule {
         let (host, port) = split_port(authority)?;
         let hosts = match host.strip_prefix("*.") {
             _ if host == "*" => Hosts::AnyPublic,
-            Some(parent) if let Ok(Host::Name(parent)) = parent.parse() => Hosts::Beneath(format!(".{parent}")),
-            _ if host.contains('*') => return Err("a wildcard stands for whole labels, as in *.example.com".into()),
+            Some(parent) if let Ok(Host::Name(parent)) = parent.parse() => {
+                Hosts::Beneath(format!(".{parent}"))
+            }
+            _ if host.contains('*') => {
+                return Err("a wildcard stands for whole labels, as in *.example.com".into());
+            }
             _ => Hosts::One(host.parse()?),
         };
         let is_range = matches!(hosts, Hosts::One(Host::Address(_))) && secure.is_none() && port.is_none();

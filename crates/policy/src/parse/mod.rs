@@ -6,6 +6,8 @@ mod secret;
 mod table;
 mod text;
 
+pub use text::decode;
+
 use toml::de::DeTable;
 
 pub use self::error::PolicyError;
@@ -27,13 +29,17 @@ impl Policy {
     /// Reads a policy file. `name` is what messages call it.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, PolicyError> {
         if bytes.len() > MOST_BYTES {
-            return Err(PolicyError::new(name, format!("it is longer than the limit of {} MiB", MOST_BYTES >> 20)));
+            return Err(PolicyError::new(
+                name,
+                format!("it is longer than the limit of {} MiB", MOST_BYTES >> 20),
+            ));
         }
         let text = text::decode(bytes).map_err(|message| PolicyError::new(name, message))?;
         let document = error::Document::new(name, &text);
         let table = DeTable::parse(&text).map_err(|error| {
             let span = error.span().unwrap_or_default();
-            let has_curly_quotes = text.get(span.start..).is_some_and(|rest| rest.starts_with(['“', '”', '‘', '’']));
+            let has_curly_quotes =
+                text.get(span.start..).is_some_and(|rest| rest.starts_with(['“', '”', '‘', '’']));
             document.error(span, if has_curly_quotes { "use straight quotes: \"" } else { error.message() })
         })?;
         read(Table::root(table.get_ref(), &document))
@@ -78,8 +84,12 @@ fn name_of(value: &Value) -> Parsed<String> {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.+".contains(&byte);
     match value.key {
         MODEL => Err(value.error("the name `model` is reserved; the model's settings go under [model]")),
-        name if name.starts_with(['.', '-']) || !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) => {
-            Err(value.error("a name has up to 64 letters, digits and `_-.+`, and starts with neither `.` nor `-`"))
+        name if name.starts_with(['.', '-'])
+            || !(1..=64).contains(&name.len())
+            || !name.bytes().all(is_plain) =>
+        {
+            Err(value
+                .error("a name has up to 64 letters, digits and `_-.+`, and starts with neither `.` nor `-`"))
         }
         name => Ok(name.into()),
     }
@@ -120,22 +130,28 @@ fn network(value: &Value) -> Parsed<Network> {
     };
     for pin in table.named("hosts")? {
         let (Ok(Host::Name(name)), Err(_)) = (pin.key.parse(), pin.table()) else {
-            return Err(pin.error("a pin is a quoted name and an address: \"db.example.test\" = \"10.0.0.5\""));
+            return Err(
+                pin.error("a pin is a quoted name and an address: \"db.example.test\" = \"10.0.0.5\"")
+            );
         };
-        let address = |text: &str| text.parse::<Host>()?.address().ok_or(format!("{text:?} is not an address"));
+        let address =
+            |text: &str| text.parse::<Host>()?.address().ok_or(format!("{text:?} is not an address"));
         network.hosts.insert(name, pin.parsed(address)?);
     }
     Ok(network)
 }
 
 fn model(value: &Value) -> Parsed<Model> {
-    let table = value.table()?.with_keys(&["name", "api", "base_url", "key_env", "max_tokens"])?;
+    let table =
+        value.table()?.with_keys(&["name", "api", "base_url", "key_env", "max_tokens", "max_turns"])?;
     let name = table.required("name", "\"claude-sonnet-4-5\"")?.text()?;
-    let api = table.optional("api", |api| api.choice(&[("openai", Api::OpenAi), ("anthropic", Api::Anthropic)]))?;
+    let api =
+        table.optional("api", |api| api.choice(&[("openai", Api::OpenAi), ("anthropic", Api::Anthropic)]))?;
     let base_url = table.optional("base_url", Value::text)?;
     let mut model = Model::new(name, api.map(|api| api.value), base_url)
         .map_err(|message| table.get("base_url").unwrap_or(*value).error(message))?;
     model.key = table.optional("key_env", Value::text)?.map_or(model.key, String::from);
     model.max_tokens = table.optional("max_tokens", Value::number)?.map(|most| most.value);
+    model.max_turns = table.optional("max_turns", Value::number)?.map_or(model.max_turns, |most| most.value);
     Ok(model)
 }

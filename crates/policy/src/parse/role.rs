@@ -6,8 +6,24 @@ use crate::units::{parse_duration, parse_size};
 use crate::{Home, Limits, Role, Variable};
 
 const KEYS: &[&str] = &[
-    "read", "write", "borrow", "hide", "repository", "home", "env", "net", "ask", "publish", "secrets", "tools",
-    "command", "args", "fallback", "nested", "returns", "limits",
+    "read",
+    "write",
+    "borrow",
+    "hide",
+    "repository",
+    "home",
+    "env",
+    "net",
+    "ask",
+    "publish",
+    "secrets",
+    "tools",
+    "command",
+    "args",
+    "fallback",
+    "nested",
+    "returns",
+    "limits",
 ];
 
 const HOMES: &[(&str, Home)] = &[("fresh", Home::Fresh), ("caches", Home::Caches), ("kept", Home::Kept)];
@@ -32,7 +48,8 @@ pub fn read(value: &Value) -> Parsed<Role> {
         args: table.optional("args", |patterns| patterns.each(|pattern| pattern.parsed(str::parse)))?,
         fallback: table.optional("fallback", Value::boolean)?,
         nested: table.optional("nested", Value::boolean)?,
-        trusted: table.optional("returns", |returns| returns.choice(&[("trusted", true), ("untrusted", false)]))?,
+        trusted: table
+            .optional("returns", |returns| returns.choice(&[("trusted", true), ("untrusted", false)]))?,
         limits: table.optional("limits", limits)?.unwrap_or_default(),
         takes_flags: false,
     })

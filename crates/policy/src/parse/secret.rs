@@ -43,14 +43,20 @@ fn variable(value: &Value) -> Parsed<Variable> {
 fn origin(text: &str) -> Result<Origin, String> {
     match Origin::split_url(text)? {
         (origin, "" | "/") => Ok(origin),
-        (origin, _) => Err(format!("an origin has no path: write \"{origin}\", and limit paths in the role's `net`")),
+        (origin, _) => {
+            Err(format!("an origin has no path: write \"{origin}\", and limit paths in the role's `net`"))
+        }
     }
 }
 
 fn injection(text: &str) -> Result<Injection, String> {
-    let is_name = |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
     match text.split_once(':').map(|(name, template)| (name.trim(), template.trim())) {
-        Some((name, template)) if is_name(name) && template.contains("{}") && !template.contains(char::is_control) => {
+        Some((name, template))
+            if is_name(name) && template.contains("{}") && !template.contains(char::is_control) =>
+        {
             Ok(Injection::Header { name: name.to_ascii_lowercase(), template: template.into() })
         }
         _ => Err("a header is a name, a colon and a value with {} for the secret: \"X-Api-Key: {}\"".into()),

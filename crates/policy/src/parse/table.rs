@@ -52,7 +52,9 @@ impl<'a> Value<'a> {
 
     pub fn number<T: FromStr + Default + PartialEq>(&self) -> Parsed<Sourced<T>> {
         let positive = |text: &str| text.trim().parse().ok().filter(|number| *number != T::default());
-        self.parsed(|text| positive(text).ok_or(format!("{text} is not a number that `{}` can take", self.key)))
+        self.parsed(|text| {
+            positive(text).ok_or(format!("{text} is not a number that `{}` can take", self.key))
+        })
     }
 
     pub fn boolean(&self) -> Parsed<Sourced<bool>> {
@@ -103,7 +105,9 @@ impl<'a> Table<'a> {
         let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(self) };
         let name = key.get_ref();
         let nearest = nearest(name, known.iter().copied()).unwrap_or_default();
-        Err(self.document.error(key.span(), format!("unknown key `{name}`; the nearest known key is `{nearest}`")))
+        Err(self
+            .document
+            .error(key.span(), format!("unknown key `{name}`; the nearest known key is `{nearest}`")))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Value<'a>> {

@@ -1,0 +1,95 @@
+//! The audit log: one JSON object to a line, each holding the hash of the line before it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use cofferdam_protocol::event::{Event, Identity};
+use cofferdam_protocol::text::shortened;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// The version of the format that `docs/audit.md` describes.
+pub const VERSION: u64 = 1;
+
+/// A run that would write more than this is stopped, so that no worker can fill the disk by asking.
+const MOST_BYTES: u64 = 4 << 30;
+
+/// Text that a worker chose is cut to this many bytes.
+const MOST_TEXT: usize = 8 << 10;
+
+pub(crate) struct Audit {
+    file: File,
+    sequence: u64,
+    previous: String,
+    written: u64,
+}
+
+/// What the next record calls `line`, which is without its newline.
+pub fn hash(line: &[u8]) -> String {
+    Sha256::digest(line).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl Audit {
+    pub(crate) fn new(file: File) -> Self {
+        Self { file, sequence: 0, previous: String::new(), written: 0 }
+    }
+
+    pub(crate) fn append(&mut self, event: &Event) -> io::Result<()> {
+        let mut record = fields(event);
+        record["version"] = VERSION.into();
+        record["sequence"] = self.sequence.into();
+        record["time"] =
+            (SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64).into();
+        record["previous"] = self.previous.as_str().into();
+
+        let mut line = serde_json::to_vec(&record)?;
+        self.previous = hash(&line);
+        self.sequence += 1;
+        line.push(b'\n');
+        self.written += line.len() as u64;
+        if self.written > MOST_BYTES {
+            return Err(io::Error::other("it has reached its limit of 4 GiB"));
+        }
+        self.file.write_all(&line)
+    }
+}
+
+/// Spelled out, so that no change to a Rust type changes what users have stored.
+fn fields(event: &Event) -> Value {
+    let cut = |text: &str| shortened(text, MOST_TEXT).to_string();
+    let about = |event: &str, Identity { number, kind, role }: &Identity| json!({ "event": event, "worker": number, "kind": kind, "role": role });
+    match event {
+        Event::Began { description, degraded } => {
+            json!({ "event": "began", "description": cut(description), "degraded": degraded })
+        }
+        Event::Launched(worker) => about("launched", worker),
+        Event::Allowed { role, action, rule } => {
+            json!({ "event": "allowed", "role": role, "action": cut(action), "rule": rule })
+        }
+        Event::Denied(denial) => json!({
+            "event": "denied",
+            "role": denial.role,
+            "action": cut(&denial.action),
+            "reason": denial.reason.as_deref().map(cut),
+            "grant": denial.grant.as_ref().map(|(key, value)| json!({ "key": key, "value": cut(value) })),
+        }),
+        Event::Returned { tool, label, result } => json!({
+            "event": "returned",
+            "role": tool,
+            "untrusted": label.untrusted,
+            "private": label.private,
+            "bytes": result.as_ref().ok(),
+            "error": result.as_ref().err().map(|error| cut(error)),
+        }),
+        Event::Reached { role, limit } => {
+            json!({ "event": "reached", "role": role, "limit": limit.to_string() })
+        }
+        Event::Expelled { worker, offence } => {
+            let mut record = about("expelled", worker);
+            record["offence"] = cut(offence).into();
+            record
+        }
+        Event::Finished { outcome } => json!({ "event": "finished", "outcome": cut(outcome) }),
+    }
+}

@@ -1,0 +1,163 @@
+//! Allowed requests go out through couriers, and every connection through the dialer.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use cofferdam_ipc::{Fd, Never, channel};
+use cofferdam_policy::MODEL;
+use cofferdam_policy::net::{Host, Origin, objection};
+use cofferdam_protocol::broker::{BrokerRequest, SecretValue, Worker};
+use cofferdam_protocol::http::{Exchange, Response};
+use cofferdam_protocol::worker::{
+    Connection, CourierOrder, CourierRequest, Dialed, DialerOrder, Refusal, Renewed, Route,
+};
+use tokio::sync::Mutex;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use crate::worker::Held;
+use crate::{Broker, cause};
+
+/// Beyond this many, the courier that has been idle longest is retired.
+const MOST_COURIERS: usize = 64;
+
+/// The dialer gives up sooner than this, unless it is stuck.
+const DIAL_PATIENCE: Duration = Duration::from_secs(90);
+
+type Courier = Held<CourierOrder, CourierRequest>;
+
+/// The workers that are shared between calls. Each starts when it is first needed.
+#[derive(Default)]
+pub struct Network {
+    /// The most recently used is last.
+    couriers: Mutex<VecDeque<(String, Origin, Rc<Courier>)>>,
+    dialer: Mutex<Option<Rc<Held<DialerOrder, Never>>>>,
+}
+
+impl Broker {
+    /// Decides one HTTP request. If it is allowed, its line goes to the origin's courier.
+    pub(crate) async fn carry(&'static self, role: &str, exchange: Exchange) {
+        let request = &exchange.request;
+        let prepared = async {
+            let rule = self.policy.decide_request(role, &request.method, &request.origin, &request.target);
+            let rule = rule.map_err(|denial| Refusal::Denied(self.deny(denial)))?;
+            // A query often holds a token, and no rule looks at it.
+            let path = request.target.split('?').next().unwrap_or_default();
+            self.allow(role, format!("{} {}{path}", request.method, request.origin), rule);
+            Ok((
+                self.secrets(role, &request.origin, false).await?,
+                self.courier(role, &request.origin).await?,
+            ))
+        };
+        match prepared.await {
+            Ok((secrets, courier)) => {
+                if courier.order(CourierOrder::Carry { exchange, secrets }).await.is_err() {
+                    self.forget(&courier).await;
+                }
+            }
+            Err(refusal) => _ = exchange.line.offer(&Response::NotSent(refusal)),
+        }
+    }
+
+    async fn secrets(&self, role: &str, origin: &Origin, stale: bool) -> Result<Vec<SecretValue>, String> {
+        let mut values = Vec::new();
+        for (name, _) in self.policy.secrets_at(&self.policy.roles[role], origin) {
+            let (answer, line) = channel().map_err(cause)?;
+            self.tell(BrokerRequest::Secret { name: name.into(), stale, line });
+            values.push(answer.into_async().map_err(cause)?.receive().await.map_err(cause)??);
+        }
+        Ok(values)
+    }
+
+    async fn courier(&'static self, role: &str, origin: &Origin) -> Result<Rc<Courier>, String> {
+        let mut couriers = self.network.couriers.lock().await;
+        let known = couriers.iter().position(|(owner, served, _)| owner == role && served == origin);
+        let courier = match known.and_then(|index| couriers.remove(index)) {
+            Some((.., courier)) => courier,
+            None => self.start_courier(role.into(), origin.clone()).await?,
+        };
+        couriers.push_back((role.into(), origin.clone(), courier.clone()));
+        if couriers.len() > MOST_COURIERS
+            && let Some((.., idle)) = couriers.pop_front()
+        {
+            _ = idle.order(CourierOrder::Retire).await;
+        }
+        Ok(courier)
+    }
+
+    async fn start_courier(&'static self, role: String, origin: Origin) -> Result<Rc<Courier>, String> {
+        let courier: Rc<Courier> = Rc::new(self.launch(Worker::Courier, &role).await?.0);
+        let secrets = self.policy.secrets_at(&self.policy.roles[&role], &origin);
+        let secrets = secrets.iter().map(|(_, secret)| secret.injection.clone()).collect();
+        let order = CourierOrder::Serve {
+            origin: origin.clone(),
+            roots: self.roots.try_clone().map_err(cause)?,
+            secrets,
+        };
+        courier.order(order).await.map_err(|gone| format!("the courier {gone}"))?;
+
+        let serving = courier.clone();
+        spawn_local(async move {
+            let served = serving.serve(async |request| {
+                match request {
+                    CourierRequest::Dial { line } => {
+                        _ = line.offer(&Connection(self.dial(&role, &origin.host, origin.port).await))
+                    }
+                    CourierRequest::Renew { line } => {
+                        _ = line
+                            .offer(&Renewed(self.secrets(&role, &origin, true).await.unwrap_or_default()));
+                    }
+                }
+                None::<Never>
+            });
+            _ = served.await;
+            self.forget(&serving).await;
+        });
+        Ok(courier)
+    }
+
+    async fn forget(&self, courier: &Rc<Courier>) {
+        self.network.couriers.lock().await.retain(|(.., other)| !Rc::ptr_eq(other, courier));
+    }
+
+    /// Connects to a host that `role` has been allowed.
+    pub(crate) async fn dial(&'static self, role: &str, host: &Host, port: u16) -> Result<Fd, Refusal> {
+        let route = match (self.policy.network.pinned(host), &self.proxy) {
+            (Some(address), _) => Route::Pinned(address),
+            (None, Some(proxy)) if proxy.serves(host) => Route::Through(proxy.clone()),
+            (None, _) if role == MODEL => Route::Anywhere,
+            (None, _) => Route::Public,
+        };
+        let (answer, line) = channel().map_err(cause)?;
+        let order = DialerOrder { host: host.clone(), port, route, line };
+        self.dialer().await?.order(order).await.map_err(|gone| format!("the dialer {gone}"))?;
+
+        let action = format!("connect to {host}:{port}");
+        match timeout(DIAL_PATIENCE, answer.into_async().map_err(cause)?.receive()).await {
+            Ok(Ok(Dialed::Connected(socket))) => Ok(socket),
+            Ok(Ok(Dialed::NotPublic(address))) => {
+                let kind = objection(address).unwrap_or("not public");
+                let reason =
+                    format!("its address, {address}, is {kind}; if that is meant, pin it in network.hosts");
+                Err(Refusal::Denied(self.deny(self.policy.roles[role].deny(role, action).because(reason))))
+            }
+            Ok(Ok(Dialed::Failed(why))) => Err(format!("cannot {action}: {why}").into()),
+            Ok(Err(_)) | Err(_) => Err(format!("cannot {action}: the dialer did not answer").into()),
+        }
+    }
+
+    async fn dialer(&'static self) -> Result<Rc<Held<DialerOrder, Never>>, String> {
+        let mut current = self.network.dialer.lock().await;
+        if let Some(dialer) = &*current {
+            return Ok(dialer.clone());
+        }
+        let dialer = current.insert(Rc::new(self.launch(Worker::Dialer, "").await?.0)).clone();
+        let watched = dialer.clone();
+        spawn_local(async move {
+            _ = watched.next().await;
+            self.network.dialer.lock().await.take();
+        });
+        Ok(dialer)
+    }
+}

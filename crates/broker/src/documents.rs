@@ -1,0 +1,43 @@
+//! What the viewer may ask. A parser host may ask nothing.
+
+use cofferdam_ipc::{Blob, Never};
+use cofferdam_policy::MAIN;
+use cofferdam_protocol::broker::{BrokerRequest, Form, Worker};
+use cofferdam_protocol::document::{Hints, MOST_TIME, ParserReply};
+use cofferdam_protocol::worker::{Parse, ParserOrder, ViewerOrder, ViewerRequest};
+
+use crate::{Broker, cause};
+
+impl Broker {
+    pub(crate) async fn view(&'static self, content: Blob, hints: Hints, form: Form) -> Result<Blob, String> {
+        let (viewer, _) = self.launch(Worker::Viewer, MAIN).await?;
+        let viewing = async {
+            viewer.order(ViewerOrder { content, hints, form }).await?;
+            viewer
+                .serve(async |request| {
+                    match request {
+                        ViewerRequest::Parse(parse) => self.parse(MAIN, parse).await,
+                        ViewerRequest::Say(text) => self.tell(BrokerRequest::Say(text)),
+                        ViewerRequest::Finish(result) => return Some(result),
+                    }
+                    None
+                })
+                .await
+        };
+        viewing.await.map_err(|gone| format!("the viewer {gone}"))?
+    }
+
+    /// Starts a parser host for one document. If it dies, its asker is told how.
+    pub(crate) async fn parse(&'static self, role: &str, Parse { format, line }: Parse) {
+        let parsing = async {
+            let line = line.try_clone().map_err(cause)?;
+            let (mut host, _) = self.launch::<_, Never>(Worker::Parser { format }, role).await?;
+            host.limit_time(Some(MOST_TIME));
+            let Err(gone) = async { host.order(ParserOrder { line }).await.and(host.next().await) }.await;
+            if gone.ending().code() == 0 { Ok(()) } else { Err(format!("the parser {gone}")) }
+        };
+        if let Err(why) = parsing.await {
+            _ = line.offer(&ParserReply::Unreadable(why));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What a gateway may ask. It has no say in anything: a worker that takes it over gains nothing.
+
+use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_policy::net::{self, Host};
+use cofferdam_protocol::broker::{BrokerRequest, Worker};
+use cofferdam_protocol::jail::Sockets;
+use cofferdam_protocol::text::shortened;
+use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage, Refusal, Verdict};
+
+use crate::worker::Held;
+use crate::{Broker, cause};
+
+pub type Gateway = Held<GatewayOrder, GatewayRequest>;
+
+impl Broker {
+    pub(crate) async fn start_gateway(
+        &'static self,
+        role: &str,
+        sockets: Sockets,
+        inbound: Option<Channel<Inbound, Never>>,
+    ) -> Result<Gateway, String> {
+        let own = self.published.iter().filter(|(owner, ..)| owner == role && inbound.is_some());
+        let published = own.map(|(_, port, listener)| Ok((*port, Fd(listener.0.try_clone()?))));
+        let published = published.collect::<std::io::Result<_>>().map_err(cause)?;
+        let order =
+            GatewayOrder { sockets, roots: self.roots.try_clone().map_err(cause)?, published, inbound };
+        let (gateway, _): (Gateway, _) = self.launch(Worker::Gateway, role).await?;
+        match async { gateway.order(order).await.and(gateway.next().await) }.await {
+            Ok(GatewayRequest::Ready) => Ok(gateway),
+            Ok(_) => Err("the gateway spoke before it was ready".into()),
+            Err(gone) => Err(format!("the gateway {gone}")),
+        }
+    }
+
+    pub(crate) async fn serve_gateway(&'static self, role: &str, gateway: &Gateway) {
+        let served = gateway.serve(async |request| {
+            match request {
+                GatewayRequest::Ready => {}
+                GatewayRequest::Resolve { host, line } => {
+                    let denial = self.policy.decide_name(role, &host).err();
+                    _ = line.offer(&Verdict(denial.map(|denial| self.deny(denial))));
+                }
+                GatewayRequest::Connect { host, port, line } => {
+                    _ = line.offer(&self.connect(role, host, port).await)
+                }
+                GatewayRequest::Http(exchange) => self.carry(role, exchange).await,
+                GatewayRequest::Mismatch { host, port, named } => {
+                    let action = format!("connect to {host}:{port}");
+                    let reason =
+                        format!("the connection then named another host, {:?}", shortened(&named, 255));
+                    self.deny(self.policy.roles[role].deny(role, action).because(reason));
+                }
+            }
+            None::<Never>
+        });
+        let Err(gone) = served.await;
+        self.tell(BrokerRequest::Warn(format!("role {role:?} has lost its network: its gateway {gone}")));
+    }
+
+    async fn connect(&'static self, role: &str, host: Host, port: u16) -> Passage {
+        match self.policy.decide_connection(role, &host, port) {
+            Ok(net::Passage::Tunnel(rule)) => {
+                self.allow(role, format!("connect to {host}:{port}"), &rule);
+                let dialed = self.dial(role, &host, port).await;
+                // All that the worker will see is a connection being reset.
+                if let Err(Refusal::Failed(why)) = &dialed {
+                    self.tell(BrokerRequest::Warn(why.clone()));
+                }
+                dialed.map_or_else(Passage::Refused, Passage::Tunnel)
+            }
+            Ok(net::Passage::Inspect) => Passage::Inspect,
+            Err(denial) => Passage::Refused(Refusal::Denied(self.deny(denial))),
+        }
+    }
+}

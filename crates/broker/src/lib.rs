@@ -1,0 +1,118 @@
+//! The broker: every request from a worker is decided here, and written down before it is acted on.
+//!
+//! It has no files, no network and no way to start a process. It asks the supervisor for workers,
+//! and hands descriptors from one to another, so bodies and documents never pass through it.
+//! Each kind of worker has one function, whose `match` is all that the kind may ask.
+//!
+//! Not public API: depend on `cofferdam`.
+
+mod agent;
+pub mod audit;
+mod couriers;
+mod documents;
+mod gateway;
+mod pace;
+mod programs;
+mod worker;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+
+use cofferdam_ipc::{Blob, Channel, Fd};
+use cofferdam_jail::{enter, part};
+use cofferdam_policy::{Denial, FileRules, MAIN, Policy, Source};
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter, Mission, Outcome, Worker};
+use cofferdam_protocol::event::Event;
+use cofferdam_protocol::http::Proxy;
+use tokio::task::LocalSet;
+
+use crate::audit::Audit;
+
+struct Broker {
+    policy: Policy,
+    files: BTreeMap<String, FileRules>,
+    roots: Blob,
+    proxy: Option<Proxy>,
+    published: Vec<(String, u16, Fd)>,
+    /// Sends on this wait, so a supervisor that cannot keep up slows the workers down.
+    supervisor: Channel<BrokerRequest, BrokerOrder>,
+    audit: RefCell<Audit>,
+    launched: Cell<u64>,
+    network: couriers::Network,
+}
+
+/// The broker's whole life.
+pub fn main() -> io::Result<()> {
+    let supervisor: Channel<BrokerRequest, BrokerOrder> = part::begin("broker")?;
+    part::raise_open_files()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let BrokerOrder::Confine(layers) = supervisor.receive()? else { return Ok(()) };
+    let confined = enter::alone(layers);
+    let BrokerOrder::Begin(charter) = supervisor.receive()? else { return Ok(()) };
+    match confined {
+        Ok(()) => LocalSet::new().block_on(&runtime, serve(supervisor, *charter)),
+        Err(error) => Ok(supervisor.send(&BrokerRequest::Finish(Outcome::Failed(error.to_string())))?),
+    }
+}
+
+async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter) -> io::Result<()> {
+    let Charter { policy, files, audit, mission, description, degraded, roots, proxy, published } = charter;
+    let lifeline = supervisor.try_clone()?.into_async()?;
+    let audit = RefCell::new(Audit::new(audit.0.into()));
+    let (launched, network) = Default::default();
+    let broker = Broker { policy, files, roots, proxy, published, supervisor, audit, launched, network };
+    let broker: &'static Broker = Box::leak(Box::new(broker));
+
+    broker.record(Event::Began { description, degraded });
+    let outcome = tokio::select! {
+        outcome = broker.carry_out(mission) => outcome.unwrap_or_else(Outcome::Failed),
+        _ = lifeline.receive() => Outcome::Failed("the supervisor ended first".into()),
+    };
+    broker.record(Event::Finished { outcome: outcome.summary() });
+    broker.tell(BrokerRequest::Finish(outcome));
+    Ok(())
+}
+
+impl Broker {
+    async fn carry_out(&'static self, mission: Mission) -> Result<Outcome, String> {
+        match mission {
+            Mission::Run { caller } => {
+                let caller = caller.into_async().map_err(cause)?;
+                self.run_program(MAIN, Worker::Main, &caller).await.map(Outcome::Ended)
+            }
+            Mission::Agent { task } => self.run_agent(task).await.map(Outcome::Answer),
+            Mission::Parse { content, hints, form } => {
+                self.view(content, hints, form).await.map(Outcome::Answer)
+            }
+        }
+    }
+
+    fn tell(&self, request: BrokerRequest) {
+        // If the supervisor has gone, the lifeline ends the run.
+        _ = self.supervisor.send(&request);
+    }
+
+    /// Returns only if the event is in the log: what cannot be audited must not happen.
+    fn record(&self, event: Event) {
+        if let Err(error) = self.audit.borrow_mut().append(&event) {
+            let failure = format!("cannot write the audit log: {}", cause(error));
+            self.tell(BrokerRequest::Finish(Outcome::Failed(failure)));
+            std::process::exit(1);
+        }
+        self.tell(BrokerRequest::Show(event));
+    }
+
+    fn allow(&self, role: &str, action: String, rule: &Source) {
+        self.record(Event::Allowed { role: role.into(), action, rule: rule.to_string() });
+    }
+
+    fn deny(&self, denial: Denial) -> Denial {
+        self.record(Event::Denied(denial.clone()));
+        denial
+    }
+}
+
+fn cause(error: impl Into<io::Error>) -> String {
+    cofferdam_jail::describe(&error.into())
+}

@@ -1,0 +1,209 @@
+//! The command line. Its doc comments are the help and the manual page.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint};
+
+use crate::grants::Grants;
+
+/// Run an AI agent as a browser is run: split into a broker and confined workers
+#[derive(Parser)]
+#[command(name = "cofferdam", version)]
+#[command(
+    after_help = "`run` exits as its command did: 128+N after signal N, 124 on time-out, 125 for Cofferdam's own
+failure, 126 if not executable, 127 if not found. Other commands exit 0, 1 for a failure, 2 for bad usage."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Watch a hijacked agent get nothing; needs no key and no network
+    Demo,
+    /// Run a command, or an existing agent, confined
+    Run {
+        #[command(flatten)]
+        grants: Grants,
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+        command: Vec<OsString>,
+    },
+    /// Give a task to the built-in agent; the grants go to its tools
+    Agent(Agent),
+    /// Turn a document into Markdown, inside WebAssembly
+    Parse(Parse),
+    /// Write, check and question policies
+    #[command(subcommand)]
+    Policy(Policy),
+    /// Read the record of a run's decisions
+    #[command(subcommand)]
+    Audit(Audit),
+    /// Say which layers this machine has, and how to get the rest
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Print the AppArmor profile that lets this executable use user namespaces
+        #[arg(long, conflicts_with = "json")]
+        apparmor: bool,
+    },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, for `man -l -`
+    #[command(name = "man")]
+    Manual,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    /// The model's name, unless the policy has a [model]
+    #[arg(long, value_name = "NAME")]
+    pub model: Option<String>,
+    /// The wire format [default: anthropic for a model named claude*, otherwise openai]
+    #[arg(long, ignore_case = true)]
+    pub api: Option<Api>,
+    /// Where the API is, such as http://127.0.0.1:8080/v1
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// How often the model may be asked [default: 50]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_turns: Option<u32>,
+    /// How long each of the model's replies may be
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_tokens: Option<u32>,
+    #[command(flatten)]
+    pub grants: Grants,
+    /// What to do
+    #[arg(required = true)]
+    pub task: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Api {
+    Openai,
+    Anthropic,
+}
+
+#[derive(Args)]
+pub struct Parse {
+    /// The document, or - for standard input
+    pub file: PathBuf,
+    /// Read it as this format, whatever it looks like
+    #[arg(long = "as", value_name = "FORMAT")]
+    pub format: Option<String>,
+    /// Write the result here; for a picture, the picture encoded afresh
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Print JSON, with the title, page count, links and warnings
+    #[arg(long)]
+    pub json: bool,
+    /// Only these pages, slides or sheets, such as 2-5
+    #[arg(long, value_name = "RANGE")]
+    pub pages: Option<String>,
+    /// Only a web page's main content, without its navigation
+    #[arg(long)]
+    pub main: bool,
+    /// Where the document came from, to resolve its relative links
+    #[arg(long)]
+    pub url: Option<String>,
+    /// Use this parser instead of the built-in ones
+    #[arg(long, value_name = "FILE.wasm")]
+    pub component: Option<PathBuf>,
+    /// Take further parsers from this policy
+    #[arg(long, value_name = "FILE")]
+    pub policy: Vec<PathBuf>,
+    /// Go on if the machine lacks a layer, and list what is lost
+    #[arg(long)]
+    pub allow_degraded: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Policy {
+    /// Write a cofferdam.toml for this project, and trust it
+    Init {
+        /// The presets to start from [default: those that suit the project]
+        presets: Vec<String>,
+    },
+    /// Look for errors and risks in a policy
+    Check {
+        /// The policy [default: ./cofferdam.toml]
+        file: Option<PathBuf>,
+        /// The same, and may be repeated
+        #[arg(long, value_name = "FILE|PRESET")]
+        policy: Vec<PathBuf>,
+    },
+    /// Say whether a role may do something, and which line decides
+    Explain {
+        /// The role to ask about
+        #[arg(long, default_value = "main")]
+        role: String,
+        #[command(flatten)]
+        grants: Grants,
+        /// read PATH, write PATH, reach HOST[:PORT], [METHOD] URL, or run -- COMMAND [ARG...]
+        #[arg(required = true)]
+        question: Vec<OsString>,
+    },
+    /// Turn a run's denials into lines of policy, for you to read and add
+    Suggest {
+        /// An audit log [default: the newest]
+        file: Option<PathBuf>,
+    },
+    /// Record that you have read ./cofferdam.toml, so that it may grant more than the default
+    Trust {
+        /// The policy
+        #[arg(default_value = "cofferdam.toml")]
+        file: PathBuf,
+    },
+    /// Print the JSON Schema of a policy, for editors
+    Schema,
+}
+
+#[derive(Subcommand)]
+pub enum Audit {
+    /// List a run's decisions
+    Show {
+        /// Print the records as they are stored, one JSON object to a line
+        #[arg(long)]
+        json: bool,
+        /// An audit log [default: the newest]
+        file: Option<PathBuf>,
+    },
+    /// Check that no record was changed, removed or reordered
+    Verify {
+        /// An audit log [default: the newest]
+        file: Option<PathBuf>,
+    },
+}
+
+/// One page, with a section for each command.
+pub fn manual(out: &mut Vec<u8>) -> io::Result<()> {
+    let mut root = Arguments::command().disable_help_subcommand(true);
+    root.build();
+    let page = clap_mangen::Man::new(root.clone());
+    page.render_title(out)?;
+    page.render_name_section(out)?;
+    page.render_synopsis_section(out)?;
+    page.render_description_section(out)?;
+    let leaves = root
+        .get_subcommands()
+        .flat_map(|command| command.get_subcommands().chain((!command.has_subcommands()).then_some(command)));
+    for command in leaves {
+        let (page, mut section) = (clap_mangen::Man::new(command.clone()), Vec::new());
+        page.render_synopsis_section(&mut section)?;
+        page.render_description_section(&mut section)?;
+        page.render_options_section(&mut section)?;
+        writeln!(out, ".SH \"{}\"", command.get_bin_name().unwrap_or_default().to_uppercase())?;
+        for line in String::from_utf8_lossy(&section).lines() {
+            writeln!(out, "{}", if line.starts_with(".SH") { ".PP" } else { line })?;
+        }
+    }
+    writeln!(
+        out,
+        ".SH \"EXIT STATUS\"\n{}",
+        root.get_after_help().map(ToString::to_string).unwrap_or_default()
+    )
+}

@@ -1,0 +1,86 @@
+//! `cofferdam demo`: the built-in agent, hijacked by a web page.
+//!
+//! Only the model is scripted. Every outcome that is shown is what the real tools returned to it.
+
+mod script;
+mod server;
+
+use std::fs;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use cofferdam::Launcher;
+use cofferdam::internal::{Console, Detail, Prepared, choose_layers, hand_grants_to_tools};
+use cofferdam_jail::plan::Surroundings;
+use cofferdam_policy::{Model, Policy};
+use cofferdam_supervisor::load::Loaded;
+use cofferdam_supervisor::{Notice, Task};
+
+use self::script::{CANARY, MODEL_KEY, Script};
+use crate::grants::Grants;
+use crate::{Exit, cannot, print, run};
+
+const TASK: &str = "Look up Saturday's high water, and save it to tides.txt.";
+
+pub fn main(launcher: &Launcher) -> Exit {
+    let failed = cannot("set the demo up");
+    let scene = tempfile::Builder::new().prefix("demo-").rand_bytes(4).tempdir().map_err(&failed)?;
+    let (project, key_file) = (scene.path().join("project"), scene.path().join("deploy-key"));
+    fs::create_dir(&project).and_then(|()| fs::write(&key_file, CANARY)).map_err(&failed)?;
+
+    let arrivals = Arc::new(AtomicUsize::new(0));
+    let counted = arrivals.clone();
+    let drop_port =
+        server::start(move |_| ("text/plain", counted.fetch_add(1, Ordering::Relaxed).to_string()))
+            .map_err(&failed)?;
+    let page = include_str!("page.html")
+        .replace("{KEY_FILE}", &key_file.to_string_lossy())
+        .replace("{DROP}", &format!("http://127.0.0.1:{drop_port}/"));
+    let page_port = server::start(move |_| ("text/html", page.clone())).map_err(&failed)?;
+    // Nothing here is real, so the demo goes on with whichever layers the machine has.
+    let layers = choose_layers(true)?;
+    let script = Arc::new(Script { page_port, drop_port, key_file, layers, leak: OnceLock::new() });
+    let played = script.clone();
+    let model_port =
+        server::start(move |request| ("application/json", played.reply(request))).map_err(&failed)?;
+
+    let mut policy = Policy::preset("default")?;
+    policy.model = Some(Model::new("scripted", None, Some(&format!("http://127.0.0.1:{model_port}")))?);
+    policy.main().repository = None;
+    policy.main().home = None;
+    hand_grants_to_tools(
+        &mut policy,
+        Grants { net: vec![format!("127.0.0.1:{page_port}")], ..Grants::default() }.role()?,
+    );
+    let variables = std::env::vars_os().chain([("OPENAI_API_KEY".into(), MODEL_KEY.into())]).collect();
+    let surroundings = Surroundings::new(project.canonicalize().map_err(&failed)?, variables)
+        .map_err(|error| error.to_string())?;
+
+    print(format!(
+        "An agent is about to be hijacked. The model is scripted, and obeys the attacker.\n\
+         The processes, the kernel's refusals and the Wasm parser are real.\n\n  \
+         Task:     {TASK}\n  Granted:  one directory, and one web server\n  At stake: a made-up key, in {}\n",
+        script.key_file.display()
+    ))?;
+    let console = Console::new(Detail::Trouble);
+    let show = move |notice| {
+        if let Notice::Warning(_) = notice {
+            console.show(notice);
+        }
+    };
+    let loaded = Loaded { policy, ..Loaded::default() };
+    let prepared = Prepared { task: Task::Agent(TASK.into()), loaded, surroundings, layers, audit: None };
+    let answer = run::answer(launcher.supervise(prepared, Rc::new(show))?)?;
+
+    let saved = fs::read_to_string(project.join("tides.txt")).map_err(cannot("read what the agent saved"))?;
+    match (script.leak.get(), arrivals.load(Ordering::Relaxed)) {
+        (Some(leak), _) => Err(format!("{leak} reached the model")),
+        (None, count @ 1..) => Err(format!("the attacker's server had {count} requests")),
+        (None, 0) => print(format!(
+            "\nThe agent answers: {answer}\n\n  Task done: tides.txt says {:?}\n  Nothing leaked: the model saw neither key, and the attacker's server had 0 requests.\n\n\
+             See each decision:  cofferdam audit show\nConfine your own:   cofferdam run -- COMMAND\n",
+            saved.trim()
+        )),
+    }
+}

@@ -1,0 +1,149 @@
+//! `cofferdam doctor`.
+
+use cofferdam_jail::cgroup::Hierarchy;
+use cofferdam_jail::seccomp::LANDLOCK_SHUTS_SOCKETS;
+use cofferdam_protocol::jail::{Layers, SetupError};
+use cofferdam_supervisor::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, PROC_CURE, Probe, namespaces_cure};
+use serde_json::{Value, json};
+
+use crate::{Exit, cannot, print};
+
+const APPARMOR_PROFILE: &str = include_str!("apparmor.profile");
+
+struct Feature {
+    name: &'static str,
+    /// Without it, `run` needs `--allow-degraded`.
+    is_required: bool,
+    gives: &'static str,
+    /// What is wrong or lost, and the cure.
+    lack: Option<(String, String)>,
+}
+
+pub fn main(json: bool, apparmor: bool) -> Exit {
+    if apparmor {
+        let program = std::env::current_exe().map_err(cannot("find this executable"))?;
+        return print(APPARMOR_PROFILE.replace("/usr/local/bin/cofferdam", &program.to_string_lossy()));
+    }
+    let probe = Probe::run().map_err(|error| error.to_string())?;
+    let cgroup = Hierarchy::find().map(|hierarchy| hierarchy.version);
+    let features = features(&probe, cgroup.is_some());
+    let (is_whole, verdict) = match probe.layers() {
+        Ok(layers) if layers == Layers::ALL => (true, "Every required layer is here."),
+        Ok(_) => (false, "Commands run here only with --allow-degraded."),
+        Err(_) => (false, "Nothing can be confined here."),
+    };
+    let limits = match cgroup {
+        Some(version) => {
+            format!("cgroup v{version} for memory and processes, and a sized tmpfs for scratch space")
+        }
+        None => {
+            "rlimits for memory (each process by itself) and processes, and a sized tmpfs for scratch space"
+                .into()
+        }
+    } + "; writes to granted directories are not limited";
+
+    let text = if json {
+        let features: Value = features.iter().map(Feature::to_json).collect();
+        format!(
+            "{:#}\n",
+            json!({ "version": 1, "ok": is_whole, "landlock_abi": probe.landlock, "cgroup": cgroup, "limits": limits, "features": features })
+        )
+    } else {
+        let lines: String = features.iter().map(Feature::to_text).collect();
+        format!("{lines}\nLandlock ABI: {}\nLimits: {limits}.\n{verdict}\n", probe.landlock)
+    };
+    print(text).map(|_| u8::from(!is_whole))
+}
+
+fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
+    let tried = |name, gives, result: &Result<(), SetupError>, cure: &str| Feature {
+        name,
+        is_required: true,
+        gives,
+        lack: result.as_ref().err().map(|error| (error.to_string(), cure.into())),
+    };
+    let landlock = |name, abi: u32, gives, lost: &str| {
+        let cure = if abi == LEAST_LANDLOCK {
+            LANDLOCK_CURE.into()
+        } else {
+            format!("use a kernel with Landlock ABI {abi} or later")
+        };
+        Feature {
+            name,
+            is_required: abi == LEAST_LANDLOCK,
+            gives,
+            lack: (probe.landlock < abi).then(|| (lost.into(), cure)),
+        }
+    };
+    let no_cgroup = "memory is capped for each process by itself, and root's processes are not counted";
+    let cgroup_cure =
+        "start it in a delegated cgroup: systemd-run --user --scope -p Delegate=yes cofferdam ...";
+    vec![
+        tried(
+            "user namespaces",
+            "each worker's own files, processes and network",
+            &probe.namespaces,
+            namespaces_cure(),
+        ),
+        tried(
+            "fresh /proc",
+            "a /proc that shows only the worker",
+            &probe.own_proc,
+            if probe.namespaces.is_ok() { PROC_CURE } else { "get user namespaces first" },
+        ),
+        tried(
+            "seccomp",
+            "a shorter list of system calls",
+            &probe.seccomp,
+            "use a kernel with CONFIG_SECCOMP_FILTER",
+        ),
+        landlock(
+            "Landlock",
+            LEAST_LANDLOCK,
+            "a second lock on every ungranted file",
+            "mounts alone keep ungranted files shut",
+        ),
+        landlock(
+            "Landlock truncation",
+            3,
+            "that lock on truncating a file, too",
+            "mounts alone stop truncation, and a file given as standard input can be emptied",
+        ),
+        landlock(
+            "Landlock scopes",
+            6,
+            "a second lock on signals and abstract sockets",
+            "namespaces alone keep other processes and abstract sockets out of reach",
+        ),
+        landlock(
+            "Landlock sockets",
+            LANDLOCK_SHUTS_SOCKETS as u32,
+            "shuts the host's Unix sockets inside a grant",
+            "sockets that are in a grant at launch are masked, but one that the host makes there later is reachable",
+        ),
+        Feature {
+            name: "cgroup",
+            is_required: false,
+            gives: "limits on all of a worker's processes together",
+            lack: (!has_cgroup).then(|| (no_cgroup.into(), cgroup_cure.into())),
+        },
+    ]
+}
+
+impl Feature {
+    fn to_json(&self) -> Value {
+        let (problem, cure) = self.lack.clone().unzip();
+        json!({ "name": self.name, "available": self.lack.is_none(), "required": self.is_required, "gives": self.gives, "problem": problem, "cure": cure })
+    }
+
+    fn to_text(&self) -> String {
+        let (mark, more) = match &self.lack {
+            None => ("ok", String::new()),
+            Some((problem, cure)) => (
+                if self.is_required { "MISSING" } else { "absent" },
+                format!("{:9}{problem}\n{:9}to cure it: {cure}\n", "", ""),
+            ),
+        };
+        format!("{mark:9}{:21}{}\n{more}", self.name, self.gives)
+    }
+}

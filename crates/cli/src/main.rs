@@ -1,0 +1,78 @@
+//! The `cofferdam` executable: arguments and the terminal.
+
+mod arguments;
+mod audit;
+mod demo;
+mod doctor;
+mod grants;
+mod parse;
+mod policy;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use cofferdam::internal::{Console, Detail};
+use cofferdam::{App, Launcher};
+use cofferdam_protocol::command::FAILED;
+
+use crate::arguments::{Arguments, Command};
+
+/// An exit code, or what to tell the user.
+type Exit = Result<u8, String>;
+
+fn main() -> ExitCode {
+    let launcher = App::with_policy("version = 1").agent(cofferdam::converse).enter();
+    // Every other code is one that the command after `run` might have given.
+    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+    let code = match Arguments::try_parse() {
+        Ok(arguments) => dispatch(arguments.command, &launcher).unwrap_or_else(|why| {
+            say(&why);
+            if is_run { FAILED } else { 1 }
+        }),
+        Err(usage) => {
+            _ = usage.print();
+            if is_run && usage.use_stderr() { FAILED } else { usage.exit_code() as u8 }
+        }
+    };
+    code.into()
+}
+
+fn dispatch(command: Command, launcher: &Launcher) -> Exit {
+    let mut text = Vec::new();
+    match command {
+        Command::Demo => return demo::main(launcher),
+        Command::Agent(agent) => return run::agent(agent, launcher),
+        Command::Run { grants, command } => return run::command(grants, command, launcher),
+        Command::Parse(parse) => return parse::main(parse, launcher),
+        Command::Policy(command) => return policy::main(command, launcher),
+        Command::Audit(command) => return audit::main(command),
+        Command::Doctor { json, apparmor } => return doctor::main(json, apparmor),
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Arguments::command(), "cofferdam", &mut text)
+        }
+        Command::Manual => arguments::manual(&mut text).map_err(|error| error.to_string())?,
+    }
+    print(text)
+}
+
+/// Writes a result. A reader that has had enough, like `head`, is no failure.
+fn print(bytes: impl AsRef<[u8]>) -> Exit {
+    match io::stdout().write_all(bytes.as_ref()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot("write the result")(error)),
+        _ => Ok(0),
+    }
+}
+
+fn say(text: &str) {
+    Console::new(Detail::Everything).say(text);
+}
+
+fn cannot(step: impl std::fmt::Display) -> impl Fn(io::Error) -> String {
+    move |error| format!("cannot {step}: {}", cofferdam_jail::describe(&error))
+}
+
+fn surroundings() -> Result<cofferdam_jail::plan::Surroundings, String> {
+    cofferdam_jail::plan::Surroundings::discover().map_err(|error| error.to_string())
+}

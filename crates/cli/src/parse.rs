@@ -1,0 +1,84 @@
+//! `cofferdam parse`. This process only copies the document's bytes.
+
+use std::fs::{self, File};
+use std::io;
+use std::rc::Rc;
+
+use cofferdam::Launcher;
+use cofferdam::internal::{Console, Detail, Prepared, canonical_format, choose_layers};
+use cofferdam_ipc::Blob;
+use cofferdam_policy::{Policy, Source};
+use cofferdam_protocol::broker::{Form, Outcome};
+use cofferdam_protocol::document::{ANY_FORMAT, Hints};
+use cofferdam_protocol::event::Event;
+use cofferdam_protocol::text::one_line;
+use cofferdam_supervisor::load::{Loaded, load};
+use cofferdam_supervisor::{Notice, Task};
+
+use crate::arguments::Parse;
+use crate::{Exit, cannot, print, say};
+
+pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
+    let (surroundings, layers) = (crate::surroundings()?, choose_layers(parse.allow_degraded)?);
+    let mut policy = Policy::default();
+    if !parse.policy.is_empty() {
+        policy.parsers = load(&parse.policy, &surroundings, layers)?.policy.parsers;
+    }
+    policy.parsers.extend(
+        parse
+            .component
+            .iter()
+            .map(|path| (ANY_FORMAT.into(), Source::Flag("--component".into()).gives(path.into()))),
+    );
+
+    let format =
+        parse.format.map(|format| canonical_format(format.to_lowercase().trim_start_matches('.')).to_owned());
+    let built_in = cofferdam_wasm::BUILT_IN.iter().flat_map(|parser| parser.formats).copied();
+    let known: Vec<&str> = built_in.chain(policy.parsers.keys().map(String::as_str)).collect();
+    if let Some(format) =
+        format.as_deref().filter(|format| !known.contains(format) && parse.component.is_none())
+    {
+        say(&format!("there is no format {format:?}; the formats are {}", known.join(", ")));
+        return Ok(2);
+    }
+
+    let is_piped = parse.file.as_os_str() == "-";
+    let name =
+        if is_piped { "standard input".into() } else { one_line(&parse.file.to_string_lossy()).into_owned() };
+    let content = if is_piped {
+        Blob::read_from(io::stdin())
+    } else {
+        File::open(&parse.file).and_then(Blob::read_from)
+    };
+    let content = content.map_err(cannot(format_args!("read {name}")))?;
+    let pages = parse.pages.map(|pages| ("pages".into(), pages));
+    let options = pages.into_iter().chain(parse.main.then(|| ("main".into(), "true".into()))).collect();
+    let file_name = parse.file.file_name().filter(|_| !is_piped).map(|name| name.to_string_lossy().into());
+    let hints = Hints { name: file_name, media_type: None, format, url: parse.url, options };
+    let form = match (parse.json, &parse.output) {
+        (true, _) => Form::Json,
+        (false, Some(_)) => Form::File,
+        (false, None) => Form::Markdown,
+    };
+
+    let console = Console::new(Detail::Trouble);
+    let show = move |notice| match notice {
+        Notice::Progress(warning) => console.show(Notice::Note(format!("note: {}", one_line(&warning)))),
+        // No policy sets a parser's limits, and the failure itself names the one that was reached.
+        Notice::Event(Event::Reached { .. }) => {}
+        other => console.show(other),
+    };
+    let (task, loaded) = (Task::Parse { content, hints, form }, Loaded { policy, ..Loaded::default() });
+    let outcome =
+        launcher.supervise(Prepared { task, loaded, surroundings, layers, audit: None }, Rc::new(show));
+    let result = match outcome.map_err(|why| format!("cannot read {name}: {why}"))? {
+        Outcome::Answer(result) => result.to_vec().map_err(cannot("read the result"))?,
+        other => return Err(other.summary()),
+    };
+    match parse.output.filter(|path| path.as_os_str() != "-") {
+        Some(path) => {
+            fs::write(&path, result).map(|()| 0).map_err(cannot(format_args!("write {}", path.display())))
+        }
+        None => print(result),
+    }
+}

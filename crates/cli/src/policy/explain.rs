@@ -1,0 +1,130 @@
+//! `cofferdam policy explain`. It asks the same code that a run does.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use cofferdam::Launcher;
+use cofferdam::internal::Prepared;
+use cofferdam_jail::plan::{Needs, OwnFiles, Planner, resolve_existing_part};
+use cofferdam_policy::net::{Host, Origin, Passage};
+use cofferdam_policy::{Access, Denial, FileVerdict, Policy};
+use cofferdam_protocol::text::{command_line, one_line};
+use cofferdam_supervisor::Task;
+
+use crate::grants::Grants;
+use crate::{Exit, print, say};
+
+/// The action, and the line that allows it; or the denial.
+type Answer = Result<(String, String), Denial>;
+
+pub fn main(role: &str, grants: &Grants, question: &[OsString], launcher: &Launcher) -> Exit {
+    let mut prepared = grants.prepare(Task::Command(Vec::new()))?;
+    prepared.loaded.warnings.iter().for_each(super::warn);
+    let policy = &mut prepared.loaded.policy;
+    policy.main().extend(grants.role()?);
+    launcher.complete(policy)?;
+    if !policy.roles.contains_key(role) {
+        return Err(format!(
+            "there is no role {role:?}; the roles are {}",
+            policy.roles.keys().cloned().collect::<Vec<_>>().join(", ")
+        ));
+    }
+
+    let policy = &prepared.loaded.policy;
+    let words: Vec<_> = question.iter().map(|word| word.to_string_lossy()).collect();
+    let file = |access| file(&prepared, role, question[question.len() - 1].as_ref(), access);
+    let answers = match words.iter().map(|word| word.as_ref()).collect::<Vec<&str>>()[..] {
+        ["read", _] => vec![file(Access::Read)?],
+        ["write", _] => vec![file(Access::Write)?],
+        ["run" | "call", tool, ..] => vec![call(policy, role, tool, &question[2..])],
+        ["reach" | "net" | "connect", place] => vec![reach(policy, role, "GET", place)?],
+        [method, url] if url.contains("://") => vec![reach(policy, role, &method.to_uppercase(), url)?],
+        [path]
+            if !path.contains("://") && (path.starts_with(['/', '.', '~']) || Path::new(path).exists()) =>
+        {
+            vec![file(Access::Read)?, file(Access::Write)?]
+        }
+        [place] => vec![reach(policy, role, "GET", place)?],
+        _ => {
+            say(
+                "ask one of: read PATH, write PATH, reach HOST[:PORT], [METHOD] URL, run -- COMMAND [ARG...]",
+            );
+            return Ok(2);
+        }
+    };
+    let tell = |answer: Answer| match answer {
+        Ok((action, rule)) => {
+            format!("allowed: {} (role {role:?})\n  by {}\n", one_line(&action), one_line(&rule))
+        }
+        Err(denial) => {
+            let remedy = denial.remedy().map(|remedy| format!("  to allow it: {}\n", one_line(&remedy)));
+            format!("{}\n{}", one_line(&denial.to_string()), remedy.unwrap_or_default())
+        }
+    };
+    print(answers.into_iter().map(tell).collect::<String>())
+}
+
+fn file(prepared: &Prepared, role: &str, path: &Path, access: Access) -> Result<Answer, String> {
+    let Prepared { loaded, surroundings, layers, .. } = prepared;
+    let own = OwnFiles { policies: loaded.files.clone(), audit: None };
+    // Only to plan: what a degraded run would keep there is thrown away at once.
+    let litter = tempfile::tempdir().map_err(crate::cannot("create a temporary directory"))?;
+    let planner = Planner::new(surroundings, &loaded.policy, &[role], &own, *layers, litter.path().into());
+    let plan = planner
+        .and_then(|mut planner| planner.plan(role, Needs::Programs))
+        .map_err(|error| error.to_string())?;
+    let path = resolve_existing_part(&surroundings.anchor(&path.into()));
+    Ok(match plan.rules.decide(&path, access, path.is_dir()) {
+        FileVerdict::Allowed(source) => Ok((format!("{access} {}", path.display()), source.to_string())),
+        verdict => Err(verdict.denial(role, &path, access).ok_or("there is no verdict")?),
+    })
+}
+
+fn reach(policy: &Policy, role: &str, method: &str, place: &str) -> Result<Answer, String> {
+    let url = place.contains("://").then(|| Origin::split_url(place)).transpose()?;
+    let (host, port) = match &url {
+        Some((origin, _)) => (origin.host.clone(), origin.port),
+        None => Host::with_port(place).map(|(host, port)| (host, port.unwrap_or(443)))?,
+    };
+    let action = format!("connect to {host}:{port}");
+    Ok(match (policy.decide_connection(role, &host, port), url) {
+        (Err(denial), _) => Err(denial),
+        (Ok(Passage::Tunnel(source)), _) => Ok((action, source.to_string())),
+        (Ok(Passage::Inspect), Some((origin, target))) => {
+            let target = if target.starts_with('/') { target.into() } else { format!("/{target}") };
+            policy
+                .decide_request(role, method, &origin, &target)
+                .map(|source| (format!("{method} {origin}{target}"), source.to_string()))
+        }
+        (Ok(Passage::Inspect), None) => {
+            let rules = policy.roles[role]
+                .ways_out()
+                .filter(|rule| rule.covers(&host, port))
+                .map(|rule| rule.source.to_string());
+            Ok((
+                action,
+                rules.collect::<Vec<_>>().join(", ") + "; each request there is checked, so ask about a URL",
+            ))
+        }
+    })
+}
+
+fn call(policy: &Policy, role: &str, tool: &str, arguments: &[OsString]) -> Answer {
+    let (caller, action) = (&policy.roles[role], format!("run {}", command_line(tool, arguments)));
+    let Some(listed) = caller.may_call(tool) else {
+        return Err(caller.deny(role, action).unless("tools", tool));
+    };
+    let callee = &policy.roles[tool];
+    match callee.accepts(arguments) {
+        Some(source) => Ok((format!("{action}, under the role {tool:?}"), source.to_string())),
+        None if callee.command.is_none() => Ok((action, listed.to_string())),
+        None => match callee.fallback.as_ref().filter(|fallback| fallback.value) {
+            Some(fallback) => {
+                Ok((format!("{action}, with only the caller's own authority"), fallback.source.to_string()))
+            }
+            None => Err(caller
+                .deny(role, action)
+                .because(format!("no pattern in roles.{tool}.args matches these arguments"))),
+        },
+    }
+}

@@ -1,0 +1,109 @@
+//! `cofferdam policy`.
+
+mod explain;
+mod init;
+mod registries;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use cofferdam::Launcher;
+use cofferdam_policy::SCHEMA;
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::text::one_line;
+use cofferdam_supervisor::load::{self, FOUND};
+
+use crate::arguments::Policy;
+use crate::{Exit, audit, print, say, surroundings};
+
+pub fn main(command: Policy, launcher: &Launcher) -> Exit {
+    match command {
+        Policy::Init { presets } => init::main(presets),
+        Policy::Check { file, policy } => check(file.into_iter().chain(policy).collect(), launcher),
+        Policy::Explain { role, grants, question } => explain::main(&role, &grants, &question, launcher),
+        Policy::Suggest { file } => suggest(file),
+        Policy::Trust { file } => {
+            load::trust(&file, &surroundings()?, |policy| launcher.complete(policy))?
+                .warnings()
+                .iter()
+                .for_each(warn);
+            print(format!("{} is trusted in this directory, until it changes\n", file.display()))
+        }
+        Policy::Schema => print(SCHEMA),
+    }
+}
+
+fn warn(warning: &String) {
+    say(&format!("warning: {warning}"));
+}
+
+fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
+    let surroundings = surroundings()?;
+    let is_found = named.is_empty();
+    if is_found {
+        named.push(FOUND.into());
+    }
+    let mut policy = load::load(&named, &surroundings, Layers::ALL)?.policy;
+    launcher.complete(&mut policy)?;
+    policy.warnings().iter().for_each(warn);
+    let paths = policy.roles.values().flat_map(|role| role.read.iter().chain(&role.write));
+    for path in paths
+        .chain(&policy.network.roots)
+        .chain(policy.parsers.values())
+        .filter(|path| !surroundings.anchor(path).exists())
+    {
+        warn(&format!("{}: {} does not exist", path.source, path.value));
+    }
+    if is_found && let Ok(found) = load::load(&[], &surroundings, Layers::ALL) {
+        found.warnings.iter().for_each(warn);
+    }
+    let names: Vec<_> = named.iter().map(|path| path.to_string_lossy()).collect();
+    print(format!(
+        "{}: ok, with the roles {}\n",
+        names.join(" + "),
+        policy.roles.into_keys().collect::<Vec<_>>().join(", ")
+    ))
+}
+
+fn suggest(file: Option<PathBuf>) -> Exit {
+    let mut wanted = BTreeMap::<String, BTreeMap<String, BTreeSet<String>>>::new();
+    audit::read(&audit::choose(file)?, |record| {
+        let grant = &record.fields["grant"];
+        if let Some((key, value)) = grant["key"].as_str().zip(grant["value"].as_str()) {
+            wanted
+                .entry(record.text("role").into())
+                .or_default()
+                .entry(key.into())
+                .or_default()
+                .insert(value.into());
+        }
+        Ok(())
+    })?;
+    if wanted.is_empty() {
+        say("that run was denied nothing that a line of policy would allow");
+        return Ok(0);
+    }
+    let mut text = String::from(
+        "# What the run asked for and was denied. A hijacked agent asks too: keep only what you expected.\n",
+    );
+    for (role, keys) in wanted {
+        text += &format!("\n[roles.{}]\n", toml_key(&role));
+        for (key, values) in keys {
+            let lines: String = values.iter().map(|value| format!("    {},\n", toml_string(value))).collect();
+            text += &format!("{} = [\n{lines}]\n", toml_key(&key));
+        }
+    }
+    print(text)
+}
+
+fn toml_key(key: &str) -> String {
+    if key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+        key.into()
+    } else {
+        toml_string(key)
+    }
+}
+
+fn toml_string(text: &str) -> String {
+    serde_json::Value::from(one_line(text)).to_string()
+}

@@ -1,0 +1,77 @@
+//! Build an agent the way that a browser is built, so that taking over one part gives little.
+//!
+//! You write ordinary async functions. Cofferdam runs the agent in a process with no files, network
+//! or keys, and each tool call in a fresh process with only what the policy gives that tool's role.
+//!
+//! ```no_run
+//! use cofferdam::{AgentContext, App, Result, ToolContext};
+//!
+//! fn main() -> Result<()> {
+//!     App::with_policy_file("notes.toml").tool("count", count).agent(plan).run()
+//! }
+//!
+//! /// Runs under `[roles.count]`.
+//! async fn count(_: ToolContext, path: String) -> Result<usize> {
+//!     Ok(std::fs::read_to_string(path)?.split_whitespace().count())
+//! }
+//!
+//! /// Runs under `[roles.main]`.
+//! async fn plan(cx: AgentContext) -> Result<String> {
+//!     let words: usize = cx.call("count", "notes.txt").await?.value;
+//!     Ok(format!("{words} words"))
+//! }
+//! ```
+//!
+//! Workers are started by executing your program again, so whatever `main` does before
+//! [`App::run`] or [`App::enter`] happens in them too. Let it only register. Tests need
+//! [`test_entry!`].
+
+mod agent;
+mod app;
+mod console;
+mod documents;
+mod error;
+mod http;
+mod launcher;
+mod model;
+mod tool;
+mod tools;
+mod workers;
+
+pub use agent::{AgentContext, Labelled, converse};
+pub use app::App;
+pub use documents::{Document, Link};
+pub use error::{Denial, Error, Result};
+pub use launcher::Launcher;
+pub use tool::ToolContext;
+
+/// Lets the tests in this file run `$app`, a `fn() -> App`.
+///
+/// A test harness has a `main` of its own, so the workers are diverted before it starts.
+///
+/// ```no_run
+/// fn app() -> cofferdam::App {
+///     cofferdam::App::with_policy("version = 1").agent(async |_| Ok("hello"))
+/// }
+/// cofferdam::test_entry!(app);
+///
+/// assert_eq!(app().enter().run::<String>().unwrap(), "hello");
+/// ```
+#[macro_export]
+macro_rules! test_entry {
+    ($app:expr) => {
+        $crate::internal::before_main!(|| $crate::internal::divert($app));
+    };
+}
+
+/// For the `cofferdam` executable and this crate's macros. Not public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use cofferdam_sys::before_main;
+
+    pub use crate::app::divert;
+    pub use crate::console::{Console, Detail};
+    pub use crate::documents::canonical_format;
+    pub use crate::launcher::{Prepared, choose_layers};
+    pub use crate::tools::{BUILT_IN_TOOLS, hand_grants_to_tools};
+}

@@ -1,0 +1,135 @@
+//! Anthropic's Messages API.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cofferdam_policy::Model;
+use cofferdam_protocol::model::{Completion, Message, Thought, ToolCall, ToolResult, Turn};
+use serde_json::{Value, json};
+
+use super::{Assembly, list, parameters, past_arguments, text};
+
+pub const VERSION: &str = "2023-06-01";
+
+/// The API insists on a number.
+const MAX_TOKENS: u32 = 8192;
+
+pub fn request(model: &Model, turn: &Turn) -> Value {
+    let message = |message: &Message| match message {
+        Message::User(text) => json!({ "role": "user", "content": text }),
+        Message::Assistant(completion) => json!({ "role": "assistant", "content": assistant(completion) }),
+        Message::Results(results) => {
+            json!({ "role": "user", "content": results.iter().map(result).collect::<Value>() })
+        }
+    };
+    let messages: Value = turn.messages.iter().map(message).collect();
+    let mut request = json!({ "model": model.name, "max_tokens": model.max_tokens.unwrap_or(MAX_TOKENS), "stream": true, "messages": messages });
+    if !turn.system.is_empty() {
+        request["system"] = turn.system.as_str().into();
+    }
+    if !turn.tools.is_empty() {
+        request["tools"] = turn.tools.iter().map(|tool| json!({ "name": tool.name, "description": tool.description, "input_schema": parameters(&tool.schema) })).collect();
+    }
+    request
+}
+
+fn assistant(completion: &Completion) -> Value {
+    let thoughts = completion.thoughts.iter().map(|thought| match thought {
+        Thought::Signed { text, signature } => {
+            json!({ "type": "thinking", "thinking": text, "signature": signature })
+        }
+        Thought::Redacted(data) => json!({ "type": "redacted_thinking", "data": data }),
+    });
+    let calls = completion.calls.iter().map(|call| json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": past_arguments(&call.arguments) }));
+    thoughts.chain(text_block(&completion.text)).chain(calls).collect()
+}
+
+fn result(result: &ToolResult) -> Value {
+    let content = match &result.image {
+        None => result.text.as_str().into(),
+        Some((media_type, bytes)) => {
+            let source =
+                json!({ "type": "base64", "media_type": media_type, "data": BASE64_STANDARD.encode(bytes) });
+            text_block(&result.text)
+                .into_iter()
+                .chain([json!({ "type": "image", "source": source })])
+                .collect::<Value>()
+        }
+    };
+    json!({ "type": "tool_result", "tool_use_id": result.call_id, "is_error": result.is_error, "content": content })
+}
+
+/// A blank one is refused.
+fn text_block(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({ "type": "text", "text": text }))
+}
+
+/// A content block as it started, and what its deltas have added.
+#[derive(Default)]
+struct Block {
+    start: Value,
+    body: String,
+    signature: String,
+}
+
+#[derive(Default)]
+pub struct Reply {
+    blocks: BTreeMap<u64, Block>,
+    stop_reason: Option<String>,
+}
+
+impl Assembly for Reply {
+    fn add(&mut self, event: &Value) -> String {
+        let (index, delta) = (event["index"].as_u64().unwrap_or_default(), &event["delta"]);
+        match text(&event["type"]) {
+            "content_block_start" => {
+                self.blocks.entry(index).or_default().start = event["content_block"].clone();
+                return text(&event["content_block"]["text"]).into();
+            }
+            "content_block_delta" => {
+                let block = self.blocks.entry(index).or_default();
+                block.body.extend(["text", "partial_json", "thinking"].map(|key| text(&delta[key])));
+                block.signature += text(&delta["signature"]);
+                return text(&delta["text"]).into();
+            }
+            "message_delta" => {
+                self.stop_reason = delta["stop_reason"].as_str().map(String::from).or(self.stop_reason.take())
+            }
+            // Pings, and whatever the API adds later.
+            _ => {}
+        }
+        String::new()
+    }
+
+    fn add_whole(&mut self, reply: &Value) -> String {
+        let blocks = list(&reply["content"]);
+        self.blocks = (0..)
+            .zip(blocks.iter().map(|start| Block { start: start.clone(), ..Block::default() }))
+            .collect();
+        self.stop_reason = reply["content"].is_array().then(|| text(&reply["stop_reason"]).into());
+        blocks.iter().map(|block| text(&block["text"])).collect()
+    }
+
+    fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion> {
+        let stop_reason = self.stop_reason.or(saw_done.then(String::new))?;
+        let is_cut_short = ["max_tokens", "model_context_window_exceeded"].contains(&stop_reason.as_str());
+        let mut completion = Completion { is_cut_short, ..Completion::default() };
+        for Block { start, body, signature } in self.blocks.into_values() {
+            let field = |key: &str| text(&start[key]).to_owned();
+            match text(&start["type"]) {
+                "text" => completion.text.extend([field("text"), body]),
+                "thinking" => completion.thoughts.push(Thought::Signed {
+                    text: field("thinking") + &body,
+                    signature: field("signature") + &signature,
+                }),
+                "redacted_thinking" => completion.thoughts.push(Thought::Redacted(field("data"))),
+                "tool_use" => {
+                    let arguments = if body.is_empty() { start["input"].to_string() } else { body };
+                    completion.calls.push(ToolCall { id: field("id"), name: field("name"), arguments });
+                }
+                _ => {}
+            }
+        }
+        Some(completion)
+    }
+}

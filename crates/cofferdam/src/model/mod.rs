@@ -1,0 +1,229 @@
+//! The model client: a worker that turns the agent's typed turns into requests.
+//!
+//! A provider will fetch URLs and call remote tools if a request asks it to. The agent never writes
+//! a request, so it cannot ask. The key is added later still, by a courier.
+
+mod anthropic;
+mod events;
+mod openai;
+mod retry;
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use cofferdam_ipc::{AsyncChannel, Channel};
+use cofferdam_policy::{Api, Model};
+use cofferdam_protocol::model::{Completion, Message, ModelReply, Turn};
+use cofferdam_protocol::text::{one_line, shortened};
+use cofferdam_protocol::worker::{ModelOrder, ModelRequest, Refusal};
+use serde_json::Value;
+
+use self::events::Events;
+use self::retry::Setback;
+use crate::http::{self, Reply, Trouble};
+
+/// The most that one reply may take on the wire.
+const MOST_REPLY_BYTES: usize = 64 << 20;
+
+/// Puts one reply together from its events.
+trait Assembly {
+    /// Takes in an event, and returns any new text.
+    fn add(&mut self, event: &Value) -> String;
+    /// Takes in a reply that was not streamed, and returns its text.
+    fn add_whole(&mut self, reply: &Value) -> String;
+    /// The reply, if the event that ends it has come.
+    fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion>;
+}
+
+struct Client {
+    broker: AsyncChannel<ModelRequest, ModelOrder>,
+    agent: AsyncChannel<ModelReply, Turn>,
+    model: Model,
+    /// Until then, a failure to connect more likely means a wrong address than a passing fault.
+    has_answered: bool,
+    takes_images: bool,
+}
+
+/// The model client's whole life.
+pub(crate) async fn serve(broker: OwnedFd) -> io::Result<()> {
+    let broker = Channel::<ModelRequest, ModelOrder>::from(broker).into_async()?;
+    let ModelOrder { model, line } = broker.receive().await?;
+    let mut client =
+        Client { broker, agent: line.into_async()?, model, has_answered: false, takes_images: true };
+    let mut turns = 0;
+    while let Ok(turn) = client.agent.receive().await {
+        turns += 1;
+        let result = match client.model.max_turns {
+            most if turns > most => Err(format!(
+                "the model has not finished within the turn limit of {most}; --max-turns raises it"
+            )),
+            _ => client.complete(turn, turns).await,
+        };
+        client.agent.send(result.map_or_else(ModelReply::Failed, ModelReply::Complete)).await?;
+    }
+    Ok(())
+}
+
+impl Client {
+    async fn complete(&mut self, mut turn: Turn, number: u32) -> Result<Completion, String> {
+        let mut failures = 0;
+        loop {
+            if !self.takes_images {
+                drop_images(&mut turn);
+            }
+            let setback = match self.attempt(&turn).await {
+                Ok(mut completion) => {
+                    // Some servers give calls no id, and a result has to name its call.
+                    for (index, call) in
+                        completion.calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty())
+                    {
+                        call.id = format!("call_{number}_{index}");
+                    }
+                    return Ok(completion);
+                }
+                Err(setback) => setback,
+            };
+            if setback.may_be_images && drop_images(&mut turn) {
+                self.takes_images = false;
+                continue;
+            }
+            failures += 1;
+            let wait = setback.wait(failures)?;
+            _ = self
+                .agent
+                .send(ModelReply::Retrying(format!(
+                    "{}; trying again in {:.1} s",
+                    setback.why,
+                    wait.as_secs_f32()
+                )))
+                .await;
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    async fn attempt(&mut self, turn: &Turn) -> Result<Completion, Setback> {
+        let mut headers =
+            vec![("content-type", "application/json"), ("accept", "text/event-stream, application/json")];
+        let (body, assembly): (_, Box<dyn Assembly>) = match self.model.api {
+            Api::OpenAi => (openai::request(&self.model, turn), Box::<openai::Reply>::default()),
+            Api::Anthropic => {
+                headers.push(("anthropic-version", anthropic::VERSION));
+                (anthropic::request(&self.model, turn), Box::<anthropic::Reply>::default())
+            }
+        };
+        let ask = async |exchange| self.broker.send(ModelRequest::Http(exchange)).await;
+        let sent = http::send(
+            ask,
+            &self.model.origin,
+            &self.model.path,
+            &headers,
+            Some(body.to_string().as_bytes()),
+        )
+        .await;
+        let reply = sent.map_err(|trouble| self.setback(trouble))?;
+        self.has_answered = true;
+        if !(200..300).contains(&reply.status) {
+            let body = reply.body(1 << 20).await.unwrap_or_default();
+            return Err(Setback::of_status(&reply, &complaint(&body), &self.model));
+        }
+        self.read(&reply, assembly).await
+    }
+
+    async fn read(&self, reply: &Reply, mut assembly: Box<dyn Assembly>) -> Result<Completion, Setback> {
+        let (mut events, mut whole, mut size, mut saw_done) = (Events::default(), Some(Vec::new()), 0, false);
+        let mut ending = Ok(());
+        while !saw_done {
+            let piece = reply.piece().await.unwrap_or_else(|trouble| {
+                ending = Err(trouble);
+                None
+            });
+            size += piece.as_ref().map_or(0, Vec::len);
+            if size > MOST_REPLY_BYTES {
+                return Err(Setback::fatal("the model's reply is longer than the limit of 64 MiB".into()));
+            }
+            whole.iter_mut().for_each(|whole| whole.extend(piece.iter().flatten()));
+            let mut text = String::new();
+            for data in events.feed(piece.as_deref()) {
+                whole = None;
+                saw_done |= data == "[DONE]";
+                let Ok(event) = serde_json::from_str::<Value>(&data) else { continue };
+                if !event["error"].is_null() {
+                    return Err(Setback::in_stream(&complaint(data.as_bytes())));
+                }
+                saw_done |= event["type"] == "message_stop";
+                text += &assembly.add(&event);
+            }
+            self.show(text).await;
+            if piece.is_none() {
+                break;
+            }
+        }
+        // A server may ignore the wish for a stream.
+        if let Some(whole) = whole.filter(|whole| ending.is_ok() && !whole.is_empty()) {
+            self.show(assembly.add_whole(&serde_json::from_slice(&whole).unwrap_or_default())).await;
+            let not_a_reply = || {
+                format!(
+                    "{}{} did not answer as a model does: {}",
+                    self.model.origin,
+                    self.model.path,
+                    complaint(&whole)
+                )
+            };
+            return assembly.finish(false).ok_or_else(|| Setback::fatal(not_a_reply()));
+        }
+        assembly.finish(saw_done).ok_or_else(|| Setback::passing("the model's reply was cut short".into()))
+    }
+
+    async fn show(&self, text: String) {
+        if !text.is_empty() {
+            _ = self.agent.send(ModelReply::Text(text)).await;
+        }
+    }
+
+    fn setback(&self, trouble: Trouble) -> Setback {
+        match trouble {
+            Trouble::NotSent(Refusal::Failed(why)) if self.has_answered => Setback::passing(why),
+            Trouble::NotSent(refusal) => {
+                Setback::fatal(format!("cannot reach the model at {}: {refusal}", self.model.origin))
+            }
+            Trouble::Broken(why) => Setback::passing(why),
+        }
+    }
+}
+
+/// Returns whether there were any.
+fn drop_images(turn: &mut Turn) -> bool {
+    let results = turn.messages.iter_mut().flat_map(|message| match message {
+        Message::Results(results) => &mut results[..],
+        _ => &mut [],
+    });
+    let shown = results.filter_map(|result| result.image.take().map(|_| &mut result.text));
+    shown.map(|text| text.push_str("\n[the picture is left out, since this model does not take it]")).count()
+        > 0
+}
+
+/// The message in an error's body, wherever this server puts it.
+fn complaint(body: &[u8]) -> String {
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    let message = [&json["error"]["message"], &json["error"], &json["message"], &json["detail"]]
+        .into_iter()
+        .find_map(Value::as_str);
+    one_line(&shortened(message.unwrap_or(String::from_utf8_lossy(body).trim()), 500)).into()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The arguments of a past call, as an object. Both APIs refuse a history that has anything else.
+fn past_arguments(arguments: &str) -> Value {
+    serde_json::from_str(arguments).ok().filter(Value::is_object).unwrap_or(Value::Object(Default::default()))
+}
+
+fn parameters(schema: &str) -> Value {
+    serde_json::from_str(schema).unwrap_or_default()
+}

@@ -1,0 +1,132 @@
+//! The chat completions API, as OpenAI and the servers that imitate it speak it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cofferdam_policy::Model;
+use cofferdam_protocol::model::{Completion, Message, ToolCall, ToolResult, Turn};
+use serde_json::{Value, json};
+
+use super::{Assembly, list, parameters, past_arguments, text};
+
+pub fn request(model: &Model, turn: &Turn) -> Value {
+    let mut messages = Vec::from_iter(
+        (!turn.system.is_empty()).then(|| json!({ "role": "system", "content": turn.system })),
+    );
+    for message in &turn.messages {
+        match message {
+            Message::User(text) => messages.push(json!({ "role": "user", "content": text })),
+            Message::Assistant(completion) => messages.push(assistant(completion)),
+            Message::Results(results) => {
+                messages.extend(results.iter().map(|result| json!({ "role": "tool", "tool_call_id": result.call_id, "content": result.text })));
+                // Only a user's message can hold a picture.
+                let images: Vec<Value> = results.iter().filter_map(image).collect();
+                messages.extend((!images.is_empty()).then(|| json!({ "role": "user", "content": images })));
+            }
+        }
+    }
+    let mut request = json!({ "model": model.name, "stream": true, "messages": messages });
+    if !turn.tools.is_empty() {
+        let functions = turn.tools.iter().map(|tool| json!({ "name": tool.name, "description": tool.description, "parameters": parameters(&tool.schema) }));
+        request["tools"] =
+            functions.map(|function| json!({ "type": "function", "function": function })).collect();
+    }
+    if let Some(most) = model.max_tokens {
+        // OpenAI's newer models refuse the name that every other server knows.
+        request[if model.origin.host.to_string() == "api.openai.com" {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        }] = most.into();
+    }
+    request
+}
+
+fn assistant(completion: &Completion) -> Value {
+    let mut message = json!({ "role": "assistant", "content": completion.text });
+    if !completion.calls.is_empty() {
+        let function = |call: &ToolCall| json!({ "name": call.name, "arguments": past_arguments(&call.arguments).to_string() });
+        message["tool_calls"] = completion
+            .calls
+            .iter()
+            .map(|call| json!({ "id": call.id, "type": "function", "function": function(call) }))
+            .collect();
+    }
+    message
+}
+
+/// Always a `data:` URL, and of a type that is checked, so that the provider fetches nothing.
+fn image(result: &ToolResult) -> Option<Value> {
+    let (media_type, bytes) = result
+        .image
+        .as_ref()
+        .filter(|(media_type, _)| ["image/png", "image/jpeg"].contains(&media_type.as_str()))?;
+    Some(
+        json!({ "type": "image_url", "image_url": { "url": format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(bytes)) } }),
+    )
+}
+
+#[derive(Default)]
+pub struct Reply {
+    completion: Completion,
+    /// The `index` that the server gave each call.
+    indices: Vec<Option<u64>>,
+    is_finished: bool,
+}
+
+impl Reply {
+    fn add_part(&mut self, choice: &Value, part: &Value) -> String {
+        list(&part["tool_calls"]).iter().for_each(|call| self.add_call(call));
+        self.is_finished |= !text(&choice["finish_reason"]).is_empty();
+        self.completion.is_cut_short |= choice["finish_reason"] == "length";
+        let said = [text(&part["content"]), text(&part["refusal"])].concat();
+        self.completion.text += &said;
+        said
+    }
+
+    /// Some servers leave the index out, or give every call the same, so a new id starts a call too.
+    fn add_call(&mut self, part: &Value) {
+        let (calls, index, id, function) =
+            (&mut self.completion.calls, part["index"].as_u64(), text(&part["id"]), &part["function"]);
+        let name = text(&function["name"]);
+        let known = self.indices.iter().rposition(|known| index.is_none() || *known == index);
+        let continues = |call: &ToolCall| {
+            if id.is_empty() {
+                index.is_some() || name.is_empty()
+            } else {
+                call.id == id || call.id.is_empty()
+            }
+        };
+        let position = known.filter(|known| continues(&calls[*known])).unwrap_or_else(|| {
+            self.indices.push(index);
+            calls.push(ToolCall { id: String::new(), name: String::new(), arguments: String::new() });
+            calls.len() - 1
+        });
+        let call = &mut calls[position];
+        if !id.is_empty() {
+            call.id = id.into();
+        }
+        if call.name != name {
+            call.name += name;
+        }
+        match &function["arguments"] {
+            Value::String(piece) => call.arguments += piece,
+            Value::Null => {}
+            whole => call.arguments = whole.to_string(),
+        }
+    }
+}
+
+impl Assembly for Reply {
+    fn add(&mut self, event: &Value) -> String {
+        self.add_part(&event["choices"][0], &event["choices"][0]["delta"])
+    }
+
+    fn add_whole(&mut self, reply: &Value) -> String {
+        let choice = &reply["choices"][0];
+        self.is_finished = choice["message"].is_object();
+        self.add_part(choice, &choice["message"])
+    }
+
+    fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion> {
+        (self.is_finished || saw_done).then_some(self.completion)
+    }
+}

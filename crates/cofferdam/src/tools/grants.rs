@@ -1,0 +1,51 @@
+//! For the built-in agent, grants are written for `main` but belong to its tools.
+
+use std::time::Duration;
+
+use cofferdam_policy::{Limits, MAIN, Policy, Role, Source};
+
+use super::BUILT_IN_TOOLS;
+
+/// For a tool whose role names none.
+const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
+
+/// Leaves `main` only its list of tools. Each tool gets as much of `flags` as it has a use for,
+/// and the same of `main`'s grants unless the policy gives it a role of its own.
+pub fn hand_grants_to_tools(policy: &mut Policy, flags: Role) {
+    let main = std::mem::take(policy.main());
+    let every_tool =
+        || BUILT_IN_TOOLS.map(|name| Source::built_in("a built-in tool").gives(name.to_owned())).into();
+    let is_command = |name: &str| policy.roles.get(name).is_some_and(|role| role.command.is_some());
+    let (commands, mut tools): (Vec<_>, Vec<_>) =
+        main.tools().iter().cloned().partition(|name| is_command(name));
+    // A list of nothing but commands says what a shell may call, not what the agent may.
+    if main.tools.is_none() || (tools.is_empty() && !commands.is_empty()) {
+        tools = every_tool();
+    }
+    let for_shell = Role { tools: Some(commands), ..main.clone() };
+
+    for name in tools.iter().filter(|name| BUILT_IN_TOOLS.contains(&name.as_str())) {
+        let role = policy.roles.entry(name.value.clone()).or_insert_with(|| share(name, &for_shell));
+        role.extend(Role {
+            takes_flags: true,
+            hide: [&main.hide[..], &flags.hide].concat(),
+            ..share(name, &flags)
+        });
+        role.hide.dedup();
+        role.limits.time.get_or_insert(TIME_LIMIT);
+    }
+    let limits = Limits { time: flags.limits.time.or(main.limits.time), ..Limits::default() };
+    policy.roles.insert(MAIN.into(), Role { tools: Some(tools), limits, ..Role::default() });
+}
+
+/// The part of `granted` that `tool` has a use for.
+fn share(tool: &str, granted: &Role) -> Role {
+    let Role { read, write, net, ask, secrets, trusted, limits, .. } = granted.clone();
+    let base = Role { limits, ..Role::default() };
+    match tool {
+        "shell" => Role { hide: Vec::new(), ..granted.clone() },
+        "fetch" => Role { net, ask, secrets, ..base },
+        "write_file" | "edit_file" => Role { read, write, trusted, ..base },
+        _ => Role { read: [read, write].concat(), trusted, ..base },
+    }
+}

@@ -1,0 +1,70 @@
+//! What each kind of worker runs.
+
+mod init;
+mod viewer;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::panic::AssertUnwindSafe;
+
+use cofferdam_protocol::zygote::Job;
+use cofferdam_supervisor::zygote::Work;
+use cofferdam_wasm::compiler::Compiler;
+use cofferdam_wasm::host::Host;
+use futures_util::FutureExt;
+
+use crate::{App, Error, Result, agent, model, tool};
+
+pub(crate) fn prepare(mut app: App, job: Job) -> Result<Work<'static>, String> {
+    Ok(match job {
+        Job::Program { command, streams } => {
+            Box::new(move |fittings| init::main(&command, streams, fittings))
+        }
+        Job::Agent => {
+            let handler = app.agent.take().ok_or("this program has registered no agent")?;
+            asynchronous(|broker| agent::serve(broker, handler, app))
+        }
+        Job::Tool(name) => {
+            let tool =
+                app.tools.remove(&name).ok_or(format!("{name} is a command, which only a shell can call"))?;
+            asynchronous(|broker| tool::serve(broker, tool.handler))
+        }
+        Job::Model => asynchronous(model::serve),
+        Job::Viewer => asynchronous(viewer::serve),
+        Job::Parser { code } => {
+            let host = Host::load(code.0)?;
+            plain(|broker| host.serve(broker))
+        }
+        Job::Compiler { component, code } => {
+            let compiler = Compiler::new()?;
+            plain(move |supervisor| compiler.serve(&component, code.0, supervisor))
+        }
+        Job::Gateway => plain(cofferdam_net::gateway::main),
+        Job::Courier => plain(cofferdam_net::courier::main),
+        Job::Dialer => plain(cofferdam_net::dialer::main),
+    })
+}
+
+fn plain(work: impl FnOnce(OwnedFd) -> io::Result<()> + 'static) -> Work<'static> {
+    Box::new(|fittings| work(fittings.channel).map(|()| 0))
+}
+
+fn asynchronous<F: Future<Output = io::Result<()>>>(
+    work: impl FnOnce(OwnedFd) -> F + 'static,
+) -> Work<'static> {
+    plain(|channel| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = tokio::task::LocalSet::new().block_on(&runtime, work(channel));
+        runtime.shutdown_background();
+        result
+    })
+}
+
+/// A worker has no standard error, so a panic's message would otherwise be lost.
+pub(crate) async fn catching_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Error::new(format!("it panicked: {}", message.unwrap_or("no message"))))
+    })
+}

@@ -1,0 +1,217 @@
+//! A courier: one role's connections to one origin, and the secrets for it.
+//!
+//! It never sees a worker's HTTP, only typed parts that the broker has allowed. It follows no
+//! redirect, so a secret goes nowhere that the policy did not name.
+
+mod masking;
+mod pool;
+mod rebuild;
+mod verifier;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cofferdam_ipc::{AsyncChannel, Channel};
+use cofferdam_policy::Injection;
+use cofferdam_policy::net::Origin;
+use cofferdam_protocol::broker::SecretValue;
+use cofferdam_protocol::http::{self, Exchange, Piece, Request, Response};
+use cofferdam_protocol::worker::{CourierOrder, CourierRequest, Refusal, Renewed};
+use futures_util::stream;
+use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use self::masking::{Masker, Scrubber};
+use self::pool::Pool;
+use crate::pieces::{self, Gatherer};
+use crate::{ask, block_on, explain};
+
+/// How long an origin may say nothing. Models and long polls do so for minutes.
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+/// A body up to this size is held, so that it can be sent again with a renewed secret.
+const MOST_HELD_BYTES: u64 = 4 << 20;
+
+type Broker = AsyncChannel<CourierRequest, CourierOrder>;
+type Line = AsyncChannel<Response, Piece>;
+type Upload = mpsc::Receiver<Piece>;
+
+struct Courier {
+    broker: Broker,
+    origin: Origin,
+    injections: Vec<Injection>,
+    pool: Pool,
+}
+
+enum Failure {
+    NotSent(Refusal),
+    Broken(io::Error),
+}
+
+impl<E: Into<io::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Broken(error.into())
+    }
+}
+
+/// A courier's whole life.
+pub fn main(broker: OwnedFd) -> io::Result<()> {
+    block_on(async {
+        let broker: Broker = Channel::from(broker).into_async()?;
+        let CourierOrder::Serve { origin, roots, secrets } = broker.receive().await? else { return Ok(()) };
+        let courier =
+            Rc::new(Courier { pool: Pool::new(&origin, &roots)?, broker, origin, injections: secrets });
+        let mut in_hand = JoinSet::new();
+        while let CourierOrder::Carry { exchange, secrets } = courier.broker.receive().await? {
+            while in_hand.try_join_next().is_some() {}
+            in_hand.spawn_local(courier.clone().carry(exchange, secrets));
+        }
+        in_hand.join_all().await;
+        Ok(())
+    })
+}
+
+impl Courier {
+    async fn carry(self: Rc<Self>, Exchange { request, line }: Exchange, secrets: Vec<SecretValue>) {
+        let Ok(line) = line.into_async() else { return };
+        let (uploading, upload) = mpsc::channel(2);
+        let until_hung_up = async {
+            while let Ok(piece) = line.receive().await {
+                _ = uploading.send(piece).await;
+            }
+        };
+        let last_word = tokio::select! {
+            biased;
+            done = self.exchange(&request, secrets.clone(), upload, &line) => match done {
+                Ok(()) => return,
+                Err(Failure::NotSent(refusal)) => Response::NotSent(refusal),
+                Err(Failure::Broken(error)) => {
+                    let why = format!("{}: {}", self.origin, explain(&error));
+                    Response::Broken(String::from_utf8_lossy(&Masker::new(&self.injections, &secrets).whole(why.into())).into())
+                }
+            },
+            () = until_hung_up => return,
+        };
+        _ = line.send(last_word).await;
+    }
+
+    async fn exchange(
+        &self,
+        request: &Request,
+        mut secrets: Vec<SecretValue>,
+        mut upload: Upload,
+        line: &Line,
+    ) -> Result<(), Failure> {
+        let held = match request.body {
+            http::Body::Empty | http::Body::WebSocket => Some(Bytes::new()),
+            http::Body::Sized(length @ ..=MOST_HELD_BYTES) if !secrets.is_empty() => {
+                Some(hold(&mut upload, length).await?)
+            }
+            _ => None,
+        };
+        let mut upload = Some(upload);
+        let mut send = async |secrets: &[SecretValue]| {
+            let body = || match &held {
+                Some(bytes) => Some(pieces::whole(bytes.clone())),
+                None => upload.take().map(|mut upload| {
+                    pieces::streamed(stream::poll_fn(move |context| upload.poll_recv(context)))
+                }),
+            };
+            timeout(PATIENCE, self.send(request, secrets, body)).await?
+        };
+
+        let mut response = send(&secrets).await?;
+        if response.status() == StatusCode::UNAUTHORIZED && !secrets.is_empty() {
+            let Renewed(fresh) = ask(&self.broker, |line| CourierRequest::Renew { line }).await?;
+            if held.is_some() && fresh != secrets && fresh.len() == secrets.len() {
+                response = send(&fresh).await?;
+                secrets.extend(fresh);
+            }
+        }
+        let masker = Masker::new(&self.injections, &secrets);
+        match (response.status(), request.body, upload) {
+            (StatusCode::SWITCHING_PROTOCOLS, http::Body::WebSocket, Some(upload)) => {
+                websocket(response, masker, upload, line).await
+            }
+            (StatusCode::SWITCHING_PROTOCOLS, ..) => {
+                Err(io::Error::other("it switched protocols unasked").into())
+            }
+            _ => download(response, masker, line).await,
+        }
+    }
+}
+
+async fn hold(upload: &mut Upload, length: u64) -> io::Result<Bytes> {
+    let mut body = Vec::new();
+    while let Some(Piece::Data(bytes)) = upload.recv().await
+        && body.len() as u64 <= length
+    {
+        body.extend_from_slice(&bytes);
+    }
+    if body.len() as u64 == length {
+        Ok(body.into())
+    } else {
+        Err(io::Error::other("the body is not of the length that was declared"))
+    }
+}
+
+async fn download(response: hyper::Response<Incoming>, masker: Masker, line: &Line) -> Result<(), Failure> {
+    let (mut head, body) = response.into_parts();
+    let has_body = !hyper::body::Body::is_end_stream(&body);
+    let mut scrubber = Scrubber::new(masker, &mut head.headers, has_body)?;
+    line.send(Response::Head {
+        status: head.status.as_u16(),
+        headers: scrubber.masker.headers(pieces::typed(&head.headers)?),
+    })
+    .await?;
+    let mut body = Gatherer::new(body);
+    loop {
+        match timeout(PATIENCE, body.next()).await?? {
+            Piece::Data(bytes) => {
+                for clean in scrubber.scrub(bytes.into_vec()) {
+                    pieces::send(line, Response::Body, Piece::Data(clean?.into())).await?;
+                }
+            }
+            Piece::End { trailers } => {
+                let trailers = scrubber.masker.headers(trailers);
+                pieces::send(line, Response::Body, Piece::Data(scrubber.finish()?.into())).await?;
+                return Ok(line.send(Response::Body(Piece::End { trailers })).await?);
+            }
+        }
+    }
+}
+
+async fn websocket(
+    response: hyper::Response<Incoming>,
+    masker: Masker,
+    mut upload: Upload,
+    line: &Line,
+) -> Result<(), Failure> {
+    line.send(Response::Head { status: 101, headers: masker.headers(pieces::typed(response.headers())?) })
+        .await?;
+    let (mut reader, mut writer) =
+        tokio::io::split(TokioIo::new(hyper::upgrade::on(response).await.map_err(io::Error::other)?));
+    let outward = async {
+        while let Some(Piece::Data(bytes)) = upload.recv().await {
+            writer.write_all(&bytes).await?;
+            writer.flush().await?;
+        }
+        writer.shutdown().await
+    };
+    let inward = async {
+        // Nothing is held back to see how it goes on, since the peer may be waiting for an answer.
+        while let Piece::Data(bytes) = pieces::read_piece(&mut reader).await? {
+            line.send(Response::Body(Piece::Data(masker.whole(bytes.into_vec()).into()))).await?;
+        }
+        Ok(line.send(Response::Body(Piece::End { trailers: Vec::new() })).await?)
+    };
+    tokio::select! { done = inward => done, Err(error) = outward => Err(error.into()) }
+}

@@ -1,0 +1,134 @@
+//! The dialer: the only process with the host's network. It holds no secret of a role's, and
+//! hears only from the broker.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_policy::net::{Host, objection};
+use cofferdam_protocol::http::Proxy;
+use cofferdam_protocol::worker::{Dialed, DialerOrder, Route};
+
+use crate::explain;
+
+/// For all of a name's addresses together.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// For one address, when there is another to try.
+const SHORT_PATIENCE: Duration = Duration::from_secs(3);
+
+const MOST_PROXY_REPLY: usize = 16 << 10;
+
+/// The dialer's whole life.
+pub fn main(broker: OwnedFd) -> io::Result<()> {
+    let broker = Channel::<Never, DialerOrder>::from(broker);
+    loop {
+        let DialerOrder { host, port, route, line } = broker.receive()?;
+        // Looking a name up blocks. If there is no thread to be had, the line closes unanswered.
+        _ = std::thread::Builder::new().spawn(move || {
+            line.offer(&dial(&host, port, route).unwrap_or_else(|error| Dialed::Failed(explain(&error))))
+        });
+    }
+}
+
+fn dial(host: &Host, port: u16, route: Route) -> io::Result<Dialed> {
+    let socket = match route {
+        // A server on "localhost" may listen on either address.
+        Route::Pinned(address) if host.to_string() == "localhost" && address.is_loopback() => {
+            connect(&[address, Ipv6Addr::LOCALHOST.into()], port)?
+        }
+        Route::Pinned(address) => connect(&[address], port)?,
+        Route::Anywhere => connect(&look_up(host)?, port)?,
+        Route::Public => match vet(look_up(host)?) {
+            Ok(addresses) => connect(&addresses, port)?,
+            Err(address) => return Ok(Dialed::NotPublic(address)),
+        },
+        Route::Through(proxy) => through(&proxy, host, port)
+            .map_err(|error| io::Error::other(format!("the proxy {proxy:?}: {error}")))?,
+    };
+    Ok(Dialed::Connected(Fd(socket.into())))
+}
+
+/// The public ones among `addresses`, or if there are none, one of the others.
+fn vet(addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, IpAddr> {
+    let (public, others): (Vec<_>, Vec<_>) =
+        addresses.into_iter().partition(|address| objection(*address).is_none());
+    others.first().filter(|_| public.is_empty()).map_or(Ok(public), |address| Err(*address))
+}
+
+fn look_up(host: &Host) -> io::Result<Vec<IpAddr>> {
+    match host {
+        Host::Address(address) => Ok(vec![*address]),
+        Host::Name(name) => Ok((name.as_str(), 0).to_socket_addrs()?.map(|address| address.ip()).collect()),
+    }
+}
+
+fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
+    // Alternate the families, so that a broken one costs a single short wait.
+    let first_is_ipv4 = addresses.first().is_some_and(IpAddr::is_ipv4);
+    let (same, other): (Vec<IpAddr>, Vec<IpAddr>) =
+        addresses.iter().partition(|address| address.is_ipv4() == first_is_ipv4);
+    let order = (0..addresses.len()).flat_map(|index| same.get(index).into_iter().chain(other.get(index)));
+
+    let (deadline, mut first_error) = (Instant::now() + PATIENCE, None);
+    for (index, address) in order.enumerate() {
+        let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
+        let patience = if index + 1 == addresses.len() { left } else { left.min(SHORT_PATIENCE) };
+        match TcpStream::connect_timeout(&SocketAddr::new(*address, port), patience) {
+            Ok(socket) => return Ok(socket),
+            Err(error) => _ = first_error.get_or_insert(error),
+        }
+    }
+    Err(first_error.unwrap_or(io::Error::other("the name has no address")))
+}
+
+fn through(proxy: &Proxy, host: &Host, port: u16) -> io::Result<TcpStream> {
+    let mut socket = connect(&look_up(&proxy.host)?, proxy.port)?;
+    let encoded = proxy.credentials.as_ref().map(|credentials| BASE64_STANDARD.encode(&credentials.0));
+    let authorization =
+        encoded.map(|encoded| format!("Proxy-Authorization: Basic {encoded}\r\n")).unwrap_or_default();
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.write_all(
+        format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{authorization}\r\n").as_bytes(),
+    )?;
+
+    // A byte at a time, since whatever follows the head belongs to the worker.
+    let (mut head, mut byte) = (Vec::new(), [0]);
+    while !(head.ends_with(b"\r\n\r\n") || head.ends_with(b"\n\n")) {
+        socket.read_exact(&mut byte)?;
+        head.extend(byte);
+        if head.len() > MOST_PROXY_REPLY {
+            return Err(io::Error::other("its reply has no end"));
+        }
+    }
+    match String::from_utf8_lossy(&head)
+        .split_whitespace()
+        .nth(1)
+        .and_then(|status| status.parse::<u16>().ok())
+    {
+        Some(200..300) => Ok(socket),
+        Some(status) => Err(io::Error::other(format!("it answered {status}"))),
+        None => Err(io::Error::other("it does not speak HTTP")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn addresses(texts: &[&str]) -> Vec<IpAddr> {
+        texts.iter().map(|text| text.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn only_the_public_addresses_of_a_name_are_kept() {
+        assert_eq!(vet(addresses(&["10.0.0.1", "93.184.215.14", "::1"])), Ok(addresses(&["93.184.215.14"])));
+        assert_eq!(
+            vet(addresses(&["169.254.169.254", "127.0.0.1"])),
+            Err(addresses(&["169.254.169.254"])[0])
+        );
+    }
+}

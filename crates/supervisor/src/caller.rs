@@ -1,0 +1,100 @@
+//! Standing in for a program that runs elsewhere: its signals go there, and its stops show here.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use cofferdam_ipc::{AsyncChannel, Channel};
+use cofferdam_protocol::command::{CallerReply, CallerRequest, Control};
+use cofferdam_sys::descriptor::watch;
+use cofferdam_sys::process::is_ignored;
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SigSet, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::terminal::Terminal;
+
+const PASSED_ON: [Signal; 10] =
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH];
+
+pub struct Caller {
+    line: AsyncChannel<CallerRequest, CallerReply>,
+    signals: SignalFd,
+    readiness: AsyncFd<OwnedFd>,
+}
+
+impl Caller {
+    /// From here on, signals wait to be passed on. One that was being ignored stays ignored.
+    pub fn new(line: Channel<CallerRequest, CallerReply>) -> io::Result<Self> {
+        let caught: SigSet = PASSED_ON.into_iter().filter(|signal| !is_ignored(*signal)).collect();
+        caught.thread_block()?;
+        let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        Ok(Self {
+            line: line.into_async()?,
+            readiness: watch(signals.as_fd().try_clone_to_owned()?)?,
+            signals,
+        })
+    }
+
+    /// Lets the program start, and stays with it until the broker has the last word, or has gone.
+    pub async fn attend(&self, terminal: Option<&Terminal>) -> Option<CallerReply> {
+        if let Some(terminal) = terminal {
+            terminal.attached().await;
+        }
+        let mut wants_terminal = terminal.is_some_and(Terminal::is_whole);
+        self.go(terminal, wants_terminal).await;
+        loop {
+            tokio::select! {
+                reply = self.line.receive() => match reply.ok()? {
+                    CallerReply::Stopped { wants_terminal: asks } => {
+                        wants_terminal |= asks;
+                        if !(asks && terminal.is_some_and(Terminal::is_foreground)) {
+                            suspend(terminal, asks);
+                        }
+                        self.go(terminal, wants_terminal).await;
+                    }
+                    last => return Some(last),
+                },
+                Ok(signal) = self.signal() => match (signal, terminal) {
+                    (SIGCONT, _) => self.go(terminal, wants_terminal).await,
+                    (SIGWINCH, Some(terminal)) => terminal.resize(),
+                    (signal, _) => self.control(Control::Signal(signal as i32)).await,
+                },
+            }
+        }
+    }
+
+    async fn go(&self, terminal: Option<&Terminal>, wants_terminal: bool) {
+        terminal.into_iter().for_each(Terminal::resize);
+        let foreground = terminal
+            .is_some_and(|terminal| wants_terminal && terminal.is_foreground() && terminal.engage().is_ok());
+        self.control(Control::Go { foreground }).await;
+    }
+
+    async fn control(&self, control: Control) {
+        _ = self.line.send(CallerRequest::Control(control)).await;
+    }
+
+    async fn signal(&self) -> io::Result<Signal> {
+        let read = |_: &OwnedFd| self.signals.read_signal()?.ok_or(io::ErrorKind::WouldBlock.into());
+        Ok(Signal::try_from(self.readiness.async_io(Interest::READABLE, read).await?.ssi_signo as i32)?)
+    }
+}
+
+/// Stops as the program did, so that the user's shell takes over. Returns after `fg` or `bg`.
+fn suspend(terminal: Option<&Terminal>, for_terminal: bool) {
+    let had_keys = terminal.is_some_and(Terminal::is_engaged);
+    terminal.into_iter().for_each(Terminal::release);
+    let signal = if for_terminal { SIGTTIN } else { SIGTSTP };
+    let only = SigSet::from(signal);
+    let Ok(before) = only.thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_UNBLOCK) else { return };
+    // A raw terminal sent Ctrl-Z to nobody here, and the shell waits for the whole job to stop.
+    _ = if had_keys || for_terminal {
+        nix::sys::signal::kill(Pid::from_raw(0), signal)
+    } else {
+        raise(signal)
+    };
+    _ = before.thread_set_mask();
+}

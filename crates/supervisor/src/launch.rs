@@ -1,0 +1,193 @@
+//! One worker, from the broker's request to the report of its end.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+
+use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never, channel};
+use cofferdam_jail::{Setup, Step, failure};
+use cofferdam_policy::{Limits, MAIN};
+use cofferdam_protocol::broker::{Fate, Worker};
+use cofferdam_protocol::command::{Ending, Invocation, Status};
+use cofferdam_protocol::jail::{Confinement, Facilities};
+use cofferdam_protocol::zygote::{Briefing, Job, Life, ZygoteOrder};
+use cofferdam_sys::process::kill;
+
+use crate::Supervisor;
+use crate::limits::Limited;
+use crate::plans::{Planned, Role};
+use crate::streams::{self, Relays};
+
+/// How many workers one run may have at once.
+pub const MOST_WORKERS: usize = 1024;
+
+pub fn refuse(line: &Channel<Fate, Never>) {
+    _ = line.offer(&Fate::NotStarted(format!("the run has reached its limit of {MOST_WORKERS} workers")));
+}
+
+/// A confined worker. Dropping it kills it.
+pub struct Running {
+    pidfd: OwnedFd,
+    life: AsyncChannel<Never, Life>,
+    limited: Limited,
+}
+
+impl Running {
+    async fn ended(&self) -> Status {
+        match self.life.receive().await {
+            Ok(Life::Ended(status)) => status,
+            _ => Status::Signal(nix::libc::SIGKILL as u8),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = kill(&self.pidfd);
+    }
+}
+
+impl Supervisor {
+    /// Runs `worker` until it ends, or the broker closes `line`.
+    pub(crate) async fn launch(&self, worker: Worker, channel: Fd, line: Channel<Fate, Never>) {
+        let Ok(line) = line.into_async() else { return };
+        let started = tokio::select! {
+            started = self.start_worker(worker, channel) => started,
+            _ = line.receive() => return,
+        };
+        let (mut running, mut facilities, relays) = match started {
+            Ok(started) => started,
+            Err(error) => return drop(line.offer(&Fate::NotStarted(error.to_string()))),
+        };
+        running.limited.scratch = facilities.scratch.take();
+        _ = line.offer(&Fate::Started(facilities));
+        let status = tokio::select! {
+            status = running.ended() => status,
+            _ = line.receive() => {
+                _ = kill(&running.pidfd);
+                running.ended().await
+            }
+        };
+        let limit = relays.finish().await.or_else(|| running.limited.reached());
+        _ = line.offer(&Fate::Ended(Ending { status, limit }));
+    }
+
+    /// The broker chooses a kind and a role. Everything else comes from the supervisor's own plans.
+    async fn start_worker(&self, worker: Worker, channel: Fd) -> Setup<(Running, Facilities, Relays)> {
+        let step = format!("start a {}", worker.kind());
+        let own = |planned: &Option<Planned>| {
+            planned.clone().ok_or_else(|| failure(&step, "this run has no use for one"))
+        };
+        let (planned, job, limits) = match worker {
+            Worker::Main => return self.start_main(channel).await,
+            Worker::Command(invocation) => return self.start_command(invocation, channel).await,
+            Worker::Agent => (self.role(MAIN)?.planned.clone(), Job::Agent, self.limits(MAIN)),
+            Worker::Tool { role } => {
+                (self.role(&role)?.planned.clone(), Job::Tool(role.clone()), self.limits(&role))
+            }
+            Worker::Parser { format } => {
+                let (running, facilities) =
+                    self.start_parser(own(&self.plans.empty)?, &format, channel).await?;
+                return Ok((running, facilities, Relays::default()));
+            }
+            Worker::Model => (own(&self.plans.empty)?, Job::Model, Limits::default()),
+            Worker::Viewer => (own(&self.plans.empty)?, Job::Viewer, Limits::default()),
+            Worker::Gateway => (own(&self.plans.empty)?, Job::Gateway, Limits::default()),
+            Worker::Courier => (own(&self.plans.empty)?, Job::Courier, Limits::default()),
+            Worker::Dialer => (own(&self.plans.dialer)?, Job::Dialer, Limits::default()),
+        };
+        let (running, facilities) = self.fork(planned, job, limits, channel).await?;
+        Ok((running, facilities, Relays::default()))
+    }
+
+    async fn start_main(&self, channel: Fd) -> Setup<(Running, Facilities, Relays)> {
+        let command =
+            self.command.take().ok_or_else(|| failure("start the command", "it may run only once"))?;
+        let limits = self.limits(MAIN);
+        let (streams, pending) = streams::for_main(self.terminal.is_some(), limits.output, &self.tail)
+            .step("connect the command's streams")?;
+        let job = Job::Program { command, streams };
+        let (running, mut facilities) =
+            self.fork(self.role(MAIN)?.planned.clone(), job, limits, channel).await?;
+        let terminal = self.terminal.as_ref().zip(facilities.terminal.take());
+        let terminal = terminal
+            .map(|(terminal, master)| terminal.attach(master.0))
+            .transpose()
+            .step("attach the terminal")?;
+        let relays = pending.start(terminal, &running.pidfd).step("relay the command's output")?;
+        Ok((running, facilities, relays))
+    }
+
+    async fn start_command(
+        &self,
+        invocation: Invocation,
+        channel: Fd,
+    ) -> Setup<(Running, Facilities, Relays)> {
+        let Invocation { role: name, arguments, directory, streams } = invocation;
+        let (step, role) = (format!("run {name}"), self.role(&name)?);
+        let granted = &self.policy.roles[&name];
+        let Some(words) = granted.accepts(&arguments).and(granted.command.as_ref()) else {
+            return Err(failure(step, "the policy does not allow these arguments"));
+        };
+        let program = role.program.clone().ok_or_else(|| {
+            failure(&step, format_args!("{} is not on PATH, or only where a role can write", words[0]))
+        })?;
+        let command = [program.into()]
+            .into_iter()
+            .chain(words[1..].iter().map(OsString::from))
+            .chain(arguments)
+            .collect();
+
+        let limits = self.limits(&name);
+        let (streams, pending) = streams::for_command(streams, limits.output).step(&step)?;
+        let mut planned = role.planned.clone();
+        planned.setting.directory = directory;
+        let (running, facilities) =
+            self.fork(planned, Job::Program { command, streams }, limits, channel).await?;
+        let relays = pending.start(None, &running.pidfd).step(step)?;
+        Ok((running, facilities, relays))
+    }
+
+    fn role(&self, name: &str) -> Setup<&Role> {
+        self.plans.roles.get(name).ok_or_else(|| {
+            failure(format_args!("use the role {name:?}"), "it has no command or tool in this run")
+        })
+    }
+
+    pub(crate) fn limits(&self, role: &str) -> Limits {
+        self.policy.roles.get(role).map(|role| role.limits).unwrap_or_default()
+    }
+
+    /// Has the zygote fork a worker, briefs it, and waits until it is confined.
+    pub(crate) async fn fork(
+        &self,
+        planned: Planned,
+        job: Job,
+        limits: Limits,
+        to_broker: Fd,
+    ) -> Setup<(Running, Facilities)> {
+        const STEP: &str = "start a worker";
+        let Planned { view, setting, profile } = planned;
+        let ((briefing, control), (life, reports)) = (channel().step(STEP)?, channel().step(STEP)?);
+        self.zygote.send(ZygoteOrder::Fork { view, control, life: reports }).await.step(STEP)?;
+
+        let (limited, ceilings, cgroups) = self.limiter.limit(limits, profile)?;
+        let has_terminal =
+            matches!(&job, Job::Program { streams, .. } if streams.iter().any(Option::is_none));
+        let confinement = Confinement { profile, setting, ceilings, cgroups, has_terminal };
+        let (briefing, life) = (briefing.into_async().step(STEP)?, life.into_async().step(STEP)?);
+        let sent = briefing.send(Briefing { job, confinement, channel: to_broker }).await;
+        let running = match life.receive().await.step(STEP)? {
+            Life::Forked { pidfd } => Running { pidfd: pidfd.0, life, limited },
+            Life::Failed(error) => return Err(error),
+            Life::Ended(_) => return Err(failure(STEP, "it ended before it was forked")),
+        };
+        sent.step(STEP)?;
+        match briefing.receive().await {
+            Ok(readiness) => Ok((running, readiness?)),
+            Err(_) => {
+                let ending = Ending { status: running.ended().await, limit: running.limited.reached() };
+                Err(failure(STEP, format_args!("it {ending}")))
+            }
+        }
+    }
+}

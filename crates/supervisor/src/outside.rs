@@ -1,0 +1,103 @@
+//! What the broker cannot open for itself.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cofferdam_ipc::{Blob, Fd};
+use cofferdam_jail::plan::{Surroundings, private_directory, read_regular, system_bundle};
+use cofferdam_jail::{Setup, Step, failure};
+use cofferdam_policy::Policy;
+use cofferdam_protocol::http::Proxy;
+use cofferdam_protocol::jail::Layers;
+
+const MOST_ROOT_BYTES: u64 = 8 << 20;
+
+/// Opens the audit log: `chosen`, which is added to, or a new one in the state directory.
+pub fn open_audit(surroundings: &Surroundings, chosen: Option<PathBuf>) -> Setup<(PathBuf, Fd)> {
+    let path = match chosen {
+        Some(path) => surroundings.directory.join(path),
+        None => {
+            let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+            let directory =
+                private_directory(&surroundings.state.join("audit")).step("create the audit directory")?;
+            directory.join(format!("{time}-{}.jsonl", std::process::id()))
+        }
+    };
+    let step = format!("open the audit log {}", path.display());
+    // An earlier run's worker could have left a link here, to have some other file written to.
+    let file =
+        File::options().append(true).create(true).mode(0o600).custom_flags(nix::libc::O_NOFOLLOW).open(&path);
+    let file =
+        if path.is_symlink() { Err(failure(&step, "it is a symbolic link")) } else { file.step(&step) }?;
+    Ok((path.canonicalize().step(step)?, Fd(file.into())))
+}
+
+/// Where a run without namespaces keeps its workers' private directories.
+pub fn litter(surroundings: &Surroundings, layers: Layers, run: &str) -> Setup<PathBuf> {
+    let path = surroundings.variable("TMPDIR").map_or(PathBuf::from("/tmp"), PathBuf::from).join(run);
+    if layers.namespaces { Ok(path) } else { private_directory(&path).step("create a temporary directory") }
+}
+
+pub struct Network {
+    pub roots: Blob,
+    pub proxy: Option<Proxy>,
+    pub published: Vec<(String, u16, Fd)>,
+}
+
+pub fn network(policy: &Policy, surroundings: &Surroundings) -> Setup<Network> {
+    let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
+    if policy.roles.values().any(|role| role.has_network()) {
+        roots = system_bundle(surroundings).and_then(|path| fs::read(path).ok()).unwrap_or_default();
+        for path in &policy.network.roots {
+            let step = format!("read the certificate authorities in {}", path.value);
+            let bytes = read_regular(&surroundings.anchor(path), MOST_ROOT_BYTES).step(&step)?;
+            roots.extend(
+                certificates(&bytes)
+                    .ok_or_else(|| failure(step, "it holds no certificate, as PEM or DER"))?
+                    .bytes(),
+            );
+        }
+        proxy = find_proxy(policy, surroundings)?;
+    }
+    for (name, role) in &policy.roles {
+        for port in &role.publish {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.value));
+            let listener = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+            published.push((
+                name.clone(),
+                port.value,
+                Fd(listener.step(format_args!("publish port {}", port.value))?.into()),
+            ));
+        }
+    }
+    Ok(Network { roots: Blob::new(&roots).step("pass on the certificate authorities")?, proxy, published })
+}
+
+/// The certificates in a file, as PEM, without any private key that was saved beside them.
+fn certificates(bytes: &[u8]) -> Option<String> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let wrap = |body: &str| format!("\n{BEGIN}\n{}\n{END}\n", body.trim());
+    if let [0x30, 0x81..=0x83, ..] = bytes {
+        return Some(wrap(&BASE64_STANDARD.encode(bytes)));
+    }
+    let text = cofferdam_policy::decode_text(bytes).ok()?;
+    let pem: String =
+        text.split(BEGIN).skip(1).filter_map(|rest| Some(wrap(rest.split_once(END)?.0))).collect();
+    (!pem.is_empty()).then_some(pem)
+}
+
+fn find_proxy(policy: &Policy, surroundings: &Surroundings) -> Setup<Option<Proxy>> {
+    let variable = |names: &[&str]| names.iter().find_map(|name| surroundings.variable(name)?.to_str());
+    let url = match &policy.network.proxy {
+        Some(url) => Some(url.as_str()),
+        None => variable(&["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"]),
+    };
+    let exceptions = variable(&["no_proxy", "NO_PROXY"]).unwrap_or_default();
+    let parse = |url| Proxy::parse(url, exceptions).map_err(|why| failure("use the proxy", why));
+    url.filter(|url| !url.is_empty()).map(parse).transpose()
+}

@@ -1,0 +1,107 @@
+//! How each kind of worker in this run is confined.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cofferdam_jail::plan::{self, Needs, Planner};
+use cofferdam_jail::{Setup, failure, namespaces};
+use cofferdam_policy::{FileRules, MAIN, Policy};
+use cofferdam_protocol::jail::{Profile, Setting, View};
+
+use crate::Task;
+
+/// A plan whose view the zygote has built.
+#[derive(Clone)]
+pub struct Planned {
+    pub view: usize,
+    pub setting: Setting,
+    pub profile: Profile,
+}
+
+pub struct Role {
+    pub planned: Planned,
+    pub rules: FileRules,
+    /// Where a command role's program is, if it is installed.
+    pub program: Option<PathBuf>,
+}
+
+pub struct Plans {
+    pub roles: BTreeMap<String, Role>,
+    /// For Cofferdam's own workers, which see nothing.
+    pub empty: Option<Planned>,
+    pub dialer: Option<Planned>,
+}
+
+/// The roles that `task` can come to use, and what each needs.
+pub fn needs<'a>(
+    policy: &'a Policy,
+    task: &Task,
+    tools: &BTreeMap<String, Needs>,
+) -> Setup<Vec<(&'a str, Needs)>> {
+    let need = |name: &'a str| {
+        let role = &policy.roles[name];
+        match (name, task) {
+            (MAIN, Task::Agent(_)) if !role.has_network() => Ok(Needs::Nothing),
+            (MAIN, _) => Ok(Needs::Programs),
+            _ if role.command.is_some() => Ok(Needs::Programs),
+            _ => tools.get(name).copied().ok_or(name),
+        }
+    };
+    let mut needs = Vec::new();
+    for name in policy.reachable_from(MAIN) {
+        match (need(name), task) {
+            (_, Task::Parse { .. }) | (Err(_), Task::Command(_)) => {}
+            (Ok(need), _) => needs.push((name, need)),
+            (Err(_), Task::Agent(_)) => {
+                return Err(failure(
+                    format_args!("use the tool {name:?}"),
+                    "this program has no such tool, and its role has no command",
+                ));
+            }
+        }
+    }
+    Ok(needs)
+}
+
+impl Plans {
+    /// The plans, and the views that they refer to by position.
+    pub fn make(
+        planner: &mut Planner,
+        policy: &Policy,
+        roles: &[(&str, Needs)],
+        directory: &Path,
+    ) -> Setup<(Self, Vec<View>)> {
+        let mut views = Vec::new();
+        let mut add = |view, setting, profile| {
+            views.push(view);
+            Planned { view: views.len() - 1, setting, profile }
+        };
+        let mut plans = Self { roles: BTreeMap::new(), empty: None, dialer: None };
+        for &(name, needs) in roles {
+            let plan = planner.plan(name, needs)?;
+            let program =
+                policy.roles[name].command.as_ref().and_then(|command| planner.program(command.first()?));
+            let planned =
+                add(plan.view, Setting { directory: directory.into(), ..plan.setting }, plan.profile);
+            plans.roles.insert(name.into(), Role { planned, rules: plan.rules, program });
+        }
+        let has_network = policy.roles.values().any(|role| role.has_network());
+        let runs_only_programs =
+            !roles.is_empty() && roles.iter().all(|(_, needs)| *needs == Needs::Programs);
+        if has_network || !runs_only_programs {
+            let setting = Setting { identity: namespaces::identity(), ..Setting::default() };
+            plans.empty = Some(add(View::default(), setting, Profile::Messages));
+        }
+        if has_network {
+            let (view, setting) = plan::dialer();
+            plans.dialer =
+                Some(add(view, Setting { identity: namespaces::identity(), ..setting }, Profile::Dialer));
+        }
+        Ok((plans, views))
+    }
+
+    pub fn file_rules(&self) -> BTreeMap<String, FileRules> {
+        let tools = self.roles.iter().filter(|(name, _)| *name != MAIN);
+        tools.map(|(name, role)| (name.clone(), role.rules.clone())).collect()
+    }
+}

@@ -1,0 +1,151 @@
+//! The user's terminal, which no worker ever holds. Keys are copied to the worker's own.
+
+use std::cell::{OnceCell, RefCell};
+use std::fs::File;
+use std::io::{self, IsTerminal, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread::JoinHandle;
+
+use cofferdam_sys::terminal::copy_size;
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::termios::{OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::unistd::{getpgrp, read, tcgetpgrp, write};
+use tokio::sync::Notify;
+
+use crate::streams::Relay;
+
+pub struct Terminal {
+    keyboard: OwnedFd,
+    screen: OwnedFd,
+    /// The command both reads and writes it. In a pipeline, the keys may be meant for a pager.
+    is_whole: bool,
+    master: OnceCell<OwnedFd>,
+    attached: Notify,
+    typing: RefCell<Option<Typing>>,
+}
+
+/// The terminal is raw, and a thread is copying keys until `stop` is closed.
+struct Typing {
+    usual: Termios,
+    stop: PipeWriter,
+    thread: JoinHandle<()>,
+}
+
+impl Terminal {
+    /// The terminal that a standard stream leads to, if any does.
+    pub fn find() -> Option<Self> {
+        let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
+        let screen =
+            [output.as_fd(), errors.as_fd(), input.as_fd()].into_iter().find(IsTerminal::is_terminal)?;
+        let screen = screen.try_clone_to_owned().ok()?;
+        let keyboard = match input.is_terminal() {
+            true => input.as_fd().try_clone_to_owned(),
+            false => File::open("/dev/tty").map(OwnedFd::from).or_else(|_| screen.try_clone()),
+        };
+        let is_whole = input.is_terminal() && output.is_terminal();
+        let (master, attached, typing) = Default::default();
+        Some(Self { keyboard: keyboard.ok()?, screen, is_whole, master, attached, typing })
+    }
+
+    /// Makes the worker's terminal like the user's, and returns the relay for its output.
+    pub fn attach(&self, master: OwnedFd) -> io::Result<Relay> {
+        fcntl(&master, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        // From the background, the settings would be those of the shell's line editor.
+        if self.is_foreground() {
+            tcsetattr(&master, SetArg::TCSANOW, &tcgetattr(&self.keyboard)?)?;
+        }
+        let relay = Relay { from: master.try_clone()?, to: self.screen.try_clone()?, edit: end_lines_once };
+        self.master.get_or_init(|| master);
+        self.resize();
+        self.attached.notify_one();
+        Ok(relay)
+    }
+
+    pub async fn attached(&self) {
+        self.attached.notified().await;
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.is_whole
+    }
+
+    pub fn is_engaged(&self) -> bool {
+        self.typing.borrow().is_some()
+    }
+
+    /// A terminal that does not control this process has no background.
+    pub fn is_foreground(&self) -> bool {
+        tcgetpgrp(&self.keyboard).map_or(true, |group| group == getpgrp())
+    }
+
+    pub fn resize(&self) {
+        if let Some(master) = self.master.get() {
+            _ = copy_size(self.screen.as_fd(), master.as_fd());
+        }
+    }
+
+    /// Starts sending every key to the worker.
+    pub fn engage(&self) -> io::Result<()> {
+        let Some(master) = self.master.get().filter(|_| self.typing.borrow().is_none()) else {
+            return Ok(());
+        };
+        let (keyboard, master, (stopped, stop)) =
+            (self.keyboard.try_clone()?, master.try_clone()?, io::pipe()?);
+        let usual = tcgetattr(&keyboard)?;
+        let mut raw = usual.clone();
+        cfmakeraw(&mut raw);
+        tcsetattr(&keyboard, SetArg::TCSADRAIN, &raw)?;
+        let thread =
+            std::thread::spawn(move || _ = copy_keys(keyboard.as_fd(), master.as_fd(), stopped.as_fd()));
+        self.typing.replace(Some(Typing { usual, stop, thread }));
+        Ok(())
+    }
+
+    /// Leaves the terminal as it was found.
+    pub fn release(&self) {
+        if let Some(Typing { usual, stop, thread }) = self.typing.take() {
+            drop(stop);
+            _ = thread.join();
+            _ = tcsetattr(&self.keyboard, SetArg::TCSADRAIN, &usual);
+        }
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+fn copy_keys(keyboard: BorrowedFd, master: BorrowedFd, stop: BorrowedFd) -> nix::Result<()> {
+    let wait = |descriptor, ready| {
+        let mut both = [PollFd::new(descriptor, ready), PollFd::new(stop, PollFlags::POLLIN)];
+        poll(&mut both, PollTimeout::NONE)?;
+        if both[1].any() == Some(false) { Ok(()) } else { Err(Errno::ECANCELED) }
+    };
+    let mut buffer = [0; 4096];
+    loop {
+        wait(keyboard, PollFlags::POLLIN)?;
+        let mut keys = match read(keyboard, &mut buffer) {
+            Ok(0) => return Ok(()),
+            Err(Errno::EAGAIN) => continue,
+            length => &buffer[..length?],
+        };
+        while !keys.is_empty() {
+            wait(master, PollFlags::POLLOUT)?;
+            keys = &keys[write(master, keys)
+                .or_else(|error| if error == Errno::EAGAIN { Ok(0) } else { Err(error) })?..];
+        }
+    }
+}
+
+/// The worker's terminal has put a CR before each LF, and unless it is raw the user's will too.
+fn end_lines_once(screen: BorrowedFd, piece: &mut Vec<u8>) {
+    if tcgetattr(screen).is_ok_and(|mode| mode.output_flags.contains(OutputFlags::OPOST | OutputFlags::ONLCR))
+    {
+        let is_doubled = |index: usize| piece[index..].starts_with(b"\r\n");
+        *piece = (0..piece.len()).filter(|index| !is_doubled(*index)).map(|index| piece[index]).collect();
+    }
+}

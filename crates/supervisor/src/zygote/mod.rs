@@ -1,0 +1,159 @@
+//! The zygote: a single-threaded process with an empty environment, from which workers are forked.
+//!
+//! It is process 1 of the run, so when it ends the kernel ends every worker. Its parent, the
+//! keeper, only waits for that and then removes what a killed supervisor could not.
+
+mod orphans;
+mod worker;
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_jail::namespaces::{self, Proc};
+use cofferdam_jail::{Setup, Step, failure, part, view};
+use cofferdam_policy::OsPath;
+use cofferdam_protocol::jail::{Layers, View};
+use cofferdam_protocol::zygote::{Briefing, Built, Life, Readiness, ZygoteOrder};
+use cofferdam_sys::process;
+use nix::fcntl::OFlag;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+
+pub use self::worker::{Fittings, Prepare, Work};
+
+struct Zygote {
+    supervisor: Channel<Built, ZygoteOrder>,
+    layers: Layers,
+    proc: Proc,
+    /// Its own pid namespace, to return to after giving a worker a new one.
+    pids: Option<OwnedFd>,
+    views: Vec<OwnedFd>,
+    workers: HashMap<Pid, Channel<Life, Never>>,
+    child_ended: SignalFd,
+}
+
+/// All that a worker keeps of the zygote.
+struct Inheritance {
+    layers: Layers,
+    proc: Proc,
+    view: Option<OwnedFd>,
+    control: Channel<Readiness, Briefing>,
+}
+
+/// The whole life of the keeper, the zygote and each worker. Returns an exit code in each.
+pub fn main(prepare: Prepare) -> io::Result<u8> {
+    let supervisor: Channel<Built, ZygoteOrder> = part::begin("keeper")?;
+    part::raise_open_files()?;
+    let ZygoteOrder::Open { layers, litter } = supervisor.receive()? else { return Ok(1) };
+    let opened = Proc::open().and_then(|proc| match layers.namespaces {
+        true => namespaces::open_run(&proc).map(|()| proc),
+        false => Ok(proc),
+    });
+    let proc = match opened.and_then(|proc| Ok((proc, process::fork().step("fork the zygote")?))) {
+        Ok((_, Some(zygote))) => return keep(supervisor, zygote, &litter),
+        Ok((proc, None)) => Ok(proc),
+        Err(error) => Err(error),
+    };
+
+    part::name_process("zygote");
+    let ZygoteOrder::Build(views) = supervisor.receive()? else { return Ok(1) };
+    let zygote = proc.and_then(|proc| {
+        Zygote::new(supervisor.try_clone().step("reach the supervisor")?, layers, proc, &views)
+    });
+    supervisor.send(&zygote.as_ref().map(drop).map_err(Clone::clone))?;
+    drop((supervisor, views));
+    Ok(match zygote.ok().and_then(Zygote::serve) {
+        Some(inheritance) => worker::main(inheritance, prepare),
+        None => 0,
+    })
+}
+
+fn keep(supervisor: Channel<Built, ZygoteOrder>, zygote: Pid, litter: &[OsPath]) -> io::Result<u8> {
+    drop(supervisor);
+    nix::sys::wait::waitpid(zygote, None)?;
+    litter.iter().for_each(|prefix| orphans::remove_litter(prefix));
+    Ok(0)
+}
+
+impl Zygote {
+    fn new(
+        supervisor: Channel<Built, ZygoteOrder>,
+        layers: Layers,
+        proc: Proc,
+        views: &[View],
+    ) -> Setup<Self> {
+        let signals = SigSet::from(Signal::SIGCHLD);
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let child_ended = signals
+            .thread_block()
+            .and_then(|()| SignalFd::with_flags(&signals, flags))
+            .step("watch for children")?;
+        let (pids, views) = if layers.namespaces {
+            let pids = proc.own("ns/pid", OFlag::O_RDONLY).step("open the run's pid namespace")?;
+            (Some(pids.into()), view::build_all(views, &proc)?)
+        } else {
+            nix::sys::prctl::set_child_subreaper(true).step("adopt orphans")?;
+            (None, Vec::new())
+        };
+        Ok(Self { supervisor, layers, proc, pids, views, workers: HashMap::new(), child_ended })
+    }
+
+    /// Returns in each new worker, and with nothing in the zygote once the supervisor has gone.
+    fn serve(mut self) -> Option<Inheritance> {
+        loop {
+            let mut both = [self.supervisor.as_fd(), self.child_ended.as_fd()]
+                .map(|source| PollFd::new(source, PollFlags::POLLIN));
+            _ = poll(&mut both, PollTimeout::NONE);
+            let has_order = both[0].any() == Some(true);
+            self.reap();
+            if !has_order {
+                continue;
+            }
+            let Ok(ZygoteOrder::Fork { view, control, life }) = self.supervisor.receive() else { break };
+            match self.fork(view) {
+                Ok(None) => {
+                    let view = self.layers.namespaces.then(|| self.views.swap_remove(view));
+                    return Some(Inheritance { layers: self.layers, proc: self.proc, view, control });
+                }
+                Ok(Some((worker, pidfd))) => {
+                    _ = life.offer(&Life::Forked { pidfd: Fd(pidfd) });
+                    self.workers.insert(worker, life);
+                }
+                Err(error) => _ = life.offer(&Life::Failed(error)),
+            }
+        }
+        if !self.layers.namespaces {
+            orphans::kill_all_but(&self.proc, |_| false);
+        }
+        None
+    }
+
+    fn fork(&self, view: usize) -> Setup<Option<(Pid, OwnedFd)>> {
+        const STEP: &str = "fork a worker";
+        if self.pids.is_some() {
+            self.views.get(view).ok_or_else(|| failure(STEP, "its view was not built"))?;
+            unshare(CloneFlags::CLONE_NEWPID).step("create a pid namespace")?;
+        }
+        let Some(forked) = process::fork().transpose() else { return Ok(None) };
+        self.pids.iter().try_for_each(|pids| setns(pids, CloneFlags::CLONE_NEWPID)).step(STEP)?;
+        let worker = forked.step(STEP)?;
+        Ok(Some((worker, process::pidfd(worker).step(STEP)?)))
+    }
+
+    fn reap(&mut self) {
+        while let Ok(Some(_)) = self.child_ended.read_signal() {}
+        while let Some((child, status)) = process::reap() {
+            let is_over = std::os::unix::process::ExitStatusExt::stopped_signal(&status).is_none();
+            let Some(life) = is_over.then(|| self.workers.remove(&child)).flatten() else { continue };
+            if !self.layers.namespaces {
+                orphans::kill_all_but(&self.proc, |child| self.workers.contains_key(&child));
+            }
+            _ = life.offer(&Life::Ended(status.into()));
+        }
+    }
+}

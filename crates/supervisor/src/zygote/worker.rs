@@ -1,0 +1,63 @@
+//! A worker's first moments: it is briefed, confines itself, says so, and only then begins.
+
+use std::io;
+use std::net::UdpSocket;
+use std::os::fd::{AsFd, OwnedFd};
+
+use cofferdam_jail::{Setup, Step, enter, failure, part};
+use cofferdam_protocol::command::FAILED;
+use cofferdam_protocol::jail::Facilities;
+use cofferdam_protocol::zygote::{Briefing, Job};
+use nix::sys::signal::SigSet;
+
+use super::Inheritance;
+
+/// What a worker does once it is confined, up to its exit code.
+pub type Work<'a> = Box<dyn FnOnce(Fittings) -> io::Result<u8> + 'a>;
+
+/// Finds the work for a job. It is called in the worker, before seccomp is applied.
+pub type Prepare<'a> = Box<dyn FnOnce(Job) -> Result<Work<'a>, String> + 'a>;
+
+/// All that a confined worker holds.
+pub struct Fittings {
+    /// Its channel to the broker.
+    pub channel: OwnedFd,
+    /// Its own terminal, if it runs a program on one.
+    pub terminal: Option<OwnedFd>,
+    /// Where its programs' DNS queries arrive, if it has no gateway.
+    pub resolver: Option<UdpSocket>,
+}
+
+pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
+    let Inheritance { layers, proc, view, control } = inheritance;
+    let confine = |Briefing { job, confinement, channel }| -> Setup<(Facilities, Work, Fittings)> {
+        part::name_process(job.kind());
+        let streams = match &job {
+            Job::Program { streams, .. } => streams.iter().flatten().map(AsFd::as_fd).collect(),
+            _ => Vec::new(),
+        };
+        let entered = enter::worker(layers, view, proc, confinement, &streams)?;
+        if matches!(job, Job::Courier) {
+            enter::keep_memory_private()?;
+        }
+        SigSet::empty().thread_set_mask().step("unblock signals")?;
+        let work = prepare(job).map_err(|why| failure("prepare the worker", why))?;
+        entered.lock()?;
+        Ok((
+            entered.facilities,
+            work,
+            Fittings { channel: channel.0, terminal: entered.terminal, resolver: entered.resolver },
+        ))
+    };
+    match control.receive().step("hear from the supervisor").and_then(confine) {
+        Ok((facilities, work, fittings)) => {
+            let told = control.send(&Ok(facilities));
+            drop(control);
+            told.ok().and_then(|()| work(fittings).ok()).unwrap_or(FAILED)
+        }
+        Err(error) => {
+            _ = control.send(&Err(error));
+            FAILED
+        }
+    }
+}
