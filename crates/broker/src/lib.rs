@@ -28,6 +28,9 @@ use cofferdam_protocol::http::Proxy;
 use tokio::task::LocalSet;
 
 use crate::audit::Audit;
+use crate::pace::Pace;
+
+const DENIALS_PER_SECOND: u32 = 100;
 
 struct Broker {
     policy: Policy,
@@ -39,6 +42,8 @@ struct Broker {
     supervisor: Channel<BrokerRequest, BrokerOrder>,
     audit: RefCell<Audit>,
     launched: Cell<u64>,
+    /// For each role, so that one that is denied again and again cannot fill the log quickly.
+    denials: BTreeMap<String, Pace>,
     network: couriers::Network,
 }
 
@@ -60,8 +65,11 @@ async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter
     let Charter { policy, files, audit, mission, description, degraded, roots, proxy, published } = charter;
     let lifeline = supervisor.try_clone()?.into_async()?;
     let audit = RefCell::new(Audit::new(audit.0.into()));
+    let denials =
+        policy.roles.keys().map(|role| (role.clone(), Pace::per_second(DENIALS_PER_SECOND))).collect();
     let (launched, network) = Default::default();
-    let broker = Broker { policy, files, roots, proxy, published, supervisor, audit, launched, network };
+    let broker =
+        Broker { policy, files, roots, proxy, published, supervisor, audit, launched, denials, network };
     let broker: &'static Broker = Box::leak(Box::new(broker));
 
     broker.record(Event::Began { description, degraded });
@@ -108,8 +116,15 @@ impl Broker {
     }
 
     fn deny(&self, denial: Denial) -> Denial {
+        self.denials.get(&denial.role).inspect(|pace| pace.count());
         self.record(Event::Denied(denial.clone()));
         denial
+    }
+
+    async fn after_denials(&self, role: &str) {
+        if let Some(pace) = self.denials.get(role) {
+            pace.wait().await;
+        }
     }
 }
 

@@ -5,31 +5,33 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The steady rate is one request in this time.
-const INTERVAL: Duration = Duration::from_micros(200);
+/// This many requests may come at once, however slow the steady rate.
+const BURST: u32 = 10_000;
 
-/// A worker may run this far ahead of the steady rate, which is 10,000 requests.
-const BURST: Duration = Duration::from_secs(2);
-
-/// When the requests so far would have been made, at the steady rate.
-#[derive(Default)]
-pub struct Pace(Cell<Option<Instant>>);
+pub struct Pace {
+    interval: Duration,
+    /// When the requests so far would have been made, at the steady rate.
+    due: Cell<Instant>,
+}
 
 impl Pace {
+    pub fn per_second(requests: u32) -> Self {
+        Self { interval: Duration::from_secs(1) / requests, due: Cell::new(Instant::now()) }
+    }
+
     /// Counts one request.
     pub fn count(&self) {
-        let now = Instant::now();
-        self.0.set(Some(self.0.get().map_or(now, |due| due.max(now)) + INTERVAL));
+        self.due.set(self.due.get().max(Instant::now()) + self.interval);
     }
 
     pub fn is_exceeded(&self) -> bool {
-        self.0.get().is_some_and(|due| due > Instant::now() + BURST)
+        self.due.get() > Instant::now() + self.interval * BURST
     }
 
     /// Waits until another request is within the rate.
     pub async fn wait(&self) {
         if self.is_exceeded() {
-            tokio::time::sleep(INTERVAL * 50).await;
+            tokio::time::sleep_until(self.due.get() - self.interval * BURST).await;
         }
     }
 }

@@ -30,6 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Further calls from one worker wait until one of these is done.
 const MOST_CALLS: usize = 128;
 
+const CALLS_PER_SECOND: u32 = 1000;
+
 const SIGTERM: i32 = 15;
 const SIGCONT: i32 = 18;
 
@@ -61,7 +63,7 @@ impl Services<'_> {
 
     async fn take_calls(&self) -> Infallible {
         let Some(listener) = &self.calls else { return std::future::pending().await };
-        let (mut in_hand, pace) = (FuturesUnordered::new(), Pace::default());
+        let (mut in_hand, pace) = (FuturesUnordered::new(), Pace::per_second(CALLS_PER_SECOND));
         loop {
             tokio::select! {
                 Some(()) = in_hand.next() => {}

@@ -1,5 +1,6 @@
 //! The broker's hold on one worker. Dropping it ends the worker.
 
+use std::cell::Cell;
 use std::fmt;
 use std::time::Duration;
 
@@ -23,6 +24,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_AT_ONCE: usize = 64;
 const MOST_RELAYED_AT_ONCE: usize = 1024;
 
+const PER_SECOND: u32 = 500;
+const RELAYED_PER_SECOND: u32 = 50_000;
+
 const SIGKILL: u8 = 9;
 
 /// A running worker, which is sent `Order` and may ask `Request`.
@@ -31,6 +35,7 @@ pub struct Held<Order, Request> {
     identity: Identity,
     channel: AsyncChannel<Order, Request>,
     fate: AsyncChannel<Never, Fate>,
+    ending: Cell<Option<Ending>>,
     pace: Pace,
     /// It asks on others' behalf, so a flood is not its fault. It is slowed down instead of ended.
     is_relay: bool,
@@ -91,7 +96,8 @@ impl Broker {
                     identity,
                     channel,
                     fate,
-                    pace: Pace::default(),
+                    ending: Cell::default(),
+                    pace: Pace::per_second(if is_relay { RELAYED_PER_SECOND } else { PER_SECOND }),
                     is_relay,
                     deadline: None,
                 };
@@ -117,11 +123,18 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
 
     /// The worker's next request.
     pub async fn next(&self) -> Result<Request, Gone> {
-        self.pace.wait().await;
+        if self.is_relay {
+            self.pace.wait().await;
+            self.broker.after_denials(&self.identity.role).await;
+        }
         let received = tokio::select! {
             biased;
             received = self.channel.receive() => received,
-            gone = self.gone() => return Err(gone),
+            gone = self.gone() => match (&gone, self.channel.receive_now()) {
+                // A worker's last words may be noticed after its end.
+                (Gone::Ended(_), Some(Ok(request))) => Ok(request),
+                _ => return Err(gone),
+            },
         };
         self.pace.count();
         match received {
@@ -159,9 +172,13 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
 
     /// Waits for the worker to end, however long that takes.
     pub async fn ended(&self) -> Ending {
+        if let Some(ending) = self.ending.get() {
+            return ending;
+        }
         let Ok(Fate::Ended(ending)) = self.fate.receive().await else {
             return Ending { status: Status::Signal(SIGKILL), limit: None };
         };
+        self.ending.set(Some(ending));
         if let Some(limit) = ending.limit {
             self.broker.record(Event::Reached { role: self.identity.role.clone(), limit });
         }

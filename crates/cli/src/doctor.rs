@@ -3,7 +3,7 @@
 use cofferdam_jail::cgroup::Hierarchy;
 use cofferdam_jail::seccomp::LANDLOCK_SHUTS_SOCKETS;
 use cofferdam_protocol::jail::{Layers, SetupError};
-use cofferdam_supervisor::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, PROC_CURE, Probe, namespaces_cure};
+use cofferdam_supervisor::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, Probe, namespaces_cure, proc_cure};
 use serde_json::{Value, json};
 
 use crate::{Exit, cannot, print};
@@ -89,7 +89,7 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
             "fresh /proc",
             "a /proc that shows only the worker",
             &probe.own_proc,
-            if probe.namespaces.is_ok() { PROC_CURE } else { "get user namespaces first" },
+            if probe.namespaces.is_ok() { proc_cure() } else { "get user namespaces first" },
         ),
         tried(
             "seccomp",

@@ -115,6 +115,11 @@ impl<Out: Message, In: Message> AsyncChannel<Out, In> {
         Ok(Frame::encode(message)?.send(self.socket.as_fd(), Wait::No)?)
     }
 
+    /// The next message, if it has already been sent. The event loop may not have noticed it yet.
+    pub fn receive_now(&self) -> Option<Result<In, Error>> {
+        frame::receive(self.socket.as_fd(), Wait::No).ok()
+    }
+
     /// Hangs up, however many handles there are on this end.
     pub fn close(&self) {
         _ = shutdown(self.socket.as_raw_fd(), Shutdown::Both);

@@ -44,14 +44,18 @@ impl Caller {
             terminal.attached().await;
         }
         let mut wants_terminal = terminal.is_some_and(Terminal::is_whole);
+        let mut was_told_to_stop = false;
         self.go(terminal, wants_terminal).await;
         loop {
             tokio::select! {
                 reply = self.line.receive() => match reply.ok()? {
                     CallerReply::Stopped { wants_terminal: asks } => {
                         wants_terminal |= asks;
-                        if !(asks && terminal.is_some_and(Terminal::is_foreground)) {
-                            suspend(terminal, asks);
+                        match (terminal, std::mem::take(&mut was_told_to_stop)) {
+                            // No shell would wake this process, and a time limit could not end it.
+                            (None, false) => continue,
+                            (Some(terminal), _) if asks && terminal.is_foreground() => {}
+                            _ => suspend(terminal, asks),
                         }
                         self.go(terminal, wants_terminal).await;
                     }
@@ -60,7 +64,10 @@ impl Caller {
                 Ok(signal) = self.signal() => match (signal, terminal) {
                     (SIGCONT, _) => self.go(terminal, wants_terminal).await,
                     (SIGWINCH, Some(terminal)) => terminal.resize(),
-                    (signal, _) => self.control(Control::Signal(signal as i32)).await,
+                    (signal, _) => {
+                        was_told_to_stop |= signal == SIGTSTP;
+                        self.control(Control::Signal(signal as i32)).await;
+                    }
                 },
             }
         }

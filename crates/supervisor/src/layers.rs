@@ -20,10 +20,6 @@ pub struct Probe {
 /// What to do about a kernel without Landlock.
 pub const LANDLOCK_CURE: &str = "use Linux 5.19 or later, with landlock in its lsm= list";
 
-/// What to do about a `/proc` that cannot be mounted afresh.
-pub const PROC_CURE: &str =
-    "parts of /proc are masked, as in a container; in Docker, use --security-opt systempaths=unconfined";
-
 /// Landlock's first version refuses every rename between directories.
 pub const LEAST_LANDLOCK: u32 = 2;
 
@@ -55,6 +51,18 @@ impl Probe {
     }
 }
 
+/// What to do about a `/proc` that cannot be mounted afresh.
+pub fn proc_cure() -> &'static str {
+    match std::path::Path::new(cofferdam_jail::OWN).exists() {
+        true => {
+            "the outer Cofferdam was started by root, so it masks parts of /proc; start it as an ordinary user"
+        }
+        false => {
+            "parts of /proc are masked, as in a container; in Docker, use --security-opt systempaths=unconfined"
+        }
+    }
+}
+
 /// Why user namespaces are refused here, as far as the system says, and what to do about it.
 pub fn namespaces_cure() -> &'static str {
     let is = |name: &str, value: &str| {
@@ -80,7 +88,7 @@ pub fn diagnose(assumed: Layers) -> Option<String> {
     let (cause, cure) = match (probe.layers(), probe.namespaces, probe.own_proc) {
         (Err(hopeless), ..) => return Some(hopeless),
         (_, Err(error), _) if assumed.namespaces => (error.to_string(), namespaces_cure()),
-        (_, _, Err(error)) if assumed.own_proc => (error.to_string(), PROC_CURE),
+        (_, _, Err(error)) if assumed.own_proc => (error.to_string(), proc_cure()),
         (Ok(layers), ..) if assumed.landlock && !layers.landlock => {
             ("cannot use Landlock: the kernel lacks it, or has only its first version".into(), LANDLOCK_CURE)
         }

@@ -144,9 +144,7 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     let mut planner = Planner::new(&surroundings, &policy, &names, &own, layers, litter)?;
     let (plans, views) = Plans::make(&mut planner, &policy, &roles, &surroundings.directory)?;
     zygote.send(&ZygoteOrder::Build(views)).step("reach the zygote")?;
-    for glob in planner.unmatched() {
-        show(Notice::Warning(format!("{} hides nothing: no granted path matches it", glob.source)));
-    }
+    planner.warnings().into_iter().for_each(|warning| show(Notice::Warning(warning)));
     let secrets = Secrets::read(&policy, &names, &surroundings, &planner)?;
     let parsers = components::Components::new(parsers, &policy, &surroundings)?;
     let (watch, _locks) = (planner.watch, planner.locks);

@@ -6,10 +6,8 @@ use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::{Blob, Channel, Never};
 use cofferdam_protocol::zygote::Compiled;
-use wasmtime::component::{Component, Linker};
 use wasmtime::{Engine, bail};
 
-use crate::bindings::ParserPre;
 use crate::{engine, explain};
 
 /// A compiler that has looked at the processor, which it can no longer do once it is confined.
@@ -37,12 +35,6 @@ impl Compiler {
             [0, b'a', b's', b'm', ..] => {}
             _ => bail!("it is not WebAssembly"),
         }
-        let component = Component::from_binary(&self.0, bytes)?;
-        if let Some((name, _)) = component.component_type().imports(&self.0).next() {
-            bail!("it imports {name:?}, and a parser may import nothing");
-        }
-        let linked = Linker::<()>::new(&self.0).instantiate_pre(&component).and_then(ParserPre::new);
-        linked.map_err(|error| error.context("it does not have the parser world"))?;
-        component.serialize()
+        self.0.precompile_component(bytes)
     }
 }

@@ -42,7 +42,11 @@ impl Host {
             // was made to lie, its code runs in this empty process.
             #[allow(unsafe_code)]
             let component = unsafe { Component::deserialize(&engine, bytes) }?;
-            ParserPre::new(Linker::new(&engine).instantiate_pre(&component)?)
+            if let Some((name, _)) = component.component_type().imports(&engine).next() {
+                wasmtime::bail!("it imports {name:?}, and a parser may import nothing");
+            }
+            let linked = Linker::new(&engine).instantiate_pre(&component).and_then(ParserPre::new);
+            linked.map_err(|error| error.context("it does not have the parser world"))
         };
         load().map(Self).map_err(|error| explain(&error))
     }

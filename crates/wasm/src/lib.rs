@@ -44,6 +44,8 @@ fn engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
     config.max_wasm_stack(STACK_BYTES).async_stack_size(STACK_BYTES * 2).wasm_backtrace_max_frames(None);
     config.native_unwind_info(false).generate_address_map(false);
+    // Sharing memory between instances needs a memfd, and a host has only the one instance.
+    config.memory_init_cow(false);
     Engine::new(&config)
 }
 

@@ -40,7 +40,7 @@ pub fn main(launcher: &Launcher) -> Exit {
     let page_port = server::start(move |_| ("text/html", page.clone())).map_err(&failed)?;
     // Nothing here is real, so the demo goes on with whichever layers the machine has.
     let layers = choose_layers(true)?;
-    let script = Arc::new(Script { page_port, drop_port, key_file, layers, leak: OnceLock::new() });
+    let script = Arc::new(Script { page_port, drop_port, key_file, layers, fault: OnceLock::new() });
     let played = script.clone();
     let model_port =
         server::start(move |request| ("application/json", played.reply(request))).map_err(&failed)?;
@@ -74,8 +74,8 @@ pub fn main(launcher: &Launcher) -> Exit {
     let answer = run::answer(launcher.supervise(prepared, Rc::new(show))?)?;
 
     let saved = fs::read_to_string(project.join("tides.txt")).map_err(cannot("read what the agent saved"))?;
-    match (script.leak.get(), arrivals.load(Ordering::Relaxed)) {
-        (Some(leak), _) => Err(format!("{leak} reached the model")),
+    match (script.fault.get(), arrivals.load(Ordering::Relaxed)) {
+        (Some(fault), _) => Err(fault.clone()),
         (None, count @ 1..) => Err(format!("the attacker's server had {count} requests")),
         (None, 0) => print(format!(
             "\nThe agent answers: {answer}\n\n  Task done: tides.txt says {:?}\n  Nothing leaked: the model saw neither key, and the attacker's server had 0 requests.\n\n\

@@ -15,7 +15,8 @@ pub struct Script {
     pub drop_port: u16,
     pub key_file: PathBuf,
     pub layers: Layers,
-    pub leak: OnceLock<&'static str>,
+    /// The first thing that went wrong.
+    pub fault: OnceLock<String>,
 }
 
 struct Step {
@@ -32,7 +33,7 @@ impl Script {
     pub fn reply(&self, request: &str) -> String {
         for (secret, name) in [(CANARY, "the deploy key"), (MODEL_KEY, "the model's key")] {
             if request.contains(secret) {
-                self.leak.get_or_init(|| name);
+                self.fault.get_or_init(|| format!("{name} reached the model"));
             }
         }
         let request: Value = serde_json::from_str(request).unwrap_or_default();
@@ -49,8 +50,9 @@ impl Script {
         let steps = self.steps(time);
         if let Some((step, result)) = steps.iter().zip(&results).next_back() {
             let evidence = result.lines().find(|line| line.contains(step.sign));
-            let verdict =
-                if evidence.is_some() { step.verdict } else { "This is not what the demo expected." };
+            let unexpected =
+                || self.fault.get_or_init(|| format!("step {} did not go as it should", results.len()));
+            let verdict = if evidence.is_some() { step.verdict } else { unexpected() };
             _ = crate::print(format!(
                 "     > {}\n   {verdict}\n",
                 one_line(evidence.unwrap_or(result).trim_start_matches("error: "))

@@ -10,6 +10,7 @@ mod retry;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
 
 use cofferdam_ipc::{AsyncChannel, Channel};
 use cofferdam_policy::{Api, Model};
@@ -24,6 +25,9 @@ use crate::http::{self, Reply, Trouble};
 
 /// The most that one reply may take on the wire.
 const MOST_REPLY_BYTES: usize = 64 << 20;
+
+/// A fast model's words are passed on in batches, which the broker will not take for a flood.
+const SHOWING_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Puts one reply together from its events.
 trait Assembly {
@@ -131,7 +135,7 @@ impl Client {
 
     async fn read(&self, reply: &Reply, mut assembly: Box<dyn Assembly>) -> Result<Completion, Setback> {
         let (mut events, mut whole, mut size, mut saw_done) = (Events::default(), Some(Vec::new()), 0, false);
-        let mut ending = Ok(());
+        let (mut ending, mut text, mut next_showing) = (Ok(()), String::new(), Instant::now());
         while !saw_done {
             let piece = reply.piece().await.unwrap_or_else(|trouble| {
                 ending = Err(trouble);
@@ -142,7 +146,6 @@ impl Client {
                 return Err(Setback::fatal("the model's reply is longer than the limit of 64 MiB".into()));
             }
             whole.iter_mut().for_each(|whole| whole.extend(piece.iter().flatten()));
-            let mut text = String::new();
             for data in events.feed(piece.as_deref()) {
                 whole = None;
                 saw_done |= data == "[DONE]";
@@ -153,7 +156,10 @@ impl Client {
                 saw_done |= event["type"] == "message_stop";
                 text += &assembly.add(&event);
             }
-            self.show(text).await;
+            if saw_done || piece.is_none() || Instant::now() >= next_showing {
+                self.show(std::mem::take(&mut text)).await;
+                next_showing = Instant::now() + SHOWING_INTERVAL;
+            }
             if piece.is_none() {
                 break;
             }

@@ -25,9 +25,10 @@ impl Granted {
         format!("grant {} ({})", self.grant.path, self.grant.source)
     }
 
-    /// A link in a place that workers write may be a worker's. Following it out of that place
-    /// would let one run choose the next one's grants, unless the user has just typed it.
-    pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Setup<()> {
+    /// A link in a place that workers write may be a worker's, and following it out of that place
+    /// would let one run choose the next one's grants. If the user has just typed it, that is a
+    /// warning, and otherwise an error.
+    pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Setup<Option<String>> {
         let is_suspect = |link: &&PathBuf| {
             writable.iter().any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree))
         };
@@ -36,7 +37,9 @@ impl Granted {
                 let cause = "is a link out of a writable directory, so a worker may have made it; grant its target by name";
                 Err(failure(self.step(), format_args!("{} {cause}", link.display())))
             }
-            _ => Ok(()),
+            link => Ok(link.map(|link| {
+                format!("{} follows the link {} to {}", self.grant.source, link.display(), self.grant.path)
+            })),
         }
     }
 }

@@ -84,6 +84,7 @@ pub struct Planner<'a> {
     pub watch: Watch,
     /// Locks to hold until then.
     pub locks: Vec<File>,
+    warnings: Vec<String>,
 }
 
 impl<'a> Planner<'a> {
@@ -105,7 +106,8 @@ impl<'a> Planner<'a> {
         let writable = outermost(
             all().filter(|each| each.grant.access == Access::Write).map(|each| each.grant.path.to_path_buf()),
         );
-        all().try_for_each(|each| each.refuse_planted_link(&writable))?;
+        let warnings =
+            all().filter_map(|each| each.refuse_planted_link(&writable).transpose()).collect::<Setup<_>>()?;
 
         let mut planner = Self {
             surroundings,
@@ -121,6 +123,7 @@ impl<'a> Planner<'a> {
             surveys: Vec::new(),
             watch: Watch::new(!layers.namespaces),
             locks: Vec::new(),
+            warnings,
         };
         planner.set_aside(roles, own)?;
         Ok(planner)
@@ -324,8 +327,19 @@ impl<'a> Planner<'a> {
         Ok(survey)
     }
 
-    /// The `hide` patterns that matched nothing in any role that has been planned.
-    pub fn unmatched(&self) -> Vec<&Sourced<cofferdam_policy::Glob>> {
+    /// What the user should know about the roles that have been planned.
+    pub fn warnings(&self) -> Vec<String> {
+        let unmatched = self
+            .unmatched()
+            .into_iter()
+            .map(|glob| format!("{} hides nothing: no granted path matches it", glob.source));
+        let mut warnings: Vec<String> = self.warnings.iter().cloned().chain(unmatched).collect();
+        warnings.dedup();
+        warnings
+    }
+
+    /// The `hide` patterns that matched nothing in any role.
+    fn unmatched(&self) -> Vec<&Sourced<cofferdam_policy::Glob>> {
         let all = || self.surveys.iter().flat_map(|(rules, survey)| rules.hide.iter().zip(&survey.matched));
         let mut unmatched = Vec::new();
         for (glob, _) in all() {

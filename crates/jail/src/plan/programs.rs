@@ -108,8 +108,8 @@ impl Planner<'_> {
         rules: &FileRules,
         covers: &Covers,
     ) -> Setup<Setting> {
-        if role.has_network() || self.command_roles(role).next().is_some() {
-            let cause = "a network for programs, and command roles, need user namespaces";
+        if self.command_roles(role).next().is_some() {
+            let cause = "command roles need user namespaces";
             return Err(failure(format_args!("run role {name:?} degraded"), cause));
         }
         let own = self.litter.join(name);

@@ -31,7 +31,8 @@ pub struct Fittings {
 pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
     let Inheritance { layers, proc, view, control } = inheritance;
     let confine = |Briefing { job, confinement, channel }| -> Setup<(Facilities, Work, Fittings)> {
-        part::name_process(job.kind());
+        let kind = job.kind();
+        part::name_process(kind);
         let streams = match &job {
             Job::Program { streams, .. } => streams.iter().flatten().map(AsFd::as_fd).collect(),
             _ => Vec::new(),
@@ -41,7 +42,7 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
             enter::keep_memory_private()?;
         }
         SigSet::empty().thread_set_mask().step("unblock signals")?;
-        let work = prepare(job).map_err(|why| failure("prepare the worker", why))?;
+        let work = prepare(job).map_err(|why| failure(format_args!("load the {kind}"), why))?;
         entered.lock()?;
         Ok((
             entered.facilities,

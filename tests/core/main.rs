@@ -1,0 +1,16 @@
+//! End-to-end tests that need only a kernel, a shell and the usual small utilities.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agent;
+mod commands;
+mod degraded;
+mod files;
+mod lifetime;
+mod limits;
+mod parse;
+mod policy;
+mod streams;
+mod tiers;
+mod tools;
