@@ -40,7 +40,7 @@ use_clang() {
             "on Debian 12: apt-get install clang-$LLVM llvm-$LLVM wasi-libc"
     unset CFLAGS TARGET_CFLAGS
     export CC_wasm32_unknown_unknown=clang-$LLVM AR_wasm32_unknown_unknown=llvm-ar-$LLVM
-    export CFLAGS_wasm32_unknown_unknown="-isystem $headers -D__wasi__"
+    export CFLAGS_wasm32_unknown_unknown="-isystem $headers -D__wasi__ -msimd128"
 }
 
 # Panic messages hold source paths, which must not depend on the machine.
@@ -49,6 +49,7 @@ set_rust_flags() {
     commit=$(rustc --version --verbose | sed -n 's/^commit-hash: //p')
     local flags=(
         -Clinker=wasm-component-ld
+        -Ctarget-feature=+simd128
         "--remap-path-prefix=$PWD=/src"
         "--remap-path-prefix=$(rustc --print sysroot)/lib/rustlib/src/rust=/rustc/$commit"
     )

@@ -41,7 +41,10 @@ fn readable_article(page: &Document) -> Option<String> {
     // Classes name the language of a code block.
     let config = Config { keep_classes: true, ..Config::default() };
     let article = Readability::with_document(page.clone(), None, Some(config)).ok()?.parse().ok()?;
-    if article.text_content.trim().is_empty() {
+    // Of a manual with many sections, Readability keeps only the one that scores best.
+    let trimmings = page.select("a[href], aside").text();
+    let prose = letters(&page.root().text()).saturating_sub(letters(&trimmings));
+    if letters(&article.text_content) * 2 <= prose {
         return None;
     }
     // Readability takes the headline for metadata, and removes it.
@@ -49,4 +52,8 @@ fn readable_article(page: &Document) -> Option<String> {
     let is_missing = !article.text_content.trim_start().starts_with(headline.text().trim());
     let headline = if is_missing { headline.html() } else { Default::default() };
     Some(format!("{headline}{}", article.content))
+}
+
+fn letters(text: &str) -> usize {
+    text.chars().filter(|character| !character.is_whitespace()).count()
 }

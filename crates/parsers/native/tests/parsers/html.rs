@@ -107,6 +107,17 @@ fn main_mode_drops_the_navigation() {
 }
 
 #[test]
+fn main_mode_keeps_every_section_of_a_manual() {
+    let section = |sentences| {
+        let text = "The tide came in, slowly at first, and then over the wall. ".repeat(sentences);
+        format!("<div><div><div><h2>Part</h2><p>{text}</p><p>{text}</p></div></div></div>")
+    };
+    let html = section(10) + &section(1).repeat(30);
+    let page = read_with(&request("a.html", &[("main", "true")]), html);
+    assert_eq!(page.markdown.matches("The tide").count(), 80);
+}
+
+#[test]
 fn a_page_that_needs_scripts_says_so() {
     assert_warns(&read("page.html", "<div id=app></div><script>start()</script>"), "JavaScript");
 }
