@@ -16,7 +16,7 @@ export_parser!(parse);
 /// Turns an XLSX, XLS or ODS file into Markdown.
 pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     let format = identify(content, request, &[Format::Xlsx, Format::Xls, Format::Ods])?;
-    let mut book = Book::new(format, request.option("sheet"));
+    let mut book = Book::new(format, request)?;
     match format {
         Format::Xlsx => xlsx::read(content, &mut book)?,
         Format::Xls => xls::read(content, &mut book)?,

@@ -54,6 +54,8 @@ fn every_sheet_is_read_unless_one_is_chosen() {
     let file = xlsx("", &[("Empty", "<sheetData/>"), ("S", &cells(&[("A1", 0, "a")]))]).zip();
     assert_eq!(read("a.xlsx", &file).markdown, format!("## Empty\n\n(no cells)\n\n{}", sheet(&["a"])));
     assert_eq!(read_with(&request("a.xlsx", &[("sheet", "S")]), &file).markdown, sheet(&["a"]));
+    assert_eq!(read_with(&request("a.xlsx", &[("pages", "2")]), &file).markdown, sheet(&["a"]));
+    assert_refused_with(&request("a.xlsx", &[("pages", "3")]), &file, "has 2 pages");
     assert_refused_with(&request("a.xlsx", &[("sheet", "T")]), &file, r#"["Empty", "S"]"#);
 }
 
