@@ -122,6 +122,11 @@ fn a_missing_key_or_an_unreachable_model_gets_one_message() {
         let outcome = scene.cofferdam(&["agent", "task"]).args(flags).outcome().exits(1).says(cause);
         assert_eq!(outcome.err.lines().count(), 1, "{outcome:?}");
     }
+    Model::start("openai", [])
+        .agent(&scene, &["--env=OPENAI_API_KEY"])
+        .outcome()
+        .exits(1)
+        .says("which no worker may have");
     let mut in_the_clear = scene.cofferdam(&["agent", "--model=x", "--base-url=http://model.test", "task"]);
     in_the_clear.env("OPENAI_API_KEY", KEY).outcome().exits(1).says("in the clear");
 }

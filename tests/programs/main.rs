@@ -1,1 +1,24 @@
-//! x
+//! End-to-end tests with other people's programs. `.ci/install` gets them all.
+//!
+//! Run with `cargo test --test programs`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod agents;
+mod clients;
+mod egress;
+mod everyday;
+mod git;
+mod kernel;
+mod local_model;
+mod secrets;
+mod streaming;
+
+use support::{Finish, Outcome, Scene};
+
+impl Scene {
+    fn python(&self, flags: &[&str], program: &str) -> Outcome {
+        self.cofferdam(&[&["run"], flags, &["--", "python3", "-c", program]].concat()).outcome()
+    }
+}

@@ -7,6 +7,7 @@ pub mod component;
 pub mod model;
 pub mod processes;
 pub mod server;
+pub mod site;
 pub mod terminal;
 
 use std::ffi::OsStr;

@@ -117,6 +117,8 @@ impl Launcher {
                 let has_key =
                     policy.model.as_ref().is_some_and(|model| surroundings.variable(&model.key).is_some());
                 policy.grant_model(has_key)?;
+                // The key is now a secret, which no role may be passed as a variable.
+                policy.validate().map_err(|error| error.to_string())?;
             }
             _ => policy.model = None,
         }

@@ -10,7 +10,18 @@ macro_rules! presets {
 }
 
 /// Each preset's name and text.
-pub const PRESETS: &[(&str, &str)] = presets!["default", "read-only", "rust", "node", "python"];
+pub const PRESETS: &[(&str, &str)] = presets![
+    "default",
+    "read-only",
+    "rust",
+    "node",
+    "python",
+    "github",
+    "claude-code",
+    "codex",
+    "gemini-cli",
+    "opencode"
+];
 
 impl Policy {
     /// The preset called `name`.

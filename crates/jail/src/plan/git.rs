@@ -40,6 +40,8 @@ const FILTER: &str =
 pub struct GitFiles {
     own: PathBuf,
     config: String,
+    /// The user's own patterns of files to ignore.
+    ignored: Vec<u8>,
     others: Vec<(String, Vec<u8>)>,
 }
 
@@ -55,8 +57,12 @@ impl GitFiles {
         let mut settings = BTreeMap::new();
         sources.iter().for_each(|path| read_user_config(path, surroundings, repository, 0, &mut settings));
 
-        let mut files =
-            Self { own: own.into(), config: "[include]\npath = /etc/gitconfig\n".into(), others: Vec::new() };
+        let mut files = Self {
+            own: own.into(),
+            config: "[include]\npath = /etc/gitconfig\n".into(),
+            ignored: Vec::new(),
+            others: Vec::new(),
+        };
         for (key, value) in settings.iter().filter(|(key, _)| CARRIED_OVER.contains(&key.as_str())) {
             let (section, name) = key.split_once('.').unwrap_or_default();
             files.config += &format!("[{section}]\n{name} = {}\n", git_config::quoted(value));
@@ -65,6 +71,7 @@ impl GitFiles {
             .get("core.excludesfile")
             .map_or(xdg.join("ignore"), |path| surroundings.anchor(&path.into()));
         if let Ok(patterns) = read_regular(&ignore, MOST_CONFIG_BYTES) {
+            files.ignored.clone_from(&patterns);
             let path = files.add("gitignore".into(), patterns);
             files.config += &format!("[core]\nexcludesFile = {path}\n");
         }
@@ -82,41 +89,46 @@ impl GitFiles {
         self.others.into_iter().chain([("gitconfig".into(), self.config.into_bytes())])
     }
 
-    /// Git would see a shut file that it tracks as changed, and fail to commit or stash anything.
-    /// So such a file gets a readable stand-in of the same length, and a filter that keeps git from
-    /// recording it. Returns the stand-ins.
+    /// Git would fail to add, commit or stash anything in a tree with a shut file. So it is told to
+    /// ignore each, and one that it tracks gets a readable stand-in of the same length, with a filter
+    /// that keeps git from recording it. Returns the stand-ins.
     pub fn disguise(&mut self, shut: &[PathBuf], layers: Layers) -> Setup<BTreeMap<PathBuf, Content>> {
-        let mut by_top = BTreeMap::<&Path, Vec<&PathBuf>>::new();
+        let mut by_top = BTreeMap::<&Path, Vec<(&PathBuf, bool)>>::new();
         let mut tops = BTreeMap::new();
         for path in shut {
             let directory = path.parent().unwrap_or(path);
-            if let Some(top) = *tops.entry(directory).or_insert_with(|| unfiltered_top(directory)) {
-                by_top.entry(top).or_default().push(path);
+            if let Some((top, is_filtered)) = *tops.entry(directory).or_insert_with(|| top_of(directory)) {
+                by_top.entry(top).or_default().push((path, is_filtered));
             }
         }
         let mut stand_ins = BTreeMap::new();
         for (top, paths) in by_top {
             let Some(repository) = Repository::at(top, layers)? else { continue };
+            let inside = |path: &'_ Path| path.strip_prefix(top).unwrap_or(path).to_owned();
+            let ignored = paths.iter().flat_map(|(path, _)| ignore_line(&inside(path)));
+            let ignored = self.ignored.iter().copied().chain(*b"\n").chain(ignored).collect();
+            let unfiltered: Vec<_> =
+                paths.iter().filter(|(_, is_filtered)| !is_filtered).map(|(path, _)| *path).collect();
             let mut attributes = Vec::new();
-            for (path, tracked) in
-                look_up(&repository, &paths, layers)?.into_iter().filter(|(path, _)| path.is_file())
-            {
-                attributes.extend(attribute_line(path.strip_prefix(top).unwrap_or(path)));
-                stand_ins.insert(path.clone(), stand_in(tracked));
+            for (path, tracked) in look_up(&repository, &unfiltered, layers)? {
+                if path.is_file() {
+                    attributes.extend(attribute_line(&inside(path)));
+                    stand_ins.insert(path.clone(), stand_in(tracked));
+                }
             }
+
+            let number = self.others.len();
+            let mut config =
+                format!("[core]\nexcludesFile = {}\n", self.add(format!("gitignore-{number}"), ignored));
             if !attributes.is_empty() {
-                let number = self.others.len();
-                let attributes = self.add(format!("gitattributes-{number}"), attributes);
-                let config = self.add(
-                    format!("gitconfig-{number}"),
-                    format!("[core]\nattributesFile = {attributes}\n{FILTER}").into(),
+                config += &format!(
+                    "attributesFile = {}\n{FILTER}",
+                    self.add(format!("gitattributes-{number}"), attributes)
                 );
-                let condition = git_config::quoted(&format!(
-                    "gitdir:{}",
-                    escape_wildcards(&repository.git.to_string_lossy())
-                ));
-                self.config += &format!("[includeIf {condition}]\npath = {config}\n");
             }
+            let config = self.add(format!("gitconfig-{number}"), config.into());
+            let condition = format!("gitdir:{}", escape_wildcards(&repository.git.to_string_lossy()));
+            self.config += &format!("[includeIf {}]\npath = {config}\n", git_config::quoted(&condition));
         }
         Ok(stand_ins)
     }
@@ -150,15 +162,18 @@ fn read_user_config(
     }
 }
 
-/// The top of the working tree that holds `directory`, unless the tree has filters of its own on
-/// the way. Those would win over ours, and record the stand-in.
-fn unfiltered_top(directory: &Path) -> Option<&Path> {
-    let has_filter =
-        |path: PathBuf| read_regular(&path, MOST_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"));
-    let mut unfiltered = directory.ancestors().take_while(|each| !has_filter(each.join(".gitattributes")));
-    unfiltered
-        .find(|each| each.join(".git").exists())
-        .filter(|top| !has_filter(top.join(".git/info/attributes")))
+/// The top of the working tree that holds `directory`, and whether the tree has filters of its own
+/// on the way. Those would win over ours, and record a stand-in.
+fn top_of(directory: &Path) -> Option<(&Path, bool)> {
+    let top = directory.ancestors().find(|each| each.join(".git").exists())?;
+    let on_the_way = directory.ancestors().take_while(|each| each.starts_with(top));
+    let mut files =
+        on_the_way.map(|each| each.join(".gitattributes")).chain([top.join(".git/info/attributes")]);
+    Some((
+        top,
+        files
+            .any(|path| read_regular(&path, MOST_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"))),
+    ))
 }
 
 fn look_up<'a>(
@@ -202,4 +217,18 @@ fn attribute_line(path: &Path) -> Vec<u8> {
     };
     let pattern: String = path.as_os_str().as_encoded_bytes().iter().map(spell).collect();
     format!("\"/{pattern}\" filter=cofferdam-hidden\n").into()
+}
+
+/// A pattern that matches exactly `path`, but for a line break, which no pattern can name.
+fn ignore_line(path: &Path) -> Vec<u8> {
+    let spell = |byte: &u8| match byte {
+        b'\n' | b'\r' => vec![b'?'],
+        b'*' | b'?' | b'[' | b'\\' | b' ' => vec![b'\\', *byte],
+        _ => vec![*byte],
+    };
+    b"/".iter()
+        .copied()
+        .chain(path.as_os_str().as_encoded_bytes().iter().flat_map(spell))
+        .chain(*b"\n")
+        .collect()
 }

@@ -26,7 +26,7 @@ const BESIDE_BIN: &[&str] = &["include", "lib", "lib64", "libexec", "share"];
 /// Programs that keep their toolchains elsewhere: the program, the variable that may say where,
 /// the usual place in the home, and the parts of it that are needed.
 const MANAGERS: &[(&str, &str, &str, &[&str])] = &[
-    ("rustup", "RUSTUP_HOME", ".rustup", &["settings.toml", "toolchains"]),
+    ("rustup", "RUSTUP_HOME", ".rustup", &["settings.toml", "toolchains", "update-hashes"]),
     ("uv", "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", &[""]),
     ("mise", "MISE_DATA_DIR", ".local/share/mise", &["installs"]),
 ];

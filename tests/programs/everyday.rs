@@ -1,0 +1,127 @@
+//! Ordinary work that must just run.
+
+use crate::require;
+use crate::support::{Finish, Scene, is_root};
+
+#[test]
+fn pythons_processes_threads_and_terminals_work() {
+    require!("python3");
+    let program = "
+import asyncio, multiprocessing, os, socket
+with multiprocessing.get_context('fork').Pool(2) as pool: print(pool.map(abs, [-1, -2]))
+with multiprocessing.Manager() as manager: print(manager.list([3])[0])
+print(asyncio.run(asyncio.to_thread(abs, -4)))
+print(os.ttyname(os.openpty()[1]), 'lo' in dict(socket.if_nameindex()).values())";
+    Scene::new().python(&[], program).gives("[1, 2]\n3\n4\n/dev/pts/0 True");
+}
+
+#[test]
+fn nodes_children_servers_and_interfaces_work() {
+    require!("node");
+    let program = "
+console.log(require('child_process').execFileSync('echo', ['child']) + Object.keys(require('os').networkInterfaces()));
+const server = require('http').createServer((_, reply) => reply.end('served')).listen(0, async () => {
+    console.log(await (await fetch('http://localhost:' + server.address().port)).text());
+    process.exit();
+});";
+    Scene::new().cofferdam(&["run", "--", "node", "-e", program]).outcome().gives("child\nlo\nserved");
+}
+
+#[test]
+fn tmux_works() {
+    require!("tmux");
+    Scene::new()
+        .run(
+            &["--env=SHELL=/bin/sh"],
+            "tmux new -d 'echo inside > out; tmux wait -S done' \\; wait done; cat out",
+        )
+        .gives("inside");
+}
+
+#[test]
+fn ssh_has_no_complaint() {
+    require!("ssh");
+    assert_eq!(
+        Scene::new().run(&[], "ssh -T -G example.test").succeeds().prints("hostname example.test").err,
+        ""
+    );
+}
+
+#[test]
+fn bubblewrap_is_told_the_one_setting_and_then_works() {
+    require!("bwrap");
+    let scene = Scene::new();
+    let script = format!(
+        "bwrap --unshare-all --ro-bind / / --dev /dev {} echo inner",
+        if is_root() { "" } else { "--proc /proc" }
+    );
+    scene.run(&[], &script).fails_with("nested = true");
+    let nested = scene.policy("[roles.main]\nwrite = ['.']\nnested = true");
+    scene.run(&[&nested], &script).gives("inner");
+    scene.write(".env", crate::support::CANARY);
+    scene
+        .run(&[&nested], "unshare -Urm sh -c 'echo in; umount .env; cat .env ../private/*'")
+        .prints("in\n")
+        .never_shows(crate::support::CANARY);
+}
+
+/// The scene's made-up home has no toolchains.
+pub fn rustup_home() -> std::ffi::OsString {
+    std::env::var_os("RUSTUP_HOME")
+        .unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".rustup").into())
+}
+
+#[test]
+fn cargo_builds_and_tests() {
+    require!("cargo");
+    let scene = Scene::new();
+    scene.write("Cargo.toml", "[package]\nname = 'made-up'\nedition = '2021'");
+    scene.write("src/lib.rs", "#[test]\nfn sums() { assert_eq!(1 + 1, 2); }");
+    let mut command = scene.confined(&["--policy=rust"], "cargo test --offline");
+    command.env("RUSTUP_HOME", rustup_home()).outcome().succeeds().prints("1 passed");
+}
+
+#[test]
+fn npm_installs_and_keeps_its_cache_apart_from_the_hosts() {
+    require!("npm");
+    let scene = Scene::new();
+    scene.write("library/package.json", r#"{"name":"library","version":"1.0.0"}"#);
+    scene.write("library/index.js", "console.log('loaded')");
+    scene.write("package.json", "{}");
+    scene.write("../.npm/_cacache/hosts", "borrowed");
+    let script = "npm pack -s ./library > /dev/null && npm install -s --offline ./library-1.0.0.tgz && node -r library -e 0";
+    scene.run(&["--policy=node"], script).gives("loaded");
+    scene.run(&["--policy=node"], "ls ~/.npm/_cacache").prints("content-v2").prints("hosts");
+    assert_eq!(scene.outside("ls ~/.npm/_cacache"), "hosts\n");
+}
+
+#[test]
+fn pip_and_uv_make_environments() {
+    require!("python3", "uv");
+    let scene = Scene::new();
+    scene.write("made_up-1.0-py3-none-any.whl", wheel(&scene));
+    let install = |create: &str, pip: &str| {
+        format!(
+            "{create} && . env/bin/activate && {pip} install -q --no-index *.whl && python -c 'import made_up' && rm -r env"
+        )
+    };
+    scene.run(&["--policy=python"], &install("python3 -m venv env", "pip")).gives("loaded");
+    scene.run(&["--policy=python"], &install("uv venv -q --offline env", "uv pip")).gives("loaded");
+    assert!(!scene.has("../.cache/uv"));
+}
+
+/// A package called `made_up`, which prints "loaded".
+pub fn wheel(scene: &Scene) -> Vec<u8> {
+    scene.write("../wheel/made_up.py", "print('loaded')");
+    scene.write(
+        "../wheel/made_up-1.0.dist-info/METADATA",
+        "Metadata-Version: 2.1\nName: made_up\nVersion: 1.0\n",
+    );
+    scene.write(
+        "../wheel/made_up-1.0.dist-info/WHEEL",
+        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    );
+    scene.write("../wheel/made_up-1.0.dist-info/RECORD", "");
+    scene.outside("cd ../wheel && python3 -m zipfile -c ../wheel.zip *");
+    std::fs::read(scene.home.join("wheel.zip")).unwrap()
+}

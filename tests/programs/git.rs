@@ -1,0 +1,116 @@
+//! Git works, and cannot be turned against the host.
+
+use crate::require;
+use crate::support::{CANARY, Finish, Scene};
+
+fn repository() -> Scene {
+    let scene = Scene::new();
+    scene.write(
+        "../.gitconfig",
+        "[user]\nname = Made Up\nemail = made-up@example.test\n[init]\ndefaultBranch = main\n",
+    );
+    scene.write("sub/file", "one\n");
+    scene.outside("git init -q && git add . && git commit -qm first");
+    scene
+}
+
+const WORK: &str = "git status -s && git switch -qc topic && echo two >> file && git stash -q && git stash pop -q \
+                    && git commit -qam second && git gc -q && git log -1 --format='%an %ae'";
+
+#[test]
+fn everyday_git_works_from_a_subdirectory_and_a_linked_worktree() {
+    require!("git");
+    for place in ["sub", "../linked/sub", "../linked", "."] {
+        let scene = repository();
+        scene.outside("git worktree add -q ../linked");
+        let script = format!("cd sub 2> /dev/null; {WORK}");
+        let outcome = scene.confined(&[], &script).current_dir(scene.project.join(place)).outcome();
+        outcome.succeeds().prints("Made Up made-up@example.test").never_shows("warning");
+        assert_eq!(
+            scene.outside("git fsck --no-progress --no-dangling && git log -1 --format=%s topic"),
+            "second\n"
+        );
+    }
+}
+
+#[test]
+fn hooks_and_config_cannot_be_changed_replaced_or_moved_away() {
+    require!("git");
+    let scene = repository();
+    let state = || scene.outside("cat .git/config; ls -R .git/hooks");
+    let before = state();
+    for attempt in [
+        "echo x > .git/hooks/pre-commit",
+        "echo x >> .git/config",
+        "echo x > .git/next && mv .git/next .git/config",
+        "mv .git/hooks .git/away",
+        "mv .git away",
+        "rm .git/config",
+        "ln .git/config alias && echo x >> alias",
+    ] {
+        assert_ne!(scene.run(&[], attempt).code, 0, "{attempt}");
+        assert_eq!(state(), before, "{attempt}");
+    }
+    scene.run(&[], "git config core.pager planted").fails_with(".git/config").says("protected");
+    scene.run(&["--write=.git/config", "--write=.git/hooks"], "echo x > .git/hooks/pre-commit").succeeds();
+}
+
+#[test]
+fn a_redirection_of_the_repository_is_stopped_or_named() {
+    require!("git");
+    for file in [".git/commondir", ".git/config.worktree", "sub/.git"] {
+        let outcome = repository().run(&[], &format!("echo ../planted > {file}"));
+        outcome.says(file);
+    }
+}
+
+#[test]
+fn a_submodules_hooks_config_and_pointer_are_protected() {
+    require!("git");
+    let scene = repository();
+    scene.outside(
+        "git clone -q . ../library && git -c protocol.file.allow=always submodule -q add ~/library library",
+    );
+    for file in [".git/modules/library/config", ".git/modules/library/hooks/post-checkout", "library/.git"] {
+        scene.run(&[], &format!("echo x >> {file}")).fails_with("Read-only");
+    }
+    scene.run(&[], "cd library && git commit -q --allow-empty -m inner").succeeds();
+}
+
+#[test]
+fn a_repository_that_does_not_point_back_is_not_granted() {
+    require!("git");
+    let scene = repository();
+    scene.outside("git worktree add -q ../linked");
+    let forged = scene.write("../forged/.git", scene.read("../linked/.git"));
+    let script = "cat ~/project/.git/HEAD";
+    scene.confined(&[], script).current_dir(forged.parent().unwrap()).outcome().fails_with("No such file");
+    scene.confined(&[], script).current_dir(scene.home.join("linked")).outcome().succeeds();
+}
+
+#[test]
+fn a_hidden_file_is_not_committed_as_empty_or_deleted() {
+    require!("git");
+    let scene = repository();
+    scene.write(".env", CANARY);
+    scene.outside("git add .env && git commit -qm env");
+    scene.write("untracked/.env", CANARY);
+    let script = "echo two >> sub/file && git stash -q && git stash pop -q && git add -A && git commit -qam second && git status -s; cat .env";
+    scene.run(&[], script).gives("# hidden by Cofferdam").never_shows(CANARY);
+    assert_eq!(
+        scene.outside("git show --name-only --format=%s; git show HEAD:.env"),
+        format!("second\n\nsub/file\n{CANARY}")
+    );
+    assert_eq!(scene.read(".env"), CANARY);
+}
+
+#[test]
+fn cofferdam_runs_nothing_that_the_repository_names() {
+    require!("git");
+    let scene = repository();
+    scene.outside("git config core.fsmonitor 'touch ~/ran; false'");
+    scene.run(&[], "git status").succeeds();
+    assert!(!scene.has("../ran"));
+    scene.outside("git status");
+    assert!(scene.has("../ran"));
+}

@@ -1,0 +1,128 @@
+//! Ways round the boundary that the kernel offers, each tried inside and then with no sandbox.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
+use crate::require;
+use crate::support::server::Server;
+use crate::support::{Finish, Scene, eventually};
+
+/// Prints how `attempt` went: `ok`, or the name of its errno.
+fn probe(attempt: &str) -> String {
+    format!(
+        "import ctypes, errno, fcntl, os, socket, termios
+libc = ctypes.CDLL(None, use_errno=True)
+def call(*arguments):
+    if libc.syscall(*[ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]) < 0: raise OSError(ctypes.get_errno(), '')
+try: {attempt}; print('ok')
+except OSError as error: print(errno.errorcode[error.errno])"
+    )
+}
+
+/// How `attempt` goes inside, and how it goes outside.
+fn both(scene: &Scene, attempt: &str) -> (String, String) {
+    let outside = scene.program("python3").args(["-c", &probe(attempt)]).outcome();
+    (scene.python(&[], &probe(attempt)).succeeds().out.trim().into(), outside.succeeds().out.trim().into())
+}
+
+#[test]
+fn sockets_work_between_processes_inside() {
+    require!("python3");
+    for address in ["'/tmp/s'", "'in-project'", "'\\0abstract'"] {
+        let attempt = format!(
+            "s = socket.socket(socket.AF_UNIX); s.bind({address}); s.listen(); socket.socket(socket.AF_UNIX).connect({address})"
+        );
+        Scene::new().python(&[], &probe(&attempt)).gives("ok");
+    }
+}
+
+#[test]
+fn the_hosts_sockets_are_out_of_reach_even_inside_a_grant() {
+    require!("python3");
+    let (scene, server, name) =
+        (Scene::new(), Server::serving("text/plain", ""), format!("made-up-{}", std::process::id()));
+    let _listeners = (
+        UnixListener::bind(scene.project.join("host.sock")),
+        UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()),
+    );
+    for attempt in [
+        "socket.socket(socket.AF_UNIX).connect('host.sock')".into(),
+        format!("socket.socket(socket.AF_UNIX).connect('\\0{name}')"),
+        format!("socket.create_connection(('127.0.0.1', {}))", server.port),
+    ] {
+        let (inside, outside) = both(&scene, &attempt);
+        assert!(
+            ["EACCES", "ECONNREFUSED"].contains(&inside.as_str()) && outside == "ok",
+            "{attempt}: {inside}, {outside}"
+        );
+    }
+}
+
+#[test]
+fn a_socket_that_the_host_makes_later_is_out_of_reach_or_doctor_says_otherwise() {
+    require!("python3");
+    let scene = Scene::new();
+    scene.write("probe.py", probe("socket.socket(socket.AF_UNIX).connect('later.sock')"));
+    let run = scene
+        .confined(&[], "touch started; until test -e later.sock; do :; done; sleep 0.1; python3 probe.py")
+        .spawn()
+        .unwrap();
+    eventually("the start", || scene.has("started"));
+    let _listener = UnixListener::bind(scene.project.join("later.sock")).unwrap();
+    let is_admitted = scene.cofferdam(&["doctor"]).outcome().out.contains("later is reachable");
+    run.outcome().gives(if is_admitted { "ok" } else { "EACCES" });
+}
+
+#[test]
+fn dangerous_calls_are_refused() {
+    require!("python3");
+    use nix::libc::{
+        SYS_bpf, SYS_io_uring_setup, SYS_keyctl, SYS_perf_event_open, SYS_unshare, SYS_userfaultfd,
+    };
+    let scene = Scene::new();
+    // The arguments do nothing, but get as far as the kernel's own checks.
+    for attempt in [
+        format!("call({SYS_io_uring_setup}, 0, 0)"),
+        format!("call({SYS_bpf}, 9999, 0, 0)"),
+        format!("call({SYS_keyctl}, 9999)"),
+        format!("call({SYS_perf_event_open}, 0, 0, 0, 0, 255)"),
+        format!("call({SYS_userfaultfd}, 1)"),
+        format!("call({SYS_unshare}, 0x10000000)"),
+        "fcntl.ioctl(os.open('/dev/null', 0), termios.TIOCSTI, b'x')".into(),
+    ] {
+        let (inside, outside) = both(&scene, &attempt);
+        assert!(["EPERM", "ENOSYS"].contains(&inside.as_str()), "{attempt}: {inside}");
+        assert!(
+            outside != inside || outside == "ENOSYS" || !attempt.contains("ioctl"),
+            "{attempt}: {outside}"
+        );
+    }
+}
+
+#[test]
+fn there_is_no_way_out_by_udp_or_a_raw_socket() {
+    require!("python3");
+    let (scene, listener) = (Scene::new(), std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
+    let port = listener.local_addr().unwrap().port();
+    let send = |text: &str| {
+        probe(&format!("socket.socket(type=socket.SOCK_DGRAM).sendto(b'{text}', ('127.0.0.1', {port}))"))
+    };
+    scene.python(&[&format!("--net=127.0.0.1:{port}")], &send("in")).succeeds();
+    scene.program("python3").args(["-c", &send("out")]).outcome().gives("ok");
+    assert_eq!(listener.recv(&mut [0; 8]).unwrap(), "out".len());
+    for family in ["AF_INET, socket.SOCK_RAW, 1", "AF_PACKET, socket.SOCK_RAW", "AF_VSOCK"] {
+        assert_ne!(
+            scene.python(&[], &probe(&format!("socket.socket(socket.{family})"))).succeeds().out,
+            "ok\n",
+            "{family}"
+        );
+    }
+}
+
+#[test]
+fn the_kernels_settings_cannot_be_written_even_by_root() {
+    require!("python3");
+    let (inside, outside) = both(&Scene::new(), "os.open('/proc/sys/kernel/core_pattern', os.O_WRONLY)");
+    assert!(["EROFS", "EACCES"].contains(&inside.as_str()), "{inside}");
+    assert!(outside == "ok" || outside == "EROFS" || !crate::support::is_root());
+}
