@@ -1,8 +1,8 @@
 //! curl fetching from nginx on loopback, over TLS, beside a direct connection.
 
+use crate::support::Background;
 use crate::support::processes::Process;
 use crate::support::site::{INSPECTED, Site, TUNNELLED};
-use crate::support::{Background, Finish};
 use crate::{compare, medians};
 
 /// The mean of the numbers that `script` prints, under `rules` or else with no sandbox.

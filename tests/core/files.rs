@@ -187,6 +187,19 @@ fn such_a_file_that_is_created_is_named_when_the_run_ends() {
 }
 
 #[test]
+fn such_a_file_is_noticed_in_an_old_directory_and_in_one_that_was_swapped() {
+    let scene = Scene::new();
+    scene.outside(
+        "mkdir -p old/deep/down a/inner node_modules/b/inner; touch node_modules/b/inner/.envrc; sleep 3.1",
+    );
+    let outcome = scene.run(
+        &[],
+        "touch old/deep/down/.envrc; touch -d 2001-01-01 old/deep/down; mv a c; mv node_modules/b a",
+    );
+    outcome.says("old/deep/down/.envrc appeared").says("a/inner/.envrc appeared");
+}
+
+#[test]
 fn cofferdams_own_state_and_policy_are_out_of_reach_even_when_home_is_granted() {
     let scene = Scene::new();
     let policy = scene.policy("[roles.main]\nwrite = ['~']");

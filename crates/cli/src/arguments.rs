@@ -107,6 +107,9 @@ pub struct Parse {
     /// Only a web page's main content, without its navigation
     #[arg(long)]
     pub main: bool,
+    /// Another setting for the parser: password, encoding, separator, sheet or max-side
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    pub option: Vec<(String, String)>,
     /// Where the document came from, to resolve its relative links
     #[arg(long)]
     pub url: Option<String>,
@@ -177,6 +180,10 @@ pub enum Audit {
         /// An audit log [default: the newest]
         file: Option<PathBuf>,
     },
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no `=`")
 }
 
 /// One page, with a section for each command.

@@ -52,7 +52,11 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
     };
     let content = content.map_err(cannot(format_args!("read {name}")))?;
     let pages = parse.pages.map(|pages| ("pages".into(), pages));
-    let options = pages.into_iter().chain(parse.main.then(|| ("main".into(), "true".into()))).collect();
+    let options = pages
+        .into_iter()
+        .chain(parse.main.then(|| ("main".into(), "true".into())))
+        .chain(parse.option)
+        .collect();
     let file_name = parse.file.file_name().filter(|_| !is_piped).map(|name| name.to_string_lossy().into());
     let hints = Hints { name: file_name, media_type: None, format, url: parse.url, options };
     let form = match (parse.json, &parse.output) {

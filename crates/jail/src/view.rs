@@ -11,6 +11,7 @@ use cofferdam_protocol::jail::{Content, Entry, View};
 use cofferdam_sys::descriptor::{handle, handle_beneath};
 use cofferdam_sys::mount::{self, Forbid};
 use nix::fcntl::{OFlag, openat};
+use nix::mount::MsFlags;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fchmod, fstat, mkdirat, mknodat};
 use nix::unistd::symlinkat;
@@ -124,7 +125,9 @@ impl Builder {
         let target = handle_beneath(&self.root, path)?;
         let workshop = self.workshop()?;
         let mask = if is_directory(&target)? { &workshop.shut_directory } else { &workshop.shut_file };
-        attach_read_only(mask, target)
+        // There may be tens of thousands, and this takes half the time of the newer calls.
+        let [mask, target] = [mask, &target].map(|handle| handle.as_raw_fd().to_string());
+        Ok(nix::mount::mount(Some(&*mask), &*target, None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
     }
 
     /// The kernel will not rename or remove a path that is a mount point anywhere in the namespace.
@@ -165,8 +168,13 @@ impl Builder {
                 // A socket, because git, grep and dotenv loaders pass over what is not a regular file.
                 mknodat(&directory, "file", SFlag::S_IFSOCK, Mode::empty(), 0)?;
                 mkdirat(&directory, "directory", Mode::empty())?;
-                let shut_file = handle_beneath(&directory, Path::new("file"))?;
-                let shut_directory = handle_beneath(&directory, Path::new("directory"))?;
+                let read_only = |name: &str| {
+                    let open = || handle_beneath(&directory, Path::new(name));
+                    attach_read_only(open()?, open()?).and_then(|()| open())
+                };
+                let (shut_file, shut_directory) = (read_only("file")?, read_only("directory")?);
+                // From here, a descriptor's number is a path.
+                nix::unistd::chdir("/proc/self/fd")?;
                 Workshop { directory, shut_file, shut_directory, made: 0 }
             }
         };

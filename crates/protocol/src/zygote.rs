@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::command::Status;
 use crate::jail::{Confinement, Facilities, Layers, SetupError, View};
 
-crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, Briefing);
+crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
 
 /// The zygote is told nothing about a call, so no worker inherits another's arguments.
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub enum ZygoteOrder {
     /// Build these views, which are then known by their position. Answered once, for both orders.
     Build(Vec<View>),
     /// Fork a worker, which will read its briefing from `control`.
-    Fork { view: usize, control: Channel<Readiness, Briefing>, life: Channel<Life, Never> },
+    Fork { view: usize, control: Channel<Readiness, WorkerOrder>, life: Channel<Life, Never> },
 }
 
 pub type Built = Result<(), SetupError>;
@@ -32,13 +32,19 @@ pub enum Life {
     Ended(Status),
 }
 
-/// All that a new worker needs to confine itself and begin.
+/// All that a new worker needs to confine itself.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Briefing {
     pub job: Job,
     pub confinement: Confinement,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum WorkerOrder {
+    /// Always first, and answered with [`Readiness`].
+    Confine(Box<Briefing>),
     /// Its channel to the broker, which is of the type that its job implies.
-    pub channel: Fd,
+    Begin(Fd),
 }
 
 /// A worker's last word to the supervisor, sent before it meets anything untrusted.

@@ -56,12 +56,7 @@ impl Components {
 }
 
 impl Supervisor {
-    pub(crate) async fn start_parser(
-        &self,
-        empty: Planned,
-        format: &str,
-        to_broker: Fd,
-    ) -> Setup<(Running, Facilities)> {
+    pub(crate) async fn start_parser(&self, empty: Planned, format: &str) -> Setup<(Running, Facilities)> {
         let step = format!("read the format {format:?}");
         let reading = |format| {
             self.parsers.0.iter().find(|component| component.formats.iter().any(|name| name == format))
@@ -70,9 +65,8 @@ impl Supervisor {
         let component = component.ok_or_else(|| failure(&step, "there is no parser for it"))?;
         let cached = self.surroundings.cache.join("parsers").join(format!("{}.code", component.digest));
         let start = async |code: &File| {
-            let (code, to_broker) =
-                (Fd(code.try_clone().step(&step)?.into()), Fd(to_broker.0.try_clone().step(&step)?));
-            self.fork(empty.clone(), Job::Parser { code }, Limits::default(), to_broker).await
+            let code = Fd(code.try_clone().step(&step)?.into());
+            self.fork(empty.clone(), Job::Parser { code }, Limits::default()).await
         };
 
         let mut code = component.code.lock().await;
@@ -105,7 +99,8 @@ impl Supervisor {
             code: Fd(code.try_clone().step(STEP)?.into()),
         };
         let (answer, line) = channel::<Never, Compiled>().step(STEP)?;
-        let _compiler = self.fork(empty, job, Limits::default(), Fd(line.into())).await?;
+        let (compiler, _) = self.fork(empty, job, Limits::default()).await?;
+        compiler.begin(Fd(line.into()));
         let answer = answer.into_async().step(STEP)?;
         let Compiled(result) =
             tokio::time::timeout(MOST_TIME, answer.receive()).await.step(STEP)?.step(STEP)?;

@@ -9,7 +9,7 @@ use cofferdam_policy::{Limits, MAIN};
 use cofferdam_protocol::broker::{Fate, Worker};
 use cofferdam_protocol::command::{Ending, Invocation, Status};
 use cofferdam_protocol::jail::{Confinement, Facilities};
-use cofferdam_protocol::zygote::{Briefing, Job, Life, ZygoteOrder};
+use cofferdam_protocol::zygote::{Briefing, Job, Life, Readiness, WorkerOrder, ZygoteOrder};
 use cofferdam_sys::process::kill;
 
 use crate::Supervisor;
@@ -28,10 +28,18 @@ pub fn refuse(line: &Channel<Fate, Never>) {
 pub struct Running {
     pidfd: OwnedFd,
     life: AsyncChannel<Never, Life>,
+    control: AsyncChannel<WorkerOrder, Readiness>,
     limited: Limited,
 }
 
+pub type Started = (Running, Facilities, Relays);
+
 impl Running {
+    /// Gives the worker its channel, which is the last that it hears from the supervisor.
+    pub fn begin(&self, channel: Fd) {
+        _ = self.control.offer(&WorkerOrder::Begin(channel));
+    }
+
     async fn ended(&self) -> Status {
         match self.life.receive().await {
             Ok(Life::Ended(status)) => status,
@@ -51,13 +59,14 @@ impl Supervisor {
     pub(crate) async fn launch(&self, worker: Worker, channel: Fd, line: Channel<Fate, Never>) {
         let Ok(line) = line.into_async() else { return };
         let started = tokio::select! {
-            started = self.start_worker(worker, channel) => started,
+            started = self.start_worker(worker) => started,
             _ = line.receive() => return,
         };
         let (mut running, mut facilities, relays) = match started {
             Ok(started) => started,
             Err(error) => return drop(line.offer(&Fate::NotStarted(error.to_string()))),
         };
+        running.begin(channel);
         running.limited.scratch = facilities.scratch.take();
         _ = line.offer(&Fate::Started(facilities));
         let status = tokio::select! {
@@ -72,21 +81,20 @@ impl Supervisor {
     }
 
     /// The broker chooses a kind and a role. Everything else comes from the supervisor's own plans.
-    async fn start_worker(&self, worker: Worker, channel: Fd) -> Setup<(Running, Facilities, Relays)> {
+    async fn start_worker(&self, worker: Worker) -> Setup<Started> {
         let step = format!("start a {}", worker.kind());
         let own = |planned: &Option<Planned>| {
             planned.clone().ok_or_else(|| failure(&step, "this run has no use for one"))
         };
         let (planned, job, limits) = match worker {
-            Worker::Main => return self.start_main(channel).await,
-            Worker::Command(invocation) => return self.start_command(invocation, channel).await,
+            Worker::Main => return self.take_main().await,
+            Worker::Command(invocation) => return self.start_command(invocation).await,
             Worker::Agent => (self.role(MAIN)?.planned.clone(), Job::Agent, self.limits(MAIN)),
             Worker::Tool { role } => {
                 (self.role(&role)?.planned.clone(), Job::Tool(role.clone()), self.limits(&role))
             }
             Worker::Parser { format } => {
-                let (running, facilities) =
-                    self.start_parser(own(&self.plans.empty)?, &format, channel).await?;
+                let (running, facilities) = self.start_parser(own(&self.plans.empty)?, &format).await?;
                 return Ok((running, facilities, Relays::default()));
             }
             Worker::Model => (own(&self.plans.empty)?, Job::Model, Limits::default()),
@@ -95,19 +103,26 @@ impl Supervisor {
             Worker::Courier => (own(&self.plans.empty)?, Job::Courier, Limits::default()),
             Worker::Dialer => (own(&self.plans.dialer)?, Job::Dialer, Limits::default()),
         };
-        let (running, facilities) = self.fork(planned, job, limits, channel).await?;
+        let (running, facilities) = self.fork(planned, job, limits).await?;
         Ok((running, facilities, Relays::default()))
     }
 
-    async fn start_main(&self, channel: Fd) -> Setup<(Running, Facilities, Relays)> {
-        let command =
-            self.command.take().ok_or_else(|| failure("start the command", "it may run only once"))?;
+    async fn take_main(&self) -> Setup<Started> {
+        const STEP: &str = "start the command";
+        self.main
+            .take()
+            .ok_or_else(|| failure(STEP, "it may run only once"))?
+            .await
+            .map_err(|error| failure(STEP, error))?
+    }
+
+    /// Readies a worker for the user's command, which still waits for the broker's word to run it.
+    pub(crate) async fn start_main(&self, command: Vec<OsString>) -> Setup<Started> {
         let limits = self.limits(MAIN);
         let (streams, pending) = streams::for_main(self.terminal.is_some(), limits.output, &self.tail)
             .step("connect the command's streams")?;
         let job = Job::Program { command, streams };
-        let (running, mut facilities) =
-            self.fork(self.role(MAIN)?.planned.clone(), job, limits, channel).await?;
+        let (running, mut facilities) = self.fork(self.role(MAIN)?.planned.clone(), job, limits).await?;
         let terminal = self.terminal.as_ref().zip(facilities.terminal.take());
         let terminal = terminal
             .map(|(terminal, master)| terminal.attach(master.0))
@@ -117,11 +132,7 @@ impl Supervisor {
         Ok((running, facilities, relays))
     }
 
-    async fn start_command(
-        &self,
-        invocation: Invocation,
-        channel: Fd,
-    ) -> Setup<(Running, Facilities, Relays)> {
+    async fn start_command(&self, invocation: Invocation) -> Setup<Started> {
         let Invocation { role: name, arguments, directory, streams } = invocation;
         let (step, role) = (format!("run {name}"), self.role(&name)?);
         let granted = &self.policy.roles[&name];
@@ -141,8 +152,7 @@ impl Supervisor {
         let (streams, pending) = streams::for_command(streams, limits.output).step(&step)?;
         let mut planned = role.planned.clone();
         planned.setting.directory = directory;
-        let (running, facilities) =
-            self.fork(planned, Job::Program { command, streams }, limits, channel).await?;
+        let (running, facilities) = self.fork(planned, Job::Program { command, streams }, limits).await?;
         let relays = pending.start(None, &running.pidfd).step(step)?;
         Ok((running, facilities, relays))
     }
@@ -163,7 +173,6 @@ impl Supervisor {
         planned: Planned,
         job: Job,
         limits: Limits,
-        to_broker: Fd,
     ) -> Setup<(Running, Facilities)> {
         const STEP: &str = "start a worker";
         let Planned { view, setting, profile } = planned;
@@ -175,14 +184,14 @@ impl Supervisor {
             matches!(&job, Job::Program { streams, .. } if streams.iter().any(Option::is_none));
         let confinement = Confinement { profile, setting, ceilings, cgroups, has_terminal };
         let (briefing, life) = (briefing.into_async().step(STEP)?, life.into_async().step(STEP)?);
-        let sent = briefing.send(Briefing { job, confinement, channel: to_broker }).await;
+        let sent = briefing.send(WorkerOrder::Confine(Box::new(Briefing { job, confinement }))).await;
         let running = match life.receive().await.step(STEP)? {
-            Life::Forked { pidfd } => Running { pidfd: pidfd.0, life, limited },
+            Life::Forked { pidfd } => Running { pidfd: pidfd.0, life, control: briefing, limited },
             Life::Failed(error) => return Err(error),
             Life::Ended(_) => return Err(failure(STEP, "it ended before it was forked")),
         };
         sent.step(STEP)?;
-        match briefing.receive().await {
+        match running.control.receive().await {
             Ok(readiness) => Ok((running, readiness?)),
             Err(_) => {
                 let ending = Ending { status: running.ended().await, limit: running.limited.reached() };

@@ -20,14 +20,13 @@ pub mod stub;
 mod terminal;
 pub mod zygote;
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::Child;
 use std::rc::Rc;
 
-use cofferdam_ipc::{AsyncChannel, Blob, Channel, channel};
+use cofferdam_ipc::{AsyncChannel, Blob, Channel, Message, channel};
 use cofferdam_jail::part::{self, Part};
 use cofferdam_jail::plan::{Needs, OwnFiles, Planner, Surroundings};
 use cofferdam_jail::{Setup, Step};
@@ -39,7 +38,7 @@ use cofferdam_protocol::event::Event;
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::text::{command_line, shortened};
 use cofferdam_protocol::zygote::{Built, ZygoteOrder};
-use tokio::task::{JoinSet, LocalSet};
+use tokio::task::{JoinHandle, JoinSet, LocalSet, spawn_local};
 
 use crate::limits::Limiter;
 pub use crate::limits::defaults as default_limits;
@@ -88,8 +87,8 @@ struct Supervisor {
     policy: Policy,
     surroundings: Surroundings,
     layers: Layers,
-    /// The user's command, which only the supervisor can name.
-    command: RefCell<Option<Vec<OsString>>>,
+    /// The worker for the user's command, which only the supervisor can name.
+    main: Cell<Option<JoinHandle<Setup<launch::Started>>>>,
     parsers: components::Components,
     plans: Plans,
     limiter: Limiter,
@@ -101,12 +100,22 @@ struct Supervisor {
     show: Rc<dyn Fn(Notice)>,
 }
 
-/// A part of this program. Once its channel has closed, it ends by itself.
-struct Reaped(Child);
+/// Parts of this program, which end once their channels close. Dropping this waits for them.
+#[derive(Default)]
+struct Parts(Vec<std::process::Child>);
 
-impl Drop for Reaped {
+impl Parts {
+    fn start<Out: Message, In: Message>(&mut self, part: Part, first: &Out) -> Setup<Channel<Out, In>> {
+        let step = format!("start the {part:?}").to_lowercase();
+        let (child, channel) = part.start().step(&step)?;
+        self.0.push(child);
+        channel.send(first).map(|()| channel).step(step)
+    }
+}
+
+impl Drop for Parts {
     fn drop(&mut self) {
-        _ = self.0.wait();
+        self.0.iter_mut().for_each(|child| _ = child.wait());
     }
 }
 
@@ -124,18 +133,13 @@ pub fn supervise(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>)
 fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setup<Outcome> {
     let Run { task, policy, policy_files, audit, layers, tools, parsers } = run;
     cofferdam_sys::process::restore_default(nix::sys::signal::Signal::SIGCHLD);
-    // The parts make their namespaces while the roles are being planned.
-    let (keeper, zygote) = Part::Zygote.start::<ZygoteOrder, Built>().step("start the zygote")?;
-    let (_keeper, zygote) = (Reaped(keeper), zygote);
-    let (child, broker) = Part::Broker.start::<BrokerOrder, BrokerRequest>().step("start the broker")?;
-    let (_broker, broker) = (Reaped(child), broker);
     let limiter = Limiter::new(&policy, part::raise_open_files().step("raise the limit on open files")?);
     let litter = outside::litter(&surroundings, layers, limiter.name())?;
     let prefixes = limiter.prefixes().into_iter().chain((!layers.namespaces).then(|| litter.clone()));
-    zygote
-        .send(&ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect() })
-        .step("reach the zygote")?;
-    broker.send(&BrokerOrder::Confine(layers)).step("reach the broker")?;
+    // The zygote starts while the roles are planned, and the broker while their views are built.
+    let mut parts = Parts::default();
+    let zygote = parts
+        .start(Part::Zygote, &ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect() })?;
 
     let (audit_path, audit) = outside::open_audit(&surroundings, audit)?;
     let own = OwnFiles { policies: policy_files, audit: Some(audit_path) };
@@ -144,6 +148,7 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     let mut planner = Planner::new(&surroundings, &policy, &names, &own, layers, litter)?;
     let (plans, views) = Plans::make(&mut planner, &policy, &roles, &surroundings.directory)?;
     zygote.send(&ZygoteOrder::Build(views)).step("reach the zygote")?;
+    let broker = parts.start(Part::Broker, &BrokerOrder::Confine(layers))?;
     planner.warnings().into_iter().for_each(|warning| show(Notice::Warning(warning)));
     let secrets = Secrets::read(&policy, &names, &surroundings, &planner)?;
     let parsers = components::Components::new(parsers, &policy, &surroundings)?;
@@ -171,12 +176,12 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
         tokio::runtime::Builder::new_current_thread().enable_all().build().step("start an event loop")?;
     let outcome = LocalSet::new().block_on(&runtime, async {
         let zygote = zygote.into_async().step("reach the zygote")?;
-        let (command, tail, show) = (RefCell::new(command), Tail::default(), show.clone());
+        let (main, tail, show) = (Cell::default(), Tail::default(), show.clone());
         let supervisor = Supervisor {
             policy,
             surroundings,
             layers,
-            command,
+            main,
             parsers,
             plans,
             limiter,
@@ -186,7 +191,7 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
             tail,
             show,
         };
-        Rc::new(supervisor).oversee(broker, caller).await
+        Rc::new(supervisor).oversee(broker, caller.zip(command)).await
     });
     runtime.shutdown_background();
     watch.warnings().into_iter().for_each(|warning| show(Notice::Warning(warning)));
@@ -219,11 +224,14 @@ impl Supervisor {
     async fn oversee(
         self: Rc<Self>,
         broker: Channel<BrokerOrder, BrokerRequest>,
-        caller: Option<Caller>,
+        command: Option<(Caller, Vec<OsString>)>,
     ) -> Setup<Outcome> {
+        let (caller, command) = command.unzip();
         // Before any thread starts, so that each inherits the signals that are blocked.
         let caller = caller.map(caller::Caller::new).transpose().step("catch signals")?;
         let broker = broker.into_async().step("reach the broker")?;
+        let this = self.clone();
+        self.main.set(command.map(|command| spawn_local(async move { this.start_main(command).await })));
         self.zygote.receive().await.step("hear from the zygote")??;
 
         let mut errands = JoinSet::new();
@@ -266,9 +274,7 @@ impl Supervisor {
                     errands.spawn_local(async move { this.launch(worker, channel, line).await });
                 }
                 Ok(BrokerRequest::Secret { name, stale, line }) => {
-                    tokio::task::spawn_local(
-                        async move { line.offer(&this.secrets.value(&name, stale).await) },
-                    );
+                    spawn_local(async move { line.offer(&this.secrets.value(&name, stale).await) });
                 }
                 Ok(BrokerRequest::Show(event)) => (self.show)(Notice::Event(event)),
                 Ok(BrokerRequest::Say(text)) => (self.show)(Notice::Progress(text)),

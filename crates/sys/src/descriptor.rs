@@ -115,3 +115,30 @@ pub fn watch(descriptor: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.
     Ok(unsafe { tokio::io::unix::AsyncFd::register(descriptor) }?)
 }
+
+/// Maps all of `file` as code, for the rest of this process's life.
+pub fn map_as_code(file: &std::fs::File) -> io::Result<std::ptr::NonNull<[u8]>> {
+    use nix::sys::mman::{MapFlags, ProtFlags, mmap, mprotect};
+    let length =
+        std::num::NonZero::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::UnexpectedEof)?;
+    let (code, flags) = (ProtFlags::PROT_READ | ProtFlags::PROT_EXEC, MapFlags::MAP_PRIVATE);
+    // SAFETY: each mapping is new, so nothing else refers to it, and the slice is as long as it is.
+    unsafe {
+        let start = mmap(None, length, code, flags, file, 0).or_else(|_| {
+            // The file is on a filesystem that is mounted `noexec`.
+            let start = nix::sys::mman::mmap_anonymous(
+                None,
+                length,
+                ProtFlags::PROT_READ | ProtFlags::PROT_WRITE,
+                flags,
+            )?;
+            std::os::unix::fs::FileExt::read_exact_at(
+                file,
+                std::slice::from_raw_parts_mut(start.as_ptr().cast(), length.get()),
+                0,
+            )?;
+            io::Result::Ok(mprotect(start, length.get(), code).map(|()| start)?)
+        })?;
+        Ok(std::ptr::NonNull::slice_from_raw_parts(start.cast(), length.get()))
+    }
+}

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileExt;
 
 use cofferdam_ipc::{Channel, Never};
 use cofferdam_protocol::document::{
@@ -35,13 +34,11 @@ impl Host {
     pub fn load(code: OwnedFd) -> Result<Self, String> {
         let load = || {
             let engine = engine()?;
-            let code = File::from(code);
-            let mut bytes = vec![0; code.metadata()?.len() as usize];
-            code.read_exact_at(&mut bytes, 0)?;
-            // SAFETY: the code comes from a cache that only the supervisor can write. If a compiler
-            // was made to lie, its code runs in this empty process.
+            let code = cofferdam_sys::descriptor::map_as_code(&File::from(code))?;
+            // SAFETY: the mapping is never removed, and comes from a cache in which only the
+            // supervisor can replace a file. If a compiler lied, its code runs in this empty process.
             #[allow(unsafe_code)]
-            let component = unsafe { Component::deserialize(&engine, bytes) }?;
+            let component = unsafe { Component::deserialize_raw(&engine, code) }?;
             if let Some((name, _)) = component.component_type().imports(&engine).next() {
                 wasmtime::bail!("it imports {name:?}, and a parser may import nothing");
             }

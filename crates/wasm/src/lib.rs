@@ -39,6 +39,23 @@ pub static BUILT_IN: &[BuiltIn] = built_in! {
 
 const STACK_BYTES: usize = 4 << 20;
 
+/// A host maps its code itself, since copying it would take a quarter of a small document's time.
+struct AlreadyExecutable;
+
+impl wasmtime::CustomCodeMemory for AlreadyExecutable {
+    fn required_alignment(&self) -> usize {
+        1
+    }
+
+    fn publish_executable(&self, _: *const u8, _: usize) -> wasmtime::Result<()> {
+        Ok(())
+    }
+
+    fn unpublish_executable(&self, _: *const u8, _: usize) -> wasmtime::Result<()> {
+        Ok(())
+    }
+}
+
 /// Time is limited by ending the whole process, which costs a parser nothing while it runs.
 fn engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
@@ -46,6 +63,7 @@ fn engine() -> wasmtime::Result<Engine> {
     config.native_unwind_info(false).generate_address_map(false);
     // Sharing memory between instances needs a memfd, and a host has only the one instance.
     config.memory_init_cow(false);
+    config.with_custom_code_memory(Some(std::sync::Arc::new(AlreadyExecutable)));
     Engine::new(&config)
 }
 

@@ -31,6 +31,9 @@ const SYSTEM: &[&str] = &[
 const PASSWORDS: &[&str] =
     &["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"];
 
+/// These hold hundreds of public entries and no secret, and listing them is most of the search.
+const PUBLIC: &[&str] = &["/etc/alternatives", "/etc/fonts", "/etc/X11"];
+
 pub const DEVICES: &[&str] =
     &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
@@ -79,7 +82,7 @@ fn find_not_for_everyone(directory: &Path, found: &mut Vec<PathBuf>) {
         let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_symlink()) else { continue };
         if entry.metadata().is_ok_and(|status| status.mode() & 0o004 == 0) {
             found.push(entry.path());
-        } else if kind.is_dir() {
+        } else if kind.is_dir() && !PUBLIC.iter().any(|skipped| entry.path() == Path::new(skipped)) {
             find_not_for_everyone(&entry.path(), found);
         }
     }

@@ -68,6 +68,11 @@ impl Layout {
         view.entries.extend(self.scratch.iter().map(|path| entry(path, Content::Directory)));
         view.pins = pins.into_iter().map(OsPath::from).collect();
         setting.scratch = self.scratch.into_iter().map(OsPath::from).collect();
+        // A rule holds for all beneath it, and each costs a worker four system calls.
+        self.rights.sort_by(|(one, _), (other, _)| one.cmp(other));
+        self.rights.dedup_by(|(inner, wanted), (outer, had)| {
+            *wanted == Access::Read && *had == Access::Read && inner.starts_with(&**outer) && inner.is_dir()
+        });
         setting.rights = self.rights;
         (view, setting)
     }

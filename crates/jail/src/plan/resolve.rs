@@ -54,7 +54,11 @@ pub fn is_within<P: AsRef<Path>>(path: &Path, trees: impl IntoIterator<Item = P>
 /// Those of `paths` that are inside no other.
 pub fn outermost(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = paths.into_iter().collect();
-    paths.sort();
+    // The order of `Path` itself, which is slow to compute: a separator comes before any other byte.
+    let key = |path: &PathBuf| -> Vec<u8> {
+        path.as_os_str().as_encoded_bytes().iter().map(|byte| if *byte == b'/' { 0 } else { *byte }).collect()
+    };
+    paths.sort_by_cached_key(key);
     paths.dedup_by(|inner, outer| inner.starts_with(outer));
     paths
 }

@@ -1,6 +1,6 @@
 //! Noticing, after a run, what the kernel could not prevent: a new file that the host would run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -9,14 +9,20 @@ use cofferdam_policy::{Access, FileRules};
 
 use super::covers::Covers;
 use super::resolve::is_within;
-use super::survey::{Survey, survey};
+use super::survey::{Directory, Survey, survey_again};
+
+/// Some filesystems keep times only to the second or two.
+const CLOCK_GRAIN: Duration = Duration::from_secs(3);
 
 /// What the host would run from the writable grants, as it was when the run began.
 #[derive(Debug)]
 pub struct Watch {
     began: SystemTime,
     writable: FileRules,
+    directories: HashSet<Directory>,
     known: BTreeSet<PathBuf>,
+    /// What could not be listed, and so may hold anything.
+    unseen: HashSet<PathBuf>,
     awaited: BTreeSet<PathBuf>,
     /// Nothing made the protected directories read-only, so their contents may have changed too.
     looks_inside: bool,
@@ -24,32 +30,53 @@ pub struct Watch {
 
 impl Watch {
     pub(super) fn new(looks_inside: bool) -> Self {
-        let (known, awaited) = Default::default();
-        Self { began: SystemTime::now(), writable: FileRules::default(), known, awaited, looks_inside }
+        let (directories, known, unseen, awaited) = Default::default();
+        Self {
+            began: SystemTime::now(),
+            writable: FileRules::default(),
+            directories,
+            known,
+            unseen,
+            awaited,
+            looks_inside,
+        }
     }
 
     pub(super) fn add(&mut self, rules: &FileRules, survey: &Survey, covers: &Covers) {
         let writable = rules.grants.iter().filter(|grant| grant.access == Access::Write);
         self.writable.grants.extend(writable.cloned());
         (self.writable.home, self.writable.sealed) = (rules.home.clone(), rules.sealed.clone());
-        self.known.extend(survey.run_by_host.iter().chain(&survey.unlisted).cloned());
-        self.known.extend(covers.shut.iter().filter(|path| path.extension().is_none()).cloned());
+        let is_writable = |path: &Path| is_within(path, self.writable.grants.iter().map(|grant| &grant.path));
+        self.directories
+            .extend(survey.directories.iter().filter(|directory| is_writable(&directory.path)).cloned());
+        self.known.extend(survey.run_by_host.iter().filter(|path| is_writable(path)).cloned());
+        self.unseen.extend(survey.unlisted.iter().chain(&covers.shut).cloned());
         self.awaited.extend(covers.awaited.iter().cloned());
     }
 
     /// A warning for each such file that has appeared or changed.
     pub fn warnings(&self) -> Vec<String> {
-        let now = match survey(&self.writable) {
+        // No entry can be added to a directory without its change time moving on, which nobody can undo.
+        let may_differ = |directory: &&Directory| {
+            let status = directory.path.symlink_metadata();
+            status.is_ok_and(|status| {
+                status.ino() != directory.inode || changed_at(&status) + CLOCK_GRAIN >= self.began
+            })
+        };
+        let changed = self.directories.iter().filter(may_differ).cloned().collect();
+        let now = match survey_again(&self.writable, changed, &self.directories) {
             Ok(now) => now,
             Err(error) => return vec![format!("files that the host would run were not checked: {error}")],
         };
         let is_new = |path: &PathBuf| {
-            !self.known.contains(path) && (self.has_changed(path) || !is_within(path, &self.known))
+            let is_covered = |path: &Path| self.known.contains(path) || self.unseen.contains(path);
+            !is_covered(path) && (self.has_changed(path) || !path.ancestors().any(is_covered))
         };
         let mut warnings = Vec::new();
         for path in now
             .run_by_host
             .iter()
+            .chain(&self.known)
             .chain(self.awaited.iter().filter(|path| path.exists()))
             .collect::<BTreeSet<_>>()
         {
@@ -72,11 +99,14 @@ impl Watch {
 
     fn has_changed(&self, path: &Path) -> bool {
         let Ok(status) = path.symlink_metadata() else { return false };
-        let changed = UNIX_EPOCH + Duration::new(status.ctime() as u64, status.ctime_nsec() as u32);
         let inside = || path.read_dir().into_iter().flatten().flatten();
         match status.is_dir() {
             true => self.looks_inside && inside().any(|entry| self.has_changed(&entry.path())),
-            false => changed >= self.began,
+            false => changed_at(&status) >= self.began,
         }
     }
+}
+
+fn changed_at(status: &std::fs::Metadata) -> SystemTime {
+    UNIX_EPOCH + Duration::new(status.ctime().max(0) as u64, status.ctime_nsec() as u32)
 }

@@ -15,7 +15,7 @@ use cofferdam_jail::namespaces::{self, Proc};
 use cofferdam_jail::{Setup, Step, failure, part, view};
 use cofferdam_policy::OsPath;
 use cofferdam_protocol::jail::{Layers, View};
-use cofferdam_protocol::zygote::{Briefing, Built, Life, Readiness, ZygoteOrder};
+use cofferdam_protocol::zygote::{Built, Life, Readiness, WorkerOrder, ZygoteOrder};
 use cofferdam_sys::process;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -42,7 +42,7 @@ struct Inheritance {
     layers: Layers,
     proc: Proc,
     view: Option<OwnedFd>,
-    control: Channel<Readiness, Briefing>,
+    control: Channel<Readiness, WorkerOrder>,
 }
 
 /// The whole life of the keeper, the zygote and each worker. Returns an exit code in each.

@@ -4,10 +4,10 @@ use std::io;
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, OwnedFd};
 
-use cofferdam_jail::{Setup, Step, enter, failure, part};
+use cofferdam_jail::enter::{self, Entered};
+use cofferdam_jail::{Setup, Step, failure, part};
 use cofferdam_protocol::command::FAILED;
-use cofferdam_protocol::jail::Facilities;
-use cofferdam_protocol::zygote::{Briefing, Job};
+use cofferdam_protocol::zygote::{Briefing, Job, WorkerOrder};
 use nix::sys::signal::SigSet;
 
 use super::Inheritance;
@@ -30,7 +30,8 @@ pub struct Fittings {
 
 pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
     let Inheritance { layers, proc, view, control } = inheritance;
-    let confine = |Briefing { job, confinement, channel }| -> Setup<(Facilities, Work, Fittings)> {
+    let Ok(WorkerOrder::Confine(briefing)) = control.receive() else { return FAILED };
+    let confine = |Briefing { job, confinement }| -> Setup<(Entered, Work)> {
         let kind = job.kind();
         part::name_process(kind);
         let streams = match &job {
@@ -43,22 +44,17 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
         }
         SigSet::empty().thread_set_mask().step("unblock signals")?;
         let work = prepare(job).map_err(|why| failure(format_args!("load the {kind}"), why))?;
-        entered.lock()?;
-        Ok((
-            entered.facilities,
-            work,
-            Fittings { channel: channel.0, terminal: entered.terminal, resolver: entered.resolver },
-        ))
+        entered.lock().map(|()| (entered, work))
     };
-    match control.receive().step("hear from the supervisor").and_then(confine) {
-        Ok((facilities, work, fittings)) => {
-            let told = control.send(&Ok(facilities));
-            drop(control);
-            told.ok().and_then(|()| work(fittings).ok()).unwrap_or(FAILED)
-        }
+    let (Entered { facilities, terminal, resolver, .. }, work) = match confine(*briefing) {
+        Ok(confined) => confined,
         Err(error) => {
             _ = control.send(&Err(error));
-            FAILED
+            return FAILED;
         }
-    }
+    };
+    _ = control.send(&Ok(facilities));
+    let Ok(WorkerOrder::Begin(channel)) = control.receive() else { return FAILED };
+    drop(control);
+    work(Fittings { channel: channel.0, terminal, resolver }).unwrap_or(FAILED)
 }
