@@ -75,3 +75,25 @@ pub fn command_line(program: &str, arguments: &[std::ffi::OsString]) -> String {
     let words: Vec<String> = words.map(|word| cofferdam_policy::shell_word(&word)).collect();
     shortened(&words.join(" "), 4096).to_string()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_control_character_gets_through() {
+        let all: String = ('\0'..'\u{2100}').collect();
+        assert!(printable(&all).chars().all(|shown| !shown.is_control() || "\n\t".contains(shown)));
+        assert!(!one_line(&all).contains(['\n', '\r', '\x1b', '\u{9b}', '\u{202e}']));
+        assert_eq!(printable("plain é 語\n"), "plain é 語\n");
+    }
+
+    #[test]
+    fn pieces_make_up_the_whole_and_split_no_character() {
+        let text = "aé語😀".repeat(9);
+        for most in 4..20 {
+            assert!(pieces(&text, most).all(|piece| piece.len() <= most));
+            assert_eq!(pieces(&text, most).collect::<String>(), text);
+        }
+    }
+}
