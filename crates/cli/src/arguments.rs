@@ -145,7 +145,7 @@ pub enum Policy {
         #[arg(long, default_value = "main")]
         role: String,
         #[command(flatten)]
-        grants: Grants,
+        grants: Box<Grants>,
         /// read PATH, write PATH, reach HOST[:PORT], [METHOD] URL, or run -- COMMAND [ARG...]
         #[arg(required = true)]
         question: Vec<OsString>,

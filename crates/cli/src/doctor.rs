@@ -117,7 +117,7 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
         ),
         landlock(
             "Landlock sockets",
-            LANDLOCK_SHUTS_SOCKETS as u32,
+            LANDLOCK_SHUTS_SOCKETS,
             "shuts the host's Unix sockets inside a grant",
             "sockets that are in a grant at launch are masked, but one that the host makes there later is reachable",
         ),

@@ -1,6 +1,7 @@
 //! The only file that knows the encoding, so that bincode can be replaced.
 
 use bincode::config::standard;
+use bincode::error::DecodeError;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,6 +25,9 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     match decoded {
         Ok((message, length)) if length == bytes.len() => Ok(message),
         Ok(_) => Err(Error::Malformed("bytes follow its end".into())),
-        Err(error) => Err(Error::Malformed(error.to_string())),
+        Err(DecodeError::UnexpectedEnd { .. }) => Err(Error::Malformed("it stops short".into())),
+        Err(DecodeError::LimitExceeded) => Err(Error::Malformed("it declares too great a length".into())),
+        Err(DecodeError::OtherString(why)) => Err(Error::Malformed(why)),
+        Err(_) => Err(Error::Malformed("it does not fit its type".into())),
     }
 }

@@ -41,7 +41,8 @@ fn the_schema_and_the_parser_know_the_same_keys() {
     let schema: serde_json::Value = serde_json::from_str(SCHEMA).unwrap();
     let role = schema["$defs"]["role"]["properties"].as_object().unwrap();
     for key in role.keys() {
-        let error = Policy::parse("test", format!("version = 1\n[roles.x]\n{key} = 1.5").as_bytes()).unwrap_err();
+        let error =
+            Policy::parse("test", format!("version = 1\n[roles.x]\n{key} = [[1]]").as_bytes()).unwrap_err();
         assert!(!error.to_string().contains("unknown key"), "{error}");
     }
     let error = Policy::parse("test", b"version = 1\n[roles.x]\nzzzzzz = 1").unwrap_err().to_string();
@@ -51,8 +52,18 @@ fn the_schema_and_the_parser_know_the_same_keys() {
 #[test]
 fn an_untrusted_policy_never_widens_the_default() {
     let lines = [
-        "read = ['/etc', 'src']", "write = ['~', '.']", "net = ['a.test']", "ask = ['POST https://a.test/']", "publish = [80]", "env = ['TOKEN']",
-        "nested = true", "home = 'kept'", "borrow = ['~/.ssh']", "tools = ['x']", "hide = ['*.a']", "limits = { processes = 99999 }",
+        "read = ['/etc', 'src']",
+        "write = ['~', '.']",
+        "net = ['a.test']",
+        "ask = ['POST https://a.test/']",
+        "publish = [80]",
+        "env = ['TOKEN']",
+        "nested = true",
+        "home = 'kept'",
+        "borrow = ['~/.ssh']",
+        "tools = ['x']",
+        "hide = ['*.a']",
+        "limits = { processes = 99999 }",
     ];
     let (mut random, default) = (Rng::with_seed(2), Policy::preset("default").unwrap());
     for _ in 0..500 {
@@ -62,7 +73,9 @@ fn an_untrusted_policy_never_widens_the_default() {
         let is_inside = |path: &Path| !path.starts_with("/") && !path.starts_with("~");
         let (narrowed, _) = found.narrowing(&default, ceiling, is_inside);
         let main = &narrowed.roles[MAIN];
-        assert!(narrowed.roles.len() == 1 && !main.has_network() && !main.is_nested() && main.tools().is_empty());
+        assert!(
+            narrowed.roles.len() == 1 && !main.has_network() && !main.is_nested() && main.tools().is_empty()
+        );
         assert!(main.env.is_empty() && main.borrow.is_empty() && main.limits.processes.is_none());
         assert!(main.read.iter().chain(&main.write).all(|path| is_inside(path)));
         assert_eq!(main.hide.len(), chosen.iter().filter(|line| line.starts_with("hide")).count());
@@ -71,12 +84,19 @@ fn an_untrusted_policy_never_widens_the_default() {
 
 #[test]
 fn a_wildcard_covers_exactly_the_names_beneath_it_and_an_empty_list_covers_none() {
-    let (mut random, wild, empty) = (Rng::with_seed(3), with_main("net = ['*.ab.test']"), with_main("net = []"));
+    let (mut random, wild, empty) =
+        (Rng::with_seed(3), with_main("net = ['*.ab.test']"), with_main("net = []"));
     for _ in 0..3000 {
         let name = join(&mut random, &["ab", "AB", "xab", "a", "test", "test"], 4, ".");
         let host: Host = format!("{name}{}", if random.bool() { "." } else { "" }).parse().unwrap();
-        assert_eq!(wild.decide_name(MAIN, &host).is_ok(), name.to_lowercase().ends_with(".ab.test"), "{name}");
-        assert!(empty.decide_name(MAIN, &host).is_err() && empty.decide_connection(MAIN, &host, 443).is_err());
+        assert_eq!(
+            wild.decide_name(MAIN, &host).is_ok(),
+            name.to_lowercase().ends_with(".ab.test"),
+            "{name}"
+        );
+        assert!(
+            empty.decide_name(MAIN, &host).is_err() && empty.decide_connection(MAIN, &host, 443).is_err()
+        );
     }
 }
 
@@ -84,7 +104,12 @@ fn a_wildcard_covers_exactly_the_names_beneath_it_and_an_empty_list_covers_none(
 fn as_served(path: &str) -> Vec<String> {
     let mut path = path.to_lowercase();
     for _ in 0..3 {
-        path = path.replace("%25", "%").replace("%2e", ".").replace("%2f", "/").replace("%5c", "/").replace('\\', "/");
+        path = path
+            .replace("%25", "%")
+            .replace("%2e", ".")
+            .replace("%2f", "/")
+            .replace("%5c", "/")
+            .replace('\\', "/");
     }
     let mut segments = Vec::new();
     for segment in path.split('/').filter_map(|segment| segment.split(';').next()) {
@@ -100,10 +125,15 @@ fn as_served(path: &str) -> Vec<String> {
 #[test]
 fn no_spelling_of_a_path_leaves_a_rule_or_slips_past_an_ask() {
     let (mut random, origin) = (Rng::with_seed(4), Origin::split_url("https://a.test").unwrap().0);
-    let (narrow, asking) = (with_main("net = ['GET https://a.test/open/**']"), with_main("net = ['a.test']\nask = ['GET https://a.test/shut/**']"));
+    let (narrow, asking) = (
+        with_main("net = ['GET https://a.test/open/**']"),
+        with_main("net = ['a.test']\nask = ['GET https://a.test/shut/**']"),
+    );
     let mut allowed = 0;
     for _ in 0..20_000 {
-        let parts = ["/", "/", "/", "open", "shut", "x", ".", "..", "%2e", "%2E%2e", "%2f", "%252e", "%5c", "\\", ";"];
+        let parts = [
+            "/", "/", "/", "open", "shut", "x", ".", "..", "%2e", "%2E%2e", "%2f", "%252e", "%5c", "\\", ";",
+        ];
         let path = format!("/{}{}", random.choice(["open/", ""]).unwrap(), join(&mut random, &parts, 6, ""));
         let first = as_served(&path).first().cloned().unwrap_or_default();
         if narrow.decide_request(MAIN, "GET", &origin, &path).is_ok() {
@@ -119,29 +149,57 @@ fn no_spelling_of_a_path_leaves_a_rule_or_slips_past_an_ask() {
 fn a_denials_remedy_allows_the_request() {
     let mut random = Rng::with_seed(5);
     for _ in 0..1000 {
-        let url = format!("{}/{}", random.choice(["https://a.test", "http://b.test:81", "http://[::1]:81"]).unwrap(), join(&mut random, &["a", "b.c", "@d"], 3, "/"));
-        let ((origin, target), method) = (Origin::split_url(&url).unwrap(), random.choice(["GET", "PUT"]).unwrap());
-        let denial = with_main("net = ['GET https://a.test/only']").decide_request(MAIN, method, &origin, target).unwrap_err();
+        let url = format!(
+            "{}/{}",
+            random.choice(["https://a.test", "http://b.test:81", "http://[::1]:81"]).unwrap(),
+            join(&mut random, &["a", "b.c", "@d"], 3, "/")
+        );
+        let ((origin, target), method) =
+            (Origin::split_url(&url).unwrap(), random.choice(["GET", "PUT"]).unwrap());
+        let denial = with_main("net = ['GET https://a.test/only']")
+            .decide_request(MAIN, method, &origin, target)
+            .unwrap_err();
         let (key, value) = denial.grant.unwrap();
-        assert!(with_main(&format!("{key} = [{value:?}]")).decide_request(MAIN, method, &origin, target).is_ok(), "{value}");
+        assert!(
+            with_main(&format!("{key} = [{value:?}]")).decide_request(MAIN, method, &origin, target).is_ok(),
+            "{value}"
+        );
     }
 }
 
 #[test]
 fn a_private_address_is_refused_in_every_wrapping() {
     let mut random = Rng::with_seed(6);
-    let blocks = [("0.0.0.0", 8), ("10.0.0.0", 8), ("100.64.0.0", 10), ("127.0.0.0", 8), ("169.254.0.0", 16), ("172.16.0.0", 12), ("192.168.0.0", 16), ("198.18.0.0", 15), ("224.0.0.0", 3)];
+    let blocks = [
+        ("0.0.0.0", 8),
+        ("10.0.0.0", 8),
+        ("100.64.0.0", 10),
+        ("127.0.0.0", 8),
+        ("169.254.0.0", 16),
+        ("172.16.0.0", 12),
+        ("192.168.0.0", 16),
+        ("198.18.0.0", 15),
+        ("224.0.0.0", 3),
+    ];
     for _ in 0..3000 {
         let (start, prefix) = random.choice(blocks).unwrap();
         let bits = start.parse::<Ipv4Addr>().unwrap().to_bits() | random.u32(..) >> prefix;
         let wide = u128::from(bits);
         // Mapped, NAT64 and 6to4.
-        let wrapped = [0xffff << 32 | wide, 0x64_ff9b << 96 | wide, 0x2002 << 112 | wide << 80].map(|bits| IpAddr::from(Ipv6Addr::from_bits(bits)));
+        let wrapped = [0xffff << 32 | wide, 0x64_ff9b << 96 | wide, 0x2002 << 112 | wide << 80]
+            .map(|bits| IpAddr::from(Ipv6Addr::from_bits(bits)));
         for address in wrapped.into_iter().chain([Ipv4Addr::from_bits(bits).into()]) {
             assert!(objection(address).is_some(), "{address}");
         }
     }
-    for (text, is_public) in [("::1", false), ("::", false), ("fd00::1", false), ("fe80::1", false), ("172.32.0.1", true), ("2606:4700::1", true)] {
+    for (text, is_public) in [
+        ("::1", false),
+        ("::", false),
+        ("fd00::1", false),
+        ("fe80::1", false),
+        ("172.32.0.1", true),
+        ("2606:4700::1", true),
+    ] {
         assert_eq!(objection(text.parse().unwrap()).is_none(), is_public, "{text}");
     }
 }
@@ -149,7 +207,13 @@ fn a_private_address_is_refused_in_every_wrapping() {
 #[test]
 fn any_public_host_covers_no_private_one() {
     let policy = with_main("net = ['GET https://*/**']");
-    for (host, is_allowed) in [("a.test", true), ("localhost", false), ("127.0.0.1", false), ("[::1]", false), ("169.254.169.254", false)] {
+    for (host, is_allowed) in [
+        ("a.test", true),
+        ("localhost", false),
+        ("127.0.0.1", false),
+        ("[::1]", false),
+        ("169.254.169.254", false),
+    ] {
         assert_eq!(policy.decide_connection(MAIN, &host.parse().unwrap(), 443).is_ok(), is_allowed, "{host}");
     }
 }
@@ -170,7 +234,11 @@ fn a_star_never_takes_an_option_or_a_second_argument() {
         let line = join(&mut random, &["push", "main", "origin", "--exec=x"], 4, " ");
         let words: Vec<&str> = line.split(' ').collect();
         let expected = matches!(words[..], ["push", remote, "main"] if !remote.starts_with('-'));
-        assert_eq!(pattern.matches(&words.iter().map(OsString::from).collect::<Vec<_>>()), expected, "{line}");
+        assert_eq!(
+            pattern.matches(&words.iter().map(OsString::from).collect::<Vec<_>>()),
+            expected,
+            "{line}"
+        );
     }
 }
 
@@ -179,10 +247,20 @@ fn sizes_and_durations_read_as_people_write_them_and_as_they_are_shown() {
     for text in ["10MB", "10 MB", "10mb", " 10000 kB ", "0.01GB"] {
         assert_eq!(parse_size(text), Ok(10_000_000), "{text}");
     }
-    assert!(["", "MB", "-1MB", "1e99GB", "10 parsecs"].iter().all(|text| parse_size(text).is_err() && parse_duration(text).is_err()));
+    assert!(
+        ["", "MB", "-1MB", "1e99GB", "10 parsecs"]
+            .iter()
+            .all(|text| parse_size(text).is_err() && parse_duration(text).is_err())
+    );
     let mut random = Rng::with_seed(9);
     for _ in 0..2000 {
-        let (size, time) = (random.u64(1..1000) << (10 * random.u8(..4)), std::time::Duration::from_secs(random.u64(1..100_000)));
-        assert_eq!((parse_size(&show_size(size)), parse_duration(&show_duration(time))), (Ok(size), Ok(time)));
+        let (size, time) = (
+            random.u64(1..1000) << (10 * random.u8(..4)),
+            std::time::Duration::from_secs(random.u64(1..100_000)),
+        );
+        assert_eq!(
+            (parse_size(&show_size(size)), parse_duration(&show_duration(time))),
+            (Ok(size), Ok(time))
+        );
     }
 }

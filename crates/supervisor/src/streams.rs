@@ -135,7 +135,7 @@ impl Pending {
 impl Relay {
     /// Copies until either end closes. Returns whether that came before the limit.
     fn run(self, tail: Option<Tail>, passed: &AtomicU64, limit: u64) -> bool {
-        let mut piece = Vec::new();
+        let mut piece = vec![0; 64 << 10];
         loop {
             piece.resize(64 << 10, 0);
             let read =
