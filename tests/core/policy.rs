@@ -177,3 +177,35 @@ fn the_schema_completions_and_manual_are_printed() {
     }
     scene.cofferdam(&["man"]).outcome().succeeds().prints("COFFERDAM POLICY EXPLAIN");
 }
+
+#[test]
+fn verify_notices_a_changed_last_record_and_a_log_that_was_made_afresh() {
+    let scene = Scene::new();
+    let verify =
+        |flags: &[&str]| scene.cofferdam(&[&["audit", "verify", "../log"], flags].concat()).outcome();
+    scene.run(&["--audit=../log"], "true").succeeds();
+    let head = format!("--head={}", verify(&[]).succeeds().out.rsplit(' ').next().unwrap().trim());
+    verify(&[&head]).succeeds();
+    scene.write("../log", scene.read("../log").replace("code 0", "code 1"));
+    verify(&[]).fails_with("the chain is broken");
+
+    scene.write("../log", "");
+    scene.run(&["--audit=../log"], "true").succeeds();
+    verify(&[]).succeeds();
+    verify(&[&head]).fails_with("no run ends with the head");
+}
+
+#[test]
+fn a_run_that_is_added_to_a_cut_log_can_be_read() {
+    let scene = Scene::new();
+    scene.write("../log", "{\"event\":\"beg");
+    scene.run(&["--audit=../log"], "true").succeeds();
+    scene.cofferdam(&["audit", "show", "../log"]).outcome().prints("run sh -c true").fails_with("log:1: ");
+}
+
+#[test]
+fn a_working_directory_that_is_not_granted_is_pointed_out() {
+    let scene = Scene::new();
+    scene.run(&[&scene.policy("")], "true").succeeds().says("the working directory is not granted");
+    scene.run(&[], "true").succeeds().never_shows("not granted");
+}

@@ -105,6 +105,26 @@ fn a_hidden_file_is_not_committed_as_empty_or_deleted() {
 }
 
 #[test]
+fn a_hard_reset_leaves_a_hidden_file_alone() {
+    require!("git");
+    let scene = repository();
+    scene.write(".env", CANARY);
+    scene.outside("touch -d yesterday .env && git add .env && git commit -qm env && echo more >> sub/file");
+    scene.run(&[], "git reset -q --hard && git status -s").gives("");
+    assert_eq!(scene.read(".env"), CANARY);
+}
+
+#[test]
+fn a_protected_file_that_git_could_not_update_is_named_even_though_git_succeeds() {
+    require!("git");
+    let scene = repository();
+    scene.write(".vscode/settings", "one");
+    scene.outside("git add -A && git commit -qm one && git branch other");
+    scene.outside("echo two > .vscode/settings && git commit -qam two");
+    scene.run(&[], "git switch other; true").succeeds().says(".vscode/settings").says("it is protected");
+}
+
+#[test]
 fn cofferdam_runs_nothing_that_the_repository_names() {
     require!("git");
     let scene = repository();

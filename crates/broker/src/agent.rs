@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use cofferdam_ipc::{Blob, Channel};
-use cofferdam_policy::{Denial, Label, Limit, MAIN, MODEL};
+use cofferdam_policy::{Label, Limit, MAIN, MODEL};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::model::{ModelReply, Turn};
@@ -106,7 +106,7 @@ impl Broker {
                         let verdict = self.files.get(role).map(|rules| rules.decide(&path, access, false));
                         let asked = &self.policy.roles[role];
                         let denial = verdict.and_then(|verdict| verdict.denial(role, &path, access));
-                        let denial = denial.map(|denial| Denial { by_flag: asked.takes_flags, ..denial });
+                        let denial = denial.map(|denial| asked.own(denial));
                         _ = line.offer(&Verdict(denial.map(|denial| self.deny(denial))));
                     }
                     ToolRequest::Finish(result) => return Some(result),

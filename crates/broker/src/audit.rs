@@ -30,6 +30,11 @@ pub fn hash(line: &[u8]) -> String {
     Sha256::digest(line).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// No record follows a run's last, so it ends with the hash of its own `start`.
+pub fn sealed(start: &[u8]) -> Vec<u8> {
+    [start, format!(r#","seal":"{}"}}"#, hash(start)).as_bytes()].concat()
+}
+
 impl Audit {
     pub(crate) fn new(file: File) -> Self {
         Self { file, sequence: 0, previous: String::new(), written: 0 }
@@ -44,6 +49,9 @@ impl Audit {
         record["previous"] = self.previous.as_str().into();
 
         let mut line = serde_json::to_vec(&record)?;
+        if let Event::Finished { .. } = event {
+            line = sealed(&line[..line.len() - 1]);
+        }
         self.previous = hash(&line);
         self.sequence += 1;
         line.push(b'\n');
@@ -72,7 +80,7 @@ fn fields(event: &Event) -> Value {
             "role": denial.role,
             "action": cut(&denial.action),
             "reason": denial.reason.as_deref().map(cut),
-            "grant": denial.grant.as_ref().map(|(key, value)| json!({ "key": key, "value": cut(value) })),
+            "grant": denial.grant.as_ref().map(|(key, value)| json!({ "role": denial.table(), "key": key, "value": cut(value) })),
         }),
         Event::Returned { tool, label, result } => json!({
             "event": "returned",

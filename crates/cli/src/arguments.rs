@@ -92,7 +92,7 @@ pub enum Api {
 pub struct Parse {
     /// The document, or - for standard input
     pub file: PathBuf,
-    /// Read it as this format, whatever it looks like
+    /// Read it as this format, whatever its name suggests
     #[arg(long = "as", value_name = "FORMAT")]
     pub format: Option<String>,
     /// Write the result here; for a picture, the picture encoded afresh
@@ -177,6 +177,9 @@ pub enum Audit {
     },
     /// Check that no record was changed, removed or reordered
     Verify {
+        /// Also require a run that ends with this hash, as an earlier `verify` printed it
+        #[arg(long, value_name = "HASH")]
+        head: Vec<String>,
         /// An audit log [default: the newest]
         file: Option<PathBuf>,
     },

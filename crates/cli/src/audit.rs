@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use cofferdam_broker::audit::{VERSION, hash};
+use cofferdam_broker::audit::{VERSION, hash, sealed};
 use cofferdam_protocol::text::one_line;
 use serde_json::Value;
 
@@ -46,7 +46,7 @@ pub fn main(command: Audit) -> Exit {
             })?;
             Ok(0)
         }
-        Audit::Verify { file } => verify(&choose(file)?),
+        Audit::Verify { head, file } => verify(&choose(file)?, &head),
     }
 }
 
@@ -74,6 +74,7 @@ pub fn choose(file: Option<PathBuf>) -> Result<PathBuf, String> {
 pub fn read(path: &Path, mut each: impl FnMut(Record) -> Result<(), String>) -> Result<(), String> {
     let failed = cannot(format!("read {}", path.display()));
     let mut file = BufReader::new(File::open(path).map_err(&failed)?);
+    let mut damage = Ok(());
     for number in 1.. {
         let mut line = Vec::new();
         if file.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut line).map_err(&failed)? == 0 {
@@ -90,10 +91,16 @@ pub fn read(path: &Path, mut each: impl FnMut(Record) -> Result<(), String>) -> 
                     path.display()
                 ));
             }
-            None => return Err(format!("{}:{number}: this is not an audit record", path.display())),
+            // What follows a damaged line is still worth reading.
+            None => {
+                damage = damage.and(Err(format!(
+                    "{}:{number}: this is not an audit record, or it was cut",
+                    path.display()
+                )))
+            }
         }
     }
-    Ok(())
+    damage
 }
 
 fn tell(record: &Record) -> String {
@@ -123,33 +130,42 @@ fn tell(record: &Record) -> String {
 }
 
 /// Runs that share a file may have their records interleaved, so each unfinished chain is followed.
-fn verify(path: &Path) -> Exit {
-    let (mut open, mut count) = (HashMap::new(), 0);
+fn verify(path: &Path, wanted: &[String]) -> Exit {
+    let (mut open, mut heads, mut count) = (HashMap::new(), Vec::new(), 0);
     read(path, |record| {
         let expected = if record.text("event") == "began" && record.text("previous").is_empty() {
             Some(0)
         } else {
             open.remove(record.text("previous"))
         };
-        let Some(sequence) = expected.filter(|expected| record.fields["sequence"] == *expected) else {
+        let is_last = record.text("event") == "finished";
+        let start = &record.line[..record.line.len().saturating_sub(sealed(b"").len())];
+        let is_intact = !is_last || sealed(start) == record.line;
+        let Some(sequence) = expected.filter(|expected| is_intact && record.fields["sequence"] == *expected)
+        else {
             return Err(format!(
                 "{}:{}: the chain is broken: this record or the one before it was changed, moved or removed",
                 path.display(),
                 record.number
             ));
         };
-        if record.text("event") != "finished" {
-            open.insert(hash(&record.line), sequence + 1u64);
+        match is_last {
+            true => heads.push(hash(&record.line)),
+            false => _ = open.insert(hash(&record.line), sequence + 1u64),
         }
         count += 1;
         Ok(())
     })?;
-    match (count, open.is_empty()) {
-        (0, _) => Err(format!("{} has no records", path.display())),
-        (_, false) => Err(format!(
-            "{}: a run has no last record: it was killed or is still going, or the log was cut",
-            path.display()
-        )),
-        (_, true) => print(format!("{}: {count} records, and the chain is whole\n", path.display())),
+    let path = path.display();
+    let is_found = |wanted: &&String| heads.iter().any(|head| head.eq_ignore_ascii_case(wanted.trim()));
+    if count == 0 {
+        Err(format!("{path} has no records"))
+    } else if !open.is_empty() {
+        Err(format!("{path}: a run has no last record: it was killed or is still going, or the log was cut"))
+    } else if let Some(head) = wanted.iter().find(|head| !is_found(head)) {
+        Err(format!("{path}: no run ends with the head {head}; the log was rewritten, or is another one"))
+    } else {
+        let heads: String = heads.iter().map(|head| format!("head {head}\n")).collect();
+        print(format!("{path}: {count} records, and the chain is whole\n{heads}"))
     }
 }

@@ -18,6 +18,19 @@ use cofferdam_supervisor::{Notice, Task};
 use crate::arguments::Parse;
 use crate::{Exit, cannot, print, say};
 
+/// The parser chooses how a picture is encoded, whatever the file is to be called.
+fn note_mismatch(path: &std::path::Path, result: &[u8]) {
+    let (name, endings): (_, &[&str]) = match result {
+        [0x89, b'P', b'N', b'G', ..] => ("PNG", &["png"]),
+        [0xff, 0xd8, ..] => ("JPEG", &["jpg", "jpeg"]),
+        _ => return,
+    };
+    if path.extension().is_some_and(|ending| !endings.iter().any(|known| ending.eq_ignore_ascii_case(known)))
+    {
+        say(&format!("note: the picture is written as {name}, despite the name {}", path.display()));
+    }
+}
+
 pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
     let (surroundings, layers) = (crate::surroundings()?, choose_layers(parse.allow_degraded)?);
     let mut policy = Policy::default();
@@ -81,6 +94,7 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
     };
     match parse.output.filter(|path| path.as_os_str() != "-") {
         Some(path) => {
+            note_mismatch(&path, &result);
             fs::write(&path, result).map(|()| 0).map_err(cannot(format_args!("write {}", path.display())))
         }
         None => print(result),

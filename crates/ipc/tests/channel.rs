@@ -94,7 +94,7 @@ fn descriptors_must_be_the_ones_that_the_type_names() {
 #[test]
 fn a_declared_length_is_not_believed() {
     let one_huge_word = [&[1, 0, 1, 253][..], &(1u64 << 40).to_le_bytes()].concat();
-    assert!(refusal(&one_huge_word, &[]).contains("LimitExceeded"));
+    assert!(refusal(&one_huge_word, &[]).contains("too great a length"));
 }
 
 #[test]

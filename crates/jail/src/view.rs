@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use cofferdam_policy::{Access, OsPath};
 use cofferdam_protocol::jail::{Content, Entry, View};
@@ -77,9 +78,11 @@ impl Builder {
             Content::Borrowed { lower, upper, work } => self.overlay([lower, upper, work], path),
             Content::Directory | Content::Link(_) | Content::File { .. } => create(&self.root, path, content),
             Content::Shut => self.shut(path),
-            Content::StandIn { bytes, length, executable } => {
+            Content::StandIn { bytes, length, executable, modified } => {
                 let (directory, name) = self.workshop()?.next_name();
-                write_file(directory, &name, bytes, *executable)?.set_len(*length)?;
+                let file = write_file(directory, &name, bytes, *executable)?;
+                file.set_len(*length)?;
+                file.set_modified(UNIX_EPOCH + Duration::from_secs((*modified).into()))?;
                 let stand_in = handle_beneath(directory, &name)?;
                 self.cover(path, stand_in)
             }

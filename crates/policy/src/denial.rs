@@ -19,12 +19,21 @@ pub struct Denial {
     pub grant: Option<(String, String)>,
     /// The flag of that name reaches this role.
     pub by_flag: bool,
+    /// The role has no table of its own, and takes its grants from `main`'s.
+    pub by_main: bool,
 }
 
 impl Denial {
     /// A denial with no reason and no remedy yet.
     pub fn new(role: &str, action: impl Into<String>) -> Self {
-        Self { role: role.into(), action: action.into(), reason: None, grant: None, by_flag: role == MAIN }
+        Self {
+            role: role.into(),
+            action: action.into(),
+            reason: None,
+            grant: None,
+            by_flag: role == MAIN,
+            by_main: false,
+        }
     }
 
     /// Adds the reason.
@@ -37,10 +46,15 @@ impl Denial {
         Self { grant: Some((key.into(), value.to_string())), ..self }
     }
 
+    /// The role in whose table the remedy belongs.
+    pub fn table(&self) -> &str {
+        if self.by_main { MAIN } else { &self.role }
+    }
+
     /// The flag or line of policy that would allow it.
     pub fn remedy(&self) -> Option<String> {
         let (key, value) = self.grant.as_ref()?;
-        let line = format!("add {value:?} to roles.{}.{key}", self.role);
+        let line = format!("add {value:?} to roles.{}.{key}", self.table());
         let has_flag = self.by_flag && ["read", "write", "net", "env"].contains(&key.as_str());
         Some(if has_flag { format!("--{key} {}, or {line}", shell_word(value)) } else { line })
     }

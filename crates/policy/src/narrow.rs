@@ -59,6 +59,7 @@ impl Policy {
             left_out.push(Source::built_in("a limit above the default"));
         }
         left_out.extend(asked.model.map(|_| Source::built_in("[model]")));
+        left_out.sort();
         left_out.dedup();
         (narrowed, left_out)
     }

@@ -36,6 +36,8 @@ pub struct Role {
     pub limits: Limits,
     /// Flags on the command line add to this role, so a denial may suggest one.
     pub takes_flags: bool,
+    /// It has no table of its own, and takes its grants from `main`'s.
+    pub shares_main: bool,
 }
 
 /// How much of a role's private HOME outlives a worker.
@@ -195,8 +197,12 @@ impl Role {
 
     /// A denial for this role, whose name is `name`.
     pub fn deny(&self, name: &str, action: impl Into<String>) -> Denial {
-        let denial = Denial::new(name, action);
-        Denial { by_flag: denial.by_flag || self.takes_flags, ..denial }
+        self.own(Denial::new(name, action))
+    }
+
+    /// `denial`, with a remedy that suits the way that this role got its grants.
+    pub fn own(&self, denial: Denial) -> Denial {
+        Denial { by_flag: denial.by_flag || self.takes_flags, by_main: self.shares_main, ..denial }
     }
 
     /// The line that lets this role call `tool`.

@@ -50,6 +50,8 @@ pub enum Finding {
 pub struct Tracked {
     pub length: u32,
     pub executable: bool,
+    /// In seconds since 1970.
+    pub modified: u32,
 }
 
 /// Something that a command complained of, and that confinement can cause.

@@ -85,6 +85,8 @@ pub enum Content {
         bytes: ByteBuf,
         length: u64,
         executable: bool,
+        /// In seconds since 1970.
+        modified: u32,
     },
     /// Covers the file that is there with a link.
     Redirect(OsPath),

@@ -16,9 +16,13 @@ use crate::{Supervisor, limits};
 const MOST_HINTS: usize = 3;
 
 impl Supervisor {
-    pub(crate) fn hints(&self, role: &str) -> Vec<String> {
+    pub(crate) fn hints(&self, role: &str, has_failed: bool) -> Vec<String> {
         let complaints = self.tail.to_vec();
-        if complaints.is_empty() {
+        let mentions = |phrase: &[u8]| complaints.windows(phrase.len()).any(|each| each == phrase);
+        // Git reports a file that it could not replace, and then exits as if it had.
+        if complaints.is_empty()
+            || !(has_failed || mentions(b"unable to unlink") || mentions(b"could not write config"))
+        {
             return Vec::new();
         }
         let question = Question::Read { layers: self.layers, input: Input::Complaints(complaints.into()) };
@@ -46,6 +50,9 @@ impl Supervisor {
             }
             Symptom::Network if !role.has_network() => Some(format!(
                 "role {name:?} has no network, and its loopback is its own\n  to allow a host: --net HOST, or for a server on this machine, --net 127.0.0.1:PORT"
+            )),
+            Symptom::Network => Some(format!(
+                "role {name:?} reaches only the hosts and ports that its rules name; a bare name means ports 80 and 443\n  to allow another: --net HOST:PORT"
             )),
             Symptom::Namespaces if !role.is_nested() => Some(format!(
                 "the command seems to have a sandbox of its own\n  to allow it: set nested = true in roles.{name}"

@@ -32,7 +32,7 @@ use cofferdam_jail::plan::{Needs, OwnFiles, Planner, Surroundings};
 use cofferdam_jail::{Setup, Step};
 use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter, Form, Mission, Outcome};
-use cofferdam_protocol::command::{CallerReply, CallerRequest};
+use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending};
 use cofferdam_protocol::document::{BuiltIn, Hints};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::jail::Layers;
@@ -251,8 +251,8 @@ impl Supervisor {
         self.zygote.close();
         while errands.join_next().await.is_some() {}
         self.terminal.iter().for_each(Terminal::release);
-        if matches!(outcome, Outcome::Ended(ending) if ending.code() != 0 && ending.limit.is_none()) {
-            self.hints(MAIN).into_iter().for_each(|hint| (self.show)(Notice::Note(hint)));
+        if let Outcome::Ended(ending @ Ending { limit: None, .. }) = outcome {
+            self.hints(MAIN, ending.code() != 0).into_iter().for_each(|hint| (self.show)(Notice::Note(hint)));
         }
         Ok(outcome)
     }

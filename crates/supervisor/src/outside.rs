@@ -1,8 +1,9 @@
 //! What the broker cannot open for itself.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -29,10 +30,20 @@ pub fn open_audit(surroundings: &Surroundings, chosen: Option<PathBuf>) -> Setup
     };
     let step = format!("open the audit log {}", path.display());
     // An earlier run's worker could have left a link here, to have some other file written to.
-    let file =
-        File::options().append(true).create(true).mode(0o600).custom_flags(nix::libc::O_NOFOLLOW).open(&path);
+    let file = File::options()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(nix::libc::O_NOFOLLOW)
+        .open(&path);
     let file =
         if path.is_symlink() { Err(failure(&step, "it is a symbolic link")) } else { file.step(&step) }?;
+    // A killed run may have left half a line, which must not swallow this run's first.
+    let (length, mut last) = (file.metadata().step(&step)?.len(), [b'\n']);
+    if length > 0 && file.read_at(&mut last, length - 1).is_ok() && last != [b'\n'] {
+        (&file).write_all(b"\n").step(&step)?;
+    }
     Ok((path.canonicalize().step(step)?, Fd(file.into())))
 }
 

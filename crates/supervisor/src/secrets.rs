@@ -96,7 +96,7 @@ impl Secrets {
 fn locate(from: &SecretSource, surroundings: &Surroundings, planner: &Planner) -> Result<Source, String> {
     match from {
         SecretSource::Env(name) => {
-            let value = surroundings.variable(name).ok_or(format!("{name} is not set"))?;
+            let value = surroundings.variable(name).ok_or(format!("{name} is not set, or is empty"))?;
             Ok(Source::Fixed(value.as_encoded_bytes().into()))
         }
         SecretSource::File(path) => Ok(Source::File(surroundings.anchor(path))),

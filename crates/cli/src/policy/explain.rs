@@ -76,6 +76,11 @@ fn file(prepared: &Prepared, role: &str, path: &Path, access: Access) -> Result<
     let path = resolve_existing_part(&surroundings.anchor(&path.into()));
     Ok(match plan.rules.decide(&path, access, path.is_dir()) {
         FileVerdict::Allowed(source) => Ok((format!("{access} {}", path.display()), source.to_string())),
+        FileVerdict::NotGranted if plan.setting.scratch.iter().any(|scratch| path.starts_with(scratch)) => {
+            let denial = FileVerdict::NotGranted.denial(role, &path, access).ok_or("there is no verdict")?;
+            Err(denial
+                .because("it is outside the role's grants; inside, that path is in private scratch space"))
+        }
         verdict => Err(verdict.denial(role, &path, access).ok_or("there is no verdict")?),
     })
 }

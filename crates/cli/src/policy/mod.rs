@@ -54,6 +54,12 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
     {
         warn(&format!("{}: {} does not exist", path.source, path.value));
     }
+    for command in policy.roles.values().filter_map(|role| role.command.as_ref()) {
+        let places = surroundings.search_path().into_iter().map(|directory| directory.join(&command[0]));
+        if !places.chain([surroundings.anchor(&command[0].as_str().into())]).any(|path| path.is_file()) {
+            warn(&format!("{}: {} is not installed", command.source, command[0]));
+        }
+    }
     if is_found && let Ok(found) = load::load(&[], &surroundings, Layers::ALL) {
         found.warnings.iter().for_each(warn);
     }
@@ -71,7 +77,7 @@ fn suggest(file: Option<PathBuf>) -> Exit {
         let grant = &record.fields["grant"];
         if let Some((key, value)) = grant["key"].as_str().zip(grant["value"].as_str()) {
             wanted
-                .entry(record.text("role").into())
+                .entry(grant["role"].as_str().unwrap_or_default().into())
                 .or_default()
                 .entry(key.into())
                 .or_default()
@@ -80,11 +86,14 @@ fn suggest(file: Option<PathBuf>) -> Exit {
         Ok(())
     })?;
     if wanted.is_empty() {
-        say("that run was denied nothing that a line of policy would allow");
+        say(
+            "the broker denied that run nothing that a line of policy would allow; a program's files are not logged",
+        );
         return Ok(0);
     }
     let mut text = String::from(
-        "# What the run asked for and was denied. A hijacked agent asks too: keep only what you expected.\n",
+        "# What the run asked for and was denied. A hijacked agent asks too: keep only what you expected.\n\
+         # Merge these into your policy's tables, or save them with `version = 1` as a further --policy.\n",
     );
     for (role, keys) in wanted {
         text += &format!("\n[roles.{}]\n", toml_key(&role));

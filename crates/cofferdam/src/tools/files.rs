@@ -48,7 +48,16 @@ pub struct EditFile {
     replace_all: bool,
 }
 
+/// No shell reads these paths, and a directory called `~` is a trap for whoever removes it.
+fn refuse_tilde(path: &Path) -> Result<()> {
+    match path.starts_with("~") {
+        true => Err(Error::new("`~` is not expanded here; give an absolute path")),
+        false => Ok(()),
+    }
+}
+
 pub async fn read(cx: &ToolContext, path: &Path) -> Result<Vec<u8>> {
+    refuse_tilde(path)?;
     match read_regular(path, Blob::LIMIT as u64) {
         Ok(bytes) => Ok(bytes),
         Err(error) => Err(cx.explain(path, Access::Read, error).await),
@@ -110,6 +119,7 @@ pub async fn edit_file(cx: ToolContext, edit: EditFile) -> Result<String> {
 /// In place, so that links and modes are kept, and with room found first, so that a full disk
 /// costs none of the old text.
 async fn write(cx: &ToolContext, path: &Path, bytes: &[u8]) -> Result<()> {
+    refuse_tilde(path)?;
     let attempt = || {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut file = File::options()

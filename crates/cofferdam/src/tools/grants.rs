@@ -25,7 +25,10 @@ pub fn hand_grants_to_tools(policy: &mut Policy, flags: Role) {
     let for_shell = Role { tools: Some(commands), ..main.clone() };
 
     for name in tools.iter().filter(|name| BUILT_IN_TOOLS.contains(&name.as_str())) {
-        let role = policy.roles.entry(name.value.clone()).or_insert_with(|| share(name, &for_shell));
+        let role = policy
+            .roles
+            .entry(name.value.clone())
+            .or_insert_with(|| Role { shares_main: true, ..share(name, &for_shell) });
         role.extend(Role {
             takes_flags: true,
             hide: [&main.hide[..], &flags.hide].concat(),

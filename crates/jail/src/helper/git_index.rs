@@ -39,7 +39,11 @@ fn scan(index: &[u8], hash_length: usize, wanted: &HashMap<&[u8], usize>) -> Opt
         if let Some(position) = wanted.get(&name[..]) {
             found.insert(
                 *position,
-                Tracked { length: word(entry, 36)?, executable: word(entry, 24)? & 0o100 != 0 },
+                Tracked {
+                    length: word(entry, 36)?,
+                    executable: word(entry, 24)? & 0o100 != 0,
+                    modified: word(entry, 8)?,
+                },
             );
         }
     }
@@ -83,7 +87,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         for version in [2, 4] {
             let index = index_of(version, &["README", "a/.env"]);
-            assert_eq!(look_up(&index, &paths), [Some(Tracked { length: 7, executable: true }), None]);
+            assert_eq!(
+                look_up(&index, &paths),
+                [Some(Tracked { length: 7, executable: true, modified: 0 }), None]
+            );
             for _ in 0..2000 {
                 let mut damaged = index[..random.usize(1..=index.len())].to_vec();
                 let at = random.usize(..damaged.len());

@@ -138,5 +138,10 @@ pub fn stand_ins(surroundings: &Surroundings, identity: (u32, u32), search_path:
 }
 
 fn stand_in(text: String) -> Content {
-    Content::StandIn { length: text.len() as u64, bytes: text.into_bytes().into(), executable: false }
+    Content::StandIn {
+        length: text.len() as u64,
+        bytes: text.into_bytes().into(),
+        executable: false,
+        modified: 0,
+    }
 }

@@ -32,6 +32,10 @@ const MOST_INDEX_BYTES: u64 = 96 << 20;
 const MOST_PADDING: usize = 4096;
 const NOTICE: &[u8] = b"# hidden by Cofferdam\n";
 
+/// A stand-in has the size and time that the index records, but not the inode. Without this,
+/// `git reset --hard` would try to replace it.
+const LOOSE_CHECK: &str = "checkStat = minimal\ntrustCtime = false\n";
+
 /// Makes git take a stand-in for the content that the index already has.
 const FILTER: &str =
     "[filter \"cofferdam-hidden\"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired = true\n";
@@ -122,7 +126,7 @@ impl GitFiles {
                 format!("[core]\nexcludesFile = {}\n", self.add(format!("gitignore-{number}"), ignored));
             if !attributes.is_empty() {
                 config += &format!(
-                    "attributesFile = {}\n{FILTER}",
+                    "attributesFile = {}\n{LOOSE_CHECK}{FILTER}",
                     self.add(format!("gitattributes-{number}"), attributes)
                 );
             }
@@ -197,9 +201,14 @@ fn look_up<'a>(
     }
 }
 
-fn stand_in(Tracked { length, executable }: Tracked) -> Content {
+fn stand_in(Tracked { length, executable, modified }: Tracked) -> Content {
     let padded = NOTICE.iter().chain(std::iter::repeat(&b'\n')).take(MOST_PADDING.min(length as usize));
-    Content::StandIn { bytes: padded.copied().collect::<Vec<u8>>().into(), length: length.into(), executable }
+    Content::StandIn {
+        bytes: padded.copied().collect::<Vec<u8>>().into(),
+        length: length.into(),
+        executable,
+        modified,
+    }
 }
 
 fn escape_wildcards(text: &str) -> String {

@@ -21,7 +21,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use cofferdam_policy::{Access, FileRules, FileVerdict, OsPath, Policy, Role, SecretSource, Source, Sourced};
+use cofferdam_policy::{
+    Access, FileRules, FileVerdict, MAIN, OsPath, Policy, Role, SecretSource, Source, Sourced,
+};
 use cofferdam_protocol::jail::{Content, Entry, Layers, Profile, Setting, View};
 
 use self::base::Base;
@@ -216,6 +218,14 @@ impl<'a> Planner<'a> {
             covers::find(&rules, &survey, &self.protected, self.granted.values().flatten(), self.layers)?;
         self.watch.add(&rules, &survey, &covers);
         rules.protected = covers.read_only.clone();
+        if name == MAIN
+            && needs == Needs::Programs
+            && rules.grant_over(&self.surroundings.directory).is_none()
+        {
+            let warning =
+                "the working directory is not granted, so nothing written there is kept; --write . grants it";
+            self.warnings.push(warning.into());
+        }
 
         let mut layout = Layout::default();
         granted.iter().for_each(|granted| layout.grant(granted));

@@ -52,6 +52,7 @@ pub fn read(value: &Value) -> Parsed<Role> {
             .optional("returns", |returns| returns.choice(&[("trusted", true), ("untrusted", false)]))?,
         limits: table.optional("limits", limits)?.unwrap_or_default(),
         takes_flags: false,
+        shares_main: false,
     })
 }
 
