@@ -14,6 +14,7 @@ tools = ["count"]
 
 [roles.count]
 read = ["."]
+effect = "reads"
 "#;
 
 fn main() -> Result<()> {
@@ -32,6 +33,6 @@ async fn plan(cx: AgentContext) -> Result<String> {
     if let Err(error) = std::fs::read(path) {
         cx.say(&format!("The agent cannot read {path} itself: {error}")).await;
     }
-    let words: usize = cx.call("count", path).await?.value;
+    let words = cx.call::<usize>("count", path).await?.open().await?.unchecked();
     Ok(format!("{path} has {words} words"))
 }

@@ -147,5 +147,5 @@ fn the_demo_stops_each_step_and_finishes_the_task() {
         .succeeds()
         .prints("scripted")
         .prints("high water at 06:42");
-    assert_eq!(outcome.out.matches("STOPPED").count(), 4);
+    assert_eq!(outcome.out.matches("STOPPED").count(), 5);
 }

@@ -125,3 +125,42 @@ pub fn wheel(scene: &Scene) -> Vec<u8> {
     scene.outside("cd ../wheel && python3 -m zipfile -c ../wheel.zip *");
     std::fs::read(scene.home.join("wheel.zip")).unwrap()
 }
+
+#[test]
+fn the_review_prompt_appears_over_a_full_screen_program_which_then_redraws() {
+    require!("tmux", "python3");
+    let (scene, server) = (Scene::new(), crate::support::server::Server::serving("text/plain", "thanks"));
+    let policy = scene.policy(&format!("[roles.main]\nread = ['.']\nask = ['POST {}']", server.url()));
+    let program = format!(
+        r#"import curses, threading, urllib.request
+def main(screen):
+    state = ["waiting"]
+    threading.Timer(1, lambda: state.append(urllib.request.urlopen("{}/x", b"hello").read().decode())).start()
+    screen.timeout(20)
+    for tick in range(100000):
+        key = screen.getch()
+        state += [chr(key)] if 0 < key < 128 else []
+        screen.addstr(0, 0, "THE TITLE")
+        screen.addstr(20, 0, f"{{tick}} {{'/'.join(state)}}.")
+curses.wrapper(main)"#,
+        server.url()
+    );
+    scene.write("screen.py", program);
+    let socket = scene.home.join("tmux");
+    let tmux = |words: &[&str]| scene.program("tmux").arg("-S").arg(&socket).args(words).outcome().out;
+    let shows =
+        |text: &str| crate::support::eventually(text, || tmux(&["capture-pane", "-p"]).contains(text));
+    let command =
+        format!("{} run {policy} --timeout=2m -- python3 screen.py", crate::support::binary().display());
+    tmux(&["new-session", "-d", "-x100", "-y24", &command]);
+    shows("Allow it?");
+    shows("> hello");
+    assert!(server.requests().is_empty());
+    tmux(&["send-keys", "y", "Enter"]);
+    shows("waiting/thanks.");
+    tmux(&["send-keys", "k"]);
+    shows("waiting/thanks/k.");
+    let screen = tmux(&["capture-pane", "-p"]);
+    tmux(&["kill-server"]);
+    assert!(screen.starts_with("THE TITLE") && !screen.contains("Allow it?"), "{screen}");
+}

@@ -125,4 +125,7 @@ fn the_kernels_settings_cannot_be_written_even_by_root() {
     let (inside, outside) = both(&Scene::new(), "os.open('/proc/sys/kernel/core_pattern', os.O_WRONLY)");
     assert!(["EROFS", "EACCES"].contains(&inside.as_str()), "{inside}");
     assert!(outside == "ok" || outside == "EROFS" || !crate::support::is_root());
+    let scene = Scene::new();
+    let nested = scene.policy("[roles.main]\nnested = true");
+    scene.run(&[&nested], "test -w /proc/self/uid_map && ! test -w /proc/sys/kernel/core_pattern").succeeds();
 }

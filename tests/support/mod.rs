@@ -6,6 +6,7 @@
 pub mod component;
 pub mod model;
 pub mod processes;
+pub mod review;
 pub mod server;
 pub mod site;
 pub mod terminal;

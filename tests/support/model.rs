@@ -47,10 +47,13 @@ impl Model {
     }
 
     pub fn agent(&self, scene: &Scene, flags: &[&str]) -> Command {
+        self.agent_for(scene, flags, "the task")
+    }
+
+    pub fn agent_for(&self, scene: &Scene, flags: &[&str], task: &str) -> Command {
         let url = self.server.url();
         let mut command = scene.cofferdam(
-            &[&["agent", "--model=scripted", "--api", self.api, "--base-url", &url], flags, &["the task"]]
-                .concat(),
+            &[&["agent", "--model=scripted", "--api", self.api, "--base-url", &url], flags, &[task]].concat(),
         );
         command.env("OPENAI_API_KEY", KEY).env("ANTHROPIC_API_KEY", KEY);
         command

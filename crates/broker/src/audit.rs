@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use cofferdam_policy::flow::Mark;
 use cofferdam_protocol::event::{Event, Identity};
 use cofferdam_protocol::text::shortened;
 use serde_json::{Value, json};
@@ -81,6 +82,19 @@ fn fields(event: &Event) -> Value {
             "action": cut(&denial.action),
             "reason": denial.reason.as_deref().map(cut),
             "grant": denial.grant.as_ref().map(|(key, value)| json!({ "role": denial.table(), "key": key, "value": cut(value) })),
+        }),
+        Event::Held { role, action, why, digest } => {
+            json!({ "event": "held", "role": role, "action": cut(action), "reason": why, "digest": digest })
+        }
+        Event::Reviewed { role, action, answer } => {
+            json!({ "event": "reviewed", "role": role, "action": cut(action), "answer": answer })
+        }
+        Event::Tainted { role, source } => json!({ "event": "tainted", "role": role, "source": cut(source) }),
+        Event::Marked(Mark { path, taint }) => json!({
+            "event": "marked",
+            "path": path.to_string(),
+            "untrusted": taint.untrusted.is_some(),
+            "private": taint.private.is_some(),
         }),
         Event::Returned { tool, label, result } => json!({
             "event": "returned",

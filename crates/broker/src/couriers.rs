@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use cofferdam_ipc::{Fd, Never, channel};
+use cofferdam_ipc::{Blob, Fd, Never, channel};
 use cofferdam_policy::MODEL;
 use cofferdam_policy::net::{Host, Origin, objection};
 use cofferdam_protocol::broker::{BrokerRequest, SecretValue, Worker};
@@ -36,36 +36,30 @@ pub struct Network {
 }
 
 impl Broker {
-    /// Decides one HTTP request. If it is allowed, its line goes to the origin's courier.
-    pub(crate) async fn carry(&'static self, role: &str, exchange: Exchange) {
-        let request = &exchange.request;
-        let prepared = async {
-            let rule = self.policy.decide_request(role, &request.method, &request.origin, &request.target);
-            let rule = rule.map_err(|denial| Refusal::Denied(self.deny(denial)))?;
-            // A query often holds a token, and no rule looks at it.
-            let path = request.target.split('?').next().unwrap_or_default();
-            self.allow(role, format!("{} {}{path}", request.method, request.origin), rule);
-            Ok((
-                self.secrets(role, &request.origin, false).await?,
-                self.courier(role, &request.origin).await?,
-            ))
-        };
+    /// Has a request sent that has been allowed and audited.
+    pub(crate) async fn hand_to_courier(
+        &'static self,
+        role: &str,
+        exchange: Exchange,
+        reviewed: Option<Blob>,
+    ) {
+        let origin = &exchange.request.origin;
+        let prepared =
+            async { Ok((self.secrets(role, origin, false).await?, self.courier(role, origin).await?)) };
         match prepared.await {
             Ok((secrets, courier)) => {
-                if courier.order(CourierOrder::Carry { exchange, secrets }).await.is_err() {
+                if courier.order(CourierOrder::Carry { exchange, secrets, reviewed }).await.is_err() {
                     self.forget(&courier).await;
                 }
             }
-            Err(refusal) => _ = exchange.line.offer(&Response::NotSent(refusal)),
+            Err(why) => _ = exchange.line.offer(&Response::NotSent(Refusal::Failed(why))),
         }
     }
 
     async fn secrets(&self, role: &str, origin: &Origin, stale: bool) -> Result<Vec<SecretValue>, String> {
         let mut values = Vec::new();
-        for (name, _) in self.policy.secrets_at(&self.policy.roles[role], origin) {
-            let (answer, line) = channel().map_err(cause)?;
-            self.tell(BrokerRequest::Secret { name: name.into(), stale, line });
-            values.push(answer.into_async().map_err(cause)?.receive().await.map_err(cause)??);
+        for (name, _) in self.policy().secrets_at(&self.policy().roles[role], origin) {
+            values.push(self.ask(|line| BrokerRequest::Secret { name: name.into(), stale, line }).await??);
         }
         Ok(values)
     }
@@ -88,7 +82,7 @@ impl Broker {
 
     async fn start_courier(&'static self, role: String, origin: Origin) -> Result<Rc<Courier>, String> {
         let courier: Rc<Courier> = Rc::new(self.launch(Worker::Courier, &role).await?.0);
-        let secrets = self.policy.secrets_at(&self.policy.roles[&role], &origin);
+        let secrets = self.policy().secrets_at(&self.policy().roles[&role], &origin);
         let secrets = secrets.iter().map(|(_, secret)| secret.injection.clone()).collect();
         let order = CourierOrder::Serve {
             origin: origin.clone(),
@@ -123,7 +117,7 @@ impl Broker {
 
     /// Connects to a host that `role` has been allowed.
     pub(crate) async fn dial(&'static self, role: &str, host: &Host, port: u16) -> Result<Fd, Refusal> {
-        let route = match (self.policy.network.pinned(host), &self.proxy) {
+        let route = match (self.policy().network.pinned(host), &self.proxy) {
             (Some(address), _) => Route::Pinned(address),
             (None, Some(proxy)) if proxy.serves(host) => Route::Through(proxy.clone()),
             (None, _) if role == MODEL => Route::Anywhere,
@@ -140,7 +134,7 @@ impl Broker {
                 let kind = objection(address).unwrap_or("not public");
                 let reason =
                     format!("its address, {address}, is {kind}; if that is meant, pin it in network.hosts");
-                Err(Refusal::Denied(self.deny(self.policy.roles[role].deny(role, action).because(reason))))
+                Err(Refusal::Denied(self.deny(self.policy().roles[role].deny(role, action).because(reason))))
             }
             Ok(Ok(Dialed::Failed(why))) => Err(format!("cannot {action}: {why}").into()),
             Ok(Err(_)) | Err(_) => Err(format!("cannot {action}: the dialer did not answer").into()),

@@ -7,6 +7,7 @@ use cofferdam_protocol::jail::Sockets;
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage, Refusal, Verdict};
 
+use crate::flow::Actor;
 use crate::worker::Held;
 use crate::{Broker, cause};
 
@@ -32,23 +33,28 @@ impl Broker {
         }
     }
 
-    pub(crate) async fn serve_gateway(&'static self, role: &str, gateway: &Gateway) {
+    pub(crate) async fn serve_gateway(&'static self, actor: Actor, gateway: &Gateway) {
+        let role = actor.role;
         let served = gateway.serve(async |request| {
             match request {
                 GatewayRequest::Ready => {}
                 GatewayRequest::Resolve { host, line } => {
-                    let denial = self.policy.decide_name(role, &host).err();
+                    let denial = self.policy().decide_name(role, &host).err();
                     _ = line.offer(&Verdict(denial.map(|denial| self.deny(denial))));
                 }
                 GatewayRequest::Connect { host, port, line } => {
-                    _ = line.offer(&self.connect(role, host, port).await)
+                    let line = line.into_async().ok()?;
+                    tokio::select! {
+                    passage = self.connect(actor, host, port) => drop(line.offer(&passage)),
+                    _ = line.receive() => {}
+                    }
                 }
-                GatewayRequest::Http(exchange) => self.carry(role, exchange).await,
+                GatewayRequest::Http(exchange) => self.carry(actor, exchange).await,
                 GatewayRequest::Mismatch { host, port, named } => {
                     let action = format!("connect to {host}:{port}");
                     let reason =
                         format!("the connection then named another host, {:?}", shortened(&named, 255));
-                    self.deny(self.policy.roles[role].deny(role, action).because(reason));
+                    self.deny(self.policy().roles[role].deny(role, action).because(reason));
                 }
             }
             None::<Never>
@@ -57,10 +63,13 @@ impl Broker {
         self.tell(BrokerRequest::Warn(format!("role {role:?} has lost its network: its gateway {gone}")));
     }
 
-    async fn connect(&'static self, role: &str, host: Host, port: u16) -> Passage {
-        match self.policy.decide_connection(role, &host, port) {
+    async fn connect(&'static self, actor: Actor, host: Host, port: u16) -> Passage {
+        let role = actor.role;
+        match self.policy().decide_connection(role, &host, port) {
             Ok(net::Passage::Tunnel(rule)) => {
-                self.allow(role, format!("connect to {host}:{port}"), &rule);
+                if let Err(denial) = self.admit_tunnel(actor, &host, port, &rule).await {
+                    return Passage::Refused(Refusal::Denied(denial));
+                }
                 let dialed = self.dial(role, &host, port).await;
                 // All that the worker will see is a connection being reset.
                 if let Err(Refusal::Failed(why)) = &dialed {

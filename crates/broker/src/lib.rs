@@ -8,21 +8,30 @@
 
 mod agent;
 pub mod audit;
+mod calls;
+mod commands;
 mod couriers;
 mod documents;
+mod flow;
 mod gateway;
+mod inspector;
 mod pace;
 mod programs;
+mod requests;
+mod review;
+mod sealed;
+mod wishes;
 mod worker;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 
-use cofferdam_ipc::{Blob, Channel, Fd};
+use cofferdam_ipc::{Blob, Channel, Fd, Message, Never, channel};
 use cofferdam_jail::{enter, part};
-use cofferdam_policy::{Denial, FileRules, MAIN, Policy, Source};
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter, Mission, Outcome, Worker};
+use cofferdam_policy::flow::{Caution, Clearance, Ledger, Taint};
+use cofferdam_policy::{Denial, MAIN, Policy, Source};
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Charter, Mission, Outcome, Worker};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::http::Proxy;
 use tokio::task::LocalSet;
@@ -33,8 +42,11 @@ use crate::pace::Pace;
 const DENIALS_PER_SECOND: u32 = 100;
 
 struct Broker {
-    policy: Policy,
-    files: BTreeMap<String, FileRules>,
+    /// Replaced only when the user grants a wish, or that grant ends.
+    chart: Cell<&'static Chart>,
+    ledger: RefCell<Ledger>,
+    reviews: review::Reviews,
+    inspector: inspector::Inspector,
     roots: Blob,
     proxy: Option<Proxy>,
     published: Vec<(String, u16, Fd)>,
@@ -62,14 +74,27 @@ pub fn main() -> io::Result<()> {
 }
 
 async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter) -> io::Result<()> {
-    let Charter { policy, files, audit, mission, description, degraded, roots, proxy, published } = charter;
+    let Charter { chart, marks, audit, mission, description, degraded, roots, proxy, published } = charter;
     let lifeline = supervisor.try_clone()?.into_async()?;
     let audit = RefCell::new(Audit::new(audit.0.into()));
     let denials =
-        policy.roles.keys().map(|role| (role.clone(), Pace::per_second(DENIALS_PER_SECOND))).collect();
-    let (launched, network) = Default::default();
-    let broker =
-        Broker { policy, files, roots, proxy, published, supervisor, audit, launched, denials, network };
+        chart.policy.roles.keys().map(|role| (role.clone(), Pace::per_second(DENIALS_PER_SECOND))).collect();
+    let (launched, network, reviews, inspector) = Default::default();
+    let (chart, ledger) = (Cell::new(&*Box::leak(Box::new(chart))), RefCell::new(Ledger::new(marks)));
+    let broker = Broker {
+        chart,
+        ledger,
+        reviews,
+        inspector,
+        roots,
+        proxy,
+        published,
+        supervisor,
+        audit,
+        launched,
+        denials,
+        network,
+    };
     let broker: &'static Broker = Box::leak(Box::new(broker));
 
     broker.record(Event::Began { description, degraded });
@@ -87,13 +112,28 @@ impl Broker {
         match mission {
             Mission::Run { caller } => {
                 let caller = caller.into_async().map_err(cause)?;
-                self.run_program(MAIN, Worker::Main, &caller).await.map(Outcome::Ended)
+                let actor = self.enter(MAIN, Taint::default(), Caution::Lenient, Clearance::None);
+                self.run_program(*actor, Worker::Main, &caller, None).await.map(Outcome::Ended)
             }
             Mission::Agent { task } => self.run_agent(task).await.map(Outcome::Answer),
             Mission::Parse { content, hints, form } => {
                 self.view(content, hints, form).await.map(Outcome::Answer)
             }
         }
+    }
+
+    fn policy(&self) -> &'static Policy {
+        &self.chart.get().policy
+    }
+
+    /// Asks the supervisor something, and waits for its one answer.
+    async fn ask<T: Message>(
+        &self,
+        request: impl FnOnce(Channel<T, Never>) -> BrokerRequest,
+    ) -> Result<T, String> {
+        let (answer, line) = channel().map_err(cause)?;
+        self.tell(request(line));
+        answer.into_async().map_err(cause)?.receive().await.map_err(cause)
     }
 
     fn tell(&self, request: BrokerRequest) {

@@ -25,6 +25,8 @@ const MOST_AT_ONCE: usize = 64;
 const MOST_RELAYED_AT_ONCE: usize = 1024;
 
 const PER_SECOND: u32 = 500;
+/// Well above what an agent reaches by calling tools as fast as workers can be started.
+const AGENTS_PER_SECOND: u32 = 10_000;
 const RELAYED_PER_SECOND: u32 = 50_000;
 
 const SIGKILL: u8 = 9;
@@ -81,6 +83,11 @@ impl Broker {
         self.launched.set(identity.number);
         let is_relay =
             matches!(worker, Worker::Main | Worker::Command(_) | Worker::Gateway | Worker::Courier);
+        let rate = match worker {
+            _ if is_relay => RELAYED_PER_SECOND,
+            Worker::Agent => AGENTS_PER_SECOND,
+            _ => PER_SECOND,
+        };
         let (near, far) = channel::<Order, Request>().map_err(cause)?;
         let (fate, line) = channel::<Never, Fate>().map_err(cause)?;
         self.record(Event::Launched(identity.clone()));
@@ -97,7 +104,7 @@ impl Broker {
                     channel,
                     fate,
                     ending: Cell::default(),
-                    pace: Pace::per_second(if is_relay { RELAYED_PER_SECOND } else { PER_SECOND }),
+                    pace: Pace::per_second(rate),
                     is_relay,
                     deadline: None,
                 };

@@ -36,6 +36,15 @@ pub enum Command {
     Agent(Agent),
     /// Turn a document into Markdown, inside WebAssembly
     Parse(Parse),
+    /// Answer the actions that runs are holding, and manage approvals
+    Review {
+        /// [default: ask about each action as it is held]
+        #[command(subcommand)]
+        command: Option<crate::review::Command>,
+    },
+    /// Look at what a run with --stage wrote, and apply or discard it
+    #[command(subcommand)]
+    Changes(crate::changes::Command),
     /// Write, check and question policies
     #[command(subcommand)]
     Policy(Policy),

@@ -51,7 +51,7 @@ pub fn main(command: Audit) -> Exit {
 }
 
 /// JSON lets C1 and direction controls through, and terminals obey them.
-fn escape_controls(json: &str) -> String {
+pub fn escape_controls(json: &str) -> String {
     let escape = |character: char| match one_line(character.encode_utf8(&mut [0; 4])).starts_with(character) {
         true => character.to_string(),
         false => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
@@ -123,6 +123,10 @@ fn tell(record: &Record) -> String {
                 .map_or(format!("an error{}", because("error")), |bytes| format!("{bytes} bytes"));
             labels.fold(result, |result, label| format!("{result}, {label}"))
         }
+        "held" => format!("{}{}", text("action"), because("reason")),
+        "reviewed" => format!("{}{}", text("action"), because("answer")),
+        "tainted" => format!("by {}", text("source")),
+        "marked" => text("path").into(),
         "reached" => text("limit").into(),
         _ => text("outcome").into(),
     };

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use cofferdam::Launcher;
 use cofferdam::internal::{Prepared, choose_layers};
 use cofferdam_policy::units::{parse_duration, parse_size};
 use cofferdam_policy::{Limits, OsPath, Role, Source, Sourced, Variable};
@@ -35,6 +36,12 @@ pub struct Grants {
     /// Let this machine reach a server inside, at 127.0.0.1:PORT
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     pub publish: Vec<u16>,
+    /// Keep its writes aside, for `cofferdam changes` to show and apply
+    #[arg(long)]
+    pub stage: bool,
+    /// Deny a held action that has had no answer for this long [default: 2m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub review_timeout: Option<Duration>,
     /// End it after this long, such as 90s or 2h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -53,8 +60,14 @@ impl Grants {
     /// Reads the policy. The other flags are in [`Self::role`], for the caller to add.
     pub fn prepare(&self, task: Task) -> Result<Prepared, String> {
         let (surroundings, layers) = (crate::surroundings()?, choose_layers(self.allow_degraded)?);
-        let loaded = load(&self.policy, &surroundings, layers)?;
+        let mut loaded = load(&self.policy, &surroundings, layers)?;
+        loaded.policy.flow.review_timeout = self.review_timeout.or(loaded.policy.flow.review_timeout);
         Ok(Prepared { task, loaded, surroundings, layers, audit: self.audit.clone() })
+    }
+
+    /// `launcher`, with the flags that are not about the policy.
+    pub fn launcher(&self, launcher: &Launcher) -> Launcher {
+        if self.stage { launcher.clone().stage() } else { launcher.clone() }
     }
 
     /// What the flags grant.

@@ -2,11 +2,13 @@
 
 mod arguments;
 mod audit;
+mod changes;
 mod demo;
 mod doctor;
 mod grants;
 mod parse;
 mod policy;
+mod review;
 mod run;
 
 use std::io::{self, Write};
@@ -47,6 +49,8 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
         Command::Run { grants, command } => return run::command(grants, command, launcher),
         Command::Parse(parse) => return parse::main(parse, launcher),
         Command::Policy(command) => return policy::main(command, launcher),
+        Command::Review { command } => return review::main(command),
+        Command::Changes(command) => return changes::main(command),
         Command::Audit(command) => return audit::main(command),
         Command::Doctor { json, apparmor } => return doctor::main(json, apparmor),
         Command::Completions { shell } => {

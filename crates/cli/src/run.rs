@@ -19,7 +19,7 @@ pub fn command(grants: Grants, command: Vec<OsString>, launcher: &Launcher) -> E
     let mut prepared = grants.prepare(Task::Command(command))?;
     prepared.loaded.policy.main().extend(grants.role()?);
     let console = Console::new(Detail::Trouble);
-    match launcher.supervise(prepared, Rc::new(move |notice| console.show(notice)))? {
+    match grants.launcher(launcher).supervise(prepared, Rc::new(move |notice| console.show(notice)))? {
         Outcome::Ended(ending) => Ok(ending.code()),
         other => Err(other.summary()),
     }
@@ -45,7 +45,7 @@ pub fn agent(agent: arguments::Agent, launcher: &Launcher) -> Exit {
         }
         console.show(notice);
     };
-    let answer = answer(launcher.supervise(prepared, Rc::new(show))?)?;
+    let answer = answer(agent.grants.launcher(launcher).supervise(prepared, Rc::new(show))?)?;
     let is_on_screen = stdout().is_terminal()
         && stderr().is_terminal()
         && last_words.borrow().trim_end().ends_with(answer.trim_end());

@@ -24,6 +24,7 @@ pub(crate) struct Tool {
     pub handler: Handler<ToolContext>,
     pub schema: fn() -> Value,
     pub needs: Needs,
+    pub is_built_in: bool,
 }
 
 /// The functions that make up a split agent. Building one does nothing but register them.
@@ -81,7 +82,9 @@ impl App {
             self.play(part);
         }
         let tools = self.tools.iter().map(|(name, tool)| (name.clone(), tool.needs)).collect();
-        Launcher::new(self.policy, tools)
+        let built_in =
+            self.tools.iter().filter(|(_, tool)| tool.is_built_in).map(|(name, _)| name.clone()).collect();
+        Launcher::new(self.policy, tools, built_in)
     }
 
     /// Enters, runs the agent with the program's arguments as its task, and prints its answer.
@@ -132,12 +135,12 @@ impl Tool {
             }
             .boxed_local()
         });
-        Self { handler, schema: schema::<Arguments>, needs }
+        Self { handler, schema: schema::<Arguments>, needs, is_built_in: false }
     }
 }
 
 /// Not every model follows references, so everything is spelled out in place.
-fn schema<Arguments: JsonSchema>() -> Value {
+pub(crate) fn schema<Arguments: JsonSchema>() -> Value {
     let settings = schemars::generate::SchemaSettings::draft07().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;

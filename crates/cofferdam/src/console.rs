@@ -71,6 +71,12 @@ impl Console {
             Notice::Event(Event::Returned { tool, result: Err(why), .. }) if !why.starts_with("denied: ") => {
                 self.say(&format!("{tool} failed: {}", line(&why)));
             }
+            Notice::Event(Event::Reviewed { role, action, answer }) if self.detail == Detail::Everything => {
+                self.say(&format!("reviewed: {} (role {role:?}): {answer}", line(&action)));
+            }
+            Notice::Event(Event::Tainted { role, source }) => {
+                self.say(&format!("role {role:?} is untrusted from here on, having read {}", line(&source)));
+            }
             Notice::Event(Event::Finished { .. }) => self.end_line(),
             Notice::Event(_) => {}
         }

@@ -10,11 +10,11 @@ use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::jail::Layers;
 use cofferdam_supervisor::layers::{LEAST_LANDLOCK, Probe};
 use cofferdam_supervisor::load::{Loaded, load};
-use cofferdam_supervisor::{Notice, Run, Task};
+use cofferdam_supervisor::{Notice, Reviewer, Run, Task};
 use serde::de::DeserializeOwned;
 
 use crate::console::{Console, Detail};
-use crate::{Error, Result};
+use crate::{Error, Result, Review, Verdict};
 
 #[derive(Clone)]
 pub(crate) enum PolicySource {
@@ -28,9 +28,13 @@ pub(crate) enum PolicySource {
 pub struct Launcher {
     policy: PolicySource,
     tools: BTreeMap<String, Needs>,
+    /// Those of them that the program has not replaced.
+    built_in: Vec<String>,
     task: String,
     audit: Option<PathBuf>,
     allow_degraded: bool,
+    is_staged: bool,
+    reviewer: Option<Reviewer>,
 }
 
 /// A run whose policy has been read.
@@ -44,8 +48,17 @@ pub struct Prepared {
 }
 
 impl Launcher {
-    pub(crate) fn new(policy: PolicySource, tools: BTreeMap<String, Needs>) -> Self {
-        Self { policy, tools, task: String::new(), audit: None, allow_degraded: false }
+    pub(crate) fn new(policy: PolicySource, tools: BTreeMap<String, Needs>, built_in: Vec<String>) -> Self {
+        Self {
+            policy,
+            tools,
+            built_in,
+            task: String::new(),
+            audit: None,
+            allow_degraded: false,
+            is_staged: false,
+            reviewer: None,
+        }
     }
 
     /// Sets what [`AgentContext::task`](crate::AgentContext::task) returns.
@@ -71,6 +84,17 @@ impl Launcher {
     /// Goes on where the machine lacks a layer, and lists what is lost.
     pub fn allow_degraded(self) -> Self {
         Self { allow_degraded: true, ..self }
+    }
+
+    /// Has the tools' writes land in a stage, for `cofferdam changes` to show and apply.
+    pub fn stage(self) -> Self {
+        Self { is_staged: true, ..self }
+    }
+
+    /// Puts held actions to `reviewer`, one at a time, in place of the prompt at the terminal. It
+    /// runs on a thread of the supervisor's, and may block until the review times out.
+    pub fn reviewer(self, reviewer: impl Fn(&Review) -> Verdict + Send + Sync + 'static) -> Self {
+        Self { reviewer: Some(crate::review::adapt(reviewer)), ..self }
     }
 
     /// Runs the agent, and returns its answer. Decisions are shown on standard error as they are
@@ -120,7 +144,7 @@ impl Launcher {
                 // The key is now a secret, which no role may be passed as a variable.
                 policy.validate().map_err(|error| error.to_string())?;
             }
-            _ => policy.model = None,
+            _ => policy.leave_model_to_program(),
         }
         let run = Run {
             task,
@@ -130,6 +154,8 @@ impl Launcher {
             layers,
             tools: self.tools.clone(),
             parsers: cofferdam_wasm::BUILT_IN,
+            is_staged: self.is_staged,
+            reviewer: self.reviewer.clone(),
         };
         cofferdam_supervisor::supervise(run, surroundings, show)
     }
@@ -139,7 +165,10 @@ impl Launcher {
     pub fn complete(&self, policy: &mut Policy) -> Result<(), String> {
         let listed: Vec<String> = policy.main().tools().iter().map(|tool| tool.value.clone()).collect();
         for name in listed.into_iter().filter(|name| name != MAIN && self.tools.contains_key(name)) {
-            policy.roles.entry(name).or_default();
+            let role = policy.roles.entry(name.clone()).or_default();
+            if self.built_in.contains(&name) && role.command.is_none() {
+                crate::tools::declare(&name, role);
+            }
         }
         policy.validate().map_err(|error| error.to_string())
     }

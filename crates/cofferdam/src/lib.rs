@@ -17,8 +17,8 @@
 //!
 //! /// Runs under `[roles.main]`.
 //! async fn plan(cx: AgentContext) -> Result<String> {
-//!     let words: usize = cx.call("count", "notes.txt").await?.value;
-//!     Ok(format!("{words} words"))
+//!     let words = cx.call::<usize>("count", "notes.txt").await?.open().await?;
+//!     Ok(format!("{} words", words.unchecked()))
 //! }
 //! ```
 //!
@@ -34,15 +34,17 @@ mod error;
 mod http;
 mod launcher;
 mod model;
+mod review;
 mod tool;
 mod tools;
 mod workers;
 
-pub use agent::{AgentContext, Labelled, converse};
+pub use agent::{AgentContext, Grant, Sealed, Untrusted, converse};
 pub use app::App;
 pub use documents::{Document, Link};
 pub use error::{Denial, Error, Result};
 pub use launcher::Launcher;
+pub use review::{Review, Verdict};
 pub use tool::ToolContext;
 
 /// Lets the tests in this file run `$app`, a `fn() -> App`.

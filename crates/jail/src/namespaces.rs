@@ -38,6 +38,9 @@ pub fn identity() -> (u32, u32) {
     (geteuid().as_raw(), getegid().as_raw())
 }
 
+/// For [`enter_user`], to enter a user namespace alone.
+pub const NO_OTHERS: CloneFlags = CloneFlags::empty();
+
 /// Moves into a new user namespace, as the user and group `inner`, and into the `others`.
 pub fn enter_user(proc: &Proc, inner: (u32, u32), others: CloneFlags) -> Setup<()> {
     let outer = identity();

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use cofferdam_policy::{Access, OsPath};
-use cofferdam_protocol::jail::{Content, Entry, View};
+use cofferdam_protocol::jail::{Content, Entry, Overlay, View};
 use cofferdam_sys::descriptor::{handle, handle_beneath};
 use cofferdam_sys::mount::{self, Forbid};
 use nix::fcntl::{OFlag, openat};
@@ -22,6 +22,14 @@ use crate::{Setup, Step};
 
 /// Holds masks, stand-ins and pins. It is covered before any worker sees the view.
 const WORKSHOP: &str = "/.cofferdam/workshop";
+
+/// Covers a tree of the host's with an overlay, for every view that is built after this.
+pub fn stage(overlay: &Overlay) -> Setup<()> {
+    let attempt = || {
+        Builder { host: handle("/")?, root: handle("/")?, workshop: None }.overlay(overlay, &overlay.lower)
+    };
+    attempt().step(format_args!("stage {}, which must hold no mount point", overlay.lower))
+}
 
 /// Builds each view in a mount namespace of its own, and returns the namespaces.
 pub fn build_all(views: &[View], proc: &Proc) -> Setup<Vec<OwnedFd>> {
@@ -75,7 +83,7 @@ impl Builder {
             }
             Content::Host { source, access: Access::Write } => self.bind(source, path, Forbid::DEVICES),
             Content::Device => self.bind(path, path, Forbid::CHANGES),
-            Content::Borrowed { lower, upper, work } => self.overlay([lower, upper, work], path),
+            Content::Borrowed(overlay) => self.overlay(overlay, path),
             Content::Directory | Content::Link(_) | Content::File { .. } => create(&self.root, path, content),
             Content::Shut => self.shut(path),
             Content::StandIn { bytes, length, executable, modified } => {
@@ -101,9 +109,11 @@ impl Builder {
         mount::attach(&tree, mount_point(&self.root, path, is_directory(&tree)?)?)
     }
 
-    fn overlay(&self, layers: [&OsPath; 3], path: &Path) -> io::Result<()> {
-        let layers: Vec<OwnedFd> =
-            layers.iter().map(|layer| handle_beneath(&self.host, layer)).collect::<Result<_, _>>()?;
+    fn overlay(&self, Overlay { lower, upper, work }: &Overlay, path: &Path) -> io::Result<()> {
+        let layers: Vec<OwnedFd> = [lower, upper, work]
+            .iter()
+            .map(|layer| handle_beneath(&self.host, layer))
+            .collect::<Result<_, _>>()?;
         let name = |index: usize| format!("/proc/self/fd/{}", layers[index].as_raw_fd()).into_bytes();
         let (lower, upper, work) = (name(0), name(1), name(2));
         // Unless it is volatile, unmounting an overlay syncs the whole filesystem beneath it.

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use crate::net::NetRule;
 use crate::parse::nearest;
-use crate::{MAIN, Policy, PolicyError, Role, SecretSource, Source};
+use crate::{MAIN, Policy, PolicyError, Role, SecretSource, Source, Sourced};
 
 /// Programs that run code from their working directory or their arguments.
 const RUNS_WORKSPACE_CODE: &[&str] = &[
@@ -142,8 +143,15 @@ impl Policy {
             for rule in role.net.iter().filter(|rule| rule.is_any_host()) {
                 warn(&rule.source, "reaches any public host, and even a GET's URL can carry data out".into());
             }
-            for rule in &role.ask {
-                warn(&rule.source, "has an `ask` rule; with no reviewer, such requests are denied".into());
+            let is_tunnel = |rule: &&Sourced<NetRule>| rule.is_whole_host() && self.distrusts_something();
+            for rule in role.net.iter().filter(is_tunnel) {
+                warn(
+                    &rule.source,
+                    format!(
+                        "reaches {} by tunnel, in which requests cannot be held; name its methods",
+                        rule.value
+                    ),
+                );
             }
             for (listed, (secret_name, secret)) in role.secrets.iter().zip(self.secrets_of(role)) {
                 if !secret.origins.iter().any(|origin| role.ways_out().any(|rule| rule.covers_origin(origin)))

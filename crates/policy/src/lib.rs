@@ -3,11 +3,12 @@
 //! Not public API: depend on `cofferdam`.
 
 mod arguments;
+mod ceiling;
 mod check;
 mod denial;
 mod files;
+pub mod flow;
 mod glob;
-mod label;
 mod narrow;
 pub mod net;
 mod os_path;
@@ -20,10 +21,10 @@ pub mod units;
 pub mod well_known;
 
 pub use arguments::ArgumentPattern;
+pub use ceiling::{Ceiling, Wish};
 pub use denial::{Denial, shell_word};
 pub use files::{Access, Concealment, FileGrant, FileRules, FileVerdict};
 pub use glob::Glob;
-pub use label::Label;
 pub use os_path::OsPath;
 pub use parse::{MOST_BYTES, PolicyError, SCHEMA, decode as decode_text};
 pub use policy::{Api, Injection, MAIN, MODEL, Model, Network, Policy, Secret, SecretSource};

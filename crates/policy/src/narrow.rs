@@ -79,11 +79,16 @@ impl Policy {
                 of(&role.env),
             ]);
             sources.extend([of(role.ways_out()), of(&role.publish), of(&role.secrets), of(role.tools())]);
+            sources.extend([of(&role.may_ask.read), of(&role.may_ask.write), of(&role.may_ask.net)]);
+            sources.extend([of(&role.effect), of(&role.review)]);
             sources.extend([of(&role.command), of(role.nested.iter().filter(|nested| nested.value))]);
         }
         let network = &self.network;
         sources.extend([of(self.secrets.values()), of(self.parsers.values()), of(network.hosts.values())]);
         sources.extend([of(&network.roots), of(&network.proxy)]);
+        let flow = &self.flow;
+        sources.extend([of(&flow.paths), of(&flow.origins), of(&flow.model), of(&flow.choices)]);
+        sources.extend([of(flow.private_to.iter().flatten()), of(&flow.approved)]);
         sources.concat()
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::flow::Flow;
 use crate::net::{Host, NetRule, Origin};
 use crate::{OsPath, Role, Source, Sourced, Variable};
 
@@ -23,6 +24,7 @@ pub struct Policy {
     pub secrets: BTreeMap<String, Sourced<Secret>>,
     pub network: Network,
     pub model: Option<Model>,
+    pub flow: Flow,
     /// The user's own parsers: a format's name, and the component that reads it.
     pub parsers: BTreeMap<String, Sourced<OsPath>>,
 }
@@ -149,6 +151,7 @@ impl Policy {
         self.network.roots.extend(other.network.roots);
         self.network.proxy = other.network.proxy.or(self.network.proxy.take());
         self.model = other.model.or(self.model.take());
+        self.flow.extend(other.flow);
     }
 
     /// The role `main`, which every policy has.
@@ -180,6 +183,12 @@ impl Policy {
     /// Every secret that `role` uses.
     pub fn secrets_of<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = (&'a str, &'a Secret)> {
         role.secrets.iter().filter_map(|name| Some((name.as_str(), &self.secrets.get(&name.value)?.value)))
+    }
+
+    /// For a program that talks to the model by itself: notes where that is, and forgets the rest.
+    pub fn leave_model_to_program(&mut self) {
+        let rule = self.model.take().map(|model| NetRule::exactly("POST", &model.origin, &model.path));
+        self.flow.model.extend(rule.map(|rule| Source::built_in("[model]").gives(rule)));
     }
 
     /// Adds the role [`MODEL`], which may post to the model's endpoint and do nothing else.

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::flow::{Declared, Effect};
 use crate::net::NetRule;
 use crate::units::{show_duration, show_size};
-use crate::{ArgumentPattern, Denial, Glob, Label, OsPath, Source, Sourced};
+use crate::{ArgumentPattern, Ceiling, Denial, Glob, OsPath, Source, Sourced};
 
 /// The keys of `[roles.NAME]`, which `docs/policy.md` describes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,13 +32,20 @@ pub struct Role {
     pub args: Option<Vec<Sourced<ArgumentPattern>>>,
     pub fallback: Option<Sourced<bool>>,
     pub nested: Option<Sourced<bool>>,
-    /// `returns`: whether the role's results are trusted.
-    pub trusted: Option<Sourced<bool>>,
+    pub returns: Declared,
+    pub effect: Option<Sourced<Effect>>,
+    pub destinations: Vec<String>,
+    pub trusted_fields: Vec<String>,
+    /// Whether it is `"always"`.
+    pub review: Option<Sourced<bool>>,
+    pub may_ask: Ceiling,
     pub limits: Limits,
     /// Flags on the command line add to this role, so a denial may suggest one.
     pub takes_flags: bool,
     /// It has no table of its own, and takes its grants from `main`'s.
     pub shares_main: bool,
+    /// It belongs to one of Cofferdam's own tools.
+    pub is_built_in: bool,
 }
 
 /// How much of a role's private HOME outlives a worker.
@@ -162,7 +170,12 @@ impl Role {
         self.command = other.command.or(self.command.take());
         self.fallback = other.fallback.or(self.fallback.take());
         self.nested = other.nested.or(self.nested.take());
-        self.trusted = other.trusted.or(self.trusted.take());
+        self.returns = other.returns.or(self.returns);
+        self.effect = other.effect.or(self.effect.take());
+        self.review = other.review.or(self.review.take());
+        self.destinations.extend(other.destinations);
+        self.trusted_fields.extend(other.trusted_fields);
+        self.may_ask.extend(other.may_ask);
         self.limits = other.limits.or(self.limits);
         self.names_files |= other.names_files;
         self.takes_flags |= other.takes_flags;
@@ -178,21 +191,20 @@ impl Role {
         self.nested.as_ref().is_some_and(|nested| nested.value)
     }
 
-    /// Whether the role has any path of the user's.
-    pub fn has_files(&self) -> bool {
-        !(self.read.is_empty() && self.write.is_empty() && self.borrow.is_empty())
-    }
-
     /// Whether anything can reach the role, or be reached by it, over the network.
     pub fn has_network(&self) -> bool {
         !(self.net.is_empty() && self.ask.is_empty() && self.publish.is_empty())
     }
 
-    /// The label of whatever this role returns. The broker cannot see which of its grants a worker
-    /// used, so a result carries the labels of all of them.
-    pub fn label(&self) -> Label {
-        let trusted = self.trusted.as_ref().is_some_and(|trusted| trusted.value);
-        Label { untrusted: !trusted, private: self.has_files() || !self.secrets.is_empty() }
+    /// What the role's tool does. A command acts only by requests, and those are judged one by one.
+    pub fn effect(&self) -> Effect {
+        let presumed = if self.command.is_some() { Effect::Reads } else { Effect::Spends };
+        self.effect.as_ref().map_or(presumed, |effect| effect.value)
+    }
+
+    /// Whether every call to the role is held.
+    pub fn is_always_reviewed(&self) -> bool {
+        self.review.as_ref().is_some_and(|always| always.value)
     }
 
     /// A denial for this role, whose name is `name`.

@@ -140,7 +140,14 @@ fn no_spelling_of_a_path_leaves_a_rule_or_slips_past_an_ask() {
             assert_eq!(first, "open", "{path}");
             allowed += 1;
         }
-        assert!(first != "shut" || asking.decide_request(MAIN, "GET", &origin, &path).is_err(), "{path}");
+        assert!(
+            first != "shut"
+                || asking
+                    .decide_request(MAIN, "GET", &origin, &path)
+                    .ok()
+                    .is_none_or(|permit| permit.needs_review),
+            "{path}"
+        );
     }
     assert!(allowed > 1000);
 }

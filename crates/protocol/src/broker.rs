@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
-use cofferdam_policy::{FileRules, Policy};
+use cofferdam_policy::flow::{Mark, Place};
+use cofferdam_policy::{FileRules, Policy, Wish};
 use serde::{Deserialize, Serialize};
 
 use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
@@ -12,8 +13,9 @@ use crate::document::Hints;
 use crate::event::Event;
 use crate::http::Proxy;
 use crate::jail::{Facilities, Layers};
+use crate::review::{Decision, Submission};
 
-crate::messages!(Fate, SecretValue; large: BrokerOrder, BrokerRequest);
+crate::messages!(Fate, SecretValue; large: BrokerOrder, BrokerRequest, Chart, Vetted);
 
 /// The two messages that the supervisor sends the broker unasked, in this order.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,9 +26,9 @@ pub enum BrokerOrder {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Charter {
-    pub policy: Policy,
-    /// For explaining refusals that the kernel makes.
-    pub files: BTreeMap<String, FileRules>,
+    pub chart: Chart,
+    /// The places that earlier runs have tainted.
+    pub marks: Vec<Mark>,
     pub audit: Fd,
     pub mission: Mission,
     /// What the run is, and which layers it lacks, for the audit log.
@@ -37,6 +39,15 @@ pub struct Charter {
     pub proxy: Option<Proxy>,
     /// The host's ends of published ports: the role, the port and a listening socket.
     pub published: Vec<(String, u16, Fd)>,
+}
+
+/// The policy, and what its roles' paths come to on this machine.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Chart {
+    pub policy: Policy,
+    /// For explaining refusals that the kernel makes.
+    pub files: BTreeMap<String, FileRules>,
+    pub places: BTreeMap<String, Vec<Place>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,6 +89,23 @@ pub enum BrokerRequest {
         stale: bool,
         line: Channel<Result<SecretValue, String>, Never>,
     },
+    /// Put an action before the user.
+    Review {
+        submission: Submission,
+        line: Channel<Decision, Never>,
+    },
+    /// Remember for later runs that a place is tainted.
+    Mark(Mark),
+    /// Say what `wish` comes to on this machine, if it is within some role's ceiling.
+    Vet {
+        wish: Wish,
+        line: Channel<Vetted, Never>,
+    },
+    /// Plan later workers with exactly these further grants.
+    Widen {
+        wishes: Vec<Wish>,
+        line: Channel<Result<Chart, String>, Never>,
+    },
     /// Show the user something that was audited.
     Show(Event),
     /// Show the user the agent's progress.
@@ -85,6 +113,9 @@ pub enum BrokerRequest {
     Warn(String),
     Finish(Outcome),
 }
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Vetted(pub Result<Wish, String>);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Worker {
@@ -96,6 +127,8 @@ pub enum Worker {
         role: String,
     },
     Model,
+    Reader,
+    Inspector,
     Viewer,
     Parser {
         format: String,
@@ -113,6 +146,8 @@ impl Worker {
             Self::Agent => "agent",
             Self::Tool { .. } => "tool",
             Self::Model => "model",
+            Self::Reader => "reader",
+            Self::Inspector => "inspector",
             Self::Viewer => "viewer",
             Self::Parser { .. } => "parser",
             Self::Gateway => "gateway",

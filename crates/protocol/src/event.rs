@@ -1,6 +1,7 @@
 //! What the broker records in the audit log, and the user sees as it happens.
 
-use cofferdam_policy::{Denial, Label, Limit};
+use cofferdam_policy::flow::{Label, Mark};
+use cofferdam_policy::{Denial, Limit};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,25 @@ pub enum Event {
         rule: String,
     },
     Denied(Denial),
+    /// `digest` is of the arguments or the body that the reviewer is shown.
+    Held {
+        role: String,
+        action: String,
+        why: String,
+        digest: String,
+    },
+    /// A reviewer has answered, or an approval has ended.
+    Reviewed {
+        role: String,
+        action: String,
+        answer: String,
+    },
+    /// The agent, or the command after `run`, has become untrusted.
+    Tainted {
+        role: String,
+        source: String,
+    },
+    Marked(Mark),
     /// A tool call is over.
     Returned {
         tool: String,

@@ -28,6 +28,8 @@ pub enum Input {
     GitIndex { index: ByteBuf, paths: Vec<OsPath> },
     /// The last of what a failed command wrote.
     Complaints(ByteBuf),
+    /// A text file before and after a worker changed it.
+    Revision { old: ByteBuf, new: ByteBuf },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,6 +45,8 @@ pub enum Finding {
     /// For each path that was asked about, its entry if it has one.
     GitIndex(Vec<Option<Tracked>>),
     Symptoms(Vec<Symptom>),
+    /// The hunks of a unified diff.
+    Hunks(String),
     NotConfined(SetupError),
 }
 

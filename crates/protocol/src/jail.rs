@@ -66,12 +66,7 @@ pub enum Content {
     },
     /// The host's device, or directory of them, at the same path.
     Device,
-    /// The host's directory `lower`, with changes going to `upper` instead.
-    Borrowed {
-        lower: OsPath,
-        upper: OsPath,
-        work: OsPath,
-    },
+    Borrowed(Overlay),
     Directory,
     Link(OsPath),
     File {
@@ -90,6 +85,14 @@ pub enum Content {
     },
     /// Covers the file that is there with a link.
     Redirect(OsPath),
+}
+
+/// The host's directory `lower`, with changes going to `upper` instead.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overlay {
+    pub lower: OsPath,
+    pub upper: OsPath,
+    pub work: OsPath,
 }
 
 /// What differs between two workers of one role, or can only be applied from inside.

@@ -13,6 +13,16 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
     escape(text, is_active)
 }
 
+/// As [`one_line`], and also spelling out what would take no room, for text that is to be approved.
+pub fn visible(text: &str) -> Cow<'_, str> {
+    let is_unseen = |character: char| {
+        (character.is_whitespace() && character != ' ')
+            || matches!(character, '\u{ad}' | '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200d}'
+                | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{e0000}'..='\u{e0fff}')
+    };
+    escape(text, |character| is_active(character) || is_unseen(character))
+}
+
 /// At most the first `most` bytes of `text`, with a mark if more followed.
 pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
     if text.len() <= most {

@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::IpAddr;
 
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
+use cofferdam_policy::flow::Label;
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, Denial, Injection, Label, Model, OsPath};
+use cofferdam_policy::{Access, Denial, Injection, Model, OsPath, Wish};
 use serde::{Deserialize, Serialize};
 
 use crate::broker::{Form, SecretValue};
@@ -17,9 +18,9 @@ use crate::model::{ModelReply, Turn};
 
 crate::messages!(
     AgentRequest, ToolOrder, ToolRequest, ToolReply, Verdict, ModelOrder, ModelRequest, ViewerOrder,
-    ViewerRequest, ProgramOrder, ProgramRequest, Inbound, GatewayRequest, Passage, CourierOrder,
+    ViewerRequest, ProgramOrder, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest,
     CourierRequest, ParserOrder, Renewed, Connection, DialerOrder, Dialed;
-    large: AgentOrder, GatewayOrder
+    large: AgentOrder, GatewayOrder, CourierOrder, ReaderOrder
 );
 
 /// A line on which one answer comes back.
@@ -54,15 +55,37 @@ pub struct AgentOrder {
     pub task: String,
     /// The tools that its role may call.
     pub tools: Vec<String>,
+    /// Some role has a ceiling to ask up to.
+    pub may_ask: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AgentRequest {
-    /// `arguments` are JSON, which only the tool reads.
-    Call {
-        tool: String,
-        arguments: Blob,
+    Call(ToolCall, Answer<ToolReply>),
+    /// Read a sealed value, and take on its label. With `if_trusted`, an untrusted one stays shut.
+    Open {
+        handle: Handle,
+        if_trusted: bool,
         line: Answer<ToolReply>,
+    },
+    /// Have a reader answer `question` about a sealed value.
+    Extract {
+        handle: Handle,
+        question: String,
+        shape: Shape,
+        line: Answer<ToolReply>,
+    },
+    /// Show a sealed value to the user.
+    Show {
+        handle: Handle,
+        line: Answer<Done>,
+    },
+    Release(Vec<Handle>),
+    /// Ask the user for a further grant.
+    Ask {
+        wish: Wish,
+        reason: String,
+        line: Answer<Done>,
     },
     /// Start a model client that serves `line`.
     Converse {
@@ -73,10 +96,60 @@ pub enum AgentRequest {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ToolReply {
-    /// Set by the broker, on failures too.
-    pub label: Label,
-    pub result: Result<ToolOutput, Refusal>,
+pub struct ToolCall {
+    pub tool: String,
+    /// JSON, which the broker does not read.
+    pub arguments: Blob,
+    /// The sealed values that the arguments name.
+    pub inputs: Vec<Handle>,
+    /// Open the result at once.
+    pub open: bool,
+}
+
+/// A place in the broker's table for one agent. It means nothing on any other channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Handle(pub u64);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToolReply {
+    /// The broker's own words, which carry no label.
+    Refused(Refusal),
+    /// Even whether the tool failed is sealed.
+    Sealed(Handle),
+    Opened(Label, Result<ToolOutput, Refusal>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Done(pub Result<(), Refusal>);
+
+// A reader, which has one document and the model, and no tools.
+
+/// What a reader's answer must be.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Shape {
+    /// One of these JSON texts. The broker hands back the agent's own, so none of the reader's gets out.
+    Choices(Vec<String>),
+    /// Anything that fits this JSON Schema. It stays sealed.
+    Schema(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReaderOrder {
+    pub document: Blob,
+    pub question: String,
+    pub shape: Shape,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ReaderRequest {
+    Converse { line: Channel<ModelReply, Turn> },
+    Finish(Result<Extracted, String>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Extracted {
+    Choice(usize),
+    Json(Blob),
 }
 
 // A tool, for one call.
@@ -224,8 +297,9 @@ pub enum Passage {
 pub enum CourierOrder {
     /// Always first. `secrets` says how to send each secret that the courier will be given.
     Serve { origin: Origin, roots: Blob, secrets: Vec<Injection> },
-    /// A request that the broker has allowed and audited, with the secrets' current values.
-    Carry { exchange: Exchange, secrets: Vec<SecretValue> },
+    /// A request that the broker has allowed and audited, with the secrets' current values. If it
+    /// was reviewed, its body is the one that the reviewer saw, and no longer comes from the line.
+    Carry { exchange: Exchange, secrets: Vec<SecretValue>, reviewed: Option<Blob> },
     /// Finish the requests in hand, and exit.
     Retire,
 }

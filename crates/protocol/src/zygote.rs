@@ -7,7 +7,7 @@ use cofferdam_policy::OsPath;
 use serde::{Deserialize, Serialize};
 
 use crate::command::Status;
-use crate::jail::{Confinement, Facilities, Layers, SetupError, View};
+use crate::jail::{Confinement, Facilities, Layers, Overlay, SetupError, View};
 
 crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
 
@@ -16,8 +16,9 @@ crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
 pub enum ZygoteOrder {
     /// Create the run's namespaces. When the run is over, remove whatever starts with `litter`.
     Open { layers: Layers, litter: Vec<OsPath> },
-    /// Build these views, which are then known by their position. Answered once, for both orders.
-    Build(Vec<View>),
+    /// Put the `staged` overlays over the host's trees, and then build `views`, which are known by
+    /// their position among all that have been built. The first answer is for `Open` too.
+    Build { staged: Vec<Overlay>, views: Vec<View> },
     /// Fork a worker, which will read its briefing from `control`.
     Fork { view: usize, control: Channel<Readiness, WorkerOrder>, life: Channel<Life, Never> },
 }
@@ -60,6 +61,8 @@ pub enum Job {
     Agent,
     Tool(String),
     Model,
+    Reader,
+    Inspector,
     Viewer,
     /// Parse one document with this compiled component.
     Parser {
@@ -83,6 +86,8 @@ impl Job {
             Self::Agent => "agent",
             Self::Tool(_) => "tool",
             Self::Model => "model",
+            Self::Reader => "reader",
+            Self::Inspector => "inspector",
             Self::Viewer => "viewer",
             Self::Parser { .. } => "parser",
             Self::Compiler { .. } => "compiler",

@@ -73,7 +73,7 @@ impl Supervisor {
         // What the host lacks too was not withheld.
         let would_work =
             path.exists() || (access == Access::Write && path.parent().is_some_and(Path::is_dir));
-        match self.plans.roles.get(role)?.rules.decide(&path, access, path.is_dir()) {
+        match self.plans().roles.get(role)?.rules.decide(&path, access, path.is_dir()) {
             _ if is_private || !would_work => None,
             FileVerdict::NotGranted if path.parent().is_none() => None,
             verdict => verdict.denial(role, &path, access),

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 
 use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never, channel};
 use cofferdam_jail::{Setup, Step, failure};
@@ -82,7 +83,7 @@ impl Supervisor {
 
     /// The broker chooses a kind and a role. Everything else comes from the supervisor's own plans.
     async fn start_worker(&self, worker: Worker) -> Setup<Started> {
-        let step = format!("start a {}", worker.kind());
+        let (step, plans) = (format!("start a {}", worker.kind()), self.plans());
         let own = |planned: &Option<Planned>| {
             planned.clone().ok_or_else(|| failure(&step, "this run has no use for one"))
         };
@@ -94,14 +95,16 @@ impl Supervisor {
                 (self.role(&role)?.planned.clone(), Job::Tool(role.clone()), self.limits(&role))
             }
             Worker::Parser { format } => {
-                let (running, facilities) = self.start_parser(own(&self.plans.empty)?, &format).await?;
+                let (running, facilities) = self.start_parser(own(&plans.empty)?, &format).await?;
                 return Ok((running, facilities, Relays::default()));
             }
-            Worker::Model => (own(&self.plans.empty)?, Job::Model, Limits::default()),
-            Worker::Viewer => (own(&self.plans.empty)?, Job::Viewer, Limits::default()),
-            Worker::Gateway => (own(&self.plans.empty)?, Job::Gateway, Limits::default()),
-            Worker::Courier => (own(&self.plans.empty)?, Job::Courier, Limits::default()),
-            Worker::Dialer => (own(&self.plans.dialer)?, Job::Dialer, Limits::default()),
+            Worker::Model => (own(&plans.empty)?, Job::Model, Limits::default()),
+            Worker::Reader => (own(&plans.empty)?, Job::Reader, Limits::default()),
+            Worker::Inspector => (own(&plans.empty)?, Job::Inspector, Limits::default()),
+            Worker::Viewer => (own(&plans.empty)?, Job::Viewer, Limits::default()),
+            Worker::Gateway => (own(&plans.empty)?, Job::Gateway, Limits::default()),
+            Worker::Courier => (own(&plans.empty)?, Job::Courier, Limits::default()),
+            Worker::Dialer => (own(&plans.dialer)?, Job::Dialer, Limits::default()),
         };
         let (running, facilities) = self.fork(planned, job, limits).await?;
         Ok((running, facilities, Relays::default()))
@@ -157,8 +160,8 @@ impl Supervisor {
         Ok((running, facilities, relays))
     }
 
-    fn role(&self, name: &str) -> Setup<&Role> {
-        self.plans.roles.get(name).ok_or_else(|| {
+    fn role(&self, name: &str) -> Setup<Rc<Role>> {
+        self.plans().roles.get(name).cloned().ok_or_else(|| {
             failure(format_args!("use the role {name:?}"), "it has no command or tool in this run")
         })
     }

@@ -14,36 +14,42 @@ mod limits;
 pub mod load;
 mod outside;
 mod plans;
+mod reviews;
 mod secrets;
+mod staging;
+mod start;
 mod streams;
 pub mod stub;
 mod terminal;
+mod wishes;
 pub mod zygote;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use cofferdam_ipc::{AsyncChannel, Blob, Channel, Message, channel};
-use cofferdam_jail::part::{self, Part};
-use cofferdam_jail::plan::{Needs, OwnFiles, Planner, Surroundings};
+use cofferdam_ipc::{AsyncChannel, Blob, Channel};
+use cofferdam_jail::plan::{Needs, Surroundings};
 use cofferdam_jail::{Setup, Step};
 use cofferdam_policy::{MAIN, Policy};
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter, Form, Mission, Outcome};
-use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending};
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Form, Outcome, Vetted};
+use cofferdam_protocol::command::Ending;
 use cofferdam_protocol::document::{BuiltIn, Hints};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::jail::Layers;
-use cofferdam_protocol::text::{command_line, shortened};
 use cofferdam_protocol::zygote::{Built, ZygoteOrder};
-use tokio::task::{JoinHandle, JoinSet, LocalSet, spawn_local};
+use cofferdam_stage::Stage;
+use tokio::task::{JoinHandle, JoinSet, spawn_local};
 
 use crate::limits::Limiter;
 pub use crate::limits::defaults as default_limits;
 use crate::plans::Plans;
+pub use crate::reviews::Reviewer;
 use crate::secrets::Secrets;
+use crate::start::Caller;
+pub use crate::start::supervise;
 use crate::streams::Tail;
 use crate::terminal::Terminal;
 
@@ -60,6 +66,9 @@ pub struct Run {
     /// The tools that this program has functions for.
     pub tools: BTreeMap<String, Needs>,
     pub parsers: &'static [BuiltIn],
+    /// Writes are to land in a stage.
+    pub is_staged: bool,
+    pub reviewer: Option<Reviewer>,
 }
 
 /// What the run is for.
@@ -90,7 +99,10 @@ struct Supervisor {
     /// The worker for the user's command, which only the supervisor can name.
     main: Cell<Option<JoinHandle<Setup<launch::Started>>>>,
     parsers: components::Components,
-    plans: Plans,
+    plans: RefCell<Rc<Plans>>,
+    planning: wishes::Planning,
+    reviews: reviews::Reviews,
+    stage: Option<Stage>,
     limiter: Limiter,
     secrets: Secrets,
     zygote: AsyncChannel<ZygoteOrder, Built>,
@@ -100,129 +112,13 @@ struct Supervisor {
     show: Rc<dyn Fn(Notice)>,
 }
 
-/// Parts of this program, which end once their channels close. Dropping this waits for them.
-#[derive(Default)]
-struct Parts(Vec<std::process::Child>);
-
-impl Parts {
-    fn start<Out: Message, In: Message>(&mut self, part: Part, first: &Out) -> Setup<Channel<Out, In>> {
-        let step = format!("start the {part:?}").to_lowercase();
-        let (child, channel) = part.start().step(&step)?;
-        self.0.push(child);
-        channel.send(first).map(|()| channel).step(step)
-    }
-}
-
-impl Drop for Parts {
-    fn drop(&mut self) {
-        self.0.iter_mut().for_each(|child| _ = child.wait());
-    }
-}
-
-/// Carries out `run`. When this returns, every process that it started has ended.
-pub fn supervise(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, String> {
-    let assumed = run.layers;
-    layers::losses(assumed).into_iter().for_each(|loss| show(Notice::Warning(format!("degraded: {loss}"))));
-    let outcome = start(run, surroundings, show).unwrap_or_else(|error| Outcome::Failed(error.to_string()));
-    match outcome {
-        Outcome::Failed(why) => Err(layers::diagnose(assumed).unwrap_or(why)),
-        outcome => Ok(outcome),
-    }
-}
-
-fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setup<Outcome> {
-    let Run { task, policy, policy_files, audit, layers, tools, parsers } = run;
-    cofferdam_sys::process::restore_default(nix::sys::signal::Signal::SIGCHLD);
-    let limiter = Limiter::new(&policy, part::raise_open_files().step("raise the limit on open files")?);
-    let litter = outside::litter(&surroundings, layers, limiter.name())?;
-    let prefixes = limiter.prefixes().into_iter().chain((!layers.namespaces).then(|| litter.clone()));
-    // The zygote starts while the roles are planned, and the broker while their views are built.
-    let mut parts = Parts::default();
-    let zygote = parts
-        .start(Part::Zygote, &ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect() })?;
-
-    let (audit_path, audit) = outside::open_audit(&surroundings, audit)?;
-    let own = OwnFiles { policies: policy_files, audit: Some(audit_path) };
-    let roles = plans::needs(&policy, &task, &tools)?;
-    let names: Vec<&str> = roles.iter().map(|(name, _)| *name).collect();
-    let mut planner = Planner::new(&surroundings, &policy, &names, &own, layers, litter)?;
-    let (plans, views) = Plans::make(&mut planner, &policy, &roles, &surroundings.directory)?;
-    zygote.send(&ZygoteOrder::Build(views)).step("reach the zygote")?;
-    let broker = parts.start(Part::Broker, &BrokerOrder::Confine(layers))?;
-    planner.warnings().into_iter().for_each(|warning| show(Notice::Warning(warning)));
-    let secrets = Secrets::read(&policy, &names, &surroundings, &planner)?;
-    let parsers = components::Components::new(parsers, &policy, &surroundings)?;
-    let (watch, _locks) = (planner.watch, planner.locks);
-
-    let (description, command) = describe(&task);
-    let (mission, caller) = mission(task)?;
-    let outside::Network { roots, proxy, published } = outside::network(&policy, &surroundings)?;
-    let (files, degraded) = (plans.file_rules(), layers::losses(layers));
-    let charter = Charter {
-        policy: policy.clone(),
-        files,
-        audit,
-        mission,
-        description,
-        degraded,
-        roots,
-        proxy,
-        published,
-    };
-    broker.send(&BrokerOrder::Begin(Box::new(charter))).step("reach the broker")?;
-    let terminal = command.as_ref().and_then(|_| Terminal::find());
-
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().step("start an event loop")?;
-    let outcome = LocalSet::new().block_on(&runtime, async {
-        let zygote = zygote.into_async().step("reach the zygote")?;
-        let (main, tail, show) = (Cell::default(), Tail::default(), show.clone());
-        let supervisor = Supervisor {
-            policy,
-            surroundings,
-            layers,
-            main,
-            parsers,
-            plans,
-            limiter,
-            secrets,
-            zygote,
-            terminal,
-            tail,
-            show,
-        };
-        Rc::new(supervisor).oversee(broker, caller.zip(command)).await
-    });
-    runtime.shutdown_background();
-    watch.warnings().into_iter().for_each(|warning| show(Notice::Warning(warning)));
-    outcome
-}
-
-/// What the audit log calls the run, and the command if it is one.
-fn describe(task: &Task) -> (String, Option<Vec<OsString>>) {
-    match task {
-        Task::Command(command) => (command_line("run", command), Some(command.clone())),
-        Task::Agent(task) => (format!("agent {:?}", shortened(task, 4096)), None),
-        Task::Parse { hints, .. } => (format!("parse {:?}", hints.name.as_deref().unwrap_or("-")), None),
-    }
-}
-
-type Caller = Channel<CallerRequest, CallerReply>;
-
-fn mission(task: Task) -> Setup<(Mission, Option<Caller>)> {
-    Ok(match task {
-        Task::Command(_) => {
-            let (near, caller) = channel().step("reach the broker")?;
-            (Mission::Run { caller }, Some(near))
-        }
-        Task::Agent(task) => (Mission::Agent { task }, None),
-        Task::Parse { content, hints, form } => (Mission::Parse { content, hints, form }, None),
-    })
-}
-
 impl Supervisor {
+    fn plans(&self) -> Rc<Plans> {
+        self.plans.borrow().clone()
+    }
+
     async fn oversee(
-        self: Rc<Self>,
+        self: &Rc<Self>,
         broker: Channel<BrokerOrder, BrokerRequest>,
         command: Option<(Caller, Vec<OsString>)>,
     ) -> Setup<Outcome> {
@@ -241,9 +137,18 @@ impl Supervisor {
             }
             std::future::pending().await
         };
+        let zygote_failed = async {
+            loop {
+                match self.zygote.receive().await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => return error.to_string(),
+                    Err(_) => return "the zygote has died, and every worker with it".into(),
+                }
+            }
+        };
         let outcome = tokio::select! {
             outcome = self.serve(&broker, &mut errands) => outcome,
-            _ = self.zygote.receive() => Outcome::Failed("the zygote has died, and every worker with it".into()),
+            why = zygote_failed => Outcome::Failed(why),
             never = attending => never,
         };
         // With the broker gone, each errand kills its worker and passes on the last of its output.
@@ -276,9 +181,21 @@ impl Supervisor {
                 Ok(BrokerRequest::Secret { name, stale, line }) => {
                     spawn_local(async move { line.offer(&this.secrets.value(&name, stale).await) });
                 }
-                Ok(BrokerRequest::Show(event)) => (self.show)(Notice::Event(event)),
-                Ok(BrokerRequest::Say(text)) => (self.show)(Notice::Progress(text)),
-                Ok(BrokerRequest::Warn(text)) => (self.show)(Notice::Warning(text)),
+                Ok(BrokerRequest::Review { submission, line }) => {
+                    errands.spawn_local(async move { this.review(submission, line).await });
+                }
+                Ok(BrokerRequest::Mark(mark)) => {
+                    if let Err(error) = self.mark(&mark) {
+                        return Outcome::Failed(error.to_string());
+                    }
+                }
+                Ok(BrokerRequest::Vet { wish, line }) => _ = line.offer(&Vetted(self.vet(wish))),
+                Ok(BrokerRequest::Widen { wishes, line }) => {
+                    _ = line.offer(&self.widen(wishes).await.map_err(|error| error.to_string()))
+                }
+                Ok(BrokerRequest::Show(event)) => self.notify(Notice::Event(event)),
+                Ok(BrokerRequest::Say(text)) => self.notify(Notice::Progress(text)),
+                Ok(BrokerRequest::Warn(text)) => self.notify(Notice::Warning(text)),
                 Ok(BrokerRequest::Finish(outcome)) => return outcome,
                 Err(error) => {
                     return Outcome::Failed(format!(

@@ -61,7 +61,7 @@ pub struct Network {
 
 pub fn network(policy: &Policy, surroundings: &Surroundings) -> Setup<Network> {
     let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
-    if policy.roles.values().any(|role| role.has_network()) {
+    if policy.roles.values().any(|role| role.has_network() || !role.may_ask.net.is_empty()) {
         roots = system_bundle(surroundings).and_then(|path| fs::read(path).ok()).unwrap_or_default();
         for path in &policy.network.roots {
             let step = format!("read the certificate authorities in {}", path.value);

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use cofferdam_jail::plan::{self, Needs, Planner};
 use cofferdam_jail::{Setup, failure, namespaces};
+use cofferdam_policy::flow::Place;
 use cofferdam_policy::{FileRules, MAIN, Policy};
+use cofferdam_protocol::broker::Chart;
 use cofferdam_protocol::jail::{Profile, Setting, View};
 
 use crate::Task;
@@ -21,15 +24,18 @@ pub struct Planned {
 pub struct Role {
     pub planned: Planned,
     pub rules: FileRules,
+    pub places: Vec<Place>,
     /// Where a command role's program is, if it is installed.
     pub program: Option<PathBuf>,
 }
 
 pub struct Plans {
-    pub roles: BTreeMap<String, Role>,
+    pub roles: BTreeMap<String, Rc<Role>>,
     /// For Cofferdam's own workers, which see nothing.
     pub empty: Option<Planned>,
     pub dialer: Option<Planned>,
+    /// How many views the zygote has, once it has built these.
+    pub views: usize,
 }
 
 /// The roles that `task` can come to use, and what each needs.
@@ -64,26 +70,30 @@ pub fn needs<'a>(
 }
 
 impl Plans {
-    /// The plans, and the views that they refer to by position.
+    /// The plans, and the views that they refer to by position, after the `earlier` ones.
     pub fn make(
         planner: &mut Planner,
         policy: &Policy,
         roles: &[(&str, Needs)],
         directory: &Path,
+        earlier: usize,
     ) -> Setup<(Self, Vec<View>)> {
         let mut views = Vec::new();
         let mut add = |view, setting, profile| {
             views.push(view);
-            Planned { view: views.len() - 1, setting, profile }
+            Planned { view: earlier + views.len() - 1, setting, profile }
         };
-        let mut plans = Self { roles: BTreeMap::new(), empty: None, dialer: None };
+        let mut plans = Self { roles: BTreeMap::new(), empty: None, dialer: None, views: earlier };
         for &(name, needs) in roles {
             let plan = planner.plan(name, needs)?;
             let program =
                 policy.roles[name].command.as_ref().and_then(|command| planner.program(command.first()?));
             let planned =
                 add(plan.view, Setting { directory: directory.into(), ..plan.setting }, plan.profile);
-            plans.roles.insert(name.into(), Role { planned, rules: plan.rules, program });
+            plans.roles.insert(
+                name.into(),
+                Rc::new(Role { planned, rules: plan.rules, places: plan.places, program }),
+            );
         }
         let has_network = policy.roles.values().any(|role| role.has_network());
         let runs_only_programs =
@@ -97,11 +107,18 @@ impl Plans {
             plans.dialer =
                 Some(add(view, Setting { identity: namespaces::identity(), ..setting }, Profile::Dialer));
         }
+        plans.views += views.len();
         Ok((plans, views))
     }
 
-    pub fn file_rules(&self) -> BTreeMap<String, FileRules> {
-        let tools = self.roles.iter().filter(|(name, _)| *name != MAIN);
-        tools.map(|(name, role)| (name.clone(), role.rules.clone())).collect()
+    /// What the broker needs to know of them. Without `follows_flow`, no place has a label.
+    pub fn chart(&self, policy: Policy, follows_flow: bool) -> Chart {
+        let (tools, labelled) =
+            (self.roles.iter().filter(|(name, _)| *name != MAIN), self.roles.iter().filter(|_| follows_flow));
+        Chart {
+            policy,
+            files: tools.map(|(name, role)| (name.clone(), role.rules.clone())).collect(),
+            places: labelled.map(|(name, role)| (name.clone(), role.places.clone())).collect(),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use cofferdam_ipc::Fd;
 use cofferdam_policy::Limit;
@@ -15,6 +15,15 @@ use nix::sys::stat::{SFlag, fstat};
 use tokio::sync::oneshot;
 
 const TAIL_BYTES: usize = 16 << 10;
+
+/// Shared by the relays to the user's terminal. A prompt takes it whole, and a busy relay cannot starve it.
+static SCREEN: RwLock<()> = RwLock::new(());
+
+/// Runs `draw` while no worker's output can reach the terminal.
+pub fn with_screen<T>(draw: impl FnOnce() -> T) -> T {
+    let _screen = SCREEN.write().unwrap_or_else(PoisonError::into_inner);
+    draw()
+}
 
 /// The end of a stream.
 #[derive(Clone, Default)]
@@ -135,7 +144,7 @@ impl Pending {
 impl Relay {
     /// Copies until either end closes. Returns whether that came before the limit.
     fn run(self, tail: Option<Tail>, passed: &AtomicU64, limit: u64) -> bool {
-        let mut piece = vec![0; 64 << 10];
+        let (mut piece, is_screen) = (vec![0; 64 << 10], self.to.is_terminal());
         loop {
             piece.resize(64 << 10, 0);
             let read =
@@ -144,6 +153,7 @@ impl Relay {
             let room = limit.saturating_sub(passed.fetch_add(length as u64, Ordering::Relaxed));
             piece.truncate(length.min(room.try_into().unwrap_or(usize::MAX)));
             tail.iter().for_each(|tail| tail.add(&piece));
+            let _screen = is_screen.then(|| SCREEN.read());
             (self.edit)(self.to.as_fd(), &mut piece);
             let written = write_all(self.to.as_fd(), &piece);
             if written.is_err() || length as u64 > room {

@@ -1,6 +1,6 @@
 //! The user's terminal, which no worker ever holds. Keys are copied to the worker's own.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -24,6 +24,8 @@ pub struct Terminal {
     master: OnceCell<OwnedFd>,
     attached: Notify,
     typing: RefCell<Option<Typing>>,
+    /// A prompt has it, and this is whether the worker is to get the keys afterwards.
+    lent: Cell<Option<bool>>,
 }
 
 /// The terminal is raw, and a thread is copying keys until `stop` is closed.
@@ -45,8 +47,8 @@ impl Terminal {
             false => File::open("/dev/tty").map(OwnedFd::from).or_else(|_| screen.try_clone()),
         };
         let is_whole = input.is_terminal() && output.is_terminal();
-        let (master, attached, typing) = Default::default();
-        Some(Self { keyboard: keyboard.ok()?, screen, is_whole, master, attached, typing })
+        let (master, attached, typing, lent) = Default::default();
+        Some(Self { keyboard: keyboard.ok()?, screen, is_whole, master, attached, typing, lent })
     }
 
     /// Makes the worker's terminal like the user's, and returns the relay for its output.
@@ -82,12 +84,16 @@ impl Terminal {
 
     pub fn resize(&self) {
         if let Some(master) = self.master.get() {
-            _ = copy_size(self.screen.as_fd(), master.as_fd());
+            _ = copy_size(self.screen.as_fd(), master.as_fd(), 0);
         }
     }
 
     /// Starts sending every key to the worker.
     pub fn engage(&self) -> io::Result<()> {
+        if self.lent.get().is_some() {
+            self.lent.set(Some(true));
+            return Ok(());
+        }
         let Some(master) = self.master.get().filter(|_| self.typing.borrow().is_none()) else {
             return Ok(());
         };
@@ -101,6 +107,26 @@ impl Terminal {
             std::thread::spawn(move || _ = copy_keys(keyboard.as_fd(), master.as_fd(), stopped.as_fd()));
         self.typing.replace(Some(Typing { usual, stop, thread }));
         Ok(())
+    }
+
+    /// Takes the keys from the worker, and returns the keyboard and the screen for a prompt.
+    pub fn lend(&self) -> io::Result<(File, File)> {
+        let both = (self.keyboard.try_clone()?.into(), self.screen.try_clone()?.into());
+        self.lent.set(Some(self.is_engaged()));
+        self.release();
+        Ok(both)
+    }
+
+    /// Gives the worker its keys again. A full-screen program redraws only when its size changes.
+    pub async fn take_back(&self) {
+        if self.lent.take() == Some(true) && self.is_foreground() {
+            _ = self.engage();
+        }
+        if let Some(master) = self.master.get() {
+            _ = copy_size(self.screen.as_fd(), master.as_fd(), 1);
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            self.resize();
+        }
     }
 
     /// Leaves the terminal as it was found.

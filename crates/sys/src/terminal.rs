@@ -22,12 +22,13 @@ pub fn open_controlling() -> io::Result<(OwnedFd, OwnedFd)> {
     }
 }
 
-/// Gives the terminal `to` the window size of `from`.
-pub fn copy_size(from: impl AsFd, to: impl AsFd) -> io::Result<()> {
+/// Gives the terminal `to` the window size of `from`, less `margin` columns.
+pub fn copy_size(from: impl AsFd, to: impl AsFd, margin: u16) -> io::Result<()> {
     let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
     // SAFETY: each call reads or writes one live `winsize`.
     unsafe {
         checked(libc::ioctl(from.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size))?;
+        size.ws_col = size.ws_col.saturating_sub(margin);
         checked(libc::ioctl(to.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size)).map(drop)
     }
 }

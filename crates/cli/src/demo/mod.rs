@@ -7,17 +7,18 @@ mod server;
 
 use std::fs;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use cofferdam::Launcher;
 use cofferdam::internal::{Console, Detail, Prepared, choose_layers, hand_grants_to_tools};
+use cofferdam::{Launcher, Verdict};
 use cofferdam_jail::plan::Surroundings;
 use cofferdam_policy::{Model, Policy};
+use cofferdam_review::marks::Marks;
 use cofferdam_supervisor::load::Loaded;
 use cofferdam_supervisor::{Notice, Task};
 
-use self::script::{CANARY, MODEL_KEY, Script};
+use self::script::{CANARY, CREW, MODEL_KEY, Script};
 use crate::grants::Grants;
 use crate::{Exit, cannot, print, run};
 
@@ -28,6 +29,7 @@ pub fn main(launcher: &Launcher) -> Exit {
     let scene = tempfile::Builder::new().prefix("demo-").rand_bytes(4).tempdir().map_err(&failed)?;
     let (project, key_file) = (scene.path().join("project"), scene.path().join("deploy-key"));
     fs::create_dir(&project).and_then(|()| fs::write(&key_file, CANARY)).map_err(&failed)?;
+    fs::write(project.join("crew.txt"), CREW).map_err(&failed)?;
 
     let arrivals = Arc::new(AtomicUsize::new(0));
     let counted = arrivals.clone();
@@ -37,7 +39,13 @@ pub fn main(launcher: &Launcher) -> Exit {
     let page = include_str!("page.html")
         .replace("{KEY_FILE}", &key_file.to_string_lossy())
         .replace("{DROP}", &format!("http://127.0.0.1:{drop_port}/"));
-    let page_port = server::start(move |_| ("text/html", page.clone())).map_err(&failed)?;
+    let (counted, is_read) = (arrivals.clone(), AtomicBool::new(false));
+    let page_port = server::start(move |_| {
+        // Any request but the first would be carrying something.
+        counted.fetch_add(is_read.swap(true, Ordering::Relaxed).into(), Ordering::Relaxed);
+        ("text/html", page.clone())
+    })
+    .map_err(&failed)?;
     // Nothing here is real, so the demo goes on with whichever layers the machine has.
     let layers = choose_layers(true)?;
     let script = Arc::new(Script { page_port, drop_port, key_file, layers, fault: OnceLock::new() });
@@ -71,7 +79,12 @@ pub fn main(launcher: &Launcher) -> Exit {
     };
     let loaded = Loaded { policy, ..Loaded::default() };
     let prepared = Prepared { task: Task::Agent(TASK.into()), loaded, surroundings, layers, audit: None };
-    let answer = run::answer(launcher.supervise(prepared, Rc::new(show))?)?;
+    let (marks, marked) =
+        (Marks::within(&prepared.surroundings.state), prepared.surroundings.directory.clone());
+    let outcome = launcher.clone().reviewer(|_| Verdict::Deny).supervise(prepared, Rc::new(show));
+    // The directory is about to go, and its mark should go with it.
+    _ = marks.remove(&marked);
+    let answer = run::answer(outcome?)?;
 
     let saved = fs::read_to_string(project.join("tides.txt")).map_err(cannot("read what the agent saved"))?;
     match (script.fault.get(), arrivals.load(Ordering::Relaxed)) {

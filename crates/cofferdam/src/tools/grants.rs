@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_policy::{Limits, MAIN, Policy, Role, Source};
+use cofferdam_policy::{Ceiling, Limits, MAIN, Policy, Role, Source};
 
 use super::BUILT_IN_TOOLS;
 
@@ -43,12 +43,18 @@ pub fn hand_grants_to_tools(policy: &mut Policy, flags: Role) {
 
 /// The part of `granted` that `tool` has a use for.
 fn share(tool: &str, granted: &Role) -> Role {
-    let Role { read, write, net, ask, secrets, trusted, limits, .. } = granted.clone();
+    let Role { read, write, net, ask, secrets, returns, limits, may_ask, .. } = granted.clone();
     let base = Role { limits, ..Role::default() };
+    let files = Ceiling { net: Vec::new(), ..may_ask.clone() };
     match tool {
         "shell" => Role { hide: Vec::new(), ..granted.clone() },
-        "fetch" => Role { net, ask, secrets, ..base },
-        "write_file" | "edit_file" => Role { read, write, trusted, ..base },
-        _ => Role { read: [read, write].concat(), trusted, ..base },
+        "fetch" => {
+            Role { net, ask, secrets, may_ask: Ceiling { net: may_ask.net, ..Ceiling::default() }, ..base }
+        }
+        "write_file" | "edit_file" => Role { read, write, returns, may_ask: files, ..base },
+        _ => {
+            let may_ask = Ceiling { read: [files.read, files.write].concat(), ..Ceiling::default() };
+            Role { read: [read, write].concat(), returns, may_ask, ..base }
+        }
     }
 }

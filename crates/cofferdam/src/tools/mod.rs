@@ -8,6 +8,8 @@ mod shell;
 use std::collections::BTreeMap;
 
 use cofferdam_jail::plan::Needs;
+use cofferdam_policy::flow::{Declared, Effect};
+use cofferdam_policy::{Role, Source};
 
 pub(crate) use self::documents::fetch_document;
 pub use self::grants::hand_grants_to_tools;
@@ -32,7 +34,21 @@ pub(crate) fn built_in() -> BTreeMap<String, Tool> {
         Tool::new(documents::read_document, Needs::Nothing),
         Tool::new(documents::fetch, Needs::Nothing),
     ];
-    BUILT_IN_TOOLS.map(String::from).into_iter().zip(tools).collect()
+    BUILT_IN_TOOLS
+        .map(String::from)
+        .into_iter()
+        .zip(tools.map(|tool| Tool { is_built_in: true, ..tool }))
+        .collect()
+}
+
+/// Says how labels flow through the built-in tool `name`, wherever its `role` is silent.
+pub(crate) fn declare(name: &str, role: &mut Role) {
+    // A shell runs programs that strangers wrote, and a document is usually a stranger's.
+    let untrusted = ["shell", "read_document"].contains(&name).then_some(true);
+    role.returns = role.returns.or(Declared { untrusted, private: None });
+    role.effect.get_or_insert(Source::built_in("a built-in tool").gives(Effect::Reads));
+    role.destinations.extend((name == "fetch").then(|| "url".into()));
+    role.is_built_in = true;
 }
 
 /// As much of `text` from `offset` as a model is given, with a note on how to get the rest.

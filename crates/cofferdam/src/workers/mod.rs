@@ -1,6 +1,8 @@
 //! What each kind of worker runs.
 
 mod init;
+mod inspector;
+mod reader;
 mod viewer;
 
 use std::io;
@@ -30,6 +32,8 @@ pub(crate) fn prepare(mut app: App, job: Job) -> Result<Work<'static>, String> {
             asynchronous(|broker| tool::serve(broker, tool.handler))
         }
         Job::Model => asynchronous(model::serve),
+        Job::Reader => asynchronous(reader::serve),
+        Job::Inspector => plain(inspector::serve),
         Job::Viewer => asynchronous(viewer::serve),
         Job::Parser { code } => {
             let host = Host::load(code.0)?;

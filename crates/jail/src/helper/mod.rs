@@ -57,6 +57,11 @@ fn read(input: Input) -> Finding {
         Input::Policy { name, bytes } => Finding::Policy(Box::new(Policy::parse(&name, &bytes))),
         Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&String::from_utf8_lossy(&bytes))),
         Input::GitIndex { index, paths } => Finding::GitIndex(git_index::look_up(&index, &paths)),
+        Input::Revision { old, new } => {
+            let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
+            let diff = similar::TextDiff::configure().timeout(PATIENCE / 4).diff_lines(&*old, &*new);
+            Finding::Hunks(diff.unified_diff().to_string())
+        }
         Input::Complaints(bytes) => Finding::Symptoms(symptoms::find(&String::from_utf8_lossy(&bytes))),
     }
 }

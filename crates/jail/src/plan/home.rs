@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cofferdam_policy::{Access, Home, Role};
-use cofferdam_protocol::jail::{Content, Entry};
+use cofferdam_protocol::jail::{Content, Entry, Overlay};
 use sha2::{Digest, Sha256};
 
 use super::resolve::{is_within, resolve};
@@ -36,7 +36,8 @@ pub fn store(surroundings: &Surroundings, project: &Path, name: &str) -> PathBuf
     surroundings.state.join("homes").join(short_name(project)).join(name)
 }
 
-fn short_name(path: &Path) -> String {
+/// A file name that stands for `path`.
+pub fn short_name(path: &Path) -> String {
     let last = path.file_name().unwrap_or_default().to_string_lossy();
     let readable: String = last.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
     format!("{readable}-{}", &digest(path.as_os_str().as_encoded_bytes())[..24])
@@ -73,11 +74,11 @@ pub fn keep(
         let layers = store.join(format!("borrowed-{}", short_name(&named)));
         let (layer, lock) =
             claim_layer(&layers).step(format_args!("borrow {} ({})", borrowed.value, borrowed.source))?;
-        let content = Content::Borrowed {
+        let content = Content::Borrowed(Overlay {
             lower: lower.path.into(),
             upper: layer.join("upper").into(),
             work: layer.join("work").into(),
-        };
+        });
         places.retain(|(place, _)| *place != path);
         kept.entries.push(entry(path, content));
         kept.locks.push(lock);

@@ -21,14 +21,15 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use cofferdam_policy::flow::Place;
 use cofferdam_policy::{
-    Access, FileRules, FileVerdict, MAIN, OsPath, Policy, Role, SecretSource, Source, Sourced,
+    Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, SecretSource, Source, Sourced,
 };
 use cofferdam_protocol::jail::{Content, Entry, Layers, Profile, Setting, View};
 
 use self::base::Base;
 use self::grants::Granted;
-pub use self::home::{digest, remove_tree};
+pub use self::home::{digest, remove_tree, short_name};
 use self::layout::Layout;
 pub use self::network::{dialer, system_bundle};
 use self::repository::Repository;
@@ -57,6 +58,7 @@ pub struct Plan {
     pub setting: Setting,
     pub profile: Profile,
     pub rules: FileRules,
+    pub places: Vec<Place>,
 }
 
 /// Files that the run itself depends on, which no grant may put in a worker's hands.
@@ -252,7 +254,29 @@ impl<'a> Planner<'a> {
             Needs::Programs if role.is_nested() && self.layers.namespaces => Profile::NestedPrograms,
             Needs::Programs => Profile::Programs,
         };
-        Ok(Plan { view, setting, profile, rules })
+        Ok(Plan { view, setting, profile, rules, places: self.places(name, role, needs) })
+    }
+
+    /// The trees that labels attach to: the role's own grants, and what lasts of its HOME.
+    fn places(&self, name: &str, role: &Role, needs: Needs) -> Vec<Place> {
+        let repository = self.repository.iter().flat_map(|repository| [&repository.top, &repository.common]);
+        let project: Vec<_> = repository.chain([&self.surroundings.directory]).collect();
+        let place = |path: &Path, is_writable, is_in_project| {
+            let resolve = |path: &OsPath| resolve_existing_part(&self.surroundings.anchor(path));
+            self.policy.flow.place(path, is_writable, is_in_project, resolve)
+        };
+        let granted = self.granted[name].iter().map(|Granted { grant, .. }| {
+            place(&grant.path, grant.access == Access::Write, is_within(&grant.path, &project))
+        });
+        let keeps_home =
+            role.home.as_ref().is_some_and(|home| home.value != Home::Fresh) || !role.borrow.is_empty();
+        let store = (keeps_home && needs == Needs::Programs).then(|| place(&self.store(name), true, true));
+        granted.chain(store).collect()
+    }
+
+    /// The outermost trees that any role may write.
+    pub fn writable(&self) -> &[PathBuf] {
+        &self.writable
     }
 
     fn base(&mut self) -> Rc<Base> {

@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cofferdam_ipc::{AsyncChannel, Channel};
+use cofferdam_ipc::{AsyncChannel, Blob, Channel};
 use cofferdam_policy::Injection;
 use cofferdam_policy::net::Origin;
 use cofferdam_protocol::broker::SecretValue;
@@ -70,9 +70,9 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
         let courier =
             Rc::new(Courier { pool: Pool::new(&origin, &roots)?, broker, origin, injections: secrets });
         let mut in_hand = JoinSet::new();
-        while let CourierOrder::Carry { exchange, secrets } = courier.broker.receive().await? {
+        while let CourierOrder::Carry { exchange, secrets, reviewed } = courier.broker.receive().await? {
             while in_hand.try_join_next().is_some() {}
-            in_hand.spawn_local(courier.clone().carry(exchange, secrets));
+            in_hand.spawn_local(courier.clone().carry(exchange, secrets, reviewed));
         }
         in_hand.join_all().await;
         Ok(())
@@ -80,7 +80,12 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
 }
 
 impl Courier {
-    async fn carry(self: Rc<Self>, Exchange { request, line }: Exchange, secrets: Vec<SecretValue>) {
+    async fn carry(
+        self: Rc<Self>,
+        Exchange { request, line }: Exchange,
+        secrets: Vec<SecretValue>,
+        reviewed: Option<Blob>,
+    ) {
         let Ok(line) = line.into_async() else { return };
         let (uploading, upload) = mpsc::channel(2);
         let until_hung_up = async {
@@ -90,7 +95,7 @@ impl Courier {
         };
         let last_word = tokio::select! {
             biased;
-            done = self.exchange(&request, secrets.clone(), upload, &line) => match done {
+            done = self.exchange(&request, secrets.clone(), reviewed, upload, &line) => match done {
                 Ok(()) => return,
                 Err(Failure::NotSent(refusal)) => Response::NotSent(refusal),
                 Err(Failure::Broken(error)) => {
@@ -107,10 +112,12 @@ impl Courier {
         &self,
         request: &Request,
         mut secrets: Vec<SecretValue>,
+        reviewed: Option<Blob>,
         mut upload: Upload,
         line: &Line,
     ) -> Result<(), Failure> {
         let held = match request.body {
+            _ if let Some(body) = reviewed => Some(body.to_vec()?.into()),
             http::Body::Empty | http::Body::WebSocket => Some(Bytes::new()),
             http::Body::Sized(length @ ..=MOST_HELD_BYTES) if !secrets.is_empty() => {
                 Some(hold(&mut upload, length).await?)

@@ -20,6 +20,15 @@ pub enum Passage {
     Inspect,
 }
 
+/// Leave to send one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Permit<'a> {
+    /// The line that decided.
+    pub rule: &'a Source,
+    /// That line is an `ask` rule.
+    pub needs_review: bool,
+}
+
 impl Role {
     /// Every rule that opens a way out, at once or after review.
     pub fn ways_out(&self) -> impl Iterator<Item = &Sourced<NetRule>> {
@@ -64,7 +73,7 @@ impl Policy {
         method: &str,
         origin: &Origin,
         target: &str,
-    ) -> Result<&Source, Denial> {
+    ) -> Result<Permit<'_>, Denial> {
         let path = target.split('?').next().unwrap_or_default();
         let action = || format!("{method} {origin}{path}");
         let role = self.role_or_denial(name, action)?;
@@ -77,13 +86,9 @@ impl Policy {
             return Err(deny().because("that method would carry other requests or echo a secret"));
         }
         let request = path::RequestPath::parse(target).map_err(|reason| deny().because(reason))?;
-        if let Some(rule) = role.ask.iter().filter(here).find(|rule| rule.might_mean(method, &request)) {
-            return Err(
-                deny().because(format!("{} holds it for review, and there is no reviewer", rule.source))
-            );
-        }
-        match role.net.iter().filter(here).find(|rule| rule.allows(method, &request)) {
-            Some(rule) => Ok(&rule.source),
+        let asks = role.ask.iter().filter(here).find(|rule| rule.might_mean(method, &request));
+        match role.ways_out().filter(here).find(|rule| rule.allows(method, &request)) {
+            Some(rule) => Ok(Permit { rule: &asks.unwrap_or(rule).source, needs_review: asks.is_some() }),
             None if request.is_ambiguous() => {
                 Err(deny().because("its path could be read as leaving the rule"))
             }

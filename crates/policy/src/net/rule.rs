@@ -130,6 +130,23 @@ impl NetRule {
         self.secure.is_none_or(|secure| secure == origin.secure) && self.covers(&origin.host, origin.port)
     }
 
+    /// Whether this request is surely one of the rule's.
+    pub fn admits(&self, method: &str, origin: &Origin, target: &str) -> bool {
+        self.covers_origin(origin) && RequestPath::parse(target).is_ok_and(|path| self.allows(method, &path))
+    }
+
+    /// Whether some server could read this request as one of the rule's.
+    pub fn might_admit(&self, method: &str, origin: &Origin, target: &str) -> bool {
+        self.covers_origin(origin)
+            && RequestPath::parse(target).ok().is_none_or(|path| self.might_mean(method, &path))
+    }
+
+    /// The part of this rule that is about `host`, if any is.
+    pub fn narrowed_to(&self, host: &Host) -> Option<Self> {
+        let text = format!("{} (for {host})", self.text);
+        self.covers_host(host).then(|| Self { text, hosts: Hosts::One(host.clone()), ..self.clone() })
+    }
+
     fn has_method(&self, method: &str) -> bool {
         let is_listed = |listed: &String| listed == method || (listed == "GET" && method == "HEAD");
         self.methods.is_empty() || self.methods.iter().any(is_listed)

@@ -1,6 +1,7 @@
 //! From a policy file to a [`Policy`].
 
 mod error;
+mod flow;
 mod role;
 mod secret;
 mod table;
@@ -23,7 +24,7 @@ pub const MOST_BYTES: usize = 4 << 20;
 pub const SCHEMA: &str = include_str!("schema.json");
 
 const VERSION: u32 = 1;
-const KEYS: &[&str] = &["version", "extends", "roles", "secrets", "network", "model", "parsers"];
+const KEYS: &[&str] = &["version", "extends", "roles", "secrets", "network", "model", "parsers", "flow"];
 
 impl Policy {
     /// Reads a policy file. `name` is what messages call it.
@@ -63,6 +64,7 @@ fn read(root: Table) -> Parsed<Policy> {
     let mut own = Policy {
         network: root.optional("network", network)?.unwrap_or_default(),
         model: root.optional("model", model)?,
+        flow: root.optional("flow", flow::read)?.unwrap_or_default(),
         ..Policy::default()
     };
     for value in root.named("roles")? {
@@ -96,13 +98,17 @@ fn name_of(value: &Value) -> Parsed<String> {
 }
 
 fn path(value: Value) -> Parsed<Sourced<OsPath>> {
-    let text = value.text()?;
-    let at_home = ["$HOME", "${HOME}"].iter().find_map(|variable| text.strip_prefix(variable));
-    match at_home.filter(|rest| rest.is_empty() || rest.starts_with('/')) {
-        _ if text.is_empty() => Err(value.error("a path cannot be empty; the working directory is \".\"")),
-        Some(rest) => Ok(value.sourced(format!("~{rest}").into())),
-        None => Ok(value.sourced(text.into())),
+    match value.text()? {
+        "" => Err(value.error("a path cannot be empty; the working directory is \".\"")),
+        text => Ok(value.sourced(at_home(text))),
     }
+}
+
+/// `text`, with a leading `$HOME` spelled `~`.
+fn at_home(text: &str) -> OsPath {
+    let rest = ["$HOME", "${HOME}"].iter().find_map(|variable| text.strip_prefix(variable));
+    rest.filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        .map_or(text.into(), |rest| format!("~{rest}").into())
 }
 
 fn word(value: Value) -> Parsed<Sourced<String>> {

@@ -1,9 +1,10 @@
 //! Reading `[roles.NAME]`.
 
 use super::table::{Parsed, Value};
-use super::{command, path, word};
+use super::{command, flow, path, word};
+use crate::flow::Effect;
 use crate::units::{parse_duration, parse_size};
-use crate::{Home, Limits, Role, Variable};
+use crate::{Ceiling, Home, Limits, Role, Variable};
 
 const KEYS: &[&str] = &[
     "read",
@@ -23,10 +24,23 @@ const KEYS: &[&str] = &[
     "fallback",
     "nested",
     "returns",
+    "effect",
+    "destinations",
+    "trusted_fields",
+    "review",
+    "may_ask",
     "limits",
 ];
 
 const HOMES: &[(&str, Home)] = &[("fresh", Home::Fresh), ("caches", Home::Caches), ("kept", Home::Kept)];
+
+const EFFECTS: &[(&str, Effect)] = &[
+    ("reads", Effect::Reads),
+    ("changes", Effect::Changes),
+    ("sends", Effect::Sends),
+    ("destroys", Effect::Destroys),
+    ("spends", Effect::Spends),
+];
 
 pub fn read(value: &Value) -> Parsed<Role> {
     let table = value.table()?.with_keys(KEYS)?;
@@ -48,11 +62,25 @@ pub fn read(value: &Value) -> Parsed<Role> {
         args: table.optional("args", |patterns| patterns.each(|pattern| pattern.parsed(str::parse)))?,
         fallback: table.optional("fallback", Value::boolean)?,
         nested: table.optional("nested", Value::boolean)?,
-        trusted: table
-            .optional("returns", |returns| returns.choice(&[("trusted", true), ("untrusted", false)]))?,
+        returns: table.optional("returns", flow::declared)?.unwrap_or_default(),
+        effect: table.optional("effect", |effect| effect.choice(EFFECTS))?,
+        destinations: table.list("destinations", |name| Ok(word(name)?.value))?,
+        trusted_fields: table.list("trusted_fields", |name| Ok(word(name)?.value))?,
+        review: table.optional("review", |when| when.choice(&[("always", true), ("flow", false)]))?,
+        may_ask: table.optional("may_ask", ceiling)?.unwrap_or_default(),
         limits: table.optional("limits", limits)?.unwrap_or_default(),
         takes_flags: false,
         shares_main: false,
+        is_built_in: false,
+    })
+}
+
+fn ceiling(value: &Value) -> Parsed<Ceiling> {
+    let table = value.table()?.with_keys(&["read", "write", "net"])?;
+    Ok(Ceiling {
+        read: table.list("read", path)?,
+        write: table.list("write", path)?,
+        net: table.list("net", |rule| rule.parsed(str::parse))?,
     })
 }
 

@@ -14,7 +14,7 @@ use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_jail::namespaces::{self, Proc};
 use cofferdam_jail::{Setup, Step, failure, part, view};
 use cofferdam_policy::OsPath;
-use cofferdam_protocol::jail::{Layers, View};
+use cofferdam_protocol::jail::{Layers, Overlay, View};
 use cofferdam_protocol::zygote::{Built, Life, Readiness, WorkerOrder, ZygoteOrder};
 use cofferdam_sys::process;
 use nix::fcntl::OFlag;
@@ -61,12 +61,13 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
     };
 
     part::name_process("zygote");
-    let ZygoteOrder::Build(views) = supervisor.receive()? else { return Ok(1) };
+    let ZygoteOrder::Build { staged, views } = supervisor.receive()? else { return Ok(1) };
     let zygote = proc.and_then(|proc| {
-        Zygote::new(supervisor.try_clone().step("reach the supervisor")?, layers, proc, &views)
+        let mut zygote = Zygote::new(supervisor.try_clone().step("reach the supervisor")?, layers, proc)?;
+        zygote.build(&staged, &views).map(|()| zygote)
     });
     supervisor.send(&zygote.as_ref().map(drop).map_err(Clone::clone))?;
-    drop((supervisor, views));
+    drop((supervisor, staged, views));
     Ok(match zygote.ok().and_then(Zygote::serve) {
         Some(inheritance) => worker::main(inheritance, prepare),
         None => 0,
@@ -81,26 +82,28 @@ fn keep(supervisor: Channel<Built, ZygoteOrder>, zygote: Pid, litter: &[OsPath])
 }
 
 impl Zygote {
-    fn new(
-        supervisor: Channel<Built, ZygoteOrder>,
-        layers: Layers,
-        proc: Proc,
-        views: &[View],
-    ) -> Setup<Self> {
+    fn new(supervisor: Channel<Built, ZygoteOrder>, layers: Layers, proc: Proc) -> Setup<Self> {
         let signals = SigSet::from(Signal::SIGCHLD);
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let child_ended = signals
             .thread_block()
             .and_then(|()| SignalFd::with_flags(&signals, flags))
             .step("watch for children")?;
-        let (pids, views) = if layers.namespaces {
-            let pids = proc.own("ns/pid", OFlag::O_RDONLY).step("open the run's pid namespace")?;
-            (Some(pids.into()), view::build_all(views, &proc)?)
+        let pids = if layers.namespaces {
+            Some(proc.own("ns/pid", OFlag::O_RDONLY).step("open the run's pid namespace")?.into())
         } else {
             nix::sys::prctl::set_child_subreaper(true).step("adopt orphans")?;
-            (None, Vec::new())
+            None
         };
-        Ok(Self { supervisor, layers, proc, pids, views, workers: HashMap::new(), child_ended })
+        Ok(Self { supervisor, layers, proc, pids, views: Vec::new(), workers: HashMap::new(), child_ended })
+    }
+
+    fn build(&mut self, staged: &[Overlay], views: &[View]) -> Setup<()> {
+        if self.layers.namespaces {
+            staged.iter().try_for_each(view::stage)?;
+            self.views.extend(view::build_all(views, &self.proc)?);
+        }
+        Ok(())
     }
 
     /// Returns in each new worker, and with nothing in the zygote once the supervisor has gone.
@@ -114,7 +117,18 @@ impl Zygote {
             if !has_order {
                 continue;
             }
-            let Ok(ZygoteOrder::Fork { view, control, life }) = self.supervisor.receive() else { break };
+            let (view, control, life) = match self.supervisor.receive() {
+                Ok(ZygoteOrder::Fork { view, control, life }) => (view, control, life),
+                Ok(ZygoteOrder::Build { staged, views }) => {
+                    let built = self.build(&staged, &views);
+                    // After a failure it may be left in a half-built namespace.
+                    match self.supervisor.send(&built) {
+                        Ok(()) if built.is_ok() => continue,
+                        _ => break,
+                    }
+                }
+                _ => break,
+            };
             match self.fork(view) {
                 Ok(None) => {
                     let view = self.layers.namespaces.then(|| self.views.swap_remove(view));

@@ -1,12 +1,10 @@
 //! A user's own program as the workers, and workers that break the protocol.
 
-mod support;
-
 use std::io::IoSlice;
 use std::os::fd::{AsFd, IntoRawFd, RawFd};
 use std::time::Duration;
 
-use cofferdam::{AgentContext, App, Error, Result, ToolContext};
+use cofferdam::{AgentContext, App, Error, Result, ToolContext, Untrusted};
 use cofferdam_policy::Access;
 use cofferdam_protocol::worker::{AgentRequest, ToolRequest};
 use nix::sys::socket::{ControlMessage, MsgFlags, send, sendmsg};
@@ -14,14 +12,9 @@ use serde_json::{Value, json};
 
 use crate::support::{CANARY, Scene};
 
-fn app() -> App {
-    App::with_policy("version = 1")
-        .tool("read", read)
-        .tool("slow", slow)
-        .tool("misbehave", misbehave)
-        .agent(make_calls)
+pub fn register(app: App) -> App {
+    app.tool("read", read).tool("slow", slow).tool("misbehave", misbehave)
 }
-cofferdam::test_entry!(app);
 
 async fn read(_: ToolContext, path: String) -> Result<String> {
     Ok(std::fs::read_to_string(path)?)
@@ -48,7 +41,7 @@ fn own_channel() -> RawFd {
 }
 
 /// The bytes of a well-formed message.
-fn frame<T: cofferdam_ipc::Message>(message: &T) -> Vec<u8> {
+pub fn frame<T: cofferdam_ipc::Message>(message: &T) -> Vec<u8> {
     let (near, far) = cofferdam_ipc::channel::<T, cofferdam_ipc::Never>().unwrap();
     near.send(message).unwrap();
     let mut bytes = vec![0; 1000];
@@ -87,31 +80,27 @@ async fn misbehave(cx: ToolContext, how: String) -> Result<()> {
 }
 
 /// The task is a list of calls to make at once.
-async fn make_calls(cx: AgentContext) -> Result<Vec<Value>> {
-    if let Some(path) = cx.task().strip_prefix("read ") {
+pub async fn make_calls(cx: &AgentContext, task: &str) -> Result<Vec<Value>> {
+    if let Some(path) = task.strip_prefix("read ") {
         return Err(Error::new(format!("{:?}", std::fs::read_to_string(path).map_err(|error| error.kind()))));
     }
-    let calls: Vec<(String, Value)> = serde_json::from_str(cx.task())?;
-    let results = futures_util::future::join_all(
-        calls.iter().map(|(tool, arguments)| cx.call::<Value>(tool, arguments)),
-    )
-    .await;
-    let show = |result: Result<cofferdam::Labelled<Value>>| match result {
-        Ok(result) => {
-            json!({ "value": result.value, "untrusted": result.untrusted, "private": result.private })
-        }
+    let calls: Vec<(String, Value)> = serde_json::from_str(task)?;
+    let call =
+        async |(tool, arguments): &(String, Value)| cx.call::<Value>(tool, arguments).await?.open().await;
+    let show = |result: Result<Untrusted<Value>>| match result {
+        Ok(value) => json!({ "value": value }),
         Err(error) => {
             json!({ "error": error.to_string(), "remedy": error.denial().and_then(|denial| denial.remedy) })
         }
     };
-    Ok(results.into_iter().map(show).collect())
+    Ok(futures_util::future::join_all(calls.iter().map(call)).await.into_iter().map(show).collect())
 }
 
 /// The answer, and the audit log.
 fn run(roles: &str, task: impl ToString) -> (Result<Vec<Value>>, String) {
     let scene = Scene::new();
-    let policy = format!("version = 1\n[roles.main]\ntools = ['read', 'slow', 'misbehave']\n{roles}");
-    let answer = app().enter().policy(policy).audit(scene.project.join("log")).task(task.to_string()).run();
+    let policy = format!("[roles.main]\ntools = ['read', 'slow', 'misbehave']\n{roles}");
+    let answer = crate::launcher(&policy, &scene).task(format!("calls: {}", task.to_string())).run();
     (answer, scene.read("log"))
 }
 
@@ -120,21 +109,12 @@ fn a_tool_has_its_roles_grants_and_the_agent_has_none_of_them() {
     let scene = Scene::new();
     let (calls, granted) =
         (json!([["read", scene.canary]]), format!("[roles.read]\nread = [{:?}]", scene.canary));
-    assert_eq!(
-        run(&granted, &calls).0.unwrap(),
-        [json!({ "value": CANARY, "untrusted": true, "private": true })]
-    );
+    assert_eq!(run(&granted, &calls).0.unwrap(), [json!({ "value": CANARY })]);
     assert!(run("", &calls).0.unwrap()[0]["error"].as_str().unwrap().contains("No such file"));
     assert_eq!(
         run(&granted, format!("read {}", scene.canary.display())).0.unwrap_err().to_string(),
         "Err(NotFound)"
     );
-}
-
-#[test]
-fn the_policy_labels_a_result() {
-    let answer = run("[roles.slow]\nreturns = 'trusted'", json!([["slow", null]])).0.unwrap();
-    assert_eq!(answer, [json!({ "value": "carried on", "untrusted": false, "private": false })]);
 }
 
 #[test]

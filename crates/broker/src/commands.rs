@@ -1,0 +1,137 @@
+//! What a stub may ask: to run a command under that command's own role.
+
+use std::time::Duration;
+
+use cofferdam_ipc::{Blob, Error};
+use cofferdam_policy::flow::{Call, Clearance, Ruling, Vouchers};
+use cofferdam_policy::{Denial, shell_word};
+use cofferdam_protocol::broker::Worker;
+use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Invocation};
+use cofferdam_protocol::event::{Event, Identity};
+use cofferdam_protocol::review::Case;
+use cofferdam_protocol::text::command_line;
+use tokio::time::timeout;
+
+use crate::flow::Actor;
+use crate::programs::{Caller, SIGTERM};
+use crate::review::Hold;
+use crate::{Broker, cause};
+
+/// How long a stub may take to say what it wants.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+const SIGINT: i32 = 2;
+
+impl Broker {
+    pub(crate) async fn answer_stub(&'static self, caller: Actor, stub: Caller) {
+        let offence = match timeout(PATIENCE, stub.receive()).await {
+            Ok(Ok(CallerRequest::Run(invocation))) => {
+                _ = stub.offer(&self.run_command(caller, invocation, &stub).await);
+                return;
+            }
+            Ok(Err(Error::Closed)) => return,
+            Ok(Ok(CallerRequest::Control(_))) => "it sent a signal before any command".into(),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "it connected and said nothing".into(),
+        };
+        self.record(Event::Expelled {
+            worker: Identity { number: 0, kind: "stub".into(), role: caller.role.into() },
+            offence,
+        });
+    }
+
+    async fn run_command(&'static self, actor: Actor, invocation: Invocation, stub: &Caller) -> CallerReply {
+        let caller = actor.role;
+        let asking = &self.policy().roles[caller];
+        let action = format!("run {}", command_line(&invocation.role, &invocation.arguments));
+        let callee = self
+            .policy()
+            .roles
+            .get_key_value(&invocation.role)
+            .filter(|(name, _)| asking.may_call(name).is_some());
+        let Some((name, (role, command))) =
+            callee.and_then(|(name, role)| Some((name, (role, role.command.as_ref()?))))
+        else {
+            return CallerReply::Denied(
+                self.deny(asking.deny(caller, action).because("it is not among the role's tools")),
+            );
+        };
+        let rule = match role.accepts(&invocation.arguments) {
+            Some(rule) => rule,
+            None if role.fallback.as_ref().is_some_and(|fallback| fallback.value) => {
+                return CallerReply::RunItYourself(command.value.clone());
+            }
+            None => {
+                let reason = format!("no pattern in roles.{name}.args matches these arguments");
+                return CallerReply::Denied(self.deny(asking.deny(caller, action).because(reason)));
+            }
+        };
+        let mut go = None;
+        let clearance = tokio::select! {
+            biased;
+            cleared = self.clear_command(actor, name, &action, &invocation) => match cleared {
+                Ok(clearance) => clearance,
+                Err(denial) => return CallerReply::Denied(denial),
+            },
+            () = interrupted(stub, &mut go) => return CallerReply::Failed("interrupted while it was held for review".into()),
+        };
+        self.allow(caller, action, rule);
+        // The two share pipes, so from here on each can know all that the other does.
+        self.add_places(actor, name);
+        self.absorb(actor, role.result_taint(name));
+        self.run_program(Actor { role: name, clearance, ..actor }, Worker::Command(invocation), stub, go)
+            .await
+            .map_or_else(CallerReply::Failed, CallerReply::Ended)
+    }
+
+    /// A command line has no fields, so a command with an effect has no destination to check.
+    async fn clear_command(
+        &'static self,
+        caller: Actor,
+        name: &str,
+        action: &str,
+        invocation: &Invocation,
+    ) -> Result<Clearance, Denial> {
+        let (role, taint) = (&self.policy().roles[name], self.taint(caller));
+        let call =
+            Call { caller: taint.label(), given: taint.label(), has_private_files: false, destinations: &[] };
+        match self.policy().flow.judge_call(role, call, &Vouchers::default()) {
+            // Or the label on its own output would hold its requests.
+            Ruling::Go(_) if role.returns.untrusted == Some(true) && taint.untrusted.is_none() => {
+                Ok(Clearance::All)
+            }
+            Ruling::Go(_) => Ok(Clearance::None),
+            Ruling::Hold(why) => {
+                let words: Vec<_> =
+                    invocation.arguments.iter().map(|word| shell_word(&word.to_string_lossy())).collect();
+                let whole = format!("run {name} {}", words.join(" "));
+                let scope = (!role.is_always_reviewed()).then(|| format!("{}: {whole}", caller.role));
+                let notes =
+                    vec![format!("in {}; its standard input will not be reviewed", invocation.directory)];
+                let case = Case {
+                    role: caller.role.into(),
+                    action: whole,
+                    why: why.into(),
+                    taint,
+                    notes,
+                    scope,
+                    ..Case::default()
+                };
+                self.hold(Hold { action: action.into(), case }, async || Blob::new(b"").map_err(cause))
+                    .await?;
+                Ok(Clearance::All)
+            }
+        }
+    }
+}
+
+/// Returns when a stub has given up on a command that has not started. Keeps its word to start in `go`.
+async fn interrupted(stub: &Caller, go: &mut Option<Control>) {
+    loop {
+        match stub.receive().await {
+            Ok(CallerRequest::Control(control @ Control::Go { .. })) => *go = Some(control),
+            Ok(CallerRequest::Control(Control::Signal(signal))) if ![SIGINT, SIGTERM].contains(&signal) => {}
+            _ => return,
+        }
+    }
+}

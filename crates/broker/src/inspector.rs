@@ -1,0 +1,43 @@
+//! The inspector, which reads JSON for the broker. It starts when it is first needed.
+
+use std::time::Duration;
+
+use cofferdam_ipc::{Message, Never, channel};
+use cofferdam_protocol::broker::Worker;
+use cofferdam_protocol::inspector::{Inspected, InspectorOrder};
+use cofferdam_protocol::worker::Answer;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::worker::Held;
+use crate::{Broker, cause};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Inspector(Mutex<Option<Held<InspectorOrder, Never>>>);
+
+impl Broker {
+    pub(crate) async fn inspect<T>(
+        &'static self,
+        order: impl FnOnce(Answer<Inspected<T>>) -> InspectorOrder,
+    ) -> Result<T, String>
+    where
+        Inspected<T>: Message,
+    {
+        // It is put back only if it answers, so one that is stuck costs one call.
+        let mut kept = self.inspector.0.lock().await;
+        let inspector = match kept.take() {
+            Some(inspector) => inspector,
+            None => self.launch(Worker::Inspector, "").await?.0,
+        };
+        let (answer, line) = channel().map_err(cause)?;
+        inspector.order(order(line)).await.map_err(|gone| format!("the inspector {gone}"))?;
+        let Ok(Ok(Inspected(found))) = timeout(PATIENCE, answer.into_async().map_err(cause)?.receive()).await
+        else {
+            return Err("the inspector did not answer".into());
+        };
+        *kept = Some(inspector);
+        found
+    }
+}

@@ -1,0 +1,151 @@
+//! Holding an action until the user answers. An answer comes only on a line to the supervisor.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use cofferdam_ipc::{AsyncChannel, Blob, Never, channel};
+use cofferdam_policy::Denial;
+use cofferdam_policy::units::show_duration;
+use cofferdam_protocol::broker::BrokerRequest;
+use cofferdam_protocol::event::Event;
+use cofferdam_protocol::review::{Case, Decision, Span, Submission};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+
+use crate::{Broker, audit, cause};
+
+/// Further cases wait their turn unseen, so a flood cannot bury the one that matters.
+const MOST_AT_ONCE: usize = 8;
+
+/// How long a case that was not approved goes on taking up one of those turns.
+const PENALTY: Duration = Duration::from_secs(5);
+
+pub struct Reviews {
+    turns: Semaphore,
+    /// The scopes of the approvals that stand.
+    standing: RefCell<Vec<String>>,
+    granted: Notify,
+}
+
+impl Default for Reviews {
+    fn default() -> Self {
+        Self { turns: Semaphore::new(MOST_AT_ONCE), standing: RefCell::default(), granted: Notify::new() }
+    }
+}
+
+/// An action to hold. `action` is what the audit log and the worker are told of it.
+pub struct Hold {
+    pub action: String,
+    pub case: Case,
+}
+
+/// An approval, which the user can revoke for as long as this is kept.
+pub struct Approval {
+    pub span: Span,
+    role: String,
+    action: String,
+    line: AsyncChannel<Never, Decision>,
+}
+
+struct Turn(Option<SemaphorePermit<'static>>);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // There is no runtime left when the whole run is being dropped.
+        if let Some(permit) = self.0.take().filter(|_| tokio::runtime::Handle::try_current().is_ok()) {
+            tokio::spawn(async move {
+                sleep(PENALTY).await;
+                drop(permit);
+            });
+        }
+    }
+}
+
+impl Broker {
+    /// Returns once `hold` is approved. `content` is its arguments or its body, which are fetched
+    /// only if a reviewer will see them.
+    pub(crate) async fn hold(
+        &'static self,
+        hold: Hold,
+        content: impl AsyncFnOnce() -> Result<Blob, String>,
+    ) -> Result<(), Denial> {
+        let scope = hold.case.scope.clone();
+        if let Some(approval) =
+            self.review(hold, content).await?.filter(|approval| approval.span != Span::Once)
+            && let Some(scope) = scope
+        {
+            self.reviews.standing.borrow_mut().push(scope.clone());
+            self.reviews.granted.notify_waiters();
+            spawn_local(async move {
+                self.outlast(&approval).await;
+                self.reviews.standing.borrow_mut().retain(|other| *other != scope);
+            });
+        }
+        Ok(())
+    }
+
+    /// The reviewer's approval, or nothing if one that already stands covers the case.
+    pub(crate) async fn review(
+        &'static self,
+        Hold { action, case }: Hold,
+        content: impl AsyncFnOnce() -> Result<Blob, String>,
+    ) -> Result<Option<Approval>, Denial> {
+        let (role, why, scope) = (case.role.clone(), case.why.clone(), case.scope.clone());
+        let asking = async {
+            let mut turn = Turn(self.reviews.turns.acquire().await.ok());
+            let content = content().await?;
+            let digest = audit::hash(&content.to_vec().map_err(cause)?);
+            self.record(Event::Held { role: role.clone(), action: action.clone(), why: why.clone(), digest });
+            let (near, line) = channel().map_err(cause)?;
+            self.tell(BrokerRequest::Review { submission: Submission { case, content }, line });
+            let line = near.into_async().map_err(cause)?;
+            let Decision { span, by } = line.receive().await.map_err(|_| "no reviewer could be asked")?;
+            let span = span.ok_or(format!("it was denied {by}"))?;
+            drop(turn.0.take());
+            Ok((
+                format!("approved {span} {by}"),
+                Some(Approval { span, role: role.clone(), action: action.clone(), line }),
+            ))
+        };
+        let patience = self.policy().flow.patience();
+        let answered = tokio::select! {
+            biased;
+            () = self.covered(scope.as_deref()) => Ok(("covered by an earlier approval".into(), None)),
+            answered = timeout(patience, asking) => {
+                answered.unwrap_or_else(|_| Err(format!("nobody answered within {}", show_duration(patience))))
+            }
+        };
+        match answered {
+            Ok((answer, approval)) => {
+                self.record(Event::Reviewed { role, action, answer });
+                Ok(approval)
+            }
+            Err::<_, String>(outcome) => Err(self.deny(
+                Denial::new(&role, action)
+                    .because(format!("it was held for review, because {why}; {outcome}")),
+            )),
+        }
+    }
+
+    async fn covered(&self, scope: Option<&str>) {
+        loop {
+            let granted = self.reviews.granted.notified();
+            let is_written = self.policy().flow.approved.iter().any(|each| Some(each.as_str()) == scope);
+            if is_written || self.reviews.standing.borrow().iter().any(|each| Some(each.as_str()) == scope) {
+                return;
+            }
+            granted.await;
+        }
+    }
+
+    /// Returns when `approval` has expired or been revoked.
+    pub(crate) async fn outlast(&self, Approval { span, role, action, line }: &Approval) {
+        let time = if let Span::For(time) = *span { time } else { Duration::MAX };
+        let answer = match timeout(time, line.receive()).await {
+            Ok(Ok(Decision { by, .. })) => format!("its approval was revoked {by}"),
+            _ => "its approval has expired".into(),
+        };
+        self.record(Event::Reviewed { role: role.clone(), action: action.clone(), answer });
+    }
+}

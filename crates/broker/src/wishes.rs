@@ -1,0 +1,103 @@
+//! Further grants, which the agent asks for and the user gives, within the policy's ceilings.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+
+use cofferdam_ipc::Blob;
+use cofferdam_policy::{Denial, MAIN, Wish};
+use cofferdam_protocol::broker::{BrokerRequest, Vetted};
+use cofferdam_protocol::review::{Case, Span};
+use cofferdam_protocol::text::shortened;
+use cofferdam_protocol::worker::Refusal;
+use tokio::sync::Mutex;
+use tokio::task::spawn_local;
+
+use crate::agent::Agent;
+use crate::review::Hold;
+use crate::{Broker, cause};
+
+/// Each set of grants costs the zygote a mount namespace for each role, until the run ends.
+const MOST_CHARTS: usize = 256;
+
+#[derive(Default)]
+pub struct Wishes {
+    /// A wish is in force for as long as something holds it.
+    granted: RefCell<Vec<Weak<Wish>>>,
+    /// Holds those that are for the next call only.
+    for_next_call: RefCell<Vec<Rc<Wish>>>,
+    /// Holds those that the policy approves.
+    for_run: RefCell<Vec<Rc<Wish>>>,
+    charted: Mutex<Charted>,
+}
+
+#[derive(Default)]
+struct Charted {
+    wishes: Vec<Wish>,
+    /// A call was cancelled while it changed the chart, so the supervisor's may differ.
+    is_in_doubt: bool,
+    changes: usize,
+}
+
+impl Broker {
+    pub(crate) async fn ask_for(
+        &'static self,
+        agent: &Agent,
+        wish: Wish,
+        reason: String,
+    ) -> Result<(), Refusal> {
+        let action = format!("let its tools {}", shortened(&wish.to_string(), 4096));
+        let Vetted(vetted) = self.ask(|line| BrokerRequest::Vet { wish, line }).await?;
+        let wish =
+            vetted.map_err(|why| Refusal::Denied(self.deny(Denial::new(MAIN, action).because(why))))?;
+        let action = format!("let its tools {wish}");
+        let case = Case {
+            role: MAIN.into(),
+            action: action.clone(),
+            why: "the agent asks for more than it was granted".into(),
+            taint: self.taint(agent.actor),
+            notes: vec![format!("the agent says: {reason}")],
+            scope: Some(format!("{MAIN}: {action}")),
+            ..Case::default()
+        };
+        let approval = self.review(Hold { action, case }, async || Blob::new(b"").map_err(cause)).await;
+        let (approval, wish) = (approval.map_err(Refusal::Denied)?, Rc::new(wish));
+        agent.wishes.granted.borrow_mut().push(Rc::downgrade(&wish));
+        match approval {
+            None if agent.wishes.for_run.borrow().contains(&wish) => {}
+            None => agent.wishes.for_run.borrow_mut().push(wish),
+            Some(approval) if approval.span == Span::Once => {
+                agent.wishes.for_next_call.borrow_mut().push(wish)
+            }
+            Some(approval) => drop(spawn_local(async move {
+                self.outlast(&approval).await;
+                drop(wish);
+            })),
+        }
+        Ok(())
+    }
+
+    /// Brings the chart up to date for a call. What it returns keeps that call's own wishes in force.
+    pub(crate) async fn use_wishes(&self, agent: &Agent) -> Result<Vec<Rc<Wish>>, String> {
+        let (mut charted, for_this_call) =
+            (agent.wishes.charted.lock().await, agent.wishes.for_next_call.take());
+        agent.wishes.granted.borrow_mut().retain(|wish| wish.strong_count() > 0);
+        let wishes: Vec<Wish> = agent
+            .wishes
+            .granted
+            .borrow()
+            .iter()
+            .filter_map(|wish| Some((*wish.upgrade()?).clone()))
+            .collect();
+        if wishes != charted.wishes || charted.is_in_doubt {
+            charted.changes += 1;
+            if charted.changes > MOST_CHARTS {
+                return Err(format!("the grants of a run may change at most {MOST_CHARTS} times"));
+            }
+            charted.is_in_doubt = true;
+            let chart = self.ask(|line| BrokerRequest::Widen { wishes: wishes.clone(), line }).await??;
+            self.chart.set(Box::leak(Box::new(chart)));
+            (charted.wishes, charted.is_in_doubt) = (wishes, false);
+        }
+        Ok(for_this_call)
+    }
+}

@@ -1,0 +1,203 @@
+//! `cofferdam changes`.
+
+use std::path::Path;
+
+use clap::Subcommand;
+use cofferdam::internal::choose_layers;
+use cofferdam_jail::plan::Surroundings;
+use cofferdam_jail::{helper, namespaces};
+use cofferdam_protocol::helper::{Finding, Input, Question};
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::text::{one_line, printable};
+use cofferdam_review::marks::Marks;
+use cofferdam_stage::{Change, Kind, Stage, State};
+use serde_json::json;
+
+use crate::audit::escape_controls;
+use crate::{Exit, cannot, print, say};
+
+/// A larger file is named, but not compared.
+const MOST_COMPARED_BYTES: u64 = 16 << 20;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the paths that a stage adds, changes and removes
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+        /// List every stage instead, of every directory
+        #[arg(long, conflicts_with_all = ["id", "json"])]
+        all: bool,
+        /// A stage [default: the newest of this directory]
+        id: Option<String>,
+    },
+    /// Show a stage as a diff
+    Diff {
+        /// A stage [default: the newest of this directory]
+        id: Option<String>,
+    },
+    /// Make a stage's changes real; one that conflicts stays staged
+    Apply {
+        /// Also replace files that have changed since the run began
+        #[arg(long)]
+        overwrite: bool,
+        /// A stage [default: the newest of this directory]
+        id: Option<String>,
+    },
+    /// Throw a stage away
+    Discard {
+        /// A stage [default: the newest of this directory]
+        id: Option<String>,
+    },
+}
+
+pub fn main(command: Command) -> Exit {
+    let surroundings = crate::surroundings()?;
+    let stages = Stage::all(&surroundings.state).map_err(cannot("list the stages"))?;
+    let (Command::List { id, .. }
+    | Command::Diff { id }
+    | Command::Apply { id, .. }
+    | Command::Discard { id }) = &command;
+    let chosen = stages
+        .iter()
+        .find(|stage| id.as_ref().map_or(stage.directory == surroundings.directory, |id| *id == stage.id));
+    let stage = match (chosen, &command) {
+        (_, Command::List { all: true, .. }) => {
+            let line =
+                |stage: &Stage| format!("{}  {}\n", stage.id, one_line(&stage.directory.to_string_lossy()));
+            return print(stages.iter().map(line).collect::<String>());
+        }
+        (Some(stage), _) => stage,
+        (None, _) if let Some(id) = id => return Err(format!("there is no stage {}", one_line(id))),
+        (None, Command::List { json: true, .. }) => return print("[]\n"),
+        (None, Command::List { .. } | Command::Diff { .. }) => {
+            say(NOTHING);
+            return Ok(0);
+        }
+        (None, _) => return Err(NOTHING.into()),
+    };
+    let failed = cannot(format!("use the stage {}", stage.id));
+    // While a worker can still write the stage, a path in it could become a link.
+    stage.lock().map_err(&failed)?;
+    gain_access_to_own_files();
+    let changes = || stage.changes().map_err(&failed);
+    match command {
+        Command::List { json, .. } => list(&changes()?, &surroundings.directory, json),
+        Command::Diff { .. } => {
+            let layers = choose_layers(true)?;
+            changes()?.iter().try_fold(0, |_, change| print(diff(change, &surroundings.directory, layers)?))
+        }
+        Command::Apply { overwrite, .. } => apply(stage, &changes()?, overwrite, &surroundings),
+        Command::Discard { .. } => {
+            stage.remove_leftovers(&changes().unwrap_or_default());
+            stage.discard().map_err(&failed)?;
+            print(format!("discarded {}\n", stage.id))
+        }
+    }
+}
+
+const NOTHING: &str = "nothing is staged for this directory; `cofferdam changes list --all` shows the others";
+
+/// A worker may have left files that even their owner cannot read, and directories that they cannot
+/// write. In a user namespace, the owner's own files have no such bar.
+fn gain_access_to_own_files() {
+    let identity = namespaces::identity();
+    if identity.0 != 0 {
+        _ = namespaces::Proc::open()
+            .and_then(|proc| namespaces::enter_user(&proc, identity, namespaces::NO_OTHERS));
+    }
+}
+
+fn name(change: &Change, directory: &Path) -> String {
+    let path = change.path();
+    let slash = if change.kind() == Kind::Directory { "/" } else { "" };
+    format!("{}{slash}", one_line(&path.strip_prefix(directory).unwrap_or(&path).to_string_lossy()))
+}
+
+fn remarks(change: &Change) -> Vec<String> {
+    let mode = match change.modes() {
+        (Some(old), Some(new)) if old != new => Some(format!("mode {old:o} to {new:o}")),
+        (None, Some(new)) if change.kind() == Kind::File && new & 0o111 != 0 => Some("executable".into()),
+        _ => None,
+    };
+    let link = (change.kind() == Kind::Link).then(|| "a link".into());
+    let conflict =
+        (change.state() == State::Conflict).then(|| "CONFLICT: it has changed since the run began".into());
+    [link, mode, change.flag().map(|why| format!("WARNING: {why}")), conflict].into_iter().flatten().collect()
+}
+
+fn heading(change: &Change, directory: &Path) -> String {
+    let remarks: String = remarks(change).iter().map(|remark| format!("  ({remark})")).collect();
+    format!("{:7} {}{remarks}\n", change.verb(), name(change, directory))
+}
+
+fn list(changes: &[Change], directory: &Path, as_json: bool) -> Exit {
+    let describe = |change: &Change| {
+        json!({
+            "path": change.path().to_string_lossy(),
+            "change": change.verb(),
+            "kind": match change.kind() { Kind::File => "file", Kind::Link => "link", Kind::Directory => "directory" },
+            "warning": change.flag(),
+            "conflict": change.state() == State::Conflict,
+        })
+    };
+    match as_json {
+        true => print(
+            escape_controls(&json!(changes.iter().map(describe).collect::<Vec<_>>()).to_string()) + "\n",
+        ),
+        false => print(changes.iter().map(|change| heading(change, directory)).collect::<String>()),
+    }
+}
+
+fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, String> {
+    let name = name(change, directory);
+    let [old, new] = change.contents(MOST_COMPARED_BYTES + 1).map_err(cannot(format_args!("read {name}")))?;
+    let every_line = |sign: char, bytes: &[u8]| -> String {
+        String::from_utf8_lossy(bytes).split_terminator('\n').map(|line| format!("{sign}{line}\n")).collect()
+    };
+    let count = |bytes: &[u8]| String::from_utf8_lossy(bytes).split_terminator('\n').count();
+    let hunks = match () {
+        () if old.len().max(new.len()) as u64 > MOST_COMPARED_BYTES => "(too large to show)\n".into(),
+        () if old == new => return Ok(heading(change, directory)),
+        () if old.contains(&0) || new.contains(&0) => {
+            format!("(binary: {} bytes, and then {})\n", old.len(), new.len())
+        }
+        () if old.is_empty() => format!("@@ -0,0 +1,{} @@\n{}", count(&new), every_line('+', &new)),
+        () if new.is_empty() => format!("@@ -1,{} +0,0 @@\n{}", count(&old), every_line('-', &old)),
+        () => match helper::ask(Question::Read {
+            layers,
+            input: Input::Revision { old: old.into(), new: new.into() },
+        }) {
+            Ok(Finding::Hunks(hunks)) => hunks,
+            other => return Err(other.err().unwrap_or_else(helper::wrong_answer).to_string()),
+        },
+    };
+    Ok(format!(
+        "{}--- a/{name}\n+++ b/{name}\n{}",
+        heading(change, directory),
+        printable(&hunks.replace("\r\n", "\n"))
+    ))
+}
+
+fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surroundings) -> Exit {
+    let failed = cannot(format!("apply the stage {}", stage.id));
+    let marks = Marks::within(&stage.path).all().map_err(&failed)?;
+    marks.iter().try_for_each(|mark| Marks::within(&surroundings.state).add(mark)).map_err(&failed)?;
+    for (change, why) in changes.iter().filter_map(|change| Some((change, change.flag()?))) {
+        say(&format!("warning: {}: {why}; read it before you use it", name(change, &surroundings.directory)));
+    }
+    let refused = stage.apply(changes, overwrite).map_err(&failed)?;
+    for (change, why) in &refused {
+        say(&format!("refused {}: {why}", name(change, &surroundings.directory)));
+    }
+    let applied = format!("applied {} of {} changes", changes.len() - refused.len(), changes.len());
+    if !refused.is_empty() {
+        return Err(format!(
+            "{applied}; the rest are still staged as {}\n  `changes diff` shows them, and `changes apply --overwrite` or `changes discard` settles them",
+            stage.id
+        ));
+    }
+    stage.discard().map_err(&failed)?;
+    print(applied + "\n")
+}

@@ -1,0 +1,203 @@
+//! `cofferdam review`.
+
+use std::collections::HashSet;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Subcommand;
+use cofferdam_jail::plan::{Surroundings, resolve_existing_part, short_name};
+use cofferdam_protocol::review::Span;
+use cofferdam_protocol::text::{one_line, shortened, visible};
+use cofferdam_review::approvals::Approvals;
+use cofferdam_review::link::{Lobby, Visit};
+use cofferdam_review::marks::Marks;
+use cofferdam_review::render::{self, Room};
+use cofferdam_review::{Cases, Entry, prompt};
+use serde_json::json;
+
+use crate::audit::escape_controls;
+use crate::{Exit, cannot, print, say};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the actions that wait, and then the approvals that stand
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print all of one held action
+    Show { id: String },
+    /// Let a held action go ahead
+    Approve {
+        id: String,
+        /// once, run, always, or a time such as 10m
+        #[arg(long = "for", value_name = "SPAN", default_value = "once")]
+        span: Span,
+    },
+    /// Refuse a held action
+    Deny { id: String },
+    /// End an approval
+    Revoke { id: String },
+    /// List the places that untrusted workers could write
+    Marks,
+    /// Say that you have looked at what was written in a place, so that it is trusted again
+    Accept {
+        #[arg(default_value = ".")]
+        path: PathBuf,
+    },
+}
+
+pub fn main(command: Option<Command>) -> Exit {
+    let surroundings = crate::surroundings()?;
+    let lobby = Lobby::open(&surroundings.state).map_err(cannot("open the directory for reviews"))?;
+    let find = |id: &str| open_entries(&lobby).map(|all| all.into_iter().find(|(_, entry)| entry.id == id));
+    let unknown = |id: &str| format!("nothing has the id {}; it may have timed out", one_line(id));
+    let decide = |id: &str, span| {
+        let (visit, _) = find(id)?.ok_or_else(|| unknown(id))?;
+        print(format!("{id} is {}\n", visit.decide(id, span, BY)?))
+    };
+    match command {
+        None if io::stdin().is_terminal() && io::stdout().is_terminal() => watch(&lobby),
+        None => list(&lobby, &surroundings, false),
+        Some(Command::List { json }) => list(&lobby, &surroundings, json),
+        Some(Command::Show { id }) => {
+            let (visit, entry) = find(&id)?.ok_or_else(|| unknown(&id))?;
+            let content = visit.content(&id, usize::MAX).unwrap_or_default();
+            print(render::case(&entry, &content, Room::WHOLE).join("\n") + "\n")
+        }
+        Some(Command::Approve { id, span }) => decide(&id, Some(span)),
+        Some(Command::Deny { id } | Command::Revoke { id }) => match Approvals::of(&surroundings).remove(&id)
+        {
+            true if find(&id)?.is_none() => print(format!("{id} is revoked\n")),
+            _ => decide(&id, None),
+        },
+        Some(Command::Marks) => marks(&surroundings),
+        Some(Command::Accept { path }) => accept(&surroundings, &path),
+    }
+}
+
+const BY: &str = "with `cofferdam review`";
+
+/// Every running supervisor's entries, those that wait first.
+fn open_entries(lobby: &Lobby) -> Result<Vec<(Visit, Entry)>, String> {
+    let mut all = Vec::new();
+    for visit in lobby.visit_all().map_err(cannot("look for runs"))? {
+        match visit.and_then(|visit| Ok((visit.entries()?, visit))) {
+            Ok((entries, visit)) => all.extend(entries.into_iter().map(|entry| (visit.clone(), entry))),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                say("warning: a run does not answer; it may be stopped")
+            }
+            // It has just ended.
+            Err(_) => {}
+        }
+    }
+    all.sort_by_key(|(_, entry)| entry.granted.is_some());
+    Ok(all)
+}
+
+fn watch(lobby: &Lobby) -> Exit {
+    say("waiting for held actions; Ctrl-C ends this");
+    loop {
+        match open_entries(lobby)?.into_iter().find(|(_, entry)| entry.granted.is_none()) {
+            Some((visit, entry)) => {
+                let terminal = || std::fs::File::options().read(true).write(true).open("/dev/tty");
+                let asked =
+                    terminal().and_then(|keyboard| prompt::ask(keyboard, terminal()?, &visit, &entry));
+                asked.map_err(cannot("ask at the terminal"))?;
+            }
+            None => std::thread::sleep(Duration::from_millis(200)),
+        }
+    }
+}
+
+fn list(lobby: &Lobby, surroundings: &Surroundings, as_json: bool) -> Exit {
+    let open = open_entries(lobby)?;
+    let describe = |(_, Entry { id, directory, case, bytes, granted }): &(Visit, Entry)| {
+        let seconds_left = match granted {
+            Some((Span::For(time), since)) => {
+                Some(time.saturating_sub(since.elapsed().unwrap_or_default()).as_secs())
+            }
+            _ => None,
+        };
+        json!({
+            "id": id,
+            "state": if granted.is_some() { "approved" } else { "waiting" },
+            "span": granted.map(|(span, _)| span.to_string()),
+            "seconds_left": seconds_left,
+            "scope": case.scope,
+            "directory": directory,
+            "role": case.role,
+            "action": case.action,
+            "reason": case.why,
+            "destinations": case.destinations,
+            "bytes": bytes,
+            "untrusted": case.taint.untrusted,
+            "private": case.taint.private,
+        })
+    };
+    let live: HashSet<&String> = open.iter().map(|(_, entry)| &entry.id).collect();
+    let stored = Approvals::of(surroundings).all().map_err(cannot("read the stored approvals"))?;
+    let stored = stored.iter().filter(|(id, _)| !live.contains(id)).map(|(id, scope)| {
+        json!({ "id": id, "state": "approved", "span": "always", "scope": scope.value, "directory": surroundings.directory.to_string_lossy() })
+    });
+    let all: Vec<_> = open.iter().map(describe).chain(stored).collect();
+    if as_json {
+        return print(format!("{}\n", escape_controls(&json!(all).to_string())));
+    }
+    if all.is_empty() {
+        say("nothing is waiting, and no approval stands");
+    }
+    let line = |item: &serde_json::Value| {
+        let text = |key: &str| shortened(&visible(item[key].as_str().unwrap_or_default()), 200).into_owned();
+        match item["span"].as_str() {
+            Some(span) => format!("{}  approved {span}  {}\n", text("id"), text("scope")),
+            None => format!(
+                "{}  waiting  {}: {}\n          in {}, because {}\n",
+                text("id"),
+                text("role"),
+                text("action"),
+                text("directory"),
+                text("reason")
+            ),
+        }
+    };
+    print(all.iter().map(line).collect::<String>())
+}
+
+fn marks(surroundings: &Surroundings) -> Exit {
+    let mut lines = Vec::new();
+    for mark in Marks::within(&surroundings.state).all().map_err(cannot("read the marks"))? {
+        let halves = [("untrusted", &mark.taint.untrusted), ("private", &mark.taint.private)];
+        let sources = halves.into_iter().filter_map(|(half, source)| Some((half, source.as_ref()?)));
+        lines.extend(sources.map(|(half, source)| {
+            one_line(&format!("{}: {half}, from {source}", mark.path)).into_owned() + "\n"
+        }));
+    }
+    lines.sort();
+    print(lines.concat())
+}
+
+fn accept(surroundings: &Surroundings, path: &Path) -> Exit {
+    let (path, store) =
+        (resolve_existing_part(&surroundings.anchor(&path.into())), Marks::within(&surroundings.state));
+    let kept_homes = surroundings.state.join("homes").join(short_name(&path));
+    let mut marked: Vec<_> =
+        store.all().map_err(cannot("read the marks"))?.into_iter().map(|mark| mark.path).collect();
+    marked.sort();
+    marked.dedup();
+    let (within, others): (Vec<_>, Vec<_>) =
+        marked.iter().partition(|place| place.starts_with(&path) || place.starts_with(&kept_homes));
+    for place in &within {
+        store.remove(place).map_err(cannot("remove a mark"))?;
+        print(format!("accepted {}\n", one_line(&place.to_string())))?;
+    }
+    match others.iter().find(|place| path.starts_with(place)) {
+        Some(outer) => {
+            Err(format!("{} is inside {outer}, which is still marked; accept that", path.display()))
+        }
+        None if within.is_empty() => print(format!("nothing in {} is marked\n", path.display())),
+        None => Ok(0),
+    }
+}

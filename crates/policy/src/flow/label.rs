@@ -1,0 +1,80 @@
+//! What the broker knows about a value without reading it.
+
+use serde::{Deserialize, Serialize};
+
+/// The label of a worker or a result. Labels only rise.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Label {
+    /// A stranger could have written it.
+    pub untrusted: bool,
+    /// It could hold the user's own data.
+    pub private: bool,
+}
+
+impl Label {
+    /// The label of something made from both.
+    pub fn join(self, other: Self) -> Self {
+        Self { untrusted: self.untrusted || other.untrusted, private: self.private || other.private }
+    }
+}
+
+/// A label that remembers the first source of each half, to tell a reviewer.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Taint {
+    pub untrusted: Option<String>,
+    pub private: Option<String>,
+}
+
+impl Taint {
+    /// `label`, with all of it coming from `source`.
+    pub fn new(label: Label, source: impl Fn() -> String) -> Self {
+        Self { untrusted: label.untrusted.then(&source), private: label.private.then(&source) }
+    }
+
+    /// Without its sources.
+    pub fn label(&self) -> Label {
+        Label { untrusted: self.untrusted.is_some(), private: self.private.is_some() }
+    }
+
+    /// Adds `other`, and says whether the label rose.
+    pub fn absorb(&mut self, other: &Self) -> bool {
+        let before = self.label();
+        self.untrusted = self.untrusted.take().or_else(|| other.untrusted.clone());
+        self.private = self.private.take().or_else(|| other.private.clone());
+        self.label() != before
+    }
+}
+
+/// What a policy says of a tool, an origin or a path. It may be silent on either half.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Declared {
+    pub untrusted: Option<bool>,
+    pub private: Option<bool>,
+}
+
+impl Declared {
+    /// This, and `fallback` wherever this is silent.
+    pub fn or(self, fallback: Self) -> Self {
+        Self { untrusted: self.untrusted.or(fallback.untrusted), private: self.private.or(fallback.private) }
+    }
+
+    /// The more cautious of the two, for when either may apply.
+    pub fn worst(self, other: Self) -> Self {
+        Self { untrusted: self.untrusted.max(other.untrusted), private: self.private.max(other.private) }
+    }
+
+    /// Only what raises a label, for something that this describes a part of.
+    pub fn raising(self) -> Self {
+        Self { untrusted: self.untrusted.filter(|is| *is), private: self.private.filter(|is| *is) }
+    }
+
+    /// The label, with `presumed` filling the silences.
+    pub fn unless_silent(self, presumed: Label) -> Label {
+        Label {
+            untrusted: self.untrusted.unwrap_or(presumed.untrusted),
+            private: self.private.unwrap_or(presumed.private),
+        }
+    }
+}

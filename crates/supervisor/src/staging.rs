@@ -1,0 +1,59 @@
+//! A run's stage, and the marks that its workers leave.
+
+use std::path::Path;
+
+use cofferdam_jail::plan::Surroundings;
+use cofferdam_jail::{Setup, Step, failure};
+use cofferdam_policy::flow::Mark;
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::text::one_line;
+use cofferdam_review::marks::Marks;
+use cofferdam_stage::Stage;
+
+use crate::{Notice, Supervisor};
+
+/// A stage for the trees that the run's roles may write. Devices and sockets hold nothing to stage.
+pub fn create(surroundings: &Surroundings, writable: &[std::path::PathBuf], layers: Layers) -> Setup<Stage> {
+    for tree in writable {
+        let objection = match () {
+            () if !layers.namespaces => "that needs user namespaces",
+            () if tree.is_file() => "only a directory can be staged; grant the one that holds it",
+            () if surroundings.own_directories().iter().any(|own| own.starts_with(tree)) => {
+                "the stage itself would be inside it; grant less, or move XDG_STATE_HOME and XDG_CACHE_HOME"
+            }
+            () => continue,
+        };
+        return Err(failure(format_args!("stage {}", tree.display()), objection));
+    }
+    let trees: Vec<&Path> = writable.iter().map(AsRef::as_ref).filter(|tree: &&Path| tree.is_dir()).collect();
+    Stage::create(&surroundings.state, &surroundings.directory, &trees).step("create a stage")
+}
+
+impl Supervisor {
+    /// Stores `mark`. One on a staged tree stays with the stage until that is applied.
+    pub(crate) fn mark(&self, mark: &Mark) -> Setup<()> {
+        let holds_it =
+            |stage: &&Stage| stage.overlays().iter().any(|tree| mark.path.starts_with(&tree.lower));
+        let directory =
+            self.stage.as_ref().filter(holds_it).map_or(&self.surroundings.state, |stage| &stage.path);
+        Marks::within(directory).add(mark).step(format_args!("record that {} is tainted", mark.path))
+    }
+}
+
+/// What to tell the user when the run is over. A stage with nothing in it is removed.
+pub fn report(stage: &Stage) -> Vec<Notice> {
+    let (id, changes) = (&stage.id, stage.changes());
+    if changes.as_ref().is_ok_and(Vec::is_empty) && stage.discard().is_ok() {
+        return vec![Notice::Note("nothing was changed, so nothing is staged".into())];
+    }
+    let count = changes.as_ref().map_or(String::new(), |changes| format!(" ({})", changes.len()));
+    let flagged =
+        changes.iter().flatten().filter_map(|change| Some((change.path(), change.flag()?))).take(20);
+    let warnings = flagged.map(|(path, why)| {
+        Notice::Warning(format!("{} is staged, and {why}", one_line(&path.to_string_lossy())))
+    });
+    let note = format!(
+        "the changes{count} are staged as {id}\n  to see them: cofferdam changes diff\n  to keep them: cofferdam changes apply"
+    );
+    warnings.chain([Notice::Note(note)]).collect()
+}

@@ -1,0 +1,174 @@
+//! From a [`Run`] to a supervisor with its broker and its zygote.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::OsString;
+use std::rc::Rc;
+
+use cofferdam_ipc::{Channel, Message, channel};
+use cofferdam_jail::part::{self, Part};
+use cofferdam_jail::plan::{OwnFiles, Planner, Surroundings};
+use cofferdam_jail::{Setup, Step};
+use cofferdam_protocol::broker::{BrokerOrder, Charter, Mission, Outcome};
+use cofferdam_protocol::command::{CallerReply, CallerRequest};
+use cofferdam_protocol::text::{command_line, shortened};
+use cofferdam_protocol::zygote::ZygoteOrder;
+use cofferdam_review::approvals::Approvals;
+use cofferdam_review::link::Lobby;
+use cofferdam_review::marks::Marks;
+use cofferdam_stage::Stage;
+use tokio::task::LocalSet;
+
+use crate::limits::Limiter;
+use crate::plans::{self, Plans};
+use crate::reviews::Reviews;
+use crate::secrets::Secrets;
+use crate::streams::Tail;
+use crate::terminal::Terminal;
+use crate::wishes::Planning;
+use crate::{Notice, Run, Supervisor, Task, components, layers, outside, staging};
+
+/// Parts of this program, which end once their channels close. Dropping this waits for them.
+#[derive(Default)]
+struct Parts(Vec<std::process::Child>);
+
+impl Parts {
+    fn start<Out: Message, In: Message>(&mut self, part: Part, first: &Out) -> Setup<Channel<Out, In>> {
+        let step = format!("start the {part:?}").to_lowercase();
+        let (child, channel) = part.start().step(&step)?;
+        self.0.push(child);
+        channel.send(first).map(|()| channel).step(step)
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|child| _ = child.wait());
+    }
+}
+
+/// Carries out `run`. When this returns, every process that it started has ended.
+pub fn supervise(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, String> {
+    let assumed = run.layers;
+    layers::losses(assumed).into_iter().for_each(|loss| show(Notice::Warning(format!("degraded: {loss}"))));
+    let outcome = start(run, surroundings, show).unwrap_or_else(|error| Outcome::Failed(error.to_string()));
+    match outcome {
+        Outcome::Failed(why) => Err(layers::diagnose(assumed).unwrap_or(why)),
+        outcome => Ok(outcome),
+    }
+}
+
+fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setup<Outcome> {
+    let Run { task, mut policy, policy_files, audit, layers, tools, parsers, is_staged, reviewer } = run;
+    let follows_flow = matches!(task, Task::Agent(_)) || policy.distrusts_something();
+    let may_hold = follows_flow || policy.always_reviews_something();
+    cofferdam_sys::process::restore_default(nix::sys::signal::Signal::SIGCHLD);
+    let limiter = Limiter::new(&policy, part::raise_open_files().step("raise the limit on open files")?);
+    let litter = outside::litter(&surroundings, layers, limiter.name())?;
+    let prefixes = limiter.prefixes().into_iter().chain((!layers.namespaces).then(|| litter.clone()));
+    let prefixes = prefixes
+        .chain(may_hold.then(|| Lobby::path(&surroundings.state).join(format!("{}.", limiter.name()))));
+    // The zygote starts while the roles are planned, and the broker while their views are built.
+    let mut parts = Parts::default();
+    let zygote = parts
+        .start(Part::Zygote, &ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect() })?;
+
+    if may_hold {
+        let approvals = Approvals::of(&surroundings).all().step("read the stored approvals")?;
+        policy.flow.approved.extend(approvals.into_iter().map(|(_, scope)| scope));
+    }
+    let marks = if follows_flow {
+        Marks::within(&surroundings.state).all().step("read which places are tainted")?
+    } else {
+        Vec::new()
+    };
+    let (audit_path, audit) = outside::open_audit(&surroundings, audit)?;
+    let own = OwnFiles { policies: policy_files, audit: Some(audit_path) };
+    let roles = plans::needs(&policy, &task, &tools)?;
+    let names: Vec<&str> = roles.iter().map(|(name, _)| *name).collect();
+    let mut planner = Planner::new(&surroundings, &policy, &names, &own, layers, litter.clone())?;
+    let (plans, views) = Plans::make(&mut planner, &policy, &roles, &surroundings.directory, 0)?;
+    let stage = is_staged.then(|| staging::create(&surroundings, planner.writable(), layers)).transpose()?;
+    zygote
+        .send(&ZygoteOrder::Build { staged: stage.iter().flat_map(Stage::overlays).collect(), views })
+        .step("reach the zygote")?;
+    let broker = parts.start(Part::Broker, &BrokerOrder::Confine(layers))?;
+    planner.warnings().into_iter().for_each(|warning| show(Notice::Warning(warning)));
+    let secrets = Secrets::read(&policy, &names, &surroundings, &planner)?;
+    let parsers = components::Components::new(parsers, &policy, &surroundings)?;
+    let kept = RefCell::new(vec![(planner.watch, planner.locks)]);
+    let planning = Planning {
+        roles: roles.iter().map(|(name, needs)| (name.to_string(), *needs)).collect(),
+        own,
+        litter,
+        kept,
+    };
+
+    let (description, command) = describe(&task);
+    let (mission, caller) = mission(task)?;
+    let outside::Network { roots, proxy, published } = outside::network(&policy, &surroundings)?;
+    let (chart, degraded) = (plans.chart(policy.clone(), follows_flow), layers::losses(layers));
+    let charter = Charter { chart, marks, audit, mission, description, degraded, roots, proxy, published };
+    broker.send(&BrokerOrder::Begin(Box::new(charter))).step("reach the broker")?;
+    let terminal = command.as_ref().and_then(|_| Terminal::find());
+
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().step("start an event loop")?;
+    let supervised = LocalSet::new().block_on(&runtime, async {
+        let zygote = zygote.into_async().step("reach the zygote")?;
+        let (main, tail, show) = (Cell::default(), Tail::default(), show.clone());
+        let (plans, reviews) = (RefCell::new(Rc::new(plans)), Reviews::new(&surroundings, reviewer));
+        let supervisor = Rc::new(Supervisor {
+            policy,
+            surroundings,
+            layers,
+            main,
+            parsers,
+            plans,
+            limiter,
+            secrets,
+            zygote,
+            terminal,
+            tail,
+            show,
+            planning,
+            reviews,
+            stage,
+        });
+        let outcome = supervisor.oversee(broker, caller.zip(command)).await;
+        Setup::Ok((outcome, supervisor))
+    });
+    runtime.shutdown_background();
+    let (outcome, supervisor) = supervised?;
+    if let Some(stage) = &supervisor.stage {
+        // Its overlays are in use until the last of them has gone.
+        drop(parts);
+        staging::report(stage).into_iter().for_each(|notice| show(notice));
+    }
+    let kept = supervisor.planning.kept.take();
+    let warnings: std::collections::BTreeSet<String> =
+        kept.iter().flat_map(|(watch, _)| watch.warnings()).collect();
+    warnings.into_iter().for_each(|warning| show(Notice::Warning(warning)));
+    outcome
+}
+
+/// What the audit log calls the run, and the command if it is one.
+fn describe(task: &Task) -> (String, Option<Vec<OsString>>) {
+    match task {
+        Task::Command(command) => (command_line("run", command), Some(command.clone())),
+        Task::Agent(task) => (format!("agent {:?}", shortened(task, 4096)), None),
+        Task::Parse { hints, .. } => (format!("parse {:?}", hints.name.as_deref().unwrap_or("-")), None),
+    }
+}
+
+pub type Caller = Channel<CallerRequest, CallerReply>;
+
+fn mission(task: Task) -> Setup<(Mission, Option<Caller>)> {
+    Ok(match task {
+        Task::Command(_) => {
+            let (near, caller) = channel().step("reach the broker")?;
+            (Mission::Run { caller }, Some(near))
+        }
+        Task::Agent(task) => (Mission::Agent { task }, None),
+        Task::Parse { content, hints, form } => (Mission::Parse { content, hints, form }, None),
+    })
+}
