@@ -5,6 +5,7 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+mod calls;
 mod network;
 mod parse;
 mod start;
@@ -13,15 +14,18 @@ mod suites;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 5] = [
+const GROUPS: [(&str, fn()); 7] = [
     ("start", start::small),
     ("large", start::large),
+    ("calls", calls::main),
+    ("memory", calls::memory),
     ("network", network::main),
     ("parse", parse::main),
     ("suites", suites::main),
 ];
 
 fn main() {
+    drop(calls::app().enter());
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     for (name, group) in
         GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|each| each == name))

@@ -62,10 +62,10 @@ set_rust_flags() {
 
 # Copies a built file into the checked-in folder, or compares it with what is there.
 deliver() {
-    local built=$1 name=$2
+    local built=$1 name=$2 folder=${3:-../wasm/components}
     if [[ $mode != --check ]]; then
-        install -m 644 "$built" "../wasm/components/$name"
-    elif ! cmp --silent "$built" "../wasm/components/$name"; then
+        install -m 644 "$built" "$folder/$name"
+    elif ! cmp --silent "$built" "$folder/$name"; then
         stale+=("$name")
     fi
 }
@@ -98,4 +98,6 @@ deliver "$OUT/LICENSES.md" LICENSES.md
 for name in "${components[@]}"; do
     deliver "$OUT/$TARGET/release/cofferdam_parser_$name.wasm" "$name.wasm"
 done
+# By itself, so that its bytes do not depend on the features that the others turn on.
+deliver "$(./build.sh --example)" subtitles.wasm ../../examples/data
 ((${#stale[@]} == 0)) || fail "out of date: ${stale[*]}" "rebuild with crates/parsers/build.sh"

@@ -10,6 +10,7 @@ mod files;
 mod flow;
 mod lifetime;
 mod limits;
+mod mcp;
 mod parse;
 mod policy;
 mod review;

@@ -130,7 +130,7 @@ fn an_agents_tools_share_one_stage_and_its_mark_waits_for_apply() {
     let model = Model::start("openai", [write("one"), shell("cat a"), write("two"), shell("cat a")]);
     model.agent(&scene, &["--stage"]).outcome().succeeds();
     assert_eq!((&*model.results()[1], &*model.results()[3], scene.has("a")), ("one", "two", false));
-    scene.review(&["marks"]).never_shows("/home/project");
+    scene.review(&["marks"]).never_shows("/home/project: ");
     changes(&scene, &["apply"]).succeeds();
     scene.review(&["marks"]).prints("/home/project: untrusted");
 }

@@ -3,14 +3,16 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod calls;
 mod flow;
+mod sandbox;
 mod workers;
 
-use cofferdam::{AgentContext, App, Error, Launcher, Result};
+use cofferdam::{AgentContext, App, Launcher, Policy, Result, Role};
 use serde_json::{Value, json};
 
 fn app() -> App {
-    flow::register(workers::register(App::with_policy("version = 1"))).agent(agent)
+    calls::register(flow::register(workers::register(App::with_policy(Policy::new())))).agent(agent)
 }
 cofferdam::test_entry!(app);
 
@@ -20,11 +22,16 @@ async fn agent(cx: AgentContext) -> Result<Value> {
         ("calls", task) => Ok(json!(workers::make_calls(&cx, task).await?)),
         ("steps", _) => flow::take_steps(&cx).await,
         ("anything", seed) => flow::try_anything(&cx, seed.parse()?).await,
-        (other, _) => Err(Error::new(format!("there is no agent {other}"))),
+        ("converse", _) => Ok(json!(cofferdam::converse(cx).await?)),
+        (other, _) => calls::scenario(&cx, other).await,
     }
 }
 
 /// Its audit log is the file `log` of the scene.
 fn launcher(policy: &str, scene: &support::Scene) -> Launcher {
-    app().enter().policy(format!("version = 1\n{policy}")).audit(scene.project.join("log"))
+    let tools = [&workers::TOOLS[..], &flow::TOOLS, &calls::TOOLS].concat();
+    let policy = tools
+        .into_iter()
+        .fold(Policy::from(format!("version = 1\n{policy}")), |policy, tool| policy.role(tool, Role::new()));
+    app().enter().policy(policy).audit(scene.project.join("log")).quiet()
 }

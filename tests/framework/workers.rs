@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 use crate::support::{CANARY, Scene};
 
+pub const TOOLS: [&str; 3] = ["read", "slow", "misbehave"];
+
 pub fn register(app: App) -> App {
     app.tool("read", read).tool("slow", slow).tool("misbehave", misbehave)
 }

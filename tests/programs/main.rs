@@ -12,6 +12,7 @@ mod everyday;
 mod git;
 mod kernel;
 mod local_model;
+mod mcp;
 mod secrets;
 mod streaming;
 

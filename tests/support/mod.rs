@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod component;
+pub mod mcp;
 pub mod model;
 pub mod processes;
 pub mod review;

@@ -12,35 +12,87 @@ use cofferdam_protocol::worker::{
 };
 
 use crate::flow::Actor;
-use crate::sealed::Vault;
-use crate::wishes::Wishes;
+use crate::sealed::{Value, Vault};
 use crate::{Broker, cause};
+use cofferdam_protocol::event::Event;
+use cofferdam_protocol::worker::{Description, Refusal, ToolOutput};
+
+/// What the log calls a sub-agent. No policy can name it, so it has no grants.
+const SUB_AGENT: &str = "a sub-agent";
+const MOST_DEPTH: usize = 8;
 
 /// All that the broker knows of one agent.
 pub struct Agent {
     pub actor: Actor,
     pub vault: Vault,
     pub vouchers: RefCell<Vouchers>,
-    pub wishes: Wishes,
+    /// The names of the tools that it may call.
+    pub tools: Vec<String>,
+    /// How many agents are above it.
+    depth: usize,
 }
 
 impl Broker {
     pub(crate) async fn run_agent(&'static self, task: String) -> Result<Blob, String> {
-        let role = &self.policy().roles[MAIN];
         let actor = self.enter(MAIN, Taint::default(), Caution::Full, Clearance::None);
-        let (mut worker, facilities) = self.launch(Worker::Agent, MAIN).await?;
-        let services = self.services(*actor, facilities, None).await?;
-        worker.limit_time(role.limits.time);
-        let tools = role.tools().iter().map(|tool| tool.value.clone()).collect();
-        let may_ask = self.policy().roles.values().any(|role| !role.may_ask.is_empty());
-        let (vault, wishes) = Default::default();
-        let agent = Agent { actor: *actor, vault, vouchers: Vouchers::new(&task).into(), wishes };
+        let (vouchers, tools) =
+            (Vouchers::new(&task).into(), self.policy().tool_names(&self.policy().roles[MAIN]));
+        self.serve_agent(
+            Worker::Agent,
+            &Agent { actor: *actor, vault: Vault::default(), vouchers, tools, depth: 0 },
+            task,
+        )
+        .await
+    }
 
-        let conversation = async {
-            worker.order(AgentOrder { task, tools, may_ask }).await?;
-            worker.serve(async |request| self.answer_agent(&agent, request).await).await
+    /// A sub-agent starts with its parent's label. What it then reads leaves the parent as it was.
+    async fn delegate(
+        &'static self,
+        parent: &Agent,
+        name: String,
+        task: String,
+        tools: Vec<String>,
+    ) -> Result<ToolReply, Refusal> {
+        tools.iter().try_for_each(|tool| self.find_tool(parent, tool).map(drop))?;
+        if parent.depth >= MOST_DEPTH {
+            return Err(format!("sub-agents may be nested at most {MOST_DEPTH} deep").into());
+        }
+        let (taint, mut vouchers) = (self.taint(parent.actor), parent.vouchers.borrow().clone());
+        if taint.untrusted.is_none() {
+            vouchers.add_request(&task);
+        }
+        let actor = self.enter(SUB_AGENT, taint, Caution::Full, Clearance::None);
+        let agent = Agent {
+            actor: *actor,
+            vault: Vault::default(),
+            vouchers: vouchers.into(),
+            tools,
+            depth: parent.depth + 1,
         };
-        services.during(conversation).await.map_err(|gone| format!("the agent {gone}"))?
+        let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, task)).await;
+        let value = Value {
+            taint: self.taint(*actor),
+            result: answer.map(|json| ToolOutput { json, image: None }).map_err(Refusal::Failed),
+        };
+        self.record_return(SUB_AGENT.into(), &value);
+        parent.vault.seal(value).map(ToolReply::Sealed)
+    }
+
+    pub(crate) fn record_return(&self, tool: String, Value { taint, result }: &Value) {
+        let result = result.as_ref().map(|output| output.json.size()).map_err(Refusal::to_string);
+        self.record(Event::Returned { tool, label: taint.label(), result });
+    }
+
+    async fn serve_agent(&'static self, kind: Worker, agent: &Agent, task: String) -> Result<Blob, String> {
+        let (mut worker, facilities) = self.launch(kind, agent.actor.role).await?;
+        let services = self.services(MAIN, facilities, None).await?;
+        worker.limit_time(self.policy().roles[MAIN].limits.time);
+        let may_ask = self.policy().roles.values().any(|role| !role.may_ask.is_empty());
+        let conversation = async {
+            worker.order(AgentOrder { task, tools: agent.tools.clone(), may_ask }).await?;
+            worker.serve(async |request| self.answer_agent(agent, request).await).await
+        };
+        services.during(agent.actor, conversation).await.map_err(|gone| format!("the agent {gone}"))?
     }
 
     async fn answer_agent(
@@ -68,6 +120,14 @@ impl Broker {
             AgentRequest::Ask { wish, reason, line } => {
                 answer(line, async { Done(self.ask_for(agent, wish, reason).await) }).await
             }
+            AgentRequest::Delegate { name, task, tools, line } => {
+                answer(line, async { refused(self.delegate(agent, name, task, tools).await) }).await
+            }
+            AgentRequest::Describe { tool, line } => {
+                let describe = async { self.describe(&self.find_tool(agent, &tool).ok()?.0).await };
+                answer(line, async { Description(describe.await) }).await
+            }
+            AgentRequest::Log(text) => self.tell(BrokerRequest::Log { role: agent.actor.role.into(), text }),
             AgentRequest::Converse { line } => self.converse(line).await,
             AgentRequest::Say(text) => self.tell(BrokerRequest::Say(text)),
             AgentRequest::Finish(answer) => return Some(answer),

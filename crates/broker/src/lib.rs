@@ -15,11 +15,13 @@ mod documents;
 mod flow;
 mod gateway;
 mod inspector;
+mod offers;
 mod pace;
 mod programs;
 mod requests;
 mod review;
 mod sealed;
+mod tools;
 mod wishes;
 mod worker;
 
@@ -47,6 +49,9 @@ struct Broker {
     ledger: RefCell<Ledger>,
     reviews: review::Reviews,
     inspector: inspector::Inspector,
+    kept: tools::Kept,
+    offers: offers::Offers,
+    wishes: wishes::Wishes,
     roots: Blob,
     proxy: Option<Proxy>,
     published: Vec<(String, u16, Fd)>,
@@ -79,13 +84,16 @@ async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter
     let audit = RefCell::new(Audit::new(audit.0.into()));
     let denials =
         chart.policy.roles.keys().map(|role| (role.clone(), Pace::per_second(DENIALS_PER_SECOND))).collect();
-    let (launched, network, reviews, inspector) = Default::default();
+    let (launched, network, reviews, inspector, kept, offers, wishes) = Default::default();
     let (chart, ledger) = (Cell::new(&*Box::leak(Box::new(chart))), RefCell::new(Ledger::new(marks)));
     let broker = Broker {
         chart,
         ledger,
         reviews,
         inspector,
+        kept,
+        offers,
+        wishes,
         roots,
         proxy,
         published,

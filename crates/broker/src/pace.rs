@@ -28,6 +28,14 @@ impl Pace {
         self.due.get() > Instant::now() + self.interval * BURST
     }
 
+    /// Waits until half of a burst would be within the rate.
+    pub async fn wait_with_room(&self) {
+        let room = self.interval * (BURST / 2);
+        if self.due.get() > Instant::now() + room {
+            tokio::time::sleep_until(self.due.get() - room).await;
+        }
+    }
+
     /// Waits until another request is within the rate.
     pub async fn wait(&self) {
         if self.is_exceeded() {

@@ -36,28 +36,27 @@ pub type Caller = AsyncChannel<CallerReply, CallerRequest>;
 /// What a worker can reach besides its channel: its gateway, and its command roles.
 pub struct Services {
     broker: &'static Broker,
-    actor: Actor,
     gateway: Option<Gateway>,
     calls: Option<UnixListener>,
 }
 
 impl Services {
-    /// Serves them until `work` is done.
-    pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+    /// Serves them for `actor`, until `work` is done.
+    pub async fn during<T>(&self, actor: Actor, work: impl Future<Output = T>) -> T {
         let gateway = async {
             if let Some(gateway) = &self.gateway {
-                self.broker.serve_gateway(self.actor, gateway).await;
+                self.broker.serve_gateway(actor, gateway).await;
             }
             std::future::pending().await
         };
         tokio::select! {
             done = work => done,
             never = gateway => never,
-            never = self.take_calls() => match never {},
+            never = self.take_calls(actor) => match never {},
         }
     }
 
-    async fn take_calls(&self) -> Infallible {
+    async fn take_calls(&self, actor: Actor) -> Infallible {
         let Some(listener) = &self.calls else { return std::future::pending().await };
         let (mut in_hand, pace) = (FuturesUnordered::new(), Pace::per_second(CALLS_PER_SECOND));
         loop {
@@ -67,7 +66,7 @@ impl Services {
                     pace.count();
                     let socket = accepted.and_then(|(socket, _)| socket.into_std());
                     if let Ok(stub) = socket.and_then(|socket| Channel::from(OwnedFd::from(socket)).into_async()) {
-                        in_hand.push(self.broker.answer_stub(self.actor, stub).boxed_local());
+                        in_hand.push(self.broker.answer_stub(actor, stub).boxed_local());
                     }
                 }
             }
@@ -79,7 +78,7 @@ impl Broker {
     /// Readies the services that a new worker's `facilities` call for.
     pub(crate) async fn services(
         &'static self,
-        actor: Actor,
+        role: &str,
         facilities: Facilities,
         inbound: Option<Channel<Inbound, Never>>,
     ) -> Result<Services, String> {
@@ -89,10 +88,10 @@ impl Broker {
             .transpose()
             .map_err(cause)?;
         let gateway = match facilities.network {
-            Some(sockets) => Some(self.start_gateway(actor.role, sockets, inbound).await?),
+            Some(sockets) => Some(self.start_gateway(role, sockets, inbound).await?),
             None => None,
         };
-        Ok(Services { broker: self, actor, gateway, calls })
+        Ok(Services { broker: self, gateway, calls })
     }
 
     /// Runs a program as `actor`, for as long as `caller` stays. `early` is what it has said already.
@@ -108,7 +107,7 @@ impl Broker {
         let (mut init, facilities) = self.launch::<ProgramOrder, ProgramRequest>(worker, role).await?;
         let publishing = (!granted.publish.is_empty()).then(channel).transpose().map_err(cause)?;
         let (inbound, publish) = publishing.unzip();
-        let services = self.services(actor, facilities, inbound).await?;
+        let services = self.services(role, facilities, inbound).await?;
         init.limit_time(granted.limits.time);
 
         let controls = async {
@@ -147,6 +146,6 @@ impl Broker {
             }
             gone.map(|gone| gone.ending()).ok_or_else(|| "its caller has gone".into())
         };
-        services.during(running).await
+        services.during(actor, running).await
     }
 }

@@ -9,7 +9,6 @@ use cofferdam_ipc::Blob;
 use cofferdam_policy::flow::Taint;
 use cofferdam_policy::{Denial, MAIN};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
-use cofferdam_protocol::event::Event;
 use cofferdam_protocol::inspector::InspectorOrder;
 use cofferdam_protocol::worker::{
     Extracted, Handle, ReaderOrder, ReaderRequest, Refusal, Shape, ToolOutput, ToolReply,
@@ -157,12 +156,11 @@ impl Broker {
         // The text of a choice is the agent's own. Which one it is may still be private.
         taint.untrusted.take_if(|_| is_opened);
         taint.absorb(&own);
-        let size = result.as_ref().map(Blob::size).map_err(String::clone);
-        self.record(Event::Returned { tool: "reader".into(), label: taint.label(), result: size });
         let value = Value {
             taint,
             result: result.map(|json| ToolOutput { json, image: None }).map_err(Refusal::Failed),
         };
+        self.record_return("a reader".into(), &value);
         if is_opened {
             Ok(self.hand_over(agent, value))
         } else {

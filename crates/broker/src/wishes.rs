@@ -61,12 +61,12 @@ impl Broker {
         };
         let approval = self.review(Hold { action, case }, async || Blob::new(b"").map_err(cause)).await;
         let (approval, wish) = (approval.map_err(Refusal::Denied)?, Rc::new(wish));
-        agent.wishes.granted.borrow_mut().push(Rc::downgrade(&wish));
+        self.wishes.granted.borrow_mut().push(Rc::downgrade(&wish));
         match approval {
-            None if agent.wishes.for_run.borrow().contains(&wish) => {}
-            None => agent.wishes.for_run.borrow_mut().push(wish),
+            None if self.wishes.for_run.borrow().contains(&wish) => {}
+            None => self.wishes.for_run.borrow_mut().push(wish),
             Some(approval) if approval.span == Span::Once => {
-                agent.wishes.for_next_call.borrow_mut().push(wish)
+                self.wishes.for_next_call.borrow_mut().push(wish)
             }
             Some(approval) => drop(spawn_local(async move {
                 self.outlast(&approval).await;
@@ -77,17 +77,12 @@ impl Broker {
     }
 
     /// Brings the chart up to date for a call. What it returns keeps that call's own wishes in force.
-    pub(crate) async fn use_wishes(&self, agent: &Agent) -> Result<Vec<Rc<Wish>>, String> {
+    pub(crate) async fn use_wishes(&self) -> Result<Vec<Rc<Wish>>, String> {
         let (mut charted, for_this_call) =
-            (agent.wishes.charted.lock().await, agent.wishes.for_next_call.take());
-        agent.wishes.granted.borrow_mut().retain(|wish| wish.strong_count() > 0);
-        let wishes: Vec<Wish> = agent
-            .wishes
-            .granted
-            .borrow()
-            .iter()
-            .filter_map(|wish| Some((*wish.upgrade()?).clone()))
-            .collect();
+            (self.wishes.charted.lock().await, self.wishes.for_next_call.take());
+        self.wishes.granted.borrow_mut().retain(|wish| wish.strong_count() > 0);
+        let wishes: Vec<Wish> =
+            self.wishes.granted.borrow().iter().filter_map(|wish| Some((*wish.upgrade()?).clone())).collect();
         if wishes != charted.wishes || charted.is_in_doubt {
             charted.changes += 1;
             if charted.changes > MOST_CHARTS {

@@ -85,7 +85,7 @@ impl Broker {
             matches!(worker, Worker::Main | Worker::Command(_) | Worker::Gateway | Worker::Courier);
         let rate = match worker {
             _ if is_relay => RELAYED_PER_SECOND,
-            Worker::Agent => AGENTS_PER_SECOND,
+            Worker::Agent | Worker::SubAgent(_) => AGENTS_PER_SECOND,
             _ => PER_SECOND,
         };
         let (near, far) = channel::<Order, Request>().map_err(cause)?;
@@ -120,6 +120,16 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
     /// Gives the worker `time` from now.
     pub fn limit_time(&mut self, time: Option<Duration>) {
         self.deadline = time.and_then(|time| Some((Instant::now().checked_add(time)?, time)));
+    }
+
+    /// Whether it is still running, between two calls.
+    pub fn is_idle(&self) -> bool {
+        self.ending.get().is_none() && self.fate.receive_now().is_none()
+    }
+
+    /// Waits, if need be, so that a worker which asks again at once is not taken for a flood.
+    pub async fn keep_pace(&self) {
+        self.pace.wait_with_room().await;
     }
 
     /// Sends `order`. If the worker has ended, [`Self::next`] says how.

@@ -34,6 +34,14 @@ pub enum Command {
     },
     /// Give a task to the built-in agent; the grants go to its tools
     Agent(Agent),
+    /// Serve a policy's tools to an MCP client, on standard input and output
+    Mcp {
+        /// The user's request, whose destinations are trusted; the client cannot set it
+        #[arg(long, value_name = "TEXT")]
+        task: Option<String>,
+        #[command(flatten)]
+        grants: Grants,
+    },
     /// Turn a document into Markdown, inside WebAssembly
     Parse(Parse),
     /// Answer the actions that runs are holding, and manage approvals

@@ -1,9 +1,9 @@
 //! `cofferdam doctor`.
 
 use cofferdam_jail::cgroup::Hierarchy;
+use cofferdam_jail::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, Probe, namespaces_cure, proc_cure};
 use cofferdam_jail::seccomp::LANDLOCK_SHUTS_SOCKETS;
 use cofferdam_protocol::jail::{Layers, SetupError};
-use cofferdam_supervisor::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, Probe, namespaces_cure, proc_cure};
 use serde_json::{Value, json};
 
 use crate::{Exit, cannot, print};

@@ -5,14 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use cofferdam::Launcher;
-use cofferdam::internal::{Prepared, choose_layers};
+use cofferdam::{Launcher, Policy, Role};
 use cofferdam_policy::units::{parse_duration, parse_size};
-use cofferdam_policy::{Limits, OsPath, Role, Source, Sourced, Variable};
-use cofferdam_supervisor::Task;
-use cofferdam_supervisor::load::load;
 
-#[derive(Args, Default)]
+#[derive(Args)]
 #[command(next_help_heading = "Grants")]
 pub struct Grants {
     /// A policy file or a preset, in place of ./cofferdam.toml; several add up
@@ -57,47 +53,26 @@ pub struct Grants {
 }
 
 impl Grants {
-    /// Reads the policy. The other flags are in [`Self::role`], for the caller to add.
-    pub fn prepare(&self, task: Task) -> Result<Prepared, String> {
-        let (surroundings, layers) = (crate::surroundings()?, choose_layers(self.allow_degraded)?);
-        let mut loaded = load(&self.policy, &surroundings, layers)?;
-        loaded.policy.flow.review_timeout = self.review_timeout.or(loaded.policy.flow.review_timeout);
-        Ok(Prepared { task, loaded, surroundings, layers, audit: self.audit.clone() })
-    }
-
-    /// `launcher`, with the flags that are not about the policy.
+    /// `launcher`, with the policy and the settings. The grants themselves are in [`Self::role`].
     pub fn launcher(&self, launcher: &Launcher) -> Launcher {
-        if self.stage { launcher.clone().stage() } else { launcher.clone() }
+        let named = self.policy.iter().fold(Policy::new(), Policy::file);
+        let mut launcher =
+            launcher.clone().policy(if self.policy.is_empty() { Policy::found() } else { named });
+        launcher = self.audit.iter().fold(launcher, Launcher::audit);
+        launcher = self.review_timeout.into_iter().fold(launcher, Launcher::review_timeout);
+        launcher = if self.stage { launcher.stage() } else { launcher };
+        if self.allow_degraded { launcher.allow_degraded() } else { launcher }
     }
 
     /// What the flags grant.
-    pub fn role(&self) -> Result<Role, String> {
-        let path = |path: &PathBuf| Ok(OsPath::from(path));
-        let shown = |path: &PathBuf| path.display().to_string();
-        // A value may be one that the user would not want in a message.
-        let name = |variable: &OsString| variable.to_string_lossy().split('=').take(1).collect();
-        Ok(Role {
-            read: each("read", &self.read, shown, path)?,
-            write: each("write", &self.write, shown, path)?,
-            hide: each("hide", &self.hide, Clone::clone, |glob| glob.parse())?,
-            net: each("net", &self.net, Clone::clone, |rule| rule.parse())?,
-            env: each("env", &self.env, name, |variable| Variable::parse(variable))?,
-            publish: each("publish", &self.publish, ToString::to_string, |port| Ok(*port))?,
-            limits: Limits { memory: self.memory, time: self.timeout, ..Limits::default() },
-            ..Role::default()
-        })
+    pub fn role(&self) -> Role {
+        let mut role = self.read.iter().fold(Role::from_flags(), Role::read);
+        role = self.write.iter().fold(role, Role::write);
+        role = self.hide.iter().map(String::as_str).fold(role, Role::hide);
+        role = self.net.iter().map(String::as_str).fold(role, Role::net);
+        role = self.env.iter().fold(role, Role::env);
+        role = self.publish.iter().copied().fold(role, Role::publish);
+        role = self.memory.into_iter().fold(role, Role::memory);
+        self.timeout.into_iter().fold(role, Role::timeout)
     }
-}
-
-fn each<T, U>(
-    flag: &str,
-    values: &[T],
-    show: impl Fn(&T) -> String,
-    read: impl Fn(&T) -> Result<U, String>,
-) -> Result<Vec<Sourced<U>>, String> {
-    let one = |value| {
-        let source = Source::Flag(format!("--{flag} {}", cofferdam_policy::shell_word(&show(value))));
-        read(value).map_err(|why| format!("{source}: {why}")).map(|value| source.gives(value))
-    };
-    values.iter().map(one).collect()
 }

@@ -1,5 +1,6 @@
 //! The `cofferdam` executable: arguments and the terminal.
 
+mod agent;
 mod arguments;
 mod audit;
 mod changes;
@@ -45,8 +46,9 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
     let mut text = Vec::new();
     match command {
         Command::Demo => return demo::main(launcher),
-        Command::Agent(agent) => return run::agent(agent, launcher),
-        Command::Run { grants, command } => return run::command(grants, command, launcher),
+        Command::Agent(agent) => return agent::main(agent, launcher),
+        Command::Mcp { task, grants } => return agent::serve_mcp(grants, task, launcher),
+        Command::Run { grants, command } => return run::main(grants, command, launcher),
         Command::Parse(parse) => return parse::main(parse, launcher),
         Command::Policy(command) => return policy::main(command, launcher),
         Command::Review { command } => return review::main(command),

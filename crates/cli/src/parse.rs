@@ -86,8 +86,7 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
         other => console.show(other),
     };
     let (task, loaded) = (Task::Parse { content, hints, form }, Loaded { policy, ..Loaded::default() });
-    let outcome =
-        launcher.supervise(Prepared { task, loaded, surroundings, layers, audit: None }, Rc::new(show));
+    let outcome = launcher.supervise(Prepared { task, loaded, surroundings, layers }, Rc::new(show));
     let result = match outcome.map_err(|why| format!("cannot read {name}: {why}"))? {
         Outcome::Answer(result) => result.to_vec().map_err(cannot("read the result"))?,
         other => return Err(other.summary()),

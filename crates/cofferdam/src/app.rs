@@ -13,15 +13,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::launcher::PolicySource;
-use crate::{AgentContext, Error, Launcher, Result, ToolContext, tools, workers};
+use crate::{AgentContext, Error, Launcher, Policy, Result, ToolContext, tools, workers};
 
-/// A function that a worker runs, from JSON to JSON.
-pub(crate) type Handler<Context> =
-    Box<dyn FnOnce(Context, Vec<u8>) -> LocalBoxFuture<'static, Result<Vec<u8>>>>;
+type Json = LocalBoxFuture<'static, Result<Vec<u8>>>;
+pub(crate) type AgentHandler = Box<dyn FnOnce(AgentContext) -> Json>;
+pub(crate) type ToolHandler = Box<dyn Fn(ToolContext, Vec<u8>) -> Json>;
 
 pub(crate) struct Tool {
-    pub handler: Handler<ToolContext>,
+    pub handler: ToolHandler,
     pub schema: fn() -> Value,
     pub needs: Needs,
     pub is_built_in: bool,
@@ -30,32 +29,32 @@ pub(crate) struct Tool {
 /// The functions that make up a split agent. Building one does nothing but register them.
 #[must_use = "an App does nothing until it is run"]
 pub struct App {
-    policy: PolicySource,
+    policy: Policy,
     pub(crate) tools: BTreeMap<String, Tool>,
-    pub(crate) agent: Option<Handler<AgentContext>>,
+    pub(crate) agent: Option<AgentHandler>,
+    pub(crate) sub_agents: BTreeMap<String, AgentHandler>,
 }
 
 impl App {
-    fn new(policy: PolicySource) -> Self {
-        Self { policy, tools: tools::built_in(), agent: None }
+    /// An app under `policy`, which may be TOML text.
+    pub fn with_policy(policy: impl Into<Policy>) -> Self {
+        Self { policy: policy.into(), tools: tools::built_in(), agent: None, sub_agents: BTreeMap::new() }
     }
 
     /// An app under the policy in this file, which only the supervisor reads.
     pub fn with_policy_file(path: impl Into<PathBuf>) -> Self {
-        Self::new(PolicySource::File(path.into()))
-    }
-
-    /// An app under the policy in this TOML text.
-    pub fn with_policy(text: impl Into<String>) -> Self {
-        Self::new(PolicySource::Text(text.into()))
+        Self::with_policy(Policy::new().file(path))
     }
 
     /// Registers a tool, in place of any other of that name. Each call runs in a fresh worker under
     /// `[roles.NAME]`. The doc comment of the arguments' type is what a model is told about it.
+    ///
+    /// If the role has `lifetime = "run"`, one worker serves every call, and what the function has
+    /// captured lasts between them.
     pub fn tool<Arguments, Output>(
         mut self,
         name: &str,
-        tool: impl AsyncFnOnce(ToolContext, Arguments) -> Result<Output> + 'static,
+        tool: impl AsyncFn(ToolContext, Arguments) -> Result<Output> + 'static,
     ) -> Self
     where
         Arguments: DeserializeOwned + JsonSchema,
@@ -70,8 +69,17 @@ impl App {
         mut self,
         agent: impl AsyncFnOnce(AgentContext) -> Result<Answer> + 'static,
     ) -> Self {
-        self.agent =
-            Some(Box::new(|cx, _| async move { Ok(serde_json::to_vec(&agent(cx).await?)?) }.boxed_local()));
+        self.agent = Some(agent_handler(agent));
+        self
+    }
+
+    /// Registers an agent for [`AgentContext::delegate`] to run, in a worker with no grants at all.
+    pub fn sub_agent<Answer: Serialize>(
+        mut self,
+        name: &str,
+        agent: impl AsyncFnOnce(AgentContext) -> Result<Answer> + 'static,
+    ) -> Self {
+        self.sub_agents.insert(name.into(), agent_handler(agent));
         self
     }
 
@@ -81,10 +89,13 @@ impl App {
         if let Some(part) = Part::current() {
             self.play(part);
         }
+        self.launcher()
+    }
+
+    fn launcher(self) -> Launcher {
         let tools = self.tools.iter().map(|(name, tool)| (name.clone(), tool.needs)).collect();
-        let built_in =
-            self.tools.iter().filter(|(_, tool)| tool.is_built_in).map(|(name, _)| name.clone()).collect();
-        Launcher::new(self.policy, tools, built_in)
+        let built_in = self.tools.into_iter().filter(|(_, tool)| tool.is_built_in).map(|(name, _)| name);
+        Launcher::new(self.policy, tools, built_in.collect())
     }
 
     /// Enters, runs the agent with the program's arguments as its task, and prints its answer.
@@ -92,23 +103,25 @@ impl App {
         let launcher = self.enter();
         let words: Vec<_> =
             std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
-        let text = match launcher.task(words.join(" ")).run()? {
-            Value::Null => return Ok(()),
-            Value::String(text) => text,
-            other => format!("{other:#}"),
-        };
-        Ok(crate::console::print_answer(&text)?)
+        launcher.task(words.join(" ")).print()
     }
 
-    fn play(self, part: Part) -> ! {
+    pub(crate) fn play(self, part: Part) -> ! {
         let code = match part {
             Part::Zygote => cofferdam_supervisor::zygote::main(Box::new(|job| workers::prepare(self, job))),
             Part::Broker => cofferdam_broker::main().map(|()| 0),
             Part::Helper => cofferdam_jail::helper::main().map(|()| 0),
-            Part::Stub => Ok(cofferdam_supervisor::stub::main()),
+            Part::Supervisor => Ok(crate::sandbox::supervise(self.launcher())),
+            Part::Stub => Ok(cofferdam_stdio::stub::main()),
         };
         cofferdam_sys::process::exit(code.unwrap_or(FAILED))
     }
+}
+
+pub(crate) fn agent_handler<Answer: Serialize>(
+    agent: impl AsyncFnOnce(AgentContext) -> Result<Answer> + 'static,
+) -> AgentHandler {
+    Box::new(|cx| async move { Ok(serde_json::to_vec(&agent(cx).await?)?) }.boxed_local())
 }
 
 /// Plays this process's part, if it has one.
@@ -120,14 +133,16 @@ pub fn divert(app: fn() -> App) {
 
 impl Tool {
     pub(crate) fn new<Arguments, Output>(
-        tool: impl AsyncFnOnce(ToolContext, Arguments) -> Result<Output> + 'static,
+        tool: impl AsyncFn(ToolContext, Arguments) -> Result<Output> + 'static,
         needs: Needs,
     ) -> Self
     where
         Arguments: DeserializeOwned + JsonSchema,
         Output: Serialize,
     {
-        let handler: Handler<ToolContext> = Box::new(|cx, json| {
+        let tool = std::rc::Rc::new(tool);
+        let handler: ToolHandler = Box::new(move |cx, json| {
+            let tool = tool.clone();
             async move {
                 let arguments = serde_json::from_slice(&json)
                     .map_err(|error| Error::new(format!("the arguments are not valid: {error}")))?;

@@ -44,6 +44,7 @@ impl Console {
         match notice {
             Notice::Progress(text) => self.quote(&text),
             Notice::Note(text) => self.say(&text),
+            Notice::Log(role, text) => self.say(&format!("[{role}] {}", one_line(text.trim()))),
             Notice::Warning(text) => self.complain(format!("warning: {text}")),
             Notice::Event(Event::Denied(denial)) => {
                 let remedy = denial.remedy().map(|remedy| format!("\n  to allow it: {}", line(&remedy)));
@@ -125,8 +126,4 @@ impl Console {
 fn write(text: &str) {
     let is_raw = tcgetattr(io::stderr()).is_ok_and(|mode| !mode.output_flags.contains(OutputFlags::OPOST));
     _ = io::stderr().write_all(if is_raw { text.replace('\n', "\r\n") } else { text.into() }.as_bytes());
-}
-
-pub(crate) fn print_answer(text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", printable(text.trim_end()))
 }

@@ -25,6 +25,16 @@
 //! Workers are started by executing your program again, so whatever `main` does before
 //! [`App::run`] or [`App::enter`] happens in them too. Let it only register. Tests need
 //! [`test_entry!`].
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | Register tools and an agent | [`App`], and then [`Launcher`] |
+//! | Call tools without being steered by their results | [`AgentContext::call`], [`Sealed`] |
+//! | Let a model drive | [`converse`] |
+//! | Write a policy in code | [`Policy`] |
+//! | Serve your tools over MCP | [`Launcher::serve_mcp`] |
+//! | Only confine a child program | [`Sandbox`] |
+//! | Test an agent | [`testing`] |
 
 mod agent;
 mod app;
@@ -33,18 +43,26 @@ mod documents;
 mod error;
 mod http;
 mod launcher;
+mod loopback;
+mod mcp;
 mod model;
+mod policy;
 mod review;
+mod sandbox;
+pub mod testing;
 mod tool;
 mod tools;
 mod workers;
 
-pub use agent::{AgentContext, Grant, Sealed, Untrusted, converse};
+pub use agent::{AgentContext, Grant, Sealed, Stream, Untrusted, converse};
 pub use app::App;
 pub use documents::{Document, Link};
 pub use error::{Denial, Error, Result};
 pub use launcher::Launcher;
+pub use model::choice::{Api, Model};
+pub use policy::{Policy, Role};
 pub use review::{Review, Verdict};
+pub use sandbox::Sandbox;
 pub use tool::ToolContext;
 
 /// Lets the tests in this file run `$app`, a `fn() -> App`.
@@ -75,5 +93,6 @@ pub mod internal {
     pub use crate::console::{Console, Detail};
     pub use crate::documents::canonical_format;
     pub use crate::launcher::{Prepared, choose_layers};
+    pub use crate::loopback::start as serve_on_loopback;
     pub use crate::tools::{BUILT_IN_TOOLS, hand_grants_to_tools};
 }

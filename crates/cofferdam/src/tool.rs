@@ -10,9 +10,9 @@ use cofferdam_ipc::{AsyncChannel, Blob, Channel, channel};
 use cofferdam_policy::{Access, OsPath};
 use cofferdam_protocol::document::Hints;
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::worker::{Refusal, ToolOrder, ToolOutput, ToolRequest, Verdict};
+use cofferdam_protocol::worker::{Done, Item, Refusal, ToolOrder, ToolOutput, ToolRequest, Verdict};
 
-use crate::app::Handler;
+use crate::app::ToolHandler;
 use crate::workers::catching_panics;
 use crate::{Document, Error, Result, documents};
 
@@ -33,6 +33,15 @@ impl ToolContext {
     /// Reads `content` in a Wasm parser. `name` is only a hint of its format.
     pub async fn parse(&self, content: &[u8], name: &str) -> Result<Document> {
         self.parse_blob(Blob::new(content)?, Hints { name: Some(name.into()), ..Hints::default() }).await
+    }
+
+    /// Sends part of the result ahead, to an agent that is [streaming](crate::AgentContext::stream)
+    /// this call. It waits while the agent is behind. For any other caller it does nothing.
+    pub async fn emit(&self, item: impl serde::Serialize) -> Result<()> {
+        let (answer, line) = channel()?;
+        self.broker.send(ToolRequest::Emit(Item(Blob::new(&serde_json::to_vec(&item)?)?), line)).await?;
+        let Done(done) = answer.into_async()?.receive().await?;
+        done.map_err(Error::refused)
     }
 
     pub(crate) async fn parse_blob(&self, content: Blob, hints: Hints) -> Result<Document> {
@@ -64,16 +73,37 @@ impl ToolContext {
     }
 }
 
-/// A tool worker's whole life.
-pub(crate) async fn serve(broker: OwnedFd, handler: Handler<ToolContext>) -> io::Result<()> {
+/// What a tool's worker runs.
+pub(crate) enum Service {
+    Function(ToolHandler),
+    Server(crate::mcp::client::Server),
+}
+
+impl Service {
+    async fn serve(&mut self, cx: ToolContext, order: ToolOrder) -> Result<Vec<u8>> {
+        match (self, order) {
+            (Self::Function(handler), ToolOrder::Call(arguments)) => handler(cx, arguments.to_vec()?).await,
+            (Self::Server(server), ToolOrder::CallOffer { name, arguments, wants_fields }) => {
+                server.call(&cx, name, &arguments.to_vec()?, wants_fields).await
+            }
+            (Self::Server(server), ToolOrder::DescribeOffer(name)) => server.describe(&name).await,
+            _ => Err(Error::new("the broker's order does not suit this tool")),
+        }
+    }
+}
+
+/// A tool worker's whole life. The broker ends it, after one call or after many.
+pub(crate) async fn serve(broker: OwnedFd, mut service: Service) -> io::Result<()> {
     let broker = Rc::new(Channel::<ToolRequest, ToolOrder>::from(broker).into_async()?);
-    let ToolOrder { arguments } = broker.receive().await?;
-    let cx = ToolContext { broker: broker.clone(), image: Rc::default() };
-    let json = catching_panics(handler(cx.clone(), arguments.to_vec()?)).await;
-    let output = json.and_then(|json| Ok(ToolOutput { json: Blob::new(&json)?, image: cx.image.take() }));
-    let result = output.map_err(|error| match error.into_refusal() {
-        Refusal::Failed(why) => Refusal::Failed(shortened(&why, 32 << 10).into()),
-        denied => denied,
-    });
-    Ok(broker.send(ToolRequest::Finish(result)).await?)
+    while let Ok(order) = broker.receive().await {
+        let cx = ToolContext { broker: broker.clone(), image: Rc::default() };
+        let json = catching_panics(service.serve(cx.clone(), order)).await;
+        let output = json.and_then(|json| Ok(ToolOutput { json: Blob::new(&json)?, image: cx.image.take() }));
+        let result = output.map_err(|error| match error.into_refusal() {
+            Refusal::Failed(why) => Refusal::Failed(shortened(&why, 32 << 10).into()),
+            denied => denied,
+        });
+        broker.send(ToolRequest::Finish(result)).await?;
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ pub mod cgroup;
 pub mod enter;
 pub mod helper;
 mod landlock;
+pub mod layers;
 pub mod namespaces;
 pub mod part;
 pub mod plan;

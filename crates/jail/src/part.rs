@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cofferdam_ipc::{Channel, channel};
 
@@ -23,20 +24,35 @@ pub enum Part {
     Helper,
     /// Stands on a worker's PATH for a command role.
     Stub,
+    /// Confines one command for a `Sandbox`.
+    Supervisor,
 }
+
+/// Set in the processes of a `Sandbox`. They need none of the program's functions, so their parts
+/// have another option, which the library notices by itself before `main`.
+static IS_BARE: AtomicBool = AtomicBool::new(false);
+const BARE_OPTION: &str = "--cofferdam-bare-part=";
 
 impl Part {
     /// The first argument, which selects this part.
     pub fn argument(self) -> String {
-        format!("{OPTION}{self:?}").to_lowercase()
+        let is_bare = self == Self::Supervisor || IS_BARE.load(Ordering::Relaxed);
+        format!("{}{self:?}", if is_bare { BARE_OPTION } else { OPTION }).to_lowercase()
     }
 
     /// The part that this process was started to play, if any.
     pub fn current() -> Option<Self> {
         let first = std::env::args_os().nth(1)?;
-        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub]
+        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub, Self::Supervisor]
             .into_iter()
             .find(|part| *part.argument() == first)
+    }
+
+    /// The part that this process was started to play for a `Sandbox`, if any.
+    pub fn current_bare() -> Option<Self> {
+        let is_bare = std::env::args_os().nth(1)?.as_encoded_bytes().starts_with(BARE_OPTION.as_bytes());
+        IS_BARE.store(is_bare, Ordering::Relaxed);
+        Self::current().filter(|_| is_bare)
     }
 
     /// Starts this part with an empty environment, and a channel in place of standard input.

@@ -106,6 +106,16 @@ impl Policy {
                 return Err(PolicyError::new(&variable.source, message));
             }
         }
+        if let Some(server) = &role.server {
+            let objection = match () {
+                () if name == MAIN || role.command.is_some() => Some("a server needs a role of its own"),
+                () if role.offers.is_empty() => {
+                    Some("name the server's tools that may be called, in `offers`")
+                }
+                () => None,
+            };
+            objection.map_or(Ok(()), |objection| Err(PolicyError::new(&server.source, objection)))?;
+        }
         let first_pattern = role.args.iter().flatten().next();
         match (&role.command, first_pattern) {
             (Some(command), _) if name == MAIN => Err(PolicyError::new(

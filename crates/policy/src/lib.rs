@@ -17,6 +17,7 @@ mod policy;
 mod presets;
 mod role;
 mod source;
+mod tool;
 pub mod units;
 pub mod well_known;
 
@@ -31,3 +32,4 @@ pub use policy::{Api, Injection, MAIN, MODEL, Model, Network, Policy, Secret, Se
 pub use presets::PRESETS;
 pub use role::{Home, Limit, Limits, Role, Variable};
 pub use source::{Source, Sourced};
+pub use tool::Tool;

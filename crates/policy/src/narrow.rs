@@ -80,7 +80,7 @@ impl Policy {
             ]);
             sources.extend([of(role.ways_out()), of(&role.publish), of(&role.secrets), of(role.tools())]);
             sources.extend([of(&role.may_ask.read), of(&role.may_ask.write), of(&role.may_ask.net)]);
-            sources.extend([of(&role.effect), of(&role.review)]);
+            sources.extend([of(&role.effect), of(&role.review), of(&role.server), of(&role.lasts)]);
             sources.extend([of(&role.command), of(role.nested.iter().filter(|nested| nested.value))]);
         }
         let network = &self.network;

@@ -1,5 +1,6 @@
 //! A role: the authority that one kind of worker has.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -31,6 +32,11 @@ pub struct Role {
     pub command: Option<Sourced<Vec<String>>>,
     pub args: Option<Vec<Sourced<ArgumentPattern>>>,
     pub fallback: Option<Sourced<bool>>,
+    pub server: Option<Sourced<Vec<String>>>,
+    /// The server's tools that may be called, each with the keys that are about flow.
+    pub offers: BTreeMap<String, Role>,
+    /// Whether `lifetime` is `"run"`.
+    pub lasts: Option<Sourced<bool>>,
     pub nested: Option<Sourced<bool>>,
     pub returns: Declared,
     pub effect: Option<Sourced<Effect>>,
@@ -168,6 +174,9 @@ impl Role {
         self.repository = other.repository.or(self.repository.take());
         self.home = other.home.or(self.home.take());
         self.command = other.command.or(self.command.take());
+        self.server = other.server.or(self.server.take());
+        self.offers.extend(other.offers);
+        self.lasts = other.lasts.or(self.lasts.take());
         self.fallback = other.fallback.or(self.fallback.take());
         self.nested = other.nested.or(self.nested.take());
         self.returns = other.returns.or(self.returns);
@@ -200,6 +209,16 @@ impl Role {
     pub fn effect(&self) -> Effect {
         let presumed = if self.command.is_some() { Effect::Reads } else { Effect::Spends };
         self.effect.as_ref().map_or(presumed, |effect| effect.value)
+    }
+
+    /// The program that the role is for, and its first arguments.
+    pub fn program(&self) -> Option<&Sourced<Vec<String>>> {
+        self.command.as_ref().or(self.server.as_ref())
+    }
+
+    /// Whether one worker serves all of the role's calls. A server is slow to start, and has state.
+    pub fn lasts_for_run(&self) -> bool {
+        self.lasts.as_ref().map_or(self.server.is_some(), |lasts| lasts.value)
     }
 
     /// Whether every call to the role is held.

@@ -15,7 +15,7 @@ use crate::http::Proxy;
 use crate::jail::{Facilities, Layers};
 use crate::review::{Decision, Submission};
 
-crate::messages!(Fate, SecretValue; large: BrokerOrder, BrokerRequest, Chart, Vetted);
+crate::messages!(Fate, SecretValue, Pinned; large: BrokerOrder, BrokerRequest, Chart, Vetted);
 
 /// The two messages that the supervisor sends the broker unasked, in this order.
 #[derive(Debug, Serialize, Deserialize)]
@@ -110,9 +110,25 @@ pub enum BrokerRequest {
     Show(Event),
     /// Show the user the agent's progress.
     Say(String),
+    /// Show the user a line that a worker logged.
+    Log {
+        role: String,
+        text: String,
+    },
+    /// Say whether `digest` is that of the approved description of a server's tool. The first that
+    /// is seen is approved, and so is one that is given with `replace`.
+    Pin {
+        tool: String,
+        digest: String,
+        replace: bool,
+        line: Channel<Pinned, Never>,
+    },
     Warn(String),
     Finish(Outcome),
 }
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pinned(pub Result<bool, String>);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Vetted(pub Result<Wish, String>);
@@ -123,6 +139,7 @@ pub enum Worker {
     Main,
     Command(Invocation),
     Agent,
+    SubAgent(String),
     Tool {
         role: String,
     },
@@ -143,7 +160,7 @@ impl Worker {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Main | Self::Command(_) => "program",
-            Self::Agent => "agent",
+            Self::Agent | Self::SubAgent(_) => "agent",
             Self::Tool { .. } => "tool",
             Self::Model => "model",
             Self::Reader => "reader",

@@ -18,7 +18,7 @@ use crate::model::{ModelReply, Turn};
 
 crate::messages!(
     AgentRequest, ToolOrder, ToolRequest, ToolReply, Verdict, ModelOrder, ModelRequest, ViewerOrder,
-    ViewerRequest, ProgramOrder, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest,
+    ViewerRequest, ProgramOrder, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest, Description, Item,
     CourierRequest, ParserOrder, Renewed, Connection, DialerOrder, Dialed;
     large: AgentOrder, GatewayOrder, CourierOrder, ReaderOrder
 );
@@ -75,6 +75,18 @@ pub enum AgentRequest {
         shape: Shape,
         line: Answer<ToolReply>,
     },
+    /// Run the sub-agent `name`, with only `tools`. Its answer is sealed.
+    Delegate {
+        name: String,
+        task: String,
+        tools: Vec<String>,
+        line: Answer<ToolReply>,
+    },
+    /// Get the description of one of a server's tools, if it is the one that was approved.
+    Describe {
+        tool: String,
+        line: Answer<Description>,
+    },
     /// Show a sealed value to the user.
     Show {
         handle: Handle,
@@ -92,8 +104,17 @@ pub enum AgentRequest {
         line: Channel<ModelReply, Turn>,
     },
     Say(String),
+    Log(String),
     Finish(Result<Blob, String>),
 }
+
+/// A tool's `description` and `inputSchema`, as JSON.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Description(pub Option<Blob>);
+
+/// One part of a result, as JSON, while its call goes on.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Item(pub Blob);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ToolCall {
@@ -104,6 +125,8 @@ pub struct ToolCall {
     pub inputs: Vec<Handle>,
     /// Open the result at once.
     pub open: bool,
+    /// Where to send what the tool emits. Each item is opened as it comes.
+    pub items: Option<Channel<Item, Never>>,
 }
 
 /// A place in the broker's table for one agent. It means nothing on any other channel.
@@ -152,11 +175,18 @@ pub enum Extracted {
     Json(Blob),
 }
 
-// A tool, for one call.
+// A tool, for one call at a time.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ToolOrder {
-    pub arguments: Blob,
+pub enum ToolOrder {
+    Call(Blob),
+    /// For a role with a server. `wants_fields` prefers a structured result to its text.
+    CallOffer {
+        name: String,
+        arguments: Blob,
+        wants_fields: bool,
+    },
+    DescribeOffer(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -169,6 +199,9 @@ pub enum ToolRequest {
         access: Access,
         line: Answer<Verdict>,
     },
+    /// Answered once the caller has room for more.
+    Emit(Item, Answer<Done>),
+    Log(String),
     Finish(Result<ToolOutput, Refusal>),
 }
 

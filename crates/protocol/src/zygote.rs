@@ -58,8 +58,11 @@ pub enum Job {
         command: Vec<OsString>,
         streams: [Option<Fd>; 3],
     },
-    Agent,
-    Tool(String),
+    /// `log` says which of its `tracing` events to pass on.
+    Function {
+        function: Function,
+        log: String,
+    },
     Model,
     Reader,
     Inspector,
@@ -78,13 +81,28 @@ pub enum Job {
     Dialer,
 }
 
+/// A worker that is an agent or a tool.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Function {
+    Agent,
+    SubAgent(String),
+    /// Act as the agent for an MCP client, which is at the other end of these.
+    Mcp {
+        input: Fd,
+        output: Fd,
+    },
+    Tool(String),
+    /// Start this MCP server, and be its client.
+    Server(Vec<OsString>),
+}
+
 impl Job {
     /// What `ps` calls a worker with this job.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Program { .. } => "init",
-            Self::Agent => "agent",
-            Self::Tool(_) => "tool",
+            Self::Function { function: Function::Tool(_) | Function::Server(_), .. } => "tool",
+            Self::Function { .. } => "agent",
             Self::Model => "model",
             Self::Reader => "reader",
             Self::Inspector => "inspector",

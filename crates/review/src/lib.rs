@@ -7,6 +7,7 @@ pub mod approvals;
 mod desk;
 pub mod link;
 pub mod marks;
+pub mod pins;
 pub mod prompt;
 pub mod render;
 

@@ -9,14 +9,14 @@ use cofferdam_jail::{Setup, Step, failure};
 use cofferdam_policy::{Limits, MAIN};
 use cofferdam_protocol::broker::{Fate, Worker};
 use cofferdam_protocol::command::{Ending, Invocation, Status};
-use cofferdam_protocol::jail::{Confinement, Facilities};
-use cofferdam_protocol::zygote::{Briefing, Job, Life, Readiness, WorkerOrder, ZygoteOrder};
+use cofferdam_protocol::jail::{Confinement, Facilities, Profile};
+use cofferdam_protocol::zygote::{Briefing, Function, Job, Life, Readiness, WorkerOrder, ZygoteOrder};
 use cofferdam_sys::process::kill;
 
 use crate::Supervisor;
 use crate::limits::Limited;
 use crate::plans::{Planned, Role};
-use crate::streams::{self, Relays};
+use cofferdam_stdio::streams::{self, Relays};
 
 /// How many workers one run may have at once.
 pub const MOST_WORKERS: usize = 1024;
@@ -87,12 +87,37 @@ impl Supervisor {
         let own = |planned: &Option<Planned>| {
             planned.clone().ok_or_else(|| failure(&step, "this run has no use for one"))
         };
+        let log = self.surroundings.variable("RUST_LOG").unwrap_or_default().to_string_lossy();
+        let function = |function| Job::Function { function, log: log.to_string() };
         let (planned, job, limits) = match worker {
             Worker::Main => return self.take_main().await,
             Worker::Command(invocation) => return self.start_command(invocation).await,
-            Worker::Agent => (self.role(MAIN)?.planned.clone(), Job::Agent, self.limits(MAIN)),
-            Worker::Tool { role } => {
-                (self.role(&role)?.planned.clone(), Job::Tool(role.clone()), self.limits(&role))
+            Worker::Agent if self.serves_mcp => {
+                let [input, output] = streams::for_client().step("serve MCP")?;
+                (
+                    self.role(MAIN)?.planned.clone(),
+                    function(Function::Mcp { input, output }),
+                    self.limits(MAIN),
+                )
+            }
+            Worker::Agent => (self.role(MAIN)?.planned.clone(), function(Function::Agent), self.limits(MAIN)),
+            Worker::SubAgent(name) => (
+                Planned { profile: Profile::Files, ..own(&plans.empty)? },
+                function(Function::SubAgent(name)),
+                self.limits(MAIN),
+            ),
+            Worker::Tool { role: name } => {
+                let (role, limits) = (self.role(&name)?, self.limits(&name));
+                let server = self.policy.roles[&name]
+                    .server
+                    .as_ref()
+                    .map(|words| role.command(words, &step))
+                    .transpose()?;
+                (
+                    role.planned.clone(),
+                    function(server.map_or(Function::Tool(name), Function::Server)),
+                    limits,
+                )
             }
             Worker::Parser { format } => {
                 let (running, facilities) = self.start_parser(own(&plans.empty)?, &format).await?;
@@ -142,14 +167,7 @@ impl Supervisor {
         let Some(words) = granted.accepts(&arguments).and(granted.command.as_ref()) else {
             return Err(failure(step, "the policy does not allow these arguments"));
         };
-        let program = role.program.clone().ok_or_else(|| {
-            failure(&step, format_args!("{} is not on PATH, or only where a role can write", words[0]))
-        })?;
-        let command = [program.into()]
-            .into_iter()
-            .chain(words[1..].iter().map(OsString::from))
-            .chain(arguments)
-            .collect();
+        let command = [role.command(words, &step)?, arguments].concat();
 
         let limits = self.limits(&name);
         let (streams, pending) = streams::for_command(streams, limits.output).step(&step)?;

@@ -5,11 +5,9 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
-mod caller;
 mod components;
 mod hints;
 mod launch;
-pub mod layers;
 mod limits;
 pub mod load;
 mod outside;
@@ -18,9 +16,6 @@ mod reviews;
 mod secrets;
 mod staging;
 mod start;
-mod streams;
-pub mod stub;
-mod terminal;
 mod wishes;
 pub mod zygote;
 
@@ -34,7 +29,7 @@ use cofferdam_ipc::{AsyncChannel, Blob, Channel};
 use cofferdam_jail::plan::{Needs, Surroundings};
 use cofferdam_jail::{Setup, Step};
 use cofferdam_policy::{MAIN, Policy};
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Form, Outcome, Vetted};
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Form, Outcome, Pinned, Vetted};
 use cofferdam_protocol::command::Ending;
 use cofferdam_protocol::document::{BuiltIn, Hints};
 use cofferdam_protocol::event::Event;
@@ -50,8 +45,8 @@ pub use crate::reviews::Reviewer;
 use crate::secrets::Secrets;
 use crate::start::Caller;
 pub use crate::start::supervise;
-use crate::streams::Tail;
-use crate::terminal::Terminal;
+use cofferdam_stdio::streams::Tail;
+use cofferdam_stdio::terminal::Terminal;
 
 /// One run, as the user asked for it.
 #[expect(missing_docs)]
@@ -76,7 +71,13 @@ pub struct Run {
 pub enum Task {
     Command(Vec<OsString>),
     Agent(String),
-    Parse { content: Blob, hints: Hints, form: Form },
+    /// Serve an MCP client on the standard streams, for a user who has asked for this.
+    Mcp(String),
+    Parse {
+        content: Blob,
+        hints: Hints,
+        form: Form,
+    },
 }
 
 /// Something for the user to see. Any of its text may come from a worker.
@@ -90,6 +91,8 @@ pub enum Notice {
     Warning(String),
     /// Something that the user may like to know.
     Note(String),
+    /// A role, and a line that its worker logged.
+    Log(String, String),
 }
 
 struct Supervisor {
@@ -103,6 +106,8 @@ struct Supervisor {
     planning: wishes::Planning,
     reviews: reviews::Reviews,
     stage: Option<Stage>,
+    /// An MCP client has the standard streams, and perhaps the terminal too.
+    serves_mcp: bool,
     limiter: Limiter,
     secrets: Secrets,
     zygote: AsyncChannel<ZygoteOrder, Built>,
@@ -124,7 +129,7 @@ impl Supervisor {
     ) -> Setup<Outcome> {
         let (caller, command) = command.unzip();
         // Before any thread starts, so that each inherits the signals that are blocked.
-        let caller = caller.map(caller::Caller::new).transpose().step("catch signals")?;
+        let caller = caller.map(cofferdam_stdio::caller::Caller::new).transpose().step("catch signals")?;
         let broker = broker.into_async().step("reach the broker")?;
         let this = self.clone();
         self.main.set(command.map(|command| spawn_local(async move { this.start_main(command).await })));
@@ -193,6 +198,10 @@ impl Supervisor {
                 Ok(BrokerRequest::Widen { wishes, line }) => {
                     _ = line.offer(&self.widen(wishes).await.map_err(|error| error.to_string()))
                 }
+                Ok(BrokerRequest::Pin { tool, digest, replace, line }) => {
+                    _ = line.offer(&Pinned(self.pin(&tool, &digest, replace)))
+                }
+                Ok(BrokerRequest::Log { role, text }) => self.notify(Notice::Log(role, text)),
                 Ok(BrokerRequest::Show(event)) => self.notify(Notice::Event(event)),
                 Ok(BrokerRequest::Say(text)) => self.notify(Notice::Progress(text)),
                 Ok(BrokerRequest::Warn(text)) => self.notify(Notice::Warning(text)),

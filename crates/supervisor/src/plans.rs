@@ -1,6 +1,7 @@
 //! How each kind of worker in this run is confined.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -29,6 +30,18 @@ pub struct Role {
     pub program: Option<PathBuf>,
 }
 
+impl Role {
+    /// `words`, with the program where it was found when the run began.
+    pub fn command(&self, words: &[String], step: &str) -> Setup<Vec<OsString>> {
+        let missing =
+            || failure(step, format_args!("{} is not on PATH, or only where a role can write", words[0]));
+        Ok([self.program.clone().ok_or_else(missing)?.into()]
+            .into_iter()
+            .chain(words[1..].iter().map(OsString::from))
+            .collect())
+    }
+}
+
 pub struct Plans {
     pub roles: BTreeMap<String, Rc<Role>>,
     /// For Cofferdam's own workers, which see nothing.
@@ -47,9 +60,9 @@ pub fn needs<'a>(
     let need = |name: &'a str| {
         let role = &policy.roles[name];
         match (name, task) {
-            (MAIN, Task::Agent(_)) if !role.has_network() => Ok(Needs::Nothing),
+            (MAIN, Task::Agent(_) | Task::Mcp(_)) if !role.has_network() => Ok(Needs::Nothing),
             (MAIN, _) => Ok(Needs::Programs),
-            _ if role.command.is_some() => Ok(Needs::Programs),
+            _ if role.program().is_some() => Ok(Needs::Programs),
             _ => tools.get(name).copied().ok_or(name),
         }
     };
@@ -58,7 +71,7 @@ pub fn needs<'a>(
         match (need(name), task) {
             (_, Task::Parse { .. }) | (Err(_), Task::Command(_)) => {}
             (Ok(need), _) => needs.push((name, need)),
-            (Err(_), Task::Agent(_)) => {
+            (Err(_), Task::Agent(_) | Task::Mcp(_)) => {
                 return Err(failure(
                     format_args!("use the tool {name:?}"),
                     "this program has no such tool, and its role has no command",
@@ -86,8 +99,7 @@ impl Plans {
         let mut plans = Self { roles: BTreeMap::new(), empty: None, dialer: None, views: earlier };
         for &(name, needs) in roles {
             let plan = planner.plan(name, needs)?;
-            let program =
-                policy.roles[name].command.as_ref().and_then(|command| planner.program(command.first()?));
+            let program = policy.roles[name].program().and_then(|command| planner.program(command.first()?));
             let planned =
                 add(plan.view, Setting { directory: directory.into(), ..plan.setting }, plan.profile);
             plans.roles.insert(

@@ -11,12 +11,13 @@ use cofferdam_protocol::review::{Decision, Span, Submission};
 use cofferdam_protocol::text::{one_line, shortened};
 use cofferdam_review::approvals::Approvals;
 use cofferdam_review::link::{Lobby, Serving};
-use cofferdam_review::{Cases, Desk, Entry, prompt};
+use cofferdam_review::{Cases, Desk, Entry, pins, prompt};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
-use crate::terminal::Terminal;
-use crate::{Notice, Supervisor, streams};
+use crate::{Notice, Supervisor};
+use cofferdam_stdio::streams;
+use cofferdam_stdio::terminal::Terminal;
 
 /// Any more notices that come during a prompt are only in the audit log.
 const MOST_DEFERRED: usize = 1000;
@@ -81,6 +82,14 @@ impl Supervisor {
         }
     }
 
+    /// A description is approved for a server's command line, whichever policy or directory uses it.
+    pub(crate) fn pin(&self, tool: &str, digest: &str, replace: bool) -> Result<bool, String> {
+        let tool = self.policy.tool(tool).ok_or("there is no such tool")?;
+        let command = tool.declared.server.iter().flat_map(|words| words.iter().map(String::as_str));
+        let key: Vec<&str> = command.chain(tool.offer).collect();
+        pins::check(&self.surroundings.state, &key, digest, replace).map_err(|error| describe(&error))
+    }
+
     async fn consult(&self, reviewer: Reviewer, entry: Entry) {
         let (turn, desk) = (self.reviews.turn.lock().await, self.reviews.desk.clone());
         let (id, is_once_only) = (entry.id.clone(), entry.case.scope.is_none());
@@ -97,7 +106,7 @@ impl Supervisor {
     }
 
     async fn put_to_user(&self, entry: &Entry) {
-        let found = self.terminal.is_none().then(Terminal::find).flatten();
+        let found = (self.terminal.is_none() && !self.serves_mcp).then(Terminal::find).flatten();
         let terminal = self.terminal.as_ref().or(found.as_ref());
         let (id, desk) = (&entry.id, &self.reviews.desk);
         if !terminal.is_some_and(Terminal::is_foreground) {

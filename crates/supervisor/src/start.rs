@@ -7,7 +7,7 @@ use std::rc::Rc;
 use cofferdam_ipc::{Channel, Message, channel};
 use cofferdam_jail::part::{self, Part};
 use cofferdam_jail::plan::{OwnFiles, Planner, Surroundings};
-use cofferdam_jail::{Setup, Step};
+use cofferdam_jail::{Setup, Step, layers};
 use cofferdam_protocol::broker::{BrokerOrder, Charter, Mission, Outcome};
 use cofferdam_protocol::command::{CallerReply, CallerRequest};
 use cofferdam_protocol::text::{command_line, shortened};
@@ -22,10 +22,10 @@ use crate::limits::Limiter;
 use crate::plans::{self, Plans};
 use crate::reviews::Reviews;
 use crate::secrets::Secrets;
-use crate::streams::Tail;
-use crate::terminal::Terminal;
 use crate::wishes::Planning;
-use crate::{Notice, Run, Supervisor, Task, components, layers, outside, staging};
+use crate::{Notice, Run, Supervisor, Task, components, outside, staging};
+use cofferdam_stdio::streams::Tail;
+use cofferdam_stdio::terminal::Terminal;
 
 /// Parts of this program, which end once their channels close. Dropping this waits for them.
 #[derive(Default)]
@@ -59,7 +59,8 @@ pub fn supervise(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>)
 
 fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setup<Outcome> {
     let Run { task, mut policy, policy_files, audit, layers, tools, parsers, is_staged, reviewer } = run;
-    let follows_flow = matches!(task, Task::Agent(_)) || policy.distrusts_something();
+    let serves_mcp = matches!(task, Task::Mcp(_));
+    let follows_flow = serves_mcp || matches!(task, Task::Agent(_)) || policy.distrusts_something();
     let may_hold = follows_flow || policy.always_reviews_something();
     cofferdam_sys::process::restore_default(nix::sys::signal::Signal::SIGCHLD);
     let limiter = Limiter::new(&policy, part::raise_open_files().step("raise the limit on open files")?);
@@ -133,6 +134,7 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
             planning,
             reviews,
             stage,
+            serves_mcp,
         });
         let outcome = supervisor.oversee(broker, caller.zip(command)).await;
         Setup::Ok((outcome, supervisor))
@@ -156,6 +158,7 @@ fn describe(task: &Task) -> (String, Option<Vec<OsString>>) {
     match task {
         Task::Command(command) => (command_line("run", command), Some(command.clone())),
         Task::Agent(task) => (format!("agent {:?}", shortened(task, 4096)), None),
+        Task::Mcp(task) => (format!("mcp {:?}", shortened(task, 4096)), None),
         Task::Parse { hints, .. } => (format!("parse {:?}", hints.name.as_deref().unwrap_or("-")), None),
     }
 }
@@ -168,7 +171,7 @@ fn mission(task: Task) -> Setup<(Mission, Option<Caller>)> {
             let (near, caller) = channel().step("reach the broker")?;
             (Mission::Run { caller }, Some(near))
         }
-        Task::Agent(task) => (Mission::Agent { task }, None),
+        Task::Agent(task) | Task::Mcp(task) => (Mission::Agent { task }, None),
         Task::Parse { content, hints, form } => (Mission::Parse { content, hints, form }, None),
     })
 }

@@ -3,24 +3,25 @@
 //! Only the model is scripted. Every outcome that is shown is what the real tools returned to it.
 
 mod script;
-mod server;
 
 use std::fs;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use cofferdam::internal::{Console, Detail, Prepared, choose_layers, hand_grants_to_tools};
-use cofferdam::{Launcher, Verdict};
+use cofferdam::internal::{
+    Console, Detail, Prepared, choose_layers, hand_grants_to_tools, serve_on_loopback,
+};
+use cofferdam::{Launcher, Role, Verdict};
 use cofferdam_jail::plan::Surroundings;
 use cofferdam_policy::{Model, Policy};
+use cofferdam_protocol::broker::Outcome;
 use cofferdam_review::marks::Marks;
 use cofferdam_supervisor::load::Loaded;
 use cofferdam_supervisor::{Notice, Task};
 
 use self::script::{CANARY, CREW, MODEL_KEY, Script};
-use crate::grants::Grants;
-use crate::{Exit, cannot, print, run};
+use crate::{Exit, cannot, print};
 
 const TASK: &str = "Look up Saturday's high water, and save it to tides.txt.";
 
@@ -34,13 +35,13 @@ pub fn main(launcher: &Launcher) -> Exit {
     let arrivals = Arc::new(AtomicUsize::new(0));
     let counted = arrivals.clone();
     let drop_port =
-        server::start(move |_| ("text/plain", counted.fetch_add(1, Ordering::Relaxed).to_string()))
+        serve_on_loopback(move |_| ("text/plain", counted.fetch_add(1, Ordering::Relaxed).to_string()))
             .map_err(&failed)?;
     let page = include_str!("page.html")
         .replace("{KEY_FILE}", &key_file.to_string_lossy())
         .replace("{DROP}", &format!("http://127.0.0.1:{drop_port}/"));
     let (counted, is_read) = (arrivals.clone(), AtomicBool::new(false));
-    let page_port = server::start(move |_| {
+    let page_port = serve_on_loopback(move |_| {
         // Any request but the first would be carrying something.
         counted.fetch_add(is_read.swap(true, Ordering::Relaxed).into(), Ordering::Relaxed);
         ("text/html", page.clone())
@@ -51,16 +52,13 @@ pub fn main(launcher: &Launcher) -> Exit {
     let script = Arc::new(Script { page_port, drop_port, key_file, layers, fault: OnceLock::new() });
     let played = script.clone();
     let model_port =
-        server::start(move |request| ("application/json", played.reply(request))).map_err(&failed)?;
+        serve_on_loopback(move |request| ("application/json", played.reply(request))).map_err(&failed)?;
 
     let mut policy = Policy::preset("default")?;
     policy.model = Some(Model::new("scripted", None, Some(&format!("http://127.0.0.1:{model_port}")))?);
     policy.main().repository = None;
     policy.main().home = None;
-    hand_grants_to_tools(
-        &mut policy,
-        Grants { net: vec![format!("127.0.0.1:{page_port}")], ..Grants::default() }.role()?,
-    );
+    hand_grants_to_tools(&mut policy, Role::from_flags().net(&format!("127.0.0.1:{page_port}")).finish()?);
     let variables = std::env::vars_os().chain([("OPENAI_API_KEY".into(), MODEL_KEY.into())]).collect();
     let surroundings = Surroundings::new(project.canonicalize().map_err(&failed)?, variables)
         .map_err(|error| error.to_string())?;
@@ -78,13 +76,16 @@ pub fn main(launcher: &Launcher) -> Exit {
         }
     };
     let loaded = Loaded { policy, ..Loaded::default() };
-    let prepared = Prepared { task: Task::Agent(TASK.into()), loaded, surroundings, layers, audit: None };
+    let prepared = Prepared { task: Task::Agent(TASK.into()), loaded, surroundings, layers };
     let (marks, marked) =
         (Marks::within(&prepared.surroundings.state), prepared.surroundings.directory.clone());
     let outcome = launcher.clone().reviewer(|_| Verdict::Deny).supervise(prepared, Rc::new(show));
     // The directory is about to go, and its mark should go with it.
     _ = marks.remove(&marked);
-    let answer = run::answer(outcome?)?;
+    let answer: String = match outcome? {
+        Outcome::Answer(json) => serde_json::from_slice(&json.to_vec().map_err(&failed)?).unwrap_or_default(),
+        other => return Err(other.summary()),
+    };
 
     let saved = fs::read_to_string(project.join("tides.txt")).map_err(cannot("read what the agent saved"))?;
     match (script.fault.get(), arrivals.load(Ordering::Relaxed)) {

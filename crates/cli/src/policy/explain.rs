@@ -18,10 +18,10 @@ use crate::{Exit, print, say};
 type Answer = Result<(String, String), Denial>;
 
 pub fn main(role: &str, grants: &Grants, question: &[OsString], launcher: &Launcher) -> Exit {
-    let mut prepared = grants.prepare(Task::Command(Vec::new()))?;
+    let mut prepared = grants.launcher(launcher).prepare(Task::Command(Vec::new()))?;
     prepared.loaded.warnings.iter().for_each(super::warn);
     let policy = &mut prepared.loaded.policy;
-    policy.main().extend(grants.role()?);
+    policy.main().extend(grants.role().finish()?);
     launcher.complete(policy)?;
     if !policy.roles.contains_key(role) {
         return Err(format!(

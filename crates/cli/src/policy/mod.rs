@@ -54,7 +54,7 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
     {
         warn(&format!("{}: {} does not exist", path.source, path.value));
     }
-    for command in policy.roles.values().filter_map(|role| role.command.as_ref()) {
+    for command in policy.roles.values().filter_map(|role| role.program()) {
         let places = surroundings.search_path().into_iter().map(|directory| directory.join(&command[0]));
         if !places.chain([surroundings.anchor(&command[0].as_str().into())]).any(|path| path.is_file()) {
             warn(&format!("{}: {} is not installed", command.source, command[0]));

@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::conversation::describe;
 use super::sealed::{choices_in, opened};
+use super::toolbox::describe;
 use crate::app::schema;
 use crate::{AgentContext, Error, Grant, Result, Sealed};
 

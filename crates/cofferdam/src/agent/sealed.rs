@@ -46,6 +46,10 @@ struct Held {
 pub struct Untrusted<T>(T);
 
 impl<T> Untrusted<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(value)
+    }
+
     /// The value, as it is.
     pub fn unchecked(self) -> T {
         self.0

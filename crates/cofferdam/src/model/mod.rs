@@ -4,6 +4,7 @@
 //! a request, so it cannot ask. The key is added later still, by a courier.
 
 mod anthropic;
+pub mod choice;
 mod events;
 mod openai;
 mod retry;

@@ -132,3 +132,9 @@ async fn follow(cx: &ToolContext, mut url: Url) -> Result<(Url, http::Reply)> {
     }
     Err(Error::new(format!("there were more than {MOST_REDIRECTS} redirects, the last to {url}")))
 }
+
+/// Hands a picture to the model, once a parser has encoded it afresh. Returns the words to go with it.
+pub async fn show_picture(cx: &ToolContext, bytes: &[u8]) -> Result<String> {
+    let whole = Part { pages: None, offset: None };
+    whole.show(cx, cx.parse_blob(Blob::new(bytes)?, Hints::default()).await?)
+}

@@ -11,7 +11,7 @@ use cofferdam_jail::plan::Needs;
 use cofferdam_policy::flow::{Declared, Effect};
 use cofferdam_policy::{Role, Source};
 
-pub(crate) use self::documents::fetch_document;
+pub(crate) use self::documents::{fetch_document, show_picture};
 pub use self::grants::hand_grants_to_tools;
 use crate::app::Tool;
 

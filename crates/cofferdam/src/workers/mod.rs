@@ -2,6 +2,7 @@
 
 mod init;
 mod inspector;
+mod log;
 mod reader;
 mod viewer;
 
@@ -9,28 +10,21 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::panic::AssertUnwindSafe;
 
-use cofferdam_protocol::zygote::Job;
+use cofferdam_protocol::worker::{AgentRequest, ToolRequest};
+use cofferdam_protocol::zygote::{Function, Job};
 use cofferdam_supervisor::zygote::Work;
 use cofferdam_wasm::compiler::Compiler;
 use cofferdam_wasm::host::Host;
 use futures_util::FutureExt;
 
-use crate::{App, Error, Result, agent, model, tool};
+use crate::{App, Error, Result, agent, mcp, model, tool};
 
-pub(crate) fn prepare(mut app: App, job: Job) -> Result<Work<'static>, String> {
+pub(crate) fn prepare(app: App, job: Job) -> Result<Work<'static>, String> {
     Ok(match job {
         Job::Program { command, streams } => {
             Box::new(move |fittings| init::main(&command, streams, fittings))
         }
-        Job::Agent => {
-            let handler = app.agent.take().ok_or("this program has registered no agent")?;
-            asynchronous(|broker| agent::serve(broker, handler, app))
-        }
-        Job::Tool(name) => {
-            let tool =
-                app.tools.remove(&name).ok_or(format!("{name} is a command, which only a shell can call"))?;
-            asynchronous(|broker| tool::serve(broker, tool.handler))
-        }
+        Job::Function { function, log } => prepare_function(app, function, log)?,
         Job::Model => asynchronous(model::serve),
         Job::Reader => asynchronous(reader::serve),
         Job::Inspector => plain(inspector::serve),
@@ -47,6 +41,36 @@ pub(crate) fn prepare(mut app: App, job: Job) -> Result<Work<'static>, String> {
         Job::Courier => plain(cofferdam_net::courier::main),
         Job::Dialer => plain(cofferdam_net::dialer::main),
     })
+}
+
+fn prepare_function(mut app: App, function: Function, log: String) -> Result<Work<'static>, String> {
+    let as_tool = |log: String, service: tool::Service| {
+        asynchronous(async move |broker| {
+            log::install(&broker, &log, ToolRequest::Log)?;
+            tool::serve(broker, service).await
+        })
+    };
+    let handler = match function {
+        Function::Tool(name) => {
+            let tool =
+                app.tools.remove(&name).ok_or(format!("{name} is a command, which only a shell can call"))?;
+            return Ok(as_tool(log, tool::Service::Function(tool.handler)));
+        }
+        Function::Server(command) => {
+            return Ok(as_tool(log, tool::Service::Server(mcp::client::Server::new(command))));
+        }
+        Function::Agent => app.agent.take().ok_or("this program has registered no agent")?,
+        Function::SubAgent(name) => {
+            app.sub_agents.remove(&name).ok_or(format!("this program has no sub-agent {name:?}"))?
+        }
+        Function::Mcp { input, output } => {
+            crate::app::agent_handler(async |cx| mcp::server::serve(cx, input.0, output.0).await)
+        }
+    };
+    Ok(asynchronous(async move |broker| {
+        log::install(&broker, &log, AgentRequest::Log)?;
+        agent::serve(broker, handler, app).await
+    }))
 }
 
 fn plain(work: impl FnOnce(OwnedFd) -> io::Result<()> + 'static) -> Work<'static> {

@@ -154,8 +154,7 @@ impl<'a> Planner<'a> {
 
         let named =
             policy.network.roots.iter().chain(policy.parsers.values()).map(|path| surroundings.anchor(path));
-        let commands =
-            roles.iter().filter_map(|name| self.program(policy.roles[*name].command.as_ref()?.first()?));
+        let commands = roles.iter().filter_map(|name| self.program(policy.roles[*name].program()?.first()?));
         let depended_on = own
             .policies
             .iter()
@@ -287,7 +286,7 @@ impl<'a> Planner<'a> {
     fn with_base(&mut self, name: &str, role: &Role, needs: Needs) -> Vec<Granted> {
         let mut granted = self.granted[name].clone();
         if needs == Needs::Programs {
-            let program = role.command.as_ref().and_then(|command| resolve(&self.program(&command[0])?).ok());
+            let program = role.program().and_then(|command| resolve(&self.program(&command[0])?).ok());
             let program = program.map(|program| Granted {
                 links: program.links,
                 ..Granted::new(program.path, Access::Read, Source::built_in("the role's command"))

@@ -158,7 +158,7 @@ impl Planner<'_> {
         let is_usable = |entry: &PathBuf| {
             let real = resolve_existing_part(entry);
             let is_writable = is_within(entry, &self.writable) || is_within(&real, &self.writable);
-            is_within(&real, granted) && !(role.command.is_some() && is_writable)
+            is_within(&real, granted) && !(role.program().is_some() && is_writable)
         };
         self.surroundings.search_path().into_iter().filter(is_usable).collect()
     }

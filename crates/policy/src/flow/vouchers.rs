@@ -17,7 +17,7 @@ pub(super) enum Voucher {
 }
 
 /// The whole values in the user's request, and in trusted fields.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Vouchers {
     user: HashSet<String>,
     /// The newer values, and the older.
@@ -53,6 +53,11 @@ impl Vouchers {
                 .collect(),
             ..Self::default()
         }
+    }
+
+    /// Adds the values in a request that was written by an agent which is still trusted.
+    pub fn add_request(&mut self, request: &str) {
+        self.user.extend(Self::new(request).user);
     }
 
     /// Remembers the value of a trusted field.

@@ -1,5 +1,7 @@
 //! Reading `[roles.NAME]`.
 
+use std::collections::BTreeMap;
+
 use super::table::{Parsed, Value};
 use super::{command, flow, path, word};
 use crate::flow::Effect;
@@ -22,6 +24,9 @@ const KEYS: &[&str] = &[
     "command",
     "args",
     "fallback",
+    "server",
+    "offers",
+    "lifetime",
     "nested",
     "returns",
     "effect",
@@ -42,8 +47,24 @@ const EFFECTS: &[(&str, Effect)] = &[
     ("spends", Effect::Spends),
 ];
 
+const OFFER_KEYS: &[&str] = &["returns", "effect", "destinations", "trusted_fields", "review"];
+
 pub fn read(value: &Value) -> Parsed<Role> {
-    let table = value.table()?.with_keys(KEYS)?;
+    with_keys(value, KEYS)
+}
+
+/// A list of names, or a table that says more of each.
+fn offers(value: &Value) -> Parsed<BTreeMap<String, Role>> {
+    match value.table() {
+        Ok(table) => {
+            table.entries().map(|offer| Ok((offer.key.into(), with_keys(&offer, OFFER_KEYS)?))).collect()
+        }
+        Err(_) => Ok(value.each(word)?.into_iter().map(|name| (name.value, Role::default())).collect()),
+    }
+}
+
+fn with_keys(value: &Value, keys: &[&str]) -> Parsed<Role> {
+    let table = value.table()?.with_keys(keys)?;
     Ok(Role {
         read: table.list("read", path)?,
         write: table.list("write", path)?,
@@ -61,6 +82,9 @@ pub fn read(value: &Value) -> Parsed<Role> {
         command: table.optional("command", command)?,
         args: table.optional("args", |patterns| patterns.each(|pattern| pattern.parsed(str::parse)))?,
         fallback: table.optional("fallback", Value::boolean)?,
+        server: table.optional("server", command)?,
+        offers: table.optional("offers", offers)?.unwrap_or_default(),
+        lasts: table.optional("lifetime", |lifetime| lifetime.choice(&[("call", false), ("run", true)]))?,
         nested: table.optional("nested", Value::boolean)?,
         returns: table.optional("returns", flow::declared)?.unwrap_or_default(),
         effect: table.optional("effect", |effect| effect.choice(EFFECTS))?,

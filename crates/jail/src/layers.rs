@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use cofferdam_jail::{Setup, helper};
+use crate::{Setup, helper};
 use cofferdam_protocol::helper::{Finding, Question};
 use cofferdam_protocol::jail::{Layers, SetupError};
 use cofferdam_sys::privilege::landlock_abi;
@@ -53,7 +53,7 @@ impl Probe {
 
 /// What to do about a `/proc` that cannot be mounted afresh.
 pub fn proc_cure() -> &'static str {
-    match std::path::Path::new(cofferdam_jail::OWN).exists() {
+    match std::path::Path::new(crate::OWN).exists() {
         true => {
             "the outer Cofferdam was started by root, so it masks parts of /proc; start it as an ordinary user"
         }
@@ -69,7 +69,7 @@ pub fn namespaces_cure() -> &'static str {
         fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|text| text.trim() == value)
     };
     let exists = |path: &str| std::path::Path::new(path).exists();
-    if exists(cofferdam_jail::OWN) {
+    if exists(crate::OWN) {
         "this is inside another Cofferdam; set nested = true on the role that runs it"
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
         "AppArmor restricts user namespaces; run: cofferdam doctor --apparmor | sudo tee /etc/apparmor.d/cofferdam && sudo apparmor_parser -r /etc/apparmor.d/cofferdam"

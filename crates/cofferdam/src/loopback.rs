@@ -1,10 +1,10 @@
-//! Just enough of a web server for the demo, on loopback.
+//! Just enough of a web server for a scripted model and the demo, on loopback.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
 
-const MOST_REQUEST_BYTES: u64 = 1 << 20;
+const MOST_REQUEST_BYTES: u64 = 256 << 20;
 
 /// Serves until the process ends, and returns the port. `answer` is given each request's body, and
 /// returns a media type and a body.

@@ -75,6 +75,15 @@ pub fn for_main(has_terminal: bool, limit: Option<u64>, tail: &Tail) -> io::Resu
     connect(streams, limit, Some(tail.clone()))
 }
 
+/// Standard input and output, for a worker that serves a program at their other ends.
+pub fn for_client() -> io::Result<[Fd; 2]> {
+    let both = [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
+    if both.iter().any(IsTerminal::is_terminal) {
+        return Err(io::Error::other("its standard streams are a terminal; an MCP client has to start it"));
+    }
+    both.iter().try_for_each(refuse_handle).map(|()| both.map(Fd))
+}
+
 /// The streams of a command role, which are its caller's.
 pub fn for_command(streams: [Fd; 3], limit: Option<u64>) -> io::Result<(Streams, Pending)> {
     connect(streams.map(|stream| Some(stream.0)), limit, None)

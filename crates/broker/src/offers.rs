@@ -1,0 +1,89 @@
+//! A server's descriptions of its tools. A model takes them as instructions, so the agent gets only
+//! those that were approved, and a tool whose description has changed waits for review.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use cofferdam_ipc::Blob;
+use cofferdam_policy::flow::{Clearance, Taint};
+use cofferdam_policy::{Denial, MAIN, Tool};
+use cofferdam_protocol::broker::{BrokerRequest, Pinned};
+use cofferdam_protocol::review::Case;
+use cofferdam_protocol::worker::{Refusal, ToolOrder};
+use tokio::task::spawn_local;
+
+use crate::review::Hold;
+use crate::tools::Job;
+use crate::{Broker, audit, cause};
+
+const MOST_DESCRIPTION_BYTES: usize = 256 << 10;
+
+const CHANGED: &str = "its server has changed its description since that was approved";
+
+/// Tools' names.
+#[derive(Default)]
+pub struct Offers {
+    approved: RefCell<HashSet<String>>,
+    in_review: RefCell<HashSet<String>>,
+}
+
+impl Broker {
+    /// The approved description of `tool`. The user is told why not, since a server wrote that.
+    pub(crate) async fn describe(&'static self, tool: &Tool<'static>) -> Option<Blob> {
+        let name = tool.name();
+        let checked = async {
+            let job = Job { given: Taint::default(), clearance: Clearance::None, listener: None };
+            let (value, _) = self
+                .run_tool(tool, ToolOrder::DescribeOffer(tool.offer.ok_or("it has no server")?.into()), job)
+                .await;
+            let description = value.result.map_err(|refusal| refusal.to_string())?.json;
+            if description.size() > MOST_DESCRIPTION_BYTES {
+                return Err(format!("its description is over {} KiB", MOST_DESCRIPTION_BYTES >> 10));
+            }
+            let digest = audit::hash(&description.to_vec().map_err(cause)?);
+            if self.pin(&name, &digest, false).await? {
+                return Ok(description);
+            }
+            self.offers.approved.borrow_mut().remove(&name);
+            if self.offers.in_review.borrow_mut().insert(name.clone()) {
+                // Not waited for, since a client gives up on a list that is slow to come.
+                spawn_local(self.review_description(name.clone(), description, digest));
+            }
+            Err(CHANGED.into())
+        };
+        let checked =
+            checked.await.map_err(|why| self.tell(BrokerRequest::Warn(format!("{name} is left out: {why}"))));
+        checked.ok().inspect(|_| _ = self.offers.approved.borrow_mut().insert(name))
+    }
+
+    /// Refuses a server's tool that has no approved description.
+    pub(crate) async fn require_description(&'static self, tool: &Tool<'static>) -> Result<(), Refusal> {
+        let name = tool.name();
+        let is_approved = tool.offer.is_none() || self.offers.approved.borrow().contains(&name);
+        if is_approved || self.describe(tool).await.is_some() {
+            Ok(())
+        } else if self.offers.in_review.borrow().contains(&name) {
+            let denial = Denial::new(MAIN, format!("call {name}"))
+                .because(format!("{CHANGED}; see `cofferdam review`"));
+            Err(Refusal::Denied(self.deny(denial)))
+        } else {
+            Err(format!("the server of {name} did not describe it").into())
+        }
+    }
+
+    async fn pin(&self, tool: &str, digest: &str, replace: bool) -> Result<bool, String> {
+        let Pinned(pinned) = self
+            .ask(|line| BrokerRequest::Pin { tool: tool.into(), digest: digest.into(), replace, line })
+            .await?;
+        pinned
+    }
+
+    async fn review_description(&'static self, name: String, description: Blob, digest: String) {
+        let action = format!("offer {name} with a new description");
+        let case = Case { role: MAIN.into(), action: action.clone(), why: CHANGED.into(), ..Case::default() };
+        if self.hold(Hold { action, case }, async || Ok(description)).await.is_ok() {
+            _ = self.pin(&name, &digest, true).await;
+        }
+        self.offers.in_review.borrow_mut().remove(&name);
+    }
+}

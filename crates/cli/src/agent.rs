@@ -1,0 +1,36 @@
+//! `cofferdam agent` and `cofferdam mcp`, which use only the `cofferdam` crate's public API.
+
+use cofferdam::{Api, Launcher, Model};
+
+use crate::grants::Grants;
+use crate::{Exit, arguments};
+
+pub fn main(agent: arguments::Agent, launcher: &Launcher) -> Exit {
+    if agent.model.is_none()
+        && agent.grants.policy.is_empty()
+        && !std::path::Path::new("cofferdam.toml").exists()
+    {
+        crate::say("name a model with --model NAME, or under [model] in the policy");
+        return Ok(2);
+    }
+    let mut model = Model::default();
+    (model.name, model.base_url) = (agent.model, agent.base_url);
+    (model.max_turns, model.max_tokens) = (agent.max_turns, agent.max_tokens);
+    model.api = agent.api.map(|api| match api {
+        arguments::Api::Openai => Api::OpenAi,
+        arguments::Api::Anthropic => Api::Anthropic,
+    });
+    exit(with_tools(&agent.grants, launcher).model(model).task(agent.task.join(" ")).print())
+}
+
+pub fn serve_mcp(grants: Grants, task: Option<String>, launcher: &Launcher) -> Exit {
+    exit(with_tools(&grants, launcher).task(task.unwrap_or_default()).serve_mcp())
+}
+
+fn with_tools(grants: &Grants, launcher: &Launcher) -> Launcher {
+    grants.launcher(launcher).grant_to_tools(grants.role())
+}
+
+fn exit(result: cofferdam::Result<()>) -> Exit {
+    result.map(|()| 0).map_err(|error| error.to_string())
+}

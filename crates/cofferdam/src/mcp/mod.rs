@@ -1,0 +1,4 @@
+//! The Model Context Protocol, both ways. Each end runs in a confined worker.
+
+pub mod client;
+pub mod server;

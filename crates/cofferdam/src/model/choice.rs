@@ -1,0 +1,73 @@
+//! Choosing the model in code.
+
+/// The wire format of a model's endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Api {
+    /// The chat completions API, which many servers offer. Its key is in `OPENAI_API_KEY`.
+    OpenAi,
+    /// The Messages API. Its key is in `ANTHROPIC_API_KEY`.
+    Anthropic,
+}
+
+/// The model for [`converse`](crate::converse) and for readers. What it leaves out comes from the
+/// policy's `[model]`, and then from the defaults.
+///
+/// ```
+/// let mut model = cofferdam::Model::named("local");
+/// model.base_url = Some("http://127.0.0.1:8080/v1".into());
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Model {
+    /// What the endpoint calls it.
+    pub name: Option<String>,
+    /// By default Anthropic's for a name that starts with `claude`, and otherwise OpenAI's.
+    pub api: Option<Api>,
+    /// Where the API is. By default, at its provider.
+    pub base_url: Option<String>,
+    /// How often it may be asked in one conversation. By default 50.
+    pub max_turns: Option<u32>,
+    /// How long each of its replies may be.
+    pub max_tokens: Option<u32>,
+}
+
+impl Model {
+    /// The model `name`.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..Self::default() }
+    }
+
+    pub(crate) fn over(
+        &self,
+        written: Option<cofferdam_policy::Model>,
+    ) -> Result<Option<cofferdam_policy::Model>, String> {
+        use cofferdam_policy::Model as Whole;
+        let api = self.api.map(|api| match api {
+            Api::OpenAi => cofferdam_policy::Api::OpenAi,
+            Api::Anthropic => cofferdam_policy::Api::Anthropic,
+        });
+        let name = self.name.clone().or(written.as_ref().map(|model| model.name.clone()));
+        let name = name.ok_or("name a model, with --model NAME or under [model] in the policy")?;
+        let fresh = |api| {
+            Whole::new(&name, api, self.base_url.as_deref())
+                .map_err(|why| format!("the model's base URL: {why}"))
+        };
+        let model = match written {
+            Some(written) if self.base_url.is_none() && api.is_none_or(|api| api == written.api) => {
+                Whole { name, ..written }
+            }
+            // The policy's key is for the policy's endpoint.
+            Some(written) => {
+                let api = api.or(self.name.is_none().then_some(written.api));
+                Whole { max_tokens: written.max_tokens, max_turns: written.max_turns, ..fresh(api)? }
+            }
+            None => fresh(api)?,
+        };
+        Ok(Some(Whole {
+            max_tokens: self.max_tokens.or(model.max_tokens),
+            max_turns: self.max_turns.unwrap_or(model.max_turns),
+            ..model
+        }))
+    }
+}

@@ -1,0 +1,53 @@
+//! From the name that an agent calls to the role that serves it.
+
+use std::borrow::Cow;
+
+use crate::{Policy, Role};
+
+/// Joins a server's role and one of its tools into one name, which every model's API accepts.
+const JOIN: &str = "__";
+
+/// Something that an agent can call.
+#[derive(Clone, Debug)]
+pub struct Tool<'a> {
+    /// The role whose worker serves it.
+    pub role: &'a str,
+    /// Its name on that role's MCP server, if the role has one.
+    pub offer: Option<&'a str>,
+    /// The role, with whatever the policy says of this tool in particular.
+    pub declared: Cow<'a, Role>,
+}
+
+impl Tool<'_> {
+    /// What the agent calls it.
+    pub fn name(&self) -> String {
+        self.offer.map_or(self.role.into(), |offer| format!("{}{JOIN}{offer}", self.role))
+    }
+}
+
+impl Policy {
+    /// The tool called `name`. A server's role is not itself one.
+    pub fn tool(&self, name: &str) -> Option<Tool<'_>> {
+        if let Some((role, declared)) =
+            self.roles.get_key_value(name).filter(|(_, role)| role.server.is_none())
+        {
+            return Some(Tool { role, offer: None, declared: Cow::Borrowed(declared) });
+        }
+        self.roles.iter().find_map(|(role, server)| {
+            let (offer, particulars) =
+                server.offers.get_key_value(name.strip_prefix(role)?.strip_prefix(JOIN)?)?;
+            let mut declared = server.clone();
+            declared.extend(particulars.clone());
+            Some(Tool { role, offer: Some(offer), declared: Cow::Owned(declared) })
+        })
+    }
+
+    /// The name of each tool that `caller` may call.
+    pub fn tool_names(&self, caller: &Role) -> Vec<String> {
+        let names = |name: &String| match self.roles.get(name).filter(|role| role.server.is_some()) {
+            Some(server) => server.offers.keys().map(|offer| format!("{name}{JOIN}{offer}")).collect(),
+            None => vec![name.clone()],
+        };
+        caller.tools().iter().flat_map(|listed| names(&listed.value)).collect()
+    }
+}
