@@ -73,12 +73,11 @@ fn decision() -> f64 {
     let destinations = [Destination { value: "bob@acme.test".into(), is_declared: true, is_sealed: false }];
     let (given, start) = (Label { untrusted: true, private: true }, Instant::now());
     for _ in 0..100_000 {
-        let call =
-            Call { caller: given, given, has_private_files: true, destinations: black_box(&destinations) };
+        let call = Call { caller: given, given, holds_private: true, destinations: black_box(&destinations) };
         assert!(matches!(policy.flow.judge_call(&policy.roles["send"], call, &vouchers), Ruling::Go(_)));
         let subject = ledger.enter(Taint::new(given, || "a page".into()), Caution::OfOutput);
         ledger.grant(subject, &places);
-        black_box(ledger.output(subject));
+        black_box((ledger.output(subject), ledger.take_fresh_marks()));
         ledger.leave(subject);
     }
     start.elapsed().as_secs_f64() * 10.0

@@ -253,3 +253,29 @@ fn an_agent_gets_what_it_asks_for_only_within_the_ceiling_and_after_review() {
     assert!(results[0].contains("denied: read") && results[9].contains("denied: read"), "{results:?}");
     assert_eq!((results[6].trim(), &*results[8]), (ORDERS, CANARY));
 }
+
+#[test]
+fn approving_a_shells_command_does_not_approve_what_it_sends() {
+    let World { scene, other, .. } = &World::new();
+    let role = format!("[roles.shell]\nreview = 'always'\nread = ['.']\nnet = ['POST {}']", other.address());
+    let model = Model::start(
+        "openai",
+        [shell("true"), shell(&format!("{CLIENT}http POST {} / data", other.address()))],
+    );
+    let agent = model.agent(scene, &[&scene.policy(&role)]).spawn().unwrap();
+    for answer in ["approve", "approve", "deny"] {
+        scene.review(&[answer, &scene.held()]).succeeds();
+    }
+    agent.outcome().succeeds();
+    assert_eq!((model.results()[1].trim(), other.requests().len()), ("status 403", 0));
+}
+
+#[test]
+fn a_place_that_is_accepted_during_a_run_is_marked_again_by_its_next_write() {
+    let scene = Scene::new();
+    let mut client = crate::support::mcp::Client::start(&scene, &[]);
+    for _ in 0..2 {
+        client.call("shell", json!({ "command": "touch a" }));
+        scene.review(&["accept"]).prints(&format!("accepted {}\n", scene.project.display()));
+    }
+}

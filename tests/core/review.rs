@@ -163,3 +163,21 @@ fn the_prompt_gives_way_to_an_answer_from_elsewhere_and_review_alone_prompts() {
     reviewing.press("$C review\n").expect("Allow it? ").press("n\n").expect("It is denied");
     running.expect("no longer waiting").expect("status 403").expect("ready> ");
 }
+
+#[test]
+fn revoking_a_stored_approval_reaches_a_run_that_is_under_way() {
+    let (scene, server, policy) = asking();
+    let first = start(&scene, &server, &[&policy], "http POST $S /a x");
+    let id = scene.held();
+    scene.review(&["approve", &id, "--for=always"]).succeeds();
+    first.outcome().succeeds();
+    let second = start(
+        &scene,
+        &server,
+        &[&policy, "--review-timeout=500ms"],
+        "http POST $S /a x; read; http POST $S /a x",
+    );
+    eventually("the approval is used", || server.requests().len() == 2);
+    scene.review(&["revoke", &id]).succeeds();
+    second.outcome().gives("status 200\nstatus 403");
+}

@@ -182,3 +182,12 @@ fn apply_can_be_killed_at_any_point_and_nothing_is_lost() {
     }
     assert!(interrupted > 0);
 }
+
+#[test]
+fn a_renamed_file_is_not_removed_if_its_new_name_is_refused() {
+    let scene = project();
+    scene.run(&["--stage"], "mv keep taken").succeeds();
+    scene.write("taken", "mine");
+    changes(&scene, &["apply"]).fails_with("refused keep: it may have been renamed");
+    assert_eq!((scene.read("keep"), scene.read("taken")), ("keep\n".into(), "mine".into()));
+}

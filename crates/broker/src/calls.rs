@@ -35,13 +35,11 @@ impl Broker {
                 let clearance = self.clear(agent, &tool, &arguments, &given).await?;
                 self.require_description(&tool).await?;
                 self.allow(MAIN, format!("call {name}"), rule);
-                let wished = self.use_wishes().await?;
+                self.use_wishes().await?;
                 let items = items.map(Channel::into_async).transpose().map_err(cause)?;
                 let job =
                     Job { given, clearance, listener: items.as_ref().map(|items| (agent.actor, items)) };
-                let value = self.run_call(agent, &tool, arguments.json, job).await;
-                drop(wished);
-                value
+                self.run_call(agent, &tool, arguments.json, job).await
             }
         };
         self.record_return(name, &value);
@@ -93,11 +91,10 @@ impl Broker {
         given: &Taint,
     ) -> Result<Clearance, Refusal> {
         let (role, Arguments { json, destinations, is_cut }) = (&tool.declared, arguments);
-        let mut places = self.chart.get().places.get(tool.role).into_iter().flatten();
         let call = Call {
             caller: self.ledger.borrow().taint(agent.actor.subject).label(),
             given: given.label(),
-            has_private_files: places.any(|place| place.reading.taint.private.is_some()),
+            holds_private: self.holds_private(tool.role),
             destinations: if *is_cut { &[] } else { destinations },
         };
         let ruling = self.policy().flow.judge_call(role, call, &agent.vouchers.borrow());
@@ -124,7 +121,7 @@ impl Broker {
         self.hold(Hold { action, case }, async || json.try_clone().map_err(cause))
             .await
             .map_err(Refusal::Denied)?;
-        Ok(Clearance::All)
+        Ok(role.effect().once_approved())
     }
 
     async fn run_call(

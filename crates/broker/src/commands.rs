@@ -94,11 +94,11 @@ impl Broker {
     ) -> Result<Clearance, Denial> {
         let (role, taint) = (&self.policy().roles[name], self.taint(caller));
         let call =
-            Call { caller: taint.label(), given: taint.label(), has_private_files: false, destinations: &[] };
+            Call { caller: taint.label(), given: taint.label(), holds_private: false, destinations: &[] };
         match self.policy().flow.judge_call(role, call, &Vouchers::default()) {
-            // Or the label on its own output would hold its requests.
+            // Or the label on its own output would hold even its GETs.
             Ruling::Go(_) if role.returns.untrusted == Some(true) && taint.untrusted.is_none() => {
-                Ok(Clearance::All)
+                Ok(Clearance::Lookups)
             }
             Ruling::Go(_) => Ok(Clearance::None),
             Ruling::Hold(why) => {
@@ -119,7 +119,7 @@ impl Broker {
                 };
                 self.hold(Hold { action: action.into(), case }, async || Blob::new(b"").map_err(cause))
                     .await?;
-                Ok(Clearance::All)
+                Ok(role.effect().once_approved())
             }
         }
     }

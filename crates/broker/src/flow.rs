@@ -77,8 +77,10 @@ impl Broker {
         {
             self.record(Event::Tainted { role: MAIN.into(), source: source.clone() });
         }
-        for mark in ledger.take_fresh_marks() {
-            self.record(Event::Marked(mark.clone()));
+        for (mark, is_new) in ledger.take_fresh_marks() {
+            if is_new {
+                self.record(Event::Marked(mark.clone()));
+            }
             self.tell(BrokerRequest::Mark(mark));
         }
     }

@@ -1,11 +1,11 @@
 //! What a tool may ask, and the workers that are kept from call to call.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use cofferdam_ipc::{AsyncChannel, Never};
-use cofferdam_policy::flow::{Caution, Clearance, Taint};
+use cofferdam_policy::flow::{Caution, Clearance, Reading, Taint};
 use cofferdam_policy::{Limit, Role, Tool};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::event::Event;
@@ -40,7 +40,13 @@ struct Lasting {
 
 /// For each role whose lifetime is the run. Its calls take turns.
 #[derive(Default)]
-pub struct Kept(RefCell<HashMap<&'static str, Rc<Mutex<Option<Lasting>>>>>);
+pub struct Kept {
+    workers: RefCell<HashMap<&'static str, Slot>>,
+    /// The roles whose worker has had private data.
+    private: RefCell<HashSet<&'static str>>,
+}
+
+type Slot = Rc<Mutex<Option<Lasting>>>;
 
 impl Broker {
     /// The labelled result, and whether its worker could read what an untrusted one wrote.
@@ -52,7 +58,7 @@ impl Broker {
     ) -> (Value, bool) {
         let (name, role) = (tool.role, &self.policy().roles[tool.role]);
         let slot = if role.lasts_for_run() {
-            self.kept.0.borrow_mut().entry(name).or_default().clone()
+            self.kept.workers.borrow_mut().entry(name).or_default().clone()
         } else {
             Rc::default()
         };
@@ -70,9 +76,18 @@ impl Broker {
             }
         };
         let actor = Actor { clearance: job.clearance, ..*entered };
-        self.absorb(actor, job.given.clone());
+        // What its result would carry, what it writes may carry too.
+        let doubt = tool.declared.result_taint(&tool.name()).untrusted;
+        self.read(actor, &Reading { taint: job.given.clone(), doubt });
+        let note_privacy = || {
+            if role.lasts_for_run() && self.taint(actor).private.is_some() {
+                self.kept.private.borrow_mut().insert(name);
+            }
+        };
+        note_privacy();
 
         let served = self.serve_tool(running, tool, actor, order, &job).await;
+        note_privacy();
         let (taint, reads_untrusted_place) =
             (self.output(tool, actor), self.ledger.borrow().reads_untrusted_place(actor.subject));
         let result = served.map_err(Refusal::Failed).and_then(|(running, result)| {
@@ -80,6 +95,15 @@ impl Broker {
             result.and_then(|output| self.within_limit(name, output))
         });
         (Value { taint, result }, reads_untrusted_place)
+    }
+
+    /// Whether a worker of `role` would have private data before it was given any.
+    pub(crate) fn holds_private(&self, role: &str) -> bool {
+        let places = self.chart.get().places.get(role).map_or(&[][..], Vec::as_slice);
+        let may_gain_files = self.wishes.are_granted() && !self.policy().roles[role].may_ask.is_empty();
+        self.ledger.borrow().label_of(places).private
+            || may_gain_files
+            || self.kept.private.borrow().contains(role)
     }
 
     fn output(&self, tool: &Tool, actor: Actor) -> Taint {

@@ -38,6 +38,12 @@ struct Charted {
     changes: usize,
 }
 
+impl Wishes {
+    pub fn are_granted(&self) -> bool {
+        self.granted.borrow().iter().any(|wish| wish.strong_count() > 0)
+    }
+}
+
 impl Broker {
     pub(crate) async fn ask_for(
         &'static self,
@@ -76,9 +82,9 @@ impl Broker {
         Ok(())
     }
 
-    /// Brings the chart up to date for a call. What it returns keeps that call's own wishes in force.
-    pub(crate) async fn use_wishes(&self) -> Result<Vec<Rc<Wish>>, String> {
-        let (mut charted, for_this_call) =
+    /// Brings the chart up to date for a call that is about to start, which uses up any wish for once.
+    pub(crate) async fn use_wishes(&self) -> Result<(), String> {
+        let (mut charted, _for_this_call) =
             (self.wishes.charted.lock().await, self.wishes.for_next_call.take());
         self.wishes.granted.borrow_mut().retain(|wish| wish.strong_count() > 0);
         let wishes: Vec<Wish> =
@@ -93,6 +99,6 @@ impl Broker {
             self.chart.set(Box::leak(Box::new(chart)));
             (charted.wishes, charted.is_in_doubt) = (wishes, false);
         }
-        Ok(for_this_call)
+        Ok(())
     }
 }

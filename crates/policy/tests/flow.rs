@@ -51,7 +51,9 @@ fn labels_never_fall_and_whoever_can_read_a_tainted_writers_place_is_tainted() {
                     places.push(place);
                 }
             }
-            stored.extend(ledger.take_fresh_marks());
+            stored.extend(
+                ledger.take_fresh_marks().into_iter().filter_map(|(mark, is_new)| is_new.then_some(mark)),
+            );
             for (subject, (before, _)) in &mut live {
                 let now = [ledger.taint(*subject).label(), ledger.output(*subject).label()];
                 assert_eq!([now[0].join(before[0]), now[1].join(before[1]).join(now[0])], now, "seed {seed}");
@@ -85,7 +87,7 @@ fn labels_never_fall_and_whoever_can_read_a_tainted_writers_place_is_tainted() {
 
 fn goes(policy: &Policy, request: &str, given: Label, value: &str) -> bool {
     let destinations = [Destination { value: value.into(), is_declared: true, is_sealed: false }];
-    let call = Call { caller: given, given, has_private_files: false, destinations: &destinations };
+    let call = Call { caller: given, given, holds_private: false, destinations: &destinations };
     matches!(policy.flow.judge_call(&policy.roles["send"], call, &Vouchers::new(request)), Ruling::Go(_))
 }
 

@@ -62,6 +62,12 @@ impl Desk {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Whether the user has approved such a case for good. This is read afresh, so that a revocation
+    /// reaches runs that are under way.
+    pub fn is_always_approved(&self, case: &Case) -> bool {
+        self.approvals.all().iter().flatten().any(|(_, scope)| case.scope.as_ref() == Some(&scope.value))
+    }
+
     /// Takes a case, whose decision will be sent on `line`.
     pub fn submit(&self, Submission { case, content }: Submission, line: Channel<Decision, Never>) -> Entry {
         // Not a counter: an answer that was meant for another run's case must fit none here.

@@ -28,10 +28,13 @@ impl Marks {
         format!("{}.{half}", digest(path.as_os_str().as_bytes()))
     }
 
-    /// Stores `mark`.
+    /// Stores `mark`, unless the place has one already.
     pub fn add(&self, Mark { path, taint }: &Mark) -> io::Result<()> {
         for (half, source) in HALVES.into_iter().zip([&taint.untrusted, &taint.private]) {
-            let Some(source) = source else { continue };
+            let Some(source) = source.as_ref().filter(|_| !self.0.join(Self::name(path, half)).exists())
+            else {
+                continue;
+            };
             let source = one_line(&shortened(source, 1000)).into_owned();
             let lines = [FORMAT, source.as_bytes(), path.as_os_str().as_bytes()].join(&b'\n');
             crate::store(&self.0, &Self::name(path, half), &lines)?;

@@ -6,7 +6,6 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use cofferdam_protocol::review::Span;
-use cofferdam_protocol::text::{shortened, visible};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::termios::{
     FlushArg, InputFlags, LocalFlags, OutputFlags, SetArg, Termios, tcflush, tcgetattr, tcsetattr,
@@ -81,12 +80,9 @@ impl Prompt<'_> {
         let Entry { id, case, .. } = self.entry;
         let content = self.desk.content(id, Room::PROMPT.content_bytes).unwrap_or_default();
         let lines = render::case(self.entry, &content, Room::PROMPT).join("\n");
-        let answers = match &case.scope {
-            Some(scope) => format!(
-                "  y: once   r: this run   10m: for a time   a: always   n: deny\n  More than once covers {}",
-                shortened(&visible(scope), 300)
-            ),
-            None => "  y: once   n: deny".into(),
+        let answers = match case.scope {
+            Some(_) => "  y: once   n: deny   or all of the scope for r: this run, 10m: a time, a: always",
+            None => "  y: once   n: deny",
         };
         writeln!(&self.screen, "{SANE_SCREEN}\x1b[7m cofferdam: review {id} \x1b[0m\n{lines}\n\n{answers}")
     }

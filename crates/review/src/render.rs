@@ -35,7 +35,7 @@ impl Page {
         let is_cut = start.len() < text.len() || shown.len() < escaped.len();
         let note = if is_cut { format!(" [CUT: the line has {} bytes]", text.len()) } else { String::new() };
         self.is_cut |= is_cut;
-        self.lines.push(format!("  {heading:>9} {shown}{note}"));
+        self.lines.push(format!("{heading:>11} {shown}{note}"));
     }
 
     fn list<'a>(&mut self, heading: &str, mut texts: impl Iterator<Item = &'a str>) {
@@ -58,10 +58,12 @@ pub fn case(entry: &Entry, content: &[u8], room: Room) -> Vec<String> {
     page.list("untrusted:", case.taint.untrusted.as_deref().into_iter());
     page.list("private:", case.taint.private.as_deref().into_iter());
     page.line("held:", &case.why);
+    page.line("in:", &entry.directory);
     let size =
         if entry.bytes > 0 { format!(", with the {} bytes marked >", entry.bytes) } else { String::new() };
     page.line("role:", &format!("{}{size}", case.role));
     page.line("action:", &case.action);
+    page.list("scope:", case.scope.as_deref().into_iter());
     if page.is_cut {
         page.lines.push(format!("  Some of this is cut. To see it all: cofferdam review show {}", entry.id));
     }

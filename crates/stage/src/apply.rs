@@ -31,7 +31,19 @@ impl Stage {
             };
             Some((change, why))
         };
-        let refused = changes.iter().filter_map(refusal).collect();
+        // A removal may be half of a rename, and must not leave the stage with the only copy.
+        let (removals, others): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|change| change.new.is_none() && !change.makes_way);
+        let mut refused: Vec<_> = others.into_iter().filter_map(refusal).collect();
+        if refused.iter().any(|(change, _)| change.verb() == "added") {
+            refused.extend(
+                removals
+                    .into_iter()
+                    .map(|change| (change, "it may have been renamed to a file that was refused".into())),
+            );
+        } else {
+            refused.extend(removals.into_iter().filter_map(refusal));
+        }
         self.overlays().iter().try_for_each(|overlay| flush(&overlay.lower))?;
         Ok(refused)
     }

@@ -43,6 +43,8 @@ pub struct Change {
     pub(crate) new: Option<(Kind, u32)>,
     /// A directory takes a file's place, or the reverse. That is a removal, and then an addition.
     pub(crate) changes_kind: bool,
+    /// It is such a removal, or lies beneath one.
+    pub(crate) makes_way: bool,
 }
 
 /// The host's side of a change, whose directory was reached through no link.

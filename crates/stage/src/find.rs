@@ -63,7 +63,9 @@ impl Finder<'_> {
         let old = self.base.get(path).copied();
         let changes_kind = old.is_some_and(|old| old.is_directory() != file.is_dir());
         if changes_kind {
+            let first = self.changes.len();
             self.remove(path, true);
+            self.changes[first..].iter_mut().for_each(|change| change.makes_way = true);
         }
         if !(file.is_dir() && old.is_some_and(|old| old.mode == file.mode())) {
             self.push(path, Some((kind, file.mode())), changes_kind);
@@ -86,6 +88,13 @@ impl Finder<'_> {
 
     fn push(&mut self, path: &Path, new: Option<(Kind, u32)>, changes_kind: bool) {
         let (overlay, old) = (self.overlay.clone(), self.base.get(path).copied());
-        self.changes.push(Change { overlay, relative: path.into(), old, new, changes_kind });
+        self.changes.push(Change {
+            overlay,
+            relative: path.into(),
+            old,
+            new,
+            changes_kind,
+            makes_way: false,
+        });
     }
 }

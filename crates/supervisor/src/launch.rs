@@ -57,10 +57,16 @@ impl Drop for Running {
 
 impl Supervisor {
     /// Runs `worker` until it ends, or the broker closes `line`.
-    pub(crate) async fn launch(&self, worker: Worker, channel: Fd, line: Channel<Fate, Never>) {
+    pub(crate) async fn launch(self: &Rc<Self>, worker: Worker, channel: Fd, line: Channel<Fate, Never>) {
         let Ok(line) = line.into_async() else { return };
+        let starting = async {
+            match worker {
+                Worker::Tool { role } => self.start_tool(role).await,
+                other => self.start_worker(other).await,
+            }
+        };
         let started = tokio::select! {
-            started = self.start_worker(worker) => started,
+            started = starting => started,
             _ = line.receive() => return,
         };
         let (mut running, mut facilities, relays) = match started {
@@ -82,7 +88,7 @@ impl Supervisor {
     }
 
     /// The broker chooses a kind and a role. Everything else comes from the supervisor's own plans.
-    async fn start_worker(&self, worker: Worker) -> Setup<Started> {
+    pub(crate) async fn start_worker(&self, worker: Worker) -> Setup<Started> {
         let (step, plans) = (format!("start a {}", worker.kind()), self.plans());
         let own = |planned: &Option<Planned>| {
             planned.clone().ok_or_else(|| failure(&step, "this run has no use for one"))

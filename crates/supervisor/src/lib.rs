@@ -14,6 +14,7 @@ mod outside;
 mod plans;
 mod reviews;
 mod secrets;
+mod spares;
 mod staging;
 mod start;
 mod wishes;
@@ -106,6 +107,7 @@ struct Supervisor {
     planning: wishes::Planning,
     reviews: reviews::Reviews,
     stage: Option<Stage>,
+    spares: spares::Spares,
     /// An MCP client has the standard streams, and perhaps the terminal too.
     serves_mcp: bool,
     limiter: Limiter,
@@ -158,6 +160,7 @@ impl Supervisor {
         };
         // With the broker gone, each errand kills its worker and passes on the last of its output.
         drop(broker);
+        self.spares.clear();
         self.zygote.close();
         while errands.join_next().await.is_some() {}
         self.terminal.iter().for_each(Terminal::release);

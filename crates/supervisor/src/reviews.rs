@@ -57,6 +57,9 @@ impl Supervisor {
     pub(crate) async fn review(&self, submission: Submission, line: Channel<Decision, Never>) {
         let Ok(watched) = line.try_clone().and_then(Channel::into_async) else { return };
         let desk = &self.reviews.desk;
+        if desk.is_always_approved(&submission.case) {
+            return drop(line.offer(&Decision { span: Some(Span::Once), by: "by a stored approval".into() }));
+        }
         let entry = desk.submit(submission, line);
         self.reviews.serving.get_or_init(|| {
             let serving = Lobby::open(&self.surroundings.state)

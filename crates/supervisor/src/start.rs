@@ -12,7 +12,6 @@ use cofferdam_protocol::broker::{BrokerOrder, Charter, Mission, Outcome};
 use cofferdam_protocol::command::{CallerReply, CallerRequest};
 use cofferdam_protocol::text::{command_line, shortened};
 use cofferdam_protocol::zygote::ZygoteOrder;
-use cofferdam_review::approvals::Approvals;
 use cofferdam_review::link::Lobby;
 use cofferdam_review::marks::Marks;
 use cofferdam_stage::Stage;
@@ -58,7 +57,7 @@ pub fn supervise(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>)
 }
 
 fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setup<Outcome> {
-    let Run { task, mut policy, policy_files, audit, layers, tools, parsers, is_staged, reviewer } = run;
+    let Run { task, policy, policy_files, audit, layers, tools, parsers, is_staged, reviewer } = run;
     let serves_mcp = matches!(task, Task::Mcp(_));
     let follows_flow = serves_mcp || matches!(task, Task::Agent(_)) || policy.distrusts_something();
     let may_hold = follows_flow || policy.always_reviews_something();
@@ -73,10 +72,6 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     let zygote = parts
         .start(Part::Zygote, &ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect() })?;
 
-    if may_hold {
-        let approvals = Approvals::of(&surroundings).all().step("read the stored approvals")?;
-        policy.flow.approved.extend(approvals.into_iter().map(|(_, scope)| scope));
-    }
     let marks = if follows_flow {
         Marks::within(&surroundings.state).all().step("read which places are tainted")?
     } else {
@@ -135,6 +130,7 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
             reviews,
             stage,
             serves_mcp,
+            spares: Default::default(),
         });
         let outcome = supervisor.oversee(broker, caller.zip(command)).await;
         Setup::Ok((outcome, supervisor))

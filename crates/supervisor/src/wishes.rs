@@ -133,6 +133,7 @@ impl Supervisor {
         kept.borrow_mut().push((planner.watch, planner.locks));
         self.zygote.send(ZygoteOrder::Build { staged: Vec::new(), views }).await.step("reach the zygote")?;
         self.plans.replace(Rc::new(plans));
+        self.spares.clear();
         Ok(self.plans().chart(policy, true))
     }
 }

@@ -91,10 +91,11 @@ fn unseal(value: &mut Value, inputs: &HashMap<u64, (Value, usize)>, room: &mut u
 
 /// Each destination once, and whether it is a declared one.
 fn destinations(arguments: &Value, declared: &[String]) -> Vec<(String, bool)> {
-    let mut targets: Vec<String> = declared.iter().flat_map(|field| values_at(arguments, field)).collect();
+    let mut targets: Vec<String> =
+        declared.iter().flat_map(|field| candidates_at(arguments, field)).collect();
     targets.sort();
     targets.dedup();
-    let texts = values_at(arguments, ".").into_iter().filter(|text| targets.binary_search(text).is_err());
+    let texts = candidates_at(arguments, ".").into_iter().filter(|text| targets.binary_search(text).is_err());
     let mut urls: Vec<String> =
         texts.flat_map(|text| urls_in(&text)).filter(|url| targets.binary_search(url).is_err()).collect();
     urls.sort();
@@ -102,29 +103,36 @@ fn destinations(arguments: &Value, declared: &[String]) -> Vec<(String, bool)> {
     targets.into_iter().map(|value| (value, true)).chain(urls.into_iter().map(|url| (url, false))).collect()
 }
 
-/// Every string, number and key at or beneath a path such as `to` or `events.guests.email`. A list
-/// stands for each of its items, and `.` for the whole.
+/// Every string and number at or beneath a path such as `to` or `events.guests.email`. A list stands
+/// for each of its items, and `.` for the whole.
 fn values_at(value: &Value, path: &str) -> Vec<String> {
     let (first, rest) = path.split_once('.').unwrap_or((path, ""));
     match value {
         Value::Array(items) => items.iter().flat_map(|item| values_at(item, path)).collect(),
-        Value::Object(fields) if !first.is_empty() => {
-            fields.get(first).map(|field| values_at(field, rest)).unwrap_or_default()
+        Value::Object(fields) if first.is_empty() => {
+            fields.values().flat_map(|field| values_at(field, "")).collect()
         }
-        _ if !first.is_empty() => Vec::new(),
-        // A key that is no plain name may be an address, as in a map from people to their rights.
-        Value::Object(fields) => {
-            let is_data =
-                |key: &&String| !key.chars().all(|each| each.is_alphanumeric() || "_-$".contains(each));
-            fields
-                .values()
-                .flat_map(|field| values_at(field, ""))
-                .chain(fields.keys().filter(is_data).cloned())
-                .collect()
-        }
-        Value::String(text) if !text.is_empty() => vec![text.clone()],
-        Value::Number(number) => vec![number.to_string()],
+        Value::Object(fields) => fields.get(first).map(|field| values_at(field, rest)).unwrap_or_default(),
+        Value::String(text) if first.is_empty() && !text.is_empty() => vec![text.clone()],
+        Value::Number(number) if first.is_empty() => vec![number.to_string()],
         _ => Vec::new(),
+    }
+}
+
+/// As [`values_at`], but missing nothing that a tool could take for that field: a key, as in a map
+/// from people to their rights, or a value that stands where an object was expected.
+fn candidates_at(value: &Value, path: &str) -> Vec<String> {
+    let (first, rest) = path.split_once('.').unwrap_or((path, ""));
+    match value {
+        Value::Array(items) => items.iter().flat_map(|item| candidates_at(item, path)).collect(),
+        Value::Object(fields) if first.is_empty() => fields
+            .iter()
+            .flat_map(|(key, field)| [vec![key.clone()], candidates_at(field, "")].concat())
+            .collect(),
+        Value::Object(fields) => {
+            fields.get(first).map(|field| candidates_at(field, rest)).unwrap_or_default()
+        }
+        plain => values_at(plain, ""),
     }
 }
 
@@ -155,7 +163,7 @@ fn urls_in(text: &str) -> Vec<String> {
 fn trusted(json: &Blob, fields: &[String], arguments: Option<Blob>) -> Result<Vec<String>, String> {
     let result = parse(json)?;
     let said = arguments.map(|arguments| parse(&arguments)).transpose()?;
-    let said = said.map(|said| values_at(&said, ".").join("\n").to_lowercase()).unwrap_or_default();
+    let said = said.map(|said| candidates_at(&said, ".").join("\n").to_lowercase()).unwrap_or_default();
     let values = fields.iter().flat_map(|field| values_at(&result, field)).take(MOST_FIELDS);
     Ok(values
         .filter(|value| value.len() <= MOST_VALUE_BYTES && !said.contains(&value.to_lowercase()))
@@ -206,6 +214,16 @@ mod tests {
             [("a@x.test", true, false), ("b@x.test", true, true), ("https://x.test", false, true)]
         );
         assert!(arguments(&blob(&call), &inputs[..1], &[]).unwrap_err().contains("not passed"));
+    }
+
+    #[test]
+    fn a_destination_cannot_hide_in_a_list_of_fields_or_in_a_key() {
+        let call = json!({ "guests": [{ "email": "bob" }, ["eve"]], "rights": { "mallory": "write" } });
+        let found = destinations(&call, &["guests.email".into(), "rights".into()]);
+        assert_eq!(
+            found.iter().map(|(value, _)| value).collect::<Vec<_>>(),
+            ["bob", "eve", "mallory", "write"]
+        );
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Place, Reading, Taint};
+use super::{Label, Place, Reading, Taint};
 use crate::OsPath;
 
 /// A place that a tainted worker could write.
@@ -44,7 +44,7 @@ pub struct Ledger {
     marks: BTreeMap<OsPath, Taint>,
     subjects: BTreeMap<Subject, Entry>,
     entered: u64,
-    fresh: Vec<Mark>,
+    fresh: Vec<(Mark, bool)>,
 }
 
 fn overlap(one: &Path, other: &Path) -> bool {
@@ -147,15 +147,15 @@ impl Ledger {
                         risen.push(*reader);
                     }
                 }
-                if self.marks.entry(mark.path.clone()).or_default().absorb(&mark.taint) {
-                    self.fresh.push(mark);
-                }
+                let is_new = self.marks.entry(mark.path.clone()).or_default().absorb(&mark.taint);
+                self.fresh.push((mark, is_new));
             }
         }
     }
 
-    /// The marks that have been made since this was last called, which must now be stored.
-    pub fn take_fresh_marks(&mut self) -> Vec<Mark> {
+    /// The marks that have been made since this was last called, and whether each is new. Even an old one
+    /// must be stored again, since the user may have accepted it meanwhile.
+    pub fn take_fresh_marks(&mut self) -> Vec<(Mark, bool)> {
         std::mem::take(&mut self.fresh)
     }
 
@@ -171,6 +171,14 @@ impl Ledger {
             .places
             .iter()
             .any(|place| marked().any(|(path, _)| overlap(path, &place.path)))
+    }
+
+    /// What a subject would take on by being granted `places`.
+    pub fn label_of(&self, places: &[Place]) -> Label {
+        let marks =
+            self.marks.iter().filter(|(path, _)| places.iter().any(|place| overlap(path, &place.path)));
+        let taints = marks.map(|(_, taint)| taint).chain(places.iter().map(|place| &place.reading.taint));
+        taints.fold(Label::default(), |label, taint| label.join(taint.label()))
     }
 
     /// What the results of `subject` carry.

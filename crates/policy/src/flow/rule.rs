@@ -43,8 +43,8 @@ pub struct Call<'a> {
     pub caller: Label,
     /// The label of all that the tool is given: the caller's, and that of any sealed argument.
     pub given: Label,
-    /// The tool can read private files of its own accord.
-    pub has_private_files: bool,
+    /// The tool has private data of its own: in its files, or from an earlier call.
+    pub holds_private: bool,
     /// Where it leads.
     pub destinations: &'a [Destination],
 }
@@ -84,6 +84,14 @@ pub enum Outbound<'a> {
         target: &'a str,
         has_content: bool,
     },
+}
+
+impl Effect {
+    /// What a reviewer's approval of a call settles. One that only reads may run anything, such as a
+    /// shell's command, so its requests are still judged.
+    pub fn once_approved(self) -> Clearance {
+        if self == Self::Reads { Clearance::None } else { Clearance::All }
+    }
 }
 
 impl Outbound<'_> {
@@ -185,7 +193,7 @@ impl Flow {
             let may_have_it =
                 |target: &Destination| self.private_to.iter().flatten().any(|each| each.is(&target.value));
             matches!(effect, Effect::Sends | Effect::Spends)
-                && (call.given.private || call.has_private_files)
+                && (call.given.private || call.holds_private)
                 && !(has_target && targets().all(may_have_it))
         };
         const LEAK: &str = "it could carry private data, and flow.private_to does not list where it goes";
