@@ -25,7 +25,7 @@ def tensors(safetensors: bytes) -> Iterator[tuple[str, NDArray[np.float32]]]:
     header.pop("__metadata__", None)
     for name, entry in header.items():
         start, end = (header_end + offset for offset in entry["data_offsets"])
-        halves = np.frombuffer(safetensors[start:end], np.uint16)
+        halves: np.ndarray = np.frombuffer(safetensors[start:end], np.uint16)
         yield name, (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
 
 

@@ -134,3 +134,18 @@ fn cofferdam_runs_nothing_that_the_repository_names() {
     scene.outside("git status");
     assert!(scene.has("../ran"));
 }
+
+#[test]
+fn a_commit_is_staged_from_a_subdirectory_and_a_repository_is_applied_whole() {
+    require!("git");
+    let scene = repository();
+    let in_sub =
+        |arguments: &[&str]| scene.cofferdam(arguments).current_dir(scene.project.join("sub")).outcome();
+    in_sub(&["run", "--stage", "--", "sh", "-c", "echo z > z && git add z && git commit -qm staged"])
+        .succeeds();
+    let before = scene.outside("touch -d yesterday sub/file && git status -s && git rev-parse HEAD");
+    in_sub(&["changes", "apply"]).fails_with("a repository is applied whole");
+    assert_eq!(scene.outside("git rev-parse HEAD"), before);
+    in_sub(&["changes", "apply", "--overwrite"]).succeeds();
+    assert_eq!(scene.outside("git status -s && git log -1 --format=%s"), "staged\n");
+}

@@ -77,7 +77,7 @@ impl Broker {
         };
         let actor = Actor { clearance: job.clearance, ..*entered };
         // What its result would carry, what it writes may carry too.
-        let doubt = tool.declared.result_taint(&tool.name()).untrusted;
+        let doubt = tool.declared.result_taint(name).untrusted;
         self.read(actor, &Reading { taint: job.given.clone(), doubt });
         let note_privacy = || {
             if role.lasts_for_run() && self.taint(actor).private.is_some() {

@@ -64,8 +64,9 @@ pub fn main(command: Command) -> Exit {
         .find(|stage| id.as_ref().map_or(stage.directory == surroundings.directory, |id| *id == stage.id));
     let stage = match (chosen, &command) {
         (_, Command::List { all: true, .. }) => {
-            let line =
-                |stage: &Stage| format!("{}  {}\n", stage.id, one_line(&stage.directory.to_string_lossy()));
+            let line = |stage: &Stage| {
+                format!("{}  {}  {}\n", stage.id, age(stage), one_line(&stage.directory.to_string_lossy()))
+            };
             return print(stages.iter().map(line).collect::<String>());
         }
         (Some(stage), _) => stage,
@@ -82,11 +83,17 @@ pub fn main(command: Command) -> Exit {
     stage.lock().map_err(&failed)?;
     gain_access_to_own_files();
     let changes = || stage.changes().map_err(&failed);
+    let to_read = || {
+        say(&format!("stage {}, {}", stage.id, age(stage)));
+        let mut changes = changes()?;
+        changes.sort_by_cached_key(|change| change.git_directory().is_some());
+        Ok::<_, String>(changes)
+    };
     match command {
-        Command::List { json, .. } => list(&changes()?, &surroundings.directory, json),
+        Command::List { json, .. } => list(&to_read()?, &surroundings.directory, json),
         Command::Diff { .. } => {
             let layers = choose_layers(true)?;
-            changes()?.iter().try_fold(0, |_, change| print(diff(change, &surroundings.directory, layers)?))
+            to_read()?.iter().try_fold(0, |_, change| print(diff(change, &surroundings.directory, layers)?))
         }
         Command::Apply { overwrite, .. } => apply(stage, &changes()?, overwrite, &surroundings),
         Command::Discard { .. } => {
@@ -94,6 +101,13 @@ pub fn main(command: Command) -> Exit {
             stage.discard().map_err(&failed)?;
             print(format!("discarded {}\n", stage.id))
         }
+    }
+}
+
+fn age(stage: &Stage) -> String {
+    match stage.began.elapsed().unwrap_or_default().as_secs() / 60 {
+        minutes @ ..120 => format!("{minutes} min old"),
+        minutes => format!("{} h old", minutes / 60),
     }
 }
 
@@ -189,7 +203,7 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
     }
     let refused = stage.apply(changes, overwrite).map_err(&failed)?;
     for (change, why) in &refused {
-        say(&format!("refused {}: {why}", name(change, &surroundings.directory)));
+        say(&format!("refused {}: {}", name(change, &surroundings.directory), one_line(why)));
     }
     let applied = format!("applied {} of {} changes", changes.len() - refused.len(), changes.len());
     if !refused.is_empty() {

@@ -32,7 +32,7 @@ pub enum Command {
     /// Let a held action go ahead
     Approve {
         id: String,
-        /// once, run, always, or a time such as 10m
+        /// once, run, always, or a time such as 10m, which also ends with the run
         #[arg(long = "for", value_name = "SPAN", default_value = "once")]
         span: Span,
     },
@@ -53,7 +53,9 @@ pub fn main(command: Option<Command>) -> Exit {
     let surroundings = crate::surroundings()?;
     let lobby = Lobby::open(&surroundings.state).map_err(cannot("open the directory for reviews"))?;
     let find = |id: &str| open_entries(&lobby).map(|all| all.into_iter().find(|(_, entry)| entry.id == id));
-    let unknown = |id: &str| format!("nothing has the id {}; it may have timed out", one_line(id));
+    let unknown = |id: &str| {
+        format!("nothing has the id {} in a live run; it may have timed out or been answered", one_line(id))
+    };
     let decide = |id: &str, span| {
         let (visit, _) = find(id)?.ok_or_else(|| unknown(id))?;
         print(format!("{id} is {}\n", visit.decide(id, span, BY)?))

@@ -22,7 +22,21 @@ impl Stage {
         let flush = |path: &Path| io::Result::Ok(rustix::fs::syncfs(File::open(path)?)?);
         flush(&self.path)?;
         self.remove_leftovers(changes);
+        // Half of a repository's changes would leave its index and its branches at odds.
+        let is_at_odds = |change: &&Change| !overwrite && change.state() == State::Conflict;
+        let at_odds: Vec<_> =
+            changes.iter().filter(|change| change.git_directory().is_some()).filter(is_at_odds).collect();
         let refusal = |change: &'a Change| {
+            if let Some(other) = at_odds.iter().find(|other| other.git_directory() == change.git_directory())
+            {
+                return Some((
+                    change,
+                    format!(
+                        "{} has changed since the run began, and a repository is applied whole",
+                        other.relative.display()
+                    ),
+                ));
+            }
             let why = match change.apply(&self.unfinished_name(), overwrite).err()? {
                 error if error.kind() == ErrorKind::DirectoryNotEmpty => {
                     "it holds files that were not staged for removal".into()

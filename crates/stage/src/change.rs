@@ -60,6 +60,11 @@ impl Change {
         self.overlay.lower.join(&self.relative)
     }
 
+    /// The `.git` directory that it lies in, if any.
+    pub fn git_directory(&self) -> Option<PathBuf> {
+        self.path().ancestors().skip(1).find(|directory| directory.ends_with(".git")).map(Into::into)
+    }
+
     /// `added`, `changed` or `removed`.
     pub fn verb(&self) -> &'static str {
         match (self.new, self.old.filter(|_| !self.changes_kind)) {

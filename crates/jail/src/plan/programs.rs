@@ -147,6 +147,8 @@ impl Planner<'_> {
         own: &Path,
     ) -> Vec<(&'static str, OsString)> {
         let mut variables = vec![("PATH", search_path), ("HOME", home.into()), ("TMPDIR", temporary.into())];
+        // A stage is a filesystem of its own, and git would not look above it for its repository.
+        variables.push(("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()));
         variables.push(("GIT_CONFIG_SYSTEM", own.join("gitconfig").into()));
         variables.extend(self.base().variables.iter().map(|(name, path)| (*name, path.into())));
         variables

@@ -207,9 +207,9 @@ impl Flow {
             Effect::Reads => Ruling::Go(Clearance::None),
             _ if !call.given.untrusted && self.private_to.is_some() && leaks() => Ruling::Hold(LEAK),
             _ if !call.given.untrusted => Ruling::Go(Clearance::None),
-            _ if !has_target => {
-                Ruling::Hold("untrusted content could have steered it, and it has no destination to check")
-            }
+            _ if !has_target => Ruling::Hold(
+                "untrusted content could have steered it, and it has no destination to check (a tool that only reads needs effect = \"reads\")",
+            ),
             _ if !is_named() => {
                 Ruling::Hold("untrusted content could have chosen its destination, or a URL in it")
             }
