@@ -29,9 +29,9 @@ const SUITES: [Suite; 3] = [
         test: "python3 -m unittest -v 2>&1 | grep ' \\.\\.\\. '",
     },
     Suite {
-        name: "Node: qs",
+        name: "Node: minimist",
         preset: "node",
-        fetch: "npm pack -s qs@6.13.0 && tar -xzf *.tgz --strip-components=1 && npm install -s --ignore-scripts --legacy-peer-deps",
+        fetch: "npm pack -s minimist@1.2.8 && tar -xzf *.tgz --strip-components=1 && npm pkg delete devDependencies && npm install -s --ignore-scripts tape@5",
         test: "for i in $(seq 10); do npx tape 'test/**/*.js'; done | grep '^ok\\|^not ok'",
     },
 ];
