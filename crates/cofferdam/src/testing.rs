@@ -13,7 +13,7 @@
 //! let launcher = app().enter().model(script.start()?).reviewer(|_| Verdict::Deny).quiet();
 //! assert_eq!(launcher.task("List the files.").run::<String>()?, "Done.");
 //! assert!(script.results()[0].contains("Cargo.toml"));
-//! # cofferdam::Result::Ok(())
+//! # Ok::<(), cofferdam::Error>(())
 //! ```
 
 use std::collections::VecDeque;
