@@ -21,6 +21,8 @@ pub mod view;
 
 use std::fmt::Display;
 use std::io;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use cofferdam_protocol::jail::SetupError;
 
@@ -58,4 +60,12 @@ pub fn failure(step: impl Display, cause: impl Display) -> SetupError {
 pub fn describe(error: &io::Error) -> String {
     let text = error.to_string();
     text.split(" (os error").next().unwrap_or_default().into()
+}
+
+/// A name that no other has, or starts with. One process may have several runs, and two of its
+/// threads may read the same time.
+pub fn unique_name() -> String {
+    static NAMED: AtomicU32 = AtomicU32::new(0);
+    let nanoseconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().subsec_nanos();
+    format!("{}-{nanoseconds:08x}{:08x}", std::process::id(), NAMED.fetch_add(1, Ordering::Relaxed))
 }

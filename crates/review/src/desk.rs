@@ -71,7 +71,7 @@ impl Desk {
     /// Takes a case, whose decision will be sent on `line`.
     pub fn submit(&self, Submission { case, content }: Submission, line: Channel<Decision, Never>) -> Entry {
         // Not a counter: an answer that was meant for another run's case must fit none here.
-        let unique = format!("{:?} {} {}", SystemTime::now(), std::process::id(), case.action);
+        let unique = format!("{:?} {} {}", SystemTime::now(), cofferdam_jail::unique_name(), case.action);
         let (id, directory) = (digest(unique.as_bytes())[..8].into(), self.directory.display().to_string());
         let entry = Entry { id, directory, case, bytes: content.size(), granted: None };
         self.open().push(Open { entry: entry.clone(), content: Some(content), line });

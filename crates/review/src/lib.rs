@@ -19,7 +19,7 @@ pub use desk::{Cases, Desk, Entry};
 /// Writes a file that no reader can find half-written.
 fn store(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     cofferdam_jail::plan::private_directory(directory)?;
-    let unfinished = directory.join(format!(".{}", std::process::id()));
+    let unfinished = directory.join(format!(".{}", cofferdam_jail::unique_name()));
     fs::write(&unfinished, bytes).and_then(|()| fs::rename(&unfinished, directory.join(name)))
 }
 

@@ -39,7 +39,7 @@ pub struct Stage {
 impl Stage {
     /// A new stage for `trees`, which is locked until it is dropped.
     pub fn create(state: &Path, directory: &Path, trees: &[&Path]) -> io::Result<Self> {
-        let unique = format!("{:?} {}", SystemTime::now(), std::process::id());
+        let unique = format!("{:?} {}", SystemTime::now(), cofferdam_jail::unique_name());
         let path =
             private_directory(&state.join("stages"))?.canonicalize()?.join(&digest(unique.as_bytes())[..8]);
         fs::create_dir(&path)?;

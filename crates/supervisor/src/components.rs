@@ -112,7 +112,7 @@ impl Supervisor {
 fn store(mut code: File, path: &Path) -> io::Result<File> {
     let mut save = || {
         private_directory(path.parent().unwrap_or(path))?;
-        let partial = path.with_extension(std::process::id().to_string());
+        let partial = path.with_extension(cofferdam_jail::unique_name());
         let mut file = File::create(&partial)?;
         let saved =
             code.rewind().and_then(|()| io::copy(&mut code, &mut file)).and_then(|_| file.sync_data());

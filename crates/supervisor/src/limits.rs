@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use cofferdam_ipc::Fd;
 use cofferdam_jail::Setup;
@@ -48,11 +47,10 @@ fn needs_cgroup(limits: Limits) -> bool {
 
 impl Limiter {
     pub fn new(policy: &Policy, open_files: u64) -> Self {
-        let nanoseconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().subsec_nanos();
         let hierarchy =
             policy.roles.values().any(|role| needs_cgroup(role.limits)).then(Hierarchy::find).flatten();
         Self {
-            name: format!("cofferdam-{}-{nanoseconds:08x}", std::process::id()),
+            name: format!("cofferdam-{}", cofferdam_jail::unique_name()),
             hierarchy,
             created: Cell::new(0),
             open_files,

@@ -25,7 +25,7 @@ pub fn open_audit(surroundings: &Surroundings, chosen: Option<PathBuf>) -> Setup
             let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
             let directory =
                 private_directory(&surroundings.state.join("audit")).step("create the audit directory")?;
-            directory.join(format!("{time}-{}.jsonl", std::process::id()))
+            directory.join(format!("{time}-{}.jsonl", cofferdam_jail::unique_name()))
         }
     };
     let step = format!("open the audit log {}", path.display());
