@@ -77,9 +77,16 @@ pub fn respond(client: &mut TcpStream, status: u16, headers: &[(&str, &str)], bo
     _ = client.write_all(&[head.as_bytes(), body.as_ref()].concat());
 }
 
-/// A port that nothing is listening on.
+/// A port that nothing is listening on. It is below those that the kernel hands out, so no other
+/// test's server can be given it before it is used.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TAKEN: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    let next = || {
+        (20_000
+            + (std::process::id() % 100 * 100 + TAKEN.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+                % 10_000) as u16
+    };
+    std::iter::repeat_with(next).find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err()).unwrap()
 }
 
 fn read_request(client: &TcpStream) -> Option<Request> {
