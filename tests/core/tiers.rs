@@ -36,6 +36,9 @@ fn with_every_kind(check: impl Fn(&Process, &[Process])) {
         scene.confined(&["--net=example.test"], "exec sleep 600").env("OPENAI_API_KEY", KEY).spawn().unwrap(),
     );
     let supervisor = Process::of(run.0.id());
+    // Until then, the dynamic loader may have a library open.
+    let sleep = supervisor.wait_for("sleep");
+    eventually("sleep's falling asleep", || sleep.status("State").starts_with('S'));
     check(&supervisor, &["sleep", "cd:init", "cd:gateway"].map(|name| supervisor.wait_for(name)));
 }
 
