@@ -2,20 +2,19 @@
 
 use std::cell::RefCell;
 
-use cofferdam_ipc::{Blob, Channel, Message};
+use cofferdam_ipc::{Blob, Channel};
 use cofferdam_policy::flow::{Caution, Clearance, Taint, Vouchers};
 use cofferdam_policy::{MAIN, MODEL};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
+use cofferdam_protocol::event::Event;
 use cofferdam_protocol::model::{ModelReply, Turn};
 use cofferdam_protocol::worker::{
-    AgentOrder, AgentRequest, Answer, Done, ModelOrder, ModelRequest, ToolReply,
+    AgentOrder, AgentRequest, Description, Done, ModelOrder, ModelRequest, Refusal, ToolOutput, ToolReply,
 };
 
 use crate::flow::Actor;
 use crate::sealed::{Value, Vault};
-use crate::{Broker, cause};
-use cofferdam_protocol::event::Event;
-use cofferdam_protocol::worker::{Description, Refusal, ToolOutput};
+use crate::{Broker, answer, cause};
 
 /// What the log calls a sub-agent. No policy can name it, so it has no grants.
 const SUB_AGENT: &str = "a sub-agent";
@@ -156,15 +155,5 @@ impl Broker {
         if let Err(why) = client.await {
             _ = line.offer(&ModelReply::Failed(why));
         }
-    }
-}
-
-/// Sends what `work` comes to on `line`. Closing the line cancels the work.
-async fn answer<T: Message>(line: Answer<T>, work: impl Future<Output = T>) {
-    let Ok(line) = line.into_async() else { return };
-    tokio::select! {
-        biased;
-        answer = work => drop(line.offer(&answer)),
-        _ = line.receive() => {}
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cofferdam_ipc::{Blob, Error};
+use cofferdam_ipc::Error;
 use cofferdam_policy::flow::{Call, Clearance, Ruling, Vouchers};
 use cofferdam_policy::{Denial, shell_word};
 use cofferdam_protocol::broker::Worker;
@@ -12,10 +12,10 @@ use cofferdam_protocol::review::Case;
 use cofferdam_protocol::text::command_line;
 use tokio::time::timeout;
 
+use crate::Broker;
 use crate::flow::Actor;
 use crate::programs::{Caller, SIGTERM};
-use crate::review::Hold;
-use crate::{Broker, cause};
+use crate::review::{Hold, no_content};
 
 /// How long a stub may take to say what it wants.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -117,8 +117,7 @@ impl Broker {
                     scope,
                     ..Case::default()
                 };
-                self.hold(Hold { action: action.into(), case }, async || Blob::new(b"").map_err(cause))
-                    .await?;
+                self.hold(Hold { action: action.into(), case }, no_content).await?;
                 Ok(role.effect().once_approved())
             }
         }

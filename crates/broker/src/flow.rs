@@ -50,8 +50,7 @@ impl Broker {
 
     /// Notes that `actor` can now use the files of `role`.
     pub(crate) fn add_places(&self, actor: Actor, role: &str) {
-        let places = self.chart.get().places.get(role).map_or(&[][..], Vec::as_slice);
-        self.update(actor, |ledger| ledger.grant(actor.subject, places));
+        self.update(actor, |ledger| ledger.grant(actor.subject, self.places(role)));
     }
 
     /// Notes that `actor` is about to read something.

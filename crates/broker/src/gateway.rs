@@ -9,7 +9,7 @@ use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage,
 
 use crate::flow::Actor;
 use crate::worker::Held;
-use crate::{Broker, cause};
+use crate::{Broker, answer, cause};
 
 pub type Gateway = Held<GatewayOrder, GatewayRequest>;
 
@@ -43,11 +43,7 @@ impl Broker {
                     _ = line.offer(&Verdict(denial.map(|denial| self.deny(denial))));
                 }
                 GatewayRequest::Connect { host, port, line } => {
-                    let line = line.into_async().ok()?;
-                    tokio::select! {
-                    passage = self.connect(actor, host, port) => drop(line.offer(&passage)),
-                    _ = line.receive() => {}
-                    }
+                    answer(line, self.connect(actor, host, port)).await
                 }
                 GatewayRequest::Http(exchange) => self.carry(actor, exchange).await,
                 GatewayRequest::Mismatch { host, port, named } => {

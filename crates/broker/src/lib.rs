@@ -29,13 +29,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 
-use cofferdam_ipc::{Blob, Channel, Fd, Message, Never, channel};
+use cofferdam_ipc::{Blob, Channel, Fd, Message, channel};
 use cofferdam_jail::{enter, part};
-use cofferdam_policy::flow::{Caution, Clearance, Ledger, Taint};
+use cofferdam_policy::flow::{Caution, Clearance, Ledger, Place, Taint};
 use cofferdam_policy::{Denial, MAIN, Policy, Source};
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Charter, Mission, Outcome, Worker};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::http::Proxy;
+use cofferdam_protocol::worker::Answer;
 use tokio::task::LocalSet;
 
 use crate::audit::Audit;
@@ -134,11 +135,12 @@ impl Broker {
         &self.chart.get().policy
     }
 
+    fn places(&self, role: &str) -> &'static [Place] {
+        self.chart.get().places.get(role).map_or(&[], Vec::as_slice)
+    }
+
     /// Asks the supervisor something, and waits for its one answer.
-    async fn ask<T: Message>(
-        &self,
-        request: impl FnOnce(Channel<T, Never>) -> BrokerRequest,
-    ) -> Result<T, String> {
+    async fn ask<T: Message>(&self, request: impl FnOnce(Answer<T>) -> BrokerRequest) -> Result<T, String> {
         let (answer, line) = channel().map_err(cause)?;
         self.tell(request(line));
         answer.into_async().map_err(cause)?.receive().await.map_err(cause)
@@ -178,4 +180,14 @@ impl Broker {
 
 fn cause(error: impl Into<io::Error>) -> String {
     cofferdam_jail::describe(&error.into())
+}
+
+/// Sends what `work` comes to on `line`. Closing the line cancels the work.
+async fn answer<T: Message>(line: Answer<T>, work: impl Future<Output = T>) {
+    let Ok(line) = line.into_async() else { return };
+    tokio::select! {
+        biased;
+        answer = work => drop(line.offer(&answer)),
+        _ = line.receive() => {}
+    }
 }

@@ -30,16 +30,18 @@ impl Pace {
 
     /// Waits until half of a burst would be within the rate.
     pub async fn wait_with_room(&self) {
-        let room = self.interval * (BURST / 2);
-        if self.due.get() > Instant::now() + room {
-            tokio::time::sleep_until(self.due.get() - room).await;
-        }
+        self.wait_until_ahead_by(BURST / 2).await;
     }
 
     /// Waits until another request is within the rate.
     pub async fn wait(&self) {
-        if self.is_exceeded() {
-            tokio::time::sleep_until(self.due.get() - self.interval * BURST).await;
+        self.wait_until_ahead_by(BURST).await;
+    }
+
+    async fn wait_until_ahead_by(&self, requests: u32) {
+        let lead = self.interval * requests;
+        if self.due.get() > Instant::now() + lead {
+            tokio::time::sleep_until(self.due.get() - lead).await;
         }
     }
 }

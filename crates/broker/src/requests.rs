@@ -10,7 +10,7 @@ use cofferdam_protocol::worker::Refusal;
 use tokio::sync::oneshot;
 
 use crate::flow::Actor;
-use crate::review::Hold;
+use crate::review::{Hold, no_content};
 use crate::{Broker, cause};
 
 /// A held request's body is kept whole, so that what is sent is what was approved.
@@ -70,11 +70,8 @@ impl Broker {
     ) -> Result<Option<Blob>, Refusal> {
         let (mut spool, (is_read, has_been_read)) = (None::<Spool>, oneshot::channel());
         let content = async || {
-            let content = if has_body {
-                spool.insert(Spool::default()).finish(line).await
-            } else {
-                Blob::new(b"").map_err(cause)
-            };
+            let content =
+                if has_body { spool.insert(Spool::default()).finish(line).await } else { no_content().await };
             _ = is_read.send(());
             content
         };
@@ -105,7 +102,7 @@ impl Broker {
         let outbound = Outbound::Tunnel { host, port };
         if let Some(mut hold) = self.judge(actor, outbound, None) {
             hold.case.action += ", by a tunnel whose content cannot be reviewed";
-            self.hold(hold, async || Blob::new(b"").map_err(cause)).await?;
+            self.hold(hold, no_content).await?;
         }
         self.let_out(actor, outbound, rule);
         Ok(())
@@ -113,18 +110,19 @@ impl Broker {
 
     /// `asked` is the policy's own reason to hold it, if there is one.
     fn judge(&self, actor: Actor, outbound: Outbound, asked: Option<String>) -> Option<Hold> {
-        let (role, action, label) =
-            (actor.role, outbound.action(), self.ledger.borrow().taint(actor.subject).label());
+        let label = self.ledger.borrow().taint(actor.subject).label();
+        let is_asked = asked.is_some();
+        let why = asked.or_else(|| {
+            self.policy().flow.judge_outbound(label, actor.clearance, outbound).map(String::from)
+        })?;
+        let (role, action) = (actor.role, outbound.action());
         let scope = match outbound {
             // A package manager makes hundreds of these, and one path leaks no less than another.
-            Outbound::Request { origin, .. } if asked.is_none() && !outbound.writes() => {
+            Outbound::Request { origin, .. } if !is_asked && !outbound.writes() => {
                 format!("{role}: GET {origin}/**")
             }
             _ => format!("{role}: {action}"),
         };
-        let why = asked.or_else(|| {
-            self.policy().flow.judge_outbound(label, actor.clearance, outbound).map(String::from)
-        })?;
         let case = Case {
             role: role.into(),
             action: action.clone(),

@@ -40,6 +40,11 @@ pub struct Hold {
     pub case: Case,
 }
 
+/// The content of an action that has no arguments or body.
+pub async fn no_content() -> Result<Blob, String> {
+    Blob::new(b"").map_err(cause)
+}
+
 /// An approval, which the user can revoke for as long as this is kept.
 pub struct Approval {
     pub span: Span,

@@ -99,9 +99,8 @@ impl Broker {
 
     /// Whether a worker of `role` would have private data before it was given any.
     pub(crate) fn holds_private(&self, role: &str) -> bool {
-        let places = self.chart.get().places.get(role).map_or(&[][..], Vec::as_slice);
         let may_gain_files = self.wishes.are_granted() && !self.policy().roles[role].may_ask.is_empty();
-        self.ledger.borrow().label_of(places).private
+        self.ledger.borrow().label_of(self.places(role)).private
             || may_gain_files
             || self.kept.private.borrow().contains(role)
     }

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
-use cofferdam_ipc::Blob;
 use cofferdam_policy::{Denial, MAIN, Wish};
 use cofferdam_protocol::broker::{BrokerRequest, Vetted};
 use cofferdam_protocol::review::{Case, Span};
@@ -12,9 +11,9 @@ use cofferdam_protocol::worker::Refusal;
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
+use crate::Broker;
 use crate::agent::Agent;
-use crate::review::Hold;
-use crate::{Broker, cause};
+use crate::review::{Hold, no_content};
 
 /// Each set of grants costs the zygote a mount namespace for each role, until the run ends.
 const MOST_CHARTS: usize = 256;
@@ -65,7 +64,7 @@ impl Broker {
             scope: Some(format!("{MAIN}: {action}")),
             ..Case::default()
         };
-        let approval = self.review(Hold { action, case }, async || Blob::new(b"").map_err(cause)).await;
+        let approval = self.review(Hold { action, case }, no_content).await;
         let (approval, wish) = (approval.map_err(Refusal::Denied)?, Rc::new(wish));
         self.wishes.granted.borrow_mut().push(Rc::downgrade(&wish));
         match approval {

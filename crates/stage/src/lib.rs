@@ -102,6 +102,11 @@ impl Stage {
         self.parts().map(|(_, overlay)| overlay).collect()
     }
 
+    /// Whether `path` lies in one of the staged trees.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.parts().any(|(_, overlay)| path.starts_with(&overlay.lower))
+    }
+
     /// What has not been applied yet, in the order in which to apply it.
     pub fn changes(&self) -> io::Result<Vec<Change>> {
         let mut changes = Vec::new();

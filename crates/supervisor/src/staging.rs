@@ -32,10 +32,8 @@ pub fn create(surroundings: &Surroundings, writable: &[std::path::PathBuf], laye
 impl Supervisor {
     /// Stores `mark`. One on a staged tree stays with the stage until that is applied.
     pub(crate) fn mark(&self, mark: &Mark) -> Setup<()> {
-        let holds_it =
-            |stage: &&Stage| stage.overlays().iter().any(|tree| mark.path.starts_with(&tree.lower));
-        let directory =
-            self.stage.as_ref().filter(holds_it).map_or(&self.surroundings.state, |stage| &stage.path);
+        let stage = self.stage.as_ref().filter(|stage| stage.covers(&mark.path));
+        let directory = stage.map_or(&self.surroundings.state, |stage| &stage.path);
         Marks::within(directory).add(mark).step(format_args!("record that {} is tainted", mark.path))
     }
 }

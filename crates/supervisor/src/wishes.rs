@@ -36,9 +36,7 @@ impl Supervisor {
             }
             host => host,
         };
-        let is_staged = |path: &OsPath| {
-            self.stage.iter().all(|stage| stage.overlays().iter().any(|tree| path.starts_with(&tree.lower)))
-        };
+        let is_staged = |path: &OsPath| self.stage.iter().all(|stage| stage.covers(path));
         let is_covered = self.policy.roles.iter().any(|(name, role)| {
             name != MAIN
                 && match &wish {
