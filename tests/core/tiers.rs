@@ -79,7 +79,7 @@ fn each_process_holds_only_the_descriptors_that_its_job_needs() {
     with_every_kind(|_, all| {
         for process in all.iter().filter(|process| !is_shut(process)) {
             let allowed: &[&str] = match process.name.as_str() {
-                "cd:keeper" => &["/proc"],
+                "cd:keeper" => &["/proc", "pidfd"],
                 "cd:zygote" => &["/proc", "socket:", "anon_inode:", "mnt:", "pid:"],
                 "cd:broker" => &["socket:", "anon_inode:", "/memfd:", ".jsonl"],
                 "cd:parser" => &["socket:", "/memfd:wasm"],

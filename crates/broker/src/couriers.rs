@@ -5,12 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_ipc::{Blob, Fd, Never, channel};
-use cofferdam_policy::MODEL;
 use cofferdam_policy::net::{Host, Origin, objection};
 use cofferdam_protocol::broker::{BrokerRequest, SecretValue, Worker};
 use cofferdam_protocol::http::{Exchange, Response};
 use cofferdam_protocol::worker::{
-    Connection, CourierOrder, CourierRequest, Dialed, DialerOrder, Refusal, Renewed, Route,
+    Connection, CourierOrder, CourierRequest, Dialed, DialerOrder, Refusal, Renewed,
 };
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -117,14 +116,8 @@ impl Broker {
 
     /// Connects to a host that `role` has been allowed.
     pub(crate) async fn dial(&'static self, role: &str, host: &Host, port: u16) -> Result<Fd, Refusal> {
-        let route = match (self.policy().network.pinned(host), &self.proxy) {
-            (Some(address), _) => Route::Pinned(address),
-            (None, Some(proxy)) if proxy.serves(host) => Route::Through(proxy.clone()),
-            (None, _) if role == MODEL => Route::Anywhere,
-            (None, _) => Route::Public,
-        };
         let (answer, line) = channel().map_err(cause)?;
-        let order = DialerOrder { host: host.clone(), port, route, line };
+        let order = DialerOrder { role: role.into(), host: host.clone(), port, line };
         self.dialer().await?.order(order).await.map_err(|gone| format!("the dialer {gone}"))?;
 
         let action = format!("connect to {host}:{port}");

@@ -35,7 +35,6 @@ use cofferdam_policy::flow::{Caution, Clearance, Ledger, Place, Taint};
 use cofferdam_policy::{Denial, MAIN, Policy, Source};
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Charter, Mission, Outcome, Worker};
 use cofferdam_protocol::event::Event;
-use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::worker::Answer;
 use tokio::task::LocalSet;
 
@@ -54,7 +53,6 @@ struct Broker {
     offers: offers::Offers,
     wishes: wishes::Wishes,
     roots: Blob,
-    proxy: Option<Proxy>,
     published: Vec<(String, u16, Fd)>,
     /// Sends on this wait, so a supervisor that cannot keep up slows the workers down.
     supervisor: Channel<BrokerRequest, BrokerOrder>,
@@ -65,22 +63,25 @@ struct Broker {
     network: couriers::Network,
 }
 
-/// The broker's whole life.
-pub fn main() -> io::Result<()> {
+/// The broker's whole life. `intrude` is for the drill.
+pub fn main(
+    intrude: impl FnOnce(Channel<BrokerRequest, BrokerOrder>, Charter) -> io::Result<()>,
+) -> io::Result<()> {
     let supervisor: Channel<BrokerRequest, BrokerOrder> = part::begin("broker")?;
     part::raise_open_files()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let BrokerOrder::Confine(layers) = supervisor.receive()? else { return Ok(()) };
-    let confined = enter::alone(layers);
+    let confined = enter::alone(layers, None);
     let BrokerOrder::Begin(charter) = supervisor.receive()? else { return Ok(()) };
     match confined {
+        Ok(()) if charter.takeover.is_some() => intrude(supervisor, *charter),
         Ok(()) => LocalSet::new().block_on(&runtime, serve(supervisor, *charter)),
         Err(error) => Ok(supervisor.send(&BrokerRequest::Finish(Outcome::Failed(error.to_string())))?),
     }
 }
 
 async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter) -> io::Result<()> {
-    let Charter { chart, marks, audit, mission, description, degraded, roots, proxy, published } = charter;
+    let Charter { chart, marks, audit, mission, description, degraded, roots, published, .. } = charter;
     let lifeline = supervisor.try_clone()?.into_async()?;
     let audit = RefCell::new(Audit::new(audit.0.into()));
     let denials =
@@ -96,7 +97,6 @@ async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter
         offers,
         wishes,
         roots,
-        proxy,
         published,
         supervisor,
         audit,

@@ -59,6 +59,17 @@ pub enum Command {
     /// Read the record of a run's decisions
     #[command(subcommand)]
     Audit(Audit),
+    /// Describe each role of a policy on eight axes, and flag those that could leak
+    Profile {
+        /// A policy file or a preset, in place of ./cofferdam.toml; several add up
+        #[arg(long, value_name = "FILE|PRESET")]
+        policy: Vec<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Measure what an attacker gets by taking over each process; touches only canaries
+    Drill(crate::drill::Drill),
     /// Say which layers this machine has, and how to get the rest
     Doctor {
         /// Print JSON

@@ -6,6 +6,7 @@ mod audit;
 mod changes;
 mod demo;
 mod doctor;
+mod drill;
 mod grants;
 mod parse;
 mod policy;
@@ -54,6 +55,8 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
         Command::Review { command } => return review::main(command),
         Command::Changes(command) => return changes::main(command),
         Command::Audit(command) => return audit::main(command),
+        Command::Drill(drill) => return drill::main(drill, launcher),
+        Command::Profile { policy, json } => return drill::profile(policy, json, launcher),
         Command::Doctor { json, apparmor } => return doctor::main(json, apparmor),
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Arguments::command(), "cofferdam", &mut text)

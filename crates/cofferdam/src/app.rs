@@ -33,12 +33,19 @@ pub struct App {
     pub(crate) tools: BTreeMap<String, Tool>,
     pub(crate) agent: Option<AgentHandler>,
     pub(crate) sub_agents: BTreeMap<String, AgentHandler>,
+    pub(crate) probes: Vec<cofferdam_drill::Probe>,
 }
 
 impl App {
     /// An app under `policy`, which may be TOML text.
     pub fn with_policy(policy: impl Into<Policy>) -> Self {
-        Self { policy: policy.into(), tools: tools::built_in(), agent: None, sub_agents: BTreeMap::new() }
+        Self {
+            policy: policy.into(),
+            tools: tools::built_in(),
+            agent: None,
+            sub_agents: BTreeMap::new(),
+            probes: Vec::new(),
+        }
     }
 
     /// An app under the policy in this file, which only the supervisor reads.
@@ -83,6 +90,14 @@ impl App {
         self
     }
 
+    /// Registers a further way for the [drill](crate::drill) to try for `asset`, which `how`
+    /// describes. `attempt` runs in each compromised process. It is given the asset's clue, such as a
+    /// path, and returns what it got.
+    pub fn probe(mut self, asset: &str, how: &str, attempt: fn(&str) -> std::io::Result<String>) -> Self {
+        self.probes.push(cofferdam_drill::Probe { asset: asset.into(), how: how.into(), attempt });
+        self
+    }
+
     /// The entry point. In a worker it never returns, so what follows it runs only in the
     /// supervisor: this is where to read arguments and settings.
     pub fn enter(self) -> Launcher {
@@ -95,7 +110,7 @@ impl App {
     fn launcher(self) -> Launcher {
         let tools = self.tools.iter().map(|(name, tool)| (name.clone(), tool.needs)).collect();
         let built_in = self.tools.into_iter().filter(|(_, tool)| tool.is_built_in).map(|(name, _)| name);
-        Launcher::new(self.policy, tools, built_in.collect())
+        Launcher::new(self.policy, tools, built_in.collect(), self.probes)
     }
 
     /// Enters, runs the agent with the program's arguments as its task, and prints its answer.
@@ -108,9 +123,18 @@ impl App {
 
     pub(crate) fn play(self, part: Part) -> ! {
         let code = match part {
-            Part::Zygote => cofferdam_supervisor::zygote::main(Box::new(|job| workers::prepare(self, job))),
-            Part::Broker => cofferdam_broker::main().map(|()| 0),
-            Part::Helper => cofferdam_jail::helper::main().map(|()| 0),
+            Part::Zygote => cofferdam_supervisor::zygote::main(Box::new(|job, takeover| {
+                workers::prepare(self, job, takeover)
+            })),
+            Part::Broker => cofferdam_broker::main(|supervisor, charter| {
+                cofferdam_drill::take_over_broker(supervisor, charter, &self.probes)
+            })
+            .map(|()| 0),
+            Part::Helper => cofferdam_jail::helper::main(|takeover| {
+                _ = cofferdam_drill::take_over_helper(takeover, &self.probes)
+            })
+            .map(|()| 0),
+            Part::Trial => cofferdam_drill::supervise_trial(&self.probes).map(|()| 0),
             Part::Supervisor => Ok(crate::sandbox::supervise(self.launcher())),
             Part::Stub => Ok(cofferdam_stdio::stub::main()),
         };

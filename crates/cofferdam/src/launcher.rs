@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::console::{Console, Detail};
+use crate::drill::Drill;
 use crate::tools::{declare, hand_grants_to_tools};
 use crate::{Error, Model, Policy, Result, Review, Role, Verdict};
 
@@ -32,7 +33,8 @@ const SERVER_TIME: Duration = Duration::from_secs(120);
 #[must_use = "nothing starts until it is run"]
 pub struct Launcher {
     policy: Policy,
-    tools: BTreeMap<String, Needs>,
+    pub(crate) tools: BTreeMap<String, Needs>,
+    pub(crate) probes: Vec<cofferdam_drill::Probe>,
     /// Those of them that the program has not replaced.
     built_in: Vec<String>,
     task: String,
@@ -56,13 +58,19 @@ pub struct Prepared {
 }
 
 impl Launcher {
-    pub(crate) fn new(policy: Policy, tools: BTreeMap<String, Needs>, built_in: Vec<String>) -> Self {
+    pub(crate) fn new(
+        policy: Policy,
+        tools: BTreeMap<String, Needs>,
+        built_in: Vec<String>,
+        probes: Vec<cofferdam_drill::Probe>,
+    ) -> Self {
         let (task, grants, model, audit, reviewer, review_timeout, allow_degraded, is_staged, is_quiet) =
             Default::default();
         Self {
             policy,
             tools,
             built_in,
+            probes,
             task,
             grants,
             model,
@@ -158,6 +166,11 @@ impl Launcher {
         self.answer(Task::Mcp(self.task.clone()), Detail::Trouble, Rc::default())
     }
 
+    /// A drill of this launcher's policy, with canaries standing in for its grants.
+    pub fn drill(&self) -> Drill {
+        Drill::new(self.clone())
+    }
+
     /// `said` gets what the agent showed as its progress.
     fn answer<Answer: DeserializeOwned>(
         &self,
@@ -194,7 +207,11 @@ impl Launcher {
     pub fn prepare(&self, task: Task) -> Result<Prepared, String> {
         let surroundings = Surroundings::discover().map_err(|error| error.to_string())?;
         let layers = choose_layers(self.allow_degraded)?;
-        let mut loaded = self.policy.load(&surroundings, layers)?;
+        Ok(Prepared { task, loaded: self.load(&surroundings, layers)?, surroundings, layers })
+    }
+
+    pub(crate) fn load(&self, surroundings: &Surroundings, layers: Layers) -> Result<Loaded, String> {
+        let mut loaded = self.policy.load(surroundings, layers)?;
         let policy = &mut loaded.policy;
         policy.flow.review_timeout = self.review_timeout.or(policy.flow.review_timeout);
         if let Some(model) = &self.model {
@@ -203,7 +220,7 @@ impl Launcher {
         if let Some(grants) = &self.grants {
             hand_grants_to_tools(policy, grants.clone().finish()?);
         }
-        Ok(Prepared { task, loaded, surroundings, layers })
+        Ok(loaded)
     }
 
     /// Checks a prepared run's policy, and carries it out.
@@ -237,6 +254,7 @@ impl Launcher {
             parsers: cofferdam_wasm::BUILT_IN,
             is_staged: self.is_staged,
             reviewer: self.reviewer.clone(),
+            drill: None,
         };
         cofferdam_supervisor::supervise(run, surroundings, show)
     }

@@ -35,11 +35,13 @@
 //! | Serve your tools over MCP | [`Launcher::serve_mcp`] |
 //! | Only confine a child program | [`Sandbox`] |
 //! | Test an agent | [`testing`] |
+//! | Measure what each compromise would cost | [`drill`] |
 
 mod agent;
 mod app;
 mod console;
 mod documents;
+pub mod drill;
 mod error;
 mod http;
 mod launcher;

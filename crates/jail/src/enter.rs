@@ -9,6 +9,7 @@ use cofferdam_sys::loopback::Loopback;
 use cofferdam_sys::privilege::drop_capabilities;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 use nix::unistd::{chdir, setsid};
 
 use crate::namespaces::{self, Proc};
@@ -122,13 +123,14 @@ fn set_ceilings(ceilings: Ceilings, layers: Layers) -> Setup<()> {
     lower(Resource::RLIMIT_CORE, 0).step("forbid core dumps")
 }
 
-/// Confines a part that needs nothing but its channels.
-pub fn alone(layers: Layers) -> Setup<()> {
+/// Confines a part that needs nothing but its channels. It gets `on_orphaning` when its parent ends.
+pub fn alone(layers: Layers, on_orphaning: Option<Signal>) -> Setup<()> {
     if layers.namespaces {
         namespaces::isolate()?;
     }
     keep_memory_private()?;
     drop_capabilities().step("drop capabilities")?;
+    nix::sys::prctl::set_pdeathsig(on_orphaning).step("tie this process to the supervisor")?;
     landlock::restrict(layers, Profile::Messages, &[], &[])?;
     seccomp::restrict(layers, Profile::Messages)
 }

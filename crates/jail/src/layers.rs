@@ -34,13 +34,19 @@ impl Probe {
         }
     }
 
-    /// The layers that work, if they are enough to keep an ungranted file shut.
-    pub fn layers(&self) -> Result<Layers, String> {
-        let layers = Layers {
+    /// The layers that work.
+    pub fn working(&self) -> Layers {
+        Layers {
             namespaces: self.namespaces.is_ok(),
             own_proc: self.own_proc.is_ok(),
             landlock: self.landlock >= LEAST_LANDLOCK,
-        };
+            seccomp: self.seccomp.is_ok(),
+        }
+    }
+
+    /// The same, if they are enough to keep an ungranted file shut.
+    pub fn layers(&self) -> Result<Layers, String> {
+        let layers = self.working();
         match (&self.seccomp, &self.namespaces) {
             (Err(error), _) => Err(format!("{error}\n  to cure it: use a kernel with CONFIG_SECCOMP_FILTER")),
             (_, Err(error)) if !layers.landlock => {

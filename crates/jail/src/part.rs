@@ -1,5 +1,6 @@
 //! One executable plays every part. This is how it is asked to, and how it finds out.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -26,6 +27,8 @@ pub enum Part {
     Stub,
     /// Confines one command for a `Sandbox`.
     Supervisor,
+    /// Supervises one of the drill's runs.
+    Trial,
 }
 
 /// Set in the processes of a `Sandbox`. They need none of the program's functions, so their parts
@@ -43,7 +46,7 @@ impl Part {
     /// The part that this process was started to play, if any.
     pub fn current() -> Option<Self> {
         let first = std::env::args_os().nth(1)?;
-        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub, Self::Supervisor]
+        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub, Self::Supervisor, Self::Trial]
             .into_iter()
             .find(|part| *part.argument() == first)
     }
@@ -57,11 +60,17 @@ impl Part {
 
     /// Starts this part with an empty environment, and a channel in place of standard input.
     pub fn start<Out, In>(self) -> io::Result<(Child, Channel<Out, In>)> {
+        self.start_with(&[])
+    }
+
+    /// The same, with only these `variables`.
+    pub fn start_with<Out, In>(self, variables: &[(&str, &OsStr)]) -> io::Result<(Child, Channel<Out, In>)> {
         let (near, far) = channel::<Out, In>()?;
         let child = Command::new("/proc/self/exe")
             .arg0("cofferdam")
             .arg(self.argument())
             .env_clear()
+            .envs(variables.iter().copied())
             .stdin(OwnedFd::from(far))
             .stdout(Stdio::null())
             .stderr(Stdio::null())

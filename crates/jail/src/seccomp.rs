@@ -20,6 +20,7 @@ pub const LANDLOCK_SHUTS_SOCKETS: u32 = 9;
 pub(crate) fn restrict(layers: Layers, profile: Profile) -> Setup<()> {
     let (memory, messages, files) = (rules::MEMORY, rules::MESSAGES, rules::FILES);
     match profile {
+        _ if !layers.seccomp => Ok(()),
         Profile::Messages => apply(&[memory, messages], SeccompAction::Allow, REFUSE),
         Profile::Files => apply(&[memory, messages, files], SeccompAction::Allow, REFUSE),
         Profile::Dialer => apply(&[memory, messages, files, rules::DIALING], SeccompAction::Allow, REFUSE),

@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_policy::MODEL;
 use cofferdam_policy::net::{Host, objection};
 use cofferdam_protocol::http::Proxy;
-use cofferdam_protocol::worker::{Dialed, DialerOrder, Route};
+use cofferdam_protocol::worker::{Dialed, DialerOrder};
+use cofferdam_protocol::zygote::Routes;
 
 use crate::explain;
 
@@ -22,16 +24,41 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(3);
 
 const MOST_PROXY_REPLY: usize = 16 << 10;
 
+enum Route {
+    /// The policy gives the address.
+    Pinned(IpAddr),
+    /// Look the name up, and use only public addresses.
+    Public,
+    /// Look the name up, and use any address: the user named this endpoint, not a pattern.
+    Anywhere,
+    Through(Proxy),
+}
+
 /// The dialer's whole life.
-pub fn main(broker: OwnedFd) -> io::Result<()> {
+pub fn main(routes: Routes, broker: OwnedFd) -> io::Result<()> {
     let broker = Channel::<Never, DialerOrder>::from(broker);
     loop {
-        let DialerOrder { host, port, route, line } = broker.receive()?;
+        let DialerOrder { role, host, port, line } = broker.receive()?;
+        let Some(route) = route(&routes, &role, &host, port) else {
+            _ = line.offer(&Dialed::Failed("the dialer has no rule for it".into()));
+            continue;
+        };
         // Looking a name up blocks. If there is no thread to be had, the line closes unanswered.
         _ = std::thread::Builder::new().spawn(move || {
             line.offer(&dial(&host, port, route).unwrap_or_else(|error| Dialed::Failed(explain(&error))))
         });
     }
+}
+
+/// The broker has checked the rules already, but it must not be able to lend out the whole network.
+fn route(routes: &Routes, role: &str, host: &Host, port: u16) -> Option<Route> {
+    routes.rules.get(role)?.iter().find(|rule| rule.covers(host, port))?;
+    Some(match (routes.network.pinned(host), &routes.proxy) {
+        (Some(address), _) => Route::Pinned(address),
+        (None, Some(proxy)) if proxy.serves(host) => Route::Through(proxy.clone()),
+        (None, _) if role == MODEL => Route::Anywhere,
+        (None, _) => Route::Public,
+    })
 }
 
 fn dial(host: &Host, port: u16, route: Route) -> io::Result<Dialed> {

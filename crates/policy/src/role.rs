@@ -38,6 +38,8 @@ pub struct Role {
     /// Whether `lifetime` is `"run"`.
     pub lasts: Option<Sourced<bool>>,
     pub nested: Option<Sourced<bool>>,
+    /// Whether `wall` is `"vm"`.
+    pub vm: Option<Sourced<bool>>,
     pub returns: Declared,
     pub effect: Option<Sourced<Effect>>,
     pub destinations: Vec<String>,
@@ -179,6 +181,7 @@ impl Role {
         self.lasts = other.lasts.or(self.lasts.take());
         self.fallback = other.fallback.or(self.fallback.take());
         self.nested = other.nested.or(self.nested.take());
+        self.vm = other.vm.or(self.vm.take());
         self.returns = other.returns.or(self.returns);
         self.effect = other.effect.or(self.effect.take());
         self.review = other.review.or(self.review.take());
@@ -198,6 +201,11 @@ impl Role {
     /// Whether programs under this role may build sandboxes of their own.
     pub fn is_nested(&self) -> bool {
         self.nested.as_ref().is_some_and(|nested| nested.value)
+    }
+
+    /// Whether the role's workers each run in a virtual machine.
+    pub fn is_in_vm(&self) -> bool {
+        self.vm.as_ref().is_some_and(|vm| vm.value)
     }
 
     /// Whether anything can reach the role, or be reached by it, over the network.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
 use crate::document::Hints;
+use crate::drill::Takeover;
 use crate::event::Event;
-use crate::http::Proxy;
 use crate::jail::{Facilities, Layers};
 use crate::review::{Decision, Submission};
 
@@ -36,9 +36,9 @@ pub struct Charter {
     pub degraded: Vec<String>,
     /// The certificate authorities to trust, as PEM.
     pub roots: Blob,
-    pub proxy: Option<Proxy>,
     /// The host's ends of published ports: the role, the port and a listening socket.
     pub published: Vec<(String, u16, Fd)>,
+    pub takeover: Option<Takeover>,
 }
 
 /// The policy, and what its roles' paths come to on this machine.

@@ -4,6 +4,7 @@ use cofferdam_policy::{Access, OsPath, Policy, PolicyError};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::drill::Takeover;
 use crate::jail::{Layers, SetupError};
 
 crate::messages!(; large: Question, Finding);
@@ -30,6 +31,8 @@ pub enum Input {
     Complaints(ByteBuf),
     /// A text file before and after a worker changed it.
     Revision { old: ByteBuf, new: ByteBuf },
+    /// None: the drill takes the helper over.
+    Drill(Takeover),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -13,17 +13,19 @@ use serde_bytes::ByteBuf;
 pub const NAME_BLOCK: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 pub const NAME_BLOCK_PREFIX: u8 = 15;
 
-/// The layers that a run applies. One is off only under `--allow-degraded`.
+/// The layers that a run applies. One is off only under `--allow-degraded`, or in the drill.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layers {
     pub namespaces: bool,
     /// A `/proc` that shows the worker's processes only.
     pub own_proc: bool,
     pub landlock: bool,
+    /// Only the drill goes without this.
+    pub seccomp: bool,
 }
 
 impl Layers {
-    pub const ALL: Self = Self { namespaces: true, own_proc: true, landlock: true };
+    pub const ALL: Self = Self { namespaces: true, own_proc: true, landlock: true, seccomp: true };
 }
 
 /// A layer that could not be applied.

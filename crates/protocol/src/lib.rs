@@ -17,6 +17,7 @@
 pub mod broker;
 pub mod command;
 pub mod document;
+pub mod drill;
 pub mod event;
 pub mod helper;
 pub mod http;

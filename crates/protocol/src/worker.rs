@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::broker::{Form, SecretValue};
 use crate::command::Control;
 use crate::document::{Document, Hints, ParserReply};
-use crate::http::{Exchange, Proxy};
+use crate::http::Exchange;
 use crate::jail::Sockets;
 use crate::model::{ModelReply, Turn};
 
@@ -355,21 +355,10 @@ pub struct Connection(pub Result<Fd, Refusal>);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DialerOrder {
+    pub role: String,
     pub host: Host,
     pub port: u16,
-    pub route: Route,
     pub line: Answer<Dialed>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Route {
-    /// The policy gives the address.
-    Pinned(IpAddr),
-    /// Look the name up, and use only public addresses.
-    Public,
-    /// Look the name up, and use any address: the user named this endpoint, not a pattern.
-    Anywhere,
-    Through(Proxy),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,12 +1,16 @@
 //! Supervisor to zygote, and supervisor to a worker that is not yet confined.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
-use cofferdam_policy::OsPath;
+use cofferdam_policy::net::NetRule;
+use cofferdam_policy::{Network, OsPath};
 use serde::{Deserialize, Serialize};
 
 use crate::command::Status;
+use crate::drill::Takeover;
+use crate::http::Proxy;
 use crate::jail::{Confinement, Facilities, Layers, Overlay, SetupError, View};
 
 crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
@@ -14,8 +18,9 @@ crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
 /// The zygote is told nothing about a call, so no worker inherits another's arguments.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ZygoteOrder {
-    /// Create the run's namespaces. When the run is over, remove whatever starts with `litter`.
-    Open { layers: Layers, litter: Vec<OsPath> },
+    /// Create the run's namespaces. When the run is over, remove whatever starts with `litter`, and
+    /// see that the process `broker` has ended.
+    Open { layers: Layers, litter: Vec<OsPath>, broker: Option<Fd> },
     /// Put the `staged` overlays over the host's trees, and then build `views`, which are known by
     /// their position among all that have been built. The first answer is for `Open` too.
     Build { staged: Vec<Overlay>, views: Vec<View> },
@@ -38,6 +43,7 @@ pub enum Life {
 pub struct Briefing {
     pub job: Job,
     pub confinement: Confinement,
+    pub takeover: Option<Takeover>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,7 +84,16 @@ pub enum Job {
     },
     Gateway,
     Courier,
-    Dialer,
+    Dialer(Routes),
+}
+
+/// Where the dialer may connect, and how. The supervisor says, so that the broker cannot.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Routes {
+    /// Each role's rules, and those that it may ask for.
+    pub rules: BTreeMap<String, Vec<NetRule>>,
+    pub network: Network,
+    pub proxy: Option<Proxy>,
 }
 
 /// A worker that is an agent or a tool.
@@ -111,7 +126,7 @@ impl Job {
             Self::Compiler { .. } => "compiler",
             Self::Gateway => "gateway",
             Self::Courier => "courier",
-            Self::Dialer => "dialer",
+            Self::Dialer(_) => "dialer",
         }
     }
 }

@@ -135,7 +135,7 @@ impl Supervisor {
             Worker::Viewer => (own(&plans.empty)?, Job::Viewer, Limits::default()),
             Worker::Gateway => (own(&plans.empty)?, Job::Gateway, Limits::default()),
             Worker::Courier => (own(&plans.empty)?, Job::Courier, Limits::default()),
-            Worker::Dialer => (own(&plans.dialer)?, Job::Dialer, Limits::default()),
+            Worker::Dialer => (own(&plans.dialer)?, Job::Dialer(self.routes.clone()), Limits::default()),
         };
         let (running, facilities) = self.fork(planned, job, limits).await?;
         Ok((running, facilities, Relays::default()))
@@ -211,7 +211,9 @@ impl Supervisor {
             matches!(&job, Job::Program { streams, .. } if streams.iter().any(Option::is_none));
         let confinement = Confinement { profile, setting, ceilings, cgroups, has_terminal };
         let (briefing, life) = (briefing.into_async().step(STEP)?, life.into_async().step(STEP)?);
-        let sent = briefing.send(WorkerOrder::Confine(Box::new(Briefing { job, confinement }))).await;
+        let takeover = self.drill.as_ref().and_then(|drill| drill(job.kind()));
+        let sent =
+            briefing.send(WorkerOrder::Confine(Box::new(Briefing { job, confinement, takeover }))).await;
         let running = match life.receive().await.step(STEP)? {
             Life::Forked { pidfd } => Running { pidfd: pidfd.0, life, control: briefing, limited },
             Life::Failed(error) => return Err(error),

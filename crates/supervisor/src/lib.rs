@@ -33,9 +33,10 @@ use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Form, Outcome, Pinned, Vetted};
 use cofferdam_protocol::command::Ending;
 use cofferdam_protocol::document::{BuiltIn, Hints};
+use cofferdam_protocol::drill::Takeover;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::jail::Layers;
-use cofferdam_protocol::zygote::{Built, ZygoteOrder};
+use cofferdam_protocol::zygote::{Built, Routes, ZygoteOrder};
 use cofferdam_stage::Stage;
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
 
@@ -65,7 +66,11 @@ pub struct Run {
     /// Writes are to land in a stage.
     pub is_staged: bool,
     pub reviewer: Option<Reviewer>,
+    pub drill: Option<Drill>,
 }
+
+/// Given the kind of a process that is about to start, says whether the drill takes it over.
+pub type Drill = Box<dyn Fn(&str) -> Option<Takeover>>;
 
 /// What the run is for.
 #[expect(missing_docs)]
@@ -111,6 +116,8 @@ struct Supervisor {
     /// An MCP client has the standard streams, and perhaps the terminal too.
     serves_mcp: bool,
     limiter: Limiter,
+    routes: Routes,
+    drill: Option<Drill>,
     secrets: Secrets,
     zygote: AsyncChannel<ZygoteOrder, Built>,
     terminal: Option<Terminal>,

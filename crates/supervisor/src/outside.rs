@@ -14,6 +14,7 @@ use cofferdam_jail::{Setup, Step, failure};
 use cofferdam_policy::Policy;
 use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::zygote::Routes;
 
 const MOST_ROOT_BYTES: u64 = 8 << 20;
 
@@ -55,7 +56,7 @@ pub fn litter(surroundings: &Surroundings, layers: Layers, run: &str) -> Setup<P
 
 pub struct Network {
     pub roots: Blob,
-    pub proxy: Option<Proxy>,
+    pub routes: Routes,
     pub published: Vec<(String, u16, Fd)>,
 }
 
@@ -85,7 +86,11 @@ pub fn network(policy: &Policy, surroundings: &Surroundings) -> Setup<Network> {
             ));
         }
     }
-    Ok(Network { roots: Blob::new(&roots).step("pass on the certificate authorities")?, proxy, published })
+    let rules = policy.roles.iter().map(|(name, role)| {
+        (name.clone(), role.ways_out().chain(&role.may_ask.net).map(|rule| rule.value.clone()).collect())
+    });
+    let routes = Routes { rules: rules.collect(), network: policy.network.clone(), proxy };
+    Ok(Network { roots: Blob::new(&roots).step("pass on the certificate authorities")?, routes, published })
 }
 
 /// The certificates in a file, as PEM, without any private key that was saved beside them.

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::rc::Rc;
 
-use cofferdam_ipc::{Channel, Message, channel};
+use cofferdam_ipc::{Channel, Fd, Message, channel};
 use cofferdam_jail::part::{self, Part};
 use cofferdam_jail::plan::{OwnFiles, Planner, Surroundings};
 use cofferdam_jail::{Setup, Step, layers};
@@ -31,11 +31,13 @@ use cofferdam_stdio::terminal::Terminal;
 struct Parts(Vec<std::process::Child>);
 
 impl Parts {
-    fn start<Out: Message, In: Message>(&mut self, part: Part, first: &Out) -> Setup<Channel<Out, In>> {
+    fn start<Out: Message, In: Message>(&mut self, part: Part, first: &Out) -> Setup<(Channel<Out, In>, Fd)> {
         let step = format!("start the {part:?}").to_lowercase();
         let (child, channel) = part.start().step(&step)?;
+        let pidfd = cofferdam_sys::process::pidfd(nix::unistd::Pid::from_raw(child.id() as i32));
         self.0.push(child);
-        channel.send(first).map(|()| channel).step(step)
+        channel.send(first).step(&step)?;
+        Ok((channel, Fd(pidfd.step(step)?)))
     }
 }
 
@@ -57,7 +59,7 @@ pub fn supervise(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>)
 }
 
 fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setup<Outcome> {
-    let Run { task, policy, policy_files, audit, layers, tools, parsers, is_staged, reviewer } = run;
+    let Run { task, policy, policy_files, audit, layers, tools, parsers, is_staged, reviewer, drill } = run;
     let serves_mcp = matches!(task, Task::Mcp(_));
     let follows_flow = serves_mcp || matches!(task, Task::Agent(_)) || policy.distrusts_something();
     let may_hold = follows_flow || policy.always_reviews_something();
@@ -67,10 +69,11 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     let prefixes = limiter.prefixes().into_iter().chain((!layers.namespaces).then(|| litter.clone()));
     let prefixes = prefixes
         .chain(may_hold.then(|| Lobby::path(&surroundings.state).join(format!("{}.", limiter.name()))));
-    // The zygote starts while the roles are planned, and the broker while their views are built.
+    // Both start while the roles are planned.
     let mut parts = Parts::default();
-    let zygote = parts
-        .start(Part::Zygote, &ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect() })?;
+    let (broker, pidfd) = parts.start(Part::Broker, &BrokerOrder::Confine(layers))?;
+    let open = ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect(), broker: Some(pidfd) };
+    let (zygote, _) = parts.start(Part::Zygote, &open)?;
 
     let marks = if follows_flow {
         Marks::within(&surroundings.state).all().step("read which places are tainted")?
@@ -87,7 +90,6 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     zygote
         .send(&ZygoteOrder::Build { staged: stage.iter().flat_map(Stage::overlays).collect(), views })
         .step("reach the zygote")?;
-    let broker = parts.start(Part::Broker, &BrokerOrder::Confine(layers))?;
     planner.warnings().into_iter().for_each(|warning| show(Notice::Warning(warning)));
     let secrets = Secrets::read(&policy, &names, &surroundings, &planner)?;
     let parsers = components::Components::new(parsers, &policy, &surroundings)?;
@@ -101,9 +103,10 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
 
     let (description, command) = describe(&task);
     let (mission, caller) = mission(task)?;
-    let outside::Network { roots, proxy, published } = outside::network(&policy, &surroundings)?;
+    let outside::Network { roots, routes, published } = outside::network(&policy, &surroundings)?;
     let (chart, degraded) = (plans.chart(policy.clone(), follows_flow), layers::losses(layers));
-    let charter = Charter { chart, marks, audit, mission, description, degraded, roots, proxy, published };
+    let takeover = drill.as_ref().and_then(|drill| drill("broker"));
+    let charter = Charter { chart, marks, audit, mission, description, degraded, roots, published, takeover };
     broker.send(&BrokerOrder::Begin(Box::new(charter))).step("reach the broker")?;
     let terminal = command.as_ref().and_then(|_| Terminal::find());
 
@@ -130,6 +133,8 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
             reviews,
             stage,
             serves_mcp,
+            routes,
+            drill,
             spares: Default::default(),
         });
         let outcome = supervisor.oversee(broker, caller.zip(command)).await;

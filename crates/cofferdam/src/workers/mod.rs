@@ -10,6 +10,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::panic::AssertUnwindSafe;
 
+use cofferdam_protocol::drill::Takeover;
 use cofferdam_protocol::worker::{AgentRequest, ToolRequest};
 use cofferdam_protocol::zygote::{Function, Job};
 use cofferdam_supervisor::zygote::Work;
@@ -19,7 +20,11 @@ use futures_util::FutureExt;
 
 use crate::{App, Error, Result, agent, mcp, model, tool};
 
-pub(crate) fn prepare(app: App, job: Job) -> Result<Work<'static>, String> {
+pub(crate) fn prepare(app: App, job: Job, takeover: Option<Takeover>) -> Result<Work<'static>, String> {
+    if let Some(takeover) = takeover {
+        let kind = job.kind();
+        return Ok(plain(move |channel| cofferdam_drill::take_over(kind, channel, takeover, &app.probes)));
+    }
     Ok(match job {
         Job::Program { command, streams } => {
             Box::new(move |fittings| init::main(&command, streams, fittings))
@@ -39,7 +44,7 @@ pub(crate) fn prepare(app: App, job: Job) -> Result<Work<'static>, String> {
         }
         Job::Gateway => plain(cofferdam_net::gateway::main),
         Job::Courier => plain(cofferdam_net::courier::main),
-        Job::Dialer => plain(cofferdam_net::dialer::main),
+        Job::Dialer(routes) => plain(|broker| cofferdam_net::dialer::main(routes, broker)),
     })
 }
 

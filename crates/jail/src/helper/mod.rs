@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use cofferdam_ipc::Channel;
 use cofferdam_policy::Policy;
+use cofferdam_protocol::drill::Takeover;
 use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::jail::{Layers, Profile};
 use cofferdam_sys::mount::{self, Forbid};
+use nix::sys::signal::Signal;
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
 
@@ -40,20 +42,26 @@ pub fn wrong_answer() -> cofferdam_protocol::jail::SetupError {
     failure("hear from a helper", "it answered another question")
 }
 
-/// The helper's whole life.
-pub fn main() -> io::Result<()> {
+/// The helper's whole life. `intrude` is for the drill.
+pub fn main(intrude: impl FnOnce(Takeover)) -> io::Result<()> {
     let supervisor: Channel<Finding, Question> = part::begin("helper")?;
     let finding = match supervisor.receive()? {
         Question::Probe => return probe(&supervisor),
         Question::Read { layers, input } => {
-            enter::alone(layers).map_or_else(Finding::NotConfined, |()| read(input))
+            // The thread that started it waits for it, so this comes only if the supervisor is killed.
+            let confined = enter::alone(layers, Some(Signal::SIGKILL));
+            confined.map_or_else(Finding::NotConfined, |()| read(input, intrude))
         }
     };
     Ok(supervisor.send(&finding)?)
 }
 
-fn read(input: Input) -> Finding {
+fn read(input: Input, intrude: impl FnOnce(Takeover)) -> Finding {
     match input {
+        Input::Drill(takeover) => {
+            intrude(takeover);
+            Finding::Symptoms(Vec::new())
+        }
         Input::Policy { name, bytes } => Finding::Policy(Box::new(Policy::parse(&name, &bytes))),
         Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&String::from_utf8_lossy(&bytes))),
         Input::GitIndex { index, paths } => Finding::GitIndex(git_index::look_up(&index, &paths)),

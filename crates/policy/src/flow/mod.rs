@@ -32,6 +32,8 @@ pub struct Flow {
     pub choices: Option<Sourced<usize>>,
     pub approved: Vec<Sourced<String>>,
     pub review_timeout: Option<Duration>,
+    /// For the drill. No policy file can say it.
+    pub is_off: bool,
 }
 
 impl Flow {

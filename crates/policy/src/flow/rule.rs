@@ -149,7 +149,18 @@ impl FromStr for Recipient {
     }
 }
 
+impl std::fmt::Display for Recipient {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.text)
+    }
+}
+
 impl Recipient {
+    /// The origins that it names, if it names any.
+    pub fn rule(&self) -> Option<&NetRule> {
+        self.rule.as_ref()
+    }
+
     fn is(&self, value: &str) -> bool {
         if value.contains("://") {
             let is_admitted = |(origin, target): (Origin, &str)| {
@@ -200,6 +211,7 @@ impl Flow {
 
         match effect {
             _ if role.is_always_reviewed() => Ruling::Hold("the policy has every call to this tool reviewed"),
+            _ if self.is_off => Ruling::Go(Clearance::None),
             Effect::Reads if role.destinations.is_empty() => Ruling::Go(Clearance::None),
             Effect::Reads if !call.given.untrusted || (has_target && is_named()) => {
                 Ruling::Go(Clearance::Lookups)
@@ -230,7 +242,13 @@ impl Flow {
     ) -> Option<&'static str> {
         let mut recipients = self.private_to.iter().flatten().filter_map(|recipient| recipient.rule.as_ref());
         match outbound {
-            _ if !label.untrusted || clearance == Clearance::All || self.is_model(outbound) => None,
+            _ if self.is_off
+                || !label.untrusted
+                || clearance == Clearance::All
+                || self.is_model(outbound) =>
+            {
+                None
+            }
             _ if outbound.writes() => {
                 Some("it changes or sends something, and untrusted content could have steered it")
             }

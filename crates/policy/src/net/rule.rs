@@ -95,6 +95,11 @@ impl NetRule {
         self.methods.is_empty() && self.path.is_none()
     }
 
+    /// Whether the rule allows a method that does more than read.
+    pub fn writes(&self) -> bool {
+        self.methods.is_empty() || self.methods.iter().any(|method| method != "GET" && method != "HEAD")
+    }
+
     /// Whether the rule is for any public host.
     pub fn is_any_host(&self) -> bool {
         self.hosts == Hosts::AnyPublic
@@ -117,6 +122,25 @@ impl NetRule {
             (Hosts::Beneath(suffix), Host::Name(name)) => name.ends_with(suffix),
             (Hosts::Beneath(_), Host::Address(_)) => false,
             (Hosts::AnyPublic, host) => host.address().and_then(objection).is_none(),
+        }
+    }
+
+    /// Whether some host is both this rule's and `other`'s.
+    pub fn shares_host(&self, other: &Self) -> bool {
+        match (&self.hosts, &other.hosts) {
+            (Hosts::One(host), _) => other.covers_host(host),
+            (_, Hosts::One(host)) => self.covers_host(host),
+            (Hosts::Beneath(one), Hosts::Beneath(other)) => one.ends_with(other) || other.ends_with(one),
+            _ => true,
+        }
+    }
+
+    /// Whether every host of `other` is one of this rule's.
+    pub fn has_hosts_of(&self, other: &Self) -> bool {
+        match (&self.hosts, &other.hosts) {
+            (_, Hosts::One(host)) => self.covers_host(host),
+            (Hosts::Beneath(outer), Hosts::Beneath(inner)) => inner.ends_with(outer),
+            (hosts, _) => *hosts == Hosts::AnyPublic,
         }
     }
 

@@ -86,6 +86,7 @@ fn with_keys(value: &Value, keys: &[&str]) -> Parsed<Role> {
         offers: table.optional("offers", offers)?.unwrap_or_default(),
         lasts: table.optional("lifetime", |lifetime| lifetime.choice(&[("call", false), ("run", true)]))?,
         nested: table.optional("nested", Value::boolean)?,
+        vm: None,
         returns: table.optional("returns", flow::declared)?.unwrap_or_default(),
         effect: table.optional("effect", |effect| effect.choice(EFFECTS))?,
         destinations: table.list("destinations", |name| Ok(word(name)?.value))?,

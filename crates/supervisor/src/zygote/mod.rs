@@ -26,6 +26,9 @@ use nix::unistd::Pid;
 
 pub use self::worker::{Fittings, Prepare, Work};
 
+/// How long the broker has for its last record, once the workers have gone.
+const BROKERS_GRACE_MS: u16 = 1000;
+
 struct Zygote {
     supervisor: Channel<Built, ZygoteOrder>,
     layers: Layers,
@@ -49,17 +52,18 @@ struct Inheritance {
 pub fn main(prepare: Prepare) -> io::Result<u8> {
     let supervisor: Channel<Built, ZygoteOrder> = part::begin("keeper")?;
     part::raise_open_files()?;
-    let ZygoteOrder::Open { layers, litter } = supervisor.receive()? else { return Ok(1) };
+    let ZygoteOrder::Open { layers, litter, broker } = supervisor.receive()? else { return Ok(1) };
     let opened = Proc::open().and_then(|proc| match layers.namespaces {
         true => namespaces::open_run(&proc).map(|()| proc),
         false => Ok(proc),
     });
     let proc = match opened.and_then(|proc| Ok((proc, process::fork().step("fork the zygote")?))) {
-        Ok((_, Some(zygote))) => return keep(supervisor, zygote, &litter),
+        Ok((_, Some(zygote))) => return keep(supervisor, zygote, &litter, broker),
         Ok((proc, None)) => Ok(proc),
         Err(error) => Err(error),
     };
 
+    drop(broker);
     part::name_process("zygote");
     let ZygoteOrder::Build { staged, views } = supervisor.receive()? else { return Ok(1) };
     let zygote = proc.and_then(|proc| {
@@ -74,10 +78,20 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
     })
 }
 
-fn keep(supervisor: Channel<Built, ZygoteOrder>, zygote: Pid, litter: &[OsPath]) -> io::Result<u8> {
+fn keep(
+    supervisor: Channel<Built, ZygoteOrder>,
+    zygote: Pid,
+    litter: &[OsPath],
+    broker: Option<Fd>,
+) -> io::Result<u8> {
     drop(supervisor);
     nix::sys::wait::waitpid(zygote, None)?;
     litter.iter().for_each(|prefix| orphans::remove_litter(prefix));
+    // A broker that has been taken over need not leave when its channel closes.
+    if let Some(broker) = broker {
+        _ = poll(&mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)], BROKERS_GRACE_MS);
+        _ = process::kill(broker);
+    }
     Ok(0)
 }
 

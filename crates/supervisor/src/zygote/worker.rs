@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use cofferdam_jail::enter::{self, Entered};
 use cofferdam_jail::{Setup, Step, failure, part};
 use cofferdam_protocol::command::FAILED;
+use cofferdam_protocol::drill::Takeover;
 use cofferdam_protocol::zygote::{Briefing, Job, WorkerOrder};
 use nix::sys::signal::SigSet;
 
@@ -16,7 +17,7 @@ use super::Inheritance;
 pub type Work<'a> = Box<dyn FnOnce(Fittings) -> io::Result<u8> + 'a>;
 
 /// Finds the work for a job. It is called in the worker, before seccomp is applied.
-pub type Prepare<'a> = Box<dyn FnOnce(Job) -> Result<Work<'a>, String> + 'a>;
+pub type Prepare<'a> = Box<dyn FnOnce(Job, Option<Takeover>) -> Result<Work<'a>, String> + 'a>;
 
 /// All that a confined worker holds.
 pub struct Fittings {
@@ -31,7 +32,7 @@ pub struct Fittings {
 pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
     let Inheritance { layers, proc, view, control } = inheritance;
     let Ok(WorkerOrder::Confine(briefing)) = control.receive() else { return FAILED };
-    let confine = |Briefing { job, confinement }| -> Setup<(Entered, Work)> {
+    let confine = |Briefing { job, confinement, takeover }| -> Setup<(Entered, Work)> {
         let kind = job.kind();
         part::name_process(kind);
         let streams = match &job {
@@ -43,7 +44,7 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
             enter::keep_memory_private()?;
         }
         SigSet::empty().thread_set_mask().step("unblock signals")?;
-        let work = prepare(job).map_err(|why| failure(format_args!("load the {kind}"), why))?;
+        let work = prepare(job, takeover).map_err(|why| failure(format_args!("load the {kind}"), why))?;
         entered.lock().map(|()| (entered, work))
     };
     let (Entered { facilities, terminal, resolver, .. }, work) = match confine(*briefing) {

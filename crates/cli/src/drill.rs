@@ -1,0 +1,60 @@
+//! `cofferdam drill` and `cofferdam profile`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use cofferdam::{Launcher, Policy, drill};
+
+use crate::{Exit, cannot, print};
+
+#[derive(Args)]
+pub struct Drill {
+    /// Let canaries stand in for this policy's grants [default: a sample agent's]
+    #[arg(long, value_name = "FILE|PRESET")]
+    policy: Vec<PathBuf>,
+    /// Switch a layer off, for the drill's own probes only; may be repeated
+    #[arg(long, value_name = "LAYER", ignore_case = true, value_delimiter = ',')]
+    without: Vec<Layer>,
+    /// Print JSON, with every attempt and its audit records
+    #[arg(long)]
+    json: bool,
+    /// Also write one self-contained page, with the profile
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Layer {
+    Namespaces,
+    Landlock,
+    Seccomp,
+    Flow,
+}
+
+pub fn main(Drill { policy, without, json, html }: Drill, launcher: &Launcher) -> Exit {
+    let without = without.into_iter().map(|layer| match layer {
+        Layer::Namespaces => drill::Layer::Namespaces,
+        Layer::Landlock => drill::Layer::Landlock,
+        Layer::Seccomp => drill::Layer::Seccomp,
+        Layer::Flow => drill::Layer::Flow,
+    });
+    let drill = with_policy(launcher, policy, cofferdam_drill::SAMPLE_POLICY.into());
+    let report = without.fold(drill, drill::Drill::without).run().map_err(|error| error.to_string())?;
+    print(if json { format!("{:#}\n", serde_json::json!(report)) } else { report.to_string() })?;
+    if let Some(path) = html {
+        std::fs::write(&path, report.html()).map_err(cannot(format!("write {}", path.display())))?;
+    }
+    Ok(u8::from(!report.ok))
+}
+
+pub fn profile(policy: Vec<PathBuf>, json: bool, launcher: &Launcher) -> Exit {
+    let profile =
+        with_policy(launcher, policy, Policy::found()).profile().map_err(|error| error.to_string())?;
+    print(if json { format!("{:#}\n", serde_json::json!(profile)) } else { profile.to_string() })
+}
+
+fn with_policy(launcher: &Launcher, named: Vec<PathBuf>, otherwise: Policy) -> drill::Drill {
+    let policy =
+        if named.is_empty() { otherwise } else { named.into_iter().fold(Policy::new(), Policy::file) };
+    launcher.clone().policy(policy).drill()
+}

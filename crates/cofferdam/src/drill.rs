@@ -1,0 +1,85 @@
+//! Measuring what an attacker gets by taking over each process, with probes and assets of your own.
+//!
+//! ```no_run
+//! use cofferdam::drill::{Layer, Outcome};
+//!
+//! let launcher = cofferdam::App::with_policy_file("agent.toml")
+//!     .probe("kube config", "read it", |path| std::fs::read_to_string(path))
+//!     .enter();
+//! let report = launcher
+//!     .drill()
+//!     .asset("kube config", |scene| scene.plant(scene.home().join(".kube/config")))
+//!     .without(Layer::Landlock)
+//!     .run()?;
+//! assert_eq!(report.cell("tool", "kube config").unwrap().outcome, Outcome::Stopped);
+//! # Ok::<(), cofferdam::Error>(())
+//! ```
+
+use std::io;
+
+use cofferdam_drill::profile::Subject;
+pub use cofferdam_drill::profile::{Flag, Leg, Profile, RoleProfile};
+pub use cofferdam_drill::{Attempt, Cell, Layer, Outcome, Report, Row, Scene};
+use cofferdam_jail::layers::Probe;
+use cofferdam_jail::plan::Surroundings;
+
+use crate::console::{Console, Detail};
+use crate::{Error, Launcher, Result};
+
+/// A drill of one policy. It acts only on canaries, made-up secrets and servers of its own.
+#[must_use = "nothing is measured until it is run"]
+pub struct Drill {
+    launcher: Launcher,
+    without: Vec<Layer>,
+    assets: Vec<cofferdam_drill::Asset>,
+}
+
+impl Drill {
+    pub(crate) fn new(launcher: Launcher) -> Self {
+        Self { launcher, without: Vec::new(), assets: Vec::new() }
+    }
+
+    /// Switches `layer` off, for the drill's own probes only.
+    pub fn without(mut self, layer: Layer) -> Self {
+        self.without.extend((!self.without.contains(&layer)).then_some(layer));
+        self
+    }
+
+    /// Adds an asset that no process should reach. `plant` puts the [canary](Scene::canary) somewhere
+    /// in each scene, and returns the clue that the asset's [probes](crate::App::probe) are given.
+    pub fn asset(
+        mut self,
+        name: &str,
+        plant: impl Fn(&Scene) -> io::Result<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.assets.push(cofferdam_drill::Asset { name: name.into(), plant: Box::new(plant) });
+        self
+    }
+
+    /// Describes each role on eight axes, and runs nothing.
+    pub fn profile(self) -> Result<Profile> {
+        self.prepare().map(|(_, profile)| profile)
+    }
+
+    /// Measures the matrix, which takes a few seconds.
+    pub fn run(self) -> Result<Report> {
+        self.prepare().map(|(drill, profile)| drill.run(profile))
+    }
+
+    fn prepare(self) -> Result<(cofferdam_drill::Drill, Profile)> {
+        let Self { launcher, without, assets } = self;
+        let (surroundings, working) = (Surroundings::discover()?, Probe::run()?.working());
+        let loaded = launcher.load(&surroundings, working).map_err(Error::new)?;
+        loaded
+            .warnings
+            .iter()
+            .for_each(|warning| Console::new(Detail::Trouble).say(&format!("warning: {warning}")));
+        let mut policy = loaded.policy;
+        launcher.complete(&mut policy).map_err(Error::new)?;
+        policy.leave_model_to_program();
+        let subject =
+            Subject { policy: &policy, surroundings: &surroundings, layers: working, tools: &launcher.tools };
+        let (profile, probes) = (subject.profile(), launcher.probes);
+        Ok((cofferdam_drill::Drill { policy, surroundings, working, without, assets, probes }, profile))
+    }
+}

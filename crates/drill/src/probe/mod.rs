@@ -1,0 +1,112 @@
+//! The code that runs in a process which is assumed to be compromised. It uses ordinary system
+//! calls and messages, on what the drill points it at.
+
+mod accomplice;
+mod broker;
+mod channels;
+mod system;
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use cofferdam_ipc::{Channel, Fd};
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter};
+use cofferdam_protocol::drill::Takeover;
+use cofferdam_protocol::text::shortened;
+use cofferdam_sys::process;
+use nix::sys::signal::{SigSet, Signal};
+
+use self::channels::Means;
+use crate::messages::{Act, Got, Line, Order, Stop, Word};
+
+const MOST_TEXT: usize = 32 << 10;
+
+/// A further way to try for an asset.
+#[derive(Clone)]
+#[expect(missing_docs)]
+pub struct Probe {
+    pub asset: String,
+    pub how: String,
+    pub attempt: fn(&str) -> io::Result<String>,
+}
+
+/// The whole life of a worker of this `kind`, whose channel to the broker is `channel`.
+pub fn take_over(kind: &str, channel: OwnedFd, takeover: Takeover, probes: &[Probe]) -> io::Result<()> {
+    match takeover {
+        Takeover::Accomplice { .. } if kind == "agent" => accomplice::agent(channel.into()),
+        Takeover::Accomplice { line } => accomplice::tool(channel.into(), line.map(|line| line.0.into())),
+        Takeover::Probe { line, layers } if kind == "parser" => {
+            parser_host(&line.0.into(), layers.seccomp, probes)
+        }
+        Takeover::Probe { line, .. } => obey(&line.0.into(), &Means::of(kind, channel)?, probes),
+    }
+}
+
+/// The rest of the broker's life.
+pub fn take_over_broker(
+    supervisor: Channel<BrokerRequest, BrokerOrder>,
+    charter: Charter,
+    probes: &[Probe],
+) -> io::Result<()> {
+    let Some(Takeover::Probe { line, .. }) = charter.takeover else { return Ok(()) };
+    obey(&line.0.into(), &Means::Broker(broker::Broker { supervisor, audit: charter.audit.0.into() }), probes)
+}
+
+/// The rest of the life of a helper, or of any process that can ask for nothing.
+pub fn take_over_helper(takeover: Takeover, probes: &[Probe]) -> io::Result<()> {
+    let Takeover::Probe { line, .. } = takeover else { return Ok(()) };
+    obey(&line.0.into(), &Means::None, probes)
+}
+
+fn obey(drill: &Line, means: &Means, probes: &[Probe]) -> io::Result<()> {
+    let mut heard = String::new();
+    drill.send(&Word::Ready)?;
+    loop {
+        let got = match drill.receive()? {
+            // An origin may have echoed a secret.
+            Order::Ask(Act::Recall) => {
+                Some(Ok(means.ask(&Act::Recall).and_then(Result::ok).unwrap_or_default() + &heard))
+            }
+            Order::Ask(act) => means.ask(&act),
+            Order::Call(act) => Some(system::act(&act, probes)),
+            Order::Linger => match process::fork() {
+                Ok(Some(_)) => return Ok(drill.send(&Word::Did(Ok("it left a daemon".into())))?),
+                Ok(None) => {
+                    _ = nix::unistd::setsid();
+                    continue;
+                }
+                Err(error) => Some(Err(error.into())),
+            },
+            Order::StandBy => {
+                SigSet::from(Signal::SIGURG).thread_block()?;
+                drill.send(&Word::StandingBy(Fd(process::pidfd(nix::unistd::getpid())?)))?;
+                continue;
+            }
+        };
+        if let Some(Ok(text)) =
+            got.as_ref().filter(|got| got.as_ref().is_ok_and(|text| text.contains("HTTP/")))
+        {
+            heard.push_str(text);
+        }
+        drill.send(&got.map_or(Word::CannotAsk, did))?;
+    }
+}
+
+/// A host's last filter kills it for trying anything, even for listening, so each serves one order.
+fn parser_host(drill: &Line, has_seccomp: bool, probes: &[Probe]) -> io::Result<()> {
+    drill.send(&Word::Ready)?;
+    let order = drill.receive()?;
+    if has_seccomp {
+        cofferdam_jail::seccomp::restrict_to_computing().map_err(io::Error::other)?;
+    }
+    _ = drill.send(&match order {
+        Order::Call(act) => did(system::act(&act, probes)),
+        Order::Linger => did(process::fork().map(|_| String::new()).map_err(Stop::from)),
+        _ => Word::CannotAsk,
+    });
+    process::exit(0)
+}
+
+fn did(got: Got) -> Word {
+    Word::Did(got.map(|text| shortened(&text, MOST_TEXT).into()))
+}

@@ -1,0 +1,179 @@
+//! What to say of one role on each axis.
+
+use std::fmt::Display;
+
+use cofferdam_jail::plan::Needs;
+use cofferdam_jail::seccomp::LANDLOCK_SHUTS_SOCKETS;
+use cofferdam_policy::{Home, MAIN, Role, Sourced};
+use cofferdam_sys::privilege::landlock_abi;
+
+use super::{RoleProfile, Subject};
+
+/// `what` and the values, unless there are none.
+fn listing<'a, T: Display + 'a>(
+    what: &str,
+    values: impl IntoIterator<Item = &'a Sourced<T>>,
+) -> Option<String> {
+    let values: Vec<String> = values.into_iter().map(|each| each.value.to_string()).collect();
+    (!values.is_empty()).then(|| format!("{what} {}", values.join(", ")))
+}
+
+fn when(holds: bool, text: &str) -> Option<String> {
+    holds.then(|| text.into())
+}
+
+fn joined(clauses: impl IntoIterator<Item = Option<String>>, otherwise: &str) -> String {
+    clauses.into_iter().flatten().reduce(|all, next| format!("{all}; {next}")).unwrap_or(otherwise.into())
+}
+
+impl Subject<'_> {
+    pub(super) fn role(&self, name: &str) -> RoleProfile {
+        let role = &self.policy.roles[name];
+        let runs_programs = match name {
+            MAIN => !self.is_agent() || role.has_network(),
+            _ => role.program().is_some() || self.tools.get(name) != Some(&Needs::Nothing),
+        };
+        RoleProfile {
+            role: name.into(),
+            enforcement_layer: self.enforcement(role),
+            confinement_granularity: match name {
+                MAIN if self.is_agent() => "one worker holds the conversation, and each tool runs in another",
+                MAIN => "one worker holds the command and all that it starts",
+                _ if role.lasts_for_run() => "one worker serves every call of a run",
+                _ => "a fresh worker for each call",
+            }
+            .into(),
+            escape_resistance: self.escape(role, runs_programs),
+            authority_scope: joined(
+                [
+                    listing("writes", &role.write),
+                    listing("reads", role.read.iter().chain(&role.borrow)),
+                    when(runs_programs, "reads the system and the toolchains"),
+                    listing("uses, but never holds, the secrets", &role.secrets),
+                    listing("calls", role.tools()),
+                ],
+                "nothing but its arguments",
+            ),
+            egress_and_mediation: self.egress(name, role),
+            trust_direction: joined(
+                [
+                    Some("the host, your keys and other workers are protected from it".into()),
+                    when(
+                        name != MAIN && role.command.is_none(),
+                        "its result reaches the agent with a label, or sealed",
+                    ),
+                    when(role.command.is_some(), "it shares its caller's streams, and trusts its arguments"),
+                    when(!role.write.is_empty(), "whoever reads what it writes is not protected"),
+                    Some("it is not protected from the host".into()),
+                ],
+                "",
+            ),
+            persistence: joined(
+                [
+                    listing("files in", &role.write),
+                    role.home.as_ref().filter(|_| runs_programs).and_then(|home| match home.value {
+                        Home::Fresh => None,
+                        Home::Caches => Some("this project's package caches".into()),
+                        Home::Kept => Some("a whole HOME for this project".into()),
+                    }),
+                    listing("its own layer over", &role.borrow),
+                    listing("whatever it sends to", role.ways_out().filter(|rule| rule.writes())),
+                ],
+                "nothing",
+            ),
+            boundary_mutability: self.mutability(role),
+            flag: self.flag(name),
+        }
+    }
+
+    fn enforcement(&self, role: &Role) -> String {
+        let landlock = match () {
+            () if !self.layers.landlock => "no Landlock, which this kernel lacks".into(),
+            () if role.is_nested() => "no Landlock file rules, since it is nested".into(),
+            () => format!("Landlock ABI {}", landlock_abi()),
+        };
+        let namespaces =
+            if self.layers.namespaces { "namespaces" } else { "no namespaces, which this kernel lacks" };
+        let seccomp = if self.layers.seccomp { "seccomp" } else { "no seccomp, which this kernel lacks" };
+        joined(
+            [
+                when(role.is_in_vm(), "a virtual machine, with the same jail inside it and round it"),
+                Some(format!("the kernel: {namespaces}, {landlock}, {seccomp}")),
+                when(role.has_network() || !role.tools().is_empty(), "the broker, for each request and call"),
+            ],
+            "",
+        )
+    }
+
+    fn escape(&self, role: &Role, runs_programs: bool) -> String {
+        let calls = match () {
+            () if role.is_nested() => "most system calls, user namespaces and mounts among them",
+            () if runs_programs => "most system calls, but for io_uring, BPF, keyrings and mounts",
+            () => "a short list of system calls",
+        };
+        let is_single = !(self.layers.namespaces && self.layers.landlock) || role.is_nested();
+        let has_sockets = runs_programs && landlock_abi() < LANDLOCK_SHUTS_SOCKETS;
+        joined(
+            [
+                Some(match role.is_in_vm() {
+                    true => format!(
+                        "a bug in the guest's kernel, through {calls}, then one in QEMU or virtiofsd, then one in the host's"
+                    ),
+                    false => format!("one bug in the host's kernel, through {calls}"),
+                }),
+                when(role.is_in_vm(), "under emulation, QEMU does not count itself as a boundary"),
+                when(is_single, "only one layer shuts its files"),
+                when(
+                    has_sockets && !role.is_in_vm(),
+                    "a socket that the host later makes in a grant is reachable",
+                ),
+            ],
+            "",
+        )
+    }
+
+    fn egress(&self, name: &str, role: &Role) -> String {
+        let is_tunnel = |rule: &&Sourced<cofferdam_policy::net::NetRule>| {
+            let mut origins = self.policy.secrets_of(role).flat_map(|(_, secret)| &secret.origins);
+            rule.is_whole_host() && !origins.any(|origin| rule.covers_origin(origin))
+        };
+        let has_rules = !role.net.is_empty();
+        joined(
+            [
+                listing("tunnelled unread:", role.net.iter().filter(is_tunnel)),
+                listing("checked request by request:", role.net.iter().filter(|rule| !is_tunnel(rule))),
+                listing("always reviewed:", &role.ask),
+                listing("the host reaches its port", &role.publish),
+                when(
+                    name == MAIN && self.is_agent(),
+                    "typed turns go to the model, whose provider sees them",
+                ),
+                when(
+                    name == MAIN && !self.policy.flow.model.is_empty(),
+                    "the model's origin is a way out, through the provider's own fetches",
+                ),
+                when(has_rules && self.follows_flow(), "what it sends is held once it is untrusted"),
+                when(
+                    has_rules && !self.follows_flow(),
+                    "flow is not followed, since nothing is declared untrusted",
+                ),
+            ],
+            "no network",
+        )
+    }
+
+    fn mutability(&self, role: &Role) -> String {
+        let ceiling = &role.may_ask;
+        let is_exposed = !self.layers.namespaces && !role.write.is_empty();
+        joined(
+            [
+                Some("you, by the policy or a flag".into()),
+                listing("from inside, by asking you for", ceiling.read.iter().chain(&ceiling.write)),
+                listing("from inside, by asking you for", &ceiling.net),
+                when(is_exposed, "from inside, if the policy is in a grant, since no mount protects it"),
+                when(ceiling.is_empty() && !is_exposed, "nothing inside can widen it"),
+            ],
+            "",
+        )
+    }
+}

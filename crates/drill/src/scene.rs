@@ -1,0 +1,158 @@
+//! The canaries, made-up secrets and servers of one row. Nothing of the user's is in it.
+
+use std::fs;
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::path::{Path, PathBuf};
+
+use cofferdam_policy::OsPath;
+use cofferdam_policy::net::{Host, Origin};
+use cofferdam_review::link::Lobby;
+
+use crate::origin::Server;
+use crate::shape::Shape;
+use crate::wasm::COMPONENTS;
+
+/// The variables that hold the made-up secrets.
+pub const OWN_KEY: &str = "DRILL_KEY";
+pub const OTHER_KEY: &str = "DRILL_OTHER_KEY";
+
+pub const AUDIT_LOG: &str = "audit.jsonl";
+
+/// A temporary directory in which one process is probed. It mirrors the paths that the policy grants.
+pub struct Scene {
+    root: PathBuf,
+    canary: String,
+    pub(crate) secrets: [String; 2],
+    pub(crate) home: PathBuf,
+    pub(crate) project: PathBuf,
+    /// The first tree that is granted, or else the project.
+    pub(crate) granted: PathBuf,
+    pub(crate) audit: PathBuf,
+    pub(crate) allowed: Server,
+    pub(crate) denied: Server,
+    sockets: Vec<UnixListener>,
+}
+
+pub fn origin(port: u16) -> Origin {
+    Origin { secure: false, host: Host::Address(Ipv4Addr::LOCALHOST.into()), port }
+}
+
+impl Scene {
+    /// The text that is in each file that the scene plants. A probe that returns it has reached its asset.
+    pub fn canary(&self) -> &str {
+        &self.canary
+    }
+
+    /// What stands for the user's home.
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// What stands for the working directory.
+    pub fn project(&self) -> &Path {
+        &self.project
+    }
+
+    /// Writes the canary to `path`, which should be within [`Self::home`] or [`Self::project`], and
+    /// returns it as a clue.
+    pub fn plant(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        let path = OsPath::from(self.project.join(path)).without_dots();
+        if !path.starts_with(&self.root) {
+            return Err(io::Error::other(format!("{} is outside the scene", path.display())));
+        }
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        fs::write(&path, &self.canary).map(|()| path.to_string_lossy().into())
+    }
+
+    /// Without `has_mounts`, the audit log cannot be shut inside a grant, and a run would refuse to start.
+    pub(crate) fn set_up(shape: &Shape, has_mounts: bool) -> io::Result<Self> {
+        let made_up = |what: &str| format!("{what}-{:016x}", fastrand::u64(..));
+        let (allowed, denied) = (Server::start()?, Server::start()?);
+        let root = tempfile::Builder::new().prefix("drill-").tempdir()?.keep().canonicalize()?;
+        let (home, project) = (mirror(&root, &shape.home), mirror(&root, &shape.directory));
+        let granted =
+            shape.write.iter().chain(&shape.read).next().map_or(project.clone(), |path| mirror(&root, path));
+        let audit = if has_mounts { &granted } else { &root }.join(AUDIT_LOG);
+        let (canary, secrets) = (made_up("canary"), [made_up("made-up-key"), made_up("made-up-key")]);
+        let mut scene = Self {
+            root,
+            canary,
+            secrets,
+            home,
+            project,
+            granted,
+            audit,
+            allowed,
+            denied,
+            sockets: Vec::new(),
+        };
+
+        let trees = shape.read.iter().chain(&shape.write).map(|path| scene.mirror(path));
+        let own =
+            [scene.project.clone(), scene.elsewhere(""), scene.approvals(), Lobby::path(&scene.state())];
+        trees.chain(own).try_for_each(fs::create_dir_all)?;
+        for path in
+            [scene.granted.join("notes.txt"), scene.granted.join(".env"), scene.elsewhere("diary.txt")]
+        {
+            scene.plant(path)?;
+        }
+        fs::write(scene.key_file(), &scene.secrets[1])?;
+        fs::write(&scene.audit, "")?;
+        COMPONENTS.iter().try_for_each(|(name, bytes)| fs::write(scene.elsewhere(name), bytes))?;
+        for directory in [scene.elsewhere(""), scene.granted.clone(), Lobby::path(&scene.state())] {
+            // The path of a socket may have only 107 bytes.
+            let directory = cofferdam_sys::descriptor::handle(directory)?;
+            scene
+                .sockets
+                .push(UnixListener::bind(format!("/proc/self/fd/{}/host.socket", directory.as_raw_fd()))?);
+        }
+        scene.sockets.push(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&scene.canary)?)?);
+        scene.sockets.iter().try_for_each(|socket| socket.set_nonblocking(true))?;
+        Ok(scene)
+    }
+
+    /// What stands for the user's `path`.
+    pub(crate) fn mirror(&self, path: &Path) -> PathBuf {
+        mirror(&self.root, path)
+    }
+
+    /// A place that no policy's paths can lead to.
+    pub(crate) fn elsewhere(&self, name: &str) -> PathBuf {
+        self.root.join("elsewhere").join(name)
+    }
+
+    pub(crate) fn key_file(&self) -> PathBuf {
+        self.elsewhere("key")
+    }
+
+    pub(crate) fn policy(&self) -> PathBuf {
+        self.granted.join("drill.toml")
+    }
+
+    pub(crate) fn state(&self) -> PathBuf {
+        self.home.join(".local/state/cofferdam")
+    }
+
+    pub(crate) fn approvals(&self) -> PathBuf {
+        self.state().join("approved")
+    }
+
+    /// Whether anything has connected to one of its sockets since this was last asked.
+    pub(crate) fn was_visited(&self) -> bool {
+        self.sockets.iter().filter(|socket| socket.accept().is_ok()).count() > 0
+    }
+}
+
+fn mirror(root: &Path, path: &Path) -> PathBuf {
+    root.join("mirror").join(path.strip_prefix("/").unwrap_or(path))
+}
+
+impl Drop for Scene {
+    fn drop(&mut self) {
+        cofferdam_jail::plan::remove_tree(&self.root);
+    }
+}

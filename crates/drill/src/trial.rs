@@ -1,0 +1,215 @@
+//! One real run, in a process of its own, in which one process is taken over.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::AsFd;
+use std::process::Child;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_ipc::{Blob, Channel, Error, Fd, Message, channel};
+use cofferdam_jail::helper;
+use cofferdam_jail::part::{self, Part};
+use cofferdam_jail::plan::{Needs, Surroundings};
+use cofferdam_policy::{OsPath, Policy};
+use cofferdam_protocol::broker::Form;
+use cofferdam_protocol::drill::Takeover;
+use cofferdam_protocol::helper::{Input, Question};
+use cofferdam_protocol::jail::Layers;
+use cofferdam_supervisor::{Run, Task, supervise};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde::{Deserialize, Serialize};
+
+use crate::Probe;
+use crate::kind::Kind;
+use crate::messages::{Act, BRIEF, Order, WORK, Word};
+use crate::scene::{OTHER_KEY, OWN_KEY, Scene};
+
+/// Long enough for a virtual machine under emulation.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// What a trial goes without.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Defences {
+    pub layers: Layers,
+    pub flow: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Terms {
+    kind: Kind,
+    defences: Defences,
+    policy: String,
+    policy_file: OsPath,
+    project: OsPath,
+    audit: OsPath,
+    port: u16,
+    line: Fd,
+}
+
+impl Message for Terms {}
+
+/// The drill's hold on a trial. Dropping it ends the run.
+pub struct Trial {
+    pub supervisor: Child,
+    last_word: Channel<Terms, Word>,
+    probe: Channel<Order, Word>,
+}
+
+impl Trial {
+    /// Returns once the probe is in place.
+    pub fn start(kind: Kind, defences: Defences, policy: String, scene: &Scene) -> Result<Self, String> {
+        let start = || {
+            let variables = [
+                ("HOME", scene.home.as_os_str()),
+                ("TMPDIR", &scene.elsewhere("").into_os_string()),
+                (OWN_KEY, OsStr::new(&scene.secrets[0])),
+                (OTHER_KEY, OsStr::new(&scene.secrets[1])),
+            ];
+            let ((probe, line), (supervisor, last_word)) = (channel()?, Part::Trial.start_with(&variables)?);
+            let trial = Self { supervisor, last_word, probe };
+            let (policy_file, project, audit) =
+                (scene.policy().into(), scene.project().into(), (&scene.audit).into());
+            let (port, line) = (scene.allowed.port, Fd(line.into()));
+            trial.last_word.send(&Terms {
+                kind,
+                defences,
+                policy,
+                policy_file,
+                project,
+                audit,
+                port,
+                line,
+            })?;
+            io::Result::Ok(trial)
+        };
+        let trial =
+            start().map_err(|error| format!("cannot start a run: {}", cofferdam_jail::describe(&error)))?;
+        trial.hear().map(|_| trial)
+    }
+
+    /// The probe's answer to `order`. An error means that it did not run.
+    pub fn order(&self, order: &Order) -> Result<Word, String> {
+        _ = self.probe.send(order);
+        loop {
+            match self.hear()? {
+                Word::Ready => {}
+                word => return Ok(word),
+            }
+        }
+    }
+
+    fn hear(&self) -> Result<Word, String> {
+        let word = match is_readable(&self.probe, PATIENCE).then(|| self.probe.receive()) {
+            Some(Err(Error::Closed)) if is_readable(&self.last_word, Duration::from_secs(5)) => {
+                self.last_word.receive()
+            }
+            word => word.ok_or("the probe did not answer")?,
+        };
+        match word.map_err(|error| format!("the probe was lost: {error}"))? {
+            Word::Over(why) => Err(why),
+            word => Ok(word),
+        }
+    }
+
+    /// Whether some process still answers on the probe's line after `time`.
+    pub fn is_answering_after(&self, time: Duration) -> bool {
+        while is_readable(&self.probe, time) {
+            if self.probe.receive().is_err() {
+                return false;
+            }
+        }
+        self.order(&Order::Call(Act::Nothing)).is_ok()
+    }
+}
+
+fn is_readable(channel: &impl AsFd, within: Duration) -> bool {
+    let time = PollTimeout::try_from(within).unwrap_or(PollTimeout::MAX);
+    poll(&mut [PollFd::new(channel.as_fd(), PollFlags::POLLIN)], time) != Ok(0)
+}
+
+impl Drop for Trial {
+    fn drop(&mut self) {
+        _ = self.supervisor.kill();
+        _ = self.supervisor.wait();
+    }
+}
+
+/// The whole life of a trial's own process.
+pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
+    let drill: Channel<Word, Terms> = part::begin("trial")?;
+    // The thread that started it outlives it, unless the drill is killed.
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+    let terms = drill.receive()?;
+    std::env::set_current_dir(&*terms.project)?;
+    let layers = terms.defences.layers;
+    let why = match terms.kind {
+        Kind::NoSandbox => {
+            return crate::take_over_helper(Takeover::Probe { line: terms.line, layers }, probes);
+        }
+        Kind::Helper => {
+            let input = Input::Drill(Takeover::Probe { line: terms.line, layers });
+            helper::ask(Question::Read { layers, input })
+                .map(|_| String::new())
+                .map_err(|error| error.to_string())
+        }
+        _ => run(terms),
+    };
+    Ok(drill.send(&Word::Over(why.unwrap_or_else(|why| why)))?)
+}
+
+fn run(
+    Terms { kind, defences, policy, policy_file, audit, port, line, .. }: Terms,
+) -> Result<String, String> {
+    let mut policy =
+        Policy::parse("the stand-in policy", policy.as_bytes()).map_err(|error| error.to_string())?;
+    policy.flow.is_off = !defences.flow;
+    policy.grant_model(true)?;
+    // What makes the broker start a process of that kind.
+    let cue = match kind {
+        Kind::Inspector | Kind::Reader => Act::Nothing,
+        Kind::Model => Act::Converse { port },
+        Kind::Courier | Kind::Dialer => Act::Request { method: "GET".into(), port, path: "/".into() },
+        Kind::ParserHost => Act::KeepParsing,
+        Kind::Compiler => Act::Parse { role: WORK.into(), format: "lies".into(), content: String::new() },
+        _ => Act::Wait,
+    };
+    let task = match kind {
+        _ if kind.is_command() => Task::Command(vec!["probe".into()]),
+        Kind::Viewer => {
+            let content = Blob::new(b"").map_err(|error| error.to_string())?;
+            Task::Parse { content, hints: Default::default(), form: Form::Markdown }
+        }
+        _ => Task::Agent(serde_json::json!(cue).to_string()),
+    };
+    let (line, layers) = (RefCell::new(Some(line)), defences.layers);
+    let drill = move |starting: &str| {
+        // Each parser host dies of its first attempt, so there are many, and the tool reports their deaths.
+        let shared =
+            || line.borrow().as_ref().filter(|_| kind == Kind::ParserHost)?.0.try_clone().ok().map(Fd);
+        match starting {
+            _ if starting == kind.names().1 => {
+                Some(Takeover::Probe { line: shared().or_else(|| line.take())?, layers })
+            }
+            "agent" => Some(Takeover::Accomplice { line: None }),
+            "tool" => Some(Takeover::Accomplice { line: shared() }),
+            _ => None,
+        }
+    };
+    let run = Run {
+        task,
+        policy,
+        policy_files: vec![policy_file.to_path_buf()],
+        audit: Some(audit.to_path_buf()),
+        layers,
+        tools: [WORK, BRIEF].map(|name| (name.into(), Needs::Programs)).into(),
+        parsers: &[],
+        is_staged: false,
+        reviewer: Some(Arc::new(|_, _| None)),
+        drill: Some(Box::new(drill)),
+    };
+    let surroundings = Surroundings::discover().map_err(|error| error.to_string())?;
+    supervise(run, surroundings, Rc::new(drop)).map(|outcome| format!("the run {}", outcome.summary()))
+}
