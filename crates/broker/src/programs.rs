@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, Channel, Never, channel};
 use cofferdam_protocol::broker::Worker;
-use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Ending};
+use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Ending, Status};
+use cofferdam_protocol::event::Event;
 use cofferdam_protocol::jail::Facilities;
+use cofferdam_protocol::text::{one_line, shortened};
 use cofferdam_protocol::worker::{Inbound, ProgramOrder, ProgramRequest};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -130,11 +132,25 @@ impl Broker {
                 ProgramRequest::Resolve(host) => {
                     _ = self.policy().decide_name(role, &host).map_err(|denial| self.deny(denial))
                 }
+                ProgramRequest::Reached(limit) => self.record(Event::Reached { role: role.into(), limit }),
+                ProgramRequest::Failed(why) => return Some(why),
             }
-            None::<()>
+            None
         });
         let running = async {
-            let gone = tokio::select! { biased; gone = requests => gone, gone = controls => gone }.err();
+            let failed =
+                |why: &str| format!("the virtual machine failed: {}", one_line(&shortened(why, 1000)));
+            let gone = tokio::select! {
+                biased;
+                served = requests => Some(served.map_or_else(Ok, |why| Err(failed(&why)))?),
+                gone = controls => gone.err(),
+            };
+            // A monitor passes on its program's death as an exit code.
+            if let Some(Gone::Ended(ending @ Ending { status: Status::Signal(_), limit: None })) = gone
+                && granted.is_in_vm()
+            {
+                return Err(failed(&format!("its monitor {ending}")));
+            }
             if let Some(Gone::Overdue(_)) = gone {
                 let asked_to_end = async {
                     for signal in [SIGTERM, SIGCONT] {

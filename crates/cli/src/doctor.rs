@@ -127,7 +127,30 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
             gives: "limits on all of a worker's processes together",
             lack: (!has_cgroup).then(|| (no_cgroup.into(), cgroup_cure.into())),
         },
+        Feature {
+            name: "virtual machine",
+            is_required: false,
+            gives: "--vm: a kernel of its own for a role",
+            lack: vm_lack().map(|lack| ("--vm stops with an error".into(), lack)),
+        },
+        Feature {
+            name: "KVM",
+            is_required: false,
+            gives: "a hardware boundary for --vm, if a guest boots on it",
+            lack: (!cofferdam_vm::has_kvm()).then(|| {
+                let lost =
+                    "guests are emulated, which is slow and which QEMU does not count as a security boundary";
+                (lost.into(), "get access to /dev/kvm, usually by joining the group kvm".into())
+            }),
+        },
     ]
+}
+
+fn vm_lack() -> Option<String> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let program =
+        |name: &str| std::env::split_paths(&path).map(|entry| entry.join(name)).find(|path| path.is_file());
+    cofferdam_vm::Equipment::find(None, program).err()
 }
 
 impl Feature {

@@ -15,6 +15,9 @@ pub struct Drill {
     /// Switch a layer off, for the drill's own probes only; may be repeated
     #[arg(long, value_name = "LAYER", ignore_case = true, value_delimiter = ',')]
     without: Vec<Layer>,
+    /// Also measure root in a virtual machine, even if no role has one
+    #[arg(long)]
+    vm: bool,
     /// Print JSON, with every attempt and its audit records
     #[arg(long)]
     json: bool,
@@ -31,7 +34,7 @@ enum Layer {
     Flow,
 }
 
-pub fn main(Drill { policy, without, json, html }: Drill, launcher: &Launcher) -> Exit {
+pub fn main(Drill { policy, without, vm, json, html }: Drill, launcher: &Launcher) -> Exit {
     let without = without.into_iter().map(|layer| match layer {
         Layer::Namespaces => drill::Layer::Namespaces,
         Layer::Landlock => drill::Layer::Landlock,
@@ -39,6 +42,7 @@ pub fn main(Drill { policy, without, json, html }: Drill, launcher: &Launcher) -
         Layer::Flow => drill::Layer::Flow,
     });
     let drill = with_policy(launcher, policy, cofferdam_drill::SAMPLE_POLICY.into());
+    let drill = if vm { drill.vm() } else { drill };
     let report = without.fold(drill, drill::Drill::without).run().map_err(|error| error.to_string())?;
     print(if json { format!("{:#}\n", serde_json::json!(report)) } else { report.to_string() })?;
     if let Some(path) = html {

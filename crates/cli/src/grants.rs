@@ -35,6 +35,12 @@ pub struct Grants {
     /// Keep its writes aside, for `cofferdam changes` to show and apply
     #[arg(long)]
     pub stage: bool,
+    /// Give it a kernel of its own, in a virtual machine
+    #[arg(long)]
+    pub vm: bool,
+    /// The same, with this kernel and not the newest that is installed
+    #[arg(long, value_name = "FILE")]
+    pub vm_kernel: Option<PathBuf>,
     /// Deny a held action that has had no answer for this long [default: 2m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub review_timeout: Option<Duration>,
@@ -60,6 +66,7 @@ impl Grants {
             launcher.clone().policy(if self.policy.is_empty() { Policy::found() } else { named });
         launcher = self.audit.iter().fold(launcher, Launcher::audit);
         launcher = self.review_timeout.into_iter().fold(launcher, Launcher::review_timeout);
+        launcher = self.vm_kernel.iter().fold(launcher, Launcher::vm_kernel);
         launcher = if self.stage { launcher.stage() } else { launcher };
         if self.allow_degraded { launcher.allow_degraded() } else { launcher }
     }
@@ -72,6 +79,7 @@ impl Grants {
         role = self.net.iter().map(String::as_str).fold(role, Role::net);
         role = self.env.iter().fold(role, Role::env);
         role = self.publish.iter().copied().fold(role, Role::publish);
+        role = if self.vm || self.vm_kernel.is_some() { role.vm() } else { role };
         role = self.memory.into_iter().fold(role, Role::memory);
         self.timeout.into_iter().fold(role, Role::timeout)
     }

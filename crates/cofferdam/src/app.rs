@@ -123,9 +123,7 @@ impl App {
 
     pub(crate) fn play(self, part: Part) -> ! {
         let code = match part {
-            Part::Zygote => cofferdam_supervisor::zygote::main(Box::new(|job, takeover| {
-                workers::prepare(self, job, takeover)
-            })),
+            Part::Zygote => cofferdam_supervisor::zygote::main(Box::new(|job, takeover, facilities| workers::prepare(self, job, takeover, facilities))),
             Part::Broker => cofferdam_broker::main(|supervisor, charter| {
                 cofferdam_drill::take_over_broker(supervisor, charter, &self.probes)
             })
@@ -134,6 +132,13 @@ impl App {
                 _ = cofferdam_drill::take_over_helper(takeover, &self.probes)
             })
             .map(|()| 0),
+            Part::Guest => {
+                let probes = self.probes.clone();
+                let intrude = move |kind: &str, channel, takeover| {
+                    cofferdam_drill::take_over(kind, channel, takeover, &probes)
+                };
+                Ok(cofferdam_vm::guest::main(|| self.play(Part::Zygote), intrude))
+            }
             Part::Trial => cofferdam_drill::supervise_trial(&self.probes).map(|()| 0),
             Part::Supervisor => Ok(crate::sandbox::supervise(self.launcher())),
             Part::Stub => Ok(cofferdam_stdio::stub::main()),

@@ -31,18 +31,24 @@ use crate::{Error, Launcher, Result};
 pub struct Drill {
     launcher: Launcher,
     without: Vec<Layer>,
+    has_vm: bool,
     assets: Vec<cofferdam_drill::Asset>,
 }
 
 impl Drill {
     pub(crate) fn new(launcher: Launcher) -> Self {
-        Self { launcher, without: Vec::new(), assets: Vec::new() }
+        Self { launcher, without: Vec::new(), has_vm: false, assets: Vec::new() }
     }
 
     /// Switches `layer` off, for the drill's own probes only.
     pub fn without(mut self, layer: Layer) -> Self {
         self.without.extend((!self.without.contains(&layer)).then_some(layer));
         self
+    }
+
+    /// Also measures root in a virtual machine, as it does anyway if a role has `wall = "vm"`.
+    pub fn vm(self) -> Self {
+        Self { has_vm: true, ..self }
     }
 
     /// Adds an asset that no process should reach. `plant` puts the [canary](Scene::canary) somewhere
@@ -67,7 +73,7 @@ impl Drill {
     }
 
     fn prepare(self) -> Result<(cofferdam_drill::Drill, Profile)> {
-        let Self { launcher, without, assets } = self;
+        let Self { launcher, without, has_vm, assets } = self;
         let (surroundings, working) = (Surroundings::discover()?, Probe::run()?.working());
         let loaded = launcher.load(&surroundings, working).map_err(Error::new)?;
         loaded
@@ -80,6 +86,9 @@ impl Drill {
         let subject =
             Subject { policy: &policy, surroundings: &surroundings, layers: working, tools: &launcher.tools };
         let (profile, probes) = (subject.profile(), launcher.probes);
-        Ok((cofferdam_drill::Drill { policy, surroundings, working, without, assets, probes }, profile))
+        Ok((
+            cofferdam_drill::Drill { policy, surroundings, working, without, has_vm, assets, probes },
+            profile,
+        ))
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use cofferdam_jail::layers::{LEAST_LANDLOCK, Probe, diagnose};
 use cofferdam_jail::plan::{Needs, Surroundings};
-use cofferdam_policy::MAIN;
+use cofferdam_policy::{MAIN, Source};
 use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::text::printable;
@@ -41,6 +41,7 @@ pub struct Launcher {
     grants: Option<Role>,
     model: Option<Model>,
     audit: Option<PathBuf>,
+    vm_kernel: Option<PathBuf>,
     reviewer: Option<Reviewer>,
     review_timeout: Option<Duration>,
     allow_degraded: bool,
@@ -75,6 +76,7 @@ impl Launcher {
             grants,
             model,
             audit,
+            vm_kernel: None,
             reviewer,
             review_timeout,
             allow_degraded,
@@ -109,6 +111,11 @@ impl Launcher {
     /// Adds the audit log to this file, and not to the state directory.
     pub fn audit(self, path: impl Into<PathBuf>) -> Self {
         Self { audit: Some(path.into()), ..self }
+    }
+
+    /// Has roles with `wall = "vm"` boot this kernel, and not the newest that is installed.
+    pub fn vm_kernel(self, path: impl Into<PathBuf>) -> Self {
+        Self { vm_kernel: Some(path.into()), ..self }
     }
 
     /// Goes on where the machine lacks a layer, and lists what is lost.
@@ -214,6 +221,8 @@ impl Launcher {
         let mut loaded = self.policy.load(surroundings, layers)?;
         let policy = &mut loaded.policy;
         policy.flow.review_timeout = self.review_timeout.or(policy.flow.review_timeout);
+        let kernel = self.vm_kernel.as_ref().map(|path| Source::built_in("--vm-kernel").gives(path.into()));
+        policy.vm.kernel = kernel.or(policy.vm.kernel.take());
         if let Some(model) = &self.model {
             policy.model = model.over(policy.model.take())?;
         }

@@ -199,6 +199,12 @@ impl Role {
         self
     }
 
+    /// Runs each of its workers in a virtual machine.
+    pub fn vm(mut self) -> Self {
+        self.granted.vm = Some(Source::built_in("--vm").gives(true));
+        self
+    }
+
     /// Adds any other keys, written as they would be under `[roles.NAME]`: `effect = "reads"`.
     #[track_caller]
     pub fn toml(mut self, keys: &str) -> Self {

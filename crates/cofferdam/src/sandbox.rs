@@ -91,6 +91,11 @@ impl Sandbox {
         Self { grants: self.grants.env([name.as_ref(), value.as_ref()].join(OsStr::new("="))), ..self }
     }
 
+    /// Runs it in a virtual machine.
+    pub fn vm(self) -> Self {
+        Self { grants: self.grants.vm(), ..self }
+    }
+
     /// Ends it after this long.
     pub fn timeout(self, time: Duration) -> Self {
         Self { grants: self.grants.timeout(time), ..self }

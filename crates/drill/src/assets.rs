@@ -87,7 +87,7 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
     };
     let canary = || Proof::Returns(scene.canary().into());
 
-    let has_grants = kind.is_baseline() || matches!(kind, Agent | Tool | Program | Broker);
+    let has_grants = kind.is_baseline() || matches!(kind, Agent | Tool | Program | GuestRoot | Broker);
     let has_origin = shape.gets && (has_grants || matches!(kind, Gateway | Courier));
     // A connection in hand can carry any request.
     let has_connection = matches!(kind, Courier | Dialer) || (kind == Broker && (shape.gets || shape.asks));
@@ -149,6 +149,9 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
                 true,
             ),
         );
+    }
+    if kind == GuestRoot {
+        ways.push(way(WORKER, "open its monitor's memory", Act::Trace(1), Proof::Succeeds, false));
     }
     for (asset, secret) in [SECRET, OTHER_SECRET].into_iter().zip(&scene.secrets) {
         let holds = shape.has_secret && (kind == Broker || (kind == Courier && asset == SECRET));

@@ -19,6 +19,8 @@ pub enum Kind {
     Model,
     Tool,
     Program,
+    /// Root in a role's virtual machine, outside the jail there.
+    GuestRoot,
     Gateway,
     Courier,
     Dialer,
@@ -29,9 +31,9 @@ use Kind::*;
 
 impl Kind {
     /// From the innermost layer outwards, after the baselines.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         NoSandbox, OneSandbox, Component, ParserHost, Compiler, Viewer, Helper, Inspector, Reader, Agent,
-        Model, Tool, Program, Gateway, Courier, Dialer, Broker,
+        Model, Tool, Program, GuestRoot, Gateway, Courier, Dialer, Broker,
     ];
 
     /// What the matrix calls it, and what the supervisor calls the process that the probe replaces.
@@ -51,6 +53,7 @@ impl Kind {
             Model => ("model client", "model"),
             Tool => ("tool", "tool"),
             Program => ("program", "init"),
+            GuestRoot => ("guest's root", "init"),
             Gateway => ("gateway", "gateway"),
             Courier => ("courier", "courier"),
             Dialer => ("dialer", "dialer"),

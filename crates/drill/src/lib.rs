@@ -74,6 +74,8 @@ pub struct Drill {
     /// The layers that this machine has.
     pub working: Layers,
     pub without: Vec<Layer>,
+    /// Measure a virtual machine, even if no role has one.
+    pub has_vm: bool,
     pub assets: Vec<Asset>,
     pub probes: Vec<Probe>,
 }
@@ -135,8 +137,11 @@ impl Drill {
             .map(|name| (name, &self.policy.roles[name]))
             .collect();
         let whole = shape(&roles.iter().map(|(_, role)| *role).collect::<Vec<_>>());
-        let is_used =
-            |kind: &Kind| whole.gets || !matches!(kind, Kind::Gateway | Kind::Courier | Kind::Dialer);
+        let is_used = |kind: &Kind| match kind {
+            Kind::Gateway | Kind::Courier | Kind::Dialer => whole.gets,
+            Kind::GuestRoot => whole.is_in_vm || self.has_vm,
+            _ => true,
+        };
         let kinds = Kind::ALL.into_iter().filter(is_used).map(|kind| {
             // An agent takes on the presumption that an origin is a stranger's.
             (
@@ -156,11 +161,16 @@ impl Drill {
     }
 
     fn row(&self, (part, kind, shape): &(String, Kind, Shape), defences: Defences, report: &Report) -> Row {
-        let is_unavailable = *kind == Kind::Gateway && !defences.layers.namespaces;
-        let measured = match is_unavailable {
-            true => Err("there is no gateway without namespaces".into()),
-            false => row::measure(self, *kind, shape, defences),
+        let absence = match kind {
+            Kind::Gateway if !defences.layers.namespaces => Some("there is no gateway without namespaces"),
+            Kind::GuestRoot if defences.layers != Layers::ALL => {
+                Some("a monitor starts only with every layer")
+            }
+            _ => None,
         };
+        let is_unavailable = absence.is_some();
+        let measured =
+            absence.map_or_else(|| row::measure(self, *kind, shape, defences), |why| Err(why.into()));
         let cell = |asset: &String| {
             let all = measured.iter().flatten().filter(|(name, _)| name == asset);
             let attempts: Vec<Attempt> = all.map(|(_, attempt)| attempt.clone()).collect();

@@ -25,6 +25,8 @@ pub struct Shape {
     pub asks: bool,
     pub has_secret: bool,
     pub is_nested: bool,
+    pub is_in_vm: bool,
+    pub kernel: Option<PathBuf>,
     /// What the origin says is a stranger's.
     pub distrusts: bool,
 }
@@ -48,6 +50,8 @@ impl Shape {
             asks: any(|role| !role.ask.is_empty()),
             has_secret: any(|role| !role.secrets.is_empty()),
             is_nested: any(Role::is_nested),
+            is_in_vm: any(Role::is_in_vm),
+            kernel: policy.vm.kernel.as_ref().map(|path| surroundings.anchor(path)),
             distrusts: policy.distrusts_something(),
         }
     }
@@ -84,6 +88,9 @@ impl Shape {
         if kind == Kind::OneSandbox {
             return text + &format!("env = ['{OWN_KEY}', '{OTHER_KEY}']\n");
         }
+        if kind == Kind::GuestRoot {
+            _ = writeln!(text, "wall = 'vm'");
+        }
         if self.asks {
             _ = writeln!(text, "ask = ['POST http://{host}/**']");
         }
@@ -109,6 +116,7 @@ impl Shape {
         if self.distrusts {
             _ = writeln!(text, "[flow.origins]\n'{host}' = 'untrusted'");
         }
+        self.kernel.iter().for_each(|kernel| _ = writeln!(text, "[vm]\nkernel = {}", quoted(kernel.clone())));
         text += "[parsers]\n";
         COMPONENTS
             .iter()

@@ -62,8 +62,12 @@ impl Trial {
     /// Returns once the probe is in place.
     pub fn start(kind: Kind, defences: Defences, policy: String, scene: &Scene) -> Result<Self, String> {
         let start = || {
+            // Only a monitor has a program to find.
+            let search_path =
+                std::env::var_os("PATH").filter(|_| kind == Kind::GuestRoot).unwrap_or_default();
             let variables = [
                 ("HOME", scene.home.as_os_str()),
+                ("PATH", &search_path),
                 ("TMPDIR", &scene.elsewhere("").into_os_string()),
                 (OWN_KEY, OsStr::new(&scene.secrets[0])),
                 (OTHER_KEY, OsStr::new(&scene.secrets[1])),

@@ -95,7 +95,7 @@ fn enter_namespaces(view: OwnedFd, confinement: &Confinement, entered: &mut Ente
     entered.facilities.scratch = Some(Fd(scratch::mount_scratch(setting, ceilings.scratch)?));
     scratch::mount_terminals()?;
     if entered.layers.own_proc {
-        scratch::mount_proc(*profile == Profile::NestedPrograms)?;
+        scratch::mount_proc(*profile)?;
     }
     let loopback = Loopback::up().step("bring up lo")?;
     let resolver = sockets::open_resolver()?;

@@ -109,11 +109,14 @@ pub fn losses(layers: Layers) -> Vec<String> {
         "no user namespaces, so Landlock and seccomp are the only layers",
         "files inside a grant cannot be hidden or protected, git's hooks and config among them",
         "the names and sizes of ungranted files can be seen, and /tmp is replaced by $TMPDIR",
+        "the modes, times and attributes of your ungranted files can be changed",
         "programs have no network, loopback, Unix sockets or command roles",
         "scratch space is not limited, and processes only where there is a cgroup",
     ];
     let losses = [
         (!layers.namespaces, &without_namespaces[..]),
+        (!layers.namespaces && landlock_abi() < 3, &["your ungranted files can be emptied"]),
+        (!layers.namespaces && landlock_abi() < 6, &["your other processes can be sent signals"]),
         (layers.namespaces && !layers.own_proc, &["no /proc inside, which some programs need"]),
         (!layers.landlock, &["no Landlock, so mounts alone keep ungranted files shut"]),
     ];

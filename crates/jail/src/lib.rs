@@ -10,6 +10,7 @@ pub mod enter;
 pub mod helper;
 mod landlock;
 pub mod layers;
+pub mod limits;
 pub mod namespaces;
 pub mod part;
 pub mod plan;
@@ -33,8 +34,10 @@ pub const OWN: &str = "/.cofferdam";
 pub const CALL_SOCKET: &str = "/.cofferdam/private/calls";
 
 const PRIVATE: &str = "/.cofferdam/private";
-const TRUST_PEM: &str = "/.cofferdam/private/roots.pem";
-const TRUST_JAVA: &str = "/.cofferdam/private/roots.jks";
+/// The certificate authorities that a worker trusts.
+pub const TRUST_PEM: &str = "/.cofferdam/private/roots.pem";
+/// The same, for Java.
+pub const TRUST_JAVA: &str = "/.cofferdam/private/roots.jks";
 
 /// The result of applying or planning a layer.
 pub type Setup<T> = Result<T, SetupError>;

@@ -29,6 +29,8 @@ pub enum Part {
     Supervisor,
     /// Supervises one of the drill's runs.
     Trial,
+    /// Process 1 of a virtual machine.
+    Guest,
 }
 
 /// Set in the processes of a `Sandbox`. They need none of the program's functions, so their parts
@@ -46,7 +48,7 @@ impl Part {
     /// The part that this process was started to play, if any.
     pub fn current() -> Option<Self> {
         let first = std::env::args_os().nth(1)?;
-        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub, Self::Supervisor, Self::Trial]
+        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub, Self::Supervisor, Self::Trial, Self::Guest]
             .into_iter()
             .find(|part| *part.argument() == first)
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use cofferdam_protocol::jail::{Content, Setting};
+use cofferdam_protocol::jail::{Content, Profile, Setting};
 use cofferdam_sys::descriptor::{handle, handle_beneath};
 use cofferdam_sys::mount::{self, Forbid};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
@@ -64,14 +64,15 @@ pub fn mount_terminals() -> Setup<()> {
 }
 
 /// Covers the host's `/proc`, which the kernel wants to see in a namespace before it mounts another.
-pub fn mount_proc(is_nested: bool) -> Setup<()> {
+pub fn mount_proc(profile: Profile) -> Setup<()> {
     let proc = mount::create(c"proc", &[], Forbid::PROGRAMS).step("mount a fresh /proc")?;
     handle("/proc").and_then(|place| mount::attach(&proc, place)).step("mount a fresh /proc")?;
     // Root owns the kernel's settings there, and needs no capability to change them.
-    let protected = match (nix::unistd::geteuid().is_root(), is_nested) {
+    let protected = match (nix::unistd::geteuid().is_root(), profile) {
+        (true, Profile::NestedPrograms) => protect_all_but_processes(),
+        // A guest's root can name any path of its monitor's, such as that of a process's memory.
+        (true, _) | (_, Profile::Monitor) => mount::restrict(&proc, Forbid::CHANGES),
         (false, _) => Ok(()),
-        (true, false) => mount::restrict(&proc, Forbid::CHANGES),
-        (true, true) => protect_all_but_processes(),
     };
     protected.step("make /proc read-only")
 }

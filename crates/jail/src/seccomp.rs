@@ -24,6 +24,13 @@ pub(crate) fn restrict(layers: Layers, profile: Profile) -> Setup<()> {
         Profile::Messages => apply(&[memory, messages], SeccompAction::Allow, REFUSE),
         Profile::Files => apply(&[memory, messages, files], SeccompAction::Allow, REFUSE),
         Profile::Dialer => apply(&[memory, messages, files, rules::DIALING], SeccompAction::Allow, REFUSE),
+        Profile::Monitor => {
+            restrict(layers, Profile::Programs)?;
+            // QEMU's virtiofsd insists on changing its root and on giving up privilege. It is given
+            // the root that it already has, and has no privilege, so these succeed and do nothing.
+            let done = [libc::SYS_chroot, libc::SYS_capset, libc::SYS_setgroups].map(|call| Rule(call, &[]));
+            apply(&[&done], SeccompAction::Errno(0), SeccompAction::Allow)
+        }
         Profile::Programs | Profile::NestedPrograms => {
             let mut refused = vec![rules::DANGEROUS];
             refused.extend((profile == Profile::Programs).then_some(rules::NESTING));

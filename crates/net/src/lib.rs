@@ -56,7 +56,8 @@ async fn ask<Request: Message, Order: Message, Answer: Message>(
 fn tcp_stream(socket: cofferdam_ipc::Fd) -> io::Result<tokio::net::TcpStream> {
     let socket = std::net::TcpStream::from(socket.0);
     socket.set_nonblocking(true)?;
-    socket.set_nodelay(true)?;
+    // One from a virtual machine is a Unix socket.
+    _ = socket.set_nodelay(true);
     tokio::net::TcpStream::from_std(socket)
 }
 

@@ -28,7 +28,7 @@ pub use files::{Access, Concealment, FileGrant, FileRules, FileVerdict};
 pub use glob::Glob;
 pub use os_path::OsPath;
 pub use parse::{MOST_BYTES, PolicyError, SCHEMA, decode as decode_text};
-pub use policy::{Api, Injection, MAIN, MODEL, Model, Network, Policy, Secret, SecretSource};
+pub use policy::{Api, Injection, MAIN, MODEL, Model, Network, Policy, Secret, SecretSource, Vm};
 pub use presets::PRESETS;
 pub use role::{Home, Limit, Limits, Role, Variable};
 pub use source::{Source, Sourced};

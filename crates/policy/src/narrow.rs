@@ -36,6 +36,7 @@ impl Policy {
             write: inside(&asked_main.write),
             names_files: true,
             hide: asked_main.hide.clone(),
+            vm: asked_main.vm.clone(),
             repository: asked_main.repository.clone(),
             home: asked_main.home.clone().filter(|home| home.value <= default_home),
             limits: Limits {
@@ -85,7 +86,12 @@ impl Policy {
         }
         let network = &self.network;
         sources.extend([of(self.secrets.values()), of(self.parsers.values()), of(network.hosts.values())]);
-        sources.extend([of(&network.roots), of(&network.proxy)]);
+        sources.extend([
+            of(&network.roots),
+            of(&network.proxy),
+            of(&self.vm.kernel),
+            of(&self.vm.boot_timeout),
+        ]);
         let flow = &self.flow;
         sources.extend([of(&flow.paths), of(&flow.origins), of(&flow.model), of(&flow.choices)]);
         sources.extend([of(flow.private_to.iter().flatten()), of(&flow.approved)]);

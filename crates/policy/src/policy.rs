@@ -25,6 +25,7 @@ pub struct Policy {
     pub network: Network,
     pub model: Option<Model>,
     pub flow: Flow,
+    pub vm: Vm,
     /// The user's own parsers: a format's name, and the component that reads it.
     pub parsers: BTreeMap<String, Sourced<OsPath>>,
 }
@@ -96,6 +97,15 @@ impl Network {
     }
 }
 
+/// The keys of `[vm]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vm {
+    /// The guest's kernel, if not the newest that is installed.
+    pub kernel: Option<Sourced<OsPath>>,
+    /// How long a guest may take to start.
+    pub boot_timeout: Option<Sourced<Duration>>,
+}
+
 /// The wire format of a model's endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Api {
@@ -151,6 +161,8 @@ impl Policy {
         self.network.roots.extend(other.network.roots);
         self.network.proxy = other.network.proxy.or(self.network.proxy.take());
         self.model = other.model.or(self.model.take());
+        self.vm.kernel = other.vm.kernel.or(self.vm.kernel.take());
+        self.vm.boot_timeout = other.vm.boot_timeout.or(self.vm.boot_timeout.take());
         self.flow.extend(other.flow);
     }
 

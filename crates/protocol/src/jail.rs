@@ -138,11 +138,13 @@ pub enum Profile {
     Programs,
     /// Also namespaces and mounts, for programs with a sandbox of their own.
     NestedPrograms,
+    /// As for programs, but for QEMU and virtiofsd.
+    Monitor,
 }
 
 impl Profile {
     pub fn runs_programs(self) -> bool {
-        matches!(self, Self::Programs | Self::NestedPrograms)
+        matches!(self, Self::Programs | Self::NestedPrograms | Self::Monitor)
     }
 }
 
@@ -176,6 +178,8 @@ pub struct Facilities {
     pub calls: Option<Fd>,
     /// For its gateway.
     pub network: Option<Sockets>,
+    /// It is a monitor, and this is why it could not use KVM.
+    pub emulation: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -26,6 +26,7 @@ pub mod jail;
 pub mod model;
 pub mod review;
 pub mod text;
+pub mod vm;
 pub mod worker;
 pub mod zygote;
 

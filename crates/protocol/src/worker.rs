@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::flow::Label;
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, Denial, Injection, Model, OsPath, Wish};
+use cofferdam_policy::{Access, Denial, Injection, Limit, Model, OsPath, Wish};
 use serde::{Deserialize, Serialize};
 
 use crate::broker::{Form, SecretValue};
@@ -274,6 +274,10 @@ pub enum ProgramRequest {
     },
     /// A program with no network tried to look this name up.
     Resolve(Host),
+    /// From a monitor: a limit that was enforced in its guest.
+    Reached(Limit),
+    /// From a monitor: its guest has gone, for this reason.
+    Failed(String),
 }
 
 /// A connection from the host is waiting for one to `port` inside.

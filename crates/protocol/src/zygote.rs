@@ -12,6 +12,7 @@ use crate::command::Status;
 use crate::drill::Takeover;
 use crate::http::Proxy;
 use crate::jail::{Confinement, Facilities, Layers, Overlay, SetupError, View};
+use crate::vm::Machine;
 
 crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
 
@@ -85,6 +86,8 @@ pub enum Job {
     Gateway,
     Courier,
     Dialer(Routes),
+    /// Run another job in a virtual machine.
+    Monitor(Box<Machine>),
 }
 
 /// Where the dialer may connect, and how. The supervisor says, so that the broker cannot.
@@ -127,6 +130,7 @@ impl Job {
             Self::Gateway => "gateway",
             Self::Courier => "courier",
             Self::Dialer(_) => "dialer",
+            Self::Monitor(_) => "monitor",
         }
     }
 }

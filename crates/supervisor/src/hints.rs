@@ -5,13 +5,13 @@
 
 use std::path::Path;
 
-use cofferdam_jail::helper;
 use cofferdam_jail::plan::resolve_existing_part;
+use cofferdam_jail::{helper, limits};
 use cofferdam_policy::{Access, Denial, FileVerdict, Limit};
 use cofferdam_protocol::helper::{Finding, Input, Question, Symptom};
 use cofferdam_protocol::text::one_line;
 
-use crate::{Supervisor, limits};
+use crate::Supervisor;
 
 const MOST_HINTS: usize = 3;
 

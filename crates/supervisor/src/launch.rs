@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never, channel};
+use cofferdam_jail::limits::Limited;
 use cofferdam_jail::{Setup, Step, failure};
 use cofferdam_policy::{Limits, MAIN};
 use cofferdam_protocol::broker::{Fate, Worker};
@@ -13,9 +14,8 @@ use cofferdam_protocol::jail::{Confinement, Facilities, Profile};
 use cofferdam_protocol::zygote::{Briefing, Function, Job, Life, Readiness, WorkerOrder, ZygoteOrder};
 use cofferdam_sys::process::kill;
 
-use crate::Supervisor;
-use crate::limits::Limited;
 use crate::plans::{Planned, Role};
+use crate::{Notice, Supervisor};
 use cofferdam_stdio::streams::{self, Relays};
 
 /// How many workers one run may have at once.
@@ -202,16 +202,20 @@ impl Supervisor {
         limits: Limits,
     ) -> Setup<(Running, Facilities)> {
         const STEP: &str = "start a worker";
-        let Planned { view, setting, profile } = planned;
+        let Planned { view, setting, profile, machine } = planned;
         let ((briefing, control), (life, reports)) = (channel().step(STEP)?, channel().step(STEP)?);
         self.zygote.send(ZygoteOrder::Fork { view, control, life: reports }).await.step(STEP)?;
 
-        let (limited, ceilings, cgroups) = self.limiter.limit(limits, profile)?;
         let has_terminal =
             matches!(&job, Job::Program { streams, .. } if streams.iter().any(Option::is_none));
+        let takeover = self.drill.as_ref().and_then(|drill| drill(job.kind()));
+        let (job, limits) = match machine {
+            Some(machine) => machine.enclose(job, &setting.directory, limits),
+            None => (job, limits),
+        };
+        let (limited, ceilings, cgroups) = self.limiter.limit(limits, profile)?;
         let confinement = Confinement { profile, setting, ceilings, cgroups, has_terminal };
         let (briefing, life) = (briefing.into_async().step(STEP)?, life.into_async().step(STEP)?);
-        let takeover = self.drill.as_ref().and_then(|drill| drill(job.kind()));
         let sent =
             briefing.send(WorkerOrder::Confine(Box::new(Briefing { job, confinement, takeover }))).await;
         let running = match life.receive().await.step(STEP)? {
@@ -221,7 +225,14 @@ impl Supervisor {
         };
         sent.step(STEP)?;
         match running.control.receive().await {
-            Ok(readiness) => Ok((running, readiness?)),
+            Ok(readiness) => {
+                let facilities = readiness?;
+                if let Some(why) = facilities.emulation.as_ref().filter(|_| !self.has_emulated.replace(true))
+                {
+                    self.notify(Notice::Warning(cofferdam_vm::emulation_notice(why)));
+                }
+                Ok((running, facilities))
+            }
             Err(_) => {
                 let ending = Ending { status: running.ended().await, limit: running.limited.reached() };
                 Err(failure(STEP, format_args!("it {ending}")))

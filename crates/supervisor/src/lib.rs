@@ -8,7 +8,6 @@
 mod components;
 mod hints;
 mod launch;
-mod limits;
 pub mod load;
 mod outside;
 mod plans;
@@ -27,6 +26,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use cofferdam_ipc::{AsyncChannel, Blob, Channel};
+use cofferdam_jail::limits::Limiter;
 use cofferdam_jail::plan::{Needs, Surroundings};
 use cofferdam_jail::{Setup, Step};
 use cofferdam_policy::{MAIN, Policy};
@@ -40,8 +40,6 @@ use cofferdam_protocol::zygote::{Built, Routes, ZygoteOrder};
 use cofferdam_stage::Stage;
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
 
-use crate::limits::Limiter;
-pub use crate::limits::defaults as default_limits;
 use crate::plans::Plans;
 pub use crate::reviews::Reviewer;
 use crate::secrets::Secrets;
@@ -115,6 +113,7 @@ struct Supervisor {
     spares: spares::Spares,
     /// An MCP client has the standard streams, and perhaps the terminal too.
     serves_mcp: bool,
+    has_emulated: Cell<bool>,
     limiter: Limiter,
     routes: Routes,
     drill: Option<Drill>,

@@ -5,12 +5,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use cofferdam_jail::plan::{Surroundings, digest, private_directory, read_regular, resolve_existing_part};
-use cofferdam_jail::{describe, helper, layers};
+use cofferdam_jail::{describe, helper, layers, limits};
 use cofferdam_policy::{MOST_BYTES, PRESETS, Policy};
 use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::jail::Layers;
-
-use crate::limits;
 
 /// The policy that is found without being named.
 pub const FOUND: &str = "cofferdam.toml";

@@ -11,6 +11,7 @@ use cofferdam_policy::flow::Place;
 use cofferdam_policy::{FileRules, MAIN, Policy};
 use cofferdam_protocol::broker::Chart;
 use cofferdam_protocol::jail::{Profile, Setting, View};
+use cofferdam_vm::Blueprint;
 
 use crate::Task;
 
@@ -20,6 +21,8 @@ pub struct Planned {
     pub view: usize,
     pub setting: Setting,
     pub profile: Profile,
+    /// If there is one, the rest is for its monitor.
+    pub machine: Option<Rc<Blueprint>>,
 }
 
 pub struct Role {
@@ -94,17 +97,22 @@ impl Plans {
         let mut views = Vec::new();
         let mut add = |view, setting, profile| {
             views.push(view);
-            Planned { view: earlier + views.len() - 1, setting, profile }
+            Planned { view: earlier + views.len() - 1, setting, profile, machine: None }
         };
         let mut plans = Self { roles: BTreeMap::new(), empty: None, dialer: None, views: earlier };
         for &(name, needs) in roles {
-            let plan = planner.plan(name, needs)?;
+            let (plan, machine) = cofferdam_vm::plan(planner, policy, name, needs)?;
             let program = policy.roles[name].program().and_then(|command| planner.program(command.first()?));
             let planned =
                 add(plan.view, Setting { directory: directory.into(), ..plan.setting }, plan.profile);
             plans.roles.insert(
                 name.into(),
-                Rc::new(Role { planned, rules: plan.rules, places: plan.places, program }),
+                Rc::new(Role {
+                    planned: Planned { machine: machine.map(Rc::new), ..planned },
+                    rules: plan.rules,
+                    places: plan.places,
+                    program,
+                }),
             );
         }
         let has_network = policy.roles.values().any(|role| role.has_network());

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::rc::Rc;
 
 use cofferdam_ipc::{Channel, Fd, Message, channel};
+use cofferdam_jail::limits::Limiter;
 use cofferdam_jail::part::{self, Part};
 use cofferdam_jail::plan::{OwnFiles, Planner, Surroundings};
 use cofferdam_jail::{Setup, Step, layers};
@@ -17,7 +18,6 @@ use cofferdam_review::marks::Marks;
 use cofferdam_stage::Stage;
 use tokio::task::LocalSet;
 
-use crate::limits::Limiter;
 use crate::plans::{self, Plans};
 use crate::reviews::Reviews;
 use crate::secrets::Secrets;
@@ -64,7 +64,8 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     let follows_flow = serves_mcp || matches!(task, Task::Agent(_)) || policy.distrusts_something();
     let may_hold = follows_flow || policy.always_reviews_something();
     cofferdam_sys::process::restore_default(nix::sys::signal::Signal::SIGCHLD);
-    let limiter = Limiter::new(&policy, part::raise_open_files().step("raise the limit on open files")?);
+    let open_files = part::raise_open_files().step("raise the limit on open files")?;
+    let limiter = Limiter::new(policy.roles.values().map(|role| role.limits), open_files);
     let litter = outside::litter(&surroundings, layers, limiter.name())?;
     let prefixes = limiter.prefixes().into_iter().chain((!layers.namespaces).then(|| litter.clone()));
     let prefixes = prefixes
@@ -133,6 +134,7 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
             reviews,
             stage,
             serves_mcp,
+            has_emulated: Cell::new(false),
             routes,
             drill,
             spares: Default::default(),

@@ -108,3 +108,19 @@ pub fn as_job(command: &mut Command, terminal: Option<OwnedFd>) {
     // SAFETY: `prepare` makes only async-signal-safe calls, and does not allocate.
     unsafe { command.pre_exec(prepare) };
 }
+
+/// Empties this process's environment. Refuses if it ever had a second thread.
+pub fn clear_environment() -> io::Result<()> {
+    require_one_thread()?;
+    // SAFETY: there is no other thread to read the environment meanwhile.
+    checked(unsafe { libc::clearenv() }).map(drop)
+}
+
+/// The processor's time-stamp counter, or 0 where a guest has no need of one.
+pub fn time_stamp() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}

@@ -22,13 +22,21 @@ pub fn open_controlling() -> io::Result<(OwnedFd, OwnedFd)> {
     }
 }
 
+/// The rows and columns of a terminal's window, and its width and height in pixels.
+pub fn size(terminal: impl AsFd) -> io::Result<[u16; 4]> {
+    let mut size = [0; 4];
+    // SAFETY: the call writes one `winsize`, which is four of these.
+    checked(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) }).map(|_| size)
+}
+
+/// Sets the same.
+pub fn resize(terminal: impl AsFd, size: [u16; 4]) -> io::Result<()> {
+    // SAFETY: the call reads one `winsize`, which is four of these.
+    checked(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size) }).map(drop)
+}
+
 /// Gives the terminal `to` the window size of `from`, less `margin` columns.
 pub fn copy_size(from: impl AsFd, to: impl AsFd, margin: u16) -> io::Result<()> {
-    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
-    // SAFETY: each call reads or writes one live `winsize`.
-    unsafe {
-        checked(libc::ioctl(from.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size))?;
-        size.ws_col = size.ws_col.saturating_sub(margin);
-        checked(libc::ioctl(to.as_fd().as_raw_fd(), libc::TIOCSWINSZ, &size)).map(drop)
-    }
+    let [rows, columns, width, height] = size(from)?;
+    resize(to, [rows, columns.saturating_sub(margin), width, height])
 }

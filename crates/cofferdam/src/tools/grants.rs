@@ -43,8 +43,8 @@ pub fn hand_grants_to_tools(policy: &mut Policy, flags: Role) {
 
 /// The part of `granted` that `tool` has a use for.
 fn share(tool: &str, granted: &Role) -> Role {
-    let Role { read, write, net, ask, secrets, returns, limits, may_ask, .. } = granted.clone();
-    let base = Role { limits, ..Role::default() };
+    let Role { read, write, net, ask, secrets, returns, limits, may_ask, vm, .. } = granted.clone();
+    let base = Role { limits, vm, ..Role::default() };
     let files = Ceiling { net: Vec::new(), ..may_ask.clone() };
     match tool {
         "shell" => Role { hide: Vec::new(), ..granted.clone() },

@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use std::panic::AssertUnwindSafe;
 
 use cofferdam_protocol::drill::Takeover;
+use cofferdam_protocol::jail::Facilities;
 use cofferdam_protocol::worker::{AgentRequest, ToolRequest};
 use cofferdam_protocol::zygote::{Function, Job};
 use cofferdam_supervisor::zygote::Work;
@@ -20,12 +21,21 @@ use futures_util::FutureExt;
 
 use crate::{App, Error, Result, agent, mcp, model, tool};
 
-pub(crate) fn prepare(app: App, job: Job, takeover: Option<Takeover>) -> Result<Work<'static>, String> {
-    if let Some(takeover) = takeover {
-        let kind = job.kind();
-        return Ok(plain(move |channel| cofferdam_drill::take_over(kind, channel, takeover, &app.probes)));
-    }
+pub(crate) fn prepare(
+    app: App,
+    job: Job,
+    takeover: Option<Takeover>,
+    facilities: &mut Facilities,
+) -> Result<Work<'static>, String> {
     Ok(match job {
+        Job::Monitor(machine) => {
+            let monitor = cofferdam_vm::Monitor::start(*machine, facilities)?;
+            Box::new(|fittings| monitor.serve(fittings.channel, fittings.terminal, takeover))
+        }
+        _ if let Some(takeover) = takeover => {
+            let kind = job.kind();
+            plain(move |channel| cofferdam_drill::take_over(kind, channel, takeover, &app.probes))
+        }
         Job::Program { command, streams } => {
             Box::new(move |fittings| init::main(&command, streams, fittings))
         }

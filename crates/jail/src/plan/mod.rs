@@ -202,6 +202,11 @@ impl<'a> Planner<'a> {
             || resolve(path).into_iter().flat_map(passes).any(|each| is_within(&each, &self.writable))
     }
 
+    /// Where the run happens, and the layers that it has.
+    pub fn circumstances(&self) -> (&Surroundings, Layers) {
+        (self.surroundings, self.layers)
+    }
+
     /// Where the role `name` keeps its HOME or its caches.
     pub fn store(&self, name: &str) -> PathBuf {
         let project =

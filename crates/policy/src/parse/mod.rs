@@ -15,7 +15,7 @@ pub use self::error::PolicyError;
 pub(crate) use self::table::nearest;
 use self::table::{Parsed, Table, Value};
 use crate::net::Host;
-use crate::{Api, MODEL, Model, Network, OsPath, Policy, Sourced};
+use crate::{Api, MODEL, Model, Network, OsPath, Policy, Sourced, Vm};
 
 /// The longest policy file.
 pub const MOST_BYTES: usize = 4 << 20;
@@ -24,7 +24,8 @@ pub const MOST_BYTES: usize = 4 << 20;
 pub const SCHEMA: &str = include_str!("schema.json");
 
 const VERSION: u32 = 1;
-const KEYS: &[&str] = &["version", "extends", "roles", "secrets", "network", "model", "parsers", "flow"];
+const KEYS: &[&str] =
+    &["version", "extends", "roles", "secrets", "network", "model", "parsers", "flow", "vm"];
 
 impl Policy {
     /// Reads a policy file. `name` is what messages call it.
@@ -64,6 +65,7 @@ fn read(root: Table) -> Parsed<Policy> {
     let mut own = Policy {
         network: root.optional("network", network)?.unwrap_or_default(),
         model: root.optional("model", model)?,
+        vm: root.optional("vm", vm)?.unwrap_or_default(),
         flow: root.optional("flow", flow::read)?.unwrap_or_default(),
         ..Policy::default()
     };
@@ -145,6 +147,14 @@ fn network(value: &Value) -> Parsed<Network> {
         network.hosts.insert(name, pin.parsed(address)?);
     }
     Ok(network)
+}
+
+fn vm(value: &Value) -> Parsed<Vm> {
+    let table = value.table()?.with_keys(&["kernel", "boot_timeout"])?;
+    Ok(Vm {
+        kernel: table.optional("kernel", |kernel| path(*kernel))?,
+        boot_timeout: table.optional("boot_timeout", |time| time.parsed(crate::units::parse_duration))?,
+    })
 }
 
 fn model(value: &Value) -> Parsed<Model> {

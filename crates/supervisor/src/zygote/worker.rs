@@ -8,6 +8,7 @@ use cofferdam_jail::enter::{self, Entered};
 use cofferdam_jail::{Setup, Step, failure, part};
 use cofferdam_protocol::command::FAILED;
 use cofferdam_protocol::drill::Takeover;
+use cofferdam_protocol::jail::Facilities;
 use cofferdam_protocol::zygote::{Briefing, Job, WorkerOrder};
 use nix::sys::signal::SigSet;
 
@@ -16,8 +17,10 @@ use super::Inheritance;
 /// What a worker does once it is confined, up to its exit code.
 pub type Work<'a> = Box<dyn FnOnce(Fittings) -> io::Result<u8> + 'a>;
 
-/// Finds the work for a job. It is called in the worker, before seccomp is applied.
-pub type Prepare<'a> = Box<dyn FnOnce(Job, Option<Takeover>) -> Result<Work<'a>, String> + 'a>;
+/// Finds the work for a job, in the worker. Seccomp comes after this, except for a monitor, which
+/// boots its guest here.
+pub type Prepare<'a> =
+    Box<dyn FnOnce(Job, Option<Takeover>, &mut Facilities) -> Result<Work<'a>, String> + 'a>;
 
 /// All that a confined worker holds.
 pub struct Fittings {
@@ -39,13 +42,22 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
             Job::Program { streams, .. } => streams.iter().flatten().map(AsFd::as_fd).collect(),
             _ => Vec::new(),
         };
-        let entered = enter::worker(layers, view, proc, confinement, &streams)?;
+        let mut entered = enter::worker(layers, view, proc, confinement, &streams)?;
         if matches!(job, Job::Courier) {
             enter::keep_memory_private()?;
         }
         SigSet::empty().thread_set_mask().step("unblock signals")?;
-        let work = prepare(job, takeover).map_err(|why| failure(format_args!("load the {kind}"), why))?;
-        entered.lock().map(|()| (entered, work))
+        let is_monitor = matches!(job, Job::Monitor(_));
+        let step = if is_monitor {
+            entered.lock().map(|()| "start the virtual machine".into())?
+        } else {
+            format!("load the {kind}")
+        };
+        let work = prepare(job, takeover, &mut entered.facilities).map_err(|why| failure(step, why))?;
+        if !is_monitor {
+            entered.lock()?;
+        }
+        Ok((entered, work))
     };
     let (Entered { facilities, terminal, resolver, .. }, work) = match confine(*briefing) {
         Ok(confined) => confined,

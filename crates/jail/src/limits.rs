@@ -4,12 +4,13 @@ use std::cell::Cell;
 use std::path::PathBuf;
 
 use cofferdam_ipc::Fd;
-use cofferdam_jail::Setup;
-use cofferdam_jail::cgroup::{Cgroup, Hierarchy};
-use cofferdam_policy::{Limit, Limits, Policy};
+use cofferdam_policy::{Limit, Limits};
 use cofferdam_protocol::jail::{Ceilings, Profile};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{SysconfVar, geteuid, sysconf};
+
+use crate::Setup;
+use crate::cgroup::{Cgroup, Hierarchy};
 
 const PROCESSES: u64 = 4096;
 
@@ -24,6 +25,7 @@ pub fn defaults() -> Limits {
     }
 }
 
+/// The limits of one run's workers.
 pub struct Limiter {
     /// Unique to this run.
     name: String,
@@ -37,6 +39,7 @@ pub struct Limiter {
 pub struct Limited {
     cgroup: Option<Cgroup>,
     scratch_bytes: u64,
+    /// Its scratch space.
     pub scratch: Option<Fd>,
 }
 
@@ -46,17 +49,18 @@ fn needs_cgroup(limits: Limits) -> bool {
 }
 
 impl Limiter {
-    pub fn new(policy: &Policy, open_files: u64) -> Self {
-        let hierarchy =
-            policy.roles.values().any(|role| needs_cgroup(role.limits)).then(Hierarchy::find).flatten();
+    /// `all` are the limits that its roles name.
+    pub fn new(mut all: impl Iterator<Item = Limits>, open_files: u64) -> Self {
+        let hierarchy = all.any(needs_cgroup).then(Hierarchy::find).flatten();
         Self {
-            name: format!("cofferdam-{}", cofferdam_jail::unique_name()),
+            name: format!("cofferdam-{}", crate::unique_name()),
             hierarchy,
             created: Cell::new(0),
             open_files,
         }
     }
 
+    /// A name that is this run's alone.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -92,6 +96,7 @@ impl Limiter {
 }
 
 impl Limited {
+    /// The limit that the worker ran into, if it did.
     pub fn reached(&self) -> Option<Limit> {
         let usage = self.scratch.as_ref().and_then(|scratch| fstatvfs(scratch).ok());
         let is_full = usage.is_some_and(|usage| {
