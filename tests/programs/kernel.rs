@@ -100,6 +100,51 @@ fn dangerous_calls_are_refused() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_call_through_the_i386_abi_ends_the_program() {
+    require!("python3");
+    // mov eax, 20 (getpid); int 0x80; ret
+    let getpid = "import ctypes, mmap, os
+code = mmap.mmap(-1, 4096, prot=7); code.write(bytes.fromhex('b814000000 cd80 c3'))
+print(ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(code)))() == os.getpid())";
+    let scene = Scene::new();
+    require!(scene.program("python3").args(["-c", getpid]).outcome().out == "True\n" => "the i386 ABI");
+    for role in ["nested = false", "nested = true"] {
+        let policy = scene.policy(&format!("[roles.main]\n{role}"));
+        scene.python(&[&policy], getpid).exits(128 + nix::libc::SIGSYS).never_shows("True");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_call_through_the_x32_abi_does_not_exist() {
+    require!("python3");
+    // Most kernels lack x32, and would say ENOSYS by themselves. This filter stands in for one that
+    // has it: its getpid succeeds, unless a later filter has an error for it.
+    let with_x32 = "import ctypes, os, struct, sys
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 0x40000027), (6, 0, 0, 0x50000), (6, 0, 0, 0x7fff0000)]
+code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
+prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+assert prctl(38, word(1), word(0), word(0), word(0)) == 0
+assert prctl(22, word(2), struct.pack('HP', len(steps), ctypes.addressof(code))) == 0
+os.execvp(sys.argv[1], sys.argv[1:])";
+    let (scene, getpid) = (Scene::new(), probe("call(0x40000027)"));
+    let cofferdam = crate::support::binary().display().to_string();
+    let attempt = |before: &[&str]| {
+        scene
+            .program("python3")
+            .args(["-c", with_x32])
+            .args(before)
+            .args(["python3", "-c", &getpid])
+            .outcome()
+    };
+    attempt(&[]).gives("ok");
+    for role in ["nested = false", "nested = true"] {
+        attempt(&[&cofferdam, "run", &scene.policy(&format!("[roles.main]\n{role}")), "--"]).gives("ENOSYS");
+    }
+}
+
+#[test]
 fn there_is_no_way_out_by_udp_or_a_raw_socket() {
     require!("python3");
     let (scene, listener) = (Scene::new(), std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
