@@ -165,6 +165,26 @@ fn there_is_no_way_out_by_udp_or_a_raw_socket() {
 }
 
 #[test]
+fn a_terminal_that_is_opened_again_is_still_one_when_landlock_is_the_only_lock() {
+    require!("python3", "unshare");
+    let script = "echo 0 > /proc/sys/user/max_user_namespaces && exec $0 run --allow-degraded -- sh -c 'test -t 0 < /dev/stdin && echo a terminal'";
+    Scene::new()
+        .program("python3")
+        .args([
+            "-c",
+            "import pty, sys; pty.spawn(sys.argv[1:], stdin_read=lambda _: b'')",
+            "unshare",
+            "-Ur",
+            "sh",
+            "-c",
+            script,
+        ])
+        .arg(crate::support::binary())
+        .outcome()
+        .prints("a terminal");
+}
+
+#[test]
 fn the_kernels_settings_cannot_be_written_even_by_root() {
     require!("python3");
     let (inside, outside) = both(&Scene::new(), "os.open('/proc/sys/kernel/core_pattern', os.O_WRONLY)");

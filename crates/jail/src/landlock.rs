@@ -1,6 +1,6 @@
 //! Landlock: a second lock on the same files, which does not depend on the mounts being right.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use cofferdam_policy::{Access, OsPath};
@@ -94,11 +94,13 @@ fn allow_path(ruleset: &mut RulesetCreated, path: &OsPath, access: Access) -> io
 fn allow_reopening(ruleset: &mut RulesetCreated, stream: BorrowedFd) {
     let mode =
         fcntl(stream, FcntlArg::F_GETFL).map(|flags| OFlag::from_bits_truncate(flags) & OFlag::O_ACCMODE);
-    let rights = match mode {
+    let mut rights = match mode {
         Ok(OFlag::O_WRONLY) => AccessFs::WriteFile | AccessFs::Truncate,
         Ok(OFlag::O_RDWR) => AccessFs::WriteFile | AccessFs::Truncate | AccessFs::ReadFile,
         _ => AccessFs::ReadFile.into(),
     };
+    // A terminal that is opened afresh is not known for one without its ioctls.
+    rights.set(AccessFs::IoctlDev, stream.is_terminal());
     // Pipes and sockets take no rule, and need none.
     _ = allow(ruleset, stream, rights);
 }
