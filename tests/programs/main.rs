@@ -10,6 +10,7 @@ mod clients;
 mod egress;
 mod everyday;
 mod git;
+mod http;
 mod kernel;
 mod local_model;
 mod mcp;

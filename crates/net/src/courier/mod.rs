@@ -8,8 +8,10 @@ mod pool;
 mod rebuild;
 mod verifier;
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,7 +29,8 @@ use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::error::Elapsed;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use self::masking::{Masker, Scrubber};
 use self::pool::Pool;
@@ -87,15 +90,21 @@ impl Courier {
         reviewed: Option<Blob>,
     ) {
         let Ok(line) = line.into_async() else { return };
-        let (uploading, upload) = mpsc::channel(2);
+        let ((uploading, upload), progress) = (mpsc::channel(2), Cell::new(Instant::now()));
         let until_hung_up = async {
-            while let Ok(piece) = line.receive().await {
+            while let Ok(mut piece) = line.receive().await {
+                // Some servers merge trailers into the headers.
+                if let Piece::End { trailers } = &mut piece {
+                    let credentials = self.credentials(&secrets);
+                    trailers.retain(|(name, _)| rebuild::is_kept(name, &credentials));
+                }
                 _ = uploading.send(piece).await;
+                progress.set(Instant::now());
             }
         };
         let last_word = tokio::select! {
             biased;
-            done = self.exchange(&request, secrets.clone(), reviewed, upload, &line) => match done {
+            done = self.exchange(&request, secrets.clone(), reviewed, upload, &progress, &line) => match done {
                 Ok(()) => return,
                 Err(Failure::NotSent(refusal)) => Response::NotSent(refusal),
                 Err(Failure::Broken(error)) => {
@@ -114,6 +123,7 @@ impl Courier {
         mut secrets: Vec<SecretValue>,
         reviewed: Option<Blob>,
         mut upload: Upload,
+        progress: &Cell<Instant>,
         line: &Line,
     ) -> Result<(), Failure> {
         let held = match request.body {
@@ -132,7 +142,7 @@ impl Courier {
                     pieces::streamed(stream::poll_fn(move |context| upload.poll_recv(context)))
                 }),
             };
-            timeout(PATIENCE, self.send(request, secrets, body)).await?
+            unless_stalled(PATIENCE, progress, self.send(request, secrets, body)).await?
         };
 
         let mut response = send(&secrets).await?;
@@ -152,6 +162,23 @@ impl Courier {
                 Err(io::Error::other("it switched protocols unasked").into())
             }
             _ => download(response, masker, line).await,
+        }
+    }
+}
+
+/// A time limit that starts again with each piece that the origin takes, since it owes no answer yet.
+async fn unless_stalled<T>(
+    patience: Duration,
+    progress: &Cell<Instant>,
+    work: impl Future<Output = T>,
+) -> Result<T, Elapsed> {
+    let mut work = pin!(work);
+    progress.set(Instant::now());
+    loop {
+        let since = progress.get();
+        match timeout_at(since + patience, &mut work).await {
+            Err(_) if progress.get() != since => {}
+            done => return done,
         }
     }
 }
@@ -221,4 +248,22 @@ async fn websocket(
         Ok(line.send(Response::Body(Piece::End { trailers: Vec::new() })).await?)
     };
     tokio::select! { done = inward => done, Err(error) = outward => Err(error.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_upload_may_take_any_time_as_long_as_it_moves() {
+        let (patience, progress) = (Duration::from_millis(20), Cell::new(Instant::now()));
+        let moving = async {
+            for _ in 0..10 {
+                tokio::time::sleep(patience / 4).await;
+                progress.set(Instant::now());
+            }
+        };
+        assert!(unless_stalled(patience, &progress, moving).await.is_ok());
+        assert!(unless_stalled(patience, &progress, std::future::pending::<()>()).await.is_err());
+    }
 }

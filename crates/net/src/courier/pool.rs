@@ -1,6 +1,7 @@
 //! A courier's connections to its origin.
 
 use std::cell::RefCell;
+use std::error::Error;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -74,6 +75,11 @@ impl Pool {
 }
 
 impl Courier {
+    /// The headers that carry `secrets`.
+    pub(super) fn credentials(&self, secrets: &[SecretValue]) -> Vec<(String, String)> {
+        self.injections.iter().zip(secrets).map(|(injection, secret)| credential(injection, secret)).collect()
+    }
+
     /// Sends the request, and waits for the head of the response. `body` gives a body each time
     /// that it can.
     pub(super) async fn send(
@@ -82,12 +88,7 @@ impl Courier {
         secrets: &[SecretValue],
         mut body: impl FnMut() -> Option<Body>,
     ) -> Result<hyper::Response<Incoming>, Failure> {
-        let credentials: Vec<_> = self
-            .injections
-            .iter()
-            .zip(secrets)
-            .map(|(injection, secret)| credential(injection, secret))
-            .collect();
+        let credentials = self.credentials(secrets);
         let allows_http2 = !matches!(typed.body, http::Body::WebSocket);
         let is_harmless = matches!(typed.method.as_str(), "GET" | "HEAD" | "OPTIONS");
         let (mut reused, mut next_body) = (self.pool.take(allows_http2), body());
@@ -112,11 +113,9 @@ impl Courier {
                 Err(error) => error,
             };
             // An origin may close an idle connection just as it is used again.
-            let is_refused = explain(error.error()).contains("not a result of an error");
-            next_body = error
-                .take_message()
-                .map(hyper::Request::into_body)
-                .or_else(|| (is_harmless || is_refused).then(&mut body)?);
+            let may_repeat = is_harmless || was_not_processed(error.error());
+            next_body =
+                error.take_message().map(hyper::Request::into_body).or_else(|| may_repeat.then(&mut body)?);
             if !was_reused || next_body.is_none() {
                 return Err(io::Error::other(error.into_error()).into());
             }
@@ -158,10 +157,22 @@ impl Courier {
     }
 }
 
+/// HTTP/2 has two ways to promise that: a GOAWAY that leaves the request out, and REFUSED_STREAM.
+/// A stream that is reset with no error may have been acted on. hyper tells them apart only in words.
+fn was_not_processed(error: &hyper::Error) -> bool {
+    let cause = error.source().map(ToString::to_string).unwrap_or_default();
+    cause.starts_with("connection error received: not a result of an error")
+        || cause.starts_with("stream error received: refused stream")
+}
+
 async fn speak_http1(socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> io::Result<Sender> {
-    let handshake =
-        http1::Builder::new().title_case_headers(true).max_headers(256).handshake(TokioIo::new(socket));
-    let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+    let mut client = http1::Builder::new();
+    client.title_case_headers(true).max_headers(256);
+    // Old servers write these, and the worker gets them mended.
+    client
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .allow_spaces_after_header_name_in_responses(true);
+    let (sender, connection) = client.handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
     spawn_local(connection.with_upgrades());
     Ok(Sender::One(sender))
 }

@@ -7,8 +7,10 @@ use cofferdam_policy::Injection;
 use cofferdam_policy::net::Origin;
 use cofferdam_protocol::broker::SecretValue;
 use cofferdam_protocol::http::{self, Request};
-use hyper::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING};
-use hyper::{Method, Uri};
+use hyper::header::{
+    ACCEPT_ENCODING, CONTENT_LENGTH, COOKIE, HOST, HeaderName, HeaderValue, TE, TRANSFER_ENCODING,
+};
+use hyper::{HeaderMap, Method, Uri};
 
 use crate::pieces::{self, Body};
 
@@ -55,6 +57,16 @@ pub fn credential(injection: &Injection, secret: &SecretValue) -> (String, Strin
     }
 }
 
+/// Whether a worker's header or trailer goes on to the origin.
+pub fn is_kept(name: &str, credentials: &[(String, String)]) -> bool {
+    // Some servers read `_` as `-`.
+    let name = name.to_ascii_lowercase().replace('_', "-");
+    let is_credential = CREDENTIALS.contains(&name.as_str())
+        || credentials.iter().any(|(own, _)| own.eq_ignore_ascii_case(&name));
+    let is_replaced = is_credential && !credentials.is_empty();
+    !(is_replaced || FRAMING.contains(&name.as_str()) || OVERRIDES.contains(&name.as_str()))
+}
+
 pub fn rebuild(
     typed: &Request,
     origin: &Origin,
@@ -68,21 +80,14 @@ pub fn rebuild(
     let uri = if is_http2 { uri.scheme("https").authority(origin.authority()) } else { uri };
     *request.uri_mut() = uri.build().map_err(io::Error::other)?;
 
-    let is_kept = |name: &str| {
-        // Some servers read `_` as `-`.
-        let name = name.to_ascii_lowercase().replace('_', "-");
-        let is_credential = CREDENTIALS.contains(&name.as_str())
-            || credentials.iter().any(|(own, _)| own.eq_ignore_ascii_case(&name));
-        let is_replaced = is_credential && !credentials.is_empty();
-        !(is_replaced || FRAMING.contains(&name.as_str()) || OVERRIDES.contains(&name.as_str()))
-    };
-    let mut headers =
-        pieces::header_map(typed.headers.iter().filter(|(name, _)| is_kept(name)).cloned().collect())?;
+    let kept = typed.headers.iter().filter(|(name, _)| is_kept(name, credentials));
+    let mut headers = pieces::header_map(kept.cloned().collect())?;
     if headers.get(TE).is_some_and(|wanted| wanted != "trailers") {
         headers.remove(TE);
     }
     if !is_http2 {
         headers.insert(HOST, origin.authority().try_into().map_err(io::Error::other)?);
+        join_cookies(&mut headers)?;
     }
     match typed.body {
         http::Body::Sized(length) => _ = headers.insert(CONTENT_LENGTH, length.into()),
@@ -106,4 +111,13 @@ pub fn rebuild(
     }
     *request.headers_mut() = headers;
     Ok(request)
+}
+
+/// An HTTP/2 client may send each cookie by itself, and an HTTP/1.1 server may read only one header.
+fn join_cookies(headers: &mut HeaderMap) -> io::Result<()> {
+    let cookies: Vec<&[u8]> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    if cookies.len() > 1 {
+        headers.insert(COOKIE, cookies.join(&b"; "[..]).try_into().map_err(io::Error::other)?);
+    }
+    Ok(())
 }

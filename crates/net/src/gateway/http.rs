@@ -12,7 +12,7 @@ use cofferdam_policy::net::Origin;
 use cofferdam_protocol::http::{self, Exchange, Piece, Response};
 use cofferdam_protocol::text::one_line;
 use cofferdam_protocol::worker::{GatewayRequest, Refusal};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, UPGRADE};
 use hyper::http::uri::Authority;
@@ -83,9 +83,12 @@ impl Session {
         is_http2: bool,
     ) -> io::Result<()> {
         let session = Rc::new(self);
-        let service = hyper::service::service_fn(move |request| {
-            let session = session.clone();
-            async move { Ok::<_, Infallible>(session.answer(request).await.unwrap_or_else(complaint)) }
+        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+            let (session, is_head) = (session.clone(), request.method() == Method::HEAD);
+            async move {
+                let reply = session.answer(request).await;
+                Ok::<_, Infallible>(reply.unwrap_or_else(|(status, why)| complaint(status, &why, is_head)))
+            }
         });
         let served = if is_http2 {
             let mut server = http2::Builder::new(SameThread);
@@ -139,8 +142,7 @@ impl Session {
             pieces::mark_as_websocket(reply.headers_mut());
             spawn_local(websocket(upgrade, line));
         } else {
-            *reply.body_mut() =
-                pieces::streamed(stream::unfold(line, async |line| Some((next_piece(&line).await?, line))));
+            *reply.body_mut() = download(line, reply.headers().contains_key("grpc-status")).await;
         }
         Ok(reply)
     }
@@ -195,6 +197,16 @@ async fn next_piece(line: &Line) -> Option<Piece> {
     }
 }
 
+/// A gRPC client believes a status in the head only if the head also ends the stream.
+async fn download(line: Arc<Line>, has_grpc_status: bool) -> Body {
+    let first = if has_grpc_status { next_piece(&line).await } else { None };
+    if matches!(&first, Some(Piece::End { trailers }) if trailers.is_empty()) {
+        return pieces::whole("");
+    }
+    let rest = stream::unfold(line, async |line| Some((next_piece(&line).await?, line)));
+    pieces::streamed(stream::iter(first).chain(rest))
+}
+
 async fn upload(body: Incoming, line: Arc<Line>) {
     let (mut body, mut is_wanted) = (Gatherer::new(body), true);
     while let Ok(piece) = body.next().await {
@@ -231,8 +243,10 @@ fn forbidden(denial: &Denial) -> (StatusCode, String) {
     (StatusCode::FORBIDDEN, format!("{}{}", one_line(&denial.to_string()), remedy.unwrap_or_default()))
 }
 
-fn complaint((status, why): (StatusCode, String)) -> Reply {
-    let mut reply = Reply::new(pieces::whole(format!("cofferdam: {why}\n")));
+fn complaint(status: StatusCode, why: &str, is_head: bool) -> Reply {
+    // Over HTTP/2, hyper would send the body even after a HEAD, which clients take for a broken stream.
+    let text = if is_head { String::new() } else { format!("cofferdam: {why}\n") };
+    let mut reply = Reply::new(pieces::whole(text));
     *reply.status_mut() = status;
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     reply.headers_mut().insert("x-content-type-options", HeaderValue::from_static("nosniff"));
