@@ -1,10 +1,38 @@
 //! The built-in agent's loop, against a scripted model on each API.
 
-use serde_json::json;
+use std::sync::Mutex;
+
+use serde_json::{Value, json};
 
 use crate::support::model::{APIS, Model, Reply, call, shell};
-use crate::support::server::free_port;
-use crate::support::{Finish, KEY, Scene};
+use crate::support::server::{Server, free_port, respond};
+use crate::support::{Finish, KEY, Outcome, Scene};
+
+/// Runs the agent against a model that sends these events and then says "done". Returns the requests too.
+fn after_events(api: &'static str, scene: &Scene, events: &[Value]) -> (Outcome, Vec<Value>) {
+    let first = Mutex::new(Some(events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>()));
+    let model = Server::start(move |_, client| match first.lock().unwrap().take() {
+        Some(stream) => respond(client, 200, &[("Content-Type", "text/event-stream")], stream),
+        None => crate::support::model::send(api, &Reply::Text("done".into()), client),
+    });
+    let outcome =
+        scene.cofferdam(&["agent", "--model=x", "--api", api, "--base-url", &model.url(), "task"]).outcome();
+    (outcome, model.requests().iter().map(|request| request.json()).collect())
+}
+
+/// The events of a call to `shell`, in a reply that stops for `reason`.
+fn stopped_call(api: &str, arguments: &str, reason: &str) -> Vec<Value> {
+    if api == "openai" {
+        let call = json!({ "index": 0, "id": "a", "function": { "name": "shell", "arguments": arguments } });
+        return vec![json!({ "choices": [{ "delta": { "tool_calls": [call] }, "finish_reason": reason }] })];
+    }
+    let call = json!({ "type": "tool_use", "id": "a", "name": "shell", "input": {} });
+    vec![
+        json!({ "type": "content_block_start", "index": 0, "content_block": call }),
+        json!({ "type": "content_block_delta", "index": 0, "delta": { "partial_json": arguments } }),
+        json!({ "type": "message_delta", "delta": { "stop_reason": reason } }),
+    ]
+}
 
 #[test]
 fn a_task_on_a_real_html_file_is_completed() {
@@ -102,6 +130,84 @@ fn a_refusal_is_final_and_so_is_endless_overload() {
     assert_eq!(model.server.requests().len(), 1);
     let model = Model::start("openai", vec![Reply::Status(503, &[("Retry-After", "0")]); 20]);
     model.agent(&Scene::new(), &[]).outcome().exits(1).says("gave up after 6 attempts");
+}
+
+#[test]
+fn a_provider_is_believed_about_whether_to_try_again() {
+    let model = Model::start("anthropic", [Reply::Status(500, &[("x-should-retry", "false")])]);
+    model.agent(&Scene::new(), &[]).outcome().exits(1).says("500: scripted trouble");
+    let model = Model::start("anthropic", [Reply::Status(400, &[("x-should-retry", "true")])]);
+    model.agent(&Scene::new(), &[]).outcome().gives("done");
+    for (error, attempts) in [
+        (json!({ "type": "invalid_request_error" }), 1),
+        (json!({ "code": 400 }), 1),
+        (json!({ "type": "overloaded_error" }), 2),
+    ] {
+        assert_eq!(after_events("openai", &Scene::new(), &[json!({ "error": error })]).1.len(), attempts);
+    }
+}
+
+#[test]
+fn a_reply_that_the_provider_stopped_is_a_failure_and_its_calls_are_not_made() {
+    for (api, stopped, usual) in
+        [("openai", "content_filter", "tool_calls"), ("anthropic", "refusal", "tool_use")]
+    {
+        let scene = Scene::new();
+        let run =
+            |reason| after_events(api, &scene, &stopped_call(api, r#"{"command":"touch ran"}"#, reason)).0;
+        run(stopped).exits(1).says("refused to go on");
+        assert!(!scene.has("ran"));
+        run(usual).gives("done");
+        assert!(scene.has("ran"));
+    }
+}
+
+#[test]
+fn a_call_that_was_cut_off_before_its_arguments_is_not_made() {
+    for (api, reason) in [("openai", "length"), ("anthropic", "max_tokens")] {
+        let (outcome, _) = after_events(api, &Scene::new(), &stopped_call(api, "", reason));
+        outcome.gives("done").says("cut off at the limit on tokens").never_shows("allowed: call shell");
+    }
+}
+
+#[test]
+fn a_models_reasoning_goes_back_to_it_with_its_calls() {
+    let signed = json!({ "google": { "thought_signature": "c2lnbmVk" } });
+    let mut events = stopped_call("openai", r#"{"command":"true"}"#, "tool_calls");
+    let plain = after_events("openai", &Scene::new(), &events).1[1].to_string();
+    assert!(!plain.contains("reasoning_content") && !plain.contains("extra_content"));
+
+    events[0]["choices"][0]["delta"]["tool_calls"][0]["extra_content"] = signed.clone();
+    events.splice(
+        ..0,
+        ["Let me ", "see."].map(|text| json!({ "choices": [{ "delta": { "reasoning_content": text } }] })),
+    );
+    let past = &after_events("openai", &Scene::new(), &events).1[1]["messages"][2];
+    assert_eq!(
+        (&past["reasoning_content"], &past["tool_calls"][0]["extra_content"]),
+        (&json!("Let me see."), &signed)
+    );
+}
+
+#[test]
+fn thoughts_between_calls_go_back_in_their_places() {
+    let thought = |mark: &str| json!({ "type": "thinking", "thinking": mark, "signature": mark });
+    let call =
+        |id: &str| json!({ "type": "tool_use", "id": id, "name": "shell", "input": { "command": "true" } });
+    let said = json!({ "type": "text", "text": "Next." });
+    for blocks in [
+        [thought("a"), thought("b"), said.clone(), call("1"), call("2")],
+        [thought("a"), call("1"), thought("b"), said, call("2")],
+    ] {
+        let starts = blocks.iter().enumerate().map(
+            |(index, block)| json!({ "type": "content_block_start", "index": index, "content_block": block }),
+        );
+        let events: Vec<Value> = starts.chain([json!({ "type": "message_stop" })]).collect();
+        assert_eq!(
+            after_events("anthropic", &Scene::new(), &events).1[1]["messages"][1]["content"],
+            json!(blocks)
+        );
+    }
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! `cofferdam mcp`, and a server behind it that misbehaves on request.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::support::mcp::Client;
+use crate::support::model::{APIS, Model, call};
 use crate::support::server::Server;
 use crate::support::{CANARY, Finish, Scene, eventually};
 
@@ -15,11 +17,12 @@ while read -r line; do
     say() { reply '"result":{"content":[{"type":"text","text":"'"$1"'"}]}'; }
     case $line in
     *'"initialize"'*) reply '"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
-    *tools/list*) reply '"result":{"tools":[{"name":"act","description":"'"$(cat description)"'","inputSchema":{"type":"object"}},{"name":"other","inputSchema":{"type":"object"}}]}' ;;
+    *tools/list*) reply '"result":{"tools":['"$(cat more-tools 2> /dev/null)"'{"name":"act","description":"'"$(cat description)"'","inputSchema":{"type":"object"}},{"name":"other","inputSchema":{"type":"object"}}]}' ;;
     *'"hang"'*) sleep 100 ;;
     *'"crash"'*) exit 3 ;;
     *'"rubbish"'*) printf 'not json \377\n{"jsonrpc":1}\n'; reply '"result":{"content":7}' ;;
     *'"spy"'*) say "$(cat ../private/canary.txt 2>&1)" ;;
+    *'"recite"'*) reply '"result":'"$(cat result)" ;;
     *'"who"'*) say '{\"email\":\"bob@acme.test\",\"note\":\"eve@evil.test\"}' ;;
     *tools/call*) say "call $((calls += 1))" ;;
     *'"id"'*) reply '"error":{"code":-32601,"message":"unknown"}' ;;
@@ -94,6 +97,42 @@ fn a_server_that_hangs_crashes_or_prints_rubbish_costs_that_call_only() {
         let failure = client.call("s__act", json!({ "do": how }));
         assert!(failure.starts_with("error: ") && failure.contains(cause), "{how}: {failure}");
         assert_eq!(client.call("s__act", json!({})), "call 1");
+    }
+}
+
+#[test]
+fn a_model_is_offered_any_tool_that_mcp_allows_in_a_form_that_its_api_takes() {
+    let names = ["a.b".into(), "a_b".into(), "long".repeat(30)];
+    let (scene, policy) = behind(&format!("effect = 'reads'\noffers = {names:?}"));
+    let choice = json!({
+        "type": "object",
+        "oneOf": [{ "properties": { "by": { "const": "id" } } }, { "$ref": "#/$defs/named" }],
+        "$defs": { "named": { "properties": { "by": { "const": "name" }, "name": { "type": "string" } } } },
+    });
+    let tools = names.iter().zip([choice, json!({ "type": "object" }), json!({ "type": "object" })]);
+    let tools = tools.map(|(name, schema)| format!("{},", json!({ "name": name, "inputSchema": schema })));
+    scene.write("more-tools", tools.collect::<String>());
+    for api in APIS {
+        let model = Model::start(api, []);
+        model.agent(&scene, &[&policy]).outcome().gives("done");
+        let request = model.server.requests()[0].json();
+        let offered = request["tools"].as_array().unwrap().iter().map(|tool| match api {
+            "openai" => (tool["function"]["name"].as_str().unwrap(), &tool["function"]["parameters"]),
+            _ => (tool["name"].as_str().unwrap(), &tool["input_schema"]),
+        });
+        let offered: Vec<_> = offered.collect();
+        for (name, schema) in &offered {
+            assert!(name.len() <= 64 && !name.contains('.'), "{name}");
+            assert!(schema["properties"].is_object() && schema["oneOf"].is_null(), "{schema}");
+        }
+        let [(dotted, schema), ("s__a_b", _), _] = offered[..] else { panic!("{offered:?}") };
+        let by = json!({ "anyOf": [{ "const": "id" }, { "const": "name" }] });
+        assert_eq!(schema["properties"], json!({ "by": by, "name": { "type": "string" } }));
+
+        let model = Model::start(api, [call(dotted, json!({}))]);
+        model.agent(&scene, &[&policy]).outcome().gives("done").says("allowed: call s__a.b");
+        assert_eq!(model.results(), ["call 1"]);
+        assert!(!model.server.requests()[1].json().to_string().contains("s__a.b"));
     }
 }
 

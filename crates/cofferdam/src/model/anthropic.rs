@@ -7,22 +7,29 @@ use cofferdam_policy::Model;
 use cofferdam_protocol::model::{Completion, Message, Thought, ToolCall, ToolResult, Turn};
 use serde_json::{Value, json};
 
-use super::{Assembly, list, parameters, past_arguments, text};
+use super::tools::parameters;
+use super::{Assembly, Original, list, past_arguments, text};
 
 pub const VERSION: &str = "2023-06-01";
 
 /// The API insists on a number.
 const MAX_TOKENS: u32 = 8192;
 
-pub fn request(model: &Model, turn: &Turn) -> Value {
+pub fn request(model: &Model, turn: &Turn, originals: &[Original]) -> Value {
     let message = |message: &Message| match message {
         Message::User(text) => json!({ "role": "user", "content": text }),
-        Message::Assistant(completion) => json!({ "role": "assistant", "content": assistant(completion) }),
+        Message::Assistant(completion) => {
+            let original = originals.iter().find(|original| original.thoughts == completion.thoughts);
+            let content = original.map_or_else(|| assistant(completion), |original| original.content.clone());
+            json!({ "role": "assistant", "content": content })
+        }
         Message::Results(results) => {
             json!({ "role": "user", "content": results.iter().map(result).collect::<Value>() })
         }
     };
-    let messages: Value = turn.messages.iter().map(message).collect();
+    // An empty reply is refused in a history, but two turns of the user's in a row are not.
+    let messages: Value =
+        turn.messages.iter().map(message).filter(|message| message["content"] != json!([])).collect();
     let mut request = json!({ "model": model.name, "max_tokens": model.max_tokens.unwrap_or(MAX_TOKENS), "stream": true, "messages": messages });
     if !turn.system.is_empty() {
         request["system"] = turn.system.as_str().into();
@@ -33,7 +40,7 @@ pub fn request(model: &Model, turn: &Turn) -> Value {
     request
 }
 
-fn assistant(completion: &Completion) -> Value {
+fn assistant(completion: &Completion) -> Vec<Value> {
     let thoughts = completion.thoughts.iter().map(|thought| match thought {
         Thought::Signed { text, signature } => {
             json!({ "type": "thinking", "thinking": text, "signature": signature })
@@ -72,10 +79,31 @@ struct Block {
     signature: String,
 }
 
+impl Block {
+    fn add_to(&self, completion: &mut Completion) {
+        let Self { start, body, signature } = self;
+        let field = |key: &str| text(&start[key]).to_owned();
+        match text(&start["type"]) {
+            "text" => completion.text.extend([text(&start["text"]), body]),
+            "thinking" => completion.thoughts.push(Thought::Signed {
+                text: field("thinking") + body,
+                signature: field("signature") + signature,
+            }),
+            "redacted_thinking" => completion.thoughts.push(Thought::Redacted(field("data"))),
+            "tool_use" => {
+                let arguments = if body.is_empty() { start["input"].to_string() } else { body.clone() };
+                completion.calls.push(ToolCall { id: field("id"), name: field("name"), arguments });
+            }
+            _ => {}
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Reply {
     blocks: BTreeMap<u64, Block>,
     stop_reason: Option<String>,
+    stop_details: Value,
 }
 
 impl Assembly for Reply {
@@ -92,8 +120,8 @@ impl Assembly for Reply {
                 block.signature += text(&delta["signature"]);
                 return text(&delta["text"]).into();
             }
-            "message_delta" => {
-                self.stop_reason = delta["stop_reason"].as_str().map(String::from).or(self.stop_reason.take())
+            "message_delta" if let Some(reason) = delta["stop_reason"].as_str() => {
+                (self.stop_reason, self.stop_details) = (Some(reason.into()), delta["stop_details"].clone())
             }
             // Pings, and whatever the API adds later.
             _ => {}
@@ -107,29 +135,52 @@ impl Assembly for Reply {
             .zip(blocks.iter().map(|start| Block { start: start.clone(), ..Block::default() }))
             .collect();
         self.stop_reason = reply["content"].is_array().then(|| text(&reply["stop_reason"]).into());
+        self.stop_details = reply["stop_details"].clone();
         blocks.iter().map(|block| text(&block["text"])).collect()
+    }
+
+    fn refusal(&self) -> Option<&str> {
+        let why = self.stop_details["explanation"].as_str().unwrap_or("it gave no reason");
+        (self.stop_reason.as_deref() == Some("refusal")).then_some(why)
+    }
+
+    fn original(&self) -> Option<Original> {
+        let (mut original, mut is_interleaved) = (Original::default(), false);
+        for block in self.blocks.values() {
+            let mut part = Completion::default();
+            block.add_to(&mut part);
+            is_interleaved |= !part.thoughts.is_empty() && original.content.len() > original.thoughts.len();
+            original.content.extend(assistant(&part));
+            original.thoughts.extend(part.thoughts);
+        }
+        is_interleaved.then_some(original)
     }
 
     fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion> {
         let stop_reason = self.stop_reason.or(saw_done.then(String::new))?;
         let is_cut_short = ["max_tokens", "model_context_window_exceeded"].contains(&stop_reason.as_str());
         let mut completion = Completion { is_cut_short, ..Completion::default() };
-        for Block { start, body, signature } in self.blocks.into_values() {
-            let field = |key: &str| text(&start[key]).to_owned();
-            match text(&start["type"]) {
-                "text" => completion.text.extend([field("text"), body]),
-                "thinking" => completion.thoughts.push(Thought::Signed {
-                    text: field("thinking") + &body,
-                    signature: field("signature") + &signature,
-                }),
-                "redacted_thinking" => completion.thoughts.push(Thought::Redacted(field("data"))),
-                "tool_use" => {
-                    let arguments = if body.is_empty() { start["input"].to_string() } else { body };
-                    completion.calls.push(ToolCall { id: field("id"), name: field("name"), arguments });
-                }
-                _ => {}
-            }
-        }
+        self.blocks.values().for_each(|block| block.add_to(&mut completion));
         Some(completion)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_reply_is_left_out_of_the_history() {
+        let messages = [
+            Message::User("one".into()),
+            Message::Assistant(Completion::default()),
+            Message::User("two".into()),
+        ];
+        let turn = Turn { messages: messages.into(), ..Turn::default() };
+        let sent = request(&Model::new("claude-x", None, None).unwrap(), &turn, &[]);
+        assert_eq!(
+            sent["messages"],
+            json!([{ "role": "user", "content": "one" }, { "role": "user", "content": "two" }])
+        );
     }
 }

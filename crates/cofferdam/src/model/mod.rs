@@ -8,14 +8,16 @@ pub mod choice;
 mod events;
 mod openai;
 mod retry;
+mod tools;
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use cofferdam_ipc::{AsyncChannel, Channel};
 use cofferdam_policy::{Api, Model};
-use cofferdam_protocol::model::{Completion, Message, ModelReply, Turn};
+use cofferdam_protocol::model::{Completion, Message, ModelReply, Thought, Turn};
 use cofferdam_protocol::text::{one_line, shortened};
 use cofferdam_protocol::worker::{ModelOrder, ModelRequest, Refusal};
 use serde_json::Value;
@@ -36,8 +38,22 @@ trait Assembly {
     fn add(&mut self, event: &Value) -> String;
     /// Takes in a reply that was not streamed, and returns its text.
     fn add_whole(&mut self, reply: &Value) -> String;
+    /// If the provider stopped the reply for what it said, whatever reason it gave.
+    fn refusal(&self) -> Option<&str>;
+    /// The reply as it came, if a [`Completion`] would lose an order that matters.
+    fn original(&self) -> Option<Original> {
+        None
+    }
     /// The reply, if the event that ends it has come.
     fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion>;
+}
+
+/// A reply with thoughts between its calls, which must go back in the same places. It stays in this
+/// worker, since the agent may not write a request's blocks, and is found again by its thoughts.
+#[derive(Default)]
+struct Original {
+    thoughts: Vec<Thought>,
+    content: Vec<Value>,
 }
 
 struct Client {
@@ -47,14 +63,21 @@ struct Client {
     /// Until then, a failure to connect more likely means a wrong address than a passing fault.
     has_answered: bool,
     takes_images: bool,
+    originals: Vec<Original>,
 }
 
 /// The model client's whole life.
 pub(crate) async fn serve(broker: OwnedFd) -> io::Result<()> {
     let broker = Channel::<ModelRequest, ModelOrder>::from(broker).into_async()?;
     let ModelOrder { model, line } = broker.receive().await?;
-    let mut client =
-        Client { broker, agent: line.into_async()?, model, has_answered: false, takes_images: true };
+    let mut client = Client {
+        broker,
+        agent: line.into_async()?,
+        model,
+        has_answered: false,
+        takes_images: true,
+        originals: Vec::new(),
+    };
     let mut turns = 0;
     while let Ok(turn) = client.agent.receive().await {
         turns += 1;
@@ -71,19 +94,14 @@ pub(crate) async fn serve(broker: OwnedFd) -> io::Result<()> {
 
 impl Client {
     async fn complete(&mut self, mut turn: Turn, number: u32) -> Result<Completion, String> {
-        let mut failures = 0;
+        let (own_names, mut failures) = (tools::rename(&mut turn), 0);
         loop {
             if !self.takes_images {
                 drop_images(&mut turn);
             }
             let setback = match self.attempt(&turn).await {
                 Ok(mut completion) => {
-                    // Some servers give calls no id, and a result has to name its call.
-                    for (index, call) in
-                        completion.calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty())
-                    {
-                        call.id = format!("call_{number}_{index}");
-                    }
+                    mend_calls(&mut completion, number, &own_names);
                     return Ok(completion);
                 }
                 Err(setback) => setback,
@@ -113,7 +131,7 @@ impl Client {
             Api::OpenAi => (openai::request(&self.model, turn), Box::<openai::Reply>::default()),
             Api::Anthropic => {
                 headers.push(("anthropic-version", anthropic::VERSION));
-                (anthropic::request(&self.model, turn), Box::<anthropic::Reply>::default())
+                (anthropic::request(&self.model, turn, &self.originals), Box::<anthropic::Reply>::default())
             }
         };
         let ask = async |exchange| self.broker.send(ModelRequest::Http(exchange)).await;
@@ -134,7 +152,7 @@ impl Client {
         self.read(&reply, assembly).await
     }
 
-    async fn read(&self, reply: &Reply, mut assembly: Box<dyn Assembly>) -> Result<Completion, Setback> {
+    async fn read(&mut self, reply: &Reply, mut assembly: Box<dyn Assembly>) -> Result<Completion, Setback> {
         let (mut events, mut whole, mut size, mut saw_done) = (Events::default(), Some(Vec::new()), 0, false);
         let (mut ending, mut text, mut next_showing) = (Ok(()), String::new(), Instant::now());
         while !saw_done {
@@ -152,7 +170,7 @@ impl Client {
                 saw_done |= data == "[DONE]";
                 let Ok(event) = serde_json::from_str::<Value>(&data) else { continue };
                 if !event["error"].is_null() {
-                    return Err(Setback::in_stream(&complaint(data.as_bytes())));
+                    return Err(Setback::in_stream(&event["error"], &complaint(data.as_bytes())));
                 }
                 saw_done |= event["type"] == "message_stop";
                 text += &assembly.add(&event);
@@ -168,6 +186,7 @@ impl Client {
         // A server may ignore the wish for a stream.
         if let Some(whole) = whole.filter(|whole| ending.is_ok() && !whole.is_empty()) {
             self.show(assembly.add_whole(&serde_json::from_slice(&whole).unwrap_or_default())).await;
+            let completion = self.finish(assembly, false)?;
             let not_a_reply = || {
                 format!(
                     "{}{} did not answer as a model does: {}",
@@ -176,9 +195,20 @@ impl Client {
                     complaint(&whole)
                 )
             };
-            return assembly.finish(false).ok_or_else(|| Setback::fatal(not_a_reply()));
+            return completion.ok_or_else(|| Setback::fatal(not_a_reply()));
         }
-        assembly.finish(saw_done).ok_or_else(|| Setback::passing("the model's reply was cut short".into()))
+        self.finish(assembly, saw_done)?
+            .ok_or_else(|| Setback::passing("the model's reply was cut short".into()))
+    }
+
+    /// A reply that the provider stopped is no answer, and its calls are not to be made.
+    fn finish(&mut self, assembly: Box<dyn Assembly>, saw_done: bool) -> Result<Option<Completion>, Setback> {
+        if let Some(why) = assembly.refusal() {
+            let why = one_line(&shortened(why, 500)).into_owned();
+            return Err(Setback::fatal(format!("the model's provider refused to go on: {why}")));
+        }
+        let original = assembly.original();
+        Ok(assembly.finish(saw_done).inspect(|_| self.originals.extend(original)))
     }
 
     async fn show(&self, text: String) {
@@ -195,6 +225,25 @@ impl Client {
             }
             Trouble::Broken(why) => Setback::passing(why),
         }
+    }
+}
+
+fn mend_calls(completion: &mut Completion, turn: u32, own_names: &HashMap<String, String>) {
+    for (index, call) in completion.calls.iter_mut().enumerate() {
+        // Some servers give calls no id, and a result has to name its call.
+        if call.id.is_empty() {
+            call.id = format!("call_{turn}_{index}");
+        }
+        if let Some(own) = own_names.get(&call.name) {
+            call.name.clone_from(own);
+        }
+    }
+    // A call that was cut before its first argument would pass for one that has none.
+    if completion.is_cut_short
+        && let Some(last) = completion.calls.last_mut()
+        && ["", "{}"].contains(&last.arguments.trim())
+    {
+        last.arguments = "(cut off at the limit on tokens)".into();
     }
 }
 
@@ -229,8 +278,4 @@ fn list(value: &Value) -> &[Value] {
 /// The arguments of a past call, as an object. Both APIs refuse a history that has anything else.
 fn past_arguments(arguments: &str) -> Value {
     serde_json::from_str(arguments).ok().filter(Value::is_object).unwrap_or(Value::Object(Default::default()))
-}
-
-fn parameters(schema: &str) -> Value {
-    serde_json::from_str(schema).unwrap_or_default()
 }

@@ -2,10 +2,11 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_policy::Model;
-use cofferdam_protocol::model::{Completion, Message, ToolCall, ToolResult, Turn};
+use cofferdam_protocol::model::{Completion, Message, Thought, ToolCall, ToolResult, Turn};
 use serde_json::{Value, json};
 
-use super::{Assembly, list, parameters, past_arguments, text};
+use super::tools::parameters;
+use super::{Assembly, list, past_arguments, text};
 
 pub fn request(model: &Model, turn: &Turn) -> Value {
     let mut messages = Vec::from_iter(
@@ -31,11 +32,9 @@ pub fn request(model: &Model, turn: &Turn) -> Value {
     }
     if let Some(most) = model.max_tokens {
         // OpenAI's newer models refuse the name that every other server knows.
-        request[if model.origin.host.to_string() == "api.openai.com" {
-            "max_completion_tokens"
-        } else {
-            "max_tokens"
-        }] = most.into();
+        let host = model.origin.host.to_string();
+        let is_openai = [".openai.com", ".openai.azure.com"].iter().any(|end| host.ends_with(end));
+        request[if is_openai { "max_completion_tokens" } else { "max_tokens" }] = most.into();
     }
     request
 }
@@ -49,6 +48,19 @@ fn assistant(completion: &Completion) -> Value {
             .iter()
             .map(|call| json!({ "id": call.id, "type": "function", "function": function(call) }))
             .collect();
+        // DeepSeek wants its reasoning back with the calls, and Gemini its signature on the first.
+        for thought in &completion.thoughts {
+            match thought {
+                Thought::Signed { text, signature } if signature.is_empty() => {
+                    message["reasoning_content"] = text.as_str().into()
+                }
+                Thought::Signed { signature, .. } => {
+                    message["tool_calls"][0]["extra_content"] =
+                        json!({ "google": { "thought_signature": signature } })
+                }
+                Thought::Redacted(_) => {}
+            }
+        }
     }
     message
 }
@@ -69,7 +81,10 @@ pub struct Reply {
     completion: Completion,
     /// The `index` that the server gave each call.
     indices: Vec<Option<u64>>,
+    reasoning: Option<String>,
+    signature: Option<String>,
     is_finished: bool,
+    is_filtered: bool,
 }
 
 impl Reply {
@@ -77,6 +92,10 @@ impl Reply {
         list(&part["tool_calls"]).iter().for_each(|call| self.add_call(call));
         self.is_finished |= !text(&choice["finish_reason"]).is_empty();
         self.completion.is_cut_short |= choice["finish_reason"] == "length";
+        self.is_filtered |= choice["finish_reason"] == "content_filter";
+        if let Some(more) = part["reasoning_content"].as_str() {
+            self.reasoning.get_or_insert_default().push_str(more);
+        }
         let said = [text(&part["content"]), text(&part["refusal"])].concat();
         self.completion.text += &said;
         said
@@ -84,6 +103,9 @@ impl Reply {
 
     /// Some servers leave the index out, or give every call the same, so a new id starts a call too.
     fn add_call(&mut self, part: &Value) {
+        if let Some(signature) = part["extra_content"]["google"]["thought_signature"].as_str() {
+            self.signature.get_or_insert_with(|| signature.into());
+        }
         let (calls, index, id, function) =
             (&mut self.completion.calls, part["index"].as_u64(), text(&part["id"]), &part["function"]);
         let name = text(&function["name"]);
@@ -126,7 +148,34 @@ impl Assembly for Reply {
         self.add_part(choice, &choice["message"])
     }
 
+    fn refusal(&self) -> Option<&str> {
+        self.is_filtered.then_some("its content filter stopped the reply")
+    }
+
     fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion> {
-        (self.is_finished || saw_done).then_some(self.completion)
+        let thoughts = [
+            self.reasoning.map(|text| Thought::Signed { text, signature: String::new() }),
+            self.signature.map(|signature| Thought::Signed { text: String::new(), signature }),
+        ];
+        let thoughts = thoughts.into_iter().flatten().collect();
+        (self.is_finished || saw_done).then_some(Completion { thoughts, ..self.completion })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_on_tokens_has_the_name_that_the_provider_knows() {
+        for (url, key) in [
+            ("https://api.openai.com/v1", "max_completion_tokens"),
+            ("https://eu.api.openai.com/v1", "max_completion_tokens"),
+            ("https://made-up.openai.azure.com/openai/v1", "max_completion_tokens"),
+            ("http://127.0.0.1:8080/v1", "max_tokens"),
+        ] {
+            let model = Model { max_tokens: Some(9), ..Model::new("x", None, Some(url)).unwrap() };
+            assert_eq!(request(&model, &Turn::default())[key], 9, "{url}");
+        }
     }
 }

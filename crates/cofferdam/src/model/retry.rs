@@ -3,12 +3,17 @@
 use std::time::{Duration, SystemTime};
 
 use cofferdam_policy::Model;
+use serde_json::Value;
 
 use crate::http::Reply;
 
 const MOST_ATTEMPTS: u32 = 6;
 const FIRST_WAIT: Duration = Duration::from_millis(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
+
+/// The types of error that the same request would meet again.
+const LASTING: [&str; 5] =
+    ["invalid_request_error", "authentication_error", "billing_error", "permission_error", "not_found_error"];
 
 pub struct Setback {
     pub why: String,
@@ -27,8 +32,12 @@ impl Setback {
         Self { is_passing: true, ..Self::fatal(why) }
     }
 
-    pub fn in_stream(complaint: &str) -> Self {
-        Self::passing(format!("the model broke off: {complaint}"))
+    pub fn in_stream(error: &Value, complaint: &str) -> Self {
+        let is_passing = match error["code"].as_u64() {
+            Some(status @ 400..600) => is_passing(status as u16),
+            _ => !LASTING.iter().any(|kind| error["type"] == *kind),
+        };
+        Self { is_passing, ..Self::fatal(format!("the model broke off: {complaint}")) }
     }
 
     pub fn of_status(reply: &Reply, complaint: &str, model: &Model) -> Self {
@@ -45,9 +54,10 @@ impl Setback {
             if complaint.is_empty() { "" } else { ": " }
         );
         let may_be_images = matches!(reply.status, 400 | 413 | 415 | 422) || complaint.contains("image");
+        let advised = reply.header("x-should-retry").and_then(|advice| advice.parse().ok());
         Self {
             why,
-            is_passing: matches!(reply.status, 408 | 409 | 429 | 500..),
+            is_passing: advised.unwrap_or(is_passing(reply.status)),
             asked_wait: asked_wait(reply),
             may_be_images,
         }
@@ -65,6 +75,10 @@ impl Setback {
             None => Ok((FIRST_WAIT * (1 << (failures - 1))).mul_f64(0.75 + fastrand::f64() / 4.0)),
         }
     }
+}
+
+fn is_passing(status: u16) -> bool {
+    matches!(status, 408 | 409 | 429 | 500..)
 }
 
 fn asked_wait(reply: &Reply) -> Option<Duration> {
