@@ -101,6 +101,31 @@ fn a_server_that_hangs_crashes_or_prints_rubbish_costs_that_call_only() {
 }
 
 #[test]
+fn what_a_result_holds_is_shown_or_noted_and_never_fails_the_call() {
+    let (scene, policy) = behind("effect = 'reads'\noffers = ['act']");
+    let (scene, gif) = (scene.with_parsers(), BASE64_STANDARD.encode(crate::parse::GIF));
+    let picture = |data: &str| json!({ "type": "image", "mimeType": "image/gif", "data": data });
+    let blob = |kind: &str| json!({ "type": "resource", "resource": { "uri": "file:///a", "mimeType": kind, "blob": gif } });
+    let mut client = Client::start(&scene, &[&policy]);
+    for (result, expected) in [
+        (json!({ "content": [picture("?")] }), "[a picture was left out: "),
+        (json!({ "content": [blob("application/zip")] }), "[the binary resource file:///a was left out]"),
+        (json!({ "content": [blob("image/gif"), picture(&gif)] }), "[a further picture was left out]"),
+        (
+            json!({ "content": [], "structuredContent": { "why": "full" }, "isError": true }),
+            r#"{"why":"full"}"#,
+        ),
+    ] {
+        scene.write("result", result.to_string());
+        let text = client.call("s__act", json!({ "do": "recite" }));
+        assert!(
+            text.contains(expected) && text.starts_with("error: ") == (result["isError"] == true),
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn a_model_is_offered_any_tool_that_mcp_allows_in_a_form_that_its_api_takes() {
     let names = ["a.b".into(), "a_b".into(), "long".repeat(30)];
     let (scene, policy) = behind(&format!("effect = 'reads'\noffers = {names:?}"));

@@ -6,7 +6,9 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rmcp::model::{CallToolRequestParams, ContentBlock, ProtocolVersion};
+use rmcp::model::{
+    CallToolRequestParams, ClientConfig, ContentBlock, Implementation, ProtocolVersion, ResourceContents,
+};
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::{RoleClient, ServiceError};
 use serde_json::{Value, json};
@@ -22,8 +24,10 @@ pub struct Server {
     running: Option<Running>,
 }
 
+type Client = RunningService<RoleClient, ClientConfig>;
+
 struct Running {
-    client: RunningService<RoleClient, ()>,
+    client: Client,
     process: Process,
 }
 
@@ -63,7 +67,8 @@ impl Server {
         std::thread::Builder::new().spawn(move || log_lines(errors))?;
         let streams =
             (pipe::Receiver::from_owned_fd(output.into())?, pipe::Sender::from_owned_fd(input.into())?);
-        match ().serve_with_lifecycle(streams, lifecycle).await {
+        let own = Implementation::new("cofferdam", env!("CARGO_PKG_VERSION"));
+        match ClientConfig::new(Default::default(), own).serve_with_lifecycle(streams, lifecycle).await {
             Ok(client) => Ok(Running { client, process }),
             Err(error) => Err(Error::new(
                 process.ending().await.unwrap_or(format!("the server did not begin as MCP does: {error}")),
@@ -71,10 +76,7 @@ impl Server {
         }
     }
 
-    async fn ask<T>(
-        &mut self,
-        ask: impl AsyncFnOnce(&RunningService<RoleClient, ()>) -> Result<T, ServiceError>,
-    ) -> Result<T> {
+    async fn ask<T>(&mut self, ask: impl AsyncFnOnce(&Client) -> Result<T, ServiceError>) -> Result<T> {
         let mut running = match self.running.take().filter(|running| !running.client.is_transport_closed()) {
             Some(running) => running,
             None => {
@@ -124,27 +126,47 @@ impl Server {
         request.arguments = serde_json::from_slice(arguments)
             .map_err(|_| Error::new("the arguments are not valid: they must be an object"))?;
         let result = self.ask(async |client| client.call_tool(request).await).await?;
-        let mut texts = Vec::new();
+        let (mut texts, mut has_picture) = (Vec::new(), false);
         for block in result.content {
-            texts.push(match block {
-                ContentBlock::Text(text) => text.text,
-                ContentBlock::Resource(resource) => resource.get_text(),
-                ContentBlock::ResourceLink(link) => link.uri,
-                ContentBlock::Image(image) => {
-                    crate::tools::show_picture(cx, &BASE64_STANDARD.decode(image.data)?).await?
-                }
-                _ => "[content of another kind was left out]".into(),
-            });
+            texts.push(render(cx, block, &mut has_picture).await);
         }
-        let text = texts.join("\n");
+        let (text, is_error) = (texts.join("\n"), result.is_error == Some(true));
         let value = match result.structured_content {
-            _ if result.is_error == Some(true) => return Err(Error::new(text)),
+            Some(fields) if is_error && texts.is_empty() => return Err(Error::new(fields.to_string())),
+            _ if is_error => return Err(Error::new(text)),
             Some(fields) if wants_fields || texts.is_empty() => fields,
             None if wants_fields && let Ok(fields) = serde_json::from_str::<Value>(&text) => fields,
             _ => text.into(),
         };
         Ok(serde_json::to_vec(&value)?)
     }
+}
+
+/// What cannot be shown is noted. The tool has done its work, so that is no reason to fail the call.
+async fn render(cx: &ToolContext, block: ContentBlock, has_picture: &mut bool) -> String {
+    let picture = match block {
+        ContentBlock::Text(text) => return text.text,
+        ContentBlock::ResourceLink(link) => return link.uri,
+        ContentBlock::Image(image) => image.data,
+        ContentBlock::Resource(embedded) => match embedded.resource {
+            ResourceContents::BlobResourceContents { blob, mime_type: Some(kind), .. }
+                if kind.starts_with("image/") =>
+            {
+                blob
+            }
+            ResourceContents::BlobResourceContents { uri, .. } => {
+                return format!("[the binary resource {uri} was left out]");
+            }
+            _ => return embedded.get_text(),
+        },
+        _ => return "[content of another kind was left out]".into(),
+    };
+    if *has_picture {
+        return "[a further picture was left out]".into();
+    }
+    let shown = async { crate::tools::show_picture(cx, &BASE64_STANDARD.decode(picture)?).await }.await;
+    *has_picture = shown.is_ok();
+    shown.unwrap_or_else(|error| format!("[a picture was left out: {error}]"))
 }
 
 fn log_lines(errors: impl Read) {
