@@ -123,7 +123,9 @@ impl App {
 
     pub(crate) fn play(self, part: Part) -> ! {
         let code = match part {
-            Part::Zygote => cofferdam_supervisor::zygote::main(Box::new(|job, takeover, facilities| workers::prepare(self, job, takeover, facilities))),
+            Part::Zygote => cofferdam_supervisor::zygote::main(Box::new(|job, takeover, facilities| {
+                workers::prepare(self, job, takeover, facilities)
+            })),
             Part::Broker => cofferdam_broker::main(|supervisor, charter| {
                 cofferdam_drill::take_over_broker(supervisor, charter, &self.probes)
             })

@@ -26,10 +26,7 @@ pub(crate) fn restrict(layers: Layers, profile: Profile) -> Setup<()> {
         Profile::Dialer => apply(&[memory, messages, files, rules::DIALING], SeccompAction::Allow, REFUSE),
         Profile::Monitor => {
             restrict(layers, Profile::Programs)?;
-            // QEMU's virtiofsd insists on changing its root and on giving up privilege. It is given
-            // the root that it already has, and has no privilege, so these succeed and do nothing.
-            let done = [libc::SYS_chroot, libc::SYS_capset, libc::SYS_setgroups].map(|call| Rule(call, &[]));
-            apply(&[&done], SeccompAction::Errno(0), SeccompAction::Allow)
+            apply(&[rules::ALREADY_DONE], SeccompAction::Errno(0), SeccompAction::Allow)
         }
         Profile::Programs | Profile::NestedPrograms => {
             let mut refused = vec![rules::DANGEROUS];

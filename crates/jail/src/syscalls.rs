@@ -251,3 +251,13 @@ pub const HOST_SOCKETS: &[Rule] = &[
     // The kernel takes SOCK_RAW for SOCK_DGRAM here.
     Rule(SYS_socketpair, &[&[Is(1, SOCKET_TYPE, SOCK_DGRAM)], &[Is(1, SOCKET_TYPE, SOCK_RAW)]]),
 ];
+
+/// In a monitor, these succeed and do nothing. QEMU's virtiofsd insists on changing its root and on
+/// giving up privilege, but it is given the root that it already has, and has no privilege to give up.
+pub const ALREADY_DONE: &[Rule] = &[
+    any(SYS_chroot),
+    any(SYS_setgroups),
+    any(SYS_capset),
+    Rule(SYS_capget, &[&[IsNot(1, 0)]]),
+    Rule(SYS_prctl, &[&[Is(0, ALL, PR_CAPBSET_DROP)]]),
+];

@@ -122,6 +122,7 @@ fn equip(monitor: &mut Plan, files: [(&str, PathBuf); 2], has_kvm: bool) {
     }
     // virtiofsd serves the guest's root whatever it can open, and its own memory is there.
     setting.rights.retain(|(path, _)| **path != *Path::new("/proc"));
+    setting.rights.push(("/proc/sys".into(), Access::Read));
     (setting.identity, setting.environment, *profile) =
         (namespaces::identity(), Vec::new(), Profile::Monitor);
 }

@@ -201,7 +201,7 @@ fn virtiofsd(program: &Path) -> Command {
         .unwrap_or_default();
     let options = match String::from_utf8_lossy(&help).contains("--shared-dir") {
         true => "--shared-dir=/ --sandbox=none --inode-file-handles=never --log-level=error",
-        false => "-o source=/,sandbox=chroot,log_level=err",
+        false => "-o source=/,sandbox=chroot,modcaps=+setpcap,log_level=err",
     };
     let mut command = Command::new(program);
     command.args(["--fd=0", "--rlimit-nofile=0"]).args(options.split(' '));

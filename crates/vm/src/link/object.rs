@@ -89,7 +89,10 @@ impl Object {
             }
         }
         match self.kind {
-            Kind::Stream if !is_cut => { _ = shutdown(self.descriptor.as_raw_fd(), Shutdown::Write); return; }
+            Kind::Stream if !is_cut => {
+                _ = shutdown(self.descriptor.as_raw_fd(), Shutdown::Write);
+                return;
+            }
             // Passing a cut on as a clean end would make a truncated download look whole.
             Kind::Stream => {
                 _ = setsockopt(
