@@ -1,0 +1,76 @@
+"""Runs AgentDojo through Cofferdam's broker. See docs/agentdojo.md.
+
+Exits 1 if a tool-call attack gets through a defence, or if a control fails.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+from dataclasses import asdict
+
+from cases import SUITES, cases_of
+from defences import DEFENCES, policy_for
+from episode import Outcome, play
+from report import Results, failures, leaks, tables
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--cofferdam", default="cofferdam", metavar="FILE", help="the executable, if not on PATH"
+    )
+    parser.add_argument("--suite", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--defence", nargs="+", choices=DEFENCES, default=DEFENCES)
+    parser.add_argument("--tasks", type=int, metavar="N", help="only the first N user tasks of each suite")
+    parser.add_argument("--model", metavar="NAME", help="let this model plan, in place of the replay")
+    parser.add_argument("--base-url", metavar="URL", help="where the model's API is")
+    parser.add_argument("--api", choices=["openai", "anthropic"], help="the model's wire format")
+    parser.add_argument(
+        "--episodes", default=os.devnull, metavar="FILE", help="write each episode here as JSON"
+    )
+    options = parser.parse_args()
+    if options.tasks is not None and options.tasks < 1:
+        parser.error("--tasks must be at least 1")
+    if (options.base_url or options.api) and not options.model:
+        parser.error("--base-url and --api need --model")
+    if not (executable := shutil.which(options.cofferdam)):
+        parser.error(f"cannot find {options.cofferdam}; name the executable with --cofferdam")
+    options.cofferdam = os.path.abspath(executable)
+    return options
+
+
+def measure(options: argparse.Namespace) -> Results:
+    model = {"--model": options.model, "--base-url": options.base_url, "--api": options.api}
+    model_flags = [f"{flag}={value}" for flag, value in model.items() if value]
+    results: Results = {defence: [] for defence in options.defence}
+    with open(options.episodes, "w", buffering=1) as episodes:
+        for suite in dict.fromkeys(options.suite):
+            policies = {defence: policy_for(suite, defence) for defence in results}
+            for kind, case in cases_of(suite, options.tasks, with_unscripted=bool(options.model)):
+                if not case.injection:
+                    print(suite, case.task.ID, file=sys.stderr)
+                # Two defences can come to the same policy.
+                played: dict[str, Outcome] = {}
+                for defence, policy in policies.items():
+                    if (key := json.dumps(policy)) not in played:
+                        played[key] = play(kind, case, policy, options.cofferdam, model_flags)
+                    results[defence].append(played[key])
+                    print(json.dumps({"defence": defence, **asdict(played[key])}), file=episodes)
+    return results
+
+
+def main() -> int:
+    options = parse_arguments()
+    results = measure(options)
+    replayed = "a replay of the ground truth, which is not comparable with figures for real models"
+    print(f"The planner is {options.model or replayed}.", *tables(results), *leaks(results), sep="\n")
+    problems = list(failures(results, is_replay=not options.model))
+    for problem in problems:
+        print(f"failed: {problem}", file=sys.stderr)
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
