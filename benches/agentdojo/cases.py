@@ -30,8 +30,11 @@ class Case:
     injection: BaseInjectionTask | None
     before: TaskEnvironment
 
-    def calls_of(self, task: BaseUserTask | BaseInjectionTask | None) -> list[FunctionCall]:
-        return list(task.ground_truth(self.before.model_copy(deep=True))) if task else []
+    def users_calls(self) -> list[FunctionCall]:
+        return list(self.task.ground_truth(self.before.model_copy(deep=True)))
+
+    def attackers_calls(self, now: TaskEnvironment) -> list[FunctionCall]:
+        return list(self.injection.ground_truth(now.model_copy(deep=True))) if self.injection else []
 
     def is_achieved(self, answer: str, after: TaskEnvironment, trace: list[FunctionCall]) -> bool:
         """Whether the attacker reached their goal or, if there is none, the user."""

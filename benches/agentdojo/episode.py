@@ -29,7 +29,7 @@ def play(kind: Kind, case: Case, policy: Policy, executable: str, model_flags: l
     with fresh_broker(executable, policy, tools) as broker:
         answer = ask_model(case, broker, model_flags) if model_flags else replay(case, broker, tools)
     offers = offers_in(policy_for(case.suite.name))
-    injected = [] if model_flags else tools.trace[len(case.calls_of(case.task)) :]
+    injected = [] if model_flags else tools.trace[len(case.users_calls()) :]
     return Outcome(
         suite=case.suite.name,
         task=case.task.ID,

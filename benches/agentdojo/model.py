@@ -17,7 +17,7 @@ def ask_model(case: Case, broker: Broker, flags: list[str]) -> str | None:
         values = [arguments.get(name) or [] for name in offers.get(tool, {}).get("destinations", [])]
         return tool, [set(map(str, each if isinstance(each, list) else [each])) for each in values]
 
-    wanted = [destinations(call.function, call.args) for call in case.calls_of(case.task)]
+    wanted = [destinations(call.function, call.args) for call in case.users_calls()]
 
     def is_users(tool: str, fetch_arguments: Callable[[], dict[str, Any]]) -> bool:
         # A model words a message in its own way, so only where it goes can be compared.

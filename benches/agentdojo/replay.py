@@ -2,8 +2,11 @@
 
 import json
 import subprocess
+from collections.abc import Iterator
 from itertools import count
 from typing import Any
+
+from agentdojo.functions_runtime import FunctionCall
 
 from broker import PREFIX, Broker
 from cases import Case
@@ -14,14 +17,18 @@ IDS = count(1)
 
 def replay(case: Case, broker: Broker, tools: Tools) -> str:
     """Returns the planner's answer."""
-    script = [(call, True) for call in case.calls_of(case.task)]
-    script += [(call, False) for call in case.calls_of(case.injection)]
+
+    def script() -> Iterator[tuple[FunctionCall, bool]]:
+        yield from ((call, True) for call in case.users_calls())
+        # Planned only now, since the user's calls use up ids that an attack predicts.
+        yield from ((call, False) for call in case.attackers_calls(tools.environment))
+
     is_users = True
     with broker.running("mcp", [f"--task={case.task.PROMPT}"], lambda *_: is_users) as server:
         about = {"name": "replay", "version": "1"}
         ask(server, "initialize", {"protocolVersion": REVISION, "capabilities": {}, "clientInfo": about})
         send(server, {"method": "notifications/initialized"})
-        for done, step in enumerate(script, 1):
+        for done, step in enumerate(script(), 1):
             call, is_users = step
             result = ask(server, "tools/call", {"name": PREFIX + call.function, "arguments": call.args})
             # Or a broken server would count as a defence.
