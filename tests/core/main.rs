@@ -6,6 +6,7 @@ mod support;
 mod agent;
 mod commands;
 mod degraded;
+mod drill;
 mod files;
 mod flow;
 mod lifetime;

@@ -7,6 +7,7 @@ mod support;
 
 mod agents;
 mod clients;
+mod contract;
 mod egress;
 mod everyday;
 mod git;
@@ -16,6 +17,7 @@ mod local_model;
 mod mcp;
 mod secrets;
 mod streaming;
+mod vm;
 
 use support::{Finish, Outcome, Scene};
 
