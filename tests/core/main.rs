@@ -7,6 +7,7 @@ mod agent;
 mod commands;
 mod degraded;
 mod drill;
+mod faults;
 mod files;
 mod flow;
 mod lifetime;

@@ -28,6 +28,11 @@ impl Client {
         client
     }
 
+    /// The server's process.
+    pub fn id(&self) -> u32 {
+        self.server.id()
+    }
+
     pub fn send(&mut self, line: &str) {
         writeln!(self.server.stdin.as_mut().unwrap(), "{line}").unwrap();
     }

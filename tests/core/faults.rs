@@ -1,0 +1,51 @@
+//! Short versions of `benches/reliability`. Each group has its controls among its trials.
+
+#[path = "../../benches/reliability/checks.rs"]
+mod checks;
+#[path = "../../benches/reliability/descriptors.rs"]
+mod descriptors;
+#[path = "../../benches/reliability/disk.rs"]
+mod disk;
+#[path = "../../benches/reliability/kills.rs"]
+mod kills;
+#[path = "../../benches/reliability/soak.rs"]
+mod soak;
+#[path = "../../benches/reliability/tagged.rs"]
+mod tagged;
+#[path = "../../benches/reliability/tally.rs"]
+mod tally;
+#[path = "../../benches/reliability/tmpfs.rs"]
+mod tmpfs;
+#[path = "../../benches/reliability/trial.rs"]
+mod trial;
+
+use self::tally::Tally;
+use crate::require;
+
+#[track_caller]
+fn holds(group: impl FnOnce(&mut Tally)) {
+    require!("bash", "prlimit", "unshare", "nsenter", "mount");
+    let mut tally = Tally::default();
+    group(&mut tally);
+    assert!(tally.violations.is_empty(), "{tally}");
+}
+
+#[test]
+fn nothing_grows_from_call_to_call() {
+    holds(|tally| soak::run(120, tally));
+}
+
+#[test]
+fn killing_any_kind_of_process_loses_nothing_and_leaves_nothing() {
+    holds(|tally| kills::run(kills::KINDS.len(), 1, tally));
+}
+
+#[test]
+fn a_full_disk_is_named_and_loses_nothing() {
+    holds(|tally| disk::sweep(&[1], tally));
+}
+
+#[test]
+fn running_out_of_descriptors_is_named_and_opens_nothing() {
+    holds(|tally| descriptors::sweep(6, 11, tally));
+}
