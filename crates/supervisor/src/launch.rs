@@ -233,6 +233,8 @@ impl Supervisor {
                 }
                 Ok((running, facilities))
             }
+            // The worker is still there, as when its descriptors found no room here.
+            Err(error) if !matches!(error, cofferdam_ipc::Error::Closed) => Err(error).step(STEP),
             Err(_) => {
                 let ending = Ending { status: running.ended().await, limit: running.limited.reached() };
                 Err(failure(STEP, format_args!("it {ending}")))
