@@ -11,6 +11,7 @@ pub mod pins;
 pub mod prompt;
 pub mod render;
 
+use std::io::Write;
 use std::path::Path;
 use std::{fs, io};
 
@@ -18,9 +19,7 @@ pub use desk::{Cases, Desk, Entry};
 
 /// Writes a file that no reader can find half-written.
 fn store(directory: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    cofferdam_jail::plan::private_directory(directory)?;
-    let unfinished = directory.join(format!(".{}", cofferdam_jail::unique_name()));
-    fs::write(&unfinished, bytes).and_then(|()| fs::rename(&unfinished, directory.join(name)))
+    cofferdam_jail::plan::write_whole(&directory.join(name), |file| file.write_all(bytes))
 }
 
 /// The name and content of each file that [`store`] has finished in `directory`.

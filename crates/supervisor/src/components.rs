@@ -1,12 +1,12 @@
 //! Parsers' compiled code. A confined worker compiles each component once, into a cache that no
 //! worker can reach. The supervisor looks at neither the component nor the code.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use cofferdam_ipc::{Blob, Fd, Never, channel};
-use cofferdam_jail::plan::{Surroundings, digest, private_directory, read_regular};
+use cofferdam_jail::plan::{Surroundings, digest, read_regular, write_whole};
 use cofferdam_jail::{Setup, Step, failure};
 use cofferdam_policy::{Limits, Policy};
 use cofferdam_protocol::document::{ANY_FORMAT, BuiltIn, FALLBACK_FORMAT};
@@ -109,16 +109,10 @@ impl Supervisor {
 }
 
 /// Returns the code as a file that hosts can only read. With no cache, it lasts for this run.
-fn store(mut code: File, path: &Path) -> io::Result<File> {
-    let mut save = || {
-        private_directory(path.parent().unwrap_or(path))?;
-        let partial = path.with_extension(cofferdam_jail::unique_name());
-        let mut file = File::create(&partial)?;
-        let saved =
-            code.rewind().and_then(|()| io::copy(&mut code, &mut file)).and_then(|_| file.sync_data());
-        saved.and_then(|()| fs::rename(&partial, path)).inspect_err(|_| _ = fs::remove_file(&partial))
-    };
-    let saved = save().and_then(|()| File::open(path));
+fn store(code: File, path: &Path) -> io::Result<File> {
+    let copy = |file: &mut File| (&code).rewind().and_then(|()| io::copy(&mut &code, file));
+    let saved = write_whole(path, |file| copy(file).and_then(|_| file.sync_data()));
+    let saved = saved.and_then(|()| File::open(path));
     saved.or_else(|_| {
         File::open(PathBuf::from(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&code))))
     })

@@ -36,7 +36,7 @@ use self::repository::Repository;
 pub use self::repository::read_regular;
 pub use self::resolve::resolve_existing_part;
 use self::resolve::{is_within, outermost, resolve};
-pub use self::surroundings::{Surroundings, private_directory};
+pub use self::surroundings::{Surroundings, private_directory, write_whole};
 use self::survey::Survey;
 pub use self::watch::Watch;
 use crate::{Setup, failure, namespaces};
