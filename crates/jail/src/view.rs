@@ -15,6 +15,7 @@ use nix::fcntl::{OFlag, openat};
 use nix::mount::MsFlags;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fchmod, fstat, mkdirat, mknodat};
+use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::unistd::symlinkat;
 
 use crate::namespaces::{self, Proc};
@@ -28,7 +29,10 @@ pub fn stage(overlay: &Overlay) -> Setup<()> {
     let attempt = || {
         Builder { host: handle("/")?, root: handle("/")?, workshop: None }.overlay(overlay, &overlay.lower)
     };
-    attempt().step(format_args!("stage {}, which must hold no mount point", overlay.lower))
+    let staged = attempt();
+    let is_invalid = staged.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput);
+    let advice = if is_invalid { ", which must hold no mount point" } else { "" };
+    staged.step(format_args!("stage {}{advice}", overlay.lower))
 }
 
 /// Builds each view in a mount namespace of its own, and returns the namespaces.
@@ -124,10 +128,12 @@ impl Builder {
             (c"userxattr", b""),
             (c"volatile", b""),
         ];
-        mount::attach(
-            mount::create(c"overlay", &options, Forbid::DEVICES)?,
-            mount_point(&self.root, path, true)?,
-        )
+        let overlay = mount::create(c"overlay", &options, Forbid::DEVICES)?;
+        // If the kernel cannot make its work directory, it mounts read-only and reports no error.
+        if fstatvfs(&overlay)?.flags().contains(FsFlags::ST_RDONLY) {
+            return Err(io::Error::other("the disk that takes its changes is full or read-only"));
+        }
+        mount::attach(overlay, mount_point(&self.root, path, true)?)
     }
 
     fn cover(&self, path: &Path, with: impl AsFd) -> io::Result<()> {
