@@ -40,8 +40,12 @@ impl Stage {
     /// A new stage for `trees`, which is locked until it is dropped.
     pub fn create(state: &Path, directory: &Path, trees: &[&Path]) -> io::Result<Self> {
         let unique = format!("{:?} {}", SystemTime::now(), cofferdam_jail::unique_name());
-        let path =
-            private_directory(&state.join("stages"))?.canonicalize()?.join(&digest(unique.as_bytes())[..8]);
+        let stages = private_directory(&state.join("stages"))?;
+        sweep(&stages);
+        let building = File::open(&stages)?;
+        building.lock_shared()?;
+        // It gets its name last, so that a kill leaves no half of it to be read.
+        let path = stages.join(&digest(unique.as_bytes())[..8]).with_extension("new");
         fs::create_dir(&path)?;
         let fill = || {
             symlink(directory, path.join("directory"))?;
@@ -54,7 +58,9 @@ impl Stage {
             }
             fs::write(path.join("version"), FORMAT)?;
             let stage = Self::at(path.clone())?;
-            stage.lock().map(|()| stage)
+            stage.lock()?;
+            let (id, whole) = (stage.id.replace(".new", ""), path.with_extension(""));
+            fs::rename(&path, &whole).map(|()| Self { id, path: whole, ..stage })
         };
         fill().inspect_err(|_| remove_tree(&path))
     }
@@ -74,6 +80,7 @@ impl Stage {
 
     /// Every stage, the newest first.
     pub fn all(state: &Path) -> io::Result<Vec<Self>> {
+        sweep(&state.join("stages"));
         let paths =
             fs::read_dir(state.join("stages")).into_iter().flatten().flatten().map(|entry| entry.path());
         let whole = paths.filter(|path| path.extension().is_none() && path.join("version").exists());
@@ -120,10 +127,16 @@ impl Stage {
     /// Removes the stage. One rename makes it gone, so a kill leaves no half of it to be applied.
     pub fn discard(&self) -> io::Result<()> {
         fs::rename(&self.path, self.path.with_extension("gone"))?;
-        let siblings = self.path.with_file_name("").read_dir()?.flatten().map(|entry| entry.path());
-        siblings
-            .filter(|path| path.extension().is_some_and(|ending| ending == "gone"))
-            .for_each(|path| remove_tree(&path));
+        remove_tree(&self.path.with_extension("gone"));
         Ok(())
     }
+}
+
+/// Removes the stages that a killed process was creating or discarding, unless one is being created now.
+fn sweep(stages: &Path) {
+    let Some(_alone) = File::open(stages).ok().filter(|lock| lock.try_lock().is_ok()) else { return };
+    let paths = stages.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|ending| ending == "new" || ending == "gone"))
+        .for_each(|path| remove_tree(&path));
 }
