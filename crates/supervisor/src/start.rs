@@ -27,8 +27,8 @@ use cofferdam_stdio::streams::Tail;
 use cofferdam_stdio::terminal::Terminal;
 
 /// Parts of this program, which end once their channels close. Dropping this waits for them.
-#[derive(Default)]
-struct Parts(Vec<std::process::Child>);
+/// The paths are the keeper's litter.
+struct Parts(Vec<std::process::Child>, Vec<std::path::PathBuf>);
 
 impl Parts {
     fn start<Out: Message, In: Message>(&mut self, part: Part, first: &Out) -> Setup<(Channel<Out, In>, Fd)> {
@@ -44,6 +44,8 @@ impl Parts {
 impl Drop for Parts {
     fn drop(&mut self) {
         self.0.iter_mut().for_each(|child| _ = child.wait());
+        // The keeper has done this already, unless it was killed or the zygote ended early.
+        self.1.iter().for_each(|prefix| crate::zygote::remove_litter(prefix));
     }
 }
 
@@ -71,7 +73,7 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     let prefixes = prefixes
         .chain(may_hold.then(|| Lobby::path(&surroundings.state).join(format!("{}.", limiter.name()))));
     // Both start while the roles are planned.
-    let mut parts = Parts::default();
+    let mut parts = Parts(Vec::new(), prefixes.clone().collect());
     let (broker, pidfd) = parts.start(Part::Broker, &BrokerOrder::Confine(layers))?;
     let open = ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect(), broker: Some(pidfd) };
     let (zygote, _) = parts.start(Part::Zygote, &open)?;

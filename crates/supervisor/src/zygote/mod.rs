@@ -24,6 +24,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+pub(crate) use self::orphans::remove_litter;
 pub use self::worker::{Fittings, Prepare, Work};
 
 /// How long the broker has for its last record, once the workers have gone.

@@ -3,6 +3,8 @@
 use std::fs;
 use std::io;
 use std::path::Path;
+use std::thread::sleep;
+use std::time::Duration;
 
 use cofferdam_jail::namespaces::Proc;
 use cofferdam_jail::plan::remove_tree;
@@ -33,9 +35,20 @@ pub fn remove_litter(prefix: &Path) {
     let (Some(directory), Some(start)) = (prefix.parent(), prefix.file_name()) else { return };
     for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(start.as_encoded_bytes())
-            && fs::remove_dir(entry.path()).is_err()
+            && remove_once_idle(&entry.path()).is_err()
         {
             remove_tree(&entry.path());
         }
     }
+}
+
+/// A cgroup is busy while its last process is dying, and without the keeper nobody waits for that.
+fn remove_once_idle(path: &Path) -> io::Result<()> {
+    for _ in 0..500 {
+        match fs::remove_dir(path) {
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => sleep(Duration::from_millis(10)),
+            removed => return removed,
+        }
+    }
+    fs::remove_dir(path)
 }
