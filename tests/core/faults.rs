@@ -21,6 +21,7 @@ mod trial;
 
 use self::tally::Tally;
 use crate::require;
+use crate::support::{Background, Finish, Scene};
 
 #[track_caller]
 fn holds(group: impl FnOnce(&mut Tally)) {
@@ -48,4 +49,17 @@ fn a_full_disk_is_named_and_loses_nothing() {
 #[test]
 fn running_out_of_descriptors_is_named_and_opens_nothing() {
     holds(|tally| descriptors::sweep(6, 11, tally));
+}
+
+#[test]
+fn a_run_that_is_killed_while_it_makes_its_stage_leaves_no_half_of_one() {
+    let scene = Scene::new();
+    scene.outside("seq 2000 | xargs touch");
+    scene.run(&["--stage"], "touch kept").succeeds();
+    let count = || scene.home.join(trial::STATE).join("stages").read_dir().unwrap().count();
+    let mut run = Background(scene.confined(&["--stage"], "sleep 600").spawn().unwrap());
+    while count() == 1 && run.0.try_wait().unwrap().is_none() {}
+    drop(run);
+    let listed = scene.cofferdam(&["changes", "list", "--all"]).outcome().succeeds().out;
+    assert!(!listed.is_empty() && listed.lines().count() == count(), "{listed}");
 }
