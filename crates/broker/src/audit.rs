@@ -19,7 +19,8 @@ const MOST_BYTES: u64 = 4 << 30;
 /// Text that a worker chose is cut to this many bytes.
 const MOST_TEXT: usize = 8 << 10;
 
-pub(crate) struct Audit {
+/// One run's chain, as it is written.
+pub struct Audit {
     file: File,
     sequence: u64,
     previous: String,
@@ -37,11 +38,13 @@ pub fn sealed(start: &[u8]) -> Vec<u8> {
 }
 
 impl Audit {
-    pub(crate) fn new(file: File) -> Self {
+    /// Starts a chain at the end of `file`.
+    pub fn new(file: File) -> Self {
         Self { file, sequence: 0, previous: String::new(), written: 0 }
     }
 
-    pub(crate) fn append(&mut self, event: &Event) -> io::Result<()> {
+    /// Writes one record.
+    pub fn append(&mut self, event: &Event) -> io::Result<()> {
         let mut record = fields(event);
         record["version"] = VERSION.into();
         record["sequence"] = self.sequence.into();

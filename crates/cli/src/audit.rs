@@ -1,31 +1,14 @@
 //! `cofferdam audit`.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use cofferdam_broker::audit::{VERSION, hash, sealed};
+use cofferdam_audit::{Fault, Record, Whole};
 use cofferdam_protocol::text::one_line;
-use serde_json::Value;
 
 use crate::arguments::Audit;
 use crate::{Exit, cannot, print};
-
-/// Far above what the broker writes.
-const MOST_LINE_BYTES: u64 = 1 << 20;
-
-pub struct Record {
-    pub fields: Value,
-    line: Vec<u8>,
-    number: usize,
-}
-
-impl Record {
-    pub fn text(&self, key: &str) -> &str {
-        self.fields[key].as_str().unwrap_or_default()
-    }
-}
 
 pub fn main(command: Audit) -> Exit {
     match command {
@@ -72,35 +55,21 @@ pub fn choose(file: Option<PathBuf>) -> Result<PathBuf, String> {
 }
 
 pub fn read(path: &Path, mut each: impl FnMut(Record) -> Result<(), String>) -> Result<(), String> {
-    let failed = cannot(format!("read {}", path.display()));
-    let mut file = BufReader::new(File::open(path).map_err(&failed)?);
-    let mut damage = Ok(());
-    for number in 1.. {
-        let mut line = Vec::new();
-        if file.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut line).map_err(&failed)? == 0 {
-            break;
-        }
-        let line = line.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&line).trim_ascii().to_vec();
-        let fields: Value = serde_json::from_slice(&line).unwrap_or_default();
-        match fields["version"].as_u64() {
-            _ if line.is_empty() => {}
-            Some(VERSION) => each(Record { fields, line, number })?,
-            Some(other) => {
-                return Err(format!(
-                    "{}:{number}: this record has version {other}; upgrade Cofferdam",
-                    path.display()
-                ));
-            }
-            // What follows a damaged line is still worth reading.
-            None => {
-                damage = damage.and(Err(format!(
-                    "{}:{number}: this is not an audit record, or it was cut",
-                    path.display()
-                )))
-            }
-        }
+    cofferdam_audit::records(open(path)?)
+        .try_for_each(|record| each(record.map_err(|fault| explain(path, fault))?))
+}
+
+fn open(path: &Path) -> Result<BufReader<File>, String> {
+    File::open(path).map(BufReader::new).map_err(|error| explain(path, Fault::Unreadable(error)))
+}
+
+fn explain(path: &Path, fault: Fault) -> String {
+    match (fault.line(), fault) {
+        (_, Fault::Unreadable(error)) => cannot(format!("read {}", path.display()))(error),
+        (_, Fault::Empty) => format!("{} has no records", path.display()),
+        (Some(line), fault) => format!("{}:{line}: {fault}", path.display()),
+        (None, fault) => format!("{}: {fault}", path.display()),
     }
-    damage
 }
 
 fn tell(record: &Record) -> String {
@@ -133,43 +102,9 @@ fn tell(record: &Record) -> String {
     format!("{:9} {role:14} {what}", text("event"))
 }
 
-/// Runs that share a file may have their records interleaved, so each unfinished chain is followed.
 fn verify(path: &Path, wanted: &[String]) -> Exit {
-    let (mut open, mut heads, mut count) = (HashMap::new(), Vec::new(), 0);
-    read(path, |record| {
-        let expected = if record.text("event") == "began" && record.text("previous").is_empty() {
-            Some(0)
-        } else {
-            open.remove(record.text("previous"))
-        };
-        let is_last = record.text("event") == "finished";
-        let start = &record.line[..record.line.len().saturating_sub(sealed(b"").len())];
-        let is_intact = !is_last || sealed(start) == record.line;
-        let Some(sequence) = expected.filter(|expected| is_intact && record.fields["sequence"] == *expected)
-        else {
-            return Err(format!(
-                "{}:{}: the chain is broken: this record or the one before it was changed, moved or removed",
-                path.display(),
-                record.number
-            ));
-        };
-        match is_last {
-            true => heads.push(hash(&record.line)),
-            false => _ = open.insert(hash(&record.line), sequence + 1u64),
-        }
-        count += 1;
-        Ok(())
-    })?;
-    let path = path.display();
-    let is_found = |wanted: &&String| heads.iter().any(|head| head.eq_ignore_ascii_case(wanted.trim()));
-    if count == 0 {
-        Err(format!("{path} has no records"))
-    } else if !open.is_empty() {
-        Err(format!("{path}: a run has no last record: it was killed or is still going, or the log was cut"))
-    } else if let Some(head) = wanted.iter().find(|head| !is_found(head)) {
-        Err(format!("{path}: no run ends with the head {head}; the log was rewritten, or is another one"))
-    } else {
-        let heads: String = heads.iter().map(|head| format!("head {head}\n")).collect();
-        print(format!("{path}: {count} records, and the chain is whole\n{heads}"))
-    }
+    let Whole { records, heads } =
+        cofferdam_audit::verify(open(path)?, wanted).map_err(|fault| explain(path, fault))?;
+    let heads: String = heads.iter().map(|head| format!("head {head}\n")).collect();
+    print(format!("{}: {records} records, and the chain is whole\n{heads}", path.display()))
 }
