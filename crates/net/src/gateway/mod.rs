@@ -4,6 +4,7 @@
 //! connection's destination says which host is wanted. No client needs proxy settings.
 
 mod authority;
+pub mod hello;
 mod http;
 mod names;
 mod trust_files;

@@ -6,11 +6,11 @@ use std::os::fd::AsRawFd;
 use cofferdam_policy::net::Host;
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use nix::sys::socket::{Shutdown, shutdown};
-use rustls::server::Acceptor;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::hello::{Hello, Opening};
 use super::{Destination, Gateway, PATIENCE};
 
 const PIPE_BYTES: usize = 1 << 20;
@@ -61,21 +61,14 @@ pub async fn join(
 
 /// What the client opens with, and the name in it if that is a TLS hello.
 async fn read_hello(client: &TcpStream) -> io::Result<(Vec<u8>, Option<String>)> {
-    let mut opening = Vec::new();
-    read_more(client, &mut opening).await?;
+    let (mut opening, mut hello) = (Vec::new(), Hello::default());
+    let mut has_ended = read_more(client, &mut opening).await? == 0;
     let rest = async {
-        if let [0x14..=0x17] = opening[..] {
-            read_more(client, &mut opening).await?;
-        }
-        let [0x14..=0x17, 3, ..] = opening[..] else { return Ok(None) };
-        let (mut acceptor, mut fed) = (Acceptor::default(), 0);
         loop {
-            if fed == opening.len() && read_more(client, &mut opening).await? == 0 {
-                return Err(io::Error::from(io::ErrorKind::UnexpectedEof));
-            }
-            fed += acceptor.read_tls(&mut &opening[fed..])?;
-            if let Some(accepted) = acceptor.accept().map_err(|(error, _)| io::Error::other(error))? {
-                return Ok(accepted.client_hello().server_name().map(String::from));
+            match hello.read(&opening, has_ended)? {
+                Opening::Unfinished => has_ended = read_more(client, &mut opening).await? == 0,
+                Opening::Nameless => return io::Result::Ok(None),
+                Opening::Names(name) => return Ok(Some(name)),
             }
         }
     };
