@@ -80,7 +80,8 @@ pub fn main(
     }
 }
 
-async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter) -> io::Result<()> {
+/// One run, on the current `LocalSet`. It confines nothing, so a fuzzer can call it.
+pub async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter) -> io::Result<()> {
     let Charter { chart, marks, audit, mission, description, degraded, roots, published, .. } = charter;
     let lifeline = supervisor.try_clone()?.into_async()?;
     let audit = RefCell::new(Audit::new(audit.0.into()));

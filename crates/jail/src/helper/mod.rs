@@ -1,7 +1,7 @@
 //! A confined process that reads one hostile input, so that the supervisor never has to.
 
-pub(crate) mod git_config;
-mod git_index;
+pub mod git_config;
+pub mod git_index;
 mod symptoms;
 
 use std::io;
