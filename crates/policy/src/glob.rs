@@ -32,10 +32,11 @@ impl FromStr for Glob {
         if text.starts_with('!') {
             return Err(format!("{text:?}: a pattern cannot be negated; list what to hide instead"));
         }
-        if text.trim_matches('/').is_empty() {
+        let expanded = expand_braces(text)?;
+        if expanded.iter().any(|each| each.trim_matches('/').is_empty()) {
             return Err("a pattern cannot be empty".into());
         }
-        let alternatives = expand_braces(text)?.iter().map(|text| Alternative::parse(text)).collect();
+        let alternatives = expanded.iter().map(|text| Alternative::parse(text)).collect();
         Ok(Self { text: text.into(), alternatives })
     }
 }
@@ -165,7 +166,11 @@ pub(crate) fn name_matches(pattern: &[u8], name: &[u8]) -> bool {
             [b'?', ..] => Some((1, character)),
             [b'\\', escaped, ..] => (*escaped == name[item]).then_some((2, 1)),
             [b'[', rest @ ..] if let Some(end) = rest.iter().skip(1).position(|byte| *byte == b']') => {
-                class_contains(&rest[..=end], name[item]).then_some((end + 3, character))
+                // A star is retried byte by byte, so this may be the middle of a character.
+                let is_whole = name[item] & 0xc0 != 0x80 || name[..item].last().is_none_or(u8::is_ascii);
+                let first = String::from_utf8_lossy(&name[item..item + character]).chars().next()?;
+                let class: Vec<char> = String::from_utf8_lossy(&rest[..=end]).chars().collect();
+                (is_whole && class_contains(&class, first)).then_some((end + 3, character))
             }
             literal => (literal[0] == name[item]).then_some((1, 1)),
         }
@@ -173,18 +178,18 @@ pub(crate) fn name_matches(pattern: &[u8], name: &[u8]) -> bool {
     backtrack(pattern.len(), name.len(), |at| pattern[at] == b'*', step)
 }
 
-fn class_contains(class: &[u8], byte: u8) -> bool {
+fn class_contains(class: &[char], character: char) -> bool {
     let (negated, mut rest) = match class {
-        [b'!' | b'^', rest @ ..] => (true, rest),
+        ['!' | '^', rest @ ..] => (true, rest),
         _ => (false, class),
     };
     loop {
         let (range, after) = match rest {
-            [low, b'-', high, after @ ..] => (*low..=*high, after),
+            [low, '-', high, after @ ..] => (*low..=*high, after),
             [only, after @ ..] => (*only..=*only, after),
             [] => return negated,
         };
-        if range.contains(&byte) {
+        if range.contains(&character) {
             return !negated;
         }
         rest = after;
@@ -194,4 +199,22 @@ fn class_contains(class: &[u8], byte: u8) -> bool {
 /// Matches text against a pattern in which only `*` is special.
 pub(crate) fn star_matches(pattern: &[u8], text: &[u8]) -> bool {
     sequence_matches(pattern, text, |byte| *byte == b'*', |left, right| left == right)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_class_is_of_characters_and_not_of_bytes() {
+        let matches = |pattern: &str, name: &str| name_matches(pattern.as_bytes(), name.as_bytes());
+        assert!(matches("[!é]", "è") && matches("[à-ü]", "é"));
+        assert!(!matches("[é]", "è") && !matches("*[!é]", "é"));
+    }
+
+    #[test]
+    fn an_empty_alternative_is_refused_and_an_empty_choice_is_not() {
+        assert_eq!("{a,}".parse::<Glob>(), Err("a pattern cannot be empty".into()));
+        assert!(".env{,.local}".parse::<Glob>().unwrap().matches(Path::new("/a/.env")));
+    }
 }
