@@ -92,12 +92,30 @@ impl Policy {
             None if request.is_ambiguous() => {
                 Err(deny().because("its path could be read as leaving the rule"))
             }
-            None => Err(deny().unless("net", format!("{method} {origin}{}", path.replace('*', "%2A")))),
+            // Offered as a rule, `GET,PUT` or an empty method would grant more than was asked.
+            None if method.is_empty() || !method.bytes().all(|byte| byte.is_ascii_uppercase()) => {
+                Err(deny().because("a rule can only name a method that is all capital letters"))
+            }
+            None => Err(deny().unless("net", format!("{method} {origin}{}", path::literal(path)))),
         }
     }
 
     /// Whether any of `role`'s connections may go through a courier, and so need a certificate.
     pub fn inspects(&self, role: &Role) -> bool {
         !role.secrets.is_empty() || !role.ask.is_empty() || role.net.iter().any(|rule| !rule.is_whole_host())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_remedy_is_offered_for_a_method_that_a_rule_cannot_name() {
+        let policy = Policy::parse("", b"version = 1\nroles.main.net = 'GET a.test/a'").unwrap();
+        let (origin, _) = Origin::split_url("https://a.test").unwrap();
+        let remedy = |method| policy.decide_request("main", method, &origin, "/b").unwrap_err().grant;
+        assert_eq!(["", "put", "GET,PUT", "M-SEARCH"].map(remedy), [const { None }; 4]);
+        assert_eq!(remedy("PUT"), Some(("net".into(), "PUT https://a.test/b".into())));
     }
 }

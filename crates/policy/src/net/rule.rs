@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::host::{default_port, split_port, split_scheme};
-use super::path::RequestPath;
+use super::path::{RequestPath, literal};
 use super::{Host, Origin, objection};
 
 /// A set of hosts and ports, perhaps narrowed to some methods and paths.
@@ -86,7 +86,7 @@ impl NetRule {
             secure: Some(origin.secure),
             hosts: Hosts::One(origin.host.clone()),
             ports: vec![origin.port],
-            path: Some(path.into()),
+            path: Some(literal(path)),
         }
     }
 
