@@ -17,12 +17,18 @@ pub fn parse(text: &str) -> Vec<(String, String)> {
             let name: String = [first].into_iter().chain(rest).collect();
             while input.next_if(|next| matches!(next, ' ' | '\t')).is_some() {}
             let value = if input.next_if_eq(&'=').is_some() { value(&mut input) } else { "true".into() };
-            settings.push((format!("{section}.{}", name.to_ascii_lowercase()), value));
+            settings
+                .push((before_nul(&format!("{section}.{}", name.to_ascii_lowercase())), before_nul(&value)));
         } else if !first.is_whitespace() {
             input.find(|next| *next == '\n');
         }
     }
     settings
+}
+
+/// Git's strings end there, so a subsection that holds a NUL can stand for a whole key.
+fn before_nul(text: &str) -> String {
+    text.split('\0').next().unwrap_or_default().into()
 }
 
 fn header(input: &mut Peekable<Chars>) -> String {
@@ -49,7 +55,7 @@ fn value(input: &mut Peekable<Chars>) -> String {
                 input.find(|next| *next == '\n');
                 break;
             }
-            ' ' | '\t' if !is_quoted => {
+            ' ' | '\t' | '\r' if !is_quoted => {
                 value.extend((!value.is_empty()).then_some(next));
                 continue;
             }
@@ -57,6 +63,7 @@ fn value(input: &mut Peekable<Chars>) -> String {
             '\\' => match input.next() {
                 Some('n') => value.push('\n'),
                 Some('t') => value.push('\t'),
+                Some('b') => value.push('\u{8}'),
                 Some('\n') | None => {}
                 Some(escaped) => value.push(escaped),
             },
@@ -87,6 +94,15 @@ mod tests {
             ("core.v", "ab"),
         ];
         assert_eq!(parse(text), expected.map(|(key, value)| (key.to_string(), value.to_string())));
+    }
+
+    #[test]
+    fn control_characters_read_as_git_reads_them() {
+        let expected = [("a.b", "c"), ("a.d", "e\u{8}"), ("a.f", "g")];
+        assert_eq!(
+            parse("[a]\nb=\rc\r \nd=e\\b\n[a \"f\0\"]\nx=g\0h"),
+            expected.map(|(key, value)| (key.to_string(), value.to_string()))
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Just enough of gitformat-index(5) to tell whether a path is tracked.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use cofferdam_policy::OsPath;
 use cofferdam_protocol::helper::Tracked;
@@ -13,15 +13,21 @@ const LENGTH_MASK: u16 = 0x0fff;
 /// Each path's entry. An index that cannot be read has none.
 pub fn look_up(index: &[u8], paths: &[OsPath]) -> Vec<Option<Tracked>> {
     let names = || paths.iter().map(|path| path.as_os_str().as_encoded_bytes());
-    let wanted: HashMap<&[u8], usize> = names().zip(0..).collect();
+    let wanted: HashSet<&[u8]> = names().collect();
     // The index does not say which hash its repository uses, but only one length will fit.
     let found = [20, 32].into_iter().find_map(|hash_length| scan(index, hash_length, &wanted));
-    (0..paths.len()).map(|position| found.as_ref()?.get(&position).copied()).collect()
+    names().map(|name| found.as_ref()?.get(name).copied()).collect()
 }
 
-fn scan(index: &[u8], hash_length: usize, wanted: &HashMap<&[u8], usize>) -> Option<HashMap<usize, Tracked>> {
+fn scan<'a>(
+    index: &[u8],
+    hash_length: usize,
+    wanted: &HashSet<&'a [u8]>,
+) -> Option<HashMap<&'a [u8], Tracked>> {
     let word = |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
-    let (version, count) = (word(index.strip_prefix(b"DIRC")?, 0)?, word(index, 8)?);
+    let (version @ 2..=4, count) = (word(index.strip_prefix(b"DIRC")?, 0)?, word(index, 8)?) else {
+        return None;
+    };
     let (mut rest, mut name, mut found) = (&index[12..], Vec::new(), HashMap::new());
     for _ in 0..count {
         let entry = rest;
@@ -36,9 +42,9 @@ fn scan(index: &[u8], hash_length: usize, wanted: &HashMap<&[u8], usize>) -> Opt
         }
         let used = entry.len() - rest.len() + end + 1;
         rest = entry.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
-        if let Some(position) = wanted.get(&name[..]) {
+        if let Some(path) = wanted.get(&name[..]) {
             found.insert(
-                *position,
+                *path,
                 Tracked {
                     length: word(entry, 36)?,
                     executable: word(entry, 24)? & 0o100 != 0,
@@ -47,7 +53,11 @@ fn scan(index: &[u8], hash_length: usize, wanted: &HashMap<&[u8], usize>) -> Opt
             );
         }
     }
-    Some(found)
+    // Entries alone can fit the wrong length of hash, so the extensions and the checksum must too.
+    while rest.len() > hash_length {
+        rest = rest.get(8..)?.get(word(rest, 4)? as usize..)?;
+    }
+    (rest.len() == hash_length).then_some(found)
 }
 
 fn variable_number(rest: &mut &[u8]) -> Option<usize> {
@@ -78,7 +88,20 @@ mod tests {
             index.extend(entry);
             previous = name.len() as u8;
         }
-        index
+        [index, vec![0; 20]].concat()
+    }
+
+    #[test]
+    fn a_long_hash_is_not_taken_for_a_short_one_and_a_name() {
+        let header = b"DIRC\0\0\0\x02\0\0\0\x01";
+        let index = [&header[..], &[0; 72], b"\0\x04.env\0\0", &[9; 32]].concat();
+        let tracked = Some(Tracked { length: 0, executable: false, modified: 0 });
+        assert_eq!(look_up(&index, &[".env".into(), ".env".into()]), [tracked; 2]);
+    }
+
+    #[test]
+    fn an_unknown_version_has_no_entries() {
+        assert_eq!(look_up(&index_of(5, &[".env"]), &[".env".into()]), [None]);
     }
 
     #[test]
