@@ -1,0 +1,54 @@
+//! Any repository's `config`, against git itself. The input is the file.
+
+use std::io::{Seek, Write};
+use std::process::Command;
+
+use cofferdam_jail::helper::git_config::{parse, quoted};
+
+use crate::descriptors;
+
+/// Runs the oracles on one input.
+pub fn check(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let ours = parse(&text);
+    let value = text.replace('\0', "");
+    assert_eq!(parse(&format!("[a]\nb = {}\n", quoted(&value))), [("a.b".into(), value)]);
+
+    // Git refuses to work where it cannot read the file, so then there is nothing to agree on.
+    let Some(theirs) = by_git(bytes) else { return };
+    assert_eq!(comparable(ours), comparable(theirs), "git reads {text:?} in another way");
+}
+
+/// Before 2.45, git made a space of each blank inside a value. A key with no section means nothing to it.
+fn comparable(settings: Vec<(String, String)>) -> Vec<(String, String)> {
+    let in_section = settings.into_iter().filter(|(key, _)| key.contains('.') && !key.starts_with('.'));
+    in_section.map(|(key, value)| (key, value.replace(['\t', '\r'], " "))).collect()
+}
+
+/// Listing one file follows no include, and runs nothing that it names.
+fn by_git(bytes: &[u8]) -> Option<Vec<(String, String)>> {
+    let mut file = descriptors::memory_file();
+    file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
+    let mut git = Command::new("git");
+    git.args(["config", "--file", "-", "--no-includes", "--list", "--null"]).stdin(file);
+    git.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_DIR", "/dev/null")]);
+    let output = git.output().expect("cannot run git");
+    let setting = |entry: &str| {
+        let (key, value) = entry.split_once('\n').unwrap_or((entry, "true"));
+        (key.into(), value.into())
+    };
+    let listed = String::from_utf8_lossy(&output.stdout);
+    output.status.success().then(|| listed.split_terminator('\0').map(setting).collect())
+}
+
+/// Files that git accepts, with each piece of its syntax.
+pub fn seeds() -> Vec<Vec<u8>> {
+    let seeds = [
+        "[core]\n\thooksPath = .husky/_\n\tbare\n",
+        "\u{feff}[Core] fsmonitor=\"a #b\" ; c\r\n# d\r\n",
+        "[includeIf \"gitdir:~/a\\\"b/\"]\npath = a\\\n  b\\t\\n\\\\\n",
+        "[a.B]\nc-1 = \"\" d\t e \n[f \"\"]g=",
+    ];
+    assert!(seeds.iter().all(|seed| by_git(seed.as_bytes()).is_some()), "git refuses a seed");
+    seeds.map(Vec::from).into()
+}

@@ -1,0 +1,40 @@
+//! Fuzz targets for the parsers that untrusted bytes reach.
+//!
+//! Each target is a module with `check`, which panics if an oracle fails, and `seeds`.
+
+pub mod audit;
+pub mod broker;
+pub mod dns;
+pub mod frames;
+pub mod git_config;
+pub mod git_index;
+pub mod globs;
+pub mod hello;
+pub mod policy;
+pub mod rules;
+
+mod descriptors;
+mod input;
+
+use std::fs;
+use std::path::Path;
+
+/// Puts `seeds` where cargo-fuzz looks for the corpus of `target`.
+pub fn sow(target: &str, seeds: &[Vec<u8>]) {
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);
+    fs::create_dir_all(&corpus).unwrap();
+    for (number, seed) in seeds.iter().enumerate() {
+        fs::write(corpus.join(format!("seed-{number}")), seed).unwrap();
+    }
+}
+
+/// Makes a libFuzzer binary of one target's module.
+#[macro_export]
+macro_rules! target {
+    ($name:ident) => {
+        libfuzzer_sys::fuzz_target!(
+            init: $crate::sow(stringify!($name), &$crate::$name::seeds()),
+            |bytes: &[u8]| $crate::$name::check(bytes)
+        );
+    };
+}
