@@ -1,69 +1,59 @@
-//! A tool call beside a bare fork and exec, the cost of a flow decision, and the broker's memory.
+//! A tool call beside a bare fork and exec, and a request to the broker beside a bare socket.
 
 use std::hint::black_box;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
 use std::process::Command;
-use std::time::Instant;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use cofferdam::{AgentContext, App, Result};
 use cofferdam_policy::flow::{Call, Caution, Destination, Label, Ledger, Ruling, Taint, Vouchers};
-use serde_json::{Value, json};
 
-use crate::support::Scene;
-use crate::support::processes::Process;
-use crate::{compare, medians, time};
+use crate::agent::{POLICY, Work};
+use crate::row::row;
+use crate::{mean, medians, milliseconds, percentile};
 
-const POLICY: &str = r#"
-version = 1
-flow.private_to = ["*@acme.test"]
-roles.main.tools = ["nothing", "kept", "send"]
-roles.nothing = { effect = "reads" }
-roles.kept = { effect = "reads", lifetime = "run" }
-roles.send = { effect = "sends", destinations = ["to"], lifetime = "run" }
-"#;
-
-pub fn app() -> App {
-    let nothing = async |_, _: Value| Ok(());
-    App::with_policy(POLICY)
-        .tool("nothing", nothing)
-        .tool("kept", nothing)
-        .tool("send", nothing)
-        .agent(call_often)
-}
-
-/// The task is a tool and a count. Returns the mean milliseconds of a call by an untrusted agent.
-async fn call_often(cx: AgentContext) -> Result<f64> {
-    let words: Vec<&str> = cx.task().split(' ').collect();
-    let (count, mail) =
-        (words[1].parse::<u32>()?, json!({ "to": "bob@acme.test", "body": "See you at six. ".repeat(20) }));
-    cx.call::<()>(words[0], &mail).await?.open().await?;
-    let start = Instant::now();
-    for _ in 0..count {
-        cx.call::<()>(words[0], &mail).await?;
-    }
-    Ok(start.elapsed().as_secs_f64() * 1000.0 / f64::from(count))
-}
-
-fn call(tool: &str, count: u32) -> f64 {
-    let log = Scene::new();
-    app()
-        .enter()
-        .quiet()
-        .audit(log.project.join("log"))
-        .task(format!("{tool} {count} bob@acme.test"))
-        .run()
-        .unwrap()
-}
+const PAUSE: Duration = Duration::from_millis(20);
+const ROUND_TRIPS: u32 = 5000;
 
 pub fn main() {
-    let bare = &mut || (0..300).map(|_| time(&mut Command::new("/bin/true"))).sum::<f64>() / 300.0;
+    let spaced = Work::Calls { tool: "nothing".into(), count: 40, pause: PAUSE };
+    let [ours, bare] =
+        medians(5, [&mut || percentile(50, spaced.run()), &mut || percentile(50, forks(40, PAUSE))]);
+    row("A no-op call in a fresh worker, every 20 ms", ours, "ms").beside("fork+exec", bare).at_most(1.5);
+
+    let sustained = |tool, count| move || mean(&Work::calls(tool, count).run());
+    let bare = &mut || mean(&forks(500, Duration::ZERO));
     let [fresh, kept, judged, bare] = medians(
-        7,
-        [&mut || call("nothing", 300), &mut || call("kept", 2000), &mut || call("send", 2000), bare],
+        5,
+        [&mut sustained("nothing", 1000), &mut sustained("kept", 2000), &mut sustained("send", 2000), bare],
     );
-    compare("a no-op call, in a fresh worker", "ms", fresh, "fork+exec", bare);
-    compare("the same, with lifetime = \"run\"", "ms", kept, "fork+exec", bare);
-    compare("the same, with its destinations inspected", "ms", judged, "without", kept);
-    println!("{:44} {:9.2} µs", "one flow decision, with its labels", decision());
+    row("The same, back to back", fresh, "ms").beside("fork+exec", bare).at_most(3.0);
+    row("The same, with `lifetime = \"run\"`", kept, "ms").beside("fork+exec", bare).print();
+    row("That, with its destinations inspected", judged, "ms").beside("fork+exec", bare).print();
+
+    let [typed, raw] = medians(9, [&mut || mean(&Work::RoundTrips(ROUND_TRIPS).run()), &mut echo]);
+    row("A typed round trip to the broker", typed * 1e3, "µs").beside("socketpair", raw * 1e3).at_most(2.0);
+    row("One flow decision, with its labels", decision(), "µs").print();
+}
+
+fn forks(count: u32, pause: Duration) -> Vec<f64> {
+    let one = |_| {
+        thread::sleep(pause);
+        let start = Instant::now();
+        assert!(Command::new("/bin/true").env_clear().status().unwrap().success());
+        milliseconds(start)
+    };
+    (0..count).map(one).collect()
+}
+
+/// The mean milliseconds for a byte to go to another thread and come back.
+fn echo() -> f64 {
+    let ((mut near, mut far), mut byte) = (UnixStream::pair().unwrap(), [0]);
+    thread::spawn(move || while far.read_exact(&mut byte).and_then(|()| far.write_all(&byte)).is_ok() {});
+    let start = Instant::now();
+    (0..ROUND_TRIPS).for_each(|_| near.write_all(&byte).and_then(|()| near.read_exact(&mut byte)).unwrap());
+    milliseconds(start) / f64::from(ROUND_TRIPS)
 }
 
 fn decision() -> f64 {
@@ -81,19 +71,4 @@ fn decision() -> f64 {
         ledger.leave(subject);
     }
     start.elapsed().as_secs_f64() * 10.0
-}
-
-/// The broker's peak, over 10,000 calls and over 100,000.
-pub fn memory() {
-    let peak = |tool: &'static str, count| {
-        let (run, mut peak) = (std::thread::spawn(move || call(tool, count)), 0.0);
-        let broker = Process::of(std::process::id()).wait_for("cd:broker");
-        while !run.is_finished() {
-            peak = broker.status("VmHWM").trim_end_matches("kB").trim().parse().unwrap_or(peak);
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
-        peak / 1024.0
-    };
-    compare("broker, 100,000 judged calls", "MiB", peak("send", 100_000), "10,000", peak("send", 10_000));
-    compare("broker, 20,000 fresh workers", "MiB", peak("nothing", 20_000), "2,000", peak("nothing", 2000));
 }

@@ -1,36 +1,46 @@
-//! Cofferdam beside a peer, in the same run. `docs/performance.md` has the figures.
+//! Cofferdam beside its baselines and peers, in the same run. `docs/performance.md` has the figures.
 //!
-//! `cargo bench` runs every group, and `cargo bench -- start network` only those.
+//! `cargo bench --bench peers` prints the table. Words after `--` choose groups instead.
 
 #[path = "../tests/support/mod.rs"]
 mod support;
 
+mod agent;
 mod calls;
+mod growth;
+mod machine;
+mod memory;
 mod network;
 mod parse;
+mod peers;
+mod row;
 mod start;
 mod suites;
 
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 7] = [
+const TABLE: [(&str, fn()); 6] = [
     ("start", start::small),
-    ("large", start::large),
     ("calls", calls::main),
-    ("memory", calls::memory),
     ("network", network::main),
-    ("parse", parse::main),
     ("suites", suites::main),
+    ("memory", memory::main),
+    ("growth", growth::main),
 ];
 
+const OTHERS: [(&str, fn()); 3] = [("large", start::large), ("parse", parse::main), ("vm", machine::main)];
+
 fn main() {
-    drop(calls::app().enter());
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    for (name, group) in
-        GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|each| each == name))
-    {
-        println!("\n## {name}\n");
+    drop(agent::app().enter());
+    let words = std::env::args().skip(1).filter(|word| !word.starts_with('-'));
+    let find = |word: String| {
+        let group = TABLE.into_iter().chain(OTHERS).find(|(name, _)| *name == word);
+        group.unwrap_or_else(|| panic!("there is no group {word:?}"))
+    };
+    let chosen: Vec<_> = words.map(find).collect();
+    row::heading();
+    for (_, group) in if chosen.is_empty() { &TABLE[..] } else { &chosen } {
         group();
     }
 }
@@ -41,12 +51,21 @@ fn medians<const N: usize>(rounds: usize, mut measures: [&mut dyn FnMut() -> f64
     for _ in 0..=rounds {
         measures.iter_mut().zip(&mut samples).for_each(|(measure, samples)| samples.push(measure()));
     }
-    samples.map(|mut samples| {
-        // The first only warms the caches.
-        samples.remove(0);
-        samples.sort_by(f64::total_cmp);
-        samples[samples.len() / 2]
-    })
+    // The first only warms the caches.
+    samples.map(|samples| percentile(50, samples[1..].into()))
+}
+
+fn percentile(which: usize, mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() * which / 100]
+}
+
+fn mean(samples: &[f64]) -> f64 {
+    samples.iter().sum::<f64>() / samples.len() as f64
+}
+
+fn milliseconds(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1000.0
 }
 
 /// How long `command` takes, in milliseconds.
@@ -54,9 +73,5 @@ fn time(command: &mut Command) -> f64 {
     let start = Instant::now();
     let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
     assert!(status.success(), "{command:?}: {status}");
-    start.elapsed().as_secs_f64() * 1000.0
-}
-
-fn compare(what: &str, unit: &str, ours: f64, peer: &str, theirs: f64) {
-    println!("{what:44} {ours:9.2} {unit:5} {peer:>10} {theirs:9.2}   ratio {:.2}", ours / theirs);
+    milliseconds(start)
 }

@@ -1,49 +1,62 @@
 //! curl fetching from nginx on loopback, over TLS, beside a direct connection.
 
+use crate::memory::mebibytes;
+use crate::row::row;
 use crate::support::Background;
 use crate::support::processes::Process;
 use crate::support::site::{INSPECTED, Site, TUNNELLED};
-use crate::{compare, medians};
+use crate::{mean, medians, percentile};
 
-/// The mean of the numbers that `script` prints, under `rules` or else with no sandbox.
-fn measure(site: &Site, rules: Option<&str>, script: &str) -> f64 {
-    let (port, script) = (site.port, format!("curl -sSf -o /dev/null {script}"));
+/// A segment that waits for an acknowledgement costs 40 ms.
+const STALL_MS: f64 = 5.0;
+
+/// The numbers that curl prints, under `rules` or else with no sandbox.
+fn curl(site: &Site, rules: Option<&str>, arguments: &str) -> Vec<f64> {
+    let (port, script) = (site.port, format!("curl -sSf -o /dev/null {arguments}"));
     let direct = format!(
         "SITE=https://site.test:{port}; {script} --cacert ~/site/ca.pem --resolve site.test:{port}:127.0.0.1"
     );
     let printed =
         rules.map_or_else(|| site.scene.outside(&direct), |rules| site.run(rules, &script).succeeds().out);
-    let numbers: Vec<f64> = printed.lines().map(|line| line.parse().unwrap()).collect();
-    numbers.iter().sum::<f64>() / numbers.len() as f64
+    printed.lines().map(|line| line.parse().unwrap()).collect()
 }
 
 pub fn main() {
     let site = Site::start(|_, _| {});
-    site.scene.outside("cd ~/site/files; head -c 100 /dev/urandom > small; head -c 100M /dev/urandom > 100M; for i in $(seq 10); do cat 100M; done > 1G");
-    for version in ["http1.1", "http2"] {
-        let download = format!("--{version} -w '%{{speed_download}}\\n' $SITE/files/1G");
-        let requests = format!("--{version} -w '%{{time_total}}\\n' \"$SITE/files/small?[1-2000]\"");
-        for (what, unit, scale, script) in
-            [("download", "MB/s", 1e-6, download), ("small request", "ms", 1e3, requests)]
-        {
-            let by = |rules| measure(&site, rules, &script) * scale;
-            let [direct, tunnelled, inspected] =
-                medians(5, [&mut || by(None), &mut || by(Some(TUNNELLED)), &mut || by(Some(INSPECTED))]);
-            compare(&format!("{what}, {version}, tunnelled"), unit, tunnelled, "direct", direct);
-            compare(&format!("{what}, {version}, inspected"), unit, inspected, "direct", direct);
-        }
+    site.scene.outside("cd ~/site/files; head -c 100 /dev/urandom > small; head -c 100M /dev/urandom > 100M; for i in $(seq 10); do cat 100M; done > 1G; sync 1G");
+    let each_way = |measure: &dyn Fn(Option<&str>) -> f64| {
+        medians(
+            5,
+            [&mut || measure(None), &mut || measure(Some(TUNNELLED)), &mut || measure(Some(INSPECTED))],
+        )
+    };
+    for (version, flag) in [("HTTP/1.1", "--http1.1"), ("HTTP/2", "--http2")] {
+        let download = format!("{flag} -w '%{{speed_download}}\\n' $SITE/files/1G");
+        let [direct, tunnelled, inspected] = each_way(&|rules| curl(&site, rules, &download)[0] / 1e6);
+        row(format!("A tunnelled download, {version}"), tunnelled, "MB/s")
+            .beside("direct", direct)
+            .at_least(0.8);
+        row("An inspected one", inspected, "MB/s").beside("direct", direct).at_least(0.5);
+
+        let requests = format!("{flag} -w '%{{time_total}}\\n' \"$SITE/files/small?[1-2000]\"");
+        // The first makes the connection.
+        let seconds = |rules: Option<&str>| curl(&site, rules, &requests).split_off(1);
+        let [direct, tunnelled, inspected] = each_way(&|rules| 1.0 / mean(&seconds(rules)));
+        row("Small keep-alive requests, tunnelled", tunnelled, "a second")
+            .beside("direct", direct)
+            .at_least(0.5);
+        row("Their 99th percentile", percentile(99, seconds(Some(TUNNELLED))) * 1e3, "ms").at_most(STALL_MS);
+        row("The same, inspected", inspected, "a second").beside("direct", direct).print();
     }
     let [small, large] = ["100M", "1G"].map(|file| {
-        let run = Background(
-            site.confined(INSPECTED, &format!("curl -so /dev/null $SITE/files/{file}; exec sleep 600"))
-                .spawn()
-                .unwrap(),
-        );
+        let script = format!("curl -so /dev/null $SITE/files/{file}; exec sleep 600");
+        let run = Background(site.confined(INSPECTED, &script).spawn().unwrap());
         let supervisor = Process::of(run.0.id());
         supervisor.wait_for("sleep");
-        let peak =
-            |name| supervisor.wait_for(name).status("VmHWM").trim_end_matches(" kB").parse::<f64>().unwrap();
-        (peak("cd:gateway") + peak("cd:courier")) / 1024.0
+        ["cd:gateway", "cd:courier"]
+            .map(|name| mebibytes(&supervisor.wait_for(name).status("VmHWM")))
+            .iter()
+            .sum()
     });
-    compare("peak memory of gateway and courier, 1 GB", "MiB", large, "100 MB", small);
+    row("Peak memory of gateway and courier, for 1 GB", large, "MiB").beside("100 MB", small).print();
 }

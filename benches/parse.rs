@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::row::row;
 use crate::support::{Finish, Scene};
-use crate::{compare, medians, time};
+use crate::{medians, time};
 
 fn build_native() -> PathBuf {
     let parsers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../parsers");
@@ -129,7 +130,7 @@ pub fn main() {
     let theirs = |file: &str| time(scene.program(&native).arg(file));
     scene.write("page.html", html(10));
     let [small, plain] = medians(100, [&mut || ours("page.html"), &mut || theirs("page.html")]);
-    compare("a small page, start to exit", "ms", small, "native", plain);
+    row("A small page, start to exit", small, "ms").beside("native", plain).print();
 
     for (format, make) in
         [("html", html as fn(usize) -> Vec<u8>), ("csv", csv), ("pdf", pdf), ("xlsx", xlsx), ("docx", docx)]
@@ -139,8 +140,10 @@ pub fn main() {
         scene.write(&whole, make(10_000));
         let [less, confined, plain] =
             medians(7, [&mut || ours(&tenth), &mut || ours(&whole), &mut || theirs(&whole)]);
-        compare(&format!("{format}, start to exit"), "ms", confined, "native", plain);
-        compare("  time", "ms", confined, "a tenth", less);
-        compare("  memory", "MiB", peak_memory(&scene, &whole), "a tenth", peak_memory(&scene, &tenth));
+        row(format!("{format}, start to exit"), confined, "ms").beside("native", plain).print();
+        row("Its time", confined, "ms").beside("a tenth", less).print();
+        row("Its memory", peak_memory(&scene, &whole), "MiB")
+            .beside("a tenth", peak_memory(&scene, &tenth))
+            .print();
     }
 }

@@ -1,45 +1,39 @@
-//! From start to exit of `true`, beside bubblewrap with the same namespaces.
+//! From start to exit of `true`.
 
-use std::process::Command;
-
+use crate::row::{Row, row};
 use crate::support::Scene;
-use crate::{compare, medians, time};
+use crate::{medians, peers, time};
 
-fn bubblewrap(scene: &Scene) -> Command {
-    let mut command = scene.program("bwrap");
-    command.args([
-        "--unshare-all",
-        "--die-with-parent",
-        "--new-session",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-        "--tmpfs",
-        "/tmp",
-    ]);
-    for directory in ["/usr", "/etc", "/bin", "/sbin", "/lib", "/lib64"] {
-        command.args(["--ro-bind-try", directory, directory]);
-    }
-    command.arg("--bind").args([&scene.project; 2]).arg("true");
-    command
+/// A small git project.
+pub fn project() -> Scene {
+    let scene = Scene::new();
+    (0..50).for_each(|number| _ = scene.write(format!("src/{}/{number}.rs", number % 5), ""));
+    scene.outside("git init -q && git add .");
+    scene
 }
 
-fn measure(what: &str, scene: &Scene, flags: &[&str], rounds: usize) {
-    let ours = &mut || time(&mut scene.cofferdam(&[&["run"], flags, &["--", "true"]].concat()));
-    let [ours, theirs] = medians(rounds, [ours, &mut || time(&mut bubblewrap(scene))]);
-    compare(what, "ms", ours, "bubblewrap", theirs);
+pub fn start(scene: &Scene, flags: &[&str]) -> f64 {
+    time(&mut scene.cofferdam(&[&["run"], flags, &["--", "true"]].concat()))
+}
+
+fn beside_bubblewrap(what: &str, scene: &Scene, rounds: usize, ours: &mut dyn FnMut() -> f64) -> Row {
+    let [ours, theirs] = medians(rounds, [ours, &mut || time(&mut peers::bubblewrap(scene, &["true"]))]);
+    row(what, ours, "ms").beside("bubblewrap", theirs)
+}
+
+fn measure(what: &str, scene: &Scene, flags: &[&str], rounds: usize) -> Row {
+    beside_bubblewrap(what, scene, rounds, &mut || start(scene, flags))
 }
 
 pub fn small() {
-    let scene = Scene::new();
-    (0..50).for_each(|number| _ = scene.write(format!("src/{}/{number}.rs", number % 5), ""));
-    measure("50 files", &scene, &[], 200);
-    scene.outside("git init -q && git add .");
-    measure("50 files in a git repository", &scene, &[], 200);
-    measure("the same, with a network rule", &scene, &["--net=example.test"], 200);
+    let scene = project();
+    measure("`run -- true` in a small git project", &scene, &[], 300).at_most(1.0);
+    measure("The same, with a network rule", &scene, &["--net=example.test"], 300).at_most(1.5);
+    for (name, mut peer) in peers::installed(&scene, &["true"]) {
+        beside_bubblewrap(&format!("{name}, for comparison"), &scene, 15, &mut || time(&mut peer)).print();
+    }
     scene.write(".env", "");
-    measure("the same, with a hidden file and no network", &scene, &[], 200);
+    measure("`run -- true`, with a file to hide", &scene, &[], 100).print();
 }
 
 pub fn large() {
@@ -56,6 +50,6 @@ pub fn large() {
         );
     }
     scene.outside("git init -q");
-    measure("200,000 files", &scene, &[], 9);
-    measure("200,000 files, 20,000 of them hidden", &scene, &["--hide=*.secret"], 9);
+    measure("200,000 files", &scene, &[], 9).print();
+    measure("200,000 files, 20,000 of them hidden", &scene, &["--hide=*.secret"], 9).print();
 }

@@ -3,8 +3,9 @@
 use std::process::Command;
 use std::time::Instant;
 
+use crate::medians;
+use crate::row::row;
 use crate::support::{Finish, Scene, binary};
-use crate::{compare, medians};
 
 struct Suite {
     name: &'static str,
@@ -63,6 +64,7 @@ pub fn main() {
                 timed(&[])
             }],
         );
-        compare(&format!("{name} ({} results)", expected.lines().count()), "s", inside, "outside", outside);
+        let what = format!("{name} ({} results)", expected.lines().count());
+        row(what, inside, "s").beside("unconfined", outside).at_most(1.03);
     }
 }

@@ -10,6 +10,7 @@ pub mod git_config;
 pub mod git_index;
 pub mod globs;
 pub mod hello;
+pub mod link;
 pub mod policy;
 pub mod rules;
 

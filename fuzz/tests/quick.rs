@@ -54,6 +54,7 @@ quick!(
     git_index: 500,
     globs: 5000,
     hello: 3000,
+    link: 300,
     policy: 1000,
     rules: 2000
 );

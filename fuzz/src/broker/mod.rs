@@ -74,8 +74,8 @@ fn run(mut script: Input) -> Vec<String> {
         description: String::new(),
         degraded: Vec::new(),
         roots: Blob::new(b"").unwrap(),
-        proxy: None,
         published: Vec::new(),
+        takeover: None,
     };
     let (supervisor, far) = wire::line();
     let mut world = World::new(supervisor, log.try_clone().unwrap());
