@@ -21,7 +21,7 @@ use crate::{Broker, cause};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Further requests wait in the channel until one of these is done.
-const MOST_AT_ONCE: usize = 64;
+const MOST_AT_ONCE: usize = 256;
 const MOST_RELAYED_AT_ONCE: usize = 1024;
 
 const PER_SECOND: u32 = 500;

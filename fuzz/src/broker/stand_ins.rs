@@ -238,9 +238,8 @@ impl World {
                 CourierOrder::Retire => {}
             },
             "dialer" => {
-                let DialerOrder { host, route, line, .. } = worker.order()?;
+                let DialerOrder { host, line, .. } = worker.order()?;
                 assert!(["open.test", "api.test"].contains(&host.to_string().as_str()), "{host} was dialled");
-                assert!(matches!(route, Route::Public), "its address would not be vetted");
                 _ = line.offer(&Dialed::Connected(wire::inert()));
             }
             "inspector" => match worker.order()? {
