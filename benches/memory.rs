@@ -13,9 +13,11 @@ pub const SLEEP: [&str; 2] = ["sleep", "2"];
 
 pub fn main() {
     let scene = start::project();
-    let ours = |flags: &[&str]| own(scene.cofferdam(&[&["run"], flags, &["--"], &SLEEP].concat()));
-    row("Own memory under `run -- sleep`", ours(&[]), "MiB").at_most(8.0);
-    row("The same, with a network rule", ours(&["--net=example.test"]), "MiB").at_most(16.0);
+    let ours = |flags: &[&str]| scene.cofferdam(&[&["run"], flags, &["--"], &SLEEP].concat());
+    row("Own memory under `run -- sleep`", own(ours(&[])), "MiB").at_most(8.0);
+    row("The same, with a network rule", own(ours(&["--net=example.test"])), "MiB").at_most(16.0);
+    let each = total((0..10).map(|_| Background(ours(&[]).spawn().unwrap())).collect()) / 10.0;
+    row("Each of ten such runs at once, with no network", each, "MiB").print();
     let bubblewrap = ("bubblewrap", peers::bubblewrap(&scene, &SLEEP));
     for (name, peer) in [bubblewrap].into_iter().chain(peers::installed(&scene, &SLEEP)) {
         row(format!("{name}, for comparison"), own(peer), "MiB").print();
@@ -24,13 +26,16 @@ pub fn main() {
 
 /// The MiB of every process that `command` starts, but for `sleep` itself.
 pub fn own(mut command: Command) -> f64 {
-    let mut run = Background(command.spawn().unwrap());
-    let top = Process::of(run.0.id());
-    top.wait_for("sleep");
+    total(vec![Background(command.spawn().unwrap())])
+}
+
+fn total(runs: Vec<Background>) -> f64 {
+    let tops: Vec<Process> = runs.iter().map(|run| Process::of(run.0.id())).collect();
+    tops.iter().for_each(|top| _ = top.wait_for("sleep"));
     sleep(Duration::from_millis(300));
-    let all = [top.descendants(), vec![top]].concat();
-    let total = all.iter().filter(|process| process.name != "sleep").map(share).sum();
-    assert!(run.0.wait().unwrap().success());
+    let all = tops.iter().flat_map(Process::descendants).chain(tops.clone());
+    let total = all.filter(|process| process.name != "sleep").map(|process| share(&process)).sum();
+    runs.into_iter().for_each(|mut run| assert!(run.0.wait().unwrap().success()));
     total
 }
 

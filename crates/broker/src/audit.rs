@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+/// What the next record calls a line, which is without its newline.
+pub use cofferdam_jail::plan::digest as hash;
 use cofferdam_policy::flow::Mark;
 use cofferdam_protocol::event::{Event, Identity};
 use cofferdam_protocol::text::shortened;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 /// The version of the format that `docs/audit.md` describes.
 pub const VERSION: u64 = 1;
@@ -25,11 +26,6 @@ pub struct Audit {
     sequence: u64,
     previous: String,
     written: u64,
-}
-
-/// What the next record calls `line`, which is without its newline.
-pub fn hash(line: &[u8]) -> String {
-    Sha256::digest(line).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// No record follows a run's last, so it ends with the hash of its own `start`.

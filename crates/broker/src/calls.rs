@@ -2,7 +2,7 @@
 
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_policy::flow::{Call, Clearance, Ruling, Taint};
-use cofferdam_policy::{MAIN, Role, Source, Tool};
+use cofferdam_policy::{JOIN, MAIN, Role, Source, Tool};
 use cofferdam_protocol::inspector::{Arguments, InspectorOrder};
 use cofferdam_protocol::review::Case;
 use cofferdam_protocol::text::shortened;
@@ -58,7 +58,7 @@ impl Broker {
         match found {
             Some((rule, tool)) if agent.tools.iter().any(|own| own == name) => Ok((tool, rule)),
             Some(_) => Err(denial().because("this sub-agent was not given it")),
-            None if name.contains("__") => Err(denial().because("no role in `tools` offers it")),
+            None if name.contains(JOIN) => Err(denial().because("no role in `tools` offers it")),
             None => Err(denial().unless("tools", &shown)),
         }
         .map_err(|denial| Refusal::Denied(self.deny(denial)))

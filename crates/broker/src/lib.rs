@@ -159,7 +159,10 @@ impl Broker {
             self.tell(BrokerRequest::Finish(Outcome::Failed(failure)));
             std::process::exit(1);
         }
-        self.tell(BrokerRequest::Show(event));
+        // Nobody is shown these, and each would wake the supervisor.
+        if !matches!(event, Event::Launched(_) | Event::Returned { result: Ok(_), .. }) {
+            self.tell(BrokerRequest::Show(event));
+        }
     }
 
     fn allow(&self, role: &str, action: String, rule: &Source) {

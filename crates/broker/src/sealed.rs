@@ -77,7 +77,7 @@ impl Vault {
             .borrow()
             .get(&handle)
             .cloned()
-            .ok_or(format!("this agent has no sealed value {}", handle.0))
+            .ok_or_else(|| format!("this agent has no sealed value {}", handle.0))
     }
 
     /// The error holds the tool's own words, so it has the value's label.

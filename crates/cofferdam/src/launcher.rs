@@ -232,6 +232,16 @@ impl Launcher {
         Ok(loaded)
     }
 
+    /// Carries out a prepared command, and returns its exit code.
+    #[doc(hidden)]
+    pub fn run_command(&self, prepared: Prepared) -> Result<u8, String> {
+        let console = Console::new(Detail::Trouble);
+        match self.supervise(prepared, Rc::new(move |notice| console.show(notice)))? {
+            Outcome::Ended(ending) => Ok(ending.code()),
+            other => Err(other.summary()),
+        }
+    }
+
     /// Checks a prepared run's policy, and carries it out.
     #[doc(hidden)]
     pub fn supervise(&self, prepared: Prepared, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, String> {

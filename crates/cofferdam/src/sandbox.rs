@@ -5,12 +5,10 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Output};
-use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_jail::part::Part;
 use cofferdam_policy::MAIN;
-use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::command::FAILED;
 use cofferdam_supervisor::Task;
 
@@ -135,14 +133,7 @@ pub(crate) fn supervise(launcher: Launcher) -> u8 {
         let policy =
             std::env::var(POLICY_VARIABLE).ok().and_then(|json| serde_json::from_str::<Policy>(&json).ok());
         let launcher = launcher.policy(policy.ok_or("the sandbox was started without its policy")?);
-        let (prepared, console) = (
-            launcher.prepare(Task::Command(std::env::args_os().skip(2).collect()))?,
-            Console::new(Detail::Trouble),
-        );
-        match launcher.supervise(prepared, Rc::new(move |notice| console.show(notice)))? {
-            Outcome::Ended(ending) => Ok(ending.code()),
-            other => Err(other.summary()),
-        }
+        launcher.run_command(launcher.prepare(Task::Command(std::env::args_os().skip(2).collect()))?)
     };
     attempt().unwrap_or_else(|why: String| {
         Console::new(Detail::Trouble).say(&why);

@@ -46,7 +46,7 @@ impl<Out: Message, In: Message> Channel<Out, In> {
 
     /// Moves this end onto the current tokio runtime.
     pub fn into_async(self) -> io::Result<AsyncChannel<Out, In>> {
-        Ok(AsyncChannel { socket: watch(self.socket.0)?, types: PhantomData })
+        Ok(AsyncChannel { socket: watch(self.socket.0, Interest::READABLE)?, types: PhantomData })
     }
 
     /// A second handle on this end.
@@ -101,10 +101,11 @@ impl<Out: Message, In: Message> AsyncChannel<Out, In> {
     pub async fn send(&self, message: Out) -> Result<(), Error> {
         let frame = Frame::encode(&message)?;
         let attempt = |socket: &OwnedFd| frame.send(socket.as_fd(), Wait::No);
-        // There is nearly always room, and asking the event loop first would cost it a turn.
+        // There is nearly always room. Always watching for it would wake this process whenever its peer reads.
         match attempt(self.socket.get_ref()) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                Ok(self.socket.async_io(Interest::WRITABLE, attempt).await?)
+                let room = watch(self.socket.get_ref().try_clone()?, Interest::WRITABLE)?;
+                Ok(room.async_io(Interest::WRITABLE, attempt).await?)
             }
             sent => Ok(sent?),
         }

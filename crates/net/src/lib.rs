@@ -40,6 +40,7 @@ fn cryptography() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
 }
 
 fn block_on(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    cofferdam_sys::process::keep_freed_memory(4 << 20);
     LocalSet::new().block_on(&tokio::runtime::Builder::new_current_thread().enable_all().build()?, work)
 }
 

@@ -72,19 +72,22 @@ impl Gatherer {
                 return Ok(Piece::End { trailers: typed(&frame.into_trailers().unwrap_or_default())? });
             }
         };
-        let mut gathered = first.to_vec();
-        while gathered.len() < MOST_PER_PIECE / 2
+        let (mut length, mut gathered) = (first.len(), vec![first]);
+        while length < MOST_PER_PIECE * 3 / 4
             && let Some(frame) = self.body.frame().now_or_never()
         {
             match frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
-                Some(data) => gathered.extend_from_slice(data),
+                Some(data) => {
+                    length += data.len();
+                    gathered.push(data.clone());
+                }
                 None => {
                     self.read_ahead = Some(frame);
                     break;
                 }
             }
         }
-        Ok(Piece::Data(gathered.into()))
+        Ok(Piece::Data(gathered.concat().into()))
     }
 }
 

@@ -32,4 +32,4 @@ pub use policy::{Api, Injection, MAIN, MODEL, Model, Network, Policy, Secret, Se
 pub use presets::PRESETS;
 pub use role::{Home, Limit, Limits, Role, Variable};
 pub use source::{Source, Sourced};
-pub use tool::Tool;
+pub use tool::{JOIN, Tool};

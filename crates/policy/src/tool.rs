@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::{Policy, Role};
 
 /// Joins a server's role and one of its tools into one name, which every model's API accepts.
-const JOIN: &str = "__";
+pub const JOIN: &str = "__";
 
 /// Something that an agent can call.
 #[derive(Clone, Debug)]

@@ -33,7 +33,7 @@ impl Caller {
         let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         Ok(Self {
             line: line.into_async()?,
-            readiness: watch(signals.as_fd().try_clone_to_owned()?)?,
+            readiness: watch(signals.as_fd().try_clone_to_owned()?, tokio::io::Interest::READABLE)?,
             signals,
         })
     }

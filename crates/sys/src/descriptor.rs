@@ -6,6 +6,8 @@ use std::path::Path;
 
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use crate::checked;
 
@@ -110,10 +112,10 @@ pub fn close_inherited() -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
 }
 
-/// Has the current tokio runtime report when `descriptor` is ready.
-pub fn watch(descriptor: OwnedFd) -> io::Result<tokio::io::unix::AsyncFd<OwnedFd>> {
+/// Has the current tokio runtime report when `descriptor` is ready for `interest`.
+pub fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.
-    Ok(unsafe { tokio::io::unix::AsyncFd::register(descriptor) }?)
+    Ok(unsafe { AsyncFd::register_with_interest(descriptor, interest) }?)
 }
 
 /// Maps all of `file` as code, for the rest of this process's life.

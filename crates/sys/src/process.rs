@@ -124,3 +124,11 @@ pub fn time_stamp() -> u64 {
     #[cfg(not(target_arch = "x86_64"))]
     0
 }
+
+/// Has the allocator keep up to `bytes` of freed memory, which it would soon ask the kernel for again.
+pub fn keep_freed_memory(bytes: i32) {
+    for setting in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: no pointers.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}

@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 use cofferdam_ipc::{AsyncChannel, Blob, Channel, Message, Never, channel};
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, Wish};
+use cofferdam_policy::{Access, JOIN, Wish};
 use cofferdam_protocol::text::{pieces, shortened};
 use cofferdam_protocol::worker::{AgentOrder, AgentRequest, Answer, Done, Handle, Item, ToolCall, ToolReply};
 use serde::Serialize;
@@ -163,7 +163,7 @@ pub(crate) async fn serve(broker: OwnedFd, handler: AgentHandler, app: App) -> i
     let tools = tools
         .into_iter()
         .map(|name| (app.tools.get(&name).map(|tool| tool.schema), name))
-        .filter(|(schema, name)| schema.is_some() || name.contains("__"))
+        .filter(|(schema, name)| schema.is_some() || name.contains(JOIN))
         .map(|(schema, name)| (name, schema))
         .collect();
     let cx = AgentContext(Rc::new(Shared { broker, task, tools, may_ask, released: RefCell::default() }));

@@ -130,6 +130,8 @@ impl Courier {
             allows_http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
         let name = ServerName::try_from(self.origin.host.to_string().trim_matches(['[', ']']).to_owned())
             .map_err(io::Error::other)?;
+        // rustls would ask the kernel for 4 KiB at a time.
+        let socket = tokio::io::BufReader::with_capacity(64 << 10, socket);
         let handshake = async {
             timeout(HANDSHAKE_PATIENCE, TlsConnector::from(Arc::new(config)).connect(name, socket)).await?
         };
