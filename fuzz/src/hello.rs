@@ -103,6 +103,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         vec![entry(0, "192.0.2.1")],
         vec![entry(0, "a.test"), entry(0, "b.test")],
         vec![entry(1, "a.test"), entry(0, "b.test")],
+        vec![entry(0, "a.test"), entry(1, ""), entry(0, "b.test")],
+        vec![entry(0, "192.0.2.1"), entry(1, ""), entry(0, "b.test")],
     ];
     let mut openings = vec![b"GET / HTTP/1.1\r\n\r\n".to_vec(), b"SSH-2.0-x\r\n".to_vec()];
     for list in lists {

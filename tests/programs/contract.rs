@@ -170,7 +170,7 @@ fn memory_is_limited(wall: Wall) {
     let outcome = wall.confined(&Scene::new(), &["--memory=64MiB"], &script).outcome();
     let outcome = outcome.exits(1).prints("fits\nstopped");
     // An rlimit leaves no record, and a guest always has a cgroup.
-    assert!(wall.0.is_empty() || outcome.err.contains("reached the memory limit of 64 MiB"), "{outcome:?}");
+    assert!(wall.0.is_empty() || outcome.err.contains("reached the memory limit of 64MiB"), "{outcome:?}");
 }
 
 fn processes_and_scratch_space_are_limited(wall: Wall) {

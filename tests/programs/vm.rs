@@ -70,7 +70,7 @@ fn whatever_is_missing_is_named_and_nothing_runs() {
     }
     let writable = format!("--vm-kernel={}", unpacked(&scene).display());
     scene.run(&[&writable, "--write=../kernel"], "touch ran").exits(125).says("a role can write");
-    scene.run(&["--vm", "--read=/dev/ptmx"], "touch ran").exits(125).says("cannot be passed to a guest");
+    scene.run(&["--vm", "--read=/dev/kmsg"], "touch ran").exits(125).says("cannot be passed to a guest");
 
     let without_qemu = |arguments| scene.cofferdam(arguments).env("PATH", "/no/such").outcome();
     without_qemu(&["run", "--vm", "--", "/bin/touch", "ran"]).exits(125).says("qemu-system-x86");
