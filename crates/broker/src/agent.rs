@@ -105,7 +105,10 @@ impl Broker {
                 answer(line, async { refused(self.call(agent, call).await) }).await
             }
             AgentRequest::Open { handle, if_trusted, line } => {
-                _ = line.offer(&refused(self.open(agent, handle, if_trusted)))
+                // The agent keeps this end of the line too, so letting go of it would tell it nothing.
+                if let Err(error) = line.offer(&refused(self.open(agent, handle, if_trusted))) {
+                    _ = line.offer(&ToolReply::Refused(cause(error).into()));
+                }
             }
             AgentRequest::Extract { handle, question, shape, line } => {
                 answer(line, async { refused(self.extract(agent, handle, question, shape).await) }).await

@@ -6,7 +6,7 @@ mod sealed;
 mod stream;
 pub(crate) mod toolbox;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -41,6 +41,8 @@ struct Shared {
     may_ask: bool,
     /// Sealed values that have been dropped, of which the broker has yet to hear.
     released: RefCell<Vec<Handle>>,
+    /// Both ends of a line on which no answer is due.
+    idle_line: Cell<Option<(AsyncChannel<Never, ToolReply>, Answer<ToolReply>)>>,
 }
 
 /// A grant that an agent can ask the user for.
@@ -141,6 +143,19 @@ impl AgentContext {
         Ok(self.send(request).await?.receive().await?)
     }
 
+    /// The broker answers this at once and by itself, so its line can serve again. Making one is a
+    /// third of the round trip.
+    async fn open(&self, handle: Handle, if_trusted: bool) -> Result<ToolReply> {
+        let (answer, line) = match self.0.idle_line.take() {
+            Some(both) => both,
+            None => channel().and_then(|(answer, line)| Ok((answer.into_async()?, line)))?,
+        };
+        self.0.broker.send(AgentRequest::Open { handle, if_trusted, line: line.try_clone()? }).await?;
+        let reply = answer.receive().await?;
+        self.0.idle_line.set(Some((answer, line)));
+        Ok(reply)
+    }
+
     /// Returns the line on which the answer will come.
     async fn send<T: Message>(
         &self,
@@ -166,7 +181,8 @@ pub(crate) async fn serve(broker: OwnedFd, handler: AgentHandler, app: App) -> i
         .filter(|(schema, name)| schema.is_some() || name.contains(JOIN))
         .map(|(schema, name)| (name, schema))
         .collect();
-    let cx = AgentContext(Rc::new(Shared { broker, task, tools, may_ask, released: RefCell::default() }));
+    let (released, idle_line) = Default::default();
+    let cx = AgentContext(Rc::new(Shared { broker, task, tools, may_ask, released, idle_line }));
     let answer = catching_panics(handler(cx.clone())).await.and_then(|json| Ok(Blob::new(&json)?));
     let answer = answer.map_err(|error| shortened(&error.to_string(), 32 << 10).into());
     Ok(cx.0.broker.send(AgentRequest::Finish(answer)).await?)

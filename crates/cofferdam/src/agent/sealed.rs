@@ -81,7 +81,7 @@ impl<T> Sealed<T> {
     }
 
     pub(super) async fn open_raw(&self, if_trusted: bool) -> Result<ToolOutput> {
-        opened(self.0.cx.ask(|line| AgentRequest::Open { handle: self.0.handle, if_trusted, line }).await?)
+        opened(self.0.cx.open(self.0.handle, if_trusted).await?)
     }
 
     /// Reads it, or the tool's error. The agent takes on its label.
