@@ -1,7 +1,7 @@
 //! Decisions about files. The kernel enforces them; these functions plan and explain them.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +84,12 @@ pub enum FileVerdict {
 impl FileRules {
     /// The deepest grant at or above `path`.
     pub fn grant_over(&self, path: &Path) -> Option<&FileGrant> {
-        let above = self.grants.iter().filter(|grant| path.starts_with(&grant.path));
+        // A role may have thousands of grants. Their paths are resolved, so most differ in their bytes.
+        let plain: PathBuf = path.components().collect();
+        let may_be_above = |grant: &&FileGrant| {
+            plain.as_os_str().as_encoded_bytes().starts_with(grant.path.as_os_str().as_encoded_bytes())
+        };
+        let above = self.grants.iter().filter(may_be_above).filter(|grant| path.starts_with(&grant.path));
         above.max_by_key(|grant| (grant.path.as_os_str().len(), grant.access))
     }
 
