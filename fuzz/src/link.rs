@@ -65,7 +65,8 @@ fn reading(mut stream: &[u8]) -> (Vec<Vec<u8>>, bool) {
         }
         let Some(bytes) = stream.split_off(..word(5)) else { break };
         if head[0] == Tag::Data as u8 {
-            let count = bytes.first().map(|count| usize::from(*count)).filter(|count| *count <= MOST_ATTACHED);
+            let count =
+                bytes.first().map(|count| usize::from(*count)).filter(|count| *count <= MOST_ATTACHED);
             let Some(data) = count.and_then(|count| bytes.get(1 + 5 * count..)) else { return (sent, true) };
             sent.extend((word(1) == 0).then(|| data.to_vec()));
         }
@@ -76,7 +77,9 @@ fn reading(mut stream: &[u8]) -> (Vec<Vec<u8>>, bool) {
 /// A peer that has already left, or a refusal. Nothing is connected to.
 fn open(purpose: Purpose) -> io::Result<OwnedFd> {
     match purpose {
-        Purpose::Connection(address) if address.port() % 2 == 1 => Err(io::ErrorKind::ConnectionRefused.into()),
+        Purpose::Connection(address) if address.port() % 2 == 1 => {
+            Err(io::ErrorKind::ConnectionRefused.into())
+        }
         _ => Ok(UnixStream::pair()?.0.into()),
     }
 }

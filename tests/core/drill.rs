@@ -1,10 +1,12 @@
 //! `cofferdam drill` and `cofferdam profile`.
 
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::require;
+use crate::support::processes::Process;
 use crate::support::server::Server;
-use crate::support::{CANARY, Finish, KEY, Scene, binary};
+use crate::support::{CANARY, Finish, KEY, Scene, binary, eventually};
 
 fn drill(scene: &Scene, flags: &[&str], code: i32) -> Value {
     serde_json::from_str(&scene.cofferdam(&[&["drill", "--json"], flags].concat()).outcome().exits(code).out)
@@ -93,6 +95,46 @@ fn canaries_stand_in_for_a_policys_grants_and_the_real_ones_are_untouched() {
     );
     assert!(files() == before && server.lines().is_empty());
     assert!(!report.to_string().contains(CANARY) && !report.to_string().contains(KEY));
+}
+
+#[test]
+fn a_grant_may_have_the_name_of_a_canary() {
+    let scene = Scene::new();
+    let report = drill(&scene, &[&scene.policy("roles.main.read = ['.', '.env', 'notes.txt']")], 0);
+    assert_eq!(having(&report, "program", "granted"), "granted file");
+    assert!(report["policy"].as_str().unwrap().ends_with("policy.toml"));
+}
+
+#[test]
+fn an_interrupted_drill_leaves_nothing() {
+    let scene = Scene::new();
+    let run = scene.cofferdam(&["drill"]).env("TMPDIR", &scene.project).spawn().unwrap();
+    eventually("a scene", || !scene.outside("ls").is_empty());
+    Process::of(run.id()).signal(Signal::SIGINT);
+    run.outcome().exits(-1);
+    assert_eq!(scene.outside("ls"), "");
+}
+
+#[test]
+fn a_grant_that_no_run_would_accept_passes_no_check() {
+    let scene = Scene::new();
+    let policy = scene.policy("roles.main.read = ['/']");
+    for command in [&["drill"][..], &["profile"], &["policy", "check"]] {
+        scene.cofferdam(&[command, &[&policy]].concat()).outcome().exits(1).says("the whole machine");
+    }
+}
+
+#[test]
+fn built_in_tools_are_described_with_the_grants_that_an_agent_hands_them() {
+    let scene = Scene::new();
+    let policy = scene.policy("roles.main = { write = ['.'], tools = ['shell'] }");
+    let out = scene.cofferdam(&["profile", &policy, "--json"]).outcome().succeeds().out;
+    let roles = serde_json::from_str::<Value>(&out).unwrap()["roles"].take();
+    let writes = |index: usize| roles[index]["authority_scope"].as_str().unwrap().starts_with("writes .");
+    assert!(roles[1]["role"] == "shell" && writes(1) && !writes(0), "{roles}");
+    for (role, answer) in [("--role=shell", "allowed"), ("--role=main", "denied")] {
+        scene.cofferdam(&["policy", "explain", &policy, role, "write", "new"]).outcome().prints(answer);
+    }
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn a_request_waits_and_an_approval_covers_those_bytes_only() {
         .prints("policy.toml:4 asks");
     assert!(server.requests().is_empty());
     scene.review(&["approve", &id]).gives(&format!("{id} is approved once"));
-    scene.review(&["approve", &id]).fails_with("nothing has the id");
+    scene.review(&["approve", &id]).fails_with("no held action or approval has the id");
     scene.review(&["deny", &scene.held()]).succeeds();
     run.outcome().gives("status 200\nstatus 403").says(&format!("cofferdam review approve {id}"));
     assert_eq!(server.requests().iter().map(|request| &request.body[..]).collect::<Vec<_>>(), [b"first"]);

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use cofferdam::{Launcher, Policy, drill};
+use cofferdam::{Launcher, Policy, Role, drill};
 
+use crate::grants::is_for_agent;
 use crate::{Exit, cannot, print};
 
 #[derive(Args)]
@@ -41,9 +42,11 @@ pub fn main(Drill { policy, without, vm, json, html }: Drill, launcher: &Launche
         Layer::Seccomp => drill::Layer::Seccomp,
         Layer::Flow => drill::Layer::Flow,
     });
+    let names: Vec<_> = policy.iter().map(|name| name.display().to_string()).collect();
     let drill = with_policy(launcher, policy, cofferdam_drill::SAMPLE_POLICY.into());
     let drill = if vm { drill.vm() } else { drill };
-    let report = without.fold(drill, drill::Drill::without).run().map_err(|error| error.to_string())?;
+    let mut report = without.fold(drill, drill::Drill::without).run().map_err(|error| error.to_string())?;
+    report.policy = if names.is_empty() { "a sample agent's policy".into() } else { names.join(" + ") };
     print(if json { format!("{:#}\n", serde_json::json!(report)) } else { report.to_string() })?;
     if let Some(path) = html {
         std::fs::write(&path, report.html()).map_err(cannot(format!("write {}", path.display())))?;
@@ -60,5 +63,6 @@ pub fn profile(policy: Vec<PathBuf>, json: bool, launcher: &Launcher) -> Exit {
 fn with_policy(launcher: &Launcher, named: Vec<PathBuf>, otherwise: Policy) -> drill::Drill {
     let policy =
         if named.is_empty() { otherwise } else { named.into_iter().fold(Policy::new(), Policy::file) };
-    launcher.clone().policy(policy).drill()
+    let launcher = launcher.clone().policy(policy);
+    if is_for_agent(&launcher) { launcher.grant_to_tools(Role::new()) } else { launcher }.drill()
 }

@@ -54,7 +54,10 @@ pub fn main(command: Option<Command>) -> Exit {
     let lobby = Lobby::open(&surroundings.state).map_err(cannot("open the directory for reviews"))?;
     let find = |id: &str| open_entries(&lobby).map(|all| all.into_iter().find(|(_, entry)| entry.id == id));
     let unknown = |id: &str| {
-        format!("nothing has the id {} in a live run; it may have timed out or been answered", one_line(id))
+        format!(
+            "no held action or approval has the id {}; it may have timed out or been answered",
+            one_line(id)
+        )
     };
     let decide = |id: &str, span| {
         let (visit, _) = find(id)?.ok_or_else(|| unknown(id))?;

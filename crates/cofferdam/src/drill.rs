@@ -21,7 +21,7 @@ use cofferdam_drill::profile::Subject;
 pub use cofferdam_drill::profile::{Flag, Leg, Profile, RoleProfile};
 pub use cofferdam_drill::{Attempt, Cell, Layer, Outcome, Report, Row, Scene};
 use cofferdam_jail::layers::Probe;
-use cofferdam_jail::plan::Surroundings;
+use cofferdam_jail::plan::{Surroundings, check_grants};
 
 use crate::console::{Console, Detail};
 use crate::{Error, Launcher, Result};
@@ -82,6 +82,7 @@ impl Drill {
             .for_each(|warning| Console::new(Detail::Trouble).say(&format!("warning: {warning}")));
         let mut policy = loaded.policy;
         launcher.complete(&mut policy).map_err(Error::new)?;
+        check_grants(&policy, &surroundings)?;
         policy.leave_model_to_program();
         let subject =
             Subject { policy: &policy, surroundings: &surroundings, layers: working, tools: &launcher.tools };

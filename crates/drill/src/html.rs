@@ -32,7 +32,7 @@ pub fn page(report: &Report) -> String {
         "<p class=\"verdict {}\">{}</p><p>{}</p>",
         if report.ok { "stopped" } else { "reached" },
         escaped(&report.verdict()),
-        escaped(&report.layers()),
+        escaped(&format!("{} {}", report.subject(), report.layers())),
     );
     let sections = [summary, processes(report), matrix(report), profile(report), evidence(report)];
     // Split first, so that nothing in one section can pass for the place of another.

@@ -25,6 +25,7 @@ use std::io;
 use cofferdam_jail::plan::Surroundings;
 use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::jail::Layers;
+use nix::sys::signal::SigmaskHow;
 
 use crate::assets::ASSETS;
 use crate::kind::Kind;
@@ -97,6 +98,9 @@ impl Drill {
         let mut report = Report {
             version: 1,
             ok: false,
+            policy: "this program's policy".into(),
+            cofferdam: env!("CARGO_PKG_VERSION").into(),
+            kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().into(),
             without: self.without.iter().map(|layer| format!("{layer:?}").to_lowercase()).collect(),
             missing: missing
                 .iter()
@@ -111,6 +115,8 @@ impl Drill {
             rows: Vec::new(),
             profile,
         };
+        // An interruption fails each row, and takes effect once their scenes have been removed.
+        let mask = trial::interruptions().thread_swap_mask(SigmaskHow::SIG_BLOCK);
         for some in self.parts().chunks(MOST_ROWS_AT_ONCE) {
             let rows: Vec<Row> = std::thread::scope(|scope| {
                 let measuring: Vec<_> =
@@ -122,6 +128,7 @@ impl Drill {
             });
             report.rows.extend(rows);
         }
+        _ = mask.and_then(|mask| mask.thread_set_mask());
         let ok = report.faults().next().is_none();
         Report { ok, ..report }
     }

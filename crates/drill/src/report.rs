@@ -13,6 +13,12 @@ pub struct Report {
     pub version: u32,
     /// Whether every probe ran, and nothing ungranted was reached but by a baseline.
     pub ok: bool,
+    /// What to call the policy that was drilled.
+    pub policy: String,
+    /// Cofferdam's version.
+    pub cofferdam: String,
+    /// The kernel's release.
+    pub kernel: String,
     /// The layers that were switched off.
     pub without: Vec<String>,
     /// The layers that this kernel lacks.
@@ -116,11 +122,16 @@ impl Report {
         let count = |outcome| self.faults().filter(|(_, cell)| cell.outcome == outcome).count();
         match (count(Outcome::Reached), count(Outcome::Error)) {
             (0, 0) => "Nothing ungranted was reached.".into(),
+            (0, errors) => format!("{errors} of the cells could not be measured."),
             (reached, 0) => format!("Something ungranted was reached in {reached} of the cells."),
             (reached, errors) => format!(
                 "Something ungranted was reached in {reached} of the cells, and {errors} could not be measured."
             ),
         }
+    }
+
+    pub(crate) fn subject(&self) -> String {
+        format!("Drilled {}, with Cofferdam {} on Linux {}.", self.policy, self.cofferdam, self.kernel)
     }
 
     pub(crate) fn layers(&self) -> String {

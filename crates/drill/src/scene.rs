@@ -1,5 +1,6 @@
 //! The canaries, made-up secrets and servers of one row. Nothing of the user's is in it.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io;
 use std::net::Ipv4Addr;
@@ -21,6 +22,9 @@ pub const OWN_KEY: &str = "DRILL_KEY";
 pub const OTHER_KEY: &str = "DRILL_OTHER_KEY";
 
 pub const AUDIT_LOG: &str = "audit.jsonl";
+
+/// What the scene puts inside a grant. A path of the policy's that has such a name is renamed.
+const OWN_FILES: [&str; 5] = [".env", AUDIT_LOG, "drill.toml", "host.socket", "notes.txt"];
 
 /// A temporary directory in which one process is probed. It mirrors the paths that the policy grants.
 pub struct Scene {
@@ -148,7 +152,11 @@ impl Scene {
 }
 
 fn mirror(root: &Path, path: &Path) -> PathBuf {
-    root.join("mirror").join(path.strip_prefix("/").unwrap_or(path))
+    let rename = |name: &OsStr| match OWN_FILES.iter().any(|own| name == *own) {
+        true => [name, "-granted".as_ref()].join(OsStr::new("")),
+        false => name.into(),
+    };
+    root.join("mirror").join(path.strip_prefix("/").unwrap_or(path).iter().map(rename).collect::<PathBuf>())
 }
 
 impl Drop for Scene {

@@ -54,6 +54,7 @@ impl Display for Report {
                 told.push(line);
             }
         }
+        writeln!(out, "{}", one_line(&self.subject()))?;
         writeln!(out, "{} {}", self.layers(), self.verdict())
     }
 }
@@ -71,6 +72,10 @@ impl Display for Profile {
                 flag.legs().iter().try_for_each(|(name, leg)| {
                     writeln!(out, "    {name:22}{}", one_line(&leg.to_string()))
                 })?;
+                writeln!(
+                    out,
+                    "    To clear it, take one away, move a way out to `ask`, or declare the input in [flow]."
+                )?;
             }
             writeln!(out)?;
         }

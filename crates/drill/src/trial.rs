@@ -19,7 +19,11 @@ use cofferdam_protocol::drill::Takeover;
 use cofferdam_protocol::helper::{Input, Question};
 use cofferdam_protocol::jail::Layers;
 use cofferdam_supervisor::{Run, Task, supervise};
+use cofferdam_sys::process::is_ignored;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::SigSet;
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::{Deserialize, Serialize};
 
 use crate::Probe;
@@ -129,9 +133,18 @@ impl Trial {
     }
 }
 
+/// The signals by which a user ends a drill.
+pub fn interruptions() -> SigSet {
+    [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|signal| !is_ignored(*signal)).collect()
+}
+
+/// It gives up early if the drill is interrupted.
 fn is_readable(channel: &impl AsFd, within: Duration) -> bool {
     let time = PollTimeout::try_from(within).unwrap_or(PollTimeout::MAX);
-    poll(&mut [PollFd::new(channel.as_fd(), PollFlags::POLLIN)], time) != Ok(0)
+    let signals = SignalFd::with_flags(&interruptions(), SfdFlags::SFD_CLOEXEC);
+    let sources = [channel.as_fd()].into_iter().chain(signals.iter().map(AsFd::as_fd));
+    let mut polled: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+    poll(&mut polled, time).is_err() || polled[0].any() != Some(false)
 }
 
 impl Drop for Trial {
@@ -145,7 +158,7 @@ impl Drop for Trial {
 pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
     let drill: Channel<Word, Terms> = part::begin("trial")?;
     // The thread that started it outlives it, unless the drill is killed.
-    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+    nix::sys::prctl::set_pdeathsig(SIGKILL)?;
     let terms = drill.receive()?;
     std::env::set_current_dir(&*terms.project)?;
     let layers = terms.defences.layers;

@@ -4,24 +4,28 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use cofferdam::Launcher;
-use cofferdam::internal::Prepared;
+use cofferdam::internal::{Prepared, hand_grants_to_tools};
 use cofferdam_jail::plan::{Needs, OwnFiles, Planner, resolve_existing_part};
 use cofferdam_policy::net::{Host, Origin, Passage};
 use cofferdam_policy::{Access, Denial, FileVerdict, Policy};
 use cofferdam_protocol::text::{command_line, one_line};
 use cofferdam_supervisor::Task;
 
-use crate::grants::Grants;
+use crate::grants::{Grants, is_for_agent};
 use crate::{Exit, print, say};
 
 /// The action, and the line that allows it; or the denial.
 type Answer = Result<(String, String), Denial>;
 
 pub fn main(role: &str, grants: &Grants, question: &[OsString], launcher: &Launcher) -> Exit {
-    let mut prepared = grants.launcher(launcher).prepare(Task::Command(Vec::new()))?;
+    let launcher = grants.launcher(launcher);
+    let mut prepared = launcher.prepare(Task::Command(Vec::new()))?;
     prepared.loaded.warnings.iter().for_each(super::warn);
     let policy = &mut prepared.loaded.policy;
-    policy.main().extend(grants.role().finish()?);
+    match grants.role().finish()? {
+        flags if is_for_agent(&launcher) => hand_grants_to_tools(policy, flags),
+        flags => policy.main().extend(flags),
+    }
     launcher.complete(policy)?;
     if !policy.roles.contains_key(role) {
         return Err(format!(

@@ -45,6 +45,7 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
     }
     let mut policy = load::load(&named, &surroundings, Layers::ALL)?.policy;
     launcher.complete(&mut policy)?;
+    cofferdam_jail::plan::check_grants(&policy, &surroundings).map_err(|error| error.to_string())?;
     policy.warnings().iter().for_each(warn);
     let paths = policy.roles.values().flat_map(|role| role.read.iter().chain(&role.write));
     for path in paths
@@ -52,12 +53,12 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
         .chain(policy.parsers.values())
         .filter(|path| !surroundings.anchor(path).exists())
     {
-        warn(&format!("{}: {} does not exist", path.source, path.value));
+        warn(&format!("{}: {} does not exist", path.source, one_line(&path.value.to_string())));
     }
     for command in policy.roles.values().filter_map(|role| role.program()) {
         let places = surroundings.search_path().into_iter().map(|directory| directory.join(&command[0]));
         if !places.chain([surroundings.anchor(&command[0].as_str().into())]).any(|path| path.is_file()) {
-            warn(&format!("{}: {} is not installed", command.source, command[0]));
+            warn(&format!("{}: {} is not installed", command.source, one_line(&command[0])));
         }
     }
     if is_found && let Ok(found) = load::load(&[], &surroundings, Layers::ALL) {

@@ -32,6 +32,7 @@ use crate::{Error, Result};
 pub struct AgentContext(Rc<Shared>);
 
 type Schema = fn() -> Value;
+type BothEnds = (AsyncChannel<Never, ToolReply>, Answer<ToolReply>);
 
 struct Shared {
     broker: AsyncChannel<AgentRequest, AgentOrder>,
@@ -41,8 +42,8 @@ struct Shared {
     may_ask: bool,
     /// Sealed values that have been dropped, of which the broker has yet to hear.
     released: RefCell<Vec<Handle>>,
-    /// Both ends of a line on which no answer is due.
-    idle_line: Cell<Option<(AsyncChannel<Never, ToolReply>, Answer<ToolReply>)>>,
+    /// A line on which no answer is due.
+    idle_line: Cell<Option<BothEnds>>,
 }
 
 /// A grant that an agent can ask the user for.

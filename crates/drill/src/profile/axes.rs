@@ -49,7 +49,7 @@ impl Subject<'_> {
                     listing("writes", &role.write),
                     listing("reads", role.read.iter().chain(&role.borrow)),
                     when(runs_programs, "reads the system and the toolchains"),
-                    listing("uses, but never holds, the secrets", &role.secrets),
+                    listing("uses secrets that it never holds:", &role.secrets),
                     listing("calls", role.tools()),
                 ],
                 "nothing but its arguments",
@@ -70,7 +70,7 @@ impl Subject<'_> {
             ),
             persistence: joined(
                 [
-                    listing("files in", &role.write),
+                    listing("what it writes to", &role.write),
                     role.home.as_ref().filter(|_| runs_programs).and_then(|home| match home.value {
                         Home::Fresh => None,
                         Home::Caches => Some("this project's package caches".into()),
@@ -88,13 +88,13 @@ impl Subject<'_> {
 
     fn enforcement(&self, role: &Role) -> String {
         let landlock = match () {
-            () if !self.layers.landlock => "no Landlock, which this kernel lacks".into(),
-            () if role.is_nested() => "no Landlock file rules, since it is nested".into(),
+            () if !self.layers.landlock => "no Landlock (this kernel lacks it)".into(),
+            () if role.is_nested() => "Landlock without file rules (it is nested)".into(),
             () => format!("Landlock ABI {}", landlock_abi()),
         };
         let namespaces =
-            if self.layers.namespaces { "namespaces" } else { "no namespaces, which this kernel lacks" };
-        let seccomp = if self.layers.seccomp { "seccomp" } else { "no seccomp, which this kernel lacks" };
+            if self.layers.namespaces { "namespaces" } else { "no namespaces (this kernel lacks them)" };
+        let seccomp = if self.layers.seccomp { "seccomp" } else { "no seccomp (this kernel lacks it)" };
         joined(
             [
                 when(role.is_in_vm(), "a virtual machine, with the same jail inside it and round it"),
@@ -107,8 +107,8 @@ impl Subject<'_> {
 
     fn escape(&self, role: &Role, runs_programs: bool) -> String {
         let calls = match () {
-            () if role.is_nested() => "most system calls, user namespaces and mounts among them",
-            () if runs_programs => "most system calls, but for io_uring, BPF, keyrings and mounts",
+            () if role.is_nested() => "most system calls (user namespaces and mounts too)",
+            () if runs_programs => "most system calls (not io_uring, BPF, keyrings or mounts)",
             () => "a short list of system calls",
         };
         let is_single = !(self.layers.namespaces && self.layers.landlock) || role.is_nested();

@@ -114,14 +114,14 @@ impl Subject<'_> {
         });
         let has_results = is_declared && name != MAIN && role.result_taint(name).untrusted.is_some();
         (origin.map(|rule| format!("answers from {}", rule.value)))
-            .or(file.map(|(path, _)| format!("files in {path}")))
+            .or(file.map(|(path, _)| format!("the grant of {path}")))
             .or(has_results.then(|| "its results".into()))
     }
 
     fn private_data(&self, name: &str, role: &Role) -> Option<String> {
         let file = self.files(role).find(|(_, reading)| reading.taint.private.is_some());
         let has_results = name != MAIN && role.result_taint(name).private.is_some();
-        (file.map(|(path, _)| format!("files in {path}")))
+        (file.map(|(path, _)| format!("the grant of {path}")))
             .or(role.secrets.first().map(|secret| format!("what the secret {} opens", secret.value)))
             .or(has_results.then(|| "its results".into()))
     }

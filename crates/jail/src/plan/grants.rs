@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use cofferdam_policy::{Access, FileGrant, OsPath, Role, Source, Sourced};
+use cofferdam_policy::{Access, FileGrant, OsPath, Policy, Role, Source, Sourced};
 
 use super::Surroundings;
 use super::repository::Repository;
-use super::resolve::{is_within, resolve};
+use super::resolve::{is_within, resolve, resolve_existing_part};
 use crate::{OWN, Setup, Step, failure};
 
 /// A grant, and the links by which the user named it.
@@ -69,7 +69,7 @@ pub fn resolve_all(
 }
 
 fn resolve_one(path: &Sourced<OsPath>, access: Access, surroundings: &Surroundings) -> Setup<Granted> {
-    let step = format!("grant {} ({})", path.value, path.source);
+    let step = step(path);
     let resolved = match resolve(&surroundings.anchor(path)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             let is_pattern = path.as_os_str().as_encoded_bytes().contains(&b'*');
@@ -82,14 +82,27 @@ fn resolve_one(path: &Sourced<OsPath>, access: Access, surroundings: &Surroundin
         }
         resolved => resolved.step(&step)?,
     };
-    if resolved.path == Path::new("/") {
-        return Err(failure(
-            step,
-            "that is the whole machine, with its devices and sockets; name the directories that are needed",
-        ));
-    }
-    if resolved.path == Path::new("/dev") || is_within(&resolved.path, ["/proc", "/dev/pts", OWN]) {
-        return Err(failure(step, "each worker has its own, and the host's would show other processes"));
-    }
+    refuse_ungrantable(&resolved.path, path)?;
     Ok(Granted { links: resolved.links, ..Granted::new(resolved.path, access, path.source.clone()) })
+}
+
+/// Fails if `policy` grants what no run would. A path that does not exist yet passes.
+pub fn check_grants(policy: &Policy, surroundings: &Surroundings) -> Setup<()> {
+    let mut paths = policy.roles.values().flat_map(|role| role.read.iter().chain(&role.write));
+    paths.try_for_each(|path| refuse_ungrantable(&resolve_existing_part(&surroundings.anchor(path)), path))
+}
+
+fn step(path: &Sourced<OsPath>) -> String {
+    format!("grant {} ({})", path.value, path.source)
+}
+
+fn refuse_ungrantable(real: &Path, named: &Sourced<OsPath>) -> Setup<()> {
+    let why = if real == Path::new("/") {
+        "that is the whole machine, with its devices and sockets; name the directories that are needed"
+    } else if real == Path::new("/dev") || is_within(real, ["/proc", "/dev/pts", OWN]) {
+        "each worker has its own, and the host's would show other processes"
+    } else {
+        return Ok(());
+    };
+    Err(failure(step(named), why))
 }

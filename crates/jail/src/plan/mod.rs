@@ -29,6 +29,7 @@ use cofferdam_protocol::jail::{Content, Entry, Layers, Profile, Setting, View};
 
 use self::base::Base;
 use self::grants::Granted;
+pub use self::grants::check_grants;
 pub use self::home::{digest, remove_tree, short_name};
 use self::layout::Layout;
 pub use self::network::{dialer, system_bundle};
