@@ -20,8 +20,10 @@ mod input;
 use std::fs;
 use std::path::Path;
 
-/// Puts `seeds` where cargo-fuzz looks for the corpus of `target`.
-pub fn sow(target: &str, seeds: &[Vec<u8>]) {
+/// Readies a libFuzzer process, and puts `seeds` where cargo-fuzz looks for the corpus of `target`.
+pub fn prepare(target: &str, seeds: &[Vec<u8>]) {
+    // Every part of Cofferdam does this, and libFuzzer's `main` does not.
+    cofferdam_sys::process::ignore(nix::sys::signal::Signal::SIGPIPE);
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);
     fs::create_dir_all(&corpus).unwrap();
     for (number, seed) in seeds.iter().enumerate() {
@@ -34,7 +36,7 @@ pub fn sow(target: &str, seeds: &[Vec<u8>]) {
 macro_rules! target {
     ($name:ident) => {
         libfuzzer_sys::fuzz_target!(
-            init: $crate::sow(stringify!($name), &$crate::$name::seeds()),
+            init: $crate::prepare(stringify!($name), &$crate::$name::seeds()),
             |bytes: &[u8]| $crate::$name::check(bytes)
         );
     };
