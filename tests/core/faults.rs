@@ -19,9 +19,15 @@ mod tmpfs;
 #[path = "../../benches/reliability/trial.rs"]
 mod trial;
 
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
+use serde_json::json;
+
 use self::tally::Tally;
 use crate::require;
-use crate::support::{Background, Finish, Scene};
+use crate::support::mcp::Client;
+use crate::support::processes::Process;
+use crate::support::server::Server;
+use crate::support::{Background, Finish, Scene, eventually};
 
 #[track_caller]
 fn holds(group: impl FnOnce(&mut Tally)) {
@@ -62,4 +68,25 @@ fn a_run_that_is_killed_while_it_makes_its_stage_leaves_no_half_of_one() {
     drop(run);
     let listed = scene.cofferdam(&["changes", "list", "--all"]).outcome().succeeds().out;
     assert!(!listed.is_empty() && listed.lines().count() == count(), "{listed}");
+}
+
+#[test]
+fn a_lost_gateway_is_named_even_if_the_call_ends_before_the_news_comes() {
+    require!("bash", "cat");
+    let (scene, site) = (Scene::new(), Server::serving("text/plain", "a page"));
+    let mut client = Client::start(&scene, &[&format!("--net={}", site.address())]);
+    let supervisor = Process::of(client.id());
+    let command = format!("cat < /dev/tcp/{}", site.address().replace(':', "/"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| client.call("shell", json!({ "command": command })));
+        let [_, tool, gateway] = ["cat", "cd:tool", "cd:gateway"].map(|name| supervisor.wait_for(name));
+        // The news comes from the zygote.
+        let zygote = Process::of(gateway.status("PPid").parse().unwrap());
+        zygote.signal(SIGSTOP);
+        gateway.signal(SIGKILL);
+        eventually("the call's end", || !tool.is_alive());
+        zygote.signal(SIGCONT);
+    });
+    let said = client.close().succeeds().err;
+    assert_eq!(said.matches(r#"role "shell" has lost its network"#).count(), 1, "{said}");
 }

@@ -8,7 +8,7 @@ use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage, Refusal, Verdict};
 
 use crate::flow::Actor;
-use crate::worker::Held;
+use crate::worker::{Gone, Held};
 use crate::{Broker, answer, cause};
 
 pub type Gateway = Held<GatewayOrder, GatewayRequest>;
@@ -33,7 +33,34 @@ impl Broker {
         }
     }
 
-    pub(crate) async fn serve_gateway(&'static self, actor: Actor, gateway: &Gateway) {
+    /// Serves `gateway` until `work` is done, and tells the user if it goes first.
+    pub(crate) async fn beside_gateway<T>(
+        &'static self,
+        actor: Actor,
+        gateway: &Gateway,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let warn = |how: String| {
+            let role = actor.role;
+            self.tell(BrokerRequest::Warn(format!("role {role:?} has lost its network: its gateway {how}")));
+        };
+        let mut work = std::pin::pin!(work);
+        tokio::select! {
+            done = &mut work => {
+                // Its death may be what ended the work, and the news of it can come second.
+                if gateway.has_hung_up() {
+                    warn("has gone".into());
+                }
+                done
+            }
+            gone = self.serve_gateway(actor, gateway) => {
+                warn(gone.to_string());
+                work.await
+            }
+        }
+    }
+
+    async fn serve_gateway(&'static self, actor: Actor, gateway: &Gateway) -> Gone {
         let role = actor.role;
         let served = gateway.serve(async |request| {
             match request {
@@ -56,7 +83,7 @@ impl Broker {
             None::<Never>
         });
         let Err(gone) = served.await;
-        self.tell(BrokerRequest::Warn(format!("role {role:?} has lost its network: its gateway {gone}")));
+        gone
     }
 
     async fn connect(&'static self, actor: Actor, host: Host, port: u16) -> Passage {

@@ -45,15 +45,14 @@ pub struct Services {
 impl Services {
     /// Serves them for `actor`, until `work` is done.
     pub async fn during<T>(&self, actor: Actor, work: impl Future<Output = T>) -> T {
-        let gateway = async {
-            if let Some(gateway) = &self.gateway {
-                self.broker.serve_gateway(actor, gateway).await;
+        let work = async {
+            match &self.gateway {
+                Some(gateway) => self.broker.beside_gateway(actor, gateway, work).await,
+                None => work.await,
             }
-            std::future::pending().await
         };
         tokio::select! {
             done = work => done,
-            never = gateway => never,
             never = self.take_calls(actor) => match never {},
         }
     }

@@ -127,6 +127,11 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
         self.ending.get().is_none() && self.fate.receive_now().is_none()
     }
 
+    /// This is known before how it ended is.
+    pub fn has_hung_up(&self) -> bool {
+        self.channel.is_closed()
+    }
+
     /// Waits, if need be, so that a worker which asks again at once is not taken for a flood.
     pub async fn keep_pace(&self) {
         self.pace.wait_with_room().await;

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use cofferdam_sys::descriptor::{Wait, watch};
 use nix::sys::socket::{
-    AddressFamily, Shutdown, SockFlag, SockType, getsockopt, shutdown, socketpair, sockopt,
+    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, getsockopt, recv, shutdown, socketpair, sockopt,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tokio::io::Interest;
@@ -119,6 +119,12 @@ impl<Out: Message, In: Message> AsyncChannel<Out, In> {
     /// The next message, if it has already been sent. The event loop may not have noticed it yet.
     pub fn receive_now(&self) -> Option<Result<In, Error>> {
         frame::receive(self.socket.as_fd(), Wait::No).ok()
+    }
+
+    /// Whether the other end has hung up, and all that it sent has been received.
+    pub fn is_closed(&self) -> bool {
+        let peeked = recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT);
+        matches!(peeked, Ok(0) | Err(nix::Error::ECONNRESET))
     }
 
     /// Hangs up, however many handles there are on this end.
