@@ -128,7 +128,10 @@ impl World {
     pub fn finish(mut self) -> Vec<String> {
         self.react();
         // A line may still be in the channel of a worker that the broker no longer listens to.
-        let is_unread = |worker: &StandIn| worker.is_alive;
+        // One that lasts for the run is held until its next call, even if it has exited.
+        let is_unread = |worker: &StandIn| {
+            worker.is_alive || (worker.role == "notes" && !matches!(hear(&worker.fate), Heard::HangUp))
+        };
         assert!(self.waiting.is_empty() || self.workers.iter().any(is_unread), "the broker kept a line");
         for worker in self.workers.iter().filter(|worker| worker.is_alive) {
             let is_shared = ["courier", "dialer", "inspector"].contains(&worker.kind);

@@ -322,6 +322,7 @@ pub fn scripts() -> Vec<(Vec<u8>, &'static [&'static str])> {
             &[step(Connect, 0, 0), step(Connect, 2, 0), fetch, step(Connect, 1, 0), step(Relay, 4, 0)],
             &["connect to open.test:443", "call fetch", "GET http://open.test/"],
         ),
+        (&[notes, finish, admin, step(Exit, 0, 0)], &["call notes", "open"]),
         (&[wipe, step(Withdraw, 0, 0), once, step(FailLaunch, 0, 0), fetch], &["open"]),
     ];
     scripts.map(|(steps, effects)| (steps.concat(), effects)).into()
