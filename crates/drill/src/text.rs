@@ -34,7 +34,8 @@ impl Display for Report {
         }
         writeln!(
             out,
-            "\ngranted: reached, as intended.  REACHED: reached, and nothing grants it.  Any other word: what stopped it."
+            "\ngranted: reached, as the policy or the design intends.  REACHED: reached, and nothing grants it.\n\
+             Any other word: what stopped it.  The first two rows are baselines, and do not count in the verdict."
         )?;
 
         let mut told = Vec::new();
