@@ -27,7 +27,7 @@ use crate::require;
 use crate::support::mcp::Client;
 use crate::support::processes::Process;
 use crate::support::server::Server;
-use crate::support::{Background, Finish, Scene, eventually};
+use crate::support::{Background, Finish, Scene};
 
 #[track_caller]
 fn holds(group: impl FnOnce(&mut Tally)) {
@@ -84,8 +84,9 @@ fn a_lost_gateway_is_named_even_if_the_call_ends_before_the_news_comes() {
         let zygote = Process::of(gateway.status("PPid").parse().unwrap());
         zygote.signal(SIGSTOP);
         gateway.signal(SIGKILL);
-        eventually("the call's end", || !tool.is_alive());
+        let ended = tagged::in_time(|| !tool.is_alive());
         zygote.signal(SIGCONT);
+        assert!(ended, "the call outlived its connection");
     });
     let said = client.close().succeeds().err;
     assert_eq!(said.matches(r#"role "shell" has lost its network"#).count(), 1, "{said}");

@@ -1,10 +1,12 @@
 //! `cofferdam mcp`, and a server behind it that misbehaves on request.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nix::sys::signal::Signal::SIGKILL;
 use serde_json::json;
 
 use crate::support::mcp::Client;
 use crate::support::model::{APIS, Model, call};
+use crate::support::processes::Process;
 use crate::support::server::Server;
 use crate::support::{CANARY, Finish, Scene, eventually};
 
@@ -98,6 +100,21 @@ fn a_server_that_hangs_crashes_or_prints_rubbish_costs_that_call_only() {
         assert!(failure.starts_with("error: ") && failure.contains(cause), "{how}: {failure}");
         assert_eq!(client.call("s__act", json!({})), "call 1");
     }
+}
+
+#[test]
+fn a_server_whose_gateway_is_lost_starts_again_with_a_new_one() {
+    let site = Server::serving("text/plain", "a page");
+    let (scene, policy) =
+        behind(&format!("effect = 'reads'\noffers = ['act']\nnet = ['GET {}']", site.address()));
+    let mut client = Client::start(&scene, &[&policy]);
+    assert_eq!([client.call("s__act", json!({})), client.call("s__act", json!({}))], ["call 1", "call 2"]);
+    let supervisor = Process::of(client.id());
+    let gateway = supervisor.wait_for("cd:gateway");
+    gateway.signal(SIGKILL);
+    eventually("the gateway's end", || gateway.status("State").is_empty());
+    assert_eq!(client.call("s__act", json!({})), "call 1");
+    assert_ne!(supervisor.wait_for("cd:gateway").id, gateway.id);
 }
 
 #[test]

@@ -43,6 +43,10 @@ pub struct Services {
 }
 
 impl Services {
+    pub fn have_lost_network(&self) -> bool {
+        self.gateway.as_ref().is_some_and(Gateway::has_hung_up)
+    }
+
     /// Serves them for `actor`, until `work` is done.
     pub async fn during<T>(&self, actor: Actor, work: impl Future<Output = T>) -> T {
         let work = async {

@@ -31,6 +31,12 @@ struct Running {
     services: Services,
 }
 
+impl Running {
+    fn can_serve(&self) -> bool {
+        self.worker.is_idle() && !self.services.have_lost_network()
+    }
+}
+
 /// A worker's label lasts as long as it does, since it may remember all that it was given.
 struct Lasting {
     running: Running,
@@ -66,7 +72,7 @@ impl Broker {
         // It is taken out, so that one which fails or is cancelled is ended. So is one whose grants have changed.
         let (running, entered) = match slot
             .take()
-            .filter(|kept| kept.role == role && kept.running.worker.is_idle())
+            .filter(|kept| kept.role == role && kept.running.can_serve())
         {
             Some(Lasting { running, actor, .. }) => (Some(running), actor),
             None => {

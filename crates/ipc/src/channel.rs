@@ -121,7 +121,7 @@ impl<Out: Message, In: Message> AsyncChannel<Out, In> {
         frame::receive(self.socket.as_fd(), Wait::No).ok()
     }
 
-    /// Whether the other end has hung up, and all that it sent has been received.
+    /// Whether the other end has hung up. Messages that it left unreceived may hide that.
     pub fn is_closed(&self) -> bool {
         let peeked = recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT);
         matches!(peeked, Ok(0) | Err(nix::Error::ECONNRESET))
