@@ -1,5 +1,6 @@
 //! `cofferdam drill` and `cofferdam profile`.
 
+use cofferdam_sys::process::is_ignored;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -107,6 +108,7 @@ fn a_grant_may_have_the_name_of_a_canary() {
 
 #[test]
 fn an_interrupted_drill_leaves_nothing() {
+    require!(!is_ignored(Signal::SIGINT) => "signals that are not ignored");
     let scene = Scene::new();
     let run = scene.cofferdam(&["drill"]).env("TMPDIR", &scene.project).spawn().unwrap();
     eventually("a scene", || !scene.outside("ls").is_empty());

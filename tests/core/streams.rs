@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 
+use cofferdam_sys::process::is_ignored;
 use nix::sys::signal::Signal;
 
 use crate::require;
@@ -123,7 +124,7 @@ fn signals_reach_the_command() {
         (Signal::SIGHUP, "HUP"),
         (Signal::SIGUSR1, "USR1"),
     ] {
-        require!(!cofferdam_sys::process::is_ignored(signal) => "signals that are not ignored");
+        require!(!is_ignored(signal) => "signals that are not ignored");
         let scene = Scene::new();
         let run = scene
             .confined(&[], &format!("trap 'exit 42' {name}; touch started; while :; do sleep 0.02; done"))
@@ -170,6 +171,7 @@ fn the_command_has_a_terminal_of_its_own_that_follows_resizes() {
 
 #[test]
 fn ctrl_c_ctrl_z_bg_and_fg_work() {
+    require!(!is_ignored(Signal::SIGINT) => "signals that are not ignored");
     let scene = Scene::new();
     let terminal = Terminal::open(&scene);
     terminal
