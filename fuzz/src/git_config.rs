@@ -10,9 +10,9 @@ use crate::descriptors;
 /// Runs the oracles on one input.
 pub fn check(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let ours = parse(&text);
+    let ours = parse(bytes);
     let value = text.replace('\0', "");
-    assert_eq!(parse(&format!("[a]\nb = {}\n", quoted(&value))), [("a.b".into(), value)]);
+    assert_eq!(parse(format!("[a]\nb = {}\n", quoted(&value)).as_bytes()), [("a.b".into(), value)]);
 
     // Git refuses to work where it cannot read the file, so then there is nothing to agree on.
     let Some(theirs) = by_git(bytes) else { return };

@@ -1,44 +1,46 @@
 //! The syntax of git-config(1). Running git to read it would run whatever it names.
 
 use std::iter::Peekable;
-use std::str::Chars;
+
+type Input = Peekable<std::vec::IntoIter<u8>>;
 
 /// Each setting in order, as `section.subsection.name` and its value. Only a subsection keeps its case.
-pub fn parse(text: &str) -> Vec<(String, String)> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let mut input = text.chars().peekable();
-    let (mut section, mut settings) = (String::new(), Vec::new());
+pub fn parse(file: &[u8]) -> Vec<(String, String)> {
+    let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+    let unix_lines = (0..file.len()).filter(|at| !file[*at..].starts_with(b"\r\n")).map(|at| file[at]);
+    let mut input = Vec::from_iter(unix_lines).into_iter().peekable();
+    let (mut section, mut settings) = (Vec::new(), Vec::new());
     while let Some(first) = input.next() {
-        if first == '[' {
+        if first == b'[' {
             section = header(&mut input);
         } else if first.is_ascii_alphabetic() {
             let rest =
-                std::iter::from_fn(|| input.next_if(|next| next.is_ascii_alphanumeric() || *next == '-'));
-            let name: String = [first].into_iter().chain(rest).collect();
-            while input.next_if(|next| matches!(next, ' ' | '\t')).is_some() {}
-            let value = if input.next_if_eq(&'=').is_some() { value(&mut input) } else { "true".into() };
-            settings
-                .push((before_nul(&format!("{section}.{}", name.to_ascii_lowercase())), before_nul(&value)));
-        } else if !first.is_whitespace() {
-            input.find(|next| *next == '\n');
+                std::iter::from_fn(|| input.next_if(|next| next.is_ascii_alphanumeric() || *next == b'-'));
+            let name: Vec<u8> = [first].into_iter().chain(rest).collect();
+            while input.next_if(|next| matches!(next, b' ' | b'\t')).is_some() {}
+            let value = if input.next_if_eq(&b'=').is_some() { value(&mut input) } else { "true".into() };
+            settings.push((text(&[&section[..], b".", &name.to_ascii_lowercase()].concat()), text(&value)));
+        } else if !first.is_ascii_whitespace() {
+            input.find(|next| *next == b'\n');
         }
     }
     settings
 }
 
-/// Git's strings end there, so a subsection that holds a NUL can stand for a whole key.
-fn before_nul(text: &str) -> String {
-    text.split('\0').next().unwrap_or_default().into()
+/// Decoding comes last, since a quote or an escape can stand between the bytes of one character.
+/// Git's strings end at a NUL, so a subsection that holds one can stand for a whole key.
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into()
 }
 
-fn header(input: &mut Peekable<Chars>) -> String {
-    let (mut section, mut is_quoted) = (String::new(), false);
+fn header(input: &mut Input) -> Vec<u8> {
+    let (mut section, mut is_quoted) = (Vec::new(), false);
     while let Some(next) = input.next() {
         match (next, is_quoted) {
-            ('\n', _) | (']', false) => break,
-            ('"', false) => (section, is_quoted) = (format!("{}.", section.trim()), true),
-            ('"', true) => is_quoted = false,
-            ('\\', true) => section.extend(input.next()),
+            (b'\n', _) | (b']', false) => break,
+            (b'"', false) => (section, is_quoted) = ([section.trim_ascii(), b"."].concat(), true),
+            (b'"', true) => is_quoted = false,
+            (b'\\', true) => section.extend(input.next()),
             (_, true) => section.push(next),
             (_, false) => section.push(next.to_ascii_lowercase()),
         }
@@ -46,25 +48,25 @@ fn header(input: &mut Peekable<Chars>) -> String {
     section
 }
 
-fn value(input: &mut Peekable<Chars>) -> String {
-    let (mut value, mut kept, mut is_quoted) = (String::new(), 0, false);
+fn value(input: &mut Input) -> Vec<u8> {
+    let (mut value, mut kept, mut is_quoted) = (Vec::new(), 0, false);
     while let Some(next) = input.next() {
         match next {
-            '\n' => break,
-            '#' | ';' if !is_quoted => {
-                input.find(|next| *next == '\n');
+            b'\n' => break,
+            b'#' | b';' if !is_quoted => {
+                input.find(|next| *next == b'\n');
                 break;
             }
-            ' ' | '\t' | '\r' if !is_quoted => {
+            b' ' | b'\t' | b'\r' if !is_quoted => {
                 value.extend((!value.is_empty()).then_some(next));
                 continue;
             }
-            '"' => is_quoted = !is_quoted,
-            '\\' => match input.next() {
-                Some('n') => value.push('\n'),
-                Some('t') => value.push('\t'),
-                Some('b') => value.push('\u{8}'),
-                Some('\n') | None => {}
+            b'"' => is_quoted = !is_quoted,
+            b'\\' => match input.next() {
+                Some(b'n') => value.push(b'\n'),
+                Some(b't') => value.push(b'\t'),
+                Some(b'b') => value.push(b'\x08'),
+                Some(b'\n') | None => {}
                 Some(escaped) => value.push(escaped),
             },
             _ => value.push(next),
@@ -93,16 +95,21 @@ mod tests {
             ("core.bare", "true"),
             ("core.v", "ab"),
         ];
-        assert_eq!(parse(text), expected.map(|(key, value)| (key.to_string(), value.to_string())));
+        assert_eq!(parse(text.as_bytes()), expected.map(|(key, value)| (key.to_string(), value.to_string())));
     }
 
     #[test]
     fn control_characters_read_as_git_reads_them() {
         let expected = [("a.b", "c"), ("a.d", "e\u{8}"), ("a.f", "g")];
         assert_eq!(
-            parse("[a]\nb=\rc\r \nd=e\\b\n[a \"f\0\"]\nx=g\0h"),
+            parse(b"[a]\nb=\rc\r \nd=e\\b\n[a \"f\0\"]\nx=g\0h"),
             expected.map(|(key, value)| (key.to_string(), value.to_string()))
         );
+    }
+
+    #[test]
+    fn a_character_that_is_split_by_quotes_or_an_escape_is_read_whole() {
+        assert_eq!(parse(b"[a \"\xc3\\\xa9\"]\nb=\xc3\"\"\xa9\xc3\\\n\xa9"), [("a.é.b".into(), "éé".into())]);
     }
 
     #[test]
@@ -112,7 +119,10 @@ mod tests {
             let text: String = (0..random.usize(..12))
                 .filter_map(|_| random.choice("a \t\n\"\\#;[]=én".chars().collect::<Vec<_>>()))
                 .collect();
-            assert_eq!(parse(&format!("[a]\nb = {}\n", quoted(&text))), [("a.b".to_string(), text)]);
+            assert_eq!(
+                parse(format!("[a]\nb = {}\n", quoted(&text)).as_bytes()),
+                [("a.b".to_string(), text)]
+            );
         }
     }
 }

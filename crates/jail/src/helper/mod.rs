@@ -63,7 +63,7 @@ fn read(input: Input, intrude: impl FnOnce(Takeover)) -> Finding {
             Finding::Symptoms(Vec::new())
         }
         Input::Policy { name, bytes } => Finding::Policy(Box::new(Policy::parse(&name, &bytes))),
-        Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&String::from_utf8_lossy(&bytes))),
+        Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&bytes)),
         Input::GitIndex { index, paths } => Finding::GitIndex(git_index::look_up(&index, &paths)),
         Input::Revision { old, new } => {
             let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));

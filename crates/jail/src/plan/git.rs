@@ -156,7 +156,7 @@ fn read_user_config(
             .matches(&repository?.git)
             .then_some(())
     };
-    for (key, value) in git_config::parse(&String::from_utf8_lossy(&bytes)) {
+    for (key, value) in git_config::parse(&bytes) {
         if depth < MOST_INCLUDE_DEPTH && (key == "include.path" || applies(&key).is_some()) {
             let included = OsPath::from(value).anchored(directory, &surroundings.home);
             read_user_config(&included, surroundings, repository, depth + 1, settings);
