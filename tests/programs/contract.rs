@@ -141,8 +141,10 @@ fn a_signal_reaches_the_command_and_nothing_outlives_it(wall: Wall) {
 fn the_terminal_follows_keys_resizes_and_job_control(wall: Wall) {
     require!("setsid", "bash", "stty");
     let scene = Scene::new();
-    let script =
-        "trap 'stty size' WINCH; stty size; read line; echo \"read $line.\"; while :; do sleep 0.1; done";
+    // Nothing forks after the resize: Ctrl-Z between `vfork` and `exec` stops only the child, and
+    // hangs the shell, in or out of a sandbox.
+    let script = "trap 'stty size; exec sleep 600' WINCH; stty size; read line; echo \"read $line.\"
+        while :; do sleep 0.1; done";
     scene.write("script", script);
     let terminal = Terminal::open(&scene);
     terminal.press(&format!("$C run {} -- sh script\n", wall.0.concat())).expect("24 200");
