@@ -137,6 +137,17 @@ fn signals_reach_the_command() {
 }
 
 #[test]
+fn a_hang_up_ends_a_command_that_is_stopped() {
+    require!(!is_ignored(Signal::SIGHUP) => "signals that are not ignored");
+    let scene = Scene::new();
+    let run = scene.confined(&[], "kill -STOP $$").spawn().unwrap();
+    let (supervisor, shell) = (Process::of(run.id()), Process::of(run.id()).wait_for("sh"));
+    eventually("the stop", || shell.status("State").starts_with('T'));
+    supervisor.signal(Signal::SIGHUP);
+    run.outcome().exits(129);
+}
+
+#[test]
 fn proc_shows_only_the_worker_and_self_is_each_processs_own() {
     let scene = Scene::new();
     scene.run(&[], r#"sh -c 'sh -c "read id rest < /proc/self/stat; test \$id = \$\$"'"#).succeeds();

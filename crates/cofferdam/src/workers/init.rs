@@ -131,7 +131,10 @@ impl Init {
             Control::Signal(number) => match Signal::try_from(number) {
                 // A terminal sends these to the whole job.
                 Ok(signal @ (SIGINT | SIGQUIT | SIGTSTP | SIGHUP | SIGCONT | SIGWINCH)) => {
-                    _ = killpg(self.job, signal).or_else(|_| kill(self.job, signal));
+                    // And SIGCONT after a hang-up, or a stopped process would never see it.
+                    for signal in [signal].into_iter().chain((signal == SIGHUP).then_some(SIGCONT)) {
+                        _ = killpg(self.job, signal).or_else(|_| kill(self.job, signal));
+                    }
                 }
                 Ok(signal) => _ = kill(self.job, signal),
                 Err(_) => {}
