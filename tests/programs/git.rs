@@ -56,6 +56,36 @@ fn hooks_and_config_cannot_be_changed_replaced_or_moved_away() {
 }
 
 #[test]
+fn hooks_and_settings_that_the_config_points_at_are_protected() {
+    require!("git");
+    let nested = "git config include.path ../sub/one; git config -f sub/one include.path two
+        git config -f sub/two includeIf.onbranch:other.path one; git config -f sub/two core.hooksPath $H";
+    let linked = "ln -s $H link; git config core.hooksPath link";
+    for (set_up, attempt, error) in [
+        ("git config core.hooksPath $H", "touch $H/pre-commit", "Read-only"),
+        (nested, "touch $H/pre-commit", "Read-only"),
+        (nested, "touch sub/two", "Read-only"),
+        (linked, "touch link/pre-commit", "Read-only"),
+        (linked, "rm link", "busy"),
+    ] {
+        let (scene, latin_1) = (repository(), r"H=$(printf 'caf\351')");
+        scene.outside(&format!("{latin_1}; mkdir $H; {set_up}"));
+        let attempt = format!("{latin_1}; {attempt}");
+        scene.run(&[], &attempt).fails_with(error);
+        scene.outside("git config --unset core.hooksPath || git config --unset include.path");
+        scene.run(&[], &attempt).succeeds();
+    }
+}
+
+#[test]
+fn a_config_with_too_many_includes_is_refused() {
+    require!("git");
+    let scene = repository();
+    scene.outside("for i in $(seq 257); do echo \"[include] path = $i\"; done >> .git/config");
+    scene.run(&[], "true").exits(125).says(".git/config").says("the limit of 256 files");
+}
+
+#[test]
 fn a_redirection_of_the_repository_is_stopped_or_named() {
     require!("git");
     for file in [".git/commondir", ".git/config.worktree", "sub/.git"] {

@@ -1,5 +1,7 @@
 //! The supervisor to its helper: a confined process that reads one hostile input for it.
 
+use std::ffi::OsString;
+
 use cofferdam_policy::{Access, OsPath, Policy, PolicyError};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -44,7 +46,7 @@ pub enum Finding {
     },
     Policy(Box<Result<Policy, PolicyError>>),
     /// Keys such as `core.hookspath`, and their values.
-    GitConfig(Vec<(String, String)>),
+    GitConfig(Vec<(String, OsString)>),
     /// For each path that was asked about, its entry if it has one.
     GitIndex(Vec<Option<Tracked>>),
     Symptoms(Vec<Symptom>),

@@ -1,11 +1,13 @@
 //! The syntax of git-config(1). Running git to read it would run whatever it names.
 
+use std::ffi::OsString;
 use std::iter::Peekable;
+use std::os::unix::ffi::OsStringExt;
 
 type Input = Peekable<std::vec::IntoIter<u8>>;
 
 /// Each setting in order, as `section.subsection.name` and its value. Only a subsection keeps its case.
-pub fn parse(file: &[u8]) -> Vec<(String, String)> {
+pub fn parse(file: &[u8]) -> Vec<(String, OsString)> {
     let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
     let unix_lines = (0..file.len()).filter(|at| !file[*at..].starts_with(b"\r\n")).map(|at| file[at]);
     let mut input = Vec::from_iter(unix_lines).into_iter().peekable();
@@ -19,7 +21,8 @@ pub fn parse(file: &[u8]) -> Vec<(String, String)> {
             let name: Vec<u8> = [first].into_iter().chain(rest).collect();
             while input.next_if(|next| matches!(next, b' ' | b'\t')).is_some() {}
             let value = if input.next_if_eq(&b'=').is_some() { value(&mut input) } else { "true".into() };
-            settings.push((text(&[&section[..], b".", &name.to_ascii_lowercase()].concat()), text(&value)));
+            let key = before_nul([&section[..], b".", &name.to_ascii_lowercase()].concat());
+            settings.push((key.to_string_lossy().into(), before_nul(value)));
         } else if !first.is_ascii_whitespace() {
             input.find(|next| *next == b'\n');
         }
@@ -27,10 +30,9 @@ pub fn parse(file: &[u8]) -> Vec<(String, String)> {
     settings
 }
 
-/// Decoding comes last, since a quote or an escape can stand between the bytes of one character.
 /// Git's strings end at a NUL, so a subsection that holds one can stand for a whole key.
-fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into()
+fn before_nul(bytes: Vec<u8>) -> OsString {
+    OsString::from_vec(bytes.into_iter().take_while(|byte| *byte != 0).collect())
 }
 
 fn header(input: &mut Input) -> Vec<u8> {
@@ -95,7 +97,7 @@ mod tests {
             ("core.bare", "true"),
             ("core.v", "ab"),
         ];
-        assert_eq!(parse(text.as_bytes()), expected.map(|(key, value)| (key.to_string(), value.to_string())));
+        assert_eq!(parse(text.as_bytes()), expected.map(|(key, value)| (key.into(), value.into())));
     }
 
     #[test]
@@ -103,7 +105,7 @@ mod tests {
         let expected = [("a.b", "c"), ("a.d", "e\u{8}"), ("a.f", "g")];
         assert_eq!(
             parse(b"[a]\nb=\rc\r \nd=e\\b\n[a \"f\0\"]\nx=g\0h"),
-            expected.map(|(key, value)| (key.to_string(), value.to_string()))
+            expected.map(|(key, value)| (key.into(), value.into()))
         );
     }
 
@@ -121,7 +123,7 @@ mod tests {
                 .collect();
             assert_eq!(
                 parse(format!("[a]\nb = {}\n", quoted(&text)).as_bytes()),
-                [("a.b".to_string(), text)]
+                [("a.b".into(), text.into())]
             );
         }
     }

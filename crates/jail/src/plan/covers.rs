@@ -67,8 +67,11 @@ pub fn find<'a>(
         if !rules.grants.iter().any(|grant| grant.access == Access::Write && *grant.path == **path) {
             finder.protect(path, &host_runs_it);
         }
-        for named in finder.named_by_git_config(path, layers)? {
-            finder.protect(&named, &host_runs_it);
+        if is_within(path, &finder.writable) {
+            for named in repository::named_by_config(path, &rules.home, layers)? {
+                finder.follow(&named);
+                finder.protect(&resolve_existing_part(&named), &host_runs_it);
+            }
         }
     }
     for path in protected {
@@ -123,25 +126,5 @@ impl Finder<'_> {
                 break;
             }
         }
-    }
-
-    /// The hooks and further settings that the git configuration at `path` points at.
-    fn named_by_git_config(&self, path: &Path, layers: Layers) -> Setup<Vec<PathBuf>> {
-        let is_config = path.ends_with("config") || path.ends_with("config.worktree");
-        let Some(git) = path.parent().filter(|_| is_config && is_within(path, &self.writable)) else {
-            return Ok(Vec::new());
-        };
-        let top = git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git);
-        let named = |(key, value): (String, String)| {
-            let is_include =
-                key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path"));
-            let start = if key == "core.hookspath" { top } else { is_include.then_some(git)? };
-            Some(resolve_existing_part(&OsPath::from(value).anchored(start, &self.rules.home)))
-                .filter(|named| named != top)
-        };
-        Ok(repository::settings(path, &["hookspath", "include"], layers)?
-            .into_iter()
-            .filter_map(named)
-            .collect())
     }
 }

@@ -1,6 +1,7 @@
 //! Making git feel at home: the user's name, and tracked files that are hidden.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cofferdam_policy::{Glob, OsPath};
@@ -69,7 +70,8 @@ impl GitFiles {
         };
         for (key, value) in settings.iter().filter(|(key, _)| CARRIED_OVER.contains(&key.as_str())) {
             let (section, name) = key.split_once('.').unwrap_or_default();
-            files.config += &format!("[{section}]\n{name} = {}\n", git_config::quoted(value));
+            files.config +=
+                &format!("[{section}]\n{name} = {}\n", git_config::quoted(&value.to_string_lossy()));
         }
         let ignore = settings
             .get("core.excludesfile")
@@ -143,7 +145,7 @@ fn read_user_config(
     surroundings: &Surroundings,
     repository: Option<&Repository>,
     depth: usize,
-    settings: &mut BTreeMap<String, String>,
+    settings: &mut BTreeMap<String, OsString>,
 ) {
     let Ok(bytes) = read_regular(path, MOST_CONFIG_BYTES) else { return };
     let directory = path.parent().unwrap_or(path);

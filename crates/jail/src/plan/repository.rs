@@ -1,19 +1,23 @@
-//! Finding the git repository round the working directory, without running git.
+//! Finding a git repository, and what its config points at, without running git.
 
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use cofferdam_policy::OsPath;
 use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::jail::Layers;
 
 use super::Surroundings;
-use crate::{Setup, helper, namespaces};
+use super::resolve::resolve_existing_part;
+use crate::{Setup, failure, helper, namespaces};
 
 const MOST_POINTER_BYTES: u64 = 8 << 10;
+const MOST_INCLUDES: usize = 256;
 pub const MOST_CONFIG_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,7 +58,7 @@ impl Repository {
             let points_back = follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
             return Ok(worktrees.parent().filter(|_| points_back).map(|common| found(&git, common)));
         }
-        let is_back = |(key, value): &(String, String)| {
+        let is_back = |(key, value): &(String, OsString)| {
             key == "core.worktree" && git.join(value).canonicalize().is_ok_and(|back| back == top)
         };
         Ok(settings(&git.join("config"), &["worktree"], layers)?
@@ -74,9 +78,35 @@ fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
         .ok()
 }
 
+/// The hooks and further settings that `config` points at, if it is a repository's. Links are kept.
+pub fn named_by_config(config: &Path, home: &Path, layers: Layers) -> Setup<Vec<PathBuf>> {
+    let is_config = config.ends_with("config") || config.ends_with("config.worktree");
+    let Some(git) = config.parent().filter(|_| is_config) else { return Ok(Vec::new()) };
+    let top = git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git);
+    let (mut named, mut unread, mut seen) = (Vec::new(), vec![config.to_owned()], BTreeSet::new());
+    while let Some(file) = unread.pop() {
+        for (key, value) in settings(&file, &["hookspath", "include"], layers)? {
+            let from = |start| OsPath::from(value).anchored(start, home);
+            if key == "core.hookspath" {
+                named.push(from(top));
+            } else if key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path")) {
+                let included = from(file.parent().unwrap_or(git));
+                unread.extend(seen.insert(resolve_existing_part(&included)).then(|| included.clone()));
+                named.push(included);
+            }
+        }
+        if seen.len() > MOST_INCLUDES {
+            let step = format!("read {}", config.display());
+            return Err(failure(step, format!("it includes more than the limit of {MOST_INCLUDES} files")));
+        }
+    }
+    named.retain(|path| resolve_existing_part(path) != top);
+    Ok(named)
+}
+
 /// The settings in a repository's `config`, if it has any of these words. Most have none, and
 /// then no helper needs to start.
-pub fn settings(config: &Path, words: &[&str], layers: Layers) -> Setup<Vec<(String, String)>> {
+fn settings(config: &Path, words: &[&str], layers: Layers) -> Setup<Vec<(String, OsString)>> {
     let bytes = read_regular(config, MOST_CONFIG_BYTES).unwrap_or_default();
     if !words.iter().any(|word| mentions(&bytes, word)) {
         return Ok(Vec::new());
