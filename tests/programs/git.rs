@@ -61,19 +61,45 @@ fn hooks_and_settings_that_the_config_points_at_are_protected() {
     let nested = "git config include.path ../sub/one; git config -f sub/one include.path two
         git config -f sub/two includeIf.onbranch:other.path one; git config -f sub/two core.hooksPath $H";
     let linked = "ln -s $H link; git config core.hooksPath link";
+    let twice = "git config -f sub/one include.path two; ln -s ../sub/one $H; touch $H/two
+        git config include.path ../sub/one; git config --add include.path ../$H/one";
     for (set_up, attempt, error) in [
         ("git config core.hooksPath $H", "touch $H/pre-commit", "Read-only"),
         (nested, "touch $H/pre-commit", "Read-only"),
         (nested, "touch sub/two", "Read-only"),
         (linked, "touch link/pre-commit", "Read-only"),
         (linked, "rm link", "busy"),
+        ("ln -s $H link; git config core.hooksPath link/missing", "rm link", "busy"),
+        (twice, "touch $H/two", "Read-only"),
     ] {
         let (scene, latin_1) = (repository(), r"H=$(printf 'caf\351')");
         scene.outside(&format!("{latin_1}; mkdir $H; {set_up}"));
         let attempt = format!("{latin_1}; {attempt}");
         scene.run(&[], &attempt).fails_with(error);
-        scene.outside("git config --unset core.hooksPath || git config --unset include.path");
+        scene.outside("git config --unset core.hooksPath || git config --unset-all include.path");
         scene.run(&[], &attempt).succeeds();
+    }
+}
+
+#[test]
+fn a_relative_hooks_path_is_protected_in_each_working_tree() {
+    require!("git");
+    let submodule =
+        "git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ~/library tree";
+    let worktree = "git worktree add -q tree; git config extensions.worktreeConfig true";
+    for (add, scope) in [(worktree, "--local"), (worktree, "--worktree"), (submodule, "--local")] {
+        let scene = repository();
+        scene.outside(&format!("{add}; mkdir tree/checks"));
+        let attempts = || {
+            let mut inside = scene.confined(&[], "touch checks/pre-commit");
+            [
+                scene.run(&[], "touch tree/checks/pre-commit"),
+                inside.current_dir(scene.project.join("tree")).outcome(),
+            ]
+        };
+        attempts().into_iter().for_each(|outcome| _ = outcome.succeeds());
+        scene.outside(&format!("git -C tree config {scope} core.hooksPath checks"));
+        attempts().into_iter().for_each(|outcome| _ = outcome.fails_with("Read-only"));
     }
 }
 

@@ -69,7 +69,8 @@ pub fn find<'a>(
         }
         if is_within(path, &finder.writable) {
             for named in repository::named_by_config(path, &rules.home, layers)? {
-                finder.follow(&named);
+                // The links on the way are pinned even if the end of it does not exist yet.
+                named.ancestors().find_map(|part| finder.follow(part));
                 finder.protect(&resolve_existing_part(&named), &host_runs_it);
             }
         }

@@ -82,16 +82,22 @@ fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
 pub fn named_by_config(config: &Path, home: &Path, layers: Layers) -> Setup<Vec<PathBuf>> {
     let is_config = config.ends_with("config") || config.ends_with("config.worktree");
     let Some(git) = config.parent().filter(|_| is_config) else { return Ok(Vec::new()) };
-    let top = git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git);
-    let (mut named, mut unread, mut seen) = (Vec::new(), vec![config.to_owned()], BTreeSet::new());
+    let (mut hooks, mut trees, mut named) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut unread, mut seen) = (vec![config.to_owned()], BTreeSet::new());
     while let Some(file) = unread.pop() {
         for (key, value) in settings(&file, &["hookspath", "include"], layers)? {
-            let from = |start| OsPath::from(value).anchored(start, home);
+            let value = OsPath::from(value);
             if key == "core.hookspath" {
-                named.push(from(top));
+                hooks.push(value);
+            } else if key == "core.worktree" {
+                trees.push(git.join(value));
             } else if key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path")) {
-                let included = from(file.parent().unwrap_or(git));
-                unread.extend(seen.insert(resolve_existing_part(&included)).then(|| included.clone()));
+                let included = value.anchored(file.parent().unwrap_or(git), home);
+                // What a linked file includes is found beside the link.
+                let place = included.parent().map(resolve_existing_part);
+                if seen.insert((place, included.file_name().map(OsString::from))) {
+                    unread.push(included.clone());
+                }
                 named.push(included);
             }
         }
@@ -100,8 +106,25 @@ pub fn named_by_config(config: &Path, home: &Path, layers: Layers) -> Setup<Vec<
             return Err(failure(step, format!("it includes more than the limit of {MOST_INCLUDES} files")));
         }
     }
-    named.retain(|path| resolve_existing_part(path) != top);
+    if !hooks.is_empty() {
+        trees.extend(working_trees(git));
+    }
+    for tree in trees.iter().map(|tree| resolve_existing_part(tree)) {
+        let hooks = hooks.iter().map(|hooks| hooks.anchored(&tree, home));
+        named.extend(hooks.filter(|hooks| resolve_existing_part(hooks) != tree));
+    }
+    named.sort();
+    named.dedup();
     Ok(named)
+}
+
+/// Where git runs the hooks of the directory `git`: in its own tree, or itself if it is bare, and in
+/// each linked tree.
+fn working_trees(git: &Path) -> impl Iterator<Item = PathBuf> {
+    let own = git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git);
+    let linked = git.join("worktrees").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let tree_of = |git: PathBuf| Some(follow(&git.join("gitdir"), b"")?.parent()?.to_owned());
+    linked.chain([git.into()]).filter_map(tree_of).chain([own.into()])
 }
 
 /// The settings in a repository's `config`, if it has any of these words. Most have none, and
