@@ -43,11 +43,12 @@ fn endless_output_is_stopped() {
 #[test]
 fn a_command_that_is_out_of_time_can_tidy_up() {
     let scene = Scene::new();
+    // Long enough for an emulated machine to reach the `trap`.
     scene
-        .run(&["--timeout=1s"], "trap 'echo tidied; exit' TERM; sleep 60 & wait")
+        .run(&["--timeout=6s"], "trap 'echo tidied; exit' TERM; sleep 60 & wait")
         .exits(124)
         .prints("tidied")
         .says("--timeout");
-    assert_eq!(scene.audited("reached")[0]["limit"], "the time limit of 1s");
+    assert_eq!(scene.audited("reached")[0]["limit"], "the time limit of 6s");
     scene.run(&["--timeout=1m"], "sleep 0.1").succeeds();
 }

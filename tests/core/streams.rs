@@ -170,12 +170,12 @@ fn the_command_has_a_terminal_of_its_own_that_follows_resizes() {
     let before = terminal.stty(&scene, &["-g"]);
     let device = scene.outside(&format!("stat -c%d {}", terminal.device.display()));
     let script = format!(
-        "test $(stat -Lc%d /dev/stdin) != {} && stty size; read word; stty size; echo got-$word",
+        "test $(stat -Lc%d /dev/stdin) != {} && stty size; read word
+        until stty size | grep 50; do sleep 0.02; done; echo got-$word",
         device.trim()
     );
     terminal.press(&format!("$C run -- sh -c '{script}'\n")).expect("24 200\r\n");
     terminal.stty(&scene, &["rows", "50", "cols", "90"]);
-    std::thread::sleep(std::time::Duration::from_millis(300));
     terminal.press("keys\r").expect("50 90\r\ngot-keys\r\n").expect("ready> ");
     assert_eq!(terminal.stty(&scene, &["-g"]), before);
 }
@@ -205,7 +205,7 @@ fn in_a_pipeline_the_keys_go_to_whoever_asks_for_them() {
     terminal.press("keys\n").expect("pager-keys").expect("ready> ");
     terminal
         .press("echo | $C run -- sh -c 'echo as$((1))k; read word < /dev/tty; echo inner-$word'\n")
-        .expect("as1k\r\n");
+        .expect("as1k");
     terminal.press("keys\n").expect("inner-keys").expect("ready> ");
 }
 

@@ -39,6 +39,10 @@ fn with_every_kind(check: impl Fn(&Process, &[Process])) {
     // Until then, the dynamic loader may have a library open.
     let sleep = supervisor.wait_for("sleep");
     eventually("sleep's falling asleep", || sleep.status("State").starts_with('S'));
+    let init = supervisor.wait_for("cd:init");
+    eventually("process 1's closing of the streams", || {
+        !init.descriptors().unwrap().concat().contains("pipe:")
+    });
     check(&supervisor, &["sleep", "cd:init", "cd:gateway"].map(|name| supervisor.wait_for(name)));
 }
 

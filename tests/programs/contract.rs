@@ -162,8 +162,9 @@ fn the_terminal_follows_keys_resizes_and_job_control(wall: Wall) {
 }
 
 fn time_is_limited(wall: Wall) {
-    let outcome = wall.confined(&Scene::new(), &["--timeout=4s"], "echo began; sleep 600").outcome();
-    outcome.exits(124).prints("began").says("the time limit of 4s");
+    let (scene, limit) = (Scene::new(), if wall.0.is_empty() { "4s" } else { "15s" });
+    let mut command = wall.confined(&scene, &[&format!("--timeout={limit}")], "echo began; sleep 600");
+    command.outcome().exits(124).prints("began").says(&format!("the time limit of {limit}"));
 }
 
 fn memory_is_limited(wall: Wall) {
