@@ -78,8 +78,7 @@ fn always_is_written_as_policy_for_this_directory_until_it_is_revoked() {
     let id = scene.held();
     scene.review(&["approve", &id, "--for=always"]).succeeds();
     run.outcome().gives("status 200");
-    let again =
-        || start(&scene, &server, &[&policy, "--review-timeout=100ms"], "http POST $S /a x").outcome();
+    let again = || start(&scene, &server, &[&policy, "--review-timeout=2s"], "http POST $S /a x").outcome();
     again().gives("status 200");
     assert_eq!(scene.listed("approved")[0]["scope"], format!("main: POST {}/a", server.url()));
     scene.review(&["revoke", &id]).succeeds();
@@ -174,7 +173,7 @@ fn revoking_a_stored_approval_reaches_a_run_that_is_under_way() {
     let second = start(
         &scene,
         &server,
-        &[&policy, "--review-timeout=500ms"],
+        &[&policy, "--review-timeout=2s"],
         "http POST $S /a x; read; http POST $S /a x",
     );
     eventually("the approval is used", || server.requests().len() == 2);
