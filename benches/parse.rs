@@ -1,10 +1,12 @@
 //! `cofferdam parse`, beside the same parsers built natively, on documents made here.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
+use crate::memory::mebibytes;
 use crate::row::row;
-use crate::support::{Finish, Scene};
+use crate::support::Scene;
+use crate::support::processes::Process;
 use crate::{medians, time};
 
 fn build_native() -> PathBuf {
@@ -111,17 +113,18 @@ fn docx(size: usize) -> Vec<u8> {
     )])
 }
 
-/// The largest resident size of any of a command's processes, in MiB.
+/// The largest resident size of any of a command's processes, in MiB. It is sampled, since `rusage`
+/// leaves out a worker that ends with its namespace.
 fn peak_memory(scene: &Scene, file: &str) -> f64 {
-    let mut command = scene.program("time");
-    let printed = command
-        .args(["-f", "%M"])
-        .arg(crate::support::binary())
-        .args(["parse", file])
-        .outcome()
-        .succeeds()
-        .err;
-    printed.lines().last().unwrap().parse::<f64>().unwrap() / 1024.0
+    let mut run =
+        scene.cofferdam(&["parse", file]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let (top, mut peak) = (Process::of(run.id()), 0.0);
+    while run.try_wait().unwrap().is_none() {
+        let all = top.descendants().into_iter().chain([top.clone()]);
+        peak = all.map(|process| mebibytes(&process.status("VmHWM"))).fold(peak, f64::max);
+    }
+    assert!(run.wait().unwrap().success());
+    peak
 }
 
 pub fn main() {
