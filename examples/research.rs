@@ -3,7 +3,7 @@
 //!
 //! ```sh
 //! cargo run --example research                       # two sample sources, and a scripted model
-//! MODEL=claude-sonnet-4-5 cargo run --example research -- https://example.com/ paper.pdf
+//! MODEL=claude-sonnet-5-6 cargo run --example research -- https://example.com/ paper.pdf
 //! ```
 
 use cofferdam::testing::ScriptedModel;

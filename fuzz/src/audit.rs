@@ -5,8 +5,7 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Seek};
 
-use cofferdam_audit::{Whole, records, verify};
-use cofferdam_broker::audit::{Audit, hash};
+use cofferdam_audit::{Audit, Whole, hash, records, verify};
 use cofferdam_policy::Denial;
 use cofferdam_protocol::event::{Event, Identity};
 

@@ -12,6 +12,7 @@ pub mod globs;
 pub mod hello;
 pub mod link;
 pub mod policy;
+mod reach;
 pub mod rules;
 
 mod descriptors;

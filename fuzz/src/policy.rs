@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use cofferdam_ipc::channel;
-use cofferdam_policy::{Home, Limits, MAIN, OsPath, PRESETS, Policy, PolicyError, Role, decode_text};
+use cofferdam_policy::{
+    Home, Limits, MAIN, OsPath, PRESETS, Policy, PolicyError, Role, UntrustedPolicy, decode_text,
+};
 use cofferdam_protocol::helper::Finding;
 
 const NAME: &str = "cofferdam.toml";
@@ -21,7 +23,7 @@ pub fn check(bytes: &[u8]) {
     match &parsed {
         Ok(policy) => {
             _ = (policy.validate(), policy.warnings());
-            check_narrowing(policy);
+            check_narrowing(policy, bytes);
         }
         Err(error) => check_error(error, &text),
     }
@@ -32,6 +34,7 @@ pub fn check(bytes: &[u8]) {
     }
 
     let (helper, supervisor) = channel::<Finding, ()>().unwrap();
+    let parsed = UntrustedPolicy::parse(NAME, bytes);
     helper.offer(&Finding::Policy(Box::new(parsed.clone()))).unwrap();
     let Ok(Finding::Policy(received)) = supervisor.receive() else { panic!("the helper cannot send it") };
     assert_eq!(*received, parsed, "it changed on its way from the helper");
@@ -49,15 +52,16 @@ fn is_inside(path: &Path) -> bool {
     OsPath::from(whole).without_dots().starts_with(DIRECTORY)
 }
 
-fn check_narrowing(policy: &Policy) {
-    let (mut narrowed, left_out) = policy.clone().narrowing(&DEFAULT, CEILING, is_inside);
-    let again = narrowed.clone().narrowing(&DEFAULT, CEILING, is_inside);
-    assert_eq!(again, (narrowed.clone(), Vec::new()), "narrowing it again changes it");
+fn check_narrowing(policy: &Policy, bytes: &[u8]) {
+    let (mut narrowed, left_out) =
+        UntrustedPolicy::parse(NAME, bytes).unwrap().narrowed(&DEFAULT, CEILING, is_inside);
+    crate::reach::assert_no_wider(bytes, &DEFAULT, CEILING);
 
     // Whatever is not named here must be as in an empty policy, so a key that is added later is covered.
-    let Role { read, write, hide, repository, home, limits, names_files, .. } = narrowed.main().clone();
+    let Role { read, write, hide, repository, home, limits, names_files, vm, .. } = narrowed.main().clone();
     let mut harmless = Policy::default();
-    *harmless.main() = Role { read, write, hide, repository, home, limits, names_files, ..Role::default() };
+    *harmless.main() =
+        Role { read, write, hide, repository, home, limits, names_files, vm, ..Role::default() };
     assert_eq!(narrowed, harmless, "it grants a kind of thing that the default does not");
 
     let (main, asked) = (&narrowed.roles[MAIN], policy.clone().completed_by(DEFAULT.clone()));
@@ -68,9 +72,15 @@ fn check_narrowing(policy: &Policy) {
 
     let wanted = &asked.roles[MAIN];
     assert_eq!(main.hide, wanted.hide, "something that it hides is shown");
-    assert!(main.write.iter().all(|path| wanted.write.contains(path)), "it writes what it did not ask to");
-    let is_whole = (&main.read, &main.write, &main.net, &main.env, &main.home, main.limits)
-        == (&wanted.read, &wanted.write, &wanted.net, &wanted.env, &wanted.home, wanted.limits);
+    let paths = |role: &Role| {
+        [&role.read, &role.write].map(|grants| Vec::from_iter(grants.iter().map(|grant| grant.path.clone())))
+    };
+    assert!(
+        paths(main)[1].iter().all(|path| paths(wanted)[1].contains(path)),
+        "it writes what it did not ask to"
+    );
+    let is_whole = (paths(main), &main.net, &main.env, &main.home, main.limits)
+        == (paths(wanted), &wanted.net, &wanted.env, &wanted.home, wanted.limits);
     assert!(is_whole || !left_out.is_empty(), "a grant was dropped without a word");
 }
 
@@ -114,12 +124,19 @@ nested = true
 limits = { memory = "1.5 GiB", processes = 512, time = "10m", output = 100, scratch = "1MB" }
 "#;
 
-/// The presets, a policy with every kind of key, and one that asks for too much.
+const UNCOVERING: &str = r#"version = 1
+[roles.main]
+read = [".env", "keys/.ssh/id", "real", "src"]
+write = [".", ".git/hooks", ".git/config", ".vscode/tasks.json", "keys/.ssh"]
+hide = ["linked"]
+"#;
+
+/// The presets, a policy with every kind of key, and two that ask for too much.
 pub fn seeds() -> Vec<Vec<u8>> {
     for text in [EVERY_KEY, NARROWING] {
         Policy::parse(NAME, text.as_bytes()).unwrap();
     }
-    let texts = PRESETS.iter().map(|(_, text)| *text).chain([EVERY_KEY, NARROWING]);
+    let texts = PRESETS.iter().map(|(_, text)| *text).chain([EVERY_KEY, NARROWING, UNCOVERING]);
     let wide = NARROWING.encode_utf16().flat_map(u16::to_le_bytes).collect();
     texts.map(Vec::from).chain([wide]).collect()
 }

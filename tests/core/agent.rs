@@ -63,7 +63,7 @@ fn a_task_on_a_real_html_file_is_completed() {
             _ => ("POST /v1/messages", "x-api-key", KEY.into()),
         };
         assert_eq!((first.line.as_str(), first.header(header)), (line, Some(value.as_str())));
-        assert_eq!(first.json()["tools"].as_array().unwrap().len(), 6);
+        assert_eq!(first.json()["tools"].as_array().unwrap().len(), 9);
         assert!(
             scene
                 .audited("returned")

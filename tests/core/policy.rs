@@ -153,7 +153,7 @@ fn a_denied_name_fails_at_once_and_becomes_a_suggestion_that_works() {
     let scene = Scene::new();
     scene.run(&[], "getent ahosts wanted.test").exits(2).says("to allow it: --net wanted.test");
     let suggestion = scene.cofferdam(&["policy", "suggest"]).outcome().succeeds().out;
-    scene.run(&[&scene.policy(&suggestion)], "getent ahosts wanted.test").succeeds().prints("198.18.");
+    scene.run(&[&scene.policy(&suggestion)], "getent ahosts wanted.test").succeeds().prints("11.254.");
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn a_request_waits_and_an_approval_covers_those_bytes_only() {
     scene.review(&["deny", &scene.held()]).succeeds();
     run.outcome().gives("status 200\nstatus 403").says(&format!("cofferdam review approve {id}"));
     assert_eq!(server.requests().iter().map(|request| &request.body[..]).collect::<Vec<_>>(), [b"first"]);
-    assert_eq!(scene.audited("held")[0]["digest"], cofferdam_broker::audit::hash(b"first"));
+    assert_eq!(scene.audited("held")[0]["digest"], cofferdam_audit::hash(b"first"));
 }
 
 #[test]

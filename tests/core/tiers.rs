@@ -83,8 +83,8 @@ fn each_process_holds_only_the_descriptors_that_its_job_needs() {
     with_every_kind(|_, all| {
         for process in all.iter().filter(|process| !is_shut(process)) {
             let allowed: &[&str] = match process.name.as_str() {
-                "cd:keeper" => &["/proc", "pidfd"],
-                "cd:zygote" => &["/proc", "socket:", "anon_inode:", "mnt:", "pid:"],
+                "cd:keeper" => &["/proc", "pidfd", "socket:", "inotify"],
+                "cd:zygote" => &["/proc", "socket:", "anon_inode:", "mnt:", "pid:", "/.cofferdam/workshop"],
                 "cd:broker" => &["socket:", "anon_inode:", "/memfd:", ".jsonl"],
                 "cd:parser" => &["socket:", "/memfd:wasm"],
                 "sleep" => &["pipe:"],
@@ -92,6 +92,15 @@ fn each_process_holds_only_the_descriptors_that_its_job_needs() {
             };
             let held: Vec<String> =
                 process.descriptors().unwrap().into_iter().filter(|target| target != "/dev/null").collect();
+            // A mount that is attached nowhere shows as "/". The keeper's is the run's /proc.
+            let held: Vec<String> = held
+                .into_iter()
+                .map(
+                    |target| {
+                        if target == "/" && process.name == "cd:keeper" { "/proc".into() } else { target }
+                    },
+                )
+                .collect();
             assert!(
                 held.iter().all(|target| allowed.iter().any(|part| target.contains(part))),
                 "{process:?}: {held:?}"

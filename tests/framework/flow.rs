@@ -211,7 +211,7 @@ fn once_covers_one_call_and_a_run_covers_those_destinations() {
     );
     assert_eq!(held[0].untrusted_source.as_deref(), Some("the result of inbox"));
     assert!(
-        log.contains(&cofferdam_broker::audit::hash(&held[0].content))
+        log.contains(&cofferdam_audit::hash(&held[0].content))
             && log.contains("covered by an earlier approval")
     );
 }

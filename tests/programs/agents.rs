@@ -37,12 +37,12 @@ fn complete_a_task(
     assert!(site.behind.requests().iter().all(|request| request.header(header).unwrap().ends_with(KEY)));
 }
 
-fn events(client: &mut TcpStream, events: &[Value]) {
+pub fn events(client: &mut TcpStream, events: &[Value]) {
     _ = client.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n");
     events.iter().for_each(|event| _ = write!(client, "data: {event}\n\n"));
 }
 
-fn has(request: &Request, text: &str) -> bool {
+pub fn has(request: &Request, text: &str) -> bool {
     String::from_utf8_lossy(&request.body).contains(text)
 }
 

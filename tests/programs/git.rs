@@ -205,3 +205,66 @@ fn a_commit_is_staged_from_a_subdirectory_and_a_repository_is_applied_whole() {
     in_sub(&["changes", "apply", "--overwrite"]).succeeds();
     assert_eq!(scene.outside("git status -s && git log -1 --format=%s"), "staged\n");
 }
+
+#[test]
+fn a_staged_commit_survives_the_host_packing_its_objects() {
+    require!("git");
+    let scene = repository();
+    scene.outside("for n in $(seq 600); do echo $n > f$n; done; git add .; git commit -qm many");
+    scene.run(&["--stage"], "echo changed > f1; git commit -qam staged").succeeds();
+    scene.outside("git repack -dq");
+    scene.cofferdam(&["changes", "apply"]).outcome().succeeds();
+    assert_eq!(scene.outside("git fsck && git status -s && git log -1 --format=%s"), "staged\n");
+}
+
+#[test]
+fn a_staged_branch_whose_commits_the_host_has_pruned_is_refused() {
+    require!("git");
+    let scene = repository();
+    scene.outside("git branch old $(git commit-tree -m old HEAD^{tree})");
+    scene.run(&["--stage"], "git branch new old").succeeds();
+    scene.outside("git branch -qD old; git reflog expire --expire=now --all; git prune");
+    scene.cofferdam(&["changes", "apply", "--overwrite"]).outcome().fails_with("have been pruned");
+    assert_eq!(scene.outside("git fsck && git branch --list new"), "");
+}
+
+#[test]
+fn objects_that_a_staged_gc_removed_stay_if_the_host_has_come_to_need_them() {
+    require!("git");
+    let scene = repository();
+    let dangling = scene.outside("git commit-tree -m dangling HEAD^{tree}");
+    scene.run(&["--stage"], "git gc -q --prune=now").succeeds();
+    scene.outside(&format!("git tag rescued {dangling}"));
+    scene.cofferdam(&["changes", "apply"]).outcome().succeeds().says("git object files");
+    scene.outside("git fsck && git log rescued");
+}
+
+#[test]
+fn a_full_disk_leaves_a_repository_as_it_was() {
+    require!("git", "unshare");
+    let scene = repository();
+    let script = format!(
+        "C={}; export GIT_OPTIONAL_LOCKS=0; cp -a . ../copy; mount -t tmpfs -o size=2m small $PWD; cd $PWD; cp -a ../copy/. .; git status -s; before=$(git rev-parse HEAD)
+         $C run --stage -- sh -c 'echo small > a; head -c 3000000 /dev/zero > large; git add .; git commit -qm large'
+         ! $C changes apply && git fsck && test $before = $(git rev-parse HEAD) && git status -s && find . -name '.cofferdam*'
+         mount -o remount,size=9m $PWD; $C changes apply > /dev/null; git log -1 --format=%s",
+        crate::support::binary().display()
+    );
+    scene
+        .program("unshare")
+        .args(["-Urm", "sh", "-ec", &script])
+        .outcome()
+        .says("No space left")
+        .gives("large");
+}
+
+#[test]
+fn the_hosts_git_can_set_an_upstream_while_a_worker_is_busy_writing() {
+    require!("git");
+    let scene = repository();
+    scene.outside("git init -q --bare ../remote; git remote add up ../remote");
+    let busy = "(until [ -e stop ]; do head -c 100000 /dev/zero > built; rm built; done) &";
+    let run = scene.paused(&[], busy, ": > stop; wait");
+    scene.outside("for n in $(seq 10); do git branch b$n; git push -qu up b$n; git remote add r$n https://a.test/$n; sleep .1; done");
+    run.resume().succeeds();
+}

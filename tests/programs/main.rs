@@ -12,6 +12,7 @@ mod egress;
 mod everyday;
 mod git;
 mod http;
+mod interactive;
 mod kernel;
 mod local_model;
 mod mcp;

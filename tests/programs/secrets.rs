@@ -134,15 +134,15 @@ fn a_secret_in_a_file_is_out_of_reach_and_read_again_when_it_is_due() {
         respond(client, 200, &[], "");
     });
     let scene = Scene::new();
-    scene.write("token", "\u{feff}first-value\r\n");
-    let policy = bound_to(&scene, &server, "from = { file = 'token' }\nrefresh = '1ms'");
+    scene.write("../token", "\u{feff}first-value\r\n");
+    let policy = bound_to(&scene, &server, "from = { file = '~/token' }\nrefresh = '1ms'");
     let script = format!(
-        "cat token; curl -s {0}; touch asked; until test -e changed; do :; done; curl -s {0}",
+        "cat ~/token; curl -s {0}; touch asked; until test -e changed; do :; done; curl -s {0}",
         server.url()
     );
     let run = scene.confined(&[&policy], &script).spawn().unwrap();
     eventually("the first request", || scene.has("asked"));
-    scene.outside("echo second-value > token; touch changed");
+    scene.outside("echo second-value > ~/token; touch changed");
     run.outcome().succeeds().never_shows("first-value");
     assert_eq!(*seen.lock().unwrap(), ["Bearer first-value", "Bearer second-value"]);
 }

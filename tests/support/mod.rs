@@ -155,6 +155,12 @@ impl Scene {
         self.confined(flags, script).outcome()
     }
 
+    /// Starts `cofferdam run`, which runs `first`, says that it is ready, waits to be resumed and runs `then`.
+    pub fn paused(&self, flags: &[&str], first: &str, then: &str) -> Paused {
+        let mut command = self.confined(flags, &format!("{first}\necho ready; read go\n{then}"));
+        Paused::start(&mut command)
+    }
+
     /// The same script with no sandbox, which must succeed.
     #[track_caller]
     pub fn outside(&self, script: &str) -> String {
@@ -174,7 +180,7 @@ impl Scene {
 impl Drop for Scene {
     fn drop(&mut self) {
         // Overlays and some package managers leave directories that even their owner cannot list.
-        cofferdam_jail::plan::remove_tree(self.root.path());
+        cofferdam_jail::tree::remove_tree(self.root.path());
     }
 }
 
@@ -258,5 +264,24 @@ impl Drop for Background {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();
+    }
+}
+
+/// A run that has printed `ready`, and waits for a line of input.
+pub struct Paused(pub Child);
+
+impl Paused {
+    pub fn start(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        let mut ready = [0; 6];
+        let read = std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut ready);
+        assert!(read.is_ok() && ready == *b"ready\n", "{:?}", child.outcome());
+        Self(child)
+    }
+
+    pub fn resume(mut self) -> Outcome {
+        // The run may have been stopped.
+        _ = self.0.stdin.take().unwrap().write_all(b"\n");
+        self.0.outcome()
     }
 }

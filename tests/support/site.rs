@@ -8,7 +8,7 @@ use crate::support::server::{Request, Server, free_port};
 use crate::support::{Background, Finish, KEY, Outcome, Scene, eventually};
 
 const NAMES: &str = "DNS:site.test,DNS:other.test,DNS:*.wild.test,DNS:api.anthropic.com,DNS:api.openai.com,\
-                     DNS:generativelanguage.googleapis.com,DNS:github.com,DNS:api.github.com";
+                     DNS:generativelanguage.googleapis.com,DNS:chatgpt.com,DNS:auth.openai.com,DNS:platform.claude.com,DNS:github.com,DNS:api.github.com";
 
 /// Ends the test early if a [`Site`] cannot be had, or one of these programs.
 #[macro_export]

@@ -3,8 +3,7 @@
 use std::collections::hash_map::{Entry, HashMap};
 use std::io::BufRead;
 
-use cofferdam_broker::audit::{hash, sealed};
-
+use crate::write::{hash, sealed};
 use crate::{Fault, records};
 
 /// A log in which every chain is whole.

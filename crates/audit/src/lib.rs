@@ -1,12 +1,14 @@
-//! Reading and verifying the logs that the broker writes. It is apart from the broker, which reads no JSON.
+//! The audit log: writing it, reading it and verifying it.
 //!
 //! Not public API: depend on `cofferdam`.
 
 mod chain;
 mod record;
+mod write;
 
 pub use chain::{Whole, verify};
 pub use record::{Record, records};
+pub use write::{Audit, hash};
 
 /// What is wrong with a log.
 #[derive(Debug, thiserror::Error)]

@@ -2,10 +2,10 @@
 
 use std::io::{BufRead, Read};
 
-use cofferdam_broker::audit::VERSION;
 use serde_json::Value;
 
 use crate::Fault;
+use crate::write::VERSION;
 
 /// Far above what the broker writes.
 const MOST_LINE_BYTES: u64 = 1 << 20;

@@ -1,15 +1,16 @@
 //! Allowed requests go out through couriers, and every connection through the dialer.
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_ipc::{Blob, Fd, Never, channel};
 use cofferdam_policy::net::{Host, Origin, objection};
 use cofferdam_protocol::broker::{BrokerRequest, SecretValue, Worker};
-use cofferdam_protocol::http::{Exchange, Response};
+use cofferdam_protocol::http::{Exchange, Request, Response};
 use cofferdam_protocol::worker::{
-    Connection, CourierOrder, CourierRequest, Dialed, DialerOrder, Refusal, Renewed,
+    Connection, CourierOrder, CourierRequest, Dialed, DialerOrder, MAX_MASKED_VALUES, Refusal, Renewed,
 };
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -32,6 +33,8 @@ pub struct Network {
     /// The most recently used is last.
     couriers: Mutex<VecDeque<(String, Origin, Rc<Courier>)>>,
     dialer: Mutex<Option<Rc<Held<DialerOrder, Never>>>>,
+    /// The latest values of each secret, for a new courier to mask.
+    past_values: RefCell<BTreeMap<String, VecDeque<SecretValue>>>,
 }
 
 impl Broker {
@@ -42,9 +45,15 @@ impl Broker {
         exchange: Exchange,
         reviewed: Option<Blob>,
     ) {
-        let origin = &exchange.request.origin;
-        let prepared =
-            async { Ok((self.secrets(role, origin, false).await?, self.courier(role, origin).await?)) };
+        let Request { method, origin, target, .. } = &exchange.request;
+        let prepared = async {
+            let mut values = Vec::new();
+            for (name, secret) in self.policy().secrets_at(&self.policy().roles[role], origin) {
+                let is_added = secret.goes_with(method, origin, target);
+                values.push(if is_added { Some(self.secret(name, false).await?) } else { None });
+            }
+            Ok((values, self.courier(role, origin).await?))
+        };
         match prepared.await {
             Ok((secrets, courier)) => {
                 if courier.order(CourierOrder::Carry { exchange, secrets, reviewed }).await.is_err() {
@@ -55,10 +64,22 @@ impl Broker {
         }
     }
 
-    async fn secrets(&self, role: &str, origin: &Origin, stale: bool) -> Result<Vec<SecretValue>, String> {
+    async fn secret(&self, name: &str, stale: bool) -> Result<SecretValue, String> {
+        let value: SecretValue =
+            self.ask(|line| BrokerRequest::Secret { name: name.into(), stale, line }).await??;
+        let mut past_values = self.network.past_values.borrow_mut();
+        let past = past_values.entry(name.into()).or_default();
+        if !past.contains(&value) {
+            past.truncate(MAX_MASKED_VALUES - 1);
+            past.push_front(value.clone());
+        }
+        Ok(value)
+    }
+
+    async fn renewed_secrets(&self, role: &str, origin: &Origin) -> Result<Vec<SecretValue>, String> {
         let mut values = Vec::new();
         for (name, _) in self.policy().secrets_at(&self.policy().roles[role], origin) {
-            values.push(self.ask(|line| BrokerRequest::Secret { name: name.into(), stale, line }).await??);
+            values.push(self.secret(name, true).await?);
         }
         Ok(values)
     }
@@ -82,7 +103,10 @@ impl Broker {
     async fn start_courier(&'static self, role: String, origin: Origin) -> Result<Rc<Courier>, String> {
         let courier: Rc<Courier> = Rc::new(self.launch(Worker::Courier, &role).await?.0);
         let secrets = self.policy().secrets_at(&self.policy().roles[&role], &origin);
-        let secrets = secrets.iter().map(|(_, secret)| secret.injection.clone()).collect();
+        let past = |name: &str| {
+            self.network.past_values.borrow().get(name).into_iter().flatten().rev().cloned().collect()
+        };
+        let secrets = secrets.iter().map(|(name, secret)| (secret.injection.clone(), past(name))).collect();
         let order = CourierOrder::Serve {
             origin: origin.clone(),
             roots: self.roots.try_clone().map_err(cause)?,
@@ -99,7 +123,7 @@ impl Broker {
                     }
                     CourierRequest::Renew { line } => {
                         _ = line
-                            .offer(&Renewed(self.secrets(&role, &origin, true).await.unwrap_or_default()));
+                            .offer(&Renewed(self.renewed_secrets(&role, &origin).await.unwrap_or_default()));
                     }
                 }
                 None::<Never>

@@ -2,7 +2,7 @@
 
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_policy::net::{self, Host};
-use cofferdam_protocol::broker::{BrokerRequest, Worker};
+use cofferdam_protocol::broker::Worker;
 use cofferdam_protocol::jail::Sockets;
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage, Refusal, Verdict};
@@ -42,7 +42,7 @@ impl Broker {
     ) -> T {
         let warn = |how: String| {
             let role = actor.role;
-            self.tell(BrokerRequest::Warn(format!("role {role:?} has lost its network: its gateway {how}")));
+            self.warn(format!("role {role:?} has lost its network: its gateway {how}"));
         };
         let mut work = std::pin::pin!(work);
         tokio::select! {
@@ -96,7 +96,7 @@ impl Broker {
                 let dialed = self.dial(role, &host, port).await;
                 // All that the worker will see is a connection being reset.
                 if let Err(Refusal::Failed(why)) = &dialed {
-                    self.tell(BrokerRequest::Warn(why.clone()));
+                    self.warn(why.clone());
                 }
                 dialed.map_or_else(Passage::Refused, Passage::Tunnel)
             }

@@ -7,7 +7,7 @@
 //! Not public API: depend on `cofferdam`.
 
 mod agent;
-pub mod audit;
+
 mod calls;
 mod commands;
 mod couriers;
@@ -29,8 +29,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::io;
 
+use cofferdam_audit::Audit;
 use cofferdam_ipc::{Blob, Channel, Fd, Message, channel};
-use cofferdam_jail::{enter, part};
+use cofferdam_jail::{enter, part, seccomp};
 use cofferdam_policy::flow::{Caution, Clearance, Ledger, Place, Taint};
 use cofferdam_policy::{Denial, MAIN, Policy, Source};
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Charter, Mission, Outcome, Worker};
@@ -38,7 +39,6 @@ use cofferdam_protocol::event::Event;
 use cofferdam_protocol::worker::Answer;
 use tokio::task::LocalSet;
 
-use crate::audit::Audit;
 use crate::pace::Pace;
 
 const DENIALS_PER_SECOND: u32 = 100;
@@ -71,7 +71,7 @@ pub fn main(
     part::raise_open_files()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let BrokerOrder::Confine(layers) = supervisor.receive()? else { return Ok(()) };
-    let confined = enter::alone(layers, None);
+    let confined = enter::alone(layers, None).and_then(|()| seccomp::restrict_to_appending(layers));
     let BrokerOrder::Begin(charter) = supervisor.receive()? else { return Ok(()) };
     match confined {
         Ok(()) if charter.takeover.is_some() => intrude(supervisor, *charter),
@@ -108,11 +108,21 @@ pub async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Cha
     let broker: &'static Broker = Box::leak(Box::new(broker));
 
     broker.record(Event::Began { description, degraded });
-    let outcome = tokio::select! {
-        outcome = broker.carry_out(mission) => outcome.unwrap_or_else(Outcome::Failed),
-        _ = lifeline.receive() => Outcome::Failed("the supervisor ended first".into()),
+    let mut warnings = 0;
+    let obeying = async {
+        while let Ok(BrokerOrder::Warn(text)) = lifeline.receive().await {
+            broker.append(&Event::Warned { text });
+            warnings += 1;
+        }
     };
-    broker.record(Event::Finished { outcome: outcome.summary() });
+    let outcome = tokio::select! {
+     outcome = broker.carry_out(mission) => outcome.unwrap_or_else(Outcome::Failed),
+     () = obeying => Outcome::Failed("the supervisor ended first".into()),
+    };
+    let end = broker.audit.borrow().end();
+    if broker.supervisor.send(&BrokerRequest::HandOverLog { end, warnings }).is_err() {
+        broker.append(&Event::Finished { outcome: outcome.summary() });
+    }
     broker.tell(BrokerRequest::Finish(outcome));
     Ok(())
 }
@@ -153,12 +163,21 @@ impl Broker {
     }
 
     /// Returns only if the event is in the log: what cannot be audited must not happen.
-    fn record(&self, event: Event) {
-        if let Err(error) = self.audit.borrow_mut().append(&event) {
+    fn append(&self, event: &Event) {
+        if let Err(error) = self.audit.borrow_mut().append(event) {
             let failure = format!("cannot write the audit log: {}", cause(error));
             self.tell(BrokerRequest::Finish(Outcome::Failed(failure)));
             std::process::exit(1);
         }
+    }
+
+    fn warn(&self, text: String) {
+        self.record(Event::Warned { text });
+    }
+
+    /// Audits the event, and shows it.
+    fn record(&self, event: Event) {
+        self.append(&event);
         // Nobody is shown these, and each would wake the supervisor.
         if !matches!(event, Event::Launched(_) | Event::Returned { result: Ok(_), .. }) {
             self.tell(BrokerRequest::Show(event));

@@ -14,7 +14,7 @@ use tokio::task::spawn_local;
 
 use crate::review::Hold;
 use crate::tools::Job;
-use crate::{Broker, audit, cause};
+use crate::{Broker, cause};
 
 const MOST_DESCRIPTION_BYTES: usize = 256 << 10;
 
@@ -40,7 +40,7 @@ impl Broker {
             if description.size() > MOST_DESCRIPTION_BYTES {
                 return Err(format!("its description is over {} KiB", MOST_DESCRIPTION_BYTES >> 10));
             }
-            let digest = audit::hash(&description.to_vec().map_err(cause)?);
+            let digest = cofferdam_audit::hash(&description.to_vec().map_err(cause)?);
             if self.pin(&name, &digest, false).await? {
                 return Ok(description);
             }
@@ -51,8 +51,7 @@ impl Broker {
             }
             Err(CHANGED.into())
         };
-        let checked =
-            checked.await.map_err(|why| self.tell(BrokerRequest::Warn(format!("{name} is left out: {why}"))));
+        let checked = checked.await.map_err(|why| self.warn(format!("{name} is left out: {why}")));
         checked.ok().inspect(|_| _ = self.offers.approved.borrow_mut().insert(name))
     }
 

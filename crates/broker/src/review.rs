@@ -13,7 +13,7 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use crate::{Broker, audit, cause};
+use crate::{Broker, cause};
 
 /// Further cases wait their turn unseen, so a flood cannot bury the one that matters.
 const MOST_AT_ONCE: usize = 8;
@@ -100,7 +100,7 @@ impl Broker {
         let asking = async {
             let mut turn = Turn(self.reviews.turns.acquire().await.ok());
             let content = content().await?;
-            let digest = audit::hash(&content.to_vec().map_err(cause)?);
+            let digest = cofferdam_audit::hash(&content.to_vec().map_err(cause)?);
             self.record(Event::Held { role: role.clone(), action: action.clone(), why: why.clone(), digest });
             let (near, line) = channel().map_err(cause)?;
             self.tell(BrokerRequest::Review { submission: Submission { case, content }, line });

@@ -144,10 +144,7 @@ impl Broker {
                 (Blob::new(choices[index].as_bytes()).map_err(cause), true)
             }
             (failed, Shape::Choices(_)) => {
-                self.tell(BrokerRequest::Warn(format!(
-                    "the reader failed: {}",
-                    failed.err().unwrap_or_default()
-                )));
+                self.warn(format!("the reader failed: {}", failed.err().unwrap_or_default()));
                 (Err("the reader chose none of the answers".into()), true)
             }
             (Ok(Extracted::Json(json)), Shape::Schema(_)) => (Ok(json), false),

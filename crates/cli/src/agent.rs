@@ -18,6 +18,7 @@ pub fn main(agent: arguments::Agent, launcher: &Launcher) -> Exit {
     (model.max_turns, model.max_tokens) = (agent.max_turns, agent.max_tokens);
     model.api = agent.api.map(|api| match api {
         arguments::Api::Openai => Api::OpenAi,
+        arguments::Api::Responses => Api::Responses,
         arguments::Api::Anthropic => Api::Anthropic,
     });
     exit(with_tools(&agent.grants, launcher).model(model).task(agent.task.join(" ")).print())

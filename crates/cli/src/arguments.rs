@@ -113,6 +113,7 @@ pub struct Agent {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Api {
     Openai,
+    Responses,
     Anthropic,
 }
 

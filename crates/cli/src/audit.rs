@@ -97,6 +97,7 @@ fn tell(record: &Record) -> String {
         "tainted" => format!("by {}", text("source")),
         "marked" => text("path").into(),
         "reached" => text("limit").into(),
+        "warned" => text("text").into(),
         _ => text("outcome").into(),
     };
     format!("{:9} {role:14} {what}", text("event"))

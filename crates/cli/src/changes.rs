@@ -1,6 +1,8 @@
 //! `cofferdam changes`.
 
+use std::io;
 use std::path::Path;
+use std::process::Stdio;
 
 use clap::Subcommand;
 use cofferdam::internal::choose_layers;
@@ -10,7 +12,7 @@ use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::text::{one_line, printable};
 use cofferdam_review::marks::Marks;
-use cofferdam_stage::{Change, Kind, Stage, State};
+use cofferdam_stage::{Applied, Change, Kind, Stage, State};
 use serde_json::json;
 
 use crate::audit::escape_controls;
@@ -54,21 +56,32 @@ pub enum Command {
 
 pub fn main(command: Command) -> Exit {
     let surroundings = crate::surroundings()?;
-    let stages = Stage::all(&surroundings.state).map_err(cannot("list the stages"))?;
+    let mut stages = Stage::all(&surroundings.state);
     let (Command::List { id, .. }
     | Command::Diff { id }
     | Command::Apply { id, .. }
     | Command::Discard { id }) = &command;
-    let chosen = stages
-        .iter()
-        .find(|stage| id.as_ref().map_or(stage.directory == surroundings.directory, |id| *id == stage.id));
-    let stage = match (chosen, &command) {
-        (_, Command::List { all: true, .. }) => {
-            let line = |stage: &Stage| {
-                format!("{}  {}  {}\n", stage.id, age(stage), one_line(&stage.directory.to_string_lossy()))
-            };
-            return print(stages.iter().map(line).collect::<String>());
+    if let Command::List { all: true, .. } = command {
+        let line = |stage: &Stage| {
+            let fault = stage.fault.map(|fault| format!("  ({fault})")).unwrap_or_default();
+            format!("{}  {}  {}{fault}\n", stage.id, age(stage), one_line(&stage.directory.to_string_lossy()))
+        };
+        return print(stages.iter().map(line).collect::<String>());
+    }
+    let is_discard = matches!(command, Command::Discard { .. });
+    let chosen = stages.iter_mut().find(|stage| match (id, stage.fault) {
+        (Some(id), _) => *id == stage.id,
+        _ if stage.directory != surroundings.directory => false,
+        (None, Some(fault)) if !is_discard => {
+            say(&format!(
+                "warning: passing over the stage {0}: {fault}\n  to remove it: cofferdam changes discard {0}",
+                stage.id
+            ));
+            false
         }
+        _ => true,
+    });
+    let stage = match (chosen, &command) {
         (Some(stage), _) => stage,
         (None, _) if let Some(id) = id => return Err(format!("there is no stage {}", one_line(id))),
         (None, Command::List { json: true, .. }) => return print("[]\n"),
@@ -81,12 +94,21 @@ pub fn main(command: Command) -> Exit {
     let failed = cannot(format!("use the stage {}", stage.id));
     // While a worker can still write the stage, a path in it could become a link.
     stage.lock().map_err(&failed)?;
-    gain_access_to_own_files();
-    let changes = || stage.changes().map_err(&failed);
+    let stage = &*stage;
+    // In a user namespace, a file could not be given back its other group.
+    if !stage.has_other_groups() {
+        gain_access_to_own_files();
+    }
+    let changes = || {
+        let found = stage.fault.map_or_else(|| stage.changes(), |fault| Err(io::Error::other(fault)));
+        found.map_err(|error| {
+            format!("{}\n  to remove it: cofferdam changes discard {}", failed(error), stage.id)
+        })
+    };
     let to_read = || {
         say(&format!("stage {}, {}", stage.id, age(stage)));
         let mut changes = changes()?;
-        changes.sort_by_cached_key(|change| change.git_directory().is_some());
+        changes.sort_by_cached_key(|change| change.is_gits());
         Ok::<_, String>(changes)
     };
     match command {
@@ -97,7 +119,7 @@ pub fn main(command: Command) -> Exit {
         }
         Command::Apply { overwrite, .. } => apply(stage, &changes()?, overwrite, &surroundings),
         Command::Discard { .. } => {
-            stage.remove_leftovers(&changes().unwrap_or_default());
+            stage.remove_leftovers();
             stage.discard().map_err(&failed)?;
             print(format!("discarded {}\n", stage.id))
         }
@@ -138,7 +160,12 @@ fn remarks(change: &Change) -> Vec<String> {
     let link = (change.kind() == Kind::Link).then(|| "a link".into());
     let conflict =
         (change.state() == State::Conflict).then(|| "CONFLICT: it has changed since the run began".into());
-    [link, mode, change.flag().map(|why| format!("WARNING: {why}")), conflict].into_iter().flatten().collect()
+    let effects = change.side_effects().into_iter().map(String::from);
+    [link, mode, change.flag().map(|why| format!("WARNING: {why}")), conflict]
+        .into_iter()
+        .flatten()
+        .chain(effects)
+        .collect()
 }
 
 fn heading(change: &Change, directory: &Path) -> String {
@@ -201,10 +228,23 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
     for (change, why) in changes.iter().filter_map(|change| Some((change, change.flag()?))) {
         say(&format!("warning: {}: {why}; read it before you use it", name(change, &surroundings.directory)));
     }
-    let refused = stage.apply(changes, overwrite).map_err(&failed)?;
-    for (change, why) in &refused {
-        say(&format!("refused {}: {}", name(change, &surroundings.directory), one_line(why)));
+    let effects: Vec<_> = changes.iter().map(Change::side_effects).collect();
+    let Applied { refused, kept_objects } =
+        stage.apply(changes, overwrite, &|git| is_intact(git, stage)).map_err(&failed)?;
+    for (change, effects) in changes.iter().zip(effects).filter(|(_, effects)| !effects.is_empty()) {
+        if change.state() == State::Done {
+            say(&format!("{}: {}", name(change, &surroundings.directory), effects.join(", and ")));
+        }
     }
+    if kept_objects > 0 {
+        say(&format!(
+            "kept {kept_objects} git object files that the run removed, since git has run outside meanwhile"
+        ));
+    }
+    let lines = refused
+        .iter()
+        .map(|(change, why)| format!("refused {}: {}", name(change, &surroundings.directory), one_line(why)));
+    lines.for_each(|line| say(&line));
     let applied = format!("applied {} of {} changes", changes.len() - refused.len(), changes.len());
     if !refused.is_empty() {
         return Err(format!(
@@ -214,4 +254,23 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
     }
     stage.discard().map_err(&failed)?;
     print(applied + "\n")
+}
+
+/// Asks git whether every object that `git_directory` refers to is there. Its config may be a
+/// worker's, so git runs confined.
+fn is_intact(git_directory: &Path, stage: &Stage) -> bool {
+    let mut check = std::process::Command::new("/proc/self/exe");
+    check.args(["run", "--policy=read-only", "--audit"]).arg(stage.path.join("checks.jsonl"));
+    check.args([
+        "--",
+        "git",
+        "--git-dir=.",
+        "rev-list",
+        "--objects",
+        "--all",
+        "--indexed-objects",
+        "--quiet",
+    ]);
+    check.current_dir(git_directory).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    check.status().is_ok_and(|status| status.success())
 }

@@ -1,12 +1,15 @@
 //! `cofferdam doctor`.
 
+use std::os::unix::fs::MetadataExt;
+
 use cofferdam_jail::cgroup::Hierarchy;
 use cofferdam_jail::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, Probe, namespaces_cure, proc_cure};
+use cofferdam_jail::plan::{BUNDLE_CURE, LAYERS_CURE, Surroundings, can_hold_layers, system_bundle};
 use cofferdam_jail::seccomp::LANDLOCK_SHUTS_SOCKETS;
 use cofferdam_protocol::jail::{Layers, SetupError};
 use serde_json::{Value, json};
 
-use crate::{Exit, cannot, print};
+use crate::{Exit, cannot, print, say};
 
 const APPARMOR_PROFILE: &str = include_str!("apparmor.profile");
 
@@ -22,11 +25,22 @@ struct Feature {
 pub fn main(json: bool, apparmor: bool) -> Exit {
     if apparmor {
         let program = std::env::current_exe().map_err(cannot("find this executable"))?;
+        if program
+            .ancestors()
+            .any(|path| path.metadata().is_ok_and(|file| file.uid() != 0 || file.mode() & 0o022 != 0))
+        {
+            say(&format!(
+                "warning: {0} can be replaced without root, and this profile would give whatever is put there user namespaces\n  \
+   to cure it: sudo install {0} /usr/local/bin/cofferdam, and run this again from there",
+                program.display()
+            ));
+        }
         return print(APPARMOR_PROFILE.replace("/usr/local/bin/cofferdam", &program.to_string_lossy()));
     }
     let probe = Probe::run().map_err(|error| error.to_string())?;
     let cgroup = Hierarchy::find().map(|hierarchy| hierarchy.version);
-    let features = features(&probe, cgroup.is_some());
+    let mut features = features(&probe, cgroup.is_some());
+    features.extend(host_features(Surroundings::discover()));
     let (is_whole, verdict) = match probe.layers() {
         Ok(layers) if layers == Layers::ALL => (true, "Every required layer is here."),
         Ok(_) => (false, "Commands run here only with --allow-degraded."),
@@ -66,7 +80,10 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
         let cure = if abi == LEAST_LANDLOCK {
             LANDLOCK_CURE.into()
         } else {
-            format!("use a kernel with Landlock ABI {abi} or later")
+            format!(
+                "use a kernel with Landlock ABI {abi} or later{}",
+                if is_wsl() { "; run: wsl --update" } else { "" }
+            )
         };
         Feature {
             name,
@@ -142,6 +159,38 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
                     "guests are emulated, which is slow and which QEMU does not count as a security boundary";
                 (lost.into(), "get access to /dev/kvm, usually by joining the group kvm".into())
             }),
+        },
+    ]
+}
+
+fn is_wsl() -> bool {
+    std::fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| release.contains("WSL"))
+}
+
+/// What depends on the machine's files, and not on its kernel.
+fn host_features(surroundings: Result<Surroundings, SetupError>) -> [Feature; 2] {
+    let lacks_bundle = surroundings.as_ref().is_ok_and(|found| system_bundle(found).is_none());
+    let state_lack = match &surroundings {
+        Err(error) => {
+            Some((error.to_string(), "set XDG_STATE_HOME to a directory that you can write".into()))
+        }
+        Ok(found) => (!can_hold_layers(&found.state)).then(|| {
+            ("--stage stops with an error, and borrowed caches last for one run".into(), LAYERS_CURE.into())
+        }),
+    };
+    [
+        Feature {
+            name: "certificates",
+            is_required: false,
+            gives: "the authorities that TLS to an origin is checked against",
+            lack: lacks_bundle
+                .then(|| ("none were found, so every https origin is refused".into(), BUNDLE_CURE.into())),
+        },
+        Feature {
+            name: "state directory",
+            is_required: false,
+            gives: "room for stages and borrowed caches",
+            lack: state_lack,
         },
     ]
 }

@@ -10,7 +10,7 @@ use cofferdam_protocol::text::{one_line, printable, shortened};
 use cofferdam_supervisor::Notice;
 use nix::sys::termios::{OutputFlags, tcgetattr};
 
-/// After this many different complaints, the rest are only in the audit log.
+/// After this many different denials, the rest are only in the audit log. Warnings do not count.
 const MOST_COMPLAINTS: usize = 50;
 
 /// Starts each line that the agent wrote.
@@ -29,13 +29,19 @@ pub enum Detail {
 pub struct Console {
     detail: Detail,
     complaints: RefCell<HashSet<String>>,
+    warnings: RefCell<HashSet<String>>,
     is_mid_line: Cell<bool>,
 }
 
 impl Console {
     /// A console that has shown nothing yet.
     pub fn new(detail: Detail) -> Self {
-        Self { detail, complaints: RefCell::default(), is_mid_line: Cell::new(false) }
+        Self {
+            detail,
+            complaints: RefCell::default(),
+            warnings: RefCell::default(),
+            is_mid_line: Cell::new(false),
+        }
     }
 
     /// Shows `notice`, if it is of interest.
@@ -45,19 +51,23 @@ impl Console {
             Notice::Progress(text) => self.quote(&text),
             Notice::Note(text) => self.say(&text),
             Notice::Log(role, text) => self.say(&format!("[{role}] {}", one_line(text.trim()))),
-            Notice::Warning(text) => self.complain(format!("warning: {text}")),
+            Notice::Warning(text) | Notice::Event(Event::Warned { text }) => {
+                if self.warnings.borrow_mut().insert(text.clone()) {
+                    self.say(&format!("warning: {text}"));
+                }
+            }
             Notice::Event(Event::Denied(denial)) => {
                 let remedy = denial.remedy().map(|remedy| format!("\n  to allow it: {}", line(&remedy)));
                 self.complain(line(&denial.to_string()) + &remedy.unwrap_or_default());
             }
             Notice::Event(Event::Reached { role, limit }) => {
-                self.complain(format!(
+                self.complain_of_worker(format!(
                     "role {role:?} reached {limit}\n  to raise it: {}",
                     limit.remedy(&role)
                 ));
             }
             Notice::Event(Event::Expelled { worker, offence }) => {
-                self.complain(format!(
+                self.complain_of_worker(format!(
                     "ended a worker ({}, role {:?}): {}",
                     worker.kind,
                     worker.role,
@@ -92,6 +102,13 @@ impl Console {
             |line: &str| if line.starts_with(' ') { format!("\n{line}") } else { format!("\n  {line}") };
         let rest: String = lines.iter().skip(1).map(|line| indent(line)).collect();
         write(&format!("cofferdam: {}{rest}\n", lines.first().map_or("", |line| line)));
+    }
+
+    /// Why a worker ended must be shown however many denials came first.
+    fn complain_of_worker(&self, text: String) {
+        if self.warnings.borrow_mut().insert(text.clone()) || self.detail == Detail::Everything {
+            self.say(&text);
+        }
     }
 
     fn complain(&self, text: String) {

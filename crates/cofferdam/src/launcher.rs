@@ -14,7 +14,7 @@ use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::text::printable;
 use cofferdam_supervisor::load::Loaded;
-use cofferdam_supervisor::{Notice, Reviewer, Run, Task};
+use cofferdam_supervisor::{Notice, Reviewer, Run, Task, is_secret_present};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -214,7 +214,13 @@ impl Launcher {
     pub fn prepare(&self, task: Task) -> Result<Prepared, String> {
         let surroundings = Surroundings::discover().map_err(|error| error.to_string())?;
         let layers = choose_layers(self.allow_degraded)?;
-        Ok(Prepared { task, loaded: self.load(&surroundings, layers)?, surroundings, layers })
+        let mut loaded = self.load(&surroundings, layers)?;
+        let is_run = matches!(task, Task::Command(_)) && self.grants.is_none();
+        loaded.policy.choose_secrets(is_run, |secret| is_secret_present(secret, &surroundings));
+        if let Some(model) = &mut loaded.policy.model {
+            model.follow_environment(|name| Some(surroundings.variable(name)?.to_string_lossy().into()))?;
+        }
+        Ok(Prepared { task, loaded, surroundings, layers })
     }
 
     pub(crate) fn load(&self, surroundings: &Surroundings, layers: Layers) -> Result<Loaded, String> {
@@ -247,16 +253,14 @@ impl Launcher {
     pub fn supervise(&self, prepared: Prepared, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, String> {
         let Prepared { task, loaded: Loaded { mut policy, files, warnings }, surroundings, layers } =
             prepared;
-        warnings.into_iter().for_each(|warning| show(Notice::Warning(warning)));
+
         if let Task::Agent(_) | Task::Mcp(_) = task {
             self.match_tools_to_roles(&policy)?;
         }
         self.complete(&mut policy)?;
         match task {
             Task::Agent(_) => {
-                let has_key =
-                    policy.model.as_ref().is_some_and(|model| surroundings.variable(&model.key).is_some());
-                policy.grant_model(has_key)?;
+                policy.grant_model(|name| surroundings.variable(name).is_some())?;
                 // The key is now a secret, which no role may be passed as a variable.
                 policy.validate().map_err(|error| error.to_string())?;
             }
@@ -267,6 +271,7 @@ impl Launcher {
             task,
             policy,
             policy_files: files,
+            warnings,
             audit: self.audit.clone(),
             layers,
             tools: self.tools.clone(),

@@ -146,13 +146,23 @@ impl Role {
     /// Lets it read a file or a directory.
     #[track_caller]
     pub fn read(self, path: impl AsRef<Path>) -> Self {
-        self.add("read", &path.as_ref().to_string_lossy(), Ok(path.as_ref().into()), |role| &mut role.read)
+        self.add(
+            "read",
+            &path.as_ref().to_string_lossy(),
+            Ok(cofferdam_policy::OsPath::from(path.as_ref()).into()),
+            |role| &mut role.read,
+        )
     }
 
     /// Lets it read and change a file or a directory.
     #[track_caller]
     pub fn write(self, path: impl AsRef<Path>) -> Self {
-        self.add("write", &path.as_ref().to_string_lossy(), Ok(path.as_ref().into()), |role| &mut role.write)
+        self.add(
+            "write",
+            &path.as_ref().to_string_lossy(),
+            Ok(cofferdam_policy::OsPath::from(path.as_ref()).into()),
+            |role| &mut role.write,
+        )
     }
 
     /// Hides the files that match `glob`, even inside a grant.

@@ -161,6 +161,6 @@ fn mirror(root: &Path, path: &Path) -> PathBuf {
 
 impl Drop for Scene {
     fn drop(&mut self) {
-        cofferdam_jail::plan::remove_tree(&self.root);
+        cofferdam_jail::tree::remove_tree(&self.root);
     }
 }

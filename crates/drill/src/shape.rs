@@ -35,7 +35,7 @@ impl Shape {
     /// All that any of `roles` has. Their paths are only read as text.
     pub fn of(roles: &[&Role], policy: &Policy, surroundings: &Surroundings) -> Self {
         let any = |test: fn(&Role) -> bool| roles.iter().any(|role| test(role));
-        let paths = |list: fn(&Role) -> &[cofferdam_policy::Sourced<OsPath>]| {
+        let paths = |list: fn(&Role) -> &[cofferdam_policy::Sourced<cofferdam_policy::PathGrant>]| {
             let all = roles.iter().flat_map(|role| list(role));
             all.map(|path| OsPath::from(surroundings.anchor(path)).without_dots()).collect()
         };

@@ -183,7 +183,7 @@ fn run(
     let mut policy =
         Policy::parse("the stand-in policy", policy.as_bytes()).map_err(|error| error.to_string())?;
     policy.flow.is_off = !defences.flow;
-    policy.grant_model(true)?;
+    policy.grant_model(|_| true)?;
     // What makes the broker start a process of that kind.
     let cue = match kind {
         Kind::Inspector | Kind::Reader => Act::Nothing,
@@ -219,6 +219,7 @@ fn run(
         task,
         policy,
         policy_files: vec![policy_file.to_path_buf()],
+        warnings: Vec::new(),
         audit: Some(audit.to_path_buf()),
         layers,
         tools: [WORK, BRIEF].map(|name| (name.into(), Needs::Programs)).into(),

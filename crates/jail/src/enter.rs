@@ -89,6 +89,8 @@ fn enter_namespaces(view: OwnedFd, confinement: &Confinement, entered: &mut Ente
     let mut own = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     own.set(CloneFlags::CLONE_NEWNET, *profile != Profile::Dialer);
     unshare(own).step("create the worker's namespaces")?;
+    // It gets the covers that are later added to the view, and gives the view none of its own mounts.
+    namespaces::set_propagation(nix::mount::MsFlags::MS_SLAVE).step("follow the view's mounts")?;
     if !profile.runs_programs() {
         return Ok(());
     }

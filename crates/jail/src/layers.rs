@@ -18,7 +18,8 @@ pub struct Probe {
 }
 
 /// What to do about a kernel without Landlock.
-pub const LANDLOCK_CURE: &str = "use Linux 5.19 or later, with landlock in its lsm= list";
+pub const LANDLOCK_CURE: &str =
+    "use Linux 5.19 or later, with landlock in its lsm= list; under WSL, run: wsl --update";
 
 /// Landlock's first version refuses every rename between directories.
 pub const LEAST_LANDLOCK: u32 = 2;
@@ -77,6 +78,10 @@ pub fn namespaces_cure() -> &'static str {
     let exists = |path: &str| std::path::Path::new(path).exists();
     if exists(crate::OWN) {
         "this is inside another Cofferdam; set nested = true on the role that runs it"
+    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1")
+        && (exists("/.dockerenv") || exists("/run/.containerenv"))
+    {
+        "the host's AppArmor restricts user namespaces in unconfined containers; on the host, load a profile that has `userns,` and flags=(unconfined), and start the container with --security-opt apparmor=ITS_NAME --security-opt seccomp=unconfined"
     } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
         "AppArmor restricts user namespaces; run: cofferdam doctor --apparmor | sudo tee /etc/apparmor.d/cofferdam && sudo apparmor_parser -r /etc/apparmor.d/cofferdam"
     } else if is("user/max_user_namespaces", "0") {

@@ -18,6 +18,7 @@ mod scratch;
 pub mod seccomp;
 mod sockets;
 mod syscalls;
+pub mod tree;
 pub mod view;
 
 use std::fmt::Display;

@@ -55,9 +55,13 @@ pub fn enter_user(proc: &Proc, inner: (u32, u32), others: CloneFlags) -> Setup<(
 /// child of this process is process 1 there, and when it ends, so does every worker.
 pub fn open_run(proc: &Proc) -> Setup<()> {
     enter_user(proc, identity(), CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID)?;
+    set_propagation(MsFlags::MS_PRIVATE).step("make the mounts private")
+}
+
+/// Sets how every mount of this namespace passes later mounts on.
+pub(crate) fn set_propagation(kind: MsFlags) -> nix::Result<()> {
     let none = None::<&str>;
-    nix::mount::mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
-        .step("make the mounts private")
+    nix::mount::mount(none, "/", none, MsFlags::MS_REC | kind, none)
 }
 
 /// A new, empty filesystem on top of the root, ready to be filled and pivoted to.

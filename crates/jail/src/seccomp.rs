@@ -41,6 +41,14 @@ pub(crate) fn restrict(layers: Layers, profile: Profile) -> Setup<()> {
     }
 }
 
+/// Leaves this process no way to write a file that it has open for appending, except at the end.
+pub fn restrict_to_appending(layers: Layers) -> Setup<()> {
+    if !layers.seccomp {
+        return Ok(());
+    }
+    apply(&[rules::OVERWRITING], REFUSE, SeccompAction::Allow)
+}
+
 /// Leaves this process ten calls: memory that it cannot run, and `sendmsg`. Any other kills it.
 pub fn restrict_to_computing() -> Setup<()> {
     apply(&[rules::MEMORY], SeccompAction::Allow, SeccompAction::KillProcess)

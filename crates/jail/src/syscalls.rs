@@ -100,6 +100,9 @@ pub const MESSAGES: &[Rule] = &[
     Rule(SYS_prctl, &[&[Is(0, ALL, PR_SET_NO_NEW_PRIVS)], &[Is(0, ALL, PR_SET_NAME)]]),
 ];
 
+/// What the calls above leave of ways round `O_APPEND`. An audit log may hold earlier runs.
+pub const OVERWRITING: &[Rule] = &[Rule(SYS_fcntl, &[&[Is(1, ALL, F_SETFL)]]), any(SYS_splice)];
+
 /// Threads, and the files that the mounts and Landlock allow.
 pub const FILES: &[Rule] = &[
     Rule(

@@ -77,6 +77,14 @@ impl Policy {
                 let message = format!("the secret {name:?} would travel to {origin} in the clear; use https");
                 return Err(PolicyError::new(&secret.source, message));
             }
+            if let Some(other) =
+                secret.otherwise.as_ref().filter(|other| !self.secrets.contains_key(&other.value))
+            {
+                return Err(PolicyError::new(
+                    &other.source,
+                    format!("there is no [secrets.{}]", other.value),
+                ));
+            }
         }
         self.roles.iter().try_for_each(|(name, role)| self.validate_role(name, role))
     }

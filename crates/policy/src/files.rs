@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Denial, Glob, OsPath, Source, Sourced, well_known};
+use crate::path_class::{EntryKind, PathClass, Tree};
+use crate::{Denial, Glob, OsPath, Source, Sourced};
 
 /// What a role may do with a path. Writing includes reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,13 +23,36 @@ impl fmt::Display for Access {
     }
 }
 
-/// What keeps a hidden file hidden from one run to the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Concealment {
-    /// Its name, wherever its directory moves.
-    ByName,
-    /// Its whole path, so the directories above it must stay where they are.
-    ByPlace,
+/// A path in a role's `read` or `write`, as the policy names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PathGrant {
+    /// Not yet resolved.
+    pub path: OsPath,
+    /// If it does not exist, the run goes on without it.
+    pub is_optional: bool,
+    /// Naming a hidden or protected path uncovers it, and only the user may do that. Anyone else's
+    /// grant is part of this tree, and gives no more than a grant of the whole tree would.
+    pub part_of: Option<OsPath>,
+}
+
+impl From<OsPath> for PathGrant {
+    fn from(path: OsPath) -> Self {
+        Self { path, is_optional: false, part_of: None }
+    }
+}
+
+impl std::ops::Deref for PathGrant {
+    type Target = OsPath;
+
+    fn deref(&self) -> &OsPath {
+        &self.path
+    }
+}
+
+impl fmt::Display for PathGrant {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.path.fmt(out)
+    }
 }
 
 /// One tree that a role can see.
@@ -94,7 +118,7 @@ impl FileRules {
     }
 
     /// A pattern that starts with `**` is about the role's own grants, not the system's directories.
-    fn hides(&self, glob: &Glob, path: &Path) -> bool {
+    pub fn hides(&self, glob: &Glob, path: &Path) -> bool {
         let is_granted = || self.grants.iter().any(|grant| !grant.is_base() && path.starts_with(&grant.path));
         glob.matches(path) && (glob.bases().any(|base| base != Path::new("/")) || is_granted())
     }
@@ -111,10 +135,9 @@ impl FileRules {
             return FileVerdict::Hidden(glob.source.clone());
         }
         if !grant.is_base() {
-            let is_secret = |each: &&Path| {
-                well_known::secret(each, is_directory || *each != path, &grant.path, &self.home).is_some()
-            };
-            if let Some(secret) = path.ancestors().take_while(|each| **each != *grant.path).find(is_secret) {
+            let tree = Tree { root: &grant.path, home: &self.home, entry: &|_| None };
+            let kind = if is_directory { EntryKind::Directory } else { EntryKind::Other };
+            if let (PathClass::Secret(_), secret) = tree.classify(path, kind) {
                 return FileVerdict::Secret(secret.into());
             }
         }

@@ -2,7 +2,13 @@
 
 use std::path::Path;
 
-use crate::{Home, Limits, MAIN, Policy, Role, Source, Sourced};
+use serde::{Deserialize, Serialize};
+
+use crate::{Home, Limits, MAIN, PathGrant, Policy, PolicyError, Role, Source, Sourced};
+
+/// A found policy that nobody has trusted. Narrowing is the only way to use it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UntrustedPolicy(Policy);
 
 impl Policy {
     /// This found policy once it is trusted. It starts from `default` unless it grants files itself.
@@ -13,20 +19,31 @@ impl Policy {
         default.extend(self);
         default
     }
+}
 
-    /// The parts of this found policy that give no more than `default` does, and the lines that
-    /// were left out. `is_inside` says whether a path really leads into the working directory;
-    /// `ceiling` holds the limits that apply when a policy names none.
-    pub fn narrowing(
+impl UntrustedPolicy {
+    /// Reads a policy file. `name` is what messages call it.
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, PolicyError> {
+        Policy::parse(name, bytes).map(Self)
+    }
+
+    /// The parts of it that give no more than `default` does, and the lines that were left out.
+    /// `is_inside` says whether a path really leads into the working directory; `ceiling` holds the
+    /// limits that apply when a policy names none.
+    pub fn narrowed(
         self,
-        default: &Self,
+        default: &Policy,
         ceiling: Limits,
         is_inside: impl Fn(&Path) -> bool,
-    ) -> (Self, Vec<Source>) {
-        let (asked, default) = (self.clone().completed_by(default.clone()), &default.roles[MAIN]);
+    ) -> (Policy, Vec<Source>) {
+        let (asked, default) = (self.0.completed_by(default.clone()), &default.roles[MAIN]);
         let asked_main = &asked.roles[MAIN];
-        let inside =
-            |paths: &[Sourced<crate::OsPath>]| paths.iter().filter(|path| is_inside(path)).cloned().collect();
+        let as_part = |grant: &Sourced<PathGrant>| {
+            grant.source.clone().gives(PathGrant { part_of: Some(".".into()), ..grant.value.clone() })
+        };
+        let inside = |grants: &[Sourced<PathGrant>]| {
+            grants.iter().filter(|grant| is_inside(grant)).map(as_part).collect()
+        };
         let lower = |asked: Option<u64>, ceiling: Option<u64>| {
             asked.filter(|_| ceiling.is_none() || asked <= ceiling)
         };
@@ -47,7 +64,7 @@ impl Policy {
             },
             ..Role::default()
         };
-        let mut narrowed = Self::default();
+        let mut narrowed = Policy::default();
         *narrowed.main() = main;
 
         let kept = narrowed.sources();
@@ -64,7 +81,9 @@ impl Policy {
         left_out.dedup();
         (narrowed, left_out)
     }
+}
 
+impl Policy {
     /// Where each thing that this policy grants was said.
     fn sources(&self) -> Vec<Source> {
         fn of<'a, T: 'a>(values: impl IntoIterator<Item = &'a Sourced<T>>) -> Vec<Source> {
@@ -82,6 +101,7 @@ impl Policy {
             sources.extend([of(role.ways_out()), of(&role.publish), of(&role.secrets), of(role.tools())]);
             sources.extend([of(&role.may_ask.read), of(&role.may_ask.write), of(&role.may_ask.net)]);
             sources.extend([of(&role.effect), of(&role.review), of(&role.server), of(&role.lasts)]);
+            sources.extend([of(&role.dotfiles), of(&role.settings), of(&role.clipboard)]);
             sources.extend([of(&role.command), of(role.nested.iter().filter(|nested| nested.value))]);
         }
         let network = &self.network;

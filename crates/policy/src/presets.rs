@@ -2,6 +2,7 @@
 
 use crate::Policy;
 use crate::parse::nearest;
+use crate::source::PRESET_PREFIX;
 
 macro_rules! presets {
     ($($name:literal),*) => {
@@ -32,6 +33,6 @@ impl Policy {
                 (nearest(name, names()).unwrap_or_default(), names().collect::<Vec<_>>().join(", "));
             return Err(format!("there is no preset {name:?}; the nearest is {nearest:?}, of: {all}"));
         };
-        Self::parse(&format!("preset {name}"), text.as_bytes()).map_err(|error| error.to_string())
+        Self::parse(&format!("{PRESET_PREFIX}{name}"), text.as_bytes()).map_err(|error| error.to_string())
     }
 }

@@ -9,20 +9,25 @@ use serde::{Deserialize, Serialize};
 use crate::flow::{Declared, Effect};
 use crate::net::NetRule;
 use crate::units::{show_duration, show_size};
-use crate::{ArgumentPattern, Ceiling, Denial, Glob, OsPath, Source, Sourced};
+use crate::{
+    ArgumentPattern, Ceiling, Denial, Glob, OsPath, PathGrant, SettingsFile, Source, Sourced, UserPath,
+};
 
 /// The keys of `[roles.NAME]`, which `docs/policy.md` describes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs)]
 pub struct Role {
-    pub read: Vec<Sourced<OsPath>>,
-    pub write: Vec<Sourced<OsPath>>,
+    pub read: Vec<Sourced<PathGrant>>,
+    pub write: Vec<Sourced<PathGrant>>,
     /// `read` or `write` is present, even if empty.
     pub names_files: bool,
     pub borrow: Vec<Sourced<OsPath>>,
     pub hide: Vec<Sourced<Glob>>,
     pub repository: Option<Sourced<bool>>,
     pub home: Option<Sourced<Home>>,
+    pub dotfiles: Vec<Sourced<UserPath>>,
+    pub settings: Vec<Sourced<SettingsFile>>,
+    pub clipboard: Option<Sourced<bool>>,
     pub env: Vec<Sourced<Variable>>,
     pub net: Vec<Sourced<NetRule>>,
     pub ask: Vec<Sourced<NetRule>>,
@@ -174,7 +179,14 @@ impl Role {
         grow(&mut self.tools, other.tools);
         grow(&mut self.args, other.args);
         self.repository = other.repository.or(self.repository.take());
-        self.home = other.home.or(self.home.take());
+        self.dotfiles.extend(other.dotfiles);
+        self.settings.extend(other.settings);
+        self.clipboard = other.clipboard.or(self.clipboard.take());
+        self.home = match (self.home.take(), other.home) {
+            // Every preset extends the default, which must not undo another's kept HOME.
+            (Some(own), Some(added)) if added.source.is_preset() && added.value < own.value => Some(own),
+            (own, added) => added.or(own),
+        };
         self.command = other.command.or(self.command.take());
         self.server = other.server.or(self.server.take());
         self.offers.extend(other.offers);

@@ -16,7 +16,14 @@ pub enum Source {
     BuiltIn(String),
 }
 
+/// Starts what messages call a preset's text.
+pub(crate) const PRESET_PREFIX: &str = "preset ";
+
 impl Source {
+    /// Whether it is a line of a preset.
+    pub fn is_preset(&self) -> bool {
+        matches!(self, Self::Line(file, _) if file.starts_with(PRESET_PREFIX))
+    }
     /// A [`Source::BuiltIn`].
     pub fn built_in(what: &str) -> Self {
         Self::BuiltIn(what.into())

@@ -68,16 +68,17 @@ fn an_untrusted_policy_never_widens_the_default() {
     let (mut random, default) = (Rng::with_seed(2), Policy::preset("default").unwrap());
     for _ in 0..500 {
         let chosen: Vec<&str> = lines.into_iter().filter(|_| random.bool()).collect();
-        let found = with_main(&format!("{}\n[roles.x]\ncommand = ['sh']", chosen.join("\n")));
+        let text = format!("version = 1\n[roles.main]\n{}\n[roles.x]\ncommand = ['sh']", chosen.join("\n"));
+        let found = cofferdam_policy::UntrustedPolicy::parse("test", text.as_bytes()).unwrap();
         let ceiling = Limits { processes: Some(100), ..Limits::default() };
         let is_inside = |path: &Path| !path.starts_with("/") && !path.starts_with("~");
-        let (narrowed, _) = found.narrowing(&default, ceiling, is_inside);
+        let (narrowed, _) = found.narrowed(&default, ceiling, is_inside);
         let main = &narrowed.roles[MAIN];
         assert!(
             narrowed.roles.len() == 1 && !main.has_network() && !main.is_nested() && main.tools().is_empty()
         );
         assert!(main.env.is_empty() && main.borrow.is_empty() && main.limits.processes.is_none());
-        assert!(main.read.iter().chain(&main.write).all(|path| is_inside(path)));
+        assert!(main.read.iter().chain(&main.write).all(|path| is_inside(path) && path.part_of.is_some()));
         assert_eq!(main.hide.len(), chosen.iter().filter(|line| line.starts_with("hide")).count());
     }
 }

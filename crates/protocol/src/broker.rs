@@ -17,11 +17,25 @@ use crate::review::{Decision, Submission};
 
 crate::messages!(Fate, SecretValue, Pinned; large: BrokerOrder, BrokerRequest, Chart, Vetted);
 
-/// The two messages that the supervisor sends the broker unasked, in this order.
+/// What the supervisor sends the broker unasked. The first two come once, in this order.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum BrokerOrder {
     Confine(Layers),
     Begin(Box<Charter>),
+    /// Audit a warning that the user has been shown.
+    Warn(String),
+    /// Finish now, since the workers have gone.
+    Stop,
+}
+
+/// How far a run's audit log has come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ChainEnd {
+    pub sequence: u64,
+    /// The hash of the last record.
+    pub previous: String,
+    /// In bytes.
+    pub written: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -123,7 +137,12 @@ pub enum BrokerRequest {
         replace: bool,
         line: Channel<Pinned, Never>,
     },
-    Warn(String),
+    /// The broker writes no more. The supervisor ends the log, since its last checks come later. `warnings`
+    /// is how many of the supervisor's are in it.
+    HandOverLog {
+        end: ChainEnd,
+        warnings: usize,
+    },
     Finish(Outcome),
 }
 

@@ -52,6 +52,10 @@ pub enum Event {
         worker: Identity,
         offence: String,
     },
+    /// Something that the user may need to act on.
+    Warned {
+        text: String,
+    },
     Finished {
         outcome: String,
     },

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use cofferdam_policy::{Access, OsPath, Policy, PolicyError};
+use cofferdam_policy::{Access, OsPath, PolicyError, SettingsFile, UntrustedPolicy};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -31,6 +31,10 @@ pub enum Input {
     GitIndex { index: ByteBuf, paths: Vec<OsPath> },
     /// The last of what a failed command wrote.
     Complaints(ByteBuf),
+    /// The user's own settings, to be cut down for a role that runs in `directory`.
+    UserSettings { file: Box<SettingsFile>, bytes: ByteBuf, directory: String },
+    /// The settings in a role's kept HOME, and those that it is to have as well.
+    OwnSettings { file: Box<SettingsFile>, own: ByteBuf, wanted: ByteBuf },
     /// A text file before and after a worker changed it.
     Revision { old: ByteBuf, new: ByteBuf },
     /// None: the drill takes the helper over.
@@ -44,7 +48,7 @@ pub enum Finding {
         own_proc: Result<(), SetupError>,
         seccomp: Result<(), SetupError>,
     },
-    Policy(Box<Result<Policy, PolicyError>>),
+    Policy(Box<Result<UntrustedPolicy, PolicyError>>),
     /// Keys such as `core.hookspath`, and their values.
     GitConfig(Vec<(String, OsString)>),
     /// For each path that was asked about, its entry if it has one.
@@ -52,7 +56,17 @@ pub enum Finding {
     Symptoms(Vec<Symptom>),
     /// The hunks of a unified diff.
     Hunks(String),
+    Settings(Result<Rewritten, String>),
     NotConfined(SetupError),
+}
+
+/// A file of settings, as a role is to see it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rewritten {
+    /// Empty if the file needs no change.
+    pub bytes: ByteBuf,
+    /// JSON pointers to what may have been credentials.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

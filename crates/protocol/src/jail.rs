@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 /// Inside a networked worker, each allowed name gets one of the addresses that follow this one.
-pub const NAME_BLOCK: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// They exist only on its loopback. They are not from a reserved range, since agents refuse to fetch
+/// from those, but from one whose holder serves nothing on the internet.
+pub const NAME_BLOCK: Ipv4Addr = Ipv4Addr::new(11, 254, 0, 1);
 pub const NAME_BLOCK_PREFIX: u8 = 15;
 
 /// The layers that a run applies. One is off only under `--allow-degraded`, or in the drill.
@@ -51,6 +53,8 @@ pub struct View {
     pub entries: Vec<Entry>,
     /// Paths in writable grants that cannot be renamed or removed.
     pub pins: Vec<OsPath>,
+    /// It shows files of the host's, so covers may be added while its workers run.
+    pub is_guarded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,6 +73,10 @@ pub enum Content {
     /// The host's device, or directory of them, at the same path.
     Device,
     Borrowed(Overlay),
+    /// The same, with the changes in memory.
+    BorrowedForRun(OsPath),
+    /// A read-only file with these bytes, which hides whatever a kept HOME has there.
+    Generated(ByteBuf),
     Directory,
     Link(OsPath),
     File {

@@ -19,6 +19,7 @@ pub mod command;
 pub mod document;
 pub mod drill;
 pub mod event;
+pub mod guard;
 pub mod helper;
 pub mod http;
 pub mod inspector;

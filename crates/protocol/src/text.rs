@@ -32,6 +32,17 @@ pub fn shortened(text: &str, most: usize) -> Cow<'_, str> {
     }
 }
 
+/// `path` on one line, and without its middle if it is very long.
+pub fn shown_path(path: &std::path::Path) -> String {
+    const KEPT_BYTES: usize = 250;
+    let text = path.to_string_lossy();
+    if text.len() <= 2 * KEPT_BYTES {
+        return one_line(&text).into();
+    }
+    let end = &text[text.ceil_char_boundary(text.len() - KEPT_BYTES)..];
+    one_line(&format!("{}{end}", shortened(&text, KEPT_BYTES))).into()
+}
+
 /// `text` in pieces of at most `most` bytes, which is at least four.
 pub fn pieces(mut text: &str, most: usize) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {

@@ -23,6 +23,9 @@ crate::messages!(
     large: AgentOrder, GatewayOrder, CourierOrder, ReaderOrder
 );
 
+/// How many of a secret's latest values are masked.
+pub const MAX_MASKED_VALUES: usize = 32;
+
 /// A line on which one answer comes back.
 pub type Answer<T> = Channel<T, Never>;
 
@@ -332,11 +335,12 @@ pub enum Passage {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CourierOrder {
-    /// Always first. `secrets` says how to send each secret that the courier will be given.
-    Serve { origin: Origin, roots: Blob, secrets: Vec<Injection> },
-    /// A request that the broker has allowed and audited, with the secrets' current values. If it
+    /// Always first. `secrets` says how to send each secret that the courier will be given, and
+    /// the values that it has had so far in this run, which the origin may still echo.
+    Serve { origin: Origin, roots: Blob, secrets: Vec<(Injection, Vec<SecretValue>)> },
+    /// A request that the broker has allowed and audited, with the current value of each secret that goes with it. If it
     /// was reviewed, its body is the one that the reviewer saw, and no longer comes from the line.
-    Carry { exchange: Exchange, secrets: Vec<SecretValue>, reviewed: Option<Blob> },
+    Carry { exchange: Exchange, secrets: Vec<Option<SecretValue>>, reviewed: Option<Blob> },
     /// Finish the requests in hand, and exit.
     Retire,
 }

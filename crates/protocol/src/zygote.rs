@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::command::Status;
 use crate::drill::Takeover;
+use crate::guard::{GuardOrder, GuardReport};
 use crate::http::Proxy;
 use crate::jail::{Confinement, Facilities, Layers, Overlay, SetupError, View};
 use crate::vm::Machine;
@@ -21,7 +22,12 @@ crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
 pub enum ZygoteOrder {
     /// Create the run's namespaces. When the run is over, remove whatever starts with `litter`, and
     /// see that the process `broker` has ended.
-    Open { layers: Layers, litter: Vec<OsPath>, broker: Option<Fd> },
+    Open {
+        layers: Layers,
+        litter: Vec<OsPath>,
+        broker: Option<Fd>,
+        guard: Option<Channel<GuardReport, GuardOrder>>,
+    },
     /// Put the `staged` overlays over the host's trees, and then build `views`, which are known by
     /// their position among all that have been built. The first answer is for `Open` too.
     Build { staged: Vec<Overlay>, views: Vec<View> },

@@ -1,5 +1,7 @@
 //! How each file of a tree stood when its run began, in order to notice later changes to it.
 //!
+//! When the run is over, only the entries that its changes need are kept.
+//!
 //! The file holds two NUL-terminated fields for each entry: its status as numbers, and its path.
 
 use std::collections::BTreeMap;
@@ -10,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use cofferdam_jail::tree::{self, MAX_WALKED_PATH_BYTES};
 use rustix::fs::FileType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,25 +52,48 @@ impl Status {
             false => self == Self { changed: if self.changed == 0 { 0 } else { now.changed }, ..now },
         }
     }
+
+    /// The same, just after a rename, which alters the change time by itself.
+    pub fn is_still_but_renamed(self, now: Self) -> bool {
+        Self { changed: 0, ..self }.is_still(now)
+    }
 }
 
 /// By relative path, so that a directory's entries follow it.
 pub type Snapshot = BTreeMap<PathBuf, Status>;
 
-pub fn take(tree: &Path, file: &Path) -> io::Result<()> {
+/// Notes every entry of `tree` in `file`, and shows each to `visit`, parents first.
+pub fn take(tree: &Path, file: &Path, mut visit: impl FnMut(&Path, &Metadata)) -> io::Result<()> {
     let (mut out, mut directories) = (BufWriter::new(File::create(file)?), vec![PathBuf::new()]);
     while let Some(directory) = directories.pop() {
         // What cannot be listed here cannot be changed inside either.
-        for entry in fs::read_dir(tree.join(&directory)).into_iter().flatten().flatten() {
-            let Ok(status) = entry.metadata().map(|file| Status::from(&file)) else { continue };
-            let (Status { mode, inode, size, modified, changed }, path) =
-                (status, directory.join(entry.file_name()));
-            write!(out, "{mode} {inode} {size} {modified} {changed}\0")?;
-            out.write_all(&[path.as_os_str().as_bytes(), b"\0"].concat())?;
-            directories.extend(status.is_directory().then_some(path));
+        for entry in tree::entries(&tree.join(&directory)).into_iter().flatten() {
+            let Ok(status) = entry.metadata() else { continue };
+            let path = directory.join(entry.file_name());
+            write_entry(&mut out, &path, Status::from(&status))?;
+            visit(&path, &status);
+            if status.is_dir() && tree.as_os_str().len() + path.as_os_str().len() < MAX_WALKED_PATH_BYTES {
+                directories.push(path);
+            }
         }
     }
     out.flush()
+}
+
+/// Replaces `file`. Even after a power cut it is either the old one or the new.
+pub fn write(snapshot: &Snapshot, file: &Path) -> io::Result<()> {
+    let unfinished = file.with_added_extension("new");
+    let mut out = BufWriter::new(File::create(&unfinished)?);
+    snapshot.iter().try_for_each(|(path, status)| write_entry(&mut out, path, *status))?;
+    out.into_inner()?.sync_data()?;
+    fs::rename(unfinished, file)
+}
+
+fn write_entry(out: &mut impl Write, path: &Path, status: Status) -> io::Result<()> {
+    let Status { mode, inode, size, modified, changed } = status;
+    write!(out, "{mode} {inode} {size} {modified} {changed}\0")?;
+    out.write_all(path.as_os_str().as_bytes())?;
+    out.write_all(b"\0")
 }
 
 pub fn read(file: &Path) -> io::Result<Snapshot> {
@@ -85,6 +111,7 @@ pub fn read(file: &Path) -> io::Result<Snapshot> {
         Some((OsStr::from_bytes(path).into(), status))
     };
     let fields: Vec<&[u8]> = bytes.split(|byte| *byte == 0).collect();
-    let snapshot = fields.as_chunks().0.iter().map(entry).collect::<Option<_>>();
+    let (entries, rest) = fields.as_chunks();
+    let snapshot = entries.iter().map(entry).collect::<Option<_>>().filter(|_| rest == [b""]);
     snapshot.ok_or_else(|| io::Error::other(format!("{} is damaged", file.display())))
 }

@@ -7,6 +7,7 @@
 #![allow(missing_docs)]
 
 pub mod caller;
+mod escapes;
 pub mod streams;
 pub mod stub;
 pub mod terminal;

@@ -46,9 +46,11 @@ impl Tail {
 pub struct Relay {
     pub from: OwnedFd,
     pub to: OwnedFd,
-    /// Adjusts a piece just before it is written.
-    pub edit: fn(BorrowedFd, &mut Vec<u8>),
+    pub edit: Edit,
 }
+
+/// Adjusts a piece just before it is written to the descriptor.
+pub type Edit = Box<dyn FnMut(BorrowedFd, &mut Vec<u8>) + Send>;
 
 /// Relays that wait for their worker.
 pub struct Pending {
@@ -102,7 +104,7 @@ fn connect(
             return Ok(to);
         }
         let (from, writer) = io::pipe()?;
-        relays.push((Relay { from: from.into(), to, edit: |_, _| {} }, tail));
+        relays.push((Relay { from: from.into(), to, edit: Box::new(|_, _| {}) }, tail));
         io::Result::Ok(OwnedFd::from(writer))
     };
     let is_shared =
@@ -152,7 +154,7 @@ impl Pending {
 
 impl Relay {
     /// Copies until either end closes. Returns whether that came before the limit.
-    fn run(self, tail: Option<Tail>, passed: &AtomicU64, limit: u64) -> bool {
+    fn run(mut self, tail: Option<Tail>, passed: &AtomicU64, limit: u64) -> bool {
         let (mut piece, is_screen) = (vec![0; 64 << 10], self.to.is_terminal());
         loop {
             piece.resize(64 << 10, 0);

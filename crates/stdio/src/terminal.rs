@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::File;
 use std::io::{self, IsTerminal, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use cofferdam_sys::terminal::copy_size;
@@ -14,6 +15,7 @@ use nix::sys::termios::{OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcse
 use nix::unistd::{getpgrp, read, tcgetpgrp, write};
 use tokio::sync::Notify;
 
+use crate::escapes::EscapeFilter;
 use crate::streams::Relay;
 
 pub struct Terminal {
@@ -26,6 +28,7 @@ pub struct Terminal {
     typing: RefCell<Option<Typing>>,
     /// A prompt has it, and this is whether the worker is to get the keys afterwards.
     lent: Cell<Option<bool>>,
+    filter: Arc<Mutex<EscapeFilter>>,
 }
 
 /// The terminal is raw, and a thread is copying keys until `stop` is closed.
@@ -48,7 +51,26 @@ impl Terminal {
         };
         let is_whole = input.is_terminal() && output.is_terminal();
         let (master, attached, typing, lent) = Default::default();
-        Some(Self { keyboard: keyboard.ok()?, screen, is_whole, master, attached, typing, lent })
+        Some(Self {
+            keyboard: keyboard.ok()?,
+            screen,
+            is_whole,
+            master,
+            attached,
+            typing,
+            lent,
+            filter: Arc::default(),
+        })
+    }
+
+    /// Says whether the worker may set the user's clipboard.
+    pub fn with_clipboard(mut self, is_allowed: bool) -> Self {
+        self.filter = Arc::new(Mutex::new(EscapeFilter::new(is_allowed)));
+        self
+    }
+
+    pub fn has_dropped_clipboard_write(&self) -> bool {
+        self.filter.lock().unwrap_or_else(PoisonError::into_inner).has_dropped_clipboard_write
     }
 
     /// Makes the worker's terminal like the user's, and returns the relay for its output.
@@ -58,7 +80,12 @@ impl Terminal {
         if self.is_foreground() {
             tcsetattr(&master, SetArg::TCSANOW, &tcgetattr(&self.keyboard)?)?;
         }
-        let relay = Relay { from: master.try_clone()?, to: self.screen.try_clone()?, edit: end_lines_once };
+        let filter = self.filter.clone();
+        let edit = move |screen: BorrowedFd, piece: &mut Vec<u8>| {
+            *piece = filter.lock().unwrap_or_else(PoisonError::into_inner).filter(piece);
+            end_lines_once(screen, piece);
+        };
+        let relay = Relay { from: master.try_clone()?, to: self.screen.try_clone()?, edit: Box::new(edit) };
         self.master.get_or_init(|| master);
         self.resize();
         self.attached.notify_one();

@@ -6,7 +6,7 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use cofferdam_ipc::{Blob, Fd, Never, channel};
-use cofferdam_jail::plan::{Surroundings, digest, read_regular, write_whole};
+use cofferdam_jail::plan::{HostFiles, Surroundings, digest, write_whole};
 use cofferdam_jail::{Setup, Step, failure};
 use cofferdam_policy::{Limits, Policy};
 use cofferdam_protocol::document::{ANY_FORMAT, BuiltIn, FALLBACK_FORMAT};
@@ -33,10 +33,16 @@ pub struct Components(Vec<Component>);
 
 impl Components {
     /// The policy's own parsers, which come first, and the built-in ones.
-    pub fn new(built_in: &'static [BuiltIn], policy: &Policy, surroundings: &Surroundings) -> Setup<Self> {
+    pub fn new(
+        built_in: &'static [BuiltIn],
+        policy: &Policy,
+        surroundings: &Surroundings,
+        files: &HostFiles,
+    ) -> Setup<Self> {
         let mut all = Vec::new();
         for (format, path) in &policy.parsers {
-            let bytes = read_regular(&surroundings.anchor(path), MOST_BYTES)
+            let bytes = files
+                .read(&surroundings.anchor(path), MOST_BYTES)
                 .step(format_args!("read the parser {}", path.value))?;
             all.push(Component {
                 formats: vec![format.clone()],

@@ -6,9 +6,11 @@
 //! Not public API: depend on `cofferdam`.
 
 mod components;
+mod guard;
 mod hints;
 mod launch;
 pub mod load;
+mod log;
 mod outside;
 mod plans;
 mod reviews;
@@ -35,6 +37,7 @@ use cofferdam_protocol::command::Ending;
 use cofferdam_protocol::document::{BuiltIn, Hints};
 use cofferdam_protocol::drill::Takeover;
 use cofferdam_protocol::event::Event;
+use cofferdam_protocol::guard::{GuardOrder, GuardReport};
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::zygote::{Built, Routes, ZygoteOrder};
 use cofferdam_stage::Stage;
@@ -43,10 +46,13 @@ use tokio::task::{JoinHandle, JoinSet, spawn_local};
 use crate::plans::Plans;
 pub use crate::reviews::Reviewer;
 use crate::secrets::Secrets;
+pub use crate::secrets::is_present as is_secret_present;
 use crate::start::Caller;
 pub use crate::start::supervise;
 use cofferdam_stdio::streams::Tail;
 use cofferdam_stdio::terminal::Terminal;
+
+const STOP_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// One run, as the user asked for it.
 #[expect(missing_docs)]
@@ -55,6 +61,8 @@ pub struct Run {
     pub policy: Policy,
     /// The files that the policy was read from.
     pub policy_files: Vec<PathBuf>,
+    /// What came of reading it.
+    pub warnings: Vec<String>,
     /// Where to write the audit log, if not in the state directory.
     pub audit: Option<PathBuf>,
     pub layers: Layers,
@@ -123,6 +131,11 @@ struct Supervisor {
     /// The last of what the user's command complained of.
     tail: Tail,
     show: Rc<dyn Fn(Notice)>,
+    log: Rc<log::Log>,
+    /// Without namespaces there are no covers, and so no guard.
+    guard: Option<AsyncChannel<GuardOrder, GuardReport>>,
+    /// Why the guard stopped the run.
+    stopped: RefCell<Option<String>>,
 }
 
 impl Supervisor {
@@ -159,21 +172,52 @@ impl Supervisor {
                 }
             }
         };
-        let outcome = tokio::select! {
-            outcome = self.serve(&broker, &mut errands) => outcome,
-            why = zygote_failed => Outcome::Failed(why),
-            never = attending => never,
+        let hearing_guard = async {
+            while let Some(guard) = &self.guard
+                && let Ok(report) = guard.receive().await
+            {
+                self.hear_guard(report);
+            }
+            std::future::pending().await
         };
+        let outcome = {
+            let mut serving = std::pin::pin!(self.serve(&broker, &mut errands));
+            tokio::select! {
+             outcome = &mut serving => outcome,
+             why = zygote_failed => {
+              // Only for the sake of the audit log, which stays unfinished if the broker does not answer.
+              _ = broker.offer(&BrokerOrder::Stop);
+              _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
+              Outcome::Failed(why)
+             }
+             never = attending => never,
+             never = hearing_guard => never,
+            }
+        };
+        self.log.leave_broker();
         // With the broker gone, each errand kills its worker and passes on the last of its output.
         drop(broker);
         self.spares.clear();
         self.zygote.close();
         while errands.join_next().await.is_some() {}
         self.terminal.iter().for_each(Terminal::release);
+        if self.terminal.as_ref().is_some_and(Terminal::has_dropped_clipboard_write) {
+            let note =
+                "the command tried to set your clipboard\n  to allow it: set clipboard = true in roles.main";
+            (self.show)(Notice::Note(note.into()));
+        }
         if let Outcome::Ended(ending @ Ending { limit: None, .. }) = outcome {
             self.hints(MAIN, ending.code() != 0).into_iter().for_each(|hint| (self.show)(Notice::Note(hint)));
         }
         Ok(outcome)
+    }
+
+    fn hear_guard(&self, report: GuardReport) {
+        match report {
+            GuardReport::Note(text) => self.notify(Notice::Note(text)),
+            GuardReport::Warning(text) => self.notify(Notice::Warning(text)),
+            GuardReport::Stopped(why) => drop(self.stopped.replace(Some(why))),
+        }
     }
 
     /// All that the broker may ask.
@@ -193,7 +237,10 @@ impl Supervisor {
                     errands.spawn_local(async move { this.launch(worker, channel, line).await });
                 }
                 Ok(BrokerRequest::Secret { name, stale, line }) => {
-                    spawn_local(async move { line.offer(&this.secrets.value(&name, stale).await) });
+                    spawn_local(async move {
+                        let warn = |text| this.notify(Notice::Warning(text));
+                        line.offer(&this.secrets.value(&name, stale, warn).await)
+                    });
                 }
                 Ok(BrokerRequest::Review { submission, line }) => {
                     errands.spawn_local(async move { this.review(submission, line).await });
@@ -213,7 +260,7 @@ impl Supervisor {
                 Ok(BrokerRequest::Log { role, text }) => self.notify(Notice::Log(role, text)),
                 Ok(BrokerRequest::Show(event)) => self.notify(Notice::Event(event)),
                 Ok(BrokerRequest::Say(text)) => self.notify(Notice::Progress(text)),
-                Ok(BrokerRequest::Warn(text)) => self.notify(Notice::Warning(text)),
+                Ok(BrokerRequest::HandOverLog { end, warnings }) => self.log.take_over(end, warnings),
                 Ok(BrokerRequest::Finish(outcome)) => return outcome,
                 Err(error) => {
                     return Outcome::Failed(format!(

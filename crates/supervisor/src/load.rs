@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_jail::plan::{Surroundings, digest, private_directory, read_regular, resolve_existing_part};
 use cofferdam_jail::{describe, helper, layers, limits};
-use cofferdam_policy::{MOST_BYTES, PRESETS, Policy};
+use cofferdam_policy::{MOST_BYTES, PRESETS, Policy, UntrustedPolicy};
 use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::jail::Layers;
 
@@ -69,7 +69,7 @@ fn found(surroundings: &Surroundings, layers: Layers) -> Result<Loaded, String> 
     let is_inside = |path: &Path| {
         resolve_existing_part(&surroundings.anchor(&path.into())).starts_with(&surroundings.directory)
     };
-    let (policy, ignored) = parse_confined(bytes, layers)?.narrowing(&default, limits::defaults(), is_inside);
+    let (policy, ignored) = parse_confined(bytes, layers)?.narrowed(&default, limits::defaults(), is_inside);
     let state = if recorded.is_some() { "has changed since it was trusted" } else { "is not trusted" };
     let lines: Vec<String> = ignored.iter().map(|source| format!("\n  ignored: {source}")).collect();
     let warning = format!(
@@ -79,7 +79,7 @@ fn found(surroundings: &Surroundings, layers: Layers) -> Result<Loaded, String> 
     Ok(Loaded { policy, files: vec![path], warnings: Vec::from_iter((!lines.is_empty()).then_some(warning)) })
 }
 
-fn parse_confined(bytes: Vec<u8>, layers: Layers) -> Result<Policy, String> {
+fn parse_confined(bytes: Vec<u8>, layers: Layers) -> Result<UntrustedPolicy, String> {
     match helper::ask(Question::Read {
         layers,
         input: Input::Policy { name: FOUND.into(), bytes: bytes.into() },

@@ -1,20 +1,23 @@
 //! What the broker cannot open for itself.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_ipc::{Blob, Fd};
-use cofferdam_jail::plan::{Surroundings, private_directory, read_regular, system_bundle};
+use cofferdam_jail::plan::{BUNDLE_CURE, HostFiles, Surroundings, private_directory, system_bundle};
 use cofferdam_jail::{Setup, Step, failure};
 use cofferdam_policy::Policy;
 use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::zygote::Routes;
+
+use crate::Notice;
 
 const MOST_ROOT_BYTES: u64 = 8 << 20;
 
@@ -31,18 +34,18 @@ pub fn open_audit(surroundings: &Surroundings, chosen: Option<PathBuf>) -> Setup
     };
     let step = format!("open the audit log {}", path.display());
     // An earlier run's worker could have left a link here, to have some other file written to.
-    let file = File::options()
-        .read(true)
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(nix::libc::O_NOFOLLOW)
-        .open(&path);
+    let file =
+        File::options().append(true).create(true).mode(0o600).custom_flags(nix::libc::O_NOFOLLOW).open(&path);
     let file =
         if path.is_symlink() { Err(failure(&step, "it is a symbolic link")) } else { file.step(&step) }?;
     // A killed run may have left half a line, which must not swallow this run's first.
     let (length, mut last) = (file.metadata().step(&step)?.len(), [b'\n']);
-    if length > 0 && file.read_at(&mut last, length - 1).is_ok() && last != [b'\n'] {
+    // By another descriptor, since the broker gets this one, and must not read earlier runs.
+    let reader = || File::open(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    if length > 0
+        && reader().and_then(|reader| reader.read_at(&mut last, length - 1)).is_ok()
+        && last != [b'\n']
+    {
         (&file).write_all(b"\n").step(&step)?;
     }
     Ok((path.canonicalize().step(step)?, Fd(file.into())))
@@ -60,18 +63,29 @@ pub struct Network {
     pub published: Vec<(String, u16, Fd)>,
 }
 
-pub fn network(policy: &Policy, surroundings: &Surroundings) -> Setup<Network> {
+pub fn network(
+    policy: &Policy,
+    surroundings: &Surroundings,
+    files: &HostFiles,
+    show: &dyn Fn(Notice),
+) -> Setup<Network> {
     let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
     if policy.roles.values().any(|role| role.has_network() || !role.may_ask.net.is_empty()) {
-        roots = system_bundle(surroundings).and_then(|path| fs::read(path).ok()).unwrap_or_default();
+        let step = |path: &std::path::Path| format!("read the certificate authorities in {}", path.display());
+        if let Some(path) = system_bundle(surroundings) {
+            let bytes = files.read(&path, MOST_ROOT_BYTES).step(step(&path))?;
+            roots.extend(certificates(&bytes).unwrap_or_default().bytes());
+        }
         for path in &policy.network.roots {
-            let step = format!("read the certificate authorities in {}", path.value);
-            let bytes = read_regular(&surroundings.anchor(path), MOST_ROOT_BYTES).step(&step)?;
-            roots.extend(
-                certificates(&bytes)
-                    .ok_or_else(|| failure(step, "it holds no certificate, as PEM or DER"))?
-                    .bytes(),
-            );
+            let bytes = files.read(&surroundings.anchor(path), MOST_ROOT_BYTES).step(step(path))?;
+            let pem = certificates(&bytes)
+                .ok_or_else(|| failure(step(path), "it holds no certificate, as PEM or DER"))?;
+            roots.extend(pem.bytes());
+        }
+        if roots.is_empty() {
+            show(Notice::Warning(format!(
+                "no certificate authorities were found, so TLS will fail\n  to cure it: {BUNDLE_CURE}"
+            )));
         }
         proxy = find_proxy(policy, surroundings)?;
     }
@@ -98,10 +112,14 @@ fn certificates(bytes: &[u8]) -> Option<String> {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
     let wrap = |body: &str| format!("\n{BEGIN}\n{}\n{END}\n", body.trim());
-    if let [0x30, 0x81..=0x83, ..] = bytes {
+    // A certificate starts with a sequence within a sequence, and a private key does not.
+    if let [0x30, 0x81, _, 0x30, ..] | [0x30, 0x82, _, _, 0x30, ..] | [0x30, 0x83, _, _, _, 0x30, ..] = bytes
+    {
         return Some(wrap(&BASE64_STANDARD.encode(bytes)));
     }
-    let text = cofferdam_policy::decode_text(bytes).ok()?;
+    // The system's bundle is large, is read at each start, and needs no decoding.
+    let plain = str::from_utf8(bytes).ok().filter(|text| text.contains(BEGIN)).map(std::borrow::Cow::from);
+    let text = plain.or_else(|| cofferdam_policy::decode_text(bytes).ok().map(Into::into))?;
     let pem: String =
         text.split(BEGIN).skip(1).filter_map(|rest| Some(wrap(rest.split_once(END)?.0))).collect();
     (!pem.is_empty()).then_some(pem)

@@ -8,9 +8,10 @@ use std::rc::Rc;
 use cofferdam_jail::plan::{self, Needs, Planner};
 use cofferdam_jail::{Setup, failure, namespaces};
 use cofferdam_policy::flow::Place;
-use cofferdam_policy::{FileRules, MAIN, Policy};
+use cofferdam_policy::{Access, FileRules, MAIN, Policy};
 use cofferdam_protocol::broker::Chart;
-use cofferdam_protocol::jail::{Profile, Setting, View};
+use cofferdam_protocol::guard::{Cover, CoverKind, GuardedView};
+use cofferdam_protocol::jail::{Content, Profile, Setting, View};
 use cofferdam_vm::Blueprint;
 
 use crate::Task;
@@ -54,6 +55,12 @@ pub struct Plans {
     pub views: usize,
 }
 
+/// What the zygote and the guard are to be told of some plans.
+pub struct Views {
+    pub to_build: Vec<View>,
+    pub to_guard: Vec<GuardedView>,
+}
+
 /// The roles that `task` can come to use, and what each needs.
 pub fn needs<'a>(
     policy: &'a Policy,
@@ -93,8 +100,8 @@ impl Plans {
         roles: &[(&str, Needs)],
         directory: &Path,
         earlier: usize,
-    ) -> Setup<(Self, Vec<View>)> {
-        let mut views = Vec::new();
+    ) -> Setup<(Self, Views)> {
+        let (mut views, mut to_guard) = (Vec::new(), Vec::new());
         let mut add = |view, setting, profile| {
             views.push(view);
             Planned { view: earlier + views.len() - 1, setting, profile, machine: None }
@@ -103,8 +110,10 @@ impl Plans {
         for &(name, needs) in roles {
             let (plan, machine) = cofferdam_vm::plan(planner, policy, name, needs)?;
             let program = policy.roles[name].program().and_then(|command| planner.program(command.first()?));
+            let covers = covers_in(&plan.view);
             let planned =
                 add(plan.view, Setting { directory: directory.into(), ..plan.setting }, plan.profile);
+            to_guard.push(GuardedView { number: planned.view, rules: plan.rules.clone(), covers });
             plans.roles.insert(
                 name.into(),
                 Rc::new(Role {
@@ -128,7 +137,7 @@ impl Plans {
                 Some(add(view, Setting { identity: namespaces::identity(), ..setting }, Profile::Dialer));
         }
         plans.views += views.len();
-        Ok((plans, views))
+        Ok((plans, Views { to_build: views, to_guard }))
     }
 
     /// What the broker needs to know of them. Without `follows_flow`, no place has a label.
@@ -141,4 +150,21 @@ impl Plans {
             places: labelled.map(|(name, role)| (name.clone(), role.places.clone())).collect(),
         }
     }
+}
+
+/// The mounts of `view` that lie on the host's own files, and so go when the host replaces those.
+fn covers_in(view: &View) -> Vec<Cover> {
+    let is_writable = |entry: &&cofferdam_protocol::jail::Entry| matches!(&entry.content, Content::Host { source, access: Access::Write } if *source == entry.path);
+    let writable: Vec<_> = view.entries.iter().filter(is_writable).map(|entry| &entry.path).collect();
+    let mounts = view.entries.iter().filter_map(|entry| {
+        let kind = match entry.content {
+            Content::Shut | Content::StandIn { .. } | Content::Redirect(_) => CoverKind::Hide,
+            Content::Host { access: Access::Read, .. } if plan::is_within(&entry.path, &writable) => {
+                CoverKind::ReadOnly
+            }
+            _ => return None,
+        };
+        Some(Cover { path: entry.path.clone(), kind })
+    });
+    mounts.chain(view.pins.iter().map(|path| Cover { path: path.clone(), kind: CoverKind::Pin })).collect()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use cofferdam_ipc::{Channel, Never};
 use cofferdam_jail::describe;
 use cofferdam_jail::plan::Surroundings;
+use cofferdam_protocol::event::Event;
 use cofferdam_protocol::review::{Decision, Span, Submission};
 use cofferdam_protocol::text::{one_line, shortened};
 use cofferdam_review::approvals::Approvals;
@@ -19,7 +20,7 @@ use crate::{Notice, Supervisor};
 use cofferdam_stdio::streams;
 use cofferdam_stdio::terminal::Terminal;
 
-/// Any more notices that come during a prompt are only in the audit log.
+/// Any more notices that come during a prompt are only in the audit log, unless they are warnings.
 const MOST_DEFERRED: usize = 1000;
 
 /// Decides a case, given its content, in place of the prompt.
@@ -48,7 +49,10 @@ impl Supervisor {
     /// Shows `notice`, but never in the middle of a prompt.
     pub(crate) fn notify(&self, notice: Notice) {
         match &mut *self.reviews.deferred.borrow_mut() {
-            Some(deferred) => deferred.extend((deferred.len() < MOST_DEFERRED).then_some(notice)),
+            Some(deferred) => {
+                let is_warning = matches!(notice, Notice::Warning(_) | Notice::Event(Event::Warned { .. }));
+                deferred.extend((is_warning || deferred.len() < MOST_DEFERRED).then_some(notice));
+            }
             None => (self.show)(notice),
         }
     }

@@ -2,21 +2,28 @@
 
 use std::path::Path;
 
-use cofferdam_jail::plan::Surroundings;
+use cofferdam_jail::plan::{LAYERS_CURE, Planner, Surroundings, can_hold_layers};
 use cofferdam_jail::{Setup, Step, failure};
 use cofferdam_policy::flow::Mark;
 use cofferdam_protocol::jail::Layers;
-use cofferdam_protocol::text::one_line;
+use cofferdam_protocol::text::shown_path;
 use cofferdam_review::marks::Marks;
 use cofferdam_stage::Stage;
 
 use crate::{Notice, Supervisor};
 
 /// A stage for the trees that the run's roles may write. Devices and sockets hold nothing to stage.
-pub fn create(surroundings: &Surroundings, writable: &[std::path::PathBuf], layers: Layers) -> Setup<Stage> {
+pub fn create(
+    surroundings: &Surroundings,
+    planner: &Planner,
+    layers: Layers,
+    show: &dyn Fn(Notice),
+) -> Setup<Stage> {
+    let writable = planner.writable();
     for tree in writable {
         let objection = match () {
             () if !layers.namespaces => "that needs user namespaces",
+            () if !can_hold_layers(&surroundings.state) => LAYERS_CURE,
             () if tree.is_file() => "only a directory can be staged; grant the one that holds it",
             () if surroundings.own_directories().iter().any(|own| own.starts_with(tree)) => {
                 "the stage itself would be inside it; grant less, or move XDG_STATE_HOME and XDG_CACHE_HOME"
@@ -26,7 +33,10 @@ pub fn create(surroundings: &Surroundings, writable: &[std::path::PathBuf], laye
         return Err(failure(format_args!("stage {}", tree.display()), objection));
     }
     let trees: Vec<&Path> = writable.iter().map(AsRef::as_ref).filter(|tree: &&Path| tree.is_dir()).collect();
-    Stage::create(&surroundings.state, &surroundings.directory, &trees).step("create a stage")
+    let protected: Vec<&Path> = planner.watch.protected().map(AsRef::as_ref).collect();
+    let warn = |text| show(Notice::Warning(text));
+    Stage::create(&surroundings.state, &surroundings.directory, &trees, &protected, &warn)
+        .step("create a stage")
 }
 
 impl Supervisor {
@@ -45,11 +55,10 @@ pub fn report(stage: &Stage) -> Vec<Notice> {
         return vec![Notice::Note("nothing was changed, so nothing is staged".into())];
     }
     let count = changes.as_ref().map_or(String::new(), |changes| format!(" ({})", changes.len()));
-    let flagged =
-        changes.iter().flatten().filter_map(|change| Some((change.path(), change.flag()?))).take(20);
-    let warnings = flagged.map(|(path, why)| {
-        Notice::Warning(format!("{} is staged, and {why}", one_line(&path.to_string_lossy())))
-    });
+    let flagged = cofferdam_stage::flagged(changes.as_deref().unwrap_or_default());
+    let warnings = flagged
+        .into_iter()
+        .map(|(path, why)| Notice::Warning(format!("{} is staged, and {why}", shown_path(&path))));
     let note = format!(
         "the changes{count} are staged as {id}\n  to see them: cofferdam changes diff\n  to keep them: cofferdam changes apply"
     );

@@ -9,8 +9,11 @@ use cofferdam_jail::limits::Limiter;
 use cofferdam_jail::part::{self, Part};
 use cofferdam_jail::plan::{OwnFiles, Planner, Surroundings};
 use cofferdam_jail::{Setup, Step, layers};
+use cofferdam_policy::MAIN;
 use cofferdam_protocol::broker::{BrokerOrder, Charter, Mission, Outcome};
 use cofferdam_protocol::command::{CallerReply, CallerRequest};
+use cofferdam_protocol::event::Event;
+use cofferdam_protocol::guard::GuardOrder;
 use cofferdam_protocol::text::{command_line, shortened};
 use cofferdam_protocol::zygote::ZygoteOrder;
 use cofferdam_review::link::Lobby;
@@ -18,6 +21,7 @@ use cofferdam_review::marks::Marks;
 use cofferdam_stage::Stage;
 use tokio::task::LocalSet;
 
+use crate::log::Log;
 use crate::plans::{self, Plans};
 use crate::reviews::Reviews;
 use crate::secrets::Secrets;
@@ -51,17 +55,29 @@ impl Drop for Parts {
 
 /// Carries out `run`. When this returns, every process that it started has ended.
 pub fn supervise(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, String> {
-    let assumed = run.layers;
+    let (assumed, log) = (run.layers, Rc::<Log>::default());
+    let audited = log.clone();
+    let show: Rc<dyn Fn(Notice)> = Rc::new(move |notice| {
+        if let Notice::Warning(text) = &notice {
+            audited.warn(text.clone());
+        }
+        show(notice);
+    });
+    run.warnings.iter().for_each(|warning| show(Notice::Warning(warning.clone())));
     layers::losses(assumed).into_iter().for_each(|loss| show(Notice::Warning(format!("degraded: {loss}"))));
-    let outcome = start(run, surroundings, show).unwrap_or_else(|error| Outcome::Failed(error.to_string()));
+    let outcome = start(run, surroundings, show.clone(), log.clone())
+        .unwrap_or_else(|error| Outcome::Failed(error.to_string()));
+    let logged = log.finish(&outcome).step("write the audit log");
+    show(Notice::Event(Event::Finished { outcome: outcome.summary() }));
     match outcome {
         Outcome::Failed(why) => Err(layers::diagnose(assumed).unwrap_or(why)),
-        outcome => Ok(outcome),
+        outcome => logged.map(|()| outcome).map_err(|error| error.to_string()),
     }
 }
 
-fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setup<Outcome> {
-    let Run { task, policy, policy_files, audit, layers, tools, parsers, is_staged, reviewer, drill } = run;
+fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>, log: Rc<Log>) -> Setup<Outcome> {
+    let Run { task, policy, policy_files, audit, layers, tools, parsers, is_staged, reviewer, drill, .. } =
+        run;
     let serves_mcp = matches!(task, Task::Mcp(_));
     let follows_flow = serves_mcp || matches!(task, Task::Agent(_)) || policy.distrusts_something();
     let may_hold = follows_flow || policy.always_reviews_something();
@@ -75,8 +91,15 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     // Both start while the roles are planned.
     let mut parts = Parts(Vec::new(), prefixes.clone().collect());
     let (broker, pidfd) = parts.start(Part::Broker, &BrokerOrder::Confine(layers))?;
-    let open = ZygoteOrder::Open { layers, litter: prefixes.map(Into::into).collect(), broker: Some(pidfd) };
+    let (guard, for_guard) = layers.namespaces.then(channel).transpose().step("start the guard")?.unzip();
+    let open = ZygoteOrder::Open {
+        layers,
+        litter: prefixes.map(Into::into).collect(),
+        broker: Some(pidfd),
+        guard: for_guard,
+    };
     let (zygote, _) = parts.start(Part::Zygote, &open)?;
+    drop(open);
 
     let marks = if follows_flow {
         Marks::within(&surroundings.state).all().step("read which places are tainted")?
@@ -89,13 +112,18 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
     let names: Vec<&str> = roles.iter().map(|(name, _)| *name).collect();
     let mut planner = Planner::new(&surroundings, &policy, &names, &own, layers, litter.clone())?;
     let (plans, views) = Plans::make(&mut planner, &policy, &roles, &surroundings.directory, 0)?;
-    let stage = is_staged.then(|| staging::create(&surroundings, planner.writable(), layers)).transpose()?;
-    zygote
-        .send(&ZygoteOrder::Build { staged: stage.iter().flat_map(Stage::overlays).collect(), views })
-        .step("reach the zygote")?;
     planner.warnings().into_iter().for_each(|warning| show(Notice::Warning(warning)));
+    planner.notes.drain(..).for_each(|note| show(Notice::Note(note)));
     let secrets = Secrets::read(&policy, &names, &surroundings, &planner)?;
-    let parsers = components::Components::new(parsers, &policy, &surroundings)?;
+    let stage = is_staged.then(|| staging::create(&surroundings, &planner, layers, &*show)).transpose()?;
+    if let Some(guard) = &guard {
+        guard.send(&GuardOrder { views: views.to_guard, is_staged }).step("reach the guard")?;
+    }
+    let staged = stage.iter().flat_map(Stage::overlays).collect();
+    zygote.send(&ZygoteOrder::Build { staged, views: views.to_build }).step("reach the zygote")?;
+    let parsers = components::Components::new(parsers, &policy, &surroundings, &planner.files)?;
+    let outside::Network { roots, routes, published } =
+        outside::network(&policy, &surroundings, &planner.files, &*show)?;
     let kept = RefCell::new(vec![(planner.watch, planner.locks)]);
     let planning = Planning {
         roles: roles.iter().map(|(name, needs)| (name.to_string(), *needs)).collect(),
@@ -106,17 +134,21 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
 
     let (description, command) = describe(&task);
     let (mission, caller) = mission(task)?;
-    let outside::Network { roots, routes, published } = outside::network(&policy, &surroundings)?;
+    let own_end = audit.0.try_clone().step("open the audit log")?;
     let (chart, degraded) = (plans.chart(policy.clone(), follows_flow), layers::losses(layers));
     let takeover = drill.as_ref().and_then(|drill| drill("broker"));
     let charter = Charter { chart, marks, audit, mission, description, degraded, roots, published, takeover };
     broker.send(&BrokerOrder::Begin(Box::new(charter))).step("reach the broker")?;
-    let terminal = command.as_ref().and_then(|_| Terminal::find());
+    let allows_clipboard =
+        policy.roles.get(MAIN).and_then(|main| main.clipboard.as_ref()).is_some_and(|flag| flag.value);
+    let terminal =
+        command.as_ref().and_then(|_| Terminal::find()).map(|found| found.with_clipboard(allows_clipboard));
 
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().step("start an event loop")?;
     let supervised = LocalSet::new().block_on(&runtime, async {
         let zygote = zygote.into_async().step("reach the zygote")?;
+        let guard = guard.map(Channel::into_async).transpose().step("reach the guard")?;
         let (main, tail, show) = (Cell::default(), Tail::default(), show.clone());
         let (plans, reviews) = (RefCell::new(Rc::new(plans)), Reviews::new(&surroundings, reviewer));
         let supervisor = Rc::new(Supervisor {
@@ -140,22 +172,31 @@ fn start(run: Run, surroundings: Surroundings, show: Rc<dyn Fn(Notice)>) -> Setu
             routes,
             drill,
             spares: Default::default(),
+            log,
+            guard,
+            stopped: RefCell::default(),
         });
+        supervisor.log.begin(own_end.into(), broker.try_clone().step("reach the broker")?);
         let outcome = supervisor.oversee(broker, caller.zip(command)).await;
+        supervisor.log.leave_broker();
+        supervisor.zygote.close();
         Setup::Ok((outcome, supervisor))
     });
-    runtime.shutdown_background();
     let (outcome, supervisor) = supervised?;
-    if let Some(stage) = &supervisor.stage {
-        // Its overlays are in use until the last of them has gone.
-        drop(parts);
-        staging::report(stage).into_iter().for_each(|notice| show(notice));
-    }
     let kept = supervisor.planning.kept.take();
+    // Under a stage, the host's files cannot have changed from inside.
+    let watches = kept.iter().filter(|_| !is_staged);
     let warnings: std::collections::BTreeSet<String> =
-        kept.iter().flat_map(|(watch, _)| watch.warnings()).collect();
+        watches.flat_map(|(watch, _)| watch.warnings()).collect();
+    // The guard's last check, and a stage's overlays, are over only when these have ended.
+    drop(parts);
+    while let Some(Ok(report)) = supervisor.guard.as_ref().and_then(|guard| guard.receive_now()) {
+        supervisor.hear_guard(report);
+    }
+    runtime.shutdown_background();
     warnings.into_iter().for_each(|warning| show(Notice::Warning(warning)));
-    outcome
+    supervisor.stage.iter().flat_map(staging::report).for_each(|notice| show(notice));
+    supervisor.stopped.take().map_or(outcome, |why| Ok(Outcome::Failed(why)))
 }
 
 /// What the audit log calls the run, and the command if it is one.

@@ -3,20 +3,21 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cofferdam_jail::plan::{Needs, OwnFiles, Planner, Watch, resolve_existing_part};
 use cofferdam_jail::{Setup, Step};
-use cofferdam_policy::well_known::is_run_by_host;
+use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
 use cofferdam_policy::{
-    Access, FileGrant, FileRules, FileVerdict, MAIN, OsPath, Policy, Role, Sourced, Wish,
+    Access, FileGrant, FileRules, FileVerdict, MAIN, OsPath, PathGrant, Policy, Role, Sourced, Wish,
 };
 use cofferdam_protocol::broker::Chart;
+use cofferdam_protocol::guard::GuardOrder;
 use cofferdam_protocol::zygote::ZygoteOrder;
 
-use crate::Supervisor;
 use crate::plans::Plans;
+use crate::{Notice, Supervisor};
 
 /// What it takes to plan the run's roles again.
 pub struct Planning {
@@ -80,9 +81,9 @@ impl Supervisor {
         policy
     }
 
-    /// The grant of `path`, if granting the whole ceiling would give as much. Naming a hidden or
-    /// protected file in a grant opens it, so a wish must not be able to.
-    fn within_ceiling(&self, role: &Role, path: &OsPath, access: Access) -> Option<Sourced<OsPath>> {
+    /// The grant of `path`, if granting the whole ceiling would give as much. Planning also
+    /// withholds what only a survey of the ceiling can find, such as the hooks that a git config names.
+    fn within_ceiling(&self, role: &Role, path: &OsPath, access: Access) -> Option<Sourced<PathGrant>> {
         let real = |path: &OsPath| resolve_existing_part(&self.surroundings.anchor(path));
         let grants = [(&role.may_ask.read, Access::Read), (&role.may_ask.write, Access::Write)]
             .into_iter()
@@ -102,15 +103,15 @@ impl Supervisor {
             protected: Vec::new(),
         };
         let top = &ceiling.grant_over(path)?.path;
-        let is_obeyed = path
-            .ancestors()
-            .take_while(|each| **each != **top)
-            .any(|each| is_run_by_host(each, top) || each.ends_with(".git"));
+        let entry = |path: &Path| Some(path.symlink_metadata().ok()?.file_type().into());
+        let tree = Tree { root: top, home: &ceiling.home, entry: &entry };
+        let is_obeyed =
+            tree.classify(path, entry(path).unwrap_or(EntryKind::Other)).0 == PathClass::Protected;
         match ceiling.decide(path, access, path.is_dir()) {
             FileVerdict::Allowed(source)
                 if real(path) == **path && !(is_obeyed && access == Access::Write) =>
             {
-                Some(source.gives(path.clone()))
+                Some(source.gives(PathGrant { part_of: Some(top.clone()), ..path.clone().into() }))
             }
             _ => None,
         }
@@ -128,8 +129,18 @@ impl Supervisor {
             Planner::new(&self.surroundings, &policy, &names, own, self.layers, litter.clone())?;
         let (plans, views) =
             Plans::make(&mut planner, &policy, &roles, &self.surroundings.directory, self.plans().views)?;
+        planner.warnings().into_iter().for_each(|warning| self.notify(Notice::Warning(warning)));
         kept.borrow_mut().push((planner.watch, planner.locks));
-        self.zygote.send(ZygoteOrder::Build { staged: Vec::new(), views }).await.step("reach the zygote")?;
+        self.zygote
+            .send(ZygoteOrder::Build { staged: Vec::new(), views: views.to_build })
+            .await
+            .step("reach the zygote")?;
+        if let Some(guard) = &self.guard {
+            guard
+                .send(GuardOrder { views: views.to_guard, is_staged: self.stage.is_some() })
+                .await
+                .step("reach the guard")?;
+        }
         self.plans.replace(Rc::new(plans));
         self.spares.clear();
         Ok(self.plans().chart(policy, true))

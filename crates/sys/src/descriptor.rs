@@ -89,15 +89,31 @@ pub fn receive(socket: BorrowedFd, buffer: &mut [u8], wait: Wait) -> io::Result<
     })
 }
 
+/// The kernel takes no longer path in one call.
+pub const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize - 1;
+
 /// A handle on `path` beneath `directory`, reached through no symbolic link. If the last component
-/// is a link, the handle is on the link itself. A leading `/` stands for `directory`.
+/// is a link, the handle is on the link itself. A leading `/` stands for `directory`. The path may
+/// be of any length.
 pub fn handle_beneath(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
-    let relative = path.strip_prefix("/").unwrap_or(path);
-    let relative = if relative.as_os_str().is_empty() { Path::new(".") } else { relative };
-    let how = OpenHow::new()
-        .flags(OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC)
-        .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
-    Ok(openat2(directory, relative, how)?)
+    let open = |from: BorrowedFd, piece: &[u8], flags: OFlag| {
+        let how = OpenHow::new()
+            .flags(flags | OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
+        openat2(from, if piece.is_empty() { &b"."[..] } else { piece }, how)
+    };
+    let mut rest = path.strip_prefix("/").unwrap_or(path).as_os_str().as_encoded_bytes();
+    let mut reached: Option<OwnedFd> = None;
+    loop {
+        let from = reached.as_ref().map_or(directory.as_fd(), AsFd::as_fd);
+        if rest.len() <= MAX_PATH_BYTES {
+            return Ok(open(from, rest, OFlag::O_NOFOLLOW)?);
+        }
+        let slash = rest[..MAX_PATH_BYTES].iter().rposition(|byte| *byte == b'/');
+        let slash = slash.ok_or(nix::Error::ENAMETOOLONG)?;
+        reached = Some(open(from, &rest[..slash], OFlag::O_DIRECTORY)?);
+        rest = &rest[slash + 1..];
+    }
 }
 
 /// A handle on `path`, following links.

@@ -59,16 +59,21 @@ pub fn copy(source: impl AsFd) -> io::Result<OwnedFd> {
 
 /// Adds a restriction to `mount` and everything mounted beneath it.
 pub fn restrict_tree(mount: impl AsFd, forbid: Forbid) -> io::Result<()> {
-    set_attributes(mount, forbid, libc::AT_RECURSIVE)
+    set_attributes(mount, forbid, 0, libc::AT_RECURSIVE)
 }
 
 /// Adds a restriction to `mount` alone.
 pub fn restrict(mount: impl AsFd, forbid: Forbid) -> io::Result<()> {
-    set_attributes(mount, forbid, 0)
+    set_attributes(mount, forbid, 0, 0)
 }
 
-fn set_attributes(mount: impl AsFd, forbid: Forbid, flags: i32) -> io::Result<()> {
-    let attributes = libc::mount_attr { attr_set: forbid.0, attr_clr: 0, propagation: 0, userns_fd: 0 };
+/// Has nothing that is mounted in this tree appear anywhere else, nor the reverse.
+pub fn make_private(mount: impl AsFd) -> io::Result<()> {
+    set_attributes(mount, Forbid(0), libc::MS_PRIVATE, libc::AT_RECURSIVE)
+}
+
+fn set_attributes(mount: impl AsFd, forbid: Forbid, propagation: u64, flags: i32) -> io::Result<()> {
+    let attributes = libc::mount_attr { attr_set: forbid.0, attr_clr: 0, propagation, userns_fd: 0 };
     let (mount, flags) = (mount.as_fd().as_raw_fd(), flags | libc::AT_EMPTY_PATH);
     let size = size_of_val(&attributes);
     // SAFETY: the path is a C string, and `attributes` is live and of that size.

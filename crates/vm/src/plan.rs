@@ -54,7 +54,7 @@ pub fn plan(
     let Equipment { qemu, virtiofsd, kernel } =
         Equipment::find(named.as_deref(), |name| planner.program(name)).map_err(|why| failure(&step, why))?;
     if let Some(path) =
-        named.iter().chain(&kernel.modules).chain([&virtiofsd]).find(|path| planner.is_writable(path))
+        named.iter().chain(&kernel.modules).chain([&virtiofsd]).find(|path| planner.files.is_writable(path))
     {
         return Err(failure(
             step,
@@ -69,7 +69,7 @@ pub fn plan(
     let entries = worker.view.entries.iter().filter_map(|entry| seen_from_guest(entry).transpose());
     let view = View {
         entries: entries.collect::<Result<_, _>>().map_err(|why| failure(step, why))?,
-        pins: Vec::new(),
+        ..View::default()
     };
     let host_memory = [SysconfVar::_PHYS_PAGES, SysconfVar::PAGE_SIZE]
         .map(|name| sysconf(name).ok().flatten().unwrap_or(0) as u64);
@@ -103,7 +103,7 @@ fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, Str
             return Err(format!("the device {path} cannot be passed to a guest"));
         }
         Content::Host { access, .. } => shared(*access),
-        Content::Borrowed(_) => shared(Access::Write),
+        Content::Borrowed(_) | Content::BorrowedForRun(_) => shared(Access::Write),
         other => other.clone(),
     };
     Ok(Some(Entry { path: path.clone(), content }))

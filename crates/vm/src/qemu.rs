@@ -199,12 +199,15 @@ fn virtiofsd(program: &Path) -> Command {
         .output()
         .map(|output| output.stdout)
         .unwrap_or_default();
-    let options = match String::from_utf8_lossy(&help).contains("--shared-dir") {
+    let help = String::from_utf8_lossy(&help);
+    let options = match help.contains("--shared-dir") {
         true => "--shared-dir=/ --sandbox=none --inode-file-handles=never --log-level=error",
         false => "-o source=/,sandbox=chroot,modcaps=+setpcap,log_level=err",
     };
     let mut command = Command::new(program);
     command.args(["--fd=0", "--rlimit-nofile=0"]).args(options.split(' '));
+    // The guest would have to mount each announced submount by itself, which it may not do from a user namespace.
+    command.args(["--no-announce-submounts"].into_iter().filter(|flag| help.contains(flag)));
     command
 }
 

@@ -62,7 +62,7 @@ pub struct Oracle {
     pub deeds: Vec<Deed>,
     pub effects: Vec<String>,
     approvals: Vec<Approval>,
-    log: File,
+    pub log: File,
     read: u64,
     /// The event, role and action or kind of each record that no effect has been set against yet.
     unspent: Vec<[String; 3]>,

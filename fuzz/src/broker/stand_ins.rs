@@ -154,6 +154,12 @@ impl World {
                 }
                 self.cases.push(Case { deed, is_answered: false, line });
             }
+            BrokerRequest::HandOverLog { end, .. } => {
+                let last = cofferdam_protocol::event::Event::Finished { outcome: String::new() };
+                cofferdam_audit::Audit::resume(self.oracle.log.try_clone().unwrap(), end)
+                    .append(&last)
+                    .unwrap();
+            }
             BrokerRequest::Widen { .. } => panic!("grants were widened, though no role may ask"),
             _ => {}
         }
@@ -222,6 +228,7 @@ impl World {
             "courier" => match worker.order()? {
                 CourierOrder::Serve { origin, .. } => worker.origin = Some(origin),
                 CourierOrder::Carry { exchange, secrets, .. } => {
+                    let secrets: Vec<_> = secrets.into_iter().flatten().collect();
                     let (request, origin) = (exchange.request, worker.origin.as_ref().unwrap());
                     let (path, deed) = request.target.split_once('?').unwrap();
                     let has_secret = worker.role == "fetch" && origin.to_string() == "https://api.test";

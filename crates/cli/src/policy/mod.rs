@@ -48,7 +48,12 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
     cofferdam_jail::plan::check_grants(&policy, &surroundings).map_err(|error| error.to_string())?;
     policy.warnings().iter().for_each(warn);
     let paths = policy.roles.values().flat_map(|role| role.read.iter().chain(&role.write));
-    for path in paths
+    let required: Vec<_> = paths
+        .filter(|path| !path.is_optional)
+        .map(|path| path.source.clone().gives(path.path.clone()))
+        .collect();
+    for path in required
+        .iter()
         .chain(&policy.network.roots)
         .chain(policy.parsers.values())
         .filter(|path| !surroundings.anchor(path).exists())

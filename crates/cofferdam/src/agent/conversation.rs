@@ -21,16 +21,13 @@ pub async fn converse(cx: AgentContext) -> Result<String> {
     cx.0.broker.send(AgentRequest::Converse { line }).await?;
     let model = model.into_async()?;
     let toolbox = Toolbox::new(cx.clone());
-    let mut turn =
-        Turn { system: SYSTEM.into(), tools: Vec::new(), messages: vec![Message::User(cx.task().into())] };
+    // The list never changes, since a provider binds its cache, and perhaps its thinking, to it.
+    let tools = toolbox.describe().await;
+    let mut turn = Turn { system: SYSTEM.into(), tools, messages: vec![Message::User(cx.task().into())] };
     loop {
-        turn.tools = toolbox.describe().await;
         let completion = complete(&cx, &model, &turn).await?;
         if completion.calls.is_empty() {
-            if completion.is_cut_short {
-                cx.say("[the answer stops here because it reached the model's limit on tokens]").await;
-            }
-            return Ok(completion.text);
+            return answer(completion);
         }
         let mut results = Vec::new();
         // A model expects a change to be made before the calls that it wrote after it.
@@ -39,6 +36,18 @@ pub async fn converse(cx: AgentContext) -> Result<String> {
             results.extend(join_all(together.iter().map(|call| call_tool(&cx, &toolbox, call))).await);
         }
         turn.messages.extend([Message::Assistant(completion), Message::Results(results)]);
+    }
+}
+
+fn answer(last: Completion) -> Result<String> {
+    if last.is_cut_short {
+        Err(Error::new(
+            "the model reached its limit on tokens before it finished its answer; --max-tokens raises it",
+        ))
+    } else if last.text.trim().is_empty() {
+        Err(Error::new("the model ended without an answer"))
+    } else {
+        Ok(last.text)
     }
 }
 

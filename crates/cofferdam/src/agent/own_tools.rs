@@ -78,14 +78,14 @@ fn said(text: &str) -> Result<ToolOutput> {
 }
 
 impl Shelf {
-    /// Those that are of use at this point.
-    pub fn tools(&self, cx: &AgentContext) -> Vec<ToolDescription> {
+    /// Those that can come to be of use in this conversation.
+    pub fn tools(cx: &AgentContext, has_sealing: bool) -> Vec<ToolDescription> {
         let for_values = [
             ("open_sealed", schema::<Open>()),
             ("show_sealed", schema::<Show>()),
             ("extract", schema::<Extract>()),
         ];
-        let for_values = for_values.into_iter().filter(|_| !self.0.borrow().is_empty());
+        let for_values = for_values.into_iter().filter(|_| has_sealing);
         let all = for_values.chain(cx.0.may_ask.then(|| ("request_access", schema::<Request>())));
         all.filter(|(name, _)| !cx.0.tools.iter().any(|(other, _)| other == name))
             .map(|(name, schema)| describe(name, schema))

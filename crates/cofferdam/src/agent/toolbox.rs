@@ -14,7 +14,7 @@ pub type Shown = (String, Option<(String, Vec<u8>)>);
 pub struct Toolbox {
     cx: AgentContext,
     shelf: Shelf,
-    /// Readers need a model, and the tools for sealed values come and go, which a client may not notice.
+    /// Readers need a model.
     has_sealing: bool,
 }
 
@@ -45,7 +45,11 @@ impl Toolbox {
             }
             all.push(describe(name, schema));
         }
-        [all, self.shelf.tools(&self.cx)].concat()
+        [all, self.own_tools()].concat()
+    }
+
+    fn own_tools(&self) -> Vec<ToolDescription> {
+        Shelf::tools(&self.cx, self.cx.0.tools.iter().any(|(name, _)| self.can_seal(name)))
     }
 
     async fn offered(&self, name: &str) -> Option<ToolDescription> {
@@ -58,7 +62,7 @@ impl Toolbox {
 
     pub async fn call(&self, name: &str, mut arguments: Value) -> Result<Shown> {
         let Self { cx, shelf, .. } = self;
-        let output = if shelf.tools(cx).iter().any(|own| own.name == name) {
+        let output = if self.own_tools().iter().any(|own| own.name == name) {
             shelf.call(cx, name, arguments).await?
         } else {
             let fields = arguments.as_object_mut().filter(|_| self.can_seal(name));

@@ -8,19 +8,42 @@ use cofferdam_protocol::model::{Completion, Message, Thought, ToolCall, ToolResu
 use serde_json::{Value, json};
 
 use super::tools::parameters;
-use super::{Assembly, Original, list, past_arguments, text};
+use super::{Assembly, Original, Stop, list, past_arguments, text};
 
 pub const VERSION: &str = "2023-06-01";
 
-/// The API insists on a number.
-const MAX_TOKENS: u32 = 8192;
+/// The API insists on a number, and thinking comes out of it. Older models take only the smaller ones.
+const MAX_TOKENS: [u32; 4] = [64_000, 32_000, 8192, 4096];
 
-pub fn request(model: &Model, turn: &Turn, originals: &[Original]) -> Value {
+/// What is asked for until the endpoint refuses it.
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub is_cached: bool,
+    max_tokens: u32,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { is_cached: true, max_tokens: MAX_TOKENS[0] }
+    }
+}
+
+impl Options {
+    /// Returns whether there was a lower one.
+    pub fn lower_max_tokens(&mut self) -> bool {
+        MAX_TOKENS
+            .into_iter()
+            .find(|lower| *lower < self.max_tokens)
+            .map(|lower| self.max_tokens = lower)
+            .is_some()
+    }
+}
+
+pub fn request(model: &Model, turn: &Turn, originals: &[Original], options: Options) -> Value {
     let message = |message: &Message| match message {
         Message::User(text) => json!({ "role": "user", "content": text }),
         Message::Assistant(completion) => {
-            let original = originals.iter().find(|original| original.thoughts == completion.thoughts);
-            let content = original.map_or_else(|| assistant(completion), |original| original.content.clone());
+            let content = Original::of(completion, originals).unwrap_or_else(|| assistant(completion));
             json!({ "role": "assistant", "content": content })
         }
         Message::Results(results) => {
@@ -30,7 +53,12 @@ pub fn request(model: &Model, turn: &Turn, originals: &[Original]) -> Value {
     // An empty reply is refused in a history, but two turns of the user's in a row are not.
     let messages: Value =
         turn.messages.iter().map(message).filter(|message| message["content"] != json!([])).collect();
-    let mut request = json!({ "model": model.name, "max_tokens": model.max_tokens.unwrap_or(MAX_TOKENS), "stream": true, "messages": messages });
+    let max_tokens = model.max_tokens.unwrap_or(options.max_tokens);
+    let mut request =
+        json!({ "model": model.name, "max_tokens": max_tokens, "stream": true, "messages": messages });
+    if options.is_cached {
+        request["cache_control"] = json!({ "type": "ephemeral" });
+    }
     if !turn.system.is_empty() {
         request["system"] = turn.system.as_str().into();
     }
@@ -139,9 +167,15 @@ impl Assembly for Reply {
         blocks.iter().map(|block| text(&block["text"])).collect()
     }
 
-    fn refusal(&self) -> Option<&str> {
-        let why = self.stop_details["explanation"].as_str().unwrap_or("it gave no reason");
-        (self.stop_reason.as_deref() == Some("refusal")).then_some(why)
+    fn stop(&self) -> Stop<'_> {
+        match self.stop_reason.as_deref().unwrap_or_default() {
+            "" | "end_turn" | "tool_use" | "stop_sequence" => Stop::Finished,
+            "max_tokens" | "model_context_window_exceeded" => Stop::OutOfTokens,
+            "refusal" => {
+                Stop::Refused(self.stop_details["explanation"].as_str().unwrap_or("it gave no reason"))
+            }
+            other => Stop::Other(other),
+        }
     }
 
     fn original(&self) -> Option<Original> {
@@ -157,9 +191,7 @@ impl Assembly for Reply {
     }
 
     fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion> {
-        let stop_reason = self.stop_reason.or(saw_done.then(String::new))?;
-        let is_cut_short = ["max_tokens", "model_context_window_exceeded"].contains(&stop_reason.as_str());
-        let mut completion = Completion { is_cut_short, ..Completion::default() };
+        let mut completion = (self.stop_reason.is_some() || saw_done).then(Completion::default)?;
         self.blocks.values().for_each(|block| block.add_to(&mut completion));
         Some(completion)
     }
@@ -177,7 +209,7 @@ mod tests {
             Message::User("two".into()),
         ];
         let turn = Turn { messages: messages.into(), ..Turn::default() };
-        let sent = request(&Model::new("claude-x", None, None).unwrap(), &turn, &[]);
+        let sent = request(&Model::new("claude-x", None, None).unwrap(), &turn, &[], Options::default());
         assert_eq!(
             sent["messages"],
             json!([{ "role": "user", "content": "one" }, { "role": "user", "content": "two" }])

@@ -8,6 +8,8 @@ pub enum Api {
     OpenAi,
     /// The Messages API. Its key is in `ANTHROPIC_API_KEY`.
     Anthropic,
+    /// OpenAI's Responses API. [`Api::OpenAi`] turns to it by itself when a model needs it.
+    Responses,
 }
 
 /// The model for [`converse`](crate::converse) and for readers. What it leaves out comes from the
@@ -24,7 +26,7 @@ pub struct Model {
     pub name: Option<String>,
     /// By default Anthropic's for a name that starts with `claude`, and otherwise OpenAI's.
     pub api: Option<Api>,
-    /// Where the API is. By default, at its provider.
+    /// Where the API is. By default, where `ANTHROPIC_BASE_URL` or `OPENAI_BASE_URL` says, or else at its provider.
     pub base_url: Option<String>,
     /// How often it may be asked in one conversation. By default 50.
     pub max_turns: Option<u32>,
@@ -45,6 +47,7 @@ impl Model {
         use cofferdam_policy::Model as Whole;
         let api = self.api.map(|api| match api {
             Api::OpenAi => cofferdam_policy::Api::OpenAi,
+            Api::Responses => cofferdam_policy::Api::Responses,
             Api::Anthropic => cofferdam_policy::Api::Anthropic,
         });
         let name = self.name.clone().or(written.as_ref().map(|model| model.name.clone()));

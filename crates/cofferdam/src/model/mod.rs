@@ -7,10 +7,11 @@ mod anthropic;
 pub mod choice;
 mod events;
 mod openai;
+mod responses;
 mod retry;
 mod tools;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -23,7 +24,7 @@ use cofferdam_protocol::worker::{ModelOrder, ModelRequest, Refusal};
 use serde_json::Value;
 
 use self::events::Events;
-use self::retry::Setback;
+use self::retry::{Objection, Setback};
 use crate::http::{self, Reply, Trouble};
 
 /// The most that one reply may take on the wire.
@@ -32,14 +33,24 @@ const MOST_REPLY_BYTES: usize = 64 << 20;
 /// A fast model's words are passed on in batches, which the broker will not take for a flood.
 const SHOWING_INTERVAL: Duration = Duration::from_millis(10);
 
+/// Why a reply ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop<'a> {
+    Finished,
+    OutOfTokens,
+    /// The provider stopped it for what it said, and gave this reason.
+    Refused(&'a str),
+    /// Any reason that is not known to mean a whole reply.
+    Other(&'a str),
+}
+
 /// Puts one reply together from its events.
 trait Assembly {
     /// Takes in an event, and returns any new text.
     fn add(&mut self, event: &Value) -> String;
     /// Takes in a reply that was not streamed, and returns its text.
     fn add_whole(&mut self, reply: &Value) -> String;
-    /// If the provider stopped the reply for what it said, whatever reason it gave.
-    fn refusal(&self) -> Option<&str>;
+    fn stop(&self) -> Stop<'_>;
     /// The reply as it came, if a [`Completion`] would lose an order that matters.
     fn original(&self) -> Option<Original> {
         None
@@ -56,13 +67,25 @@ struct Original {
     content: Vec<Value>,
 }
 
+impl Original {
+    fn of(completion: &Completion, originals: &[Self]) -> Option<Vec<Value>> {
+        let is_it =
+            |original: &&Self| !completion.thoughts.is_empty() && original.thoughts == completion.thoughts;
+        originals.iter().rfind(is_it).map(|original| original.content.clone())
+    }
+}
+
 struct Client {
     broker: AsyncChannel<ModelRequest, ModelOrder>,
     agent: AsyncChannel<ModelReply, Turn>,
     model: Model,
     /// Until then, a failure to connect more likely means a wrong address than a passing fault.
     has_answered: bool,
-    takes_images: bool,
+    /// The messages whose pictures were refused. Earlier ones keep theirs, since a provider may bind
+    /// its thinking to the history.
+    without_images: BTreeSet<usize>,
+    /// What the endpoint has turned out not to take.
+    anthropic: anthropic::Options,
     originals: Vec<Original>,
 }
 
@@ -70,12 +93,15 @@ struct Client {
 pub(crate) async fn serve(broker: OwnedFd) -> io::Result<()> {
     let broker = Channel::<ModelRequest, ModelOrder>::from(broker).into_async()?;
     let ModelOrder { model, line } = broker.receive().await?;
+    let needs_responses = openai::is_at_openai(&model) && !responses::is_older(&model);
+    let model = model.by_responses().filter(|_| needs_responses).unwrap_or(model);
     let mut client = Client {
         broker,
         agent: line.into_async()?,
         model,
         has_answered: false,
-        takes_images: true,
+        without_images: BTreeSet::new(),
+        anthropic: anthropic::Options::default(),
         originals: Vec::new(),
     };
     let mut turns = 0;
@@ -96,8 +122,8 @@ impl Client {
     async fn complete(&mut self, mut turn: Turn, number: u32) -> Result<Completion, String> {
         let (own_names, mut failures) = (tools::rename(&mut turn), 0);
         loop {
-            if !self.takes_images {
-                drop_images(&mut turn);
+            for index in &self.without_images {
+                turn.messages.get_mut(*index).map(drop_images);
             }
             let setback = match self.attempt(&turn).await {
                 Ok(mut completion) => {
@@ -106,8 +132,7 @@ impl Client {
                 }
                 Err(setback) => setback,
             };
-            if setback.may_be_images && drop_images(&mut turn) {
-                self.takes_images = false;
+            if setback.objection.is_some_and(|objection| self.give_way(objection, &mut turn)) {
                 continue;
             }
             failures += 1;
@@ -124,14 +149,38 @@ impl Client {
         }
     }
 
+    /// Changes what the endpoint objects to, and returns whether there was anything to change.
+    fn give_way(&mut self, objection: Objection, turn: &mut Turn) -> bool {
+        let is_anthropic = self.model.api == Api::Anthropic;
+        match objection {
+            Objection::Images => {
+                turn.messages.last_mut().is_some_and(drop_images)
+                    && self.without_images.insert(turn.messages.len() - 1)
+            }
+            Objection::ChatCompletions => self.model.by_responses().map(|model| self.model = model).is_some(),
+            Objection::Caching => is_anthropic && std::mem::take(&mut self.anthropic.is_cached),
+            Objection::MaxTokens => {
+                is_anthropic && self.model.max_tokens.is_none() && self.anthropic.lower_max_tokens()
+            }
+        }
+    }
+
     async fn attempt(&mut self, turn: &Turn) -> Result<Completion, Setback> {
         let mut headers =
             vec![("content-type", "application/json"), ("accept", "text/event-stream, application/json")];
         let (body, assembly): (_, Box<dyn Assembly>) = match self.model.api {
-            Api::OpenAi => (openai::request(&self.model, turn), Box::<openai::Reply>::default()),
+            Api::OpenAi => {
+                (openai::request(&self.model, turn, &self.originals), Box::<openai::Reply>::default())
+            }
+            Api::Responses => {
+                (responses::request(&self.model, turn, &self.originals), Box::<responses::Reply>::default())
+            }
             Api::Anthropic => {
                 headers.push(("anthropic-version", anthropic::VERSION));
-                (anthropic::request(&self.model, turn, &self.originals), Box::<anthropic::Reply>::default())
+                (
+                    anthropic::request(&self.model, turn, &self.originals, self.anthropic),
+                    Box::<anthropic::Reply>::default(),
+                )
             }
         };
         let ask = async |exchange| self.broker.send(ModelRequest::Http(exchange)).await;
@@ -147,7 +196,7 @@ impl Client {
         self.has_answered = true;
         if !(200..300).contains(&reply.status) {
             let body = reply.body(1 << 20).await.unwrap_or_default();
-            return Err(Setback::of_status(&reply, &complaint(&body), &self.model));
+            return Err(Setback::of_status(&reply, &body, &self.model));
         }
         self.read(&reply, assembly).await
     }
@@ -169,10 +218,16 @@ impl Client {
                 whole = None;
                 saw_done |= data == "[DONE]";
                 let Ok(event) = serde_json::from_str::<Value>(&data) else { continue };
-                if !event["error"].is_null() {
-                    return Err(Setback::in_stream(&event["error"], &complaint(data.as_bytes())));
+                let own_error = (event["type"] == "error").then_some(&event);
+                let error = [&event["error"], &event["response"]["error"]]
+                    .into_iter()
+                    .chain(own_error)
+                    .find(|error| !error.is_null());
+                if let Some(error) = error {
+                    return Err(Setback::in_stream(error));
                 }
-                saw_done |= event["type"] == "message_stop";
+                saw_done |= ["message_stop", "response.completed", "response.incomplete"]
+                    .contains(&event["type"].as_str().unwrap_or_default());
                 text += &assembly.add(&event);
             }
             if saw_done || piece.is_none() || Instant::now() >= next_showing {
@@ -203,12 +258,17 @@ impl Client {
 
     /// A reply that the provider stopped is no answer, and its calls are not to be made.
     fn finish(&mut self, assembly: Box<dyn Assembly>, saw_done: bool) -> Result<Option<Completion>, Setback> {
-        if let Some(why) = assembly.refusal() {
-            let why = one_line(&shortened(why, 500)).into_owned();
-            return Err(Setback::fatal(format!("the model's provider refused to go on: {why}")));
-        }
+        let shown = |why| one_line(&shortened(why, 500)).into_owned();
+        let is_cut_short = match assembly.stop() {
+            Stop::Refused(why) => {
+                return Err(Setback::fatal(format!("the model's provider refused to go on: {}", shown(why))));
+            }
+            Stop::Other(reason) => return Err(Setback::of_stop_reason(&shown(reason))),
+            stop => stop == Stop::OutOfTokens,
+        };
         let original = assembly.original();
-        Ok(assembly.finish(saw_done).inspect(|_| self.originals.extend(original)))
+        let completion = assembly.finish(saw_done).inspect(|_| self.originals.extend(original));
+        Ok(completion.map(|completion| Completion { is_cut_short, ..completion }))
     }
 
     async fn show(&self, text: String) {
@@ -248,12 +308,9 @@ fn mend_calls(completion: &mut Completion, turn: u32, own_names: &HashMap<String
 }
 
 /// Returns whether there were any.
-fn drop_images(turn: &mut Turn) -> bool {
-    let results = turn.messages.iter_mut().flat_map(|message| match message {
-        Message::Results(results) => &mut results[..],
-        _ => &mut [],
-    });
-    let shown = results.filter_map(|result| result.image.take().map(|_| &mut result.text));
+fn drop_images(message: &mut Message) -> bool {
+    let Message::Results(results) = message else { return false };
+    let shown = results.iter_mut().filter_map(|result| result.image.take().map(|_| &mut result.text));
     shown.map(|text| text.push_str("\n[the picture is left out, since this model does not take it]")).count()
         > 0
 }
@@ -261,10 +318,14 @@ fn drop_images(turn: &mut Turn) -> bool {
 /// The message in an error's body, wherever this server puts it.
 fn complaint(body: &[u8]) -> String {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    let message = [&json["error"]["message"], &json["error"], &json["message"], &json["detail"]]
-        .into_iter()
-        .find_map(Value::as_str);
-    one_line(&shortened(message.unwrap_or(String::from_utf8_lossy(body).trim()), 500)).into()
+    let error = if json["error"].is_null() { &json } else { &json["error"] };
+    let message = [&error["message"], error, &error["detail"]].into_iter().find_map(Value::as_str);
+    let mut whole = message.map_or_else(|| String::from_utf8_lossy(body).trim().into(), String::from);
+    // A router's own message says only that the provider behind it failed.
+    if let Some(cause) = error["metadata"]["raw"].as_str() {
+        whole += &format!(": {cause}");
+    }
+    one_line(&shortened(&whole, 500)).into()
 }
 
 fn text(value: &Value) -> &str {

@@ -59,7 +59,7 @@ impl Means {
                 let CourierOrder::Carry { exchange, secrets, .. } = broker.receive()? else {
                     return Err(io::ErrorKind::InvalidData.into());
                 };
-                let secrets = secrets.into_iter().map(|secret| secret.0).collect();
+                let secrets = secrets.into_iter().flatten().map(|secret| secret.0).collect();
                 Self::Courier { broker, port: exchange.request.origin.port, secrets }
             }
             _ => Self::Mute(broker),

@@ -47,7 +47,9 @@ impl Subject<'_> {
             authority_scope: joined(
                 [
                     listing("writes", &role.write),
-                    listing("reads", role.read.iter().chain(&role.borrow)),
+                    listing("reads", &role.read),
+                    listing("borrows", &role.borrow),
+                    listing("reads your", &role.dotfiles),
                     when(runs_programs, "reads the system and the toolchains"),
                     listing("uses secrets that it never holds:", &role.secrets),
                     listing("calls", role.tools()),

@@ -88,7 +88,7 @@ impl Subject<'_> {
         role.read.iter().chain(&role.write).map(move |path| {
             let real = resolve(path);
             let is_in_project = real.starts_with(&self.surroundings.directory);
-            (&path.value, self.policy.flow.place(&real, false, is_in_project, resolve).reading)
+            (&path.value.path, self.policy.flow.place(&real, false, is_in_project, resolve).reading)
         })
     }
 

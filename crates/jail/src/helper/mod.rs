@@ -1,14 +1,16 @@
 //! A confined process that reads one hostile input, so that the supervisor never has to.
 
+mod credentials;
 pub mod git_config;
 pub mod git_index;
+mod settings;
 mod symptoms;
 
 use std::io;
 use std::time::Duration;
 
 use cofferdam_ipc::Channel;
-use cofferdam_policy::Policy;
+use cofferdam_policy::UntrustedPolicy;
 use cofferdam_protocol::drill::Takeover;
 use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::jail::{Layers, Profile};
@@ -37,6 +39,14 @@ pub fn ask(question: Question) -> Setup<Finding> {
     }
 }
 
+/// The keys and values in a git config that a worker may have written.
+pub fn read_git_config(bytes: Vec<u8>, layers: Layers) -> Setup<Vec<(String, std::ffi::OsString)>> {
+    match ask(Question::Read { layers, input: Input::GitConfig(bytes.into()) })? {
+        Finding::GitConfig(settings) => Ok(settings),
+        _ => Err(wrong_answer()),
+    }
+}
+
 /// The error for a finding that does not answer the question.
 pub fn wrong_answer() -> cofferdam_protocol::jail::SetupError {
     failure("hear from a helper", "it answered another question")
@@ -62,9 +72,13 @@ fn read(input: Input, intrude: impl FnOnce(Takeover)) -> Finding {
             intrude(takeover);
             Finding::Symptoms(Vec::new())
         }
-        Input::Policy { name, bytes } => Finding::Policy(Box::new(Policy::parse(&name, &bytes))),
+        Input::Policy { name, bytes } => Finding::Policy(Box::new(UntrustedPolicy::parse(&name, &bytes))),
         Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&bytes)),
         Input::GitIndex { index, paths } => Finding::GitIndex(git_index::look_up(&index, &paths)),
+        Input::UserSettings { file, bytes, directory } => {
+            Finding::Settings(settings::filter(&file, &bytes, &directory))
+        }
+        Input::OwnSettings { file, own, wanted } => Finding::Settings(settings::merge(&file, &own, &wanted)),
         Input::Revision { old, new } => {
             let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
             let diff = similar::TextDiff::configure().timeout(PATIENCE / 4).diff_lines(&*old, &*new);

@@ -24,6 +24,10 @@ const SYSTEM: &[&str] = &[
     "/etc",
     "/opt",
     "/nix/store",
+    // NixOS's links into it, which NIX_LD and LOCALE_ARCHIVE name.
+    "/run/current-system/sw",
+    // openSUSE's certificate authorities, which /etc/ssl links to.
+    "/var/lib/ca-certificates",
     "/sys/devices/system/cpu",
 ];
 
@@ -54,7 +58,7 @@ pub struct Base {
 }
 
 impl Base {
-    pub fn find(surroundings: &Surroundings, writable: &[PathBuf]) -> Self {
+    pub fn find(surroundings: &Surroundings, untrusted: &[PathBuf]) -> Self {
         let granted = |what: &'static str| {
             move |tree: Resolved| Granted {
                 links: tree.links,
@@ -65,7 +69,7 @@ impl Base {
         let system = system.map(granted("the system's directories"));
         let names: Vec<PathBuf> = SYSTEM.iter().map(PathBuf::from).collect();
         let Toolchains { trees, credentials: mut secrets, variables } =
-            toolchains::find(surroundings, &names, writable);
+            toolchains::find(surroundings, &names, untrusted);
 
         secrets.extend(PASSWORDS.iter().map(PathBuf::from).filter(|path| path.symlink_metadata().is_ok()));
         if namespaces::identity().0 == 0 {

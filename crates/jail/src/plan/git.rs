@@ -1,15 +1,14 @@
 //! Making git feel at home: the user's name, and tracked files that are hidden.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+
 use std::path::{Path, PathBuf};
 
-use cofferdam_policy::{Glob, OsPath};
 use cofferdam_protocol::helper::{Finding, Input, Question, Tracked};
 use cofferdam_protocol::jail::{Content, Layers};
 
-use super::Surroundings;
-use super::repository::{MOST_CONFIG_BYTES, Repository, mentions, read_regular};
+use super::repository::{MOST_CONFIG_BYTES, Repository, mentions, read_regular, read_through_no_link};
+use super::user_git::UserGitConfig;
 use crate::Setup;
 use crate::helper::{self, git_config};
 
@@ -28,7 +27,6 @@ const CARRIED_OVER: &[&str] = &[
     "user.name",
 ];
 
-const MOST_INCLUDE_DEPTH: usize = 10;
 const MOST_INDEX_BYTES: u64 = 96 << 20;
 const MOST_PADDING: usize = 4096;
 const NOTICE: &[u8] = b"# hidden by Cofferdam\n";
@@ -52,33 +50,20 @@ pub struct GitFiles {
 
 impl GitFiles {
     /// `own` is the directory that the files will be in.
-    pub fn new(surroundings: &Surroundings, repository: Option<&Repository>, own: &Path) -> Self {
-        let xdg = surroundings
-            .variable("XDG_CONFIG_HOME")
-            .map_or(surroundings.home.join(".config"), PathBuf::from)
-            .join("git");
-        let usual = vec![xdg.join("config"), surroundings.home.join(".gitconfig")];
-        let sources = surroundings.variable("GIT_CONFIG_GLOBAL").map_or(usual, |only| vec![only.into()]);
-        let mut settings = BTreeMap::new();
-        sources.iter().for_each(|path| read_user_config(path, surroundings, repository, 0, &mut settings));
-
+    pub fn new(user: &UserGitConfig, own: &Path) -> Self {
         let mut files = Self {
             own: own.into(),
             config: "[include]\npath = /etc/gitconfig\n".into(),
-            ignored: Vec::new(),
+            ignored: user.ignored.clone(),
             others: Vec::new(),
         };
-        for (key, value) in settings.iter().filter(|(key, _)| CARRIED_OVER.contains(&key.as_str())) {
+        for (key, value) in user.settings.iter().filter(|(key, _)| CARRIED_OVER.contains(&key.as_str())) {
             let (section, name) = key.split_once('.').unwrap_or_default();
             files.config +=
                 &format!("[{section}]\n{name} = {}\n", git_config::quoted(&value.to_string_lossy()));
         }
-        let ignore = settings
-            .get("core.excludesfile")
-            .map_or(xdg.join("ignore"), |path| surroundings.anchor(&path.into()));
-        if let Ok(patterns) = read_regular(&ignore, MOST_CONFIG_BYTES) {
-            files.ignored.clone_from(&patterns);
-            let path = files.add("gitignore".into(), patterns);
+        if !user.ignored.is_empty() {
+            let path = files.add("gitignore".into(), user.ignored.clone());
             files.config += &format!("[core]\nexcludesFile = {path}\n");
         }
         files
@@ -140,34 +125,6 @@ impl GitFiles {
     }
 }
 
-fn read_user_config(
-    path: &Path,
-    surroundings: &Surroundings,
-    repository: Option<&Repository>,
-    depth: usize,
-    settings: &mut BTreeMap<String, OsString>,
-) {
-    let Ok(bytes) = read_regular(path, MOST_CONFIG_BYTES) else { return };
-    let directory = path.parent().unwrap_or(path);
-    let applies = |key: &str| {
-        let pattern = key.strip_suffix(".path")?.strip_prefix("includeif.gitdir")?.split_once(':')?.1;
-        let anywhere = if pattern.starts_with(['/', '~', '.']) { "" } else { "**/" };
-        let glob: Glob =
-            format!("{anywhere}{pattern}{}", if pattern.ends_with('/') { "**" } else { "" }).parse().ok()?;
-        glob.anchored(|base| base.anchored(directory, &surroundings.home))
-            .matches(&repository?.git)
-            .then_some(())
-    };
-    for (key, value) in git_config::parse(&bytes) {
-        if depth < MOST_INCLUDE_DEPTH && (key == "include.path" || applies(&key).is_some()) {
-            let included = OsPath::from(value).anchored(directory, &surroundings.home);
-            read_user_config(&included, surroundings, repository, depth + 1, settings);
-        } else {
-            settings.insert(key, value);
-        }
-    }
-}
-
 /// The top of the working tree that holds `directory`, and whether the tree has filters of its own
 /// on the way. Those would win over ours, and record a stand-in.
 fn top_of(directory: &Path) -> Option<(&Path, bool)> {
@@ -187,7 +144,7 @@ fn look_up<'a>(
     paths: &[&'a PathBuf],
     layers: Layers,
 ) -> Setup<Vec<(&'a PathBuf, Tracked)>> {
-    let Ok(index) = read_regular(&repository.git.join("index"), MOST_INDEX_BYTES) else {
+    let Ok(index) = read_through_no_link(&repository.git.join("index"), MOST_INDEX_BYTES) else {
         return Ok(Vec::new());
     };
     let relative =

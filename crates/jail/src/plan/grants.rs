@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cofferdam_policy::{Access, FileGrant, OsPath, Policy, Role, Source, Sourced};
+use cofferdam_policy::{Access, FileGrant, OsPath, PathGrant, Policy, Role, Source, Sourced};
 
 use super::Surroundings;
 use super::repository::Repository;
@@ -14,11 +14,13 @@ use crate::{OWN, Setup, Step, failure};
 pub struct Granted {
     pub grant: FileGrant,
     pub links: Vec<(PathBuf, PathBuf)>,
+    /// The tree that it is a part of, if it may uncover nothing.
+    pub part_of: Option<OsPath>,
 }
 
 impl Granted {
     pub fn new(path: impl Into<OsPath>, access: Access, source: Source) -> Self {
-        Self { grant: FileGrant { path: path.into(), access, source }, links: Vec::new() }
+        Self { grant: FileGrant { path: path.into(), access, source }, links: Vec::new(), part_of: None }
     }
 
     pub fn step(&self) -> String {
@@ -49,9 +51,11 @@ pub fn resolve_all(
     surroundings: &Surroundings,
     repository: Option<&Repository>,
 ) -> Setup<Vec<Granted>> {
-    let reads = role.read.iter().map(|path| resolve_one(path, Access::Read, surroundings));
-    let writes = role.write.iter().map(|path| resolve_one(path, Access::Write, surroundings));
-    let mut granted: Vec<Granted> = reads.chain(writes).collect::<Setup<_>>()?;
+    let reads = role.read.iter().map(|path| (path, Access::Read));
+    let all = reads.chain(role.write.iter().map(|path| (path, Access::Write)));
+    let present = all.filter(|(path, _)| !path.is_optional || surroundings.anchor(path).exists());
+    let mut granted: Vec<Granted> =
+        present.map(|(path, access)| resolve_one(path, access, surroundings)).collect::<Setup<_>>()?;
 
     let access_to = |path: &Path| {
         granted.iter().filter(|each| path.starts_with(&each.grant.path)).map(|each| each.grant.access).max()
@@ -68,7 +72,7 @@ pub fn resolve_all(
     Ok(granted)
 }
 
-fn resolve_one(path: &Sourced<OsPath>, access: Access, surroundings: &Surroundings) -> Setup<Granted> {
+fn resolve_one(path: &Sourced<PathGrant>, access: Access, surroundings: &Surroundings) -> Setup<Granted> {
     let step = step(path);
     let resolved = match resolve(&surroundings.anchor(path)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
@@ -83,7 +87,11 @@ fn resolve_one(path: &Sourced<OsPath>, access: Access, surroundings: &Surroundin
         resolved => resolved.step(&step)?,
     };
     refuse_ungrantable(&resolved.path, path)?;
-    Ok(Granted { links: resolved.links, ..Granted::new(resolved.path, access, path.source.clone()) })
+    Ok(Granted {
+        links: resolved.links,
+        part_of: path.part_of.clone(),
+        ..Granted::new(resolved.path, access, path.source.clone())
+    })
 }
 
 /// Fails if `policy` grants what no run would. A path that does not exist yet passes.
@@ -92,11 +100,11 @@ pub fn check_grants(policy: &Policy, surroundings: &Surroundings) -> Setup<()> {
     paths.try_for_each(|path| refuse_ungrantable(&resolve_existing_part(&surroundings.anchor(path)), path))
 }
 
-fn step(path: &Sourced<OsPath>) -> String {
+fn step(path: &Sourced<PathGrant>) -> String {
     format!("grant {} ({})", path.value, path.source)
 }
 
-fn refuse_ungrantable(real: &Path, named: &Sourced<OsPath>) -> Setup<()> {
+fn refuse_ungrantable(real: &Path, named: &Sourced<PathGrant>) -> Setup<()> {
     let why = if real == Path::new("/") {
         "that is the whole machine, with its devices and sockets; name the directories that are needed"
     } else if real == Path::new("/dev") || is_within(real, ["/proc", "/dev/pts", OWN]) {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+
 use std::path::{Path, PathBuf};
 
 use cofferdam_policy::{Access, Home, Role};
@@ -11,9 +11,13 @@ use sha2::{Digest, Sha256};
 
 use super::resolve::{is_within, resolve};
 use super::{Surroundings, entry};
+use crate::tree::remove_tree;
 use crate::{Setup, Step};
 
 const CACHES: &[&str] = &[".cache", ".cargo/git", ".cargo/registry", ".npm", ".m2/repository", "go/pkg"];
+
+/// Where a whole kept HOME is, in a role's store.
+pub const KEPT: &str = "home";
 
 /// The most runs of one project and role that can borrow a directory at once.
 const MOST_BORROWERS: usize = 256;
@@ -24,6 +28,18 @@ pub struct Kept {
     pub entries: Vec<Entry>,
     /// Held for as long as the run uses its layers of borrowed directories.
     pub locks: Vec<File>,
+    pub warnings: Vec<String>,
+}
+
+/// What to do when [`can_hold_layers`] is false of the state directory.
+pub const LAYERS_CURE: &str = "Cofferdam's state directory is on overlayfs or a network filesystem, as HOME is in a container; \
+    set XDG_STATE_HOME to a directory on a volume or a local disk";
+
+/// Whether an overlay can keep its changes in `directory`.
+pub fn can_hold_layers(directory: &Path) -> bool {
+    use nix::sys::statfs::{NFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
+    !statfs(directory)
+        .is_ok_and(|status| [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC].contains(&status.filesystem_type()))
 }
 
 /// The SHA-256 of `bytes`, in hexadecimal.
@@ -59,7 +75,7 @@ pub fn keep(
             .iter()
             .map(|cache| (home.join(cache), format!("cache-{}", cache.replace('/', "-"))))
             .collect(),
-        Home::Kept => vec![(home.into(), "home".into())],
+        Home::Kept => vec![(home.into(), KEPT.into())],
     };
     for borrowed in &role.borrow {
         let named = surroundings.anchor(borrowed);
@@ -72,6 +88,15 @@ pub fn keep(
         if kept.entries.iter().any(|entry| *entry.path == *path) {
             continue;
         }
+        places.retain(|(place, _)| *place != path);
+        if !can_hold_layers(&surroundings.state) {
+            kept.warnings.push(format!(
+                "what is added to {} is not kept after this run: {LAYERS_CURE}",
+                borrowed.value
+            ));
+            kept.entries.push(entry(path, Content::BorrowedForRun(lower.path.into())));
+            continue;
+        }
         let layers = store.join(format!("borrowed-{}", short_name(&named)));
         let (layer, lock) =
             claim_layer(&layers).step(format_args!("borrow {} ({})", borrowed.value, borrowed.source))?;
@@ -80,7 +105,6 @@ pub fn keep(
             upper: layer.join("upper").into(),
             work: layer.join("work").into(),
         });
-        places.retain(|(place, _)| *place != path);
         kept.entries.push(entry(path, content));
         kept.locks.push(lock);
     }
@@ -106,14 +130,4 @@ fn claim_layer(layers: &Path) -> io::Result<(PathBuf, File)> {
         }
     }
     Err(io::Error::other(format!("{MOST_BORROWERS} runs are borrowing it already")))
-}
-
-/// Removes a tree, even one whose directories deny their owner.
-pub fn remove_tree(path: &Path) {
-    if path.symlink_metadata().is_ok_and(|status| status.is_dir()) && fs::remove_dir(path).is_err() {
-        _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
-        path.read_dir().into_iter().flatten().flatten().for_each(|entry| remove_tree(&entry.path()));
-        _ = fs::remove_dir(path);
-    }
-    _ = fs::remove_file(path);
 }

@@ -28,7 +28,7 @@ impl Layout {
         self.entries.entry(path.into()).or_insert(content);
     }
 
-    pub fn grant(&mut self, Granted { grant, links }: &Granted) {
+    pub fn grant(&mut self, Granted { grant, links, .. }: &Granted) {
         let is_device =
             grant.path.starts_with("/dev") && !grant.path.starts_with("/dev/shm") && !is_socket(&grant.path);
         let content = if is_device {
@@ -66,6 +66,7 @@ impl Layout {
             view.entries.push(entry(path, content.clone()));
         }
         view.entries.extend(self.scratch.iter().map(|path| entry(path, Content::Directory)));
+        view.is_guarded = true;
         view.pins = pins.into_iter().map(OsPath::from).collect();
         setting.scratch = self.scratch.into_iter().map(OsPath::from).collect();
         // A rule holds for all beneath it, and each costs a worker four system calls.

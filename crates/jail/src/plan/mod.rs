@@ -2,18 +2,23 @@
 
 mod base;
 mod covers;
+mod dotfiles;
 mod environment;
 mod git;
 mod grants;
 mod home;
+mod host_files;
 mod layout;
 mod network;
+mod parts;
 mod programs;
 mod repository;
 mod resolve;
+mod settings;
 mod surroundings;
 mod survey;
 mod toolchains;
+mod user_git;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -22,24 +27,28 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cofferdam_policy::flow::Place;
-use cofferdam_policy::{
-    Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, SecretSource, Source, Sourced,
-};
+use cofferdam_policy::{Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, Source, Sourced};
 use cofferdam_protocol::jail::{Content, Entry, Layers, Profile, Setting, View};
+use cofferdam_protocol::text::shown_path;
 
 use self::base::Base;
+pub use self::covers::Covers;
+use self::dotfiles::Dotfile;
 use self::grants::Granted;
 pub use self::grants::check_grants;
-pub use self::home::{digest, remove_tree, short_name};
+pub use self::home::{LAYERS_CURE, can_hold_layers, digest, short_name};
+pub use self::host_files::HostFiles;
 use self::layout::Layout;
-pub use self::network::{dialer, system_bundle};
+pub use self::network::{BUNDLE_CURE, dialer, system_bundle};
 use self::repository::Repository;
-pub use self::repository::read_regular;
-pub use self::resolve::resolve_existing_part;
-use self::resolve::{is_within, outermost, resolve};
+pub use self::repository::{read_regular, read_through_no_link};
+use self::resolve::resolve;
+pub use self::resolve::{is_within, outermost, resolve_existing_part};
 pub use self::surroundings::{Surroundings, private_directory, write_whole};
 use self::survey::Survey;
+use self::user_git::UserGitConfig;
 pub use self::watch::Watch;
+use crate::tree::MAX_WALKED_PATH_BYTES;
 use crate::{Setup, failure, namespaces};
 
 /// What a role's code needs, besides what its policy grants.
@@ -81,15 +90,24 @@ pub struct Planner<'a> {
     granted: BTreeMap<&'a str, Vec<Granted>>,
     /// Everything that any role may write.
     writable: Vec<PathBuf>,
+    /// For what the supervisor reads on a worker's behalf.
+    pub files: HostFiles,
+    user_git: UserGitConfig,
+    /// By role, what is withheld in the trees that its partial grants are parts of.
+    whole_covers: BTreeMap<String, Covers>,
     sealed: Vec<Sourced<OsPath>>,
     protected: Vec<Sourced<OsPath>>,
     base: Option<Rc<Base>>,
+    /// The rules of each role that has been planned.
+    planned: Vec<FileRules>,
     surveys: Vec<(FileRules, Rc<Survey>)>,
     /// What to check when the run is over.
     pub watch: Watch,
     /// Locks to hold until then.
     pub locks: Vec<File>,
     warnings: Vec<String>,
+    /// What the user may like to know.
+    pub notes: Vec<String>,
 }
 
 impl<'a> Planner<'a> {
@@ -107,12 +125,13 @@ impl<'a> Planner<'a> {
             Ok((*name, grants::resolve_all(&policy.roles[*name], surroundings, repository.as_ref())?))
         };
         let granted: BTreeMap<_, _> = roles.iter().map(resolve_role).collect::<Setup<_>>()?;
-        let all = || granted.values().flatten();
-        let writable = outermost(
-            all().filter(|each| each.grant.access == Access::Write).map(|each| each.grant.path.to_path_buf()),
-        );
-        let warnings =
-            all().filter_map(|each| each.refuse_planted_link(&writable).transpose()).collect::<Setup<_>>()?;
+        let writable = writable_trees(&granted);
+        let planted =
+            granted.values().flatten().filter_map(|each| each.refuse_planted_link(&writable).transpose());
+        let warnings = planted.collect::<Setup<_>>()?;
+        let project = repository.as_ref().map_or(&surroundings.directory, |repository| &repository.top);
+        let files = HostFiles::new(surroundings, policy, &writable, project);
+        let user_git = UserGitConfig::read(surroundings, repository.as_ref(), &files);
 
         let mut planner = Self {
             surroundings,
@@ -122,15 +141,22 @@ impl<'a> Planner<'a> {
             repository,
             granted,
             writable,
+            files,
+            user_git,
+            whole_covers: BTreeMap::new(),
+            notes: Vec::new(),
             sealed: Vec::new(),
             protected: Vec::new(),
             base: None,
+            planned: Vec::new(),
             surveys: Vec::new(),
             watch: Watch::new(!layers.namespaces),
             locks: Vec::new(),
             warnings,
         };
         planner.set_aside(roles, own)?;
+        roles.iter().try_for_each(|name| planner.restrict_parts(name))?;
+        planner.writable = writable_trees(&planner.granted);
         Ok(planner)
     }
 
@@ -139,11 +165,8 @@ impl<'a> Planner<'a> {
         let Self { surroundings, policy, .. } = *self;
         let because =
             |why: &'static str| move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path));
-        let secret_files = policy.secrets.values().filter_map(|secret| match &secret.from {
-            SecretSource::File(path) => Some(surroundings.anchor(path)),
-            _ => None,
-        });
-        let secret_files: Vec<PathBuf> = secret_files.collect();
+        let secret_files: Vec<PathBuf> =
+            policy.secrets.values().filter_map(|secret| surroundings.file_of(&secret.from)).collect();
         let state = surroundings.own_directories().into_iter().chain(own.audit.clone());
         self.sealed.extend(state.map(because("it is Cofferdam's own state")));
         self.sealed.extend(
@@ -191,16 +214,28 @@ impl<'a> Planner<'a> {
             return Some(self.surroundings.anchor(&name.into()));
         }
         let candidates = self.surroundings.search_path().into_iter().map(|entry| entry.join(name));
-        candidates.filter(|path| path.is_file()).find(|path| !self.is_writable(path))
+        candidates.filter(|path| path.is_file()).find(|path| !self.files.is_writable(path))
     }
 
-    /// Whether a worker could change `path`, or where it leads.
-    pub fn is_writable(&self, path: &Path) -> bool {
-        let passes = |resolved: resolve::Resolved| {
-            resolved.links.into_iter().map(|(link, _)| link).chain([resolved.path])
-        };
-        is_within(path, &self.writable)
-            || resolve(path).into_iter().flat_map(passes).any(|each| is_within(&each, &self.writable))
+    /// The grant by which a worker could come to read the file at `path`, if the host replaced it.
+    /// The mask on a file does not outlast that, but the mask on a directory above it does.
+    pub fn grant_that_exposes(&self, path: &Path) -> Option<Source> {
+        let real = resolve_existing_part(path);
+        let directory = real.parent()?;
+        let planned = self.planned.iter().filter(|rules| {
+            !matches!(
+                rules.decide(directory, Access::Read, true),
+                FileVerdict::Hidden(_) | FileVerdict::Secret(_)
+            )
+        });
+        let granted = planned.filter_map(|rules| Some(rules.grant_over(&real)?.source.clone()));
+        let ceilings =
+            self.policy.roles.values().flat_map(|role| role.may_ask.read.iter().chain(&role.may_ask.write));
+        let on_request = ceilings.filter(|tree| {
+            real.starts_with(resolve_existing_part(&self.surroundings.anchor(tree)))
+                && !self.files.is_hidden(directory)
+        });
+        granted.chain(on_request.map(|tree| tree.source.clone())).next()
     }
 
     /// Where the run happens, and the layers that it has.
@@ -218,13 +253,22 @@ impl<'a> Planner<'a> {
     /// Plans the role `name`, which is one of those given to [`Self::new`].
     pub fn plan(&mut self, name: &str, needs: Needs) -> Setup<Plan> {
         let role = &self.policy.roles[name];
-        let granted = self.with_base(name, role, needs);
+        let dotfiles = if needs == Needs::Programs { self.find_dotfiles(name) } else { Vec::new() };
+        let granted = self.with_base(name, role, needs, &dotfiles);
         let mut rules = self.rules(name, role, &granted, needs)?;
         let survey = self.survey(&rules)?;
-        let covers =
-            covers::find(&rules, &survey, &self.protected, self.granted.values().flatten(), self.layers)?;
+        let mut covers = self.covers(&rules, &survey)?;
+        if let Some(whole) = self.whole_covers.get(name) {
+            let by_user = self.granted[name].iter().filter(|each| each.part_of.is_none());
+            covers.inherit(whole, &rules, &by_user.map(|each| &each.grant).collect::<Vec<_>>());
+        }
         self.watch.add(&rules, &survey, &covers);
         rules.protected = covers.read_only.clone();
+        self.planned.push(rules.clone());
+        let too_deep = survey.unlisted.iter().filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
+        self.warnings.extend(too_deep.map(|path| {
+            format!("{} lies too deep to be searched for secrets, so it is hidden", shown_path(path))
+        }));
         if name == MAIN
             && needs == Needs::Programs
             && rules.grant_over(&self.surroundings.directory).is_none()
@@ -247,7 +291,7 @@ impl<'a> Planner<'a> {
                 let (view, setting) = layout.finish(covers.pins);
                 (view, Setting { identity: namespaces::identity(), ..setting })
             }
-            (Needs::Programs, true) => self.for_programs(name, role, &rules, &covers, layout)?,
+            (Needs::Programs, true) => self.for_programs(name, &rules, &covers, &dotfiles, layout)?,
             (Needs::Nothing, false) => (View::default(), programs::degraded(&rules, &covers)),
             (Needs::Programs, false) => {
                 (View::default(), self.for_programs_degraded(name, role, &rules, &covers)?)
@@ -285,11 +329,13 @@ impl<'a> Planner<'a> {
     }
 
     fn base(&mut self) -> Rc<Base> {
-        self.base.get_or_insert_with(|| Rc::new(Base::find(self.surroundings, &self.writable))).clone()
+        self.base
+            .get_or_insert_with(|| Rc::new(Base::find(self.surroundings, self.files.untrusted())))
+            .clone()
     }
 
     /// The role's grants, with the stronger one last where two name the same path.
-    fn with_base(&mut self, name: &str, role: &Role, needs: Needs) -> Vec<Granted> {
+    fn with_base(&mut self, name: &str, role: &Role, needs: Needs, dotfiles: &[Dotfile]) -> Vec<Granted> {
         let mut granted = self.granted[name].clone();
         if needs == Needs::Programs {
             let program = role.program().and_then(|command| resolve(&self.program(&command[0])?).ok());
@@ -298,7 +344,13 @@ impl<'a> Planner<'a> {
                 ..Granted::new(program.path, Access::Read, Source::built_in("the role's command"))
             });
             let own: Vec<OsPath> = granted.iter().map(|each| each.grant.path.clone()).collect();
-            let base = self.base().granted.clone().into_iter().chain(program);
+            let base = self
+                .base()
+                .granted
+                .clone()
+                .into_iter()
+                .chain(program)
+                .chain(dotfiles.iter().flat_map(|each| each.granted.clone()));
             granted.extend(base.filter(|each| !is_within(&each.grant.path, &own)));
         }
         granted.sort_by_key(|each| each.grant.access);
@@ -338,6 +390,17 @@ impl<'a> Planner<'a> {
             }
         }
         Ok(rules)
+    }
+
+    fn covers(&self, rules: &FileRules, survey: &Survey) -> Setup<Covers> {
+        let shared = covers::Shared {
+            protected: &self.protected,
+            granted: self.granted.values().flatten().collect(),
+            git_config: self.repository.as_ref().map(|repository| repository.common.join("config")),
+            user_git: &self.user_git,
+            layers: self.layers,
+        };
+        covers::find(rules, survey, &shared)
     }
 
     /// Roles often differ only in what they may do with the same trees, and then share one walk.
@@ -388,6 +451,11 @@ impl<'a> Planner<'a> {
         }
         unmatched
     }
+}
+
+fn writable_trees(granted: &BTreeMap<&str, Vec<Granted>>) -> Vec<PathBuf> {
+    let writable = granted.values().flatten().filter(|each| each.grant.access == Access::Write);
+    outermost(writable.map(|each| each.grant.path.to_path_buf()))
 }
 
 fn entry(path: impl Into<OsPath>, content: Content) -> Entry {

@@ -13,9 +13,15 @@ use crate::{Setup, TRUST_JAVA, TRUST_PEM, failure};
 const BUNDLES: &[&str] = &[
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
     "/etc/ssl/ca-bundle.pem",
+    "/var/lib/ca-certificates/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+
+/// What to do when [`system_bundle`] finds nothing.
+pub const BUNDLE_CURE: &str =
+    "install the package ca-certificates, or name a PEM file in SSL_CERT_FILE or network.roots";
 
 /// A message carries a listening socket for each.
 const MOST_PORTS: usize = 200;

@@ -8,6 +8,7 @@ use cofferdam_policy::{Access, FileRules, Role};
 use cofferdam_protocol::jail::{Content, Entry, Setting, View};
 
 use super::covers::Covers;
+use super::dotfiles::{Dotfile, PrivateHome};
 use super::git::GitFiles;
 use super::layout::{Layout, all_but};
 use super::resolve::{is_within, resolve, resolve_existing_part};
@@ -23,12 +24,12 @@ impl Planner<'_> {
     pub(super) fn for_programs(
         &mut self,
         name: &str,
-        role: &Role,
         rules: &FileRules,
         covers: &Covers,
+        dotfiles: &[Dotfile],
         mut layout: Layout,
     ) -> Setup<(View, Setting)> {
-        let surroundings = self.surroundings;
+        let (surroundings, role) = (self.surroundings, &self.policy.roles[name]);
         let granted: Vec<&Path> = rules.grants.iter().map(|grant| &*grant.path).collect();
         let access_to = |path: &Path| rules.grant_over(path).map(|grant| grant.access);
 
@@ -49,10 +50,22 @@ impl Planner<'_> {
             }
         }
         layout.rights.extend(kept.entries.iter().map(|entry| (entry.path.clone(), Access::Write)));
+        let is_home_kept = kept.entries.iter().any(|entry| *entry.path == *home);
         layout.extend(kept.entries);
         self.locks.extend(kept.locks);
+        self.warnings.extend(kept.warnings);
+        let private = PrivateHome {
+            inside: &home,
+            kept: is_home_kept.then(|| self.store(name).join(home::KEPT)),
+            rules,
+        };
+        if access_to(&home).is_none() {
+            private.show_dotfiles(dotfiles, &mut layout)?;
+            self.add_settings(role, &private, &mut layout)?;
+        }
+        self.warnings.append(&mut self.user_git.warnings);
 
-        let mut git = GitFiles::new(surroundings, self.repository.as_ref(), Path::new(OWN));
+        let mut git = GitFiles::new(&self.user_git, Path::new(OWN));
         let in_own_grants =
             covers.shut.iter().filter(|path| rules.grant_over(path).is_some_and(|grant| !grant.is_base()));
         let disguised = git.disguise(&in_own_grants.cloned().collect::<Vec<_>>(), self.layers)?;
@@ -112,12 +125,16 @@ impl Planner<'_> {
             let cause = "command roles need user namespaces";
             return Err(failure(format_args!("run role {name:?} degraded"), cause));
         }
+        if !(role.dotfiles.is_empty() && role.settings.is_empty()) {
+            self.warnings
+                .push(format!("degraded: role {name:?} has none of its dotfiles or settings in HOME"));
+        }
         let own = self.litter.join(name);
         let (home, temporary) = (own.join("home"), own.join("tmp"));
         let prepare = || {
             super::private_directory(&self.litter)?;
             [&home, &temporary].into_iter().try_for_each(fs::create_dir_all)?;
-            let files = GitFiles::new(self.surroundings, self.repository.as_ref(), &own).into_files();
+            let files = GitFiles::new(&self.user_git, &own).into_files();
             files.into_iter().try_for_each(|(name, bytes)| fs::write(own.join(name), bytes))
         };
         prepare().step(format_args!("create {}", own.display()))?;
@@ -159,8 +176,7 @@ impl Planner<'_> {
     fn search_path(&self, role: &Role, granted: &[&Path]) -> Vec<PathBuf> {
         let is_usable = |entry: &PathBuf| {
             let real = resolve_existing_part(entry);
-            let is_writable = is_within(entry, &self.writable) || is_within(&real, &self.writable);
-            is_within(&real, granted) && !(role.program().is_some() && is_writable)
+            is_within(&real, granted) && !(role.program().is_some() && self.files.is_writable(entry))
         };
         self.surroundings.search_path().into_iter().filter(is_usable).collect()
     }

@@ -9,11 +9,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use cofferdam_policy::OsPath;
-use cofferdam_protocol::helper::{Finding, Input, Question};
+
 use cofferdam_protocol::jail::Layers;
 
 use super::Surroundings;
 use super::resolve::resolve_existing_part;
+use crate::tree::ShortPath;
 use crate::{Setup, failure, helper, namespaces};
 
 const MOST_POINTER_BYTES: u64 = 8 << 10;
@@ -52,11 +53,17 @@ impl Repository {
             Ok(status) if status.is_dir() => return Ok(Some(found(&dot_git, &dot_git))),
             _ => {}
         }
-        let Some(git) = follow(&dot_git, b"gitdir: ") else { return Ok(None) };
+        // What lies in the tree itself is as easy to forge as the `.git` file.
+        let git = follow(&dot_git, b"gitdir: ").filter(|git| !git.starts_with(top));
+        let Some(git) = git else { return Ok(None) };
         // The common directory is taken from the layout, since `commondir` could name any.
         if let Some(worktrees) = git.parent().filter(|parent| parent.ends_with("worktrees")) {
             let points_back = follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
-            return Ok(worktrees.parent().filter(|_| points_back).map(|common| found(&git, common)));
+            let common = worktrees.parent().filter(|common| points_back && is_whole_repository(common));
+            return Ok(common.map(|common| found(&git, common)));
+        }
+        if !is_whole_repository(&git) {
+            return Ok(None);
         }
         let is_back = |(key, value): &(String, OsString)| {
             key == "core.worktree" && git.join(value).canonicalize().is_ok_and(|back| back == top)
@@ -66,6 +73,11 @@ impl Repository {
             .any(is_back)
             .then(|| found(&git, &git)))
     }
+}
+
+/// Whether git itself would take `directory` for a repository's.
+fn is_whole_repository(directory: &Path) -> bool {
+    directory.join("HEAD").is_file() && ["objects", "refs"].iter().all(|name| directory.join(name).is_dir())
 }
 
 /// The path that the file `pointer` holds after `prefix`.
@@ -79,10 +91,16 @@ fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
 }
 
 /// The hooks and further settings that `config` points at, if it is a repository's. Links are kept.
-pub fn named_by_config(config: &Path, home: &Path, layers: Layers) -> Setup<Vec<PathBuf>> {
+/// `user_hooks` is the user's own `core.hooksPath`, which applies to every repository.
+pub fn named_by_config(
+    config: &Path,
+    user_hooks: Option<&OsPath>,
+    home: &Path,
+    layers: Layers,
+) -> Setup<Vec<PathBuf>> {
     let is_config = config.ends_with("config") || config.ends_with("config.worktree");
     let Some(git) = config.parent().filter(|_| is_config) else { return Ok(Vec::new()) };
-    let (mut hooks, mut trees, mut named) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut hooks, mut trees, mut named) = (Vec::from_iter(user_hooks.cloned()), Vec::new(), Vec::new());
     let (mut unread, mut seen) = (vec![config.to_owned()], BTreeSet::new());
     while let Some(file) = unread.pop() {
         for (key, value) in settings(&file, &["hookspath", "include"], layers)? {
@@ -134,10 +152,7 @@ fn settings(config: &Path, words: &[&str], layers: Layers) -> Setup<Vec<(String,
     if !words.iter().any(|word| mentions(&bytes, word)) {
         return Ok(Vec::new());
     }
-    match helper::ask(Question::Read { layers, input: Input::GitConfig(bytes.into()) })? {
-        Finding::GitConfig(settings) => Ok(settings),
-        _ => Err(helper::wrong_answer()),
-    }
+    helper::read_git_config(bytes, layers)
 }
 
 pub fn mentions(bytes: &[u8], word: &str) -> bool {
@@ -146,7 +161,17 @@ pub fn mentions(bytes: &[u8], word: &str) -> bool {
 
 /// Reads a file that a worker may have made, and so may be a pipe that never ends, or huge.
 pub fn read_regular(path: &Path, most: u64) -> io::Result<Vec<u8>> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    read_with_flags(path, most, 0)
+}
+
+/// The same, for a path that is known to hold no links. If a worker has swapped one in, it fails.
+pub fn read_through_no_link(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    read_with_flags(&ShortPath::through_no_link(path)?, most, libc::O_NOFOLLOW)
+}
+
+fn read_with_flags(path: &Path, most: u64, flags: i32) -> io::Result<Vec<u8>> {
+    let file =
+        File::options().read(true).custom_flags(flags | libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
     let status = file.metadata()?;
     if !status.is_file() {
         return Err(io::Error::other("it is not a regular file"));

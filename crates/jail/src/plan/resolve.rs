@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::tree::ShortPath;
+
 const MOST_LINKS: usize = 40;
 
 /// A path with no links in it, and those that the original went through.
@@ -25,7 +27,7 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
             continue;
         }
         let next: PathBuf = resolved.path.join(name).components().collect();
-        match next.read_link() {
+        match ShortPath::to(&next).and_then(|short| short.read_link()) {
             Ok(_) if resolved.links.len() == MOST_LINKS => return Err(nix::Error::ELOOP.into()),
             Ok(target) => {
                 pending.extend(reversed(&target));

@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use cofferdam_policy::OsPath;
+use cofferdam_policy::{OsPath, SecretSource, UserPath};
 use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, access, linkat};
 
@@ -69,6 +69,20 @@ impl Surroundings {
     /// A policy's path, made absolute.
     pub fn anchor(&self, path: &OsPath) -> PathBuf {
         path.anchored(&self.directory, &self.home)
+    }
+
+    /// Where one of the user's own files is, which a variable may have moved.
+    pub fn locate(&self, path: &UserPath) -> PathBuf {
+        self.anchor(&path.on_host(|name| self.variable(name).map(OsString::from)))
+    }
+
+    /// The file that a secret is read from, if it is read from one.
+    pub fn file_of(&self, source: &SecretSource) -> Option<PathBuf> {
+        match source {
+            SecretSource::File(path) => Some(self.anchor(path)),
+            SecretSource::Json(field) => Some(self.locate(&field.file)),
+            SecretSource::Env(_) | SecretSource::Command(_) => None,
+        }
     }
 
     /// The entries of `PATH`. Relative ones are left out, since they name the workspace.

@@ -12,10 +12,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use cofferdam_policy::well_known::{self, GIT_CONTROLS};
-use cofferdam_policy::{Concealment, FileRules};
+use cofferdam_policy::FileRules;
+use cofferdam_policy::path_class::{Concealment, DirKind, PathClass};
 
 use super::resolve::{is_within, outermost};
+use crate::tree::{self, MAX_WALKED_PATH_BYTES};
 use crate::{Setup, Step, failure};
 
 const MOST_ENTRIES: usize = 10_000_000;
@@ -30,7 +31,7 @@ pub struct Survey {
     pub hidden: Vec<(PathBuf, Concealment)>,
     /// Links with a hidden name. What they lead to is the secret.
     pub hidden_links: Vec<PathBuf>,
-    /// Directories that cannot be listed. A worker could make one so, and undo it in the next run.
+    /// Directories that cannot be listed, or lie too deep. A worker could make one so, and undo it in the next run.
     pub unlisted: Vec<PathBuf>,
     /// Secret directories with a granted file inside. All else in them is hidden.
     pub ajar: Vec<PathBuf>,
@@ -41,14 +42,10 @@ pub struct Survey {
     pub directories: Vec<Directory>,
 }
 
-/// Where a directory stands to git.
+/// Which rules apply in a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Place {
-    Tree,
-    /// `modules` or `worktrees` in a git directory, where more git directories are.
-    GitSlots,
-    /// The rest of a git directory.
-    GitData,
+enum Scope {
+    Granted,
     /// Inside a secret directory that is ajar.
     Secret,
     /// In the system's directories, where only the role's own patterns apply.
@@ -60,7 +57,9 @@ enum Place {
 pub struct Directory {
     pub path: PathBuf,
     pub inode: u64,
-    place: Place,
+    scope: Scope,
+    /// The kind of the directory that holds it, unless it is the top of its grant.
+    parent: Option<DirKind>,
     /// The grant that it is in.
     root: Arc<Path>,
 }
@@ -82,7 +81,12 @@ pub fn survey(rules: &FileRules) -> Setup<Survey> {
     let in_base = in_base.filter(|path| is_within(path, base()) && !is_within(path, &walker.named));
     for root in outermost(in_base.map(PathBuf::from)) {
         if let Ok(status) = root.symlink_metadata() {
-            walker.visit((root.clone(), status.file_type(), status.ino()), Place::Base, &root.into());
+            walker.visit(
+                (root.clone(), status.file_type(), status.ino()),
+                Scope::Base,
+                DirKind::default(),
+                &root.into(),
+            );
         }
     }
     for path in outermost(walker.named.iter().map(PathBuf::from)) {
@@ -91,7 +95,8 @@ pub fn survey(rules: &FileRules) -> Setup<Survey> {
             root: path.as_path().into(),
             path,
             inode,
-            place: Place::Tree,
+            scope: Scope::Granted,
+            parent: None,
         }));
     }
     walker.walk(&HashSet::new())
@@ -157,7 +162,11 @@ impl<'a> Walker<'a> {
         self.entries += part.entries;
     }
 
-    fn list(&mut self, Directory { path: directory, place, root, .. }: &Directory) -> Setup<()> {
+    fn list(&mut self, Directory { path: directory, scope, parent, root, .. }: &Directory) -> Setup<()> {
+        if directory.as_os_str().len() > MAX_WALKED_PATH_BYTES {
+            self.survey.unlisted.push(directory.clone());
+            return Ok(());
+        }
         let entries = match entries_of(directory) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 return Ok(());
@@ -169,47 +178,37 @@ impl<'a> Walker<'a> {
             listed => listed.step(format_args!("look for secrets in {}", directory.display()))?,
         };
         self.entries += entries.len();
-        let is_git = is_git_directory(directory, *place, &entries);
+        let kind = DirKind::of(*parent, directory, |name| {
+            let is_it =
+                |path: &[u8]| path.strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"/"));
+            let found = entries.iter().find(|(path, ..)| is_it(path.as_os_str().as_encoded_bytes()));
+            found.map(|(_, kind, _)| (*kind).into())
+        });
         for entry in entries {
-            let is_named = |names: &[&str]| names.iter().any(|name| entry.0.ends_with(name));
-            if is_git && is_named(GIT_CONTROLS) {
-                self.survey.run_by_host.push(entry.0.clone());
-            }
-            let place = match is_git {
-                true if is_named(&["modules", "worktrees"]) => Place::GitSlots,
-                true => Place::GitData,
-                false => *place,
-            };
-            self.visit(entry, place, root);
+            self.visit(entry, *scope, kind, root);
         }
         Ok(())
     }
 
-    fn visit(&mut self, (path, kind, inode): Entry, place: Place, root: &Arc<Path>) {
+    fn visit(&mut self, (path, kind, inode): Entry, mut scope: Scope, parent: DirKind, root: &Arc<Path>) {
         if self.rules.sealed.iter().any(|sealed| sealed.as_os_str() == path.as_os_str()) {
             return;
         }
-        let mut concealment = None;
-        for (glob, matched) in
-            self.rules.hide.iter().zip(&mut self.survey.matched).filter(|(glob, _)| glob.matches(&path))
-        {
-            *matched = true;
-            concealment = concealment.max(Some(if glob.is_by_name_alone() {
-                Concealment::ByName
-            } else {
-                Concealment::ByPlace
-            }));
-        }
-        let mut place = place;
-        if concealment.is_none()
-            && let Some(secret) = self.secret(&path, kind, place, root)
-        {
+        let class = match scope {
+            Scope::Base => PathClass::Ordinary,
+            Scope::Secret => PathClass::Secret(Concealment::ByPlace),
+            // A mount does not stop a connection to a socket, nor a write to a pipe.
+            Scope::Granted if kind.is_socket() || kind.is_fifo() => PathClass::Secret(Concealment::ByName),
+            Scope::Granted => parent.classify(&path, kind.into(), &self.rules.home),
+        };
+        let mut concealment = self.hidden_by_pattern(&path);
+        if let (None, PathClass::Secret(secret)) = (concealment, class) {
             // A grant that names a well-known secret means it.
             if self.named.contains(&&*path) {
-                place = Place::Tree;
+                scope = Scope::Granted;
             } else if self.named.iter().any(|named| named.starts_with(&path)) {
                 self.survey.ajar.push(path.clone());
-                place = Place::Secret;
+                scope = Scope::Secret;
             } else {
                 concealment = Some(secret);
             }
@@ -219,23 +218,25 @@ impl<'a> Walker<'a> {
             Some(concealment) => return self.survey.hidden.push((path, concealment)),
             None => {}
         }
-        let is_git_pointer = !kind.is_dir() && path.as_os_str().as_encoded_bytes().ends_with(b"/.git");
-        if place != Place::Base && (is_git_pointer || well_known::is_run_by_host(&path, root)) {
+        if class == PathClass::Protected {
             self.survey.run_by_host.push(path.clone());
         }
         if kind.is_dir() {
-            self.pending.push(Directory { path, inode, place, root: root.clone() });
+            self.pending.push(Directory { path, inode, scope, parent: Some(parent), root: root.clone() });
         }
     }
 
-    fn secret(&self, path: &Path, kind: FileType, place: Place, root: &Path) -> Option<Concealment> {
-        match place {
-            Place::Base => None,
-            Place::Secret => Some(Concealment::ByPlace),
-            // A mount does not stop a connection to a socket, nor a write to a pipe.
-            _ if kind.is_socket() || kind.is_fifo() => Some(Concealment::ByName),
-            _ => well_known::secret(path, kind.is_dir(), root, &self.rules.home),
+    /// Also notes which of the role's `hide` patterns match.
+    fn hidden_by_pattern(&mut self, path: &Path) -> Option<Concealment> {
+        let mut concealment = None;
+        for (glob, matched) in self.rules.hide.iter().zip(&mut self.survey.matched) {
+            if glob.matches(path) {
+                *matched = true;
+                let own = if glob.is_by_name_alone() { Concealment::ByName } else { Concealment::ByPlace };
+                concealment = concealment.max(Some(own));
+            }
         }
+        concealment
     }
 }
 
@@ -247,25 +248,7 @@ fn threads_for(directories: usize) -> usize {
 }
 
 fn entries_of(directory: &Path) -> std::io::Result<Vec<Entry>> {
-    directory
-        .read_dir()?
-        .map(|entry| entry.and_then(|entry| Ok((entry.path(), entry.file_type()?, entry.ino()))))
-        .collect()
-}
-
-/// Where git would look for one, any sign will do, or a worker could remove the others between runs.
-fn is_git_directory(directory: &Path, place: Place, entries: &[Entry]) -> bool {
-    let has = |name: &&str| {
-        let is_it = |path: &[u8]| path.strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"/"));
-        entries.iter().any(|(path, ..)| is_it(path.as_os_str().as_encoded_bytes()))
-    };
-    match place {
-        Place::Base | Place::Secret => false,
-        Place::GitSlots => ["HEAD", "config", "commondir", "gitdir"]
-            .iter()
-            .any(|name| has(name) && directory.join(name).is_file()),
-        Place::Tree | Place::GitData => {
-            directory.ends_with(".git") || ["HEAD", "objects", "refs"].iter().all(has)
-        }
-    }
+    let describe =
+        |entry: std::fs::DirEntry| Ok((directory.join(entry.file_name()), entry.file_type()?, entry.ino()));
+    tree::entries(directory)?.into_iter().map(describe).collect()
 }

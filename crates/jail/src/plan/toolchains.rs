@@ -46,15 +46,16 @@ pub struct Toolchains {
 struct Finder<'a> {
     surroundings: &'a Surroundings,
     system: &'a [PathBuf],
-    writable: &'a [PathBuf],
+    untrusted: &'a [PathBuf],
     visited: Vec<PathBuf>,
     found: Toolchains,
 }
 
-pub fn find(surroundings: &Surroundings, system: &[PathBuf], writable: &[PathBuf]) -> Toolchains {
+pub fn find(surroundings: &Surroundings, system: &[PathBuf], untrusted: &[PathBuf]) -> Toolchains {
     let mut finder =
-        Finder { surroundings, system, writable, visited: Vec::new(), found: Toolchains::default() };
-    let entries = surroundings.search_path();
+        Finder { surroundings, system, untrusted, visited: Vec::new(), found: Toolchains::default() };
+    let mut entries = surroundings.search_path();
+    entries.retain(|entry| !is_on_windows_drive(entry));
     entries.iter().for_each(|entry| finder.add_bin(entry, true));
     for (program, variable, usual, parts) in MANAGERS {
         let place = surroundings.variable(variable).map_or(surroundings.home.join(usual), PathBuf::from);
@@ -81,11 +82,11 @@ impl Finder<'_> {
             || is_within(path, ["/proc", "/dev", "/sys"])
     }
 
-    /// A worker may have made any link in a writable place, so none is followed.
+    /// A worker or a repository may have made any link in these places, so none is followed.
     fn resolve(&self, path: &Path) -> Option<Resolved> {
         resolve(path)
             .ok()
-            .filter(|resolved| !resolved.links.iter().any(|(link, _)| is_within(link, self.writable)))
+            .filter(|resolved| !resolved.links.iter().any(|(link, _)| is_within(link, self.untrusted)))
     }
 
     fn add(&mut self, path: &Path) {
@@ -121,7 +122,7 @@ impl Finder<'_> {
             (None, _) => {}
         }
         self.add(bin);
-        self.follow_links(&real, is_on_path && !is_within(&real, self.writable));
+        self.follow_links(&real, is_on_path && !is_within(&real, self.untrusted));
     }
 
     /// Installers such as pipx put a link on PATH, and an environment links to its interpreter.
@@ -135,8 +136,30 @@ impl Finder<'_> {
             let target = cofferdam_policy::OsPath::from(bin.join(target)).without_dots();
             self.add_bin(target.parent().unwrap_or(bin), false);
             if is_trusted && !is_within(&target, self.system) && target.is_file() {
+                self.add(package_around(&target).unwrap_or(&target));
                 self.add(&target);
             }
         }
     }
+}
+
+/// The directory with the libraries and helper programs that `program` loads from beside itself.
+fn package_around(program: &Path) -> Option<&Path> {
+    let modules = program.ancestors().filter(|each| each.ends_with("node_modules")).last();
+    modules.or_else(|| {
+        program.ancestors().skip(1).take(2).find(|each| each.join("codex-package.json").is_file())
+    })
+}
+
+/// WSL adds the Windows PATH to Linux's. Those programs cannot run inside, and lie beside the user's data.
+fn is_on_windows_drive(entry: &Path) -> bool {
+    let Some(letter) = entry.strip_prefix("/mnt").ok().and_then(|rest| rest.iter().next()) else {
+        return false;
+    };
+    let is_wsl =
+        || std::fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| release.contains("WSL"));
+    let has_windows = || {
+        ["Windows", "WINDOWS", "Users"].iter().any(|name| Path::new("/mnt").join(letter).join(name).is_dir())
+    };
+    letter.len() == 1 && (has_windows() || is_wsl())
 }

@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use cofferdam_policy::{Access, FileRules};
+use cofferdam_protocol::text::shown_path;
 
 use super::covers::Covers;
 use super::resolve::is_within;
 use super::survey::{Directory, Survey, survey_again};
+use crate::tree::{self, changed_at};
 
 /// Some filesystems keep times only to the second or two.
 const CLOCK_GRAIN: Duration = Duration::from_secs(3);
@@ -50,15 +52,21 @@ impl Watch {
         self.directories
             .extend(survey.directories.iter().filter(|directory| is_writable(&directory.path)).cloned());
         self.known.extend(survey.run_by_host.iter().filter(|path| is_writable(path)).cloned());
+        self.known.extend(covers.read_only.iter().map(|path| path.to_path_buf()));
         self.unseen.extend(survey.unlisted.iter().chain(&covers.shut).cloned());
         self.awaited.extend(covers.awaited.iter().cloned());
+    }
+
+    /// The paths that are protected, and those that would be if they existed.
+    pub fn protected(&self) -> impl Iterator<Item = &PathBuf> {
+        self.known.iter().chain(&self.awaited)
     }
 
     /// A warning for each such file that has appeared or changed.
     pub fn warnings(&self) -> Vec<String> {
         // No entry can be added to a directory without its change time moving on, which nobody can undo.
         let may_differ = |directory: &&Directory| {
-            let status = directory.path.symlink_metadata();
+            let status = tree::status(&directory.path);
             status.is_ok_and(|status| {
                 status.ino() != directory.inode || changed_at(&status) + CLOCK_GRAIN >= self.began
             })
@@ -87,26 +95,22 @@ impl Watch {
             };
             warnings.push(format!(
                 "{} {happened} during the run, and the host may take commands from it; read it first",
-                path.display()
+                shown_path(path)
             ));
         }
         let unlisted = now.unlisted.iter().filter(|path| is_new(path));
-        warnings.extend(
-            unlisted.map(|path| format!("{} can no longer be listed, so it was not checked", path.display())),
-        );
+        warnings.extend(unlisted.map(|path| {
+            format!("{} can no longer be listed, or lies too deep, so it was not checked", shown_path(path))
+        }));
         warnings
     }
 
     fn has_changed(&self, path: &Path) -> bool {
-        let Ok(status) = path.symlink_metadata() else { return false };
+        let Ok(status) = tree::status(path) else { return false };
         let inside = || path.read_dir().into_iter().flatten().flatten();
         match status.is_dir() {
             true => self.looks_inside && inside().any(|entry| self.has_changed(&entry.path())),
             false => changed_at(&status) >= self.began,
         }
     }
-}
-
-fn changed_at(status: &std::fs::Metadata) -> SystemTime {
-    UNIX_EPOCH + Duration::new(status.ctime().max(0) as u64, status.ctime_nsec() as u32)
 }

@@ -1,11 +1,15 @@
 //! Starring out a secret that an origin sends back. This is a second line only: an origin that
 //! will encode a secret in some other way for whoever asks has given it away.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use cofferdam_policy::Injection;
 use cofferdam_protocol::broker::SecretValue;
 use cofferdam_protocol::http::Headers;
+use cofferdam_protocol::worker::MAX_MASKED_VALUES;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH};
@@ -19,52 +23,83 @@ const LEAST_BYTES: usize = 8;
 /// Compressed bytes are taken this many at a time, which inflate to about a megabyte at most.
 const COMPRESSED_STEP: usize = 1024;
 
+/// Every spelling of the latest values of a courier's secrets. A stream that is already open sees
+/// those that are added later.
+#[derive(Clone, Default)]
+pub struct Spellings(Rc<RefCell<VecDeque<Spelled>>>);
+
+struct Spelled {
+    /// Which of the courier's secrets it is.
+    secret: usize,
+    value: SecretValue,
+    finders: Vec<Finder<'static>>,
+}
+
+impl Spellings {
+    pub fn add(&self, secret: usize, injection: &Injection, value: &SecretValue) {
+        let mut known = self.0.borrow_mut();
+        if known.iter().any(|known| known.secret == secret && known.value == *value) {
+            return;
+        }
+        if known.iter().filter(|known| known.secret == secret).count() == MAX_MASKED_VALUES
+            && let Some(oldest) = known.iter().position(|known| known.secret == secret)
+        {
+            known.remove(oldest);
+        }
+        let finders =
+            spell(injection, value).iter().map(|spelling| Finder::new(spelling).into_owned()).collect();
+        known.push_back(Spelled { secret, value: value.clone(), finders });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().iter().all(|known| known.finders.is_empty())
+    }
+}
+
+fn spell(injection: &Injection, secret: &SecretValue) -> Vec<String> {
+    let basic = matches!(injection, Injection::Basic { .. })
+        .then(|| credential(injection, secret).1.replace("Basic ", ""));
+    let mut spellings = Vec::new();
+    for plain in basic.into_iter().chain([secret.0.clone()]).filter(|plain| plain.len() >= LEAST_BYTES) {
+        let in_url = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            true => char::from(byte).into(),
+            false => format!("%{byte:02X}"),
+        };
+        let in_json = plain.replace('\\', r"\\").replace('"', "\\\"");
+        spellings.extend([
+            plain.bytes().map(in_url).collect::<String>(),
+            in_json.replace('/', r"\/"),
+            in_json,
+            plain,
+        ]);
+    }
+    spellings.dedup();
+    spellings
+}
+
 /// Replaces each spelling of a secret with as many stars, so that lengths stay true.
+#[derive(Clone)]
 pub struct Masker {
-    spellings: Vec<Finder<'static>>,
+    pub spellings: Spellings,
     /// The end of the last piece, which could be the start of a secret.
     held: Vec<u8>,
+    /// How much of `held` had to be passed on all the same.
+    passed: usize,
 }
 
 impl Masker {
-    /// `secrets` has a value for each injection, and then perhaps a newer one for each.
-    pub fn new(injections: &[Injection], secrets: &[SecretValue]) -> Self {
-        let mut spellings = Vec::new();
-        for (injection, secret) in injections.iter().cycle().zip(secrets) {
-            let basic = matches!(injection, Injection::Basic { .. })
-                .then(|| credential(injection, secret).1.replace("Basic ", ""));
-            for plain in
-                basic.into_iter().chain([secret.0.clone()]).filter(|plain| plain.len() >= LEAST_BYTES)
-            {
-                let in_url = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-                    true => char::from(byte).into(),
-                    false => format!("%{byte:02X}"),
-                };
-                let in_json = plain.replace('\\', r"\\").replace('"', "\\\"");
-                spellings.extend([
-                    plain.bytes().map(in_url).collect::<String>(),
-                    in_json.replace('/', r"\/"),
-                    in_json,
-                    plain,
-                ]);
-            }
-        }
-        spellings.dedup();
-        Self {
-            spellings: spellings.iter().map(|spelling| Finder::new(spelling).into_owned()).collect(),
-            held: Vec::new(),
-        }
+    pub fn new(spellings: &Spellings) -> Self {
+        Self { spellings: spellings.clone(), held: Vec::new(), passed: 0 }
     }
 
     pub fn whole(&self, mut bytes: Vec<u8>) -> Vec<u8> {
-        for spelling in &self.spellings {
-            let mut searched = 0;
-            while let Some(offset) = spelling.find(&bytes[searched..]) {
-                let start = searched + offset;
-                searched = start + spelling.needle().len();
-                bytes[start..searched].fill(b'*');
-            }
-        }
+        let known = self.spellings.0.borrow();
+        // All are found first, since one value may be the start of another.
+        let finders = known.iter().flat_map(|known| &known.finders);
+        let found: Vec<_> = finders
+            .flat_map(|finder| finder.find_iter(&bytes).map(|start| start..start + finder.needle().len()))
+            .collect();
+        found.into_iter().for_each(|range| bytes[range].fill(b'*'));
         bytes
     }
 
@@ -74,16 +109,30 @@ impl Masker {
     }
 
     /// Holds back only what could be the start of a secret, so that a stream of events is not delayed.
-    fn piece(&mut self, bytes: Vec<u8>) -> Vec<u8> {
+    pub fn piece(&mut self, bytes: Vec<u8>) -> Vec<u8> {
         let joined =
             if self.held.is_empty() { bytes } else { [std::mem::take(&mut self.held), bytes].concat() };
         let mut bytes = self.whole(joined);
         let overlap =
             |needle: &[u8]| (1..needle.len()).rev().find(|length| bytes.ends_with(&needle[..*length]));
-        let doubtful =
-            self.spellings.iter().filter_map(|spelling| overlap(spelling.needle())).max().unwrap_or(0);
+        let known = self.spellings.0.borrow();
+        let doubtful = known
+            .iter()
+            .flat_map(|known| &known.finders)
+            .filter_map(|finder| overlap(finder.needle()))
+            .max()
+            .unwrap_or(0);
         self.held = bytes.split_off(bytes.len() - doubtful);
+        let repeated = self.passed.min(bytes.len());
+        self.passed -= repeated;
+        bytes.drain(..repeated);
         bytes
+    }
+
+    /// What is held back, for a peer that is waiting for it. If it does turn out to be the start of a
+    /// secret, the rest of that is still masked.
+    pub fn release(&mut self) -> Vec<u8> {
+        self.held[std::mem::replace(&mut self.passed, self.held.len())..].into()
     }
 }
 
@@ -173,7 +222,8 @@ mod tests {
     const SECRET: &str = "made-made-up/key";
 
     fn scrubber(coding: &str) -> io::Result<Scrubber> {
-        let masker = Masker::new(&[Injection::bearer()], &[SecretValue(SECRET.into())]);
+        let masker = Masker::new(&Spellings::default());
+        masker.spellings.add(0, &Injection::bearer(), &SecretValue(SECRET.into()));
         Scrubber::new(masker, &mut HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]), true)
     }
 

@@ -3,6 +3,7 @@
 //! It never sees a worker's HTTP, only typed parts that the broker has allowed. It follows no
 //! redirect, so a secret goes nowhere that the policy did not name.
 
+mod frames;
 mod masking;
 mod pool;
 mod rebuild;
@@ -32,7 +33,8 @@ use tokio::task::JoinSet;
 use tokio::time::error::Elapsed;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use self::masking::{Masker, Scrubber};
+use self::frames::FrameMasker;
+use self::masking::{Masker, Scrubber, Spellings};
 use self::pool::Pool;
 use crate::pieces::{self, Gatherer};
 use crate::{ask, block_on, explain};
@@ -46,11 +48,14 @@ const MOST_HELD_BYTES: u64 = 4 << 20;
 type Broker = AsyncChannel<CourierRequest, CourierOrder>;
 type Line = AsyncChannel<Response, Piece>;
 type Upload = mpsc::Receiver<Piece>;
+/// The value of each of the courier's secrets, if it goes with a request.
+type Values = Vec<Option<SecretValue>>;
 
 struct Courier {
     broker: Broker,
     origin: Origin,
     injections: Vec<Injection>,
+    spellings: Spellings,
     pool: Pool,
 }
 
@@ -70,8 +75,13 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
     block_on(async {
         let broker: Broker = Channel::from(broker).into_async()?;
         let CourierOrder::Serve { origin, roots, secrets } = broker.receive().await? else { return Ok(()) };
+        let spellings = Spellings::default();
+        for (index, (injection, values)) in secrets.iter().enumerate() {
+            values.iter().for_each(|value| spellings.add(index, injection, value));
+        }
+        let injections = secrets.into_iter().map(|(injection, _)| injection).collect();
         let courier =
-            Rc::new(Courier { pool: Pool::new(&origin, &roots)?, broker, origin, injections: secrets });
+            Rc::new(Courier { pool: Pool::new(&origin, &roots)?, broker, origin, injections, spellings });
         let mut in_hand = JoinSet::new();
         while let CourierOrder::Carry { exchange, secrets, reviewed } = courier.broker.receive().await? {
             while in_hand.try_join_next().is_some() {}
@@ -83,12 +93,19 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
 }
 
 impl Courier {
+    fn remember(&self, secrets: &Values) {
+        for (index, (injection, value)) in self.injections.iter().zip(secrets).enumerate() {
+            value.iter().for_each(|value| self.spellings.add(index, injection, value));
+        }
+    }
+
     async fn carry(
         self: Rc<Self>,
         Exchange { request, line }: Exchange,
-        secrets: Vec<SecretValue>,
+        secrets: Values,
         reviewed: Option<Blob>,
     ) {
+        self.remember(&secrets);
         let Ok(line) = line.into_async() else { return };
         let ((uploading, upload), progress) = (mpsc::channel(2), Cell::new(Instant::now()));
         let until_hung_up = async {
@@ -109,7 +126,7 @@ impl Courier {
                 Err(Failure::NotSent(refusal)) => Response::NotSent(refusal),
                 Err(Failure::Broken(error)) => {
                     let why = format!("{}: {}", self.origin, explain(&error));
-                    Response::Broken(String::from_utf8_lossy(&Masker::new(&self.injections, &secrets).whole(why.into())).into())
+                    Response::Broken(String::from_utf8_lossy(&Masker::new(&self.spellings).whole(why.into())).into())
                 }
             },
             () = until_hung_up => return,
@@ -120,22 +137,23 @@ impl Courier {
     async fn exchange(
         &self,
         request: &Request,
-        mut secrets: Vec<SecretValue>,
+        secrets: Values,
         reviewed: Option<Blob>,
         mut upload: Upload,
         progress: &Cell<Instant>,
         line: &Line,
     ) -> Result<(), Failure> {
+        let has_secret = secrets.iter().any(Option::is_some);
         let held = match request.body {
             _ if let Some(body) = reviewed => Some(body.to_vec()?.into()),
             http::Body::Empty | http::Body::WebSocket => Some(Bytes::new()),
-            http::Body::Sized(length @ ..=MOST_HELD_BYTES) if !secrets.is_empty() => {
+            http::Body::Sized(length @ ..=MOST_HELD_BYTES) if has_secret => {
                 Some(hold(&mut upload, length).await?)
             }
             _ => None,
         };
         let mut upload = Some(upload);
-        let mut send = async |secrets: &[SecretValue]| {
+        let mut send = async |secrets: &Values| {
             let body = || match &held {
                 Some(bytes) => Some(pieces::whole(bytes.clone())),
                 None => upload.take().map(|mut upload| {
@@ -146,14 +164,16 @@ impl Courier {
         };
 
         let mut response = send(&secrets).await?;
-        if response.status() == StatusCode::UNAUTHORIZED && !secrets.is_empty() {
+        if response.status() == StatusCode::UNAUTHORIZED && has_secret {
             let Renewed(fresh) = ask(&self.broker, |line| CourierRequest::Renew { line }).await?;
+            let fresh: Values =
+                secrets.iter().zip(fresh).map(|(old, new)| old.as_ref().map(|_| new)).collect();
+            self.remember(&fresh);
             if held.is_some() && fresh != secrets && fresh.len() == secrets.len() {
                 response = send(&fresh).await?;
-                secrets.extend(fresh);
             }
         }
-        let masker = Masker::new(&self.injections, &secrets);
+        let masker = Masker::new(&self.spellings);
         match (response.status(), request.body, upload) {
             (StatusCode::SWITCHING_PROTOCOLS, http::Body::WebSocket, Some(upload)) => {
                 websocket(response, masker, upload, line).await
@@ -241,9 +261,9 @@ async fn websocket(
         writer.shutdown().await
     };
     let inward = async {
-        // Nothing is held back to see how it goes on, since the peer may be waiting for an answer.
+        let mut frames = FrameMasker::new(masker);
         while let Piece::Data(bytes) = pieces::read_piece(&mut reader).await? {
-            line.send(Response::Body(Piece::Data(masker.whole(bytes.into_vec()).into()))).await?;
+            pieces::send(line, Response::Body, Piece::Data(frames.feed(bytes.into_vec())?.into())).await?;
         }
         Ok(line.send(Response::Body(Piece::End { trailers: Vec::new() })).await?)
     };

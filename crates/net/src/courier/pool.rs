@@ -21,7 +21,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
-use super::rebuild::{credential, rebuild};
+use super::rebuild::{Credentials, credential, rebuild};
 use super::{Courier, Failure, verifier};
 use crate::pieces::Body;
 use crate::{MOST_HEADER_BYTES, SameThread, ask, explain, tcp_stream};
@@ -75,9 +75,11 @@ impl Pool {
 }
 
 impl Courier {
-    /// The headers that carry `secrets`.
-    pub(super) fn credentials(&self, secrets: &[SecretValue]) -> Vec<(String, String)> {
-        self.injections.iter().zip(secrets).map(|(injection, secret)| credential(injection, secret)).collect()
+    /// The headers that carry `secrets`, if the origin has any.
+    pub(super) fn credentials(&self, secrets: &[Option<SecretValue>]) -> Credentials {
+        let values = self.injections.iter().zip(secrets);
+        let headers = values.filter_map(|(injection, secret)| Some(credential(injection, secret.as_ref()?)));
+        (!self.injections.is_empty()).then(|| headers.collect())
     }
 
     /// Sends the request, and waits for the head of the response. `body` gives a body each time
@@ -85,10 +87,10 @@ impl Courier {
     pub(super) async fn send(
         &self,
         typed: &Request,
-        secrets: &[SecretValue],
+        secrets: &[Option<SecretValue>],
         mut body: impl FnMut() -> Option<Body>,
     ) -> Result<hyper::Response<Incoming>, Failure> {
-        let credentials = self.credentials(secrets);
+        let credentials = &self.credentials(secrets);
         let allows_http2 = !matches!(typed.body, http::Body::WebSocket);
         let is_harmless = matches!(typed.method.as_str(), "GET" | "HEAD" | "OPTIONS");
         let (mut reused, mut next_body) = (self.pool.take(allows_http2), body());
@@ -100,7 +102,7 @@ impl Courier {
             };
             let content = next_body.ok_or(io::Error::other("the connection was lost"))?;
             let request =
-                rebuild(typed, &self.origin, &credentials, matches!(sender, Sender::Two(_)), content)?;
+                rebuild(typed, &self.origin, credentials, matches!(sender, Sender::Two(_)), content)?;
             let sent = match &mut sender {
                 Sender::One(sender) => sender.try_send_request(request).await,
                 Sender::Two(sender) => sender.try_send_request(request).await,

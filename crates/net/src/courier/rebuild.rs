@@ -46,6 +46,9 @@ const CREDENTIALS: [&str; 9] = [
     "x-access-token",
 ];
 
+/// The headers that carry secrets with one request. `None` if the origin has no secret at all.
+pub type Credentials = Option<Vec<(String, String)>>;
+
 /// The header that carries `secret`.
 pub fn credential(injection: &Injection, secret: &SecretValue) -> (String, String) {
     match injection {
@@ -58,19 +61,19 @@ pub fn credential(injection: &Injection, secret: &SecretValue) -> (String, Strin
 }
 
 /// Whether a worker's header or trailer goes on to the origin.
-pub fn is_kept(name: &str, credentials: &[(String, String)]) -> bool {
+pub fn is_kept(name: &str, credentials: &Credentials) -> bool {
     // Some servers read `_` as `-`.
     let name = name.to_ascii_lowercase().replace('_', "-");
     let is_credential = CREDENTIALS.contains(&name.as_str())
-        || credentials.iter().any(|(own, _)| own.eq_ignore_ascii_case(&name));
-    let is_replaced = is_credential && !credentials.is_empty();
+        || credentials.iter().flatten().any(|(own, _)| own.eq_ignore_ascii_case(&name));
+    let is_replaced = is_credential && credentials.is_some();
     !(is_replaced || FRAMING.contains(&name.as_str()) || OVERRIDES.contains(&name.as_str()))
 }
 
 pub fn rebuild(
     typed: &Request,
     origin: &Origin,
-    credentials: &[(String, String)],
+    credentials: &Credentials,
     is_http2: bool,
     body: Body,
 ) -> io::Result<hyper::Request<Body>> {
@@ -100,11 +103,13 @@ pub fn rebuild(
         http::Body::WebSocket => pieces::mark_as_websocket(&mut headers),
         http::Body::Empty | http::Body::Streamed => {}
     }
-    for (name, value) in credentials {
+    for (name, value) in credentials.iter().flatten() {
         let mut value =
             HeaderValue::try_from(value).map_err(|_| io::Error::other("the secret cannot go in a header"))?;
         value.set_sensitive(true);
         headers.insert(HeaderName::try_from(name).map_err(io::Error::other)?, value);
+    }
+    if credentials.is_some() {
         // An echo of the secret has to be legible to be masked.
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         headers.remove("sec-websocket-extensions");

@@ -36,6 +36,16 @@ impl Role {
     }
 }
 
+impl crate::Secret {
+    /// Whether it is added to this request, which is to one of its origins.
+    pub fn goes_with(&self, method: &str, origin: &Origin, target: &str) -> bool {
+        let is_listed = |request: path::RequestPath| {
+            self.net.iter().any(|rule| rule.covers_origin(origin) && rule.allows(method, &request))
+        };
+        self.net.is_empty() || path::RequestPath::parse(target).is_ok_and(is_listed)
+    }
+}
+
 impl Policy {
     fn role_or_denial(&self, name: &str, action: impl Fn() -> String) -> Result<&Role, Denial> {
         self.roles.get(name).ok_or_else(|| Denial::new(name, action()).because("there is no such role"))

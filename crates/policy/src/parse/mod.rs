@@ -4,6 +4,7 @@ mod error;
 mod flow;
 mod role;
 mod secret;
+mod settings;
 mod table;
 mod text;
 
@@ -15,7 +16,7 @@ pub use self::error::PolicyError;
 pub(crate) use self::table::nearest;
 use self::table::{Parsed, Table, Value};
 use crate::net::Host;
-use crate::{Api, MODEL, Model, Network, OsPath, Policy, Sourced, Vm};
+use crate::{Api, MODEL, Model, Network, OsPath, Policy, Sourced, Variable, Vm};
 
 /// The longest policy file.
 pub const MOST_BYTES: usize = 4 << 20;
@@ -117,6 +118,22 @@ fn word(value: Value) -> Parsed<Sourced<String>> {
     Ok(value.sourced(value.text()?.into()))
 }
 
+fn variable(value: Value) -> Parsed<Sourced<Variable>> {
+    value.parsed(|text| Variable::parse(text.as_ref()))
+}
+
+/// Whether the key is there, and true.
+fn is_true(table: &Table, key: &str) -> Parsed<bool> {
+    Ok(table.optional(key, Value::boolean)?.is_some_and(|flag| flag.value))
+}
+
+fn json_pointer(value: &Value) -> Parsed<String> {
+    match value.text()? {
+        pointer if pointer.starts_with('/') => Ok(pointer.into()),
+        _ => Err(value.error("a JSON pointer starts with a slash, as in \"/tokens/access_token\"")),
+    }
+}
+
 /// A program and its first arguments.
 fn command(value: &Value) -> Parsed<Sourced<Vec<String>>> {
     let words = value.each(|word| Ok(word.text()?.to_string()))?;
@@ -160,9 +177,10 @@ fn vm(value: &Value) -> Parsed<Vm> {
 fn model(value: &Value) -> Parsed<Model> {
     let table =
         value.table()?.with_keys(&["name", "api", "base_url", "key_env", "max_tokens", "max_turns"])?;
-    let name = table.required("name", "\"claude-sonnet-4-5\"")?.text()?;
-    let api =
-        table.optional("api", |api| api.choice(&[("openai", Api::OpenAi), ("anthropic", Api::Anthropic)]))?;
+    let name = table.required("name", "\"claude-sonnet-5-6\"")?.text()?;
+    let api = table.optional("api", |api| {
+        api.choice(&[("openai", Api::OpenAi), ("responses", Api::Responses), ("anthropic", Api::Anthropic)])
+    })?;
     let base_url = table.optional("base_url", Value::text)?;
     let mut model = Model::new(name, api.map(|api| api.value), base_url)
         .map_err(|message| table.get("base_url").unwrap_or(*value).error(message))?;

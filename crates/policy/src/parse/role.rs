@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::table::{Parsed, Value};
-use super::{command, flow, path, word};
+use super::{command, flow, is_true, path, settings, variable, word};
 use crate::flow::Effect;
 use crate::units::{parse_duration, parse_size};
-use crate::{Ceiling, Home, Limits, Role, Variable};
+use crate::{Ceiling, Home, Limits, PathGrant, Role, Sourced};
 
 const KEYS: &[&str] = &[
     "read",
@@ -15,6 +15,9 @@ const KEYS: &[&str] = &[
     "hide",
     "repository",
     "home",
+    "dotfiles",
+    "settings",
+    "clipboard",
     "env",
     "net",
     "ask",
@@ -67,14 +70,17 @@ fn offers(value: &Value) -> Parsed<BTreeMap<String, Role>> {
 fn with_keys(value: &Value, keys: &[&str]) -> Parsed<Role> {
     let table = value.table()?.with_keys(keys)?;
     Ok(Role {
-        read: table.list("read", path)?,
-        write: table.list("write", path)?,
+        read: table.list("read", path_grant)?,
+        write: table.list("write", path_grant)?,
         names_files: table.get("read").or(table.get("write")).is_some(),
         borrow: table.list("borrow", path)?,
         hide: table.list("hide", |glob| glob.parsed(str::parse))?,
         repository: table.optional("repository", Value::boolean)?,
         home: table.optional("home", |home| home.choice(HOMES))?,
-        env: table.list("env", |variable| variable.parsed(|text| Variable::parse(text.as_ref())))?,
+        dotfiles: table.list("dotfiles", settings::in_home)?,
+        settings: table.list("settings", settings::read)?,
+        clipboard: table.optional("clipboard", Value::boolean)?,
+        env: table.list("env", variable)?,
         net: table.list("net", |rule| rule.parsed(str::parse))?,
         ask: table.list("ask", |rule| rule.parsed(str::parse))?,
         publish: table.list("publish", |port| port.number())?,
@@ -99,6 +105,14 @@ fn with_keys(value: &Value, keys: &[&str]) -> Parsed<Role> {
         shares_main: false,
         is_built_in: false,
     })
+}
+
+/// A path, or `{ path = "...", optional = true }`.
+fn path_grant(value: Value) -> Parsed<Sourced<PathGrant>> {
+    let Ok(table) = value.table() else { return Ok(value.sourced(path(value)?.value.into())) };
+    let table = table.with_keys(&["path", "optional"])?;
+    let path = path(table.required("path", "\"~/notes\"")?)?.value;
+    Ok(value.sourced(PathGrant { is_optional: is_true(&table, "optional")?, ..path.into() }))
 }
 
 fn ceiling(value: &Value) -> Parsed<Ceiling> {

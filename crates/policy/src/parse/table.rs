@@ -78,6 +78,21 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The same value as JSON.
+    pub fn to_json(self) -> Parsed<serde_json::Value> {
+        match self.value.get_ref() {
+            DeValue::Boolean(flag) => Ok((*flag).into()),
+            DeValue::Integer(_) | DeValue::Float(_) => Ok(self
+                .parsed(|text| text.parse().map_err(|_| format!("{text} is not a JSON number")))?
+                .value),
+            DeValue::Array(_) => Ok(self.each(Value::to_json)?.into()),
+            DeValue::Table(_) => {
+                self.table()?.entries().map(|field| Ok((field.key, field.to_json()?))).collect()
+            }
+            _ => Ok(self.text()?.into()),
+        }
+    }
+
     pub fn is_list(&self) -> bool {
         self.value.get_ref().is_array()
     }

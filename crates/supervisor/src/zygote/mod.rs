@@ -1,7 +1,7 @@
 //! The zygote: a single-threaded process with an empty environment, from which workers are forked.
 //!
 //! It is process 1 of the run, so when it ends the kernel ends every worker. Its parent, the
-//! keeper, only waits for that and then removes what a killed supervisor could not.
+//! keeper, guards the covers until then, and then removes what a killed supervisor could not.
 
 mod orphans;
 mod worker;
@@ -10,12 +10,15 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_ipc::{Channel, Fd, Never, channel};
 use cofferdam_jail::namespaces::{self, Proc};
-use cofferdam_jail::{Setup, Step, failure, part, view};
+use cofferdam_jail::view::{self, LiveView};
+use cofferdam_jail::{Setup, Step, failure, part};
 use cofferdam_policy::OsPath;
+use cofferdam_protocol::guard::{CoverOrder, CoverReply};
 use cofferdam_protocol::jail::{Layers, Overlay, View};
 use cofferdam_protocol::zygote::{Built, Life, Readiness, WorkerOrder, ZygoteOrder};
+use cofferdam_sys::mount::{self, Forbid};
 use cofferdam_sys::process;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -36,7 +39,8 @@ struct Zygote {
     proc: Proc,
     /// Its own pid namespace, to return to after giving a worker a new one.
     pids: Option<OwnedFd>,
-    views: Vec<OwnedFd>,
+    views: Vec<LiveView>,
+    guard: Option<Channel<CoverReply, CoverOrder>>,
     workers: HashMap<Pid, Channel<Life, Never>>,
     child_ended: SignalFd,
 }
@@ -53,22 +57,31 @@ struct Inheritance {
 pub fn main(prepare: Prepare) -> io::Result<u8> {
     let supervisor: Channel<Built, ZygoteOrder> = part::begin("keeper")?;
     part::raise_open_files()?;
-    let ZygoteOrder::Open { layers, litter, broker } = supervisor.receive()? else { return Ok(1) };
+    let ZygoteOrder::Open { layers, litter, broker, guard } = supervisor.receive()? else { return Ok(1) };
+    let (to_zygote, from_guard) = channel()?;
     let opened = Proc::open().and_then(|proc| match layers.namespaces {
         true => namespaces::open_run(&proc).map(|()| proc),
         false => Ok(proc),
     });
     let proc = match opened.and_then(|proc| Ok((proc, process::fork().step("fork the zygote")?))) {
-        Ok((_, Some(zygote))) => return keep(supervisor, zygote, &litter, broker),
+        Ok((_, Some(zygote))) => {
+            drop((supervisor, from_guard));
+            if let Some(guard) = guard {
+                crate::guard::run(guard, to_zygote, &process::pidfd(zygote)?, layers);
+            }
+            return clean_up_after(zygote, &litter, broker);
+        }
         Ok((proc, None)) => Ok(proc),
         Err(error) => Err(error),
     };
 
-    drop(broker);
+    let from_guard = guard.map(|_| from_guard);
+    drop((broker, to_zygote));
     part::name_process("zygote");
     let ZygoteOrder::Build { staged, views } = supervisor.receive()? else { return Ok(1) };
     let zygote = proc.and_then(|proc| {
         let mut zygote = Zygote::new(supervisor.try_clone().step("reach the supervisor")?, layers, proc)?;
+        zygote.guard = from_guard;
         zygote.build(&staged, &views).map(|()| zygote)
     });
     supervisor.send(&zygote.as_ref().map(drop).map_err(Clone::clone))?;
@@ -79,13 +92,7 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
     })
 }
 
-fn keep(
-    supervisor: Channel<Built, ZygoteOrder>,
-    zygote: Pid,
-    litter: &[OsPath],
-    broker: Option<Fd>,
-) -> io::Result<u8> {
-    drop(supervisor);
+fn clean_up_after(zygote: Pid, litter: &[OsPath], broker: Option<Fd>) -> io::Result<u8> {
     nix::sys::wait::waitpid(zygote, None)?;
     litter.iter().for_each(|prefix| orphans::remove_litter(prefix));
     // A broker that has been taken over need not leave when its channel closes.
@@ -110,11 +117,24 @@ impl Zygote {
             nix::sys::prctl::set_child_subreaper(true).step("adopt orphans")?;
             None
         };
-        Ok(Self { supervisor, layers, proc, pids, views: Vec::new(), workers: HashMap::new(), child_ended })
+        Ok(Self {
+            supervisor,
+            layers,
+            proc,
+            pids,
+            views: Vec::new(),
+            guard: None,
+            workers: HashMap::new(),
+            child_ended,
+        })
     }
 
     fn build(&mut self, staged: &[Overlay], views: &[View]) -> Setup<()> {
         if self.layers.namespaces {
+            if !staged.is_empty() {
+                // The guard must go on seeing the host's own trees.
+                unshare(CloneFlags::CLONE_NEWNS).step("create a mount namespace")?;
+            }
             staged.iter().try_for_each(view::stage)?;
             self.views.extend(view::build_all(views, &self.proc)?);
         }
@@ -124,10 +144,17 @@ impl Zygote {
     /// Returns in each new worker, and with nothing in the zygote once the supervisor has gone.
     fn serve(mut self) -> Option<Inheritance> {
         loop {
-            let mut both = [self.supervisor.as_fd(), self.child_ended.as_fd()]
-                .map(|source| PollFd::new(source, PollFlags::POLLIN));
-            _ = poll(&mut both, PollTimeout::NONE);
-            let has_order = both[0].any() == Some(true);
+            let sources = [self.supervisor.as_fd(), self.child_ended.as_fd()]
+                .into_iter()
+                .chain(self.guard.as_ref().map(AsFd::as_fd));
+            let mut sources: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+            _ = poll(&mut sources, PollTimeout::NONE);
+            let [has_order, has_cover_order] =
+                [0, 2].map(|index| sources.get(index).and_then(PollFd::any) == Some(true));
+            // Without its guard, a run would lose its covers one by one.
+            if has_cover_order && self.serve_guard().is_none() {
+                break;
+            }
             self.reap();
             if !has_order {
                 continue;
@@ -146,7 +173,7 @@ impl Zygote {
             };
             match self.fork(view) {
                 Ok(None) => {
-                    let view = self.layers.namespaces.then(|| self.views.swap_remove(view));
+                    let view = self.layers.namespaces.then(|| self.views.swap_remove(view).namespace);
                     return Some(Inheritance { layers: self.layers, proc: self.proc, view, control });
                 }
                 Ok(Some((worker, pidfd))) => {
@@ -160,6 +187,21 @@ impl Zygote {
             orphans::kill_all_but(&self.proc, |_| false);
         }
         None
+    }
+
+    fn serve_guard(&self) -> Option<()> {
+        let guard = self.guard.as_ref()?;
+        let reply = match guard.receive().ok()? {
+            CoverOrder::OpenProc => {
+                CoverReply::Proc(mount::create(c"proc", &[], Forbid::PROGRAMS).ok().map(Fd))
+            }
+            CoverOrder::Cover { view, covers } => CoverReply::Covered(match self.views.get(view) {
+                Some(view) => view.add_covers(&covers, &self.proc),
+                // The guard can hear of a view first, and will ask again.
+                None => Ok(vec![false; covers.len()]),
+            }),
+        };
+        guard.send(&reply).ok()
     }
 
     fn fork(&self, view: usize) -> Setup<Option<(Pid, OwnedFd)>> {

@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use cofferdam_jail::namespaces::Proc;
-use cofferdam_jail::plan::remove_tree;
+use cofferdam_jail::tree::remove_tree;
 use nix::fcntl::OFlag;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};

@@ -148,7 +148,9 @@ fn confine(
 ) -> Setup<Worker> {
     const STEP: &str = "start the worker";
     let ((control, briefing), (life, reports)) = (channel().step(STEP)?, channel().step(STEP)?);
-    zygote.send(&ZygoteOrder::Open { layers: Layers::ALL, litter: Vec::new(), broker: None }).step(STEP)?;
+    zygote
+        .send(&ZygoteOrder::Open { layers: Layers::ALL, litter: Vec::new(), broker: None, guard: None })
+        .step(STEP)?;
     zygote.send(&ZygoteOrder::Build { staged: Vec::new(), views: vec![view] }).step(STEP)?;
     zygote.receive().step(STEP)??;
     zygote.send(&ZygoteOrder::Fork { view: 0, control: briefing, life: reports }).step(STEP)?;

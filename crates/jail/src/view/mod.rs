@@ -1,5 +1,7 @@
 //! Building a role's file tree, in the zygote.
 
+mod live;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
@@ -18,6 +20,7 @@ use nix::sys::stat::{Mode, SFlag, fchmod, fstat, mkdirat, mknodat};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::unistd::symlinkat;
 
+pub use self::live::LiveView;
 use crate::namespaces::{self, Proc};
 use crate::{Setup, Step};
 
@@ -35,21 +38,22 @@ pub fn stage(overlay: &Overlay) -> Setup<()> {
     staged.step(format_args!("stage {}{advice}", overlay.lower))
 }
 
-/// Builds each view in a mount namespace of its own, and returns the namespaces.
-pub fn build_all(views: &[View], proc: &Proc) -> Setup<Vec<OwnedFd>> {
+/// Builds each view in a mount namespace of its own.
+pub fn build_all(views: &[View], proc: &Proc) -> Setup<Vec<LiveView>> {
     let current = || proc.own("ns/mnt", OFlag::O_RDONLY).map(OwnedFd::from).step("open a mount namespace");
     let run = current()?;
     let build_one = |view| {
         unshare(CloneFlags::CLONE_NEWNS).step("create a mount namespace")?;
-        build(view)?;
-        let built = current()?;
+        let masks = build(view)?;
+        let built = LiveView { namespace: current()?, masks };
         setns(&run, CloneFlags::CLONE_NEWNS).step("return to the run's mount namespace")?;
         Ok(built)
     };
     views.iter().map(build_one).collect()
 }
 
-fn build(view: &View) -> Setup<()> {
+/// Returns what it takes to add covers later, if the view is guarded.
+fn build(view: &View) -> Setup<Option<Workshop>> {
     let host = handle("/").step("open the root")?;
     let mut builder = Builder { host, root: namespaces::new_root()?, workshop: None };
     for entry in &view.entries {
@@ -60,10 +64,19 @@ fn build(view: &View) -> Setup<()> {
         }
     }
     builder.pin(view)?;
+    if view.is_guarded {
+        builder.workshop().step("make the masks")?;
+    }
     if builder.workshop.is_some() {
         builder.shut(Path::new(WORKSHOP)).step("cover the masks")?;
     }
-    namespaces::pivot(&builder.root)
+    namespaces::pivot(&builder.root)?;
+    if !view.is_guarded {
+        return Ok(None);
+    }
+    // A cover that is added here then appears in each worker's copy too.
+    namespaces::set_propagation(MsFlags::MS_SHARED).step("share the view's mounts")?;
+    Ok(builder.workshop)
 }
 
 struct Builder {
@@ -77,6 +90,8 @@ struct Workshop {
     shut_file: OwnedFd,
     shut_directory: OwnedFd,
     made: usize,
+    /// For each path that has a stand-in or a link over it, the name of that in `directory`.
+    stand_ins: HashMap<PathBuf, PathBuf>,
 }
 
 impl Builder {
@@ -95,14 +110,25 @@ impl Builder {
                 let file = write_file(directory, &name, bytes, *executable)?;
                 file.set_len(*length)?;
                 file.set_modified(UNIX_EPOCH + Duration::from_secs((*modified).into()))?;
-                let stand_in = handle_beneath(directory, &name)?;
-                self.cover(path, stand_in)
+                self.cover(path, name)
             }
             Content::Redirect(target) => {
                 let (directory, name) = self.workshop()?.next_name();
                 symlinkat(&**target, directory, &name)?;
-                let link = handle_beneath(directory, &name)?;
-                self.cover(path, link)
+                self.cover(path, name)
+            }
+            Content::Generated(bytes) => {
+                mount_point(&self.root, path, false)?;
+                let (directory, name) = self.workshop()?.next_name();
+                write_file(directory, &name, bytes, false)?;
+                self.cover(path, name)
+            }
+            Content::BorrowedForRun(lower) => {
+                let (directory, name) = self.workshop()?.next_name();
+                let layers = mount::create(c"tmpfs", &[], Forbid::DEVICES)?;
+                mount::attach(&layers, mount_point(directory, &name, true)?)?;
+                let [upper, work] = ["upper", "work"].map(|name| mount_point(&layers, Path::new(name), true));
+                self.mount_layers([handle_beneath(&self.host, lower)?, upper?, work?], path)
             }
         }
     }
@@ -114,10 +140,11 @@ impl Builder {
     }
 
     fn overlay(&self, Overlay { lower, upper, work }: &Overlay, path: &Path) -> io::Result<()> {
-        let layers: Vec<OwnedFd> = [lower, upper, work]
-            .iter()
-            .map(|layer| handle_beneath(&self.host, layer))
-            .collect::<Result<_, _>>()?;
+        let [lower, upper, work] = [lower, upper, work].map(|layer| handle_beneath(&self.host, layer));
+        self.mount_layers([lower?, upper?, work?], path)
+    }
+
+    fn mount_layers(&self, layers: [OwnedFd; 3], path: &Path) -> io::Result<()> {
         let name = |index: usize| format!("/proc/self/fd/{}", layers[index].as_raw_fd()).into_bytes();
         let (lower, upper, work) = (name(0), name(1), name(2));
         // Unless it is volatile, unmounting an overlay syncs the whole filesystem beneath it.
@@ -136,8 +163,13 @@ impl Builder {
         mount::attach(overlay, mount_point(&self.root, path, true)?)
     }
 
-    fn cover(&self, path: &Path, with: impl AsFd) -> io::Result<()> {
-        attach_read_only(with, handle_beneath(&self.root, path)?)
+    /// Covers `path` with the workshop's file `name`.
+    fn cover(&mut self, path: &Path, name: PathBuf) -> io::Result<()> {
+        let target = handle_beneath(&self.root, path)?;
+        let workshop = self.workshop()?;
+        attach_read_only(handle_beneath(&workshop.directory, &name)?, target)?;
+        workshop.stand_ins.insert(path.into(), name);
+        Ok(())
     }
 
     fn shut(&mut self, path: &Path) -> io::Result<()> {
@@ -187,6 +219,8 @@ impl Builder {
                 // A socket, because git, grep and dotenv loaders pass over what is not a regular file.
                 mknodat(&directory, "file", SFlag::S_IFSOCK, Mode::empty(), 0)?;
                 mkdirat(&directory, "directory", Mode::empty())?;
+                mknodat(&directory, live::PINNED_FILES, SFlag::S_IFSOCK, Mode::empty(), 0)?;
+                mkdirat(&directory, live::PINNED_DIRECTORIES, Mode::empty())?;
                 let read_only = |name: &str| {
                     let open = || handle_beneath(&directory, Path::new(name));
                     attach_read_only(open()?, open()?).and_then(|()| open())
@@ -194,7 +228,7 @@ impl Builder {
                 let (shut_file, shut_directory) = (read_only("file")?, read_only("directory")?);
                 // From here, a descriptor's number is a path.
                 nix::unistd::chdir("/proc/self/fd")?;
-                Workshop { directory, shut_file, shut_directory, made: 0 }
+                Workshop { directory, shut_file, shut_directory, made: 0, stand_ins: HashMap::new() }
             }
         };
         Ok(self.workshop.insert(workshop))

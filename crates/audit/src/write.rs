@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 /// What the next record calls a line, which is without its newline.
 pub use cofferdam_jail::plan::digest as hash;
 use cofferdam_policy::flow::Mark;
+use cofferdam_protocol::broker::ChainEnd;
 use cofferdam_protocol::event::{Event, Identity};
 use cofferdam_protocol::text::shortened;
 use serde_json::{Value, json};
@@ -23,9 +24,7 @@ const MOST_TEXT: usize = 8 << 10;
 /// One run's chain, as it is written.
 pub struct Audit {
     file: File,
-    sequence: u64,
-    previous: String,
-    written: u64,
+    end: ChainEnd,
 }
 
 /// No record follows a run's last, so it ends with the hash of its own `start`.
@@ -36,27 +35,37 @@ pub fn sealed(start: &[u8]) -> Vec<u8> {
 impl Audit {
     /// Starts a chain at the end of `file`.
     pub fn new(file: File) -> Self {
-        Self { file, sequence: 0, previous: String::new(), written: 0 }
+        Self::resume(file, ChainEnd::default())
+    }
+
+    /// Goes on with a chain that another process began.
+    pub fn resume(file: File, end: ChainEnd) -> Self {
+        Self { file, end }
+    }
+
+    /// What another process needs in order to go on with it.
+    pub fn end(&self) -> ChainEnd {
+        self.end.clone()
     }
 
     /// Writes one record.
     pub fn append(&mut self, event: &Event) -> io::Result<()> {
         let mut record = fields(event);
         record["version"] = VERSION.into();
-        record["sequence"] = self.sequence.into();
+        record["sequence"] = self.end.sequence.into();
         record["time"] =
             (SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64).into();
-        record["previous"] = self.previous.as_str().into();
+        record["previous"] = self.end.previous.as_str().into();
 
         let mut line = serde_json::to_vec(&record)?;
         if let Event::Finished { .. } = event {
             line = sealed(&line[..line.len() - 1]);
         }
-        self.previous = hash(&line);
-        self.sequence += 1;
+        self.end.previous = hash(&line);
+        self.end.sequence += 1;
         line.push(b'\n');
-        self.written += line.len() as u64;
-        if self.written > MOST_BYTES {
+        self.end.written += line.len() as u64;
+        if self.end.written > MOST_BYTES {
             return Err(io::Error::other("it has reached its limit of 4 GiB"));
         }
         self.file.write_all(&line)
@@ -111,6 +120,7 @@ fn fields(event: &Event) -> Value {
             record["offence"] = cut(offence).into();
             record
         }
+        Event::Warned { text } => json!({ "event": "warned", "text": cut(text) }),
         Event::Finished { outcome } => json!({ "event": "finished", "outcome": cut(outcome) }),
     }
 }

@@ -1,0 +1,150 @@
+//! The model that an agent talks to, and the role that may reach it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::net::{NetRule, Origin};
+use crate::{Injection, MODEL, Policy, Role, Secret, SecretSource, Source};
+
+const CHAT: &str = "/chat/completions";
+const RESPONSES: &str = "/responses";
+const MESSAGES: &str = "/messages";
+
+const ANTHROPIC_KEY: &str = "ANTHROPIC_API_KEY";
+/// Anthropic's SDKs send this one as a bearer token, which gateways ask for.
+const ANTHROPIC_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
+
+/// The wire format of a model's endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Api {
+    /// The chat completions API, which many servers offer.
+    OpenAi,
+    /// OpenAI's Responses API, which its current models need in order to call tools.
+    Responses,
+    /// The Messages API.
+    Anthropic,
+}
+
+/// The model that an agent talks to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Model {
+    pub name: String,
+    pub api: Api,
+    pub origin: Origin,
+    /// The path that turns are posted to.
+    pub path: String,
+    /// Nobody named a base URL, so it is at its provider.
+    pub is_at_provider: bool,
+    /// The variable that holds the key.
+    pub key: String,
+    pub max_tokens: Option<u32>,
+    /// How often the model may be asked in one conversation.
+    pub max_turns: u32,
+}
+
+impl Api {
+    /// The provider's URL, the endpoint beneath it, and the variable that holds the key.
+    fn defaults(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::OpenAi => ("https://api.openai.com", CHAT, "OPENAI_API_KEY"),
+            Self::Responses => ("https://api.openai.com", RESPONSES, "OPENAI_API_KEY"),
+            Self::Anthropic => ("https://api.anthropic.com", MESSAGES, ANTHROPIC_KEY),
+        }
+    }
+}
+
+impl Model {
+    /// The model `name`, with the defaults that its name and API imply.
+    pub fn new(name: &str, api: Option<Api>, base_url: Option<&str>) -> Result<Self, String> {
+        let api = api.unwrap_or(if name.starts_with("claude") { Api::Anthropic } else { Api::OpenAi });
+        let (origin, path) = Origin::split_url(base_url.unwrap_or(api.defaults().0))?;
+        let (path, query) = path.split_at(path.find('?').unwrap_or(path.len()));
+        let path = path.trim_end_matches('/');
+        let api = if api == Api::OpenAi && path.ends_with(RESPONSES) { Api::Responses } else { api };
+        let (_, endpoint, key) = api.defaults();
+        // People give the base with or without `/v1`, and sometimes the whole endpoint.
+        let base = path.trim_end_matches(endpoint);
+        let lacks_version = base.is_empty() || (api == Api::Anthropic && !base.ends_with("/v1"));
+        let path = format!("{base}{}{endpoint}{query}", if lacks_version { "/v1" } else { "" });
+        Ok(Self {
+            name: name.into(),
+            api,
+            origin,
+            path,
+            is_at_provider: base_url.is_none(),
+            key: key.into(),
+            max_tokens: None,
+            max_turns: 50,
+        })
+    }
+
+    /// The same model through the Responses API, if it is now reached by chat completions.
+    pub fn by_responses(&self) -> Option<Self> {
+        let path = self.path.replacen(CHAT, RESPONSES, 1);
+        (self.api == Api::OpenAi).then(|| Self { api: Api::Responses, path, ..self.clone() })
+    }
+
+    /// Moves it to the base URL that the provider's own SDKs would take from the environment. A
+    /// user who set that has a key for it, which must not go to the provider.
+    pub fn follow_environment(&mut self, variable: impl Fn(&str) -> Option<String>) -> Result<(), String> {
+        let name = if self.api == Api::Anthropic { "ANTHROPIC_BASE_URL" } else { "OPENAI_BASE_URL" };
+        let is_movable = self.is_at_provider && self.key == self.api.defaults().2;
+        if let Some(url) = variable(name).filter(|_| is_movable) {
+            let moved =
+                Self::new(&self.name, Some(self.api), Some(&url)).map_err(|why| format!("{name}: {why}"))?;
+            *self = Self { max_tokens: self.max_tokens, max_turns: self.max_turns, ..moved };
+        }
+        Ok(())
+    }
+
+    /// The requests that a conversation may need.
+    fn rules(&self) -> impl Iterator<Item = NetRule> {
+        let forms = [Some(self.clone()), self.by_responses()].into_iter().flatten();
+        forms.map(|model| NetRule::exactly("POST", &model.origin, &model.path))
+    }
+
+    /// Each variable that may hold a key, and how that key is sent.
+    fn keys(&self) -> Vec<(&str, Injection)> {
+        if self.api != Api::Anthropic {
+            return vec![(&self.key, Injection::bearer())];
+        }
+        let mut keys =
+            vec![(&*self.key, Injection::Header { name: "x-api-key".into(), template: "{}".into() })];
+        keys.extend((self.key == ANTHROPIC_KEY).then(|| (ANTHROPIC_TOKEN, Injection::bearer())));
+        keys
+    }
+}
+
+impl Policy {
+    /// For a program that talks to the model by itself: notes where that is, and forgets the rest.
+    pub fn leave_model_to_program(&mut self) {
+        if let Some(model) = self.model.take() {
+            self.flow.model.extend(model.rules().map(|rule| Source::built_in("[model]").gives(rule)));
+        }
+    }
+
+    /// Adds the role [`MODEL`], which may post to the model's endpoint and do nothing else.
+    /// `is_set` says whether the user has a variable.
+    pub fn grant_model(&mut self, is_set: impl Fn(&str) -> bool) -> Result<(), String> {
+        let Some(model) = &self.model else { return Ok(()) };
+        let (source, origin) = (Source::built_in("the model's endpoint"), &model.origin);
+        let mut role =
+            Role { net: model.rules().map(|rule| source.clone().gives(rule)).collect(), ..Role::default() };
+        for (key, injection) in model.keys().into_iter().filter(|(key, _)| is_set(key)) {
+            if self.network.is_exposed(origin) {
+                return Err(format!("{key} would travel to {origin} in the clear; use https, or unset it"));
+            }
+            // No secret of a policy's can have either name.
+            let name = if role.secrets.is_empty() { MODEL.into() } else { format!("{MODEL} token") };
+            let secret = Secret::new(SecretSource::Env(key.into()), vec![origin.clone()], injection);
+            self.secrets.insert(name.clone(), source.clone().gives(secret));
+            role.secrets.push(source.clone().gives(name));
+        }
+        let is_local = !origin.secure || self.network.pinned(&origin.host).is_some();
+        if role.secrets.is_empty() && !is_local {
+            return Err(format!("{} is not set, and {} needs it", model.key, model.name));
+        }
+        self.roles.insert(MODEL.into(), role);
+        Ok(())
+    }
+}

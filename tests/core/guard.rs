@@ -1,0 +1,226 @@
+//! Hidden and protected files, while the host changes them during a run.
+
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::support::{CANARY, Paused, Scene, eventually};
+
+fn project() -> Scene {
+    let scene = Scene::new();
+    for path in [".git/config", ".git/hooks/a", ".envrc", "sub/.vscode/tasks.json", ".env", "plain"] {
+        scene.write(path, "# old\n");
+    }
+    scene
+}
+
+/// The processes that descend from `pid`, and are called `name`.
+fn descendants(pid: u32, name: &str) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let children = children.split_whitespace().map(|child| child.parse().unwrap());
+    let is_named = fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|own| own.trim() == name);
+    children.flat_map(|child| descendants(child, name)).chain(is_named.then_some(pid)).collect()
+}
+
+/// Waits until the worker's own list of mounts has one at `path`.
+fn await_cover(run: &Paused, scene: &Scene, path: &str) {
+    let (worker, wanted) =
+        (descendants(run.0.id(), "sh")[0], format!(" {} ", scene.project.join(path).display()));
+    eventually(&format!("{path} is covered"), || {
+        fs::read_to_string(format!("/proc/{worker}/mountinfo")).unwrap().contains(&wanted)
+    });
+}
+
+/// The guard notes what the workers have written several times a second, and nothing shows when it has.
+fn let_the_guard_take_stock() {
+    std::thread::sleep(std::time::Duration::from_millis(500));
+}
+
+/// Holds the guard still, so that a worker wins any race with it.
+fn with_guard_stopped(run: &Paused, work: impl FnOnce()) {
+    let keeper = Pid::from_raw(descendants(run.0.id(), "cd:keeper")[0] as i32);
+    let is_in = |state: &str| fs::read_to_string(format!("/proc/{keeper}/stat")).unwrap().contains(state);
+    let_the_guard_take_stock();
+    eventually("the guard is idle", || is_in(") S "));
+    kill(keeper, Signal::SIGSTOP).unwrap();
+    eventually("the guard has stopped", || is_in(") T "));
+    work();
+    kill(keeper, Signal::SIGCONT).unwrap();
+}
+
+/// Starts a run that does `during` while `.envrc` has no cover, and `after` once it is resumed.
+fn after_a_lost_race(scene: &Scene, during: &str, after: &str) -> Paused {
+    let script = format!(
+        "(until [ -e exposed ]; do sleep .01; done; {during}; : > raced; until [ -e go ]; do sleep .01; done; {after}) &"
+    );
+    let run = scene.paused(&[], &script, ": > go; wait");
+    with_guard_stopped(&run, || {
+        scene.outside("sed -i s/old/new/ .envrc; : > exposed");
+        eventually("the worker has had its turn", || scene.has("raced"));
+    });
+    run
+}
+
+fn set_aside(scene: &Scene) -> String {
+    scene.outside("cat .envrc.suspect-*")
+}
+
+#[test]
+fn a_protected_path_stays_so_however_the_host_saves_it() {
+    let scene = project();
+    let run = scene.paused(
+        &[],
+        "",
+        "for f in .git/config .envrc sub/.vscode/tasks.json plain; do echo inside >> $f; done; cat .envrc",
+    );
+    scene.outside("sed -i s/old/new/ .git/config plain; mv .envrc backup; echo '# new' > .envrc; rm backup");
+    scene.outside("cp -r sub sub2; mv sub gone; mv sub2 sub");
+    for path in [".git/config", ".envrc", "sub/.vscode"] {
+        await_cover(&run, &scene, path);
+    }
+    run.resume().gives("# new").says("Read-only file system");
+    assert_eq!(scene.outside("grep -rl inside ."), "./plain\n");
+}
+
+#[test]
+fn a_read_grant_inside_a_write_grant_stays_read_only_when_it_is_replaced() {
+    let scene = project();
+    let run = scene.paused(&["--read=plain"], "", "echo inside >> plain");
+    scene.outside("sed -i s/old/new/ plain");
+    await_cover(&run, &scene, "plain");
+    run.resume().fails_with("Read-only file system");
+}
+
+#[test]
+fn a_hidden_file_stays_hidden_when_the_host_replaces_it_and_so_is_one_that_it_creates() {
+    for flags in [
+        &["--hide=*.private"][..],
+        &["--hide=*.private", "--stage"],
+        &["--hide=*.private", "--policy=read-only"],
+    ] {
+        let scene = project();
+        let secrets =
+            [".env", ".env.local", "new/deep/server.key", "a.private", ".aws/credentials", "moved/.env"];
+        let run = scene.paused(flags, "", &format!("cat {} ordinary", secrets.join(" ")));
+        scene.outside(&format!(
+            "echo {CANARY} > saved; mv saved .env; mkdir -p new/deep .aws ../moved; echo control > ordinary
+             echo {CANARY} | tee .env.local new/deep/server.key a.private .aws/credentials ../moved/.env; mv ../moved ."
+        ));
+        secrets.iter().for_each(|path| await_cover(&run, &scene, path));
+        run.resume().prints("control").never_shows(CANARY).says(".env.local was written outside the sandbox");
+    }
+}
+
+#[test]
+fn a_workers_own_secrets_stay_usable_and_are_named_afterwards() {
+    let scene = project();
+    let script = "echo one > .env.local; mkdir a; echo two > a/tmp; mv a/tmp a/.env; cp plain .env.test; sleep .3
+        echo three >> .env.local; sed -i s/two/four/ a/.env; touch .env.test; mv a b; sleep .3; cat .env.local b/.env .env.test";
+    scene.run(&[], script).gives("one\nthree\nfour\n# old").says("taken for the command's own");
+}
+
+#[test]
+fn what_a_worker_writes_before_the_cover_is_back_stops_the_run_and_is_set_aside() {
+    for during in [
+        "echo inside >> .envrc",
+        "echo inside > mine; mv mine .envrc",
+        "rm .envrc; echo inside > .envrc",
+        "mv prepared .envrc",
+    ] {
+        let scene = project();
+        scene.write("prepared", "inside\n");
+        let run = after_a_lost_race(&scene, during, ": > went-on");
+        eventually("the file is set aside", || scene.outside("ls -a").contains("suspect"));
+        run.resume().exits(125).says(".envrc may have been changed from inside");
+        assert_eq!((scene.read(".envrc"), scene.has("went-on")), ("# old\n".into(), false), "{during}");
+        assert!(set_aside(&scene).contains("inside"));
+        assert!(scene.audited("finished")[0]["outcome"].as_str().unwrap().contains("may have been changed"));
+    }
+}
+
+#[test]
+fn a_descriptor_or_a_hard_link_that_outlasts_the_cover_is_watched_until_the_run_ends() {
+    for (during, after) in
+        [("exec 3< .envrc", "echo inside >> /proc/self/fd/3"), ("ln .envrc other", "echo inside >> other")]
+    {
+        let scene = project();
+        let run = after_a_lost_race(&scene, during, after);
+        await_cover(&run, &scene, ".envrc");
+        run.resume().exits(125).says(".envrc may have been changed from inside");
+        assert!(
+            !scene.read(".envrc").contains("inside") && set_aside(&scene) == "# new\ninside\n",
+            "{during}"
+        );
+    }
+}
+
+#[test]
+fn a_hard_link_that_was_never_used_does_not_outlast_the_run() {
+    let scene = project();
+    let run = after_a_lost_race(&scene, "ln .envrc other", "true");
+    await_cover(&run, &scene, ".envrc");
+    let_the_guard_take_stock();
+    run.resume().succeeds().says(".envrc gained a hard link");
+    scene.run(&[], "echo inside >> other").succeeds();
+    assert_eq!(scene.read(".envrc"), "# new\n");
+}
+
+#[test]
+fn the_hosts_own_saves_never_stop_a_run() {
+    let scene = project();
+    let run = scene.paused(&[], "", "cat .envrc");
+    for round in 0..20 {
+        scene.outside(&format!(
+            "sed -i '$a a' .envrc; sed -i '$a b' .envrc; echo c >> .envrc; rm .envrc; echo {round} > .envrc"
+        ));
+    }
+    run.resume().gives("19");
+}
+
+#[test]
+fn after_lost_events_everything_is_searched_again() {
+    let scene = project();
+    let run = scene.paused(&[], "", "cat .env .env.local; echo inside >> .envrc");
+    let queue: usize =
+        fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+
+    with_guard_stopped(&run, || {
+        for number in 0..queue {
+            scene.write(format!("noise-{}", number % 2), "");
+        }
+        scene.outside(&format!(
+            "sed -i s/old/{CANARY}/ .env; echo {CANARY} > .env.local; sed -i s/old/new/ .envrc"
+        ));
+    });
+    for path in [".env", ".env.local", ".envrc"] {
+        await_cover(&run, &scene, path);
+    }
+    run.resume().fails_with("Read-only file system").never_shows(CANARY);
+    assert_eq!(scene.read(".envrc"), "# new\n");
+}
+
+#[test]
+fn covers_are_kept_while_the_supervisor_is_suspended() {
+    let scene = project();
+    let run = scene.paused(&[], "", "echo inside >> .envrc");
+    let supervisor = Pid::from_raw(run.0.id() as i32);
+    kill(supervisor, Signal::SIGSTOP).unwrap();
+    scene.outside("sed -i s/old/new/ .envrc");
+    await_cover(&run, &scene, ".envrc");
+    kill(supervisor, Signal::SIGCONT).unwrap();
+    run.resume().fails_with("Read-only file system");
+}
+
+#[test]
+fn hooks_that_the_host_names_during_a_run_are_protected() {
+    let scene = project();
+    scene.write("tools/hooks/pre-commit", "");
+    let run =
+        scene.paused(&[], "", "echo inside >> tools/hooks/pre-commit; mv tools moved; touch tools/other");
+    scene.outside("printf '[core]\\nhooksPath = tools/hooks\\n' > saved; mv saved .git/config");
+    await_cover(&run, &scene, "tools/hooks");
+    run.resume().succeeds().says("Read-only file system").says("busy");
+}
