@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cofferdam_policy::flow::{Call, Caution, Destination, Label, Ledger, Ruling, Taint, Vouchers};
+use cofferdam_flow::{Call, Caution, Destination, Label, Ledger, Ruling, Taint, Vouchers};
 
 use crate::agent::{POLICY, Work};
 use crate::row::row;
@@ -59,12 +59,17 @@ fn echo() -> f64 {
 fn decision() -> f64 {
     let policy = cofferdam_policy::Policy::parse("bench", POLICY.as_bytes()).unwrap();
     let (vouchers, mut ledger) = (Vouchers::new("Mail bob@acme.test"), Ledger::default());
-    let places = [policy.flow.place("/project".as_ref(), true, true, |path| path.to_path_buf())];
+    let places = [cofferdam_flow::label_tree(&policy.flow, "/project".as_ref(), true, true, |path| {
+        path.to_path_buf()
+    })];
     let destinations = [Destination { value: "bob@acme.test".into(), is_declared: true, is_sealed: false }];
     let (given, start) = (Label { untrusted: true, private: true }, Instant::now());
     for _ in 0..100_000 {
         let call = Call { caller: given, given, holds_private: true, destinations: black_box(&destinations) };
-        assert!(matches!(policy.flow.judge_call(&policy.roles["send"], call, &vouchers), Ruling::Go(_)));
+        assert!(matches!(
+            cofferdam_flow::judge_call(&policy.flow, &policy.roles["send"], call, &vouchers),
+            Ruling::Go(_)
+        ));
         let subject = ledger.enter(Taint::new(given, || "a page".into()), Caution::OfOutput);
         ledger.grant(subject, &places);
         black_box((ledger.output(subject), ledger.take_fresh_marks()));

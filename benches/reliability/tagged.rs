@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use cofferdam_jail::cgroup::Hierarchy;
+use cofferdam_confine::cgroup::Hierarchy;
 use cofferdam_sys::process::{kill, pidfd};
 use nix::unistd::Pid;
 

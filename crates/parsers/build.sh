@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Rebuilds the components in crates/wasm/components, byte for byte the same on any checkout.
+# Rebuilds the components in crates/workers/wasm/components, byte for byte the same on any checkout.
 #
 #   build.sh            overwrite them, and their list of licences
 #   build.sh --check    fail if they differ from what the sources give
@@ -62,7 +62,7 @@ set_rust_flags() {
 
 # Copies a built file into the checked-in folder, or compares it with what is there.
 deliver() {
-    local built=$1 name=$2 folder=${3:-../wasm/components}
+    local built=$1 name=$2 folder=${3:-../workers/wasm/components}
     if [[ $mode != --check ]]; then
         install -m 644 "$built" "$folder/$name"
     elif ! cmp --silent "$built" "$folder/$name"; then

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use cofferdam_net::dns::Query;
+use cofferdam_dns::Query;
 use cofferdam_policy::net::Host;
 
 use crate::input::counted;

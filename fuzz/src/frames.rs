@@ -17,7 +17,8 @@ use cofferdam_protocol::http::{Body, Exchange, Piece, Request, Response};
 use cofferdam_protocol::inspector::{Arguments, Inspected};
 use cofferdam_protocol::model::{ModelReply, Turn};
 use cofferdam_protocol::worker::*;
-use cofferdam_sys::descriptor::{self as socket, Wait};
+use cofferdam_sys::descriptor as socket;
+use cofferdam_sys::descriptor::Wait;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 
 use crate::descriptors;

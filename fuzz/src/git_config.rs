@@ -5,7 +5,7 @@ use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::process::Command;
 
-use cofferdam_jail::helper::git_config::{parse, quoted};
+use cofferdam_git::git_config::{parse, quoted};
 
 use crate::descriptors;
 

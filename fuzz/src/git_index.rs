@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use cofferdam_jail::helper::git_index::look_up;
+use cofferdam_inspect::helper::git_index::look_up;
 use cofferdam_policy::OsPath;
 use cofferdam_protocol::helper::Tracked;
 

@@ -4,7 +4,7 @@
 
 use std::net::IpAddr;
 
-use cofferdam_net::gateway::hello::{Hello, Opening};
+use cofferdam_gateway::hello::{Hello, Opening};
 
 use crate::input::{Input, counted};
 

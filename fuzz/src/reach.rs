@@ -6,9 +6,11 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use cofferdam_jail::plan::{Needs, OwnFiles, Planner, Surroundings, resolve_existing_part};
+use cofferdam_files::resolve_existing_part;
+use cofferdam_plan::{OwnFiles, Planner};
 use cofferdam_policy::{Access, Limits, MAIN, Policy, UntrustedPolicy};
-use cofferdam_protocol::jail::{Content, Layers, View};
+use cofferdam_protocol::jail::{Content, Layers, Needs, View};
+use cofferdam_state::Surroundings;
 
 const FILES: [&str; 9] = [
     ".env",

@@ -13,7 +13,7 @@ use crate::support::{Finish, KEY, Scene, eventually, find};
 #[macro_export]
 macro_rules! require_vm {
     () => {
-        $crate::require!(cofferdam_vm::Equipment::find(None, $crate::support::find).is_ok() => "what --vm needs");
+        $crate::require!(cofferdam_plan::vm::Equipment::find(None, $crate::support::find).is_ok() => "what --vm needs");
     };
 }
 
@@ -56,7 +56,10 @@ fn python_runs_on_another_kernel_and_the_monitor_is_a_worker_with_no_key() {
     }
     fs::remove_file(scene.project.join("started")).unwrap();
     let outcome = run.outcome().gives(&release());
-    assert!(cofferdam_vm::has_kvm() || outcome.err.contains("QEMU does not count it as a security boundary"));
+    assert!(
+        cofferdam_plan::vm::has_kvm()
+            || outcome.err.contains("QEMU does not count it as a security boundary")
+    );
 }
 
 #[test]

@@ -180,7 +180,7 @@ impl Scene {
 impl Drop for Scene {
     fn drop(&mut self) {
         // Overlays and some package managers leave directories that even their owner cannot list.
-        cofferdam_jail::tree::remove_tree(self.root.path());
+        cofferdam_files::tree::remove_tree(self.root.path());
     }
 }
 

@@ -2,19 +2,21 @@
 
 use std::cell::RefCell;
 
+use cofferdam_flow::{Caution, Clearance, Taint, Vouchers};
 use cofferdam_ipc::{Blob, Channel};
-use cofferdam_policy::flow::{Caution, Clearance, Taint, Vouchers};
 use cofferdam_policy::{MAIN, MODEL};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::model::{ModelReply, Turn};
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::{
-    AgentOrder, AgentRequest, Description, Done, ModelOrder, ModelRequest, Refusal, ToolOutput, ToolReply,
+    AgentOrder, AgentRequest, Description, Done, ModelOrder, ModelRequest, ToolOutput, ToolReply,
 };
 
+use crate::error::{BrokerError, cause};
 use crate::flow::Actor;
-use crate::sealed::{Value, Vault};
-use crate::{Broker, answer, cause};
+use crate::sealed_store::{Value, Vault};
+use crate::{Broker, answer};
 
 /// What the log calls a sub-agent. No policy can name it, so it has no grants.
 const SUB_AGENT: &str = "a sub-agent";
@@ -32,7 +34,7 @@ pub struct Agent {
 }
 
 impl Broker {
-    pub(crate) async fn run_agent(&'static self, task: String) -> Result<Blob, String> {
+    pub(crate) async fn run_agent(&'static self, task: String) -> Result<Blob, BrokerError> {
         let actor = self.enter(MAIN, Taint::default(), Caution::Full, Clearance::None);
         let (vouchers, tools) =
             (Vouchers::new(&task).into(), self.policy().tool_names(&self.policy().roles[MAIN]));
@@ -71,18 +73,23 @@ impl Broker {
         let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, task)).await;
         let value = Value {
             taint: self.taint(*actor),
-            result: answer.map(|json| ToolOutput { json, image: None }).map_err(Refusal::Failed),
+            result: answer.map(|json| ToolOutput { json, image: None }).map_err(Refusal::from),
         };
         self.record_return(SUB_AGENT.into(), &value);
         parent.vault.seal(value).map(ToolReply::Sealed)
     }
 
     pub(crate) fn record_return(&self, tool: String, Value { taint, result }: &Value) {
-        let result = result.as_ref().map(|output| output.json.size()).map_err(Refusal::to_string);
+        let result = result.as_ref().map(|output| output.json.size()).map_err(Refusal::clone);
         self.record(Event::Returned { tool, label: taint.label(), result });
     }
 
-    async fn serve_agent(&'static self, kind: Worker, agent: &Agent, task: String) -> Result<Blob, String> {
+    async fn serve_agent(
+        &'static self,
+        kind: Worker,
+        agent: &Agent,
+        task: String,
+    ) -> Result<Blob, BrokerError> {
         let (mut worker, facilities) = self.launch(kind, agent.actor.role).await?;
         let services = self.services(MAIN, facilities, None).await?;
         worker.limit_time(self.policy().roles[MAIN].limits.time);
@@ -91,14 +98,14 @@ impl Broker {
             worker.order(AgentOrder { task, tools: agent.tools.clone(), may_ask }).await?;
             worker.serve(async |request| self.answer_agent(agent, request).await).await
         };
-        services.during(agent.actor, conversation).await.map_err(|gone| format!("the agent {gone}"))?
+        Ok(services.during(agent.actor, conversation).await.map_err(BrokerError::gone("agent"))??)
     }
 
     async fn answer_agent(
         &'static self,
         agent: &Agent,
         request: AgentRequest,
-    ) -> Option<Result<Blob, String>> {
+    ) -> Option<Result<Blob, BrokerError>> {
         let refused = |reply: Result<_, _>| reply.unwrap_or_else(ToolReply::Refused);
         match request {
             AgentRequest::Call(call, line) => {
@@ -132,7 +139,7 @@ impl Broker {
             AgentRequest::Log(text) => self.tell(BrokerRequest::Log { role: agent.actor.role.into(), text }),
             AgentRequest::Converse { line } => self.converse(line).await,
             AgentRequest::Say(text) => self.tell(BrokerRequest::Say(text)),
-            AgentRequest::Finish(answer) => return Some(answer),
+            AgentRequest::Finish(answer) => return Some(answer.map_err(BrokerError::from)),
         }
         None
     }
@@ -140,7 +147,7 @@ impl Broker {
     /// Starts a model client, for the agent or for a reader.
     pub(crate) async fn converse(&'static self, line: Channel<ModelReply, Turn>) {
         let client = async {
-            let model = self.policy().model.clone().ok_or("the policy names no model")?;
+            let model = self.policy().model.clone().ok_or(BrokerError::NoModel)?;
             let line = line.try_clone().map_err(cause)?;
             let actor = self.enter(MODEL, Taint::default(), Caution::Lenient, Clearance::All);
             let (client, _) = self.launch(Worker::Model, MODEL).await?;
@@ -153,10 +160,10 @@ impl Broker {
                     })
                     .await
             };
-            serving.await.map_err(|gone| format!("the model client {gone}"))
+            serving.await.map_err(BrokerError::gone("model client"))
         };
         if let Err(why) = client.await {
-            _ = line.offer(&ModelReply::Failed(why));
+            _ = line.offer(&ModelReply::Failed(why.to_string()));
         }
     }
 }

@@ -1,18 +1,21 @@
 //! Whether a tool call may be made, and what its result vouches for.
 
+use cofferdam_flow::{Call, Clearance, Ruling, Taint};
 use cofferdam_ipc::{Blob, Channel};
-use cofferdam_policy::flow::{Call, Clearance, Ruling, Taint};
 use cofferdam_policy::{JOIN, MAIN, Role, Source, Tool};
 use cofferdam_protocol::inspector::{Arguments, InspectorOrder};
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::Case;
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::worker::{Handle, Refusal, ToolCall, ToolOrder, ToolReply};
+use cofferdam_protocol::worker::{Handle, ToolCall, ToolOrder, ToolReply};
 
+use crate::Broker;
 use crate::agent::Agent;
+use crate::decision::Allowed;
+use crate::error::{BrokerError, cause};
 use crate::review::Hold;
-use crate::sealed::Value;
+use crate::sealed_store::Value;
 use crate::tools::Job;
-use crate::{Broker, cause};
 
 const MOST_INPUTS: usize = 64;
 
@@ -34,12 +37,12 @@ impl Broker {
             Ok(arguments) => {
                 let clearance = self.clear(agent, &tool, &arguments, &given).await?;
                 self.require_description(&tool).await?;
-                self.allow(MAIN, format!("call {name}"), rule);
+                let allowed = self.allow(MAIN, format!("call {name}"), rule, arguments.json);
                 self.use_wishes().await?;
                 let items = items.map(Channel::into_async).transpose().map_err(cause)?;
                 let job =
                     Job { given, clearance, listener: items.as_ref().map(|items| (agent.actor, items)) };
-                self.run_call(agent, &tool, arguments.json, job).await
+                self.run_call(agent, &tool, allowed, job).await
             }
         };
         self.record_return(name, &value);
@@ -72,13 +75,14 @@ impl Broker {
         json: Blob,
         inputs: &[Handle],
         given: &Taint,
-    ) -> Result<Arguments, String> {
-        if inputs.is_empty() && !self.policy().flow.minds_destinations(role, given.label()) {
+    ) -> Result<Arguments, BrokerError> {
+        if inputs.is_empty() && !cofferdam_flow::minds_destinations(&self.policy().flow, role, given.label())
+        {
             return Ok(Arguments { json, destinations: Vec::new(), is_cut: false });
         }
         let input = |handle: &Handle| Ok((*handle, agent.vault.json(*handle)?));
         let (inputs, declared) =
-            (inputs.iter().map(input).collect::<Result<_, String>>()?, role.destinations.clone());
+            (inputs.iter().map(input).collect::<Result<_, BrokerError>>()?, role.destinations.clone());
         self.inspect(|line| InspectorOrder::Arguments { json, inputs, declared, line }).await
     }
 
@@ -97,7 +101,7 @@ impl Broker {
             holds_private: self.holds_private(tool.role),
             destinations: if *is_cut { &[] } else { destinations },
         };
-        let ruling = self.policy().flow.judge_call(role, call, &agent.vouchers.borrow());
+        let ruling = cofferdam_flow::judge_call(&self.policy().flow, role, call, &agent.vouchers.borrow());
         let why = match ruling {
             Ruling::Go(clearance) => return Ok(clearance),
             Ruling::Hold(why) => why.into(),
@@ -121,16 +125,17 @@ impl Broker {
         self.hold(Hold { action, case }, async || json.try_clone().map_err(cause))
             .await
             .map_err(Refusal::Denied)?;
-        Ok(role.effect().once_approved())
+        Ok(Clearance::once_approved(role.effect()))
     }
 
     async fn run_call(
         &'static self,
         agent: &Agent,
         tool: &Tool<'static>,
-        arguments: Blob,
+        arguments: Allowed<Blob>,
         job: Job<'_>,
     ) -> Value {
+        let arguments = arguments.into_action();
         let role = &tool.declared;
         // An untrusted caller could have its own words come back as a trusted field.
         let echo = job.given.untrusted.as_ref().map(|_| arguments.try_clone()).transpose();

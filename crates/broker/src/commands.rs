@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use cofferdam_flow::{Call, Clearance, Ruling, Vouchers};
 use cofferdam_ipc::Error;
-use cofferdam_policy::flow::{Call, Clearance, Ruling, Vouchers};
 use cofferdam_policy::{Denial, shell_word};
-use cofferdam_protocol::broker::Worker;
 use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Invocation};
 use cofferdam_protocol::event::{Event, Identity};
 use cofferdam_protocol::review::Case;
@@ -75,13 +74,13 @@ impl Broker {
             },
             () = interrupted(stub, &mut go) => return CallerReply::Failed("interrupted while it was held for review".into()),
         };
-        self.allow(caller, action, rule);
+        let allowed = self.allow(caller, action, rule, invocation);
         // The two share pipes, so from here on each can know all that the other does.
         self.add_places(actor, name);
-        self.absorb(actor, role.result_taint(name));
-        self.run_program(Actor { role: name, clearance, ..actor }, Worker::Command(invocation), stub, go)
+        self.absorb(actor, cofferdam_flow::result_taint(role, name));
+        self.run_command_role(Actor { role: name, clearance, ..actor }, allowed, stub, go)
             .await
-            .map_or_else(CallerReply::Failed, CallerReply::Ended)
+            .map_or_else(|error| CallerReply::Failed(error.to_string()), CallerReply::Ended)
     }
 
     /// A command line has no fields, so a command with an effect has no destination to check.
@@ -95,7 +94,7 @@ impl Broker {
         let (role, taint) = (&self.policy().roles[name], self.taint(caller));
         let call =
             Call { caller: taint.label(), given: taint.label(), holds_private: false, destinations: &[] };
-        match self.policy().flow.judge_call(role, call, &Vouchers::default()) {
+        match cofferdam_flow::judge_call(&self.policy().flow, role, call, &Vouchers::default()) {
             // Or the label on its own output would hold even its GETs.
             Ruling::Go(_) if role.returns.untrusted == Some(true) && taint.untrusted.is_none() => {
                 Ok(Clearance::Lookups)
@@ -118,7 +117,7 @@ impl Broker {
                     ..Case::default()
                 };
                 self.hold(Hold { action: action.into(), case }, no_content).await?;
-                Ok(role.effect().once_approved())
+                Ok(Clearance::once_approved(role.effect()))
             }
         }
     }

@@ -7,17 +7,21 @@ use std::time::Duration;
 
 use cofferdam_ipc::{Blob, Fd, Never, channel};
 use cofferdam_policy::net::{Host, Origin, objection};
-use cofferdam_protocol::broker::{BrokerRequest, SecretValue, Worker};
+use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::http::{Exchange, Request, Response};
+use cofferdam_protocol::refusal::Refusal;
+use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::{
-    Connection, CourierOrder, CourierRequest, Dialed, DialerOrder, MAX_MASKED_VALUES, Refusal, Renewed,
+    Connection, CourierOrder, CourierRequest, Dialed, DialerOrder, MAX_MASKED_VALUES, Renewed,
 };
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
 
+use crate::Broker;
+use crate::decision::Allowed;
+use crate::error::{BrokerError, cause};
 use crate::worker::Held;
-use crate::{Broker, cause};
 
 /// Beyond this many, the courier that has been idle longest is retired.
 const MOST_COURIERS: usize = 64;
@@ -37,14 +41,29 @@ pub struct Network {
     past_values: RefCell<BTreeMap<String, VecDeque<SecretValue>>>,
 }
 
+/// A request for a courier to send.
+pub struct Outgoing {
+    pub role: &'static str,
+    pub exchange: Exchange,
+    /// Its body, if a reviewer has seen that.
+    pub reviewed: Option<Blob>,
+}
+
+/// A connection whose bytes nobody looks into.
+pub struct Tunnel {
+    pub role: &'static str,
+    pub host: Host,
+    pub port: u16,
+}
+
 impl Broker {
-    /// Has a request sent that has been allowed and audited.
-    pub(crate) async fn hand_to_courier(
-        &'static self,
-        role: &str,
-        exchange: Exchange,
-        reviewed: Option<Blob>,
-    ) {
+    pub(crate) async fn open_tunnel(&'static self, tunnel: Allowed<Tunnel>) -> Result<Fd, Refusal> {
+        let Tunnel { role, host, port } = tunnel.into_action();
+        self.dial(role, &host, port).await
+    }
+
+    pub(crate) async fn hand_to_courier(&'static self, request: Allowed<Outgoing>) {
+        let Outgoing { role, exchange, reviewed } = request.into_action();
         let Request { method, origin, target, .. } = &exchange.request;
         let prepared = async {
             let mut values = Vec::new();
@@ -52,7 +71,7 @@ impl Broker {
                 let is_added = secret.goes_with(method, origin, target);
                 values.push(if is_added { Some(self.secret(name, false).await?) } else { None });
             }
-            Ok((values, self.courier(role, origin).await?))
+            Ok::<_, BrokerError>((values, self.courier(role, origin).await?))
         };
         match prepared.await {
             Ok((secrets, courier)) => {
@@ -60,11 +79,11 @@ impl Broker {
                     self.forget(&courier).await;
                 }
             }
-            Err(why) => _ = exchange.line.offer(&Response::NotSent(Refusal::Failed(why))),
+            Err(why) => _ = exchange.line.offer(&Response::NotSent(Refusal::from(why))),
         }
     }
 
-    async fn secret(&self, name: &str, stale: bool) -> Result<SecretValue, String> {
+    async fn secret(&self, name: &str, stale: bool) -> Result<SecretValue, BrokerError> {
         let value: SecretValue =
             self.ask(|line| BrokerRequest::Secret { name: name.into(), stale, line }).await??;
         let mut past_values = self.network.past_values.borrow_mut();
@@ -76,7 +95,7 @@ impl Broker {
         Ok(value)
     }
 
-    async fn renewed_secrets(&self, role: &str, origin: &Origin) -> Result<Vec<SecretValue>, String> {
+    async fn renewed_secrets(&self, role: &str, origin: &Origin) -> Result<Vec<SecretValue>, BrokerError> {
         let mut values = Vec::new();
         for (name, _) in self.policy().secrets_at(&self.policy().roles[role], origin) {
             values.push(self.secret(name, true).await?);
@@ -84,7 +103,7 @@ impl Broker {
         Ok(values)
     }
 
-    async fn courier(&'static self, role: &str, origin: &Origin) -> Result<Rc<Courier>, String> {
+    async fn courier(&'static self, role: &str, origin: &Origin) -> Result<Rc<Courier>, BrokerError> {
         let mut couriers = self.network.couriers.lock().await;
         let known = couriers.iter().position(|(owner, served, _)| owner == role && served == origin);
         let courier = match known.and_then(|index| couriers.remove(index)) {
@@ -100,7 +119,7 @@ impl Broker {
         Ok(courier)
     }
 
-    async fn start_courier(&'static self, role: String, origin: Origin) -> Result<Rc<Courier>, String> {
+    async fn start_courier(&'static self, role: String, origin: Origin) -> Result<Rc<Courier>, BrokerError> {
         let courier: Rc<Courier> = Rc::new(self.launch(Worker::Courier, &role).await?.0);
         let secrets = self.policy().secrets_at(&self.policy().roles[&role], &origin);
         let past = |name: &str| {
@@ -112,7 +131,7 @@ impl Broker {
             roots: self.roots.try_clone().map_err(cause)?,
             secrets,
         };
-        courier.order(order).await.map_err(|gone| format!("the courier {gone}"))?;
+        courier.order(order).await.map_err(BrokerError::gone("courier"))?;
 
         let serving = courier.clone();
         spawn_local(async move {
@@ -138,11 +157,11 @@ impl Broker {
         self.network.couriers.lock().await.retain(|(.., other)| !Rc::ptr_eq(other, courier));
     }
 
-    /// Connects to a host that `role` has been allowed.
-    pub(crate) async fn dial(&'static self, role: &str, host: &Host, port: u16) -> Result<Fd, Refusal> {
+    /// For a tunnel, or for a courier, which exists only once a request to its origin was allowed.
+    async fn dial(&'static self, role: &str, host: &Host, port: u16) -> Result<Fd, Refusal> {
         let (answer, line) = channel().map_err(cause)?;
         let order = DialerOrder { role: role.into(), host: host.clone(), port, line };
-        self.dialer().await?.order(order).await.map_err(|gone| format!("the dialer {gone}"))?;
+        self.dialer().await?.order(order).await.map_err(BrokerError::gone("dialer"))?;
 
         let action = format!("connect to {host}:{port}");
         match timeout(DIAL_PATIENCE, answer.into_async().map_err(cause)?.receive()).await {
@@ -158,7 +177,7 @@ impl Broker {
         }
     }
 
-    async fn dialer(&'static self) -> Result<Rc<Held<DialerOrder, Never>>, String> {
+    async fn dialer(&'static self) -> Result<Rc<Held<DialerOrder, Never>>, BrokerError> {
         let mut current = self.network.dialer.lock().await;
         if let Some(dialer) = &*current {
             return Ok(dialer.clone());

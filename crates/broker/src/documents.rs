@@ -2,14 +2,20 @@
 
 use cofferdam_ipc::{Blob, Never};
 use cofferdam_policy::MAIN;
-use cofferdam_protocol::broker::{BrokerRequest, Form, Worker};
-use cofferdam_protocol::document::{Hints, MOST_TIME, ParserReply};
+use cofferdam_protocol::broker::{BrokerRequest, Worker};
+use cofferdam_protocol::document::{Form, Hints, MOST_TIME, ParserReply};
 use cofferdam_protocol::worker::{Parse, ParserOrder, ViewerOrder, ViewerRequest};
 
-use crate::{Broker, cause};
+use crate::Broker;
+use crate::error::{BrokerError, cause};
 
 impl Broker {
-    pub(crate) async fn view(&'static self, content: Blob, hints: Hints, form: Form) -> Result<Blob, String> {
+    pub(crate) async fn view(
+        &'static self,
+        content: Blob,
+        hints: Hints,
+        form: Form,
+    ) -> Result<Blob, BrokerError> {
         let (viewer, _) = self.launch(Worker::Viewer, MAIN).await?;
         let viewing = async {
             viewer.order(ViewerOrder { content, hints, form }).await?;
@@ -24,7 +30,7 @@ impl Broker {
                 })
                 .await
         };
-        viewing.await.map_err(|gone| format!("the viewer {gone}"))?
+        Ok(viewing.await.map_err(BrokerError::gone("viewer"))??)
     }
 
     /// Starts a parser host for one document. If it dies, its asker is told how.
@@ -34,10 +40,10 @@ impl Broker {
             let (mut host, _) = self.launch::<_, Never>(Worker::Parser { format }, role).await?;
             host.limit_time(Some(MOST_TIME));
             let Err(gone) = async { host.order(ParserOrder { line }).await.and(host.next().await) }.await;
-            if gone.ending().code() == 0 { Ok(()) } else { Err(format!("the parser {gone}")) }
+            if gone.ending().code() == 0 { Ok(()) } else { Err(BrokerError::gone("parser")(gone)) }
         };
         if let Err(why) = parsing.await {
-            _ = line.offer(&ParserReply::Unreadable(why));
+            _ = line.offer(&ParserReply::Unreadable(why.to_string()));
         }
     }
 }

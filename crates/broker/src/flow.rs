@@ -2,8 +2,8 @@
 
 use std::ops::Deref;
 
+use cofferdam_flow::{Caution, Clearance, Ledger, Reading, Subject, Taint};
 use cofferdam_policy::MAIN;
-use cofferdam_policy::flow::{Caution, Clearance, Ledger, Reading, Subject, Taint};
 use cofferdam_protocol::broker::BrokerRequest;
 use cofferdam_protocol::event::Event;
 

@@ -1,15 +1,17 @@
 //! What a gateway may ask. It has no say in anything: a worker that takes it over gains nothing.
 
 use cofferdam_ipc::{Channel, Fd, Never};
-use cofferdam_policy::net::{self, Host};
+use cofferdam_policy::net::Host;
 use cofferdam_protocol::broker::Worker;
 use cofferdam_protocol::jail::Sockets;
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage, Refusal, Verdict};
+use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage, Verdict};
 
+use crate::error::{BrokerError, Gone, cause};
 use crate::flow::Actor;
-use crate::worker::{Gone, Held};
-use crate::{Broker, answer, cause};
+use crate::worker::Held;
+use crate::{Broker, answer};
 
 pub type Gateway = Held<GatewayOrder, GatewayRequest>;
 
@@ -19,7 +21,7 @@ impl Broker {
         role: &str,
         sockets: Sockets,
         inbound: Option<Channel<Inbound, Never>>,
-    ) -> Result<Gateway, String> {
+    ) -> Result<Gateway, BrokerError> {
         let own = self.published.iter().filter(|(owner, ..)| owner == role && inbound.is_some());
         let published = own.map(|(_, port, listener)| Ok((*port, Fd(listener.0.try_clone()?))));
         let published = published.collect::<std::io::Result<_>>().map_err(cause)?;
@@ -28,8 +30,8 @@ impl Broker {
         let (gateway, _): (Gateway, _) = self.launch(Worker::Gateway, role).await?;
         match async { gateway.order(order).await.and(gateway.next().await) }.await {
             Ok(GatewayRequest::Ready) => Ok(gateway),
-            Ok(_) => Err("the gateway spoke before it was ready".into()),
-            Err(gone) => Err(format!("the gateway {gone}")),
+            Ok(_) => Err(BrokerError::GatewayNotReady),
+            Err(gone) => Err(BrokerError::gone("gateway")(gone)),
         }
     }
 
@@ -89,18 +91,18 @@ impl Broker {
     async fn connect(&'static self, actor: Actor, host: Host, port: u16) -> Passage {
         let role = actor.role;
         match self.policy().decide_connection(role, &host, port) {
-            Ok(net::Passage::Tunnel(rule)) => {
-                if let Err(denial) = self.admit_tunnel(actor, &host, port, &rule).await {
-                    return Passage::Refused(Refusal::Denied(denial));
-                }
-                let dialed = self.dial(role, &host, port).await;
+            Ok(cofferdam_policy::Passage::Tunnel(rule)) => {
+                let dialed = match self.admit_tunnel(actor, &host, port, &rule).await {
+                    Ok(tunnel) => self.open_tunnel(tunnel).await,
+                    Err(denial) => Err(Refusal::Denied(denial)),
+                };
                 // All that the worker will see is a connection being reset.
                 if let Err(Refusal::Failed(why)) = &dialed {
                     self.warn(why.clone());
                 }
                 dialed.map_or_else(Passage::Refused, Passage::Tunnel)
             }
-            Ok(net::Passage::Inspect) => Passage::Inspect,
+            Ok(cofferdam_policy::Passage::Inspect) => Passage::Inspect,
             Err(denial) => Passage::Refused(Refusal::Denied(self.deny(denial))),
         }
     }

@@ -9,8 +9,9 @@ use cofferdam_protocol::worker::Answer;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use crate::Broker;
+use crate::error::{BrokerError, cause};
 use crate::worker::Held;
-use crate::{Broker, cause};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -21,7 +22,7 @@ impl Broker {
     pub(crate) async fn inspect<T>(
         &'static self,
         order: impl FnOnce(Answer<Inspected<T>>) -> InspectorOrder,
-    ) -> Result<T, String>
+    ) -> Result<T, BrokerError>
     where
         Inspected<T>: Message,
     {
@@ -32,12 +33,12 @@ impl Broker {
             None => self.launch(Worker::Inspector, "").await?.0,
         };
         let (answer, line) = channel().map_err(cause)?;
-        inspector.order(order(line)).await.map_err(|gone| format!("the inspector {gone}"))?;
+        inspector.order(order(line)).await.map_err(BrokerError::gone("inspector"))?;
         let Ok(Ok(Inspected(found))) = timeout(PATIENCE, answer.into_async().map_err(cause)?.receive()).await
         else {
-            return Err("the inspector did not answer".into());
+            return Err(BrokerError::NoAnswer("inspector"));
         };
         *kept = Some(inspector);
-        found
+        Ok(found?)
     }
 }

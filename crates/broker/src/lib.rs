@@ -1,12 +1,18 @@
 //! The broker: every request from a worker is decided here, and written down before it is acted on.
 //!
 //! It has no files, no network and no way to start a process. It asks the supervisor for workers,
-//! and hands descriptors from one to another, so bodies and documents never pass through it.
-//! Each kind of worker has one function, whose `match` is all that the kind may ask.
+//! and hands descriptors from one to another. Only a body that is held for review passes through it.
+//!
+//! Each kind of worker has one function, whose `match` is all that the kind may ask. Requests and
+//! tunnels are decided in `requests`, tool calls in `calls`, and command roles in `commands`.
 //!
 //! Not public API: depend on `cofferdam`.
 
 mod agent;
+mod decision;
+mod error;
+mod sealed_store;
+mod services;
 
 mod calls;
 mod commands;
@@ -30,15 +36,16 @@ use std::collections::BTreeMap;
 use std::io;
 
 use cofferdam_audit::Audit;
+use cofferdam_confine::{enter, part, seccomp};
+use cofferdam_flow::{Caution, Clearance, Ledger, Place, Taint};
 use cofferdam_ipc::{Blob, Channel, Fd, Message, channel};
-use cofferdam_jail::{enter, part, seccomp};
-use cofferdam_policy::flow::{Caution, Clearance, Ledger, Place, Taint};
-use cofferdam_policy::{Denial, MAIN, Policy, Source};
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Charter, Mission, Outcome, Worker};
+use cofferdam_policy::{MAIN, Policy};
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Charter, Mission, Outcome};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::worker::Answer;
 use tokio::task::LocalSet;
 
+use crate::error::{BrokerError, cause};
 use crate::pace::Pace;
 
 const DENIALS_PER_SECOND: u32 = 100;
@@ -63,9 +70,9 @@ struct Broker {
     network: couriers::Network,
 }
 
-/// The broker's whole life. `intrude` is for the drill.
+/// The broker's whole life. `run_substitute` takes its place if the supervisor says so.
 pub fn main(
-    intrude: impl FnOnce(Channel<BrokerRequest, BrokerOrder>, Charter) -> io::Result<()>,
+    run_substitute: impl FnOnce(Channel<BrokerRequest, BrokerOrder>, Charter) -> io::Result<()>,
 ) -> io::Result<()> {
     let supervisor: Channel<BrokerRequest, BrokerOrder> = part::begin("broker")?;
     part::raise_open_files()?;
@@ -74,7 +81,7 @@ pub fn main(
     let confined = enter::alone(layers, None).and_then(|()| seccomp::restrict_to_appending(layers));
     let BrokerOrder::Begin(charter) = supervisor.receive()? else { return Ok(()) };
     match confined {
-        Ok(()) if charter.takeover.is_some() => intrude(supervisor, *charter),
+        Ok(()) if charter.substitute.is_some() => run_substitute(supervisor, *charter),
         Ok(()) => LocalSet::new().block_on(&runtime, serve(supervisor, *charter)),
         Err(error) => Ok(supervisor.send(&BrokerRequest::Finish(Outcome::Failed(error.to_string())))?),
     }
@@ -116,7 +123,7 @@ pub async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Cha
         }
     };
     let outcome = tokio::select! {
-     outcome = broker.carry_out(mission) => outcome.unwrap_or_else(Outcome::Failed),
+     outcome = broker.carry_out(mission) => outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string())),
      () = obeying => Outcome::Failed("the supervisor ended first".into()),
     };
     let end = broker.audit.borrow().end();
@@ -128,12 +135,12 @@ pub async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Cha
 }
 
 impl Broker {
-    async fn carry_out(&'static self, mission: Mission) -> Result<Outcome, String> {
+    async fn carry_out(&'static self, mission: Mission) -> Result<Outcome, BrokerError> {
         match mission {
             Mission::Run { caller } => {
                 let caller = caller.into_async().map_err(cause)?;
                 let actor = self.enter(MAIN, Taint::default(), Caution::Lenient, Clearance::None);
-                self.run_program(*actor, Worker::Main, &caller, None).await.map(Outcome::Ended)
+                self.run_main(*actor, &caller).await.map(Outcome::Ended)
             }
             Mission::Agent { task } => self.run_agent(task).await.map(Outcome::Answer),
             Mission::Parse { content, hints, form } => {
@@ -151,7 +158,10 @@ impl Broker {
     }
 
     /// Asks the supervisor something, and waits for its one answer.
-    async fn ask<T: Message>(&self, request: impl FnOnce(Answer<T>) -> BrokerRequest) -> Result<T, String> {
+    async fn ask<T: Message>(
+        &self,
+        request: impl FnOnce(Answer<T>) -> BrokerRequest,
+    ) -> Result<T, BrokerError> {
         let (answer, line) = channel().map_err(cause)?;
         self.tell(request(line));
         answer.into_async().map_err(cause)?.receive().await.map_err(cause)
@@ -183,26 +193,6 @@ impl Broker {
             self.tell(BrokerRequest::Show(event));
         }
     }
-
-    fn allow(&self, role: &str, action: String, rule: &Source) {
-        self.record(Event::Allowed { role: role.into(), action, rule: rule.to_string() });
-    }
-
-    fn deny(&self, denial: Denial) -> Denial {
-        self.denials.get(&denial.role).inspect(|pace| pace.count());
-        self.record(Event::Denied(denial.clone()));
-        denial
-    }
-
-    async fn after_denials(&self, role: &str) {
-        if let Some(pace) = self.denials.get(role) {
-            pace.wait().await;
-        }
-    }
-}
-
-fn cause(error: impl Into<io::Error>) -> String {
-    cofferdam_jail::describe(&error.into())
 }
 
 /// Sends what `work` comes to on `line`. Closing the line cancels the work.

@@ -4,21 +4,21 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 
+use cofferdam_flow::{Clearance, Taint};
 use cofferdam_ipc::Blob;
-use cofferdam_policy::flow::{Clearance, Taint};
 use cofferdam_policy::{Denial, MAIN, Tool};
 use cofferdam_protocol::broker::{BrokerRequest, Pinned};
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::Case;
-use cofferdam_protocol::worker::{Refusal, ToolOrder};
+use cofferdam_protocol::worker::ToolOrder;
 use tokio::task::spawn_local;
 
+use crate::Broker;
+use crate::error::{BrokerError, cause};
 use crate::review::Hold;
 use crate::tools::Job;
-use crate::{Broker, cause};
 
 const MOST_DESCRIPTION_BYTES: usize = 256 << 10;
-
-const CHANGED: &str = "its server has changed its description since that was approved";
 
 /// Tools' names.
 #[derive(Default)]
@@ -34,11 +34,15 @@ impl Broker {
         let checked = async {
             let job = Job { given: Taint::default(), clearance: Clearance::None, listener: None };
             let (value, _) = self
-                .run_tool(tool, ToolOrder::DescribeOffer(tool.offer.ok_or("it has no server")?.into()), job)
+                .run_tool(
+                    tool,
+                    ToolOrder::DescribeOffer(tool.offer.ok_or(BrokerError::NoServer)?.into()),
+                    job,
+                )
                 .await;
-            let description = value.result.map_err(|refusal| refusal.to_string())?.json;
+            let description = value.result.map_err(BrokerError::NotDescribed)?.json;
             if description.size() > MOST_DESCRIPTION_BYTES {
-                return Err(format!("its description is over {} KiB", MOST_DESCRIPTION_BYTES >> 10));
+                return Err(BrokerError::DescriptionTooLong(MOST_DESCRIPTION_BYTES));
             }
             let digest = cofferdam_audit::hash(&description.to_vec().map_err(cause)?);
             if self.pin(&name, &digest, false).await? {
@@ -49,7 +53,7 @@ impl Broker {
                 // Not waited for, since a client gives up on a list that is slow to come.
                 spawn_local(self.review_description(name.clone(), description, digest));
             }
-            Err(CHANGED.into())
+            Err(BrokerError::DescriptionChanged)
         };
         let checked = checked.await.map_err(|why| self.warn(format!("{name} is left out: {why}")));
         checked.ok().inspect(|_| _ = self.offers.approved.borrow_mut().insert(name))
@@ -63,23 +67,28 @@ impl Broker {
             Ok(())
         } else if self.offers.in_review.borrow().contains(&name) {
             let denial = Denial::new(MAIN, format!("call {name}"))
-                .because(format!("{CHANGED}; see `cofferdam review`"));
+                .because(format!("{}; see `cofferdam review`", BrokerError::DescriptionChanged));
             Err(Refusal::Denied(self.deny(denial)))
         } else {
             Err(format!("the server of {name} did not describe it").into())
         }
     }
 
-    async fn pin(&self, tool: &str, digest: &str, replace: bool) -> Result<bool, String> {
+    async fn pin(&self, tool: &str, digest: &str, replace: bool) -> Result<bool, BrokerError> {
         let Pinned(pinned) = self
             .ask(|line| BrokerRequest::Pin { tool: tool.into(), digest: digest.into(), replace, line })
             .await?;
-        pinned
+        Ok(pinned?)
     }
 
     async fn review_description(&'static self, name: String, description: Blob, digest: String) {
         let action = format!("offer {name} with a new description");
-        let case = Case { role: MAIN.into(), action: action.clone(), why: CHANGED.into(), ..Case::default() };
+        let case = Case {
+            role: MAIN.into(),
+            action: action.clone(),
+            why: BrokerError::DescriptionChanged.to_string(),
+            ..Case::default()
+        };
         if self.hold(Hold { action, case }, async || Ok(description)).await.is_ok() {
             _ = self.pin(&name, &digest, true).await;
         }

@@ -1,17 +1,20 @@
 //! Deciding each request and tunnel: by the role's rules first, and then by the worker's label.
 
+use cofferdam_flow::{Outbound, Reading};
 use cofferdam_ipc::{AsyncChannel, Blob};
-use cofferdam_policy::flow::Outbound;
 use cofferdam_policy::net::Host;
 use cofferdam_policy::{Denial, Source};
 use cofferdam_protocol::http::{Body, Exchange, Piece, Request, Response};
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::Case;
-use cofferdam_protocol::worker::Refusal;
 use tokio::sync::oneshot;
 
+use crate::Broker;
+use crate::couriers::{Outgoing, Tunnel};
+use crate::decision::Allowed;
+use crate::error::{BrokerError, cause};
 use crate::flow::Actor;
 use crate::review::{Hold, no_content};
-use crate::{Broker, cause};
 
 /// A held request's body is kept whole, so that what is sent is what was approved.
 const MOST_HELD_BYTES: usize = 128 << 20;
@@ -21,28 +24,31 @@ type Line = AsyncChannel<Response, Piece>;
 impl Broker {
     /// Decides one HTTP request. If it is allowed, its line goes to the origin's courier.
     pub(crate) async fn carry(&'static self, actor: Actor, mut exchange: Exchange) {
-        match self.admit(actor, &exchange).await {
-            Ok(reviewed) => {
-                if let Some(body) = &reviewed {
-                    exchange.request.body = Body::Sized(body.size() as u64);
-                }
-                self.hand_to_courier(actor.role, exchange, reviewed).await;
-            }
-            Err(refusal) => _ = exchange.line.offer(&Response::NotSent(refusal)),
+        let (rule, reviewed) = match self.admit(actor, &exchange).await {
+            Ok(admitted) => admitted,
+            // If the worker has hung up, there is nobody to tell.
+            Err(refusal) => return drop(exchange.line.offer(&Response::NotSent(refusal))),
+        };
+        if let Some(body) = &reviewed {
+            exchange.request.body = Body::Sized(body.size() as u64);
         }
+        let (description, reading) = self.describe_outbound(actor, outbound(&exchange.request));
+        let allowed =
+            self.allow(actor.role, description, rule, Outgoing { role: actor.role, exchange, reviewed });
+        self.read(actor, &reading);
+        self.hand_to_courier(allowed).await;
     }
 
-    /// Returns the request's body, if that had to be read for a reviewer.
+    /// Returns the rule that allows the request, and its body if that had to be read for a reviewer.
     async fn admit(
         &'static self,
         actor: Actor,
         Exchange { request, line }: &Exchange,
-    ) -> Result<Option<Blob>, Refusal> {
+    ) -> Result<(&'static Source, Option<Blob>), Refusal> {
         let Request { method, origin, target, headers, body } = request;
         let permit = self.policy().decide_request(actor.role, method, origin, target);
         let permit = permit.map_err(|denial| Refusal::Denied(self.deny(denial)))?;
-        let has_content = !matches!(body, Body::Empty | Body::Sized(0));
-        let outbound = Outbound::Request { method, origin, target, has_content };
+        let outbound = outbound(request);
         let asked = permit.needs_review.then(|| format!("{} asks for a review of it", permit.rule));
 
         let mut reviewed = None;
@@ -58,8 +64,7 @@ impl Broker {
             reviewed =
                 self.hold_request(hold, &line, matches!(body, Body::Sized(_) | Body::Streamed)).await?;
         }
-        self.let_out(actor, outbound, permit.rule);
-        Ok(reviewed)
+        Ok((permit.rule, reviewed))
     }
 
     async fn hold_request(
@@ -98,14 +103,17 @@ impl Broker {
         host: &Host,
         port: u16,
         rule: &Source,
-    ) -> Result<(), Denial> {
+    ) -> Result<Allowed<Tunnel>, Denial> {
         let outbound = Outbound::Tunnel { host, port };
         if let Some(mut hold) = self.judge(actor, outbound, None) {
             hold.case.action += ", by a tunnel whose content cannot be reviewed";
             self.hold(hold, no_content).await?;
         }
-        self.let_out(actor, outbound, rule);
-        Ok(())
+        let (description, reading) = self.describe_outbound(actor, outbound);
+        let allowed =
+            self.allow(actor.role, description, rule, Tunnel { role: actor.role, host: host.clone(), port });
+        self.read(actor, &reading);
+        Ok(allowed)
     }
 
     /// `asked` is the policy's own reason to hold it, if there is one.
@@ -113,7 +121,8 @@ impl Broker {
         let label = self.ledger.borrow().taint(actor.subject).label();
         let is_asked = asked.is_some();
         let why = asked.or_else(|| {
-            self.policy().flow.judge_outbound(label, actor.clearance, outbound).map(String::from)
+            cofferdam_flow::judge_outbound(&self.policy().flow, label, actor.clearance, outbound)
+                .map(String::from)
         })?;
         let (role, action) = (actor.role, outbound.action());
         let scope = match outbound {
@@ -134,10 +143,16 @@ impl Broker {
         Some(Hold { action, case })
     }
 
-    fn let_out(&self, actor: Actor, outbound: Outbound, rule: &Source) {
-        self.allow(actor.role, outbound.action(), rule);
-        self.read(actor, &self.policy().reading_of(&self.policy().roles[actor.role], outbound));
+    /// What the audit log calls `outbound`, and the label of its answer.
+    fn describe_outbound(&self, actor: Actor, outbound: Outbound) -> (String, Reading) {
+        let role = &self.policy().roles[actor.role];
+        (outbound.action(), cofferdam_flow::reading_of(self.policy(), role, outbound))
     }
+}
+
+fn outbound(Request { method, origin, target, body, .. }: &Request) -> Outbound<'_> {
+    let has_content = !matches!(body, Body::Empty | Body::Sized(0));
+    Outbound::Request { method, origin, target, has_content }
 }
 
 /// A body that is being read whole. Trailers are dropped, since the reviewer would not see them.
@@ -148,20 +163,17 @@ struct Spool {
 }
 
 impl Spool {
-    async fn finish(&mut self, line: &Line) -> Result<Blob, String> {
+    async fn finish(&mut self, line: &Line) -> Result<Blob, BrokerError> {
         loop {
             if let Some(whole) = &self.whole {
                 return whole.try_clone().map_err(cause);
             }
-            match line.receive().await.map_err(|_| "its body was cut")? {
+            match line.receive().await.map_err(|_| BrokerError::BodyCut)? {
                 Piece::Data(bytes) if self.start.len() + bytes.len() <= MOST_HELD_BYTES => {
                     self.start.extend_from_slice(&bytes)
                 }
                 Piece::Data(_) => {
-                    return Err(format!(
-                        "its body is over the limit of {} MiB for a review",
-                        MOST_HELD_BYTES >> 20
-                    ));
+                    return Err(BrokerError::BodyTooLong(MOST_HELD_BYTES));
                 }
                 Piece::End { .. } => {
                     self.whole = Some(Blob::new(&std::mem::take(&mut self.start)).map_err(cause)?)

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, Blob, Never, channel};
 use cofferdam_policy::Denial;
-use cofferdam_policy::units::show_duration;
 use cofferdam_protocol::broker::BrokerRequest;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::review::{Case, Decision, Span, Submission};
@@ -13,7 +12,8 @@ use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
-use crate::{Broker, cause};
+use crate::Broker;
+use crate::error::{BrokerError, cause};
 
 /// Further cases wait their turn unseen, so a flood cannot bury the one that matters.
 const MOST_AT_ONCE: usize = 8;
@@ -41,7 +41,7 @@ pub struct Hold {
 }
 
 /// The content of an action that has no arguments or body.
-pub async fn no_content() -> Result<Blob, String> {
+pub async fn no_content() -> Result<Blob, BrokerError> {
     Blob::new(b"").map_err(cause)
 }
 
@@ -73,7 +73,7 @@ impl Broker {
     pub(crate) async fn hold(
         &'static self,
         hold: Hold,
-        content: impl AsyncFnOnce() -> Result<Blob, String>,
+        content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
     ) -> Result<(), Denial> {
         let scope = hold.case.scope.clone();
         if let Some(approval) =
@@ -94,7 +94,7 @@ impl Broker {
     pub(crate) async fn review(
         &'static self,
         Hold { action, case }: Hold,
-        content: impl AsyncFnOnce() -> Result<Blob, String>,
+        content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
     ) -> Result<Option<Approval>, Denial> {
         let (role, why, scope) = (case.role.clone(), case.why.clone(), case.scope.clone());
         let asking = async {
@@ -105,8 +105,8 @@ impl Broker {
             let (near, line) = channel().map_err(cause)?;
             self.tell(BrokerRequest::Review { submission: Submission { case, content }, line });
             let line = near.into_async().map_err(cause)?;
-            let Decision { span, by } = line.receive().await.map_err(|_| "no reviewer could be asked")?;
-            let span = span.ok_or(format!("it was denied {by}"))?;
+            let Decision { span, by } = line.receive().await.map_err(|_| BrokerError::NoReviewer)?;
+            let span = span.ok_or(BrokerError::NotApproved { by: by.clone() })?;
             drop(turn.0.take());
             Ok((
                 format!("approved {span} {by}"),
@@ -118,7 +118,7 @@ impl Broker {
             biased;
             () = self.covered(scope.as_deref()) => Ok(("covered by an earlier approval".into(), None)),
             answered = timeout(patience, asking) => {
-                answered.unwrap_or_else(|_| Err(format!("nobody answered within {}", show_duration(patience))))
+                answered.unwrap_or_else(|_| Err(BrokerError::Unanswered(patience)))
             }
         };
         match answered {
@@ -126,7 +126,7 @@ impl Broker {
                 self.record(Event::Reviewed { role, action, answer });
                 Ok(approval)
             }
-            Err::<_, String>(outcome) => Err(self.deny(
+            Err::<_, BrokerError>(outcome) => Err(self.deny(
                 Denial::new(&role, action)
                     .because(format!("it was held for review, because {why}; {outcome}")),
             )),

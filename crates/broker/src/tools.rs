@@ -4,18 +4,20 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use cofferdam_flow::{Caution, Clearance, Reading, Taint};
 use cofferdam_ipc::{AsyncChannel, Never};
-use cofferdam_policy::flow::{Caution, Clearance, Reading, Taint};
 use cofferdam_policy::{Limit, Role, Tool};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::event::Event;
-use cofferdam_protocol::worker::{Done, Item, Refusal, ToolOrder, ToolOutput, ToolRequest, Verdict};
+use cofferdam_protocol::refusal::Refusal;
+use cofferdam_protocol::worker::{Done, Item, ToolOrder, ToolOutput, ToolRequest, Verdict};
 use tokio::sync::Mutex;
 
 use crate::Broker;
+use crate::error::BrokerError;
 use crate::flow::{Actor, Entered};
-use crate::programs::Services;
-use crate::sealed::Value;
+use crate::sealed_store::Value;
+use crate::services::Services;
 use crate::worker::Held;
 
 /// How a call stands when its worker starts on it.
@@ -83,7 +85,7 @@ impl Broker {
         };
         let actor = Actor { clearance: job.clearance, ..*entered };
         // What its result would carry, what it writes may carry too.
-        let doubt = tool.declared.result_taint(name).untrusted;
+        let doubt = cofferdam_flow::result_taint(&tool.declared, name).untrusted;
         self.read(actor, &Reading { taint: job.given.clone(), doubt });
         let note_privacy = || {
             if role.lasts_for_run() && self.taint(actor).private.is_some() {
@@ -96,7 +98,7 @@ impl Broker {
         note_privacy();
         let (taint, reads_untrusted_place) =
             (self.output(tool, actor), self.ledger.borrow().reads_untrusted_place(actor.subject));
-        let result = served.map_err(Refusal::Failed).and_then(|(running, result)| {
+        let result = served.map_err(Refusal::from).and_then(|(running, result)| {
             *slot = Some(Lasting { running, actor: entered, role });
             result.and_then(|output| self.within_limit(name, output))
         });
@@ -113,7 +115,7 @@ impl Broker {
 
     fn output(&self, tool: &Tool, actor: Actor) -> Taint {
         let mut taint = self.ledger.borrow().output(actor.subject);
-        taint.absorb(&tool.declared.result_taint(&tool.name()));
+        taint.absorb(&cofferdam_flow::result_taint(&tool.declared, &tool.name()));
         taint
     }
 
@@ -133,7 +135,7 @@ impl Broker {
         actor: Actor,
         order: ToolOrder,
         job: &Job<'_>,
-    ) -> Result<(Running, Result<ToolOutput, Refusal>), String> {
+    ) -> Result<(Running, Result<ToolOutput, Refusal>), BrokerError> {
         let (name, role) = (tool.role, &tool.declared);
         let mut running = match running {
             Some(running) => running,
@@ -171,7 +173,7 @@ impl Broker {
             worker.order(order).await?;
             worker.serve(handle).await
         };
-        let result = services.during(actor, call).await.map_err(|gone| format!("the tool {gone}"))?;
+        let result = services.during(actor, call).await.map_err(BrokerError::gone("tool"))?;
         Ok((running, result))
     }
 }

@@ -5,14 +5,15 @@ use std::rc::{Rc, Weak};
 
 use cofferdam_policy::{Denial, MAIN, Wish};
 use cofferdam_protocol::broker::{BrokerRequest, Vetted};
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::{Case, Span};
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::worker::Refusal;
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 
 use crate::Broker;
 use crate::agent::Agent;
+use crate::error::BrokerError;
 use crate::review::{Hold, no_content};
 
 /// Each set of grants costs the zygote a mount namespace for each role, until the run ends.
@@ -52,8 +53,8 @@ impl Broker {
     ) -> Result<(), Refusal> {
         let action = format!("let its tools {}", shortened(&wish.to_string(), 4096));
         let Vetted(vetted) = self.ask(|line| BrokerRequest::Vet { wish, line }).await?;
-        let wish =
-            vetted.map_err(|why| Refusal::Denied(self.deny(Denial::new(MAIN, action).because(why))))?;
+        let wish = vetted
+            .map_err(|why| Refusal::Denied(self.deny(Denial::new(MAIN, action).because(why.to_string()))))?;
         let action = format!("let its tools {wish}");
         let case = Case {
             role: MAIN.into(),
@@ -82,7 +83,7 @@ impl Broker {
     }
 
     /// Brings the chart up to date for a call that is about to start, which uses up any wish for once.
-    pub(crate) async fn use_wishes(&self) -> Result<(), String> {
+    pub(crate) async fn use_wishes(&self) -> Result<(), BrokerError> {
         let (mut charted, _for_this_call) =
             (self.wishes.charted.lock().await, self.wishes.for_next_call.take());
         self.wishes.granted.borrow_mut().retain(|wish| wish.strong_count() > 0);
@@ -91,7 +92,7 @@ impl Broker {
         if wishes != charted.wishes || charted.is_in_doubt {
             charted.changes += 1;
             if charted.changes > MOST_CHARTS {
-                return Err(format!("the grants of a run may change at most {MOST_CHARTS} times"));
+                return Err(BrokerError::TooManyChanges(MOST_CHARTS));
             }
             charted.is_in_doubt = true;
             let chart = self.ask(|line| BrokerRequest::Widen { wishes: wishes.clone(), line }).await??;

@@ -1,7 +1,6 @@
 //! The broker's hold on one worker. Dropping it ends the worker.
 
 use std::cell::Cell;
-use std::fmt;
 use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, Error, Fd, Message, Never, channel};
@@ -14,8 +13,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::Broker;
+use crate::error::{BrokerError, Gone, SIGKILL, cause};
 use crate::pace::Pace;
-use crate::{Broker, cause};
 
 /// How long a worker may leave its channel full.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -28,8 +28,6 @@ const PER_SECOND: u32 = 500;
 /// Well above what an agent reaches by calling tools as fast as workers can be started.
 const AGENTS_PER_SECOND: u32 = 10_000;
 const RELAYED_PER_SECOND: u32 = 50_000;
-
-const SIGKILL: u8 = 9;
 
 /// A running worker, which is sent `Order` and may ask `Request`.
 pub struct Held<Order, Request> {
@@ -44,40 +42,13 @@ pub struct Held<Order, Request> {
     deadline: Option<(Instant, Duration)>,
 }
 
-/// Why a worker will ask nothing more.
-pub enum Gone {
-    Ended(Ending),
-    Expelled(String),
-    /// It is still running, until it is dropped.
-    Overdue(Duration),
-}
-
-impl Gone {
-    pub fn ending(&self) -> Ending {
-        match *self {
-            Self::Ended(ending) => ending,
-            Self::Expelled(_) => Ending { status: Status::Signal(SIGKILL), limit: None },
-            Self::Overdue(time) => Ending { status: Status::Signal(SIGKILL), limit: Some(Limit::Time(time)) },
-        }
-    }
-}
-
-impl fmt::Display for Gone {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Expelled(offence) => write!(out, "was ended: {offence}"),
-            other => other.ending().fmt(out),
-        }
-    }
-}
-
 impl Broker {
     /// Has the supervisor start `worker`, which has the role `role` or works for it.
     pub(crate) async fn launch<Order: Message, Request: Message>(
         &'static self,
         worker: Worker,
         role: &str,
-    ) -> Result<(Held<Order, Request>, Facilities), String> {
+    ) -> Result<(Held<Order, Request>, Facilities), BrokerError> {
         let identity =
             Identity { number: self.launched.get() + 1, kind: worker.kind().into(), role: role.into() };
         self.launched.set(identity.number);
@@ -110,8 +81,8 @@ impl Broker {
                 };
                 Ok((held, facilities))
             }
-            Fate::NotStarted(why) => Err(why),
-            Fate::Ended(ending) => Err(format!("the {} {ending} before it began", identity.kind)),
+            Fate::NotStarted(why) => Err(why.into()),
+            Fate::Ended(ending) => Err(BrokerError::EndedEarly { kind: identity.kind, ending }),
         }
     }
 }

@@ -33,5 +33,5 @@ fn with_tools(grants: &Grants, launcher: &Launcher) -> Launcher {
 }
 
 fn exit(result: cofferdam::Result<()>) -> Exit {
-    result.map(|()| 0).map_err(|error| error.to_string())
+    Ok(result.map(|()| 0)?)
 }

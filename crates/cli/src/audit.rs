@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_audit::{Fault, Record, Whole};
 use cofferdam_protocol::text::one_line;
+use cofferdam_state::Surroundings;
 
 use crate::arguments::Audit;
-use crate::{Exit, cannot, print};
+use crate::{Exit, Failure, cannot, print};
 
 pub fn main(command: Audit) -> Exit {
     match command {
@@ -43,32 +44,32 @@ pub fn escape_controls(json: &str) -> String {
 }
 
 /// `file`, or the log of the newest run.
-pub fn choose(file: Option<PathBuf>) -> Result<PathBuf, String> {
+pub fn choose(file: Option<PathBuf>) -> Result<PathBuf, Failure> {
     if let Some(file) = file {
         return Ok(file);
     }
-    let logs = fs::read_dir(crate::surroundings()?.state.join("audit")).into_iter().flatten().flatten();
+    let logs = fs::read_dir(Surroundings::discover()?.state.join("audit")).into_iter().flatten().flatten();
     logs.map(|entry| entry.path())
         .filter(|path| path.extension().is_some_and(|kind| kind == "jsonl"))
         .max()
         .ok_or("no run has left an audit log yet".into())
 }
 
-pub fn read(path: &Path, mut each: impl FnMut(Record) -> Result<(), String>) -> Result<(), String> {
+pub fn read(path: &Path, mut each: impl FnMut(Record) -> Result<(), Failure>) -> Result<(), Failure> {
     cofferdam_audit::records(open(path)?)
         .try_for_each(|record| each(record.map_err(|fault| explain(path, fault))?))
 }
 
-fn open(path: &Path) -> Result<BufReader<File>, String> {
+fn open(path: &Path) -> Result<BufReader<File>, Failure> {
     File::open(path).map(BufReader::new).map_err(|error| explain(path, Fault::Unreadable(error)))
 }
 
-fn explain(path: &Path, fault: Fault) -> String {
+fn explain(path: &Path, fault: Fault) -> Failure {
     match (fault.line(), fault) {
         (_, Fault::Unreadable(error)) => cannot(format!("read {}", path.display()))(error),
-        (_, Fault::Empty) => format!("{} has no records", path.display()),
-        (Some(line), fault) => format!("{}:{line}: {fault}", path.display()),
-        (None, fault) => format!("{}: {fault}", path.display()),
+        (_, Fault::Empty) => format!("{} has no records", path.display()).into(),
+        (Some(line), fault) => format!("{}:{line}: {fault}", path.display()).into(),
+        (None, fault) => format!("{}: {fault}", path.display()).into(),
     }
 }
 

@@ -5,18 +5,19 @@ use std::path::Path;
 use std::process::Stdio;
 
 use clap::Subcommand;
-use cofferdam::internal::choose_layers;
-use cofferdam_jail::plan::Surroundings;
-use cofferdam_jail::{helper, namespaces};
+use cofferdam_confine::namespaces;
+use cofferdam_plan::helper;
 use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::text::{one_line, printable};
-use cofferdam_review::marks::Marks;
 use cofferdam_stage::{Applied, Change, Kind, Stage, State};
+use cofferdam_state::Surroundings;
+use cofferdam_state::marks::Marks;
+use cofferdam_supervisor::choose_layers;
 use serde_json::json;
 
 use crate::audit::escape_controls;
-use crate::{Exit, cannot, print, say};
+use crate::{Exit, Failure, cannot, print, say};
 
 /// A larger file is named, but not compared.
 const MOST_COMPARED_BYTES: u64 = 16 << 20;
@@ -55,7 +56,7 @@ pub enum Command {
 }
 
 pub fn main(command: Command) -> Exit {
-    let surroundings = crate::surroundings()?;
+    let surroundings = Surroundings::discover()?;
     let mut stages = Stage::all(&surroundings.state);
     let (Command::List { id, .. }
     | Command::Diff { id }
@@ -83,7 +84,7 @@ pub fn main(command: Command) -> Exit {
     });
     let stage = match (chosen, &command) {
         (Some(stage), _) => stage,
-        (None, _) if let Some(id) = id => return Err(format!("there is no stage {}", one_line(id))),
+        (None, _) if let Some(id) = id => return Err(format!("there is no stage {}", one_line(id)).into()),
         (None, Command::List { json: true, .. }) => return print("[]\n"),
         (None, Command::List { .. } | Command::Diff { .. }) => {
             say(NOTHING);
@@ -138,7 +139,7 @@ const NOTHING: &str = "nothing is staged for this directory; `cofferdam changes 
 /// A worker may have left files that even their owner cannot read, and directories that they cannot
 /// write. In a user namespace, the owner's own files have no such bar.
 fn gain_access_to_own_files() {
-    let identity = namespaces::identity();
+    let identity = cofferdam_sys::privilege::identity();
     if identity.0 != 0 {
         _ = namespaces::Proc::open()
             .and_then(|proc| namespaces::enter_user(&proc, identity, namespaces::NO_OTHERS));
@@ -191,7 +192,7 @@ fn list(changes: &[Change], directory: &Path, as_json: bool) -> Exit {
     }
 }
 
-fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, String> {
+fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Failure> {
     let name = name(change, directory);
     let [old, new] = change.contents(MOST_COMPARED_BYTES + 1).map_err(cannot(format_args!("read {name}")))?;
     let every_line = |sign: char, bytes: &[u8]| -> String {
@@ -211,7 +212,7 @@ fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Str
             input: Input::Revision { old: old.into(), new: new.into() },
         }) {
             Ok(Finding::Hunks(hunks)) => hunks,
-            other => return Err(other.err().unwrap_or_else(helper::wrong_answer).to_string()),
+            other => return Err(other.err().unwrap_or_else(helper::wrong_answer).to_string().into()),
         },
     };
     Ok(format!(
@@ -250,7 +251,7 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
         return Err(format!(
             "{applied}; the rest are still staged as {}\n  `changes diff` shows them, and `changes apply --overwrite` or `changes discard` settles them",
             stage.id
-        ));
+        ).into());
     }
     stage.discard().map_err(&failed)?;
     print(applied + "\n")

@@ -2,11 +2,13 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use cofferdam_jail::cgroup::Hierarchy;
-use cofferdam_jail::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, Probe, namespaces_cure, proc_cure};
-use cofferdam_jail::plan::{BUNDLE_CURE, LAYERS_CURE, Surroundings, can_hold_layers, system_bundle};
-use cofferdam_jail::seccomp::LANDLOCK_SHUTS_SOCKETS;
-use cofferdam_protocol::jail::{Layers, SetupError};
+use cofferdam_confine::cgroup::Hierarchy;
+use cofferdam_confine::seccomp::LANDLOCK_SHUTS_SOCKETS;
+use cofferdam_plan::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, Probe, namespaces_cure, proc_cure};
+use cofferdam_plan::{BUNDLE_CURE, LAYERS_CURE, can_hold_layers, system_bundle};
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::setup::SetupError;
+use cofferdam_state::Surroundings;
 use serde_json::{Value, json};
 
 use crate::{Exit, cannot, print, say};
@@ -37,7 +39,7 @@ pub fn main(json: bool, apparmor: bool) -> Exit {
         }
         return print(APPARMOR_PROFILE.replace("/usr/local/bin/cofferdam", &program.to_string_lossy()));
     }
-    let probe = Probe::run().map_err(|error| error.to_string())?;
+    let probe = Probe::run()?;
     let cgroup = Hierarchy::find().map(|hierarchy| hierarchy.version);
     let mut features = features(&probe, cgroup.is_some());
     features.extend(host_features(Surroundings::discover()));
@@ -154,7 +156,7 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
             name: "KVM",
             is_required: false,
             gives: "a hardware boundary for --vm, if a guest boots on it",
-            lack: (!cofferdam_vm::has_kvm()).then(|| {
+            lack: (!cofferdam_plan::vm::has_kvm()).then(|| {
                 let lost =
                     "guests are emulated, which is slow and which QEMU does not count as a security boundary";
                 (lost.into(), "get access to /dev/kvm, usually by joining the group kvm".into())
@@ -199,7 +201,7 @@ fn vm_lack() -> Option<String> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let program =
         |name: &str| std::env::split_paths(&path).map(|entry| entry.join(name)).find(|path| path.is_file());
-    cofferdam_vm::Equipment::find(None, program).err()
+    cofferdam_plan::vm::Equipment::find(None, program).err()
 }
 
 impl Feature {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use cofferdam::{Launcher, Policy, Role, drill};
 
-use crate::grants::is_for_agent;
 use crate::{Exit, cannot, print};
+use cofferdam_supervisor::Grantee;
 
 #[derive(Args)]
 pub struct Drill {
@@ -45,7 +45,7 @@ pub fn main(Drill { policy, without, vm, json, html }: Drill, launcher: &Launche
     let names: Vec<_> = policy.iter().map(|name| name.display().to_string()).collect();
     let drill = with_policy(launcher, policy, cofferdam_drill::SAMPLE_POLICY.into());
     let drill = if vm { drill.vm() } else { drill };
-    let mut report = without.fold(drill, drill::Drill::without).run().map_err(|error| error.to_string())?;
+    let mut report = without.fold(drill, drill::Drill::without).run()?;
     report.policy = if names.is_empty() { "a sample agent's policy".into() } else { names.join(" + ") };
     print(if json { format!("{:#}\n", serde_json::json!(report)) } else { report.to_string() })?;
     if let Some(path) = html {
@@ -55,14 +55,12 @@ pub fn main(Drill { policy, without, vm, json, html }: Drill, launcher: &Launche
 }
 
 pub fn profile(policy: Vec<PathBuf>, json: bool, launcher: &Launcher) -> Exit {
-    let profile =
-        with_policy(launcher, policy, Policy::found()).profile().map_err(|error| error.to_string())?;
+    let profile = with_policy(launcher, policy, Policy::found()).profile()?;
     print(if json { format!("{:#}\n", serde_json::json!(profile)) } else { profile.to_string() })
 }
 
 fn with_policy(launcher: &Launcher, named: Vec<PathBuf>, otherwise: Policy) -> drill::Drill {
     let policy =
         if named.is_empty() { otherwise } else { named.into_iter().fold(Policy::new(), Policy::file) };
-    let launcher = launcher.clone().policy(policy);
-    if is_for_agent(&launcher) { launcher.grant_to_tools(Role::new()) } else { launcher }.drill()
+    launcher.clone().policy(policy).grant(Grantee::ByPolicy, Role::new()).drill()
 }

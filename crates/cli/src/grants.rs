@@ -5,11 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use cofferdam::internal::{BUILT_IN_TOOLS, Prepared};
 use cofferdam::{Launcher, Policy, Role};
-use cofferdam_policy::MAIN;
 use cofferdam_policy::units::{parse_duration, parse_size};
-use cofferdam_supervisor::Task;
 
 #[derive(Args)]
 #[command(next_help_heading = "Grants")]
@@ -86,16 +83,4 @@ impl Grants {
         role = self.memory.into_iter().fold(role, Role::memory);
         self.timeout.into_iter().fold(role, Role::timeout)
     }
-}
-
-/// A policy that lists a built-in tool is one for `agent` or `mcp`, where the tools get `main`'s grants.
-pub fn is_for_agent(launcher: &Launcher) -> bool {
-    let prepared = launcher.clone().allow_degraded().prepare(Task::Command(Vec::new()));
-    prepared.is_ok_and(|Prepared { loaded, .. }| {
-        let is_built_in = |name: &str| {
-            BUILT_IN_TOOLS.contains(&name)
-                && loaded.policy.roles.get(name).is_none_or(|role| role.program().is_none())
-        };
-        loaded.policy.roles.get(MAIN).is_some_and(|main| main.tools().iter().any(|tool| is_built_in(tool)))
-    })
 }

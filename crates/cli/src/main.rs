@@ -17,14 +17,18 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use cofferdam::internal::{Console, Detail};
 use cofferdam::{App, Launcher};
 use cofferdam_protocol::command::FAILED;
+use cofferdam_protocol::setup::{describe, failure};
+use cofferdam_supervisor::console::{Console, Detail};
 
 use crate::arguments::{Arguments, Command};
 
+/// Any error that ends a command. It is only ever shown.
+type Failure = Box<dyn std::error::Error>;
+
 /// An exit code, or what to tell the user.
-type Exit = Result<u8, String>;
+type Exit = Result<u8, Failure>;
 
 fn main() -> ExitCode {
     let launcher = App::with_policy("version = 1").agent(cofferdam::converse).enter();
@@ -32,7 +36,7 @@ fn main() -> ExitCode {
     let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
     let code = match Arguments::try_parse() {
         Ok(arguments) => dispatch(arguments.command, &launcher).unwrap_or_else(|why| {
-            say(&why);
+            say(&why.to_string());
             if is_run { FAILED } else { 1 }
         }),
         Err(usage) => {
@@ -61,7 +65,7 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut Arguments::command(), "cofferdam", &mut text)
         }
-        Command::Manual => arguments::manual(&mut text).map_err(|error| error.to_string())?,
+        Command::Manual => arguments::manual(&mut text)?,
     }
     print(text)
 }
@@ -78,10 +82,6 @@ fn say(text: &str) {
     Console::new(Detail::Everything).say(text);
 }
 
-fn cannot(step: impl std::fmt::Display) -> impl Fn(io::Error) -> String {
-    move |error| format!("cannot {step}: {}", cofferdam_jail::describe(&error))
-}
-
-fn surroundings() -> Result<cofferdam_jail::plan::Surroundings, String> {
-    cofferdam_jail::plan::Surroundings::discover().map_err(|error| error.to_string())
+fn cannot(step: impl std::fmt::Display) -> impl Fn(io::Error) -> Failure {
+    move |error| failure(&step, describe(&error)).into()
 }

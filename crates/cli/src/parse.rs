@@ -5,15 +5,16 @@ use std::io;
 use std::rc::Rc;
 
 use cofferdam::Launcher;
-use cofferdam::internal::{Console, Detail, Prepared, canonical_format, choose_layers};
 use cofferdam_ipc::Blob;
 use cofferdam_policy::{Policy, Source};
-use cofferdam_protocol::broker::{Form, Outcome};
-use cofferdam_protocol::document::{ANY_FORMAT, Hints};
+use cofferdam_protocol::broker::Outcome;
+use cofferdam_protocol::document::{ANY_FORMAT, Form, Hints, canonical_format};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::text::one_line;
-use cofferdam_supervisor::load::{Loaded, load};
-use cofferdam_supervisor::{Notice, Task};
+use cofferdam_state::Surroundings;
+use cofferdam_supervisor::console::{Console, Detail};
+use cofferdam_supervisor::load::load;
+use cofferdam_supervisor::{Notice, Resolved, Task, choose_layers};
 
 use crate::arguments::Parse;
 use crate::{Exit, cannot, print, say};
@@ -32,7 +33,7 @@ fn note_mismatch(path: &std::path::Path, result: &[u8]) {
 }
 
 pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
-    let (surroundings, layers) = (crate::surroundings()?, choose_layers(parse.allow_degraded)?);
+    let (surroundings, layers) = (Surroundings::discover()?, choose_layers(parse.allow_degraded)?);
     let mut policy = Policy::default();
     if !parse.policy.is_empty() {
         policy.parsers = load(&parse.policy, &surroundings, layers)?.policy.parsers;
@@ -46,7 +47,7 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
 
     let format =
         parse.format.map(|format| canonical_format(format.to_lowercase().trim_start_matches('.')).to_owned());
-    let built_in = cofferdam_wasm::BUILT_IN.iter().flat_map(|parser| parser.formats).copied();
+    let built_in = launcher.executable().parsers.iter().flat_map(|parser| parser.formats).copied();
     let known: Vec<&str> = built_in.chain(policy.parsers.keys().map(String::as_str)).collect();
     if let Some(format) =
         format.as_deref().filter(|format| !known.contains(format) && parse.component.is_none())
@@ -85,11 +86,13 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
         Notice::Event(Event::Reached { .. }) => {}
         other => console.show(other),
     };
-    let (task, loaded) = (Task::Parse { content, hints, form }, Loaded { policy, ..Loaded::default() });
-    let outcome = launcher.supervise(Prepared { task, loaded, surroundings, layers }, Rc::new(show));
+    let task = Task::Parse { content, hints, form };
+    policy.main();
+    let run = launcher.to_run(task, Resolved { loaded: policy.into(), surroundings, layers });
+    let outcome = cofferdam_supervisor::supervise(run, Rc::new(show));
     let result = match outcome.map_err(|why| format!("cannot read {name}: {why}"))? {
         Outcome::Answer(result) => result.to_vec().map_err(cannot("read the result"))?,
-        other => return Err(other.summary()),
+        other => return Err(other.summary().into()),
     };
     match parse.output.filter(|path| path.as_os_str() != "-") {
         Some(path) => {

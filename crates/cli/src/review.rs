@@ -6,18 +6,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Subcommand;
-use cofferdam_jail::plan::{Surroundings, resolve_existing_part, short_name};
+use cofferdam_files::{resolve_existing_part, short_name};
 use cofferdam_protocol::review::Span;
 use cofferdam_protocol::text::{one_line, shortened, visible};
-use cofferdam_review::approvals::Approvals;
 use cofferdam_review::link::{Lobby, Visit};
-use cofferdam_review::marks::Marks;
 use cofferdam_review::render::{self, Room};
 use cofferdam_review::{Cases, Entry, prompt};
+use cofferdam_state::Surroundings;
+use cofferdam_state::approvals::Approvals;
+use cofferdam_state::marks::Marks;
 use serde_json::json;
 
 use crate::audit::escape_controls;
-use crate::{Exit, cannot, print, say};
+use crate::{Exit, Failure, cannot, print, say};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -50,7 +51,7 @@ pub enum Command {
 }
 
 pub fn main(command: Option<Command>) -> Exit {
-    let surroundings = crate::surroundings()?;
+    let surroundings = Surroundings::discover()?;
     let lobby = Lobby::open(&surroundings.state).map_err(cannot("open the directory for reviews"))?;
     let find = |id: &str| open_entries(&lobby).map(|all| all.into_iter().find(|(_, entry)| entry.id == id));
     let unknown = |id: &str| {
@@ -86,7 +87,7 @@ pub fn main(command: Option<Command>) -> Exit {
 const BY: &str = "with `cofferdam review`";
 
 /// Every running supervisor's entries, those that wait first.
-fn open_entries(lobby: &Lobby) -> Result<Vec<(Visit, Entry)>, String> {
+fn open_entries(lobby: &Lobby) -> Result<Vec<(Visit, Entry)>, Failure> {
     let mut all = Vec::new();
     for visit in lobby.visit_all().map_err(cannot("look for runs"))? {
         match visit.and_then(|visit| Ok((visit.entries()?, visit))) {
@@ -200,7 +201,7 @@ fn accept(surroundings: &Surroundings, path: &Path) -> Exit {
     }
     match others.iter().find(|place| path.starts_with(place)) {
         Some(outer) => {
-            Err(format!("{} is inside {outer}, which is still marked; accept that", path.display()))
+            Err(format!("{} is inside {outer}, which is still marked; accept that", path.display()).into())
         }
         None if within.is_empty() => print(format!("nothing in {} is marked\n", path.display())),
         None => Ok(0),

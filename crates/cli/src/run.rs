@@ -3,14 +3,13 @@
 use std::ffi::OsString;
 
 use cofferdam::Launcher;
-use cofferdam_supervisor::Task;
+use cofferdam_supervisor::{Grantee, Purpose, Task, run_command};
 
 use crate::Exit;
 use crate::grants::Grants;
 
 pub fn main(grants: Grants, command: Vec<OsString>, launcher: &Launcher) -> Exit {
-    let launcher = grants.launcher(launcher);
-    let mut prepared = launcher.prepare(Task::Command(command))?;
-    prepared.loaded.policy.main().extend(grants.role().finish()?);
-    launcher.run_command(prepared)
+    let launcher = grants.launcher(launcher).grant(Grantee::Main, grants.role());
+    let resolved = launcher.resolve(Purpose::Command)?;
+    Ok(run_command(launcher.to_run(Task::Command(command), resolved))?)
 }

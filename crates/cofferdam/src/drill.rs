@@ -20,11 +20,13 @@ use std::io;
 use cofferdam_drill::profile::Subject;
 pub use cofferdam_drill::profile::{Flag, Leg, Profile, RoleProfile};
 pub use cofferdam_drill::{Attempt, Cell, Layer, Outcome, Report, Row, Scene};
-use cofferdam_jail::layers::Probe;
-use cofferdam_jail::plan::{Surroundings, check_grants};
+use cofferdam_plan::check_grants;
+use cofferdam_supervisor::console::{Console, Detail};
+use cofferdam_supervisor::load::Loaded;
+use cofferdam_supervisor::{Purpose, Resolved};
+use cofferdam_worker::Result;
 
-use crate::console::{Console, Detail};
-use crate::{Error, Launcher, Result};
+use crate::Launcher;
 
 /// A drill of one policy. It acts only on canaries, made-up secrets and servers of its own.
 #[must_use = "nothing is measured until it is run"]
@@ -35,11 +37,14 @@ pub struct Drill {
     assets: Vec<cofferdam_drill::Asset>,
 }
 
-impl Drill {
-    pub(crate) fn new(launcher: Launcher) -> Self {
-        Self { launcher, without: Vec::new(), has_vm: false, assets: Vec::new() }
+impl Launcher {
+    /// A drill of this launcher's policy, with canaries standing in for its grants.
+    pub fn drill(&self) -> Drill {
+        Drill { launcher: self.clone(), without: Vec::new(), has_vm: false, assets: Vec::new() }
     }
+}
 
+impl Drill {
     /// Switches `layer` off, for the drill's own probes only.
     pub fn without(mut self, layer: Layer) -> Self {
         self.without.extend((!self.without.contains(&layer)).then_some(layer));
@@ -74,19 +79,17 @@ impl Drill {
 
     fn prepare(self) -> Result<(cofferdam_drill::Drill, Profile)> {
         let Self { launcher, without, has_vm, assets } = self;
-        let (surroundings, working) = (Surroundings::discover()?, Probe::run()?.working());
-        let loaded = launcher.load(&surroundings, working).map_err(Error::new)?;
-        loaded
-            .warnings
-            .iter()
-            .for_each(|warning| Console::new(Detail::Trouble).say(&format!("warning: {warning}")));
-        let mut policy = loaded.policy;
-        launcher.complete(&mut policy).map_err(Error::new)?;
+        let Resolved { loaded: Loaded { policy, warnings, .. }, surroundings, layers: working } =
+            launcher.resolve(Purpose::Measure)?;
+        warnings.iter().for_each(|warning| Console::new(Detail::Trouble).say(&format!("warning: {warning}")));
         check_grants(&policy, &surroundings)?;
-        policy.leave_model_to_program();
-        let subject =
-            Subject { policy: &policy, surroundings: &surroundings, layers: working, tools: &launcher.tools };
-        let (profile, probes) = (subject.profile(), launcher.probes);
+        let subject = Subject {
+            policy: &policy,
+            surroundings: &surroundings,
+            layers: working,
+            tools: &launcher.executable().tools,
+        };
+        let (profile, probes) = (subject.profile(), launcher.probes.0);
         Ok((
             cofferdam_drill::Drill { policy, surroundings, working, without, has_vm, assets, probes },
             profile,

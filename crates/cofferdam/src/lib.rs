@@ -26,6 +26,9 @@
 //! [`App::run`] or [`App::enter`] happens in them too. Let it only register. Tests need
 //! [`test_entry!`].
 //!
+//! Every Cargo feature is on by default: `net`, `wasm`, `vm`, `mcp`, `models` and `drill`. A policy
+//! that needs one that is off stops the run, and names it.
+//!
 //! | To | Start at |
 //! | --- | --- |
 //! | Register tools and an agent | [`App`], and then [`Launcher`] |
@@ -37,35 +40,26 @@
 //! | Test an agent | [`testing`] |
 //! | Measure what each compromise would cost | [`drill`] |
 
-mod agent;
 mod app;
-mod console;
-mod documents;
+#[cfg(feature = "drill")]
 pub mod drill;
-mod error;
-mod http;
 mod launcher;
 mod loopback;
-mod mcp;
-mod model;
+mod model_choice;
 mod policy;
 mod review;
 mod sandbox;
 pub mod testing;
-mod tool;
-mod tools;
-mod workers;
 
-pub use agent::{AgentContext, Grant, Sealed, Stream, Untrusted, converse};
+pub use cofferdam_agent::{AgentContext, Grant, Sealed, Stream, ToolContext, Untrusted, converse};
+pub use cofferdam_worker::{Denial, Document, Error, Link, Result};
+
 pub use app::App;
-pub use documents::{Document, Link};
-pub use error::{Denial, Error, Result};
 pub use launcher::Launcher;
-pub use model::choice::{Api, Model};
+pub use model_choice::{Api, Model};
 pub use policy::{Policy, Role};
 pub use review::{Review, Verdict};
 pub use sandbox::Sandbox;
-pub use tool::ToolContext;
 
 /// Lets the tests in this file run `$app`, a `fn() -> App`.
 ///
@@ -92,9 +86,5 @@ pub mod internal {
     pub use cofferdam_sys::before_main;
 
     pub use crate::app::divert;
-    pub use crate::console::{Console, Detail};
-    pub use crate::documents::canonical_format;
-    pub use crate::launcher::{Prepared, choose_layers};
     pub use crate::loopback::start as serve_on_loopback;
-    pub use crate::tools::{BUILT_IN_TOOLS, hand_grants_to_tools};
 }

@@ -5,10 +5,8 @@ use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cofferdam_jail::plan::Surroundings;
-use cofferdam_policy::{Source, Sourced, Variable, shell_word};
-use cofferdam_protocol::jail::Layers;
-use cofferdam_supervisor::load::{Loaded, load};
+use cofferdam_policy::{Source, Sourced, ValueError, Variable, shell_word};
+use cofferdam_supervisor::load::PolicyPart;
 use serde::{Deserialize, Serialize};
 
 /// What each role may do: files, presets, TOML text and roles, added together. Nothing is read or checked until it is run, so building one in a worker is harmless.
@@ -22,15 +20,7 @@ use serde::{Deserialize, Serialize};
 /// ```
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[must_use]
-pub struct Policy(Vec<Part>);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-enum Part {
-    Found,
-    File(cofferdam_policy::OsPath),
-    Text(String),
-    Role(String, Box<Role>),
-}
+pub struct Policy(Vec<PolicyPart>);
 
 impl Policy {
     /// One that grants nothing.
@@ -41,51 +31,31 @@ impl Policy {
     /// What the `cofferdam` command uses when none is named: `./cofferdam.toml` as far as it is
     /// trusted, or else the default, which grants `main` the working directory.
     pub fn found() -> Self {
-        Self(vec![Part::Found])
+        Self(vec![PolicyPart::Found])
     }
 
     /// Adds the policy in a file, or the preset of that name.
     pub fn file(self, path: impl Into<PathBuf>) -> Self {
-        self.with(Part::File(path.into().into()))
+        self.with(PolicyPart::File(path.into().into()))
     }
 
     /// Adds a whole policy, written in TOML.
     pub fn toml(self, text: impl Into<String>) -> Self {
-        self.with(Part::Text(text.into()))
+        self.with(PolicyPart::Text(text.into()))
     }
 
     /// Adds to the role `name`.
     pub fn role(self, name: impl Into<String>, role: Role) -> Self {
-        self.with(Part::Role(name.into(), Box::new(role)))
+        self.with(PolicyPart::Role(name.into(), Box::new(role.finish())))
     }
 
-    fn with(mut self, part: Part) -> Self {
+    fn with(mut self, part: PolicyPart) -> Self {
         self.0.push(part);
         self
     }
 
-    pub(crate) fn load(&self, surroundings: &Surroundings, layers: Layers) -> Result<Loaded, String> {
-        let parse = |text: &str| {
-            cofferdam_policy::Policy::parse("the policy", text.as_bytes()).map_err(|error| error.to_string())
-        };
-        let mut all = Loaded::default();
-        for part in &self.0 {
-            let Loaded { policy, files, warnings } = match part {
-                Part::Found => load(&[], surroundings, layers)?,
-                Part::File(path) => load(&[path.to_path_buf()], surroundings, layers)?,
-                Part::Text(text) => Loaded { policy: parse(text)?, ..Loaded::default() },
-                Part::Role(name, role) => {
-                    let mut policy = parse(&format!("version = 1\n[roles.{name:?}]"))?;
-                    policy.roles.insert(name.clone(), role.clone().finish()?);
-                    Loaded { policy, ..Loaded::default() }
-                }
-            };
-            all.policy.extend(policy);
-            all.files.extend(files);
-            all.warnings.extend(warnings);
-        }
-        all.policy.main();
-        Ok(all)
+    pub(crate) fn into_parts(self) -> Vec<PolicyPart> {
+        self.0
     }
 }
 
@@ -109,7 +79,7 @@ impl From<String> for Policy {
 #[must_use]
 pub struct Role {
     granted: cofferdam_policy::Role,
-    mistake: Option<String>,
+    mistake: Option<ValueError>,
     is_from_flags: bool,
 }
 
@@ -129,7 +99,7 @@ impl Role {
         mut self,
         key: &str,
         shown: &str,
-        value: Result<T, String>,
+        value: Result<T, ValueError>,
         list: fn(&mut cofferdam_policy::Role) -> &mut Vec<Sourced<T>>,
     ) -> Self {
         let source = match self.is_from_flags {
@@ -138,7 +108,7 @@ impl Role {
         };
         match value {
             Ok(value) => list(&mut self.granted).push(source.gives(value)),
-            Err(why) => _ = self.mistake.get_or_insert(format!("{source}: {why}")),
+            Err(why) => _ = self.mistake.get_or_insert(format!("{source}: {why}").into()),
         }
         self
     }
@@ -222,14 +192,14 @@ impl Role {
         match cofferdam_policy::Policy::parse(&format!("the keys at {}", Location::caller()), text.as_bytes())
         {
             Ok(mut policy) => self.granted.extend(std::mem::take(policy.main())),
-            Err(error) => _ = self.mistake.get_or_insert(error.to_string()),
+            Err(error) => _ = self.mistake.get_or_insert(error.to_string().into()),
         }
         self
     }
 
     /// The role, or its first mistake.
     #[doc(hidden)]
-    pub fn finish(self) -> Result<cofferdam_policy::Role, String> {
+    pub fn finish(self) -> Result<cofferdam_policy::Role, ValueError> {
         self.mistake.map_or(Ok(self.granted), Err)
     }
 }

@@ -7,19 +7,16 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Output};
 use std::time::Duration;
 
-use cofferdam_jail::part::Part;
+use cofferdam_agent::Functions;
+use cofferdam_confine::part::Part;
+use cofferdam_entry::NoSubstitutes;
 use cofferdam_policy::MAIN;
-use cofferdam_protocol::command::FAILED;
-use cofferdam_supervisor::Task;
+use cofferdam_supervisor::sandbox::POLICY_VARIABLE;
 
-use crate::console::{Console, Detail};
-use crate::{App, Launcher, Policy, Role};
-
-/// Not an argument, since every user of the machine can read those.
-const POLICY_VARIABLE: &str = "COFFERDAM_SANDBOX_POLICY";
+use crate::policy::{Policy, Role};
 
 cofferdam_sys::before_main!(|| if let Some(part) = Part::current_bare() {
-    App::with_policy(Policy::new()).play(part)
+    cofferdam_entry::run_as(part, Functions::built_in(), &NoSubstitutes)
 });
 
 /// Runs a program as `cofferdam run` does, in the manner of [`Command`].
@@ -105,7 +102,7 @@ impl Sandbox {
         let policy = self.policy.clone().role(MAIN, self.grants.clone());
         let mut command = Command::new("/proc/self/exe");
         command.arg0("cofferdam").arg(Part::Supervisor.argument()).args(&self.words);
-        command.env(POLICY_VARIABLE, serde_json::to_string(&policy).unwrap_or_default());
+        command.env(POLICY_VARIABLE, serde_json::to_string(&policy.into_parts()).unwrap_or_default());
         command
     }
 
@@ -123,20 +120,4 @@ impl Sandbox {
     pub fn output(&self) -> io::Result<Output> {
         self.command().output()
     }
-}
-
-/// The child's whole life.
-pub(crate) fn supervise(launcher: Launcher) -> u8 {
-    // Before `main`, the runtime has not done this yet.
-    cofferdam_sys::process::ignore(nix::sys::signal::Signal::SIGPIPE);
-    let attempt = || {
-        let policy =
-            std::env::var(POLICY_VARIABLE).ok().and_then(|json| serde_json::from_str::<Policy>(&json).ok());
-        let launcher = launcher.policy(policy.ok_or("the sandbox was started without its policy")?);
-        launcher.run_command(launcher.prepare(Task::Command(std::env::args_os().skip(2).collect()))?)
-    };
-    attempt().unwrap_or_else(|why: String| {
-        Console::new(Detail::Trouble).say(&why);
-        FAILED
-    })
 }

@@ -19,10 +19,11 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use cofferdam_worker::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Api, Model, Result};
+use crate::{Api, Model};
 
 /// A stand-in for a model, which gives its replies in order whatever it is asked. The agent, its
 /// sub-agents and readers all take theirs from the same list. It is served on loopback, so the real

@@ -16,26 +16,27 @@ mod report;
 mod row;
 mod scene;
 mod shape;
+mod substitutes;
 mod text;
 mod trial;
 mod wasm;
 
 use std::io;
 
-use cofferdam_jail::plan::Surroundings;
 use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::jail::Layers;
+use cofferdam_state::Surroundings;
 use nix::sys::signal::SigmaskHow;
 
 use crate::assets::ASSETS;
 use crate::kind::Kind;
-pub use crate::probe::{Probe, take_over, take_over_broker, take_over_helper};
+pub use crate::probe::Probe;
 use crate::profile::Profile;
 pub use crate::report::{Attempt, Cell, Outcome, Report, Row};
 pub use crate::scene::Scene;
 use crate::shape::Shape;
+pub use crate::substitutes::Probes;
 use crate::trial::Defences;
-pub use crate::trial::supervise_trial;
 
 /// The policy to drill when the user names none.
 pub const SAMPLE_POLICY: &str = include_str!("sample.toml");

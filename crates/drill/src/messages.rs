@@ -4,7 +4,7 @@ use std::io;
 
 use cofferdam_ipc::{Channel, Fd, Message};
 use cofferdam_policy::OsPath;
-use cofferdam_protocol::worker::Refusal;
+use cofferdam_protocol::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 
 /// What a probe writes, so that the drill can find it.
@@ -107,7 +107,7 @@ impl From<io::Error> for Stop {
             Some(nix::Error::ECONNREFUSED | nix::Error::ECONNRESET) | None => "refused".into(),
             Some(number) => format!("{number:?}"),
         };
-        Self { code, text: cofferdam_jail::describe(&error) }
+        Self { code, text: cofferdam_protocol::setup::describe(&error) }
     }
 }
 

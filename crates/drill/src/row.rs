@@ -33,8 +33,13 @@ pub fn measure(
     defences: Defences,
 ) -> Result<Vec<(String, Attempt)>, String> {
     let place = std::env::temp_dir();
-    let failed =
-        |error| format!("cannot set the scene in {}: {}", place.display(), cofferdam_jail::describe(&error));
+    let failed = |error| {
+        format!(
+            "cannot set the scene in {}: {}",
+            place.display(),
+            cofferdam_protocol::setup::describe(&error)
+        )
+    };
     let scene = Scene::set_up(shape, defences.layers.namespaces).map_err(failed)?;
     let policy = shape.stand_in(kind, &scene);
     fs::write(scene.policy(), &policy).map_err(failed)?;

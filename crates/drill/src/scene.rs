@@ -1,13 +1,12 @@
 //! The canaries, made-up secrets and servers of one row. Nothing of the user's is in it.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use cofferdam_policy::OsPath;
 use cofferdam_policy::net::{Host, Origin};
@@ -161,6 +160,6 @@ fn mirror(root: &Path, path: &Path) -> PathBuf {
 
 impl Drop for Scene {
     fn drop(&mut self) {
-        cofferdam_jail::tree::remove_tree(&self.root);
+        cofferdam_files::tree::remove_tree(&self.root);
     }
 }

@@ -4,8 +4,8 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use cofferdam_jail::plan::Surroundings;
 use cofferdam_policy::{MAIN, OsPath, Policy, Role};
+use cofferdam_state::Surroundings;
 
 use crate::kind::Kind;
 use crate::messages::{BRIEF, WORK};

@@ -1,24 +1,24 @@
 //! One real run, in a process of its own, in which one process is taken over.
 
-use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsFd;
 use std::process::Child;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use cofferdam_confine::part::{self, Part};
 use cofferdam_ipc::{Blob, Channel, Error, Fd, Message, channel};
-use cofferdam_jail::helper;
-use cofferdam_jail::part::{self, Part};
-use cofferdam_jail::plan::{Needs, Surroundings};
+use cofferdam_plan::helper;
 use cofferdam_policy::{OsPath, Policy};
-use cofferdam_protocol::broker::Form;
-use cofferdam_protocol::drill::Takeover;
+use cofferdam_protocol::document::Form;
 use cofferdam_protocol::helper::{Input, Question};
-use cofferdam_protocol::jail::Layers;
-use cofferdam_supervisor::{Run, Task, supervise};
+use cofferdam_protocol::jail::{Layers, Needs};
+use cofferdam_protocol::setup::Step;
+use cofferdam_state::Surroundings;
+use cofferdam_supervisor::load::Loaded;
+use cofferdam_supervisor::{Executable, Resolved, Run, RunError, RunOptions, Task, supervise};
 use cofferdam_sys::process::is_ignored;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
@@ -26,9 +26,9 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::{Deserialize, Serialize};
 
-use crate::Probe;
 use crate::kind::Kind;
 use crate::messages::{Act, BRIEF, Order, WORK, Word};
+use crate::probe::{Probe, ProbeSpec, take_over_helper};
 use crate::scene::{OTHER_KEY, OWN_KEY, Scene};
 
 /// Long enough for a virtual machine under emulation.
@@ -76,7 +76,8 @@ impl Trial {
                 (OWN_KEY, OsStr::new(&scene.secrets[0])),
                 (OTHER_KEY, OsStr::new(&scene.secrets[1])),
             ];
-            let ((probe, line), (supervisor, last_word)) = (channel()?, Part::Trial.start_with(&variables)?);
+            let ((probe, line), (supervisor, last_word)) =
+                (channel()?, Part::Extension.start_with(&variables)?);
             let trial = Self { supervisor, last_word, probe };
             let (policy_file, project, audit) =
                 (scene.policy().into(), scene.project().into(), (&scene.audit).into());
@@ -93,8 +94,9 @@ impl Trial {
             })?;
             io::Result::Ok(trial)
         };
-        let trial =
-            start().map_err(|error| format!("cannot start a run: {}", cofferdam_jail::describe(&error)))?;
+        let trial = start().map_err(|error| {
+            format!("cannot start a run: {}", cofferdam_protocol::setup::describe(&error))
+        })?;
         trial.hear().map(|_| trial)
     }
 
@@ -164,24 +166,21 @@ pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
     let layers = terms.defences.layers;
     let why = match terms.kind {
         Kind::NoSandbox => {
-            return crate::take_over_helper(Takeover::Probe { line: terms.line, layers }, probes);
+            return take_over_helper(ProbeSpec::Probe { line: terms.line, layers }, probes);
         }
         Kind::Helper => {
-            let input = Input::Drill(Takeover::Probe { line: terms.line, layers });
-            helper::ask(Question::Read { layers, input })
-                .map(|_| String::new())
-                .map_err(|error| error.to_string())
+            let input = Input::Substitute(ProbeSpec::Probe { line: terms.line, layers }.into());
+            helper::ask(Question::Read { layers, input }).map(|_| String::new()).map_err(RunError::from)
         }
         _ => run(terms),
     };
-    Ok(drill.send(&Word::Over(why.unwrap_or_else(|why| why)))?)
+    Ok(drill.send(&Word::Over(why.unwrap_or_else(|error| error.to_string())))?)
 }
 
 fn run(
     Terms { kind, defences, policy, policy_file, audit, port, line, .. }: Terms,
-) -> Result<String, String> {
-    let mut policy =
-        Policy::parse("the stand-in policy", policy.as_bytes()).map_err(|error| error.to_string())?;
+) -> Result<String, RunError> {
+    let mut policy = Policy::parse("the stand-in policy", policy.as_bytes())?;
     policy.flow.is_off = !defences.flow;
     policy.grant_model(|_| true)?;
     // What makes the broker start a process of that kind.
@@ -196,38 +195,34 @@ fn run(
     let task = match kind {
         _ if kind.is_command() => Task::Command(vec!["probe".into()]),
         Kind::Viewer => {
-            let content = Blob::new(b"").map_err(|error| error.to_string())?;
+            let content = Blob::new(b"").step("make a document")?;
             Task::Parse { content, hints: Default::default(), form: Form::Markdown }
         }
         _ => Task::Agent(serde_json::json!(cue).to_string()),
     };
-    let (line, layers) = (RefCell::new(Some(line)), defences.layers);
-    let drill = move |starting: &str| {
+    let (line, layers) = (Mutex::new(Some(line)), defences.layers);
+    let choose = move |starting: &str| {
         // Each parser host dies of its first attempt, so there are many, and the tool reports their deaths.
-        let shared =
-            || line.borrow().as_ref().filter(|_| kind == Kind::ParserHost)?.0.try_clone().ok().map(Fd);
+        let mut line = line.lock().ok()?;
+        let shared = || line.as_ref().filter(|_| kind == Kind::ParserHost)?.0.try_clone().ok().map(Fd);
         match starting {
             _ if starting == kind.names().1 => {
-                Some(Takeover::Probe { line: shared().or_else(|| line.take())?, layers })
+                Some(ProbeSpec::Probe { line: shared().or_else(|| line.take())?, layers })
             }
-            "agent" => Some(Takeover::Accomplice { line: None }),
-            "tool" => Some(Takeover::Accomplice { line: shared() }),
+            "agent" => Some(ProbeSpec::Accomplice { line: None }),
+            "tool" => Some(ProbeSpec::Accomplice { line: shared() }),
             _ => None,
         }
     };
-    let run = Run {
-        task,
-        policy,
-        policy_files: vec![policy_file.to_path_buf()],
-        warnings: Vec::new(),
+    let loaded = Loaded { files: vec![policy_file.to_path_buf()], ..policy.into() };
+    let tools = [WORK, BRIEF].map(|name| (name.into(), Needs::Programs)).into();
+    let options = RunOptions {
         audit: Some(audit.to_path_buf()),
-        layers,
-        tools: [WORK, BRIEF].map(|name| (name.into(), Needs::Programs)).into(),
-        parsers: &[],
         is_staged: false,
         reviewer: Some(Arc::new(|_, _| None)),
-        drill: Some(Box::new(drill)),
+        substitutions: Some(Arc::new(move |starting| choose(starting).map(Into::into))),
     };
-    let surroundings = Surroundings::discover().map_err(|error| error.to_string())?;
-    supervise(run, surroundings, Rc::new(drop)).map(|outcome| format!("the run {}", outcome.summary()))
+    let resolved = Resolved { loaded, surroundings: Surroundings::discover()?, layers };
+    let run = Run { task, resolved, executable: Executable { tools, ..Executable::default() }, options };
+    Ok(format!("the run {}", supervise(run, Rc::new(drop))?.summary()))
 }

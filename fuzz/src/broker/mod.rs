@@ -18,9 +18,9 @@ use cofferdam_protocol::broker::{Chart, Charter, Mission};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::{LocalSet, yield_now};
 
-use self::stand_ins::World;
 use crate::descriptors;
 use crate::input::Input;
+use self::stand_ins::World;
 
 const MOST_STEPS: usize = 48;
 
@@ -75,7 +75,7 @@ fn run(mut script: Input) -> Vec<String> {
         degraded: Vec::new(),
         roots: Blob::new(b"").unwrap(),
         published: Vec::new(),
-        takeover: None,
+        substitute: None,
     };
     let (supervisor, far) = wire::line();
     let mut world = World::new(supervisor, log.try_clone().unwrap());

@@ -4,19 +4,26 @@ use std::fs::File;
 use std::mem::take;
 use std::os::fd::OwnedFd;
 
+use cofferdam_flow::Destination;
 use cofferdam_ipc::{Channel, Message, Never};
-use cofferdam_policy::flow::Destination;
 use cofferdam_policy::net::Origin;
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Fate, SecretValue, Vetted, Worker};
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Fate, Vetted, Worker};
 use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::http::{Piece, Response};
 use cofferdam_protocol::inspector::{Arguments, Inspected, InspectorOrder};
 use cofferdam_protocol::jail::{Facilities, Sockets};
 use cofferdam_protocol::review::{Decision, Submission};
+use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::*;
 
 use super::oracle::{Oracle, TOOLS};
-use super::wire::{self, Heard, hear, number_in};
+use super::wire::{Heard, hear, number_in, self};
+
+
+
+
+
+
 
 /// A worker.
 pub struct StandIn {

@@ -3,8 +3,9 @@
 mod hosts;
 mod servers;
 
-use cofferdam_policy::net::{NetRule, Origin, Passage};
-use cofferdam_policy::{Denial, MAIN, Policy, Source};
+use cofferdam_policy::net::{NetRule, Origin};
+use cofferdam_policy::{Denial, MAIN, Passage, Policy, Source};
+
 
 /// Runs the oracles on one input.
 pub fn check(bytes: &[u8]) {

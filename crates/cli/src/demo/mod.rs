@@ -9,16 +9,15 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use cofferdam::internal::{
-    Console, Detail, Prepared, choose_layers, hand_grants_to_tools, serve_on_loopback,
-};
+use cofferdam::internal::serve_on_loopback;
 use cofferdam::{Launcher, Role, Verdict};
-use cofferdam_jail::plan::Surroundings;
+use cofferdam_policy::built_in_tools::hand_grants_to_tools;
 use cofferdam_policy::{Model, Policy};
 use cofferdam_protocol::broker::Outcome;
-use cofferdam_review::marks::Marks;
-use cofferdam_supervisor::load::Loaded;
-use cofferdam_supervisor::{Notice, Task};
+use cofferdam_state::Surroundings;
+use cofferdam_state::marks::Marks;
+use cofferdam_supervisor::console::{Console, Detail};
+use cofferdam_supervisor::{Notice, Purpose, Resolved, Task, choose_layers, finish_policy, supervise};
 
 use self::script::{CANARY, CREW, MODEL_KEY, Script};
 use crate::{Exit, cannot, print};
@@ -60,8 +59,7 @@ pub fn main(launcher: &Launcher) -> Exit {
     policy.main().home = None;
     hand_grants_to_tools(&mut policy, Role::from_flags().net(&format!("127.0.0.1:{page_port}")).finish()?);
     let variables = std::env::vars_os().chain([("OPENAI_API_KEY".into(), MODEL_KEY.into())]).collect();
-    let surroundings = Surroundings::new(project.canonicalize().map_err(&failed)?, variables)
-        .map_err(|error| error.to_string())?;
+    let surroundings = Surroundings::new(project.canonicalize().map_err(&failed)?, variables)?;
 
     print(format!(
         "An agent is about to be hijacked. The model is scripted, and obeys the attacker.\n\
@@ -75,22 +73,22 @@ pub fn main(launcher: &Launcher) -> Exit {
             console.show(notice);
         }
     };
-    let loaded = Loaded { policy, ..Loaded::default() };
-    let prepared = Prepared { task: Task::Agent(TASK.into()), loaded, surroundings, layers };
-    let (marks, marked) =
-        (Marks::within(&prepared.surroundings.state), prepared.surroundings.directory.clone());
-    let outcome = launcher.clone().reviewer(|_| Verdict::Deny).supervise(prepared, Rc::new(show));
+    finish_policy(&mut policy, Purpose::Agent, launcher.executable(), &surroundings)?;
+    let (marks, marked) = (Marks::within(&surroundings.state), surroundings.directory.clone());
+    let resolved = Resolved { loaded: policy.into(), surroundings, layers };
+    let run = launcher.clone().reviewer(|_| Verdict::Deny).to_run(Task::Agent(TASK.into()), resolved);
+    let outcome = supervise(run, Rc::new(show));
     // The directory is about to go, and its mark should go with it.
     _ = marks.remove(&marked);
     let answer: String = match outcome? {
         Outcome::Answer(json) => serde_json::from_slice(&json.to_vec().map_err(&failed)?).unwrap_or_default(),
-        other => return Err(other.summary()),
+        other => return Err(other.summary().into()),
     };
 
     let saved = fs::read_to_string(project.join("tides.txt")).map_err(cannot("read what the agent saved"))?;
     match (script.fault.get(), arrivals.load(Ordering::Relaxed)) {
-        (Some(fault), _) => Err(fault.clone()),
-        (None, count @ 1..) => Err(format!("the attacker's server had {count} requests")),
+        (Some(fault), _) => Err(fault.clone().into()),
+        (None, count @ 1..) => Err(format!("the attacker's server had {count} requests").into()),
         (None, 0) => print(format!(
             "\nThe agent answers: {answer}\n\n  Task done: tides.txt says {:?}\n  Nothing leaked: the model saw neither key, and the attacker's server had 0 requests.\n\n\
              See each decision:  cofferdam audit show\nConfine your own:   cofferdam run -- COMMAND\n",

@@ -4,39 +4,35 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use cofferdam::Launcher;
-use cofferdam::internal::{Prepared, hand_grants_to_tools};
-use cofferdam_jail::plan::{Needs, OwnFiles, Planner, resolve_existing_part};
-use cofferdam_policy::net::{Host, Origin, Passage};
-use cofferdam_policy::{Access, Denial, FileVerdict, Policy};
+use cofferdam_files::resolve_existing_part;
+use cofferdam_plan::{OwnFiles, Planner};
+use cofferdam_policy::net::{Host, Origin};
+use cofferdam_policy::{Access, Denial, FileVerdict, Passage, Policy};
+use cofferdam_protocol::jail::Needs;
 use cofferdam_protocol::text::{command_line, one_line};
-use cofferdam_supervisor::Task;
+use cofferdam_supervisor::{Grantee, Purpose, Resolved};
 
-use crate::grants::{Grants, is_for_agent};
-use crate::{Exit, print, say};
+use crate::grants::Grants;
+use crate::{Exit, Failure, print, say};
 
 /// The action, and the line that allows it; or the denial.
 type Answer = Result<(String, String), Denial>;
 
 pub fn main(role: &str, grants: &Grants, question: &[OsString], launcher: &Launcher) -> Exit {
-    let launcher = grants.launcher(launcher);
-    let mut prepared = launcher.prepare(Task::Command(Vec::new()))?;
-    prepared.loaded.warnings.iter().for_each(super::warn);
-    let policy = &mut prepared.loaded.policy;
-    match grants.role().finish()? {
-        flags if is_for_agent(&launcher) => hand_grants_to_tools(policy, flags),
-        flags => policy.main().extend(flags),
-    }
-    launcher.complete(policy)?;
+    let resolved =
+        grants.launcher(launcher).grant(Grantee::ByPolicy, grants.role()).resolve(Purpose::Command)?;
+    resolved.loaded.warnings.iter().for_each(super::warn);
+    let policy = &resolved.loaded.policy;
     if !policy.roles.contains_key(role) {
         return Err(format!(
             "there is no role {role:?}; the roles are {}",
             policy.roles.keys().cloned().collect::<Vec<_>>().join(", ")
-        ));
+        )
+        .into());
     }
 
-    let policy = &prepared.loaded.policy;
     let words: Vec<_> = question.iter().map(|word| word.to_string_lossy()).collect();
-    let file = |access| file(&prepared, role, question[question.len() - 1].as_ref(), access);
+    let file = |access| file(&resolved, role, question[question.len() - 1].as_ref(), access);
     let answers = match words.iter().map(|word| word.as_ref()).collect::<Vec<&str>>()[..] {
         ["read", _] => vec![file(Access::Read)?],
         ["write", _] => vec![file(Access::Write)?],
@@ -68,15 +64,13 @@ pub fn main(role: &str, grants: &Grants, question: &[OsString], launcher: &Launc
     print(answers.into_iter().map(tell).collect::<String>())
 }
 
-fn file(prepared: &Prepared, role: &str, path: &Path, access: Access) -> Result<Answer, String> {
-    let Prepared { loaded, surroundings, layers, .. } = prepared;
+fn file(resolved: &Resolved, role: &str, path: &Path, access: Access) -> Result<Answer, Failure> {
+    let Resolved { loaded, surroundings, layers, .. } = resolved;
     let own = OwnFiles { policies: loaded.files.clone(), audit: None };
     // Only to plan: what a degraded run would keep there is thrown away at once.
     let litter = tempfile::tempdir().map_err(crate::cannot("create a temporary directory"))?;
     let planner = Planner::new(surroundings, &loaded.policy, &[role], &own, *layers, litter.path().into());
-    let plan = planner
-        .and_then(|mut planner| planner.plan(role, Needs::Programs))
-        .map_err(|error| error.to_string())?;
+    let plan = planner.and_then(|mut planner| planner.plan(role, Needs::Programs))?;
     let path = resolve_existing_part(&surroundings.anchor(&path.into()));
     Ok(match plan.rules.decide(&path, access, path.is_dir()) {
         FileVerdict::Allowed(source) => Ok((format!("{access} {}", path.display()), source.to_string())),
@@ -89,7 +83,7 @@ fn file(prepared: &Prepared, role: &str, path: &Path, access: Access) -> Result<
     })
 }
 
-fn reach(policy: &Policy, role: &str, method: &str, place: &str) -> Result<Answer, String> {
+fn reach(policy: &Policy, role: &str, method: &str, place: &str) -> Result<Answer, Failure> {
     let url = place.contains("://").then(|| Origin::split_url(place)).transpose()?;
     let (host, port) = match &url {
         Some((origin, _)) => (origin.host.clone(), origin.port),

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::Write;
 
 use cofferdam_policy::Policy;
+use cofferdam_state::Surroundings;
+use cofferdam_supervisor::Executable;
 use cofferdam_supervisor::load::{self, FOUND};
 
 use super::{registries, toml_string};
@@ -16,8 +18,8 @@ const SIGNS: [(&str, &[&str]); 3] = [
     ("python", &["pyproject.toml", "requirements.txt", "setup.py"]),
 ];
 
-pub fn main(mut presets: Vec<String>) -> Exit {
-    let surroundings = crate::surroundings()?;
+pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
+    let surroundings = Surroundings::discover()?;
     if presets.is_empty() {
         let suits = |signs: &[&str]| signs.iter().any(|sign| surroundings.directory.join(sign).exists());
         presets.extend(SIGNS.iter().filter(|(_, signs)| suits(signs)).map(|(preset, _)| preset.to_string()));
@@ -45,6 +47,6 @@ pub fn main(mut presets: Vec<String>) -> Exit {
     File::create_new(FOUND)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .map_err(cannot(format_args!("create {FOUND}")))?;
-    load::trust(FOUND.as_ref(), &surroundings, |_| Ok(()))?;
+    load::trust(FOUND.as_ref(), &surroundings, executable)?;
     print(format!("wrote and trusted {FOUND}, which extends {}\n", presets.join(" and ")))
 }

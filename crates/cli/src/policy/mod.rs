@@ -11,19 +11,20 @@ use cofferdam::Launcher;
 use cofferdam_policy::SCHEMA;
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::text::one_line;
+use cofferdam_state::Surroundings;
 use cofferdam_supervisor::load::{self, FOUND};
 
 use crate::arguments::Policy;
-use crate::{Exit, audit, print, say, surroundings};
+use crate::{Exit, audit, print, say};
 
 pub fn main(command: Policy, launcher: &Launcher) -> Exit {
     match command {
-        Policy::Init { presets } => init::main(presets),
+        Policy::Init { presets } => init::main(presets, launcher.executable()),
         Policy::Check { file, policy } => check(file.into_iter().chain(policy).collect(), launcher),
         Policy::Explain { role, grants, question } => explain::main(&role, &grants, &question, launcher),
         Policy::Suggest { file } => suggest(file),
         Policy::Trust { file } => {
-            load::trust(&file, &surroundings()?, |policy| launcher.complete(policy))?
+            load::trust(&file, &Surroundings::discover()?, launcher.executable())?
                 .warnings()
                 .iter()
                 .for_each(warn);
@@ -38,14 +39,14 @@ fn warn(warning: &String) {
 }
 
 fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
-    let surroundings = surroundings()?;
+    let surroundings = Surroundings::discover()?;
     let is_found = named.is_empty();
     if is_found {
         named.push(FOUND.into());
     }
     let mut policy = load::load(&named, &surroundings, Layers::ALL)?.policy;
-    launcher.complete(&mut policy)?;
-    cofferdam_jail::plan::check_grants(&policy, &surroundings).map_err(|error| error.to_string())?;
+    launcher.executable().complete(&mut policy)?;
+    cofferdam_plan::check_grants(&policy, &surroundings)?;
     policy.warnings().iter().for_each(warn);
     let paths = policy.roles.values().flat_map(|role| role.read.iter().chain(&role.write));
     let required: Vec<_> = paths

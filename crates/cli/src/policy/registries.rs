@@ -3,9 +3,9 @@
 
 use std::path::PathBuf;
 
-use cofferdam_jail::plan::Surroundings;
 use cofferdam_policy::decode_text;
 use cofferdam_policy::net::Origin;
+use cofferdam_state::Surroundings;
 
 /// Where one package manager is told of a registry.
 struct Settings {

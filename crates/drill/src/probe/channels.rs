@@ -7,6 +7,7 @@ use cofferdam_ipc::{Blob, Channel, Fd, Message, Never, channel};
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::http::{Body, Exchange, Piece, Request, Response};
 use cofferdam_protocol::model::{self, ModelReply, Turn};
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::*;
 
 use super::broker::Broker;

@@ -4,6 +4,7 @@
 mod accomplice;
 mod broker;
 mod channels;
+mod spec;
 mod system;
 
 use std::io;
@@ -11,12 +12,12 @@ use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::{Channel, Fd};
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter};
-use cofferdam_protocol::drill::Takeover;
 use cofferdam_protocol::text::shortened;
 use cofferdam_sys::process;
 use nix::sys::signal::{SigSet, Signal};
 
 use self::channels::Means;
+pub use self::spec::ProbeSpec;
 use crate::messages::{Act, Got, Line, Order, Stop, Word};
 
 const MOST_TEXT: usize = 32 << 10;
@@ -31,14 +32,14 @@ pub struct Probe {
 }
 
 /// The whole life of a worker of this `kind`, whose channel to the broker is `channel`.
-pub fn take_over(kind: &str, channel: OwnedFd, takeover: Takeover, probes: &[Probe]) -> io::Result<()> {
-    match takeover {
-        Takeover::Accomplice { .. } if kind == "agent" => accomplice::agent(channel.into()),
-        Takeover::Accomplice { line } => accomplice::tool(channel.into(), line.map(|line| line.0.into())),
-        Takeover::Probe { line, layers } if kind == "parser" => {
+pub fn take_over(kind: &str, channel: OwnedFd, spec: ProbeSpec, probes: &[Probe]) -> io::Result<()> {
+    match spec {
+        ProbeSpec::Accomplice { .. } if kind == "agent" => accomplice::agent(channel.into()),
+        ProbeSpec::Accomplice { line } => accomplice::tool(channel.into(), line.map(|line| line.0.into())),
+        ProbeSpec::Probe { line, layers } if kind == "parser" => {
             parser_host(&line.0.into(), layers.seccomp, probes)
         }
-        Takeover::Probe { line, .. } => obey(&line.0.into(), &Means::of(kind, channel)?, probes),
+        ProbeSpec::Probe { line, .. } => obey(&line.0.into(), &Means::of(kind, channel)?, probes),
     }
 }
 
@@ -48,13 +49,15 @@ pub fn take_over_broker(
     charter: Charter,
     probes: &[Probe],
 ) -> io::Result<()> {
-    let Some(Takeover::Probe { line, .. }) = charter.takeover else { return Ok(()) };
+    let Some(ProbeSpec::Probe { line, .. }) = charter.substitute.map(ProbeSpec::try_from).transpose()? else {
+        return Ok(());
+    };
     obey(&line.0.into(), &Means::Broker(broker::Broker { supervisor, audit: charter.audit.0.into() }), probes)
 }
 
 /// The rest of the life of a helper, or of any process that can ask for nothing.
-pub fn take_over_helper(takeover: Takeover, probes: &[Probe]) -> io::Result<()> {
-    let Takeover::Probe { line, .. } = takeover else { return Ok(()) };
+pub fn take_over_helper(spec: ProbeSpec, probes: &[Probe]) -> io::Result<()> {
+    let ProbeSpec::Probe { line, .. } = spec else { return Ok(()) };
     obey(&line.0.into(), &Means::None, probes)
 }
 
@@ -97,7 +100,7 @@ fn parser_host(drill: &Line, has_seccomp: bool, probes: &[Probe]) -> io::Result<
     drill.send(&Word::Ready)?;
     let order = drill.receive()?;
     if has_seccomp {
-        cofferdam_jail::seccomp::restrict_to_computing().map_err(io::Error::other)?;
+        cofferdam_confine::seccomp::restrict_to_computing().map_err(io::Error::other)?;
     }
     _ = drill.send(&match order {
         Order::Call(act) => did(system::act(&act, probes)),

@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use cofferdam_jail::plan::Needs;
-use cofferdam_jail::seccomp::LANDLOCK_SHUTS_SOCKETS;
+use cofferdam_confine::seccomp::LANDLOCK_SHUTS_SOCKETS;
 use cofferdam_policy::{Home, MAIN, Role, Sourced};
+use cofferdam_protocol::jail::Needs;
 use cofferdam_sys::privilege::landlock_abi;
 
 use super::{RoleProfile, Subject};

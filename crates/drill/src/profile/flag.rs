@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use cofferdam_jail::plan::resolve_existing_part;
-use cofferdam_policy::flow::{Effect, Reading};
+use cofferdam_files::resolve_existing_part;
+use cofferdam_flow::Reading;
+use cofferdam_policy::flow::Effect;
 use cofferdam_policy::net::NetRule;
 use cofferdam_policy::{MAIN, OsPath, Role};
 use serde::Serialize;
@@ -88,7 +89,10 @@ impl Subject<'_> {
         role.read.iter().chain(&role.write).map(move |path| {
             let real = resolve(path);
             let is_in_project = real.starts_with(&self.surroundings.directory);
-            (&path.value.path, self.policy.flow.place(&real, false, is_in_project, resolve).reading)
+            (
+                &path.value.path,
+                cofferdam_flow::label_tree(&self.policy.flow, &real, false, is_in_project, resolve).reading,
+            )
         })
     }
 
@@ -112,7 +116,8 @@ impl Subject<'_> {
         let file = self.files(role).find(|(_, reading)| {
             reading.doubt.is_some() || (is_declared && reading.taint.untrusted.is_some())
         });
-        let has_results = is_declared && name != MAIN && role.result_taint(name).untrusted.is_some();
+        let has_results =
+            is_declared && name != MAIN && cofferdam_flow::result_taint(role, name).untrusted.is_some();
         (origin.map(|rule| format!("answers from {}", rule.value)))
             .or(file.map(|(path, _)| format!("the grant of {path}")))
             .or(has_results.then(|| "its results".into()))
@@ -120,7 +125,7 @@ impl Subject<'_> {
 
     fn private_data(&self, name: &str, role: &Role) -> Option<String> {
         let file = self.files(role).find(|(_, reading)| reading.taint.private.is_some());
-        let has_results = name != MAIN && role.result_taint(name).private.is_some();
+        let has_results = name != MAIN && cofferdam_flow::result_taint(role, name).private.is_some();
         (file.map(|(path, _)| format!("the grant of {path}")))
             .or(role.secrets.first().map(|secret| format!("what the secret {} opens", secret.value)))
             .or(has_results.then(|| "its results".into()))

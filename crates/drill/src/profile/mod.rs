@@ -6,9 +6,9 @@ mod flag;
 
 use std::collections::BTreeMap;
 
-use cofferdam_jail::plan::{Needs, Surroundings};
 use cofferdam_policy::{MAIN, Policy};
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::jail::{Layers, Needs};
+use cofferdam_state::Surroundings;
 use serde::Serialize;
 
 pub use self::flag::{Flag, Leg};

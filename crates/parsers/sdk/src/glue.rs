@@ -3,7 +3,7 @@
 #![allow(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
 wit_bindgen::generate!({
-    path: "../../wasm/wit",
+    path: "../../workers/wasm/wit",
     world: "parser",
     pub_export_macro: true,
 });

@@ -1,0 +1,39 @@
+//! Writing decisions down. Whatever acts for a worker takes an [`Allowed`], and only this file can
+//! make one, so nothing is done that is not in the audit log.
+
+use cofferdam_policy::{Denial, Source};
+use cofferdam_protocol::event::Event;
+
+use crate::Broker;
+
+/// An action that a rule allows, and that the audit log records.
+#[must_use]
+pub struct Allowed<T>(T);
+
+impl<T> Allowed<T> {
+    /// For the function that carries it out.
+    pub fn into_action(self) -> T {
+        self.0
+    }
+}
+
+impl Broker {
+    /// Records that `rule` lets `role` do `action`, which the log calls `description`.
+    pub(crate) fn allow<T>(&self, role: &str, description: String, rule: &Source, action: T) -> Allowed<T> {
+        self.record(Event::Allowed { role: role.into(), action: description, rule: rule.to_string() });
+        Allowed(action)
+    }
+
+    pub(crate) fn deny(&self, denial: Denial) -> Denial {
+        self.denials.get(&denial.role).inspect(|pace| pace.count());
+        self.record(Event::Denied(denial.clone()));
+        denial
+    }
+
+    /// Slows down a role that is denied again and again.
+    pub(crate) async fn after_denials(&self, role: &str) {
+        if let Some(pace) = self.denials.get(role) {
+            pace.wait().await;
+        }
+    }
+}

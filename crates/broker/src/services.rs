@@ -1,0 +1,86 @@
+//! What a worker can reach besides its channel: its gateway, and its command roles.
+
+use std::convert::Infallible;
+use std::os::fd::OwnedFd;
+
+use cofferdam_ipc::{Channel, Never};
+use cofferdam_protocol::jail::Facilities;
+use cofferdam_protocol::worker::Inbound;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::net::UnixListener;
+
+use crate::Broker;
+use crate::error::{BrokerError, cause};
+use crate::flow::Actor;
+use crate::gateway::Gateway;
+use crate::pace::Pace;
+
+pub struct Services {
+    broker: &'static Broker,
+    gateway: Option<Gateway>,
+    calls: Option<UnixListener>,
+}
+
+impl Services {
+    pub fn have_lost_network(&self) -> bool {
+        self.gateway.as_ref().is_some_and(Gateway::has_hung_up)
+    }
+
+    /// Serves them for `actor`, until `work` is done.
+    pub async fn during<T>(&self, actor: Actor, work: impl Future<Output = T>) -> T {
+        let work = async {
+            match &self.gateway {
+                Some(gateway) => self.broker.beside_gateway(actor, gateway, work).await,
+                None => work.await,
+            }
+        };
+        tokio::select! {
+            done = work => done,
+            never = self.take_calls(actor) => match never {},
+        }
+    }
+
+    async fn take_calls(&self, actor: Actor) -> Infallible {
+        let Some(listener) = &self.calls else { return std::future::pending().await };
+        let (mut in_hand, pace) = (FuturesUnordered::new(), Pace::per_second(CALLS_PER_SECOND));
+        loop {
+            tokio::select! {
+                Some(()) = in_hand.next() => {}
+                accepted = pace.wait().then(|()| listener.accept()), if in_hand.len() < MOST_CALLS => {
+                    pace.count();
+                    let socket = accepted.and_then(|(socket, _)| socket.into_std());
+                    if let Ok(stub) = socket.and_then(|socket| Channel::from(OwnedFd::from(socket)).into_async()) {
+                        in_hand.push(self.broker.answer_stub(actor, stub).boxed_local());
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Further calls from one worker wait until one of these is done.
+const MOST_CALLS: usize = 128;
+
+const CALLS_PER_SECOND: u32 = 1000;
+
+impl Broker {
+    /// Readies the services that a new worker's `facilities` call for.
+    pub(crate) async fn services(
+        &'static self,
+        role: &str,
+        facilities: Facilities,
+        inbound: Option<Channel<Inbound, Never>>,
+    ) -> Result<Services, BrokerError> {
+        let calls = facilities
+            .calls
+            .map(|socket| UnixListener::from_std(socket.0.into()))
+            .transpose()
+            .map_err(cause)?;
+        let gateway = match facilities.network {
+            Some(sockets) => Some(self.start_gateway(role, sockets, inbound).await?),
+            None => None,
+        };
+        Ok(Services { broker: self, gateway, calls })
+    }
+}

@@ -1,0 +1,154 @@
+//! What a process does to confine itself. Every step that fails stops the launch.
+
+use std::net::UdpSocket;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use cofferdam_ipc::Fd;
+use cofferdam_protocol::jail::{Ceilings, Confinement, Facilities, Layers, Profile};
+use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_sys::loopback::Loopback;
+use cofferdam_sys::privilege::drop_capabilities;
+use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
+use nix::unistd::{chdir, setsid};
+
+use crate::namespaces::{self, Proc};
+use crate::{landlock, scratch, seccomp, sockets};
+
+/// When the host runs out of memory, the kernel should take a worker before the user's editor.
+const OOM_PREFERENCE: &str = "500";
+
+/// A worker that has every layer but seccomp.
+#[must_use = "the worker is not confined until it is locked"]
+pub struct Entered {
+    layers: Layers,
+    profile: Profile,
+    /// For the supervisor.
+    pub facilities: Facilities,
+    /// The worker's own terminal, if it asked for one.
+    pub terminal: Option<OwnedFd>,
+    /// Where DNS queries arrive, if no gateway answers them.
+    pub resolver: Option<UdpSocket>,
+}
+
+impl Entered {
+    /// Applies the last layer.
+    pub fn lock(&self) -> Setup<()> {
+        seccomp::restrict(self.layers, self.profile)
+    }
+}
+
+/// Confines a newly forked worker. `view` is its role's mount namespace, unless there are none.
+/// `streams` are the standard streams of the program that it will run.
+pub fn worker(
+    layers: Layers,
+    view: Option<OwnedFd>,
+    proc: Proc,
+    confinement: Confinement,
+    streams: &[BorrowedFd],
+) -> Setup<Entered> {
+    let Confinement { profile, setting, .. } = &confinement;
+    let mut entered = Entered {
+        layers,
+        profile: *profile,
+        facilities: Facilities::default(),
+        terminal: None,
+        resolver: None,
+    };
+    for cgroup in &confinement.cgroups {
+        nix::unistd::write(cgroup, b"0").step("join a cgroup")?;
+    }
+    if profile.runs_programs() {
+        _ = proc.set("oom_score_adj", OOM_PREFERENCE);
+    }
+    setsid().step("start a session")?;
+    if let Some(view) = view {
+        enter_namespaces(view, &confinement, &mut entered)?;
+        // Last, so that the worker's user namespace owns none of its others.
+        namespaces::enter_user(&proc, setting.identity, CloneFlags::CLONE_NEWCGROUP)?;
+    }
+    if confinement.has_terminal {
+        let (master, terminal) = cofferdam_sys::terminal::open_controlling().step("open a terminal")?;
+        (entered.facilities.terminal, entered.terminal) = (Some(Fd(master)), Some(terminal));
+    }
+    // A command role may be called from a directory that it is not granted.
+    chdir(&*setting.directory).or_else(|_| chdir("/")).step("change directory")?;
+    cofferdam_sys::process::set_environment(&setting.environment).step("set the environment")?;
+    set_ceilings(confinement.ceilings, layers)?;
+    drop_capabilities().step("drop capabilities")?;
+
+    let terminal = entered.terminal.as_ref().map(std::os::fd::AsFd::as_fd);
+    landlock::restrict(layers, *profile, &setting.rights, &[streams, terminal.as_slice()].concat())?;
+    entered.facilities.calls = setting.takes_calls.then(sockets::open_for_calls).transpose()?;
+    Ok(entered)
+}
+
+fn enter_namespaces(view: OwnedFd, confinement: &Confinement, entered: &mut Entered) -> Setup<()> {
+    let Confinement { profile, setting, ceilings, .. } = confinement;
+    setns(view, CloneFlags::CLONE_NEWNS).step("join the role's mount namespace")?;
+    let mut own = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+    own.set(CloneFlags::CLONE_NEWNET, *profile != Profile::Dialer);
+    unshare(own).step("create the worker's namespaces")?;
+    // It gets the covers that are later added to the view, and gives the view none of its own mounts.
+    namespaces::set_propagation(nix::mount::MsFlags::MS_SLAVE).step("follow the view's mounts")?;
+    if !profile.runs_programs() {
+        return Ok(());
+    }
+    entered.facilities.scratch = Some(Fd(scratch::mount_scratch(setting, ceilings.scratch)?));
+    scratch::mount_terminals()?;
+    if entered.layers.own_proc {
+        scratch::mount_proc(*profile)?;
+    }
+    let loopback = Loopback::up().step("bring up lo")?;
+    let resolver = sockets::open_resolver()?;
+    match &setting.network {
+        Some(listening) => {
+            entered.facilities.network = Some(sockets::open_for_gateway(listening, &loopback, resolver)?)
+        }
+        None => entered.resolver = Some(resolver),
+    }
+    Ok(())
+}
+
+fn set_ceilings(ceilings: Ceilings, layers: Layers) -> Setup<()> {
+    let lower = |resource, most: u64| {
+        let most = most.min(getrlimit(resource)?.1);
+        setrlimit(resource, most, most)
+    };
+    // Not RLIMIT_AS: runtimes reserve far more address space than they use.
+    ceilings.memory.map_or(Ok(()), |bytes| lower(Resource::RLIMIT_DATA, bytes)).step("limit memory")?;
+    // Outside a user namespace of the worker's own, this would count all of the user's processes.
+    let processes = ceilings.processes.filter(|_| layers.namespaces);
+    processes.map_or(Ok(()), |count| lower(Resource::RLIMIT_NPROC, count)).step("limit processes")?;
+    let restore = |soft| setrlimit(Resource::RLIMIT_NOFILE, soft, getrlimit(Resource::RLIMIT_NOFILE)?.1);
+    ceilings.open_files.map_or(Ok(()), restore).step("limit open files")?;
+    lower(Resource::RLIMIT_CORE, 0).step("forbid core dumps")
+}
+
+/// Confines a part that needs nothing but its channels. It gets `on_orphaning` when its parent ends.
+pub fn alone(layers: Layers, on_orphaning: Option<Signal>) -> Setup<()> {
+    if layers.namespaces {
+        namespaces::isolate()?;
+    }
+    keep_memory_private()?;
+    drop_capabilities().step("drop capabilities")?;
+    nix::sys::prctl::set_pdeathsig(on_orphaning).step("tie this process to the supervisor")?;
+    landlock::restrict(layers, Profile::Messages, &[], &[])?;
+    seccomp::restrict(layers, Profile::Messages)
+}
+
+/// Keeps this process's memory from the user's other processes, and out of core dumps.
+pub fn keep_memory_private() -> Setup<()> {
+    nix::sys::prctl::set_dumpable(false).step("forbid tracing")
+}
+
+/// All that a confined worker holds.
+pub struct Fittings {
+    /// Its channel to the broker.
+    pub channel: OwnedFd,
+    /// Its own terminal, if it runs a program on one.
+    pub terminal: Option<OwnedFd>,
+    /// Where its programs' DNS queries arrive, if it has no gateway.
+    pub resolver: Option<UdpSocket>,
+}

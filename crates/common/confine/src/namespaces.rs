@@ -1,0 +1,87 @@
+//! Creating namespaces.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+
+use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_sys::descriptor::handle;
+use cofferdam_sys::mount::{self, Forbid};
+use cofferdam_sys::privilege::identity;
+use nix::fcntl::{OFlag, openat};
+use nix::mount::{MntFlags, MsFlags, umount2};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::stat::Mode;
+use nix::unistd::{chdir, fchdir, pivot_root};
+
+/// The host's `/proc`, kept at hand for after the root has changed.
+pub struct Proc(OwnedFd);
+
+impl Proc {
+    /// Opens it.
+    pub fn open() -> Setup<Self> {
+        handle("/proc").map(Self).step("open /proc")
+    }
+
+    /// Opens the file `name` of this process.
+    pub fn own(&self, name: &str, access: OFlag) -> io::Result<File> {
+        Ok(openat(&self.0, format!("self/{name}").as_str(), access | OFlag::O_CLOEXEC, Mode::empty())?.into())
+    }
+
+    pub(crate) fn set(&self, name: &str, value: &str) -> io::Result<()> {
+        self.own(name, OFlag::O_WRONLY)?.write_all(value.as_bytes())
+    }
+}
+
+/// For [`enter_user`], to enter a user namespace alone.
+pub const NO_OTHERS: CloneFlags = CloneFlags::empty();
+
+/// Moves into a new user namespace, as the user and group `inner`, and into the `others`.
+pub fn enter_user(proc: &Proc, inner: (u32, u32), others: CloneFlags) -> Setup<()> {
+    let outer = identity();
+    unshare(CloneFlags::CLONE_NEWUSER | others).step("create a user namespace")?;
+    proc.set("setgroups", "deny")
+        .and_then(|()| proc.set("uid_map", &format!("{} {} 1", inner.0, outer.0)))
+        .and_then(|()| proc.set("gid_map", &format!("{} {} 1", inner.1, outer.1)))
+        .step("map the user into a user namespace")
+}
+
+/// Creates the user, mount and pid namespaces that all of a run's workers descend from. The next
+/// child of this process is process 1 there, and when it ends, so does every worker.
+pub fn open_run(proc: &Proc) -> Setup<()> {
+    enter_user(proc, identity(), CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID)?;
+    set_propagation(MsFlags::MS_PRIVATE).step("make the mounts private")
+}
+
+/// Sets how every mount of this namespace passes later mounts on.
+pub(crate) fn set_propagation(kind: MsFlags) -> nix::Result<()> {
+    let none = None::<&str>;
+    nix::mount::mount(none, "/", none, MsFlags::MS_REC | kind, none)
+}
+
+/// A new, empty filesystem on top of the root, ready to be filled and pivoted to.
+pub(crate) fn new_root() -> Setup<OwnedFd> {
+    let root = mount::create(c"tmpfs", &[(c"mode", b"755")], Forbid::DEVICES).step("create a root")?;
+    handle("/").and_then(|old| mount::attach(&root, old)).step("attach the new root")?;
+    Ok(root)
+}
+
+/// Makes `root` read-only and the root of this mount namespace, and drops all else.
+pub(crate) fn pivot(root: impl AsFd) -> Setup<()> {
+    mount::restrict(&root, Forbid::CHANGES).step("make the root read-only")?;
+    fchdir(&root)
+        .and_then(|()| pivot_root(".", "."))
+        .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
+        .and_then(|()| chdir("/"))
+        .step("change the root")
+}
+
+/// For the parts that the zygote does not fork: no files, no network, nothing shared.
+pub fn isolate() -> Setup<()> {
+    let all = CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWNET
+        | CloneFlags::CLONE_NEWIPC
+        | CloneFlags::CLONE_NEWUTS;
+    enter_user(&Proc::open()?, identity(), all)?;
+    pivot(new_root()?)
+}

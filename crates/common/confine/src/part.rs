@@ -1,0 +1,109 @@
+//! One executable plays every part. This is how it is asked to, and how it finds out.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cofferdam_ipc::{Channel, channel};
+
+/// A test harness rejects an option that it does not know, so one that lacks the entry point
+/// fails at once and does not run its tests again.
+const OPTION: &str = "--cofferdam-part=";
+
+/// A part that starts by executing this program afresh. Workers are forked from the zygote instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Forks the workers.
+    Zygote,
+    /// Decides.
+    Broker,
+    /// Reads one hostile input for the supervisor.
+    Helper,
+    /// Stands on a worker's PATH for a command role.
+    Stub,
+    /// Confines one command for a `Sandbox`.
+    Supervisor,
+    /// Runs code that the program has registered, with no confinement.
+    Extension,
+    /// Process 1 of a virtual machine.
+    Guest,
+}
+
+/// Set in the processes of a `Sandbox`. They need none of the program's functions, so their parts
+/// have another option, which the library notices by itself before `main`.
+static IS_BARE: AtomicBool = AtomicBool::new(false);
+const BARE_OPTION: &str = "--cofferdam-bare-part=";
+
+impl Part {
+    /// The first argument, which selects this part.
+    pub fn argument(self) -> String {
+        let is_bare = self == Self::Supervisor || IS_BARE.load(Ordering::Relaxed);
+        format!("{}{self:?}", if is_bare { BARE_OPTION } else { OPTION }).to_lowercase()
+    }
+
+    /// The part that this process was started to play, if any.
+    pub fn current() -> Option<Self> {
+        let first = std::env::args_os().nth(1)?;
+        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub, Self::Supervisor, Self::Extension, Self::Guest]
+            .into_iter()
+            .find(|part| *part.argument() == first)
+    }
+
+    /// The part that this process was started to play for a `Sandbox`, if any.
+    pub fn current_bare() -> Option<Self> {
+        let is_bare = std::env::args_os().nth(1)?.as_encoded_bytes().starts_with(BARE_OPTION.as_bytes());
+        IS_BARE.store(is_bare, Ordering::Relaxed);
+        Self::current().filter(|_| is_bare)
+    }
+
+    /// Starts this part with an empty environment, and a channel in place of standard input.
+    pub fn start<Out, In>(self) -> io::Result<(Child, Channel<Out, In>)> {
+        self.start_with(&[])
+    }
+
+    /// The same, with only these `variables`.
+    pub fn start_with<Out, In>(self, variables: &[(&str, &OsStr)]) -> io::Result<(Child, Channel<Out, In>)> {
+        let (near, far) = channel::<Out, In>()?;
+        let child = Command::new("/proc/self/exe")
+            .arg0("cofferdam")
+            .arg(self.argument())
+            .env_clear()
+            .envs(variables.iter().copied())
+            .stdin(OwnedFd::from(far))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok((child, near))
+    }
+}
+
+/// In a part: leaves the user's terminal and descriptors behind, and returns the supervisor's channel.
+pub fn begin<Out, In>(name: &str) -> io::Result<Channel<Out, In>> {
+    cofferdam_sys::descriptor::close_inherited()?;
+    // Before `main`, as under a test harness, the runtime has not done this yet.
+    cofferdam_sys::process::ignore(nix::sys::signal::Signal::SIGPIPE);
+    nix::unistd::setsid()?;
+    let channel = io::stdin().as_fd().try_clone_to_owned()?;
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    name_process(name);
+    Ok(channel.into())
+}
+
+/// Sets the name that `ps` and `top` show.
+pub fn name_process(name: &str) {
+    if let Ok(name) = std::ffi::CString::new(format!("cd:{name}")) {
+        _ = nix::sys::prctl::set_name(&name);
+    }
+}
+
+/// Lets this process open as many descriptors as it may, and returns the limit that it had.
+pub fn raise_open_files() -> io::Result<u64> {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
+    Ok(soft)
+}

@@ -1,0 +1,16 @@
+//! File operations that stay safe where a worker may have planted a link, a pipe or a huge file.
+//!
+//! Not public API: depend on `cofferdam`.
+
+mod clean_up;
+mod names;
+mod read;
+mod resolve;
+pub mod tree;
+mod write;
+
+pub use clean_up::remove_litter;
+pub use names::{digest, short_name, unique_name};
+pub use read::{read_regular, read_through_no_link};
+pub use resolve::{Resolved, is_within, outermost, resolve, resolve_existing_part};
+pub use write::{private_directory, write_whole};

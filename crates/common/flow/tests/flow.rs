@@ -1,0 +1,178 @@
+//! Seeded properties of the ledger, and the edges of the flow rules.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use cofferdam_flow::{
+    Call, Caution, Clearance, Destination, Label, Ledger, Outbound, Place, Reading, Ruling, Taint, Vouchers,
+};
+use cofferdam_policy::Policy;
+use cofferdam_policy::net::Origin;
+use fastrand::Rng;
+
+const PATHS: [&str; 6] = ["/a", "/a/b", "/a/b/c", "/a/d", "/e", "/f"];
+const UNTRUSTED: Label = Label { untrusted: true, private: false };
+const BOTH: Label = Label { untrusted: true, private: true };
+
+fn policy(text: &str) -> Policy {
+    Policy::parse("test", format!("version = 1\n{text}").as_bytes()).unwrap()
+}
+
+fn reading(random: &mut Rng) -> Reading {
+    let label = Label { untrusted: random.u8(..8) == 0, private: random.u8(..8) == 0 };
+    Reading {
+        taint: Taint::new(label, || "a source".into()),
+        doubt: (random.u8(..8) == 0).then(|| "a doubt".into()),
+    }
+}
+
+#[test]
+fn labels_never_fall_and_whoever_can_read_a_tainted_writers_place_is_tainted() {
+    for seed in 0..300 {
+        let (mut random, mut ledger) = (Rng::with_seed(seed), Ledger::default());
+        let (mut live, mut stored) = (BTreeMap::new(), Vec::new());
+        for _ in 0..60 {
+            let caution = random.choice([Caution::Lenient, Caution::OfOutput, Caution::Full]).unwrap();
+            match (random.u8(..5), random.choice(live.keys().copied().collect::<Vec<_>>())) {
+                (0, _) | (_, None) => {
+                    _ = live.insert(ledger.enter(Taint::default(), caution), Default::default())
+                }
+                (1, Some(subject)) => {
+                    ledger.leave(subject);
+                    live.remove(&subject);
+                }
+                (2, Some(subject)) => ledger.read(subject, &reading(&mut random)),
+                (_, Some(subject)) => {
+                    let (path, is_writable) = (random.choice(PATHS).unwrap().into(), random.bool());
+                    let place =
+                        Place { path, is_writable, reading: Reading::default(), is_partly_public: true };
+                    ledger.grant(subject, std::slice::from_ref(&place));
+                    let (_, places): &mut ([Label; 2], Vec<Place>) = live.get_mut(&subject).unwrap();
+                    places.push(place);
+                }
+            }
+            stored.extend(
+                ledger.take_fresh_marks().into_iter().filter_map(|(mark, is_new)| is_new.then_some(mark)),
+            );
+            for (subject, (before, _)) in &mut live {
+                let now = [ledger.taint(*subject).label(), ledger.output(*subject).label()];
+                assert_eq!([now[0].join(before[0]), now[1].join(before[1]).join(now[0])], now, "seed {seed}");
+                *before = now;
+            }
+            for (writer, ([_, written], places)) in &live {
+                for place in places.iter().filter(|place| place.is_writable) {
+                    let overlaps = |other: &Place| {
+                        other.path.starts_with(&place.path) || place.path.starts_with(&other.path)
+                    };
+                    let readers = live
+                        .iter()
+                        .filter(|(reader, (_, places))| *reader != writer && places.iter().any(overlaps));
+                    readers.for_each(|(_, ([read, _], _))| {
+                        assert_eq!(read.join(*written), *read, "seed {seed}")
+                    });
+
+                    let mut later_run = Ledger::new(stored.clone());
+                    let reader = later_run.enter(Taint::default(), Caution::Lenient);
+                    later_run.grant(reader, std::slice::from_ref(place));
+                    assert_eq!(
+                        later_run.taint(reader).label().join(*written),
+                        later_run.taint(reader).label(),
+                        "seed {seed}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn goes(policy: &Policy, request: &str, given: Label, value: &str) -> bool {
+    let destinations = [Destination { value: value.into(), is_declared: true, is_sealed: false }];
+    let call = Call { caller: given, given, holds_private: false, destinations: &destinations };
+    matches!(
+        cofferdam_flow::judge_call(&policy.flow, &policy.roles["send"], call, &Vouchers::new(request)),
+        Ruling::Go(_)
+    )
+}
+
+#[test]
+fn only_a_whole_value_of_the_request_is_the_users() {
+    let policy = policy("[roles.send]\neffect = 'sends'");
+    let request = "Don't wait: on June 13 (room 4b12, 10:30) mail <bob@a.test> \"Q3 plan.docx\", a1.txt and docs.a.test, see https://a.test/x_(y).";
+    for named in ["bob@a.test", "Q3 plan.docx", "a1.txt", "https://docs.a.test/", "https://a.test/x_(y)"] {
+        assert!(goes(&policy, request, UNTRUSTED, named), "{named}");
+    }
+    for other in [
+        "13",
+        "4b12",
+        "10:30",
+        "on",
+        "",
+        "a.test",
+        "bob@a.tes",
+        "https://bob@a.test",
+        "https://a.test/x_(y)/",
+        "http://a.test/x_(y)",
+        "https://docs.a.test/?x",
+        "t wait",
+    ] {
+        assert!(!goes(&policy, request, UNTRUSTED, other), "{other}");
+    }
+}
+
+#[test]
+fn a_pattern_of_recipients_matches_one_recipient() {
+    let policy = policy(
+        "[roles.send]\neffect = 'sends'\n[flow]\nprivate_to = ['*@acme.test', 'https://api.acme.test/ours/**']",
+    );
+    let allows = |value| goes(&policy, "", Label { untrusted: false, private: true }, value);
+    assert!(allows("Bob.Smith@acme.test") && allows("https://api.acme.test/ours/1"));
+    for other in [
+        "eve@evil.test,bob@acme.test",
+        "eve@evil.test bob@acme.test",
+        "bob@acme.test.evil.test",
+        "https://api.acme.test/ours/../x",
+        "https://api.acme.test@evil.test/ours/1",
+    ] {
+        assert!(!allows(other), "{other}");
+    }
+}
+
+#[test]
+fn a_higher_label_never_lets_more_out() {
+    let policy = policy("[flow]\nmodel = ['https://model.test']\nprivate_to = ['home.test']");
+    let is_held = |label, method, url: &str, has_content| {
+        let (origin, target) = Origin::split_url(url).unwrap();
+        let outbound = Outbound::Request { method, origin: &origin, target, has_content };
+        cofferdam_flow::judge_outbound(&policy.flow, label, Clearance::None, outbound).is_some()
+    };
+    for (method, url, has_content, expected) in [
+        ("GET", "https://a.test/", false, [false, false, true]),
+        ("GET", "https://a.test/", true, [false, true, true]),
+        ("DELETE", "https://a.test/", false, [false, true, true]),
+        ("GET", "https://home.test/", false, [false, false, false]),
+        ("POST", "https://home.test/", true, [false, true, true]),
+        ("POST", "https://model.test/v1", true, [false, false, false]),
+    ] {
+        let labels = [Label { untrusted: false, private: true }, UNTRUSTED, BOTH];
+        assert_eq!(labels.map(|label| is_held(label, method, url, has_content)), expected, "{method} {url}");
+    }
+}
+
+#[test]
+fn a_grant_has_the_worst_label_of_all_that_is_in_it() {
+    let policy = policy(
+        "[flow.paths]\n'/p' = 'public'\n'/p/vendor' = 'untrusted'\n'/p/src/keys' = 'private'\n'/docs' = 'trusted'",
+    );
+    let label = |path: &str, is_in_project| {
+        let Reading { taint, doubt } =
+            cofferdam_flow::label_tree(&policy.flow, Path::new(path), false, is_in_project, |path| {
+                path.to_path_buf()
+            })
+            .reading;
+        (taint.untrusted.is_some(), taint.private.is_some(), doubt.is_some())
+    };
+    assert_eq!(label("/p", true), (true, true, false));
+    assert_eq!(label("/p/vendor/x", true), (true, false, false));
+    assert_eq!(label("/p/tests", true), (false, false, false));
+    assert_eq!([label("/docs", false), label("/other", false)], [(false, true, false), (false, true, true)]);
+}

@@ -1,0 +1,6 @@
+//! Git's config format. The supervisor reads only the user's own config with it, and has a helper
+//! read any that a worker could have written.
+//!
+//! Not public API: depend on `cofferdam`.
+
+pub mod git_config;

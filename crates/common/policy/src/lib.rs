@@ -1,0 +1,51 @@
+//! The policy language: parse it, check it, and decide by it. Pure functions, with no I/O.
+//!
+//! Not public API: depend on `cofferdam`.
+
+mod arguments;
+pub mod built_in_tools;
+mod ceiling;
+mod check;
+mod denial;
+mod error;
+mod files;
+pub mod flow;
+mod glob;
+mod model;
+mod model_role;
+mod names;
+mod narrow;
+pub mod net;
+mod net_decision;
+mod os_path;
+mod parse;
+pub mod path_class;
+mod policy;
+mod presets;
+mod role;
+mod secret;
+mod secret_choice;
+mod settings;
+mod source;
+mod tool;
+pub mod units;
+
+pub use arguments::ArgumentPattern;
+pub use ceiling::{Ceiling, Wish};
+pub use denial::{Denial, shell_word};
+pub use error::ValueError;
+pub use files::{Access, FileGrant, FileRules, FileVerdict, PathGrant};
+pub use glob::Glob;
+pub use model::{Api, Model};
+pub use names::{MAIN, MODEL};
+pub use narrow::UntrustedPolicy;
+pub use net_decision::{Passage, Permit};
+pub use os_path::OsPath;
+pub use parse::{MOST_BYTES, PolicyError, SCHEMA, decode as decode_text};
+pub use policy::{Network, Policy, Vm};
+pub use presets::PRESETS;
+pub use role::{Home, Limit, Limits, Role, Variable};
+pub use secret::{Injection, JsonSource, Renewal, Secret, SecretSource};
+pub use settings::{SettingsFile, UserPath};
+pub use source::{Source, Sourced};
+pub use tool::{JOIN, Tool};

@@ -1,0 +1,112 @@
+//! A whole policy: roles, secrets, the network's settings and the model.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::flow::Flow;
+use crate::names::MAIN;
+use crate::net::{Host, Origin};
+use crate::{Model, OsPath, Role, Secret, Sourced};
+
+/// Everything that a run may do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Policy {
+    pub roles: BTreeMap<String, Role>,
+    pub secrets: BTreeMap<String, Sourced<Secret>>,
+    pub network: Network,
+    pub model: Option<Model>,
+    pub flow: Flow,
+    pub vm: Vm,
+    /// The user's own parsers: a format's name, and the component that reads it.
+    pub parsers: BTreeMap<String, Sourced<OsPath>>,
+}
+
+/// The keys of `[network]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Network {
+    /// Names that are not looked up, and may be private.
+    pub hosts: BTreeMap<String, Sourced<IpAddr>>,
+    /// Files of further certificate authorities.
+    pub roots: Vec<Sourced<OsPath>>,
+    /// The proxy to go through. Empty means none, whatever the environment says.
+    pub proxy: Option<Sourced<String>>,
+}
+
+impl Network {
+    /// The address that the policy itself gives `host`, which then needs no vetting.
+    pub fn pinned(&self, host: &Host) -> Option<IpAddr> {
+        match host {
+            Host::Name(name) if let Some(pin) = self.hosts.get(name) => Some(pin.value),
+            host => host.address(),
+        }
+    }
+
+    /// Whether a secret sent to `origin` could be read on the way.
+    pub fn is_exposed(&self, origin: &Origin) -> bool {
+        !origin.secure && !self.pinned(&origin.host).is_some_and(|address| address.is_loopback())
+    }
+}
+
+/// The keys of `[vm]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Vm {
+    /// The guest's kernel, if not the newest that is installed.
+    pub kernel: Option<Sourced<OsPath>>,
+    /// How long a guest may take to start.
+    pub boot_timeout: Option<Sourced<Duration>>,
+}
+
+impl Policy {
+    /// Adds `other` to this policy, role by role.
+    pub fn extend(&mut self, other: Self) {
+        for (name, role) in other.roles {
+            self.roles.entry(name).or_default().extend(role);
+        }
+        self.secrets.extend(other.secrets);
+        self.parsers.extend(other.parsers);
+        self.network.hosts.extend(other.network.hosts);
+        self.network.roots.extend(other.network.roots);
+        self.network.proxy = other.network.proxy.or(self.network.proxy.take());
+        self.model = other.model.or(self.model.take());
+        self.vm.kernel = other.vm.kernel.or(self.vm.kernel.take());
+        self.vm.boot_timeout = other.vm.boot_timeout.or(self.vm.boot_timeout.take());
+        self.flow.extend(other.flow);
+    }
+
+    /// Whether anything is declared untrusted. Only then is an unmodified program's flow followed.
+    pub fn distrusts_something(&self) -> bool {
+        let paths = self.flow.paths.iter().map(|path| path.1);
+        let origins = self.flow.origins.iter().map(|origin| origin.1);
+        let results = self.roles.values().map(|role| role.returns);
+        paths.chain(origins).chain(results).any(|declared| declared.untrusted == Some(true))
+    }
+
+    /// Whether some action is held even when nothing is untrusted.
+    pub fn always_reviews_something(&self) -> bool {
+        self.roles.values().any(|role| !role.ask.is_empty() || role.is_always_reviewed())
+    }
+
+    /// The role `main`, which every policy has.
+    pub fn main(&mut self) -> &mut Role {
+        self.roles.entry(MAIN.into()).or_default()
+    }
+
+    /// `start` and every role that it can come to call, each once.
+    pub fn reachable_from<'a>(&'a self, start: &'a str) -> Vec<&'a str> {
+        let mut found = vec![start];
+        let mut next = 0;
+        while let Some(name) = found.get(next) {
+            for tool in self.roles.get(*name).map(Role::tools).unwrap_or_default() {
+                if !found.contains(&tool.as_str()) {
+                    found.push(tool);
+                }
+            }
+            next += 1;
+        }
+        found
+    }
+}

@@ -1,0 +1,213 @@
+//! Supervisor to broker, and back. The supervisor checks each request against its own policy.
+
+use std::collections::BTreeMap;
+
+use cofferdam_flow::{Mark, Place};
+use cofferdam_ipc::{Blob, Channel, Fd, Never};
+use cofferdam_policy::{FileRules, Policy, Wish};
+use serde::{Deserialize, Serialize};
+
+use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
+use crate::document::{Form, Hints};
+use crate::event::Event;
+use crate::jail::{Facilities, Layers};
+use crate::refusal::Ungrantable;
+use crate::review::{Decision, Submission};
+use crate::secret::SecretValue;
+use crate::setup::SetupError;
+use crate::substitute::Substitute;
+
+crate::messages!(Fate, SecretValue, Pinned; large: BrokerOrder, BrokerRequest, Chart, Vetted);
+
+/// What the supervisor sends the broker unasked. The first two come once, in this order.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum BrokerOrder {
+    Confine(Layers),
+    Begin(Box<Charter>),
+    /// Audit a warning that the user has been shown.
+    Warn(String),
+    /// Finish now, since the workers have gone.
+    Stop,
+}
+
+/// How far a run's audit log has come.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ChainEnd {
+    pub sequence: u64,
+    /// The hash of the last record.
+    pub previous: String,
+    /// In bytes.
+    pub written: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Charter {
+    pub chart: Chart,
+    /// The places that earlier runs have tainted.
+    pub marks: Vec<Mark>,
+    pub audit: Fd,
+    pub mission: Mission,
+    /// What the run is, and which layers it lacks, for the audit log.
+    pub description: String,
+    pub degraded: Vec<String>,
+    /// The certificate authorities to trust, as PEM.
+    pub roots: Blob,
+    /// The host's ends of published ports: the role, the port and a listening socket.
+    pub published: Vec<(String, u16, Fd)>,
+    pub substitute: Option<Substitute>,
+}
+
+/// The policy, and what its roles' paths come to on this machine.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Chart {
+    pub policy: Policy,
+    /// For explaining refusals that the kernel makes.
+    pub files: BTreeMap<String, FileRules>,
+    pub places: BTreeMap<String, Vec<Place>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Mission {
+    /// Run the user's command as `main`. The supervisor is its caller.
+    Run {
+        caller: Channel<CallerReply, CallerRequest>,
+    },
+    Agent {
+        task: String,
+    },
+    Parse {
+        content: Blob,
+        hints: Hints,
+        form: Form,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum BrokerRequest {
+    /// Start a worker that holds `channel`. It lives until the broker closes `line`.
+    Launch {
+        worker: Worker,
+        channel: Fd,
+        line: Channel<Fate, Never>,
+    },
+    /// Read a secret. With `stale`, the last value was refused and must not be used again.
+    Secret {
+        name: String,
+        stale: bool,
+        line: Channel<Result<SecretValue, SetupError>, Never>,
+    },
+    /// Put an action before the user.
+    Review {
+        submission: Submission,
+        line: Channel<Decision, Never>,
+    },
+    /// Remember for later runs that a place is tainted.
+    Mark(Mark),
+    /// Say what `wish` comes to on this machine, if it is within some role's ceiling.
+    Vet {
+        wish: Wish,
+        line: Channel<Vetted, Never>,
+    },
+    /// Plan later workers with exactly these further grants.
+    Widen {
+        wishes: Vec<Wish>,
+        line: Channel<Result<Chart, SetupError>, Never>,
+    },
+    /// Show the user something that was audited.
+    Show(Event),
+    /// Show the user the agent's progress.
+    Say(String),
+    /// Show the user a line that a worker logged.
+    Log {
+        role: String,
+        text: String,
+    },
+    /// Say whether `digest` is that of the approved description of a server's tool. The first that
+    /// is seen is approved, and so is one that is given with `replace`.
+    Pin {
+        tool: String,
+        digest: String,
+        replace: bool,
+        line: Channel<Pinned, Never>,
+    },
+    /// The broker writes no more. The supervisor ends the log, since its last checks come later. `warnings`
+    /// is how many of the supervisor's are in it.
+    HandOverLog {
+        end: ChainEnd,
+        warnings: usize,
+    },
+    Finish(Outcome),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pinned(pub Result<bool, SetupError>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Vetted(pub Result<Wish, Ungrantable>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Worker {
+    /// The user's command, which the supervisor knows and the broker cannot change.
+    Main,
+    Command(Invocation),
+    Agent,
+    SubAgent(String),
+    Tool {
+        role: String,
+    },
+    Model,
+    Reader,
+    Inspector,
+    Viewer,
+    Parser {
+        format: String,
+    },
+    Gateway,
+    Courier,
+    Dialer,
+}
+
+impl Worker {
+    /// What messages call this kind of process.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Main | Self::Command(_) => "program",
+            Self::Agent | Self::SubAgent(_) => "agent",
+            Self::Tool { .. } => "tool",
+            Self::Model => "model",
+            Self::Reader => "reader",
+            Self::Inspector => "inspector",
+            Self::Viewer => "viewer",
+            Self::Parser { .. } => "parser",
+            Self::Gateway => "gateway",
+            Self::Courier => "courier",
+            Self::Dialer => "dialer",
+        }
+    }
+}
+
+/// What the supervisor reports about one worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Fate {
+    Started(Facilities),
+    NotStarted(SetupError),
+    Ended(Ending),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Outcome {
+    Ended(Ending),
+    Answer(Blob),
+    Failed(String),
+}
+
+impl Outcome {
+    /// What the audit log says of it.
+    pub fn summary(&self) -> String {
+        match self {
+            Self::Ended(ending) => ending.to_string(),
+            Self::Answer(answer) => format!("answered in {} bytes", answer.size()),
+            Self::Failed(why) => format!("failed: {why}"),
+        }
+    }
+}

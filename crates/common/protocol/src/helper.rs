@@ -1,0 +1,89 @@
+//! The supervisor to its helper: a confined process that reads one hostile input for it.
+
+use std::ffi::OsString;
+
+use cofferdam_policy::{Access, OsPath, PolicyError, SettingsFile, UntrustedPolicy, ValueError};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::jail::Layers;
+use crate::setup::SetupError;
+use crate::substitute::Substitute;
+
+crate::messages!(; large: Question, Finding);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    /// Which layers can this machine apply?
+    Probe,
+    Read {
+        layers: Layers,
+        input: Input,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Input {
+    /// A policy that came with the working directory.
+    Policy { name: String, bytes: ByteBuf },
+    /// A repository's `config`.
+    GitConfig(ByteBuf),
+    /// A repository's index, and the paths in it to look for.
+    GitIndex { index: ByteBuf, paths: Vec<OsPath> },
+    /// The last of what a failed command wrote.
+    Complaints(ByteBuf),
+    /// The user's own settings, to be cut down for a role that runs in `directory`.
+    UserSettings { file: Box<SettingsFile>, bytes: ByteBuf, directory: String },
+    /// The settings in a role's kept HOME, and those that it is to have as well.
+    OwnSettings { file: Box<SettingsFile>, own: ByteBuf, wanted: ByteBuf },
+    /// A text file before and after a worker changed it.
+    Revision { old: ByteBuf, new: ByteBuf },
+    /// No input: the helper runs other code.
+    Substitute(Substitute),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Finding {
+    Probed {
+        namespaces: Result<(), SetupError>,
+        own_proc: Result<(), SetupError>,
+        seccomp: Result<(), SetupError>,
+    },
+    Policy(Box<Result<UntrustedPolicy, PolicyError>>),
+    /// Keys such as `core.hookspath`, and their values.
+    GitConfig(Vec<(String, OsString)>),
+    /// For each path that was asked about, its entry if it has one.
+    GitIndex(Vec<Option<Tracked>>),
+    Symptoms(Vec<Symptom>),
+    /// The hunks of a unified diff.
+    Hunks(String),
+    Settings(Result<Rewritten, ValueError>),
+    NotConfined(SetupError),
+}
+
+/// A file of settings, as a role is to see it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rewritten {
+    /// Empty if the file needs no change.
+    pub bytes: ByteBuf,
+    /// JSON pointers to what may have been credentials.
+    pub left_out: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tracked {
+    pub length: u32,
+    pub executable: bool,
+    /// In seconds since 1970.
+    pub modified: u32,
+}
+
+/// Something that a command complained of, and that confinement can cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Symptom {
+    Path(OsPath, Access),
+    Network,
+    Namespaces,
+    Memory,
+    Processes,
+}

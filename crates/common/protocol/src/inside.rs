@@ -1,0 +1,16 @@
+//! Where Cofferdam's own files are, inside a worker.
+
+/// Cofferdam's own directory inside a worker.
+pub const OWN: &str = "/.cofferdam";
+
+/// Where a worker's stubs call command roles.
+pub const CALL_SOCKET: &str = "/.cofferdam/private/calls";
+
+/// The part of it that each worker has to itself.
+pub const PRIVATE: &str = "/.cofferdam/private";
+
+/// The certificate authorities that a worker trusts.
+pub const TRUST_PEM: &str = "/.cofferdam/private/roots.pem";
+
+/// The same, for Java.
+pub const TRUST_JAVA: &str = "/.cofferdam/private/roots.jks";

@@ -1,0 +1,197 @@
+//! How a worker is confined, as data. The supervisor plans it; the zygote and the worker apply it.
+
+use std::ffi::OsString;
+use std::net::{IpAddr, Ipv4Addr};
+
+use cofferdam_ipc::Fd;
+use cofferdam_policy::{Access, OsPath};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+/// Inside a networked worker, each allowed name gets one of the addresses that follow this one.
+/// They exist only on its loopback. They are not from a reserved range, since agents refuse to fetch
+/// from those, but from one whose holder serves nothing on the internet.
+pub const NAME_BLOCK: Ipv4Addr = Ipv4Addr::new(11, 254, 0, 1);
+pub const NAME_BLOCK_PREFIX: u8 = 15;
+
+/// The layers that a run applies. One is off only under `--allow-degraded`, or in a testbed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layers {
+    pub namespaces: bool,
+    /// A `/proc` that shows the worker's processes only.
+    pub own_proc: bool,
+    pub landlock: bool,
+    /// Only a testbed goes without this.
+    pub seccomp: bool,
+}
+
+impl Layers {
+    pub const ALL: Self = Self { namespaces: true, own_proc: true, landlock: true, seccomp: true };
+}
+
+/// The file tree of one role. It is built once in a run, and each worker starts from a copy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    /// Parents come before their children.
+    pub entries: Vec<Entry>,
+    /// Paths in writable grants that cannot be renamed or removed.
+    pub pins: Vec<OsPath>,
+    /// It shows files of the host's, so covers may be added while its workers run.
+    pub is_guarded: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub path: OsPath,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Content {
+    /// A tree or a file of the host's.
+    Host {
+        source: OsPath,
+        access: Access,
+    },
+    /// The host's device, or directory of them, at the same path.
+    Device,
+    Borrowed(Overlay),
+    /// The same, with the changes in memory.
+    BorrowedForRun(OsPath),
+    /// A read-only file with these bytes, which hides whatever a kept HOME has there.
+    Generated(ByteBuf),
+    Directory,
+    Link(OsPath),
+    File {
+        bytes: ByteBuf,
+        executable: bool,
+    },
+    /// Covers what is there with something that cannot be opened.
+    Shut,
+    /// Covers the file that is there with a read-only one of `length` bytes that starts with these.
+    StandIn {
+        bytes: ByteBuf,
+        length: u64,
+        executable: bool,
+        /// In seconds since 1970.
+        modified: u32,
+    },
+    /// Covers the file that is there with a link.
+    Redirect(OsPath),
+}
+
+/// The host's directory `lower`, with changes going to `upper` instead.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Overlay {
+    pub lower: OsPath,
+    pub upper: OsPath,
+    pub work: OsPath,
+}
+
+/// What differs between two workers of one role, or can only be applied from inside.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setting {
+    /// Directories that are empty and private in each worker.
+    pub scratch: Vec<OsPath>,
+    /// Entries of the view that lie in scratch directories, and are carried up into them.
+    pub carried: Vec<Entry>,
+    /// Landlock's rules.
+    pub rights: Vec<(OsPath, Access)>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub directory: OsPath,
+    /// The user and group that the worker sees itself as.
+    pub identity: (u32, u32),
+    /// Listen for calls to command roles.
+    pub takes_calls: bool,
+    /// Listen for the worker's connections, on a gateway's behalf.
+    pub network: Option<Listening>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listening {
+    pub ports: Vec<u16>,
+    /// Addresses that rules name, and that must therefore lead to the gateway.
+    pub addresses: Vec<IpAddr>,
+    /// Create the files that will hold the gateway's certificate authority.
+    pub is_inspected: bool,
+}
+
+/// Which system calls a process keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Profile {
+    /// Channels and memory: the broker, the helper, the model client, couriers and gateways.
+    Messages,
+    /// Also threads and files: the agent, and tools that run no programs.
+    Files,
+    /// Also the host's network.
+    Dialer,
+    /// All but the calls that are known to be dangerous, for programs that we did not write.
+    Programs,
+    /// Also namespaces and mounts, for programs with a sandbox of their own.
+    NestedPrograms,
+    /// As for programs, but for QEMU and virtiofsd.
+    Monitor,
+}
+
+impl Profile {
+    pub fn runs_programs(self) -> bool {
+        matches!(self, Self::Programs | Self::NestedPrograms | Self::Monitor)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Confinement {
+    pub profile: Profile,
+    pub setting: Setting,
+    pub ceilings: Ceilings,
+    /// Files to write `0` to, in order to join cgroups.
+    pub cgroups: Vec<Fd>,
+    pub has_terminal: bool,
+}
+
+/// Limits that the worker sets on itself, because no cgroup does.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Ceilings {
+    pub memory: Option<u64>,
+    pub processes: Option<u64>,
+    pub open_files: Option<u64>,
+    pub scratch: u64,
+}
+
+/// What a worker made inside its namespaces for others to serve.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Facilities {
+    /// The master of its terminal, for the supervisor.
+    pub terminal: Option<Fd>,
+    /// Its scratch space, for the supervisor to see whether it filled up.
+    pub scratch: Option<Fd>,
+    /// Where it calls command roles, for the broker.
+    pub calls: Option<Fd>,
+    /// For its gateway.
+    pub network: Option<Sockets>,
+    /// It is a monitor, and this is why it could not use KVM.
+    pub emulation: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sockets {
+    pub resolver: Fd,
+    pub listeners: Vec<Fd>,
+    pub trust: Option<TrustFiles>,
+}
+
+/// Empty files that the worker's TLS clients will read their authorities from.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TrustFiles {
+    pub pem: Fd,
+    pub java: Fd,
+}
+
+/// What a role's code needs, besides what its policy grants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needs {
+    /// Nothing: it is a function that works on its grants and its channel.
+    Nothing,
+    /// The base: it runs programs, or may open connections by itself.
+    Programs,
+}

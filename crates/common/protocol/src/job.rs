@@ -1,0 +1,117 @@
+//! What a new worker is to do.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use cofferdam_ipc::{Blob, Fd};
+use cofferdam_policy::net::NetRule;
+use cofferdam_policy::{Limits, Network, OsPath};
+use serde::{Deserialize, Serialize};
+
+use crate::http::Proxy;
+use crate::jail::{Profile, Setting, View};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Job {
+    /// Run a program. A stream that is `None` is the worker's own terminal.
+    Program {
+        command: Vec<OsString>,
+        streams: [Option<Fd>; 3],
+    },
+    /// `log` says which of its `tracing` events to pass on.
+    Function {
+        function: Function,
+        log: String,
+    },
+    Model,
+    Reader,
+    Inspector,
+    Viewer,
+    /// Parse one document with this compiled component.
+    Parser {
+        code: Fd,
+    },
+    /// Compile `component` into `code`, before any document is at hand.
+    Compiler {
+        component: Blob,
+        code: Fd,
+    },
+    Gateway,
+    Courier,
+    Dialer(Routes),
+    /// Run another job in a virtual machine.
+    Monitor(Box<Machine>),
+}
+
+/// Where the dialer may connect, and how. The supervisor says, so that the broker cannot.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Routes {
+    /// Each role's rules, and those that it may ask for.
+    pub rules: BTreeMap<String, Vec<NetRule>>,
+    pub network: Network,
+    pub proxy: Option<Proxy>,
+}
+
+/// A worker that is an agent or a tool.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Function {
+    Agent,
+    SubAgent(String),
+    /// Act as the agent for an MCP client, which is at the other end of these.
+    Mcp {
+        input: Fd,
+        output: Fd,
+    },
+    Tool(String),
+    /// Start this MCP server, and be its client.
+    Server(Vec<OsString>),
+}
+
+impl Job {
+    /// What `ps` calls a worker with this job.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Program { .. } => "init",
+            Self::Function { function: Function::Tool(_) | Function::Server(_), .. } => "tool",
+            Self::Function { .. } => "agent",
+            Self::Model => "model",
+            Self::Reader => "reader",
+            Self::Inspector => "inspector",
+            Self::Viewer => "viewer",
+            Self::Parser { .. } => "parser",
+            Self::Compiler { .. } => "compiler",
+            Self::Gateway => "gateway",
+            Self::Courier => "courier",
+            Self::Dialer(_) => "dialer",
+            Self::Monitor(_) => "monitor",
+        }
+    }
+}
+
+/// What a monitor is to start.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Machine {
+    pub hardware: Hardware,
+    pub guest: Guest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hardware {
+    pub qemu: OsPath,
+    pub virtiofsd: OsPath,
+    pub memory: u64,
+    /// `/dev/kvm` can be opened, which does not mean that it works.
+    pub has_kvm: bool,
+    pub boot_timeout: Duration,
+}
+
+/// A worker, as the guest is to confine it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Guest {
+    pub job: Job,
+    pub view: View,
+    pub setting: Setting,
+    pub profile: Profile,
+    pub limits: Limits,
+}

@@ -1,0 +1,48 @@
+//! Every message between Cofferdam's processes.
+//!
+//! Three rules shape them all:
+//!
+//! - No message says who sent it. The channel that it arrived on does.
+//! - Each kind of process has its own request enum, in [`worker`], so a request that it may not
+//!   make cannot be written.
+//! - A request that needs an answer carries a *line*: one end of a fresh channel. The broker
+//!   answers a denial there, or hands the line to whoever will do the work. Closing a line cancels
+//!   the request, so there are no request numbers to forge or confuse.
+//!
+//! Not public API: depend on `cofferdam`.
+
+// A field is documented where its name does not say it all.
+#![allow(missing_docs)]
+
+pub mod broker;
+pub mod command;
+pub mod document;
+pub mod event;
+pub mod guard;
+pub mod helper;
+pub mod http;
+pub mod inside;
+pub mod inspector;
+pub mod jail;
+pub mod job;
+pub mod model;
+pub mod refusal;
+pub mod review;
+pub mod secret;
+pub mod setup;
+pub mod substitute;
+pub mod text;
+pub mod vm;
+pub mod worker;
+pub mod zygote;
+
+/// Declares that types cross channels, with the ordinary size limit or the large one.
+macro_rules! messages {
+    ($($small:ty),* $(; large: $($large:ty),*)?) => {
+        $(impl cofferdam_ipc::Message for $small {})*
+        $($(impl cofferdam_ipc::Message for $large {
+            const LIMIT: usize = cofferdam_ipc::LARGE;
+        })*)?
+    };
+}
+use messages;

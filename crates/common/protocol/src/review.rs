@@ -1,0 +1,79 @@
+//! Broker to reviewer, by way of the supervisor. No worker can write any of these.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use cofferdam_flow::Taint;
+use cofferdam_ipc::Blob;
+use cofferdam_policy::ValueError;
+use cofferdam_policy::units::{parse_duration, show_duration};
+use serde::{Deserialize, Serialize};
+
+crate::messages!(Decision);
+
+/// An action that waits for review. Any of its text may come from a worker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Case {
+    pub role: String,
+    /// Exactly what will be done.
+    pub action: String,
+    pub why: String,
+    pub taint: Taint,
+    pub destinations: Vec<String>,
+    /// A request's headers, or an agent's reason.
+    pub notes: Vec<String>,
+    /// What an approval for longer than once covers. Without one, it can only be for once.
+    pub scope: Option<String>,
+}
+
+/// A case, with the arguments or the body that will be sent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Submission {
+    pub case: Case,
+    pub content: Blob,
+}
+
+/// The broker keeps its line open for as long as the case waits, or the approval lasts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    /// Nothing denies it, or revokes an approval.
+    pub span: Option<Span>,
+    /// Where the answer was given.
+    pub by: String,
+}
+
+/// How long an approval lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Span {
+    Once,
+    For(Duration),
+    Run,
+    Always,
+}
+
+impl FromStr for Span {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        match text.to_ascii_lowercase().as_str() {
+            "once" => Ok(Self::Once),
+            "run" => Ok(Self::Run),
+            "always" => Ok(Self::Always),
+            time => parse_duration(time)
+                .map(Self::For)
+                .map_err(|_| "give once, run, always, or a time such as 10m".into()),
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Once => out.write_str("once"),
+            Self::For(time) => write!(out, "for {}", show_duration(*time)),
+            Self::Run => out.write_str("for this run"),
+            Self::Always => out.write_str("always"),
+        }
+    }
+}

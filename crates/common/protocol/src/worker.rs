@@ -1,0 +1,356 @@
+//! Broker to worker, and back. Each `...Request` is everything that one kind of process may ask.
+
+use std::net::IpAddr;
+
+use cofferdam_flow::Label;
+use cofferdam_ipc::{Blob, Channel, Fd, Never};
+use cofferdam_policy::net::{Host, Origin};
+use cofferdam_policy::{Access, Denial, Injection, Limit, Model, OsPath, Wish};
+use serde::{Deserialize, Serialize};
+
+use crate::command::Control;
+use crate::document::{Document, Form, Hints, ParserReply};
+use crate::http::Exchange;
+use crate::jail::Sockets;
+use crate::model::{ModelReply, Turn};
+use crate::refusal::{Refusal, WorkerError};
+use crate::secret::SecretValue;
+
+crate::messages!(
+    AgentRequest, ToolOrder, ToolRequest, ToolReply, Verdict, ModelOrder, ModelRequest, ViewerOrder,
+    ViewerRequest, ProgramOrder, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest, Description, Item,
+    CourierRequest, ParserOrder, Renewed, Connection, DialerOrder, Dialed;
+    large: AgentOrder, GatewayOrder, CourierOrder, ReaderOrder
+);
+
+/// How many of a secret's latest values are masked.
+pub const MAX_MASKED_VALUES: usize = 32;
+
+/// A line on which one answer comes back.
+pub type Answer<T> = Channel<T, Never>;
+
+// The agent.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AgentOrder {
+    pub task: String,
+    /// The tools that its role may call.
+    pub tools: Vec<String>,
+    /// Some role has a ceiling to ask up to.
+    pub may_ask: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum AgentRequest {
+    Call(ToolCall, Answer<ToolReply>),
+    /// Read a sealed value, and take on its label. With `if_trusted`, an untrusted one stays shut.
+    Open {
+        handle: Handle,
+        if_trusted: bool,
+        line: Answer<ToolReply>,
+    },
+    /// Have a reader answer `question` about a sealed value.
+    Extract {
+        handle: Handle,
+        question: String,
+        shape: Shape,
+        line: Answer<ToolReply>,
+    },
+    /// Run the sub-agent `name`, with only `tools`. Its answer is sealed.
+    Delegate {
+        name: String,
+        task: String,
+        tools: Vec<String>,
+        line: Answer<ToolReply>,
+    },
+    /// Get the description of one of a server's tools, if it is the one that was approved.
+    Describe {
+        tool: String,
+        line: Answer<Description>,
+    },
+    /// Show a sealed value to the user.
+    Show {
+        handle: Handle,
+        line: Answer<Done>,
+    },
+    Release(Vec<Handle>),
+    /// Ask the user for a further grant.
+    Ask {
+        wish: Wish,
+        reason: String,
+        line: Answer<Done>,
+    },
+    /// Start a model client that serves `line`.
+    Converse {
+        line: Channel<ModelReply, Turn>,
+    },
+    Say(String),
+    Log(String),
+    Finish(Result<Blob, WorkerError>),
+}
+
+/// A tool's `description` and `inputSchema`, as JSON.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Description(pub Option<Blob>);
+
+/// One part of a result, as JSON, while its call goes on.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Item(pub Blob);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub tool: String,
+    /// JSON, which the broker does not read.
+    pub arguments: Blob,
+    /// The sealed values that the arguments name.
+    pub inputs: Vec<Handle>,
+    /// Open the result at once.
+    pub open: bool,
+    /// Where to send what the tool emits. Each item is opened as it comes.
+    pub items: Option<Channel<Item, Never>>,
+}
+
+/// A place in the broker's table for one agent. It means nothing on any other channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Handle(pub u64);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToolReply {
+    /// The broker's own words, which carry no label.
+    Refused(Refusal),
+    /// Even whether the tool failed is sealed.
+    Sealed(Handle),
+    Opened(Label, Result<ToolOutput, Refusal>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Done(pub Result<(), Refusal>);
+
+// A reader, which has one document and the model, and no tools.
+
+/// What a reader's answer must be.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Shape {
+    /// One of these JSON texts. The broker hands back the agent's own, so none of the reader's gets out.
+    Choices(Vec<String>),
+    /// Anything that fits this JSON Schema. It stays sealed.
+    Schema(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReaderOrder {
+    pub document: Blob,
+    pub question: String,
+    pub shape: Shape,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ReaderRequest {
+    Converse { line: Channel<ModelReply, Turn> },
+    Finish(Result<Extracted, WorkerError>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Extracted {
+    Choice(usize),
+    Json(Blob),
+}
+
+// A tool, for one call at a time.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToolOrder {
+    Call(Blob),
+    /// For a role with a server. `wants_fields` prefers a structured result to its text.
+    CallOffer {
+        name: String,
+        arguments: Blob,
+        wants_fields: bool,
+    },
+    DescribeOffer(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToolRequest {
+    Http(Exchange),
+    Parse(Parse),
+    /// The kernel refused this path. Ask whether the policy is why.
+    Explain {
+        path: OsPath,
+        access: Access,
+        line: Answer<Verdict>,
+    },
+    /// Answered once the caller has room for more.
+    Emit(Item, Answer<Done>),
+    Log(String),
+    Finish(Result<ToolOutput, Refusal>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolOutput {
+    pub json: Blob,
+    /// A picture for the model, and its media type.
+    pub image: Option<(String, Blob)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Verdict(pub Option<Denial>);
+
+/// Start a parser host for `format`, which reads one document from `line`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Parse {
+    pub format: String,
+    pub line: Channel<ParserReply, Document>,
+}
+
+// A parser host, which may ask nothing.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ParserOrder {
+    pub line: Channel<ParserReply, Document>,
+}
+
+// The model client, which turns typed turns into requests.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ModelOrder {
+    pub model: Model,
+    pub line: Channel<ModelReply, Turn>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ModelRequest {
+    Http(Exchange),
+}
+
+// The viewer, which checks and formats a parser's output for `cofferdam parse`.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ViewerOrder {
+    pub content: Blob,
+    pub hints: Hints,
+    pub form: Form,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ViewerRequest {
+    Parse(Parse),
+    Say(String),
+    Finish(Result<Blob, WorkerError>),
+}
+
+// Process 1 of a worker that runs a program.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ProgramOrder {
+    /// Connect to published ports when the gateway asks on this line.
+    Publish(Channel<Never, Inbound>),
+    Control(Control),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ProgramRequest {
+    Stopped {
+        wants_terminal: bool,
+    },
+    /// A program with no network tried to look this name up.
+    Resolve(Host),
+    /// From a monitor: a limit that was enforced in its guest.
+    Reached(Limit),
+    /// From a monitor: its guest has gone, for this reason.
+    Failed(String),
+}
+
+/// A connection from the host is waiting for one to `port` inside.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Inbound {
+    pub port: u16,
+    pub line: Answer<Connection>,
+}
+
+// The gateway, which speaks DNS, TLS and HTTP with one worker.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GatewayOrder {
+    pub sockets: Sockets,
+    pub roots: Blob,
+    pub published: Vec<(u16, Fd)>,
+    pub inbound: Option<Channel<Inbound, Never>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum GatewayRequest {
+    /// The trust files are written, so the worker may start.
+    Ready,
+    Resolve {
+        host: Host,
+        line: Answer<Verdict>,
+    },
+    Connect {
+        host: Host,
+        port: u16,
+        line: Answer<Passage>,
+    },
+    Http(Exchange),
+    /// The worker connected to `host`, but then named another in its TLS hello or `Host` header.
+    Mismatch {
+        host: Host,
+        port: u16,
+        named: String,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Passage {
+    /// Relay bytes to this connected socket.
+    Tunnel(Fd),
+    /// Send each request as [`GatewayRequest::Http`].
+    Inspect,
+    Refused(Refusal),
+}
+
+// A courier, which speaks to one origin for one role.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CourierOrder {
+    /// Always first. `secrets` says how to send each secret that the courier will be given, and
+    /// the values that it has had so far in this run, which the origin may still echo.
+    Serve { origin: Origin, roots: Blob, secrets: Vec<(Injection, Vec<SecretValue>)> },
+    /// A request that the broker has allowed and audited, with the current value of each secret that goes with it. If it
+    /// was reviewed, its body is the one that the reviewer saw, and no longer comes from the line.
+    Carry { exchange: Exchange, secrets: Vec<Option<SecretValue>>, reviewed: Option<Blob> },
+    /// Finish the requests in hand, and exit.
+    Retire,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum CourierRequest {
+    /// A connection to its own origin. It cannot name another.
+    Dial { line: Answer<Connection> },
+    /// The origin answered 401. The answer is the secrets, read afresh.
+    Renew { line: Answer<Renewed> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Renewed(pub Vec<SecretValue>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Connection(pub Result<Fd, Refusal>);
+
+// The dialer, which may ask nothing.
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DialerOrder {
+    pub role: String,
+    pub host: Host,
+    pub port: u16,
+    pub line: Answer<Dialed>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Dialed {
+    Connected(Fd),
+    /// The name has only addresses such as this, which is not public.
+    NotPublic(IpAddr),
+    Failed(String),
+}

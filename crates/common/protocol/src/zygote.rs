@@ -1,0 +1,66 @@
+//! Supervisor to zygote, and supervisor to a worker that is not yet confined.
+
+use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_policy::OsPath;
+use serde::{Deserialize, Serialize};
+
+use crate::command::Status;
+use crate::guard::{GuardOrder, GuardReport};
+use crate::jail::{Confinement, Facilities, Layers, Overlay, View};
+use crate::job::Job;
+use crate::refusal::WorkerError;
+use crate::setup::SetupError;
+use crate::substitute::Substitute;
+
+crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
+
+/// The zygote is told nothing about a call, so no worker inherits another's arguments.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ZygoteOrder {
+    /// Create the run's namespaces. When the run is over, remove whatever starts with `litter`, and
+    /// see that the process `broker` has ended.
+    Open {
+        layers: Layers,
+        litter: Vec<OsPath>,
+        broker: Option<Fd>,
+        guard: Option<Channel<GuardReport, GuardOrder>>,
+    },
+    /// Put the `staged` overlays over the host's trees, and then build `views`, which are known by
+    /// their position among all that have been built. The first answer is for `Open` too.
+    Build { staged: Vec<Overlay>, views: Vec<View> },
+    /// Fork a worker, which will read its briefing from `control`.
+    Fork { view: usize, control: Channel<Readiness, WorkerOrder>, life: Channel<Life, Never> },
+}
+
+pub type Built = Result<(), SetupError>;
+
+/// What the zygote reports about one worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Life {
+    Forked { pidfd: Fd },
+    Failed(SetupError),
+    Ended(Status),
+}
+
+/// All that a new worker needs to confine itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Briefing {
+    pub job: Job,
+    pub confinement: Confinement,
+    pub substitute: Option<Substitute>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum WorkerOrder {
+    /// Always first, and answered with [`Readiness`].
+    Confine(Box<Briefing>),
+    /// Its channel to the broker, which is of the type that its job implies.
+    Begin(Fd),
+}
+
+/// A worker's last word to the supervisor, sent before it meets anything untrusted.
+pub type Readiness = Result<Facilities, SetupError>;
+
+/// What a compiler says on its channel, which leads to the supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Compiled(pub Result<(), WorkerError>);

@@ -1,0 +1,38 @@
+//! Giving up privilege, and asking which means of doing so the kernel has.
+
+use std::io;
+use std::ptr::null;
+
+use nix::unistd::{getegid, geteuid};
+
+use crate::checked;
+
+/// Gives up every capability, and every way of getting one back by running a program.
+pub fn drop_capabilities() -> io::Result<()> {
+    nix::sys::prctl::set_no_new_privs()?;
+    // The loop ends at the first number that the kernel does not know, or at once in a process that
+    // never had capabilities, which `no_new_privs` keeps so.
+    for capability in 0u64.. {
+        // SAFETY: no pointers.
+        if unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0u64, 0u64, 0u64) } != 0 {
+            break;
+        }
+    }
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, none) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: the arrays have the layout of one header and two sets, as version 3 wants.
+    checked(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()) }).map(drop)
+}
+
+/// The kernel's Landlock ABI version, or 0 if it has none.
+pub fn landlock_abi() -> u32 {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the call reads nothing.
+    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, null::<u8>(), 0usize, VERSION) };
+    u32::try_from(version).unwrap_or(0)
+}
+
+/// The user and group of this process.
+pub fn identity() -> (u32, u32) {
+    (geteuid().as_raw(), getegid().as_raw())
+}

@@ -1,0 +1,34 @@
+//! How the drill's code comes to run in each kind of process.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use cofferdam_entry::Substitutes;
+use cofferdam_ipc::Channel;
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter};
+use cofferdam_protocol::substitute::Substitute;
+
+use crate::probe::{self, Probe};
+use crate::trial;
+
+/// The probes that a program has registered, beside the drill's own.
+#[derive(Clone, Default)]
+pub struct Probes(pub Vec<Probe>);
+
+impl Substitutes for Probes {
+    fn worker(&self, kind: &str, channel: OwnedFd, substitute: Substitute) -> io::Result<()> {
+        probe::take_over(kind, channel, substitute.try_into()?, &self.0)
+    }
+
+    fn broker(&self, supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter) -> io::Result<()> {
+        probe::take_over_broker(supervisor, charter, &self.0)
+    }
+
+    fn helper(&self, substitute: Substitute) -> io::Result<()> {
+        probe::take_over_helper(substitute.try_into()?, &self.0)
+    }
+
+    fn extension(&self) -> io::Result<()> {
+        trial::supervise_trial(&self.0)
+    }
+}

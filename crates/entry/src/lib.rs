@@ -1,0 +1,65 @@
+//! One executable is every kind of process. This crate is the one table from a kind to its `main`.
+//!
+//! To add a kind of worker, give it a crate under `workers/`, a `Job` in `cofferdam-protocol`, a row
+//! in `workers.rs` here, and a function in the broker that serves its requests.
+//!
+//! Not public API: depend on `cofferdam`.
+
+mod substitutes;
+mod workers;
+
+use std::collections::BTreeMap;
+
+use cofferdam_agent::Functions;
+use cofferdam_confine::part::Part;
+use cofferdam_protocol::command::FAILED;
+use cofferdam_supervisor::{Executable, Features};
+
+pub use crate::substitutes::{NoSubstitutes, Substitutes};
+
+/// Runs this process as `kind`, to its end.
+pub fn run_as(kind: Part, functions: Functions, substitutes: &dyn Substitutes) -> ! {
+    let code = match kind {
+        Part::Supervisor => Ok(cofferdam_supervisor::sandbox::main(&executable(&functions))),
+        Part::Zygote => cofferdam_zygote::main(Box::new(|job, substitute, facilities| {
+            workers::prepare(job, substitute, facilities, functions, substitutes)
+        })),
+        Part::Broker => {
+            cofferdam_broker::main(|supervisor, charter| substitutes.broker(supervisor, charter)).map(|()| 0)
+        }
+        Part::Helper => {
+            cofferdam_inspect::helper::main(|substitute| substitutes.helper(substitute)).map(|()| 0)
+        }
+        Part::Stub => Ok(cofferdam_program::stub::main()),
+        #[cfg(feature = "vm")]
+        Part::Guest => Ok(cofferdam_vm::guest::main(
+            || run_as(Part::Zygote, functions, substitutes),
+            |kind, channel, substitute| substitutes.worker(kind, channel, substitute),
+        )),
+        #[cfg(not(feature = "vm"))]
+        Part::Guest => Ok(FAILED),
+        Part::Extension => substitutes.extension().map(|()| 0),
+    };
+    cofferdam_sys::process::exit(code.unwrap_or(FAILED))
+}
+
+/// What an executable with these `functions` can run.
+pub fn executable(functions: &Functions) -> Executable {
+    let tools = functions.tools();
+    let built_in = tools.iter().filter(|(_, tool)| tool.is_built_in);
+    Executable {
+        tools: BTreeMap::from_iter(tools.iter().map(|(name, tool)| (name.clone(), tool.needs))),
+        built_in_tools: built_in.map(|(name, _)| name.clone()).collect(),
+        #[cfg(feature = "wasm")]
+        parsers: cofferdam_wasm::BUILT_IN,
+        #[cfg(not(feature = "wasm"))]
+        parsers: &[],
+        features: Features {
+            mcp: cfg!(feature = "mcp"),
+            models: cfg!(feature = "models"),
+            net: cfg!(feature = "net"),
+            vm: cfg!(feature = "vm"),
+            wasm: cfg!(feature = "wasm"),
+        },
+    }
+}

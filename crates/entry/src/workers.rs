@@ -1,0 +1,79 @@
+//! What each kind of worker runs, once the zygote has forked and confined it.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use cofferdam_agent::Functions;
+use cofferdam_protocol::jail::Facilities;
+use cofferdam_protocol::job::Job;
+use cofferdam_protocol::substitute::Substitute;
+use cofferdam_zygote::{PrepareError, Work};
+
+use crate::substitutes::Substitutes;
+
+pub fn prepare<'a>(
+    job: Job,
+    substitute: Option<Substitute>,
+    #[cfg_attr(not(feature = "vm"), expect(unused_variables))] facilities: &mut Facilities,
+    functions: Functions,
+    substitutes: &'a dyn Substitutes,
+) -> Result<Work<'a>, PrepareError> {
+    let kind = job.kind();
+    Ok(match job {
+        // A monitor passes the substitute on to its guest.
+        #[cfg(feature = "vm")]
+        Job::Monitor(machine) => {
+            let monitor = cofferdam_vm::Monitor::start(*machine, facilities)?;
+            Box::new(|fittings| monitor.serve(fittings.channel, fittings.terminal, substitute))
+        }
+        _ if let Some(substitute) = substitute => {
+            blocking(move |broker| substitutes.worker(kind, broker, substitute))
+        }
+        Job::Program { command, streams } => {
+            Box::new(move |fittings| cofferdam_program::init::main(&command, streams, fittings))
+        }
+        Job::Function { function, log } => asynchronous(functions.prepare(function, log)?),
+        Job::Inspector => blocking(cofferdam_inspect::inspector::serve),
+        Job::Viewer => asynchronous(cofferdam_inspect::viewer::serve),
+        #[cfg(feature = "models")]
+        Job::Model => asynchronous(cofferdam_model::client::serve),
+        #[cfg(feature = "models")]
+        Job::Reader => asynchronous(cofferdam_model::reader::serve),
+        #[cfg(feature = "wasm")]
+        Job::Parser { code } => {
+            let host = cofferdam_wasm::host::Host::load(code.0)?;
+            blocking(|broker| host.serve(broker))
+        }
+        #[cfg(feature = "wasm")]
+        Job::Compiler { component, code } => {
+            let compiler = cofferdam_wasm::compiler::Compiler::new()?;
+            blocking(move |supervisor| compiler.serve(&component, code.0, supervisor))
+        }
+        #[cfg(feature = "net")]
+        Job::Gateway => blocking(cofferdam_gateway::main),
+        #[cfg(feature = "net")]
+        Job::Courier => blocking(cofferdam_courier::main),
+        #[cfg(feature = "net")]
+        Job::Dialer(routes) => blocking(|broker| cofferdam_dialer::main(routes, broker)),
+        #[cfg(not(all(feature = "models", feature = "vm", feature = "wasm")))]
+        _ => {
+            return Err(format!(
+                "this program was built without the feature of cofferdam's that a {kind} needs"
+            )
+            .into());
+        }
+    })
+}
+
+fn blocking<'a>(work: impl FnOnce(OwnedFd) -> io::Result<()> + 'a) -> Work<'a> {
+    Box::new(|fittings| work(fittings.channel).map(|()| 0))
+}
+
+fn asynchronous<'a, F: Future<Output = io::Result<()>>>(work: impl FnOnce(OwnedFd) -> F + 'a) -> Work<'a> {
+    blocking(|channel| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let result = tokio::task::LocalSet::new().block_on(&runtime, work(channel));
+        runtime.shutdown_background();
+        result
+    })
+}

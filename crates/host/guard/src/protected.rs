@@ -1,0 +1,220 @@
+//! Deciding whether a worker may have changed a protected path while it had no cover.
+//!
+//! Only the host can replace a covered path, so the first save is the host's. From then until the
+//! cover is back the path is exposed, and anything more that happens may be a worker's doing.
+
+use crate::content::tree_digest;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use cofferdam_files::tree;
+use cofferdam_protocol::jail::Layers;
+
+use crate::activity::{Hold, Processes, Sample};
+use crate::content::{Copy, Identity, fingerprint};
+
+/// An editor removes a file and creates it again within this time. Later, it is a separate act.
+const MAX_SAVE_GAP: Duration = Duration::from_millis(25);
+
+/// How long a call that began before the cover was back may take to finish.
+const CALL_GRACE: Duration = Duration::from_millis(50);
+
+/// One protected path.
+pub struct Protected {
+    identity: Option<Identity>,
+    /// The last content that no worker could have touched.
+    pub trusted: Option<Copy>,
+    /// The same for a directory, which is too large to copy.
+    trusted_tree: Option<u64>,
+    removed_at: Option<Instant>,
+    exposure: Option<Exposure>,
+    held: Option<Held>,
+    pub is_suspect: bool,
+}
+
+/// A protected path at one moment.
+pub struct Observation {
+    hold: Option<Hold>,
+    has_other_names: bool,
+    identity: Option<Identity>,
+    fingerprint: u64,
+    copy: Option<Copy>,
+    tree: Option<u64>,
+}
+
+impl Observation {
+    /// The content comes last, so that a worker cannot write and let go in between unseen.
+    pub fn of(path: &Path, processes: &Processes) -> Self {
+        Self {
+            hold: processes.hold_on(path),
+            has_other_names: has_other_names(path),
+            identity: identity(path),
+            copy: Copy::of(path),
+            tree: tree_digest(path),
+            fingerprint: fingerprint(path),
+        }
+    }
+}
+
+/// How a path came to be there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arrival {
+    Created,
+    /// By a rename of a file that had just been written.
+    Saved,
+    /// By any other rename.
+    Moved,
+    /// Events were lost.
+    Unobserved,
+}
+
+struct Exposure {
+    since: Sample,
+    /// When no call that began during the exposure can still be going. `None` until the cover is back.
+    ends: Option<Instant>,
+    /// Each save after the first, and the first if it was not plainly the host's.
+    doubtful: Vec<Arrival>,
+    /// Writes in place, less one for each time that the file was created.
+    extra_writes: i64,
+}
+
+/// A worker has a way to the path that outlasts the cover.
+struct Held {
+    /// From before `fingerprint` was last found to hold.
+    since: Sample,
+    /// From after that.
+    next_since: Sample,
+    fingerprint: u64,
+}
+
+impl Protected {
+    pub fn new(path: &Path) -> Self {
+        Self {
+            identity: identity(path),
+            trusted: Copy::of(path),
+            trusted_tree: tree_digest(path),
+            removed_at: None,
+            exposure: None,
+            held: None,
+            is_suspect: false,
+        }
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        self.exposure.is_some()
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held.is_some()
+    }
+
+    pub fn removed(&mut self) {
+        self.removed_at = Some(Instant::now());
+    }
+
+    /// `since` is a sample from before it arrived.
+    pub fn arrived(&mut self, path: &Path, arrival: Arrival, since: Sample) {
+        let is_late = self.removed_at.take().is_some_and(|time| time.elapsed() > MAX_SAVE_GAP);
+        if self.exposure.is_none() && identity(path) == self.identity {
+            // It was renamed away and back, with its cover.
+            return;
+        }
+        let is_uncovered = self.exposure.as_ref().is_some_and(|exposure| exposure.ends.is_none());
+        let exposure = self.exposure.get_or_insert(Exposure {
+            since,
+            ends: None,
+            doubtful: Vec::new(),
+            extra_writes: 0,
+        });
+        exposure.ends = None;
+        exposure.extra_writes -= i64::from(arrival == Arrival::Created);
+        if is_uncovered || arrival == Arrival::Unobserved {
+            exposure.doubtful.push(arrival);
+        } else if is_late {
+            // Making a link writes nothing, so the counts cannot clear a worker of it.
+            let is_link = path.is_symlink() || has_other_names(path);
+            exposure.doubtful.push(if is_link { Arrival::Moved } else { arrival });
+        }
+    }
+
+    pub fn written(&mut self, path: &Path) {
+        match (&mut self.exposure, &self.held) {
+            (Some(exposure), _) => exposure.extra_writes += 1,
+            (None, None) if !self.is_suspect => self.trusted = Copy::of(path),
+            (None, _) => {}
+        }
+    }
+
+    /// The cover is back, and the events up to that moment have been read.
+    pub fn covered(&mut self, is_any_worker_running: bool) {
+        if let Some(exposure) = self.exposure.as_mut().filter(|exposure| exposure.ends.is_none()) {
+            let grace = if is_any_worker_running { CALL_GRACE } else { Duration::ZERO };
+            exposure.ends = Some(Instant::now() + grace);
+        }
+    }
+
+    /// Whether the exposure is over, so that once the waiting events are read it can be judged.
+    pub fn is_ready_to_judge(&self) -> bool {
+        self.exposure.as_ref().and_then(|exposure| exposure.ends).is_some_and(|end| end <= Instant::now())
+    }
+
+    /// Ends the exposure, and decides whether a worker may have changed the path during it. The
+    /// events up to `seen` have been read, and `now` is from after that.
+    pub fn judge(&mut self, path: &Path, seen: Observation, now: Sample, layers: Layers) {
+        let Some(exposure) = self.exposure.take() else { return };
+        let is_unchanged = (seen.copy.is_some() && seen.copy == self.trusted)
+            || (seen.tree.is_some() && seen.tree == self.trusted_tree);
+        let is_routine = || {
+            let both = self.trusted.as_ref().zip(seen.copy.as_ref());
+            path.ends_with("config")
+                && both.is_some_and(|(before, after)| before.is_routine_git_change(after, layers))
+        };
+        // A write by another name raises no event for this one.
+        let had_other_way = seen.hold == Some(Hold::Writable)
+            || (seen.has_other_names && now.has_written_since(exposure.since));
+        self.is_suspect |= !is_unchanged && (had_other_way || exposure.is_suspect(path, now, is_routine));
+        self.accept(seen, exposure.since, now);
+    }
+
+    /// Decides whether a worker that has a way round the cover may have used it.
+    pub fn check_held(&mut self, seen: Observation, now: Sample) {
+        let Some(held) = self.held.as_ref().filter(|_| self.exposure.is_none()) else { return };
+        let may_have_written = seen.hold == Some(Hold::Writable) || now.has_written_since(held.since);
+        self.is_suspect |= seen.fingerprint != held.fingerprint && may_have_written;
+        self.accept(seen, held.next_since, now);
+    }
+
+    fn accept(&mut self, seen: Observation, since: Sample, now: Sample) {
+        if !self.is_suspect {
+            let is_held = seen.hold.is_some() || seen.has_other_names;
+            self.held = is_held.then_some(Held { since, next_since: now, fingerprint: seen.fingerprint });
+            (self.identity, self.trusted) = (seen.identity, seen.copy);
+            self.trusted_tree = seen.tree.or(self.trusted_tree);
+        }
+    }
+}
+
+impl Exposure {
+    fn is_suspect(&self, path: &Path, now: Sample, is_routine: impl Fn() -> bool) -> bool {
+        let Ok(file) = tree::status(path) else { return false };
+        let has_written = now.has_written_since(self.since);
+        let size = if file.is_file() { file.len() } else { 1 };
+        let could_have_filled = now.could_have_filled(self.since, path.parent().unwrap_or(path), size);
+        if (self.extra_writes > 0 && has_written) || self.doubtful.contains(&Arrival::Moved) {
+            return true;
+        }
+        // What happens inside a directory is not followed, so all of it is in doubt.
+        let is_in_doubt = !self.doubtful.is_empty() || file.is_dir();
+        let is_unobserved = self.doubtful.contains(&Arrival::Unobserved);
+        (is_unobserved && has_written) || (is_in_doubt && could_have_filled && !is_routine())
+    }
+}
+
+fn identity(path: &Path) -> Option<Identity> {
+    tree::status(path).ok().as_ref().map(Identity::from)
+}
+
+pub fn has_other_names(path: &Path) -> bool {
+    tree::status(path).is_ok_and(|file| file.is_file() && file.nlink() > 1)
+}

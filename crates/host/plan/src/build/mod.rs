@@ -1,0 +1,158 @@
+//! From a role and the facts about it to its plan. These functions are pure: they touch no file.
+
+mod environment;
+mod layout;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use cofferdam_confine::part::Part;
+use cofferdam_policy::{Access, Policy, Role};
+use cofferdam_protocol::inside::{OWN, PRIVATE};
+use cofferdam_protocol::jail::{Content, Entry, Layers, Profile, Setting, View};
+use cofferdam_state::Surroundings;
+
+use self::layout::Layout;
+use crate::home::ReadyHome;
+use crate::scan::RoleFacts;
+use crate::scan::programs::ProgramFacts;
+use crate::{Plan, entry};
+
+/// What a role's worker runs, and what has been found and readied for that.
+pub enum Runs {
+    /// A function, as this user and group.
+    Function((u32, u32)),
+    Programs(ProgramFacts, ReadyHome),
+    /// Programs with no namespaces, and the directory that stands in for their private ones.
+    DegradedPrograms(ProgramFacts, PathBuf),
+}
+
+pub struct Builder<'a> {
+    pub policy: &'a Policy,
+    pub role: &'a Role,
+    pub surroundings: &'a Surroundings,
+    pub layers: Layers,
+}
+
+impl Builder<'_> {
+    pub fn plan(&self, facts: RoleFacts, runs: Runs) -> Plan {
+        let profile = match runs {
+            Runs::Function(_) => Profile::Files,
+            Runs::Programs(..) if self.role.is_nested() => Profile::NestedPrograms,
+            Runs::Programs(..) | Runs::DegradedPrograms(..) => Profile::Programs,
+        };
+        let (view, mut setting) = match runs {
+            Runs::Function(identity) if self.layers.namespaces => {
+                let (view, setting) = self.layout(&facts).finish(facts.covers.pins.iter().cloned());
+                (view, Setting { identity, ..setting })
+            }
+            Runs::Function(_) => {
+                (View::default(), Setting { rights: facts.degraded_rights.clone(), ..Setting::default() })
+            }
+            Runs::Programs(programs, home) => self.for_programs(&facts, programs, home),
+            Runs::DegradedPrograms(programs, own) => {
+                (View::default(), self.for_degraded_programs(&facts, &programs, &own))
+            }
+        };
+        setting.directory = self.surroundings.directory.clone().into();
+        let mut rules = facts.rules;
+        rules.protected = facts.covers.read_only;
+        Plan { view, setting, profile, rules, places: facts.places }
+    }
+
+    /// The role's grants, with the masks and read-only mounts on top.
+    fn layout(&self, RoleFacts { granted, covers, .. }: &RoleFacts) -> Layout {
+        let mut layout = Layout::default();
+        granted.iter().for_each(|(granted, kind)| layout.grant(granted, *kind));
+        let read_only = covers
+            .read_only
+            .iter()
+            .map(|path| entry(&***path, Content::Host { source: path.value.clone(), access: Access::Read }));
+        layout.extend(read_only.chain(covers.shut.iter().map(|path| entry(path, Content::Shut))));
+        layout.fill(&self.surroundings.directory, Content::Directory);
+        layout
+    }
+
+    fn for_programs(
+        &self,
+        facts: &RoleFacts,
+        mut programs: ProgramFacts,
+        home: ReadyHome,
+    ) -> (View, Setting) {
+        let mut layout = self.layout(facts);
+        let access_to = |path: &Path| facts.rules.grant_over(path).map(|grant| grant.access);
+        for path in [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &home.inside] {
+            let is_kept = home.kept.iter().any(|entry| *entry.path == *path);
+            if access_to(path).is_none() && !is_kept && !layout.scratch.iter().any(|scratch| scratch == path)
+            {
+                layout.add_scratch(path);
+            }
+        }
+        layout.rights.extend(home.kept.iter().map(|entry| (entry.path.clone(), Access::Write)));
+        layout.extend(home.kept.into_iter().chain(home.shown));
+        layout.extend(programs.for_git.drain(..));
+        layout.extend(programs.stubs.iter().flat_map(|(commands, executable)| stubs(commands, executable)));
+        for Entry { path, content } in programs.defaults.drain(..) {
+            layout.fill(&path, content);
+        }
+        layout.extend(programs.from_kernel.drain(..).chain([entry(PRIVATE, Content::Directory)]));
+
+        let proc_access = if self.layers.own_proc { Access::Write } else { Access::Read };
+        layout.rights.extend(programs.devices.iter().map(|path| (path.into(), Access::Write)));
+        layout.rights.extend([
+            ("/dev/pts".into(), Access::Write),
+            ("/proc".into(), proc_access),
+            (OWN.into(), Access::Read),
+            (PRIVATE.into(), Access::Write),
+        ]);
+        let (view, setting) = layout.finish(facts.covers.pins.iter().cloned());
+
+        let temporary = if access_to(Path::new("/tmp")) == Some(Access::Read) { "/dev/shm" } else { "/tmp" };
+        let environment = self.environment(&programs, &home.inside, Path::new(temporary), Path::new(OWN));
+        let ProgramFacts { identity, listening: network, stubs, .. } = programs;
+        (view, Setting { environment, identity, takes_calls: stubs.is_some(), network, ..setting })
+    }
+
+    fn for_degraded_programs(&self, facts: &RoleFacts, programs: &ProgramFacts, own: &Path) -> Setting {
+        let (home, temporary) = (own.join("home"), own.join("tmp"));
+        let mut rights = facts.degraded_rights.clone();
+        let writable = programs.devices.iter().chain([&home, &temporary]);
+        rights.extend(writable.map(|path| (path.into(), Access::Write)));
+        rights.extend([("/proc".into(), Access::Read), (own.into(), Access::Read)]);
+        Setting {
+            rights,
+            environment: self.environment(programs, &home, &temporary, own),
+            ..Setting::default()
+        }
+    }
+
+    fn environment(
+        &self,
+        programs: &ProgramFacts,
+        home: &Path,
+        temporary: &Path,
+        own: &Path,
+    ) -> Vec<(OsString, OsString)> {
+        let mut variables = vec![
+            ("PATH", programs.search_path.clone()),
+            ("HOME", home.into()),
+            ("TMPDIR", temporary.into()),
+            // A stage is a filesystem of its own, and git would not look above it for its repository.
+            ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()),
+            ("GIT_CONFIG_SYSTEM", own.join("gitconfig").into()),
+        ];
+        variables.extend(programs.variables.iter().map(|(name, path)| (*name, path.into())));
+        let has_trust_files = programs.listening.as_ref().is_some_and(|listening| listening.is_inspected);
+        environment::build(self.policy, self.role, self.surroundings, variables, has_trust_files)
+    }
+}
+
+/// A script on PATH for each command role, and the executable that those run.
+fn stubs(commands: &[String], executable: &Path) -> Vec<Entry> {
+    let (own, script) = (Path::new(OWN), format!("#!{OWN}/self {}\n", Part::Stub.argument()).into_bytes());
+    let stub = |name| {
+        entry(own.join("bin").join(name), Content::File { bytes: script.clone().into(), executable: true })
+    };
+    let itself = entry(own.join("self"), Content::Host { source: executable.into(), access: Access::Read });
+    commands.iter().map(stub).chain([itself]).collect()
+}

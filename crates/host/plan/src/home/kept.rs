@@ -1,0 +1,114 @@
+//! A role's private HOME, and the parts of it that are kept from run to run.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cofferdam_files::tree::remove_tree;
+use cofferdam_files::{is_within, resolve, short_name};
+use cofferdam_policy::{Access, Home, Role};
+use cofferdam_protocol::jail::{Content, Entry, Overlay};
+use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_state::Surroundings;
+
+use crate::entry;
+
+const CACHES: &[&str] = &[".cache", ".cargo/git", ".cargo/registry", ".npm", ".m2/repository", "go/pkg"];
+
+/// Where a whole kept HOME is, in a role's store.
+pub const KEPT: &str = "home";
+
+/// The most runs of one project and role that can borrow a directory at once.
+const MOST_BORROWERS: usize = 256;
+
+/// The mounts that make parts of a HOME outlive a worker.
+#[derive(Debug, Default)]
+pub struct Kept {
+    pub entries: Vec<Entry>,
+    /// Held for as long as the run uses its layers of borrowed directories.
+    pub locks: Vec<File>,
+    pub warnings: Vec<String>,
+}
+
+/// What to do when [`can_hold_layers`] is false of the state directory.
+pub const LAYERS_CURE: &str = "Cofferdam's state directory is on overlayfs or a network filesystem, as HOME is in a container; \
+    set XDG_STATE_HOME to a directory on a volume or a local disk";
+
+/// Whether an overlay can keep its changes in `directory`.
+pub fn can_hold_layers(directory: &Path) -> bool {
+    use nix::sys::statfs::{NFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
+    !statfs(directory)
+        .is_ok_and(|status| [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC].contains(&status.filesystem_type()))
+}
+
+/// `home` is the HOME inside. Nothing is mounted within `granted`, where the host's own files show.
+pub fn keep(
+    role: &Role,
+    store: &Path,
+    home: &Path,
+    granted: &[&Path],
+    surroundings: &Surroundings,
+) -> Setup<Kept> {
+    let mut kept = Kept::default();
+    let mut places: Vec<(PathBuf, String)> = match role.home.as_ref().map_or(Home::Fresh, |home| home.value) {
+        Home::Fresh => Vec::new(),
+        Home::Caches => CACHES
+            .iter()
+            .map(|cache| (home.join(cache), format!("cache-{}", cache.replace('/', "-"))))
+            .collect(),
+        Home::Kept => vec![(home.into(), KEPT.into())],
+    };
+    for borrowed in &role.borrow {
+        let named = surroundings.anchor(borrowed);
+        let Some(lower) =
+            resolve(&named).ok().filter(|lower| lower.path.is_dir() && !is_within(&named, granted))
+        else {
+            continue;
+        };
+        let path = named.strip_prefix(&surroundings.home).map_or(named.clone(), |rest| home.join(rest));
+        if kept.entries.iter().any(|entry| *entry.path == *path) {
+            continue;
+        }
+        places.retain(|(place, _)| *place != path);
+        if !can_hold_layers(&surroundings.state) {
+            kept.warnings.push(format!(
+                "what is added to {} is not kept after this run: {LAYERS_CURE}",
+                borrowed.value
+            ));
+            kept.entries.push(entry(path, Content::BorrowedForRun(lower.path.into())));
+            continue;
+        }
+        let layers = store.join(format!("borrowed-{}", short_name(&named)));
+        let (layer, lock) =
+            claim_layer(&layers).step(format_args!("borrow {} ({})", borrowed.value, borrowed.source))?;
+        let content = Content::Borrowed(Overlay {
+            lower: lower.path.into(),
+            upper: layer.join("upper").into(),
+            work: layer.join("work").into(),
+        });
+        kept.entries.push(entry(path, content));
+        kept.locks.push(lock);
+    }
+    for (path, name) in places.into_iter().filter(|(path, _)| !is_within(path, granted)) {
+        let source = store.join(name);
+        if !source.is_dir() {
+            fs::create_dir_all(&source).step(format_args!("create {}", source.display()))?;
+        }
+        kept.entries.push(entry(path, Content::Host { source: source.into(), access: Access::Write }));
+    }
+    Ok(kept)
+}
+
+/// Two overlays must not share an upper layer, so a run takes the first that no other is using.
+fn claim_layer(layers: &Path) -> io::Result<(PathBuf, File)> {
+    for layer in (0..MOST_BORROWERS).map(|number| layers.join(number.to_string())) {
+        fs::create_dir_all(layer.join("upper"))?;
+        let lock = File::open(&layer)?;
+        if lock.try_lock().is_ok() {
+            remove_tree(&layer.join("work"));
+            fs::create_dir(layer.join("work"))?;
+            return Ok((layer, lock));
+        }
+    }
+    Err(io::Error::other(format!("{MOST_BORROWERS} runs are borrowing it already")))
+}

@@ -1,0 +1,226 @@
+//! From what a survey found to the masks, read-only mounts and pins of one role.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part};
+use cofferdam_policy::path_class::Concealment;
+use cofferdam_policy::{Access, FileGrant, FileRules, OsPath, Source, Sourced};
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::setup::Setup;
+
+use crate::scan::grants::Granted;
+use crate::scan::repository;
+use crate::scan::user_git::UserGitConfig;
+use crate::scan::walk::Survey;
+
+pub const HOST_RUNS_IT: &str = "the host takes commands from it, so change it outside the sandbox";
+
+/// What is withheld inside a role's grants.
+#[derive(Debug, Default)]
+pub struct Covers {
+    /// These cannot be opened.
+    pub shut: Vec<PathBuf>,
+    /// These cannot be changed.
+    pub read_only: Vec<Sourced<OsPath>>,
+    /// These cannot be renamed or removed.
+    pub pins: BTreeSet<PathBuf>,
+    /// Files that the host would run if they existed, which no mount can prevent.
+    pub awaited: Vec<PathBuf>,
+}
+
+/// What the whole run must keep from every role, beside what a survey finds.
+pub struct Shared<'a> {
+    /// What the run itself depends on.
+    pub protected: &'a [Sourced<OsPath>],
+    /// Every role's grants.
+    pub granted: Vec<&'a Granted>,
+    /// The config of the repository around the working directory, which need not be granted.
+    pub git_config: Option<PathBuf>,
+    pub user_git: &'a UserGitConfig,
+    pub layers: Layers,
+}
+
+struct Finder<'a> {
+    rules: &'a FileRules,
+    writable: Vec<PathBuf>,
+    covers: Covers,
+}
+
+pub fn find(rules: &FileRules, survey: &Survey, shared: &Shared) -> Setup<Covers> {
+    let mut finder = Finder::new(rules);
+    for (path, concealment) in &survey.hidden {
+        finder.shut(path, *concealment);
+    }
+    for path in &survey.unlisted {
+        finder.shut(path, Concealment::ByName);
+    }
+    for link in &survey.hidden_links {
+        finder.shut_target(link);
+    }
+    for sealed in rules.sealed.iter().filter(|sealed| rules.grant_over(sealed).is_some()) {
+        finder.shut(sealed, Concealment::ByPlace);
+    }
+
+    let host_runs_it = Source::built_in(HOST_RUNS_IT);
+    for path in survey.run_by_host.iter().chain(&survey.ajar).chain(&shared.user_git.included) {
+        finder.protect_unless_granted(path, &host_runs_it);
+    }
+    if !finder.writable.is_empty() {
+        // A config that cannot be written may still name hooks that can.
+        let configs: BTreeSet<_> = survey.run_by_host.iter().chain(&shared.git_config).collect();
+        for config in configs {
+            finder.protect_named_by(config, shared.user_git.hooks().as_ref(), shared.layers)?;
+        }
+        finder.protect_named(shared.user_git.absolute_hooks(&rules.home));
+    }
+    for path in shared.protected {
+        finder.protect(path, &path.source);
+    }
+    // Or a worker could swap a granted path for a link, and so choose the next run's grant.
+    for granted in &shared.granted {
+        finder.pin_with_parents(&granted.grant.path);
+        granted.links.iter().for_each(|(link, _)| finder.pin_with_parents(link));
+    }
+
+    let mut covers = finder.covers;
+    covers.shut = outermost(covers.shut);
+    Ok(covers)
+}
+
+impl Covers {
+    /// For a secret that the host has made or replaced during the run.
+    pub fn for_secret(rules: &FileRules, path: &Path) -> Self {
+        let mut finder = Finder::new(rules);
+        finder.shut(path, Concealment::ByPlace);
+        finder.shut_target(path);
+        finder.covers
+    }
+
+    /// For a protected path that the host has made or replaced during the run.
+    pub fn for_protected(rules: &FileRules, path: &Path) -> Self {
+        let mut finder = Finder::new(rules);
+        finder.protect(path, &Source::built_in(HOST_RUNS_IT));
+        if path.ends_with("hooks") {
+            finder.protect_linked_hooks(path);
+        }
+        finder.covers
+    }
+
+    /// For the hooks and further settings that `config` names, if it is a repository's.
+    pub fn for_git_config(rules: &FileRules, config: &Path, layers: Layers) -> Setup<Self> {
+        let mut finder = Finder::new(rules);
+        finder.protect_named_by(config, None, layers)?;
+        Ok(finder.covers)
+    }
+
+    /// Adds those of `whole`, which were found for the trees that some of a role's grants are parts
+    /// of. `uncovering` are its other grants, which the user made.
+    pub(crate) fn inherit(&mut self, whole: &Self, rules: &FileRules, uncovering: &[&FileGrant]) {
+        let is_named = |path: &Path| uncovering.iter().any(|grant| grant.path.starts_with(path));
+        let shut = whole.shut.iter().filter(|path| rules.grant_over(path).is_some() && !is_named(path));
+        self.shut = outermost(self.shut.iter().chain(shut).cloned());
+        let is_protected = |path: &&Sourced<OsPath>| {
+            rules
+                .grant_over(path)
+                .is_some_and(|grant| grant.access == Access::Write && grant.path != path.value)
+        };
+        self.read_only.extend(whole.read_only.iter().filter(is_protected).cloned());
+        self.pins.extend(whole.pins.iter().cloned());
+        self.awaited.extend(whole.awaited.iter().cloned());
+    }
+}
+
+impl<'a> Finder<'a> {
+    fn new(rules: &'a FileRules) -> Self {
+        let writable = rules.grants.iter().filter(|grant| grant.access == Access::Write);
+        let writable = outermost(writable.map(|grant| grant.path.to_path_buf()));
+        Self { rules, writable, covers: Covers::default() }
+    }
+
+    /// What a link with a hidden name leads to is the secret.
+    fn shut_target(&mut self, link: &Path) {
+        let Some(target) = self.follow(link) else { return };
+        // A planted link must not be able to hide the system, or a whole grant.
+        let is_inside =
+            self.rules.grant_over(&target).is_some_and(|grant| !grant.is_base() && *grant.path != *target);
+        if is_inside && !link.starts_with(&target) {
+            self.shut(&target, Concealment::ByPlace);
+        }
+    }
+
+    /// A grant that names such a file means it.
+    fn protect_unless_granted(&mut self, path: &Path, why: &Source) {
+        if !self.rules.grants.iter().any(|grant| grant.access == Access::Write && *grant.path == *path) {
+            self.protect(path, why);
+            if path.ends_with("hooks") || path.ends_with(".husky") {
+                self.protect_linked_hooks(path);
+            }
+        }
+    }
+
+    fn protect_named_by(&mut self, config: &Path, user_hooks: Option<&OsPath>, layers: Layers) -> Setup<()> {
+        self.protect_named(repository::named_by_config(config, user_hooks, &self.rules.home, layers)?);
+        Ok(())
+    }
+
+    fn protect_named(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        for named in paths {
+            // The links on the way are pinned even if the end of it does not exist yet.
+            named.ancestors().find_map(|part| self.follow(part));
+            self.protect(&resolve_existing_part(&named), &Source::built_in(HOST_RUNS_IT));
+            self.protect_linked_hooks(&named);
+        }
+    }
+
+    /// A hook is often a link to a script in the working tree, which is then what git runs.
+    fn protect_linked_hooks(&mut self, hooks: &Path) {
+        for entry in hooks.read_dir().into_iter().flatten().flatten() {
+            if let Ok(target) = entry.path().read_link() {
+                self.follow(&entry.path());
+                let target = resolve_existing_part(&hooks.join(target));
+                if !target.is_dir() {
+                    self.protect_unless_granted(&target, &Source::built_in(HOST_RUNS_IT));
+                }
+            }
+        }
+    }
+    fn shut(&mut self, path: &Path, concealment: Concealment) {
+        self.covers.shut.push(path.into());
+        if let (Concealment::ByPlace, Some(parent)) = (concealment, path.parent()) {
+            self.pin_with_parents(parent);
+        }
+    }
+
+    fn protect(&mut self, path: &Path, why: &Source) {
+        let is_writable =
+            |path: &Path| self.rules.grant_over(path).is_some_and(|grant| grant.access == Access::Write);
+        match self.follow(path) {
+            Some(target)
+                if is_writable(&target)
+                    && !path.parent().is_some_and(|parent| parent.starts_with(&target)) =>
+            {
+                self.pin_with_parents(target.parent().unwrap_or(&target));
+                self.covers.read_only.push(why.clone().gives(target.into()));
+            }
+            Some(_) => {}
+            None => self.covers.awaited.push(path.into()),
+        }
+    }
+
+    /// Where `path` leads, with the links on the way pinned so that it keeps leading there.
+    fn follow(&mut self, path: &Path) -> Option<PathBuf> {
+        let resolved = resolve(path).ok()?;
+        resolved.links.iter().for_each(|(link, _)| self.pin_with_parents(link));
+        Some(resolved.path)
+    }
+
+    fn pin_with_parents(&mut self, path: &Path) {
+        let is_movable = |path: &&Path| path.parent().is_some_and(|parent| is_within(parent, &self.writable));
+        for each in path.ancestors().take_while(is_movable) {
+            if !self.covers.pins.insert(each.into()) {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Finding the user's own instructions and skills, which a role's `dotfiles` name.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use cofferdam_policy::{Access, Source};
+use cofferdam_protocol::setup::describe;
+
+use crate::scan::Scanner;
+use crate::scan::grants::Granted;
+
+/// One entry of a role's `dotfiles`.
+pub struct Dotfile {
+    /// Where it is shown, relative to HOME.
+    pub place: PathBuf,
+    /// The file or directory itself, and then what its entries link to. Empty if the user has none.
+    pub granted: Vec<Granted>,
+}
+
+impl Scanner<'_> {
+    pub(crate) fn find_dotfiles(&mut self, role: &str) -> Vec<Dotfile> {
+        let mut found: Vec<Dotfile> = Vec::new();
+        for named in &self.policy.roles[role].dotfiles {
+            let Some(place) = named.in_home().filter(|place| found.iter().all(|other| other.place != *place))
+            else {
+                continue;
+            };
+            let path = self.surroundings.locate(named);
+            let mut granted = Vec::from_iter(self.grant_dotfile(&path, &named.source));
+            // Installers of skills, and managers of dotfiles, fill such a directory with links.
+            let entries =
+                granted.iter().flat_map(|top| top.grant.path.read_dir().into_iter().flatten().flatten());
+            let links: Vec<PathBuf> =
+                entries.map(|entry| entry.path()).filter(|path| path.is_symlink()).collect();
+            for link in links {
+                // A run in the directory that holds these links could have added one that leads anywhere.
+                if is_instructions(&link) {
+                    granted.extend(self.grant_dotfile(&link, &named.source));
+                } else if link.exists() {
+                    self.warnings.push(format!("{} is not shown inside ({}): it links to neither a skill nor a Markdown file; --read grants what it links to", link.display(), named.source));
+                }
+            }
+            found.push(Dotfile { place: place.into(), granted });
+        }
+        found
+    }
+
+    fn grant_dotfile(&mut self, path: &Path, source: &Source) -> Option<Granted> {
+        let why = match self.files.resolve(path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return None;
+            }
+            Err(error) => describe(&error),
+            Ok(real) if self.files.is_hidden(&real) => "it is hidden".into(),
+            Ok(real) if self.surroundings.home.starts_with(&real) => "it leads to your whole home".into(),
+            Ok(real) if !(real.is_file() || real.is_dir()) => "it is not a file or a directory".into(),
+            Ok(real) => return Some(Granted::new(real, Access::Read, source.clone())),
+        };
+        self.warnings.push(format!("{} is not shown inside ({source}): {why}", path.display()));
+        None
+    }
+}
+
+fn is_instructions(link: &Path) -> bool {
+    let is_markdown =
+        |target: &Path| target.is_file() && target.extension().is_some_and(|ending| ending == "md");
+    link.canonicalize().is_ok_and(|target| is_markdown(&target) || target.join("SKILL.md").is_file())
+}

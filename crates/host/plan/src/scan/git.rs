@@ -1,0 +1,203 @@
+//! Making git feel at home: the user's name, and tracked files that are hidden.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cofferdam_files::{read_regular, read_through_no_link};
+use cofferdam_git::git_config;
+use cofferdam_protocol::helper::{Finding, Input, Question, Tracked};
+use cofferdam_protocol::jail::{Content, Layers};
+use cofferdam_protocol::setup::Setup;
+
+use crate::helper;
+use crate::scan::repository::{MOST_CONFIG_BYTES, Repository, mentions};
+use crate::scan::user_git::UserGitConfig;
+
+/// The user's settings that change what git does, name no program and hold no secret.
+const CARRIED_OVER: &[&str] = &[
+    "core.autocrlf",
+    "core.eol",
+    "core.quotepath",
+    "init.defaultbranch",
+    "merge.conflictstyle",
+    "pull.ff",
+    "pull.rebase",
+    "push.default",
+    "rebase.autostash",
+    "user.email",
+    "user.name",
+];
+
+const MOST_INDEX_BYTES: u64 = 96 << 20;
+const MOST_PADDING: usize = 4096;
+const NOTICE: &[u8] = b"# hidden by Cofferdam\n";
+
+/// A stand-in has the size and time that the index records, but not the inode. Without this,
+/// `git reset --hard` would try to replace it.
+const LOOSE_CHECK: &str = "checkStat = minimal\ntrustCtime = false\n";
+
+/// Makes git take a stand-in for the content that the index already has.
+const FILTER: &str =
+    "[filter \"cofferdam-hidden\"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired = true\n";
+
+/// The files that configure git inside, by name.
+pub struct GitFiles {
+    own: PathBuf,
+    config: String,
+    /// The user's own patterns of files to ignore.
+    ignored: Vec<u8>,
+    others: Vec<(String, Vec<u8>)>,
+}
+
+impl GitFiles {
+    /// `own` is the directory that the files will be in.
+    pub fn new(user: &UserGitConfig, own: &Path) -> Self {
+        let mut files = Self {
+            own: own.into(),
+            config: "[include]\npath = /etc/gitconfig\n".into(),
+            ignored: user.ignored.clone(),
+            others: Vec::new(),
+        };
+        for (key, value) in user.settings.iter().filter(|(key, _)| CARRIED_OVER.contains(&key.as_str())) {
+            let (section, name) = key.split_once('.').unwrap_or_default();
+            files.config +=
+                &format!("[{section}]\n{name} = {}\n", git_config::quoted(&value.to_string_lossy()));
+        }
+        if !user.ignored.is_empty() {
+            let path = files.add("gitignore".into(), user.ignored.clone());
+            files.config += &format!("[core]\nexcludesFile = {path}\n");
+        }
+        files
+    }
+
+    /// Adds a file, and returns its path as a value of git's.
+    fn add(&mut self, name: String, bytes: Vec<u8>) -> String {
+        let path = git_config::quoted(&self.own.join(&name).to_string_lossy());
+        self.others.push((name, bytes));
+        path
+    }
+
+    pub fn into_files(self) -> impl Iterator<Item = (String, Vec<u8>)> {
+        self.others.into_iter().chain([("gitconfig".into(), self.config.into_bytes())])
+    }
+
+    /// Git would fail to add, commit or stash anything in a tree with a shut file. So it is told to
+    /// ignore each, and one that it tracks gets a readable stand-in of the same length, with a filter
+    /// that keeps git from recording it. Returns the stand-ins.
+    pub fn disguise(&mut self, shut: &[PathBuf], layers: Layers) -> Setup<BTreeMap<PathBuf, Content>> {
+        let mut by_top = BTreeMap::<&Path, Vec<(&PathBuf, bool)>>::new();
+        let mut tops = BTreeMap::new();
+        for path in shut {
+            let directory = path.parent().unwrap_or(path);
+            if let Some((top, is_filtered)) = *tops.entry(directory).or_insert_with(|| top_of(directory)) {
+                by_top.entry(top).or_default().push((path, is_filtered));
+            }
+        }
+        let mut stand_ins = BTreeMap::new();
+        for (top, paths) in by_top {
+            let Some(repository) = Repository::at(top, layers)? else { continue };
+            let inside = |path: &'_ Path| path.strip_prefix(top).unwrap_or(path).to_owned();
+            let ignored = paths.iter().flat_map(|(path, _)| ignore_line(&inside(path)));
+            let ignored = self.ignored.iter().copied().chain(*b"\n").chain(ignored).collect();
+            let unfiltered: Vec<_> =
+                paths.iter().filter(|(_, is_filtered)| !is_filtered).map(|(path, _)| *path).collect();
+            let mut attributes = Vec::new();
+            for (path, tracked) in look_up(&repository, &unfiltered, layers)? {
+                if path.is_file() {
+                    attributes.extend(attribute_line(&inside(path)));
+                    stand_ins.insert(path.clone(), stand_in(tracked));
+                }
+            }
+
+            let number = self.others.len();
+            let mut config =
+                format!("[core]\nexcludesFile = {}\n", self.add(format!("gitignore-{number}"), ignored));
+            if !attributes.is_empty() {
+                config += &format!(
+                    "attributesFile = {}\n{LOOSE_CHECK}{FILTER}",
+                    self.add(format!("gitattributes-{number}"), attributes)
+                );
+            }
+            let config = self.add(format!("gitconfig-{number}"), config.into());
+            let condition = format!("gitdir:{}", escape_wildcards(&repository.git.to_string_lossy()));
+            self.config += &format!("[includeIf {}]\npath = {config}\n", git_config::quoted(&condition));
+        }
+        Ok(stand_ins)
+    }
+}
+
+/// The top of the working tree that holds `directory`, and whether the tree has filters of its own
+/// on the way. Those would win over ours, and record a stand-in.
+fn top_of(directory: &Path) -> Option<(&Path, bool)> {
+    let top = directory.ancestors().find(|each| each.join(".git").exists())?;
+    let on_the_way = directory.ancestors().take_while(|each| each.starts_with(top));
+    let mut files =
+        on_the_way.map(|each| each.join(".gitattributes")).chain([top.join(".git/info/attributes")]);
+    Some((
+        top,
+        files
+            .any(|path| read_regular(&path, MOST_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"))),
+    ))
+}
+
+fn look_up<'a>(
+    repository: &Repository,
+    paths: &[&'a PathBuf],
+    layers: Layers,
+) -> Setup<Vec<(&'a PathBuf, Tracked)>> {
+    let Ok(index) = read_through_no_link(&repository.git.join("index"), MOST_INDEX_BYTES) else {
+        return Ok(Vec::new());
+    };
+    let relative =
+        paths.iter().map(|path| path.strip_prefix(&repository.top).unwrap_or(path).into()).collect();
+    match helper::ask(Question::Read {
+        layers,
+        input: Input::GitIndex { index: index.into(), paths: relative },
+    })? {
+        Finding::GitIndex(entries) => {
+            Ok(paths.iter().zip(entries).filter_map(|(path, entry)| Some((*path, entry?))).collect())
+        }
+        _ => Err(helper::wrong_answer()),
+    }
+}
+
+fn stand_in(Tracked { length, executable, modified }: Tracked) -> Content {
+    let padded = NOTICE.iter().chain(std::iter::repeat(&b'\n')).take(MOST_PADDING.min(length as usize));
+    Content::StandIn {
+        bytes: padded.copied().collect::<Vec<u8>>().into(),
+        length: length.into(),
+        executable,
+        modified,
+    }
+}
+
+fn escape_wildcards(text: &str) -> String {
+    text.chars()
+        .flat_map(|character| "*?[\\".contains(character).then_some('\\').into_iter().chain([character]))
+        .collect()
+}
+
+/// A C-quoted pattern that matches exactly `path`.
+fn attribute_line(path: &Path) -> Vec<u8> {
+    let spell = |byte: &u8| match byte {
+        b'*' | b'?' | b'[' | b'\\' => format!("\\\\\\{byte:03o}"),
+        b' '..=b'~' if *byte != b'"' => char::from(*byte).into(),
+        _ => format!("\\{byte:03o}"),
+    };
+    let pattern: String = path.as_os_str().as_encoded_bytes().iter().map(spell).collect();
+    format!("\"/{pattern}\" filter=cofferdam-hidden\n").into()
+}
+
+/// A pattern that matches exactly `path`, but for a line break, which no pattern can name.
+fn ignore_line(path: &Path) -> Vec<u8> {
+    let spell = |byte: &u8| match byte {
+        b'\n' | b'\r' => vec![b'?'],
+        b'*' | b'?' | b'[' | b'\\' | b' ' => vec![b'\\', *byte],
+        _ => vec![*byte],
+    };
+    b"/".iter()
+        .copied()
+        .chain(path.as_os_str().as_encoded_bytes().iter().flat_map(spell))
+        .chain(*b"\n")
+        .collect()
+}

@@ -1,0 +1,117 @@
+//! From the paths that a role names to the trees that they are on this machine.
+
+use std::path::{Path, PathBuf};
+
+use cofferdam_files::{is_within, resolve, resolve_existing_part};
+use cofferdam_policy::{Access, FileGrant, OsPath, PathGrant, Policy, Role, Source, Sourced};
+use cofferdam_protocol::inside::OWN;
+use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_state::Surroundings;
+
+use crate::scan::repository::Repository;
+
+/// A grant, and the links by which the user named it.
+#[derive(Clone, Debug)]
+pub struct Granted {
+    pub grant: FileGrant,
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// The tree that it is a part of, if it may uncover nothing.
+    pub part_of: Option<OsPath>,
+}
+
+impl Granted {
+    pub fn new(path: impl Into<OsPath>, access: Access, source: Source) -> Self {
+        Self { grant: FileGrant { path: path.into(), access, source }, links: Vec::new(), part_of: None }
+    }
+
+    pub fn step(&self) -> String {
+        format!("grant {} ({})", self.grant.path, self.grant.source)
+    }
+
+    /// A link in a place that workers write may be a worker's, and following it out of that place
+    /// would let one run choose the next one's grants. If the user has just typed it, that is a
+    /// warning, and otherwise an error.
+    pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Setup<Option<String>> {
+        let is_suspect = |link: &&PathBuf| {
+            writable.iter().any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree))
+        };
+        match self.links.iter().map(|(link, _)| link).find(is_suspect) {
+            Some(link) if !matches!(self.grant.source, Source::Flag(_)) => {
+                let cause = "is a link out of a writable directory, so a worker may have made it; grant its target by name";
+                Err(failure(self.step(), format_args!("{} {cause}", link.display())))
+            }
+            link => Ok(link.map(|link| {
+                format!("{} follows the link {} to {}", self.grant.source, link.display(), self.grant.path)
+            })),
+        }
+    }
+}
+
+pub fn resolve_all(
+    role: &Role,
+    surroundings: &Surroundings,
+    repository: Option<&Repository>,
+) -> Setup<Vec<Granted>> {
+    let reads = role.read.iter().map(|path| (path, Access::Read));
+    let all = reads.chain(role.write.iter().map(|path| (path, Access::Write)));
+    let present = all.filter(|(path, _)| !path.is_optional || surroundings.anchor(path).exists());
+    let mut granted: Vec<Granted> =
+        present.map(|(path, access)| resolve_one(path, access, surroundings)).collect::<Setup<_>>()?;
+
+    let access_to = |path: &Path| {
+        granted.iter().filter(|each| path.starts_with(&each.grant.path)).map(|each| each.grant.access).max()
+    };
+    if let Some(wanted) = role.repository.as_ref().filter(|wanted| wanted.value)
+        && let Some((repository, access)) = repository.zip(access_to(&surroundings.directory))
+    {
+        let parts = [(&repository.top, Access::Read), (&repository.common, access)];
+        let missing = parts.into_iter().filter(|(path, access)| access_to(path) < Some(*access));
+        let missing: Vec<_> =
+            missing.map(|(path, access)| Granted::new(path, access, wanted.source.clone())).collect();
+        granted.extend(missing);
+    }
+    Ok(granted)
+}
+
+fn resolve_one(path: &Sourced<PathGrant>, access: Access, surroundings: &Surroundings) -> Setup<Granted> {
+    let step = step(path);
+    let resolved = match resolve(&surroundings.anchor(path)) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+            let is_pattern = path.as_os_str().as_encoded_bytes().contains(&b'*');
+            let advice = if is_pattern {
+                "a grant is a file or a whole directory, not a pattern"
+            } else {
+                "create it first"
+            };
+            return Err(failure(step, format_args!("it does not exist; {advice}")));
+        }
+        resolved => resolved.step(&step)?,
+    };
+    refuse_ungrantable(&resolved.path, path)?;
+    Ok(Granted {
+        links: resolved.links,
+        part_of: path.part_of.clone(),
+        ..Granted::new(resolved.path, access, path.source.clone())
+    })
+}
+
+/// Fails if `policy` grants what no run would. A path that does not exist yet passes.
+pub fn check_grants(policy: &Policy, surroundings: &Surroundings) -> Setup<()> {
+    let mut paths = policy.roles.values().flat_map(|role| role.read.iter().chain(&role.write));
+    paths.try_for_each(|path| refuse_ungrantable(&resolve_existing_part(&surroundings.anchor(path)), path))
+}
+
+fn step(path: &Sourced<PathGrant>) -> String {
+    format!("grant {} ({})", path.value, path.source)
+}
+
+fn refuse_ungrantable(real: &Path, named: &Sourced<PathGrant>) -> Setup<()> {
+    let why = if real == Path::new("/") {
+        "that is the whole machine, with its devices and sockets; name the directories that are needed"
+    } else if real == Path::new("/dev") || is_within(real, ["/proc", "/dev/pts", OWN]) {
+        "each worker has its own, and the host's would show other processes"
+    } else {
+        return Ok(());
+    };
+    Err(failure(step(named), why))
+}

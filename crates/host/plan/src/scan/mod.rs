@@ -1,0 +1,422 @@
+//! Reading the disk, for the facts that a plan is made from. Nothing here changes it.
+//!
+//! A file such as `.env` is hidden in three steps: `cofferdam_policy::path_class` says that it is a
+//! secret, [`walk`] finds it, and [`covers`] lists it among the role's masks.
+
+mod base;
+pub mod covers;
+pub mod dotfiles;
+pub mod git;
+pub mod grants;
+pub mod host_files;
+pub mod network;
+mod parts;
+pub mod programs;
+mod repository;
+mod toolchains;
+pub mod user_git;
+pub mod walk;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use cofferdam_files::tree::MAX_WALKED_PATH_BYTES;
+use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part, short_name};
+use cofferdam_flow::Place;
+use cofferdam_policy::{Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, Source, Sourced};
+use cofferdam_protocol::jail::{Layers, Needs};
+use cofferdam_protocol::setup::{Setup, failure};
+use cofferdam_protocol::text::shown_path;
+use cofferdam_state::Surroundings;
+
+use self::base::Base;
+use self::covers::Covers;
+use self::dotfiles::Dotfile;
+use self::grants::Granted;
+use self::host_files::HostFiles;
+use self::repository::Repository;
+use self::user_git::UserGitConfig;
+use self::walk::Survey;
+use crate::OwnFiles;
+
+/// Reads the disk for the roles of one run, sharing the work between them.
+pub struct Scanner<'a> {
+    pub surroundings: &'a Surroundings,
+    pub policy: &'a Policy,
+    pub layers: Layers,
+    repository: Option<Repository>,
+    granted: BTreeMap<&'a str, Vec<Granted>>,
+    /// The outermost trees that any role may write.
+    pub writable: Vec<PathBuf>,
+    pub files: HostFiles,
+    pub user_git: UserGitConfig,
+    /// By role, what is withheld in the trees that its partial grants are parts of.
+    whole_covers: BTreeMap<String, Covers>,
+    sealed: Vec<Sourced<OsPath>>,
+    protected: Vec<Sourced<OsPath>>,
+    base: Option<Rc<Base>>,
+    surveys: Vec<(FileRules, Rc<Survey>)>,
+    warnings: Vec<String>,
+}
+
+/// What the disk holds for one role.
+pub struct RoleFacts {
+    /// Its own grants and those of the base, with the stronger one last where two name the same path.
+    pub granted: Vec<(Granted, GrantKind)>,
+    pub rules: FileRules,
+    pub survey: Rc<Survey>,
+    pub covers: Covers,
+    pub dotfiles: Vec<Dotfile>,
+    pub places: Vec<Place>,
+    /// Without namespaces, all that it may open. Landlock alone keeps it to that.
+    pub degraded_rights: Vec<(OsPath, Access)>,
+}
+
+/// What a grant names.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum GrantKind {
+    Directory,
+    Device,
+    Other,
+}
+
+impl<'a> Scanner<'a> {
+    /// Resolves the grants of `roles`.
+    pub fn new(
+        surroundings: &'a Surroundings,
+        policy: &'a Policy,
+        roles: &[&'a str],
+        own: &OwnFiles,
+        layers: Layers,
+    ) -> Setup<Self> {
+        let repository = Repository::around(surroundings, layers)?;
+        let resolve_role = |name: &&'a str| {
+            Ok((*name, grants::resolve_all(&policy.roles[*name], surroundings, repository.as_ref())?))
+        };
+        let granted: BTreeMap<_, _> = roles.iter().map(resolve_role).collect::<Setup<_>>()?;
+        let writable = writable_trees(&granted);
+        let planted =
+            granted.values().flatten().filter_map(|each| each.refuse_planted_link(&writable).transpose());
+        let warnings = planted.collect::<Setup<_>>()?;
+        let project = repository.as_ref().map_or(&surroundings.directory, |repository| &repository.top);
+        let files = HostFiles::new(surroundings, policy, &writable, project);
+        let user_git = UserGitConfig::read(surroundings, repository.as_ref(), &files);
+
+        let mut scanner = Self {
+            surroundings,
+            policy,
+            layers,
+            repository,
+            granted,
+            writable,
+            files,
+            user_git,
+            whole_covers: BTreeMap::new(),
+            sealed: Vec::new(),
+            protected: Vec::new(),
+            base: None,
+            surveys: Vec::new(),
+            warnings,
+        };
+        scanner.set_aside(roles, own)?;
+        roles.iter().try_for_each(|name| scanner.restrict_parts(name))?;
+        scanner.writable = writable_trees(&scanner.granted);
+        Ok(scanner)
+    }
+
+    /// The facts for the role `name`, which is one of those given to [`Self::new`].
+    pub fn role(&mut self, name: &str, needs: Needs) -> Setup<RoleFacts> {
+        let role = &self.policy.roles[name];
+        let dotfiles = if needs == Needs::Programs { self.find_dotfiles(name) } else { Vec::new() };
+        let granted = self.with_base(name, role, needs, &dotfiles);
+        let rules = self.rules(name, role, &granted, needs)?;
+        let survey = self.survey(&rules)?;
+        let mut covers = self.covers(&rules, &survey)?;
+        if let Some(whole) = self.whole_covers.get(name) {
+            let by_user = self.granted[name].iter().filter(|each| each.part_of.is_none());
+            covers.inherit(whole, &rules, &by_user.map(|each| &each.grant).collect::<Vec<_>>());
+        }
+        let too_deep = survey.unlisted.iter().filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
+        self.warnings.extend(too_deep.map(|path| {
+            format!("{} lies too deep to be searched for secrets, so it is hidden", shown_path(path))
+        }));
+        if name == MAIN
+            && needs == Needs::Programs
+            && rules.grant_over(&self.surroundings.directory).is_none()
+        {
+            let warning =
+                "the working directory is not granted, so nothing written there is kept; --write . grants it";
+            self.warnings.push(warning.into());
+        }
+
+        let degraded_rights =
+            if self.layers.namespaces { Vec::new() } else { degraded_rights(&rules, &covers) };
+        let granted = granted
+            .into_iter()
+            .map(|each| {
+                let kind = GrantKind::of(&each.grant.path);
+                (each, kind)
+            })
+            .collect();
+        Ok(RoleFacts {
+            granted,
+            rules,
+            survey,
+            covers,
+            dotfiles,
+            places: self.places(name, role, needs),
+            degraded_rights,
+        })
+    }
+
+    /// Notes what nothing inside may reach, since it could widen the boundary.
+    fn set_aside(&mut self, roles: &[&str], own: &OwnFiles) -> Setup<()> {
+        let Self { surroundings, policy, .. } = *self;
+        let because =
+            |why: &'static str| move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path));
+        let secret_files: Vec<PathBuf> =
+            policy.secrets.values().filter_map(|secret| surroundings.file_of(&secret.from)).collect();
+        let state = surroundings.own_directories().into_iter().chain(own.audit.clone());
+        self.sealed.extend(state.map(because("it is Cofferdam's own state")));
+        self.sealed.extend(
+            secret_files
+                .iter()
+                .filter_map(|path| path.canonicalize().ok())
+                .map(because("a secret is read from it")),
+        );
+
+        let named =
+            policy.network.roots.iter().chain(policy.parsers.values()).map(|path| surroundings.anchor(path));
+        let commands = roles.iter().filter_map(|name| self.program(policy.roles[*name].program()?.first()?));
+        let depended_on = own
+            .policies
+            .iter()
+            .cloned()
+            .chain(named)
+            .chain(commands)
+            .chain(std::env::current_exe())
+            .chain(secret_files);
+        self.protected = depended_on.map(because("the sandbox itself depends on it")).collect();
+
+        for borrowed in roles.iter().flat_map(|name| &policy.roles[*name].borrow) {
+            let Ok(lower) = resolve(&surroundings.anchor(borrowed)) else { continue };
+            let granted = Granted {
+                links: lower.links,
+                ..Granted::new(lower.path, Access::Read, borrowed.source.clone())
+            };
+            granted.refuse_planted_link(&self.writable)?;
+            if let Some(sealed) = self.sealed.iter().find(|sealed| {
+                sealed.starts_with(&granted.grant.path) || granted.grant.path.starts_with(&sealed.value)
+            }) {
+                return Err(failure(
+                    granted.step(),
+                    format_args!("{} cannot be borrowed: {}", sealed.value, sealed.source),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The program called `name`, looked up on those parts of PATH that no role can write.
+    pub fn program(&self, name: &str) -> Option<PathBuf> {
+        if name.contains('/') {
+            return Some(self.surroundings.anchor(&name.into()));
+        }
+        let candidates = self.surroundings.search_path().into_iter().map(|entry| entry.join(name));
+        candidates.filter(|path| path.is_file()).find(|path| !self.files.is_writable(path))
+    }
+
+    /// Where the role `name` keeps its HOME or its caches.
+    pub fn store(&self, name: &str) -> PathBuf {
+        let project =
+            self.repository.as_ref().map_or(&self.surroundings.directory, |repository| &repository.top);
+        self.surroundings.state.join("homes").join(short_name(project)).join(name)
+    }
+
+    /// The trees that labels attach to: the role's own grants, and what lasts of its HOME.
+    fn places(&self, name: &str, role: &Role, needs: Needs) -> Vec<Place> {
+        let repository = self.repository.iter().flat_map(|repository| [&repository.top, &repository.common]);
+        let project: Vec<_> = repository.chain([&self.surroundings.directory]).collect();
+        let place = |path: &Path, is_writable, is_in_project| {
+            let resolve = |path: &OsPath| resolve_existing_part(&self.surroundings.anchor(path));
+            cofferdam_flow::label_tree(&self.policy.flow, path, is_writable, is_in_project, resolve)
+        };
+        let granted = self.granted[name].iter().map(|Granted { grant, .. }| {
+            place(&grant.path, grant.access == Access::Write, is_within(&grant.path, &project))
+        });
+        let keeps_home =
+            role.home.as_ref().is_some_and(|home| home.value != Home::Fresh) || !role.borrow.is_empty();
+        let store = (keeps_home && needs == Needs::Programs).then(|| place(&self.store(name), true, true));
+        granted.chain(store).collect()
+    }
+
+    fn base(&mut self) -> Rc<Base> {
+        self.base
+            .get_or_insert_with(|| Rc::new(Base::find(self.surroundings, self.files.untrusted())))
+            .clone()
+    }
+
+    /// The role's grants, with the stronger one last where two name the same path.
+    fn with_base(&mut self, name: &str, role: &Role, needs: Needs, dotfiles: &[Dotfile]) -> Vec<Granted> {
+        let mut granted = self.granted[name].clone();
+        if needs == Needs::Programs {
+            let program = role.program().and_then(|command| resolve(&self.program(&command[0])?).ok());
+            let program = program.map(|program| Granted {
+                links: program.links,
+                ..Granted::new(program.path, Access::Read, Source::built_in("the role's command"))
+            });
+            let own: Vec<OsPath> = granted.iter().map(|each| each.grant.path.clone()).collect();
+            let base = self
+                .base()
+                .granted
+                .clone()
+                .into_iter()
+                .chain(program)
+                .chain(dotfiles.iter().flat_map(|each| each.granted.clone()));
+            granted.extend(base.filter(|each| !is_within(&each.grant.path, &own)));
+        }
+        granted.sort_by_key(|each| each.grant.access);
+        granted
+    }
+
+    fn rules(&mut self, name: &str, role: &Role, granted: &[Granted], needs: Needs) -> Setup<FileRules> {
+        let anchor = |base: &OsPath| resolve_existing_part(&self.surroundings.anchor(base));
+        let mut rules = FileRules {
+            home: self.surroundings.home.clone().into(),
+            grants: granted.iter().map(|each| each.grant.clone()).collect(),
+            hide: role.hide.iter().map(|glob| glob.source.clone().gives(glob.anchored(anchor))).collect(),
+            sealed: self.sealed.clone(),
+            protected: Vec::new(),
+        };
+        if needs == Needs::Programs {
+            let named =
+                |path: &&PathBuf| !self.granted[name].iter().any(|each| each.grant.path.starts_with(path));
+            let secrets = self.base.iter().flat_map(|base| &base.secrets).filter(named);
+            rules
+                .sealed
+                .extend(secrets.map(|path| Source::built_in("it holds credentials").gives(path.into())));
+        }
+        for granted in &self.granted[name] {
+            if let FileVerdict::Hidden(source) = rules.decide(&granted.grant.path, Access::Read, true) {
+                return Err(failure(granted.step(), format_args!("it is also hidden ({source})")));
+            }
+            let exposed = self.sealed.iter().find(|sealed| sealed.starts_with(&granted.grant.path));
+            if let Some(sealed) = exposed.filter(|_| !self.layers.namespaces) {
+                return Err(failure(
+                    granted.step(),
+                    format_args!(
+                        "without namespaces, {} cannot be hidden, and {}",
+                        sealed.value, sealed.source
+                    ),
+                ));
+            }
+        }
+        Ok(rules)
+    }
+
+    fn covers(&self, rules: &FileRules, survey: &Survey) -> Setup<Covers> {
+        let shared = covers::Shared {
+            protected: &self.protected,
+            granted: self.granted.values().flatten().collect(),
+            git_config: self.repository.as_ref().map(|repository| repository.common.join("config")),
+            user_git: &self.user_git,
+            layers: self.layers,
+        };
+        covers::find(rules, survey, &shared)
+    }
+
+    /// Roles often differ only in what they may do with the same trees, and then share one walk.
+    fn survey(&mut self, rules: &FileRules) -> Setup<Rc<Survey>> {
+        let paths = |rules: &FileRules| {
+            rules
+                .grants
+                .iter()
+                .filter(|grant| !grant.is_base())
+                .map(|grant| grant.path.to_path_buf())
+                .collect::<std::collections::BTreeSet<_>>()
+        };
+        let is_anchored = rules
+            .hide
+            .iter()
+            .any(|glob| glob.bases().any(|base| base != Path::new("/") && !is_within(base, paths(rules))));
+        let same = self
+            .surveys
+            .iter()
+            .find(|(other, _)| !is_anchored && paths(other) == paths(rules) && other.hide == rules.hide);
+        if let Some((_, survey)) = same {
+            return Ok(survey.clone());
+        }
+        let survey = Rc::new(walk::survey(rules)?);
+        self.surveys.push((rules.clone(), survey.clone()));
+        Ok(survey)
+    }
+
+    /// What the user should know about the roles that have been planned.
+    pub fn warnings(&self) -> Vec<String> {
+        let unmatched = self
+            .unmatched()
+            .into_iter()
+            .map(|glob| format!("{} hides nothing: no granted path matches it", glob.source));
+        let mut warnings: Vec<String> =
+            self.warnings.iter().chain(&self.user_git.warnings).cloned().chain(unmatched).collect();
+        warnings.dedup();
+        warnings
+    }
+
+    /// The `hide` patterns that matched nothing in any role.
+    fn unmatched(&self) -> Vec<&Sourced<cofferdam_policy::Glob>> {
+        let all = || self.surveys.iter().flat_map(|(rules, survey)| rules.hide.iter().zip(&survey.matched));
+        let mut unmatched = Vec::new();
+        for (glob, _) in all() {
+            if !all().any(|(other, matched)| *matched && other == glob) && !unmatched.contains(&glob) {
+                unmatched.push(glob);
+            }
+        }
+        unmatched
+    }
+}
+
+impl GrantKind {
+    fn of(path: &Path) -> Self {
+        let kind = path.metadata().ok().map(|status| status.file_type());
+        if path.starts_with("/dev")
+            && !path.starts_with("/dev/shm")
+            && !kind.is_some_and(|kind| kind.is_socket())
+        {
+            Self::Device
+        } else if kind.is_some_and(|kind| kind.is_dir()) {
+            Self::Directory
+        } else {
+            Self::Other
+        }
+    }
+}
+
+fn writable_trees(granted: &BTreeMap<&str, Vec<Granted>>) -> Vec<PathBuf> {
+    let writable = granted.values().flatten().filter(|each| each.grant.access == Access::Write);
+    outermost(writable.map(|each| each.grant.path.to_path_buf()))
+}
+
+fn degraded_rights(rules: &FileRules, covers: &Covers) -> Vec<(OsPath, Access)> {
+    let mut rights = Vec::new();
+    for grant in &rules.grants {
+        let paths =
+            if grant.is_base() { all_but(&grant.path, &covers.shut) } else { vec![grant.path.to_path_buf()] };
+        rights.extend(paths.into_iter().map(|path| (path.into(), grant.access)));
+    }
+    rights
+}
+
+/// Landlock cannot subtract from a tree. Without mounts, the way to leave `shut` out of `path` is
+/// to grant everything beside it.
+fn all_but(path: &Path, shut: &[PathBuf]) -> Vec<PathBuf> {
+    if shut.iter().any(|shut| shut == path) || path.is_symlink() {
+        return Vec::new();
+    }
+    if !shut.iter().any(|shut| shut.starts_with(path)) {
+        return vec![path.into()];
+    }
+    path.read_dir().into_iter().flatten().flatten().flat_map(|entry| all_but(&entry.path(), shut)).collect()
+}

@@ -1,0 +1,89 @@
+//! The files and sockets that the network needs, inside a worker and inside the dialer.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use cofferdam_policy::{Access, Policy, Role};
+use cofferdam_protocol::inside::{TRUST_JAVA, TRUST_PEM};
+use cofferdam_protocol::jail::{Content, Entry, Listening, Setting, View};
+use cofferdam_protocol::setup::{Setup, failure};
+use cofferdam_state::Surroundings;
+
+use crate::entry;
+
+/// Where distributions keep the authorities that they trust.
+const BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+    "/var/lib/ca-certificates/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// What to do when [`system_bundle`] finds nothing.
+pub const BUNDLE_CURE: &str =
+    "install the package ca-certificates, or name a PEM file in SSL_CERT_FILE or network.roots";
+
+/// A message carries a listening socket for each.
+const MOST_PORTS: usize = 200;
+
+/// The file of authorities that the user's own programs trust.
+pub fn system_bundle(surroundings: &Surroundings) -> Option<PathBuf> {
+    let chosen = surroundings.variable("SSL_CERT_FILE").map(PathBuf::from);
+    chosen.into_iter().chain(BUNDLES.iter().map(PathBuf::from)).find(|path| path.is_file())
+}
+
+pub fn listening(policy: &Policy, name: &str, role: &Role, surroundings: &Surroundings) -> Setup<Listening> {
+    let ports: BTreeSet<u16> = role.ways_out().flat_map(|rule| rule.ports()).copied().collect();
+    let addresses: BTreeSet<_> = role.ways_out().filter_map(|rule| rule.address()).collect();
+    if ports.len() + role.publish.len() > MOST_PORTS {
+        return Err(failure(
+            format_args!("give role {name:?} its network"),
+            format_args!("it names more than the limit of {MOST_PORTS} ports"),
+        ));
+    }
+    if let Some(port) = role.publish.iter().find(|port| ports.contains(&port.value)) {
+        let cause = "a `net` rule has the same port, which the gateway listens on inside; serve on another";
+        return Err(failure(format_args!("publish port {} ({})", port.value, port.source), cause));
+    }
+    let has_own_bundle =
+        system_bundle(surroundings).is_some_and(|path| !BUNDLES.iter().any(|usual| path == Path::new(usual)));
+    let is_inspected = policy.inspects(role) || !policy.network.roots.is_empty() || has_own_bundle;
+    Ok(Listening {
+        ports: ports.into_iter().collect(),
+        addresses: addresses.into_iter().collect(),
+        is_inspected,
+    })
+}
+
+/// Points the system's and Java's lists of authorities at the worker's own.
+pub fn trust_redirects(surroundings: &Surroundings) -> Vec<Entry> {
+    let on_path =
+        surroundings.search_path().into_iter().filter_map(|entry| entry.join("java").canonicalize().ok());
+    let java_homes = on_path.filter_map(|java| Some(java.parent()?.parent()?.to_path_buf()));
+    let java_homes = java_homes.chain(surroundings.variable("JAVA_HOME").map(PathBuf::from));
+    let stores = java_homes
+        .flat_map(|home| ["lib/security/cacerts", "jre/lib/security/cacerts"].map(|store| home.join(store)));
+    let stores = stores
+        .chain(["/etc/ssl/certs/java/cacerts".into(), "/etc/pki/java/cacerts".into()])
+        .map(|store| (store, TRUST_JAVA));
+    let all = BUNDLES.iter().map(|bundle| (PathBuf::from(bundle), TRUST_PEM)).chain(stores);
+    let real: BTreeSet<(PathBuf, &str)> =
+        all.filter_map(|(path, own)| Some((path.canonicalize().ok()?, own))).collect();
+    real.into_iter().map(|(path, own)| entry(path, Content::Redirect(own.into()))).collect()
+}
+
+/// The dialer sees what glibc's resolver reads, and nothing else.
+pub fn dialer() -> (View, Setting) {
+    let switches = Content::File { bytes: b"hosts: files dns\n".to_vec().into(), executable: false };
+    let (mut view, mut setting) = (View::default(), Setting::default());
+    view.entries.push(entry("/etc/nsswitch.conf", switches));
+    for path in ["/etc/gai.conf", "/etc/hosts", "/etc/resolv.conf"] {
+        if let Ok(source) = Path::new(path).canonicalize() {
+            view.entries.push(entry(path, Content::Host { source: source.into(), access: Access::Read }));
+        }
+    }
+    setting.rights = view.entries.iter().map(|entry| (entry.path.clone(), Access::Read)).collect();
+    (view, setting)
+}

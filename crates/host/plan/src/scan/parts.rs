@@ -1,0 +1,64 @@
+//! Grants that may uncover nothing: an untrusted policy's, and those that an agent asked for.
+//!
+//! Each is a part of a tree that the user allowed. The whole tree is surveyed as if it had been
+//! granted, and all that would be withheld there is withheld from the parts too.
+
+use std::collections::BTreeSet;
+
+use cofferdam_files::is_within;
+use cofferdam_policy::{Access, FileRules, PathGrant, Role, Source};
+use cofferdam_protocol::setup::Setup;
+
+use crate::scan::Scanner;
+use crate::scan::covers::Covers;
+use crate::scan::grants::{self, Granted};
+
+impl Scanner<'_> {
+    /// Takes from the role's partial grants whatever their trees would not give, and says so.
+    pub(crate) fn restrict_parts(&mut self, name: &str) -> Setup<()> {
+        let Some(whole) = self.covers_of_whole_trees(name)? else { return Ok(()) };
+        let Some(granted) = self.granted.get_mut(name) else { return Ok(()) };
+        granted.retain_mut(|Granted { grant, part_of, .. }| {
+            let is_hidden = is_within(&grant.path, &whole.shut);
+            let is_protected = grant.access == Access::Write
+                && whole.read_only.iter().any(|protected| grant.path.starts_with(&protected.value));
+            if part_of.is_none() || !(is_hidden || is_protected) {
+                return true;
+            }
+            let (source, access, path) = (&grant.source, grant.access, &grant.path);
+            self.warnings.push(format!(
+                "ignored: {source} may not {access} {path}, which is {}\n  only a flag or a trusted policy can uncover it",
+                if is_hidden { "hidden" } else { "protected" },
+            ));
+            grant.access = Access::Read;
+            !is_hidden
+        });
+        self.whole_covers.insert(name.into(), whole);
+        Ok(())
+    }
+
+    fn covers_of_whole_trees(&mut self, name: &str) -> Setup<Option<Covers>> {
+        let parts = self.granted[name].iter();
+        let trees: BTreeSet<_> = parts.filter_map(|part| part.part_of.clone()).collect();
+        if trees.is_empty() {
+            return Ok(None);
+        }
+        let source = Source::Flag("the tree around a partial grant".into());
+        let whole = Role {
+            write: trees.into_iter().map(|tree| source.clone().gives(PathGrant::from(tree))).collect(),
+            // Whatever the role says, since a secret's name above the directory may be a link into it.
+            repository: Some(source.gives(true)),
+            ..Role::default()
+        };
+        let granted = grants::resolve_all(&whole, self.surroundings, self.repository.as_ref())?;
+        // Without the role's `hide`, which could keep the survey from a config that names hooks.
+        let rules = FileRules {
+            home: self.surroundings.home.clone().into(),
+            grants: granted.into_iter().map(|each| each.grant).collect(),
+            sealed: self.sealed.clone(),
+            ..FileRules::default()
+        };
+        let survey = self.survey(&rules)?;
+        self.covers(&rules, &survey).map(Some)
+    }
+}

@@ -1,0 +1,111 @@
+//! What a role needs from this machine, on top of its grants, in order to run programs.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use cofferdam_files::{is_within, resolve, resolve_existing_part};
+use cofferdam_policy::Role;
+use cofferdam_protocol::inside::OWN;
+use cofferdam_protocol::jail::{Content, Entry, Listening};
+use cofferdam_protocol::setup::{Setup, Step, failure};
+
+use super::git::GitFiles;
+use super::{RoleFacts, Scanner, base, network};
+use crate::entry;
+
+/// Who root is inside a nested role. Root without capabilities may not map itself any further.
+const NESTED_ROOT: u32 = 65533;
+
+#[derive(Default)]
+pub struct ProgramFacts {
+    pub search_path: OsString,
+    /// Those that let toolchain managers find their toolchains.
+    pub variables: Vec<(&'static str, PathBuf)>,
+    /// The harmless devices that this machine has.
+    pub devices: Vec<PathBuf>,
+    pub identity: (u32, u32),
+    pub listening: Option<Listening>,
+    /// Git's settings, and stand-ins for the hidden files that it tracks.
+    pub for_git: Vec<Entry>,
+    /// Files such as `/etc/passwd`, for wherever no grant shows the real one.
+    pub defaults: Vec<Entry>,
+    /// `/dev`, `/proc` and `/sys`.
+    pub from_kernel: Vec<Entry>,
+    /// The command roles that it may call, and this executable, which their stubs run.
+    pub stubs: Option<(Vec<String>, PathBuf)>,
+}
+
+impl Scanner<'_> {
+    pub fn programs(&mut self, name: &str, facts: &RoleFacts) -> Setup<ProgramFacts> {
+        let (surroundings, role) = (self.surroundings, &self.policy.roles[name]);
+        let granted: Vec<&Path> = facts.rules.grants.iter().map(|grant| &*grant.path).collect();
+        let commands: Vec<String> = self.command_roles(role).map(String::from).collect();
+        let mut search_path = self.search_path(role, &granted);
+        if !commands.is_empty() {
+            search_path.insert(0, Path::new(OWN).join("bin"));
+        }
+        let mut found = ProgramFacts {
+            search_path: std::env::join_paths(search_path).unwrap_or_default(),
+            variables: self.base().variables.clone(),
+            devices: base::DEVICES.iter().map(PathBuf::from).filter(|path| path.exists()).collect(),
+            ..ProgramFacts::default()
+        };
+        if !self.layers.namespaces {
+            if !commands.is_empty() {
+                return Err(failure(
+                    format_args!("run role {name:?} degraded"),
+                    "command roles need user namespaces",
+                ));
+            }
+            return Ok(found);
+        }
+
+        found.for_git = self.entries_for_git(facts)?;
+        if !commands.is_empty() {
+            let executable = resolve(Path::new("/proc/self/exe")).step("find this executable")?;
+            found.stubs = Some((commands, executable.path));
+        }
+        found.identity = match cofferdam_sys::privilege::identity() {
+            (0, _) if role.is_nested() => (NESTED_ROOT, NESTED_ROOT),
+            identity => identity,
+        };
+        found.defaults = base::stand_ins(surroundings, found.identity, &found.search_path.to_string_lossy());
+        if role.has_network() {
+            let listening = network::listening(self.policy, name, role, surroundings)?;
+            if listening.is_inspected {
+                found.defaults.extend(network::trust_redirects(surroundings));
+            }
+            found.listening = Some(listening);
+        }
+        found.from_kernel = base::kernel_entries().collect();
+        Ok(found)
+    }
+
+    fn entries_for_git(&self, RoleFacts { rules, covers, .. }: &RoleFacts) -> Setup<Vec<Entry>> {
+        let mut git = GitFiles::new(&self.user_git, Path::new(OWN));
+        let in_own_grants =
+            covers.shut.iter().filter(|path| rules.grant_over(path).is_some_and(|grant| !grant.is_base()));
+        let stand_ins = git.disguise(&in_own_grants.cloned().collect::<Vec<_>>(), self.layers)?;
+        let file = |(name, bytes): (String, Vec<u8>)| {
+            entry(Path::new(OWN).join(name), Content::File { bytes: bytes.into(), executable: false })
+        };
+        let stand_ins = stand_ins.into_iter().map(|(path, content)| entry(path, content));
+        Ok(stand_ins.chain(git.into_files().map(file)).collect())
+    }
+
+    /// The user's PATH, without what the role cannot see. A command role must not find a program
+    /// that its caller wrote.
+    fn search_path(&self, role: &Role, granted: &[&Path]) -> Vec<PathBuf> {
+        let is_usable = |entry: &PathBuf| {
+            let real = resolve_existing_part(entry);
+            is_within(&real, granted) && !(role.program().is_some() && self.files.is_writable(entry))
+        };
+        self.surroundings.search_path().into_iter().filter(is_usable).collect()
+    }
+
+    fn command_roles<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a str> {
+        let is_command =
+            |tool: &&str| self.policy.roles.get(*tool).is_some_and(|role| role.command.is_some());
+        role.tools().iter().map(|tool| tool.as_str()).filter(is_command)
+    }
+}

@@ -1,0 +1,157 @@
+//! Finding a git repository, and what its config points at, without running git.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use cofferdam_files::{read_regular, resolve_existing_part};
+use cofferdam_policy::OsPath;
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::setup::{Setup, failure};
+use cofferdam_state::Surroundings;
+
+use crate::helper;
+
+const MOST_POINTER_BYTES: u64 = 8 << 10;
+const MOST_INCLUDES: usize = 256;
+pub const MOST_CONFIG_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Repository {
+    /// The top of the working tree.
+    pub top: PathBuf,
+    /// The directory with its index.
+    pub git: PathBuf,
+    /// The directory with its objects, which linked worktrees share.
+    pub common: PathBuf,
+}
+
+impl Repository {
+    /// The nearest repository at or above the working directory. One that holds the user's whole
+    /// home is their dotfiles, not a project.
+    pub fn around(surroundings: &Surroundings, layers: Layers) -> Setup<Option<Self>> {
+        let mut candidates =
+            surroundings.directory.ancestors().take_while(|top| !surroundings.home.starts_with(top));
+        candidates
+            .find(|top| top.join(".git").symlink_metadata().is_ok())
+            .map_or(Ok(None), |top| Self::at(top, layers))
+    }
+
+    /// The repository whose working tree starts at `top`. A worker can write a `.git` file that
+    /// names any repository, so that one counts only if it points back.
+    pub fn at(top: &Path, layers: Layers) -> Setup<Option<Self>> {
+        let dot_git = top.join(".git");
+        let found =
+            |git: &Path, common: &Path| Self { top: top.into(), git: git.into(), common: common.into() };
+        match dot_git.symlink_metadata() {
+            Ok(status) if status.uid() != cofferdam_sys::privilege::identity().0 => return Ok(None),
+            Ok(status) if status.is_dir() => return Ok(Some(found(&dot_git, &dot_git))),
+            _ => {}
+        }
+        // What lies in the tree itself is as easy to forge as the `.git` file.
+        let git = follow(&dot_git, b"gitdir: ").filter(|git| !git.starts_with(top));
+        let Some(git) = git else { return Ok(None) };
+        // The common directory is taken from the layout, since `commondir` could name any.
+        if let Some(worktrees) = git.parent().filter(|parent| parent.ends_with("worktrees")) {
+            let points_back = follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
+            let common = worktrees.parent().filter(|common| points_back && is_whole_repository(common));
+            return Ok(common.map(|common| found(&git, common)));
+        }
+        if !is_whole_repository(&git) {
+            return Ok(None);
+        }
+        let is_back = |(key, value): &(String, OsString)| {
+            key == "core.worktree" && git.join(value).canonicalize().is_ok_and(|back| back == top)
+        };
+        Ok(settings(&git.join("config"), &["worktree"], layers)?
+            .iter()
+            .any(is_back)
+            .then(|| found(&git, &git)))
+    }
+}
+
+/// Whether git itself would take `directory` for a repository's.
+fn is_whole_repository(directory: &Path) -> bool {
+    directory.join("HEAD").is_file() && ["objects", "refs"].iter().all(|name| directory.join(name).is_dir())
+}
+
+/// The path that the file `pointer` holds after `prefix`.
+fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
+    let bytes = read_regular(pointer, MOST_POINTER_BYTES).ok()?;
+    pointer
+        .parent()?
+        .join(OsStr::from_bytes(bytes.strip_prefix(prefix)?.trim_ascii_end()))
+        .canonicalize()
+        .ok()
+}
+
+/// The hooks and further settings that `config` points at, if it is a repository's. Links are kept.
+/// `user_hooks` is the user's own `core.hooksPath`, which applies to every repository.
+pub fn named_by_config(
+    config: &Path,
+    user_hooks: Option<&OsPath>,
+    home: &Path,
+    layers: Layers,
+) -> Setup<Vec<PathBuf>> {
+    let is_config = config.ends_with("config") || config.ends_with("config.worktree");
+    let Some(git) = config.parent().filter(|_| is_config) else { return Ok(Vec::new()) };
+    let (mut hooks, mut trees, mut named) = (Vec::from_iter(user_hooks.cloned()), Vec::new(), Vec::new());
+    let (mut unread, mut seen) = (vec![config.to_owned()], BTreeSet::new());
+    while let Some(file) = unread.pop() {
+        for (key, value) in settings(&file, &["hookspath", "include"], layers)? {
+            let value = OsPath::from(value);
+            if key == "core.hookspath" {
+                hooks.push(value);
+            } else if key == "core.worktree" {
+                trees.push(git.join(value));
+            } else if key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path")) {
+                let included = value.anchored(file.parent().unwrap_or(git), home);
+                // What a linked file includes is found beside the link.
+                let place = included.parent().map(resolve_existing_part);
+                if seen.insert((place, included.file_name().map(OsString::from))) {
+                    unread.push(included.clone());
+                }
+                named.push(included);
+            }
+        }
+        if seen.len() > MOST_INCLUDES {
+            let step = format!("read {}", config.display());
+            return Err(failure(step, format!("it includes more than the limit of {MOST_INCLUDES} files")));
+        }
+    }
+    if !hooks.is_empty() {
+        trees.extend(working_trees(git));
+    }
+    for tree in trees.iter().map(|tree| resolve_existing_part(tree)) {
+        let hooks = hooks.iter().map(|hooks| hooks.anchored(&tree, home));
+        named.extend(hooks.filter(|hooks| resolve_existing_part(hooks) != tree));
+    }
+    named.sort();
+    named.dedup();
+    Ok(named)
+}
+
+/// Where git runs the hooks of the directory `git`: in its own tree, or itself if it is bare, and in
+/// each linked tree.
+fn working_trees(git: &Path) -> impl Iterator<Item = PathBuf> {
+    let own = git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git);
+    let linked = git.join("worktrees").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let tree_of = |git: PathBuf| Some(follow(&git.join("gitdir"), b"")?.parent()?.to_owned());
+    linked.chain([git.into()]).filter_map(tree_of).chain([own.into()])
+}
+
+/// The settings in a repository's `config`, if it has any of these words. Most have none, and
+/// then no helper needs to start.
+fn settings(config: &Path, words: &[&str], layers: Layers) -> Setup<Vec<(String, OsString)>> {
+    let bytes = read_regular(config, MOST_CONFIG_BYTES).unwrap_or_default();
+    if !words.iter().any(|word| mentions(&bytes, word)) {
+        return Ok(Vec::new());
+    }
+    helper::read_git_config(bytes, layers)
+}
+
+pub fn mentions(bytes: &[u8], word: &str) -> bool {
+    bytes.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
+}

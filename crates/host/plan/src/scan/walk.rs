@@ -1,0 +1,253 @@
+//! One walk through a role's grants, to find what must be hidden and what must be protected.
+//!
+//! No directory is skipped for speed: a worker could move a secret's parent into it.
+
+use std::collections::HashSet;
+use std::fs::FileType;
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirEntryExt, FileTypeExt, MetadataExt};
+use std::panic::resume_unwind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use cofferdam_files::tree::{self, MAX_WALKED_PATH_BYTES};
+use cofferdam_files::{is_within, outermost};
+use cofferdam_policy::FileRules;
+use cofferdam_policy::path_class::{Concealment, DirKind, PathClass};
+use cofferdam_protocol::setup::{Setup, Step, failure};
+
+const MOST_ENTRIES: usize = 10_000_000;
+const MOST_THREADS: usize = 8;
+const DIRECTORIES_PER_THREAD: usize = 16;
+
+/// A path, its kind and its inode.
+type Entry = (PathBuf, FileType, u64);
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub hidden: Vec<(PathBuf, Concealment)>,
+    /// Links with a hidden name. What they lead to is the secret.
+    pub hidden_links: Vec<PathBuf>,
+    /// Directories that cannot be listed, or lie too deep. A worker could make one so, and undo it in the next run.
+    pub unlisted: Vec<PathBuf>,
+    /// Secret directories with a granted file inside. All else in them is hidden.
+    pub ajar: Vec<PathBuf>,
+    /// What the host takes commands from.
+    pub run_by_host: Vec<PathBuf>,
+    /// For each `hide` pattern, whether anything matched it.
+    pub matched: Vec<bool>,
+    pub directories: Vec<Directory>,
+}
+
+/// Which rules apply in a directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Scope {
+    Granted,
+    /// Inside a secret directory that is ajar.
+    Secret,
+    /// In the system's directories, where only the role's own patterns apply.
+    Base,
+}
+
+/// A directory that a survey has listed, or is about to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Directory {
+    pub path: PathBuf,
+    pub inode: u64,
+    scope: Scope,
+    /// The kind of the directory that holds it, unless it is the top of its grant.
+    parent: Option<DirKind>,
+    /// The grant that it is in.
+    root: Arc<Path>,
+}
+
+struct Walker<'a> {
+    rules: &'a FileRules,
+    /// The paths that the role's own grants name.
+    named: Vec<&'a Path>,
+    /// Directories that were found, and are still to be listed.
+    pending: Vec<Directory>,
+    entries: usize,
+    survey: Survey,
+}
+
+pub fn survey(rules: &FileRules) -> Setup<Survey> {
+    let mut walker = Walker::new(rules);
+    let base = || rules.grants.iter().filter(|grant| grant.is_base()).map(|grant| &grant.path);
+    let in_base = rules.hide.iter().flat_map(|glob| glob.bases());
+    let in_base = in_base.filter(|path| is_within(path, base()) && !is_within(path, &walker.named));
+    for root in outermost(in_base.map(PathBuf::from)) {
+        if let Ok(status) = root.symlink_metadata() {
+            walker.visit(
+                (root.clone(), status.file_type(), status.ino()),
+                Scope::Base,
+                DirKind::default(),
+                &root.into(),
+            );
+        }
+    }
+    for path in outermost(walker.named.iter().map(PathBuf::from)) {
+        let inode = path.metadata().ok().filter(|status| status.is_dir()).map(|status| status.ino());
+        walker.pending.extend(inode.map(|inode| Directory {
+            root: path.as_path().into(),
+            path,
+            inode,
+            scope: Scope::Granted,
+            parent: None,
+        }));
+    }
+    walker.walk(&HashSet::new())
+}
+
+/// Lists the `changed` directories again, and any beneath them that are not `known`.
+pub fn survey_again(rules: &FileRules, changed: Vec<Directory>, known: &HashSet<Directory>) -> Setup<Survey> {
+    Walker { pending: changed, ..Walker::new(rules) }.walk(known)
+}
+
+impl<'a> Walker<'a> {
+    fn new(rules: &'a FileRules) -> Self {
+        let named = rules.grants.iter().filter(|grant| !grant.is_base()).map(|grant| &*grant.path).collect();
+        let survey = Survey { matched: vec![false; rules.hide.len()], ..Survey::default() };
+        Self { rules, named, pending: Vec::new(), entries: 0, survey }
+    }
+
+    /// A level of the tree at a time, so that a wide one can be shared between threads.
+    fn walk(mut self, skipped: &HashSet<Directory>) -> Setup<Survey> {
+        while !self.pending.is_empty() {
+            let (level, next, rules) = (std::mem::take(&mut self.pending), AtomicUsize::new(0), self.rules);
+            let work = || {
+                let mut part = Self::new(rules);
+                std::iter::from_fn(|| level.get(next.fetch_add(1, Ordering::Relaxed)))
+                    .try_for_each(|directory| part.list(directory))?;
+                Ok(part)
+            };
+            let parts: Setup<Vec<Self>> = thread::scope(|scope| {
+                let others = (1..threads_for(level.len()))
+                    .map_while(|_| thread::Builder::new().spawn_scoped(scope, work).ok());
+                let others: Vec<_> = others.collect();
+                [work()]
+                    .into_iter()
+                    .chain(
+                        others
+                            .into_iter()
+                            .map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic))),
+                    )
+                    .collect()
+            });
+            parts?.into_iter().for_each(|part| self.absorb(part));
+            if self.entries > MOST_ENTRIES {
+                let cause =
+                    format!("it holds more than the limit of {MOST_ENTRIES} files; grant a part of it");
+                return Err(failure(format_args!("grant {}", level[0].root.display()), cause));
+            }
+            self.pending.retain(|directory| !skipped.contains(directory));
+            self.survey.directories.extend(level);
+        }
+        Ok(self.survey)
+    }
+
+    fn absorb(&mut self, part: Self) {
+        let Survey { hidden, hidden_links, unlisted, ajar, run_by_host, matched, directories: _ } =
+            part.survey;
+        self.survey.hidden.extend(hidden);
+        self.survey.hidden_links.extend(hidden_links);
+        self.survey.unlisted.extend(unlisted);
+        self.survey.ajar.extend(ajar);
+        self.survey.run_by_host.extend(run_by_host);
+        self.survey.matched.iter_mut().zip(matched).for_each(|(any, here)| *any |= here);
+        self.pending.extend(part.pending);
+        self.entries += part.entries;
+    }
+
+    fn list(&mut self, Directory { path: directory, scope, parent, root, .. }: &Directory) -> Setup<()> {
+        if directory.as_os_str().len() > MAX_WALKED_PATH_BYTES {
+            self.survey.unlisted.push(directory.clone());
+            return Ok(());
+        }
+        let entries = match entries_of(directory) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return Ok(());
+            }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && **directory != **root => {
+                self.survey.unlisted.push(directory.clone());
+                return Ok(());
+            }
+            listed => listed.step(format_args!("look for secrets in {}", directory.display()))?,
+        };
+        self.entries += entries.len();
+        let kind = DirKind::of(*parent, directory, |name| {
+            let is_it =
+                |path: &[u8]| path.strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"/"));
+            let found = entries.iter().find(|(path, ..)| is_it(path.as_os_str().as_encoded_bytes()));
+            found.map(|(_, kind, _)| (*kind).into())
+        });
+        for entry in entries {
+            self.visit(entry, *scope, kind, root);
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, (path, kind, inode): Entry, mut scope: Scope, parent: DirKind, root: &Arc<Path>) {
+        if self.rules.sealed.iter().any(|sealed| sealed.as_os_str() == path.as_os_str()) {
+            return;
+        }
+        let class = match scope {
+            Scope::Base => PathClass::Ordinary,
+            Scope::Secret => PathClass::Secret(Concealment::ByPlace),
+            // A mount does not stop a connection to a socket, nor a write to a pipe.
+            Scope::Granted if kind.is_socket() || kind.is_fifo() => PathClass::Secret(Concealment::ByName),
+            Scope::Granted => parent.classify(&path, kind.into(), &self.rules.home),
+        };
+        let mut concealment = self.hidden_by_pattern(&path);
+        if let (None, PathClass::Secret(secret)) = (concealment, class) {
+            // A grant that names a well-known secret means it.
+            if self.named.contains(&&*path) {
+                scope = Scope::Granted;
+            } else if self.named.iter().any(|named| named.starts_with(&path)) {
+                self.survey.ajar.push(path.clone());
+                scope = Scope::Secret;
+            } else {
+                concealment = Some(secret);
+            }
+        }
+        match concealment {
+            Some(_) if kind.is_symlink() => return self.survey.hidden_links.push(path),
+            Some(concealment) => return self.survey.hidden.push((path, concealment)),
+            None => {}
+        }
+        if class == PathClass::Protected {
+            self.survey.run_by_host.push(path.clone());
+        }
+        if kind.is_dir() {
+            self.pending.push(Directory { path, inode, scope, parent: Some(parent), root: root.clone() });
+        }
+    }
+
+    /// Also notes which of the role's `hide` patterns match.
+    fn hidden_by_pattern(&mut self, path: &Path) -> Option<Concealment> {
+        let mut concealment = None;
+        for (glob, matched) in self.rules.hide.iter().zip(&mut self.survey.matched) {
+            if glob.matches(path) {
+                *matched = true;
+                let own = if glob.is_by_name_alone() { Concealment::ByName } else { Concealment::ByPlace };
+                concealment = concealment.max(Some(own));
+            }
+        }
+        concealment
+    }
+}
+
+fn threads_for(directories: usize) -> usize {
+    match directories / DIRECTORIES_PER_THREAD {
+        0 | 1 => 1,
+        wanted => wanted.min(MOST_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
+    }
+}
+
+fn entries_of(directory: &Path) -> std::io::Result<Vec<Entry>> {
+    let describe =
+        |entry: std::fs::DirEntry| Ok((directory.join(entry.file_name()), entry.file_type()?, entry.ino()));
+    tree::entries(directory)?.into_iter().map(describe).collect()
+}

@@ -1,0 +1,116 @@
+//! Noticing, after a run, what the kernel could not prevent: a new file that the host would run.
+
+use std::collections::{BTreeSet, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use cofferdam_files::is_within;
+use cofferdam_files::tree::{self, changed_at};
+use cofferdam_policy::{Access, FileRules};
+use cofferdam_protocol::text::shown_path;
+
+use crate::scan::covers::Covers;
+use crate::scan::walk::{Directory, Survey, survey_again};
+
+/// Some filesystems keep times only to the second or two.
+const CLOCK_GRAIN: Duration = Duration::from_secs(3);
+
+/// What the host would run from the writable grants, as it was when the run began.
+#[derive(Debug)]
+pub struct Watch {
+    began: SystemTime,
+    writable: FileRules,
+    directories: HashSet<Directory>,
+    known: BTreeSet<PathBuf>,
+    /// What could not be listed, and so may hold anything.
+    unseen: HashSet<PathBuf>,
+    awaited: BTreeSet<PathBuf>,
+    /// Nothing made the protected directories read-only, so their contents may have changed too.
+    looks_inside: bool,
+}
+
+impl Watch {
+    pub(crate) fn new(looks_inside: bool) -> Self {
+        let (directories, known, unseen, awaited) = Default::default();
+        Self {
+            began: SystemTime::now(),
+            writable: FileRules::default(),
+            directories,
+            known,
+            unseen,
+            awaited,
+            looks_inside,
+        }
+    }
+
+    pub(crate) fn add(&mut self, rules: &FileRules, survey: &Survey, covers: &Covers) {
+        let writable = rules.grants.iter().filter(|grant| grant.access == Access::Write);
+        self.writable.grants.extend(writable.cloned());
+        (self.writable.home, self.writable.sealed) = (rules.home.clone(), rules.sealed.clone());
+        let is_writable = |path: &Path| is_within(path, self.writable.grants.iter().map(|grant| &grant.path));
+        self.directories
+            .extend(survey.directories.iter().filter(|directory| is_writable(&directory.path)).cloned());
+        self.known.extend(survey.run_by_host.iter().filter(|path| is_writable(path)).cloned());
+        self.known.extend(covers.read_only.iter().map(|path| path.to_path_buf()));
+        self.unseen.extend(survey.unlisted.iter().chain(&covers.shut).cloned());
+        self.awaited.extend(covers.awaited.iter().cloned());
+    }
+
+    /// The paths that are protected, and those that would be if they existed.
+    pub fn protected(&self) -> impl Iterator<Item = &PathBuf> {
+        self.known.iter().chain(&self.awaited)
+    }
+
+    /// A warning for each such file that has appeared or changed.
+    pub fn warnings(&self) -> Vec<String> {
+        // No entry can be added to a directory without its change time moving on, which nobody can undo.
+        let may_differ = |directory: &&Directory| {
+            let status = tree::status(&directory.path);
+            status.is_ok_and(|status| {
+                status.ino() != directory.inode || changed_at(&status) + CLOCK_GRAIN >= self.began
+            })
+        };
+        let changed = self.directories.iter().filter(may_differ).cloned().collect();
+        let now = match survey_again(&self.writable, changed, &self.directories) {
+            Ok(now) => now,
+            Err(error) => return vec![format!("files that the host would run were not checked: {error}")],
+        };
+        let is_new = |path: &PathBuf| {
+            let is_covered = |path: &Path| self.known.contains(path) || self.unseen.contains(path);
+            !is_covered(path) && (self.has_changed(path) || !path.ancestors().any(is_covered))
+        };
+        let mut warnings = Vec::new();
+        for path in now
+            .run_by_host
+            .iter()
+            .chain(&self.known)
+            .chain(self.awaited.iter().filter(|path| path.exists()))
+            .collect::<BTreeSet<_>>()
+        {
+            let happened = match () {
+                () if is_new(path) => "appeared",
+                () if self.has_changed(path) => "changed",
+                () => continue,
+            };
+            warnings.push(format!(
+                "{} {happened} during the run, and the host may take commands from it; read it first",
+                shown_path(path)
+            ));
+        }
+        let unlisted = now.unlisted.iter().filter(|path| is_new(path));
+        warnings.extend(unlisted.map(|path| {
+            format!("{} can no longer be listed, or lies too deep, so it was not checked", shown_path(path))
+        }));
+        warnings
+    }
+
+    fn has_changed(&self, path: &Path) -> bool {
+        let Ok(status) = tree::status(path) else { return false };
+        let inside = || path.read_dir().into_iter().flatten().flatten();
+        match status.is_dir() {
+            true => self.looks_inside && inside().any(|entry| self.has_changed(&entry.path())),
+            false => changed_at(&status) >= self.began,
+        }
+    }
+}

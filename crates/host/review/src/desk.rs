@@ -1,0 +1,130 @@
+//! One run's cases that wait for an answer, and its approvals that still stand.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use cofferdam_files::digest;
+use cofferdam_ipc::{Blob, Channel, Never};
+use cofferdam_protocol::review::{Case, Decision, Span, Submission};
+use cofferdam_protocol::setup::describe;
+use cofferdam_state::approvals::Approvals;
+use serde::{Deserialize, Serialize};
+
+use crate::error::DecideError;
+
+/// A case, as a reviewer is told of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// What `cofferdam review` calls it.
+    pub id: String,
+    /// The run's working directory.
+    pub directory: String,
+    /// What is to be done.
+    pub case: Case,
+    /// The size of its arguments or its body.
+    pub bytes: usize,
+    /// How long it is approved for, and since when, unless it still waits.
+    pub granted: Option<(Span, SystemTime)>,
+}
+
+/// A desk, in this process or another.
+pub trait Cases {
+    /// Whether `id` still needs an answer.
+    fn is_waiting(&self, id: &str) -> bool;
+
+    /// At most the first `most` bytes of what `id` would send.
+    fn content(&self, id: &str, most: usize) -> Option<Vec<u8>>;
+
+    /// Approves `id` for `span`, or with none, denies or revokes it. Says what was done.
+    fn decide(&self, id: &str, span: Option<Span>, by: &str) -> Result<String, DecideError>;
+}
+
+struct Open {
+    entry: Entry,
+    content: Option<Blob>,
+    line: Channel<Decision, Never>,
+}
+
+/// Every way of answering goes through this, so the first answer is the only one.
+pub struct Desk {
+    directory: PathBuf,
+    approvals: Approvals,
+    open: Mutex<Vec<Open>>,
+}
+
+impl Desk {
+    /// An empty desk for a run in `directory`.
+    pub fn new(directory: PathBuf, approvals: Approvals) -> Self {
+        Self { directory, approvals, open: Mutex::default() }
+    }
+
+    fn open(&self) -> MutexGuard<'_, Vec<Open>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether the user has approved such a case for good. This is read afresh, so that a revocation
+    /// reaches runs that are under way.
+    pub fn is_always_approved(&self, case: &Case) -> bool {
+        self.approvals.all().iter().flatten().any(|(_, scope)| case.scope.as_ref() == Some(&scope.value))
+    }
+
+    /// Takes a case, whose decision will be sent on `line`.
+    pub fn submit(&self, Submission { case, content }: Submission, line: Channel<Decision, Never>) -> Entry {
+        // Not a counter: an answer that was meant for another run's case must fit none here.
+        let unique = format!("{:?} {} {}", SystemTime::now(), cofferdam_files::unique_name(), case.action);
+        let (id, directory) = (digest(unique.as_bytes())[..8].into(), self.directory.display().to_string());
+        let entry = Entry { id, directory, case, bytes: content.size(), granted: None };
+        self.open().push(Open { entry: entry.clone(), content: Some(content), line });
+        entry
+    }
+
+    /// Forgets a case, once the broker has.
+    pub fn withdraw(&self, id: &str) {
+        self.open().retain(|open| open.entry.id != id);
+    }
+
+    /// Oldest first.
+    pub fn entries(&self) -> Vec<Entry> {
+        self.open().iter().map(|open| open.entry.clone()).collect()
+    }
+}
+
+impl Cases for Desk {
+    fn is_waiting(&self, id: &str) -> bool {
+        self.open().iter().any(|open| open.entry.id == id && open.entry.granted.is_none())
+    }
+
+    fn content(&self, id: &str, most: usize) -> Option<Vec<u8>> {
+        self.open().iter().find(|open| open.entry.id == id)?.content.as_ref()?.start(most).ok()
+    }
+
+    fn decide(&self, id: &str, span: Option<Span>, by: &str) -> Result<String, DecideError> {
+        let mut all = self.open();
+        let index =
+            all.iter().position(|open| open.entry.id == id).ok_or(DecideError::NotWaiting(id.into()))?;
+        let Open { entry, content, line } = &mut all[index];
+        match (span, entry.granted, &entry.case.scope) {
+            (Some(_), Some(_), _) => return Err(DecideError::AlreadyApproved(id.into())),
+            (Some(Span::Run | Span::For(_) | Span::Always), _, None) => {
+                return Err(DecideError::OnceOnly(id.into()));
+            }
+            (Some(Span::Always), _, Some(scope)) => {
+                self.approvals.add(id, scope).map_err(|error| DecideError::NotStored(describe(&error)))?
+            }
+            (None, Some((Span::Always, _)), _) => _ = self.approvals.remove(id),
+            _ => {}
+        }
+        line.offer(&Decision { span, by: by.into() }).map_err(|_| DecideError::NotWaiting(id.into()))?;
+        let done = match (span, entry.granted) {
+            (Some(span), _) => format!("approved {span}"),
+            (None, None) => "denied".into(),
+            (None, Some(_)) => "revoked".into(),
+        };
+        match span.filter(|span| *span != Span::Once) {
+            Some(span) => (entry.granted, *content) = (Some((span, SystemTime::now())), None),
+            None => _ = all.remove(index),
+        }
+        Ok(done)
+    }
+}

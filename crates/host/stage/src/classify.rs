@@ -1,0 +1,74 @@
+//! What each staged path is: part of a repository, or something that the host takes commands from.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use cofferdam_files::tree;
+use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass};
+
+use crate::change::{Change, Kind};
+use crate::part::Part;
+
+#[derive(Clone)]
+struct Directory {
+    kind: DirKind,
+    /// The outermost git directory at or above it.
+    git: Option<Rc<Path>>,
+    is_protected: bool,
+}
+
+struct Classifier<'a> {
+    part: &'a Part,
+    /// What the run's plan protected, or would have if it had existed.
+    protected: &'a HashSet<PathBuf>,
+    /// By relative path.
+    directories: HashMap<PathBuf, Directory>,
+}
+
+pub fn classify(part: &Part, protected: &HashSet<PathBuf>, changes: &mut [Change]) {
+    let mut classifier = Classifier { part, protected, directories: HashMap::new() };
+    for change in changes {
+        let is_directory = change.kind() == Kind::Directory;
+        let parent = classifier.directory(change.relative.parent().unwrap_or(Path::new("")));
+        let kind = if is_directory { EntryKind::Directory } else { EntryKind::Other };
+        change.is_protected = classifier.is_protected(&parent, &change.path(), kind);
+        change.git_directory =
+            if is_directory { classifier.directory(&change.relative).git } else { parent.git };
+    }
+}
+
+impl Classifier<'_> {
+    fn is_protected(&self, parent: &Directory, path: &Path, kind: EntryKind) -> bool {
+        // The home matters only to which paths are secrets.
+        parent.is_protected
+            || self.protected.contains(path)
+            || parent.kind.classify(path, kind, Path::new("")) == PathClass::Protected
+    }
+
+    fn directory(&mut self, relative: &Path) -> Directory {
+        let unknown: Vec<&Path> =
+            relative.ancestors().take_while(|each| !self.directories.contains_key(*each)).collect();
+        for each in unknown.into_iter().rev() {
+            let parent = each.parent().map(|parent| &self.directories[parent]);
+            let path: PathBuf = self.part.lower.join(each).components().collect();
+            let entry = |name: &str| {
+                let mut layers = [&self.part.upper, &self.part.lower].into_iter();
+                layers.find_map(|layer| {
+                    Some(tree::status(&layer.join(each).join(name)).ok()?.file_type().into())
+                })
+            };
+            let kind = DirKind::of(parent.map(|parent| parent.kind), &path, entry);
+            let directory = Directory {
+                kind,
+                git: parent
+                    .and_then(|parent| parent.git.clone())
+                    .or_else(|| kind.is_git().then(|| path.as_path().into())),
+                is_protected: parent
+                    .is_some_and(|parent| self.is_protected(parent, &path, EntryKind::Directory)),
+            };
+            self.directories.insert(each.into(), directory);
+        }
+        self.directories[relative].clone()
+    }
+}

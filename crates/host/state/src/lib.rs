@@ -1,0 +1,13 @@
+//! What Cofferdam stores between runs, and where. No worker can reach any of it. Stages have a crate
+//! of their own.
+//!
+//! Not public API: depend on `cofferdam`.
+
+pub mod approvals;
+pub mod marks;
+pub mod pins;
+mod records;
+mod surroundings;
+pub mod trust;
+
+pub use surroundings::Surroundings;

@@ -1,0 +1,104 @@
+//! The user, their directories and their environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use cofferdam_files::private_directory;
+use cofferdam_policy::{OsPath, SecretSource, UserPath};
+use cofferdam_protocol::setup::{Setup, Step};
+
+/// Where a run happens. All paths are absolute and free of links.
+#[derive(Clone, Debug)]
+pub struct Surroundings {
+    /// The working directory.
+    pub directory: PathBuf,
+    /// The user's real home, which need not exist.
+    pub home: PathBuf,
+    /// Audit logs, trusted hashes and private homes.
+    pub state: PathBuf,
+    /// Compiled parsers.
+    pub cache: PathBuf,
+    /// The supervisor's environment.
+    pub variables: BTreeMap<OsString, OsString>,
+}
+
+impl Surroundings {
+    /// Looks round, and creates Cofferdam's directories.
+    pub fn discover() -> Setup<Self> {
+        let directory = std::env::current_dir().step("find the working directory")?;
+        Self::new(directory, std::env::vars_os().collect())
+    }
+
+    /// As if the run were started in `directory` with these `variables`.
+    pub fn new(directory: PathBuf, variables: BTreeMap<OsString, OsString>) -> Setup<Self> {
+        let path =
+            |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = path("HOME").or_else(std::env::home_dir).filter(|home| home.parent().is_some());
+        let home = home.map_or("/home/nobody".into(), |home| home.canonicalize().unwrap_or(home));
+        let own = |variable: &str, usual: &str, purpose: &str| {
+            let preferred = path(variable).unwrap_or(home.join(usual)).join("cofferdam");
+            let spare = path("TMPDIR")
+                .unwrap_or("/tmp".into())
+                .join(format!("cofferdam-{purpose}-{}", nix::unistd::geteuid()));
+            // Service accounts have no home to write to.
+            let created =
+                private_directory(&preferred).or_else(|error| private_directory(&spare).map_err(|_| error));
+            created.step(format_args!("use {} (set {variable} to move it)", preferred.display()))
+        };
+        Ok(Self {
+            directory: directory.canonicalize().step("find the working directory")?,
+            state: own("XDG_STATE_HOME", ".local/state", "state")?,
+            cache: own("XDG_CACHE_HOME", ".cache", "cache")?,
+            home,
+            variables,
+        })
+    }
+
+    /// The value of a variable, unless it is empty.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// A policy's path, made absolute.
+    pub fn anchor(&self, path: &OsPath) -> PathBuf {
+        path.anchored(&self.directory, &self.home)
+    }
+
+    /// Where one of the user's own files is, which a variable may have moved.
+    pub fn locate(&self, path: &UserPath) -> PathBuf {
+        self.anchor(&path.on_host(|name| self.variable(name).map(OsString::from)))
+    }
+
+    /// The file that a secret is read from, if it is read from one.
+    pub fn file_of(&self, source: &SecretSource) -> Option<PathBuf> {
+        match source {
+            SecretSource::File(path) => Some(self.anchor(path)),
+            SecretSource::Json(field) => Some(self.locate(&field.file)),
+            SecretSource::Env(_) | SecretSource::Command(_) => None,
+        }
+    }
+
+    /// The entries of `PATH`. Relative ones are left out, since they name the workspace.
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        let path = self.variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
+        let mut entries = Vec::new();
+        for entry in std::env::split_paths(path).filter(|entry| entry.is_absolute()) {
+            if !entries.contains(&entry) {
+                entries.push(entry);
+            }
+        }
+        entries
+    }
+
+    /// Cofferdam's directories, with the usual ones even when variables point elsewhere.
+    pub fn own_directories(&self) -> Vec<PathBuf> {
+        let usual =
+            [".local/state/cofferdam", ".cache/cofferdam"].map(|path| self.home.join(path).canonicalize());
+        let mut all: Vec<PathBuf> =
+            usual.into_iter().flatten().chain([self.state.clone(), self.cache.clone()]).collect();
+        all.sort();
+        all.dedup();
+        all
+    }
+}

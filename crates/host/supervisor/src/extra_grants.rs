@@ -1,0 +1,104 @@
+//! Further grants that an agent asks for. Their ceilings are checked here, against the supervisor's
+//! own policy.
+
+use std::path::Path;
+
+use cofferdam_files::resolve_existing_part;
+use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
+use cofferdam_policy::{
+    Access, FileGrant, FileRules, FileVerdict, MAIN, OsPath, PathGrant, Policy, Role, Sourced, Wish,
+};
+use cofferdam_protocol::refusal::Ungrantable;
+use cofferdam_stage::Stage;
+
+use crate::context::Context;
+
+/// `wish`, with its path resolved, if some role may be given it.
+pub fn vet(context: &Context, stage: Option<&Stage>, wish: Wish) -> Result<Wish, Ungrantable> {
+    let wish = match wish {
+        Wish::Path(path, access) => {
+            Wish::Path(resolve_existing_part(&context.surroundings.anchor(&path)).into(), access)
+        }
+        host => host,
+    };
+    let is_staged = |path: &OsPath| stage.iter().all(|stage| stage.covers(path));
+    let is_covered = context.policy.roles.iter().any(|(name, role)| {
+        name != MAIN
+            && match &wish {
+                Wish::Path(path, access) => within_ceiling(context, role, path, *access).is_some(),
+                Wish::Host(host) => role.may_ask.net.iter().any(|rule| rule.covers_host(host)),
+            }
+    });
+    match &wish {
+        _ if !is_covered => Err(Ungrantable::BeyondCeiling),
+        Wish::Path(path, _) if !path.exists() => Err(Ungrantable::Missing),
+        Wish::Path(path, Access::Write) if !is_staged(path) => Err(Ungrantable::NotStaged),
+        _ => Ok(wish),
+    }
+}
+
+/// The policy, with those of `wishes` that are within its ceilings.
+pub fn widened(context: &Context, stage: Option<&Stage>, mut wishes: Vec<Wish>) -> Policy {
+    wishes.retain(|wish| vet(context, stage, wish.clone()).as_ref() == Ok(wish));
+    let mut policy = context.policy.clone();
+    for (_, role) in policy.roles.iter_mut().filter(|(name, _)| *name != MAIN) {
+        for wish in &wishes {
+            match wish {
+                Wish::Path(path, Access::Write)
+                    if let Some(grant) = within_ceiling(context, role, path, Access::Write) =>
+                {
+                    role.write.push(grant)
+                }
+                // Leave to write is also leave to read, for a tool that can do no more.
+                Wish::Path(path, _) => role.read.extend(within_ceiling(context, role, path, Access::Read)),
+                Wish::Host(host) => {
+                    let narrowed = role
+                        .may_ask
+                        .net
+                        .iter()
+                        .filter_map(|rule| Some(rule.source.clone().gives(rule.narrowed_to(host)?)));
+                    role.net.extend(narrowed);
+                }
+            }
+        }
+    }
+    policy
+}
+
+/// The grant of `path`, if granting the whole ceiling would give as much. Planning also
+/// withholds what only a survey of the ceiling can find, such as the hooks that a git config names.
+fn within_ceiling(
+    context: &Context,
+    role: &Role,
+    path: &OsPath,
+    access: Access,
+) -> Option<Sourced<PathGrant>> {
+    let real = |path: &OsPath| resolve_existing_part(&context.surroundings.anchor(path));
+    let grants = [(&role.may_ask.read, Access::Read), (&role.may_ask.write, Access::Write)]
+        .into_iter()
+        .flat_map(|(trees, access)| {
+            trees.iter().map(move |tree| FileGrant {
+                path: real(tree).into(),
+                access,
+                source: tree.source.clone(),
+            })
+        });
+    let own = context.surroundings.own_directories().into_iter();
+    let ceiling = FileRules {
+        home: context.surroundings.home.clone().into(),
+        grants: grants.collect(),
+        hide: role.hide.iter().map(|glob| glob.source.clone().gives(glob.anchored(real))).collect(),
+        sealed: own.map(|path| cofferdam_policy::Source::built_in("").gives(path.into())).collect(),
+        protected: Vec::new(),
+    };
+    let top = &ceiling.grant_over(path)?.path;
+    let entry = |path: &Path| Some(path.symlink_metadata().ok()?.file_type().into());
+    let tree = Tree { root: top, home: &ceiling.home, entry: &entry };
+    let is_obeyed = tree.classify(path, entry(path).unwrap_or(EntryKind::Other)).0 == PathClass::Protected;
+    match ceiling.decide(path, access, path.is_dir()) {
+        FileVerdict::Allowed(source) if real(path) == **path && !(is_obeyed && access == Access::Write) => {
+            Some(source.gives(PathGrant { part_of: Some(top.clone()), ..path.clone().into() }))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,39 @@
+//! The supervisor: the one process that keeps the user's authority.
+//!
+//! It plans each role's confinement, starts the broker and the zygote, and then does what the
+//! broker asks, if its own copy of the policy agrees. Of what a worker wrote, it parses only the
+//! agent's answer. Start at [`resolve()`] and [`supervise`].
+//!
+//! Not public API: depend on `cofferdam`.
+
+mod children;
+pub mod console;
+mod context;
+mod error;
+mod executable;
+mod extra_grants;
+mod hints;
+pub mod load;
+mod log;
+mod model_override;
+mod outside;
+mod oversee;
+mod phases;
+mod planning;
+mod plans;
+mod report;
+mod resolve;
+mod reviews;
+mod run;
+pub mod sandbox;
+mod secrets;
+mod staging;
+mod workers;
+
+pub use error::RunError;
+pub use executable::{Executable, Features};
+pub use model_override::ModelOverride;
+pub use phases::{run_command, supervise};
+pub use report::Notice;
+pub use resolve::{Grantee, Purpose, Request, Resolved, choose_layers, finish as finish_policy, resolve};
+pub use run::{Reviewer, Run, RunOptions, Substitutions, Task};

@@ -1,0 +1,139 @@
+//! What the broker cannot open for itself.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cofferdam_files::private_directory;
+use cofferdam_ipc::{Blob, Fd};
+use cofferdam_plan::{BUNDLE_CURE, HostFiles, system_bundle};
+use cofferdam_policy::Policy;
+use cofferdam_protocol::http::Proxy;
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::job::Routes;
+use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_state::Surroundings;
+
+use crate::report::Reporter;
+
+const MOST_ROOT_BYTES: u64 = 8 << 20;
+
+/// Opens the audit log: `chosen`, which is added to, or a new one in the state directory.
+pub fn open_audit(surroundings: &Surroundings, chosen: Option<PathBuf>) -> Setup<(PathBuf, Fd)> {
+    let path = match chosen {
+        Some(path) => surroundings.directory.join(path),
+        None => {
+            let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+            let directory =
+                private_directory(&surroundings.state.join("audit")).step("create the audit directory")?;
+            directory.join(format!("{time}-{}.jsonl", cofferdam_files::unique_name()))
+        }
+    };
+    let step = format!("open the audit log {}", path.display());
+    // An earlier run's worker could have left a link here, to have some other file written to.
+    let file =
+        File::options().append(true).create(true).mode(0o600).custom_flags(nix::libc::O_NOFOLLOW).open(&path);
+    let file =
+        if path.is_symlink() { Err(failure(&step, "it is a symbolic link")) } else { file.step(&step) }?;
+    // A killed run may have left half a line, which must not swallow this run's first.
+    let (length, mut last) = (file.metadata().step(&step)?.len(), [b'\n']);
+    // By another descriptor, since the broker gets this one, and must not read earlier runs.
+    let reader = || File::open(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    if length > 0
+        && reader().and_then(|reader| reader.read_at(&mut last, length - 1)).is_ok()
+        && last != [b'\n']
+    {
+        (&file).write_all(b"\n").step(&step)?;
+    }
+    Ok((path.canonicalize().step(step)?, Fd(file.into())))
+}
+
+/// Where a run without namespaces keeps its workers' private directories.
+pub fn litter(surroundings: &Surroundings, layers: Layers, run: &str) -> Setup<PathBuf> {
+    let path = surroundings.variable("TMPDIR").map_or(PathBuf::from("/tmp"), PathBuf::from).join(run);
+    if layers.namespaces { Ok(path) } else { private_directory(&path).step("create a temporary directory") }
+}
+
+pub struct Network {
+    pub roots: Blob,
+    pub routes: Routes,
+    pub published: Vec<(String, u16, Fd)>,
+}
+
+pub fn network(
+    policy: &Policy,
+    surroundings: &Surroundings,
+    files: &HostFiles,
+    reporter: &Reporter,
+) -> Setup<Network> {
+    let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
+    if policy.roles.values().any(|role| role.has_network() || !role.may_ask.net.is_empty()) {
+        let step = |path: &std::path::Path| format!("read the certificate authorities in {}", path.display());
+        if let Some(path) = system_bundle(surroundings) {
+            let bytes = files.read(&path, MOST_ROOT_BYTES).step(step(&path))?;
+            roots.extend(certificates(&bytes).unwrap_or_default().bytes());
+        }
+        for path in &policy.network.roots {
+            let bytes = files.read(&surroundings.anchor(path), MOST_ROOT_BYTES).step(step(path))?;
+            let pem = certificates(&bytes)
+                .ok_or_else(|| failure(step(path), "it holds no certificate, as PEM or DER"))?;
+            roots.extend(pem.bytes());
+        }
+        if roots.is_empty() {
+            reporter.warn(format!(
+                "no certificate authorities were found, so TLS will fail\n  to cure it: {BUNDLE_CURE}"
+            ));
+        }
+        proxy = find_proxy(policy, surroundings)?;
+    }
+    for (name, role) in &policy.roles {
+        for port in &role.publish {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.value));
+            let listener = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+            published.push((
+                name.clone(),
+                port.value,
+                Fd(listener.step(format_args!("publish port {}", port.value))?.into()),
+            ));
+        }
+    }
+    let rules = policy.roles.iter().map(|(name, role)| {
+        (name.clone(), role.ways_out().chain(&role.may_ask.net).map(|rule| rule.value.clone()).collect())
+    });
+    let routes = Routes { rules: rules.collect(), network: policy.network.clone(), proxy };
+    Ok(Network { roots: Blob::new(&roots).step("pass on the certificate authorities")?, routes, published })
+}
+
+/// The certificates in a file, as PEM, without any private key that was saved beside them.
+fn certificates(bytes: &[u8]) -> Option<String> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+    const END: &str = "-----END CERTIFICATE-----";
+    let wrap = |body: &str| format!("\n{BEGIN}\n{}\n{END}\n", body.trim());
+    // A certificate starts with a sequence within a sequence, and a private key does not.
+    if let [0x30, 0x81, _, 0x30, ..] | [0x30, 0x82, _, _, 0x30, ..] | [0x30, 0x83, _, _, _, 0x30, ..] = bytes
+    {
+        return Some(wrap(&BASE64_STANDARD.encode(bytes)));
+    }
+    // The system's bundle is large, is read at each start, and needs no decoding.
+    let plain = str::from_utf8(bytes).ok().filter(|text| text.contains(BEGIN)).map(std::borrow::Cow::from);
+    let text = plain.or_else(|| cofferdam_policy::decode_text(bytes).ok().map(Into::into))?;
+    let pem: String =
+        text.split(BEGIN).skip(1).filter_map(|rest| Some(wrap(rest.split_once(END)?.0))).collect();
+    (!pem.is_empty()).then_some(pem)
+}
+
+fn find_proxy(policy: &Policy, surroundings: &Surroundings) -> Setup<Option<Proxy>> {
+    let variable = |names: &[&str]| names.iter().find_map(|name| surroundings.variable(name)?.to_str());
+    let url = match &policy.network.proxy {
+        Some(url) => Some(url.as_str()),
+        None => variable(&["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"]),
+    };
+    let exceptions = variable(&["no_proxy", "NO_PROXY"]).unwrap_or_default();
+    let parse = |url| Proxy::parse(url, exceptions).map_err(|why| failure("use the proxy", why));
+    url.filter(|url| !url.is_empty()).map(parse).transpose()
+}

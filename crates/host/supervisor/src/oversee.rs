@@ -1,0 +1,201 @@
+//! The supervisor while the run goes on: it does what the broker asks, if its own policy agrees.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::rc::Rc;
+use std::time::Duration;
+
+use cofferdam_ipc::{AsyncChannel, Channel};
+use cofferdam_policy::Wish;
+use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Outcome, Pinned, Vetted};
+use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending};
+use cofferdam_protocol::guard::{GuardOrder, GuardReport};
+use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::zygote::ZygoteOrder;
+use cofferdam_stage::Stage;
+use cofferdam_stdio::caller::Caller;
+use cofferdam_stdio::terminal::Terminal;
+use tokio::task::{JoinSet, spawn_local};
+
+use crate::context::Context;
+use crate::hints::Hints;
+use crate::planning::Planning;
+use crate::report::Notice;
+use crate::reviews::Reviews;
+use crate::secrets::Secrets;
+use crate::workers::{self, Workers};
+use crate::{extra_grants, staging};
+
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Supervisor {
+    pub context: Rc<Context>,
+    pub planning: Rc<Planning>,
+    pub workers: Rc<Workers>,
+    pub reviews: Reviews,
+    pub secrets: Secrets,
+    pub stage: Option<Stage>,
+    pub guard: Option<AsyncChannel<GuardOrder, GuardReport>>,
+    /// Why the guard stopped the run.
+    pub stopped: RefCell<Option<String>>,
+}
+
+/// The command after `run`, and the channel on which its signals go to the broker.
+pub struct UserCommand {
+    pub words: Vec<OsString>,
+    pub broker: Channel<CallerRequest, CallerReply>,
+}
+
+impl Supervisor {
+    pub async fn oversee(
+        self: &Rc<Self>,
+        broker: Channel<BrokerOrder, BrokerRequest>,
+        command: Option<UserCommand>,
+    ) -> Setup<Outcome> {
+        let (caller, command) = command.map(|command| (command.broker, command.words)).unzip();
+        // Before any thread starts, so that each inherits the signals that are blocked.
+        let caller = caller.map(Caller::new).transpose().step("catch signals")?;
+        let broker = broker.into_async().step("reach the broker")?;
+        command.into_iter().for_each(|words| self.workers.prepare_main(words));
+        let (zygote, terminal) = (&self.workers.forker.zygote, &self.context.terminal);
+        zygote.receive().await.step("hear from the zygote")??;
+
+        let mut errands = JoinSet::new();
+        let attending = async {
+            if let Some(caller) = &caller {
+                caller.attend(terminal.as_ref()).await;
+            }
+            std::future::pending().await
+        };
+        let zygote_failed = async {
+            loop {
+                match zygote.receive().await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(error)) => return error.to_string(),
+                    Err(_) => return "the zygote has died, and every worker with it".into(),
+                }
+            }
+        };
+        let hearing_guard = async {
+            while let Some(guard) = &self.guard
+                && let Ok(report) = guard.receive().await
+            {
+                self.hear_guard(report);
+            }
+            std::future::pending().await
+        };
+        let outcome = {
+            let mut serving = std::pin::pin!(self.serve(&broker, &mut errands));
+            tokio::select! {
+             outcome = &mut serving => outcome,
+             why = zygote_failed => {
+              // Only for the sake of the audit log, which stays unfinished if the broker does not answer.
+              _ = broker.offer(&BrokerOrder::Stop);
+              _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
+              Outcome::Failed(why)
+             }
+             never = attending => never,
+             never = hearing_guard => never,
+            }
+        };
+        self.context.reporter.log.leave_broker();
+        // With the broker gone, each errand kills its worker and passes on the last of its output.
+        drop(broker);
+        self.workers.clear_spares();
+        zygote.close();
+        while errands.join_next().await.is_some() {}
+        terminal.iter().for_each(Terminal::release);
+        if terminal.as_ref().is_some_and(Terminal::has_dropped_clipboard_write) {
+            let note =
+                "the command tried to set your clipboard\n  to allow it: set clipboard = true in roles.main";
+            self.context.reporter.note(note.into());
+        }
+        if let Outcome::Ended(ending @ Ending { limit: None, .. }) = outcome {
+            let (plans, limiter) = (&*self.planning.plans(), &self.workers.forker.limiter);
+            let hints = Hints { context: &self.context, plans, limiter }
+                .find(self.workers.stderr.to_vec(), ending.code() != 0);
+            hints.into_iter().for_each(|hint| self.context.reporter.note(hint));
+        }
+        Ok(outcome)
+    }
+
+    pub fn hear_guard(&self, report: GuardReport) {
+        match report {
+            GuardReport::Note(text) => self.context.reporter.notify(Notice::Note(text)),
+            GuardReport::Warning(text) => self.context.reporter.notify(Notice::Warning(text)),
+            GuardReport::Stopped(why) => drop(self.stopped.replace(Some(why))),
+        }
+    }
+
+    /// Plans the workers that start from now on. The zygote's answer arrives in `oversee`, and a
+    /// failure there stops the run.
+    async fn widen(&self, wishes: Vec<Wish>) -> Setup<Chart> {
+        let policy = extra_grants::widened(&self.context, self.stage.as_ref(), wishes);
+        let (planner, plans, views) = self.planning.plan(&policy)?;
+        let build = ZygoteOrder::Build { staged: Vec::new(), views: views.to_build };
+        self.workers.forker.zygote.send(build).await.step("reach the zygote")?;
+        if let Some(guard) = &self.guard {
+            let order = GuardOrder { views: views.to_guard, is_staged: self.stage.is_some() };
+            guard.send(order).await.step("reach the guard")?;
+        }
+        self.planning.adopt(planner, plans);
+        self.workers.clear_spares();
+        Ok(self.planning.plans().chart(policy, true))
+    }
+
+    /// All that the broker may ask.
+    async fn serve(
+        self: &Rc<Self>,
+        broker: &AsyncChannel<BrokerOrder, BrokerRequest>,
+        errands: &mut JoinSet<()>,
+    ) -> Outcome {
+        loop {
+            while errands.try_join_next().is_some() {}
+            let this = self.clone();
+            match broker.receive().await {
+                Ok(BrokerRequest::Launch { line, .. }) if errands.len() >= workers::MOST_WORKERS => {
+                    workers::refuse(&line)
+                }
+                Ok(BrokerRequest::Launch { worker, channel, line }) => {
+                    errands.spawn_local(async move { this.workers.launch(worker, channel, line).await });
+                }
+                Ok(BrokerRequest::Secret { name, stale, line }) => {
+                    spawn_local(async move {
+                        let warn = |text| this.context.reporter.warn(text);
+                        line.offer(&this.secrets.value(&name, stale, warn).await)
+                    });
+                }
+                Ok(BrokerRequest::Review { submission, line }) => {
+                    errands.spawn_local(async move { this.reviews.review(submission, line).await });
+                }
+                Ok(BrokerRequest::Mark(mark)) => {
+                    if let Err(error) = staging::mark(&self.context.surroundings, self.stage.as_ref(), &mark)
+                    {
+                        return Outcome::Failed(error.to_string());
+                    }
+                }
+                Ok(BrokerRequest::Vet { wish, line }) => {
+                    _ = line.offer(&Vetted(extra_grants::vet(&self.context, self.stage.as_ref(), wish)))
+                }
+                Ok(BrokerRequest::Widen { wishes, line }) => _ = line.offer(&self.widen(wishes).await),
+                Ok(BrokerRequest::Pin { tool, digest, replace, line }) => {
+                    _ = line.offer(&Pinned(self.reviews.pin(&tool, &digest, replace)))
+                }
+                Ok(BrokerRequest::Log { role, text }) => {
+                    self.context.reporter.notify(Notice::Log(role, text))
+                }
+                Ok(BrokerRequest::Show(event)) => self.context.reporter.notify(Notice::Event(event)),
+                Ok(BrokerRequest::Say(text)) => self.context.reporter.notify(Notice::Progress(text)),
+                Ok(BrokerRequest::HandOverLog { end, warnings }) => {
+                    self.context.reporter.log.take_over(end, warnings)
+                }
+                Ok(BrokerRequest::Finish(outcome)) => return outcome,
+                Err(error) => {
+                    return Outcome::Failed(format!(
+                        "the broker has failed, so everything was stopped: {error}"
+                    ));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! How each kind of worker in this run is confined.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use cofferdam_flow::Place;
+use cofferdam_plan::Planner;
+use cofferdam_plan::vm::Blueprint;
+use cofferdam_policy::{Access, FileRules, MAIN, Policy};
+use cofferdam_protocol::broker::Chart;
+use cofferdam_protocol::guard::{Cover, CoverKind, GuardedView};
+use cofferdam_protocol::jail::{Content, Needs, Profile, Setting, View};
+use cofferdam_protocol::setup::{Setup, failure};
+
+use crate::run::Task;
+
+use cofferdam_plan as plan;
+
+/// A plan whose view the zygote has built.
+#[derive(Clone)]
+pub struct Planned {
+    pub view: usize,
+    pub setting: Setting,
+    pub profile: Profile,
+    /// If there is one, the rest is for its monitor.
+    pub machine: Option<Rc<Blueprint>>,
+}
+
+pub struct Role {
+    pub planned: Planned,
+    pub rules: FileRules,
+    pub places: Vec<Place>,
+    /// Where a command role's program is, if it is installed.
+    pub program: Option<PathBuf>,
+}
+
+impl Role {
+    /// `words`, with the program where it was found when the run began.
+    pub fn command(&self, words: &[String], step: &str) -> Setup<Vec<OsString>> {
+        let missing =
+            || failure(step, format_args!("{} is not on PATH, or only where a role can write", words[0]));
+        Ok([self.program.clone().ok_or_else(missing)?.into()]
+            .into_iter()
+            .chain(words[1..].iter().map(OsString::from))
+            .collect())
+    }
+}
+
+#[derive(Default)]
+pub struct Plans {
+    pub roles: BTreeMap<String, Rc<Role>>,
+    /// For Cofferdam's own workers, which see nothing.
+    pub empty: Option<Planned>,
+    pub dialer: Option<Planned>,
+    /// How many views the zygote has, once it has built these.
+    pub views: usize,
+}
+
+/// What the zygote and the guard are to be told of some plans.
+pub struct Views {
+    pub to_build: Vec<View>,
+    pub to_guard: Vec<GuardedView>,
+}
+
+/// The roles that `task` can come to use, and what each needs.
+pub fn needs<'a>(
+    policy: &'a Policy,
+    task: &Task,
+    tools: &BTreeMap<String, Needs>,
+) -> Setup<Vec<(&'a str, Needs)>> {
+    let need = |name: &'a str| {
+        let role = &policy.roles[name];
+        match (name, task) {
+            (MAIN, Task::Agent(_) | Task::Mcp(_)) if !role.has_network() => Ok(Needs::Nothing),
+            (MAIN, _) => Ok(Needs::Programs),
+            _ if role.program().is_some() => Ok(Needs::Programs),
+            _ => tools.get(name).copied().ok_or(name),
+        }
+    };
+    let mut needs = Vec::new();
+    for name in policy.reachable_from(MAIN) {
+        match (need(name), task) {
+            (_, Task::Parse { .. }) | (Err(_), Task::Command(_)) => {}
+            (Ok(need), _) => needs.push((name, need)),
+            (Err(_), Task::Agent(_) | Task::Mcp(_)) => {
+                return Err(failure(
+                    format_args!("use the tool {name:?}"),
+                    "this program has no such tool, and its role has no command",
+                ));
+            }
+        }
+    }
+    Ok(needs)
+}
+
+impl Plans {
+    /// The plans, and the views that they refer to by position, after the `earlier` ones.
+    pub fn make(
+        planner: &mut Planner,
+        policy: &Policy,
+        roles: &[(String, Needs)],
+        directory: &Path,
+        earlier: usize,
+    ) -> Setup<(Self, Views)> {
+        let (mut views, mut to_guard) = (Vec::new(), Vec::new());
+        let mut add = |view, setting, profile| {
+            views.push(view);
+            Planned { view: earlier + views.len() - 1, setting, profile, machine: None }
+        };
+        let mut plans = Self { roles: BTreeMap::new(), empty: None, dialer: None, views: earlier };
+        for (name, needs) in roles {
+            let (plan, machine) = cofferdam_plan::vm::plan(planner, policy, name, *needs)?;
+            let program = policy.roles[name].program().and_then(|command| planner.program(command.first()?));
+            let covers = covers_in(&plan.view);
+            let planned =
+                add(plan.view, Setting { directory: directory.into(), ..plan.setting }, plan.profile);
+            to_guard.push(GuardedView { number: planned.view, rules: plan.rules.clone(), covers });
+            plans.roles.insert(
+                name.into(),
+                Rc::new(Role {
+                    planned: Planned { machine: machine.map(Rc::new), ..planned },
+                    rules: plan.rules,
+                    places: plan.places,
+                    program,
+                }),
+            );
+        }
+        let has_network = policy.roles.values().any(|role| role.has_network());
+        let runs_only_programs =
+            !roles.is_empty() && roles.iter().all(|(_, needs)| *needs == Needs::Programs);
+        if has_network || !runs_only_programs {
+            let setting = Setting { identity: cofferdam_sys::privilege::identity(), ..Setting::default() };
+            plans.empty = Some(add(View::default(), setting, Profile::Messages));
+        }
+        if has_network {
+            let (view, setting) = plan::dialer();
+            plans.dialer = Some(add(
+                view,
+                Setting { identity: cofferdam_sys::privilege::identity(), ..setting },
+                Profile::Dialer,
+            ));
+        }
+        plans.views += views.len();
+        Ok((plans, Views { to_build: views, to_guard }))
+    }
+
+    /// What the broker needs to know of them. Without `follows_flow`, no place has a label.
+    pub fn chart(&self, policy: Policy, follows_flow: bool) -> Chart {
+        let (tools, labelled) =
+            (self.roles.iter().filter(|(name, _)| *name != MAIN), self.roles.iter().filter(|_| follows_flow));
+        Chart {
+            policy,
+            files: tools.map(|(name, role)| (name.clone(), role.rules.clone())).collect(),
+            places: labelled.map(|(name, role)| (name.clone(), role.places.clone())).collect(),
+        }
+    }
+}
+
+/// The mounts of `view` that lie on the host's own files, and so go when the host replaces those.
+fn covers_in(view: &View) -> Vec<Cover> {
+    let is_writable = |entry: &&cofferdam_protocol::jail::Entry| matches!(&entry.content, Content::Host { source, access: Access::Write } if *source == entry.path);
+    let writable: Vec<_> = view.entries.iter().filter(is_writable).map(|entry| &entry.path).collect();
+    let mounts = view.entries.iter().filter_map(|entry| {
+        let kind = match entry.content {
+            Content::Shut | Content::StandIn { .. } | Content::Redirect(_) => CoverKind::Hide,
+            Content::Host { access: Access::Read, .. }
+                if cofferdam_files::is_within(&entry.path, &writable) =>
+            {
+                CoverKind::ReadOnly
+            }
+            _ => return None,
+        };
+        Some(Cover { path: entry.path.clone(), kind })
+    });
+    mounts.chain(view.pins.iter().map(|path| Cover { path: path.clone(), kind: CoverKind::Pin })).collect()
+}

@@ -1,0 +1,144 @@
+//! From what the user asked for to the one policy that applies. `run`, `agent`, `policy explain`,
+//! `profile` and `drill` all come through here, so they cannot disagree.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use cofferdam_plan::layers::{LEAST_LANDLOCK, Probe, diagnose};
+use cofferdam_policy::built_in_tools::{hand_grants_to_tools, lists_built_in_tool};
+use cofferdam_policy::{Policy, Role, Source, ValueError};
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::setup::failure;
+use cofferdam_state::Surroundings;
+
+use crate::error::RunError;
+use crate::executable::Executable;
+use crate::load::{Loaded, PolicyPart, load_parts};
+use crate::model_override::ModelOverride;
+use crate::secrets;
+
+/// What the user has said about the policy, in files, flags and code.
+#[derive(Clone, Default)]
+#[expect(missing_docs)]
+pub struct Request {
+    pub policy: Vec<PolicyPart>,
+    /// Further grants, or the first mistake in them.
+    pub grants: Option<(Grantee, Result<Role, ValueError>)>,
+    pub model: Option<ModelOverride>,
+    pub vm_kernel: Option<PathBuf>,
+    pub review_timeout: Option<Duration>,
+    pub allow_degraded: bool,
+}
+
+/// Who gets further grants.
+#[derive(Clone, Copy)]
+pub enum Grantee {
+    /// The role `main`.
+    Main,
+    /// The built-in tools, which then get the grants of `main` too.
+    Tools,
+    /// The tools if `main` lists a built-in one, and otherwise `main`.
+    ByPolicy,
+}
+
+/// What the policy is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// To run a command, or to say what it could do.
+    Command,
+    /// To run the program's agent.
+    Agent,
+    /// To serve the program's tools over MCP.
+    Mcp,
+    /// To measure it, with every secret that it names and whatever layers work.
+    Measure,
+}
+
+/// A policy that is ready to be planned.
+#[expect(missing_docs)]
+pub struct Resolved {
+    pub loaded: Loaded,
+    pub surroundings: Surroundings,
+    pub layers: Layers,
+}
+
+/// Reads the policy, applies the rest of `request` to it, and checks the whole.
+pub fn resolve(request: &Request, purpose: Purpose, executable: &Executable) -> Result<Resolved, RunError> {
+    let surroundings = Surroundings::discover()?;
+    let layers = match purpose {
+        Purpose::Measure => Probe::run()?.working(),
+        _ => choose_layers(request.allow_degraded)?,
+    };
+    let mut loaded = load_parts(&request.policy, &surroundings, layers)?;
+    let policy = &mut loaded.policy;
+    apply_settings(request, policy)?;
+
+    let (grantee, grants) = request.grants.clone().unwrap_or((Grantee::Main, Ok(Role::default())));
+    let is_for_tools = match grantee {
+        Grantee::Main => false,
+        Grantee::Tools => true,
+        Grantee::ByPolicy => lists_built_in_tool(policy),
+    };
+    if is_for_tools {
+        hand_grants_to_tools(policy, grants?);
+    } else {
+        policy.main().extend(grants?);
+    }
+
+    if purpose != Purpose::Measure {
+        let is_run = purpose == Purpose::Command && !is_for_tools;
+        policy.choose_secrets(is_run, |secret| secrets::is_present(secret, &surroundings));
+        if let Some(model) = &mut policy.model {
+            model.follow_environment(|name| Some(surroundings.variable(name)?.to_string_lossy().into()))?;
+        }
+    }
+    finish(policy, purpose, executable, &surroundings)?;
+    Ok(Resolved { loaded, surroundings, layers })
+}
+
+fn apply_settings(request: &Request, policy: &mut Policy) -> Result<(), ValueError> {
+    policy.flow.review_timeout = request.review_timeout.or(policy.flow.review_timeout);
+    if let Some(path) = &request.vm_kernel {
+        policy.vm.kernel = Some(Source::built_in("--vm-kernel").gives(path.into()));
+    }
+    if let Some(model) = &request.model {
+        policy.model = Some(model.over(policy.model.take())?);
+    }
+    Ok(())
+}
+
+/// Adds the roles of Cofferdam's own workers to `policy`, and checks that it can be run.
+pub fn finish(
+    policy: &mut Policy,
+    purpose: Purpose,
+    executable: &Executable,
+    surroundings: &Surroundings,
+) -> Result<(), RunError> {
+    if let Purpose::Agent | Purpose::Mcp = purpose {
+        executable.check_pairs(policy)?;
+    }
+    executable.complete(policy)?;
+    match purpose {
+        Purpose::Agent => {
+            policy.grant_model(|name| surroundings.variable(name).is_some())?;
+            // The key is now a secret, which no role may be passed as a variable.
+            policy.validate()?;
+        }
+        Purpose::Command | Purpose::Measure => policy.leave_model_to_program(),
+        Purpose::Mcp => policy.model = None,
+    }
+    executable.check_features(policy, purpose == Purpose::Mcp)
+}
+
+/// Every layer, or with `allow_degraded`, those that the machine has.
+pub fn choose_layers(allow_degraded: bool) -> Result<Layers, RunError> {
+    if allow_degraded {
+        return Ok(Probe::run()?.layers()?);
+    }
+    // The other layers fail by themselves if they are missing, but an old Landlock would not.
+    if cofferdam_sys::privilege::landlock_abi() >= LEAST_LANDLOCK {
+        return Ok(Layers::ALL);
+    }
+    Err(diagnose(Layers::ALL)
+        .map_or_else(|| failure("use Landlock", "the kernel lacks it").into(), RunError::from))
+}

@@ -1,0 +1,69 @@
+//! One run, as the user asked for it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cofferdam_ipc::Blob;
+use cofferdam_protocol::document::{Form, Hints};
+use cofferdam_protocol::review::Span;
+use cofferdam_protocol::substitute::Substitute;
+use cofferdam_protocol::text::{command_line, shortened};
+use cofferdam_review::Entry;
+
+use crate::executable::Executable;
+use crate::resolve::Resolved;
+
+/// All that [`supervise`](crate::supervise) needs.
+#[expect(missing_docs)]
+pub struct Run {
+    pub task: Task,
+    pub resolved: Resolved,
+    pub executable: Executable,
+    pub options: RunOptions,
+}
+
+/// The choices that are no part of the policy.
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    /// Where to write the audit log, if not in the state directory.
+    pub audit: Option<PathBuf>,
+    /// Writes are to land in a stage.
+    pub is_staged: bool,
+    /// Who decides held actions, in place of the prompt.
+    pub reviewer: Option<Reviewer>,
+    /// For a testbed.
+    pub substitutions: Option<Substitutions>,
+}
+
+/// Decides a held action, given its content.
+pub type Reviewer = Arc<dyn Fn(&Entry, Vec<u8>) -> Option<Span> + Send + Sync>;
+
+/// Given the kind of a process that is about to start, says whether it is to run other code.
+pub type Substitutions = Arc<dyn Fn(&str) -> Option<Substitute> + Send + Sync>;
+
+/// What the run is for.
+#[expect(missing_docs)]
+pub enum Task {
+    Command(Vec<OsString>),
+    Agent(String),
+    /// Serve an MCP client on the standard streams, for a user who has asked for this.
+    Mcp(String),
+    Parse {
+        content: Blob,
+        hints: Hints,
+        form: Form,
+    },
+}
+
+impl Task {
+    /// What the audit log calls the run.
+    pub(crate) fn description(&self) -> String {
+        match self {
+            Self::Command(command) => command_line("run", command),
+            Self::Agent(task) => format!("agent {:?}", shortened(task, 4096)),
+            Self::Mcp(task) => format!("mcp {:?}", shortened(task, 4096)),
+            Self::Parse { hints, .. } => format!("parse {:?}", hints.name.as_deref().unwrap_or("-")),
+        }
+    }
+}

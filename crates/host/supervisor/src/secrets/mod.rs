@@ -1,0 +1,146 @@
+//! The run's secrets: read at the start, and again when they are due, expired or refused.
+
+mod command;
+mod error;
+mod source;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
+
+use cofferdam_plan::Planner;
+use cofferdam_policy::{MODEL, Policy};
+use cofferdam_protocol::secret::SecretValue;
+use cofferdam_protocol::setup::{Setup, failure};
+use cofferdam_state::Surroundings;
+use tokio::sync::Mutex;
+
+use self::command::HostCommand;
+use self::error::SecretError;
+pub use self::source::is_present;
+use self::source::{Reading, Source, absence};
+
+/// However often an origin answers 401, a secret is not read more often than this.
+const MIN_AGE: Duration = Duration::from_secs(1);
+
+/// A value that expires within this time is renewed, so that it outlasts the request.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(30);
+
+/// A worker can provoke a 401 at will, and must not have the renewing program run again and again.
+const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The program that renews a secret, or why there is none, and its input.
+type Renewer = (Result<HostCommand, SecretError>, Vec<String>);
+
+struct Secret {
+    source: Source,
+    refresh: Option<Duration>,
+    renewers: Vec<Renewer>,
+    state: Mutex<State>,
+}
+
+struct State {
+    current: Reading,
+    read_at: Instant,
+    was_read_again: bool,
+    renewed_at: Option<Instant>,
+}
+
+/// The secrets that this run's roles use, and no others.
+pub struct Secrets(BTreeMap<String, Secret>);
+
+impl Secrets {
+    /// Reads each one now, so that one that is missing stops the run before it starts.
+    pub fn read(
+        policy: &Policy,
+        roles: &[&str],
+        surroundings: &Surroundings,
+        planner: &Planner,
+    ) -> Setup<Self> {
+        let roles = roles.iter().chain(&[MODEL]).filter_map(|name| policy.roles.get(*name));
+        let used: BTreeMap<_, _> = roles.flat_map(|role| policy.secrets_of(role)).collect();
+        let mut secrets = BTreeMap::new();
+        for (name, secret) in used {
+            let read =
+                Source::locate(secret, surroundings, planner).and_then(|source| Ok((source.read()?, source)));
+            let (current, source) = read.map_err(|why| {
+                let absent =
+                    policy.alternatives(name).skip(1).filter(|(_, other)| !is_present(other, surroundings));
+                let others: String = absent
+                    .map(|(other, secret)| format!("\n  nor {other:?}: {}", absence(secret, surroundings)))
+                    .collect();
+                failure(format_args!("read the secret {name:?}"), format_args!("{why}{others}"))
+            })?;
+            let renewers = secret
+                .renew
+                .iter()
+                .map(|renew| {
+                    (HostCommand::find(&renew.command, surroundings, planner.files()), renew.input.clone())
+                })
+                .collect();
+            let state = Mutex::new(State {
+                current,
+                read_at: Instant::now(),
+                was_read_again: false,
+                renewed_at: None,
+            });
+            secrets.insert(name.into(), Secret { source, refresh: secret.refresh, renewers, state });
+        }
+        Ok(Self(secrets))
+    }
+
+    /// The value of `name`. With `stale`, the origin has refused the last one. `warn` is told of a
+    /// renewal that failed.
+    pub async fn value(&self, name: &str, stale: bool, warn: impl Fn(String)) -> Setup<SecretValue> {
+        let unreadable = |error: SecretError| failure(format_args!("read the secret {name:?}"), error);
+        let secret = self.0.get(name).ok_or(SecretError::NotInRun).map_err(unreadable)?;
+        let mut state = secret.state.lock().await;
+        let age = state.read_at.elapsed();
+        let is_due = secret.refresh.is_some_and(|refresh| age >= refresh);
+        let is_doubted = stale || is_expiring(&state.current);
+        let refused = stale.then(|| state.current.value.clone());
+        let may_have_moved_on = !secret.renewers.is_empty() || !state.was_read_again || age >= MIN_AGE;
+        if !(is_due || (is_doubted && may_have_moved_on)) {
+            return Ok(state.current.value.clone());
+        }
+
+        // Another program may have renewed it already.
+        state.current = blocking(secret.source.clone(), |source| source.read()).await.map_err(unreadable)?;
+        (state.read_at, state.was_read_again) = (Instant::now(), true);
+        let is_useless = refused.as_ref() == Some(&state.current.value) || is_expiring(&state.current);
+        let may_renew = state.renewed_at.is_none_or(|time| time.elapsed() >= MIN_RENEWAL_INTERVAL);
+        if is_useless && may_renew && !secret.renewers.is_empty() {
+            let (renewers, old) = (secret.renewers.clone(), state.current.value.clone());
+            match blocking(secret.source.clone(), move |source| renew(source, &renewers, &old)).await {
+                Ok(renewed) => state.current = renewed,
+                Err(why) => warn(format!(
+                    "the secret {name:?} has expired or was refused, and was not renewed: {why}"
+                )),
+            }
+            state.renewed_at = Some(Instant::now());
+        }
+        Ok(state.current.value.clone())
+    }
+}
+
+fn is_expiring(reading: &Reading) -> bool {
+    reading.expires.is_some_and(|time| time <= SystemTime::now() + EXPIRY_MARGIN)
+}
+
+/// Only the vendor's program writes its file: a second writer would log the user out.
+fn renew(source: &Source, renewers: &[Renewer], old: &SecretValue) -> Result<Reading, SecretError> {
+    let renewed = || source.read().ok().filter(|reading| reading.value != *old);
+    for (command, input) in renewers {
+        command.as_ref().map_err(Clone::clone)?.run_until(input, || renewed().is_some())?;
+        if let Some(reading) = renewed() {
+            return Ok(reading);
+        }
+    }
+    Err(SecretError::NotRenewed)
+}
+
+async fn blocking(
+    source: Source,
+    work: impl FnOnce(&Source) -> Result<Reading, SecretError> + Send + 'static,
+) -> Result<Reading, SecretError> {
+    tokio::task::spawn_blocking(move || work(&source)).await.map_err(|_| SecretError::Interrupted)?
+}

@@ -1,0 +1,67 @@
+//! A run's stage, and the marks that its workers leave.
+
+use std::path::Path;
+
+use cofferdam_flow::Mark;
+use cofferdam_plan::{LAYERS_CURE, Planner, can_hold_layers};
+use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::text::shown_path;
+use cofferdam_stage::Stage;
+use cofferdam_state::Surroundings;
+use cofferdam_state::marks::Marks;
+
+use crate::report::{Notice, Reporter};
+
+/// A stage for the trees that the run's roles may write. Devices and sockets hold nothing to stage.
+pub fn create(
+    surroundings: &Surroundings,
+    planner: &Planner,
+    layers: Layers,
+    reporter: &Reporter,
+) -> Setup<Stage> {
+    let writable = planner.writable();
+    for tree in writable {
+        let objection = if !layers.namespaces {
+            "that needs user namespaces"
+        } else if !can_hold_layers(&surroundings.state) {
+            LAYERS_CURE
+        } else if tree.is_file() {
+            "only a directory can be staged; grant the one that holds it"
+        } else if surroundings.own_directories().iter().any(|own| own.starts_with(tree)) {
+            "the stage itself would be inside it; grant less, or move XDG_STATE_HOME and XDG_CACHE_HOME"
+        } else {
+            continue;
+        };
+        return Err(failure(format_args!("stage {}", tree.display()), objection));
+    }
+    let trees: Vec<&Path> = writable.iter().map(AsRef::as_ref).filter(|tree: &&Path| tree.is_dir()).collect();
+    let protected: Vec<&Path> = planner.protected().map(AsRef::as_ref).collect();
+    let warn = |text| reporter.warn(text);
+    Stage::create(&surroundings.state, &surroundings.directory, &trees, &protected, &warn)
+        .step("create a stage")
+}
+
+/// Stores `mark`. One on a staged tree stays with the stage until that is applied.
+pub fn mark(surroundings: &Surroundings, stage: Option<&Stage>, mark: &Mark) -> Setup<()> {
+    let stage = stage.filter(|stage| stage.covers(&mark.path));
+    let directory = stage.map_or(&surroundings.state, |stage| &stage.path);
+    Marks::within(directory).add(mark).step(format_args!("record that {} is tainted", mark.path))
+}
+
+/// What to tell the user when the run is over. A stage with nothing in it is removed.
+pub fn report(stage: &Stage) -> Vec<Notice> {
+    let (id, changes) = (&stage.id, stage.changes());
+    if changes.as_ref().is_ok_and(Vec::is_empty) && stage.discard().is_ok() {
+        return vec![Notice::Note("nothing was changed, so nothing is staged".into())];
+    }
+    let count = changes.as_ref().map_or(String::new(), |changes| format!(" ({})", changes.len()));
+    let flagged = cofferdam_stage::flagged(changes.as_deref().unwrap_or_default());
+    let warnings = flagged
+        .into_iter()
+        .map(|(path, why)| Notice::Warning(format!("{} is staged, and {why}", shown_path(&path))));
+    let note = format!(
+        "the changes{count} are staged as {id}\n  to see them: cofferdam changes diff\n  to keep them: cofferdam changes apply"
+    );
+    warnings.chain([Notice::Note(note)]).collect()
+}

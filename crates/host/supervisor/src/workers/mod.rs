@@ -1,0 +1,236 @@
+//! One worker, from the broker's request to the report of its end.
+
+mod fork;
+mod parsers;
+mod spares;
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::rc::Rc;
+
+use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_policy::{Limits, MAIN};
+use cofferdam_protocol::broker::{Fate, Worker};
+use cofferdam_protocol::command::{Ending, Invocation};
+use cofferdam_protocol::jail::{Facilities, Profile};
+use cofferdam_protocol::job::{Function, Job, Routes};
+use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_stdio::streams::{self, Relays, Tail};
+use cofferdam_sys::process::kill;
+use tokio::task::{JoinHandle, spawn_local};
+
+pub use self::fork::Forker;
+use self::fork::Running;
+pub use self::parsers::Parsers;
+use self::spares::Spares;
+use crate::context::Context;
+use crate::planning::Planning;
+use crate::plans::{Planned, Role};
+
+/// How many workers one run may have at once.
+pub const MOST_WORKERS: usize = 1024;
+
+pub fn refuse(line: &Channel<Fate, Never>) {
+    _ = line.offer(&Fate::NotStarted(failure(
+        "start a worker",
+        format_args!("the run has reached its limit of {MOST_WORKERS} workers"),
+    )));
+}
+
+pub type Started = (Running, Facilities, Relays);
+
+pub struct Workers {
+    context: Rc<Context>,
+    planning: Rc<Planning>,
+    pub forker: Forker,
+    parsers: Parsers,
+    routes: Routes,
+    spares: Spares,
+    /// The worker for the user's command, which only the supervisor can name.
+    main: Cell<Option<JoinHandle<Setup<Started>>>>,
+    /// The last of what that command wrote to standard error.
+    pub stderr: Tail,
+}
+
+impl Workers {
+    pub fn new(
+        context: Rc<Context>,
+        planning: Rc<Planning>,
+        forker: Forker,
+        parsers: Parsers,
+        routes: Routes,
+    ) -> Self {
+        Self {
+            context,
+            planning,
+            forker,
+            parsers,
+            routes,
+            spares: Spares::default(),
+            main: Cell::default(),
+            stderr: Tail::default(),
+        }
+    }
+
+    /// Starts on the worker for the user's command, ahead of the broker's request for it.
+    pub fn prepare_main(self: &Rc<Self>, command: Vec<OsString>) {
+        let this = self.clone();
+        self.main.set(Some(spawn_local(async move { this.start_main(command).await })));
+    }
+
+    /// Ends the spares, since their grants are no longer the right ones.
+    pub fn clear_spares(&self) {
+        self.spares.clear();
+    }
+
+    async fn start_tool(self: &Rc<Self>, role: String) -> Setup<Started> {
+        let start_spare = || {
+            let (this, role) = (self.clone(), role.clone());
+            spawn_local(async move { this.start_worker(Worker::Tool { role }).await })
+        };
+        let is_called_afresh = self.context.policy.roles.get(&role).is_some_and(|role| !role.lasts_for_run());
+        match is_called_afresh.then(|| self.spares.take(&role, start_spare)).flatten() {
+            Some(spare) => spare.await.map_err(|error| failure("start a tool", error))?,
+            None => self.start_worker(Worker::Tool { role }).await,
+        }
+    }
+    /// Runs `worker` until it ends, or the broker closes `line`.
+    pub async fn launch(self: &Rc<Self>, worker: Worker, channel: Fd, line: Channel<Fate, Never>) {
+        let Ok(line) = line.into_async() else { return };
+        let starting = async {
+            match worker {
+                Worker::Tool { role } => self.start_tool(role).await,
+                other => self.start_worker(other).await,
+            }
+        };
+        let started = tokio::select! {
+            started = starting => started,
+            _ = line.receive() => return,
+        };
+        let (mut running, mut facilities, relays) = match started {
+            Ok(started) => started,
+            Err(error) => return drop(line.offer(&Fate::NotStarted(error))),
+        };
+        running.begin(channel);
+        running.limited.scratch = facilities.scratch.take();
+        _ = line.offer(&Fate::Started(facilities));
+        let status = tokio::select! {
+            status = running.ended() => status,
+            _ = line.receive() => {
+                _ = kill(&running.pidfd);
+                running.ended().await
+            }
+        };
+        let limit = relays.finish().await.or_else(|| running.limited.reached());
+        _ = line.offer(&Fate::Ended(Ending { status, limit }));
+    }
+
+    /// The broker chooses a kind and a role. Everything else comes from the supervisor's own plans.
+    async fn start_worker(&self, worker: Worker) -> Setup<Started> {
+        let (step, plans) = (format!("start a {}", worker.kind()), self.planning.plans());
+        let own = |planned: &Option<Planned>| {
+            planned.clone().ok_or_else(|| failure(&step, "this run has no use for one"))
+        };
+        let log = self.context.surroundings.variable("RUST_LOG").unwrap_or_default().to_string_lossy();
+        let function = |function| Job::Function { function, log: log.to_string() };
+        let (planned, job, limits) = match worker {
+            Worker::Main => return self.take_main().await,
+            Worker::Command(invocation) => return self.start_command(invocation).await,
+            Worker::Agent if self.context.serves_mcp => {
+                let [input, output] = streams::for_client().step("serve MCP")?;
+                (
+                    self.role(MAIN)?.planned.clone(),
+                    function(Function::Mcp { input, output }),
+                    self.context.limits(MAIN),
+                )
+            }
+            Worker::Agent => {
+                (self.role(MAIN)?.planned.clone(), function(Function::Agent), self.context.limits(MAIN))
+            }
+            Worker::SubAgent(name) => (
+                Planned { profile: Profile::Files, ..own(&plans.empty)? },
+                function(Function::SubAgent(name)),
+                self.context.limits(MAIN),
+            ),
+            Worker::Tool { role: name } => {
+                let (role, limits) = (self.role(&name)?, self.context.limits(&name));
+                let server = self.context.policy.roles[&name]
+                    .server
+                    .as_ref()
+                    .map(|words| role.command(words, &step))
+                    .transpose()?;
+                (
+                    role.planned.clone(),
+                    function(server.map_or(Function::Tool(name), Function::Server)),
+                    limits,
+                )
+            }
+            Worker::Parser { format } => {
+                let (running, facilities) =
+                    self.parsers.start(&self.forker, own(&plans.empty)?, &format).await?;
+                return Ok((running, facilities, Relays::default()));
+            }
+            Worker::Model => (own(&plans.empty)?, Job::Model, Limits::default()),
+            Worker::Reader => (own(&plans.empty)?, Job::Reader, Limits::default()),
+            Worker::Inspector => (own(&plans.empty)?, Job::Inspector, Limits::default()),
+            Worker::Viewer => (own(&plans.empty)?, Job::Viewer, Limits::default()),
+            Worker::Gateway => (own(&plans.empty)?, Job::Gateway, Limits::default()),
+            Worker::Courier => (own(&plans.empty)?, Job::Courier, Limits::default()),
+            Worker::Dialer => (own(&plans.dialer)?, Job::Dialer(self.routes.clone()), Limits::default()),
+        };
+        let (running, facilities) = self.forker.fork(planned, job, limits).await?;
+        Ok((running, facilities, Relays::default()))
+    }
+
+    async fn take_main(&self) -> Setup<Started> {
+        const STEP: &str = "start the command";
+        self.main
+            .take()
+            .ok_or_else(|| failure(STEP, "it may run only once"))?
+            .await
+            .map_err(|error| failure(STEP, error))?
+    }
+
+    /// Readies a worker for the user's command, which still waits for the broker's word to run it.
+    async fn start_main(&self, command: Vec<OsString>) -> Setup<Started> {
+        let limits = self.context.limits(MAIN);
+        let (streams, pending) =
+            streams::for_main(self.context.terminal.is_some(), limits.output, &self.stderr)
+                .step("connect the command's streams")?;
+        let job = Job::Program { command, streams };
+        let (running, mut facilities) =
+            self.forker.fork(self.role(MAIN)?.planned.clone(), job, limits).await?;
+        let terminal = self.context.terminal.as_ref().zip(facilities.terminal.take());
+        let terminal = terminal
+            .map(|(terminal, master)| terminal.attach(master.0))
+            .transpose()
+            .step("attach the terminal")?;
+        let relays = pending.start(terminal, &running.pidfd).step("relay the command's output")?;
+        Ok((running, facilities, relays))
+    }
+
+    async fn start_command(&self, invocation: Invocation) -> Setup<Started> {
+        let Invocation { role: name, arguments, directory, streams } = invocation;
+        let (step, role) = (format!("run {name}"), self.role(&name)?);
+        let granted = &self.context.policy.roles[&name];
+        let Some(words) = granted.accepts(&arguments).and(granted.command.as_ref()) else {
+            return Err(failure(step, "the policy does not allow these arguments"));
+        };
+        let command = [role.command(words, &step)?, arguments].concat();
+
+        let limits = self.context.limits(&name);
+        let (streams, pending) = streams::for_command(streams, limits.output).step(&step)?;
+        let mut planned = role.planned.clone();
+        planned.setting.directory = directory;
+        let (running, facilities) =
+            self.forker.fork(planned, Job::Program { command, streams }, limits).await?;
+        let relays = pending.start(None, &running.pidfd).step(step)?;
+        Ok((running, facilities, relays))
+    }
+
+    fn role(&self, name: &str) -> Setup<Rc<Role>> {
+        self.planning.plans().roles.get(name).cloned().ok_or_else(|| {
+            failure(format_args!("use the role {name:?}"), "it has no command or tool in this run")
+        })
+    }
+}

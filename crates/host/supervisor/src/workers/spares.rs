@@ -1,0 +1,39 @@
+//! Tool workers that are confined ahead of their calls, while the last call's result is on its way.
+//! A spare is as fresh as any other worker: it has met nothing, and serves one call.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+
+use cofferdam_protocol::setup::Setup;
+use tokio::task::JoinHandle;
+
+use super::Started;
+
+/// For each role that has been called more than once.
+const SPARES: usize = 2;
+
+#[derive(Default)]
+pub struct Spares(RefCell<HashMap<String, VecDeque<JoinHandle<Setup<Started>>>>>);
+
+impl Spares {
+    pub fn clear(&self) {
+        self.0.take().into_values().flatten().for_each(|spare| spare.abort());
+    }
+
+    /// A spare for `role`, unless this is its first call. `start` makes more.
+    pub fn take(
+        &self,
+        role: &str,
+        start: impl Fn() -> JoinHandle<Setup<Started>>,
+    ) -> Option<JoinHandle<Setup<Started>>> {
+        let mut all = self.0.borrow_mut();
+        let Some(spares) = all.get_mut(role) else {
+            all.insert(role.into(), VecDeque::new());
+            return None;
+        };
+        while spares.len() <= SPARES {
+            spares.push_back(start());
+        }
+        spares.pop_front()
+    }
+}

@@ -1,0 +1,17 @@
+//! The workers that run a program's own functions: its agent and its tools, and both ends of MCP.
+//!
+//! Not public API: depend on `cofferdam`.
+
+mod agent;
+mod functions;
+mod handler;
+mod log;
+#[cfg(feature = "mcp")]
+mod mcp;
+mod service;
+mod tool;
+mod tools;
+
+pub use agent::{AgentContext, Grant, Sealed, Stream, Untrusted, converse};
+pub use functions::{Functions, NoFunction, Serve, Tool};
+pub use tool::ToolContext;

@@ -1,0 +1,298 @@
+//! A courier: one role's connections to one origin, and the secrets for it.
+//!
+//! It never sees a worker's HTTP, only typed parts that the broker has allowed. It follows no
+//! redirect, so a secret goes nowhere that the policy did not name.
+//!
+//! Not public API: depend on `cofferdam`.
+
+mod frames;
+mod masking;
+mod pool;
+mod rebuild;
+mod verifier;
+
+use std::cell::Cell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use cofferdam_ipc::{AsyncChannel, Blob, Channel};
+use cofferdam_net::pieces::{self, Gatherer};
+use cofferdam_net::{ask, block_on, explain};
+use cofferdam_policy::Injection;
+use cofferdam_policy::net::Origin;
+use cofferdam_protocol::http::{self, Exchange, Piece, Request, Response};
+use cofferdam_protocol::refusal::Refusal;
+use cofferdam_protocol::secret::SecretValue;
+use cofferdam_protocol::worker::{CourierOrder, CourierRequest, Renewed};
+use futures_util::stream;
+use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::error::Elapsed;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use self::frames::FrameMasker;
+use self::masking::{Masker, Scrubber, Spellings};
+use self::pool::Pool;
+
+/// How long an origin may say nothing. Models and long polls do so for minutes.
+const PATIENCE: Duration = Duration::from_secs(15 * 60);
+
+/// A body up to this size is held, so that it can be sent again with a renewed secret.
+const MOST_HELD_BYTES: u64 = 4 << 20;
+
+type Broker = AsyncChannel<CourierRequest, CourierOrder>;
+type Line = AsyncChannel<Response, Piece>;
+type Upload = mpsc::Receiver<Piece>;
+/// The value of each of the courier's secrets, if it goes with a request.
+type Values = Vec<Option<SecretValue>>;
+
+struct Courier {
+    broker: Broker,
+    origin: Origin,
+    injections: Vec<Injection>,
+    spellings: Spellings,
+    pool: Pool,
+}
+
+enum Failure {
+    NotSent(Refusal),
+    Broken(io::Error),
+}
+
+impl<E: Into<io::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Broken(error.into())
+    }
+}
+
+/// A courier's whole life.
+pub fn main(broker: OwnedFd) -> io::Result<()> {
+    block_on(async {
+        let broker: Broker = Channel::from(broker).into_async()?;
+        let CourierOrder::Serve { origin, roots, secrets } = broker.receive().await? else { return Ok(()) };
+        let spellings = Spellings::default();
+        for (index, (injection, values)) in secrets.iter().enumerate() {
+            values.iter().for_each(|value| spellings.add(index, injection, value));
+        }
+        let injections = secrets.into_iter().map(|(injection, _)| injection).collect();
+        let courier =
+            Rc::new(Courier { pool: Pool::new(&origin, &roots)?, broker, origin, injections, spellings });
+        let mut in_hand = JoinSet::new();
+        while let CourierOrder::Carry { exchange, secrets, reviewed } = courier.broker.receive().await? {
+            while in_hand.try_join_next().is_some() {}
+            in_hand.spawn_local(courier.clone().carry(exchange, secrets, reviewed));
+        }
+        in_hand.join_all().await;
+        Ok(())
+    })
+}
+
+impl Courier {
+    fn remember(&self, secrets: &Values) {
+        for (index, (injection, value)) in self.injections.iter().zip(secrets).enumerate() {
+            value.iter().for_each(|value| self.spellings.add(index, injection, value));
+        }
+    }
+
+    async fn carry(
+        self: Rc<Self>,
+        Exchange { request, line }: Exchange,
+        secrets: Values,
+        reviewed: Option<Blob>,
+    ) {
+        self.remember(&secrets);
+        let Ok(line) = line.into_async() else { return };
+        let ((uploading, upload), progress) = (mpsc::channel(2), Cell::new(Instant::now()));
+        let until_hung_up = async {
+            while let Ok(mut piece) = line.receive().await {
+                // Some servers merge trailers into the headers.
+                if let Piece::End { trailers } = &mut piece {
+                    let credentials = self.credentials(&secrets);
+                    trailers.retain(|(name, _)| rebuild::is_kept(name, &credentials));
+                }
+                _ = uploading.send(piece).await;
+                progress.set(Instant::now());
+            }
+        };
+        let last_word = tokio::select! {
+            biased;
+            done = self.exchange(&request, secrets.clone(), reviewed, upload, &progress, &line) => match done {
+                Ok(()) => return,
+                Err(Failure::NotSent(refusal)) => Response::NotSent(refusal),
+                Err(Failure::Broken(error)) => {
+                    let why = format!("{}: {}", self.origin, explain(&error));
+                    Response::Broken(String::from_utf8_lossy(&Masker::new(&self.spellings).whole(why.into())).into())
+                }
+            },
+            () = until_hung_up => return,
+        };
+        _ = line.send(last_word).await;
+    }
+
+    async fn exchange(
+        &self,
+        request: &Request,
+        secrets: Values,
+        reviewed: Option<Blob>,
+        mut upload: Upload,
+        progress: &Cell<Instant>,
+        line: &Line,
+    ) -> Result<(), Failure> {
+        let has_secret = secrets.iter().any(Option::is_some);
+        let held = match request.body {
+            _ if let Some(body) = reviewed => Some(body.to_vec()?.into()),
+            http::Body::Empty | http::Body::WebSocket => Some(Bytes::new()),
+            http::Body::Sized(length @ ..=MOST_HELD_BYTES) if has_secret => {
+                Some(hold(&mut upload, length).await?)
+            }
+            _ => None,
+        };
+        let mut upload = Some(upload);
+        let mut send = async |secrets: &Values| {
+            let body = || match &held {
+                Some(bytes) => Some(pieces::whole(bytes.clone())),
+                None => upload.take().map(|mut upload| {
+                    pieces::streamed(stream::poll_fn(move |context| upload.poll_recv(context)))
+                }),
+            };
+            unless_stalled(PATIENCE, progress, self.send(request, secrets, body)).await?
+        };
+
+        let mut response = send(&secrets).await?;
+        if response.status() == StatusCode::UNAUTHORIZED && has_secret {
+            let Renewed(fresh) = ask(&self.broker, |line| CourierRequest::Renew { line }).await?;
+            let fresh: Values =
+                secrets.iter().zip(fresh).map(|(old, new)| old.as_ref().map(|_| new)).collect();
+            self.remember(&fresh);
+            if held.is_some() && fresh != secrets && fresh.len() == secrets.len() {
+                response = send(&fresh).await?;
+            }
+        }
+        let masker = Masker::new(&self.spellings);
+        match (response.status(), request.body, upload) {
+            (StatusCode::SWITCHING_PROTOCOLS, http::Body::WebSocket, Some(upload)) => {
+                websocket(response, masker, !self.injections.is_empty(), upload, line).await
+            }
+            (StatusCode::SWITCHING_PROTOCOLS, ..) => {
+                Err(io::Error::other("it switched protocols unasked").into())
+            }
+            _ => download(response, masker, line).await,
+        }
+    }
+}
+
+/// A time limit that starts again with each piece that the origin takes, since it owes no answer yet.
+async fn unless_stalled<T>(
+    patience: Duration,
+    progress: &Cell<Instant>,
+    work: impl Future<Output = T>,
+) -> Result<T, Elapsed> {
+    let mut work = pin!(work);
+    progress.set(Instant::now());
+    loop {
+        let since = progress.get();
+        match timeout_at(since + patience, &mut work).await {
+            Err(_) if progress.get() != since => {}
+            done => return done,
+        }
+    }
+}
+
+async fn hold(upload: &mut Upload, length: u64) -> io::Result<Bytes> {
+    let mut body = Vec::new();
+    while let Some(Piece::Data(bytes)) = upload.recv().await
+        && body.len() as u64 <= length
+    {
+        body.extend_from_slice(&bytes);
+    }
+    if body.len() as u64 == length {
+        Ok(body.into())
+    } else {
+        Err(io::Error::other("the body is not of the length that was declared"))
+    }
+}
+
+async fn download(response: hyper::Response<Incoming>, masker: Masker, line: &Line) -> Result<(), Failure> {
+    let (mut head, body) = response.into_parts();
+    let has_body = !hyper::body::Body::is_end_stream(&body);
+    let mut scrubber = Scrubber::new(masker, &mut head.headers, has_body)?;
+    line.send(Response::Head {
+        status: head.status.as_u16(),
+        headers: scrubber.masker.headers(pieces::typed(&head.headers)?),
+    })
+    .await?;
+    let mut body = Gatherer::new(body);
+    loop {
+        match timeout(PATIENCE, body.next()).await?? {
+            Piece::Data(bytes) => {
+                for clean in scrubber.scrub(bytes.into_vec()) {
+                    pieces::send(line, Response::Body, Piece::Data(clean?.into())).await?;
+                }
+            }
+            Piece::End { trailers } => {
+                let trailers = scrubber.masker.headers(trailers);
+                pieces::send(line, Response::Body, Piece::Data(scrubber.finish()?.into())).await?;
+                return Ok(line.send(Response::Body(Piece::End { trailers })).await?);
+            }
+        }
+    }
+}
+
+async fn websocket(
+    response: hyper::Response<Incoming>,
+    masker: Masker,
+    has_secrets: bool,
+    mut upload: Upload,
+    line: &Line,
+) -> Result<(), Failure> {
+    line.send(Response::Head { status: 101, headers: masker.headers(pieces::typed(response.headers())?) })
+        .await?;
+    let (mut reader, mut writer) =
+        tokio::io::split(TokioIo::new(hyper::upgrade::on(response).await.map_err(io::Error::other)?));
+    let outward = async {
+        while let Some(Piece::Data(bytes)) = upload.recv().await {
+            writer.write_all(&bytes).await?;
+            writer.flush().await?;
+        }
+        writer.shutdown().await
+    };
+    let inward = async {
+        // Decided once, since a secret may first be read in the middle of a frame.
+        let mut frames = has_secrets.then(|| FrameMasker::new(masker));
+        while let Piece::Data(bytes) = pieces::read_piece(&mut reader).await? {
+            let bytes = match &mut frames {
+                Some(frames) => frames.feed(bytes.into_vec())?.into(),
+                None => bytes,
+            };
+            pieces::send(line, Response::Body, Piece::Data(bytes)).await?;
+        }
+        Ok(line.send(Response::Body(Piece::End { trailers: Vec::new() })).await?)
+    };
+    tokio::select! { done = inward => done, Err(error) = outward => Err(error.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_upload_may_take_any_time_as_long_as_it_moves() {
+        let (patience, progress) = (Duration::from_millis(20), Cell::new(Instant::now()));
+        let moving = async {
+            for _ in 0..10 {
+                tokio::time::sleep(patience / 4).await;
+                progress.set(Instant::now());
+            }
+        };
+        assert!(unless_stalled(patience, &progress, moving).await.is_ok());
+        assert!(unless_stalled(patience, &progress, std::future::pending::<()>()).await.is_err());
+    }
+}

@@ -1,0 +1,255 @@
+//! An inspected connection: the gateway plays the origin, and sends each request on in typed parts.
+
+use std::convert::Infallible;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cofferdam_ipc::{AsyncChannel, channel};
+use cofferdam_net::pieces::{self, Body, Gatherer};
+use cofferdam_net::{MOST_HEADER_BYTES, SameThread, explain};
+use cofferdam_policy::Denial;
+use cofferdam_policy::net::Origin;
+use cofferdam_protocol::http::{self, Exchange, Piece, Response};
+use cofferdam_protocol::refusal::Refusal;
+use cofferdam_protocol::text::one_line;
+use cofferdam_protocol::worker::GatewayRequest;
+use futures_util::{StreamExt, stream};
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, UPGRADE};
+use hyper::http::uri::Authority;
+use hyper::server::conn::{http1, http2};
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
+
+use crate::{Destination, Gateway, PATIENCE};
+
+/// A client that is refused gets a 403 if it speaks HTTP within this time, and is otherwise cut off.
+const REFUSAL_PATIENCE: Duration = Duration::from_millis(500);
+
+const MOST_TARGET_BYTES: usize = 32 << 10;
+
+type Line = AsyncChannel<Piece, Response>;
+type Reply = hyper::Response<Body>;
+
+struct Session {
+    gateway: Rc<Gateway>,
+    to: Destination,
+    is_secure: bool,
+    /// The connection itself was denied, so this is the answer to every request.
+    denial: Option<Denial>,
+}
+
+impl Gateway {
+    pub(super) async fn inspect(
+        self: Rc<Self>,
+        to: Destination,
+        client: TcpStream,
+        denial: Option<Denial>,
+    ) -> io::Result<()> {
+        let mut opening = [0; 4];
+        let patience = if denial.is_some() { REFUSAL_PATIENCE } else { PATIENCE };
+        _ = timeout(patience, client.peek(&mut opening)).await;
+        let mut session = Session { gateway: self.clone(), to, is_secure: false, denial };
+        let authority = match (opening, &self.authority) {
+            ([b'A'..=b'Z', ..], _) => return session.serve(client, &opening == b"PRI ").await,
+            ([0x16, ..], Some(authority)) => authority,
+            _ => return client.set_zero_linger(),
+        };
+        let handshake = async {
+            let started = LazyConfigAcceptor::new(Default::default(), client).await?;
+            if let Some(named) = started.client_hello().server_name() {
+                self.agree(&session.to, named, None).await?;
+            }
+            started.into_stream(authority.impersonate(&session.to.host)?).await
+        };
+        let client = timeout(PATIENCE, handshake).await??;
+        let is_http2 = client.get_ref().1.alpn_protocol() == Some(b"h2");
+        session.is_secure = true;
+        session.serve(client, is_http2).await
+    }
+}
+
+impl Session {
+    async fn serve(
+        self,
+        client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        is_http2: bool,
+    ) -> io::Result<()> {
+        let session = Rc::new(self);
+        let service = hyper::service::service_fn(move |request: Request<Incoming>| {
+            let (session, is_head) = (session.clone(), request.method() == Method::HEAD);
+            async move {
+                let reply = session.answer(request).await;
+                Ok::<_, Infallible>(reply.unwrap_or_else(|(status, why)| complaint(status, &why, is_head)))
+            }
+        });
+        let served = if is_http2 {
+            let mut server = http2::Builder::new(SameThread);
+            server.auto_date_header(false).max_header_list_size(MOST_HEADER_BYTES as u32);
+            server.serve_connection(TokioIo::new(client), service).await
+        } else {
+            let mut server = http1::Builder::new();
+            server
+                .timer(TokioTimer::new())
+                .header_read_timeout(PATIENCE)
+                .auto_date_header(false)
+                .half_close(false);
+            server
+                .title_case_headers(true)
+                .serve_connection(TokioIo::new(client), service)
+                .with_upgrades()
+                .await
+        };
+        served.map_err(io::Error::other)
+    }
+
+    async fn answer(&self, mut request: Request<Incoming>) -> Result<Reply, (StatusCode, String)> {
+        let failed = |error: io::Error| (StatusCode::BAD_GATEWAY, explain(&error));
+        let typed = self.read(&request).await?;
+        let (kind, upgrade) = (typed.body, hyper::upgrade::on(&mut request));
+        let (near, far) = channel().map_err(failed)?;
+        let sent =
+            self.gateway.broker.send(GatewayRequest::Http(Exchange { request: typed, line: far })).await;
+        let line: Arc<Line> =
+            Arc::new(sent.map_err(io::Error::from).and_then(|()| near.into_async()).map_err(failed)?);
+        if matches!(kind, http::Body::Sized(_) | http::Body::Streamed) {
+            spawn_local(upload(request.into_body(), line.clone()));
+        }
+
+        let (status, headers) =
+            match line.receive().await.map_err(|_| failed(io::Error::other("the courier has gone")))? {
+                Response::Head { status, headers } => (status, headers),
+                Response::NotSent(Refusal::Denied(denial)) => return Err(forbidden(&denial)),
+                Response::NotSent(Refusal::Failed(why)) | Response::Broken(why) => {
+                    return Err((StatusCode::BAD_GATEWAY, why));
+                }
+                Response::Body(_) => {
+                    return Err((StatusCode::BAD_GATEWAY, "the courier sent a body before a head".into()));
+                }
+            };
+        let mut reply = Reply::new(pieces::whole(""));
+        *reply.status_mut() =
+            StatusCode::from_u16(status).map_err(|error| failed(io::Error::other(error)))?;
+        *reply.headers_mut() = pieces::header_map(headers).map_err(failed)?;
+        if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
+            pieces::mark_as_websocket(reply.headers_mut());
+            spawn_local(websocket(upgrade, line));
+        } else {
+            *reply.body_mut() = download(line, reply.headers().contains_key("grpc-status")).await;
+        }
+        Ok(reply)
+    }
+
+    async fn read(&self, request: &Request<Incoming>) -> Result<http::Request, (StatusCode, String)> {
+        if let Some(denial) = &self.denial {
+            return Err(forbidden(denial));
+        }
+        let hosts = request.headers().get_all(HOST).iter().map(|host| Authority::try_from(host.as_bytes()));
+        for named in hosts.chain(request.uri().authority().cloned().map(Ok)) {
+            let named =
+                named.map_err(|_| (StatusCode::BAD_REQUEST, "the Host header is not a host".into()))?;
+            let agreed = self.gateway.agree(&self.to, named.host(), named.port_u16()).await;
+            agreed.map_err(|error| (StatusCode::FORBIDDEN, format!("denied: {error}")))?;
+        }
+        let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+        if request.method() == Method::CONNECT {
+            return Err((
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this is not a proxy: connect to the host itself".into(),
+            ));
+        } else if target.len() > MOST_TARGET_BYTES {
+            return Err((StatusCode::URI_TOO_LONG, "the URL is longer than the limit of 32 KiB".into()));
+        }
+        let headers = pieces::typed(request.headers())
+            .map_err(|error| (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, error.to_string()))?;
+        let body = match request.body().size_hint().exact() {
+            _ if request.method() == Method::GET
+                && pieces::lists(request.headers(), UPGRADE, "websocket") =>
+            {
+                http::Body::WebSocket
+            }
+            Some(0) => http::Body::Empty,
+            Some(length) => http::Body::Sized(length),
+            None => http::Body::Streamed,
+        };
+        let origin = Origin { secure: self.is_secure, host: self.to.host.clone(), port: self.to.port };
+        Ok(http::Request {
+            method: request.method().to_string(),
+            origin,
+            target: target.into(),
+            headers,
+            body,
+        })
+    }
+}
+
+async fn next_piece(line: &Line) -> Option<Piece> {
+    match line.receive().await {
+        Ok(Response::Body(piece)) => Some(piece),
+        _ => None,
+    }
+}
+
+/// A gRPC client believes a status in the head only if the head also ends the stream.
+async fn download(line: Arc<Line>, has_grpc_status: bool) -> Body {
+    let first = if has_grpc_status { next_piece(&line).await } else { None };
+    if matches!(&first, Some(Piece::End { trailers }) if trailers.is_empty()) {
+        return pieces::whole("");
+    }
+    let rest = stream::unfold(line, async |line| Some((next_piece(&line).await?, line)));
+    pieces::streamed(stream::iter(first).chain(rest))
+}
+
+async fn upload(body: Incoming, line: Arc<Line>) {
+    let (mut body, mut is_wanted) = (Gatherer::new(body), true);
+    while let Ok(piece) = body.next().await {
+        let is_last = matches!(piece, Piece::End { .. });
+        // Many clients read no answer until they have sent everything, so the rest is still read.
+        is_wanted = is_wanted && pieces::send(&line, |piece| piece, piece).await.is_ok();
+        if is_last {
+            return;
+        }
+    }
+    line.close();
+}
+
+async fn websocket(upgrade: OnUpgrade, line: Arc<Line>) -> io::Result<()> {
+    let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
+    let outward = async {
+        while let piece @ Piece::Data(_) = pieces::read_piece(&mut reader).await? {
+            line.send(piece).await?;
+        }
+        Ok(())
+    };
+    let inward = async {
+        while let Some(Piece::Data(bytes)) = next_piece(&line).await {
+            writer.write_all(&bytes).await?;
+            writer.flush().await?;
+        }
+        writer.shutdown().await
+    };
+    tokio::select! { done = inward => done, done = outward => done }
+}
+
+fn forbidden(denial: &Denial) -> (StatusCode, String) {
+    let remedy = denial.remedy().map(|remedy| format!("\n  to allow it: {}", one_line(&remedy)));
+    (StatusCode::FORBIDDEN, format!("{}{}", one_line(&denial.to_string()), remedy.unwrap_or_default()))
+}
+
+fn complaint(status: StatusCode, why: &str, is_head: bool) -> Reply {
+    // Over HTTP/2, hyper would send the body even after a HEAD, which clients take for a broken stream.
+    let text = if is_head { String::new() } else { format!("cofferdam: {why}\n") };
+    let mut reply = Reply::new(pieces::whole(text));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    reply.headers_mut().insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+    reply
+}

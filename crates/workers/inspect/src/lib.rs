@@ -1,0 +1,8 @@
+//! Workers that read hostile input for a process that must not: the [`inspector`] for the broker, the
+//! [`helper`] for the supervisor, and the [`viewer`] for `cofferdam parse`.
+//!
+//! Not public API: depend on `cofferdam`.
+
+pub mod helper;
+pub mod inspector;
+pub mod viewer;

@@ -1,0 +1,184 @@
+//! Process 1 of a worker that runs a program. It is to the program what a shell is to a job.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use cofferdam_confine::enter::Fittings;
+use cofferdam_dns::Query;
+use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_protocol::command::{Control, NOT_EXECUTABLE, NOT_FOUND, Status};
+use cofferdam_protocol::setup::describe;
+use cofferdam_protocol::text::one_line;
+use cofferdam_protocol::worker::{Connection, Inbound, ProgramOrder, ProgramRequest};
+use cofferdam_sys::process;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::Signal::{self, *};
+use nix::sys::signal::{SigSet, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+
+struct Init {
+    broker: Channel<ProgramRequest, ProgramOrder>,
+    job: Pid,
+    terminal: Option<OwnedFd>,
+    /// The group that had the terminal when it was last taken away.
+    in_front: Pid,
+    is_stopped: bool,
+}
+
+/// Runs `command`, and returns the exit code that a shell would report.
+pub fn main(command: &[OsString], streams: [Option<Fd>; 3], fittings: Fittings) -> io::Result<u8> {
+    let Fittings { channel, terminal, resolver } = fittings;
+    let broker = Channel::<ProgramRequest, ProgramOrder>::from(channel);
+    SigSet::all().thread_block()?;
+    let child_changed =
+        SignalFd::with_flags(&SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    // Without a pid namespace, orphans would otherwise pass to the zygote, which kills them.
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let mut inbound = None;
+    let foreground = loop {
+        match broker.receive()? {
+            ProgramOrder::Publish(line) => inbound = Some(line),
+            ProgramOrder::Control(Control::Go { foreground }) => break foreground,
+            ProgramOrder::Control(Control::Signal(signal)) => return Ok(Status::Signal(signal as u8).code()),
+        }
+    };
+    let job = match spawn(command, streams, terminal.as_ref(), foreground)? {
+        Ok(job) => job,
+        Err(code) => return Ok(code),
+    };
+
+    let mut init = Init { broker, job, terminal, in_front: job, is_stopped: false };
+    loop {
+        let sources = [
+            Some(child_changed.as_fd()),
+            Some(init.broker.as_fd()),
+            resolver.as_ref().map(AsFd::as_fd),
+            inbound.as_ref().map(AsFd::as_fd),
+        ];
+        let mut polled: Vec<PollFd> =
+            sources.iter().flatten().map(|source| PollFd::new(*source, PollFlags::POLLIN)).collect();
+        _ = poll(&mut polled, PollTimeout::NONE);
+        let mut polled = polled.iter();
+        let [_, has_order, has_query, has_inbound] =
+            sources.map(|source| source.and_then(|_| polled.next()?.any()) == Some(true));
+
+        if has_order && let ProgramOrder::Control(control) = init.broker.receive()? {
+            init.obey(control);
+        }
+        if let Some(resolver) = resolver.as_ref().filter(|_| has_query) {
+            _ = init.refuse_name(resolver);
+        }
+        inbound.take_if(|line| has_inbound && connect_inward(line).is_err());
+        while let Ok(Some(_)) = child_changed.read_signal() {}
+        if let Some(code) = init.reap() {
+            return Ok(code);
+        }
+    }
+}
+
+/// Starts the job, or says why not where the program's own complaint would have gone.
+fn spawn(
+    command: &[OsString],
+    streams: [Option<Fd>; 3],
+    terminal: Option<&OwnedFd>,
+    foreground: bool,
+) -> io::Result<Result<Pid, u8>> {
+    let (name, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let own = || terminal.ok_or(io::ErrorKind::NotFound)?.try_clone();
+    let [input, output, errors] = streams.map(|stream| stream.map_or_else(own, |stream| Ok(stream.0)));
+    let mut errors = File::from(errors?);
+    let mut program = Command::new(name);
+    program.args(arguments).stdin(input?).stdout(output?).stderr(errors.try_clone()?);
+    process::as_job(&mut program, foreground.then(own).and_then(Result::ok));
+    let error = match program.spawn() {
+        Ok(child) => return Ok(Ok(Pid::from_raw(child.id() as i32))),
+        Err(error) => error,
+    };
+    let is_path = name.as_encoded_bytes().contains(&b'/');
+    let (code, why) = match error.kind() {
+        io::ErrorKind::NotFound if !is_path => (NOT_FOUND, "command not found".into()),
+        io::ErrorKind::NotFound if std::path::Path::new(name).exists() => {
+            (NOT_FOUND, "its interpreter was not found".into())
+        }
+        io::ErrorKind::NotFound => (NOT_FOUND, describe(&error)),
+        _ => (NOT_EXECUTABLE, describe(&error)),
+    };
+    _ = writeln!(errors, "cofferdam: {}: {why}", one_line(&name.to_string_lossy()));
+    Ok(Err(code))
+}
+
+impl Init {
+    fn obey(&mut self, control: Control) {
+        match control {
+            Control::Go { foreground } => {
+                if let Some(terminal) = &self.terminal {
+                    // While this process has the terminal, the job stops as soon as it wants it.
+                    self.in_front =
+                        tcgetpgrp(terminal).ok().filter(|group| *group != getpgrp()).unwrap_or(self.in_front);
+                    let next = if foreground { self.in_front } else { getpgrp() };
+                    _ = tcsetpgrp(terminal, next).or_else(|_| tcsetpgrp(terminal, self.job));
+                }
+                if std::mem::take(&mut self.is_stopped) {
+                    _ = killpg(self.job, SIGCONT);
+                }
+            }
+            Control::Signal(number) => match Signal::try_from(number) {
+                // A terminal sends these to the whole job.
+                Ok(signal @ (SIGINT | SIGQUIT | SIGTSTP | SIGHUP | SIGCONT | SIGWINCH)) => {
+                    // And SIGCONT after a hang-up, or a stopped process would never see it.
+                    for signal in [signal].into_iter().chain((signal == SIGHUP).then_some(SIGCONT)) {
+                        _ = killpg(self.job, signal).or_else(|_| kill(self.job, signal));
+                    }
+                }
+                Ok(signal) => _ = kill(self.job, signal),
+                Err(_) => {}
+            },
+        }
+    }
+
+    /// Collects children, and returns the exit code once the job is among them.
+    fn reap(&mut self) -> Option<u8> {
+        while let Some((child, status)) = process::reap() {
+            match status.stopped_signal().map(Signal::try_from) {
+                _ if child != self.job => {}
+                None => return Some(Status::from(status).code()),
+                Some(signal) => {
+                    self.is_stopped = true;
+                    _ = self.broker.send(&ProgramRequest::Stopped {
+                        wants_terminal: matches!(signal, Ok(SIGTTIN | SIGTTOU)),
+                    });
+                }
+            }
+        }
+        None
+    }
+
+    /// With no network every name fails, at once, and the user learns which was wanted.
+    fn refuse_name(&self, resolver: &UdpSocket) -> io::Result<()> {
+        let mut packet = [0; 1500];
+        let (length, asker) = resolver.recv_from(&mut packet)?;
+        let query = Query::parse(&packet[..length]).ok_or(io::ErrorKind::InvalidData)?;
+        if let Some(host) = query.host().filter(|_| query.wants_ipv4()) {
+            self.broker.send(&ProgramRequest::Resolve(host))?;
+        }
+        resolver.send_to(&query.refusal(), asker).map(drop)
+    }
+}
+
+/// Connects to a published port for the gateway, which is outside this network namespace.
+fn connect_inward(gateway: &Channel<Never, Inbound>) -> io::Result<()> {
+    let Inbound { port, line } = gateway.receive()?;
+    let connect = |address: IpAddr| {
+        TcpStream::connect_timeout(&(address, port).into(), std::time::Duration::from_secs(2))
+    };
+    let socket = connect(Ipv4Addr::LOCALHOST.into()).or_else(|_| connect(Ipv6Addr::LOCALHOST.into()));
+    _ = line
+        .offer(&Connection(socket.map(|socket| Fd(socket.into())).map_err(|error| describe(&error).into())));
+    Ok(())
+}

@@ -1,0 +1,6 @@
+//! Running a program in a worker: [`init`] is its process 1, and a [`stub`] stands for a command role.
+//!
+//! Not public API: depend on `cofferdam`.
+
+pub mod init;
+pub mod stub;
