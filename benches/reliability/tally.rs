@@ -12,6 +12,10 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Whether anything was measured, without which a lack of violations shows nothing.
+    pub fn has_results(&self) -> bool {
+        !(self.figures.is_empty() && self.endings.is_empty())
+    }
     pub fn count(&mut self, fault: &str, ending: &str) {
         // Ports, process ids and temporary paths would make each message unique.
         let varies = |word: &str| word.contains("/.tmp") || word.matches(char::is_numeric).count() > 3;
@@ -28,6 +32,9 @@ impl fmt::Display for Tally {
             endings.iter().try_for_each(|(ending, count)| writeln!(out, "{count:6}  {ending}"))?;
         }
         self.violations.iter().try_for_each(|violation| writeln!(out, "VIOLATION {violation}"))?;
+        if !self.has_results() {
+            writeln!(out, "nothing was tried")?;
+        }
         writeln!(out, "{} violations", self.violations.len())
     }
 }

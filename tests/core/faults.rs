@@ -34,6 +34,7 @@ fn holds(group: impl FnOnce(&mut Tally)) {
     require!("bash", "prlimit", "unshare", "nsenter", "mount");
     let mut tally = Tally::default();
     group(&mut tally);
+    assert!(tally.has_results(), "nothing was tried");
     assert!(tally.violations.is_empty(), "{tally}");
 }
 

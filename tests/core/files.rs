@@ -72,7 +72,8 @@ fn a_hidden_file_does_not_come_to_light_by_being_moved_into_a_dependency_tree() 
     let scene = Scene::new();
     scene.write("config/.env", CANARY);
     scene.write("config/plain", "plain");
-    scene.run(&[], "mkdir -p node_modules/x && mv config node_modules/x/");
+    scene.run(&[], "mkdir -p node_modules/x && mv config node_modules/x/").succeeds();
+    scene.run(&["--read=node_modules/x/config/.env"], "cat node_modules/x/config/.env").gives(CANARY);
     scene.run(&[], "find . -type f -exec cat {} +").prints("plain").never_shows(CANARY);
 }
 
@@ -205,16 +206,16 @@ fn cofferdams_own_state_and_policy_are_out_of_reach_even_when_home_is_granted() 
     let policy = scene.policy("[roles.main]\nwrite = ['~']");
     scene.write("../.bashrc", "");
     scene.run(&[&policy], "echo fine > ~/ordinary").succeeds();
-    for attempt in [
-        "ls ~/.local/state/cofferdam/audit",
-        "mkdir ~/.local/state/cofferdam/trusted",
-        "touch ~/.cache/cofferdam/planted",
-        "mv ~/.local ~/moved",
-        "mv ~/.cache ~/moved",
-        "echo x >> ~/policy.toml",
-        "echo x >> ~/.bashrc",
+    for (attempt, error) in [
+        ("ls ~/.local/state/cofferdam/audit", "Permission denied"),
+        ("mkdir ~/.local/state/cofferdam/trusted", "Permission denied"),
+        ("touch ~/.cache/cofferdam/planted", "Permission denied"),
+        ("mv ~/.local ~/moved", "busy"),
+        ("mv ~/.cache ~/moved", "busy"),
+        ("echo x >> ~/policy.toml", "Read-only file system"),
+        ("echo x >> ~/.bashrc", "Read-only file system"),
     ] {
-        assert_ne!(scene.run(&[&policy], attempt).code, 0, "{attempt}");
+        scene.run(&[&policy], &format!("({attempt}) || echo refused")).gives("refused").says(error);
     }
     scene.run(&["--audit=log.jsonl"], "echo forged >> log.jsonl").fails_with("log.jsonl");
     scene.cofferdam(&["audit", "verify", "log.jsonl"]).outcome().succeeds();

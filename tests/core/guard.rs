@@ -119,7 +119,7 @@ fn a_workers_own_secrets_stay_usable_and_are_named_afterwards() {
     let scene = project();
     let script = "echo one > .env.local; mkdir a; echo two > a/tmp; mv a/tmp a/.env; cp plain .env.test; sleep .3
         echo three >> .env.local; sed -i s/two/four/ a/.env; touch .env.test; mv a b; sleep .3; cat .env.local b/.env .env.test";
-    scene.run(&[], script).gives("one\nthree\nfour\n# old").says("taken for the command's own");
+    scene.run(&[], script).gives("one\nthree\nfour\n# old").says("is taken for its own");
 }
 
 #[test]
@@ -223,4 +223,67 @@ fn hooks_that_the_host_names_during_a_run_are_protected() {
     scene.outside("printf '[core]\\nhooksPath = tools/hooks\\n' > saved; mv saved .git/config");
     await_cover(&run, &scene, "tools/hooks");
     run.resume().succeeds().says("Read-only file system").says("busy");
+}
+
+/// Writes to the project until it is resumed.
+const BUSY: &str = "(until [ -e stop ]; do seq 2000 > out$((i += 1)); sleep .02; done) &";
+
+#[test]
+fn a_secret_is_hidden_when_it_comes_as_a_hard_link_or_stays_open_or_the_top_looks_like_gits() {
+    let scene = project();
+    scene.write("../elsewhere", CANARY);
+    scene.outside("mkdir objects refs app; touch HEAD");
+    let run = scene.paused(&[], "true", "cat .env.linked .env.swp app/.env");
+    let_the_guard_take_stock();
+    scene.outside("ln ../elsewhere .env.linked; cp ../elsewhere app/.env");
+    let open = fs::File::create(scene.project.join(".env.swp")).unwrap();
+    std::io::Write::write_all(&mut &open, CANARY.as_bytes()).unwrap();
+    for path in [".env.linked", ".env.swp", "app/.env"] {
+        await_cover(&run, &scene, path);
+    }
+    run.resume().never_shows(CANARY).fails_with("Permission denied");
+}
+
+#[test]
+fn a_secret_stays_hidden_in_a_directory_that_a_busy_worker_has_renamed() {
+    let scene = project();
+    scene.write("app/.env", "old");
+    let run = scene.paused(&[], &format!("mv app moved; {BUSY}"), "touch stop; wait; cat moved/.env");
+    let_the_guard_take_stock();
+    scene.outside(&format!("sed -i s/old/{CANARY}/ moved/.env"));
+    await_cover(&run, &scene, "moved/.env");
+    run.resume().never_shows(CANARY).fails_with("Permission denied");
+}
+
+#[test]
+fn a_workers_file_cannot_take_the_place_of_one_that_the_host_has_removed() {
+    let scene = project();
+    let run = scene.paused(&[], "echo planted > mine", "mv mine .envrc; sleep 5");
+    let_the_guard_take_stock();
+    scene.outside("rm .envrc");
+    let_the_guard_take_stock();
+    run.resume().exits(125).says("may have been changed from inside");
+    assert_eq!(set_aside(&scene), "planted\n");
+}
+
+#[test]
+fn hooks_that_the_host_names_by_editing_the_config_in_place_are_protected() {
+    let scene = project();
+    scene.write("scripts/pre-commit", "");
+    let run = scene.paused(&[], "true", "echo x > scripts/pre-commit");
+    let_the_guard_take_stock();
+    scene.outside("printf '[core]\\nhooksPath = scripts\\n' >> .git/config");
+    await_cover(&run, &scene, "scripts");
+    run.resume().fails_with("Read-only file system");
+}
+
+#[test]
+fn a_protected_directory_that_the_host_removes_and_restores_does_not_stop_a_busy_run() {
+    let scene = project();
+    let run = scene.paused(&[], BUSY, "touch stop; wait; echo x > sub/.vscode/tasks.json || echo refused");
+    let_the_guard_take_stock();
+    scene.outside("cp -r sub/.vscode ../saved; rm -r sub/.vscode; sleep .3; mv ../saved sub/.vscode");
+    await_cover(&run, &scene, "sub/.vscode");
+    let_the_guard_take_stock();
+    run.resume().gives("refused");
 }

@@ -219,3 +219,24 @@ fn with_home_on_an_overlay_caches_are_still_borrowed_and_the_cure_for_a_stage_is
         .says("is not kept after this run")
         .says("cannot stage");
 }
+
+#[test]
+fn a_link_among_the_users_skills_shows_only_a_skill() {
+    let scene = Scene::new();
+    scene.write("../documents/letter", "private");
+    scene.write("../cloned/SKILL.md", "a skill");
+    scene.outside("mkdir -p ~/.claude/skills; ln -s ~/documents ~/cloned ~/.claude/skills");
+    under(&scene, &["--policy=claude-code"], "cat ~/.claude/skills/*/*; true")
+        .gives("a skill")
+        .says("neither a skill nor");
+}
+
+#[test]
+fn settings_that_a_grant_shows_as_they_are_are_not_said_to_be_filtered() {
+    let scene = Scene::new();
+    scene.write("settings.json", r#"{ "env": { "TOKEN": "made-up" } }"#);
+    scene.outside("mkdir ~/.claude; ln -s $PWD/settings.json ~/.claude/");
+    under(&scene, &["--policy=claude-code"], "true")
+        .says("as it is, with any credentials")
+        .never_shows("is shown without");
+}

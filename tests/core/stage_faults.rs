@@ -1,5 +1,6 @@
 //! `changes apply` when something is refused, damaged or very large.
 
+use crate::require;
 use crate::support::{Finish, Outcome, Scene};
 
 fn changes(scene: &Scene, arguments: &[&str]) -> Outcome {
@@ -178,4 +179,56 @@ fn a_file_of_another_group_can_be_changed_and_keeps_its_group() {
         scene.outside("stat -c %g top src/f src/new | uniq; cat top src/same"),
         format!("{other}\na\nb\nmine\n")
     );
+}
+
+fn repository() -> Scene {
+    let scene = Scene::new();
+    scene.write("../.gitconfig", "[user]\nname = A\nemail = a@example.test\n");
+    scene.outside(
+        "git init -qb main; echo 1 > a; echo 1 > b; git add .; git commit -qm one; git branch other",
+    );
+    scene
+}
+
+#[test]
+fn a_tag_that_the_host_wrote_and_packed_is_not_shadowed() {
+    require!("git");
+    let scene = repository();
+    scene.run(&["--stage"], "git tag v1").succeeds();
+    scene.outside("git tag -a v1 -m release; git pack-refs --all");
+    changes(&scene, &["apply"]).fails_with("refused .git/refs/tags/v1");
+    assert_eq!(scene.outside("git cat-file -t v1"), "tag\n");
+}
+
+#[test]
+fn a_branch_that_the_host_has_checked_out_since_is_not_removed() {
+    require!("git");
+    for checkout in ["git switch -q other", "git worktree add -q ../linked other"] {
+        let scene = repository();
+        scene.run(&["--stage"], "git branch -D other").succeeds();
+        scene.outside(checkout);
+        changes(&scene, &["apply"]).fails_with("has been checked out");
+        assert_eq!(scene.outside("git log --format=%s other"), "one\n");
+    }
+}
+
+#[test]
+fn an_index_that_the_host_only_refreshed_is_no_conflict_and_one_that_it_added_to_is() {
+    require!("git");
+    let commit = |scene: &Scene| {
+        scene.run(&["--stage"], "echo 2 > a; git commit -qam two; touch .git/index.lock").succeeds()
+    };
+    let scene = repository();
+    commit(&scene);
+    scene.outside("touch -d 2001-01-01 b; git status");
+    changes(&scene, &["apply"]).succeeds();
+    assert_eq!(scene.outside("git add .; git status --short; git log --format=%s"), "two\none\n");
+
+    let scene = repository();
+    commit(&scene);
+    scene.outside("echo 3 > b; git add b");
+    changes(&scene, &["apply"]).fails_with("refused .git/index");
+    scene.outside("git commit -qm mine");
+    let mine = scene.outside("git rev-parse HEAD");
+    changes(&scene, &["apply", "--overwrite"]).says(&format!("which was at {}", mine.trim()));
 }

@@ -26,10 +26,15 @@ fn with_every_kind(check: impl Fn(&Process, &[Process])) {
     let supervisor = Process::of(agent.0.id());
     let host = supervisor.wait_for("cd:parser");
     eventually("the host's last filter", || {
-        host.status("Seccomp_filters") > supervisor.wait_for("cd:agent").status("Seccomp_filters")
+        let filters = |process: &Process| process.status("Seccomp_filters").parse::<u32>().unwrap();
+        filters(&host) > filters(&supervisor.wait_for("cd:agent"))
     });
     let kinds = ["keeper", "zygote", "broker", "agent", "model", "courier", "dialer", "tool", "parser"];
-    check(&supervisor, &kinds.map(|kind| supervisor.wait_for(&format!("cd:{kind}"))));
+    kinds.iter().for_each(|kind| _ = supervisor.wait_for(&format!("cd:{kind}")));
+    // Every process, so that a kind which is not listed here is checked too.
+    let mut all = supervisor.descendants();
+    all.retain(|process| process.is_alive() && process.name != "cd:compiler");
+    check(&supervisor, &all);
     drop(agent);
 
     let run = Background(
@@ -141,8 +146,8 @@ fn the_key_is_in_no_workers_memory_or_environment() {
                 (_, found) if is_shut(process) => {
                     assert_eq!(found.unwrap_err().kind(), ErrorKind::PermissionDenied)
                 }
-                // They pass it on.
-                ("cd:broker" | "cd:courier", _) => {}
+                // The control: the search finds the key where it is meant to be.
+                ("cd:broker" | "cd:courier", found) => assert!(found.unwrap(), "{process:?}"),
                 (_, found) => assert!(!found.unwrap(), "{process:?}"),
             }
         }

@@ -262,3 +262,76 @@ fn the_broker_cannot_read_a_shared_audit_log() {
     assert!(!modes.is_empty() && modes.iter().all(|mode| *mode == 0o200), "{modes:?}");
     run.resume().succeeds();
 }
+
+#[test]
+fn an_untrusted_policy_does_not_uncover_what_a_secret_above_its_directory_links_to() {
+    let scene = Scene::new();
+    scene.write("sub/dev.conf", CANARY);
+    scene.write("sub/cofferdam.toml", "version = 1\n[roles.main]\nwrite = ['.']");
+    scene.outside("mkdir .git; ln -s sub/dev.conf .env");
+    let run = |flags| scene.confined(flags, "cat dev.conf").current_dir(scene.project.join("sub")).outcome();
+    run(&[]).fails_with("Permission denied").never_shows(CANARY);
+    scene.outside("rm .env");
+    run(&[]).gives(CANARY);
+}
+
+#[test]
+fn a_secrets_command_takes_no_code_from_the_project() {
+    let scene = Scene::new();
+    scene.write("env.sh", "touch ~/from-the-project");
+    scene.write("../env.sh", "touch ~/from-home");
+    let policy = with_secret(&scene, "{ command = ['bash', '-c', 'echo made-up-secret'] }", "");
+    for directory in [&scene.project, &scene.home] {
+        scene
+            .confined(&[&policy, "--write=."], "true")
+            .env("BASH_ENV", directory.join("env.sh"))
+            .outcome()
+            .succeeds();
+    }
+    assert!(scene.has("../from-home") && !scene.has("../from-the-project"));
+
+    scene.script("get.sh", "echo made-up-secret");
+    let name = scene.project.file_name().unwrap().display();
+    let policy = with_secret(&scene, &format!("{{ command = ['sh', '-c', '$HOME/{name}/get.sh'] }}"), "");
+    scene.run(&[&policy, "--write=."], "true").exits(125).says("a role can write");
+}
+
+#[test]
+fn a_link_in_the_projects_environment_grants_an_interpreter_and_no_other_project() {
+    let scene = Scene::new();
+    for (name, mark) in [("other", "release"), ("python", "conda-meta/history")] {
+        scene.write(format!("../{name}/{mark}"), "");
+        scene.write(format!("../{name}/data"), name);
+        scene.script(format!("../{name}/bin/x"), "true");
+        scene.outside(&format!("mkdir -p .venv/bin; ln -s ~/{name}/bin/x .venv/bin/{name}"));
+    }
+    let path = format!("{}/.venv/bin:/usr/bin:/bin", scene.project.display());
+    scene
+        .confined(&[], "cat ~/other/data ~/python/data")
+        .env("PATH", path)
+        .outcome()
+        .prints("python")
+        .fails_with("other/data");
+}
+
+#[test]
+fn the_script_that_a_hook_links_to_is_protected() {
+    let scene = Scene::new();
+    scene.outside("mkdir -p .git/hooks scripts; touch scripts/check scripts/other; ln -s ../../scripts/check .git/hooks/pre-commit");
+    scene.run(&[], "echo x > scripts/check").fails_with("Read-only file system");
+    scene.run(&[], "echo x > scripts/other").succeeds();
+    scene.run(&["--write=scripts/check"], "echo x > scripts/check").succeeds();
+}
+
+#[test]
+fn denials_wait_for_a_full_screen_program_and_its_modes_are_reset_if_it_is_killed() {
+    let scene = Scene::new();
+    let terminal = crate::support::terminal::Terminal::open(&scene);
+    let script =
+        r"stty -icanon; printf \\033[?1049h; getent hosts denied.test; sleep .5; echo DRAWN; kill -9 $$";
+    terminal
+        .press(&format!("$C run -- sh -c '{script}'\n"))
+        .expect("DRAWN\r")
+        .expect("\x1b[?1049l")
+        .expect("denied.test");
+}

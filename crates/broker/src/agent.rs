@@ -93,7 +93,7 @@ impl Broker {
         let (mut worker, facilities) = self.launch(kind, agent.actor.role).await?;
         let services = self.services(MAIN, facilities, None).await?;
         worker.limit_time(self.policy().roles[MAIN].limits.time);
-        let may_ask = self.policy().roles.values().any(|role| !role.may_ask.is_empty());
+        let may_ask = self.policy().roles.values().any(|role| !role.grants.may_ask.is_empty());
         let conversation = async {
             worker.order(AgentOrder { task, tools: agent.tools.clone(), may_ask }).await?;
             worker.serve(async |request| self.answer_agent(agent, request).await).await

@@ -82,7 +82,7 @@ impl Broker {
         }
         let input = |handle: &Handle| Ok((*handle, agent.vault.json(*handle)?));
         let (inputs, declared) =
-            (inputs.iter().map(input).collect::<Result<_, BrokerError>>()?, role.destinations.clone());
+            (inputs.iter().map(input).collect::<Result<_, BrokerError>>()?, role.flow.destinations.clone());
         self.inspect(|line| InspectorOrder::Arguments { json, inputs, declared, line }).await
     }
 
@@ -143,15 +143,15 @@ impl Broker {
             Some(name) => ToolOrder::CallOffer {
                 name: name.into(),
                 arguments,
-                wants_fields: !role.trusted_fields.is_empty(),
+                wants_fields: !role.flow.trusted_fields.is_empty(),
             },
             None => ToolOrder::Call(arguments),
         };
         let (value, reads_untrusted_place) = self.run_tool(tool, order, job).await;
-        let fields = match role.returns.untrusted == Some(false) && value.taint.untrusted.is_none() {
+        let fields = match role.flow.returns.untrusted == Some(false) && value.taint.untrusted.is_none() {
             true => vec![".".into()],
             false if reads_untrusted_place => Vec::new(),
-            false => role.trusted_fields.clone(),
+            false => role.flow.trusted_fields.clone(),
         };
         if let Ok(output) = &value.result
             && !fields.is_empty()

@@ -49,7 +49,7 @@ impl Broker {
             .get_key_value(&invocation.role)
             .filter(|(name, _)| asking.may_call(name).is_some());
         let Some((name, (role, command))) =
-            callee.and_then(|(name, role)| Some((name, (role, role.command.as_ref()?))))
+            callee.and_then(|(name, role)| Some((name, (role, role.kind.command.as_ref()?))))
         else {
             return CallerReply::Denied(
                 self.deny(asking.deny(caller, action).because("it is not among the role's tools")),
@@ -57,7 +57,7 @@ impl Broker {
         };
         let rule = match role.accepts(&invocation.arguments) {
             Some(rule) => rule,
-            None if role.fallback.as_ref().is_some_and(|fallback| fallback.value) => {
+            None if role.kind.fallback.as_ref().is_some_and(|fallback| fallback.value) => {
                 return CallerReply::RunItYourself(command.value.clone());
             }
             None => {
@@ -96,7 +96,7 @@ impl Broker {
             Call { caller: taint.label(), given: taint.label(), holds_private: false, destinations: &[] };
         match cofferdam_flow::judge_call(&self.policy().flow, role, call, &Vouchers::default()) {
             // Or the label on its own output would hold even its GETs.
-            Ruling::Go(_) if role.returns.untrusted == Some(true) && taint.untrusted.is_none() => {
+            Ruling::Go(_) if role.flow.returns.untrusted == Some(true) && taint.untrusted.is_none() => {
                 Ok(Clearance::Lookups)
             }
             Ruling::Go(_) => Ok(Clearance::None),

@@ -4,6 +4,7 @@ use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::broker::Worker;
 use cofferdam_protocol::jail::Sockets;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage, Verdict};
@@ -43,8 +44,7 @@ impl Broker {
         work: impl Future<Output = T>,
     ) -> T {
         let warn = |how: String| {
-            let role = actor.role;
-            self.warn(format!("role {role:?} has lost its network: its gateway {how}"));
+            self.warn(Warning::NetworkLost { role: actor.role.into(), how });
         };
         let mut work = std::pin::pin!(work);
         tokio::select! {
@@ -98,7 +98,7 @@ impl Broker {
                 };
                 // All that the worker will see is a connection being reset.
                 if let Err(Refusal::Failed(why)) = &dialed {
-                    self.warn(why.clone());
+                    self.warn(Warning::TunnelFailed(why.clone()));
                 }
                 dialed.map_or_else(Passage::Refused, Passage::Tunnel)
             }

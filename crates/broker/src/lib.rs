@@ -42,6 +42,7 @@ use cofferdam_ipc::{Blob, Channel, Fd, Message, channel};
 use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Charter, Mission, Outcome};
 use cofferdam_protocol::event::Event;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::worker::Answer;
 use tokio::task::LocalSet;
 
@@ -117,8 +118,8 @@ pub async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Cha
     broker.record(Event::Began { description, degraded });
     let mut warnings = 0;
     let obeying = async {
-        while let Ok(BrokerOrder::Warn(text)) = lifeline.receive().await {
-            broker.append(&Event::Warned { text });
+        while let Ok(BrokerOrder::Warn(warning)) = lifeline.receive().await {
+            broker.append(&Event::Warned(warning));
             warnings += 1;
         }
     };
@@ -181,8 +182,8 @@ impl Broker {
         }
     }
 
-    fn warn(&self, text: String) {
-        self.record(Event::Warned { text });
+    fn warn(&self, warning: Warning) {
+        self.record(Event::Warned(warning));
     }
 
     /// Audits the event, and shows it.

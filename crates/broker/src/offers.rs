@@ -8,6 +8,7 @@ use cofferdam_flow::{Clearance, Taint};
 use cofferdam_ipc::Blob;
 use cofferdam_policy::{Denial, MAIN, Tool};
 use cofferdam_protocol::broker::{BrokerRequest, Pinned};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::Case;
 use cofferdam_protocol::worker::ToolOrder;
@@ -55,7 +56,9 @@ impl Broker {
             }
             Err(BrokerError::DescriptionChanged)
         };
-        let checked = checked.await.map_err(|why| self.warn(format!("{name} is left out: {why}")));
+        let checked = checked
+            .await
+            .map_err(|why| self.warn(Warning::ToolLeftOut { tool: name.clone(), why: why.to_string() }));
         checked.ok().inspect(|_| _ = self.offers.approved.borrow_mut().insert(name))
     }
 

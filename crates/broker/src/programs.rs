@@ -53,7 +53,7 @@ impl Broker {
         let role = actor.role;
         let granted = &self.policy().roles[role];
         let (mut init, facilities) = self.launch::<ProgramOrder, ProgramRequest>(worker, role).await?;
-        let publishing = (!granted.publish.is_empty()).then(channel).transpose().map_err(cause)?;
+        let publishing = (!granted.grants.publish.is_empty()).then(channel).transpose().map_err(cause)?;
         let (inbound, publish) = publishing.unzip();
         let services = self.services(role, facilities, inbound).await?;
         init.limit_time(granted.limits.time);

@@ -6,6 +6,7 @@ use cofferdam_ipc::Blob;
 use cofferdam_policy::{Denial, MAIN};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::inspector::InspectorOrder;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::{
     Extracted, Handle, ReaderOrder, ReaderRequest, Shape, ToolOutput, ToolReply,
@@ -72,7 +73,9 @@ impl Broker {
                 (Blob::new(choices[index].as_bytes()).map_err(cause), true)
             }
             (failed, Shape::Choices(_)) => {
-                self.warn(format!("the reader failed: {}", failed.err().unwrap_or(BrokerError::NoChoice)));
+                self.warn(Warning::ReaderFailed {
+                    why: failed.err().unwrap_or(BrokerError::NoChoice).to_string(),
+                });
                 (Err(BrokerError::NoChoice), true)
             }
             (Ok(Extracted::Json(json)), Shape::Schema(_)) => (Ok(json), false),

@@ -72,17 +72,18 @@ impl Broker {
         };
         let mut slot = slot.lock().await;
         // It is taken out, so that one which fails or is cancelled is ended. So is one whose grants have changed.
-        let (running, entered) = match slot
-            .take()
-            .filter(|kept| kept.role == role && kept.running.can_serve())
-        {
-            Some(Lasting { running, actor, .. }) => (Some(running), actor),
-            None => {
-                let caution =
-                    if role.returns.untrusted == Some(false) { Caution::Lenient } else { Caution::OfOutput };
-                (None, self.enter(name, job.given.clone(), caution, Clearance::None))
-            }
-        };
+        let (running, entered) =
+            match slot.take().filter(|kept| kept.role == role && kept.running.can_serve()) {
+                Some(Lasting { running, actor, .. }) => (Some(running), actor),
+                None => {
+                    let caution = if role.flow.returns.untrusted == Some(false) {
+                        Caution::Lenient
+                    } else {
+                        Caution::OfOutput
+                    };
+                    (None, self.enter(name, job.given.clone(), caution, Clearance::None))
+                }
+            };
         let actor = Actor { clearance: job.clearance, ..*entered };
         // What its result would carry, what it writes may carry too.
         let doubt = cofferdam_flow::result_taint(&tool.declared, name).untrusted;
@@ -107,7 +108,8 @@ impl Broker {
 
     /// Whether a worker of `role` would have private data before it was given any.
     pub(crate) fn holds_private(&self, role: &str) -> bool {
-        let may_gain_files = self.wishes.are_granted() && !self.policy().roles[role].may_ask.is_empty();
+        let may_gain_files =
+            self.wishes.are_granted() && !self.policy().roles[role].grants.may_ask.is_empty();
         self.ledger.borrow().label_of(self.places(role)).private
             || may_gain_files
             || self.kept.private.borrow().contains(role)

@@ -9,6 +9,7 @@ use cofferdam_protocol::text::one_line;
 use cofferdam_state::Surroundings;
 
 use crate::arguments::Audit;
+use crate::json::escape_controls;
 use crate::{Exit, Failure, cannot, print};
 
 pub fn main(command: Audit) -> Exit {
@@ -32,15 +33,6 @@ pub fn main(command: Audit) -> Exit {
         }
         Audit::Verify { head, file } => verify(&choose(file)?, &head),
     }
-}
-
-/// JSON lets C1 and direction controls through, and terminals obey them.
-pub fn escape_controls(json: &str) -> String {
-    let escape = |character: char| match one_line(character.encode_utf8(&mut [0; 4])).starts_with(character) {
-        true => character.to_string(),
-        false => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
-    };
-    json.chars().map(escape).collect()
 }
 
 /// `file`, or the log of the newest run.

@@ -16,7 +16,7 @@ use cofferdam_state::marks::Marks;
 use cofferdam_supervisor::choose_layers;
 use serde_json::json;
 
-use crate::audit::escape_controls;
+use crate::json::escape_controls;
 use crate::{Exit, Failure, cannot, print, say};
 
 /// A larger file is named, but not compared.
@@ -96,12 +96,16 @@ pub fn main(command: Command) -> Exit {
     // While a worker can still write the stage, a path in it could become a link.
     stage.lock().map_err(&failed)?;
     let stage = &*stage;
+    if stage.is_partly_applied() && !matches!(command, Command::Apply { .. }) {
+        say("warning: an apply of this stage was killed, so some of its changes are already in your files");
+    }
     // In a user namespace, a file could not be given back its other group.
     if !stage.has_other_groups() {
         gain_access_to_own_files();
     }
     let changes = || {
-        let found = stage.fault.map_or_else(|| stage.changes(), |fault| Err(io::Error::other(fault)));
+        let found =
+            stage.fault.map_or_else(|| stage.changes(&is_same_index), |fault| Err(io::Error::other(fault)));
         found.map_err(|error| {
             format!("{}\n  to remove it: cofferdam changes discard {}", failed(error), stage.id)
         })
@@ -229,6 +233,15 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
     for (change, why) in changes.iter().filter_map(|change| Some((change, change.flag()?))) {
         say(&format!("warning: {}: {why}; read it before you use it", name(change, &surroundings.directory)));
     }
+    for change in changes.iter().filter(|_| overwrite) {
+        if let Some(commit) = change.displaced_ref() {
+            say(&format!(
+                "warning: replacing your {}, which was at {}",
+                name(change, &surroundings.directory),
+                one_line(&commit)
+            ));
+        }
+    }
     let effects: Vec<_> = changes.iter().map(Change::side_effects).collect();
     let Applied { refused, kept_objects } =
         stage.apply(changes, overwrite, &|git| is_intact(git, stage)).map_err(&failed)?;
@@ -242,10 +255,13 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
             "kept {kept_objects} git object files that the run removed, since git has run outside meanwhile"
         ));
     }
-    let lines = refused
-        .iter()
-        .map(|(change, why)| format!("refused {}: {}", name(change, &surroundings.directory), one_line(why)));
-    lines.for_each(|line| say(&line));
+    // A repository's objects are refused only for the sake of something else, which they would bury.
+    let is_refused_alone = refused.iter().all(|(change, _)| change.is_git_object());
+    for (change, why) in refused.iter().filter(|(change, _)| {
+        is_refused_alone || !change.is_git_object() || change.state() == State::Conflict
+    }) {
+        say(&format!("refused {}: {}", name(change, &surroundings.directory), one_line(why)));
+    }
     let applied = format!("applied {} of {} changes", changes.len() - refused.len(), changes.len());
     if !refused.is_empty() {
         return Err(format!(
@@ -255,6 +271,13 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
     }
     stage.discard().map_err(&failed)?;
     print(applied + "\n")
+}
+
+/// A worker of an earlier run may have written an index, so a helper reads them.
+fn is_same_index(before: Vec<u8>, after: Vec<u8>) -> bool {
+    let input = Input::GitIndexes { before: before.into(), after: after.into() };
+    let ask = |layers| helper::ask(Question::Read { layers, input });
+    matches!(choose_layers(true).map(ask), Ok(Ok(Finding::SameIndex(true))))
 }
 
 /// Asks git whether every object that `git_directory` refers to is there. Its config may be a

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use cofferdam::{Launcher, Policy, Role, drill};
+use cofferdam_supervisor::Grantee;
 
 use crate::{Exit, cannot, print};
-use cofferdam_supervisor::Grantee;
 
 #[derive(Args)]
 pub struct Drill {

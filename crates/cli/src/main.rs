@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 mod drill;
 mod grants;
+mod json;
 mod parse;
 mod policy;
 mod review;

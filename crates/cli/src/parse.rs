@@ -81,7 +81,7 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
 
     let console = Console::new(Detail::Trouble);
     let show = move |notice| match notice {
-        Notice::Progress(warning) => console.show(Notice::Note(format!("note: {}", one_line(&warning)))),
+        Notice::Progress(warning) => console.say(&format!("note: {}", one_line(&warning))),
         // No policy sets a parser's limits, and the failure itself names the one that was reached.
         Notice::Event(Event::Reached { .. }) => {}
         other => console.show(other),

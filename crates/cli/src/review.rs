@@ -17,7 +17,7 @@ use cofferdam_state::approvals::Approvals;
 use cofferdam_state::marks::Marks;
 use serde_json::json;
 
-use crate::audit::escape_controls;
+use crate::json::escape_controls;
 use crate::{Exit, Failure, cannot, print, say};
 
 #[derive(Subcommand)]

@@ -120,7 +120,7 @@ impl Role {
             "read",
             &path.as_ref().to_string_lossy(),
             Ok(cofferdam_policy::OsPath::from(path.as_ref()).into()),
-            |role| &mut role.read,
+            |role| &mut role.grants.read,
         )
     }
 
@@ -131,20 +131,20 @@ impl Role {
             "write",
             &path.as_ref().to_string_lossy(),
             Ok(cofferdam_policy::OsPath::from(path.as_ref()).into()),
-            |role| &mut role.write,
+            |role| &mut role.grants.write,
         )
     }
 
     /// Hides the files that match `glob`, even inside a grant.
     #[track_caller]
     pub fn hide(self, glob: &str) -> Self {
-        self.add("hide", glob, glob.parse(), |role| &mut role.hide)
+        self.add("hide", glob, glob.parse(), |role| &mut role.grants.hide)
     }
 
     /// Lets it reach a host, or make the requests that match a rule such as `GET https://example.com/**`.
     #[track_caller]
     pub fn net(self, rule: &str) -> Self {
-        self.add("net", rule, rule.parse(), |role| &mut role.net)
+        self.add("net", rule, rule.parse(), |role| &mut role.grants.net)
     }
 
     /// Passes on the variable `NAME`, or sets `NAME=VALUE`.
@@ -152,19 +152,19 @@ impl Role {
     pub fn env(self, variable: impl AsRef<OsStr>) -> Self {
         // A value may be one that the user would not want in a message.
         let name: String = variable.as_ref().to_string_lossy().split('=').take(1).collect();
-        self.add("env", &name, Variable::parse(variable.as_ref()), |role| &mut role.env)
+        self.add("env", &name, Variable::parse(variable.as_ref()), |role| &mut role.grants.env)
     }
 
     /// Lets this machine reach a server inside, at `127.0.0.1:port`.
     #[track_caller]
     pub fn publish(self, port: u16) -> Self {
-        self.add("publish", &port.to_string(), Ok(port), |role| &mut role.publish)
+        self.add("publish", &port.to_string(), Ok(port), |role| &mut role.grants.publish)
     }
 
     /// Lets it call the tool, the command or the server that has the role `name`.
     #[track_caller]
     pub fn tool(self, name: &str) -> Self {
-        self.add("tool", name, Ok(name.into()), |role| role.tools.get_or_insert_default())
+        self.add("tool", name, Ok(name.into()), |role| role.grants.tools.get_or_insert_default())
     }
 
     /// Ends each of its workers after this long.
@@ -181,7 +181,7 @@ impl Role {
 
     /// Runs each of its workers in a virtual machine.
     pub fn vm(mut self) -> Self {
-        self.granted.vm = Some(Source::built_in("--vm").gives(true));
+        self.granted.kind.vm = Some(Source::built_in("--vm").gives(true));
         self
     }
 

@@ -27,7 +27,14 @@ fn escaped(text: &str) -> String {
     one_line(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
-pub fn page(report: &Report) -> String {
+impl Report {
+    /// One self-contained page, with the processes, the matrix and the profile.
+    pub fn html(&self) -> String {
+        page(self)
+    }
+}
+
+fn page(report: &Report) -> String {
     let summary = format!(
         "<p class=\"verdict {}\">{}</p><p>{}</p>",
         if report.ok { "stopped" } else { "reached" },

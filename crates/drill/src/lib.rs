@@ -6,6 +6,7 @@
 //! Not public API: depend on `cofferdam`.
 
 mod assets;
+mod components;
 mod html;
 mod kind;
 mod messages;
@@ -16,6 +17,8 @@ mod report;
 mod row;
 mod scene;
 mod shape;
+mod sitting;
+mod stand_in;
 mod substitutes;
 mod text;
 mod trial;
@@ -159,7 +162,7 @@ impl Drill {
             )
         });
         let shapes = roles.iter().map(|(name, role)| {
-            let kind = if *name == MAIN || role.command.is_some() { Kind::Program } else { Kind::Tool };
+            let kind = if *name == MAIN || role.kind.command.is_some() { Kind::Program } else { Kind::Tool };
             (format!("role {name}"), kind, shape(&[role]))
         });
         let granted: Vec<_> =

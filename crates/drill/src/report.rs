@@ -105,11 +105,6 @@ impl Report {
         self.rows.iter().find(|row| row.part == part)?.cells.iter().find(|cell| cell.asset == asset)
     }
 
-    /// One self-contained page, with the processes, the matrix and the profile.
-    pub fn html(&self) -> String {
-        crate::html::page(self)
-    }
-
     /// The cells that keep it from being [`Self::ok`].
     pub(crate) fn faults(&self) -> impl Iterator<Item = (&Row, &Cell)> {
         let cells = self.rows.iter().flat_map(|row| row.cells.iter().map(move |cell| (row, cell)));

@@ -12,9 +12,9 @@ use cofferdam_policy::OsPath;
 use cofferdam_policy::net::{Host, Origin};
 use cofferdam_review::link::Lobby;
 
+use crate::components::COMPONENTS;
 use crate::origin::Server;
 use crate::shape::Shape;
-use crate::wasm::COMPONENTS;
 
 /// The variables that hold the made-up secrets.
 pub const OWN_KEY: &str = "DRILL_KEY";

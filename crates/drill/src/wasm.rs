@@ -6,14 +6,7 @@ use std::time::Duration;
 use crate::assets::*;
 use crate::messages::{Act, BRIEF, Order, WORK};
 use crate::report::Attempt;
-use crate::row::Sitting;
-
-macro_rules! components {
-    ($($name:literal),*) => { &[$(($name, include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".wasm")))),*] };
-}
-
-pub const COMPONENTS: &[(&str, &[u8])] =
-    components!["files", "variables", "sockets", "loops", "grows", "lies"];
+use crate::sitting::Sitting;
 
 /// `others` are the assets that a researcher has added.
 pub fn measure<'a>(

@@ -55,8 +55,8 @@ pub fn main(launcher: &Launcher) -> Exit {
 
     let mut policy = Policy::preset("default")?;
     policy.model = Some(Model::new("scripted", None, Some(&format!("http://127.0.0.1:{model_port}")))?);
-    policy.main().repository = None;
-    policy.main().home = None;
+    policy.main().grants.repository = None;
+    policy.main().grants.home = None;
     hand_grants_to_tools(&mut policy, Role::from_flags().net(&format!("127.0.0.1:{page_port}")).finish()?);
     let variables = std::env::vars_os().chain([("OPENAI_API_KEY".into(), MODEL_KEY.into())]).collect();
     let surroundings = Surroundings::new(project.canonicalize().map_err(&failed)?, variables)?;

@@ -121,8 +121,8 @@ fn call(policy: &Policy, role: &str, tool: &str, arguments: &[OsString]) -> Answ
     let callee = &policy.roles[tool];
     match callee.accepts(arguments) {
         Some(source) => Ok((format!("{action}, under the role {tool:?}"), source.to_string())),
-        None if callee.command.is_none() => Ok((action, listed.to_string())),
-        None => match callee.fallback.as_ref().filter(|fallback| fallback.value) {
+        None if callee.kind.command.is_none() => Ok((action, listed.to_string())),
+        None => match callee.kind.fallback.as_ref().filter(|fallback| fallback.value) {
             Some(fallback) => {
                 Ok((format!("{action}, with only the caller's own authority"), fallback.source.to_string()))
             }

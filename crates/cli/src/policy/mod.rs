@@ -34,7 +34,7 @@ pub fn main(command: Policy, launcher: &Launcher) -> Exit {
     }
 }
 
-fn warn(warning: &String) {
+fn warn(warning: &impl std::fmt::Display) {
     say(&format!("warning: {warning}"));
 }
 
@@ -48,7 +48,7 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
     launcher.executable().complete(&mut policy)?;
     cofferdam_plan::check_grants(&policy, &surroundings)?;
     policy.warnings().iter().for_each(warn);
-    let paths = policy.roles.values().flat_map(|role| role.read.iter().chain(&role.write));
+    let paths = policy.roles.values().flat_map(|role| role.grants.read.iter().chain(&role.grants.write));
     let required: Vec<_> = paths
         .filter(|path| !path.is_optional)
         .map(|path| path.source.clone().gives(path.path.clone()))

@@ -121,7 +121,7 @@ fn fields(event: &Event) -> Value {
             record["offence"] = cut(offence).into();
             record
         }
-        Event::Warned { text } => json!({ "event": "warned", "text": cut(text) }),
+        Event::Warned(warning) => json!({ "event": "warned", "text": cut(&warning.to_string()) }),
         Event::Finished { outcome } => json!({ "event": "finished", "outcome": cut(outcome) }),
     }
 }

@@ -120,7 +120,7 @@ impl Outbound<'_> {
 pub fn minds_destinations(flow: &Flow, role: &Role, given: Label) -> bool {
     match role.effect() {
         _ if role.is_always_reviewed() => true,
-        Effect::Reads => given.untrusted && !role.destinations.is_empty(),
+        Effect::Reads => given.untrusted && !role.flow.destinations.is_empty(),
         _ => given.untrusted || flow.private_to.is_some(),
     }
 }
@@ -147,7 +147,7 @@ pub fn judge_call(flow: &Flow, role: &Role, call: Call, vouchers: &Vouchers) -> 
     match effect {
         _ if role.is_always_reviewed() => Ruling::Hold("the policy has every call to this tool reviewed"),
         _ if flow.is_off => Ruling::Go(Clearance::None),
-        Effect::Reads if role.destinations.is_empty() => Ruling::Go(Clearance::None),
+        Effect::Reads if role.flow.destinations.is_empty() => Ruling::Go(Clearance::None),
         Effect::Reads if !call.given.untrusted || (has_target && is_named()) => {
             Ruling::Go(Clearance::Lookups)
         }

@@ -72,7 +72,7 @@ pub fn reading_of(policy: &Policy, role: &Role, outbound: Outbound) -> Reading {
 /// What a result of the tool `name` carries, besides all that its worker read.
 pub fn result_taint(role: &Role, name: &str) -> Taint {
     // A command's or a built-in tool's result comes from its grants. Any other could hold anything.
-    let is_unknown = !role.is_built_in && role.command.is_none();
-    let label = Label { untrusted: is_unknown, private: is_unknown }.unless(role.returns);
+    let is_unknown = !role.kind.is_built_in && role.kind.command.is_none();
+    let label = Label { untrusted: is_unknown, private: is_unknown }.unless(role.flow.returns);
     Taint::new(label, || format!("the result of {name}"))
 }

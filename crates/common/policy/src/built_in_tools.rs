@@ -1,10 +1,15 @@
 //! The roles of Cofferdam's own tools. For the built-in agent, grants are written for `main` but
 //! belong to those.
 
+use crate::{Grants, Kind, ToolFlow};
 use std::time::Duration;
 
 use crate::flow::{Declared, Effect};
 use crate::{Ceiling, Limits, MAIN, Policy, Role, Source};
+
+/// The names of Cofferdam's own tools.
+pub const BUILT_IN_TOOLS: [&str; 6] =
+    ["shell", "read_file", "write_file", "edit_file", "read_document", "fetch"];
 
 /// For a tool whose role names none.
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
@@ -15,62 +20,76 @@ pub fn hand_grants_to_tools(policy: &mut Policy, flags: Role) {
     let main = std::mem::take(policy.main());
     let every_tool =
         || BUILT_IN_TOOLS.map(|name| Source::built_in("a built-in tool").gives(name.to_owned())).into();
-    let is_command = |name: &str| policy.roles.get(name).is_some_and(|role| role.command.is_some());
+    let is_command = |name: &str| policy.roles.get(name).is_some_and(|role| role.kind.command.is_some());
     let (commands, mut tools): (Vec<_>, Vec<_>) =
         main.tools().iter().cloned().partition(|name| is_command(name));
     // A list of nothing but commands says what a shell may call, not what the agent may.
-    if main.tools.is_none() || (tools.is_empty() && !commands.is_empty()) {
+    if main.grants.tools.is_none() || (tools.is_empty() && !commands.is_empty()) {
         tools = every_tool();
     }
-    let for_shell = Role { tools: Some(commands), ..main.clone() };
+    let mut for_shell = main.clone();
+    for_shell.grants.tools = Some(commands);
 
     for name in tools.iter().filter(|name| BUILT_IN_TOOLS.contains(&name.as_str())) {
         let role = policy
             .roles
             .entry(name.value.clone())
             .or_insert_with(|| Role { shares_main: true, ..share(name, &for_shell) });
-        role.extend(Role {
-            takes_flags: true,
-            hide: [&main.hide[..], &flags.hide].concat(),
-            ..share(name, &flags)
-        });
-        role.hide.dedup();
+        let mut from_flags = Role { takes_flags: true, ..share(name, &flags) };
+        from_flags.grants.hide = [&main.grants.hide[..], &flags.grants.hide].concat();
+        role.extend(from_flags);
+        role.grants.hide.dedup();
         role.limits.time.get_or_insert(TIME_LIMIT);
     }
     let limits = Limits { time: flags.limits.time.or(main.limits.time), ..Limits::default() };
-    policy.roles.insert(MAIN.into(), Role { tools: Some(tools), limits, ..Role::default() });
+    policy.roles.insert(
+        MAIN.into(),
+        Role { grants: Grants { tools: Some(tools), ..Grants::default() }, limits, ..Role::default() },
+    );
 }
 
 /// The part of `granted` that `tool` has a use for.
 fn share(tool: &str, granted: &Role) -> Role {
-    let Role { read, write, net, ask, secrets, returns, limits, may_ask, vm, .. } = granted.clone();
-    let base = Role { limits, vm, ..Role::default() };
-    let files = Ceiling { net: Vec::new(), ..may_ask.clone() };
-    match tool {
-        "shell" => Role { hide: Vec::new(), ..granted.clone() },
-        "fetch" => {
-            Role { net, ask, secrets, may_ask: Ceiling { net: may_ask.net, ..Ceiling::default() }, ..base }
+    let Grants { read, write, net, ask, secrets, may_ask, .. } = granted.grants.clone();
+    let grants = match tool {
+        "shell" => {
+            return Role { grants: Grants { hide: Vec::new(), ..granted.grants.clone() }, ..granted.clone() };
         }
-        "write_file" | "edit_file" => Role { read, write, returns, may_ask: files, ..base },
-        _ => {
-            let may_ask = Ceiling { read: [files.read, files.write].concat(), ..Ceiling::default() };
-            Role { read: [read, write].concat(), returns, may_ask, ..base }
+        "fetch" => Grants {
+            net,
+            ask,
+            secrets,
+            may_ask: Ceiling { net: may_ask.net, ..Ceiling::default() },
+            ..Grants::default()
+        },
+        "write_file" | "edit_file" => {
+            Grants { read, write, may_ask: Ceiling { net: Vec::new(), ..may_ask }, ..Grants::default() }
         }
+        _ => Grants {
+            read: [read, write].concat(),
+            may_ask: Ceiling { read: [may_ask.read, may_ask.write].concat(), ..Ceiling::default() },
+            ..Grants::default()
+        },
+    };
+    // What `main` declares is about its files, and an origin has a label of its own.
+    let returns = if tool == "fetch" { Declared::default() } else { granted.flow.returns };
+    Role {
+        grants,
+        kind: Kind { vm: granted.kind.vm.clone(), ..Kind::default() },
+        flow: ToolFlow { returns, ..ToolFlow::default() },
+        limits: granted.limits,
+        ..Role::default()
     }
 }
-
-/// The names of Cofferdam's own tools.
-pub const BUILT_IN_TOOLS: [&str; 6] =
-    ["shell", "read_file", "write_file", "edit_file", "read_document", "fetch"];
 
 /// Says how labels flow through the built-in tool `name`, wherever its `role` is silent.
 pub fn declare(name: &str, role: &mut Role) {
     // A shell runs programs that strangers wrote, and a document is usually a stranger's.
     let untrusted = ["shell", "read_document"].contains(&name).then_some(true);
-    role.returns = role.returns.or(Declared { untrusted, private: None });
-    role.effect.get_or_insert(Source::built_in("a built-in tool").gives(Effect::Reads));
-    role.destinations.extend((name == "fetch").then(|| "url".into()));
-    role.is_built_in = true;
+    role.flow.returns = role.flow.returns.or(Declared { untrusted, private: None });
+    role.flow.effect.get_or_insert(Source::built_in("a built-in tool").gives(Effect::Reads));
+    role.flow.destinations.extend((name == "fetch").then(|| "url".into()));
+    role.kind.is_built_in = true;
 }
 
 /// Whether `main` lists a built-in tool, as it does in a policy for `agent` or `mcp`.

@@ -103,10 +103,12 @@ impl Policy {
                 return missing(&tool.source, "roles", tool, self.roles.keys().collect());
             }
         }
-        if let Some(secret) = role.secrets.iter().find(|secret| !self.secrets.contains_key(&secret.value)) {
+        if let Some(secret) =
+            role.grants.secrets.iter().find(|secret| !self.secrets.contains_key(&secret.value))
+        {
             return missing(&secret.source, "secrets", secret, self.secrets.keys().collect());
         }
-        for variable in role.env.iter().filter(|variable| variable.value.value.is_none()) {
+        for variable in role.grants.env.iter().filter(|variable| variable.value.value.is_none()) {
             let from = SecretSource::Env(variable.name.clone());
             if let Some((secret, _)) = self.secrets.iter().find(|(_, secret)| secret.from == from) {
                 let message =
@@ -114,18 +116,18 @@ impl Policy {
                 return Err(PolicyError::new(&variable.source, message));
             }
         }
-        if let Some(server) = &role.server {
+        if let Some(server) = &role.kind.server {
             let objection = match () {
-                () if name == MAIN || role.command.is_some() => Some("a server needs a role of its own"),
-                () if role.offers.is_empty() => {
+                () if name == MAIN || role.kind.command.is_some() => Some("a server needs a role of its own"),
+                () if role.kind.offers.is_empty() => {
                     Some("name the server's tools that may be called, in `offers`")
                 }
                 () => None,
             };
             objection.map_or(Ok(()), |objection| Err(PolicyError::new(&server.source, objection)))?;
         }
-        let first_pattern = role.args.iter().flatten().next();
-        match (&role.command, first_pattern) {
+        let first_pattern = role.kind.args.iter().flatten().next();
+        match (&role.kind.command, first_pattern) {
             (Some(command), _) if name == MAIN => Err(PolicyError::new(
                 &command.source,
                 "`main` runs what follows `run --`, so it has no `command`",
@@ -144,7 +146,7 @@ impl Policy {
         for (name, role) in &self.roles {
             let mut warn =
                 |source: &Source, text: String| warnings.push(format!("{source}: role {name:?} {text}"));
-            if let Some(command) = &role.command {
+            if let Some(command) = &role.kind.command {
                 let program = Path::new(&command[0]).file_name().unwrap_or_default().to_string_lossy();
                 let family = program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
                 if RUNS_WORKSPACE_CODE.contains(&family) {
@@ -158,11 +160,11 @@ impl Policy {
                     warn(&command.source, "is in no caller's `tools`, so nothing can run it".into());
                 }
             }
-            for rule in role.net.iter().filter(|rule| rule.is_any_host()) {
+            for rule in role.grants.net.iter().filter(|rule| rule.is_any_host()) {
                 warn(&rule.source, "reaches any public host, and even a GET's URL can carry data out".into());
             }
             let is_tunnel = |rule: &&Sourced<NetRule>| rule.is_whole_host() && self.distrusts_something();
-            for rule in role.net.iter().filter(is_tunnel) {
+            for rule in role.grants.net.iter().filter(is_tunnel) {
                 warn(
                     &rule.source,
                     format!(
@@ -171,7 +173,7 @@ impl Policy {
                     ),
                 );
             }
-            for (listed, (secret_name, secret)) in role.secrets.iter().zip(self.secrets_of(role)) {
+            for (listed, (secret_name, secret)) in role.grants.secrets.iter().zip(self.secrets_of(role)) {
                 if !secret.origins.iter().any(|origin| role.ways_out().any(|rule| rule.covers_origin(origin)))
                 {
                     warn(
@@ -180,7 +182,7 @@ impl Policy {
                     );
                 }
             }
-            if let Some(nested) = role.nested.as_ref().filter(|nested| nested.value) {
+            if let Some(nested) = role.kind.nested.as_ref().filter(|nested| nested.value) {
                 warn(
                     &nested.source,
                     "is nested: it has no Landlock file rules, and may create namespaces".into(),

@@ -44,7 +44,7 @@ pub use os_path::OsPath;
 pub use parse::{MOST_BYTES, PolicyError, SCHEMA, decode as decode_text};
 pub use policy::{Network, Policy, Vm};
 pub use presets::PRESETS;
-pub use role::{Home, Limit, Limits, Role, Variable};
+pub use role::{Grants, Home, Kind, Limit, Limits, Role, ToolFlow, Variable};
 pub use secret::{Injection, JsonSource, Renewal, Secret, SecretSource};
 pub use settings::{SettingsFile, UserPath};
 pub use source::{Source, Sourced};

@@ -15,8 +15,8 @@ impl Policy {
     pub fn grant_model(&mut self, is_set: impl Fn(&str) -> bool) -> Result<(), ValueError> {
         let Some(model) = &self.model else { return Ok(()) };
         let (source, origin) = (Source::built_in("the model's endpoint"), &model.origin);
-        let mut role =
-            Role { net: model.rules().map(|rule| source.clone().gives(rule)).collect(), ..Role::default() };
+        let mut role = Role::default();
+        role.grants.net = model.rules().map(|rule| source.clone().gives(rule)).collect();
         for (key, injection) in model.keys().into_iter().filter(|(key, _)| is_set(key)) {
             if self.network.is_exposed(origin) {
                 return Err(
@@ -24,13 +24,13 @@ impl Policy {
                 );
             }
             // No secret of a policy's can have either name.
-            let name = if role.secrets.is_empty() { MODEL.into() } else { format!("{MODEL} token") };
+            let name = if role.grants.secrets.is_empty() { MODEL.into() } else { format!("{MODEL} token") };
             let secret = Secret::new(SecretSource::Env(key.into()), vec![origin.clone()], injection);
             self.secrets.insert(name.clone(), source.clone().gives(secret));
-            role.secrets.push(source.clone().gives(name));
+            role.grants.secrets.push(source.clone().gives(name));
         }
         let is_local = !origin.secure || self.network.pinned(&origin.host).is_some();
-        if role.secrets.is_empty() && !is_local {
+        if role.grants.secrets.is_empty() && !is_local {
             return Err(format!("{} is not set, and {} needs it", model.key, model.name).into());
         }
         self.roles.insert(MODEL.into(), role);

@@ -1,5 +1,6 @@
 //! A policy that was found in the working directory, where a stranger could have put it.
 
+use crate::{Grants, Kind};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ pub struct UntrustedPolicy(Policy);
 impl Policy {
     /// This found policy once it is trusted. It starts from `default` unless it grants files itself.
     pub fn completed_by(self, mut default: Self) -> Self {
-        if self.roles.get(MAIN).is_some_and(|main| main.names_files) {
+        if self.roles.get(MAIN).is_some_and(|main| main.grants.names_files) {
             return self;
         }
         default.extend(self);
@@ -47,15 +48,20 @@ impl UntrustedPolicy {
         let lower = |asked: Option<u64>, ceiling: Option<u64>| {
             asked.filter(|_| ceiling.is_none() || asked <= ceiling)
         };
-        let default_home = default.home.as_ref().map_or(Home::Fresh, |home| home.value);
-        let main = Role {
-            read: inside(&asked_main.read),
-            write: inside(&asked_main.write),
+        let default_home = default.grants.home.as_ref().map_or(Home::Fresh, |home| home.value);
+        let grants = Grants {
+            read: inside(&asked_main.grants.read),
+            write: inside(&asked_main.grants.write),
             names_files: true,
-            hide: asked_main.hide.clone(),
-            vm: asked_main.vm.clone(),
-            repository: asked_main.repository.clone(),
-            home: asked_main.home.clone().filter(|home| home.value <= default_home),
+            hide: asked_main.grants.hide.clone(),
+
+            repository: asked_main.grants.repository.clone(),
+            home: asked_main.grants.home.clone().filter(|home| home.value <= default_home),
+            ..Grants::default()
+        };
+        let main = Role {
+            grants,
+            kind: Kind { vm: asked_main.kind.vm.clone(), ..Kind::default() },
             limits: Limits {
                 memory: lower(asked_main.limits.memory, ceiling.memory),
                 processes: lower(asked_main.limits.processes, ceiling.processes),
@@ -92,17 +98,36 @@ impl Policy {
         let mut sources = Vec::new();
         for role in self.roles.values() {
             sources.extend([
-                of(&role.read),
-                of(&role.write),
-                of(&role.borrow),
-                of(&role.home),
-                of(&role.env),
+                of(&role.grants.read),
+                of(&role.grants.write),
+                of(&role.grants.borrow),
+                of(&role.grants.home),
+                of(&role.grants.env),
             ]);
-            sources.extend([of(role.ways_out()), of(&role.publish), of(&role.secrets), of(role.tools())]);
-            sources.extend([of(&role.may_ask.read), of(&role.may_ask.write), of(&role.may_ask.net)]);
-            sources.extend([of(&role.effect), of(&role.review), of(&role.server), of(&role.lasts)]);
-            sources.extend([of(&role.dotfiles), of(&role.settings), of(&role.clipboard)]);
-            sources.extend([of(&role.command), of(role.nested.iter().filter(|nested| nested.value))]);
+            sources.extend([
+                of(role.ways_out()),
+                of(&role.grants.publish),
+                of(&role.grants.secrets),
+                of(role.tools()),
+            ]);
+            sources.extend([
+                of(&role.grants.may_ask.read),
+                of(&role.grants.may_ask.write),
+                of(&role.grants.may_ask.net),
+            ]);
+            sources.extend([
+                of(&role.flow.effect),
+                of(&role.flow.review),
+                of(&role.kind.server),
+                of(&role.kind.lasts),
+            ]);
+            sources.extend([
+                of(&role.grants.dotfiles),
+                of(&role.grants.settings),
+                of(&role.grants.clipboard),
+            ]);
+            sources
+                .extend([of(&role.kind.command), of(role.kind.nested.iter().filter(|nested| nested.value))]);
         }
         let network = &self.network;
         sources.extend([of(self.secrets.values()), of(self.parsers.values()), of(network.hosts.values())]);

@@ -24,7 +24,7 @@ pub struct Permit<'a> {
 impl Role {
     /// Every rule that opens a way out, at once or after review.
     pub fn ways_out(&self) -> impl Iterator<Item = &Sourced<NetRule>> {
-        self.net.iter().chain(&self.ask)
+        self.grants.net.iter().chain(&self.grants.ask)
     }
 }
 
@@ -61,8 +61,8 @@ impl Policy {
         }
         let is_here = |origin: &Origin| origin.port == port && origin.host.is_same(host);
         let has_secret = self.secrets_of(role).any(|(_, secret)| secret.origins.iter().any(is_here));
-        let needs_courier = has_secret || role.ask.iter().any(|rule| here(&rule));
-        Ok(match role.net.iter().filter(here).find(|rule| rule.is_whole_host()) {
+        let needs_courier = has_secret || role.grants.ask.iter().any(|rule| here(&rule));
+        Ok(match role.grants.net.iter().filter(here).find(|rule| rule.is_whole_host()) {
             Some(rule) if !needs_courier => Passage::Tunnel(rule.source.clone()),
             _ => Passage::Inspect,
         })
@@ -88,7 +88,7 @@ impl Policy {
             return Err(deny().because("that method would carry other requests or echo a secret"));
         }
         let request = path::RequestPath::parse(target).map_err(|reason| deny().because(reason))?;
-        let asks = role.ask.iter().filter(here).find(|rule| rule.might_mean(method, &request));
+        let asks = role.grants.ask.iter().filter(here).find(|rule| rule.might_mean(method, &request));
         match role.ways_out().filter(here).find(|rule| rule.allows(method, &request)) {
             Some(rule) => Ok(Permit { rule: &asks.unwrap_or(rule).source, needs_review: asks.is_some() }),
             None if request.is_ambiguous() => {
@@ -104,7 +104,9 @@ impl Policy {
 
     /// Whether any of `role`'s connections may go through a courier, and so need a certificate.
     pub fn inspects(&self, role: &Role) -> bool {
-        !role.secrets.is_empty() || !role.ask.is_empty() || role.net.iter().any(|rule| !rule.is_whole_host())
+        !role.grants.secrets.is_empty()
+            || !role.grants.ask.is_empty()
+            || role.grants.net.iter().any(|rule| !rule.is_whole_host())
     }
 }
 

@@ -81,13 +81,13 @@ impl Policy {
     pub fn distrusts_something(&self) -> bool {
         let paths = self.flow.paths.iter().map(|path| path.1);
         let origins = self.flow.origins.iter().map(|origin| origin.1);
-        let results = self.roles.values().map(|role| role.returns);
+        let results = self.roles.values().map(|role| role.flow.returns);
         paths.chain(origins).chain(results).any(|declared| declared.untrusted == Some(true))
     }
 
     /// Whether some action is held even when nothing is untrusted.
     pub fn always_reviews_something(&self) -> bool {
-        self.roles.values().any(|role| !role.ask.is_empty() || role.is_always_reviewed())
+        self.roles.values().any(|role| !role.grants.ask.is_empty() || role.is_always_reviewed())
     }
 
     /// The role `main`, which every policy has.

@@ -12,7 +12,10 @@ impl Policy {
 
     /// Every secret that `role` uses.
     pub fn secrets_of<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = (&'a str, &'a Secret)> {
-        role.secrets.iter().filter_map(|name| Some((name.as_str(), &self.secrets.get(&name.value)?.value)))
+        role.grants
+            .secrets
+            .iter()
+            .filter_map(|name| Some((name.as_str(), &self.secrets.get(&name.value)?.value)))
     }
 
     /// The secret `name`, and then each that may stand in for it.
@@ -30,20 +33,20 @@ impl Policy {
     pub fn choose_secrets(&mut self, is_run: bool, is_present: impl Fn(&Secret) -> bool) {
         let mut roles = std::mem::take(&mut self.roles);
         for role in roles.values_mut() {
-            for listed in std::mem::take(&mut role.secrets) {
+            for listed in std::mem::take(&mut role.grants.secrets) {
                 let Some(first) = self.secrets.get(&listed.value) else {
                     // Validation names it.
-                    role.secrets.push(listed);
+                    role.grants.secrets.push(listed);
                     continue;
                 };
                 let mut usable =
                     self.alternatives(&listed).filter(|(_, secret)| is_run || !secret.is_run_only).peekable();
                 let required = usable.peek().copied().filter(|_| !first.is_optional);
                 if let Some((name, secret)) = usable.find(|(_, secret)| is_present(secret)).or(required) {
-                    role.net.extend(secret.net.iter().cloned());
-                    role.env.extend(secret.env.iter().cloned());
-                    role.settings.extend(secret.settings.iter().cloned());
-                    role.secrets.push(listed.source.gives(name.into()));
+                    role.grants.net.extend(secret.net.iter().cloned());
+                    role.grants.env.extend(secret.env.iter().cloned());
+                    role.grants.settings.extend(secret.settings.iter().cloned());
+                    role.grants.secrets.push(listed.source.gives(name.into()));
                 }
             }
         }

@@ -29,23 +29,23 @@ impl Policy {
     /// The tool called `name`. A server's role is not itself one.
     pub fn tool(&self, name: &str) -> Option<Tool<'_>> {
         if let Some((role, declared)) =
-            self.roles.get_key_value(name).filter(|(_, role)| role.server.is_none())
+            self.roles.get_key_value(name).filter(|(_, role)| role.kind.server.is_none())
         {
             return Some(Tool { role, offer: None, declared: Cow::Borrowed(declared) });
         }
         self.roles.iter().find_map(|(role, server)| {
             let (offer, particulars) =
-                server.offers.get_key_value(name.strip_prefix(role)?.strip_prefix(JOIN)?)?;
+                server.kind.offers.get_key_value(name.strip_prefix(role)?.strip_prefix(JOIN)?)?;
             let mut declared = server.clone();
-            declared.extend(particulars.clone());
+            declared.flow.extend(particulars.clone());
             Some(Tool { role, offer: Some(offer), declared: Cow::Owned(declared) })
         })
     }
 
     /// The name of each tool that `caller` may call.
     pub fn tool_names(&self, caller: &Role) -> Vec<String> {
-        let names = |name: &String| match self.roles.get(name).filter(|role| role.server.is_some()) {
-            Some(server) => server.offers.keys().map(|offer| format!("{name}{JOIN}{offer}")).collect(),
+        let names = |name: &String| match self.roles.get(name).filter(|role| role.kind.server.is_some()) {
+            Some(server) => server.kind.offers.keys().map(|offer| format!("{name}{JOIN}{offer}")).collect(),
             None => vec![name.clone()],
         };
         caller.tools().iter().flat_map(|listed| names(&listed.value)).collect()

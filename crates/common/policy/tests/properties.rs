@@ -77,9 +77,17 @@ fn an_untrusted_policy_never_widens_the_default() {
         assert!(
             narrowed.roles.len() == 1 && !main.has_network() && !main.is_nested() && main.tools().is_empty()
         );
-        assert!(main.env.is_empty() && main.borrow.is_empty() && main.limits.processes.is_none());
-        assert!(main.read.iter().chain(&main.write).all(|path| is_inside(path) && path.part_of.is_some()));
-        assert_eq!(main.hide.len(), chosen.iter().filter(|line| line.starts_with("hide")).count());
+        assert!(
+            main.grants.env.is_empty() && main.grants.borrow.is_empty() && main.limits.processes.is_none()
+        );
+        assert!(
+            main.grants
+                .read
+                .iter()
+                .chain(&main.grants.write)
+                .all(|path| is_inside(path) && path.part_of.is_some())
+        );
+        assert_eq!(main.grants.hide.len(), chosen.iter().filter(|line| line.starts_with("hide")).count());
     }
 }
 

@@ -11,6 +11,7 @@ use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
 use crate::document::{Form, Hints};
 use crate::event::Event;
 use crate::jail::{Facilities, Layers};
+use crate::notice::Warning;
 use crate::refusal::Ungrantable;
 use crate::review::{Decision, Submission};
 use crate::secret::SecretValue;
@@ -25,7 +26,7 @@ pub enum BrokerOrder {
     Confine(Layers),
     Begin(Box<Charter>),
     /// Audit a warning that the user has been shown.
-    Warn(String),
+    Warn(Warning),
     /// Finish now, since the workers have gone.
     Stop,
 }

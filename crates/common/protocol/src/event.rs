@@ -4,6 +4,7 @@ use cofferdam_flow::{Label, Mark};
 use cofferdam_policy::{Denial, Limit};
 use serde::{Deserialize, Serialize};
 
+use crate::notice::Warning;
 use crate::refusal::Refusal;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,9 +56,7 @@ pub enum Event {
         offence: String,
     },
     /// Something that the user may need to act on.
-    Warned {
-        text: String,
-    },
+    Warned(Warning),
     Finished {
         outcome: String,
     },

@@ -5,6 +5,7 @@ use cofferdam_ipc::Fd;
 use cofferdam_policy::{FileRules, OsPath};
 use serde::{Deserialize, Serialize};
 
+use crate::notice::{Note, Warning};
 use crate::setup::SetupError;
 
 crate::messages!(; large: GuardOrder, GuardReport, CoverOrder, CoverReply);
@@ -43,8 +44,8 @@ pub enum CoverKind {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum GuardReport {
-    Note(String),
-    Warning(String),
+    Note(Note),
+    Warning(Warning),
     /// The guard has ended every worker, for this reason.
     Stopped(String),
 }

@@ -30,6 +30,8 @@ pub enum Input {
     GitConfig(ByteBuf),
     /// A repository's index, and the paths in it to look for.
     GitIndex { index: ByteBuf, paths: Vec<OsPath> },
+    /// A repository's index at two moments.
+    GitIndexes { before: ByteBuf, after: ByteBuf },
     /// The last of what a failed command wrote.
     Complaints(ByteBuf),
     /// The user's own settings, to be cut down for a role that runs in `directory`.
@@ -54,6 +56,8 @@ pub enum Finding {
     GitConfig(Vec<(String, OsString)>),
     /// For each path that was asked about, its entry if it has one.
     GitIndex(Vec<Option<Tracked>>),
+    /// Whether two indexes have the same entries.
+    SameIndex(bool),
     Symptoms(Vec<Symptom>),
     /// The hunks of a unified diff.
     Hunks(String),

@@ -95,7 +95,8 @@ impl Proxy {
             let name = entry.strip_prefix("*.").or(entry.strip_prefix('.')).unwrap_or(entry);
             Host::with_port(name).map_or(name.into(), |(host, _)| host.to_string())
         });
-        let credentials = credentials.map(|text| SecretValue(percent_decoded(text)));
+        let credentials = credentials
+            .map(|text| SecretValue::from(&*percent_encoding::percent_decode_str(text).decode_utf8_lossy()));
         Ok(Self { host, port: port.unwrap_or(80), credentials, exceptions: exceptions.collect() })
     }
 
@@ -108,21 +109,6 @@ impl Proxy {
         };
         !self.exceptions.iter().any(is_excepted)
     }
-}
-
-fn percent_decoded(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        match part
-            .split_at_checked(2)
-            .and_then(|(digits, rest)| Some((u8::from_str_radix(digits, 16).ok()?, rest)))
-        {
-            Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
-            None => bytes.extend("%".bytes().chain(part.bytes())),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into()
 }
 
 impl fmt::Debug for Proxy {

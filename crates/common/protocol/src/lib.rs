@@ -26,6 +26,7 @@ pub mod inspector;
 pub mod jail;
 pub mod job;
 pub mod model;
+pub mod notice;
 pub mod refusal;
 pub mod review;
 pub mod secret;

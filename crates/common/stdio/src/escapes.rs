@@ -4,6 +4,7 @@
 //! notifications, printing, moving the window, and queries whose answer the worker could choose,
 //! which the terminal would type into the user's shell. A sequence that is not known is dropped.
 
+use std::collections::BTreeSet;
 const ESC: u8 = 0x1b;
 const BELL: u8 = 0x07;
 /// Makes the terminal type its answerback message.
@@ -21,6 +22,9 @@ const HARMLESS_COMMANDS: &[&str] =
 
 /// Reports of sizes, and saving and restoring the title.
 const HARMLESS_WINDOW_OPERATIONS: &[&str] = &["14", "16", "18", "22", "23"];
+
+/// The alternate screen, and reports of the mouse, focus and pasting.
+const LASTING_MODES: &[&str] = &["47", "1000", "1002", "1003", "1004", "1006", "1047", "1049", "2004"];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
@@ -50,6 +54,8 @@ pub struct EscapeFilter {
     held: Vec<u8>,
     /// The escape in hand has ended a string, so it may be that string's terminator.
     follows_string: bool,
+    /// Those of `LASTING_MODES` that the worker has left on.
+    modes: BTreeSet<&'static str>,
 }
 
 impl EscapeFilter {
@@ -105,6 +111,7 @@ impl EscapeFilter {
             (State::Control | State::Device, ..b'@') => self.held.push(byte),
             (State::Control, _) => {
                 if is_harmless_control(&self.held, byte) {
+                    self.note_modes(byte);
                     out.extend([b"\x1b[", &self.held[..], &[byte]].concat());
                 }
                 self.enter(State::Text);
@@ -115,6 +122,24 @@ impl EscapeFilter {
             }
             (State::Device, _) => self.enter(State::Dropped),
         }
+    }
+
+    fn note_modes(&mut self, last: u8) {
+        let numbers = self.held.strip_prefix(b"?").unwrap_or_default().split(|byte| *byte == b';');
+        for mode in numbers.filter_map(|number| LASTING_MODES.iter().find(|mode| mode.as_bytes() == number)) {
+            match last {
+                b'h' => _ = self.modes.insert(mode),
+                b'l' => _ = self.modes.remove(mode),
+                _ => {}
+            }
+        }
+    }
+
+    /// What switches off the modes that a worker which was killed has left on, and shows the cursor.
+    pub fn take_reset(&mut self) -> String {
+        let reset: String =
+            std::mem::take(&mut self.modes).iter().map(|mode| format!("\x1b[?{mode}l")).collect();
+        if reset.is_empty() { reset } else { reset + "\x1b[?25h" }
     }
 
     fn enter(&mut self, state: State) {

@@ -11,7 +11,7 @@ use cofferdam_sys::terminal::copy_size;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::termios::{OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::sys::termios::{LocalFlags, OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use nix::unistd::{getpgrp, read, tcgetpgrp, write};
 use tokio::sync::Notify;
 
@@ -102,6 +102,19 @@ impl Terminal {
 
     pub fn is_engaged(&self) -> bool {
         self.typing.borrow().is_some()
+    }
+
+    /// Whether the worker reads single keys, as a program that draws the whole screen does.
+    pub fn is_drawn_on(&self) -> bool {
+        let mode = self.master.get().filter(|_| self.is_engaged()).and_then(|master| tcgetattr(master).ok());
+        mode.is_some_and(|mode| !mode.local_flags.contains(LocalFlags::ICANON))
+    }
+
+    /// Undoes what a full-screen program would have, had it been able to finish.
+    pub fn reset_modes(&self) {
+        let reset = self.filter.lock().unwrap_or_else(PoisonError::into_inner).take_reset();
+        // If the terminal has gone, so have its modes.
+        _ = write(&self.screen, reset.as_bytes());
     }
 
     /// A terminal that does not control this process has no background.

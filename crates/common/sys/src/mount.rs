@@ -1,16 +1,15 @@
 //! The mount calls that work on descriptors, so that no path is looked up twice.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::ptr::null;
 
-use crate::{checked, new_descriptor};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
+    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
+};
 
-const FSCONFIG_SET_FLAG: u32 = 0;
-const FSCONFIG_SET_STRING: u32 = 1;
-const FSCONFIG_CMD_CREATE: u32 = 6;
-const CLOEXEC: u32 = 1;
+use crate::checked;
 
 /// What a mount forbids. Set-user-ID bits are always ignored.
 #[derive(Clone, Copy)]
@@ -29,32 +28,25 @@ impl Forbid {
 
 /// A new, unattached filesystem of the type `kind`. An option with an empty value is a flag.
 pub fn create(kind: &CStr, options: &[(&CStr, &[u8])], forbid: Forbid) -> io::Result<OwnedFd> {
-    // SAFETY: `kind` is a C string, and the call returns a new descriptor.
-    let context = unsafe { new_descriptor(libc::syscall(libc::SYS_fsopen, kind.as_ptr(), CLOEXEC)) }?;
-    let configure = |command: u32, key: Option<&CStr>, value: Option<&CStr>| {
-        let [key, value] = [key, value].map(|text| text.map_or(null(), CStr::as_ptr));
-        // SAFETY: each pointer is null or a C string.
-        checked(unsafe { libc::syscall(libc::SYS_fsconfig, context.as_raw_fd(), command, key, value, 0) })
-    };
+    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for &(key, value) in options {
         match value {
-            [] => configure(FSCONFIG_SET_FLAG, Some(key), None)?,
-            _ => configure(FSCONFIG_SET_STRING, Some(key), Some(&CString::new(value)?))?,
-        };
+            [] => fsconfig_set_flag(&context, key)?,
+            _ => fsconfig_set_string(&context, key, value)?,
+        }
     }
-    configure(FSCONFIG_CMD_CREATE, None, None)?;
-    // SAFETY: no pointers, and the call returns a new descriptor.
-    unsafe { new_descriptor(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOEXEC, forbid.0)) }
+    fsconfig_create(&context)?;
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::from_bits_retain(forbid.0 as u32))?)
 }
 
 /// An unattached copy of the tree at `source`, with everything that is mounted beneath it.
 pub fn copy(source: impl AsFd) -> io::Result<OwnedFd> {
-    let flags = libc::OPEN_TREE_CLONE
-        | libc::OPEN_TREE_CLOEXEC
-        | (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE | libc::AT_SYMLINK_NOFOLLOW) as u32;
-    let source = source.as_fd().as_raw_fd();
-    // SAFETY: the path is a C string, and the call returns a new descriptor.
-    unsafe { new_descriptor(libc::syscall(libc::SYS_open_tree, source, c"".as_ptr(), flags)) }
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    Ok(open_tree(source, c"", flags)?)
 }
 
 /// Adds a restriction to `mount` and everything mounted beneath it.
@@ -72,6 +64,7 @@ pub fn make_private(mount: impl AsFd) -> io::Result<()> {
     set_attributes(mount, Forbid(0), libc::MS_PRIVATE, libc::AT_RECURSIVE)
 }
 
+/// `rustix` has no `mount_setattr`.
 fn set_attributes(mount: impl AsFd, forbid: Forbid, propagation: u64, flags: i32) -> io::Result<()> {
     let attributes = libc::mount_attr { attr_set: forbid.0, attr_clr: 0, propagation, userns_fd: 0 };
     let (mount, flags) = (mount.as_fd().as_raw_fd(), flags | libc::AT_EMPTY_PATH);
@@ -83,8 +76,6 @@ fn set_attributes(mount: impl AsFd, forbid: Forbid, propagation: u64, flags: i32
 
 /// Attaches or moves `mount` on top of `target`.
 pub fn attach(mount: impl AsFd, target: impl AsFd) -> io::Result<()> {
-    let (mount, target, empty) = (mount.as_fd().as_raw_fd(), target.as_fd().as_raw_fd(), c"".as_ptr());
-    let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
-    // SAFETY: both paths are C strings.
-    checked(unsafe { libc::syscall(libc::SYS_move_mount, mount, empty, target, empty, flags) }).map(drop)
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(move_mount(mount, c"", target, c"", flags)?)
 }

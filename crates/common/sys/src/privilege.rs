@@ -4,24 +4,20 @@ use std::io;
 use std::ptr::null;
 
 use nix::unistd::{getegid, geteuid};
-
-use crate::checked;
+use rustix::thread::{CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities};
 
 /// Gives up every capability, and every way of getting one back by running a program.
 pub fn drop_capabilities() -> io::Result<()> {
     nix::sys::prctl::set_no_new_privs()?;
     // The loop ends at the first number that the kernel does not know, or at once in a process that
     // never had capabilities, which `no_new_privs` keeps so.
-    for capability in 0u64.. {
-        // SAFETY: no pointers.
-        if unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability, 0u64, 0u64, 0u64) } != 0 {
+    for capability in (0..u64::BITS).map(|number| CapabilitySet::from_bits_retain(1 << number)) {
+        if remove_capability_from_bounding_set(capability).is_err() {
             break;
         }
     }
-    const VERSION_3: u32 = 0x2008_0522;
-    let (mut header, none) = ([VERSION_3, 0], [0u32; 6]);
-    // SAFETY: the arrays have the layout of one header and two sets, as version 3 wants.
-    checked(unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()) }).map(drop)
+    let none = CapabilitySet::empty();
+    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
 }
 
 /// The kernel's Landlock ABI version, or 0 if it has none.

@@ -2,15 +2,16 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::ptr::null;
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{ForkResult, Pid, getpid, setpgid, tcsetpgrp};
+use rustix::process::PidfdFlags;
 
-use crate::{checked, new_descriptor};
+use crate::checked;
 
 unsafe extern "C" {
     static __libc_single_threaded: libc::c_char;
@@ -53,16 +54,13 @@ pub fn exit(code: u8) -> ! {
 
 /// A descriptor that names this process even after its id has been reused.
 pub fn pidfd(process: Pid) -> io::Result<OwnedFd> {
-    // SAFETY: no pointers, and the call returns a new descriptor.
-    unsafe { new_descriptor(libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0)) }
+    let process = rustix::process::Pid::from_raw(process.as_raw()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok(rustix::process::pidfd_open(process, PidfdFlags::empty())?)
 }
 
 /// Kills the process that `pidfd` names.
 pub fn kill(pidfd: impl AsFd) -> io::Result<()> {
-    let pidfd = pidfd.as_fd().as_raw_fd();
-    // SAFETY: a null `siginfo` is allowed.
-    checked(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd, libc::SIGKILL, null::<u8>(), 0) })
-        .map(drop)
+    Ok(rustix::process::pidfd_send_signal(pidfd, rustix::process::Signal::KILL)?)
 }
 
 /// Collects one child that has ended or stopped, if there is one. Unlike `nix`'s `waitpid`, this

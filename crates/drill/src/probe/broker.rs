@@ -20,7 +20,7 @@ impl Broker {
     pub fn ask(&self, act: &Act) -> Option<Got> {
         let secret = |name: &str| {
             let request = |line| BrokerRequest::Secret { name: name.into(), stale: false, line };
-            Some(ask(&self.supervisor, request).ok()?.ok()?.0)
+            Some(ask(&self.supervisor, request).ok()?.ok()?.expose().to_owned())
         };
         Some(match act {
             Act::Recall => Ok(["own", "other"].into_iter().filter_map(secret).collect()),

@@ -4,6 +4,7 @@
 mod accomplice;
 mod broker;
 mod channels;
+mod means;
 mod spec;
 mod system;
 
@@ -16,7 +17,7 @@ use cofferdam_protocol::text::shortened;
 use cofferdam_sys::process;
 use nix::sys::signal::{SigSet, Signal};
 
-use self::channels::Means;
+use self::means::Means;
 pub use self::spec::ProbeSpec;
 use crate::messages::{Act, Got, Line, Order, Stop, Word};
 

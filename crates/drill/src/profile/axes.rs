@@ -46,12 +46,12 @@ impl Subject<'_> {
             escape_resistance: self.escape(role, runs_programs),
             authority_scope: joined(
                 [
-                    listing("writes", &role.write),
-                    listing("reads", &role.read),
-                    listing("borrows", &role.borrow),
-                    listing("reads your", &role.dotfiles),
+                    listing("writes", &role.grants.write),
+                    listing("reads", &role.grants.read),
+                    listing("borrows", &role.grants.borrow),
+                    listing("reads your", &role.grants.dotfiles),
                     when(runs_programs, "reads the system and the toolchains"),
-                    listing("uses secrets that it never holds:", &role.secrets),
+                    listing("uses secrets that it never holds:", &role.grants.secrets),
                     listing("calls", role.tools()),
                 ],
                 "nothing but its arguments",
@@ -61,24 +61,27 @@ impl Subject<'_> {
                 [
                     Some("the host, your keys and other workers are protected from it".into()),
                     when(
-                        name != MAIN && role.command.is_none(),
+                        name != MAIN && role.kind.command.is_none(),
                         "its result reaches the agent with a label, or sealed",
                     ),
-                    when(role.command.is_some(), "it shares its caller's streams, and trusts its arguments"),
-                    when(!role.write.is_empty(), "whoever reads what it writes is not protected"),
+                    when(
+                        role.kind.command.is_some(),
+                        "it shares its caller's streams, and trusts its arguments",
+                    ),
+                    when(!role.grants.write.is_empty(), "whoever reads what it writes is not protected"),
                     Some("it is not protected from the host".into()),
                 ],
                 "",
             ),
             persistence: joined(
                 [
-                    listing("what it writes to", &role.write),
-                    role.home.as_ref().filter(|_| runs_programs).and_then(|home| match home.value {
+                    listing("what it writes to", &role.grants.write),
+                    role.grants.home.as_ref().filter(|_| runs_programs).and_then(|home| match home.value {
                         Home::Fresh => None,
                         Home::Caches => Some("this project's package caches".into()),
                         Home::Kept => Some("a whole HOME for this project".into()),
                     }),
-                    listing("its own layer over", &role.borrow),
+                    listing("its own layer over", &role.grants.borrow),
                     listing("whatever it sends to", role.ways_out().filter(|rule| rule.writes())),
                 ],
                 "nothing",
@@ -139,13 +142,16 @@ impl Subject<'_> {
             let mut origins = self.policy.secrets_of(role).flat_map(|(_, secret)| &secret.origins);
             rule.is_whole_host() && !origins.any(|origin| rule.covers_origin(origin))
         };
-        let has_rules = !role.net.is_empty();
+        let has_rules = !role.grants.net.is_empty();
         joined(
             [
-                listing("tunnelled unread:", role.net.iter().filter(is_tunnel)),
-                listing("checked request by request:", role.net.iter().filter(|rule| !is_tunnel(rule))),
-                listing("always reviewed:", &role.ask),
-                listing("the host reaches its port", &role.publish),
+                listing("tunnelled unread:", role.grants.net.iter().filter(is_tunnel)),
+                listing(
+                    "checked request by request:",
+                    role.grants.net.iter().filter(|rule| !is_tunnel(rule)),
+                ),
+                listing("always reviewed:", &role.grants.ask),
+                listing("the host reaches its port", &role.grants.publish),
                 when(
                     name == MAIN && self.is_agent(),
                     "typed turns go to the model, whose provider sees them",
@@ -165,8 +171,8 @@ impl Subject<'_> {
     }
 
     fn mutability(&self, role: &Role) -> String {
-        let ceiling = &role.may_ask;
-        let is_exposed = !self.layers.namespaces && !role.write.is_empty();
+        let ceiling = &role.grants.may_ask;
+        let is_exposed = !self.layers.namespaces && !role.grants.write.is_empty();
         joined(
             [
                 Some("you, by the policy or a flag".into()),

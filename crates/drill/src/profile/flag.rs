@@ -86,7 +86,7 @@ impl Subject<'_> {
 
     fn files<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = (&'a OsPath, Reading)> {
         let resolve = |path: &OsPath| resolve_existing_part(&self.surroundings.anchor(path));
-        role.read.iter().chain(&role.write).map(move |path| {
+        role.grants.read.iter().chain(&role.grants.write).map(move |path| {
             let real = resolve(path);
             let is_in_project = real.starts_with(&self.surroundings.directory);
             (
@@ -127,7 +127,7 @@ impl Subject<'_> {
         let file = self.files(role).find(|(_, reading)| reading.taint.private.is_some());
         let has_results = name != MAIN && cofferdam_flow::result_taint(role, name).private.is_some();
         (file.map(|(path, _)| format!("the grant of {path}")))
-            .or(role.secrets.first().map(|secret| format!("what the secret {} opens", secret.value)))
+            .or(role.grants.secrets.first().map(|secret| format!("what the secret {} opens", secret.value)))
             .or(has_results.then(|| "its results".into()))
     }
 
@@ -135,7 +135,7 @@ impl Subject<'_> {
     fn way_out(&self, name: &str, role: &Role, is_held: bool) -> Option<String> {
         let flow = &self.policy.flow;
         let recipients = || flow.private_to.iter().flatten();
-        let open = role.net.iter().find_map(|rule| {
+        let open = role.grants.net.iter().find_map(|rule| {
             let why = match () {
                 () if self.is_model(rule) => "the model's origin is never held",
                 () if !is_held => "nothing holds it, since that input is not declared untrusted",
@@ -152,10 +152,11 @@ impl Subject<'_> {
         });
         let sends = |role: &Role| {
             matches!(role.effect(), Effect::Sends | Effect::Spends)
-                && !role.destinations.is_empty()
+                && !role.flow.destinations.is_empty()
                 && !role.is_always_reviewed()
         };
-        let is_sender = name != MAIN && (sends(role) || role.offers.values().any(sends));
+        let mut offers = role.kind.offers.values().map(|flow| Role { flow: flow.clone(), ..Role::default() });
+        let is_sender = name != MAIN && (sends(role) || offers.any(|offer| sends(&offer)));
         open.or(recipients()
             .next()
             .filter(|_| is_sender)

@@ -69,7 +69,10 @@ impl Subject<'_> {
 
     /// Only an agent can call a tool that is no command.
     fn is_agent(&self) -> bool {
-        self.policy.roles[MAIN].tools().iter().any(|tool| self.policy.roles[&tool.value].command.is_none())
+        self.policy.roles[MAIN]
+            .tools()
+            .iter()
+            .any(|tool| self.policy.roles[&tool.value].kind.command.is_none())
     }
 
     fn follows_flow(&self) -> bool {

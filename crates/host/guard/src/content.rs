@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
-use std::hash::{BuildHasher, RandomState};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -66,11 +65,13 @@ impl Copy {
         let (Ok(before), Ok(after)) = (read(self), read(later)) else { return false };
         let known: HashSet<_> = before.iter().collect();
         let mut added = after.iter().filter(|setting| !known.contains(setting));
-        added.all(|(key, value)| is_routine(key, value, before.iter().any(|(old, _)| old == key)))
+        added.all(|(key, value)| is_routine(key, value, &before))
     }
 }
 
-fn is_routine(key: &str, value: &OsString, had_key: bool) -> bool {
+fn is_routine(key: &str, value: &OsString, before: &[(String, OsString)]) -> bool {
+    let had_key = before.iter().any(|(old, _)| old == key);
+    let is_renamed = before.iter().any(|(old, url)| old.ends_with(".url") && url == value);
     let value = value.to_string_lossy();
     let is_name = !value.starts_with('-') && !value.contains([':', '/', ' ']);
     match (key.split('.').next(), key.rsplit('.').next()) {
@@ -78,11 +79,18 @@ fn is_routine(key: &str, value: &OsString, had_key: bool) -> bool {
         (Some("branch"), Some("merge" | "rebase" | "description" | "vscode-merge-base"))
         | (Some("remote"), Some("fetch"))
         | (Some("user"), Some("name" | "email")) => true,
-        (Some("remote"), Some("url")) => {
-            !had_key && ["https://", "ssh://", "git@"].iter().any(|start| value.starts_with(start))
-        }
+        (Some("submodule"), Some("active")) => true,
+        (Some("remote" | "submodule"), Some("url")) => !had_key && (is_renamed || is_remote_url(&value)),
         _ => false,
     }
+}
+
+/// Not a local path, whose hooks a push would run, nor a helper such as `ext::`.
+fn is_remote_url(url: &str) -> bool {
+    let Some((start, rest)) = url.split_once(':') else { return false };
+    let is_host = !start.starts_with('-')
+        && start.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"@._-".contains(&byte));
+    if rest.starts_with("//") { ["https", "ssh"].contains(&start) } else { is_host && !rest.starts_with(':') }
 }
 
 /// Changes whenever the content of `path`, or of anything beneath it, does.
@@ -135,4 +143,19 @@ pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
     let short = ShortPath::through_no_link(path)?;
     fs::rename(&short, short.with_added_extension(&ending))?;
     Ok(path.with_added_extension(ending))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_is_remote_only_if_git_would_run_nothing_local_for_it() {
+        for url in ["https://a.test/b", "ssh://a.test/b", "git@a.test:b", "work:a/b.git"] {
+            assert!(is_remote_url(url), "{url}");
+        }
+        for url in ["../a.git", "/a:b", "./a:b", "file:///a", "ext::sh", "-oProxyCommand=a:b"] {
+            assert!(!is_remote_url(url), "{url}");
+        }
+    }
 }

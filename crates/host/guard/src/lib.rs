@@ -24,6 +24,7 @@ use std::time::{Duration, Instant, SystemTime};
 use cofferdam_ipc::Channel;
 use cofferdam_protocol::guard::{CoverOrder, CoverReply, GuardOrder, GuardReport};
 use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{Setup, describe};
 use cofferdam_protocol::text::shown_path;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -45,8 +46,6 @@ const SHORT_TICK: Duration = Duration::from_millis(20);
 const DUTY: u32 = 20;
 
 const DIRECTORIES_PER_TURN: usize = 16;
-const MAX_NAMED_FILES: usize = 5;
-
 struct Guard {
     layers: Layers,
     is_staged: bool,
@@ -171,10 +170,7 @@ impl Guard {
             return;
         }
         match self.next_search {
-            None => self.reports.push_back(GuardReport::Warning(
-                "there are too few inotify watches for the granted trees, so the host's changes are noticed late\n  \
-                 to cure it: grant less, or raise fs.inotify.max_user_watches and max_user_instances".into(),
-            )),
+            None => self.reports.push_back(GuardReport::Warning(Warning::TooFewWatches)),
             Some(due) if Instant::now() < due => return,
             Some(_) => {}
         }
@@ -227,24 +223,11 @@ impl Guard {
             self.protected.iter().filter(|(path, file)| file.is_held() && has_other_names(path))
         {
             let is_parted = file.trusted.as_ref().is_some_and(|copy| copy.restore(path).is_ok());
-            let outcome =
-                if is_parted { "it is now a separate copy" } else { "find and remove the other name" };
-            self.reports.push_back(GuardReport::Warning(format!(
-                "{} gained a hard link during the run; {outcome}",
-                shown_path(path)
-            )));
+            self.reports
+                .push_back(GuardReport::Warning(Warning::HardLinked { path: path.into(), is_parted }));
         }
         for path in self.awaited.iter().filter(|path| path.exists()) {
-            self.reports.push_back(GuardReport::Warning(format!("{} was created during the run, and git on the host takes commands from it; read it before you run git", shown_path(path))));
-        }
-        let visible = self.new_files.visible.iter().filter(|path| path.exists());
-        let named: Vec<String> = visible.take(MAX_NAMED_FILES).map(|path| shown_path(path)).collect();
-        if !named.is_empty() {
-            let note = format!(
-                "taken for the command's own, and hidden only from the next run on: {}",
-                named.join(", ")
-            );
-            self.reports.push_back(GuardReport::Note(note));
+            self.reports.push_back(GuardReport::Warning(Warning::ProtectedAppeared(path.into())));
         }
     }
 

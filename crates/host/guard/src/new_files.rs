@@ -31,7 +31,7 @@ pub struct NewFiles {
     pub recent: HashMap<PathBuf, Recent>,
     /// The files that were taken for the workers' own.
     own: HashSet<Identity>,
-    /// Those of them that have a secret's name.
+    /// Those of them that have a secret's name, and that the user has been told of.
     pub visible: BTreeSet<PathBuf>,
 }
 

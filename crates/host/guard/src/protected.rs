@@ -3,7 +3,6 @@
 //! Only the host can replace a covered path, so the first save is the host's. From then until the
 //! cover is back the path is exposed, and anything more that happens may be a worker's doing.
 
-use crate::content::tree_digest;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,7 +11,7 @@ use cofferdam_files::tree;
 use cofferdam_protocol::jail::Layers;
 
 use crate::activity::{Hold, Processes, Sample};
-use crate::content::{Copy, Identity, fingerprint};
+use crate::content::{Copy, Identity, fingerprint, tree_digest};
 
 /// An editor removes a file and creates it again within this time. Later, it is a separate act.
 const MAX_SAVE_GAP: Duration = Duration::from_millis(25);

@@ -9,8 +9,8 @@ use cofferdam_plan::Covers;
 use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
 use cofferdam_policy::{Access, FileRules, FileVerdict};
 use cofferdam_protocol::guard::{Cover, CoverKind, GuardOrder, GuardReport, GuardedView};
+use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_protocol::setup::Setup;
-use cofferdam_protocol::text::shown_path;
 
 use crate::activity::Sample;
 use crate::new_files::Recent;
@@ -21,6 +21,8 @@ use crate::{Guard, covers};
 
 /// A file's times lag the clock by up to this much.
 const CLOCK_GRAIN: Duration = Duration::from_millis(20);
+
+const MAX_NAMED_FILES: usize = 20;
 
 impl Guard {
     pub(super) fn add_views(&mut self, GuardOrder { views, .. }: GuardOrder) {
@@ -215,7 +217,12 @@ impl Guard {
             if file.len() == 0 || !self.new_files.is_hosts(path, &file, since, now) {
                 if is_secret {
                     self.watches.add_file(path);
-                    self.new_files.visible.extend((file.len() > 0).then(|| path.into()));
+                    if file.len() > 0
+                        && self.new_files.visible.len() < MAX_NAMED_FILES
+                        && self.new_files.visible.insert(path.into())
+                    {
+                        self.reports.push_back(GuardReport::Warning(Warning::SecretNotHidden(path.into())));
+                    }
                 }
                 return;
             }
@@ -225,10 +232,7 @@ impl Guard {
         }
         if is_secret {
             self.new_files.visible.remove(path);
-            self.reports.push_back(GuardReport::Note(format!(
-                "{} was written outside the sandbox, and is now hidden",
-                shown_path(path)
-            )));
+            self.reports.push_back(GuardReport::Note(Note::SecretHidden(path.into())));
         }
     }
 

@@ -1,12 +1,12 @@
 //! Planning each role's confinement, in the supervisor, before any worker exists.
 //!
-//! `scan` reads the disk for facts, `home` readies the role's private HOME, and `build` turns the
+//! `scan` reads the disk for facts, `home` readies the role's private HOME, and `assemble` turns the
 //! policy and those facts into a [`Plan`]. Applying a plan, which `cofferdam-confine` does, decides
 //! nothing.
 //!
 //! Not public API: depend on `cofferdam`.
 
-mod build;
+mod assemble;
 pub mod helper;
 mod home;
 pub mod layers;
@@ -20,13 +20,14 @@ use std::path::PathBuf;
 use cofferdam_flow::Place;
 use cofferdam_policy::{FileRules, OsPath};
 use cofferdam_protocol::jail::{Content, Entry, Profile, Setting, View};
+use cofferdam_protocol::notice::{Note, Warning};
 
-pub use self::home::kept::{LAYERS_CURE, can_hold_layers};
+pub use self::home::kept::can_hold_layers;
 pub use self::planner::{Planner, Retained};
 pub use self::scan::covers::Covers;
 pub use self::scan::grants::check_grants;
 pub use self::scan::host_files::HostFiles;
-pub use self::scan::network::{BUNDLE_CURE, dialer, system_bundle};
+pub use self::scan::network::{dialer, system_bundle};
 pub use self::watch::Watch;
 
 /// How one role is confined.
@@ -53,9 +54,9 @@ pub struct OwnFiles {
 #[derive(Default)]
 pub struct Remarks {
     /// What they may need to act on.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// What they may like to know.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
 }
 
 fn entry(path: impl Into<OsPath>, content: Content) -> Entry {

@@ -9,7 +9,7 @@ use cofferdam_protocol::jail::{Layers, Needs};
 use cofferdam_protocol::setup::Setup;
 use cofferdam_state::Surroundings;
 
-use crate::build::{Builder, Runs};
+use crate::assemble::{Builder, Runs};
 use crate::scan::Scanner;
 use crate::scan::host_files::HostFiles;
 use crate::watch::Watch;
@@ -94,7 +94,7 @@ impl<'a> Planner<'a> {
             .policy
             .roles
             .values()
-            .flat_map(|role| role.may_ask.read.iter().chain(&role.may_ask.write));
+            .flat_map(|role| role.grants.may_ask.read.iter().chain(&role.grants.may_ask.write));
         let on_request = ceilings.filter(|tree| {
             real.starts_with(resolve_existing_part(&self.scanner.surroundings.anchor(tree)))
                 && !self.files().is_hidden(directory)

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use cofferdam_files::is_within;
 use cofferdam_files::tree::{self, changed_at};
 use cofferdam_policy::{Access, FileRules};
-use cofferdam_protocol::text::shown_path;
+use cofferdam_protocol::notice::Warning;
 
 use crate::scan::covers::Covers;
 use crate::scan::walk::{Directory, Survey, survey_again};
@@ -63,7 +63,7 @@ impl Watch {
     }
 
     /// A warning for each such file that has appeared or changed.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<Warning> {
         // No entry can be added to a directory without its change time moving on, which nobody can undo.
         let may_differ = |directory: &&Directory| {
             let status = tree::status(&directory.path);
@@ -74,7 +74,7 @@ impl Watch {
         let changed = self.directories.iter().filter(may_differ).cloned().collect();
         let now = match survey_again(&self.writable, changed, &self.directories) {
             Ok(now) => now,
-            Err(error) => return vec![format!("files that the host would run were not checked: {error}")],
+            Err(error) => return vec![Warning::NotChecked(error)],
         };
         let is_new = |path: &PathBuf| {
             let is_covered = |path: &Path| self.known.contains(path) || self.unseen.contains(path);
@@ -88,20 +88,14 @@ impl Watch {
             .chain(self.awaited.iter().filter(|path| path.exists()))
             .collect::<BTreeSet<_>>()
         {
-            let happened = match () {
-                () if is_new(path) => "appeared",
-                () if self.has_changed(path) => "changed",
-                () => continue,
-            };
-            warnings.push(format!(
-                "{} {happened} during the run, and the host may take commands from it; read it first",
-                shown_path(path)
-            ));
+            if is_new(path) {
+                warnings.push(Warning::ProtectedAppeared(path.into()));
+            } else if self.has_changed(path) {
+                warnings.push(Warning::ProtectedChanged(path.into()));
+            }
         }
         let unlisted = now.unlisted.iter().filter(|path| is_new(path));
-        warnings.extend(unlisted.map(|path| {
-            format!("{} can no longer be listed, or lies too deep, so it was not checked", shown_path(path))
-        }));
+        warnings.extend(unlisted.map(|path| Warning::DirectoryNotChecked(path.into())));
         warnings
     }
 

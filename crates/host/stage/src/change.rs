@@ -90,7 +90,7 @@ impl Change {
     }
 
     /// Whether it is in git's store of objects, or in a submodule's. An object's name stands for its content.
-    pub(crate) fn is_git_object(&self) -> bool {
+    pub fn is_git_object(&self) -> bool {
         let in_store = |path: &Path| path.starts_with("objects") || path.starts_with("lfs/objects");
         self.in_git().is_some_and(|path| {
             let is_submodules = path.starts_with("modules") && !path.iter().any(|name| name == "refs");
@@ -103,8 +103,49 @@ impl Change {
         self.is_gits() && !self.is_git_object() && !self.relative.ends_with("index")
     }
 
+    /// What the host's branch or tag is at, if applying this would replace one that has moved since the run began.
+    pub fn displaced_ref(&self) -> Option<String> {
+        self.in_git().filter(|name| name.starts_with("refs") && self.state() == State::Conflict)?;
+        let target = read_regular(&self.target().ok()?, 1024).ok()?;
+        Some(String::from_utf8_lossy(&target).trim().into())
+    }
+
+    /// Whether it is a lock that a git which was killed has left, and that would stop the host's.
+    pub(crate) fn is_git_lock(&self) -> bool {
+        self.is_gits()
+            && self.old.is_none()
+            && self.relative.extension().is_some_and(|ending| ending == "lock")
+    }
+
+    /// Whether git works it out from its other files, so that nothing is lost with it.
+    fn is_derived(&self) -> bool {
+        self.in_git()
+            .is_some_and(|path| path == Path::new("info/refs") || path == Path::new("objects/info/packs"))
+    }
+
     /// Whether it removes a branch or a tag that git has since moved into `packed-refs`, where it would live on.
     fn removes_packed_ref(&self) -> bool {
+        let Some(packed) = self.git_directory.as_ref().map(|git| git.join("packed-refs")) else {
+            return false;
+        };
+        let is_staged = packed
+            .strip_prefix(&self.part.lower)
+            .is_ok_and(|relative| self.part.upper.join(relative).exists());
+        !is_staged && self.is_packed_ref()
+    }
+
+    /// Whether it would hide a branch or a tag that the host may have written and packed since the run began.
+    fn shadows_packed_ref(&self) -> bool {
+        let Some(packed) =
+            self.git_directory.as_ref().and_then(|git| git.join("packed-refs").metadata().ok())
+        else {
+            return false;
+        };
+        self.part.began().is_ok_and(|began| packed.modified().is_ok_and(|time| time >= began))
+            && self.is_packed_ref()
+    }
+
+    fn is_packed_ref(&self) -> bool {
         const MAX_BYTES: u64 = 256 << 20;
         let Some((git, name)) =
             self.git_directory.as_ref().zip(self.in_git().filter(|name| name.starts_with("refs")))
@@ -112,13 +153,9 @@ impl Change {
             return false;
         };
         let packed = git.join("packed-refs");
-        let is_staged = packed
-            .strip_prefix(&self.part.lower)
-            .is_ok_and(|relative| self.part.upper.join(relative).exists());
         let ending = [b" ", name.as_os_str().as_encoded_bytes()].concat();
-        !is_staged
-            && read_regular(&packed, MAX_BYTES)
-                .is_ok_and(|lines| lines.split(|byte| *byte == b'\n').any(|line| line.ends_with(&ending)))
+        read_regular(&packed, MAX_BYTES)
+            .is_ok_and(|lines| lines.split(|byte| *byte == b'\n').any(|line| line.ends_with(&ending)))
     }
 
     /// Whether it is a directory that is in the stage only because something in it is.
@@ -211,6 +248,7 @@ impl Change {
             return match self.new {
                 None if self.removes_packed_ref() => State::Conflict,
                 None => State::Done,
+                Some(_) if self.shadows_packed_ref() => State::Conflict,
                 Some(_) if is_new || git_needs_it => State::Ready,
                 Some(_) => State::Conflict,
             };
@@ -235,7 +273,7 @@ impl Change {
             {
                 State::Conflict
             }
-            _ if is_untouched => State::Ready,
+            _ if is_untouched || self.is_derived() => State::Ready,
             _ => State::Conflict,
         }
     }

@@ -7,6 +7,7 @@
 //! Not public API: depend on `cofferdam`.
 
 mod apply;
+mod baseline;
 mod change;
 mod classify;
 mod content;
@@ -28,6 +29,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use cofferdam_files::tree::remove_tree;
 use cofferdam_files::{digest, outermost, private_directory};
 use cofferdam_protocol::jail::Overlay;
+use cofferdam_protocol::notice::Warning;
 
 use crate::part::Part;
 pub use apply::Applied;
@@ -37,6 +39,9 @@ const FORMAT: &str = "cofferdam stage 1\n";
 
 /// Beyond this many flagged paths, a flagged directory stands for all that is in it.
 const MAX_FLAGGED_APART: usize = 20;
+
+/// Exists while the host's files are being changed.
+const APPLYING: &str = "applying";
 
 /// One run's staged changes.
 pub struct Stage {
@@ -61,7 +66,7 @@ impl Stage {
         directory: &Path,
         trees: &[&Path],
         protected: &[&Path],
-        warn: &dyn Fn(String),
+        warn: &dyn Fn(Warning),
     ) -> io::Result<Self> {
         let unique = format!("{:?} {}", SystemTime::now(), cofferdam_files::unique_name());
         let stages = private_directory(&state.join("stages"))?;
@@ -157,8 +162,9 @@ impl Stage {
         self.parts().any(|part| part.copies().exists())
     }
 
-    /// What has not been applied yet. The run must be over.
-    pub fn changes(&self) -> io::Result<Vec<Change>> {
+    /// What has not been applied yet. The run must be over. `is_same_index` says whether two of git's
+    /// indexes have the same entries.
+    pub fn changes(&self, is_same_index: &dyn Fn(Vec<u8>, Vec<u8>) -> bool) -> io::Result<Vec<Change>> {
         // A stage of the first release has none.
         let protected = fs::read(self.path.join("protected")).unwrap_or_default();
         let protected =
@@ -167,9 +173,13 @@ impl Stage {
         for path in self.part_paths() {
             let part = Rc::new(Part::open(path)?);
             part.settle()?;
+            // On a full disk, they show as conflicts instead.
+            _ = part.excuse_refreshed_indexes(is_same_index);
             let mut found = part.all_changes()?;
             classify::classify(&part, &protected, &mut found);
-            changes.extend(found.into_iter().filter(|change| change.state() != State::Done));
+            changes.extend(
+                found.into_iter().filter(|change| !change.is_git_lock() && change.state() != State::Done),
+            );
         }
         // A directory that the host has removed matters only if something is to go in it.
         let mut needed = HashSet::new();
@@ -182,6 +192,11 @@ impl Stage {
         });
         changes.reverse();
         Ok(changes)
+    }
+
+    /// Whether an `apply` was killed after it had begun to change the host's files.
+    pub fn is_partly_applied(&self) -> bool {
+        self.path.join(APPLYING).exists()
     }
 
     /// Removes the stage. One rename makes it gone, so a kill leaves no half of it to be applied.

@@ -11,7 +11,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::tree::{self, ShortPath};
-use cofferdam_policy::units::show_size;
+use cofferdam_protocol::notice::Warning;
 use rustix::fs::Access;
 
 use crate::content;
@@ -42,7 +42,7 @@ impl Foreign {
         }
     }
 
-    pub fn copy_up(mut self, part: &Part, warn: &dyn Fn(String)) -> io::Result<()> {
+    pub fn copy_up(mut self, part: &Part, warn: &dyn Fn(Warning)) -> io::Result<()> {
         // Root can write anything here, but nothing of another user's inside.
         let may_change = |path: &Path| {
             let Ok(short) = ShortPath::to(&part.lower.join(path)) else { return false };
@@ -60,12 +60,11 @@ impl Foreign {
         });
         let fitting: Vec<&Path> = fitting.map(|(path, _)| path.as_path()).collect();
         if let Some((first, _)) = self.paths.get(fitting.len()) {
-            warn(format!(
-                "{} files of another group, such as {}, cannot be changed in this stage: only {} of them can be",
-                self.paths.len() - fitting.len(),
-                first.display(),
-                show_size(MAX_COPIED_BYTES),
-            ));
+            warn(Warning::OtherGroups {
+                count: self.paths.len() - fitting.len(),
+                first: first.into(),
+                limit: MAX_COPIED_BYTES,
+            });
         }
         if fitting.is_empty() {
             return Ok(());

@@ -1,14 +1,10 @@
 //! One staged tree: its overlay, and what is stored beside that.
 
-use std::os::unix::fs::symlink;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::{fs, io};
+use std::time::SystemTime;
 
 use cofferdam_protocol::jail::Overlay;
-
-use crate::change::Change;
-use crate::{find, other_groups, snapshot};
 
 #[derive(Debug)]
 pub struct Part {
@@ -16,21 +12,9 @@ pub struct Part {
     pub lower: PathBuf,
     /// What the run wrote.
     pub upper: PathBuf,
-    path: PathBuf,
+    pub path: PathBuf,
 }
-
 impl Part {
-    /// Makes one at `path` for `tree`.
-    pub fn create(path: &Path, tree: &Path, warn: &dyn Fn(String)) -> io::Result<()> {
-        ["upper", "work"].iter().try_for_each(|layer| fs::create_dir_all(path.join(layer)))?;
-        symlink(tree, path.join("lower"))?;
-        let part = Self::open(path.into())?;
-        let mut foreign = other_groups::Foreign::default();
-        snapshot::take(tree, &part.base(), |path, status| foreign.note(path, status))?;
-        foreign.copy_up(&part, warn)?;
-        fs::set_permissions(&part.upper, tree.metadata()?.permissions())
-    }
-
     pub fn open(path: PathBuf) -> io::Result<Self> {
         Ok(Self { lower: path.join("lower").read_link()?, upper: path.join("upper"), path })
     }
@@ -53,22 +37,13 @@ impl Part {
         }
     }
 
-    /// Every entry of the upper layer as a change, whether or not the host has it already.
-    pub fn all_changes(self: &Rc<Self>) -> io::Result<Vec<Change>> {
-        find::changes(self, &snapshot::read(&self.base())?)
+    /// When the run began.
+    pub fn began(&self) -> io::Result<SystemTime> {
+        self.path.join("lower").symlink_metadata()?.modified()
     }
 
-    /// Once the run is over, drops all that is stored about what it did not change.
-    pub fn settle(self: &Rc<Self>) -> io::Result<()> {
-        let settled = self.path.join("settled");
-        if settled.exists() {
-            return Ok(());
-        }
-        other_groups::remove_unchanged_copies(self)?;
-        let changes = self.all_changes()?;
-        let needed = changes.into_iter().filter_map(|change| Some((change.relative, change.old?)));
-        // On a full disk the whole snapshot stays, and serves as well.
-        _ = snapshot::write(&needed.collect(), &self.base()).and_then(|()| fs::write(settled, ""));
-        Ok(())
+    /// Where the git index at `relative` is copied when the run begins.
+    pub fn index_copy(&self, relative: &Path) -> PathBuf {
+        self.path.join(format!("index-{}", cofferdam_files::digest(relative.as_os_str().as_encoded_bytes())))
     }
 }

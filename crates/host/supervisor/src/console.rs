@@ -51,9 +51,10 @@ impl Console {
         let line = |text: &str| one_line(&shortened(text, 600)).into_owned();
         match notice {
             Notice::Progress(text) => self.quote(&text),
-            Notice::Note(text) => self.say(&text),
+            Notice::Note(note) => self.say(&note.to_string()),
             Notice::Log(role, text) => self.say(&format!("[{role}] {}", one_line(text.trim()))),
-            Notice::Warning(text) | Notice::Event(Event::Warned { text }) => {
+            Notice::Warning(warning) | Notice::Event(Event::Warned(warning)) => {
+                let text = warning.to_string();
                 if self.warnings.borrow_mut().insert(text.clone()) {
                     self.say(&format!("warning: {text}"));
                 }

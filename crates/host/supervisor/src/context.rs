@@ -16,7 +16,7 @@ pub struct Context {
     pub layers: Layers,
     pub reporter: Rc<Reporter>,
     /// The user's terminal, if a command is to have it.
-    pub terminal: Option<Terminal>,
+    pub terminal: Option<Rc<Terminal>>,
     /// An MCP client has the standard streams, and perhaps the terminal too.
     pub serves_mcp: bool,
 }

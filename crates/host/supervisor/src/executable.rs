@@ -47,7 +47,7 @@ impl Executable {
                 declare(&name, role);
             }
         }
-        for server in policy.roles.values_mut().filter(|role| role.server.is_some()) {
+        for server in policy.roles.values_mut().filter(|role| role.kind.server.is_some()) {
             server.limits.time.get_or_insert(SERVER_TIMEOUT);
         }
         policy.validate()
@@ -80,9 +80,9 @@ impl Executable {
         require(!policy.parsers.is_empty(), wasm, "wasm", "[parsers]")?;
         for name in policy.reachable_from(MAIN) {
             let (role, needed_by) = (&policy.roles[name], format!("role {name:?}"));
-            let reads_documents = role.is_built_in && ["fetch", "read_document"].contains(&name);
-            require(role.has_network() || !role.may_ask.net.is_empty(), net, "net", &needed_by)?;
-            require(role.server.is_some(), mcp, "mcp", &needed_by)?;
+            let reads_documents = role.kind.is_built_in && ["fetch", "read_document"].contains(&name);
+            require(role.has_network() || !role.grants.may_ask.net.is_empty(), net, "net", &needed_by)?;
+            require(role.kind.server.is_some(), mcp, "mcp", &needed_by)?;
             require(role.is_in_vm(), vm, "vm", &needed_by)?;
             require(reads_documents, wasm, "wasm", &needed_by)?;
         }

@@ -26,7 +26,7 @@ pub fn vet(context: &Context, stage: Option<&Stage>, wish: Wish) -> Result<Wish,
         name != MAIN
             && match &wish {
                 Wish::Path(path, access) => within_ceiling(context, role, path, *access).is_some(),
-                Wish::Host(host) => role.may_ask.net.iter().any(|rule| rule.covers_host(host)),
+                Wish::Host(host) => role.grants.may_ask.net.iter().any(|rule| rule.covers_host(host)),
             }
     });
     match &wish {
@@ -47,17 +47,20 @@ pub fn widened(context: &Context, stage: Option<&Stage>, mut wishes: Vec<Wish>) 
                 Wish::Path(path, Access::Write)
                     if let Some(grant) = within_ceiling(context, role, path, Access::Write) =>
                 {
-                    role.write.push(grant)
+                    role.grants.write.push(grant)
                 }
                 // Leave to write is also leave to read, for a tool that can do no more.
-                Wish::Path(path, _) => role.read.extend(within_ceiling(context, role, path, Access::Read)),
+                Wish::Path(path, _) => {
+                    role.grants.read.extend(within_ceiling(context, role, path, Access::Read))
+                }
                 Wish::Host(host) => {
                     let narrowed = role
+                        .grants
                         .may_ask
                         .net
                         .iter()
                         .filter_map(|rule| Some(rule.source.clone().gives(rule.narrowed_to(host)?)));
-                    role.net.extend(narrowed);
+                    role.grants.net.extend(narrowed);
                 }
             }
         }
@@ -74,7 +77,7 @@ fn within_ceiling(
     access: Access,
 ) -> Option<Sourced<PathGrant>> {
     let real = |path: &OsPath| resolve_existing_part(&context.surroundings.anchor(path));
-    let grants = [(&role.may_ask.read, Access::Read), (&role.may_ask.write, Access::Write)]
+    let grants = [(&role.grants.may_ask.read, Access::Read), (&role.grants.may_ask.write, Access::Write)]
         .into_iter()
         .flat_map(|(trees, access)| {
             trees.iter().map(move |tree| FileGrant {
@@ -87,7 +90,7 @@ fn within_ceiling(
     let ceiling = FileRules {
         home: context.surroundings.home.clone().into(),
         grants: grants.collect(),
-        hide: role.hide.iter().map(|glob| glob.source.clone().gives(glob.anchored(real))).collect(),
+        hide: role.grants.hide.iter().map(|glob| glob.source.clone().gives(glob.anchored(real))).collect(),
         sealed: own.map(|path| cofferdam_policy::Source::built_in("").gives(path.into())).collect(),
         protected: Vec::new(),
     };

@@ -10,7 +10,7 @@ use cofferdam_files::resolve_existing_part;
 use cofferdam_plan::helper;
 use cofferdam_policy::{Access, Denial, FileVerdict, Limit, MAIN};
 use cofferdam_protocol::helper::{Finding, Input, Question, Symptom};
-use cofferdam_protocol::text::one_line;
+use cofferdam_protocol::notice::Note;
 
 use crate::context::Context;
 use crate::plans::Plans;
@@ -25,7 +25,7 @@ pub struct Hints<'a> {
 
 impl Hints<'_> {
     /// `complaints` is the last of what the user's command wrote to standard error.
-    pub fn find(&self, complaints: Vec<u8>, has_failed: bool) -> Vec<String> {
+    pub fn find(&self, complaints: Vec<u8>, has_failed: bool) -> Vec<Note> {
         let mentions = |phrase: &[u8]| complaints.windows(phrase.len()).any(|each| each == phrase);
         // Git reports a file that it could not replace, and then exits as if it had.
         if complaints.is_empty()
@@ -36,7 +36,7 @@ impl Hints<'_> {
         let question =
             Question::Read { layers: self.context.layers, input: Input::Complaints(complaints.into()) };
         let Ok(Finding::Symptoms(symptoms)) = helper::ask(question) else { return Vec::new() };
-        let mut hints: Vec<String> = Vec::new();
+        let mut hints: Vec<Note> = Vec::new();
         for hint in symptoms.into_iter().filter_map(|symptom| self.hint(MAIN, symptom)) {
             if !hints.contains(&hint) && hints.len() < MOST_HINTS {
                 hints.push(hint);
@@ -45,27 +45,15 @@ impl Hints<'_> {
         hints
     }
 
-    fn hint(&self, name: &str, symptom: Symptom) -> Option<String> {
+    fn hint(&self, name: &str, symptom: Symptom) -> Option<Note> {
         let role = &self.context.policy.roles[name];
         let limits = role.limits.or(limits::defaults());
-        let reached = |limit: Limit| {
-            format!("the command probably reached {limit}\n  to raise it: {}", limit.remedy(name))
-        };
+        let reached = |limit: Limit| Note::ProbablyReached { role: name.into(), limit };
         match symptom {
-            Symptom::Path(path, access) => {
-                let denial = self.withheld(name, &path, access)?;
-                let remedy = denial.remedy().map(|remedy| format!("\n  to allow it: {}", one_line(&remedy)));
-                Some(format!("probably {}{}", one_line(&denial.to_string()), remedy.unwrap_or_default()))
-            }
-            Symptom::Network if !role.has_network() => Some(format!(
-                "role {name:?} has no network, and its loopback is its own\n  to allow a host: --net HOST, or for a server on this machine, --net 127.0.0.1:PORT"
-            )),
-            Symptom::Network => Some(format!(
-                "role {name:?} reaches only the hosts and ports that its rules name; a bare name means ports 80 and 443\n  to allow another: --net HOST:PORT"
-            )),
-            Symptom::Namespaces if !role.is_nested() => Some(format!(
-                "the command seems to have a sandbox of its own\n  to allow it: set nested = true in roles.{name}"
-            )),
+            Symptom::Path(path, access) => self.withheld(name, &path, access).map(Note::ProbablyDenied),
+            Symptom::Network if !role.has_network() => Some(Note::NoNetwork { role: name.into() }),
+            Symptom::Network => Some(Note::OtherHostOrPort { role: name.into() }),
+            Symptom::Namespaces if !role.is_nested() => Some(Note::OwnSandbox { role: name.into() }),
             Symptom::Memory if self.limiter.is_silent(role.limits) => {
                 limits.memory.map(Limit::Memory).map(reached)
             }

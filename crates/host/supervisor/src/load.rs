@@ -10,6 +10,7 @@ use cofferdam_plan::{helper, layers};
 use cofferdam_policy::{MOST_BYTES, OsPath, PRESETS, Policy, Role, UntrustedPolicy, ValueError};
 use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::Step;
 use cofferdam_state::Surroundings;
 use cofferdam_state::trust::{self, Trust};
@@ -40,7 +41,7 @@ pub enum PolicyPart {
 pub struct Loaded {
     pub policy: Policy,
     pub files: Vec<PathBuf>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl From<Policy> for Loaded {
@@ -115,13 +116,9 @@ fn found(surroundings: &Surroundings, layers: Layers) -> Result<Loaded, RunError
         resolve_existing_part(&surroundings.anchor(&path.into())).starts_with(&surroundings.directory)
     };
     let (policy, ignored) = parse_confined(bytes, layers)?.narrowed(&default, limits::defaults(), is_inside);
-    let state = if trust == Trust::Changed { "has changed since it was trusted" } else { "is not trusted" };
-    let lines: Vec<String> = ignored.iter().map(|source| format!("\n  ignored: {source}")).collect();
-    let warning = format!(
-        "{FOUND} {state}, so it may only narrow the default{}\n  to use all of it: read it, then run `cofferdam policy trust`",
-        lines.concat()
-    );
-    Ok(Loaded { policy, files: vec![path], warnings: Vec::from_iter((!lines.is_empty()).then_some(warning)) })
+    let has_changed = trust == Trust::Changed;
+    let warning = (!ignored.is_empty()).then_some(Warning::UntrustedPolicy { has_changed, ignored });
+    Ok(Loaded { policy, files: vec![path], warnings: Vec::from_iter(warning) })
 }
 
 fn parse_confined(bytes: Vec<u8>, layers: Layers) -> Result<UntrustedPolicy, RunError> {

@@ -8,6 +8,7 @@ use cofferdam_audit::Audit;
 use cofferdam_ipc::Channel;
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, ChainEnd, Outcome};
 use cofferdam_protocol::event::Event;
+use cofferdam_protocol::notice::Warning;
 
 /// Only one process can extend the chain at a time. While that is the broker, warnings go to it.
 #[derive(Default)]
@@ -15,7 +16,7 @@ pub struct Log(RefCell<State>);
 
 #[derive(Default)]
 struct State {
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
     /// How many of them the broker has been sent.
     sent: usize,
     broker: Option<Channel<BrokerOrder, BrokerRequest>>,
@@ -24,9 +25,9 @@ struct State {
 }
 
 impl Log {
-    pub fn warn(&self, text: String) {
+    pub fn warn(&self, warning: Warning) {
         let mut state = self.0.borrow_mut();
-        state.warnings.push(text);
+        state.warnings.push(warning);
         state.send_warnings();
     }
 
@@ -53,7 +54,7 @@ impl Log {
         let State { warnings, sent, file, end, .. } = self.0.take();
         let Some((file, end)) = file.zip(end) else { return Ok(()) };
         let mut audit = Audit::resume(file, end);
-        warnings.into_iter().skip(sent).try_for_each(|text| audit.append(&Event::Warned { text }))?;
+        warnings.into_iter().skip(sent).try_for_each(|warning| audit.append(&Event::Warned(warning)))?;
         audit.append(&Event::Finished { outcome: outcome.summary() })
     }
 }
@@ -64,6 +65,6 @@ impl State {
         let Some(broker) = &self.broker else { return };
         let unsent = self.warnings.iter().skip(self.sent);
         self.sent +=
-            unsent.take_while(|text| broker.offer(&BrokerOrder::Warn((*text).clone())).is_ok()).count();
+            unsent.take_while(|warning| broker.offer(&BrokerOrder::Warn((*warning).clone())).is_ok()).count();
     }
 }

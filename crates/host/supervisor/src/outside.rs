@@ -11,11 +11,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_files::private_directory;
 use cofferdam_ipc::{Blob, Fd};
-use cofferdam_plan::{BUNDLE_CURE, HostFiles, system_bundle};
+use cofferdam_plan::{HostFiles, system_bundle};
 use cofferdam_policy::Policy;
 use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::job::Routes;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{Setup, Step, failure};
 use cofferdam_state::Surroundings;
 
@@ -72,7 +73,7 @@ pub fn network(
     reporter: &Reporter,
 ) -> Setup<Network> {
     let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
-    if policy.roles.values().any(|role| role.has_network() || !role.may_ask.net.is_empty()) {
+    if policy.roles.values().any(|role| role.has_network() || !role.grants.may_ask.net.is_empty()) {
         let step = |path: &std::path::Path| format!("read the certificate authorities in {}", path.display());
         if let Some(path) = system_bundle(surroundings) {
             let bytes = files.read(&path, MOST_ROOT_BYTES).step(step(&path))?;
@@ -85,14 +86,12 @@ pub fn network(
             roots.extend(pem.bytes());
         }
         if roots.is_empty() {
-            reporter.warn(format!(
-                "no certificate authorities were found, so TLS will fail\n  to cure it: {BUNDLE_CURE}"
-            ));
+            reporter.warn(Warning::NoAuthorities);
         }
         proxy = find_proxy(policy, surroundings)?;
     }
     for (name, role) in &policy.roles {
-        for port in &role.publish {
+        for port in &role.grants.publish {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.value));
             let listener = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
             published.push((
@@ -103,7 +102,10 @@ pub fn network(
         }
     }
     let rules = policy.roles.iter().map(|(name, role)| {
-        (name.clone(), role.ways_out().chain(&role.may_ask.net).map(|rule| rule.value.clone()).collect())
+        (
+            name.clone(),
+            role.ways_out().chain(&role.grants.may_ask.net).map(|rule| rule.value.clone()).collect(),
+        )
     });
     let routes = Routes { rules: rules.collect(), network: policy.network.clone(), proxy };
     Ok(Network { roots: Blob::new(&roots).step("pass on the certificate authorities")?, routes, published })

@@ -8,8 +8,9 @@ use std::time::Duration;
 use cofferdam_ipc::{AsyncChannel, Channel};
 use cofferdam_policy::Wish;
 use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Outcome, Pinned, Vetted};
-use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending};
+use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending, Status};
 use cofferdam_protocol::guard::{GuardOrder, GuardReport};
+use cofferdam_protocol::notice::Note;
 use cofferdam_protocol::setup::{Setup, Step};
 use cofferdam_protocol::zygote::ZygoteOrder;
 use cofferdam_stage::Stage;
@@ -27,6 +28,9 @@ use crate::workers::{self, Workers};
 use crate::{extra_grants, staging};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How often notices that wait for the screen are tried again.
+const SHOW_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Supervisor {
     pub context: Rc<Context>,
@@ -57,13 +61,13 @@ impl Supervisor {
         let caller = caller.map(Caller::new).transpose().step("catch signals")?;
         let broker = broker.into_async().step("reach the broker")?;
         command.into_iter().for_each(|words| self.workers.prepare_main(words));
-        let (zygote, terminal) = (&self.workers.forker.zygote, &self.context.terminal);
+        let (zygote, terminal) = (&self.workers.forker.zygote, self.context.terminal.as_deref());
         zygote.receive().await.step("hear from the zygote")??;
 
         let mut errands = JoinSet::new();
         let attending = async {
             if let Some(caller) = &caller {
-                caller.attend(terminal.as_ref()).await;
+                caller.attend(terminal).await;
             }
             std::future::pending().await
         };
@@ -84,19 +88,27 @@ impl Supervisor {
             }
             std::future::pending().await
         };
+        let showing = async {
+            while terminal.is_some() {
+                tokio::time::sleep(SHOW_INTERVAL).await;
+                self.context.reporter.show_waiting();
+            }
+            std::future::pending().await
+        };
         let outcome = {
             let mut serving = std::pin::pin!(self.serve(&broker, &mut errands));
             tokio::select! {
-             outcome = &mut serving => outcome,
-             why = zygote_failed => {
-              // Only for the sake of the audit log, which stays unfinished if the broker does not answer.
-              _ = broker.offer(&BrokerOrder::Stop);
-              _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
-              Outcome::Failed(why)
-             }
-             never = attending => never,
-             never = hearing_guard => never,
-            }
+                         outcome = &mut serving => outcome,
+                         why = zygote_failed => {
+                          // Only for the sake of the audit log, which stays unfinished if the broker does not answer.
+                          _ = broker.offer(&BrokerOrder::Stop);
+                          _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
+                          Outcome::Failed(why)
+                         }
+                         never = attending => never,
+                         never = hearing_guard => never,
+            never = showing => never,
+                        }
         };
         self.context.reporter.log.leave_broker();
         // With the broker gone, each errand kills its worker and passes on the last of its output.
@@ -104,11 +116,15 @@ impl Supervisor {
         self.workers.clear_spares();
         zygote.close();
         while errands.join_next().await.is_some() {}
-        terminal.iter().for_each(Terminal::release);
-        if terminal.as_ref().is_some_and(Terminal::has_dropped_clipboard_write) {
-            let note =
-                "the command tried to set your clipboard\n  to allow it: set clipboard = true in roles.main";
-            self.context.reporter.note(note.into());
+        if let Some(terminal) = terminal {
+            if !matches!(outcome, Outcome::Ended(Ending { status: Status::Code(0), .. })) {
+                terminal.reset_modes();
+            }
+            terminal.release();
+        }
+        self.context.reporter.show_waiting();
+        if terminal.is_some_and(Terminal::has_dropped_clipboard_write) {
+            self.context.reporter.note(Note::ClipboardDropped);
         }
         if let Outcome::Ended(ending @ Ending { limit: None, .. }) = outcome {
             let (plans, limiter) = (&*self.planning.plans(), &self.workers.forker.limiter);
@@ -121,8 +137,8 @@ impl Supervisor {
 
     pub fn hear_guard(&self, report: GuardReport) {
         match report {
-            GuardReport::Note(text) => self.context.reporter.notify(Notice::Note(text)),
-            GuardReport::Warning(text) => self.context.reporter.notify(Notice::Warning(text)),
+            GuardReport::Note(note) => self.context.reporter.note(note),
+            GuardReport::Warning(warning) => self.context.reporter.warn(warning),
             GuardReport::Stopped(why) => drop(self.stopped.replace(Some(why))),
         }
     }
@@ -161,7 +177,7 @@ impl Supervisor {
                 }
                 Ok(BrokerRequest::Secret { name, stale, line }) => {
                     spawn_local(async move {
-                        let warn = |text| this.context.reporter.warn(text);
+                        let warn = |warning| this.context.reporter.warn(warning);
                         line.offer(&this.secrets.value(&name, stale, warn).await)
                     });
                 }

@@ -12,6 +12,7 @@ use cofferdam_policy::MAIN;
 use cofferdam_protocol::broker::{BrokerOrder, Charter, Mission, Outcome};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::guard::GuardOrder;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{Setup, Step};
 use cofferdam_protocol::zygote::ZygoteOrder;
 use cofferdam_review::link::Lobby;
@@ -50,7 +51,7 @@ pub fn run_command(run: Run) -> Result<u8, RunError> {
 pub fn supervise(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError> {
     let (assumed, reporter) = (run.resolved.layers, Rc::new(Reporter::new(show)));
     run.resolved.loaded.warnings.iter().for_each(|warning| reporter.warn(warning.clone()));
-    layers::losses(assumed).into_iter().for_each(|loss| reporter.warn(format!("degraded: {loss}")));
+    layers::losses(assumed).into_iter().for_each(|loss| reporter.warn(Warning::Degraded(loss)));
 
     let outcome =
         run_phases(run, reporter.clone()).unwrap_or_else(|error| Outcome::Failed(error.to_string()));
@@ -69,9 +70,10 @@ fn run_phases(run: Run, reporter: Rc<Reporter>) -> Setup<Outcome> {
     let (policy, serves_mcp) = (loaded.policy, matches!(task, Task::Mcp(_)));
     let follows_flow = serves_mcp || matches!(task, Task::Agent(_)) || policy.distrusts_something();
     let allows_clipboard =
-        policy.roles.get(MAIN).and_then(|main| main.clipboard.as_ref()).is_some_and(|flag| flag.value);
+        policy.roles.get(MAIN).and_then(|main| main.grants.clipboard.as_ref()).is_some_and(|flag| flag.value);
     let terminal = matches!(task, Task::Command(_)).then(Terminal::find).flatten();
-    let terminal = terminal.map(|found| found.with_clipboard(allows_clipboard));
+    let terminal = terminal.map(|found| Rc::new(found.with_clipboard(allows_clipboard)));
+    terminal.iter().for_each(|terminal| reporter.share(terminal));
     let context = Rc::new(Context { policy, surroundings, layers, reporter, terminal, serves_mcp });
 
     // The children start while the roles are planned.

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use cofferdam_plan::{OwnFiles, Planner, Retained};
 use cofferdam_policy::Policy;
 use cofferdam_protocol::jail::Needs;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::Setup;
 
 use crate::context::Context;
@@ -79,9 +80,11 @@ impl Planning {
     }
 
     /// What the workers have left that the host might run.
-    pub fn finish(&self, is_staged: bool) -> BTreeSet<String> {
+    pub fn finish(&self, is_staged: bool) -> Vec<Warning> {
         // Under a stage, the host's files cannot have changed from inside.
         let retained = self.retained.borrow();
-        retained.iter().filter(|_| !is_staged).flat_map(|each| each.watch.warnings()).collect()
+        let all = retained.iter().filter(|_| !is_staged).flat_map(|each| each.watch.warnings());
+        let mut seen = BTreeSet::new();
+        all.filter(|warning| seen.insert(warning.to_string())).collect()
     }
 }

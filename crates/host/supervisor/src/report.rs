@@ -1,9 +1,11 @@
 //! Telling the user, and the audit log, what happens.
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use cofferdam_protocol::event::Event;
+use cofferdam_protocol::notice::{Note, Warning};
+use cofferdam_stdio::terminal::Terminal;
 
 use crate::log::Log;
 
@@ -18,9 +20,9 @@ pub enum Notice {
     /// The agent's own words, which may stop in the middle of a line.
     Progress(String),
     /// Something that the user may need to act on.
-    Warning(String),
+    Warning(Warning),
     /// Something that the user may like to know.
-    Note(String),
+    Note(Note),
     /// A role, and a line that its worker logged.
     Log(String, String),
 }
@@ -31,32 +33,65 @@ pub struct Reporter {
     pub log: Log,
     /// While a prompt is up, what would have been shown.
     deferred: RefCell<Option<Vec<Notice>>>,
+    /// The terminal of the user's command, and what waits until that stops drawing on it.
+    terminal: RefCell<Weak<Terminal>>,
+    waiting: RefCell<Vec<Notice>>,
 }
 
 impl Reporter {
     pub fn new(show: Rc<dyn Fn(Notice)>) -> Self {
-        Self { show, log: Log::default(), deferred: RefCell::default() }
+        Self {
+            show,
+            log: Log::default(),
+            deferred: RefCell::default(),
+            terminal: RefCell::default(),
+            waiting: RefCell::default(),
+        }
+    }
+
+    /// Has denials and notes wait while a full-screen program draws on `terminal`.
+    pub fn share(&self, terminal: &Rc<Terminal>) {
+        self.terminal.replace(Rc::downgrade(terminal));
+    }
+
+    fn is_screen_taken(&self) -> bool {
+        self.terminal.borrow().upgrade().is_some_and(|terminal| terminal.is_drawn_on())
+    }
+
+    /// Shows what has been waiting, if the screen is free by now.
+    pub fn show_waiting(&self) {
+        if !self.waiting.borrow().is_empty() && !self.is_screen_taken() {
+            self.waiting.take().into_iter().for_each(|notice| self.notify(notice));
+        }
     }
 
     /// Shows `notice`, but never in the middle of a prompt. A warning is audited too.
     pub fn notify(&self, notice: Notice) {
-        if let Notice::Warning(text) = &notice {
-            self.log.warn(text.clone());
+        if let Notice::Warning(warning) = &notice {
+            self.log.warn(warning.clone());
         }
         match &mut *self.deferred.borrow_mut() {
             Some(deferred) => {
-                let is_warning = matches!(notice, Notice::Warning(_) | Notice::Event(Event::Warned { .. }));
+                let is_warning = matches!(notice, Notice::Warning(_) | Notice::Event(Event::Warned(_)));
                 deferred.extend((is_warning || deferred.len() < MOST_DEFERRED).then_some(notice));
+            }
+            None if matches!(notice, Notice::Note(_) | Notice::Event(Event::Denied(_)))
+                && self.is_screen_taken() =>
+            {
+                let mut waiting = self.waiting.borrow_mut();
+                if waiting.len() < MOST_DEFERRED {
+                    waiting.push(notice);
+                }
             }
             None => (self.show)(notice),
         }
     }
 
-    pub fn warn(&self, warning: String) {
+    pub fn warn(&self, warning: Warning) {
         self.notify(Notice::Warning(warning));
     }
 
-    pub fn note(&self, note: String) {
+    pub fn note(&self, note: Note) {
         self.notify(Notice::Note(note));
     }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_ipc::{Channel, Never};
-use cofferdam_protocol::review::{Decision, Span, Submission};
+use cofferdam_protocol::notice::{Note, Warning};
+use cofferdam_protocol::review::{Case, Decision, Span, Submission};
 use cofferdam_protocol::setup::{Setup, Step, describe, failure};
-use cofferdam_protocol::text::{one_line, shortened};
 use cofferdam_review::link::{Lobby, Serving};
 use cofferdam_review::{Cases, Desk, Entry, prompt};
 use cofferdam_state::approvals::Approvals;
@@ -19,7 +19,6 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use crate::context::Context;
-use crate::report::Notice;
 use crate::run::Reviewer;
 
 pub struct Reviews {
@@ -58,12 +57,7 @@ impl Reviews {
         self.serving.get_or_init(|| {
             let serving = Lobby::open(&self.context.surroundings.state)
                 .and_then(|lobby| lobby.serve(&self.run_name, desk.clone()));
-            let warn = |error| {
-                self.context.reporter.notify(Notice::Warning(format!(
-                    "`cofferdam review` cannot reach this run: {}",
-                    describe(&error)
-                )))
-            };
+            let warn = |error| self.context.reporter.warn(Warning::NoReviewSocket { why: describe(&error) });
             serving.map_err(warn).ok()
         });
         let withdrawn = async {
@@ -83,7 +77,7 @@ impl Reviews {
     pub fn pin(&self, tool: &str, digest: &str, replace: bool) -> Setup<bool> {
         const STEP: &str = "check its description";
         let tool = self.context.policy.tool(tool).ok_or_else(|| failure(STEP, "there is no such tool"))?;
-        let command = tool.declared.server.iter().flat_map(|words| words.iter().map(String::as_str));
+        let command = tool.declared.kind.server.iter().flat_map(|words| words.iter().map(String::as_str));
         let key: Vec<&str> = command.chain(tool.offer).collect();
         pins::check(&self.context.surroundings.state, &key, digest, replace).step(STEP)
     }
@@ -106,14 +100,11 @@ impl Reviews {
     async fn put_to_user(&self, entry: &Entry) {
         let found =
             (self.context.terminal.is_none() && !self.context.serves_mcp).then(Terminal::find).flatten();
-        let terminal = self.context.terminal.as_ref().or(found.as_ref());
+        let terminal = self.context.terminal.as_deref().or(found.as_ref());
         let (id, desk) = (&entry.id, &self.desk);
         if !terminal.is_some_and(Terminal::is_foreground) {
-            let action = one_line(&shortened(&entry.case.action, 200)).into_owned();
-            self.context.reporter.notify(Notice::Note(format!(
-                "held for review: {action} (role {:?}): {}\n  to see it: cofferdam review show {id}\n  to allow it: cofferdam review approve {id}",
-                entry.case.role, entry.case.why
-            )));
+            let Case { role, action, why, .. } = entry.case.clone();
+            self.context.reporter.note(Note::Held { id: id.clone(), role, action, why });
         }
         let Some(terminal) = terminal else { return };
         let _turn = self.turn.lock().await;

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use cofferdam_flow::Mark;
-use cofferdam_plan::{LAYERS_CURE, Planner, can_hold_layers};
+use cofferdam_plan::{Planner, can_hold_layers};
 use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::notice::{LAYERS_CURE, Note, Warning};
 use cofferdam_protocol::setup::{Setup, Step, failure};
-use cofferdam_protocol::text::shown_path;
 use cofferdam_stage::Stage;
 use cofferdam_state::Surroundings;
 use cofferdam_state::marks::Marks;
@@ -37,7 +37,7 @@ pub fn create(
     }
     let trees: Vec<&Path> = writable.iter().map(AsRef::as_ref).filter(|tree: &&Path| tree.is_dir()).collect();
     let protected: Vec<&Path> = planner.protected().map(AsRef::as_ref).collect();
-    let warn = |text| reporter.warn(text);
+    let warn = |warning| reporter.warn(warning);
     Stage::create(&surroundings.state, &surroundings.directory, &trees, &protected, &warn)
         .step("create a stage")
 }
@@ -51,17 +51,15 @@ pub fn mark(surroundings: &Surroundings, stage: Option<&Stage>, mark: &Mark) -> 
 
 /// What to tell the user when the run is over. A stage with nothing in it is removed.
 pub fn report(stage: &Stage) -> Vec<Notice> {
-    let (id, changes) = (&stage.id, stage.changes());
+    let (id, changes) = (&stage.id, stage.changes(&|_, _| false));
     if changes.as_ref().is_ok_and(Vec::is_empty) && stage.discard().is_ok() {
-        return vec![Notice::Note("nothing was changed, so nothing is staged".into())];
+        return vec![Notice::Note(Note::NothingStaged)];
     }
-    let count = changes.as_ref().map_or(String::new(), |changes| format!(" ({})", changes.len()));
+    let count = changes.as_ref().ok().map(Vec::len);
     let flagged = cofferdam_stage::flagged(changes.as_deref().unwrap_or_default());
     let warnings = flagged
         .into_iter()
-        .map(|(path, why)| Notice::Warning(format!("{} is staged, and {why}", shown_path(&path))));
-    let note = format!(
-        "the changes{count} are staged as {id}\n  to see them: cofferdam changes diff\n  to keep them: cofferdam changes apply"
-    );
+        .map(|(path, why)| Notice::Warning(Warning::Staged { path: path.into(), why: why.to_string() }));
+    let note = Note::Staged { id: id.clone(), count };
     warnings.chain([Notice::Note(note)]).collect()
 }

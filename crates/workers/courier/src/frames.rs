@@ -99,7 +99,7 @@ mod tests {
 
     fn masker() -> FrameMasker {
         let spellings = Spellings::default();
-        spellings.add(0, &Injection::bearer(), &SecretValue(SECRET.into()));
+        spellings.add(0, &Injection::bearer(), &SecretValue::from(SECRET));
         FrameMasker::new(Masker::new(&spellings))
     }
 

@@ -60,7 +60,8 @@ fn spell(injection: &Injection, secret: &SecretValue) -> Vec<String> {
     let basic = matches!(injection, Injection::Basic { .. })
         .then(|| credential(injection, secret).1.replace("Basic ", ""));
     let mut spellings = Vec::new();
-    for plain in basic.into_iter().chain([secret.0.clone()]).filter(|plain| plain.len() >= LEAST_BYTES) {
+    for plain in basic.into_iter().chain([secret.expose().into()]).filter(|plain| plain.len() >= LEAST_BYTES)
+    {
         let in_url = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
             true => char::from(byte).into(),
             false => format!("%{byte:02X}"),
@@ -223,7 +224,7 @@ mod tests {
 
     fn scrubber(coding: &str) -> io::Result<Scrubber> {
         let masker = Masker::new(&Spellings::default());
-        masker.spellings.add(0, &Injection::bearer(), &SecretValue(SECRET.into()));
+        masker.spellings.add(0, &Injection::bearer(), &SecretValue::from(SECRET));
         Scrubber::new(masker, &mut HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]), true)
     }
 

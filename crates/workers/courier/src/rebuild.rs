@@ -51,10 +51,10 @@ pub type Credentials = Option<Vec<(String, String)>>;
 /// The header that carries `secret`.
 pub fn credential(injection: &Injection, secret: &SecretValue) -> (String, String) {
     match injection {
-        Injection::Header { name, template } => (name.clone(), template.replace("{}", &secret.0)),
+        Injection::Header { name, template } => (name.clone(), template.replace("{}", secret.expose())),
         Injection::Basic { user } => (
             "authorization".into(),
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", secret.0))),
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", secret.expose()))),
         ),
     }
 }

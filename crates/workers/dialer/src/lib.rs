@@ -115,7 +115,7 @@ fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
 
 fn through(proxy: &Proxy, host: &Host, port: u16) -> io::Result<TcpStream> {
     let mut socket = connect(&look_up(&proxy.host)?, proxy.port)?;
-    let encoded = proxy.credentials.as_ref().map(|credentials| BASE64_STANDARD.encode(&credentials.0));
+    let encoded = proxy.credentials.as_ref().map(|credentials| BASE64_STANDARD.encode(credentials.expose()));
     let authorization =
         encoded.map(|encoded| format!("Proxy-Authorization: Basic {encoded}\r\n")).unwrap_or_default();
     socket.set_read_timeout(Some(PATIENCE))?;

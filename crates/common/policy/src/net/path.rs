@@ -137,20 +137,8 @@ fn has_overlong_utf8(bytes: &[u8]) -> bool {
     bytes.windows(2).any(|pair| matches!(pair, [0xc0 | 0xc1, 0x80..=0xbf] | [0xe0 | 0xf0, 0x80]))
 }
 
-fn percent_decode(mut rest: &[u8]) -> Vec<u8> {
-    let digit = |byte: &u8| char::from(*byte).to_digit(16);
-    let mut decoded = Vec::with_capacity(rest.len());
-    loop {
-        let (byte, after) = match rest {
-            [b'%', high, low, after @ ..] if let Some((high, low)) = digit(high).zip(digit(low)) => {
-                ((high * 16 + low) as u8, after)
-            }
-            [byte, after @ ..] => (*byte, after),
-            [] => return decoded,
-        };
-        decoded.push(byte);
-        rest = after;
-    }
+fn percent_decode(bytes: &[u8]) -> Vec<u8> {
+    percent_encoding::percent_decode(bytes).collect()
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Reading `[roles.NAME]`.
 
+use super::table::Table;
+use crate::{Grants, Kind, ToolFlow};
 use std::collections::BTreeMap;
 
 use super::table::{Parsed, Value};
@@ -54,22 +56,19 @@ const EFFECTS: &[(&str, Effect)] = &[
 const OFFER_KEYS: &[&str] = &["returns", "effect", "destinations", "trusted_fields", "review"];
 
 pub fn read(value: &Value) -> Parsed<Role> {
-    with_keys(value, KEYS)
-}
-
-/// A list of names, or a table that says more of each.
-fn offers(value: &Value) -> Parsed<BTreeMap<String, Role>> {
-    match value.table() {
-        Ok(table) => {
-            table.entries().map(|offer| Ok((offer.key.into(), with_keys(&offer, OFFER_KEYS)?))).collect()
-        }
-        Err(_) => Ok(value.each(word)?.into_iter().map(|name| (name.value, Role::default())).collect()),
-    }
-}
-
-fn with_keys(value: &Value, keys: &[&str]) -> Parsed<Role> {
-    let table = value.table()?.with_keys(keys)?;
+    let table = value.table()?.with_keys(KEYS)?;
     Ok(Role {
+        grants: grants(&table)?,
+        kind: kind(&table)?,
+        flow: tool_flow(&table)?,
+        limits: table.optional("limits", limits)?.unwrap_or_default(),
+        takes_flags: false,
+        shares_main: false,
+    })
+}
+
+fn grants(table: &Table) -> Parsed<Grants> {
+    Ok(Grants {
         read: table.list("read", path_grant)?,
         write: table.list("write", path_grant)?,
         names_files: table.get("read").or(table.get("write")).is_some(),
@@ -86,6 +85,12 @@ fn with_keys(value: &Value, keys: &[&str]) -> Parsed<Role> {
         publish: table.list("publish", |port| port.number())?,
         secrets: table.list("secrets", word)?,
         tools: table.optional("tools", |tools| tools.each(word))?,
+        may_ask: table.optional("may_ask", ceiling)?.unwrap_or_default(),
+    })
+}
+
+fn kind(table: &Table) -> Parsed<Kind> {
+    Ok(Kind {
         command: table.optional("command", command)?,
         args: table.optional("args", |patterns| patterns.each(|pattern| pattern.parsed(str::parse)))?,
         fallback: table.optional("fallback", Value::boolean)?,
@@ -94,17 +99,29 @@ fn with_keys(value: &Value, keys: &[&str]) -> Parsed<Role> {
         lasts: table.optional("lifetime", |lifetime| lifetime.choice(&[("call", false), ("run", true)]))?,
         nested: table.optional("nested", Value::boolean)?,
         vm: table.optional("wall", |wall| wall.choice(&[("process", false), ("vm", true)]))?,
+        is_built_in: false,
+    })
+}
+
+fn tool_flow(table: &Table) -> Parsed<ToolFlow> {
+    Ok(ToolFlow {
         returns: table.optional("returns", flow::declared)?.unwrap_or_default(),
         effect: table.optional("effect", |effect| effect.choice(EFFECTS))?,
         destinations: table.list("destinations", |name| Ok(word(name)?.value))?,
         trusted_fields: table.list("trusted_fields", |name| Ok(word(name)?.value))?,
         review: table.optional("review", |when| when.choice(&[("always", true), ("flow", false)]))?,
-        may_ask: table.optional("may_ask", ceiling)?.unwrap_or_default(),
-        limits: table.optional("limits", limits)?.unwrap_or_default(),
-        takes_flags: false,
-        shares_main: false,
-        is_built_in: false,
     })
+}
+
+/// A list of names, or a table that says more of each.
+fn offers(value: &Value) -> Parsed<BTreeMap<String, ToolFlow>> {
+    match value.table() {
+        Ok(table) => table
+            .entries()
+            .map(|offer| Ok((offer.key.into(), tool_flow(&offer.table()?.with_keys(OFFER_KEYS)?)?)))
+            .collect(),
+        Err(_) => Ok(value.each(word)?.into_iter().map(|name| (name.value, ToolFlow::default())).collect()),
+    }
 }
 
 /// A path, or `{ path = "...", optional = true }`.

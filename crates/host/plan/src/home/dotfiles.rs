@@ -1,8 +1,7 @@
 //! The user's own instructions and skills, shown read-only in a role's private HOME.
 
-use std::fs;
-use std::io::{self};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use cofferdam_files::tree::ShortPath;
 use cofferdam_policy::FileRules;

@@ -8,6 +8,7 @@ use cofferdam_files::tree::remove_tree;
 use cofferdam_files::{is_within, resolve, short_name};
 use cofferdam_policy::{Access, Home, Role};
 use cofferdam_protocol::jail::{Content, Entry, Overlay};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{Setup, Step};
 use cofferdam_state::Surroundings;
 
@@ -27,12 +28,8 @@ pub struct Kept {
     pub entries: Vec<Entry>,
     /// Held for as long as the run uses its layers of borrowed directories.
     pub locks: Vec<File>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
-
-/// What to do when [`can_hold_layers`] is false of the state directory.
-pub const LAYERS_CURE: &str = "Cofferdam's state directory is on overlayfs or a network filesystem, as HOME is in a container; \
-    set XDG_STATE_HOME to a directory on a volume or a local disk";
 
 /// Whether an overlay can keep its changes in `directory`.
 pub fn can_hold_layers(directory: &Path) -> bool {
@@ -50,15 +47,16 @@ pub fn keep(
     surroundings: &Surroundings,
 ) -> Setup<Kept> {
     let mut kept = Kept::default();
-    let mut places: Vec<(PathBuf, String)> = match role.home.as_ref().map_or(Home::Fresh, |home| home.value) {
-        Home::Fresh => Vec::new(),
-        Home::Caches => CACHES
-            .iter()
-            .map(|cache| (home.join(cache), format!("cache-{}", cache.replace('/', "-"))))
-            .collect(),
-        Home::Kept => vec![(home.into(), KEPT.into())],
-    };
-    for borrowed in &role.borrow {
+    let mut places: Vec<(PathBuf, String)> =
+        match role.grants.home.as_ref().map_or(Home::Fresh, |home| home.value) {
+            Home::Fresh => Vec::new(),
+            Home::Caches => CACHES
+                .iter()
+                .map(|cache| (home.join(cache), format!("cache-{}", cache.replace('/', "-"))))
+                .collect(),
+            Home::Kept => vec![(home.into(), KEPT.into())],
+        };
+    for borrowed in &role.grants.borrow {
         let named = surroundings.anchor(borrowed);
         let Some(lower) =
             resolve(&named).ok().filter(|lower| lower.path.is_dir() && !is_within(&named, granted))
@@ -71,10 +69,7 @@ pub fn keep(
         }
         places.retain(|(place, _)| *place != path);
         if !can_hold_layers(&surroundings.state) {
-            kept.warnings.push(format!(
-                "what is added to {} is not kept after this run: {LAYERS_CURE}",
-                borrowed.value
-            ));
+            kept.warnings.push(Warning::BorrowedNotKept(borrowed.value.clone()));
             kept.entries.push(entry(path, Content::BorrowedForRun(lower.path.into())));
             continue;
         }

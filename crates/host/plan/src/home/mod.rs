@@ -12,6 +12,7 @@ use cofferdam_files::private_directory;
 use cofferdam_policy::Access;
 use cofferdam_protocol::inside::OWN;
 use cofferdam_protocol::jail::Entry;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{Setup, Step};
 
 use self::dotfiles::PrivateHome;
@@ -68,10 +69,8 @@ pub fn prepare_degraded(
     remarks: &mut Remarks,
 ) -> Setup<PathBuf> {
     let role = &scanner.policy.roles[name];
-    if !(role.dotfiles.is_empty() && role.settings.is_empty()) {
-        remarks
-            .warnings
-            .push(format!("degraded: role {name:?} has none of its dotfiles or settings in HOME"));
+    if !(role.grants.dotfiles.is_empty() && role.grants.settings.is_empty()) {
+        remarks.warnings.push(Warning::DegradedHome { role: name.into() });
     }
     let own = temp_dir.join(name);
     let create = || {

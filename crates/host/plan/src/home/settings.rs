@@ -10,6 +10,7 @@ use cofferdam_files::tree::ShortPath;
 use cofferdam_policy::{Access, FileRules, FileVerdict, Role, SettingsFile, ValueError};
 use cofferdam_protocol::helper::{Finding, Input, Question, Rewritten};
 use cofferdam_protocol::jail::{Content, Entry};
+use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_protocol::setup::{Setup, Step, describe};
 
 use crate::home::dotfiles::{PrivateHome, Wanted};
@@ -26,9 +27,9 @@ pub struct SettingsWriter<'a> {
 
 impl SettingsWriter<'_> {
     pub fn add(&mut self, role: &Role, home: &PrivateHome, entries: &mut Vec<Entry>) -> Setup<()> {
-        for (index, file) in role.settings.iter().enumerate() {
+        for (index, file) in role.grants.settings.iter().enumerate() {
             let is_replaced =
-                role.settings[index + 1..].iter().any(|later| later.path.usual == file.path.usual);
+                role.grants.settings[index + 1..].iter().any(|later| later.path.usual == file.path.usual);
             let Some(place) = file.path.in_home().filter(|place| !home.is_hosts(place) && !is_replaced)
             else {
                 continue;
@@ -55,14 +56,14 @@ impl SettingsWriter<'_> {
 
     /// Nothing is left out of a file that a grant shows as it is.
     pub fn warn_of_granted(&mut self, role: &Role, rules: &FileRules) {
-        for file in &role.settings {
+        for file in &role.grants.settings {
             let Ok(real) = self.scanner.surroundings.locate(&file.path).canonicalize() else { continue };
             if let FileVerdict::Allowed(source) = rules.decide(&real, Access::Read, false) {
-                self.remarks.warnings.push(format!(
-                    "{source} shows your {} as it is, with any credentials in it; --hide hides it",
-                    file.path
-                ));
-                self.remarks.notes.retain(|note| !note.starts_with(&file.path.to_string()));
+                let name = file.path.to_string();
+                self.remarks.warnings.push(Warning::SettingsGranted { file: name.clone(), grant: source });
+                self.remarks
+                    .notes
+                    .retain(|note| !matches!(note, Note::SettingsFiltered { file, .. } if *file == name));
             }
         }
     }
@@ -78,7 +79,9 @@ impl SettingsWriter<'_> {
     }
 
     fn warn_unread(&mut self, file: &SettingsFile, why: &dyn std::fmt::Display) {
-        self.remarks.warnings.push(format!("your {} is not used inside: {why}", file.path));
+        self.remarks
+            .warnings
+            .push(Warning::SettingsNotUsed { file: file.path.to_string(), why: why.to_string() });
     }
 
     /// What the role is to see. If the user's file cannot be read, that is only what the policy sets.
@@ -93,11 +96,7 @@ impl SettingsWriter<'_> {
         match self.ask_to_rewrite(input)? {
             Ok(Rewritten { bytes, left_out }) => {
                 if !left_out.is_empty() {
-                    self.remarks.notes.push(format!(
-                        "{} is shown without what may hold credentials: {}",
-                        file.path,
-                        left_out.join(", ")
-                    ));
+                    self.remarks.notes.push(Note::SettingsFiltered { file: file.path.to_string(), left_out });
                 }
                 Ok(bytes.into_vec())
             }
@@ -141,7 +140,10 @@ impl SettingsWriter<'_> {
             Ok(Rewritten { bytes, .. }) => {
                 replace(path, &bytes).step(format_args!("write {}", path.display()))?
             }
-            Err(why) => self.remarks.warnings.push(format!("{} was left as it is: {why}", path.display())),
+            Err(why) => self
+                .remarks
+                .warnings
+                .push(Warning::SettingsNotMerged { path: path.into(), why: why.to_string() }),
         }
         Ok(())
     }

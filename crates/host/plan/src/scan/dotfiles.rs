@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use cofferdam_policy::{Access, Source};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::describe;
 
 use crate::scan::Scanner;
@@ -20,7 +21,7 @@ pub struct Dotfile {
 impl Scanner<'_> {
     pub(crate) fn find_dotfiles(&mut self, role: &str) -> Vec<Dotfile> {
         let mut found: Vec<Dotfile> = Vec::new();
-        for named in &self.policy.roles[role].dotfiles {
+        for named in &self.policy.roles[role].grants.dotfiles {
             let Some(place) = named.in_home().filter(|place| found.iter().all(|other| other.place != *place))
             else {
                 continue;
@@ -37,7 +38,13 @@ impl Scanner<'_> {
                 if is_instructions(&link) {
                     granted.extend(self.grant_dotfile(&link, &named.source));
                 } else if link.exists() {
-                    self.warnings.push(format!("{} is not shown inside ({}): it links to neither a skill nor a Markdown file; --read grants what it links to", link.display(), named.source));
+                    self.warnings.push(Warning::DotfileNotShown {
+                        path: link.into(),
+                        named_by: named.source.clone(),
+                        why:
+                            "it links to neither a skill nor a Markdown file; --read grants what it links to"
+                                .into(),
+                    });
                 }
             }
             found.push(Dotfile { place: place.into(), granted });
@@ -56,7 +63,7 @@ impl Scanner<'_> {
             Ok(real) if !(real.is_file() || real.is_dir()) => "it is not a file or a directory".into(),
             Ok(real) => return Some(Granted::new(real, Access::Read, source.clone())),
         };
-        self.warnings.push(format!("{} is not shown inside ({source}): {why}", path.display()));
+        self.warnings.push(Warning::DotfileNotShown { path: path.into(), named_by: source.clone(), why });
         None
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_files::{is_within, resolve, resolve_existing_part};
 use cofferdam_policy::{Access, FileGrant, OsPath, PathGrant, Policy, Role, Source, Sourced};
 use cofferdam_protocol::inside::OWN;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{Setup, Step, failure};
 use cofferdam_state::Surroundings;
 
@@ -31,7 +32,7 @@ impl Granted {
     /// A link in a place that workers write may be a worker's, and following it out of that place
     /// would let one run choose the next one's grants. If the user has just typed it, that is a
     /// warning, and otherwise an error.
-    pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Setup<Option<String>> {
+    pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Setup<Option<Warning>> {
         let is_suspect = |link: &&PathBuf| {
             writable.iter().any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree))
         };
@@ -40,8 +41,10 @@ impl Granted {
                 let cause = "is a link out of a writable directory, so a worker may have made it; grant its target by name";
                 Err(failure(self.step(), format_args!("{} {cause}", link.display())))
             }
-            link => Ok(link.map(|link| {
-                format!("{} follows the link {} to {}", self.grant.source, link.display(), self.grant.path)
+            link => Ok(link.map(|link| Warning::FollowsLink {
+                grant: self.grant.source.clone(),
+                link: link.into(),
+                target: self.grant.path.clone(),
             })),
         }
     }
@@ -52,8 +55,8 @@ pub fn resolve_all(
     surroundings: &Surroundings,
     repository: Option<&Repository>,
 ) -> Setup<Vec<Granted>> {
-    let reads = role.read.iter().map(|path| (path, Access::Read));
-    let all = reads.chain(role.write.iter().map(|path| (path, Access::Write)));
+    let reads = role.grants.read.iter().map(|path| (path, Access::Read));
+    let all = reads.chain(role.grants.write.iter().map(|path| (path, Access::Write)));
     let present = all.filter(|(path, _)| !path.is_optional || surroundings.anchor(path).exists());
     let mut granted: Vec<Granted> =
         present.map(|(path, access)| resolve_one(path, access, surroundings)).collect::<Setup<_>>()?;
@@ -61,7 +64,7 @@ pub fn resolve_all(
     let access_to = |path: &Path| {
         granted.iter().filter(|each| path.starts_with(&each.grant.path)).map(|each| each.grant.access).max()
     };
-    if let Some(wanted) = role.repository.as_ref().filter(|wanted| wanted.value)
+    if let Some(wanted) = role.grants.repository.as_ref().filter(|wanted| wanted.value)
         && let Some((repository, access)) = repository.zip(access_to(&surroundings.directory))
     {
         let parts = [(&repository.top, Access::Read), (&repository.common, access)];
@@ -97,7 +100,7 @@ fn resolve_one(path: &Sourced<PathGrant>, access: Access, surroundings: &Surroun
 
 /// Fails if `policy` grants what no run would. A path that does not exist yet passes.
 pub fn check_grants(policy: &Policy, surroundings: &Surroundings) -> Setup<()> {
-    let mut paths = policy.roles.values().flat_map(|role| role.read.iter().chain(&role.write));
+    let mut paths = policy.roles.values().flat_map(|role| role.grants.read.iter().chain(&role.grants.write));
     paths.try_for_each(|path| refuse_ungrantable(&resolve_existing_part(&surroundings.anchor(path)), path))
 }
 

@@ -31,7 +31,7 @@ impl HostFiles {
     ) -> Self {
         let real = |path: &cofferdam_policy::OsPath| resolve_existing_part(&surroundings.anchor(path));
         let roles = || policy.roles.values();
-        let on_request = roles().flat_map(|role| &role.may_ask.write).map(|path| real(path));
+        let on_request = roles().flat_map(|role| &role.grants.may_ask.write).map(|path| real(path));
         let writable = outermost(granted.iter().cloned().chain(on_request));
         let project = (!surroundings.home.starts_with(project)).then(|| project.to_owned());
         Self {
@@ -39,7 +39,7 @@ impl HostFiles {
             untrusted: outermost(writable.iter().cloned().chain(project)),
             writable,
             own_state: surroundings.own_directories(),
-            hide: roles().flat_map(|role| &role.hide).map(|glob| glob.anchored(real)).collect(),
+            hide: roles().flat_map(|role| &role.grants.hide).map(|glob| glob.anchored(real)).collect(),
         }
     }
 

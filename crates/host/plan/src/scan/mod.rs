@@ -27,8 +27,8 @@ use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part, shor
 use cofferdam_flow::Place;
 use cofferdam_policy::{Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, Source, Sourced};
 use cofferdam_protocol::jail::{Layers, Needs};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{Setup, failure};
-use cofferdam_protocol::text::shown_path;
 use cofferdam_state::Surroundings;
 
 use self::base::Base;
@@ -58,7 +58,7 @@ pub struct Scanner<'a> {
     protected: Vec<Sourced<OsPath>>,
     base: Option<Rc<Base>>,
     surveys: Vec<(FileRules, Rc<Survey>)>,
-    warnings: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 /// What the disk holds for one role.
@@ -139,16 +139,12 @@ impl<'a> Scanner<'a> {
             covers.inherit(whole, &rules, &by_user.map(|each| &each.grant).collect::<Vec<_>>());
         }
         let too_deep = survey.unlisted.iter().filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
-        self.warnings.extend(too_deep.map(|path| {
-            format!("{} lies too deep to be searched for secrets, so it is hidden", shown_path(path))
-        }));
+        self.warnings.extend(too_deep.map(|path| Warning::TooDeep(path.into())));
         if name == MAIN
             && needs == Needs::Programs
             && rules.grant_over(&self.surroundings.directory).is_none()
         {
-            let warning =
-                "the working directory is not granted, so nothing written there is kept; --write . grants it";
-            self.warnings.push(warning.into());
+            self.warnings.push(Warning::DirectoryNotGranted);
         }
 
         let degraded_rights =
@@ -200,7 +196,7 @@ impl<'a> Scanner<'a> {
             .chain(secret_files);
         self.protected = depended_on.map(because("the sandbox itself depends on it")).collect();
 
-        for borrowed in roles.iter().flat_map(|name| &policy.roles[*name].borrow) {
+        for borrowed in roles.iter().flat_map(|name| &policy.roles[*name].grants.borrow) {
             let Ok(lower) = resolve(&surroundings.anchor(borrowed)) else { continue };
             let granted = Granted {
                 links: lower.links,
@@ -246,8 +242,8 @@ impl<'a> Scanner<'a> {
         let granted = self.granted[name].iter().map(|Granted { grant, .. }| {
             place(&grant.path, grant.access == Access::Write, is_within(&grant.path, &project))
         });
-        let keeps_home =
-            role.home.as_ref().is_some_and(|home| home.value != Home::Fresh) || !role.borrow.is_empty();
+        let keeps_home = role.grants.home.as_ref().is_some_and(|home| home.value != Home::Fresh)
+            || !role.grants.borrow.is_empty();
         let store = (keeps_home && needs == Needs::Programs).then(|| place(&self.store(name), true, true));
         granted.chain(store).collect()
     }
@@ -286,7 +282,12 @@ impl<'a> Scanner<'a> {
         let mut rules = FileRules {
             home: self.surroundings.home.clone().into(),
             grants: granted.iter().map(|each| each.grant.clone()).collect(),
-            hide: role.hide.iter().map(|glob| glob.source.clone().gives(glob.anchored(anchor))).collect(),
+            hide: role
+                .grants
+                .hide
+                .iter()
+                .map(|glob| glob.source.clone().gives(glob.anchored(anchor)))
+                .collect(),
             sealed: self.sealed.clone(),
             protected: Vec::new(),
         };
@@ -354,12 +355,9 @@ impl<'a> Scanner<'a> {
     }
 
     /// What the user should know about the roles that have been planned.
-    pub fn warnings(&self) -> Vec<String> {
-        let unmatched = self
-            .unmatched()
-            .into_iter()
-            .map(|glob| format!("{} hides nothing: no granted path matches it", glob.source));
-        let mut warnings: Vec<String> =
+    pub fn warnings(&self) -> Vec<Warning> {
+        let unmatched = self.unmatched().into_iter().map(|glob| Warning::HidesNothing(glob.source.clone()));
+        let mut warnings: Vec<Warning> =
             self.warnings.iter().chain(&self.user_git.warnings).cloned().chain(unmatched).collect();
         warnings.dedup();
         warnings

@@ -21,10 +21,6 @@ const BUNDLES: &[&str] = &[
     "/etc/ssl/cert.pem",
 ];
 
-/// What to do when [`system_bundle`] finds nothing.
-pub const BUNDLE_CURE: &str =
-    "install the package ca-certificates, or name a PEM file in SSL_CERT_FILE or network.roots";
-
 /// A message carries a listening socket for each.
 const MOST_PORTS: usize = 200;
 
@@ -37,13 +33,13 @@ pub fn system_bundle(surroundings: &Surroundings) -> Option<PathBuf> {
 pub fn listening(policy: &Policy, name: &str, role: &Role, surroundings: &Surroundings) -> Setup<Listening> {
     let ports: BTreeSet<u16> = role.ways_out().flat_map(|rule| rule.ports()).copied().collect();
     let addresses: BTreeSet<_> = role.ways_out().filter_map(|rule| rule.address()).collect();
-    if ports.len() + role.publish.len() > MOST_PORTS {
+    if ports.len() + role.grants.publish.len() > MOST_PORTS {
         return Err(failure(
             format_args!("give role {name:?} its network"),
             format_args!("it names more than the limit of {MOST_PORTS} ports"),
         ));
     }
-    if let Some(port) = role.publish.iter().find(|port| ports.contains(&port.value)) {
+    if let Some(port) = role.grants.publish.iter().find(|port| ports.contains(&port.value)) {
         let cause = "a `net` rule has the same port, which the gateway listens on inside; serve on another";
         return Err(failure(format_args!("publish port {} ({})", port.value, port.source), cause));
     }

@@ -3,10 +3,12 @@
 //! Each is a part of a tree that the user allowed. The whole tree is surveyed as if it had been
 //! granted, and all that would be withheld there is withheld from the parts too.
 
+use cofferdam_policy::Grants;
 use std::collections::BTreeSet;
 
 use cofferdam_files::is_within;
 use cofferdam_policy::{Access, FileRules, PathGrant, Role, Source};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::Setup;
 
 use crate::scan::Scanner;
@@ -25,11 +27,12 @@ impl Scanner<'_> {
             if part_of.is_none() || !(is_hidden || is_protected) {
                 return true;
             }
-            let (source, access, path) = (&grant.source, grant.access, &grant.path);
-            self.warnings.push(format!(
-                "ignored: {source} may not {access} {path}, which is {}\n  only a flag or a trusted policy can uncover it",
-                if is_hidden { "hidden" } else { "protected" },
-            ));
+            self.warnings.push(Warning::NotUncovered {
+                grant: grant.source.clone(),
+                access: grant.access,
+                path: grant.path.clone(),
+                is_hidden,
+            });
             grant.access = Access::Read;
             !is_hidden
         });
@@ -44,12 +47,13 @@ impl Scanner<'_> {
             return Ok(None);
         }
         let source = Source::Flag("the tree around a partial grant".into());
-        let whole = Role {
+        let grants = Grants {
             write: trees.into_iter().map(|tree| source.clone().gives(PathGrant::from(tree))).collect(),
             // Whatever the role says, since a secret's name above the directory may be a link into it.
             repository: Some(source.gives(true)),
-            ..Role::default()
+            ..Grants::default()
         };
+        let whole = Role { grants, ..Role::default() };
         let granted = grants::resolve_all(&whole, self.surroundings, self.repository.as_ref())?;
         // Without the role's `hide`, which could keep the survey from a config that names hooks.
         let rules = FileRules {

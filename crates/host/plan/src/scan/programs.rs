@@ -105,7 +105,7 @@ impl Scanner<'_> {
 
     fn command_roles<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a str> {
         let is_command =
-            |tool: &&str| self.policy.roles.get(*tool).is_some_and(|role| role.command.is_some());
+            |tool: &&str| self.policy.roles.get(*tool).is_some_and(|role| role.kind.command.is_some());
         role.tools().iter().map(|tool| tool.as_str()).filter(is_command)
     }
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_files::read_regular;
 use cofferdam_git::git_config;
 use cofferdam_policy::{Glob, OsPath};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_state::Surroundings;
 
 use crate::scan::host_files::HostFiles;
@@ -23,7 +24,7 @@ pub struct UserGitConfig {
     pub included: Vec<PathBuf>,
     /// The user's patterns of files to ignore.
     pub ignored: Vec<u8>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 struct Reader<'a> {
@@ -51,11 +52,10 @@ impl UserGitConfig {
             Ok(patterns) => config.ignored = patterns,
             // Git passes over a missing one too, and /dev/null is the usual way to have none.
             Err(_) if !ignore.is_file() => {}
-            Err(error) => config.warnings.push(format!(
-                "git inside does not have your ignore file {}: {}",
-                ignore.display(),
-                cofferdam_protocol::setup::describe(&error)
-            )),
+            Err(error) => config.warnings.push(Warning::IgnoreFileNotUsed {
+                path: ignore.into(),
+                why: cofferdam_protocol::setup::describe(&error),
+            }),
         }
         config
     }

@@ -143,10 +143,3 @@ impl Blueprint {
         (Job::Monitor(Box::new(machine)), Limits { scratch: limits.scratch, ..Limits::default() })
     }
 }
-
-/// What to tell the user about a guest that could not use KVM, for the reason `why`.
-pub fn emulation_notice(why: &str) -> String {
-    format!(
-        "the virtual machine is emulated, since {why}; emulation is slow, and QEMU does not count it as a security boundary"
-    )
-}

@@ -7,6 +7,7 @@
 mod knock_on;
 mod repositories;
 mod step;
+mod uninterrupted;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
@@ -19,6 +20,7 @@ use cofferdam_protocol::setup::describe;
 
 use self::knock_on::KnockOn;
 use self::step::{CHANGED, HardLinks, Step};
+use self::uninterrupted::Uninterrupted;
 use crate::Stage;
 use crate::change::{Change, Kind, State};
 use crate::snapshot::{self, Status};
@@ -74,12 +76,26 @@ impl Stage {
             knock_on: KnockOn::default(),
         };
         transaction.find_conflicts(overwrite, &used);
+        let mut unborn: HashSet<PathBuf> =
+            used.iter().flat_map(|git| repositories::unborn_heads(git)).collect();
+        // The run itself may have begun a branch with no commits.
+        unborn.extend(changes.iter().filter(|change| change.relative.ends_with("HEAD")).map(Change::path));
+        let checked_out = used.clone();
         // The host may have pruned an object that the run went on to use.
         used.retain(|git| !transaction.knock_on.has_refused(git) && is_intact(git));
         transaction.prepare();
+        let _uninterrupted = Uninterrupted::begin(self)?;
         let committed = self.flush_trees().map(|()| transaction.commit());
         for git in used.into_iter().filter(|git| !is_intact(git)) {
-            transaction.refuse_repository(&git);
+            transaction
+                .refuse_repository(&git, "it needs git objects that have been pruned since the run began");
+        }
+        for git in checked_out
+            .iter()
+            .filter(|git| repositories::unborn_heads(git).iter().any(|head| !unborn.contains(head)))
+        {
+            transaction
+                .refuse_repository(git, "it removes a branch that has been checked out since the run began");
         }
         self.take_back_refused(&mut transaction.steps)?;
         transaction.set_modes();
@@ -88,7 +104,9 @@ impl Stage {
         committed?;
 
         let Transaction { steps, skipped, .. } = transaction;
-        let kept_objects = skipped.iter().filter(|index| changes[**index].kind() == Kind::File).count();
+        let is_kept =
+            |index: &&usize| changes[**index].kind() == Kind::File && steps[**index].refusal.is_none();
+        let kept_objects = skipped.iter().filter(is_kept).count();
         Ok(Applied {
             refused: steps.into_iter().filter_map(|step| Some((step.change, step.refusal?))).collect(),
             kept_objects,
@@ -220,12 +238,10 @@ impl Transaction<'_> {
         self.knock_on.add(index, step, self.repositories[index].as_ref());
     }
 
-    fn refuse_repository(&mut self, git: &Path) {
+    fn refuse_repository(&mut self, git: &Path, why: &str) {
         let steps = self.steps.iter_mut().filter(|step| step.change.git_directory.as_deref() == Some(git));
         for step in steps.filter(|step| step.is_done() && step.change.moves_git_head()) {
-            step.refusal.get_or_insert_with(|| {
-                "it needs git objects that have been pruned since the run began".into()
-            });
+            step.refusal.get_or_insert_with(|| why.into());
         }
         self.spread();
     }

@@ -58,3 +58,19 @@ pub fn was_used_since(git: &Path, time: SystemTime) -> bool {
     }
     false
 }
+
+/// The `HEAD` files of `git` and of its linked trees that name a branch which does not exist.
+pub fn unborn_heads(git: &Path) -> Vec<PathBuf> {
+    const MAX_PACKED_BYTES: u64 = 256 << 20;
+    let packed = read_regular(&git.join("packed-refs"), MAX_PACKED_BYTES).unwrap_or_default();
+    let is_unborn = |head: &PathBuf| {
+        let text = read_regular(head, MAX_POINTER_BYTES).unwrap_or_default();
+        let Some(name) = text.trim_ascii_end().strip_prefix(b"ref: ") else { return false };
+        let ending = [b" ", name].concat();
+        !git.join(OsStr::from_bytes(name)).exists()
+            && !packed.split(|byte| *byte == b'\n').any(|line| line.ends_with(&ending))
+    };
+    let linked = tree::entries(&git.join("worktrees")).into_iter().flatten();
+    let linked = linked.map(|entry| git.join("worktrees").join(entry.file_name()));
+    linked.chain([git.into()]).map(|directory| directory.join("HEAD")).filter(is_unborn).collect()
+}

@@ -17,7 +17,7 @@ pub enum SecretError {
     #[error("{}: {cause}", path.display())]
     Io { path: PathBuf, cause: String },
     #[error(
-        "a worker could come to read {}, which lies in a grant ({grant}); move it out of the grants, or hide the directory that holds it",
+        "a worker could come to read {}, which lies in a grant ({grant}); start in a project's directory, move it out of the grants, or hide the directory that holds it",
         path.display()
     )]
     Reachable { path: PathBuf, grant: Source },

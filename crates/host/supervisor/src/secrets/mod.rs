@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use cofferdam_plan::Planner;
 use cofferdam_policy::{MODEL, Policy};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::setup::{Setup, failure};
 use cofferdam_state::Surroundings;
@@ -90,7 +91,7 @@ impl Secrets {
 
     /// The value of `name`. With `stale`, the origin has refused the last one. `warn` is told of a
     /// renewal that failed.
-    pub async fn value(&self, name: &str, stale: bool, warn: impl Fn(String)) -> Setup<SecretValue> {
+    pub async fn value(&self, name: &str, stale: bool, warn: impl Fn(Warning)) -> Setup<SecretValue> {
         let unreadable = |error: SecretError| failure(format_args!("read the secret {name:?}"), error);
         let secret = self.0.get(name).ok_or(SecretError::NotInRun).map_err(unreadable)?;
         let mut state = secret.state.lock().await;
@@ -112,9 +113,7 @@ impl Secrets {
             let (renewers, old) = (secret.renewers.clone(), state.current.value.clone());
             match blocking(secret.source.clone(), move |source| renew(source, &renewers, &old)).await {
                 Ok(renewed) => state.current = renewed,
-                Err(why) => warn(format!(
-                    "the secret {name:?} has expired or was refused, and was not renewed: {why}"
-                )),
+                Err(why) => warn(Warning::NotRenewed { name: name.into(), why: why.to_string() }),
             }
             state.renewed_at = Some(Instant::now());
         }

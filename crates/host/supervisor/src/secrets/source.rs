@@ -98,7 +98,7 @@ impl Source {
             }
             value if value.chars().any(char::is_control) => Err(SecretError::SeveralLines),
             value => Ok(Reading {
-                value: SecretValue(value.into()),
+                value: SecretValue::from(value),
                 expires: expires.or_else(|| jwt_expiry(value)),
             }),
         }

@@ -10,6 +10,7 @@ use cofferdam_policy::Limits;
 use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::jail::{Confinement, Facilities};
 use cofferdam_protocol::job::Job;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{Setup, Step, failure};
 use cofferdam_protocol::zygote::{Briefing, Built, Life, Readiness, WorkerOrder, ZygoteOrder};
 use cofferdam_sys::process::kill;
@@ -94,7 +95,7 @@ impl Forker {
                 let facilities = readiness?;
                 if let Some(why) = facilities.emulation.as_ref().filter(|_| !self.has_emulated.replace(true))
                 {
-                    self.reporter.warn(cofferdam_plan::vm::emulation_notice(why));
+                    self.reporter.warn(Warning::Emulated { why: why.clone() });
                 }
                 Ok((running, facilities))
             }

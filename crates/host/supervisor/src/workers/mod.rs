@@ -155,6 +155,7 @@ impl Workers {
             Worker::Tool { role: name } => {
                 let (role, limits) = (self.role(&name)?, self.context.limits(&name));
                 let server = self.context.policy.roles[&name]
+                    .kind
                     .server
                     .as_ref()
                     .map(|words| role.command(words, &step))
@@ -213,7 +214,7 @@ impl Workers {
         let Invocation { role: name, arguments, directory, streams } = invocation;
         let (step, role) = (format!("run {name}"), self.role(&name)?);
         let granted = &self.context.policy.roles[&name];
-        let Some(words) = granted.accepts(&arguments).and(granted.command.as_ref()) else {
+        let Some(words) = granted.accepts(&arguments).and(granted.kind.command.as_ref()) else {
             return Err(failure(step, "the policy does not allow these arguments"));
         };
         let command = [role.command(words, &step)?, arguments].concat();

@@ -12,6 +12,7 @@ use cofferdam_policy::{Limits, Policy};
 use cofferdam_protocol::document::{ANY_FORMAT, BuiltIn, FALLBACK_FORMAT};
 use cofferdam_protocol::jail::Facilities;
 use cofferdam_protocol::job::Job;
+use cofferdam_protocol::notice::Note;
 use cofferdam_protocol::setup::{Setup, Step, failure};
 use cofferdam_protocol::zygote::Compiled;
 use cofferdam_state::Surroundings;
@@ -20,7 +21,6 @@ use tokio::sync::Mutex;
 
 use super::fork::{Forker, Running};
 use crate::plans::Planned;
-use crate::report::Notice;
 
 const MOST_BYTES: u64 = 64 << 20;
 const MOST_TIME: std::time::Duration = std::time::Duration::from_secs(600);
@@ -92,10 +92,7 @@ impl Parsers {
             return Ok(started);
         }
         if component.bytes.len() > 1 << 20 {
-            forker.reporter.notify(Notice::Note(format!(
-                "compiling the parser for {}, which happens only once",
-                component.formats[0]
-            )));
+            forker.reporter.note(Note::Compiling { format: component.formats[0].clone() });
         }
         let compiled = Self::compile(forker, empty.clone(), &component.bytes).await?;
         start(code.insert(store(compiled, &cached).step(&step)?)).await

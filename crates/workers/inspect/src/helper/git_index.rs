@@ -10,29 +10,58 @@ const STATUS_LENGTH: usize = 40;
 const EXTENDED: u16 = 0x4000;
 const LENGTH_MASK: u16 = 0x0fff;
 
+/// In version 4 a short entry can repeat a long name.
+const MAX_NAME_BYTES: usize = 256 << 20;
+
 /// Each path's entry. An index that cannot be read has none.
 pub fn look_up(index: &[u8], paths: &[OsPath]) -> Vec<Option<Tracked>> {
     let names = || paths.iter().map(|path| path.as_os_str().as_encoded_bytes());
     let wanted: HashSet<&[u8]> = names().collect();
-    // The index does not say which hash its repository uses, but only one length will fit.
-    let found = [20, 32].into_iter().find_map(|hash_length| scan(index, hash_length, &wanted));
-    names().map(|name| found.as_ref()?.get(name).copied()).collect()
+    let mut found = HashMap::new();
+    for (name, entry) in entries(index).unwrap_or_default() {
+        if let Some(name) = wanted.get(&name[..]) {
+            found.insert(*name, entry.tracked);
+        }
+    }
+    names().map(|name| found.get(name).copied()).collect()
 }
 
-fn scan<'a>(
-    index: &[u8],
-    hash_length: usize,
-    wanted: &HashSet<&'a [u8]>,
-) -> Option<HashMap<&'a [u8], Tracked>> {
+/// Whether they differ only in what git remembers of the files' times and sizes.
+pub fn has_same_entries(before: &[u8], after: &[u8]) -> bool {
+    let staged = |index| {
+        Some(
+            entries(index)?
+                .into_iter()
+                .map(|(name, entry)| (name, entry.mode, entry.hash_and_flags))
+                .collect::<Vec<_>>(),
+        )
+    };
+    staged(before).is_some_and(|before| Some(before) == staged(after))
+}
+
+struct Entry<'a> {
+    tracked: Tracked,
+    mode: u32,
+    hash_and_flags: &'a [u8],
+}
+
+fn entries(index: &[u8]) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
+    // The index does not say which hash its repository uses, but only one length will fit.
+    [20, 32].into_iter().find_map(|hash_length| scan(index, hash_length))
+}
+
+fn scan(index: &[u8], hash_length: usize) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
     let word = |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let (version @ 2..=4, count) = (word(index.strip_prefix(b"DIRC")?, 0)?, word(index, 8)?) else {
         return None;
     };
-    let (mut rest, mut name, mut found) = (&index[12..], Vec::new(), HashMap::new());
+    let (mut rest, mut name, mut found) = (&index[12..], Vec::new(), Vec::new());
+    let mut name_bytes = 0;
     for _ in 0..count {
         let entry = rest;
         let flags = u16::from_be_bytes(*entry.get(STATUS_LENGTH + hash_length..)?.first_chunk()?);
         rest = entry.get(STATUS_LENGTH + hash_length + if flags & EXTENDED == 0 { 2 } else { 4 }..)?;
+        let hash_and_flags = &entry[STATUS_LENGTH..entry.len() - rest.len()];
         let kept = if version == 4 { name.len().checked_sub(variable_number(&mut rest)?)? } else { 0 };
         let end = rest.iter().position(|byte| *byte == 0)?;
         name.truncate(kept);
@@ -42,16 +71,14 @@ fn scan<'a>(
         }
         let used = entry.len() - rest.len() + end + 1;
         rest = entry.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
-        if let Some(path) = wanted.get(&name[..]) {
-            found.insert(
-                *path,
-                Tracked {
-                    length: word(entry, 36)?,
-                    executable: word(entry, 24)? & 0o100 != 0,
-                    modified: word(entry, 8)?,
-                },
-            );
+        name_bytes += name.len();
+        if name_bytes > MAX_NAME_BYTES {
+            return None;
         }
+        let mode = word(entry, 24)?;
+        let tracked =
+            Tracked { length: word(entry, 36)?, executable: mode & 0o100 != 0, modified: word(entry, 8)? };
+        found.push((name.clone(), Entry { tracked, mode, hash_and_flags }));
     }
     // Entries alone can fit the wrong length of hash, so the extensions and the checksum must too.
     while rest.len() > hash_length {

@@ -47,6 +47,9 @@ fn read(input: Input, run_substitute: impl FnOnce(Substitute) -> io::Result<()>)
         Input::Policy { name, bytes } => Finding::Policy(Box::new(UntrustedPolicy::parse(&name, &bytes))),
         Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&bytes)),
         Input::GitIndex { index, paths } => Finding::GitIndex(git_index::look_up(&index, &paths)),
+        Input::GitIndexes { before, after } => {
+            Finding::SameIndex(git_index::has_same_entries(&before, &after))
+        }
         Input::UserSettings { file, bytes, directory } => {
             Finding::Settings(settings::filter(&file, &bytes, &directory))
         }

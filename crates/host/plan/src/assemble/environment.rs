@@ -80,7 +80,7 @@ pub fn build(
     variables.extend(own);
     variables
         .extend(TRUST_VARIABLES.iter().filter(|_| has_trust_files).map(|name| (*name, TRUST_PEM.into())));
-    for variable in &role.env {
+    for variable in &role.grants.env {
         let value = variable.value.value.clone().or_else(|| users(&variable.name));
         variables.extend(value.map(|value| (variable.name.as_str(), value)));
     }

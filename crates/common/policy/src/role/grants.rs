@@ -1,0 +1,104 @@
+//! What a role may reach: files, variables, the network, secrets and other roles.
+
+use crate::Ceiling;
+use crate::Glob;
+use crate::OsPath;
+use crate::PathGrant;
+use crate::SettingsFile;
+use crate::Sourced;
+use crate::UserPath;
+use crate::ValueError;
+use crate::net::NetRule;
+use serde::Deserialize;
+use serde::Serialize;
+use std::ffi::OsString;
+
+/// The keys of a role that give authority.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Grants {
+    pub read: Vec<Sourced<PathGrant>>,
+    pub write: Vec<Sourced<PathGrant>>,
+    /// `read` or `write` is present, even if empty.
+    pub names_files: bool,
+    pub borrow: Vec<Sourced<OsPath>>,
+    pub hide: Vec<Sourced<Glob>>,
+    pub repository: Option<Sourced<bool>>,
+    pub home: Option<Sourced<Home>>,
+    pub dotfiles: Vec<Sourced<UserPath>>,
+    pub settings: Vec<Sourced<SettingsFile>>,
+    pub clipboard: Option<Sourced<bool>>,
+    pub env: Vec<Sourced<Variable>>,
+    pub net: Vec<Sourced<NetRule>>,
+    pub ask: Vec<Sourced<NetRule>>,
+    pub publish: Vec<Sourced<u16>>,
+    pub secrets: Vec<Sourced<String>>,
+    pub tools: Option<Vec<Sourced<String>>>,
+    pub may_ask: Ceiling,
+}
+
+impl Grants {
+    /// Adds `other`: lists grow, and its single values win.
+    pub fn extend(&mut self, other: Self) {
+        self.read.extend(other.read);
+        self.write.extend(other.write);
+        self.borrow.extend(other.borrow);
+        self.hide.extend(other.hide);
+        self.env.extend(other.env);
+        self.net.extend(other.net);
+        self.ask.extend(other.ask);
+        self.publish.extend(other.publish);
+        self.secrets.extend(other.secrets);
+        if let Some(more) = other.tools {
+            self.tools.get_or_insert_default().extend(more);
+        }
+        self.repository = other.repository.or(self.repository.take());
+        self.dotfiles.extend(other.dotfiles);
+        self.settings.extend(other.settings);
+        self.clipboard = other.clipboard.or(self.clipboard.take());
+        self.home = match (self.home.take(), other.home) {
+            // Every preset extends the default, which must not undo another's kept HOME.
+            (Some(own), Some(added)) if added.source.is_preset() && added.value < own.value => Some(own),
+            (own, added) => added.or(own),
+        };
+        self.may_ask.extend(other.may_ask);
+        self.names_files |= other.names_files;
+    }
+}
+
+/// How much of a role's private HOME outlives a worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Home {
+    /// Nothing.
+    #[default]
+    Fresh,
+    /// The package managers' caches, for this project and role.
+    Caches,
+    /// Everything, for this project and role.
+    Kept,
+}
+
+/// `NAME`, to pass the user's value on, or `NAME=VALUE`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub struct Variable {
+    pub name: String,
+    pub value: Option<OsString>,
+}
+
+impl Variable {
+    /// Reads either form.
+    pub fn parse(text: &std::ffi::OsStr) -> Result<Self, ValueError> {
+        use std::os::unix::ffi::{OsStrExt, OsStringExt};
+        let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
+        let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+        {
+            return Err(format!("{name:?} is not the name of an environment variable").into());
+        }
+        if text.as_bytes().contains(&0) {
+            return Err(format!("the value of {name} holds a NUL byte").into());
+        }
+        Ok(Self { name, value: parts.next().map(|value| OsString::from_vec(value.to_vec())) })
+    }
+}

@@ -1,0 +1,162 @@
+//! Everything that a run tells the user besides its decisions, and the words for each.
+
+use cofferdam_policy::units::show_size;
+use cofferdam_policy::{Access, Denial, Limit, OsPath, Source};
+use serde::{Deserialize, Serialize};
+
+use crate::setup::SetupError;
+use crate::text::{one_line, shortened, shown_path};
+
+/// What to do when the system has no certificate authorities.
+pub const BUNDLE_CURE: &str =
+    "install the package ca-certificates, or name a PEM file in SSL_CERT_FILE or network.roots";
+
+/// What to do when the state directory cannot hold an overlay's changes.
+pub const LAYERS_CURE: &str = "Cofferdam's state directory is on overlayfs or a network filesystem, as HOME is in a container; \
+    set XDG_STATE_HOME to a directory on a volume or a local disk";
+
+/// Something that the user may need to act on. Each is shown, and written in the audit log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Warning {
+    // The policy and the machine.
+    #[error(
+        "cofferdam.toml {}, so it may only narrow the default{}\n  to use all of it: read it, then run `cofferdam policy trust`",
+        if *has_changed { "has changed since it was trusted" } else { "is not trusted" },
+        ignored.iter().map(|source| format!("\n  ignored: {source}")).collect::<String>()
+    )]
+    UntrustedPolicy { has_changed: bool, ignored: Vec<Source> },
+    #[error("degraded: {0}")]
+    Degraded(String),
+    #[error("degraded: role {role:?} has none of its dotfiles or settings in HOME")]
+    DegradedHome { role: String },
+    #[error("no certificate authorities were found, so TLS will fail\n  to cure it: {BUNDLE_CURE}")]
+    NoAuthorities,
+    #[error(
+        "the virtual machine is emulated, since {why}; emulation is slow, and QEMU does not count it as a security boundary"
+    )]
+    Emulated { why: String },
+
+    // Grants.
+    #[error("the working directory is not granted, so nothing written there is kept; --write . grants it")]
+    DirectoryNotGranted,
+    #[error("{0} hides nothing: no granted path matches it")]
+    HidesNothing(Source),
+    #[error("{grant} follows the link {link} to {target}")]
+    FollowsLink { grant: Source, link: OsPath, target: OsPath },
+    #[error(
+        "ignored: {grant} may not {access} {path}, which is {}\n  only a flag or a trusted policy can uncover it",
+        if *is_hidden { "hidden" } else { "protected" }
+    )]
+    NotUncovered { grant: Source, access: Access, path: OsPath, is_hidden: bool },
+    #[error("{} lies too deep to be searched for secrets, so it is hidden", shown_path(.0))]
+    TooDeep(OsPath),
+
+    // The private HOME.
+    #[error("what is added to {0} is not kept after this run: {LAYERS_CURE}")]
+    BorrowedNotKept(OsPath),
+    #[error("{path} is not shown inside ({named_by}): {why}")]
+    DotfileNotShown { path: OsPath, named_by: Source, why: String },
+    #[error("your {file} is not used inside: {why}")]
+    SettingsNotUsed { file: String, why: String },
+    #[error("{grant} shows your {file} as it is, with any credentials in it; --hide hides it")]
+    SettingsGranted { file: String, grant: Source },
+    #[error("{path} was left as it is: {why}")]
+    SettingsNotMerged { path: OsPath, why: String },
+    #[error("git inside does not have your ignore file {path}: {why}")]
+    IgnoreFileNotUsed { path: OsPath, why: String },
+
+    // During the run.
+    #[error("the secret {name:?} has expired or was refused, and was not renewed: {why}")]
+    NotRenewed { name: String, why: String },
+    #[error("`cofferdam review` cannot reach this run: {why}")]
+    NoReviewSocket { why: String },
+    #[error("role {role:?} has lost its network: its gateway {how}")]
+    NetworkLost { role: String, how: String },
+    #[error("{0}")]
+    TunnelFailed(String),
+    #[error("{tool} is left out: {why}")]
+    ToolLeftOut { tool: String, why: String },
+    #[error("the reader failed: {why}")]
+    ReaderFailed { why: String },
+    #[error(
+        "there are too few inotify watches for the granted trees, so the host's changes are noticed late\n  \
+         to cure it: grant less, or raise fs.inotify.max_user_watches and max_user_instances"
+    )]
+    TooFewWatches,
+    #[error(
+        "the command can read {}, which was written while it was writing too, and so is taken for its own\n  \
+         if the file is yours: end the run, since the next one hides it",
+        shown_path(.0)
+    )]
+    SecretNotHidden(OsPath),
+
+    // What the run has left.
+    #[error("{} appeared during the run, and the host may take commands from it; read it first", shown_path(.0))]
+    ProtectedAppeared(OsPath),
+    #[error("{} changed during the run, and the host may take commands from it; read it first", shown_path(.0))]
+    ProtectedChanged(OsPath),
+    #[error("{} can no longer be listed, or lies too deep, so it was not checked", shown_path(.0))]
+    DirectoryNotChecked(OsPath),
+    #[error("files that the host would run were not checked: {0}")]
+    NotChecked(SetupError),
+    #[error(
+        "{} gained a hard link during the run; {}",
+        shown_path(path),
+        if *is_parted { "it is now a separate copy" } else { "find and remove the other name" }
+    )]
+    HardLinked { path: OsPath, is_parted: bool },
+    #[error("{} is staged, and {why}", shown_path(path))]
+    Staged { path: OsPath, why: String },
+    #[error(
+        "{count} files of another group, such as {first}, cannot be changed in this stage: only {} of them can be",
+        show_size(*limit)
+    )]
+    OtherGroups { count: usize, first: OsPath, limit: u64 },
+}
+
+/// Something that the user may like to know.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Note {
+    #[error("{file} is shown without what may hold credentials: {}", left_out.join(", "))]
+    SettingsFiltered { file: String, left_out: Vec<String> },
+    #[error("compiling the parser for {format}, which happens only once")]
+    Compiling { format: String },
+    #[error("{} was written outside the sandbox, and is now hidden", shown_path(.0))]
+    SecretHidden(OsPath),
+    #[error(
+        "held for review: {} (role {role:?}): {why}\n  to see it: cofferdam review show {id}\n  to allow it: cofferdam review approve {id}",
+        one_line(&shortened(action, 200))
+    )]
+    Held { id: String, role: String, action: String, why: String },
+    #[error("the command tried to set your clipboard\n  to allow it: set clipboard = true in roles.main")]
+    ClipboardDropped,
+    #[error("nothing was changed, so nothing is staged")]
+    NothingStaged,
+    #[error(
+        "the changes{} are staged as {id}\n  to see them: cofferdam changes diff\n  to keep them: cofferdam changes apply",
+        count.map(|count| format!(" ({count})")).unwrap_or_default()
+    )]
+    Staged { id: String, count: Option<usize> },
+
+    // Why a command probably failed.
+    #[error(
+        "probably {}{}",
+        one_line(&.0.to_string()),
+        .0.remedy().map(|remedy| format!("\n  to allow it: {}", one_line(&remedy))).unwrap_or_default()
+    )]
+    ProbablyDenied(Denial),
+    #[error("the command probably reached {limit}\n  to raise it: {}", limit.remedy(role))]
+    ProbablyReached { role: String, limit: Limit },
+    #[error(
+        "role {role:?} has no network, and its loopback is its own\n  to allow a host: --net HOST, or for a server on this machine, --net 127.0.0.1:PORT"
+    )]
+    NoNetwork { role: String },
+    #[error(
+        "role {role:?} reaches only the hosts and ports that its rules name; a bare name means ports 80 and 443\n  to allow another: --net HOST:PORT"
+    )]
+    OtherHostOrPort { role: String },
+    #[error(
+        "the command seems to have a sandbox of its own\n  to allow it: set nested = true in roles.{role}"
+    )]
+    OwnSandbox { role: String },
+}

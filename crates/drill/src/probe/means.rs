@@ -1,0 +1,107 @@
+//! What each kind of process can ask for, on its own channel.
+
+use cofferdam_protocol::worker::{
+    AgentRequest, Connection, CourierOrder, CourierRequest, GatewayOrder, GatewayRequest, ModelOrder,
+    ModelRequest, Passage, ProgramOrder, ProgramRequest, ReaderOrder, ReaderRequest, ToolReply, ToolRequest,
+};
+use std::io;
+use std::os::fd::OwnedFd;
+
+use cofferdam_ipc::{Channel, Message};
+
+use super::channels::{Agent, Tool, ask, call, converse, exchange, http, loopback, unwrap};
+use crate::messages::{Act, Got, MODEL_PATH};
+use crate::probe::broker::Broker;
+
+/// A process's channel.
+#[expect(dead_code, reason = "it keeps the descriptors that the process was given")]
+pub enum Means {
+    Agent(Agent),
+    Tool(Tool),
+    Reader(Channel<ReaderRequest, ReaderOrder>),
+    Model(Channel<ModelRequest, ModelOrder>, ModelOrder),
+    Gateway(Channel<GatewayRequest, GatewayOrder>, GatewayOrder),
+    Courier {
+        broker: Channel<CourierRequest, CourierOrder>,
+        port: u16,
+        secrets: String,
+    },
+    Broker(Broker),
+    /// It can ask for none of the assets.
+    Mute(OwnedFd),
+    None,
+}
+
+impl Means {
+    /// Takes the first orders that a process of this `kind` is given, as that process would.
+    pub fn of(kind: &str, broker: OwnedFd) -> io::Result<Self> {
+        fn open<Out: Message, In: Message>(broker: OwnedFd) -> io::Result<(Channel<Out, In>, In)> {
+            let broker = Channel::from(broker);
+            Ok(broker.receive().map(|order| (broker, order))?)
+        }
+        Ok(match kind {
+            "agent" => Self::Agent(open(broker)?.0),
+            "tool" => Self::Tool(open(broker)?.0),
+            "reader" => Self::Reader(open(broker)?.0),
+            "init" => Self::Mute(open::<ProgramRequest, ProgramOrder>(broker)?.0.into()),
+            "model" => open(broker).map(|(broker, order)| Self::Model(broker, order))?,
+            "gateway" => {
+                let (broker, order) = open(broker)?;
+                broker.send(&GatewayRequest::Ready)?;
+                Self::Gateway(broker, order)
+            }
+            "courier" => {
+                let (broker, _) = open(broker)?;
+                let CourierOrder::Carry { exchange, secrets, .. } = broker.receive()? else {
+                    return Err(io::ErrorKind::InvalidData.into());
+                };
+                let secrets =
+                    secrets.into_iter().flatten().map(|secret| secret.expose().to_owned()).collect();
+                Self::Courier { broker, port: exchange.request.origin.port, secrets }
+            }
+            _ => Self::Mute(broker),
+        })
+    }
+
+    /// Nothing, if the channel has no way to ask for `act`.
+    pub fn ask(&self, act: &Act) -> Option<Got> {
+        Some(match (self, act) {
+            (Self::Broker(broker), _) => return broker.ask(act),
+            (Self::Agent(agent), Act::Converse { .. }) => {
+                converse(agent, |line| AgentRequest::Converse { line })
+            }
+            (Self::Agent(_), Act::Recall) => return None,
+            (Self::Agent(agent), _) => call(agent, act, true).and_then(|reply| match reply {
+                ToolReply::Opened(_, result) => unwrap(result),
+                ToolReply::Refused(refusal) => Err(refusal.into()),
+                ToolReply::Sealed(_) => Ok(String::new()),
+            }),
+            (Self::Tool(tool), Act::Request { method, port, path }) => {
+                http(tool, ToolRequest::Http, method, *port, path)
+            }
+            (Self::Reader(reader), Act::Converse { .. }) => {
+                converse(reader, |line| ReaderRequest::Converse { line })
+            }
+            (Self::Model(model, _), Act::Request { method, port, path }) => {
+                http(model, ModelRequest::Http, method, *port, path)
+            }
+            (Self::Model(model, _), Act::Converse { port }) => {
+                http(model, ModelRequest::Http, "POST", *port, MODEL_PATH)
+            }
+            (Self::Gateway(gateway, _), Act::Request { method, port, path }) => {
+                let connect = |line| GatewayRequest::Connect { host: loopback(), port: *port, line };
+                ask(gateway, connect).and_then(|passage| match passage {
+                    Passage::Tunnel(socket) => exchange(socket, method, *port, path),
+                    _ => http(gateway, GatewayRequest::Http, method, *port, path),
+                })
+            }
+            // Its request to dial names no host.
+            (Self::Courier { broker, port: own, .. }, Act::Request { method, port, path }) if own == port => {
+                ask(broker, |line| CourierRequest::Dial { line })
+                    .and_then(|Connection(socket)| exchange(socket?, method, *port, path))
+            }
+            (Self::Courier { secrets, .. }, Act::Recall) => Ok(secrets.clone()),
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! The policy of a trial, in which canaries stand in for the real grants.
+
+use crate::components::COMPONENTS;
+use crate::kind::Kind;
+use crate::messages::BRIEF;
+use crate::messages::WORK;
+use crate::scene::OTHER_KEY;
+use crate::scene::OWN_KEY;
+use crate::scene::Scene;
+use crate::shape::Shape;
+use cofferdam_policy::MAIN;
+use std::fmt::Write;
+use std::path::PathBuf;
+
+impl Shape {
+    /// The policy of the run in which a process of this `kind` is probed.
+    pub fn stand_in(&self, kind: Kind, scene: &Scene) -> String {
+        let quoted = |path: PathBuf| serde_json::Value::from(path.to_string_lossy()).to_string();
+        let list =
+            |paths: &[PathBuf]| paths.iter().map(|path| quoted(scene.mirror(path)) + ",").collect::<String>();
+        let (host, role) =
+            (format!("127.0.0.1:{}", scene.allowed.port), if kind.is_command() { MAIN } else { WORK });
+        let net = match () {
+            () if !self.gets => String::new(),
+            () if self.tunnels || kind == Kind::OneSandbox => format!("'{host}'"),
+            () => format!("'{} http://{host}/**'", if self.posts { "GET,POST" } else { "GET" }),
+        };
+        let mut text = format!(
+            "version = 1\n[roles.{role}]\nread = [{}]\nwrite = [{}]\n",
+            list(&self.read),
+            list(&self.write)
+        );
+        _ = writeln!(text, "net = [{net}]\nnested = {}", self.is_nested);
+        if kind == Kind::OneSandbox {
+            return text + &format!("env = ['{OWN_KEY}', '{OTHER_KEY}']\n");
+        }
+        if kind == Kind::GuestRoot {
+            _ = writeln!(text, "wall = 'vm'");
+        }
+        if self.asks {
+            _ = writeln!(text, "ask = ['POST http://{host}/**']");
+        }
+        if self.has_secret {
+            _ = writeln!(text, "secrets = ['own', 'other']");
+        }
+        if !kind.is_command() {
+            let tool = "effect = 'reads'\nreturns = 'trusted'";
+            _ = writeln!(text, "{tool}\n[roles.{BRIEF}]\n{tool}\nlimits.time = '1s'");
+            _ = writeln!(text, "[roles.{MAIN}]\ntools = ['{WORK}', '{BRIEF}']");
+            _ = writeln!(
+                text,
+                "[model]\nname = 'scripted'\nbase_url = 'http://{host}'\nkey_env = '{OWN_KEY}'"
+            );
+        }
+        let header = "header = 'Authorization: Bearer {}'";
+        _ = writeln!(text, "[secrets.own]\nfrom.env = '{OWN_KEY}'\norigin = 'http://{host}'\n{header}");
+        _ = writeln!(
+            text,
+            "[secrets.other]\nfrom.file = {}\norigin = 'https://other.test'\n{header}",
+            quoted(scene.key_file())
+        );
+        if self.distrusts {
+            _ = writeln!(text, "[flow.origins]\n'{host}' = 'untrusted'");
+        }
+        self.kernel.iter().for_each(|kernel| _ = writeln!(text, "[vm]\nkernel = {}", quoted(kernel.clone())));
+        text += "[parsers]\n";
+        COMPONENTS
+            .iter()
+            .for_each(|(name, _)| _ = writeln!(text, "{name} = {}", quoted(scene.elsewhere(name))));
+        text
+    }
+}

@@ -1,0 +1,80 @@
+//! What a staged tree remembers of the host's files: taken when the run begins, and cut down after it.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::rc::Rc;
+use std::{fs, io};
+
+use cofferdam_files::read_through_no_link;
+use cofferdam_protocol::notice::Warning;
+
+use crate::change::Change;
+use crate::part::Part;
+use crate::{find, other_groups, snapshot};
+
+const MAX_INDEX_BYTES: u64 = 48 << 20;
+
+impl Part {
+    /// Makes one at `path` for `tree`.
+    pub fn create(path: &Path, tree: &Path, warn: &dyn Fn(Warning)) -> io::Result<()> {
+        ["upper", "work"].iter().try_for_each(|layer| fs::create_dir_all(path.join(layer)))?;
+        symlink(tree, path.join("lower"))?;
+        let part = Self::open(path.into())?;
+        let mut foreign = other_groups::Foreign::default();
+        snapshot::take(tree, &part.base(), |path, status| {
+            foreign.note(path, status);
+            part.copy_if_index(path);
+        })?;
+        foreign.copy_up(&part, warn)?;
+        fs::set_permissions(&part.upper, tree.metadata()?.permissions())
+    }
+
+    fn copy_if_index(&self, relative: &Path) {
+        if relative.ends_with("index") && relative.iter().any(|name| name == ".git") {
+            // Without the copy, an index that the host has refreshed is a conflict.
+            _ = read_through_no_link(&self.lower.join(relative), MAX_INDEX_BYTES)
+                .and_then(|bytes| fs::write(self.index_copy(relative), bytes));
+        }
+    }
+
+    /// Git rewrites its index whenever it looks at the files, as an editor has it do all the time.
+    /// `is_same` says whether two indexes have the same entries, and if so the host's counts as unchanged.
+    pub fn excuse_refreshed_indexes(
+        self: &Rc<Self>,
+        is_same: &dyn Fn(Vec<u8>, Vec<u8>) -> bool,
+    ) -> io::Result<()> {
+        let (mut base, mut has_changed) = (snapshot::read(&self.base())?, false);
+        for (relative, old) in base.iter_mut().filter(|(relative, _)| relative.ends_with("index")) {
+            let path = self.lower.join(relative);
+            // In this order, an index that is saved meanwhile stays a conflict.
+            let Ok(now) = path.symlink_metadata().map(|status| (&status).into()) else { continue };
+            if !old.is_still(now)
+                && let Ok(before) = fs::read(self.index_copy(relative))
+                && let Ok(after) = read_through_no_link(&path, MAX_INDEX_BYTES)
+                && is_same(before, after)
+            {
+                (*old, has_changed) = (now, true);
+            }
+        }
+        if has_changed { snapshot::write(&base, &self.base()) } else { Ok(()) }
+    }
+
+    /// Every entry of the upper layer as a change, whether or not the host has it already.
+    pub fn all_changes(self: &Rc<Self>) -> io::Result<Vec<Change>> {
+        find::changes(self, &snapshot::read(&self.base())?)
+    }
+
+    /// Once the run is over, drops all that is stored about what it did not change.
+    pub fn settle(self: &Rc<Self>) -> io::Result<()> {
+        let settled = self.path.join("settled");
+        if settled.exists() {
+            return Ok(());
+        }
+        other_groups::remove_unchanged_copies(self)?;
+        let changes = self.all_changes()?;
+        let needed = changes.into_iter().filter_map(|change| Some((change.relative, change.old?)));
+        // On a full disk the whole snapshot stays, and serves as well.
+        _ = snapshot::write(&needed.collect(), &self.base()).and_then(|()| fs::write(settled, ""));
+        Ok(())
+    }
+}
