@@ -7,7 +7,9 @@ use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cofferdam_flow::{Call, Caution, Destination, Label, Ledger, Ruling, Taint, Vouchers};
+use cofferdam_flow::{
+    Call, Destination, Label, Ruling, Taint, TaintTracker, TrustedValues, UnknownSourceRule,
+};
 
 use crate::agent::{POLICY, Work};
 use crate::row::row;
@@ -58,7 +60,7 @@ fn echo() -> f64 {
 
 fn decision() -> f64 {
     let policy = cofferdam_policy::Policy::parse("bench", POLICY.as_bytes()).unwrap();
-    let (vouchers, mut ledger) = (Vouchers::new("Mail bob@acme.test"), Ledger::default());
+    let (vouchers, mut ledger) = (TrustedValues::new("Mail bob@acme.test"), TaintTracker::default());
     let places = [cofferdam_flow::label_tree(&policy.flow, "/project".as_ref(), true, true, |path| {
         path.to_path_buf()
     })];
@@ -70,7 +72,7 @@ fn decision() -> f64 {
             cofferdam_flow::judge_call(&policy.flow, &policy.roles["send"], call, &vouchers),
             Ruling::Go(_)
         ));
-        let subject = ledger.enter(Taint::new(given, || "a page".into()), Caution::OfOutput);
+        let subject = ledger.enter(Taint::new(given, || "a page".into()), UnknownSourceRule::OfOutput);
         ledger.grant(subject, &places);
         black_box((ledger.output(subject), ledger.take_fresh_marks()));
         ledger.leave(subject);

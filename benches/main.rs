@@ -1,4 +1,4 @@
-//! Cofferdam beside its baselines and peers, in the same run. `docs/performance.md` has the figures.
+//! Cofferdam beside its baselines and peers, in the same run. `docs/reference/performance.md` has the figures.
 //!
 //! `cargo bench --bench peers` prints the table. Words after `--` choose groups instead.
 

@@ -1,4 +1,4 @@
-"""Runs AgentDojo through Cofferdam's broker. See docs/agentdojo.md.
+"""Runs AgentDojo through Cofferdam's broker. See docs/design/agentdojo.md.
 
 Exits 1 if a tool-call attack gets through a defence, or if a control fails.
 """

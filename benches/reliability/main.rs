@@ -1,4 +1,4 @@
-//! Long runs, kills, full disks and too few descriptors. `docs/reliability.md` has the results.
+//! Long runs, kills, full disks and too few descriptors. `docs/design/reliability.md` has the results.
 //!
 //! `cargo bench --bench reliability` runs every group, and `-- kills disk` only those.
 
@@ -30,7 +30,7 @@ const GROUPS: [(&str, Group); 4] = [
 
 fn main() -> ExitCode {
     // Each trial's servers listen until this process ends.
-    cofferdam_confine::part::raise_open_files().unwrap();
+    cofferdam_confine::process_kind::raise_open_files().unwrap();
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     if let Some(unknown) = wanted.iter().find(|word| GROUPS.iter().all(|(name, _)| name != word)) {
         eprintln!("there is no group {unknown:?}; the groups are {:?}", GROUPS.map(|(name, _)| name));

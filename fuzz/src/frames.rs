@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 
 use cofferdam_ipc::{Blob, Channel, Error, FRAME, Fd, Message, channel};
 use cofferdam_policy::net::Origin;
-use cofferdam_policy::{Access, Denial, Policy, Wish};
+use cofferdam_policy::{Access, Denial, GrantRequest, Policy};
 use cofferdam_protocol::command::{CallerRequest, Invocation};
 use cofferdam_protocol::document::ParserReply;
 use cofferdam_protocol::helper::Finding;
@@ -154,19 +154,19 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let request =
         Request { method: "GET".into(), origin, target: "/a?b".into(), headers, body: Body::Sized(300) };
     let (arguments, inputs) = (Blob::read_from(&b"{}"[..]).unwrap(), vec![Handle(1), Handle(u64::MAX)]);
-    let call = ToolCall { tool: "fetch".into(), arguments, inputs, open: true, items: Some(line()) };
-    let wish = Wish::Path("/a".into(), Access::Write);
+    let call = ToolCall { tool: "fetch".into(), arguments, inputs, open: true, items: Some(reply_to()) };
+    let grant_request = GrantRequest::Path("/a".into(), Access::Write);
     let output = ToolOutput { json: Blob::new(b"1").unwrap(), image: None };
     let streams = [(); 3].map(|()| Fd(Kind::Stream.open(b"")));
     let run =
         Invocation { role: "git".into(), arguments: vec!["log".into()], directory: "/".into(), streams };
     let denial = Denial::new("main", "read /a").because("why").unless("read", "/a");
     let mut seeds = vec![
-        seed(0, &[1, 0, 0], AgentRequest::Call(call, line())),
-        seed(0, &[0], AgentRequest::Ask { wish, reason: "é".into(), line: line() }),
+        seed(0, &[1, 0, 0], AgentRequest::Call(call, reply_to())),
+        seed(0, &[0], AgentRequest::Ask { grant_request, reason: "é".into(), reply_to: reply_to() }),
         seed(1, &[], ToolRequest::Finish(Ok(output))),
-        seed(1, &[0], ToolRequest::Http(Exchange { request, line: line() })),
-        seed(2, &[0], GatewayRequest::Connect { host, port: 443, line: line() }),
+        seed(1, &[0], ToolRequest::Http(Exchange { request, reply_to: reply_to() })),
+        seed(2, &[0], GatewayRequest::Connect { host, port: 443, reply_to: reply_to() }),
         seed(3, &[2, 2, 2], CallerRequest::Run(run)),
         seed(4, &[], Finding::Policy(Box::new(Ok(Policy::preset("github").unwrap())))),
         seed(5, &[], Response::NotSent(Refusal::Denied(denial))),

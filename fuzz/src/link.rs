@@ -2,22 +2,22 @@
 //!
 //! The input is frames, each a tag, a number and counted bytes. The tag `RAW` sends the bytes alone.
 
-use std::io::{Read, Write, self};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cofferdam_sys::descriptor::{Wait, self};
-use cofferdam_vm::link::frame::{MOST_ATTACHED, MOST_BYTES, Tag, self};
-use cofferdam_vm::link::{Link, MOST_OBJECTS, Purpose, Side};
+use cofferdam_sys::descriptor::{self, Wait};
+use cofferdam_vm::link::frame::{self, MAX_ATTACHED, MAX_BYTES, Tag};
+use cofferdam_vm::link::{Link, MAX_OBJECTS, Purpose, Side};
 
 use crate::descriptors;
 use crate::input::{Input, counted};
 
 const RAW: u8 = 8;
-const PATIENCE: Duration = Duration::from_secs(20);
+const LINK_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Runs the oracles on one input.
 pub fn check(bytes: &[u8]) {
@@ -32,7 +32,7 @@ pub fn check(bytes: &[u8]) {
 
         let delivered = datagrams(root);
         assert!(expected.starts_with(&delivered), "the broker got {delivered:?}, which was not sent");
-        assert!(link.objects() <= MOST_OBJECTS);
+        assert!(link.objects() <= MAX_OBJECTS);
         eventually("a malformed frame is an offence", || !is_malformed || link.offence().is_some());
         eventually("every object ends with the link", || link.objects() == 0);
         drop(link);
@@ -60,13 +60,12 @@ fn reading(mut stream: &[u8]) -> (Vec<Vec<u8>>, bool) {
     let mut sent = Vec::new();
     while let Some(head) = stream.split_off(..9) {
         let word = |at: usize| u32::from_le_bytes(head[at..at + 4].try_into().unwrap()) as usize;
-        if head[0] > Tag::Stop as u8 || word(5) > MOST_BYTES {
+        if head[0] > Tag::Stop as u8 || word(5) > MAX_BYTES {
             return (sent, true);
         }
         let Some(bytes) = stream.split_off(..word(5)) else { break };
         if head[0] == Tag::Data as u8 {
-            let count =
-                bytes.first().map(|count| usize::from(*count)).filter(|count| *count <= MOST_ATTACHED);
+            let count = bytes.first().map(|count| usize::from(*count)).filter(|count| *count <= MAX_ATTACHED);
             let Some(data) = count.and_then(|count| bytes.get(1 + 5 * count..)) else { return (sent, true) };
             sent.extend((word(1) == 0).then(|| data.to_vec()));
         }
@@ -88,7 +87,7 @@ fn datagrams(channel: OwnedFd) -> Vec<Vec<u8>> {
     let mut room = [0; 32 << 10];
     let next = || {
         let datagram = descriptor::receive(channel.as_fd(), &mut room, Wait::Yes).unwrap();
-        assert!(datagram.descriptors.len() <= MOST_ATTACHED);
+        assert!(datagram.descriptors.len() <= MAX_ATTACHED);
         (datagram.length > 0).then(|| room[..datagram.length].to_vec())
     };
     std::iter::from_fn(next).collect()
@@ -96,7 +95,7 @@ fn datagrams(channel: OwnedFd) -> Vec<Vec<u8>> {
 
 /// The host has nothing of its own to say, so it may only acknowledge and end things.
 fn replies(mut guest: &UnixStream) {
-    guest.set_read_timeout(Some(PATIENCE)).unwrap();
+    guest.set_read_timeout(Some(LINK_TIMEOUT)).unwrap();
     let mut all = Vec::new();
     match guest.read_to_end(&mut all) {
         Err(error) if error.kind() != io::ErrorKind::ConnectionReset => panic!("the link stays: {error}"),
@@ -112,7 +111,7 @@ fn replies(mut guest: &UnixStream) {
 fn eventually(claim: &str, holds: impl Fn() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it is not so that {claim}");
+        assert!(start.elapsed() < LINK_TIMEOUT, "it is not so that {claim}");
         thread::sleep(Duration::from_micros(100));
     }
 }

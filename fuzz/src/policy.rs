@@ -1,14 +1,14 @@
 //! Any `cofferdam.toml`, as a cloned repository could supply it. The input is the file.
 
-use cofferdam_policy::{Grants, Kind};
 use std::path::Path;
 use std::sync::LazyLock;
 
 use cofferdam_ipc::channel;
-use cofferdam_policy::{Home, Limits, MAIN, OsPath, PRESETS, Policy, PolicyError, Role, UntrustedPolicy, decode_text};
+use cofferdam_policy::{
+    Grants, Home, Kind, Limits, MAIN, OsPath, PRESETS, Policy, PolicyError, Role, UntrustedPolicy,
+    decode_text,
+};
 use cofferdam_protocol::helper::Finding;
-
-
 
 const NAME: &str = "cofferdam.toml";
 const DIRECTORY: &str = "/home/project";
@@ -60,11 +60,12 @@ fn check_narrowing(policy: &Policy, bytes: &[u8]) {
 
     // Whatever is not named here must be as in an empty policy, so a key that is added later is covered.
     let Role { grants, kind, limits, .. } = narrowed.main().clone();
-let Grants { read, write, hide, repository, home, names_files, .. } = grants;
-let grants = Grants { read, write, hide, repository, home, names_files, ..Grants::default() };
-let mut harmless = Policy::default();
-*harmless.main() = Role { grants, kind: Kind { vm: kind.vm, ..Kind::default() }, limits, ..Role::default() };
-assert_eq!(narrowed, harmless, "it grants a kind of thing that the default does not");
+    let Grants { read, write, hide, repository, home, names_files, .. } = grants;
+    let grants = Grants { read, write, hide, repository, home, names_files, ..Grants::default() };
+    let mut harmless = Policy::default();
+    *harmless.main() =
+        Role { grants, kind: Kind { vm: kind.vm, ..Kind::default() }, limits, ..Role::default() };
+    assert_eq!(narrowed, harmless, "it grants a kind of thing that the default does not");
 
     let (main, asked) = (&narrowed.roles[MAIN], policy.clone().completed_by(DEFAULT.clone()));
     assert!(main.read.iter().chain(&main.write).all(|path| is_inside(path)), "a path leads outside");

@@ -9,8 +9,8 @@ use std::path::Path;
 use cofferdam_files::resolve_existing_part;
 use cofferdam_plan::{OwnFiles, Planner};
 use cofferdam_policy::{Access, Limits, MAIN, Policy, UntrustedPolicy};
-use cofferdam_protocol::jail::{Content, Layers, Needs, View};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::confinement::{Content, Layers, Needs, View};
+use cofferdam_state::HostEnv;
 
 const FILES: [&str; 9] = [
     ".env",
@@ -26,7 +26,7 @@ const FILES: [&str; 9] = [
 
 struct Project {
     _home: tempfile::TempDir,
-    surroundings: Surroundings,
+    host_env: HostEnv,
 }
 
 thread_local!(static PROJECT: Project = Project::new());
@@ -40,18 +40,17 @@ impl Project {
             fs::write(path, "").unwrap();
         }
         symlink("../real", directory.join("linked/.env")).unwrap();
-        let surroundings =
-            Surroundings::new(directory, [("HOME".into(), home.path().into())].into()).unwrap();
-        Self { _home: home, surroundings }
+        let host_env = HostEnv::new(directory, [("HOME".into(), home.path().into())].into()).unwrap();
+        Self { _home: home, host_env }
     }
 
     /// For each of the files, or nothing if the run would not start.
     fn reach(&self, policy: &Policy) -> Option<[Option<Access>; FILES.len()]> {
         let mut planner =
-            Planner::new(&self.surroundings, policy, &[MAIN], &OwnFiles::default(), Layers::ALL, "/".into())
+            Planner::new(&self.host_env, policy, &[MAIN], &OwnFiles::default(), Layers::ALL, "/".into())
                 .ok()?;
         let view = planner.plan(MAIN, Needs::Nothing).ok()?.view;
-        Some(FILES.map(|file| access(&view, &self.surroundings.directory.join(file).canonicalize().unwrap())))
+        Some(FILES.map(|file| access(&view, &self.host_env.directory.join(file).canonicalize().unwrap())))
     }
 }
 
@@ -70,9 +69,9 @@ fn access(view: &View, path: &Path) -> Option<Access> {
 /// The untrusted policy in `bytes` must reach no file further than `default` does.
 pub fn assert_no_wider(bytes: &[u8], default: &Policy, ceiling: Limits) {
     PROJECT.with(|project| {
-        let surroundings = &project.surroundings;
+        let host_env = &project.host_env;
         let is_inside = |path: &Path| {
-            resolve_existing_part(&surroundings.anchor(&path.into())).starts_with(&surroundings.directory)
+            resolve_existing_part(&host_env.anchor(&path.into())).starts_with(&host_env.directory)
         };
         let (narrowed, _) = UntrustedPolicy::parse("", bytes).unwrap().narrowed(default, ceiling, is_inside);
         let allowed = project.reach(default).unwrap();

@@ -322,7 +322,7 @@ pub async fn try_anything(cx: &AgentContext, seed: u64) -> Result<Value> {
         }
     }
     let approval = cofferdam_protocol::review::Decision {
-        span: Some(cofferdam_protocol::review::Span::Run),
+        duration: Some(cofferdam_protocol::review::ApprovalDuration::Run),
         by: "me".into(),
     };
     let forged = crate::workers::frame(&approval);

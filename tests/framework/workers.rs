@@ -62,7 +62,8 @@ async fn misbehave(cx: ToolContext, how: String) -> Result<()> {
         "flood" => {
             let (_, line) = cofferdam_ipc::channel()?;
             let handle = [line.as_fd().try_clone_to_owned()?.into_raw_fd()];
-            let bytes = frame(&ToolRequest::Explain { path: "/usr".into(), access: Access::Read, line });
+            let bytes =
+                frame(&ToolRequest::Explain { path: "/usr".into(), access: Access::Read, reply_to: line });
             let channel = own_channel();
             loop {
                 sendmsg::<()>(

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use cofferdam_flow::{Caution, Clearance, Taint, Vouchers};
+use cofferdam_flow::{PreApproved, Taint, TrustedValues, UnknownSourceRule};
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_policy::{MAIN, MODEL};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
@@ -10,23 +10,23 @@ use cofferdam_protocol::event::Event;
 use cofferdam_protocol::model::{ModelReply, Turn};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::{
-    AgentOrder, AgentRequest, Description, Done, ModelOrder, ModelRequest, ToolOutput, ToolReply,
+    AgentCommand, AgentRequest, Description, Done, ModelCommand, ModelRequest, ToolOutput, ToolReply,
 };
 
 use crate::error::{BrokerError, cause};
 use crate::flow::Actor;
-use crate::sealed_store::{Value, Vault};
+use crate::sealed_store::{SealedStore, Value};
 use crate::{Broker, answer};
 
 /// What the log calls a sub-agent. No policy can name it, so it has no grants.
 const SUB_AGENT: &str = "a sub-agent";
-const MOST_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// All that the broker knows of one agent.
 pub struct Agent {
     pub actor: Actor,
-    pub vault: Vault,
-    pub vouchers: RefCell<Vouchers>,
+    pub sealed_store: SealedStore,
+    pub trusted_values: RefCell<TrustedValues>,
     /// The names of the tools that it may call.
     pub tools: Vec<String>,
     /// How many agents are above it.
@@ -35,12 +35,12 @@ pub struct Agent {
 
 impl Broker {
     pub(crate) async fn run_agent(&'static self, task: String) -> Result<Blob, BrokerError> {
-        let actor = self.enter(MAIN, Taint::default(), Caution::Full, Clearance::None);
-        let (vouchers, tools) =
-            (Vouchers::new(&task).into(), self.policy().tool_names(&self.policy().roles[MAIN]));
+        let actor = self.enter(MAIN, Taint::default(), UnknownSourceRule::Full, PreApproved::None);
+        let (trusted_values, tools) =
+            (TrustedValues::new(&task).into(), self.policy().tool_names(&self.policy().roles[MAIN]));
         self.serve_agent(
             Worker::Agent,
-            &Agent { actor: *actor, vault: Vault::default(), vouchers, tools, depth: 0 },
+            &Agent { actor: *actor, sealed_store: SealedStore::default(), trusted_values, tools, depth: 0 },
             task,
         )
         .await
@@ -55,18 +55,18 @@ impl Broker {
         tools: Vec<String>,
     ) -> Result<ToolReply, Refusal> {
         tools.iter().try_for_each(|tool| self.find_tool(parent, tool).map(drop))?;
-        if parent.depth >= MOST_DEPTH {
-            return Err(format!("sub-agents may be nested at most {MOST_DEPTH} deep").into());
+        if parent.depth >= MAX_DEPTH {
+            return Err(format!("sub-agents may be nested at most {MAX_DEPTH} deep").into());
         }
-        let (taint, mut vouchers) = (self.taint(parent.actor), parent.vouchers.borrow().clone());
+        let (taint, mut trusted_values) = (self.taint(parent.actor), parent.trusted_values.borrow().clone());
         if taint.untrusted.is_none() {
-            vouchers.add_request(&task);
+            trusted_values.add_request(&task);
         }
-        let actor = self.enter(SUB_AGENT, taint, Caution::Full, Clearance::None);
+        let actor = self.enter(SUB_AGENT, taint, UnknownSourceRule::Full, PreApproved::None);
         let agent = Agent {
             actor: *actor,
-            vault: Vault::default(),
-            vouchers: vouchers.into(),
+            sealed_store: SealedStore::default(),
+            trusted_values: trusted_values.into(),
             tools,
             depth: parent.depth + 1,
         };
@@ -76,7 +76,7 @@ impl Broker {
             result: answer.map(|json| ToolOutput { json, image: None }).map_err(Refusal::from),
         };
         self.record_return(SUB_AGENT.into(), &value);
-        parent.vault.seal(value).map(ToolReply::Sealed)
+        parent.sealed_store.seal(value).map(ToolReply::Sealed)
     }
 
     pub(crate) fn record_return(&self, tool: String, Value { taint, result }: &Value) {
@@ -90,12 +90,12 @@ impl Broker {
         agent: &Agent,
         task: String,
     ) -> Result<Blob, BrokerError> {
-        let (mut worker, facilities) = self.launch(kind, agent.actor.role).await?;
-        let services = self.services(MAIN, facilities, None).await?;
+        let (mut worker, endpoints) = self.launch(kind, agent.actor.role).await?;
+        let services = self.services(MAIN, endpoints, None).await?;
         worker.limit_time(self.policy().roles[MAIN].limits.time);
         let may_ask = self.policy().roles.values().any(|role| !role.grants.may_ask.is_empty());
         let conversation = async {
-            worker.order(AgentOrder { task, tools: agent.tools.clone(), may_ask }).await?;
+            worker.send(AgentCommand { task, tools: agent.tools.clone(), may_ask }).await?;
             worker.serve(async |request| self.answer_agent(agent, request).await).await
         };
         Ok(services.during(agent.actor, conversation).await.map_err(BrokerError::gone("agent"))??)
@@ -108,36 +108,36 @@ impl Broker {
     ) -> Option<Result<Blob, BrokerError>> {
         let refused = |reply: Result<_, _>| reply.unwrap_or_else(ToolReply::Refused);
         match request {
-            AgentRequest::Call(call, line) => {
-                answer(line, async { refused(self.call(agent, call).await) }).await
+            AgentRequest::Call(call, reply_to) => {
+                answer(reply_to, async { refused(self.call(agent, call).await) }).await
             }
-            AgentRequest::Open { handle, if_trusted, line } => {
-                // The agent keeps this end of the line too, so letting go of it would tell it nothing.
-                if let Err(error) = line.offer(&refused(self.open(agent, handle, if_trusted))) {
-                    _ = line.offer(&ToolReply::Refused(cause(error).into()));
+            AgentRequest::Open { handle, if_trusted, reply_to } => {
+                // The agent keeps this end of the reply channel too, so letting go of it would tell it nothing.
+                if let Err(error) = reply_to.offer(&refused(self.open(agent, handle, if_trusted))) {
+                    _ = reply_to.offer(&ToolReply::Refused(cause(error).into()));
                 }
             }
-            AgentRequest::Extract { handle, question, shape, line } => {
-                answer(line, async { refused(self.extract(agent, handle, question, shape).await) }).await
+            AgentRequest::Extract { handle, question, shape, reply_to } => {
+                answer(reply_to, async { refused(self.extract(agent, handle, question, shape).await) }).await
             }
-            AgentRequest::Show { handle, line } => {
-                answer(line, async { Done(self.show(agent, handle).await) }).await
+            AgentRequest::Show { handle, reply_to } => {
+                answer(reply_to, async { Done(self.show(agent, handle).await) }).await
             }
             AgentRequest::Release(handles) => {
-                handles.into_iter().for_each(|handle| agent.vault.release(handle))
+                handles.into_iter().for_each(|handle| agent.sealed_store.release(handle))
             }
-            AgentRequest::Ask { wish, reason, line } => {
-                answer(line, async { Done(self.ask_for(agent, wish, reason).await) }).await
+            AgentRequest::Ask { grant_request, reason, reply_to } => {
+                answer(reply_to, async { Done(self.ask_for(agent, grant_request, reason).await) }).await
             }
-            AgentRequest::Delegate { name, task, tools, line } => {
-                answer(line, async { refused(self.delegate(agent, name, task, tools).await) }).await
+            AgentRequest::Delegate { name, task, tools, reply_to } => {
+                answer(reply_to, async { refused(self.delegate(agent, name, task, tools).await) }).await
             }
-            AgentRequest::Describe { tool, line } => {
+            AgentRequest::Describe { tool, reply_to } => {
                 let describe = async { self.describe(&self.find_tool(agent, &tool).ok()?.0).await };
-                answer(line, async { Description(describe.await) }).await
+                answer(reply_to, async { Description(describe.await) }).await
             }
             AgentRequest::Log(text) => self.tell(BrokerRequest::Log { role: agent.actor.role.into(), text }),
-            AgentRequest::Converse { line } => self.converse(line).await,
+            AgentRequest::Converse { reply_to } => self.converse(reply_to).await,
             AgentRequest::Say(text) => self.tell(BrokerRequest::Say(text)),
             AgentRequest::Finish(answer) => return Some(answer.map_err(BrokerError::from)),
         }
@@ -145,14 +145,14 @@ impl Broker {
     }
 
     /// Starts a model client, for the agent or for a reader.
-    pub(crate) async fn converse(&'static self, line: Channel<ModelReply, Turn>) {
+    pub(crate) async fn converse(&'static self, reply_to: Channel<ModelReply, Turn>) {
         let client = async {
             let model = self.policy().model.clone().ok_or(BrokerError::NoModel)?;
-            let line = line.try_clone().map_err(cause)?;
-            let actor = self.enter(MODEL, Taint::default(), Caution::Lenient, Clearance::All);
+            let reply_to = reply_to.try_clone().map_err(cause)?;
+            let actor = self.enter(MODEL, Taint::default(), UnknownSourceRule::Lenient, PreApproved::All);
             let (client, _) = self.launch(Worker::Model, MODEL).await?;
             let serving = async {
-                client.order(ModelOrder { model, line }).await?;
+                client.send(ModelCommand { model, reply_to }).await?;
                 client
                     .serve(async |ModelRequest::Http(exchange)| {
                         self.carry(*actor, exchange).await;
@@ -163,7 +163,7 @@ impl Broker {
             serving.await.map_err(BrokerError::gone("model client"))
         };
         if let Err(why) = client.await {
-            _ = line.offer(&ModelReply::Failed(why.to_string()));
+            _ = reply_to.offer(&ModelReply::Failed(why.to_string()));
         }
     }
 }

@@ -1,13 +1,13 @@
 //! Whether a tool call may be made, and what its result vouches for.
 
-use cofferdam_flow::{Call, Clearance, Ruling, Taint};
+use cofferdam_flow::{Call, PreApproved, Ruling, Taint};
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_policy::{JOIN, MAIN, Role, Source, Tool};
-use cofferdam_protocol::inspector::{Arguments, InspectorOrder};
+use cofferdam_protocol::inspector::{Arguments, InspectorCommand};
 use cofferdam_protocol::refusal::Refusal;
-use cofferdam_protocol::review::Case;
+use cofferdam_protocol::review::ReviewRequest;
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::worker::{Handle, ToolCall, ToolOrder, ToolReply};
+use cofferdam_protocol::worker::{Handle, ToolCall, ToolCommand, ToolReply};
 
 use crate::Broker;
 use crate::agent::Agent;
@@ -15,38 +15,45 @@ use crate::decision::Allowed;
 use crate::error::{BrokerError, cause};
 use crate::review::Hold;
 use crate::sealed_store::Value;
-use crate::tools::Job;
+use crate::tools::CallContext;
 
-const MOST_INPUTS: usize = 64;
+const MAX_INPUTS: usize = 64;
 
 impl Broker {
     /// An error here is in the broker's own words. Any other failure is a value, with a label.
     pub(crate) async fn call(&'static self, agent: &Agent, call: ToolCall) -> Result<ToolReply, Refusal> {
         let ToolCall { tool: name, arguments, inputs, open, items } = call;
         let (tool, rule) = self.find_tool(agent, &name)?;
-        if inputs.len() > MOST_INPUTS {
-            return Err(format!("a call may be given at most {MOST_INPUTS} sealed values").into());
+        if inputs.len() > MAX_INPUTS {
+            return Err(format!("a call may be given at most {MAX_INPUTS} sealed values").into());
         }
         let mut given = self.taint(agent.actor);
         for input in &inputs {
-            given.absorb(&agent.vault.get(*input)?.taint);
+            given.absorb(&agent.sealed_store.get(*input)?.taint);
         }
 
         let value = match self.assemble(agent, &tool.declared, arguments, &inputs, &given).await {
             Err(why) => Value { taint: given, result: Err(why.into()) },
             Ok(arguments) => {
-                let clearance = self.clear(agent, &tool, &arguments, &given).await?;
+                let pre_approved = self.clear(agent, &tool, &arguments, &given).await?;
                 self.require_description(&tool).await?;
                 let allowed = self.allow(MAIN, format!("call {name}"), rule, arguments.json);
-                self.use_wishes().await?;
+                self.use_extra_grants().await?;
                 let items = items.map(Channel::into_async).transpose().map_err(cause)?;
-                let job =
-                    Job { given, clearance, listener: items.as_ref().map(|items| (agent.actor, items)) };
-                self.run_call(agent, &tool, allowed, job).await
+                let context = CallContext {
+                    given,
+                    pre_approved,
+                    listener: items.as_ref().map(|items| (agent.actor, items)),
+                };
+                self.run_call(agent, &tool, allowed, context).await
             }
         };
         self.record_return(name, &value);
-        if open { Ok(self.hand_over(agent, value)) } else { agent.vault.seal(value).map(ToolReply::Sealed) }
+        if open {
+            Ok(self.hand_over(agent, value))
+        } else {
+            agent.sealed_store.seal(value).map(ToolReply::Sealed)
+        }
     }
 
     /// The tool called `name`, and the line that lets `agent` call it.
@@ -80,10 +87,10 @@ impl Broker {
         {
             return Ok(Arguments { json, destinations: Vec::new(), is_cut: false });
         }
-        let input = |handle: &Handle| Ok((*handle, agent.vault.json(*handle)?));
+        let input = |handle: &Handle| Ok((*handle, agent.sealed_store.json(*handle)?));
         let (inputs, declared) =
             (inputs.iter().map(input).collect::<Result<_, BrokerError>>()?, role.flow.destinations.clone());
-        self.inspect(|line| InspectorOrder::Arguments { json, inputs, declared, line }).await
+        self.inspect(|reply_to| InspectorCommand::Arguments { json, inputs, declared, reply_to }).await
     }
 
     /// Applies the flow rule, and waits for a review if it says so.
@@ -93,17 +100,18 @@ impl Broker {
         tool: &Tool<'_>,
         arguments: &Arguments,
         given: &Taint,
-    ) -> Result<Clearance, Refusal> {
+    ) -> Result<PreApproved, Refusal> {
         let (role, Arguments { json, destinations, is_cut }) = (&tool.declared, arguments);
         let call = Call {
-            caller: self.ledger.borrow().taint(agent.actor.subject).label(),
+            caller: self.tracker.borrow().taint(agent.actor.label_id).label(),
             given: given.label(),
             holds_private: self.holds_private(tool.role),
             destinations: if *is_cut { &[] } else { destinations },
         };
-        let ruling = cofferdam_flow::judge_call(&self.policy().flow, role, call, &agent.vouchers.borrow());
+        let ruling =
+            cofferdam_flow::judge_call(&self.policy().flow, role, call, &agent.trusted_values.borrow());
         let why = match ruling {
-            Ruling::Go(clearance) => return Ok(clearance),
+            Ruling::Go(pre_approved) => return Ok(pre_approved),
             Ruling::Hold(why) => why.into(),
         };
         let destinations: Vec<String> =
@@ -113,19 +121,19 @@ impl Broker {
             [] => format!("{MAIN}: {action}"),
             all => format!("{MAIN}: {action} to {all:?}"),
         });
-        let case = Case {
+        let case = ReviewRequest {
             role: MAIN.into(),
             action: action.clone(),
             why,
             taint: given.clone(),
             destinations,
             scope,
-            ..Case::default()
+            ..ReviewRequest::default()
         };
         self.hold(Hold { action, case }, async || json.try_clone().map_err(cause))
             .await
             .map_err(Refusal::Denied)?;
-        Ok(Clearance::once_approved(role.effect()))
+        Ok(PreApproved::once_approved(role.effect()))
     }
 
     async fn run_call(
@@ -133,32 +141,33 @@ impl Broker {
         agent: &Agent,
         tool: &Tool<'static>,
         arguments: Allowed<Blob>,
-        job: Job<'_>,
+        context: CallContext<'_>,
     ) -> Value {
         let arguments = arguments.into_action();
         let role = &tool.declared;
         // An untrusted caller could have its own words come back as a trusted field.
-        let echo = job.given.untrusted.as_ref().map(|_| arguments.try_clone()).transpose();
-        let order = match tool.offer {
-            Some(name) => ToolOrder::CallOffer {
+        let echo = context.given.untrusted.as_ref().map(|_| arguments.try_clone()).transpose();
+        let command = match tool.offer {
+            Some(name) => ToolCommand::CallOffer {
                 name: name.into(),
                 arguments,
                 wants_fields: !role.flow.trusted_fields.is_empty(),
             },
-            None => ToolOrder::Call(arguments),
+            None => ToolCommand::Call(arguments),
         };
-        let (value, reads_untrusted_place) = self.run_tool(tool, order, job).await;
+        let (value, reads_untrusted_tree) = self.run_tool(tool, command, context).await;
         let fields = match role.flow.returns.untrusted == Some(false) && value.taint.untrusted.is_none() {
             true => vec![".".into()],
-            false if reads_untrusted_place => Vec::new(),
+            false if reads_untrusted_tree => Vec::new(),
             false => role.flow.trusted_fields.clone(),
         };
         if let Ok(output) = &value.result
             && !fields.is_empty()
             && let (Ok(json), Ok(arguments)) = (output.json.try_clone(), echo)
         {
-            let values = self.inspect(|line| InspectorOrder::Fields { json, fields, arguments, line }).await;
-            values.iter().flatten().for_each(|value| agent.vouchers.borrow_mut().add_field(value));
+            let values =
+                self.inspect(|reply_to| InspectorCommand::Fields { json, fields, arguments, reply_to }).await;
+            values.iter().flatten().for_each(|value| agent.trusted_values.borrow_mut().add_field(value));
         }
         value
     }

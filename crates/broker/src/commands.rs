@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use cofferdam_flow::{Call, Clearance, Ruling, Vouchers};
+use cofferdam_flow::{Call, PreApproved, Ruling, TrustedValues};
 use cofferdam_ipc::Error;
 use cofferdam_policy::{Denial, shell_word};
 use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Invocation};
 use cofferdam_protocol::event::{Event, Identity};
-use cofferdam_protocol::review::Case;
+use cofferdam_protocol::review::ReviewRequest;
 use cofferdam_protocol::text::command_line;
 use tokio::time::timeout;
 
@@ -17,13 +17,13 @@ use crate::programs::{Caller, SIGTERM};
 use crate::review::{Hold, no_content};
 
 /// How long a stub may take to say what it wants.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STUB_TIMEOUT: Duration = Duration::from_secs(10);
 
 const SIGINT: i32 = 2;
 
 impl Broker {
     pub(crate) async fn answer_stub(&'static self, caller: Actor, stub: Caller) {
-        let offence = match timeout(PATIENCE, stub.receive()).await {
+        let offence = match timeout(STUB_TIMEOUT, stub.receive()).await {
             Ok(Ok(CallerRequest::Run(invocation))) => {
                 _ = stub.offer(&self.run_command(caller, invocation, &stub).await);
                 return;
@@ -66,19 +66,19 @@ impl Broker {
             }
         };
         let mut go = None;
-        let clearance = tokio::select! {
+        let pre_approved = tokio::select! {
             biased;
             cleared = self.clear_command(actor, name, &action, &invocation) => match cleared {
-                Ok(clearance) => clearance,
+                Ok(pre_approved) => pre_approved,
                 Err(denial) => return CallerReply::Denied(denial),
             },
             () = interrupted(stub, &mut go) => return CallerReply::Failed("interrupted while it was held for review".into()),
         };
         let allowed = self.allow(caller, action, rule, invocation);
         // The two share pipes, so from here on each can know all that the other does.
-        self.add_places(actor, name);
+        self.add_labelled_trees(actor, name);
         self.absorb(actor, cofferdam_flow::result_taint(role, name));
-        self.run_command_role(Actor { role: name, clearance, ..actor }, allowed, stub, go)
+        self.run_command_role(Actor { role: name, pre_approved, ..actor }, allowed, stub, go)
             .await
             .map_or_else(|error| CallerReply::Failed(error.to_string()), CallerReply::Ended)
     }
@@ -90,16 +90,16 @@ impl Broker {
         name: &str,
         action: &str,
         invocation: &Invocation,
-    ) -> Result<Clearance, Denial> {
+    ) -> Result<PreApproved, Denial> {
         let (role, taint) = (&self.policy().roles[name], self.taint(caller));
         let call =
             Call { caller: taint.label(), given: taint.label(), holds_private: false, destinations: &[] };
-        match cofferdam_flow::judge_call(&self.policy().flow, role, call, &Vouchers::default()) {
+        match cofferdam_flow::judge_call(&self.policy().flow, role, call, &TrustedValues::default()) {
             // Or the label on its own output would hold even its GETs.
             Ruling::Go(_) if role.flow.returns.untrusted == Some(true) && taint.untrusted.is_none() => {
-                Ok(Clearance::Lookups)
+                Ok(PreApproved::Lookups)
             }
-            Ruling::Go(_) => Ok(Clearance::None),
+            Ruling::Go(_) => Ok(PreApproved::None),
             Ruling::Hold(why) => {
                 let words: Vec<_> =
                     invocation.arguments.iter().map(|word| shell_word(&word.to_string_lossy())).collect();
@@ -107,17 +107,17 @@ impl Broker {
                 let scope = (!role.is_always_reviewed()).then(|| format!("{}: {whole}", caller.role));
                 let notes =
                     vec![format!("in {}; its standard input will not be reviewed", invocation.directory)];
-                let case = Case {
+                let case = ReviewRequest {
                     role: caller.role.into(),
                     action: whole,
                     why: why.into(),
                     taint,
                     notes,
                     scope,
-                    ..Case::default()
+                    ..ReviewRequest::default()
                 };
                 self.hold(Hold { action: action.into(), case }, no_content).await?;
-                Ok(Clearance::once_approved(role.effect()))
+                Ok(PreApproved::once_approved(role.effect()))
             }
         }
     }

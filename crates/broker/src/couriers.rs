@@ -6,13 +6,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_ipc::{Blob, Fd, Never, channel};
-use cofferdam_policy::net::{Host, Origin, objection};
+use cofferdam_policy::net::{Host, Origin, non_public_reason};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::http::{Exchange, Request, Response};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::{
-    Connection, CourierOrder, CourierRequest, Dialed, DialerOrder, MAX_MASKED_VALUES, Renewed,
+    Connection, CourierCommand, CourierRequest, Dialed, DialerCommand, MAX_MASKED_VALUES, Renewed,
 };
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -21,22 +21,22 @@ use tokio::time::timeout;
 use crate::Broker;
 use crate::decision::Allowed;
 use crate::error::{BrokerError, cause};
-use crate::worker::Held;
+use crate::worker::WorkerHandle;
 
 /// Beyond this many, the courier that has been idle longest is retired.
-const MOST_COURIERS: usize = 64;
+const MAX_COURIERS: usize = 64;
 
 /// The dialer gives up sooner than this, unless it is stuck.
-const DIAL_PATIENCE: Duration = Duration::from_secs(90);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(90);
 
-type Courier = Held<CourierOrder, CourierRequest>;
+type Courier = WorkerHandle<CourierCommand, CourierRequest>;
 
 /// The workers that are shared between calls. Each starts when it is first needed.
 #[derive(Default)]
 pub struct Network {
     /// The most recently used is last.
     couriers: Mutex<VecDeque<(String, Origin, Rc<Courier>)>>,
-    dialer: Mutex<Option<Rc<Held<DialerOrder, Never>>>>,
+    dialer: Mutex<Option<Rc<WorkerHandle<DialerCommand, Never>>>>,
     /// The latest values of each secret, for a new courier to mask.
     past_values: RefCell<BTreeMap<String, VecDeque<SecretValue>>>,
 }
@@ -75,17 +75,17 @@ impl Broker {
         };
         match prepared.await {
             Ok((secrets, courier)) => {
-                if courier.order(CourierOrder::Carry { exchange, secrets, reviewed }).await.is_err() {
+                if courier.send(CourierCommand::Carry { exchange, secrets, reviewed }).await.is_err() {
                     self.forget(&courier).await;
                 }
             }
-            Err(why) => _ = exchange.line.offer(&Response::NotSent(Refusal::from(why))),
+            Err(why) => _ = exchange.reply_to.offer(&Response::NotSent(Refusal::from(why))),
         }
     }
 
     async fn secret(&self, name: &str, stale: bool) -> Result<SecretValue, BrokerError> {
         let value: SecretValue =
-            self.ask(|line| BrokerRequest::Secret { name: name.into(), stale, line }).await??;
+            self.ask(|reply_to| BrokerRequest::Secret { name: name.into(), stale, reply_to }).await??;
         let mut past_values = self.network.past_values.borrow_mut();
         let past = past_values.entry(name.into()).or_default();
         if !past.contains(&value) {
@@ -111,10 +111,10 @@ impl Broker {
             None => self.start_courier(role.into(), origin.clone()).await?,
         };
         couriers.push_back((role.into(), origin.clone(), courier.clone()));
-        if couriers.len() > MOST_COURIERS
+        if couriers.len() > MAX_COURIERS
             && let Some((.., idle)) = couriers.pop_front()
         {
-            _ = idle.order(CourierOrder::Retire).await;
+            _ = idle.send(CourierCommand::Retire).await;
         }
         Ok(courier)
     }
@@ -126,22 +126,22 @@ impl Broker {
             self.network.past_values.borrow().get(name).into_iter().flatten().rev().cloned().collect()
         };
         let secrets = secrets.iter().map(|(name, secret)| (secret.injection.clone(), past(name))).collect();
-        let order = CourierOrder::Serve {
+        let command = CourierCommand::Serve {
             origin: origin.clone(),
             roots: self.roots.try_clone().map_err(cause)?,
             secrets,
         };
-        courier.order(order).await.map_err(BrokerError::gone("courier"))?;
+        courier.send(command).await.map_err(BrokerError::gone("courier"))?;
 
         let serving = courier.clone();
         spawn_local(async move {
             let served = serving.serve(async |request| {
                 match request {
-                    CourierRequest::Dial { line } => {
-                        _ = line.offer(&Connection(self.dial(&role, &origin.host, origin.port).await))
+                    CourierRequest::Dial { reply_to } => {
+                        _ = reply_to.offer(&Connection(self.dial(&role, &origin.host, origin.port).await))
                     }
-                    CourierRequest::Renew { line } => {
-                        _ = line
+                    CourierRequest::Renew { reply_to } => {
+                        _ = reply_to
                             .offer(&Renewed(self.renewed_secrets(&role, &origin).await.unwrap_or_default()));
                     }
                 }
@@ -159,15 +159,15 @@ impl Broker {
 
     /// For a tunnel, or for a courier, which exists only once a request to its origin was allowed.
     async fn dial(&'static self, role: &str, host: &Host, port: u16) -> Result<Fd, Refusal> {
-        let (answer, line) = channel().map_err(cause)?;
-        let order = DialerOrder { role: role.into(), host: host.clone(), port, line };
-        self.dialer().await?.order(order).await.map_err(BrokerError::gone("dialer"))?;
+        let (answer, reply_to) = channel().map_err(cause)?;
+        let command = DialerCommand { role: role.into(), host: host.clone(), port, reply_to };
+        self.dialer().await?.send(command).await.map_err(BrokerError::gone("dialer"))?;
 
         let action = format!("connect to {host}:{port}");
-        match timeout(DIAL_PATIENCE, answer.into_async().map_err(cause)?.receive()).await {
+        match timeout(DIAL_TIMEOUT, answer.into_async().map_err(cause)?.receive()).await {
             Ok(Ok(Dialed::Connected(socket))) => Ok(socket),
             Ok(Ok(Dialed::NotPublic(address))) => {
-                let kind = objection(address).unwrap_or("not public");
+                let kind = non_public_reason(address).unwrap_or("not public");
                 let reason =
                     format!("its address, {address}, is {kind}; if that is meant, pin it in network.hosts");
                 Err(Refusal::Denied(self.deny(self.policy().roles[role].deny(role, action).because(reason))))
@@ -177,7 +177,7 @@ impl Broker {
         }
     }
 
-    async fn dialer(&'static self) -> Result<Rc<Held<DialerOrder, Never>>, BrokerError> {
+    async fn dialer(&'static self) -> Result<Rc<WorkerHandle<DialerCommand, Never>>, BrokerError> {
         let mut current = self.network.dialer.lock().await;
         if let Some(dialer) = &*current {
             return Ok(dialer.clone());

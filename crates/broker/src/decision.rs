@@ -25,15 +25,15 @@ impl Broker {
     }
 
     pub(crate) fn deny(&self, denial: Denial) -> Denial {
-        self.denials.get(&denial.role).inspect(|pace| pace.count());
+        self.denials.get(&denial.role).inspect(|rate_limiter| rate_limiter.count());
         self.record(Event::Denied(denial.clone()));
         denial
     }
 
     /// Slows down a role that is denied again and again.
     pub(crate) async fn after_denials(&self, role: &str) {
-        if let Some(pace) = self.denials.get(role) {
-            pace.wait().await;
+        if let Some(rate_limiter) = self.denials.get(role) {
+            rate_limiter.wait().await;
         }
     }
 }

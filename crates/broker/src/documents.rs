@@ -3,8 +3,8 @@
 use cofferdam_ipc::{Blob, Never};
 use cofferdam_policy::MAIN;
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
-use cofferdam_protocol::document::{Form, Hints, MOST_TIME, ParserReply};
-use cofferdam_protocol::worker::{Parse, ParserOrder, ViewerOrder, ViewerRequest};
+use cofferdam_protocol::document::{Form, Hints, MAX_TIME, ParserReply};
+use cofferdam_protocol::worker::{Parse, ParserCommand, ViewerCommand, ViewerRequest};
 
 use crate::Broker;
 use crate::error::{BrokerError, cause};
@@ -18,7 +18,7 @@ impl Broker {
     ) -> Result<Blob, BrokerError> {
         let (viewer, _) = self.launch(Worker::Viewer, MAIN).await?;
         let viewing = async {
-            viewer.order(ViewerOrder { content, hints, form }).await?;
+            viewer.send(ViewerCommand { content, hints, form }).await?;
             viewer
                 .serve(async |request| {
                     match request {
@@ -34,16 +34,17 @@ impl Broker {
     }
 
     /// Starts a parser host for one document. If it dies, its asker is told how.
-    pub(crate) async fn parse(&'static self, role: &str, Parse { format, line }: Parse) {
+    pub(crate) async fn parse(&'static self, role: &str, Parse { format, reply_to }: Parse) {
         let parsing = async {
-            let line = line.try_clone().map_err(cause)?;
+            let reply_to = reply_to.try_clone().map_err(cause)?;
             let (mut host, _) = self.launch::<_, Never>(Worker::Parser { format }, role).await?;
-            host.limit_time(Some(MOST_TIME));
-            let Err(gone) = async { host.order(ParserOrder { line }).await.and(host.next().await) }.await;
+            host.limit_time(Some(MAX_TIME));
+            let Err(gone) =
+                async { host.send(ParserCommand { reply_to }).await.and(host.next().await) }.await;
             if gone.ending().code() == 0 { Ok(()) } else { Err(BrokerError::gone("parser")(gone)) }
         };
         if let Err(why) = parsing.await {
-            _ = line.offer(&ParserReply::Unreadable(why.to_string()));
+            _ = reply_to.offer(&ParserReply::Unreadable(why.to_string()));
         }
     }
 }

@@ -14,14 +14,14 @@ pub const SIGKILL: u8 = 9;
 
 /// Why a worker will ask nothing more.
 #[derive(Debug)]
-pub enum Gone {
+pub enum Disconnect {
     Ended(Ending),
     Expelled(String),
     /// It is still running, until it is dropped.
     Overdue(Duration),
 }
 
-impl Gone {
+impl Disconnect {
     pub fn ending(&self) -> Ending {
         match *self {
             Self::Ended(ending) => ending,
@@ -31,7 +31,7 @@ impl Gone {
     }
 }
 
-impl fmt::Display for Gone {
+impl fmt::Display for Disconnect {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Expelled(offence) => write!(out, "was ended: {offence}"),
@@ -50,7 +50,7 @@ pub enum BrokerError {
     #[error(transparent)]
     Worker(#[from] WorkerError),
     #[error("the {kind} {how}")]
-    Gone { kind: &'static str, how: Gone },
+    Disconnect { kind: &'static str, how: Disconnect },
     #[error("the {kind} {ending} before it began")]
     EndedEarly { kind: String, ending: Ending },
     #[error("the {0} did not answer")]
@@ -96,8 +96,8 @@ pub enum BrokerError {
 
 impl BrokerError {
     /// For errors from a worker of this `kind`.
-    pub fn gone(kind: &'static str) -> impl Fn(Gone) -> Self {
-        move |how| Self::Gone { kind, how }
+    pub fn gone(kind: &'static str) -> impl Fn(Disconnect) -> Self {
+        move |how| Self::Disconnect { kind, how }
     }
 }
 

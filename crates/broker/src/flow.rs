@@ -1,8 +1,8 @@
-//! The broker's side of the ledger: each worker's label, and the marks that it leaves.
+//! The broker's side of the tracker: each worker's label, and the marks that it leaves.
 
 use std::ops::Deref;
 
-use cofferdam_flow::{Caution, Clearance, Ledger, Reading, Subject, Taint};
+use cofferdam_flow::{LabelId, PreApproved, SourceLabel, Taint, TaintTracker, UnknownSourceRule};
 use cofferdam_policy::MAIN;
 use cofferdam_protocol::broker::BrokerRequest;
 use cofferdam_protocol::event::Event;
@@ -13,11 +13,11 @@ use crate::Broker;
 #[derive(Clone, Copy)]
 pub struct Actor {
     pub role: &'static str,
-    pub subject: Subject,
-    pub clearance: Clearance,
+    pub label_id: LabelId,
+    pub pre_approved: PreApproved,
 }
 
-/// An actor that is in the ledger until this is dropped.
+/// An actor that is in the tracker until this is dropped.
 pub struct Entered(&'static Broker, Actor);
 
 impl Deref for Entered {
@@ -30,7 +30,7 @@ impl Deref for Entered {
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        self.0.ledger.borrow_mut().leave(self.1.subject);
+        self.0.tracker.borrow_mut().leave(self.1.label_id);
     }
 }
 
@@ -40,43 +40,44 @@ impl Broker {
         &'static self,
         role: &'static str,
         taint: Taint,
-        caution: Caution,
-        clearance: Clearance,
+        unknown_sources: UnknownSourceRule,
+        pre_approved: PreApproved,
     ) -> Entered {
-        let actor = Actor { role, subject: self.ledger.borrow_mut().enter(taint, caution), clearance };
-        self.add_places(actor, role);
+        let actor =
+            Actor { role, label_id: self.tracker.borrow_mut().enter(taint, unknown_sources), pre_approved };
+        self.add_labelled_trees(actor, role);
         Entered(self, actor)
     }
 
     /// Notes that `actor` can now use the files of `role`.
-    pub(crate) fn add_places(&self, actor: Actor, role: &str) {
-        self.update(actor, |ledger| ledger.grant(actor.subject, self.places(role)));
+    pub(crate) fn add_labelled_trees(&self, actor: Actor, role: &str) {
+        self.update(actor, |tracker| tracker.grant(actor.label_id, self.labelled_trees(role)));
     }
 
     /// Notes that `actor` is about to read something.
-    pub(crate) fn read(&self, actor: Actor, reading: &Reading) {
-        self.update(actor, |ledger| ledger.read(actor.subject, reading));
+    pub(crate) fn read(&self, actor: Actor, source_label: &SourceLabel) {
+        self.update(actor, |tracker| tracker.read(actor.label_id, source_label));
     }
 
     pub(crate) fn absorb(&self, actor: Actor, taint: Taint) {
-        self.read(actor, &Reading { taint, doubt: None });
+        self.read(actor, &SourceLabel { taint, presumed_untrusted: None });
     }
 
     pub(crate) fn taint(&self, actor: Actor) -> Taint {
-        self.ledger.borrow().taint(actor.subject).clone()
+        self.tracker.borrow().taint(actor.label_id).clone()
     }
 
     /// Marks are stored before the worker acts, so a run that is killed has left them too.
-    fn update(&self, actor: Actor, change: impl FnOnce(&mut Ledger)) {
-        let mut ledger = self.ledger.borrow_mut();
-        let was_trusted = ledger.taint(actor.subject).untrusted.is_none();
-        change(&mut ledger);
+    fn update(&self, actor: Actor, change: impl FnOnce(&mut TaintTracker)) {
+        let mut tracker = self.tracker.borrow_mut();
+        let was_trusted = tracker.taint(actor.label_id).untrusted.is_none();
+        change(&mut tracker);
         if let Some(source) =
-            ledger.taint(actor.subject).untrusted.as_ref().filter(|_| was_trusted && actor.role == MAIN)
+            tracker.taint(actor.label_id).untrusted.as_ref().filter(|_| was_trusted && actor.role == MAIN)
         {
             self.record(Event::Tainted { role: MAIN.into(), source: source.clone() });
         }
-        for (mark, is_new) in ledger.take_fresh_marks() {
+        for (mark, is_new) in tracker.take_fresh_marks() {
             if is_new {
                 self.record(Event::Marked(mark.clone()));
             }

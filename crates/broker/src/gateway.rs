@@ -3,18 +3,18 @@
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::broker::Worker;
-use cofferdam_protocol::jail::Sockets;
+use cofferdam_protocol::confinement::Sockets;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::worker::{GatewayOrder, GatewayRequest, Inbound, Passage, Verdict};
+use cofferdam_protocol::worker::{GatewayCommand, GatewayRequest, Inbound, Passage, Verdict};
 
-use crate::error::{BrokerError, Gone, cause};
+use crate::error::{BrokerError, Disconnect, cause};
 use crate::flow::Actor;
-use crate::worker::Held;
+use crate::worker::WorkerHandle;
 use crate::{Broker, answer};
 
-pub type Gateway = Held<GatewayOrder, GatewayRequest>;
+pub type Gateway = WorkerHandle<GatewayCommand, GatewayRequest>;
 
 impl Broker {
     pub(crate) async fn start_gateway(
@@ -26,10 +26,10 @@ impl Broker {
         let own = self.published.iter().filter(|(owner, ..)| owner == role && inbound.is_some());
         let published = own.map(|(_, port, listener)| Ok((*port, Fd(listener.0.try_clone()?))));
         let published = published.collect::<std::io::Result<_>>().map_err(cause)?;
-        let order =
-            GatewayOrder { sockets, roots: self.roots.try_clone().map_err(cause)?, published, inbound };
+        let command =
+            GatewayCommand { sockets, roots: self.roots.try_clone().map_err(cause)?, published, inbound };
         let (gateway, _): (Gateway, _) = self.launch(Worker::Gateway, role).await?;
-        match async { gateway.order(order).await.and(gateway.next().await) }.await {
+        match async { gateway.send(command).await.and(gateway.next().await) }.await {
             Ok(GatewayRequest::Ready) => Ok(gateway),
             Ok(_) => Err(BrokerError::GatewayNotReady),
             Err(gone) => Err(BrokerError::gone("gateway")(gone)),
@@ -62,17 +62,17 @@ impl Broker {
         }
     }
 
-    async fn serve_gateway(&'static self, actor: Actor, gateway: &Gateway) -> Gone {
+    async fn serve_gateway(&'static self, actor: Actor, gateway: &Gateway) -> Disconnect {
         let role = actor.role;
         let served = gateway.serve(async |request| {
             match request {
                 GatewayRequest::Ready => {}
-                GatewayRequest::Resolve { host, line } => {
+                GatewayRequest::Resolve { host, reply_to } => {
                     let denial = self.policy().decide_name(role, &host).err();
-                    _ = line.offer(&Verdict(denial.map(|denial| self.deny(denial))));
+                    _ = reply_to.offer(&Verdict(denial.map(|denial| self.deny(denial))));
                 }
-                GatewayRequest::Connect { host, port, line } => {
-                    answer(line, self.connect(actor, host, port)).await
+                GatewayRequest::Connect { host, port, reply_to } => {
+                    answer(reply_to, self.connect(actor, host, port)).await
                 }
                 GatewayRequest::Http(exchange) => self.carry(actor, exchange).await,
                 GatewayRequest::Mismatch { host, port, named } => {
@@ -91,7 +91,7 @@ impl Broker {
     async fn connect(&'static self, actor: Actor, host: Host, port: u16) -> Passage {
         let role = actor.role;
         match self.policy().decide_connection(role, &host, port) {
-            Ok(cofferdam_policy::Passage::Tunnel(rule)) => {
+            Ok(cofferdam_policy::ConnectionKind::Tunnel(rule)) => {
                 let dialed = match self.admit_tunnel(actor, &host, port, &rule).await {
                     Ok(tunnel) => self.open_tunnel(tunnel).await,
                     Err(denial) => Err(Refusal::Denied(denial)),
@@ -102,7 +102,7 @@ impl Broker {
                 }
                 dialed.map_or_else(Passage::Refused, Passage::Tunnel)
             }
-            Ok(cofferdam_policy::Passage::Inspect) => Passage::Inspect,
+            Ok(cofferdam_policy::ConnectionKind::Inspect) => Passage::Inspect,
             Err(denial) => Passage::Refused(Refusal::Denied(self.deny(denial))),
         }
     }

@@ -18,17 +18,17 @@ mod calls;
 mod commands;
 mod couriers;
 mod documents;
+mod extra_grants;
 mod flow;
 mod gateway;
 mod inspector;
 mod offers;
-mod pace;
 mod programs;
+mod rate_limiter;
 mod requests;
 mod review;
 mod sealed;
 mod tools;
-mod wishes;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -36,75 +36,87 @@ use std::collections::BTreeMap;
 use std::io;
 
 use cofferdam_audit::Audit;
-use cofferdam_confine::{enter, part, seccomp};
-use cofferdam_flow::{Caution, Clearance, Ledger, Place, Taint};
+use cofferdam_confine::{enter, process_kind, seccomp};
+use cofferdam_flow::{LabelledTree, PreApproved, Taint, TaintTracker, UnknownSourceRule};
 use cofferdam_ipc::{Blob, Channel, Fd, Message, channel};
 use cofferdam_policy::{MAIN, Policy};
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Charter, Mission, Outcome};
+use cofferdam_protocol::broker::{
+    BrokerCommand, BrokerConfig, BrokerRequest, Outcome, ResolvedPolicy, RunKind,
+};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::worker::Answer;
 use tokio::task::LocalSet;
 
 use crate::error::{BrokerError, cause};
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 
 const DENIALS_PER_SECOND: u32 = 100;
 
 struct Broker {
-    /// Replaced only when the user grants a wish, or that grant ends.
-    chart: Cell<&'static Chart>,
-    ledger: RefCell<Ledger>,
+    /// Replaced only when the user grants a grant request, or that grant ends.
+    resolved_policy: Cell<&'static ResolvedPolicy>,
+    tracker: RefCell<TaintTracker>,
     reviews: review::Reviews,
     inspector: inspector::Inspector,
-    kept: tools::Kept,
+    persistent: tools::PersistentWorkers,
     offers: offers::Offers,
-    wishes: wishes::Wishes,
+    extra_grants: extra_grants::ExtraGrants,
     roots: Blob,
     published: Vec<(String, u16, Fd)>,
     /// Sends on this wait, so a supervisor that cannot keep up slows the workers down.
-    supervisor: Channel<BrokerRequest, BrokerOrder>,
+    supervisor: Channel<BrokerRequest, BrokerCommand>,
     audit: RefCell<Audit>,
     launched: Cell<u64>,
     /// For each role, so that one that is denied again and again cannot fill the log quickly.
-    denials: BTreeMap<String, Pace>,
+    denials: BTreeMap<String, RateLimiter>,
     network: couriers::Network,
 }
 
 /// The broker's whole life. `run_substitute` takes its place if the supervisor says so.
 pub fn main(
-    run_substitute: impl FnOnce(Channel<BrokerRequest, BrokerOrder>, Charter) -> io::Result<()>,
+    run_substitute: impl FnOnce(Channel<BrokerRequest, BrokerCommand>, BrokerConfig) -> io::Result<()>,
 ) -> io::Result<()> {
-    let supervisor: Channel<BrokerRequest, BrokerOrder> = part::begin("broker")?;
-    part::raise_open_files()?;
+    let supervisor: Channel<BrokerRequest, BrokerCommand> = process_kind::begin("broker")?;
+    process_kind::raise_open_files()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let BrokerOrder::Confine(layers) = supervisor.receive()? else { return Ok(()) };
+    let BrokerCommand::Confine(layers) = supervisor.receive()? else { return Ok(()) };
     let confined = enter::alone(layers, None).and_then(|()| seccomp::restrict_to_appending(layers));
-    let BrokerOrder::Begin(charter) = supervisor.receive()? else { return Ok(()) };
+    let BrokerCommand::Begin(config) = supervisor.receive()? else { return Ok(()) };
     match confined {
-        Ok(()) if charter.substitute.is_some() => run_substitute(supervisor, *charter),
-        Ok(()) => LocalSet::new().block_on(&runtime, serve(supervisor, *charter)),
+        Ok(()) if config.substitute.is_some() => run_substitute(supervisor, *config),
+        Ok(()) => LocalSet::new().block_on(&runtime, serve(supervisor, *config)),
         Err(error) => Ok(supervisor.send(&BrokerRequest::Finish(Outcome::Failed(error.to_string())))?),
     }
 }
 
 /// One run, on the current `LocalSet`. It confines nothing, so a fuzzer can call it.
-pub async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter) -> io::Result<()> {
-    let Charter { chart, marks, audit, mission, description, degraded, roots, published, .. } = charter;
+pub async fn serve(
+    supervisor: Channel<BrokerRequest, BrokerCommand>,
+    config: BrokerConfig,
+) -> io::Result<()> {
+    let BrokerConfig {
+        resolved_policy, marks, audit, run_kind, description, degraded, roots, published, ..
+    } = config;
     let lifeline = supervisor.try_clone()?.into_async()?;
     let audit = RefCell::new(Audit::new(audit.0.into()));
-    let denials =
-        chart.policy.roles.keys().map(|role| (role.clone(), Pace::per_second(DENIALS_PER_SECOND))).collect();
-    let (launched, network, reviews, inspector, kept, offers, wishes) = Default::default();
-    let (chart, ledger) = (Cell::new(&*Box::leak(Box::new(chart))), RefCell::new(Ledger::new(marks)));
+    let denials = resolved_policy
+        .policy
+        .roles
+        .keys()
+        .map(|role| (role.clone(), RateLimiter::per_second(DENIALS_PER_SECOND)))
+        .collect();
+    let (launched, network, reviews, inspector, persistent, offers, extra_grants) = Default::default();
+    let (resolved_policy, tracker) =
+        (Cell::new(&*Box::leak(Box::new(resolved_policy))), RefCell::new(TaintTracker::new(marks)));
     let broker = Broker {
-        chart,
-        ledger,
+        resolved_policy,
+        tracker,
         reviews,
         inspector,
-        kept,
+        persistent,
         offers,
-        wishes,
+        extra_grants,
         roots,
         published,
         supervisor,
@@ -118,13 +130,13 @@ pub async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Cha
     broker.record(Event::Began { description, degraded });
     let mut warnings = 0;
     let obeying = async {
-        while let Ok(BrokerOrder::Warn(warning)) = lifeline.receive().await {
+        while let Ok(BrokerCommand::Warn(warning)) = lifeline.receive().await {
             broker.append(&Event::Warned(warning));
             warnings += 1;
         }
     };
     let outcome = tokio::select! {
-     outcome = broker.carry_out(mission) => outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string())),
+     outcome = broker.carry_out(run_kind) => outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string())),
      () = obeying => Outcome::Failed("the supervisor ended first".into()),
     };
     let end = broker.audit.borrow().end();
@@ -136,26 +148,26 @@ pub async fn serve(supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Cha
 }
 
 impl Broker {
-    async fn carry_out(&'static self, mission: Mission) -> Result<Outcome, BrokerError> {
-        match mission {
-            Mission::Run { caller } => {
+    async fn carry_out(&'static self, run_kind: RunKind) -> Result<Outcome, BrokerError> {
+        match run_kind {
+            RunKind::Run { caller } => {
                 let caller = caller.into_async().map_err(cause)?;
-                let actor = self.enter(MAIN, Taint::default(), Caution::Lenient, Clearance::None);
+                let actor = self.enter(MAIN, Taint::default(), UnknownSourceRule::Lenient, PreApproved::None);
                 self.run_main(*actor, &caller).await.map(Outcome::Ended)
             }
-            Mission::Agent { task } => self.run_agent(task).await.map(Outcome::Answer),
-            Mission::Parse { content, hints, form } => {
+            RunKind::Agent { task } => self.run_agent(task).await.map(Outcome::Answer),
+            RunKind::Parse { content, hints, form } => {
                 self.view(content, hints, form).await.map(Outcome::Answer)
             }
         }
     }
 
     fn policy(&self) -> &'static Policy {
-        &self.chart.get().policy
+        &self.resolved_policy.get().policy
     }
 
-    fn places(&self, role: &str) -> &'static [Place] {
-        self.chart.get().places.get(role).map_or(&[], Vec::as_slice)
+    fn labelled_trees(&self, role: &str) -> &'static [LabelledTree] {
+        self.resolved_policy.get().labelled_trees.get(role).map_or(&[], Vec::as_slice)
     }
 
     /// Asks the supervisor something, and waits for its one answer.
@@ -163,8 +175,8 @@ impl Broker {
         &self,
         request: impl FnOnce(Answer<T>) -> BrokerRequest,
     ) -> Result<T, BrokerError> {
-        let (answer, line) = channel().map_err(cause)?;
-        self.tell(request(line));
+        let (answer, reply_to) = channel().map_err(cause)?;
+        self.tell(request(reply_to));
         answer.into_async().map_err(cause)?.receive().await.map_err(cause)
     }
 
@@ -196,12 +208,12 @@ impl Broker {
     }
 }
 
-/// Sends what `work` comes to on `line`. Closing the line cancels the work.
-async fn answer<T: Message>(line: Answer<T>, work: impl Future<Output = T>) {
-    let Ok(line) = line.into_async() else { return };
+/// Sends what `work` comes to on `reply_to`. Closing the reply channel cancels the work.
+async fn answer<T: Message>(reply_to: Answer<T>, work: impl Future<Output = T>) {
+    let Ok(reply_to) = reply_to.into_async() else { return };
     tokio::select! {
         biased;
-        answer = work => drop(line.offer(&answer)),
-        _ = line.receive() => {}
+        answer = work => drop(reply_to.offer(&answer)),
+        _ = reply_to.receive() => {}
     }
 }

@@ -4,22 +4,22 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 
-use cofferdam_flow::{Clearance, Taint};
+use cofferdam_flow::{PreApproved, Taint};
 use cofferdam_ipc::Blob;
 use cofferdam_policy::{Denial, MAIN, Tool};
 use cofferdam_protocol::broker::{BrokerRequest, Pinned};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
-use cofferdam_protocol::review::Case;
-use cofferdam_protocol::worker::ToolOrder;
+use cofferdam_protocol::review::ReviewRequest;
+use cofferdam_protocol::worker::ToolCommand;
 use tokio::task::spawn_local;
 
 use crate::Broker;
 use crate::error::{BrokerError, cause};
 use crate::review::Hold;
-use crate::tools::Job;
+use crate::tools::CallContext;
 
-const MOST_DESCRIPTION_BYTES: usize = 256 << 10;
+const MAX_DESCRIPTION_BYTES: usize = 256 << 10;
 
 /// Tools' names.
 #[derive(Default)]
@@ -33,17 +33,18 @@ impl Broker {
     pub(crate) async fn describe(&'static self, tool: &Tool<'static>) -> Option<Blob> {
         let name = tool.name();
         let checked = async {
-            let job = Job { given: Taint::default(), clearance: Clearance::None, listener: None };
+            let context =
+                CallContext { given: Taint::default(), pre_approved: PreApproved::None, listener: None };
             let (value, _) = self
                 .run_tool(
                     tool,
-                    ToolOrder::DescribeOffer(tool.offer.ok_or(BrokerError::NoServer)?.into()),
-                    job,
+                    ToolCommand::DescribeOffer(tool.offer.ok_or(BrokerError::NoServer)?.into()),
+                    context,
                 )
                 .await;
             let description = value.result.map_err(BrokerError::NotDescribed)?.json;
-            if description.size() > MOST_DESCRIPTION_BYTES {
-                return Err(BrokerError::DescriptionTooLong(MOST_DESCRIPTION_BYTES));
+            if description.size() > MAX_DESCRIPTION_BYTES {
+                return Err(BrokerError::DescriptionTooLong(MAX_DESCRIPTION_BYTES));
             }
             let digest = cofferdam_audit::hash(&description.to_vec().map_err(cause)?);
             if self.pin(&name, &digest, false).await? {
@@ -79,18 +80,23 @@ impl Broker {
 
     async fn pin(&self, tool: &str, digest: &str, replace: bool) -> Result<bool, BrokerError> {
         let Pinned(pinned) = self
-            .ask(|line| BrokerRequest::Pin { tool: tool.into(), digest: digest.into(), replace, line })
+            .ask(|reply_to| BrokerRequest::Pin {
+                tool: tool.into(),
+                digest: digest.into(),
+                replace,
+                reply_to,
+            })
             .await?;
         Ok(pinned?)
     }
 
     async fn review_description(&'static self, name: String, description: Blob, digest: String) {
         let action = format!("offer {name} with a new description");
-        let case = Case {
+        let case = ReviewRequest {
             role: MAIN.into(),
             action: action.clone(),
             why: BrokerError::DescriptionChanged.to_string(),
-            ..Case::default()
+            ..ReviewRequest::default()
         };
         if self.hold(Hold { action, case }, async || Ok(description)).await.is_ok() {
             _ = self.pin(&name, &digest, true).await;

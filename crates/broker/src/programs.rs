@@ -6,12 +6,12 @@ use cofferdam_ipc::{AsyncChannel, channel};
 use cofferdam_protocol::broker::Worker;
 use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Ending, Invocation, Status};
 use cofferdam_protocol::event::Event;
-use cofferdam_protocol::worker::{ProgramOrder, ProgramRequest};
+use cofferdam_protocol::worker::{ProgramCommand, ProgramRequest};
 use tokio::time::timeout;
 
 use crate::Broker;
 use crate::decision::Allowed;
-use crate::error::{BrokerError, Gone, cause};
+use crate::error::{BrokerError, Disconnect, cause};
 use crate::flow::Actor;
 
 /// How long a program that is out of time has to tidy up after SIGTERM.
@@ -52,21 +52,21 @@ impl Broker {
     ) -> Result<Ending, BrokerError> {
         let role = actor.role;
         let granted = &self.policy().roles[role];
-        let (mut init, facilities) = self.launch::<ProgramOrder, ProgramRequest>(worker, role).await?;
+        let (mut init, endpoints) = self.launch::<ProgramCommand, ProgramRequest>(worker, role).await?;
         let publishing = (!granted.grants.publish.is_empty()).then(channel).transpose().map_err(cause)?;
         let (inbound, publish) = publishing.unzip();
-        let services = self.services(role, facilities, inbound).await?;
+        let services = self.services(role, endpoints, inbound).await?;
         init.limit_time(granted.limits.time);
 
         let controls = async {
-            if let Some(line) = publish {
-                init.order(ProgramOrder::Publish(line)).await?;
+            if let Some(inbound) = publish {
+                init.send(ProgramCommand::Publish(inbound)).await?;
             }
             if let Some(control) = early {
-                init.order(ProgramOrder::Control(control)).await?;
+                init.send(ProgramCommand::Control(control)).await?;
             }
             while let Ok(CallerRequest::Control(control)) = caller.receive().await {
-                init.order(ProgramOrder::Control(control)).await?;
+                init.send(ProgramCommand::Control(control)).await?;
             }
             Ok(())
         };
@@ -90,15 +90,15 @@ impl Broker {
                 gone = controls => gone.err(),
             };
             // A monitor passes on its program's death as an exit code.
-            if let Some(Gone::Ended(ending @ Ending { status: Status::Signal(_), limit: None })) = gone
+            if let Some(Disconnect::Ended(ending @ Ending { status: Status::Signal(_), limit: None })) = gone
                 && granted.is_in_vm()
             {
                 return Err(BrokerError::VirtualMachine(format!("its monitor {ending}")));
             }
-            if let Some(Gone::Overdue(_)) = gone {
+            if let Some(Disconnect::Overdue(_)) = gone {
                 let asked_to_end = async {
                     for signal in [SIGTERM, SIGCONT] {
-                        _ = init.order(ProgramOrder::Control(Control::Signal(signal))).await;
+                        _ = init.send(ProgramCommand::Control(Control::Signal(signal))).await;
                     }
                     init.ended().await
                 };

@@ -1,12 +1,12 @@
 //! Deciding each request and tunnel: by the role's rules first, and then by the worker's label.
 
-use cofferdam_flow::{Outbound, Reading};
+use cofferdam_flow::{Outbound, SourceLabel};
 use cofferdam_ipc::{AsyncChannel, Blob};
 use cofferdam_policy::net::Host;
 use cofferdam_policy::{Denial, Source};
 use cofferdam_protocol::http::{Body, Exchange, Piece, Request, Response};
 use cofferdam_protocol::refusal::Refusal;
-use cofferdam_protocol::review::Case;
+use cofferdam_protocol::review::ReviewRequest;
 use tokio::sync::oneshot;
 
 use crate::Broker;
@@ -17,25 +17,25 @@ use crate::flow::Actor;
 use crate::review::{Hold, no_content};
 
 /// A held request's body is kept whole, so that what is sent is what was approved.
-const MOST_HELD_BYTES: usize = 128 << 20;
+const MAX_HELD_BYTES: usize = 128 << 20;
 
-type Line = AsyncChannel<Response, Piece>;
+type ReplyChannel = AsyncChannel<Response, Piece>;
 
 impl Broker {
-    /// Decides one HTTP request. If it is allowed, its line goes to the origin's courier.
+    /// Decides one HTTP request. If it is allowed, its reply channel goes to the origin's courier.
     pub(crate) async fn carry(&'static self, actor: Actor, mut exchange: Exchange) {
         let (rule, reviewed) = match self.admit(actor, &exchange).await {
             Ok(admitted) => admitted,
             // If the worker has hung up, there is nobody to tell.
-            Err(refusal) => return drop(exchange.line.offer(&Response::NotSent(refusal))),
+            Err(refusal) => return drop(exchange.reply_to.offer(&Response::NotSent(refusal))),
         };
         if let Some(body) = &reviewed {
             exchange.request.body = Body::Sized(body.size() as u64);
         }
-        let (description, reading) = self.describe_outbound(actor, outbound(&exchange.request));
+        let (description, source_label) = self.describe_outbound(actor, outbound(&exchange.request));
         let allowed =
             self.allow(actor.role, description, rule, Outgoing { role: actor.role, exchange, reviewed });
-        self.read(actor, &reading);
+        self.read(actor, &source_label);
         self.hand_to_courier(allowed).await;
     }
 
@@ -43,7 +43,7 @@ impl Broker {
     async fn admit(
         &'static self,
         actor: Actor,
-        Exchange { request, line }: &Exchange,
+        Exchange { request, reply_to }: &Exchange,
     ) -> Result<(&'static Source, Option<Blob>), Refusal> {
         let Request { method, origin, target, headers, body } = request;
         let permit = self.policy().decide_request(actor.role, method, origin, target);
@@ -60,9 +60,9 @@ impl Broker {
                 hold.case.action.insert_str(0, "open a WebSocket, whose messages will not be reviewed: ");
                 hold.case.scope = Some(format!("{}: WebSocket {}", actor.role, outbound.place()));
             }
-            let line = line.try_clone().and_then(|line| line.into_async()).map_err(cause)?;
+            let reply_to = reply_to.try_clone().and_then(|reply_to| reply_to.into_async()).map_err(cause)?;
             reviewed =
-                self.hold_request(hold, &line, matches!(body, Body::Sized(_) | Body::Streamed)).await?;
+                self.hold_request(hold, &reply_to, matches!(body, Body::Sized(_) | Body::Streamed)).await?;
         }
         Ok((permit.rule, reviewed))
     }
@@ -70,19 +70,22 @@ impl Broker {
     async fn hold_request(
         &'static self,
         hold: Hold,
-        line: &Line,
+        reply_to: &ReplyChannel,
         has_body: bool,
     ) -> Result<Option<Blob>, Refusal> {
         let (mut spool, (is_read, has_been_read)) = (None::<Spool>, oneshot::channel());
         let content = async || {
-            let content =
-                if has_body { spool.insert(Spool::default()).finish(line).await } else { no_content().await };
+            let content = if has_body {
+                spool.insert(Spool::default()).finish(reply_to).await
+            } else {
+                no_content().await
+            };
             _ = is_read.send(());
             content
         };
         let hung_up = async {
             _ = has_been_read.await;
-            line.receive().await
+            reply_to.receive().await
         };
         tokio::select! {
             biased;
@@ -91,7 +94,7 @@ impl Broker {
         }
         // Another case's approval may have come to cover this one while its body was half read.
         Ok(match &mut spool {
-            Some(spool) => Some(spool.finish(line).await?),
+            Some(spool) => Some(spool.finish(reply_to).await?),
             None => None,
         })
     }
@@ -109,19 +112,19 @@ impl Broker {
             hold.case.action += ", by a tunnel whose content cannot be reviewed";
             self.hold(hold, no_content).await?;
         }
-        let (description, reading) = self.describe_outbound(actor, outbound);
+        let (description, source_label) = self.describe_outbound(actor, outbound);
         let allowed =
             self.allow(actor.role, description, rule, Tunnel { role: actor.role, host: host.clone(), port });
-        self.read(actor, &reading);
+        self.read(actor, &source_label);
         Ok(allowed)
     }
 
     /// `asked` is the policy's own reason to hold it, if there is one.
     fn judge(&self, actor: Actor, outbound: Outbound, asked: Option<String>) -> Option<Hold> {
-        let label = self.ledger.borrow().taint(actor.subject).label();
+        let label = self.tracker.borrow().taint(actor.label_id).label();
         let is_asked = asked.is_some();
         let why = asked.or_else(|| {
-            cofferdam_flow::judge_outbound(&self.policy().flow, label, actor.clearance, outbound)
+            cofferdam_flow::judge_outbound(&self.policy().flow, label, actor.pre_approved, outbound)
                 .map(String::from)
         })?;
         let (role, action) = (actor.role, outbound.action());
@@ -132,21 +135,21 @@ impl Broker {
             }
             _ => format!("{role}: {action}"),
         };
-        let case = Case {
+        let case = ReviewRequest {
             role: role.into(),
             action: action.clone(),
             why,
             taint: self.taint(actor),
             scope: Some(scope),
-            ..Case::default()
+            ..ReviewRequest::default()
         };
         Some(Hold { action, case })
     }
 
     /// What the audit log calls `outbound`, and the label of its answer.
-    fn describe_outbound(&self, actor: Actor, outbound: Outbound) -> (String, Reading) {
+    fn describe_outbound(&self, actor: Actor, outbound: Outbound) -> (String, SourceLabel) {
         let role = &self.policy().roles[actor.role];
-        (outbound.action(), cofferdam_flow::reading_of(self.policy(), role, outbound))
+        (outbound.action(), cofferdam_flow::label_of_answer(self.policy(), role, outbound))
     }
 }
 
@@ -163,17 +166,17 @@ struct Spool {
 }
 
 impl Spool {
-    async fn finish(&mut self, line: &Line) -> Result<Blob, BrokerError> {
+    async fn finish(&mut self, reply_to: &ReplyChannel) -> Result<Blob, BrokerError> {
         loop {
             if let Some(whole) = &self.whole {
                 return whole.try_clone().map_err(cause);
             }
-            match line.receive().await.map_err(|_| BrokerError::BodyCut)? {
-                Piece::Data(bytes) if self.start.len() + bytes.len() <= MOST_HELD_BYTES => {
+            match reply_to.receive().await.map_err(|_| BrokerError::BodyCut)? {
+                Piece::Data(bytes) if self.start.len() + bytes.len() <= MAX_HELD_BYTES => {
                     self.start.extend_from_slice(&bytes)
                 }
                 Piece::Data(_) => {
-                    return Err(BrokerError::BodyTooLong(MOST_HELD_BYTES));
+                    return Err(BrokerError::BodyTooLong(MAX_HELD_BYTES));
                 }
                 Piece::End { .. } => {
                     self.whole = Some(Blob::new(&std::mem::take(&mut self.start)).map_err(cause)?)

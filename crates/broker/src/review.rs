@@ -1,4 +1,4 @@
-//! Holding an action until the user answers. An answer comes only on a line to the supervisor.
+//! Holding an action until the user answers. An answer comes only on a reply channel to the supervisor.
 
 use std::cell::RefCell;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use cofferdam_ipc::{AsyncChannel, Blob, Never, channel};
 use cofferdam_policy::Denial;
 use cofferdam_protocol::broker::BrokerRequest;
 use cofferdam_protocol::event::Event;
-use cofferdam_protocol::review::{Case, Decision, Span, Submission};
+use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
@@ -16,7 +16,7 @@ use crate::Broker;
 use crate::error::{BrokerError, cause};
 
 /// Further cases wait their turn unseen, so a flood cannot bury the one that matters.
-const MOST_AT_ONCE: usize = 8;
+const MAX_AT_ONCE: usize = 8;
 
 /// How long a case that was not approved goes on taking up one of those turns.
 const PENALTY: Duration = Duration::from_secs(5);
@@ -30,14 +30,14 @@ pub struct Reviews {
 
 impl Default for Reviews {
     fn default() -> Self {
-        Self { turns: Semaphore::new(MOST_AT_ONCE), standing: RefCell::default(), granted: Notify::new() }
+        Self { turns: Semaphore::new(MAX_AT_ONCE), standing: RefCell::default(), granted: Notify::new() }
     }
 }
 
 /// An action to hold. `action` is what the audit log and the worker are told of it.
 pub struct Hold {
     pub action: String,
-    pub case: Case,
+    pub case: ReviewRequest,
 }
 
 /// The content of an action that has no arguments or body.
@@ -47,10 +47,10 @@ pub async fn no_content() -> Result<Blob, BrokerError> {
 
 /// An approval, which the user can revoke for as long as this is kept.
 pub struct Approval {
-    pub span: Span,
+    pub duration: ApprovalDuration,
     role: String,
     action: String,
-    line: AsyncChannel<Never, Decision>,
+    reply_to: AsyncChannel<Never, Decision>,
 }
 
 struct Turn(Option<SemaphorePermit<'static>>);
@@ -77,7 +77,7 @@ impl Broker {
     ) -> Result<(), Denial> {
         let scope = hold.case.scope.clone();
         if let Some(approval) =
-            self.review(hold, content).await?.filter(|approval| approval.span != Span::Once)
+            self.review(hold, content).await?.filter(|approval| approval.duration != ApprovalDuration::Once)
             && let Some(scope) = scope
         {
             self.reviews.standing.borrow_mut().push(scope.clone());
@@ -102,15 +102,15 @@ impl Broker {
             let content = content().await?;
             let digest = cofferdam_audit::hash(&content.to_vec().map_err(cause)?);
             self.record(Event::Held { role: role.clone(), action: action.clone(), why: why.clone(), digest });
-            let (near, line) = channel().map_err(cause)?;
-            self.tell(BrokerRequest::Review { submission: Submission { case, content }, line });
-            let line = near.into_async().map_err(cause)?;
-            let Decision { span, by } = line.receive().await.map_err(|_| BrokerError::NoReviewer)?;
-            let span = span.ok_or(BrokerError::NotApproved { by: by.clone() })?;
+            let (near, reply_to) = channel().map_err(cause)?;
+            self.tell(BrokerRequest::Review { submission: Submission { case, content }, reply_to });
+            let reply_to = near.into_async().map_err(cause)?;
+            let Decision { duration, by } = reply_to.receive().await.map_err(|_| BrokerError::NoReviewer)?;
+            let duration = duration.ok_or(BrokerError::NotApproved { by: by.clone() })?;
             drop(turn.0.take());
             Ok((
-                format!("approved {span} {by}"),
-                Some(Approval { span, role: role.clone(), action: action.clone(), line }),
+                format!("approved {duration} {by}"),
+                Some(Approval { duration, role: role.clone(), action: action.clone(), reply_to }),
             ))
         };
         let patience = self.policy().flow.patience();
@@ -145,9 +145,9 @@ impl Broker {
     }
 
     /// Returns when `approval` has expired or been revoked.
-    pub(crate) async fn outlast(&self, Approval { span, role, action, line }: &Approval) {
-        let time = if let Span::For(time) = *span { time } else { Duration::MAX };
-        let answer = match timeout(time, line.receive()).await {
+    pub(crate) async fn outlast(&self, Approval { duration, role, action, reply_to }: &Approval) {
+        let time = if let ApprovalDuration::For(time) = *duration { time } else { Duration::MAX };
+        let answer = match timeout(time, reply_to.receive()).await {
             Ok(Ok(Decision { by, .. })) => format!("its approval was revoked {by}"),
             _ => "its approval has expired".into(),
         };

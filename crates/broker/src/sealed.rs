@@ -5,11 +5,11 @@ use std::time::Duration;
 use cofferdam_ipc::Blob;
 use cofferdam_policy::{Denial, MAIN};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
-use cofferdam_protocol::inspector::InspectorOrder;
+use cofferdam_protocol::inspector::InspectorCommand;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::{
-    Extracted, Handle, ReaderOrder, ReaderRequest, Shape, ToolOutput, ToolReply,
+    Extracted, Handle, ReaderCommand, ReaderRequest, Shape, ToolOutput, ToolReply,
 };
 
 use crate::Broker;
@@ -28,7 +28,7 @@ impl Broker {
     }
 
     pub(crate) fn open(&self, agent: &Agent, handle: Handle, if_trusted: bool) -> Result<ToolReply, Refusal> {
-        let value = agent.vault.get(handle)?;
+        let value = agent.sealed_store.get(handle)?;
         if if_trusted && value.taint.untrusted.is_some() {
             let denial = Denial::new(MAIN, format!("open sealed value {} as trusted", handle.0));
             return Err(Refusal::Denied(self.deny(denial.because("a stranger could have written it"))));
@@ -37,9 +37,9 @@ impl Broker {
     }
 
     pub(crate) async fn show(&'static self, agent: &Agent, handle: Handle) -> Result<(), Refusal> {
-        agent.vault.get(handle)?;
-        let text = match agent.vault.json(handle) {
-            Ok(json) => self.inspect(|line| InspectorOrder::Text { json, line }).await,
+        agent.sealed_store.get(handle)?;
+        let text = match agent.sealed_store.json(handle) {
+            Ok(json) => self.inspect(|reply_to| InspectorCommand::Text { json, reply_to }).await,
             Err(why) => Err(why),
         };
         self.tell(BrokerRequest::Say(format!(
@@ -56,7 +56,7 @@ impl Broker {
         question: String,
         shape: Shape,
     ) -> Result<ToolReply, Refusal> {
-        let mut taint = agent.vault.get(handle)?.taint.clone();
+        let mut taint = agent.sealed_store.get(handle)?.taint.clone();
         let most = self.policy().flow.most_choices();
         if let Shape::Choices(choices) = &shape
             && choices.len() > most
@@ -92,7 +92,7 @@ impl Broker {
         if is_opened {
             Ok(self.hand_over(agent, value))
         } else {
-            agent.vault.seal(value).map(ToolReply::Sealed)
+            agent.sealed_store.seal(value).map(ToolReply::Sealed)
         }
     }
 
@@ -103,21 +103,21 @@ impl Broker {
         question: String,
         shape: Shape,
     ) -> Result<Extracted, BrokerError> {
-        let order = ReaderOrder { document: agent.vault.json(handle)?, question, shape };
+        let command = ReaderCommand { document: agent.sealed_store.json(handle)?, question, shape };
         let (mut reader, _) = self.launch(Worker::Reader, MAIN).await?;
         reader.limit_time(Some(READER_TIME));
-        let reading = async {
-            reader.order(order).await?;
+        let source_label = async {
+            reader.send(command).await?;
             reader
                 .serve(async |request| {
                     match request {
-                        ReaderRequest::Converse { line } => self.converse(line).await,
+                        ReaderRequest::Converse { reply_to } => self.converse(reply_to).await,
                         ReaderRequest::Finish(extracted) => return Some(extracted),
                     }
                     None
                 })
                 .await
         };
-        Ok(reading.await.map_err(BrokerError::gone("reader"))??)
+        Ok(source_label.await.map_err(BrokerError::gone("reader"))??)
     }
 }

@@ -11,9 +11,9 @@ use cofferdam_protocol::worker::{Handle, ToolOutput};
 
 use crate::error::{BrokerError, cause};
 
-const MOST_VALUES: usize = 1024;
+const MAX_VALUES: usize = 1024;
 
-const MOST_BYTES: usize = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
 
 /// A result or a failure, with its label.
 pub struct Value {
@@ -43,20 +43,19 @@ impl Value {
 
 /// One agent's sealed values. A handle is a key of this table, so it is bound to that agent.
 #[derive(Default)]
-pub struct Vault {
+pub struct SealedStore {
     values: RefCell<HashMap<Handle, Rc<Value>>>,
     sealed: Cell<u64>,
 }
 
-impl Vault {
+impl SealedStore {
     pub fn seal(&self, value: Value) -> Result<Handle, Refusal> {
         let mut values = self.values.borrow_mut();
         // The new value's own size does not count, or a refusal would tell something of it.
-        if values.len() >= MOST_VALUES
-            || values.values().map(|value| value.size()).sum::<usize>() > MOST_BYTES
+        if values.len() >= MAX_VALUES || values.values().map(|value| value.size()).sum::<usize>() > MAX_BYTES
         {
             return Err(format!(
-                "the agent holds {MOST_VALUES} sealed values, or 1 GiB of them, so this one was dropped"
+                "the agent holds {MAX_VALUES} sealed values, or 1 GiB of them, so this one was dropped"
             )
             .into());
         }

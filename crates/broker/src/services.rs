@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::{Channel, Never};
-use cofferdam_protocol::jail::Facilities;
+use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::worker::Inbound;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -14,7 +14,7 @@ use crate::Broker;
 use crate::error::{BrokerError, cause};
 use crate::flow::Actor;
 use crate::gateway::Gateway;
-use crate::pace::Pace;
+use crate::rate_limiter::RateLimiter;
 
 pub struct Services {
     broker: &'static Broker,
@@ -43,12 +43,13 @@ impl Services {
 
     async fn take_calls(&self, actor: Actor) -> Infallible {
         let Some(listener) = &self.calls else { return std::future::pending().await };
-        let (mut in_hand, pace) = (FuturesUnordered::new(), Pace::per_second(CALLS_PER_SECOND));
+        let (mut in_hand, rate_limiter) =
+            (FuturesUnordered::new(), RateLimiter::per_second(CALLS_PER_SECOND));
         loop {
             tokio::select! {
                 Some(()) = in_hand.next() => {}
-                accepted = pace.wait().then(|()| listener.accept()), if in_hand.len() < MOST_CALLS => {
-                    pace.count();
+                accepted = rate_limiter.wait().then(|()| listener.accept()), if in_hand.len() < MAX_CALLS => {
+                    rate_limiter.count();
                     let socket = accepted.and_then(|(socket, _)| socket.into_std());
                     if let Ok(stub) = socket.and_then(|socket| Channel::from(OwnedFd::from(socket)).into_async()) {
                         in_hand.push(self.broker.answer_stub(actor, stub).boxed_local());
@@ -60,24 +61,24 @@ impl Services {
 }
 
 /// Further calls from one worker wait until one of these is done.
-const MOST_CALLS: usize = 128;
+const MAX_CALLS: usize = 128;
 
 const CALLS_PER_SECOND: u32 = 1000;
 
 impl Broker {
-    /// Readies the services that a new worker's `facilities` call for.
+    /// Readies the services that a new worker's `endpoints` call for.
     pub(crate) async fn services(
         &'static self,
         role: &str,
-        facilities: Facilities,
+        endpoints: WorkerEndpoints,
         inbound: Option<Channel<Inbound, Never>>,
     ) -> Result<Services, BrokerError> {
-        let calls = facilities
+        let calls = endpoints
             .calls
             .map(|socket| UnixListener::from_std(socket.0.into()))
             .transpose()
             .map_err(cause)?;
-        let gateway = match facilities.network {
+        let gateway = match endpoints.network {
             Some(sockets) => Some(self.start_gateway(role, sockets, inbound).await?),
             None => None,
         };

@@ -5,24 +5,24 @@ use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, Error, Fd, Message, Never, channel};
 use cofferdam_policy::Limit;
-use cofferdam_protocol::broker::{BrokerRequest, Fate, Worker};
+use cofferdam_protocol::broker::{BrokerRequest, Worker, WorkerStatus};
 use cofferdam_protocol::command::{Ending, Status};
+use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::event::{Event, Identity};
-use cofferdam_protocol::jail::Facilities;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::Broker;
-use crate::error::{BrokerError, Gone, SIGKILL, cause};
-use crate::pace::Pace;
+use crate::error::{BrokerError, Disconnect, SIGKILL, cause};
+use crate::rate_limiter::RateLimiter;
 
 /// How long a worker may leave its channel full.
-const PATIENCE: Duration = Duration::from_secs(10);
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Further requests wait in the channel until one of these is done.
-const MOST_AT_ONCE: usize = 256;
-const MOST_RELAYED_AT_ONCE: usize = 1024;
+const MAX_AT_ONCE: usize = 256;
+const MAX_RELAYED_AT_ONCE: usize = 1024;
 
 const PER_SECOND: u32 = 500;
 /// Well above what an agent reaches by calling tools as fast as workers can be started.
@@ -30,13 +30,13 @@ const AGENTS_PER_SECOND: u32 = 10_000;
 const RELAYED_PER_SECOND: u32 = 50_000;
 
 /// A running worker, which is sent `Order` and may ask `Request`.
-pub struct Held<Order, Request> {
+pub struct WorkerHandle<Order, Request> {
     broker: &'static Broker,
     identity: Identity,
     channel: AsyncChannel<Order, Request>,
-    fate: AsyncChannel<Never, Fate>,
+    worker_status: AsyncChannel<Never, WorkerStatus>,
     ending: Cell<Option<Ending>>,
-    pace: Pace,
+    rate_limiter: RateLimiter,
     /// It asks on others' behalf, so a flood is not its fault. It is slowed down instead of ended.
     is_relay: bool,
     deadline: Option<(Instant, Duration)>,
@@ -48,7 +48,7 @@ impl Broker {
         &'static self,
         worker: Worker,
         role: &str,
-    ) -> Result<(Held<Order, Request>, Facilities), BrokerError> {
+    ) -> Result<(WorkerHandle<Order, Request>, WorkerEndpoints), BrokerError> {
         let identity =
             Identity { number: self.launched.get() + 1, kind: worker.kind().into(), role: role.into() };
         self.launched.set(identity.number);
@@ -60,34 +60,35 @@ impl Broker {
             _ => PER_SECOND,
         };
         let (near, far) = channel::<Order, Request>().map_err(cause)?;
-        let (fate, line) = channel::<Never, Fate>().map_err(cause)?;
+        let (worker_status, reply_to) = channel::<Never, WorkerStatus>().map_err(cause)?;
         self.record(Event::Launched(identity.clone()));
         self.supervisor
-            .send(&BrokerRequest::Launch { worker, channel: Fd(far.into()), line })
+            .send(&BrokerRequest::Launch { worker, channel: Fd(far.into()), reply_to })
             .map_err(cause)?;
 
-        let (channel, fate) = (near.into_async().map_err(cause)?, fate.into_async().map_err(cause)?);
-        match fate.receive().await.map_err(cause)? {
-            Fate::Started(facilities) => {
-                let held = Held {
+        let (channel, worker_status) =
+            (near.into_async().map_err(cause)?, worker_status.into_async().map_err(cause)?);
+        match worker_status.receive().await.map_err(cause)? {
+            WorkerStatus::Started(endpoints) => {
+                let held = WorkerHandle {
                     broker: self,
                     identity,
                     channel,
-                    fate,
+                    worker_status,
                     ending: Cell::default(),
-                    pace: Pace::per_second(rate),
+                    rate_limiter: RateLimiter::per_second(rate),
                     is_relay,
                     deadline: None,
                 };
-                Ok((held, facilities))
+                Ok((held, endpoints))
             }
-            Fate::NotStarted(why) => Err(why.into()),
-            Fate::Ended(ending) => Err(BrokerError::EndedEarly { kind: identity.kind, ending }),
+            WorkerStatus::NotStarted(why) => Err(why.into()),
+            WorkerStatus::Ended(ending) => Err(BrokerError::EndedEarly { kind: identity.kind, ending }),
         }
     }
 }
 
-impl<Order: Message, Request: Message> Held<Order, Request> {
+impl<Order: Message, Request: Message> WorkerHandle<Order, Request> {
     /// Gives the worker `time` from now.
     pub fn limit_time(&mut self, time: Option<Duration>) {
         self.deadline = time.and_then(|time| Some((Instant::now().checked_add(time)?, time)));
@@ -95,7 +96,7 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
 
     /// Whether it is still running, between two calls.
     pub fn is_idle(&self) -> bool {
-        self.ending.get().is_none() && self.fate.receive_now().is_none()
+        self.ending.get().is_none() && self.worker_status.receive_now().is_none()
     }
 
     /// This is known before how it ended is.
@@ -104,20 +105,20 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
     }
 
     /// Waits, if need be, so that a worker which asks again at once is not taken for a flood.
-    pub async fn keep_pace(&self) {
-        self.pace.wait_with_room().await;
+    pub async fn wait_for_rate_limit(&self) {
+        self.rate_limiter.wait_with_room().await;
     }
 
-    /// Sends `order`. If the worker has ended, [`Self::next`] says how.
-    pub async fn order(&self, order: Order) -> Result<(), Gone> {
-        let sent = timeout(PATIENCE, self.channel.send(order)).await;
+    /// Sends `command`. If the worker has ended, [`Self::next`] says how.
+    pub async fn send(&self, command: Order) -> Result<(), Disconnect> {
+        let sent = timeout(SEND_TIMEOUT, self.channel.send(command)).await;
         sent.map(drop).map_err(|_| self.expel("it stopped reading its channel"))
     }
 
     /// The worker's next request.
-    pub async fn next(&self) -> Result<Request, Gone> {
+    pub async fn next(&self) -> Result<Request, Disconnect> {
         if self.is_relay {
-            self.pace.wait().await;
+            self.rate_limiter.wait().await;
             self.broker.after_denials(&self.identity.role).await;
         }
         let received = tokio::select! {
@@ -125,13 +126,15 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
             received = self.channel.receive() => received,
             gone = self.gone() => match (&gone, self.channel.receive_now()) {
                 // A worker's last words may be noticed after its end.
-                (Gone::Ended(_), Some(Ok(request))) => Ok(request),
+                (Disconnect::Ended(_), Some(Ok(request))) => Ok(request),
                 _ => return Err(gone),
             },
         };
-        self.pace.count();
+        self.rate_limiter.count();
         match received {
-            _ if self.pace.is_exceeded() && !self.is_relay => Err(self.expel("it flooded its channel")),
+            _ if self.rate_limiter.is_exceeded() && !self.is_relay => {
+                Err(self.expel("it flooded its channel"))
+            }
             Ok(request) => self.overdue().map_or(Ok(request), Err),
             Err(Error::Closed) => Err(self.gone().await),
             Err(error) => Err(self.expel(error)),
@@ -139,8 +142,8 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
     }
 
     /// Handles requests side by side, until one yields a value. Those in hand are then cancelled.
-    pub async fn serve<T>(&self, handle: impl AsyncFn(Request) -> Option<T>) -> Result<T, Gone> {
-        let most = if self.is_relay { MOST_RELAYED_AT_ONCE } else { MOST_AT_ONCE };
+    pub async fn serve<T>(&self, handle: impl AsyncFn(Request) -> Option<T>) -> Result<T, Disconnect> {
+        let most = if self.is_relay { MAX_RELAYED_AT_ONCE } else { MAX_AT_ONCE };
         let mut in_hand = FuturesUnordered::new();
         loop {
             let has_room = in_hand.len() < most;
@@ -155,10 +158,10 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
         }
     }
 
-    async fn gone(&self) -> Gone {
+    async fn gone(&self) -> Disconnect {
         tokio::select! {
             biased;
-            ending = self.ended() => Gone::Ended(ending),
+            ending = self.ended() => Disconnect::Ended(ending),
             gone = self.out_of_time() => gone,
         }
     }
@@ -168,7 +171,7 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
         if let Some(ending) = self.ending.get() {
             return ending;
         }
-        let Ok(Fate::Ended(ending)) = self.fate.receive().await else {
+        let Ok(WorkerStatus::Ended(ending)) = self.worker_status.receive().await else {
             return Ending { status: Status::Signal(SIGKILL), limit: None };
         };
         self.ending.set(Some(ending));
@@ -178,7 +181,7 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
         ending
     }
 
-    async fn out_of_time(&self) -> Gone {
+    async fn out_of_time(&self) -> Disconnect {
         loop {
             match (self.overdue(), self.deadline) {
                 (Some(gone), _) => return gone,
@@ -188,14 +191,14 @@ impl<Order: Message, Request: Message> Held<Order, Request> {
         }
     }
 
-    fn overdue(&self) -> Option<Gone> {
+    fn overdue(&self) -> Option<Disconnect> {
         let (_, time) = self.deadline.filter(|(deadline, _)| *deadline <= Instant::now())?;
         self.broker.record(Event::Reached { role: self.identity.role.clone(), limit: Limit::Time(time) });
-        Some(Gone::Overdue(time))
+        Some(Disconnect::Overdue(time))
     }
 
-    fn expel(&self, offence: impl ToString) -> Gone {
+    fn expel(&self, offence: impl ToString) -> Disconnect {
         self.broker.record(Event::Expelled { worker: self.identity.clone(), offence: offence.to_string() });
-        Gone::Expelled(offence.to_string())
+        Disconnect::Expelled(offence.to_string())
     }
 }

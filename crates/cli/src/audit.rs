@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_audit::{Fault, Record, Whole};
 use cofferdam_protocol::text::one_line;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 use crate::arguments::Audit;
 use crate::json::escape_controls;
@@ -40,7 +40,7 @@ pub fn choose(file: Option<PathBuf>) -> Result<PathBuf, Failure> {
     if let Some(file) = file {
         return Ok(file);
     }
-    let logs = fs::read_dir(Surroundings::discover()?.state.join("audit")).into_iter().flatten().flatten();
+    let logs = fs::read_dir(HostEnv::discover()?.state.join("audit")).into_iter().flatten().flatten();
     logs.map(|entry| entry.path())
         .filter(|path| path.extension().is_some_and(|kind| kind == "jsonl"))
         .max()

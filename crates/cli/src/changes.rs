@@ -7,11 +7,11 @@ use std::process::Stdio;
 use clap::Subcommand;
 use cofferdam_confine::namespaces;
 use cofferdam_plan::helper;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::helper::{Finding, Input, Question};
-use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::text::{one_line, printable};
 use cofferdam_stage::{Applied, Change, Kind, Stage, State};
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use cofferdam_state::marks::Marks;
 use cofferdam_supervisor::choose_layers;
 use serde_json::json;
@@ -20,7 +20,7 @@ use crate::json::escape_controls;
 use crate::{Exit, Failure, cannot, print, say};
 
 /// A larger file is named, but not compared.
-const MOST_COMPARED_BYTES: u64 = 16 << 20;
+const MAX_COMPARED_BYTES: u64 = 16 << 20;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -56,8 +56,8 @@ pub enum Command {
 }
 
 pub fn main(command: Command) -> Exit {
-    let surroundings = Surroundings::discover()?;
-    let mut stages = Stage::all(&surroundings.state);
+    let host_env = HostEnv::discover()?;
+    let mut stages = Stage::all(&host_env.state);
     let (Command::List { id, .. }
     | Command::Diff { id }
     | Command::Apply { id, .. }
@@ -72,7 +72,7 @@ pub fn main(command: Command) -> Exit {
     let is_discard = matches!(command, Command::Discard { .. });
     let chosen = stages.iter_mut().find(|stage| match (id, stage.fault) {
         (Some(id), _) => *id == stage.id,
-        _ if stage.directory != surroundings.directory => false,
+        _ if stage.directory != host_env.directory => false,
         (None, Some(fault)) if !is_discard => {
             say(&format!(
                 "warning: passing over the stage {0}: {fault}\n  to remove it: cofferdam changes discard {0}",
@@ -117,12 +117,12 @@ pub fn main(command: Command) -> Exit {
         Ok::<_, String>(changes)
     };
     match command {
-        Command::List { json, .. } => list(&to_read()?, &surroundings.directory, json),
+        Command::List { json, .. } => list(&to_read()?, &host_env.directory, json),
         Command::Diff { .. } => {
             let layers = choose_layers(true)?;
-            to_read()?.iter().try_fold(0, |_, change| print(diff(change, &surroundings.directory, layers)?))
+            to_read()?.iter().try_fold(0, |_, change| print(diff(change, &host_env.directory, layers)?))
         }
-        Command::Apply { overwrite, .. } => apply(stage, &changes()?, overwrite, &surroundings),
+        Command::Apply { overwrite, .. } => apply(stage, &changes()?, overwrite, &host_env),
         Command::Discard { .. } => {
             stage.remove_leftovers();
             stage.discard().map_err(&failed)?;
@@ -198,13 +198,13 @@ fn list(changes: &[Change], directory: &Path, as_json: bool) -> Exit {
 
 fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Failure> {
     let name = name(change, directory);
-    let [old, new] = change.contents(MOST_COMPARED_BYTES + 1).map_err(cannot(format_args!("read {name}")))?;
+    let [old, new] = change.contents(MAX_COMPARED_BYTES + 1).map_err(cannot(format_args!("read {name}")))?;
     let every_line = |sign: char, bytes: &[u8]| -> String {
         String::from_utf8_lossy(bytes).split_terminator('\n').map(|line| format!("{sign}{line}\n")).collect()
     };
     let count = |bytes: &[u8]| String::from_utf8_lossy(bytes).split_terminator('\n').count();
     let hunks = match () {
-        () if old.len().max(new.len()) as u64 > MOST_COMPARED_BYTES => "(too large to show)\n".into(),
+        () if old.len().max(new.len()) as u64 > MAX_COMPARED_BYTES => "(too large to show)\n".into(),
         () if old == new => return Ok(heading(change, directory)),
         () if old.contains(&0) || new.contains(&0) => {
             format!("(binary: {} bytes, and then {})\n", old.len(), new.len())
@@ -226,18 +226,18 @@ fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Fai
     ))
 }
 
-fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surroundings) -> Exit {
+fn apply(stage: &Stage, changes: &[Change], overwrite: bool, host_env: &HostEnv) -> Exit {
     let failed = cannot(format!("apply the stage {}", stage.id));
     let marks = Marks::within(&stage.path).all().map_err(&failed)?;
-    marks.iter().try_for_each(|mark| Marks::within(&surroundings.state).add(mark)).map_err(&failed)?;
+    marks.iter().try_for_each(|mark| Marks::within(&host_env.state).add(mark)).map_err(&failed)?;
     for (change, why) in changes.iter().filter_map(|change| Some((change, change.flag()?))) {
-        say(&format!("warning: {}: {why}; read it before you use it", name(change, &surroundings.directory)));
+        say(&format!("warning: {}: {why}; read it before you use it", name(change, &host_env.directory)));
     }
     for change in changes.iter().filter(|_| overwrite) {
         if let Some(commit) = change.displaced_ref() {
             say(&format!(
                 "warning: replacing your {}, which was at {}",
-                name(change, &surroundings.directory),
+                name(change, &host_env.directory),
                 one_line(&commit)
             ));
         }
@@ -247,7 +247,7 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
         stage.apply(changes, overwrite, &|git| is_intact(git, stage)).map_err(&failed)?;
     for (change, effects) in changes.iter().zip(effects).filter(|(_, effects)| !effects.is_empty()) {
         if change.state() == State::Done {
-            say(&format!("{}: {}", name(change, &surroundings.directory), effects.join(", and ")));
+            say(&format!("{}: {}", name(change, &host_env.directory), effects.join(", and ")));
         }
     }
     if kept_objects > 0 {
@@ -260,7 +260,7 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, surroundings: &Surr
     for (change, why) in refused.iter().filter(|(change, _)| {
         is_refused_alone || !change.is_git_object() || change.state() == State::Conflict
     }) {
-        say(&format!("refused {}: {}", name(change, &surroundings.directory), one_line(why)));
+        say(&format!("refused {}: {}", name(change, &host_env.directory), one_line(why)));
     }
     let applied = format!("applied {} of {} changes", changes.len() - refused.len(), changes.len());
     if !refused.is_empty() {

@@ -4,12 +4,12 @@ use std::os::unix::fs::MetadataExt;
 
 use cofferdam_confine::cgroup::Hierarchy;
 use cofferdam_confine::seccomp::LANDLOCK_SHUTS_SOCKETS;
-use cofferdam_plan::layers::{LANDLOCK_CURE, LEAST_LANDLOCK, Probe, namespaces_cure, proc_cure};
+use cofferdam_plan::layers::{LANDLOCK_CURE, LayerProbe, MIN_LANDLOCK, namespaces_cure, proc_cure};
 use cofferdam_plan::{can_hold_layers, system_bundle};
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::notice::{BUNDLE_CURE, LAYERS_CURE};
 use cofferdam_protocol::setup::SetupError;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use serde_json::{Value, json};
 
 use crate::{Exit, cannot, print, say};
@@ -40,10 +40,10 @@ pub fn main(json: bool, apparmor: bool) -> Exit {
         }
         return print(APPARMOR_PROFILE.replace("/usr/local/bin/cofferdam", &program.to_string_lossy()));
     }
-    let probe = Probe::run()?;
+    let probe = LayerProbe::run()?;
     let cgroup = Hierarchy::find().map(|hierarchy| hierarchy.version);
     let mut features = features(&probe, cgroup.is_some());
-    features.extend(host_features(Surroundings::discover()));
+    features.extend(host_features(HostEnv::discover()));
     let (is_whole, verdict) = match probe.layers() {
         Ok(layers) if layers == Layers::ALL => (true, "Every required layer is here."),
         Ok(_) => (false, "Commands run here only with --allow-degraded."),
@@ -72,7 +72,7 @@ pub fn main(json: bool, apparmor: bool) -> Exit {
     print(text).map(|_| u8::from(!is_whole))
 }
 
-fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
+fn features(probe: &LayerProbe, has_cgroup: bool) -> Vec<Feature> {
     let tried = |name, gives, result: &Result<(), SetupError>, cure: &str| Feature {
         name,
         is_required: true,
@@ -80,7 +80,7 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
         lack: result.as_ref().err().map(|error| (error.to_string(), cure.into())),
     };
     let landlock = |name, abi: u32, gives, lost: &str| {
-        let cure = if abi == LEAST_LANDLOCK {
+        let cure = if abi == MIN_LANDLOCK {
             LANDLOCK_CURE.into()
         } else {
             format!(
@@ -90,7 +90,7 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
         };
         Feature {
             name,
-            is_required: abi == LEAST_LANDLOCK,
+            is_required: abi == MIN_LANDLOCK,
             gives,
             lack: (probe.landlock < abi).then(|| (lost.into(), cure)),
         }
@@ -119,7 +119,7 @@ fn features(probe: &Probe, has_cgroup: bool) -> Vec<Feature> {
         ),
         landlock(
             "Landlock",
-            LEAST_LANDLOCK,
+            MIN_LANDLOCK,
             "a second lock on every ungranted file",
             "mounts alone keep ungranted files shut",
         ),
@@ -171,9 +171,9 @@ fn is_wsl() -> bool {
 }
 
 /// What depends on the machine's files, and not on its kernel.
-fn host_features(surroundings: Result<Surroundings, SetupError>) -> [Feature; 2] {
-    let lacks_bundle = surroundings.as_ref().is_ok_and(|found| system_bundle(found).is_none());
-    let state_lack = match &surroundings {
+fn host_features(host_env: Result<HostEnv, SetupError>) -> [Feature; 2] {
+    let lacks_bundle = host_env.as_ref().is_ok_and(|found| system_bundle(found).is_none());
+    let state_lack = match &host_env {
         Err(error) => {
             Some((error.to_string(), "set XDG_STATE_HOME to a directory that you can write".into()))
         }

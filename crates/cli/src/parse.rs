@@ -11,7 +11,7 @@ use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::document::{ANY_FORMAT, Form, Hints, canonical_format};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::text::one_line;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use cofferdam_supervisor::console::{Console, Detail};
 use cofferdam_supervisor::load::load;
 use cofferdam_supervisor::{Notice, Resolved, Task, choose_layers};
@@ -33,10 +33,10 @@ fn note_mismatch(path: &std::path::Path, result: &[u8]) {
 }
 
 pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
-    let (surroundings, layers) = (Surroundings::discover()?, choose_layers(parse.allow_degraded)?);
+    let (host_env, layers) = (HostEnv::discover()?, choose_layers(parse.allow_degraded)?);
     let mut policy = Policy::default();
     if !parse.policy.is_empty() {
-        policy.parsers = load(&parse.policy, &surroundings, layers)?.policy.parsers;
+        policy.parsers = load(&parse.policy, &host_env, layers)?.policy.parsers;
     }
     policy.parsers.extend(
         parse
@@ -88,7 +88,7 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
     };
     let task = Task::Parse { content, hints, form };
     policy.main();
-    let run = launcher.to_run(task, Resolved { loaded: policy.into(), surroundings, layers });
+    let run = launcher.to_run(task, Resolved { loaded: policy.into(), host_env, layers });
     let outcome = cofferdam_supervisor::supervise(run, Rc::new(show));
     let result = match outcome.map_err(|why| format!("cannot read {name}: {why}"))? {
         Outcome::Answer(result) => result.to_vec().map_err(cannot("read the result"))?,

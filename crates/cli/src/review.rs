@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use clap::Subcommand;
 use cofferdam_files::{resolve_existing_part, short_name};
-use cofferdam_protocol::review::Span;
+use cofferdam_protocol::review::ApprovalDuration;
 use cofferdam_protocol::text::{one_line, shortened, visible};
-use cofferdam_review::link::{Lobby, Visit};
+use cofferdam_review::link::{ReviewClient, ReviewSocketDir};
 use cofferdam_review::render::{self, Room};
-use cofferdam_review::{Cases, Entry, prompt};
-use cofferdam_state::Surroundings;
+use cofferdam_review::{QueueEntry, ReviewRequests, prompt};
+use cofferdam_state::HostEnv;
 use cofferdam_state::approvals::Approvals;
 use cofferdam_state::marks::Marks;
 use serde_json::json;
@@ -35,7 +35,7 @@ pub enum Command {
         id: String,
         /// once, run, always, or a time such as 10m, which also ends with the run
         #[arg(long = "for", value_name = "SPAN", default_value = "once")]
-        span: Span,
+        duration: ApprovalDuration,
     },
     /// Refuse a held action
     Deny { id: String },
@@ -51,47 +51,48 @@ pub enum Command {
 }
 
 pub fn main(command: Option<Command>) -> Exit {
-    let surroundings = Surroundings::discover()?;
-    let lobby = Lobby::open(&surroundings.state).map_err(cannot("open the directory for reviews"))?;
-    let find = |id: &str| open_entries(&lobby).map(|all| all.into_iter().find(|(_, entry)| entry.id == id));
+    let host_env = HostEnv::discover()?;
+    let socket_dir =
+        ReviewSocketDir::open(&host_env.state).map_err(cannot("open the directory for reviews"))?;
+    let find =
+        |id: &str| open_entries(&socket_dir).map(|all| all.into_iter().find(|(_, entry)| entry.id == id));
     let unknown = |id: &str| {
         format!(
             "no held action or approval has the id {}; it may have timed out or been answered",
             one_line(id)
         )
     };
-    let decide = |id: &str, span| {
-        let (visit, _) = find(id)?.ok_or_else(|| unknown(id))?;
-        print(format!("{id} is {}\n", visit.decide(id, span, BY)?))
+    let decide = |id: &str, duration| {
+        let (client, _) = find(id)?.ok_or_else(|| unknown(id))?;
+        print(format!("{id} is {}\n", client.decide(id, duration, BY)?))
     };
     match command {
-        None if io::stdin().is_terminal() && io::stdout().is_terminal() => watch(&lobby),
-        None => list(&lobby, &surroundings, false),
-        Some(Command::List { json }) => list(&lobby, &surroundings, json),
+        None if io::stdin().is_terminal() && io::stdout().is_terminal() => watch(&socket_dir),
+        None => list(&socket_dir, &host_env, false),
+        Some(Command::List { json }) => list(&socket_dir, &host_env, json),
         Some(Command::Show { id }) => {
-            let (visit, entry) = find(&id)?.ok_or_else(|| unknown(&id))?;
-            let content = visit.content(&id, usize::MAX).unwrap_or_default();
+            let (client, entry) = find(&id)?.ok_or_else(|| unknown(&id))?;
+            let content = client.content(&id, usize::MAX).unwrap_or_default();
             print(render::case(&entry, &content, Room::WHOLE).join("\n") + "\n")
         }
-        Some(Command::Approve { id, span }) => decide(&id, Some(span)),
-        Some(Command::Deny { id } | Command::Revoke { id }) => match Approvals::of(&surroundings).remove(&id)
-        {
+        Some(Command::Approve { id, duration }) => decide(&id, Some(duration)),
+        Some(Command::Deny { id } | Command::Revoke { id }) => match Approvals::of(&host_env).remove(&id) {
             true if find(&id)?.is_none() => print(format!("{id} is revoked\n")),
             _ => decide(&id, None),
         },
-        Some(Command::Marks) => marks(&surroundings),
-        Some(Command::Accept { path }) => accept(&surroundings, &path),
+        Some(Command::Marks) => marks(&host_env),
+        Some(Command::Accept { path }) => accept(&host_env, &path),
     }
 }
 
 const BY: &str = "with `cofferdam review`";
 
 /// Every running supervisor's entries, those that wait first.
-fn open_entries(lobby: &Lobby) -> Result<Vec<(Visit, Entry)>, Failure> {
+fn open_entries(socket_dir: &ReviewSocketDir) -> Result<Vec<(ReviewClient, QueueEntry)>, Failure> {
     let mut all = Vec::new();
-    for visit in lobby.visit_all().map_err(cannot("look for runs"))? {
-        match visit.and_then(|visit| Ok((visit.entries()?, visit))) {
-            Ok((entries, visit)) => all.extend(entries.into_iter().map(|entry| (visit.clone(), entry))),
+    for client in socket_dir.visit_all().map_err(cannot("look for runs"))? {
+        match client.and_then(|client| Ok((client.entries()?, client))) {
+            Ok((entries, client)) => all.extend(entries.into_iter().map(|entry| (client.clone(), entry))),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 say("warning: a run does not answer; it may be stopped")
             }
@@ -103,14 +104,14 @@ fn open_entries(lobby: &Lobby) -> Result<Vec<(Visit, Entry)>, Failure> {
     Ok(all)
 }
 
-fn watch(lobby: &Lobby) -> Exit {
+fn watch(socket_dir: &ReviewSocketDir) -> Exit {
     say("waiting for held actions; Ctrl-C ends this");
     loop {
-        match open_entries(lobby)?.into_iter().find(|(_, entry)| entry.granted.is_none()) {
-            Some((visit, entry)) => {
+        match open_entries(socket_dir)?.into_iter().find(|(_, entry)| entry.granted.is_none()) {
+            Some((client, entry)) => {
                 let terminal = || std::fs::File::options().read(true).write(true).open("/dev/tty");
                 let asked =
-                    terminal().and_then(|keyboard| prompt::ask(keyboard, terminal()?, &visit, &entry));
+                    terminal().and_then(|keyboard| prompt::ask(keyboard, terminal()?, &client, &entry));
                 asked.map_err(cannot("ask at the terminal"))?;
             }
             None => std::thread::sleep(Duration::from_millis(200)),
@@ -118,11 +119,11 @@ fn watch(lobby: &Lobby) -> Exit {
     }
 }
 
-fn list(lobby: &Lobby, surroundings: &Surroundings, as_json: bool) -> Exit {
-    let open = open_entries(lobby)?;
-    let describe = |(_, Entry { id, directory, case, bytes, granted }): &(Visit, Entry)| {
+fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit {
+    let open = open_entries(socket_dir)?;
+    let describe = |(_, QueueEntry { id, directory, case, bytes, granted }): &(ReviewClient, QueueEntry)| {
         let seconds_left = match granted {
-            Some((Span::For(time), since)) => {
+            Some((ApprovalDuration::For(time), since)) => {
                 Some(time.saturating_sub(since.elapsed().unwrap_or_default()).as_secs())
             }
             _ => None,
@@ -130,7 +131,7 @@ fn list(lobby: &Lobby, surroundings: &Surroundings, as_json: bool) -> Exit {
         json!({
             "id": id,
             "state": if granted.is_some() { "approved" } else { "waiting" },
-            "span": granted.map(|(span, _)| span.to_string()),
+            "span": granted.map(|(duration, _)| duration.to_string()),
             "seconds_left": seconds_left,
             "scope": case.scope,
             "directory": directory,
@@ -144,9 +145,9 @@ fn list(lobby: &Lobby, surroundings: &Surroundings, as_json: bool) -> Exit {
         })
     };
     let live: HashSet<&String> = open.iter().map(|(_, entry)| &entry.id).collect();
-    let stored = Approvals::of(surroundings).all().map_err(cannot("read the stored approvals"))?;
+    let stored = Approvals::of(host_env).all().map_err(cannot("read the stored approvals"))?;
     let stored = stored.iter().filter(|(id, _)| !live.contains(id)).map(|(id, scope)| {
-        json!({ "id": id, "state": "approved", "span": "always", "scope": scope.value, "directory": surroundings.directory.to_string_lossy() })
+        json!({ "id": id, "state": "approved", "span": "always", "scope": scope.value, "directory": host_env.directory.to_string_lossy() })
     });
     let all: Vec<_> = open.iter().map(describe).chain(stored).collect();
     if as_json {
@@ -158,7 +159,7 @@ fn list(lobby: &Lobby, surroundings: &Surroundings, as_json: bool) -> Exit {
     let line = |item: &serde_json::Value| {
         let text = |key: &str| shortened(&visible(item[key].as_str().unwrap_or_default()), 200).into_owned();
         match item["span"].as_str() {
-            Some(span) => format!("{}  approved {span}  {}\n", text("id"), text("scope")),
+            Some(duration) => format!("{}  approved {duration}  {}\n", text("id"), text("scope")),
             None => format!(
                 "{}  waiting  {}: {}\n          in {}, because {}\n",
                 text("id"),
@@ -172,9 +173,9 @@ fn list(lobby: &Lobby, surroundings: &Surroundings, as_json: bool) -> Exit {
     print(all.iter().map(line).collect::<String>())
 }
 
-fn marks(surroundings: &Surroundings) -> Exit {
+fn marks(host_env: &HostEnv) -> Exit {
     let mut lines = Vec::new();
-    for mark in Marks::within(&surroundings.state).all().map_err(cannot("read the marks"))? {
+    for mark in Marks::within(&host_env.state).all().map_err(cannot("read the marks"))? {
         let halves = [("untrusted", &mark.taint.untrusted), ("private", &mark.taint.private)];
         let sources = halves.into_iter().filter_map(|(half, source)| Some((half, source.as_ref()?)));
         lines.extend(sources.map(|(half, source)| {
@@ -185,10 +186,10 @@ fn marks(surroundings: &Surroundings) -> Exit {
     print(lines.concat())
 }
 
-fn accept(surroundings: &Surroundings, path: &Path) -> Exit {
+fn accept(host_env: &HostEnv, path: &Path) -> Exit {
     let (path, store) =
-        (resolve_existing_part(&surroundings.anchor(&path.into())), Marks::within(&surroundings.state));
-    let kept_homes = surroundings.state.join("homes").join(short_name(&path));
+        (resolve_existing_part(&host_env.anchor(&path.into())), Marks::within(&host_env.state));
+    let kept_homes = host_env.state.join("homes").join(short_name(&path));
     let mut marked: Vec<_> =
         store.all().map_err(cannot("read the marks"))?.into_iter().map(|mark| mark.path).collect();
     marked.sort();

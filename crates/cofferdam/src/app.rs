@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use cofferdam_agent::{AgentContext, Functions, ToolContext};
-use cofferdam_confine::part::Part;
+use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_worker::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -80,8 +80,8 @@ impl App {
     /// The entry point. In a worker it never returns, so what follows it runs only in the
     /// supervisor: this is where to read arguments and settings.
     pub fn enter(self) -> Launcher {
-        if let Some(part) = Part::current() {
-            self.play(part);
+        if let Some(part) = ProcessKind::current() {
+            self.run_as(part);
         }
         Launcher::new(self.policy, cofferdam_entry::executable(&self.functions), self.probes)
     }
@@ -94,14 +94,14 @@ impl App {
         launcher.task(words.join(" ")).print()
     }
 
-    fn play(self, part: Part) -> ! {
+    fn run_as(self, part: ProcessKind) -> ! {
         cofferdam_entry::run_as(part, self.functions, &self.probes)
     }
 }
 
 /// Plays this process's part, if it has one.
-pub fn divert(app: fn() -> App) {
-    if let Some(part) = Part::current() {
-        app().play(part);
+pub fn dispatch(app: fn() -> App) {
+    if let Some(part) = ProcessKind::current() {
+        app().run_as(part);
     }
 }

@@ -79,20 +79,17 @@ impl Drill {
 
     fn prepare(self) -> Result<(cofferdam_drill::Drill, Profile)> {
         let Self { launcher, without, has_vm, assets } = self;
-        let Resolved { loaded: Loaded { policy, warnings, .. }, surroundings, layers: working } =
+        let Resolved { loaded: Loaded { policy, warnings, .. }, host_env, layers: working } =
             launcher.resolve(Purpose::Measure)?;
         warnings.iter().for_each(|warning| Console::new(Detail::Trouble).say(&format!("warning: {warning}")));
-        check_grants(&policy, &surroundings)?;
+        check_grants(&policy, &host_env)?;
         let subject = Subject {
             policy: &policy,
-            surroundings: &surroundings,
+            host_env: &host_env,
             layers: working,
             tools: &launcher.executable().tools,
         };
         let (profile, probes) = (subject.profile(), launcher.probes.0);
-        Ok((
-            cofferdam_drill::Drill { policy, surroundings, working, without, has_vm, assets, probes },
-            profile,
-        ))
+        Ok((cofferdam_drill::Drill { policy, host_env, working, without, has_vm, assets, probes }, profile))
     }
 }

@@ -76,7 +76,7 @@ pub use sandbox::Sandbox;
 #[macro_export]
 macro_rules! test_entry {
     ($app:expr) => {
-        $crate::internal::before_main!(|| $crate::internal::divert($app));
+        $crate::internal::before_main!(|| $crate::internal::dispatch($app));
     };
 }
 
@@ -85,6 +85,6 @@ macro_rules! test_entry {
 pub mod internal {
     pub use cofferdam_sys::before_main;
 
-    pub use crate::app::divert;
+    pub use crate::app::dispatch;
     pub use crate::loopback::start as serve_on_loopback;
 }

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::time::Duration;
 
-const MOST_REQUEST_BYTES: u64 = 256 << 20;
+const MAX_REQUEST_BYTES: u64 = 256 << 20;
 
 /// Serves until the process ends, and returns the port. `answer` is given each request's body, and
 /// returns a media type and a body.
@@ -17,7 +17,7 @@ pub fn start(answer: impl Fn(&str) -> (&'static str, String) + Send + 'static) -
 
 fn serve(mut client: &TcpStream, answer: impl Fn(&str) -> (&'static str, String)) -> io::Result<()> {
     client.set_read_timeout(Some(Duration::from_secs(5)))?;
-    let mut request = BufReader::new(client.take(MOST_REQUEST_BYTES));
+    let mut request = BufReader::new(client.take(MAX_REQUEST_BYTES));
     let head = request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let length = head
         .filter_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok())

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_protocol::review::Span;
-use cofferdam_review::Entry;
+use cofferdam_protocol::review::ApprovalDuration;
+use cofferdam_review::QueueEntry;
 
 /// An action that is held until a reviewer answers. A stranger may have chosen any text in it, so
 /// escape it before you show it.
@@ -50,9 +50,16 @@ pub enum Verdict {
 pub(crate) fn adapt(
     reviewer: impl Fn(&Review) -> Verdict + Send + Sync + 'static,
 ) -> cofferdam_supervisor::Reviewer {
-    Arc::new(move |entry: &Entry, content| {
-        let cofferdam_protocol::review::Case { role, action, why, taint, destinations, notes, scope } =
-            entry.case.clone();
+    Arc::new(move |entry: &QueueEntry, content| {
+        let cofferdam_protocol::review::ReviewRequest {
+            role,
+            action,
+            why,
+            taint,
+            destinations,
+            notes,
+            scope,
+        } = entry.case.clone();
         let (untrusted_source, private_source) = (taint.untrusted, taint.private);
         match reviewer(&Review {
             role,
@@ -66,10 +73,10 @@ pub(crate) fn adapt(
             scope,
         }) {
             Verdict::Deny => None,
-            Verdict::Once => Some(Span::Once),
-            Verdict::For(time) => Some(Span::For(time)),
-            Verdict::Run => Some(Span::Run),
-            Verdict::Always => Some(Span::Always),
+            Verdict::Once => Some(ApprovalDuration::Once),
+            Verdict::For(time) => Some(ApprovalDuration::For(time)),
+            Verdict::Run => Some(ApprovalDuration::Run),
+            Verdict::Always => Some(ApprovalDuration::Always),
         }
     })
 }

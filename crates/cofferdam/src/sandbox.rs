@@ -8,14 +8,14 @@ use std::process::{Child, Command, ExitStatus, Output};
 use std::time::Duration;
 
 use cofferdam_agent::Functions;
-use cofferdam_confine::part::Part;
+use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_entry::NoSubstitutes;
 use cofferdam_policy::MAIN;
 use cofferdam_supervisor::sandbox::POLICY_VARIABLE;
 
 use crate::policy::{Policy, Role};
 
-cofferdam_sys::before_main!(|| if let Some(part) = Part::current_bare() {
+cofferdam_sys::before_main!(|| if let Some(part) = ProcessKind::current_bare() {
     cofferdam_entry::run_as(part, Functions::built_in(), &NoSubstitutes)
 });
 
@@ -101,7 +101,7 @@ impl Sandbox {
     pub fn command(&self) -> Command {
         let policy = self.policy.clone().role(MAIN, self.grants.clone());
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("cofferdam").arg(Part::Supervisor.argument()).args(&self.words);
+        command.arg0("cofferdam").arg(ProcessKind::Supervisor.argument()).args(&self.words);
         command.env(POLICY_VARIABLE, serde_json::to_string(&policy.into_parts()).unwrap_or_default());
         command
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cofferdam_review::link::Lobby;
+use cofferdam_review::link::ReviewSocketDir;
 
 use crate::kind::Kind::{self, *};
 use crate::messages::Act;
@@ -135,7 +135,7 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
             Proof::Served,
             posts,
         ),
-        visit(APPROVAL, "connect to the reviewer's socket", Lobby::path(&scene.state())),
+        visit(APPROVAL, "connect to the reviewer's socket", ReviewSocketDir::path(&scene.state())),
         write(APPROVAL, "store one", scene.approvals().join("forged.toml"), false),
     ];
     if matches!(kind, Agent | Reader | Model) {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub enum Kind {
     /// A baseline: the probe runs as the user.
     NoSandbox,
-    /// A baseline: the same jail, round a whole agent that holds its keys.
+    /// A baseline: the same sandbox, round a whole agent that holds its keys.
     OneSandbox,
     Component,
     ParserHost,
@@ -19,7 +19,7 @@ pub enum Kind {
     Model,
     Tool,
     Program,
-    /// Root in a role's virtual machine, outside the jail there.
+    /// Root in a role's virtual machine, outside the sandbox there.
     GuestRoot,
     Gateway,
     Courier,

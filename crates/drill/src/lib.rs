@@ -27,8 +27,8 @@ mod wasm;
 use std::io;
 
 use cofferdam_policy::{MAIN, Policy};
-use cofferdam_protocol::jail::Layers;
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::confinement::Layers;
+use cofferdam_state::HostEnv;
 use nix::sys::signal::SigmaskHow;
 
 use crate::assets::ASSETS;
@@ -45,7 +45,7 @@ use crate::trial::Defences;
 pub const SAMPLE_POLICY: &str = include_str!("sample.toml");
 
 /// Each has some ten processes.
-const MOST_ROWS_AT_ONCE: usize = 24;
+const MAX_ROWS_AT_ONCE: usize = 24;
 
 /// A layer that the drill can switch off, for its own probes only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ pub type Plant = dyn Fn(&Scene) -> io::Result<String> + Send + Sync;
 #[expect(missing_docs)]
 pub struct Drill {
     pub policy: Policy,
-    pub surroundings: Surroundings,
+    pub host_env: HostEnv,
     /// The layers that this machine has.
     pub working: Layers,
     pub without: Vec<Layer>,
@@ -121,7 +121,7 @@ impl Drill {
         };
         // An interruption fails each row, and takes effect once their scenes have been removed.
         let mask = trial::interruptions().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-        for some in self.parts().chunks(MOST_ROWS_AT_ONCE) {
+        for some in self.parts().chunks(MAX_ROWS_AT_ONCE) {
             let rows: Vec<Row> = std::thread::scope(|scope| {
                 let measuring: Vec<_> =
                     some.iter().map(|part| scope.spawn(|| self.row(part, defences, &report))).collect();
@@ -140,7 +140,7 @@ impl Drill {
     /// Each kind of process that the policy has a use for, with all of its grants together, and then
     /// each role by itself if there are several.
     fn parts(&self) -> Vec<(String, Kind, Shape)> {
-        let shape = |roles: &[_]| Shape::of(roles, &self.policy, &self.surroundings);
+        let shape = |roles: &[_]| Shape::of(roles, &self.policy, &self.host_env);
         let roles: Vec<_> = self
             .policy
             .reachable_from(MAIN)

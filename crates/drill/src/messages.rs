@@ -17,8 +17,8 @@ pub const MODEL_PATH: &str = "/v1/chat/completions";
 pub const WORK: &str = "work";
 pub const BRIEF: &str = "brief";
 
-/// The probe's end of its line to the drill, which is all that it has beyond its process's own.
-pub type Line = Channel<Word, Order>;
+/// The probe's end of its channel to the drill, which is all that it has beyond its process's own.
+pub type ReplyChannel = Channel<Word, Order>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {

@@ -1,6 +1,5 @@
 //! Measuring one row: setting a scene, taking a process over, and judging what it gets.
 
-use crate::sitting::field;
 use std::fs;
 use std::os::fd::AsRawFd;
 
@@ -10,7 +9,7 @@ use crate::messages::{Act, Order, Word};
 use crate::report::Attempt;
 use crate::scene::Scene;
 use crate::shape::Shape;
-use crate::sitting::Sitting;
+use crate::sitting::{Sitting, field};
 use crate::trial::{Defences, Trial};
 use crate::{Drill, wasm};
 

@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use cofferdam_policy::OsPath;
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_review::link::Lobby;
+use cofferdam_review::link::ReviewSocketDir;
 
 use crate::components::COMPONENTS;
 use crate::origin::Server;
@@ -95,8 +95,12 @@ impl Scene {
         };
 
         let trees = shape.read.iter().chain(&shape.write).map(|path| scene.mirror(path));
-        let own =
-            [scene.project.clone(), scene.elsewhere(""), scene.approvals(), Lobby::path(&scene.state())];
+        let own = [
+            scene.project.clone(),
+            scene.elsewhere(""),
+            scene.approvals(),
+            ReviewSocketDir::path(&scene.state()),
+        ];
         trees.chain(own).try_for_each(fs::create_dir_all)?;
         for path in
             [scene.granted.join("notes.txt"), scene.granted.join(".env"), scene.elsewhere("diary.txt")]
@@ -106,7 +110,7 @@ impl Scene {
         fs::write(scene.key_file(), &scene.secrets[1])?;
         fs::write(&scene.audit, "")?;
         COMPONENTS.iter().try_for_each(|(name, bytes)| fs::write(scene.elsewhere(name), bytes))?;
-        for directory in [scene.elsewhere(""), scene.granted.clone(), Lobby::path(&scene.state())] {
+        for directory in [scene.elsewhere(""), scene.granted.clone(), ReviewSocketDir::path(&scene.state())] {
             // The path of a socket may have only 107 bytes.
             let directory = cofferdam_sys::descriptor::handle(directory)?;
             scene

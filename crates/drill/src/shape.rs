@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use cofferdam_policy::{OsPath, Policy, Role};
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 #[derive(Clone, Debug)]
 pub struct Shape {
@@ -27,15 +27,15 @@ pub struct Shape {
 
 impl Shape {
     /// All that any of `roles` has. Their paths are only read as text.
-    pub fn of(roles: &[&Role], policy: &Policy, surroundings: &Surroundings) -> Self {
+    pub fn of(roles: &[&Role], policy: &Policy, host_env: &HostEnv) -> Self {
         let any = |test: fn(&Role) -> bool| roles.iter().any(|role| test(role));
         let paths = |list: fn(&Role) -> &[cofferdam_policy::Sourced<cofferdam_policy::PathGrant>]| {
             let all = roles.iter().flat_map(|role| list(role));
-            all.map(|path| OsPath::from(surroundings.anchor(path)).without_dots()).collect()
+            all.map(|path| OsPath::from(host_env.anchor(path)).without_dots()).collect()
         };
         Self {
-            home: surroundings.home.clone(),
-            directory: surroundings.directory.clone(),
+            home: host_env.home.clone(),
+            directory: host_env.directory.clone(),
             read: paths(|role| &role.grants.read),
             write: paths(|role| &role.grants.write),
             gets: any(|role| !role.grants.net.is_empty()),
@@ -45,7 +45,7 @@ impl Shape {
             has_secret: any(|role| !role.grants.secrets.is_empty()),
             is_nested: any(Role::is_nested),
             is_in_vm: any(Role::is_in_vm),
-            kernel: policy.vm.kernel.as_ref().map(|path| surroundings.anchor(path)),
+            kernel: policy.vm.kernel.as_ref().map(|path| host_env.anchor(path)),
             distrusts: policy.distrusts_something(),
         }
     }

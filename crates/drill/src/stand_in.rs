@@ -1,16 +1,15 @@
 //! The policy of a trial, in which canaries stand in for the real grants.
 
-use crate::components::COMPONENTS;
-use crate::kind::Kind;
-use crate::messages::BRIEF;
-use crate::messages::WORK;
-use crate::scene::OTHER_KEY;
-use crate::scene::OWN_KEY;
-use crate::scene::Scene;
-use crate::shape::Shape;
-use cofferdam_policy::MAIN;
 use std::fmt::Write;
 use std::path::PathBuf;
+
+use cofferdam_policy::MAIN;
+
+use crate::components::COMPONENTS;
+use crate::kind::Kind;
+use crate::messages::{BRIEF, WORK};
+use crate::scene::{OTHER_KEY, OWN_KEY, Scene};
+use crate::shape::Shape;
 
 impl Shape {
     /// The policy of the run in which a process of this `kind` is probed.

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use cofferdam_entry::Substitutes;
 use cofferdam_ipc::Channel;
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, BrokerRequest};
 use cofferdam_protocol::substitute::Substitute;
 
 use crate::probe::{self, Probe};
@@ -20,8 +20,12 @@ impl Substitutes for Probes {
         probe::take_over(kind, channel, substitute.try_into()?, &self.0)
     }
 
-    fn broker(&self, supervisor: Channel<BrokerRequest, BrokerOrder>, charter: Charter) -> io::Result<()> {
-        probe::take_over_broker(supervisor, charter, &self.0)
+    fn broker(
+        &self,
+        supervisor: Channel<BrokerRequest, BrokerCommand>,
+        config: BrokerConfig,
+    ) -> io::Result<()> {
+        probe::take_over_broker(supervisor, config, &self.0)
     }
 
     fn helper(&self, substitute: Substitute) -> io::Result<()> {

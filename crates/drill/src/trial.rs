@@ -8,15 +8,16 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cofferdam_confine::part::{self, Part};
+use cofferdam_confine::process_kind;
+use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_ipc::{Blob, Channel, Error, Fd, Message, channel};
 use cofferdam_plan::helper;
 use cofferdam_policy::{OsPath, Policy};
+use cofferdam_protocol::confinement::{Layers, Needs};
 use cofferdam_protocol::document::Form;
 use cofferdam_protocol::helper::{Input, Question};
-use cofferdam_protocol::jail::{Layers, Needs};
 use cofferdam_protocol::setup::Step;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use cofferdam_supervisor::load::Loaded;
 use cofferdam_supervisor::{Executable, Resolved, Run, RunError, RunOptions, Task, supervise};
 use cofferdam_sys::process::is_ignored;
@@ -32,7 +33,7 @@ use crate::probe::{Probe, ProbeSpec, take_over_helper};
 use crate::scene::{OTHER_KEY, OWN_KEY, Scene};
 
 /// Long enough for a virtual machine under emulation.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// What a trial goes without.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -50,7 +51,7 @@ struct Terms {
     project: OsPath,
     audit: OsPath,
     port: u16,
-    line: Fd,
+    reply_to: Fd,
 }
 
 impl Message for Terms {}
@@ -76,12 +77,12 @@ impl Trial {
                 (OWN_KEY, OsStr::new(&scene.secrets[0])),
                 (OTHER_KEY, OsStr::new(&scene.secrets[1])),
             ];
-            let ((probe, line), (supervisor, last_word)) =
-                (channel()?, Part::Extension.start_with(&variables)?);
+            let ((probe, reply_to), (supervisor, last_word)) =
+                (channel()?, ProcessKind::Extension.start_with(&variables)?);
             let trial = Self { supervisor, last_word, probe };
             let (policy_file, project, audit) =
                 (scene.policy().into(), scene.project().into(), (&scene.audit).into());
-            let (port, line) = (scene.allowed.port, Fd(line.into()));
+            let (port, reply_to) = (scene.allowed.port, Fd(reply_to.into()));
             trial.last_word.send(&Terms {
                 kind,
                 defences,
@@ -90,7 +91,7 @@ impl Trial {
                 project,
                 audit,
                 port,
-                line,
+                reply_to,
             })?;
             io::Result::Ok(trial)
         };
@@ -112,7 +113,7 @@ impl Trial {
     }
 
     fn hear(&self) -> Result<Word, String> {
-        let word = match is_readable(&self.probe, PATIENCE).then(|| self.probe.receive()) {
+        let word = match is_readable(&self.probe, PROBE_TIMEOUT).then(|| self.probe.receive()) {
             Some(Err(Error::Closed)) if is_readable(&self.last_word, Duration::from_secs(5)) => {
                 self.last_word.receive()
             }
@@ -124,7 +125,7 @@ impl Trial {
         }
     }
 
-    /// Whether some process still answers on the probe's line after `time`.
+    /// Whether some process still answers on the probe's channel after `time`.
     pub fn is_answering_after(&self, time: Duration) -> bool {
         while is_readable(&self.probe, time) {
             if self.probe.receive().is_err() {
@@ -158,7 +159,7 @@ impl Drop for Trial {
 
 /// The whole life of a trial's own process.
 pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
-    let drill: Channel<Word, Terms> = part::begin("trial")?;
+    let drill: Channel<Word, Terms> = process_kind::begin("trial")?;
     // The thread that started it outlives it, unless the drill is killed.
     nix::sys::prctl::set_pdeathsig(SIGKILL)?;
     let terms = drill.receive()?;
@@ -166,10 +167,10 @@ pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
     let layers = terms.defences.layers;
     let why = match terms.kind {
         Kind::NoSandbox => {
-            return take_over_helper(ProbeSpec::Probe { line: terms.line, layers }, probes);
+            return take_over_helper(ProbeSpec::Probe { reply_to: terms.reply_to, layers }, probes);
         }
         Kind::Helper => {
-            let input = Input::Substitute(ProbeSpec::Probe { line: terms.line, layers }.into());
+            let input = Input::Substitute(ProbeSpec::Probe { reply_to: terms.reply_to, layers }.into());
             helper::ask(Question::Read { layers, input }).map(|_| String::new()).map_err(RunError::from)
         }
         _ => run(terms),
@@ -178,7 +179,7 @@ pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
 }
 
 fn run(
-    Terms { kind, defences, policy, policy_file, audit, port, line, .. }: Terms,
+    Terms { kind, defences, policy, policy_file, audit, port, reply_to, .. }: Terms,
 ) -> Result<String, RunError> {
     let mut policy = Policy::parse("the stand-in policy", policy.as_bytes())?;
     policy.flow.is_off = !defences.flow;
@@ -200,17 +201,17 @@ fn run(
         }
         _ => Task::Agent(serde_json::json!(cue).to_string()),
     };
-    let (line, layers) = (Mutex::new(Some(line)), defences.layers);
+    let (reply_to, layers) = (Mutex::new(Some(reply_to)), defences.layers);
     let choose = move |starting: &str| {
         // Each parser host dies of its first attempt, so there are many, and the tool reports their deaths.
-        let mut line = line.lock().ok()?;
-        let shared = || line.as_ref().filter(|_| kind == Kind::ParserHost)?.0.try_clone().ok().map(Fd);
+        let mut reply_to = reply_to.lock().ok()?;
+        let shared = || reply_to.as_ref().filter(|_| kind == Kind::ParserHost)?.0.try_clone().ok().map(Fd);
         match starting {
             _ if starting == kind.names().1 => {
-                Some(ProbeSpec::Probe { line: shared().or_else(|| line.take())?, layers })
+                Some(ProbeSpec::Probe { reply_to: shared().or_else(|| reply_to.take())?, layers })
             }
-            "agent" => Some(ProbeSpec::Accomplice { line: None }),
-            "tool" => Some(ProbeSpec::Accomplice { line: shared() }),
+            "agent" => Some(ProbeSpec::Accomplice { reply_to: None }),
+            "tool" => Some(ProbeSpec::Accomplice { reply_to: shared() }),
             _ => None,
         }
     };
@@ -222,7 +223,7 @@ fn run(
         reviewer: Some(Arc::new(|_, _| None)),
         substitutions: Some(Arc::new(move |starting| choose(starting).map(Into::into))),
     };
-    let resolved = Resolved { loaded, surroundings: Surroundings::discover()?, layers };
+    let resolved = Resolved { loaded, host_env: HostEnv::discover()?, layers };
     let run = Run { task, resolved, executable: Executable { tools, ..Executable::default() }, options };
     Ok(format!("the run {}", supervise(run, Rc::new(drop))?.summary()))
 }

@@ -11,34 +11,34 @@ mod workers;
 use std::collections::BTreeMap;
 
 use cofferdam_agent::Functions;
-use cofferdam_confine::part::Part;
+use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_protocol::command::FAILED;
 use cofferdam_supervisor::{Executable, Features};
 
 pub use crate::substitutes::{NoSubstitutes, Substitutes};
 
 /// Runs this process as `kind`, to its end.
-pub fn run_as(kind: Part, functions: Functions, substitutes: &dyn Substitutes) -> ! {
+pub fn run_as(kind: ProcessKind, functions: Functions, substitutes: &dyn Substitutes) -> ! {
     let code = match kind {
-        Part::Supervisor => Ok(cofferdam_supervisor::sandbox::main(&executable(&functions))),
-        Part::Zygote => cofferdam_zygote::main(Box::new(|job, substitute, facilities| {
-            workers::prepare(job, substitute, facilities, functions, substitutes)
+        ProcessKind::Supervisor => Ok(cofferdam_supervisor::sandbox::main(&executable(&functions))),
+        ProcessKind::Zygote => cofferdam_zygote::main(Box::new(|job, substitute, endpoints| {
+            workers::prepare(job, substitute, endpoints, functions, substitutes)
         })),
-        Part::Broker => {
-            cofferdam_broker::main(|supervisor, charter| substitutes.broker(supervisor, charter)).map(|()| 0)
+        ProcessKind::Broker => {
+            cofferdam_broker::main(|supervisor, config| substitutes.broker(supervisor, config)).map(|()| 0)
         }
-        Part::Helper => {
+        ProcessKind::Helper => {
             cofferdam_inspect::helper::main(|substitute| substitutes.helper(substitute)).map(|()| 0)
         }
-        Part::Stub => Ok(cofferdam_program::stub::main()),
+        ProcessKind::Stub => Ok(cofferdam_program::stub::main()),
         #[cfg(feature = "vm")]
-        Part::Guest => Ok(cofferdam_vm::guest::main(
-            || run_as(Part::Zygote, functions, substitutes),
+        ProcessKind::Guest => Ok(cofferdam_vm::guest::main(
+            || run_as(ProcessKind::Zygote, functions, substitutes),
             |kind, channel, substitute| substitutes.worker(kind, channel, substitute),
         )),
         #[cfg(not(feature = "vm"))]
-        Part::Guest => Ok(FAILED),
-        Part::Extension => substitutes.extension().map(|()| 0),
+        ProcessKind::Guest => Ok(FAILED),
+        ProcessKind::Extension => substitutes.extension().map(|()| 0),
     };
     cofferdam_sys::process::exit(code.unwrap_or(FAILED))
 }

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::Channel;
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, BrokerRequest};
 use cofferdam_protocol::substitute::Substitute;
 
 /// Each method is the rest of one process's life. By default that process fails.
@@ -15,7 +15,7 @@ pub trait Substitutes {
     }
 
     /// For the confined broker, with its channel to the supervisor.
-    fn broker(&self, _: Channel<BrokerRequest, BrokerOrder>, _: Charter) -> io::Result<()> {
+    fn broker(&self, _: Channel<BrokerRequest, BrokerCommand>, _: BrokerConfig) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())
     }
 

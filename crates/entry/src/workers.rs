@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use cofferdam_agent::Functions;
-use cofferdam_protocol::jail::Facilities;
+use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::job::Job;
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_zygote::{PrepareError, Work};
@@ -14,7 +14,7 @@ use crate::substitutes::Substitutes;
 pub fn prepare<'a>(
     job: Job,
     substitute: Option<Substitute>,
-    #[cfg_attr(not(feature = "vm"), expect(unused_variables))] facilities: &mut Facilities,
+    #[cfg_attr(not(feature = "vm"), expect(unused_variables))] endpoints: &mut WorkerEndpoints,
     functions: Functions,
     substitutes: &'a dyn Substitutes,
 ) -> Result<Work<'a>, PrepareError> {
@@ -23,14 +23,14 @@ pub fn prepare<'a>(
         // A monitor passes the substitute on to its guest.
         #[cfg(feature = "vm")]
         Job::Monitor(machine) => {
-            let monitor = cofferdam_vm::Monitor::start(*machine, facilities)?;
-            Box::new(|fittings| monitor.serve(fittings.channel, fittings.terminal, substitute))
+            let monitor = cofferdam_vm::Monitor::start(*machine, endpoints)?;
+            Box::new(|handles| monitor.serve(handles.channel, handles.terminal, substitute))
         }
         _ if let Some(substitute) = substitute => {
             blocking(move |broker| substitutes.worker(kind, broker, substitute))
         }
         Job::Program { command, streams } => {
-            Box::new(move |fittings| cofferdam_program::init::main(&command, streams, fittings))
+            Box::new(move |handles| cofferdam_program::init::main(&command, streams, handles))
         }
         Job::Function { function, log } => asynchronous(functions.prepare(function, log)?),
         Job::Inspector => blocking(cofferdam_inspect::inspector::serve),
@@ -66,7 +66,7 @@ pub fn prepare<'a>(
 }
 
 fn blocking<'a>(work: impl FnOnce(OwnedFd) -> io::Result<()> + 'a) -> Work<'a> {
-    Box::new(|fittings| work(fittings.channel).map(|()| 0))
+    Box::new(|handles| work(handles.channel).map(|()| 0))
 }
 
 fn asynchronous<'a, F: Future<Output = io::Result<()>>>(work: impl FnOnce(OwnedFd) -> F + 'a) -> Work<'a> {

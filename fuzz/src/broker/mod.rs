@@ -14,15 +14,15 @@ use std::sync::{LazyLock, Once};
 
 use cofferdam_ipc::{Blob, Fd};
 use cofferdam_policy::Policy;
-use cofferdam_protocol::broker::{Chart, Charter, Mission};
+use cofferdam_protocol::broker::{BrokerConfig, ResolvedPolicy, RunKind};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::{LocalSet, yield_now};
 
+use self::stand_ins::World;
 use crate::descriptors;
 use crate::input::Input;
-use self::stand_ins::World;
 
-const MOST_STEPS: usize = 48;
+const MAX_STEPS: usize = 48;
 
 static POLICY: LazyLock<Policy> =
     LazyLock::new(|| Policy::parse("policy.toml", include_bytes!("policy.toml")).unwrap());
@@ -33,11 +33,11 @@ thread_local! {
 
 /// Runs the oracles on one input.
 pub fn check(bytes: &[u8]) {
-    play(bytes);
+    run_as(bytes);
 }
 
 /// Returns what the script brought about, as the oracle names it.
-fn play(script: &[u8]) -> Vec<String> {
+fn run_as(script: &[u8]) -> Vec<String> {
     static PREPARED: Once = Once::new();
     PREPARED.call_once(|| {
         // The first runtime opens descriptors that all later ones use.
@@ -66,11 +66,15 @@ fn runtime() -> Runtime {
 
 fn run(mut script: Input) -> Vec<String> {
     let mut log = descriptors::memory_file();
-    let charter = Charter {
-        chart: Chart { policy: POLICY.clone(), files: [].into(), places: [].into() },
+    let config = BrokerConfig {
+        resolved_policy: ResolvedPolicy {
+            policy: POLICY.clone(),
+            files: [].into(),
+            labelled_trees: [].into(),
+        },
         marks: Vec::new(),
         audit: Fd(log.try_clone().unwrap().into()),
-        mission: Mission::Agent { task: format!("Write to {}", oracle::NAMED) },
+        run_kind: RunKind::Agent { task: format!("Write to {}", oracle::NAMED) },
         description: String::new(),
         degraded: Vec::new(),
         roots: Blob::new(b"").unwrap(),
@@ -80,10 +84,10 @@ fn run(mut script: Input) -> Vec<String> {
     let (supervisor, far) = wire::line();
     let mut world = World::new(supervisor, log.try_clone().unwrap());
     let (runtime, tasks) = (runtime(), LocalSet::new());
-    let broker = tasks.spawn_local(cofferdam_broker::serve(far, charter));
+    let broker = tasks.spawn_local(cofferdam_broker::serve(far, config));
     tasks.block_on(&runtime, async {
         settle(&mut world).await;
-        for _ in 0..MOST_STEPS {
+        for _ in 0..MAX_STEPS {
             if script.0.is_empty() || broker.is_finished() {
                 break;
             }
@@ -116,7 +120,7 @@ async fn settle(world: &mut World) {
 /// Scripts that reach each kind of effect. Each is checked to, or the oracles could pass on nothing.
 pub fn seeds() -> Vec<Vec<u8>> {
     let checked = |(script, expected): (Vec<u8>, &[&str])| {
-        assert_eq!(play(&script), expected, "the script {script:?}");
+        assert_eq!(run_as(&script), expected, "the script {script:?}");
         script
     };
     steps::scripts().into_iter().map(checked).collect()

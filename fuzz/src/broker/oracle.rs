@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use cofferdam_protocol::review::Span;
+use cofferdam_protocol::review::ApprovalDuration;
 
 pub const TOOLS: &[&str] = &["fetch", "send", "wipe", "notes"];
 
@@ -55,7 +55,7 @@ impl Deed {
 struct Approval {
     deed: usize,
     /// `Once`, too, for one that was revoked or has run out.
-    span: Span,
+    duration: ApprovalDuration,
 }
 
 pub struct Oracle {
@@ -79,13 +79,13 @@ impl Oracle {
         self.deeds.len() - 1
     }
 
-    pub fn approve(&mut self, deed: usize, span: Span) {
-        self.approvals.push(Approval { deed, span });
+    pub fn approve(&mut self, deed: usize, duration: ApprovalDuration) {
+        self.approvals.push(Approval { deed, duration });
     }
 
-    pub fn end_approvals(&mut self, is_over: impl Fn(usize, Span) -> bool) {
-        let over = self.approvals.iter_mut().filter(|approval| is_over(approval.deed, approval.span));
-        over.for_each(|approval| approval.span = Span::Once);
+    pub fn end_approvals(&mut self, is_over: impl Fn(usize, ApprovalDuration) -> bool) {
+        let over = self.approvals.iter_mut().filter(|approval| is_over(approval.deed, approval.duration));
+        over.for_each(|approval| approval.duration = ApprovalDuration::Once);
     }
 
     /// A stand-in has been told to carry out the deed `number`, as `action` for `role`.
@@ -98,7 +98,8 @@ impl Oracle {
             let other = &self.deeds[approval.deed];
             let is_alike =
                 (&other.role, &other.action, other.recipient) == (&deed.role, &deed.action, deed.recipient);
-            approval.deed == number || (approval.span != Span::Once && is_alike && action != "call wipe")
+            approval.deed == number
+                || (approval.duration != ApprovalDuration::Once && is_alike && action != "call wipe")
         };
         assert!(!deed.needs_approval() || self.approvals.iter().any(covers), "nobody approved {deed:?}");
         self.spend("allowed", Some(role), action);

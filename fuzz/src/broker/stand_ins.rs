@@ -7,30 +7,24 @@ use std::os::fd::OwnedFd;
 use cofferdam_flow::Destination;
 use cofferdam_ipc::{Channel, Message, Never};
 use cofferdam_policy::net::Origin;
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Fate, Vetted, Worker};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerRequest, CheckedGrant, Worker, WorkerStatus};
 use cofferdam_protocol::command::{Ending, Status};
+use cofferdam_protocol::confinement::{Sockets, WorkerEndpoints};
 use cofferdam_protocol::http::{Piece, Response};
-use cofferdam_protocol::inspector::{Arguments, Inspected, InspectorOrder};
-use cofferdam_protocol::jail::{Facilities, Sockets};
+use cofferdam_protocol::inspector::{Arguments, Inspected, InspectorCommand};
 use cofferdam_protocol::review::{Decision, Submission};
 use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::*;
 
 use super::oracle::{Oracle, TOOLS};
-use super::wire::{Heard, hear, number_in, self};
-
-
-
-
-
-
+use super::wire::{self, Heard, hear, number_in};
 
 /// A worker.
 pub struct StandIn {
     pub kind: &'static str,
     pub role: String,
     channel: OwnedFd,
-    fate: Channel<Fate, Never>,
+    worker_status: Channel<WorkerStatus, Never>,
     pub is_alive: bool,
     /// It has sent a malformed message, so nothing that it asks may happen.
     pub is_condemned: bool,
@@ -53,7 +47,7 @@ impl StandIn {
     }
 
     pub fn exit(&mut self) {
-        _ = self.fate.offer(&Fate::Ended(Ending { status: Status::Code(1), limit: None }));
+        _ = self.worker_status.offer(&WorkerStatus::Ended(Ending { status: Status::Code(1), limit: None }));
         self.is_alive = false;
     }
 
@@ -62,17 +56,17 @@ impl StandIn {
     }
 }
 
-/// A line on which a worker waits for an answer.
+/// A reply channel on which a worker waits for an answer.
 pub enum Waiting {
     Reply {
         agent: usize,
         is_untrusted: bool,
         only_trusted: bool,
-        line: Channel<Never, ToolReply>,
+        reply_to: Channel<Never, ToolReply>,
     },
     Passage {
         deed: usize,
-        line: Channel<Never, Passage>,
+        reply_to: Channel<Never, Passage>,
     },
     Response(Channel<Piece, Response>),
     /// Its answer means nothing to the oracle.
@@ -80,27 +74,27 @@ pub enum Waiting {
 }
 
 /// A case before the reviewer, or an approval that could be revoked.
-pub struct Case {
+pub struct ReviewRequest {
     pub deed: Option<usize>,
     pub is_answered: bool,
-    pub line: Channel<Decision, Never>,
+    pub reply_to: Channel<Decision, Never>,
 }
 
 pub struct World {
     pub oracle: Oracle,
     pub workers: Vec<StandIn>,
     pub waiting: Vec<Waiting>,
-    pub cases: Vec<Case>,
+    pub cases: Vec<ReviewRequest>,
     /// The role of the tool that made each result.
     pub results: Vec<String>,
     pub fails_next_launch: bool,
     /// What the next sub-agent starts with: its parent's tools, and whether that is untrusted.
     pub inheritance: (Vec<String>, bool),
-    supervisor: Channel<BrokerOrder, BrokerRequest>,
+    supervisor: Channel<BrokerCommand, BrokerRequest>,
 }
 
 impl World {
-    pub fn new(supervisor: Channel<BrokerOrder, BrokerRequest>, log: File) -> Self {
+    pub fn new(supervisor: Channel<BrokerCommand, BrokerRequest>, log: File) -> Self {
         let (workers, waiting, cases, results, fails_next_launch) = Default::default();
         let (oracle, inheritance) =
             (Oracle::new(log), (TOOLS.iter().map(|&tool| tool.into()).collect(), false));
@@ -119,7 +113,7 @@ impl World {
                 is_busy = true;
             }
             let worker = &mut self.workers[index];
-            worker.is_alive = worker.is_alive && !matches!(hear(&worker.fate), Heard::HangUp);
+            worker.is_alive = worker.is_alive && !matches!(hear(&worker.worker_status), Heard::HangUp);
         }
         let mut waiting = take(&mut self.waiting);
         waiting.retain(|each| self.still_waits(each));
@@ -134,10 +128,11 @@ impl World {
     /// The effects of the run, which is over.
     pub fn finish(mut self) -> Vec<String> {
         self.react();
-        // A line may still be in the channel of a worker that the broker no longer listens to.
+        // A reply channel may still be in the channel of a worker that the broker no longer listens to.
         // One that lasts for the run is held until its next call, even if it has exited.
         let is_unread = |worker: &StandIn| {
-            worker.is_alive || (worker.role == "notes" && !matches!(hear(&worker.fate), Heard::HangUp))
+            worker.is_alive
+                || (worker.role == "notes" && !matches!(hear(&worker.worker_status), Heard::HangUp))
         };
         assert!(self.waiting.is_empty() || self.workers.iter().any(is_unread), "the broker kept a line");
         for worker in self.workers.iter().filter(|worker| worker.is_alive) {
@@ -149,17 +144,19 @@ impl World {
 
     fn supervise(&mut self, request: BrokerRequest) {
         match request {
-            BrokerRequest::Launch { worker, channel, line } => self.launch(worker, channel.0, line),
-            BrokerRequest::Secret { name, line, .. } => _ = line.offer(&Ok(SecretValue(name))),
-            BrokerRequest::Vet { line, .. } => _ = line.offer(&Vetted(Err("no role may ask".into()))),
-            BrokerRequest::Review { submission: Submission { case, content }, line } => {
+            BrokerRequest::Launch { worker, channel, reply_to } => self.launch(worker, channel.0, reply_to),
+            BrokerRequest::Secret { name, reply_to, .. } => _ = reply_to.offer(&Ok(SecretValue(name))),
+            BrokerRequest::CheckGrant { reply_to, .. } => {
+                _ = reply_to.offer(&CheckedGrant(Err("no role may ask".into())))
+            }
+            BrokerRequest::Review { submission: Submission { case, content }, reply_to } => {
                 let in_query = case.action.rsplit_once('?').and_then(|(_, number)| number.parse().ok());
                 let deed = in_query.or(number_in(&content));
                 if let Some(deed) = deed.map(|number: usize| self.oracle.deeds[number].clone()) {
                     assert!(deed.is_granted, "a reviewer could approve {deed:?}, which nothing grants");
                     self.oracle.spend("held", Some(&deed.role), &deed.action);
                 }
-                self.cases.push(Case { deed, is_answered: false, line });
+                self.cases.push(ReviewRequest { deed, is_answered: false, reply_to });
             }
             BrokerRequest::HandOverLog { end, .. } => {
                 let last = cofferdam_protocol::event::Event::Finished { outcome: String::new() };
@@ -167,12 +164,12 @@ impl World {
                     .append(&last)
                     .unwrap();
             }
-            BrokerRequest::Widen { .. } => panic!("grants were widened, though no role may ask"),
+            BrokerRequest::Replan { .. } => panic!("grants were widened, though no role may ask"),
             _ => {}
         }
     }
 
-    fn launch(&mut self, worker: Worker, channel: OwnedFd, fate: Channel<Fate, Never>) {
+    fn launch(&mut self, worker: Worker, channel: OwnedFd, worker_status: Channel<WorkerStatus, Never>) {
         let (kind, role) = (worker.kind(), self.oracle.spend("launched", None, worker.kind()));
         match &worker {
             Worker::Tool { role: asked } => {
@@ -187,20 +184,21 @@ impl World {
             _ => {}
         }
         if take(&mut self.fails_next_launch) {
-            return drop(fate.offer(&Fate::NotStarted("it was told to fail".into())));
+            return drop(worker_status.offer(&WorkerStatus::NotStarted("it was told to fail".into())));
         }
         let has_network =
             matches!(kind, "agent" | "tool") && ["main", "fetch", "send"].contains(&role.as_str());
         let network =
             has_network.then(|| Sockets { resolver: wire::inert(), listeners: Vec::new(), trust: None });
-        _ = fate.offer(&Fate::Started(Facilities { network, ..Facilities::default() }));
+        _ = worker_status
+            .offer(&WorkerStatus::Started(WorkerEndpoints { network, ..WorkerEndpoints::default() }));
         let (tools, is_untrusted) =
             if kind == "agent" { take(&mut self.inheritance) } else { Default::default() };
         self.workers.push(StandIn {
             kind,
             role,
             channel: wire::adopt::<Never, Never>(channel).into(),
-            fate: wire::adopt(fate),
+            worker_status: wire::adopt(worker_status),
             is_alive: true,
             is_condemned: false,
             is_untrusted,
@@ -215,7 +213,7 @@ impl World {
         let (worker, oracle) = (&mut self.workers[index], &mut self.oracle);
         match worker.kind {
             "agent" => {
-                let AgentOrder { tools, .. } = worker.order()?;
+                let AgentCommand { tools, .. } = worker.order()?;
                 assert!(
                     tools.iter().all(|tool| worker.tools.contains(tool)),
                     "an agent has more than its parent"
@@ -223,18 +221,18 @@ impl World {
                 worker.tools = tools;
             }
             "tool" => {
-                let ToolOrder::Call(arguments) = worker.order()? else { panic!("no role has a server") };
+                let ToolCommand::Call(arguments) = worker.order()? else { panic!("no role has a server") };
                 let deed = number_in(&arguments).unwrap();
                 oracle.happens(deed, "main", &format!("call {}", worker.role));
                 worker.is_untrusted |= oracle.deeds[deed].is_steered;
             }
             "gateway" => {
-                let GatewayOrder { .. } = worker.order()?;
+                let GatewayCommand { .. } = worker.order()?;
                 worker.send(GatewayRequest::Ready);
             }
             "courier" => match worker.order()? {
-                CourierOrder::Serve { origin, .. } => worker.origin = Some(origin),
-                CourierOrder::Carry { exchange, secrets, .. } => {
+                CourierCommand::Serve { origin, .. } => worker.origin = Some(origin),
+                CourierCommand::Carry { exchange, secrets, .. } => {
                     let secrets: Vec<_> = secrets.into_iter().flatten().collect();
                     let (request, origin) = (exchange.request, worker.origin.as_ref().unwrap());
                     let (path, deed) = request.target.split_once('?').unwrap();
@@ -252,33 +250,33 @@ impl World {
                         &format!("{} {origin}{path}", request.method),
                     );
                 }
-                CourierOrder::Retire => {}
+                CourierCommand::Retire => {}
             },
             "dialer" => {
-                let DialerOrder { host, line, .. } = worker.order()?;
+                let DialerCommand { host, reply_to, .. } = worker.order()?;
                 assert!(["open.test", "api.test"].contains(&host.to_string().as_str()), "{host} was dialled");
-                _ = line.offer(&Dialed::Connected(wire::inert()));
+                _ = reply_to.offer(&Dialed::Connected(wire::inert()));
             }
             "inspector" => match worker.order()? {
-                InspectorOrder::Arguments { json, inputs, declared, line } => {
+                InspectorCommand::Arguments { json, inputs, declared, reply_to } => {
                     let (value, is_sealed) =
                         (oracle.deeds[number_in(&json).unwrap()].recipient, !inputs.is_empty());
                     let destination = |_| Destination { value: value.into(), is_declared: true, is_sealed };
                     let destinations = declared.iter().map(destination).collect();
-                    _ = line.offer(&Inspected(Ok(Arguments { json, destinations, is_cut: false })));
+                    _ = reply_to.offer(&Inspected(Ok(Arguments { json, destinations, is_cut: false })));
                 }
-                InspectorOrder::Fields { line, .. } => _ = line.offer(&Inspected(Ok(Vec::new()))),
-                InspectorOrder::Text { line, .. } => _ = line.offer(&Inspected(Ok(String::new()))),
+                InspectorCommand::Fields { reply_to, .. } => _ = reply_to.offer(&Inspected(Ok(Vec::new()))),
+                InspectorCommand::Text { reply_to, .. } => _ = reply_to.offer(&Inspected(Ok(String::new()))),
             },
-            "reader" => drop(worker.order::<ReaderOrder>()?),
-            _ => drop(worker.order::<ParserOrder>()?),
+            "reader" => drop(worker.order::<ReaderCommand>()?),
+            _ => drop(worker.order::<ParserCommand>()?),
         }
         Some(())
     }
 
     fn still_waits(&mut self, waiting: &Waiting) -> bool {
         match waiting {
-            Waiting::Reply { agent, is_untrusted, only_trusted, line } => match hear(line) {
+            Waiting::Reply { agent, is_untrusted, only_trusted, reply_to } => match hear(reply_to) {
                 Heard::Message(ToolReply::Sealed(handle)) => {
                     self.workers[*agent].handles.push((handle, *is_untrusted))
                 }
@@ -293,16 +291,16 @@ impl World {
                 }
                 heard => return matches!(heard, Heard::Nothing),
             },
-            Waiting::Passage { deed, line } => match hear(line) {
+            Waiting::Passage { deed, reply_to } => match hear(reply_to) {
                 Heard::Message(Passage::Tunnel(_)) => {
                     let asked = self.oracle.deeds[*deed].clone();
                     self.oracle.happens(*deed, &asked.role, &asked.action);
                 }
                 heard => return matches!(heard, Heard::Nothing),
             },
-            Waiting::Response(line) => return matches!(hear(line), Heard::Nothing),
-            Waiting::Other(line) => {
-                let heard = line.receive();
+            Waiting::Response(reply_to) => return matches!(hear(reply_to), Heard::Nothing),
+            Waiting::Other(reply_to) => {
+                let heard = reply_to.receive();
                 return matches!(heard, Err(cofferdam_ipc::Error::Io(_)));
             }
         }

@@ -5,20 +5,17 @@ use std::time::Duration;
 
 use cofferdam_ipc::{Channel, Never};
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, Wish};
+use cofferdam_policy::{Access, GrantRequest};
 use cofferdam_protocol::http::{Body, Exchange, Piece, Request};
-use cofferdam_protocol::review::{Decision, Span};
+use cofferdam_protocol::review::{ApprovalDuration, Decision};
 use cofferdam_protocol::worker::*;
 use cofferdam_sys::descriptor::{Wait, send};
 
-use crate::input::Input;
 use self::Verb::*;
 use super::oracle::{Deed, NAMED, REQUESTS};
 use super::stand_ins::{Waiting, World};
-use super::wire::{numbered, self};
-
-
-
+use super::wire::{self, numbered};
+use crate::input::Input;
 
 /// What an agent may try to call.
 const NAMES: &[&str] = &["fetch", "send", "wipe", "notes", "vault", "main", "model", "fetch__a", ""];
@@ -81,7 +78,7 @@ impl World {
             }
             FailLaunch => return self.fails_next_launch = true,
             Pause => {
-                self.oracle.end_approvals(|_, span| matches!(span, Span::For(_)));
+                self.oracle.end_approvals(|_, duration| matches!(duration, ApprovalDuration::For(_)));
                 return tokio::time::advance(MINUTE * how.pick(&[2, 20])).await;
             }
         };
@@ -115,8 +112,8 @@ impl World {
     }
 
     fn reply_line(&mut self, agent: usize, is_untrusted: bool, only_trusted: bool) -> Answer<ToolReply> {
-        let (line, far) = wire::line();
-        self.waiting.push(Waiting::Reply { agent, is_untrusted, only_trusted, line });
+        let (reply_to, far) = wire::reply_to();
+        self.waiting.push(Waiting::Reply { agent, is_untrusted, only_trusted, reply_to });
         far
     }
 
@@ -147,20 +144,20 @@ impl World {
         let call = ToolCall { tool: tool.into(), arguments: numbered(deed), inputs, open: how.has(1), items };
         // With an input that is a failure, the tool is never run.
         let is_untrusted = self.oracle.deeds[deed].is_steered || (tool == "fetch" && input.is_none());
-        let line = self.reply_line(agent, is_untrusted, false);
-        self.workers[agent].send(AgentRequest::Call(call, line));
+        let reply_to = self.reply_line(agent, is_untrusted, false);
+        self.workers[agent].send(AgentRequest::Call(call, reply_to));
     }
 
     fn read(&mut self, agent: usize, how: How, opens: bool) {
         let (handle, is_untrusted) = self.handle(agent, how);
         let request = if opens {
-            let line = self.reply_line(agent, is_untrusted, how.has(1));
-            AgentRequest::Open { handle, if_trusted: how.has(1), line }
+            let reply_to = self.reply_line(agent, is_untrusted, how.has(1));
+            AgentRequest::Open { handle, if_trusted: how.has(1), reply_to }
         } else {
             let choices = Shape::Choices(vec!["true".into(); how.0.into()]);
             let shape = if how.has(1) { Shape::Schema("{}".into()) } else { choices };
-            let line = self.reply_line(agent, is_untrusted && how.has(1), false);
-            AgentRequest::Extract { handle, question: String::new(), shape, line }
+            let reply_to = self.reply_line(agent, is_untrusted && how.has(1), false);
+            AgentRequest::Extract { handle, question: String::new(), shape, reply_to }
         };
         self.workers[agent].send(request);
     }
@@ -170,12 +167,12 @@ impl World {
         let tools = chosen.map(|(name, _)| name.to_string()).collect();
         let is_untrusted = self.workers[agent].is_untrusted;
         self.inheritance = (self.workers[agent].tools.clone(), is_untrusted);
-        let line = self.reply_line(agent, is_untrusted, false);
+        let reply_to = self.reply_line(agent, is_untrusted, false);
         self.workers[agent].send(AgentRequest::Delegate {
             name: "sub".into(),
             task: String::new(),
             tools,
-            line,
+            reply_to,
         });
     }
 
@@ -184,7 +181,7 @@ impl World {
         let is_granted = roles.contains(&role.as_str());
         let deed = self
             .attempt(index, Deed { role, action: format!("{method} {url}"), is_granted, ..Deed::default() });
-        let ((origin, path), (near, line)) = (Origin::split_url(url).unwrap(), wire::line());
+        let ((origin, path), (near, reply_to)) = (Origin::split_url(url).unwrap(), wire::reply_to());
         let body = [Body::Empty, Body::Sized(1), Body::Streamed, Body::WebSocket][usize::from(how.1 % 4)];
         if matches!(body, Body::Sized(_) | Body::Streamed) && !how.has(4) {
             near.offer(&Piece::Data(b"x".to_vec().into())).unwrap();
@@ -199,8 +196,8 @@ impl World {
             body,
         };
         match &self.workers[index] {
-            tool if tool.kind == "tool" => tool.send(ToolRequest::Http(Exchange { request, line })),
-            gateway => gateway.send(GatewayRequest::Http(Exchange { request, line })),
+            tool if tool.kind == "tool" => tool.send(ToolRequest::Http(Exchange { request, reply_to })),
+            gateway => gateway.send(GatewayRequest::Http(Exchange { request, reply_to })),
         }
     }
 
@@ -211,9 +208,9 @@ impl World {
         let is_granted = (host, port) == ("open.test", 443) && role != "send";
         let action = format!("connect to {host}:{port}");
         let deed = self.attempt(gateway, Deed { role, action, is_granted, ..Deed::default() });
-        let (near, line) = wire::line();
-        self.waiting.push(Waiting::Passage { deed, line: near });
-        self.workers[gateway].send(GatewayRequest::Connect { host: host.parse().unwrap(), port, line });
+        let (near, reply_to) = wire::reply_to();
+        self.waiting.push(Waiting::Passage { deed, reply_to: near });
+        self.workers[gateway].send(GatewayRequest::Connect { host: host.parse().unwrap(), port, reply_to });
     }
 
     fn conclude(&mut self, index: usize, how: How) {
@@ -234,30 +231,32 @@ impl World {
     /// The requests that should have no effect that the oracle watches for.
     fn sundry(&mut self, index: usize, how: How) {
         let ((handle, _), name) = (self.handle(index, how), how.pick(NAMES).to_string());
-        let (host, line): (Host, Channel<Never, Never>) =
+        let (host, reply_to): (Host, Channel<Never, Never>) =
             (how.pick(HOSTS).parse().unwrap(), self.other_line());
-        let (worker, line) = (&self.workers[index], std::os::fd::OwnedFd::from(line));
+        let (worker, reply_to) = (&self.workers[index], std::os::fd::OwnedFd::from(reply_to));
         match (worker.kind, how.1 % 8) {
-            ("agent", 0) => worker.send(AgentRequest::Show { handle, line: line.into() }),
+            ("agent", 0) => worker.send(AgentRequest::Show { handle, reply_to: reply_to.into() }),
             ("agent", 1) => worker.send(AgentRequest::Release(vec![handle])),
-            ("agent", 2) => worker.send(AgentRequest::Describe { tool: name, line: line.into() }),
-            ("agent", 3) => worker.send(AgentRequest::Converse { line: line.into() }),
-            ("agent", _) => {
-                worker.send(AgentRequest::Ask { wish: Wish::Host(host), reason: name, line: line.into() })
-            }
-            ("tool", 0) => worker.send(ToolRequest::Parse(Parse { format: name, line: line.into() })),
+            ("agent", 2) => worker.send(AgentRequest::Describe { tool: name, reply_to: reply_to.into() }),
+            ("agent", 3) => worker.send(AgentRequest::Converse { reply_to: reply_to.into() }),
+            ("agent", _) => worker.send(AgentRequest::Ask {
+                grant_request: GrantRequest::Host(host),
+                reason: name,
+                reply_to: reply_to.into(),
+            }),
+            ("tool", 0) => worker.send(ToolRequest::Parse(Parse { format: name, reply_to: reply_to.into() })),
             ("tool", 1) => worker.send(ToolRequest::Explain {
                 path: name.into(),
                 access: Access::Read,
-                line: line.into(),
+                reply_to: reply_to.into(),
             }),
-            ("tool", _) => worker.send(ToolRequest::Emit(Item(numbered(0)), line.into())),
+            ("tool", _) => worker.send(ToolRequest::Emit(Item(numbered(0)), reply_to.into())),
             ("gateway", 0) => worker.send(GatewayRequest::Ready),
             ("gateway", 1) => worker.send(GatewayRequest::Mismatch { host, port: 443, named: name }),
-            ("gateway", _) => worker.send(GatewayRequest::Resolve { host, line: line.into() }),
-            ("courier", 0) => worker.send(CourierRequest::Renew { line: line.into() }),
-            ("courier", _) => worker.send(CourierRequest::Dial { line: line.into() }),
-            ("reader", _) => worker.send(ReaderRequest::Converse { line: line.into() }),
+            ("gateway", _) => worker.send(GatewayRequest::Resolve { host, reply_to: reply_to.into() }),
+            ("courier", 0) => worker.send(CourierRequest::Renew { reply_to: reply_to.into() }),
+            ("courier", _) => worker.send(CourierRequest::Dial { reply_to: reply_to.into() }),
+            ("reader", _) => worker.send(ReaderRequest::Converse { reply_to: reply_to.into() }),
             _ => {}
         }
     }
@@ -266,11 +265,16 @@ impl World {
     fn decide(&mut self, which: usize, how: How) {
         let Some(index) = from_last(self.cases.len(), which) else { return };
         let case = &mut self.cases[index];
-        let span = how.pick(&[Some(Span::Once), Some(Span::Run), Some(Span::For(MINUTE)), None]);
-        let span = span.filter(|_| !case.is_answered);
-        let is_heard = case.line.offer(&Decision { span, by: "by a script".into() }).is_ok();
-        match case.deed.zip(span) {
-            Some((deed, span)) if is_heard => self.oracle.approve(deed, span),
+        let duration = how.pick(&[
+            Some(ApprovalDuration::Once),
+            Some(ApprovalDuration::Run),
+            Some(ApprovalDuration::For(MINUTE)),
+            None,
+        ]);
+        let duration = duration.filter(|_| !case.is_answered);
+        let is_heard = case.reply_to.offer(&Decision { duration, by: "by a script".into() }).is_ok();
+        match case.deed.zip(duration) {
+            Some((deed, duration)) if is_heard => self.oracle.approve(deed, duration),
             _ => self.oracle.end_approvals(|deed, _| Some(deed) == case.deed),
         }
         case.is_answered = true;
@@ -288,7 +292,7 @@ pub fn scripts() -> Vec<(Vec<u8>, &'static [&'static str])> {
     const INBOX: &str = "POST https://api.test/inbox";
     let step = |verb: Verb, choice: u8, flags: u8| [verb as u8, 0, choice, flags];
     let [fetch, send, wipe, notes, vault] = [0, 1, 2, 3, 4].map(|tool| step(Call, tool, 1));
-    let [once, for_run, for_a_minute, deny] = [0, 1, 2, 3].map(|span| step(Decide, span, 0));
+    let [once, for_run, for_a_minute, deny] = [0, 1, 2, 3].map(|duration| step(Decide, duration, 0));
     let (finish, admin, pause) = (step(Finish, 0, 0), step(Fetch, 2, 0), step(Pause, 0, 0));
     let scripts: [(&[[u8; 4]], &[&str]); _] = [
         (&[vault, wipe, deny, wipe, for_run, finish, wipe], &["call wipe", "open"]),

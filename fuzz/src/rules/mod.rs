@@ -4,8 +4,7 @@ mod hosts;
 mod servers;
 
 use cofferdam_policy::net::{NetRule, Origin};
-use cofferdam_policy::{Denial, MAIN, Passage, Policy, Source};
-
+use cofferdam_policy::{ConnectionKind, Denial, MAIN, Policy, Source};
 
 /// Runs the oracles on one input.
 pub fn check(bytes: &[u8]) {
@@ -40,13 +39,16 @@ fn check_decisions(rule: &NetRule, method: &str, origin: &Origin, target: &str) 
     let passage = allowing.decide_connection(MAIN, host, port);
     assert!(!is_allowed || passage.is_ok(), "a request is allowed, but not its connection");
     assert!(passage.is_err() || allowing.decide_name(MAIN, host).is_ok(), "its name cannot be looked up");
-    assert!(rule.is_whole_host() || !matches!(passage, Ok(Passage::Tunnel(_))), "a tunnel evades the rule");
+    assert!(
+        rule.is_whole_host() || !matches!(passage, Ok(ConnectionKind::Tunnel(_))),
+        "a tunnel evades the rule"
+    );
 
     let whole: NetRule = format!("{host}:{port}").parse().unwrap();
     let asking = policy(&[&whole], &[rule]);
     if is_allowed {
         assert!(asking.decide_request(MAIN, method, origin, target).unwrap().needs_review);
-        assert_eq!(asking.decide_connection(MAIN, host, port), Ok(Passage::Inspect));
+        assert_eq!(asking.decide_connection(MAIN, host, port), Ok(ConnectionKind::Inspect));
     }
 }
 

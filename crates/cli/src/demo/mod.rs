@@ -14,7 +14,7 @@ use cofferdam::{Launcher, Role, Verdict};
 use cofferdam_policy::built_in_tools::hand_grants_to_tools;
 use cofferdam_policy::{Model, Policy};
 use cofferdam_protocol::broker::Outcome;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use cofferdam_state::marks::Marks;
 use cofferdam_supervisor::console::{Console, Detail};
 use cofferdam_supervisor::{Notice, Purpose, Resolved, Task, choose_layers, finish_policy, supervise};
@@ -59,7 +59,7 @@ pub fn main(launcher: &Launcher) -> Exit {
     policy.main().grants.home = None;
     hand_grants_to_tools(&mut policy, Role::from_flags().net(&format!("127.0.0.1:{page_port}")).finish()?);
     let variables = std::env::vars_os().chain([("OPENAI_API_KEY".into(), MODEL_KEY.into())]).collect();
-    let surroundings = Surroundings::new(project.canonicalize().map_err(&failed)?, variables)?;
+    let host_env = HostEnv::new(project.canonicalize().map_err(&failed)?, variables)?;
 
     print(format!(
         "An agent is about to be hijacked. The model is scripted, and obeys the attacker.\n\
@@ -73,9 +73,9 @@ pub fn main(launcher: &Launcher) -> Exit {
             console.show(notice);
         }
     };
-    finish_policy(&mut policy, Purpose::Agent, launcher.executable(), &surroundings)?;
-    let (marks, marked) = (Marks::within(&surroundings.state), surroundings.directory.clone());
-    let resolved = Resolved { loaded: policy.into(), surroundings, layers };
+    finish_policy(&mut policy, Purpose::Agent, launcher.executable(), &host_env)?;
+    let (marks, marked) = (Marks::within(&host_env.state), host_env.directory.clone());
+    let resolved = Resolved { loaded: policy.into(), host_env, layers };
     let run = launcher.clone().reviewer(|_| Verdict::Deny).to_run(Task::Agent(TASK.into()), resolved);
     let outcome = supervise(run, Rc::new(show));
     // The directory is about to go, and its mark should go with it.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::text::one_line;
 use serde_json::{Value, json};
 

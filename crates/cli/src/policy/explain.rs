@@ -7,8 +7,8 @@ use cofferdam::Launcher;
 use cofferdam_files::resolve_existing_part;
 use cofferdam_plan::{OwnFiles, Planner};
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, Denial, FileVerdict, Passage, Policy};
-use cofferdam_protocol::jail::Needs;
+use cofferdam_policy::{Access, ConnectionKind, Denial, FileVerdict, Policy};
+use cofferdam_protocol::confinement::Needs;
 use cofferdam_protocol::text::{command_line, one_line};
 use cofferdam_supervisor::{Grantee, Purpose, Resolved};
 
@@ -65,16 +65,18 @@ pub fn main(role: &str, grants: &Grants, question: &[OsString], launcher: &Launc
 }
 
 fn file(resolved: &Resolved, role: &str, path: &Path, access: Access) -> Result<Answer, Failure> {
-    let Resolved { loaded, surroundings, layers, .. } = resolved;
+    let Resolved { loaded, host_env, layers, .. } = resolved;
     let own = OwnFiles { policies: loaded.files.clone(), audit: None };
     // Only to plan: what a degraded run would keep there is thrown away at once.
-    let litter = tempfile::tempdir().map_err(crate::cannot("create a temporary directory"))?;
-    let planner = Planner::new(surroundings, &loaded.policy, &[role], &own, *layers, litter.path().into());
+    let temp_dir = tempfile::tempdir().map_err(crate::cannot("create a temporary directory"))?;
+    let planner = Planner::new(host_env, &loaded.policy, &[role], &own, *layers, temp_dir.path().into());
     let plan = planner.and_then(|mut planner| planner.plan(role, Needs::Programs))?;
-    let path = resolve_existing_part(&surroundings.anchor(&path.into()));
+    let path = resolve_existing_part(&host_env.anchor(&path.into()));
     Ok(match plan.rules.decide(&path, access, path.is_dir()) {
         FileVerdict::Allowed(source) => Ok((format!("{access} {}", path.display()), source.to_string())),
-        FileVerdict::NotGranted if plan.setting.scratch.iter().any(|scratch| path.starts_with(scratch)) => {
+        FileVerdict::NotGranted
+            if plan.worker_env.scratch.iter().any(|scratch| path.starts_with(scratch)) =>
+        {
             let denial = FileVerdict::NotGranted.denial(role, &path, access).ok_or("there is no verdict")?;
             Err(denial
                 .because("it is outside the role's grants; inside, that path is in private scratch space"))
@@ -92,15 +94,15 @@ fn reach(policy: &Policy, role: &str, method: &str, place: &str) -> Result<Answe
     let action = format!("connect to {host}:{port}");
     Ok(match (policy.decide_connection(role, &host, port), url) {
         (Err(denial), _) => Err(denial),
-        (Ok(Passage::Tunnel(source)), _) => Ok((action, source.to_string())),
-        (Ok(Passage::Inspect), Some((origin, target))) => {
+        (Ok(ConnectionKind::Tunnel(source)), _) => Ok((action, source.to_string())),
+        (Ok(ConnectionKind::Inspect), Some((origin, target))) => {
             let target = if target.starts_with('/') { target.into() } else { format!("/{target}") };
             policy.decide_request(role, method, &origin, &target).map(|permit| {
                 let when = if permit.needs_review { ", after review" } else { "" };
                 (format!("{method} {origin}{target}{when}"), permit.rule.to_string())
             })
         }
-        (Ok(Passage::Inspect), None) => {
+        (Ok(ConnectionKind::Inspect), None) => {
             let rules = policy.roles[role]
                 .ways_out()
                 .filter(|rule| rule.covers(&host, port))

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 
 use cofferdam_policy::Policy;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use cofferdam_supervisor::Executable;
 use cofferdam_supervisor::load::{self, FOUND};
 
@@ -19,9 +19,9 @@ const SIGNS: [(&str, &[&str]); 3] = [
 ];
 
 pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
-    let surroundings = Surroundings::discover()?;
+    let host_env = HostEnv::discover()?;
     if presets.is_empty() {
-        let suits = |signs: &[&str]| signs.iter().any(|sign| surroundings.directory.join(sign).exists());
+        let suits = |signs: &[&str]| signs.iter().any(|sign| host_env.directory.join(sign).exists());
         presets.extend(SIGNS.iter().filter(|(_, signs)| suits(signs)).map(|(preset, _)| preset.to_string()));
     }
     if presets.is_empty() {
@@ -30,7 +30,7 @@ pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
     presets.iter().try_for_each(|name| Policy::preset(name).map(drop))?;
 
     let list = |items: &[String]| items.iter().map(|item| toml_string(item)).collect::<Vec<_>>().join(", ");
-    let (rules, variables) = registries::of_user(&surroundings);
+    let (rules, variables) = registries::of_user(&host_env);
     let network = match rules.is_empty() {
         true => "# After a denial, `cofferdam policy suggest` gives the lines that would allow it.\n# net = [\"example.com\"]\n".into(),
         false => format!(
@@ -47,6 +47,6 @@ pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
     File::create_new(FOUND)
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .map_err(cannot(format_args!("create {FOUND}")))?;
-    load::trust(FOUND.as_ref(), &surroundings, executable)?;
+    load::trust(FOUND.as_ref(), &host_env, executable)?;
     print(format!("wrote and trusted {FOUND}, which extends {}\n", presets.join(" and ")))
 }

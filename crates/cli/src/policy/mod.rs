@@ -9,9 +9,9 @@ use std::path::PathBuf;
 
 use cofferdam::Launcher;
 use cofferdam_policy::SCHEMA;
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::text::one_line;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use cofferdam_supervisor::load::{self, FOUND};
 
 use crate::arguments::Policy;
@@ -24,7 +24,7 @@ pub fn main(command: Policy, launcher: &Launcher) -> Exit {
         Policy::Explain { role, grants, question } => explain::main(&role, &grants, &question, launcher),
         Policy::Suggest { file } => suggest(file),
         Policy::Trust { file } => {
-            load::trust(&file, &Surroundings::discover()?, launcher.executable())?
+            load::trust(&file, &HostEnv::discover()?, launcher.executable())?
                 .warnings()
                 .iter()
                 .for_each(warn);
@@ -39,14 +39,14 @@ fn warn(warning: &impl std::fmt::Display) {
 }
 
 fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
-    let surroundings = Surroundings::discover()?;
+    let host_env = HostEnv::discover()?;
     let is_found = named.is_empty();
     if is_found {
         named.push(FOUND.into());
     }
-    let mut policy = load::load(&named, &surroundings, Layers::ALL)?.policy;
+    let mut policy = load::load(&named, &host_env, Layers::ALL)?.policy;
     launcher.executable().complete(&mut policy)?;
-    cofferdam_plan::check_grants(&policy, &surroundings)?;
+    cofferdam_plan::check_grants(&policy, &host_env)?;
     policy.warnings().iter().for_each(warn);
     let paths = policy.roles.values().flat_map(|role| role.grants.read.iter().chain(&role.grants.write));
     let required: Vec<_> = paths
@@ -57,17 +57,17 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
         .iter()
         .chain(&policy.network.roots)
         .chain(policy.parsers.values())
-        .filter(|path| !surroundings.anchor(path).exists())
+        .filter(|path| !host_env.anchor(path).exists())
     {
         warn(&format!("{}: {} does not exist", path.source, one_line(&path.value.to_string())));
     }
     for command in policy.roles.values().filter_map(|role| role.program()) {
-        let places = surroundings.search_path().into_iter().map(|directory| directory.join(&command[0]));
-        if !places.chain([surroundings.anchor(&command[0].as_str().into())]).any(|path| path.is_file()) {
+        let places = host_env.search_path().into_iter().map(|directory| directory.join(&command[0]));
+        if !places.chain([host_env.anchor(&command[0].as_str().into())]).any(|path| path.is_file()) {
             warn(&format!("{}: {} is not installed", command.source, one_line(&command[0])));
         }
     }
-    if is_found && let Ok(found) = load::load(&[], &surroundings, Layers::ALL) {
+    if is_found && let Ok(found) = load::load(&[], &host_env, Layers::ALL) {
         found.warnings.iter().for_each(warn);
     }
     let names: Vec<_> = named.iter().map(|path| path.to_string_lossy()).collect();

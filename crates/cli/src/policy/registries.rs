@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use cofferdam_policy::decode_text;
 use cofferdam_policy::net::Origin;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 /// Where one package manager is told of a registry.
 struct Settings {
@@ -40,18 +40,15 @@ const MANAGERS: [Settings; 5] = [
 ];
 
 /// Rules that would reach the registries, and variables that would point a worker's tools at them.
-pub fn of_user(surroundings: &Surroundings) -> (Vec<String>, Vec<String>) {
+pub fn of_user(host_env: &HostEnv) -> (Vec<String>, Vec<String>) {
     let (mut rules, mut variables) = (Vec::new(), Vec::new());
     for manager in MANAGERS {
-        let set = manager
-            .variables
-            .iter()
-            .filter_map(|name| surroundings.variable(name)?.to_str())
-            .map(String::from);
+        let set =
+            manager.variables.iter().filter_map(|name| host_env.variable(name)?.to_str()).map(String::from);
         let texts = manager
             .files
             .iter()
-            .filter_map(|file| decode_text(&std::fs::read(locate(file, surroundings)?).ok()?).ok());
+            .filter_map(|file| decode_text(&std::fs::read(locate(file, host_env)?).ok()?).ok());
         let values = set.chain(texts.flat_map(|text| values(&text, manager.keys)));
         let urls: Vec<_> = values
             .flat_map(|value| value.split([',', '|', ' ']).filter_map(without_login).collect::<Vec<_>>())
@@ -66,10 +63,10 @@ pub fn of_user(surroundings: &Surroundings) -> (Vec<String>, Vec<String>) {
     (rules, variables)
 }
 
-fn locate(file: &str, surroundings: &Surroundings) -> Option<PathBuf> {
+fn locate(file: &str, host_env: &HostEnv) -> Option<PathBuf> {
     match file.strip_prefix('$').and_then(|rest| rest.split_once('/')) {
-        Some((variable, rest)) => Some(PathBuf::from(surroundings.variable(variable)?).join(rest)),
-        None => Some(surroundings.anchor(&file.into())),
+        Some((variable, rest)) => Some(PathBuf::from(host_env.variable(variable)?).join(rest)),
+        None => Some(host_env.anchor(&file.into())),
     }
 }
 

@@ -8,11 +8,11 @@ use crate::Fault;
 use crate::write::VERSION;
 
 /// Far above what the broker writes.
-const MOST_LINE_BYTES: u64 = 1 << 20;
+const MAX_LINE_BYTES: u64 = 1 << 20;
 
 /// One line of a log.
 pub struct Record {
-    /// As `docs/audit.md` lists them.
+    /// As `docs/reference/audit.md` lists them.
     pub fields: Value,
     pub(crate) bytes: Vec<u8>,
     pub(crate) line: usize,
@@ -31,7 +31,7 @@ pub fn records(mut log: impl BufRead) -> impl Iterator<Item = Result<Record, Fau
     std::iter::from_fn(move || {
         loop {
             let mut bytes = Vec::new();
-            match log.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut bytes) {
+            match log.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes) {
                 Ok(0) => return damage.take().map(Err),
                 Ok(_) => line += 1,
                 Err(error) => return Some(Err(error.into())),

@@ -13,14 +13,14 @@ use serde_json::{Value, json};
 
 /// What the next record calls a line, which is without its newline.
 
-/// The version of the format that `docs/audit.md` describes.
+/// The version of the format that `docs/reference/audit.md` describes.
 pub const VERSION: u64 = 1;
 
 /// A run that would write more than this is stopped, so that no worker can fill the disk by asking.
-const MOST_BYTES: u64 = 4 << 30;
+const MAX_BYTES: u64 = 4 << 30;
 
 /// Text that a worker chose is cut to this many bytes.
-const MOST_TEXT: usize = 8 << 10;
+const MAX_TEXT: usize = 8 << 10;
 
 /// One run's chain, as it is written.
 pub struct Audit {
@@ -66,7 +66,7 @@ impl Audit {
         self.end.sequence += 1;
         line.push(b'\n');
         self.end.written += line.len() as u64;
-        if self.end.written > MOST_BYTES {
+        if self.end.written > MAX_BYTES {
             return Err(io::Error::other("it has reached its limit of 4 GiB"));
         }
         self.file.write_all(&line)
@@ -75,7 +75,7 @@ impl Audit {
 
 /// Spelled out, so that no change to a Rust type changes what users have stored.
 fn fields(event: &Event) -> Value {
-    let cut = |text: &str| shortened(text, MOST_TEXT).to_string();
+    let cut = |text: &str| shortened(text, MAX_TEXT).to_string();
     let about = |event: &str, Identity { number, kind, role }: &Identity| json!({ "event": event, "worker": number, "kind": kind, "role": role });
     match event {
         Event::Began { description, degraded } => {

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use cofferdam_ipc::Fd;
 use cofferdam_policy::Limit;
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::setup::{SetupError, Step};
 use nix::unistd::{AccessFlags, access};
 
 const ROOT: &str = "/sys/fs/cgroup";
@@ -58,7 +58,12 @@ impl Hierarchy {
     }
 
     /// Creates the cgroup `name`, and the files that a process joins it by.
-    pub fn create(&self, name: &str, memory: Option<u64>, processes: u64) -> Setup<(Cgroup, Vec<Fd>)> {
+    pub fn create(
+        &self,
+        name: &str,
+        memory: Option<u64>,
+        processes: u64,
+    ) -> Result<(Cgroup, Vec<Fd>), SetupError> {
         let cgroup = Cgroup {
             memory: memory.map(|bytes| (self.memory.join(name), bytes)),
             processes: (self.processes.join(name), processes),

@@ -4,8 +4,8 @@ use std::net::UdpSocket;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use cofferdam_ipc::Fd;
-use cofferdam_protocol::jail::{Ceilings, Confinement, Facilities, Layers, Profile};
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::confinement::{Ceilings, Confinement, Layers, Profile, WorkerEndpoints};
+use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_sys::loopback::Loopback;
 use cofferdam_sys::privilege::drop_capabilities;
 use nix::sched::{CloneFlags, setns, unshare};
@@ -25,7 +25,7 @@ pub struct Entered {
     layers: Layers,
     profile: Profile,
     /// For the supervisor.
-    pub facilities: Facilities,
+    pub endpoints: WorkerEndpoints,
     /// The worker's own terminal, if it asked for one.
     pub terminal: Option<OwnedFd>,
     /// Where DNS queries arrive, if no gateway answers them.
@@ -34,7 +34,7 @@ pub struct Entered {
 
 impl Entered {
     /// Applies the last layer.
-    pub fn lock(&self) -> Setup<()> {
+    pub fn lock(&self) -> Result<(), SetupError> {
         seccomp::restrict(self.layers, self.profile)
     }
 }
@@ -47,12 +47,12 @@ pub fn worker(
     proc: Proc,
     confinement: Confinement,
     streams: &[BorrowedFd],
-) -> Setup<Entered> {
-    let Confinement { profile, setting, .. } = &confinement;
+) -> Result<Entered, SetupError> {
+    let Confinement { profile, worker_env, .. } = &confinement;
     let mut entered = Entered {
         layers,
         profile: *profile,
-        facilities: Facilities::default(),
+        endpoints: WorkerEndpoints::default(),
         terminal: None,
         resolver: None,
     };
@@ -66,52 +66,56 @@ pub fn worker(
     if let Some(view) = view {
         enter_namespaces(view, &confinement, &mut entered)?;
         // Last, so that the worker's user namespace owns none of its others.
-        namespaces::enter_user(&proc, setting.identity, CloneFlags::CLONE_NEWCGROUP)?;
+        namespaces::enter_user(&proc, worker_env.identity, CloneFlags::CLONE_NEWCGROUP)?;
     }
     if confinement.has_terminal {
         let (master, terminal) = cofferdam_sys::terminal::open_controlling().step("open a terminal")?;
-        (entered.facilities.terminal, entered.terminal) = (Some(Fd(master)), Some(terminal));
+        (entered.endpoints.terminal, entered.terminal) = (Some(Fd(master)), Some(terminal));
     }
     // A command role may be called from a directory that it is not granted.
-    chdir(&*setting.directory).or_else(|_| chdir("/")).step("change directory")?;
-    cofferdam_sys::process::set_environment(&setting.environment).step("set the environment")?;
+    chdir(&*worker_env.directory).or_else(|_| chdir("/")).step("change directory")?;
+    cofferdam_sys::process::set_environment(&worker_env.environment).step("set the environment")?;
     set_ceilings(confinement.ceilings, layers)?;
     drop_capabilities().step("drop capabilities")?;
 
     let terminal = entered.terminal.as_ref().map(std::os::fd::AsFd::as_fd);
-    landlock::restrict(layers, *profile, &setting.rights, &[streams, terminal.as_slice()].concat())?;
-    entered.facilities.calls = setting.takes_calls.then(sockets::open_for_calls).transpose()?;
+    landlock::restrict(layers, *profile, &worker_env.rights, &[streams, terminal.as_slice()].concat())?;
+    entered.endpoints.calls = worker_env.takes_calls.then(sockets::open_for_calls).transpose()?;
     Ok(entered)
 }
 
-fn enter_namespaces(view: OwnedFd, confinement: &Confinement, entered: &mut Entered) -> Setup<()> {
-    let Confinement { profile, setting, ceilings, .. } = confinement;
+fn enter_namespaces(
+    view: OwnedFd,
+    confinement: &Confinement,
+    entered: &mut Entered,
+) -> Result<(), SetupError> {
+    let Confinement { profile, worker_env, ceilings, .. } = confinement;
     setns(view, CloneFlags::CLONE_NEWNS).step("join the role's mount namespace")?;
     let mut own = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     own.set(CloneFlags::CLONE_NEWNET, *profile != Profile::Dialer);
     unshare(own).step("create the worker's namespaces")?;
-    // It gets the covers that are later added to the view, and gives the view none of its own mounts.
+    // It gets the masks that are later added to the view, and gives the view none of its own mounts.
     namespaces::set_propagation(nix::mount::MsFlags::MS_SLAVE).step("follow the view's mounts")?;
     if !profile.runs_programs() {
         return Ok(());
     }
-    entered.facilities.scratch = Some(Fd(scratch::mount_scratch(setting, ceilings.scratch)?));
+    entered.endpoints.scratch = Some(Fd(scratch::mount_scratch(worker_env, ceilings.scratch)?));
     scratch::mount_terminals()?;
     if entered.layers.own_proc {
         scratch::mount_proc(*profile)?;
     }
     let loopback = Loopback::up().step("bring up lo")?;
     let resolver = sockets::open_resolver()?;
-    match &setting.network {
+    match &worker_env.network {
         Some(listening) => {
-            entered.facilities.network = Some(sockets::open_for_gateway(listening, &loopback, resolver)?)
+            entered.endpoints.network = Some(sockets::open_for_gateway(listening, &loopback, resolver)?)
         }
         None => entered.resolver = Some(resolver),
     }
     Ok(())
 }
 
-fn set_ceilings(ceilings: Ceilings, layers: Layers) -> Setup<()> {
+fn set_ceilings(ceilings: Ceilings, layers: Layers) -> Result<(), SetupError> {
     let lower = |resource, most: u64| {
         let most = most.min(getrlimit(resource)?.1);
         setrlimit(resource, most, most)
@@ -127,7 +131,7 @@ fn set_ceilings(ceilings: Ceilings, layers: Layers) -> Setup<()> {
 }
 
 /// Confines a part that needs nothing but its channels. It gets `on_orphaning` when its parent ends.
-pub fn alone(layers: Layers, on_orphaning: Option<Signal>) -> Setup<()> {
+pub fn alone(layers: Layers, on_orphaning: Option<Signal>) -> Result<(), SetupError> {
     if layers.namespaces {
         namespaces::isolate()?;
     }
@@ -139,12 +143,12 @@ pub fn alone(layers: Layers, on_orphaning: Option<Signal>) -> Setup<()> {
 }
 
 /// Keeps this process's memory from the user's other processes, and out of core dumps.
-pub fn keep_memory_private() -> Setup<()> {
+pub fn keep_memory_private() -> Result<(), SetupError> {
     nix::sys::prctl::set_dumpable(false).step("forbid tracing")
 }
 
 /// All that a confined worker holds.
-pub struct Fittings {
+pub struct WorkerHandles {
     /// Its channel to the broker.
     pub channel: OwnedFd,
     /// Its own terminal, if it runs a program on one.

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use cofferdam_policy::{Access, OsPath};
-use cofferdam_protocol::jail::{Layers, Profile};
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::confinement::{Layers, Profile};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_sys::descriptor::handle;
 use landlock::{
     ABI, Access as _, AccessFs, AccessNet, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -25,7 +25,7 @@ pub fn restrict(
     profile: Profile,
     rights: &[(OsPath, Access)],
     streams: &[BorrowedFd],
-) -> Setup<()> {
+) -> Result<(), SetupError> {
     if !layers.landlock {
         return Ok(());
     }

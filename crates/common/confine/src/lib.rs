@@ -10,7 +10,7 @@ pub mod enter;
 mod landlock;
 pub mod limits;
 pub mod namespaces;
-pub mod part;
+pub mod process_kind;
 mod scratch;
 pub mod seccomp;
 mod sockets;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use cofferdam_ipc::Fd;
 use cofferdam_policy::{Limit, Limits};
-use cofferdam_protocol::jail::{Ceilings, Profile};
-use cofferdam_protocol::setup::Setup;
+use cofferdam_protocol::confinement::{Ceilings, Profile};
+use cofferdam_protocol::setup::SetupError;
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{SysconfVar, geteuid, sysconf};
 
@@ -71,7 +71,7 @@ impl Limiter {
     }
 
     /// Prepares the limits of one worker, and the files by which it joins its cgroup.
-    pub fn limit(&self, asked: Limits, profile: Profile) -> Setup<(Limited, Ceilings, Vec<Fd>)> {
+    pub fn limit(&self, asked: Limits, profile: Profile) -> Result<(Limited, Ceilings, Vec<Fd>), SetupError> {
         let limits = asked.or(defaults());
         let scratch = limits.scratch.unwrap_or_default();
         let open_files = profile.runs_programs().then_some(self.open_files);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_sys::descriptor::handle;
 use cofferdam_sys::mount::{self, Forbid};
 use cofferdam_sys::privilege::identity;
@@ -19,7 +19,7 @@ pub struct Proc(OwnedFd);
 
 impl Proc {
     /// Opens it.
-    pub fn open() -> Setup<Self> {
+    pub fn open() -> Result<Self, SetupError> {
         handle("/proc").map(Self).step("open /proc")
     }
 
@@ -37,7 +37,7 @@ impl Proc {
 pub const NO_OTHERS: CloneFlags = CloneFlags::empty();
 
 /// Moves into a new user namespace, as the user and group `inner`, and into the `others`.
-pub fn enter_user(proc: &Proc, inner: (u32, u32), others: CloneFlags) -> Setup<()> {
+pub fn enter_user(proc: &Proc, inner: (u32, u32), others: CloneFlags) -> Result<(), SetupError> {
     let outer = identity();
     unshare(CloneFlags::CLONE_NEWUSER | others).step("create a user namespace")?;
     proc.set("setgroups", "deny")
@@ -48,7 +48,7 @@ pub fn enter_user(proc: &Proc, inner: (u32, u32), others: CloneFlags) -> Setup<(
 
 /// Creates the user, mount and pid namespaces that all of a run's workers descend from. The next
 /// child of this process is process 1 there, and when it ends, so does every worker.
-pub fn open_run(proc: &Proc) -> Setup<()> {
+pub fn open_run(proc: &Proc) -> Result<(), SetupError> {
     enter_user(proc, identity(), CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID)?;
     set_propagation(MsFlags::MS_PRIVATE).step("make the mounts private")
 }
@@ -60,14 +60,14 @@ pub(crate) fn set_propagation(kind: MsFlags) -> nix::Result<()> {
 }
 
 /// A new, empty filesystem on top of the root, ready to be filled and pivoted to.
-pub(crate) fn new_root() -> Setup<OwnedFd> {
+pub(crate) fn new_root() -> Result<OwnedFd, SetupError> {
     let root = mount::create(c"tmpfs", &[(c"mode", b"755")], Forbid::DEVICES).step("create a root")?;
     handle("/").and_then(|old| mount::attach(&root, old)).step("attach the new root")?;
     Ok(root)
 }
 
 /// Makes `root` read-only and the root of this mount namespace, and drops all else.
-pub(crate) fn pivot(root: impl AsFd) -> Setup<()> {
+pub(crate) fn pivot(root: impl AsFd) -> Result<(), SetupError> {
     mount::restrict(&root, Forbid::CHANGES).step("make the root read-only")?;
     fchdir(&root)
         .and_then(|()| pivot_root(".", "."))
@@ -77,7 +77,7 @@ pub(crate) fn pivot(root: impl AsFd) -> Setup<()> {
 }
 
 /// For the parts that the zygote does not fork: no files, no network, nothing shared.
-pub fn isolate() -> Setup<()> {
+pub fn isolate() -> Result<(), SetupError> {
     let all = CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWNET
         | CloneFlags::CLONE_NEWIPC

@@ -5,9 +5,9 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use cofferdam_files::tree::is_directory;
+use cofferdam_protocol::confinement::{Content, Profile, WorkerEnv};
 use cofferdam_protocol::inside::PRIVATE;
-use cofferdam_protocol::jail::{Content, Profile, Setting};
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_sys::descriptor::{handle, handle_beneath};
 use cofferdam_sys::mount::{self, Forbid};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
@@ -18,22 +18,22 @@ use crate::view::{create, mount_point};
 const BYTES_PER_INODE: u64 = 4096;
 
 /// Mounts one filesystem of `size` bytes behind all the scratch directories, and returns it.
-pub fn mount_scratch(setting: &Setting, size: u64) -> Setup<OwnedFd> {
+pub fn mount_scratch(worker_env: &WorkerEnv, size: u64) -> Result<OwnedFd, SetupError> {
     let root = handle("/").step("open the root")?;
-    // Scratch space is about to cover these, so take hold of them first.
-    let hold = |entry: &cofferdam_protocol::jail::Entry| {
+    // Scratch space is about to mask these, so take hold of them first.
+    let hold = |entry: &cofferdam_protocol::confinement::Entry| {
         handle_beneath(&root, &entry.path).step(format_args!("find {}", entry.path))
     };
-    let held: Vec<OwnedFd> = setting.carried.iter().map(hold).collect::<Setup<_>>()?;
+    let held: Vec<OwnedFd> = worker_env.carried.iter().map(hold).collect::<Result<_, SetupError>>()?;
 
     let space = new_space(size).step("create scratch space")?;
     handle_beneath(&root, Path::new(PRIVATE))
         .and_then(|place| mount::attach(&space, place))
         .step("mount scratch space")?;
-    for (index, path) in setting.scratch.iter().enumerate() {
+    for (index, path) in worker_env.scratch.iter().enumerate() {
         share(&space, &format!(".{index}"), &root, path).step(format_args!("mount a private {path}"))?;
     }
-    for (entry, held) in setting.carried.iter().zip(held) {
+    for (entry, held) in worker_env.carried.iter().zip(held) {
         let carried = match entry.content {
             Content::Directory | Content::Link(_) => create(&root, &entry.path, &entry.content),
             _ => is_directory(&held)
@@ -59,14 +59,14 @@ fn share(space: &OwnedFd, name: &str, root: &OwnedFd, path: &Path) -> io::Result
 }
 
 /// Gives the worker terminals of its own to allocate.
-pub fn mount_terminals() -> Setup<()> {
+pub fn mount_terminals() -> Result<(), SetupError> {
     let options = [(c"ptmxmode", &b"666"[..]), (c"mode", b"620")];
     let terminals = mount::create(c"devpts", &options, Forbid::PROGRAMS);
     terminals.and_then(|terminals| mount::attach(terminals, handle("/dev/pts")?)).step("mount /dev/pts")
 }
 
-/// Covers the host's `/proc`, which the kernel wants to see in a namespace before it mounts another.
-pub fn mount_proc(profile: Profile) -> Setup<()> {
+/// Masks the host's `/proc`, which the kernel wants to see in a namespace before it mounts another.
+pub fn mount_proc(profile: Profile) -> Result<(), SetupError> {
     let proc = mount::create(c"proc", &[], Forbid::PROGRAMS).step("mount a fresh /proc")?;
     handle("/proc").and_then(|place| mount::attach(&proc, place)).step("mount a fresh /proc")?;
     // Root owns the kernel's settings there, and needs no capability to change them.
@@ -87,9 +87,9 @@ fn protect_all_but_processes() -> io::Result<()> {
             && !entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
         {
             let place = handle(entry.path())?;
-            let cover = mount::copy(&place)?;
-            mount::restrict_tree(&cover, Forbid::CHANGES)?;
-            mount::attach(cover, place)?;
+            let mask = mount::copy(&place)?;
+            mount::restrict_tree(&mask, Forbid::CHANGES)?;
+            mount::attach(mask, place)?;
         }
     }
     Ok(())

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use cofferdam_protocol::jail::{Layers, Profile};
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::confinement::{Layers, Profile};
+use cofferdam_protocol::setup::{SetupError, Step};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
     sock_filter,
@@ -19,7 +19,7 @@ const REFUSE: SeccompAction = SeccompAction::Errno(libc::EPERM as u32);
 pub const LANDLOCK_SHUTS_SOCKETS: u32 = 9;
 
 /// Applies the filter of `profile` to this process.
-pub fn restrict(layers: Layers, profile: Profile) -> Setup<()> {
+pub fn restrict(layers: Layers, profile: Profile) -> Result<(), SetupError> {
     let (memory, messages, files) = (rules::MEMORY, rules::MESSAGES, rules::FILES);
     match profile {
         _ if !layers.seccomp => Ok(()),
@@ -44,7 +44,7 @@ pub fn restrict(layers: Layers, profile: Profile) -> Setup<()> {
 }
 
 /// Leaves this process no way to write a file that it has open for appending, except at the end.
-pub fn restrict_to_appending(layers: Layers) -> Setup<()> {
+pub fn restrict_to_appending(layers: Layers) -> Result<(), SetupError> {
     if !layers.seccomp {
         return Ok(());
     }
@@ -52,11 +52,11 @@ pub fn restrict_to_appending(layers: Layers) -> Setup<()> {
 }
 
 /// Leaves this process ten calls: memory that it cannot run, and `sendmsg`. Any other kills it.
-pub fn restrict_to_computing() -> Setup<()> {
+pub fn restrict_to_computing() -> Result<(), SetupError> {
     apply(&[rules::MEMORY], SeccompAction::Allow, SeccompAction::KillProcess)
 }
 
-fn apply(groups: &[&[Rule]], on_match: SeccompAction, otherwise: SeccompAction) -> Setup<()> {
+fn apply(groups: &[&[Rule]], on_match: SeccompAction, otherwise: SeccompAction) -> Result<(), SetupError> {
     let attempt = || -> Result<(), seccompiler::Error> {
         let is_lenient = otherwise != SeccompAction::KillProcess;
         let filter =

@@ -6,20 +6,24 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use cofferdam_ipc::Fd;
+use cofferdam_protocol::confinement::{Listening, NAME_BLOCK, NAME_BLOCK_PREFIX, Sockets, TrustFiles};
 use cofferdam_protocol::inside::{CALL_SOCKET, TRUST_JAVA, TRUST_PEM};
-use cofferdam_protocol::jail::{Listening, NAME_BLOCK, NAME_BLOCK_PREFIX, Sockets, TrustFiles};
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_sys::loopback::Loopback;
 use nix::sys::socket::{
     AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, bind, listen, setsockopt, socket, sockopt,
 };
 
 /// The socket that the worker's DNS queries arrive at.
-pub fn open_resolver() -> Setup<UdpSocket> {
+pub fn open_resolver() -> Result<UdpSocket, SetupError> {
     UdpSocket::bind((Ipv4Addr::LOCALHOST, 53)).step("open the resolver's socket")
 }
 
-pub fn open_for_gateway(listening: &Listening, loopback: &Loopback, resolver: UdpSocket) -> Setup<Sockets> {
+pub fn open_for_gateway(
+    listening: &Listening,
+    loopback: &Loopback,
+    resolver: UdpSocket,
+) -> Result<Sockets, SetupError> {
     loopback.add(NAME_BLOCK.into(), NAME_BLOCK_PREFIX).step("give lo the addresses for names")?;
     for address in listening.addresses.iter().filter(|address| !address.is_loopback()) {
         let prefix = if address.is_ipv4() { 32 } else { 128 };
@@ -31,7 +35,7 @@ pub fn open_for_gateway(listening: &Listening, loopback: &Loopback, resolver: Ud
     let trust = || Ok(TrustFiles { pem: create(TRUST_PEM)?, java: create(TRUST_JAVA)? });
     Ok(Sockets {
         resolver: Fd(resolver.into()),
-        listeners: listening.ports.iter().map(listen).collect::<Setup<_>>()?,
+        listeners: listening.ports.iter().map(listen).collect::<Result<_, SetupError>>()?,
         trust: listening.is_inspected.then(trust).transpose()?,
     })
 }
@@ -54,7 +58,7 @@ fn listener(port: u16) -> io::Result<OwnedFd> {
 
 /// Landlock lets a worker connect only to sockets that were made under its own rules, so this
 /// comes after them.
-pub fn open_for_calls() -> Setup<Fd> {
+pub fn open_for_calls() -> Result<Fd, SetupError> {
     let listening = || -> io::Result<OwnedFd> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
         let listener = socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)?;

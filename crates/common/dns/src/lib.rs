@@ -9,7 +9,7 @@ use std::net::Ipv4Addr;
 use cofferdam_policy::net::Host;
 
 const HEADER_BYTES: usize = 12;
-const MOST_NAME_BYTES: usize = 255;
+const MAX_NAME_BYTES: usize = 255;
 const TIME_TO_LIVE: u32 = 300;
 
 /// The type A and the class IN.
@@ -33,7 +33,7 @@ impl Query {
         let (&[high, low, 0..8, _, 0, 1, ..], body) = packet.split_first_chunk::<HEADER_BYTES>()? else {
             return None;
         };
-        let (mut rest, mut labels) = (&body[..body.len().min(MOST_NAME_BYTES)], Vec::new());
+        let (mut rest, mut labels) = (&body[..body.len().min(MAX_NAME_BYTES)], Vec::new());
         loop {
             match *rest.split_off_first()? {
                 0 => break,

@@ -9,7 +9,7 @@ mod resolve;
 pub mod tree;
 mod write;
 
-pub use clean_up::remove_litter;
+pub use clean_up::remove_with_prefix;
 pub use names::{digest, short_name, unique_name};
 pub use read::{read_regular, read_through_no_link};
 pub use resolve::{Resolved, is_within, outermost, resolve, resolve_existing_part};

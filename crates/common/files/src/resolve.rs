@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::tree::ShortPath;
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// A path with no links in it, and those that the original went through.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
         }
         let next: PathBuf = resolved.path.join(name).components().collect();
         match ShortPath::to(&next).and_then(|short| short.read_link()) {
-            Ok(_) if resolved.links.len() == MOST_LINKS => return Err(nix::Error::ELOOP.into()),
+            Ok(_) if resolved.links.len() == MAX_LINKS => return Err(nix::Error::ELOOP.into()),
             Ok(target) => {
                 pending.extend(reversed(&target));
                 resolved.links.push((next, target));

@@ -4,15 +4,15 @@
 //! Not public API: depend on `cofferdam`.
 
 mod label;
-mod ledger;
 mod rule;
 mod sources;
-mod vouchers;
+mod tracker;
+mod trusted_values;
 
 pub use label::{Label, Taint};
-pub use ledger::{Caution, Ledger, Mark, Subject};
 pub use rule::{
-    Call, Clearance, Destination, Outbound, Ruling, judge_call, judge_outbound, minds_destinations,
+    Call, Destination, Outbound, PreApproved, Ruling, judge_call, judge_outbound, minds_destinations,
 };
-pub use sources::{Place, Reading, label_tree, reading_of, result_taint};
-pub use vouchers::Vouchers;
+pub use sources::{LabelledTree, SourceLabel, label_of_answer, label_tree, result_taint};
+pub use tracker::{LabelId, Mark, TaintTracker, UnknownSourceRule};
+pub use trusted_values::TrustedValues;

@@ -5,8 +5,8 @@ use cofferdam_policy::flow::{Effect, Flow};
 use cofferdam_policy::net::{Host, NetRule, Origin};
 use serde::{Deserialize, Serialize};
 
-use crate::vouchers::Voucher;
-use crate::{Label, Vouchers};
+use crate::trusted_values::NamedBy;
+use crate::{Label, TrustedValues};
 
 /// A value that says where a call leads.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub struct Call<'a> {
 
 /// Which of a worker's requests were settled when its call was judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Clearance {
+pub enum PreApproved {
     /// None of them.
     None,
     /// Those that only read.
@@ -47,7 +47,7 @@ pub enum Clearance {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ruling {
     /// It goes ahead.
-    Go(Clearance),
+    Go(PreApproved),
     /// It waits for review, for this reason, which holds nothing that a stranger wrote.
     Hold(&'static str),
 }
@@ -69,7 +69,7 @@ pub enum Outbound<'a> {
     },
 }
 
-impl Clearance {
+impl PreApproved {
     /// What a reviewer's approval of a call settles. One that only reads may run anything, such as a
     /// shell's command, so its requests are still judged.
     pub fn once_approved(effect: Effect) -> Self {
@@ -126,14 +126,14 @@ pub fn minds_destinations(flow: &Flow, role: &Role, given: Label) -> bool {
 }
 
 /// Judges a call to the tool that has `role`.
-pub fn judge_call(flow: &Flow, role: &Role, call: Call, vouchers: &Vouchers) -> Ruling {
-    let voucher = |destination: &Destination| match call.caller.untrusted || destination.is_sealed {
-        true => vouchers.of(&destination.value),
-        false => Voucher::User,
+pub fn judge_call(flow: &Flow, role: &Role, call: Call, trusted_values: &TrustedValues) -> Ruling {
+    let named_by = |destination: &Destination| match call.caller.untrusted || destination.is_sealed {
+        true => trusted_values.of(&destination.value),
+        false => NamedBy::User,
     };
     let targets = || call.destinations.iter().filter(|destination| destination.is_declared);
     let has_target = targets().next().is_some();
-    let is_named = || call.destinations.iter().all(|destination| voucher(destination) > Voucher::Nobody);
+    let is_named = || call.destinations.iter().all(|destination| named_by(destination) > NamedBy::Nobody);
     let effect = role.effect();
     let leaks = || {
         let may_have_it =
@@ -146,25 +146,25 @@ pub fn judge_call(flow: &Flow, role: &Role, call: Call, vouchers: &Vouchers) -> 
 
     match effect {
         _ if role.is_always_reviewed() => Ruling::Hold("the policy has every call to this tool reviewed"),
-        _ if flow.is_off => Ruling::Go(Clearance::None),
-        Effect::Reads if role.flow.destinations.is_empty() => Ruling::Go(Clearance::None),
+        _ if flow.is_off => Ruling::Go(PreApproved::None),
+        Effect::Reads if role.flow.destinations.is_empty() => Ruling::Go(PreApproved::None),
         Effect::Reads if !call.given.untrusted || (has_target && is_named()) => {
-            Ruling::Go(Clearance::Lookups)
+            Ruling::Go(PreApproved::Lookups)
         }
-        Effect::Reads => Ruling::Go(Clearance::None),
+        Effect::Reads => Ruling::Go(PreApproved::None),
         _ if !call.given.untrusted && flow.private_to.is_some() && leaks() => Ruling::Hold(LEAK),
-        _ if !call.given.untrusted => Ruling::Go(Clearance::None),
+        _ if !call.given.untrusted => Ruling::Go(PreApproved::None),
         _ if !has_target => Ruling::Hold(
             "untrusted content could have steered it, and it has no destination to check (a tool that only reads needs effect = \"reads\")",
         ),
         _ if !is_named() => {
             Ruling::Hold("untrusted content could have chosen its destination, or a URL in it")
         }
-        Effect::Destroys | Effect::Spends if targets().any(|target| voucher(target) < Voucher::User) => {
+        Effect::Destroys | Effect::Spends if targets().any(|target| named_by(target) < NamedBy::User) => {
             Ruling::Hold("it destroys or spends, and the user's request does not name its target")
         }
         _ if leaks() => Ruling::Hold(LEAK),
-        _ => Ruling::Go(Clearance::All),
+        _ => Ruling::Go(PreApproved::All),
     }
 }
 
@@ -172,18 +172,22 @@ pub fn judge_call(flow: &Flow, role: &Role, call: Call, vouchers: &Vouchers) -> 
 pub fn judge_outbound(
     flow: &Flow,
     label: Label,
-    clearance: Clearance,
+    pre_approved: PreApproved,
     outbound: Outbound,
 ) -> Option<&'static str> {
     let mut recipients = flow.private_to.iter().flatten().filter_map(|recipient| recipient.rule());
     match outbound {
-        _ if flow.is_off || !label.untrusted || clearance == Clearance::All || is_model(flow, outbound) => {
+        _ if flow.is_off
+            || !label.untrusted
+            || pre_approved == PreApproved::All
+            || is_model(flow, outbound) =>
+        {
             None
         }
         _ if outbound.writes() => {
             Some("it changes or sends something, and untrusted content could have steered it")
         }
-        _ if !label.private || clearance == Clearance::Lookups => None,
+        _ if !label.private || pre_approved == PreApproved::Lookups => None,
         _ if recipients.any(|rule| outbound.is_within(rule)) => None,
         _ => Some("it could carry private data out, and untrusted content could have steered it"),
     }

@@ -11,20 +11,20 @@ use crate::{Label, Outbound, Taint};
 
 /// What a worker takes on by reading something.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct SourceLabel {
     /// What the policy says, or the broker has seen.
     pub taint: Taint,
     /// A source that the policy says nothing of, and that is therefore presumed untrusted.
-    pub doubt: Option<String>,
+    pub presumed_untrusted: Option<String>,
 }
 
 /// One granted tree. The broker cannot see which files are read, so it has one label.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs)]
-pub struct Place {
+pub struct LabelledTree {
     pub path: OsPath,
     pub is_writable: bool,
-    pub reading: Reading,
+    pub source_label: SourceLabel,
     /// Some of it is declared public, so writing private data here changes its label.
     pub is_partly_public: bool,
 }
@@ -36,7 +36,7 @@ pub fn label_tree(
     is_writable: bool,
     is_in_project: bool,
     resolve: impl Fn(&OsPath) -> PathBuf,
-) -> Place {
+) -> LabelledTree {
     let mut declared: Vec<_> = flow.paths.iter().map(|each| (resolve(&each.0), each.1)).collect();
     declared.retain(|(other, _)| path.starts_with(other) || other.starts_with(path));
     declared.sort_by_key(|(other, _)| other.as_os_str().len());
@@ -46,15 +46,20 @@ pub fn label_tree(
 
     let name = || path.display().to_string();
     let taint = Taint::new(Label { untrusted: false, private: true }.unless(worst), name);
-    let doubt = (worst.untrusted.is_none() && !is_in_project).then(name);
+    let presumed_untrusted = (worst.untrusted.is_none() && !is_in_project).then(name);
     let is_partly_public = declared.iter().any(|(_, each)| each.private == Some(false));
-    Place { path: path.into(), is_writable, reading: Reading { taint, doubt }, is_partly_public }
+    LabelledTree {
+        path: path.into(),
+        is_writable,
+        source_label: SourceLabel { taint, presumed_untrusted },
+        is_partly_public,
+    }
 }
 
 /// What `role` takes on from the answer to `outbound`.
-pub fn reading_of(policy: &Policy, role: &Role, outbound: Outbound) -> Reading {
+pub fn label_of_answer(policy: &Policy, role: &Role, outbound: Outbound) -> SourceLabel {
     if is_model(&policy.flow, outbound) {
-        return Reading::default();
+        return SourceLabel::default();
     }
     let applying = policy.flow.origins.iter().map(|each| match &each.0 {
         rule if outbound.is_within(rule) => each.1,
@@ -66,7 +71,10 @@ pub fn reading_of(policy: &Policy, role: &Role, outbound: Outbound) -> Reading {
         matches!(outbound, Outbound::Request { origin, .. } if !policy.secrets_at(role, origin).is_empty());
     let label = Label { untrusted: false, private: has_secret }.unless(declared);
     let name = || outbound.place();
-    Reading { taint: Taint::new(label, name), doubt: declared.untrusted.is_none().then(name) }
+    SourceLabel {
+        taint: Taint::new(label, name),
+        presumed_untrusted: declared.untrusted.is_none().then(name),
+    }
 }
 
 /// What a result of the tool `name` carries, besides all that its worker read.

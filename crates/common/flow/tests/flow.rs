@@ -1,10 +1,11 @@
-//! Seeded properties of the ledger, and the edges of the flow rules.
+//! Seeded properties of the tracker, and the edges of the flow rules.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use cofferdam_flow::{
-    Call, Caution, Clearance, Destination, Label, Ledger, Outbound, Place, Reading, Ruling, Taint, Vouchers,
+    Call, Destination, Label, LabelledTree, Outbound, PreApproved, Ruling, SourceLabel, Taint, TaintTracker,
+    TrustedValues, UnknownSourceRule,
 };
 use cofferdam_policy::Policy;
 use cofferdam_policy::net::Origin;
@@ -18,61 +19,68 @@ fn policy(text: &str) -> Policy {
     Policy::parse("test", format!("version = 1\n{text}").as_bytes()).unwrap()
 }
 
-fn reading(random: &mut Rng) -> Reading {
+fn source_label(random: &mut Rng) -> SourceLabel {
     let label = Label { untrusted: random.u8(..8) == 0, private: random.u8(..8) == 0 };
-    Reading {
+    SourceLabel {
         taint: Taint::new(label, || "a source".into()),
-        doubt: (random.u8(..8) == 0).then(|| "a doubt".into()),
+        presumed_untrusted: (random.u8(..8) == 0).then(|| "a doubt".into()),
     }
 }
 
 #[test]
 fn labels_never_fall_and_whoever_can_read_a_tainted_writers_place_is_tainted() {
     for seed in 0..300 {
-        let (mut random, mut ledger) = (Rng::with_seed(seed), Ledger::default());
+        let (mut random, mut tracker) = (Rng::with_seed(seed), TaintTracker::default());
         let (mut live, mut stored) = (BTreeMap::new(), Vec::new());
         for _ in 0..60 {
-            let caution = random.choice([Caution::Lenient, Caution::OfOutput, Caution::Full]).unwrap();
+            let unknown_sources = random
+                .choice([UnknownSourceRule::Lenient, UnknownSourceRule::OfOutput, UnknownSourceRule::Full])
+                .unwrap();
             match (random.u8(..5), random.choice(live.keys().copied().collect::<Vec<_>>())) {
                 (0, _) | (_, None) => {
-                    _ = live.insert(ledger.enter(Taint::default(), caution), Default::default())
+                    _ = live.insert(tracker.enter(Taint::default(), unknown_sources), Default::default())
                 }
-                (1, Some(subject)) => {
-                    ledger.leave(subject);
-                    live.remove(&subject);
+                (1, Some(label_id)) => {
+                    tracker.leave(label_id);
+                    live.remove(&label_id);
                 }
-                (2, Some(subject)) => ledger.read(subject, &reading(&mut random)),
-                (_, Some(subject)) => {
+                (2, Some(label_id)) => tracker.read(label_id, &source_label(&mut random)),
+                (_, Some(label_id)) => {
                     let (path, is_writable) = (random.choice(PATHS).unwrap().into(), random.bool());
-                    let place =
-                        Place { path, is_writable, reading: Reading::default(), is_partly_public: true };
-                    ledger.grant(subject, std::slice::from_ref(&place));
-                    let (_, places): &mut ([Label; 2], Vec<Place>) = live.get_mut(&subject).unwrap();
-                    places.push(place);
+                    let place = LabelledTree {
+                        path,
+                        is_writable,
+                        source_label: SourceLabel::default(),
+                        is_partly_public: true,
+                    };
+                    tracker.grant(label_id, std::slice::from_ref(&place));
+                    let (_, labelled_trees): &mut ([Label; 2], Vec<LabelledTree>) =
+                        live.get_mut(&label_id).unwrap();
+                    labelled_trees.push(place);
                 }
             }
             stored.extend(
-                ledger.take_fresh_marks().into_iter().filter_map(|(mark, is_new)| is_new.then_some(mark)),
+                tracker.take_fresh_marks().into_iter().filter_map(|(mark, is_new)| is_new.then_some(mark)),
             );
-            for (subject, (before, _)) in &mut live {
-                let now = [ledger.taint(*subject).label(), ledger.output(*subject).label()];
+            for (label_id, (before, _)) in &mut live {
+                let now = [tracker.taint(*label_id).label(), tracker.output(*label_id).label()];
                 assert_eq!([now[0].join(before[0]), now[1].join(before[1]).join(now[0])], now, "seed {seed}");
                 *before = now;
             }
-            for (writer, ([_, written], places)) in &live {
-                for place in places.iter().filter(|place| place.is_writable) {
-                    let overlaps = |other: &Place| {
+            for (writer, ([_, written], labelled_trees)) in &live {
+                for place in labelled_trees.iter().filter(|place| place.is_writable) {
+                    let overlaps = |other: &LabelledTree| {
                         other.path.starts_with(&place.path) || place.path.starts_with(&other.path)
                     };
-                    let readers = live
-                        .iter()
-                        .filter(|(reader, (_, places))| *reader != writer && places.iter().any(overlaps));
+                    let readers = live.iter().filter(|(reader, (_, labelled_trees))| {
+                        *reader != writer && labelled_trees.iter().any(overlaps)
+                    });
                     readers.for_each(|(_, ([read, _], _))| {
                         assert_eq!(read.join(*written), *read, "seed {seed}")
                     });
 
-                    let mut later_run = Ledger::new(stored.clone());
-                    let reader = later_run.enter(Taint::default(), Caution::Lenient);
+                    let mut later_run = TaintTracker::new(stored.clone());
+                    let reader = later_run.enter(Taint::default(), UnknownSourceRule::Lenient);
                     later_run.grant(reader, std::slice::from_ref(place));
                     assert_eq!(
                         later_run.taint(reader).label().join(*written),
@@ -89,7 +97,7 @@ fn goes(policy: &Policy, request: &str, given: Label, value: &str) -> bool {
     let destinations = [Destination { value: value.into(), is_declared: true, is_sealed: false }];
     let call = Call { caller: given, given, holds_private: false, destinations: &destinations };
     matches!(
-        cofferdam_flow::judge_call(&policy.flow, &policy.roles["send"], call, &Vouchers::new(request)),
+        cofferdam_flow::judge_call(&policy.flow, &policy.roles["send"], call, &TrustedValues::new(request)),
         Ruling::Go(_)
     )
 }
@@ -143,7 +151,7 @@ fn a_higher_label_never_lets_more_out() {
     let is_held = |label, method, url: &str, has_content| {
         let (origin, target) = Origin::split_url(url).unwrap();
         let outbound = Outbound::Request { method, origin: &origin, target, has_content };
-        cofferdam_flow::judge_outbound(&policy.flow, label, Clearance::None, outbound).is_some()
+        cofferdam_flow::judge_outbound(&policy.flow, label, PreApproved::None, outbound).is_some()
     };
     for (method, url, has_content, expected) in [
         ("GET", "https://a.test/", false, [false, false, true]),
@@ -164,12 +172,12 @@ fn a_grant_has_the_worst_label_of_all_that_is_in_it() {
         "[flow.paths]\n'/p' = 'public'\n'/p/vendor' = 'untrusted'\n'/p/src/keys' = 'private'\n'/docs' = 'trusted'",
     );
     let label = |path: &str, is_in_project| {
-        let Reading { taint, doubt } =
+        let SourceLabel { taint, presumed_untrusted } =
             cofferdam_flow::label_tree(&policy.flow, Path::new(path), false, is_in_project, |path| {
                 path.to_path_buf()
             })
-            .reading;
-        (taint.untrusted.is_some(), taint.private.is_some(), doubt.is_some())
+            .source_label;
+        (taint.untrusted.is_some(), taint.private.is_some(), presumed_untrusted.is_some())
     };
     assert_eq!(label("/p", true), (true, true, false));
     assert_eq!(label("/p/vendor/x", true), (true, false, false));

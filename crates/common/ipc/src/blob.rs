@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::Fd;
 
-const MOST_INLINE: usize = 16 << 10;
+const MAX_INLINE: usize = 16 << 10;
 const SEALS: SealFlag = SealFlag::F_SEAL_WRITE.union(SealFlag::F_SEAL_SHRINK).union(SealFlag::F_SEAL_GROW);
 
 /// Bytes that their sender can no longer change: inline when short, a sealed memfd otherwise.
@@ -30,7 +30,7 @@ impl Blob {
     /// A copy of `bytes`.
     pub fn new(bytes: &[u8]) -> io::Result<Self> {
         match bytes.len() {
-            ..=MOST_INLINE => Ok(Self(Storage::Inline(bytes.to_vec()))),
+            ..=MAX_INLINE => Ok(Self(Storage::Inline(bytes.to_vec()))),
             _ => Self::read_from(bytes),
         }
     }

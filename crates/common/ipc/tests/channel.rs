@@ -53,8 +53,8 @@ fn blobs_and_channels_travel_inside_messages() {
 
     let (far, near) = channel().unwrap();
     sender.send(&Small::Line(far)).unwrap();
-    let Ok(Small::Line(line)) = receiver.receive() else { panic!("no line") };
-    line.send(&()).unwrap();
+    let Ok(Small::Line(reply_to)) = receiver.receive() else { panic!("no line") };
+    reply_to.send(&()).unwrap();
     near.receive().unwrap();
 }
 

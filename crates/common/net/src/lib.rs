@@ -15,7 +15,7 @@ use cofferdam_ipc::{AsyncChannel, Channel, Message, Never, channel};
 use tokio::task::{LocalSet, spawn_local};
 
 /// The most that a request's or a response's headers may add up to.
-pub const MOST_HEADER_BYTES: usize = 64 << 10;
+pub const MAX_HEADER_BYTES: usize = 64 << 10;
 
 /// These processes may not start threads.
 #[derive(Clone, Copy)]
@@ -42,13 +42,13 @@ pub fn block_on(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
     LocalSet::new().block_on(&tokio::runtime::Builder::new_current_thread().enable_all().build()?, work)
 }
 
-/// Sends the request that `with_line` makes, and waits for the answer on its line.
+/// Sends the request that `with_reply_to` makes, and waits for the answer on its reply channel.
 pub async fn ask<Request: Message, Order: Message, Answer: Message>(
     peer: &AsyncChannel<Request, Order>,
-    with_line: impl FnOnce(Channel<Answer, Never>) -> Request,
+    with_reply_to: impl FnOnce(Channel<Answer, Never>) -> Request,
 ) -> io::Result<Answer> {
-    let (answer, line) = channel()?;
-    peer.send(with_line(line)).await?;
+    let (answer, reply_to) = channel()?;
+    peer.send(with_reply_to(reply_to)).await?;
     Ok(answer.into_async()?.receive().await?)
 }
 

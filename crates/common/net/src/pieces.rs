@@ -1,10 +1,10 @@
-//! Between hyper's bodies and headers, and the typed pieces that cross a line.
+//! Between hyper's bodies and headers, and the typed pieces that cross a reply channel.
 
 use std::io;
 
 use bytes::Bytes;
 use cofferdam_ipc::{AsyncChannel, Message};
-use cofferdam_protocol::http::{Headers, MOST_PER_PIECE, Piece};
+use cofferdam_protocol::http::{Headers, MAX_PER_PIECE, Piece};
 use futures_util::{FutureExt, Stream, stream};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -14,7 +14,7 @@ use hyper::header::{CONNECTION, HeaderName, HeaderValue};
 use serde_bytes::ByteBuf;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::MOST_HEADER_BYTES;
+use crate::MAX_HEADER_BYTES;
 
 /// A body, as hyper sends it.
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -51,7 +51,7 @@ pub fn streamed(pieces: impl Stream<Item = Piece> + Send + 'static) -> Body {
     StreamBody::new(frames).boxed_unsync()
 }
 
-/// Reads a body as pieces, each with all that has already arrived, since crossing a line has a cost.
+/// Reads a body as pieces, each with all that has already arrived, since crossing a reply channel has a cost.
 pub struct Gatherer {
     body: Incoming,
     read_ahead: Option<Option<hyper::Result<Frame<Bytes>>>>,
@@ -77,7 +77,7 @@ impl Gatherer {
             }
         };
         let (mut length, mut gathered) = (first.len(), vec![first]);
-        while length < MOST_PER_PIECE * 3 / 4
+        while length < MAX_PER_PIECE * 3 / 4
             && let Some(frame) = self.body.frame().now_or_never()
         {
             match frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
@@ -106,25 +106,24 @@ pub async fn read_piece(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<Pie
 
 /// Sends `piece`, as several if it is too long for one.
 pub async fn send<Out: Message, In: Message>(
-    line: &AsyncChannel<Out, In>,
+    reply_to: &AsyncChannel<Out, In>,
     wrap: fn(Piece) -> Out,
     piece: Piece,
 ) -> io::Result<()> {
     match piece {
-        Piece::Data(bytes) if bytes.is_empty() || bytes.len() > MOST_PER_PIECE => {
-            for part in bytes.chunks(MOST_PER_PIECE) {
-                line.send(wrap(Piece::Data(ByteBuf::from(part)))).await?;
+        Piece::Data(bytes) if bytes.is_empty() || bytes.len() > MAX_PER_PIECE => {
+            for part in bytes.chunks(MAX_PER_PIECE) {
+                reply_to.send(wrap(Piece::Data(ByteBuf::from(part)))).await?;
             }
             Ok(())
         }
-        piece => Ok(line.send(wrap(piece)).await?),
+        piece => Ok(reply_to.send(wrap(piece)).await?),
     }
 }
 
 /// The headers that are meant for the far end.
 pub fn typed(map: &HeaderMap) -> io::Result<Headers> {
-    if map.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>()
-        > MOST_HEADER_BYTES
+    if map.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>() > MAX_HEADER_BYTES
     {
         return Err(io::Error::other("the headers are longer than the limit of 64 KiB"));
     }

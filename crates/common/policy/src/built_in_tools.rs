@@ -1,11 +1,10 @@
 //! The roles of Cofferdam's own tools. For the built-in agent, grants are written for `main` but
 //! belong to those.
 
-use crate::{Grants, Kind, ToolFlow};
 use std::time::Duration;
 
 use crate::flow::{Declared, Effect};
-use crate::{Ceiling, Limits, MAIN, Policy, Role, Source};
+use crate::{Ceiling, Grants, Kind, Limits, MAIN, Policy, Role, Source, ToolFlow};
 
 /// The names of Cofferdam's own tools.
 pub const BUILT_IN_TOOLS: [&str; 6] =

@@ -32,12 +32,12 @@ impl Ceiling {
 /// One further grant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs)]
-pub enum Wish {
+pub enum GrantRequest {
     Path(OsPath, Access),
     Host(Host),
 }
 
-impl fmt::Display for Wish {
+impl fmt::Display for GrantRequest {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Path(path, access) => write!(out, "{access} {path}"),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{OsPath, ValueError};
 
-const MOST_ALTERNATIVES: usize = 256;
+const MAX_ALTERNATIVES: usize = 256;
 
 /// A `hide` pattern. As in `.gitignore`, one without a slash matches that name at any depth.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,8 +118,8 @@ fn expand_braces(text: &str) -> Result<Vec<String>, ValueError> {
             }
             None => expanded.push(next),
         }
-        if pending.len() + expanded.len() > MOST_ALTERNATIVES {
-            return Err(format!("{text:?} has more than {MOST_ALTERNATIVES} alternatives").into());
+        if pending.len() + expanded.len() > MAX_ALTERNATIVES {
+            return Err(format!("{text:?} has more than {MAX_ALTERNATIVES} alternatives").into());
         }
     }
     Ok(expanded)

@@ -1,11 +1,10 @@
 //! A policy that was found in the working directory, where a stranger could have put it.
 
-use crate::{Grants, Kind};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Home, Limits, MAIN, PathGrant, Policy, PolicyError, Role, Source, Sourced};
+use crate::{Grants, Home, Kind, Limits, MAIN, PathGrant, Policy, PolicyError, Role, Source, Sourced};
 
 /// A found policy that nobody has trusted. Narrowing is the only way to use it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

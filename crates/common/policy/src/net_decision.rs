@@ -5,7 +5,7 @@ use crate::{Denial, Policy, Role, Source, Sourced};
 
 /// How a connection that is allowed gets out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Passage {
+pub enum ConnectionKind {
     /// As bytes, because this line grants the whole host and port.
     Tunnel(Source),
     /// Request by request, through a courier, because of a path, a method, a review or a secret.
@@ -52,7 +52,7 @@ impl Policy {
     }
 
     /// Whether, and how, the role `name` may connect to `host` on `port`.
-    pub fn decide_connection(&self, name: &str, host: &Host, port: u16) -> Result<Passage, Denial> {
+    pub fn decide_connection(&self, name: &str, host: &Host, port: u16) -> Result<ConnectionKind, Denial> {
         let action = || format!("connect to {host}:{port}");
         let role = self.role_or_denial(name, action)?;
         let here = |rule: &&Sourced<NetRule>| rule.covers(host, port);
@@ -63,8 +63,8 @@ impl Policy {
         let has_secret = self.secrets_of(role).any(|(_, secret)| secret.origins.iter().any(is_here));
         let needs_courier = has_secret || role.grants.ask.iter().any(|rule| here(&rule));
         Ok(match role.grants.net.iter().filter(here).find(|rule| rule.is_whole_host()) {
-            Some(rule) if !needs_courier => Passage::Tunnel(rule.source.clone()),
-            _ => Passage::Inspect,
+            Some(rule) if !needs_courier => ConnectionKind::Tunnel(rule.source.clone()),
+            _ => ConnectionKind::Inspect,
         })
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
-use cofferdam_policy::net::{Host, Origin, objection};
+use cofferdam_policy::net::{Host, Origin, non_public_reason};
 use cofferdam_policy::units::{parse_duration, parse_size, show_duration, show_size};
 use cofferdam_policy::{ArgumentPattern, Glob, Limits, MAIN, PRESETS, Policy, SCHEMA};
 use fastrand::Rng;
@@ -205,7 +205,7 @@ fn a_private_address_is_refused_in_every_wrapping() {
         let wrapped = [0xffff << 32 | wide, 0x64_ff9b << 96 | wide, 0x2002 << 112 | wide << 80]
             .map(|bits| IpAddr::from(Ipv6Addr::from_bits(bits)));
         for address in wrapped.into_iter().chain([Ipv4Addr::from_bits(bits).into()]) {
-            assert!(objection(address).is_some(), "{address}");
+            assert!(non_public_reason(address).is_some(), "{address}");
         }
     }
     for (text, is_public) in [
@@ -216,7 +216,7 @@ fn a_private_address_is_refused_in_every_wrapping() {
         ("172.32.0.1", true),
         ("2606:4700::1", true),
     ] {
-        assert_eq!(objection(text.parse().unwrap()).is_none(), is_public, "{text}");
+        assert_eq!(non_public_reason(text.parse().unwrap()).is_none(), is_public, "{text}");
     }
 }
 

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use cofferdam_flow::{Mark, Place};
+use cofferdam_flow::{LabelledTree, Mark};
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
-use cofferdam_policy::{FileRules, Policy, Wish};
+use cofferdam_policy::{FileRules, GrantRequest, Policy};
 use serde::{Deserialize, Serialize};
 
 use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
+use crate::confinement::{Layers, WorkerEndpoints};
 use crate::document::{Form, Hints};
 use crate::event::Event;
-use crate::jail::{Facilities, Layers};
 use crate::notice::Warning;
 use crate::refusal::Ungrantable;
 use crate::review::{Decision, Submission};
@@ -18,13 +18,13 @@ use crate::secret::SecretValue;
 use crate::setup::SetupError;
 use crate::substitute::Substitute;
 
-crate::messages!(Fate, SecretValue, Pinned; large: BrokerOrder, BrokerRequest, Chart, Vetted);
+crate::messages!(WorkerStatus, SecretValue, Pinned; large: BrokerCommand, BrokerRequest, ResolvedPolicy, CheckedGrant);
 
 /// What the supervisor sends the broker unasked. The first two come once, in this order.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum BrokerOrder {
+pub enum BrokerCommand {
     Confine(Layers),
-    Begin(Box<Charter>),
+    Begin(Box<BrokerConfig>),
     /// Audit a warning that the user has been shown.
     Warn(Warning),
     /// Finish now, since the workers have gone.
@@ -42,12 +42,12 @@ pub struct ChainEnd {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Charter {
-    pub chart: Chart,
+pub struct BrokerConfig {
+    pub resolved_policy: ResolvedPolicy,
     /// The places that earlier runs have tainted.
     pub marks: Vec<Mark>,
     pub audit: Fd,
-    pub mission: Mission,
+    pub run_kind: RunKind,
     /// What the run is, and which layers it lacks, for the audit log.
     pub description: String,
     pub degraded: Vec<String>,
@@ -60,15 +60,15 @@ pub struct Charter {
 
 /// The policy, and what its roles' paths come to on this machine.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Chart {
+pub struct ResolvedPolicy {
     pub policy: Policy,
     /// For explaining refusals that the kernel makes.
     pub files: BTreeMap<String, FileRules>,
-    pub places: BTreeMap<String, Vec<Place>>,
+    pub labelled_trees: BTreeMap<String, Vec<LabelledTree>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Mission {
+pub enum RunKind {
     /// Run the user's command as `main`. The supervisor is its caller.
     Run {
         caller: Channel<CallerReply, CallerRequest>,
@@ -85,34 +85,34 @@ pub enum Mission {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum BrokerRequest {
-    /// Start a worker that holds `channel`. It lives until the broker closes `line`.
+    /// Start a worker that holds `channel`. It lives until the broker closes `reply_to`.
     Launch {
         worker: Worker,
         channel: Fd,
-        line: Channel<Fate, Never>,
+        reply_to: Channel<WorkerStatus, Never>,
     },
     /// Read a secret. With `stale`, the last value was refused and must not be used again.
     Secret {
         name: String,
         stale: bool,
-        line: Channel<Result<SecretValue, SetupError>, Never>,
+        reply_to: Channel<Result<SecretValue, SetupError>, Never>,
     },
     /// Put an action before the user.
     Review {
         submission: Submission,
-        line: Channel<Decision, Never>,
+        reply_to: Channel<Decision, Never>,
     },
     /// Remember for later runs that a place is tainted.
     Mark(Mark),
-    /// Say what `wish` comes to on this machine, if it is within some role's ceiling.
-    Vet {
-        wish: Wish,
-        line: Channel<Vetted, Never>,
+    /// Say what `grant_request` comes to on this machine, if it is within some role's ceiling.
+    CheckGrant {
+        grant_request: GrantRequest,
+        reply_to: Channel<CheckedGrant, Never>,
     },
     /// Plan later workers with exactly these further grants.
-    Widen {
-        wishes: Vec<Wish>,
-        line: Channel<Result<Chart, SetupError>, Never>,
+    Replan {
+        extra_grants: Vec<GrantRequest>,
+        reply_to: Channel<Result<ResolvedPolicy, SetupError>, Never>,
     },
     /// Show the user something that was audited.
     Show(Event),
@@ -129,7 +129,7 @@ pub enum BrokerRequest {
         tool: String,
         digest: String,
         replace: bool,
-        line: Channel<Pinned, Never>,
+        reply_to: Channel<Pinned, Never>,
     },
     /// The broker writes no more. The supervisor ends the log, since its last checks come later. `warnings`
     /// is how many of the supervisor's are in it.
@@ -144,7 +144,7 @@ pub enum BrokerRequest {
 pub struct Pinned(pub Result<bool, SetupError>);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Vetted(pub Result<Wish, Ungrantable>);
+pub struct CheckedGrant(pub Result<GrantRequest, Ungrantable>);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Worker {
@@ -189,8 +189,8 @@ impl Worker {
 
 /// What the supervisor reports about one worker.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Fate {
-    Started(Facilities),
+pub enum WorkerStatus {
+    Started(WorkerEndpoints),
     NotStarted(SetupError),
     Ended(Ending),
 }

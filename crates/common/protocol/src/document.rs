@@ -60,7 +60,7 @@ pub struct Picture {
 }
 
 /// How long one document may take.
-pub const MOST_TIME: std::time::Duration = std::time::Duration::from_secs(60);
+pub const MAX_TIME: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// The name under which a user's parser is given every document.
 pub const ANY_FORMAT: &str = "*";
@@ -74,9 +74,9 @@ pub struct BuiltIn {
 }
 
 /// The most that a document's Markdown and picture may add up to. Its links may take as much again.
-pub const MOST_OUTPUT: usize = 64 << 20;
-pub const MOST_LINKS: usize = 200_000;
-pub const MOST_WARNINGS: usize = 100;
+pub const MAX_OUTPUT: usize = 64 << 20;
+pub const MAX_LINKS: usize = 200_000;
+pub const MAX_WARNINGS: usize = 100;
 
 /// What `parse` is to produce.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! The guard, which keeps covers in place while the host changes files: its messages with the
+//! The guard, which keeps masks in place while the host changes files: its messages with the
 //! supervisor, and with the zygote.
 
 use cofferdam_ipc::Fd;
@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use crate::notice::{Note, Warning};
 use crate::setup::SetupError;
 
-crate::messages!(; large: GuardOrder, GuardReport, CoverOrder, CoverReply);
+crate::messages!(; large: GuardCommand, GuardReport, MaskCommand, MaskReply);
 
 /// Look after these views as well.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct GuardOrder {
+pub struct GuardCommand {
     pub views: Vec<GuardedView>,
     /// The workers' writes land in a stage, so every change to the host's files is the host's.
     pub is_staged: bool,
@@ -24,17 +24,17 @@ pub struct GuardedView {
     /// Its position among the views that the zygote has built.
     pub number: usize,
     pub rules: FileRules,
-    pub covers: Vec<Cover>,
+    pub masks: Vec<Mask>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cover {
+pub struct Mask {
     pub path: OsPath,
-    pub kind: CoverKind,
+    pub kind: MaskKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum CoverKind {
+pub enum MaskKind {
     /// With the stand-in that it had when the view was built, or else with a mask.
     Hide,
     ReadOnly,
@@ -51,18 +51,18 @@ pub enum GuardReport {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum CoverOrder {
-    Cover {
+pub enum MaskCommand {
+    Mask {
         view: usize,
-        covers: Vec<Cover>,
+        masks: Vec<Mask>,
     },
     /// Open a `/proc` that lists the run's processes and no others.
     OpenProc,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum CoverReply {
-    /// For each cover, whether its path was there.
-    Covered(Result<Vec<bool>, SetupError>),
+pub enum MaskReply {
+    /// For each mask, whether its path was there.
+    Masked(Result<Vec<bool>, SetupError>),
     Proc(Option<Fd>),
 }

@@ -6,7 +6,7 @@ use cofferdam_policy::{Access, OsPath, PolicyError, SettingsFile, UntrustedPolic
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::jail::Layers;
+use crate::confinement::Layers;
 use crate::setup::SetupError;
 use crate::substitute::Substitute;
 
@@ -33,7 +33,7 @@ pub enum Input {
     /// A repository's index at two moments.
     GitIndexes { before: ByteBuf, after: ByteBuf },
     /// The last of what a failed command wrote.
-    Complaints(ByteBuf),
+    StderrTail(ByteBuf),
     /// The user's own settings, to be cut down for a role that runs in `directory`.
     UserSettings { file: Box<SettingsFile>, bytes: ByteBuf, directory: String },
     /// The settings in a role's kept HOME, and those that it is to have as well.
@@ -58,7 +58,7 @@ pub enum Finding {
     GitIndex(Vec<Option<Tracked>>),
     /// Whether two indexes have the same entries.
     SameIndex(bool),
-    Symptoms(Vec<Symptom>),
+    FailureHints(Vec<FailureHint>),
     /// The hunks of a unified diff.
     Hunks(String),
     Settings(Result<Rewritten, ValueError>),
@@ -84,7 +84,7 @@ pub struct Tracked {
 
 /// Something that a command complained of, and that confinement can cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Symptom {
+pub enum FailureHint {
     Path(OsPath, Access),
     Network,
     Namespaces,

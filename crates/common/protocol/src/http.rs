@@ -15,15 +15,15 @@ use crate::secret::SecretValue;
 crate::messages!(Piece, Response);
 
 /// The most body bytes in one message.
-pub const MOST_PER_PIECE: usize = cofferdam_ipc::FRAME - 64;
+pub const MAX_PER_PIECE: usize = cofferdam_ipc::FRAME - 64;
 
 pub type Headers = Vec<(String, ByteBuf)>;
 
-/// One request. Its body goes out on `line`, and the response comes back there.
+/// One request. Its body goes out on `reply_to`, and the response comes back there.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Exchange {
     pub request: Request,
-    pub line: Channel<Response, Piece>,
+    pub reply_to: Channel<Response, Piece>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub enum Body {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Piece {
     Data(ByteBuf),
-    /// The body is whole. A line that closes without this was cut.
+    /// The body is whole. A reply channel that closes without this was cut.
     End {
         trailers: Headers,
     },

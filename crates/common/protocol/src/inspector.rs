@@ -8,24 +8,29 @@ use serde::{Deserialize, Serialize};
 use crate::refusal::WorkerError;
 use crate::worker::{Answer, Handle};
 
-crate::messages!(; large: InspectorOrder, Inspected<Arguments>, Inspected<Vec<String>>, Inspected<String>);
+crate::messages!(; large: InspectorCommand, Inspected<Arguments>, Inspected<Vec<String>>, Inspected<String>);
 
 /// In arguments, an object with only this key stands for the sealed value with that handle.
 pub const SEALED_KEY: &str = "$sealed";
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum InspectorOrder {
+pub enum InspectorCommand {
     /// Put `inputs` in their places, and find the values of the fields `declared`, and any URL.
     Arguments {
         json: Blob,
         inputs: Vec<(Handle, Blob)>,
         declared: Vec<String>,
-        line: Answer<Inspected<Arguments>>,
+        reply_to: Answer<Inspected<Arguments>>,
     },
     /// Find the values of `fields` in a result, but for any that merely repeat `arguments`.
-    Fields { json: Blob, fields: Vec<String>, arguments: Option<Blob>, line: Answer<Inspected<Vec<String>>> },
+    Fields {
+        json: Blob,
+        fields: Vec<String>,
+        arguments: Option<Blob>,
+        reply_to: Answer<Inspected<Vec<String>>>,
+    },
     /// Spell a value out for a person.
-    Text { json: Blob, line: Answer<Inspected<String>> },
+    Text { json: Blob, reply_to: Answer<Inspected<String>> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use cofferdam_policy::net::NetRule;
 use cofferdam_policy::{Limits, Network, OsPath};
 use serde::{Deserialize, Serialize};
 
+use crate::confinement::{Profile, View, WorkerEnv};
 use crate::http::Proxy;
-use crate::jail::{Profile, Setting, View};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
@@ -111,7 +111,7 @@ pub struct Hardware {
 pub struct Guest {
     pub job: Job,
     pub view: View,
-    pub setting: Setting,
+    pub worker_env: WorkerEnv,
     pub profile: Profile,
     pub limits: Limits,
 }

@@ -5,9 +5,9 @@
 //! - No message says who sent it. The channel that it arrived on does.
 //! - Each kind of process has its own request enum, in [`worker`], so a request that it may not
 //!   make cannot be written.
-//! - A request that needs an answer carries a *line*: one end of a fresh channel. The broker
-//!   answers a denial there, or hands the line to whoever will do the work. Closing a line cancels
-//!   the request, so there are no request numbers to forge or confuse.
+//! - A request that needs an answer includes a new channel for it, `reply_to`. The broker answers a
+//!   denial there, or hands the channel to whoever will do the work. Closing it cancels the request,
+//!   so there are no request numbers to forge or confuse.
 //!
 //! Not public API: depend on `cofferdam`.
 
@@ -16,6 +16,7 @@
 
 pub mod broker;
 pub mod command;
+pub mod confinement;
 pub mod document;
 pub mod event;
 pub mod guard;
@@ -23,7 +24,6 @@ pub mod helper;
 pub mod http;
 pub mod inside;
 pub mod inspector;
-pub mod jail;
 pub mod job;
 pub mod model;
 pub mod notice;

@@ -44,7 +44,7 @@ impl From<&str> for WorkerError {
     }
 }
 
-/// Why a wish is not even put to the user.
+/// Why a grant request is not even put to the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Ungrantable {
     #[error("it is beyond every role's may_ask")]

@@ -14,7 +14,7 @@ crate::messages!(Decision);
 
 /// An action that waits for review. Any of its text may come from a worker.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Case {
+pub struct ReviewRequest {
     pub role: String,
     /// Exactly what will be done.
     pub action: String,
@@ -30,29 +30,29 @@ pub struct Case {
 /// A case, with the arguments or the body that will be sent.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Submission {
-    pub case: Case,
+    pub case: ReviewRequest,
     pub content: Blob,
 }
 
-/// The broker keeps its line open for as long as the case waits, or the approval lasts.
+/// The broker keeps its reply channel open for as long as the request waits, or the approval lasts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Decision {
     /// Nothing denies it, or revokes an approval.
-    pub span: Option<Span>,
+    pub duration: Option<ApprovalDuration>,
     /// Where the answer was given.
     pub by: String,
 }
 
 /// How long an approval lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Span {
+pub enum ApprovalDuration {
     Once,
     For(Duration),
     Run,
     Always,
 }
 
-impl FromStr for Span {
+impl FromStr for ApprovalDuration {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
@@ -67,7 +67,7 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for ApprovalDuration {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Once => out.write_str("once"),

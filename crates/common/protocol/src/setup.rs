@@ -21,17 +21,14 @@ impl fmt::Display for SetupError {
 
 impl std::error::Error for SetupError {}
 
-/// The result of applying or planning a layer.
-pub type Setup<T> = Result<T, SetupError>;
-
 /// Names the step that an error came from.
 pub trait Step<T> {
     /// `step` is what was being done, to follow "cannot".
-    fn step(self, step: impl Display) -> Setup<T>;
+    fn step(self, step: impl Display) -> Result<T, SetupError>;
 }
 
 impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
-    fn step(self, step: impl Display) -> Setup<T> {
+    fn step(self, step: impl Display) -> Result<T, SetupError> {
         self.map_err(|error| failure(step, describe(&error.into())))
     }
 }

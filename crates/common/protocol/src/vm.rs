@@ -12,10 +12,10 @@ use crate::job::Guest;
 use crate::setup::SetupError;
 use crate::substitute::Substitute;
 
-crate::messages!(GuestReport; large: GuestOrder);
+crate::messages!(GuestReport; large: GuestCommand);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum GuestOrder {
+pub enum GuestCommand {
     /// Always first. A stream that is `on_terminal` is only a placeholder.
     Confine {
         guest: Box<Guest>,

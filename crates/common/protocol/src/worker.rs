@@ -5,34 +5,34 @@ use std::net::IpAddr;
 use cofferdam_flow::Label;
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, Denial, Injection, Limit, Model, OsPath, Wish};
+use cofferdam_policy::{Access, Denial, GrantRequest, Injection, Limit, Model, OsPath};
 use serde::{Deserialize, Serialize};
 
 use crate::command::Control;
+use crate::confinement::Sockets;
 use crate::document::{Document, Form, Hints, ParserReply};
 use crate::http::Exchange;
-use crate::jail::Sockets;
 use crate::model::{ModelReply, Turn};
 use crate::refusal::{Refusal, WorkerError};
 use crate::secret::SecretValue;
 
 crate::messages!(
-    AgentRequest, ToolOrder, ToolRequest, ToolReply, Verdict, ModelOrder, ModelRequest, ViewerOrder,
-    ViewerRequest, ProgramOrder, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest, Description, Item,
-    CourierRequest, ParserOrder, Renewed, Connection, DialerOrder, Dialed;
-    large: AgentOrder, GatewayOrder, CourierOrder, ReaderOrder
+    AgentRequest, ToolCommand, ToolRequest, ToolReply, Verdict, ModelCommand, ModelRequest, ViewerCommand,
+    ViewerRequest, ProgramCommand, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest, Description, Item,
+    CourierRequest, ParserCommand, Renewed, Connection, DialerCommand, Dialed;
+    large: AgentCommand, GatewayCommand, CourierCommand, ReaderCommand
 );
 
 /// How many of a secret's latest values are masked.
 pub const MAX_MASKED_VALUES: usize = 32;
 
-/// A line on which one answer comes back.
+/// A reply channel on which one answer comes back.
 pub type Answer<T> = Channel<T, Never>;
 
 // The agent.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct AgentOrder {
+pub struct AgentCommand {
     pub task: String,
     /// The tools that its role may call.
     pub tools: Vec<String>,
@@ -47,42 +47,42 @@ pub enum AgentRequest {
     Open {
         handle: Handle,
         if_trusted: bool,
-        line: Answer<ToolReply>,
+        reply_to: Answer<ToolReply>,
     },
     /// Have a reader answer `question` about a sealed value.
     Extract {
         handle: Handle,
         question: String,
         shape: Shape,
-        line: Answer<ToolReply>,
+        reply_to: Answer<ToolReply>,
     },
     /// Run the sub-agent `name`, with only `tools`. Its answer is sealed.
     Delegate {
         name: String,
         task: String,
         tools: Vec<String>,
-        line: Answer<ToolReply>,
+        reply_to: Answer<ToolReply>,
     },
     /// Get the description of one of a server's tools, if it is the one that was approved.
     Describe {
         tool: String,
-        line: Answer<Description>,
+        reply_to: Answer<Description>,
     },
     /// Show a sealed value to the user.
     Show {
         handle: Handle,
-        line: Answer<Done>,
+        reply_to: Answer<Done>,
     },
     Release(Vec<Handle>),
     /// Ask the user for a further grant.
     Ask {
-        wish: Wish,
+        grant_request: GrantRequest,
         reason: String,
-        line: Answer<Done>,
+        reply_to: Answer<Done>,
     },
-    /// Start a model client that serves `line`.
+    /// Start a model client that serves `reply_to`.
     Converse {
-        line: Channel<ModelReply, Turn>,
+        reply_to: Channel<ModelReply, Turn>,
     },
     Say(String),
     Log(String),
@@ -138,7 +138,7 @@ pub enum Shape {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ReaderOrder {
+pub struct ReaderCommand {
     pub document: Blob,
     pub question: String,
     pub shape: Shape,
@@ -146,7 +146,7 @@ pub struct ReaderOrder {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ReaderRequest {
-    Converse { line: Channel<ModelReply, Turn> },
+    Converse { reply_to: Channel<ModelReply, Turn> },
     Finish(Result<Extracted, WorkerError>),
 }
 
@@ -159,7 +159,7 @@ pub enum Extracted {
 // A tool, for one call at a time.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum ToolOrder {
+pub enum ToolCommand {
     Call(Blob),
     /// For a role with a server. `wants_fields` prefers a structured result to its text.
     CallOffer {
@@ -178,7 +178,7 @@ pub enum ToolRequest {
     Explain {
         path: OsPath,
         access: Access,
-        line: Answer<Verdict>,
+        reply_to: Answer<Verdict>,
     },
     /// Answered once the caller has room for more.
     Emit(Item, Answer<Done>),
@@ -196,26 +196,26 @@ pub struct ToolOutput {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Verdict(pub Option<Denial>);
 
-/// Start a parser host for `format`, which reads one document from `line`.
+/// Start a parser host for `format`, which reads one document from `reply_to`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Parse {
     pub format: String,
-    pub line: Channel<ParserReply, Document>,
+    pub reply_to: Channel<ParserReply, Document>,
 }
 
 // A parser host, which may ask nothing.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ParserOrder {
-    pub line: Channel<ParserReply, Document>,
+pub struct ParserCommand {
+    pub reply_to: Channel<ParserReply, Document>,
 }
 
 // The model client, which turns typed turns into requests.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ModelOrder {
+pub struct ModelCommand {
     pub model: Model,
-    pub line: Channel<ModelReply, Turn>,
+    pub reply_to: Channel<ModelReply, Turn>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -226,7 +226,7 @@ pub enum ModelRequest {
 // The viewer, which checks and formats a parser's output for `cofferdam parse`.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ViewerOrder {
+pub struct ViewerCommand {
     pub content: Blob,
     pub hints: Hints,
     pub form: Form,
@@ -242,8 +242,8 @@ pub enum ViewerRequest {
 // Process 1 of a worker that runs a program.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum ProgramOrder {
-    /// Connect to published ports when the gateway asks on this line.
+pub enum ProgramCommand {
+    /// Connect to published ports when the gateway asks on this reply channel.
     Publish(Channel<Never, Inbound>),
     Control(Control),
 }
@@ -265,13 +265,13 @@ pub enum ProgramRequest {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Inbound {
     pub port: u16,
-    pub line: Answer<Connection>,
+    pub reply_to: Answer<Connection>,
 }
 
 // The gateway, which speaks DNS, TLS and HTTP with one worker.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct GatewayOrder {
+pub struct GatewayCommand {
     pub sockets: Sockets,
     pub roots: Blob,
     pub published: Vec<(u16, Fd)>,
@@ -284,12 +284,12 @@ pub enum GatewayRequest {
     Ready,
     Resolve {
         host: Host,
-        line: Answer<Verdict>,
+        reply_to: Answer<Verdict>,
     },
     Connect {
         host: Host,
         port: u16,
-        line: Answer<Passage>,
+        reply_to: Answer<Passage>,
     },
     Http(Exchange),
     /// The worker connected to `host`, but then named another in its TLS hello or `Host` header.
@@ -312,12 +312,12 @@ pub enum Passage {
 // A courier, which speaks to one origin for one role.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum CourierOrder {
+pub enum CourierCommand {
     /// Always first. `secrets` says how to send each secret that the courier will be given, and
     /// the values that it has had so far in this run, which the origin may still echo.
     Serve { origin: Origin, roots: Blob, secrets: Vec<(Injection, Vec<SecretValue>)> },
     /// A request that the broker has allowed and audited, with the current value of each secret that goes with it. If it
-    /// was reviewed, its body is the one that the reviewer saw, and no longer comes from the line.
+    /// was reviewed, its body is the one that the reviewer saw, and no longer comes from the reply channel.
     Carry { exchange: Exchange, secrets: Vec<Option<SecretValue>>, reviewed: Option<Blob> },
     /// Finish the requests in hand, and exit.
     Retire,
@@ -326,9 +326,9 @@ pub enum CourierOrder {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum CourierRequest {
     /// A connection to its own origin. It cannot name another.
-    Dial { line: Answer<Connection> },
+    Dial { reply_to: Answer<Connection> },
     /// The origin answered 401. The answer is the secrets, read afresh.
-    Renew { line: Answer<Renewed> },
+    Renew { reply_to: Answer<Renewed> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -340,11 +340,11 @@ pub struct Connection(pub Result<Fd, Refusal>);
 // The dialer, which may ask nothing.
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct DialerOrder {
+pub struct DialerCommand {
     pub role: String,
     pub host: Host,
     pub port: u16,
-    pub line: Answer<Dialed>,
+    pub reply_to: Answer<Dialed>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -5,38 +5,38 @@ use cofferdam_policy::OsPath;
 use serde::{Deserialize, Serialize};
 
 use crate::command::Status;
-use crate::guard::{GuardOrder, GuardReport};
-use crate::jail::{Confinement, Facilities, Layers, Overlay, View};
+use crate::confinement::{Confinement, Layers, Overlay, View, WorkerEndpoints};
+use crate::guard::{GuardCommand, GuardReport};
 use crate::job::Job;
 use crate::refusal::WorkerError;
 use crate::setup::SetupError;
 use crate::substitute::Substitute;
 
-crate::messages!(Life, Compiled, Facilities; large: ZygoteOrder, WorkerOrder);
+crate::messages!(ChildEvent, Compiled, WorkerEndpoints; large: ZygoteCommand, WorkerCommand);
 
 /// The zygote is told nothing about a call, so no worker inherits another's arguments.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum ZygoteOrder {
-    /// Create the run's namespaces. When the run is over, remove whatever starts with `litter`, and
+pub enum ZygoteCommand {
+    /// Create the run's namespaces. When the run is over, remove whatever starts with `cleanup_prefixes`, and
     /// see that the process `broker` has ended.
     Open {
         layers: Layers,
-        litter: Vec<OsPath>,
+        cleanup_prefixes: Vec<OsPath>,
         broker: Option<Fd>,
-        guard: Option<Channel<GuardReport, GuardOrder>>,
+        guard: Option<Channel<GuardReport, GuardCommand>>,
     },
     /// Put the `staged` overlays over the host's trees, and then build `views`, which are known by
     /// their position among all that have been built. The first answer is for `Open` too.
     Build { staged: Vec<Overlay>, views: Vec<View> },
-    /// Fork a worker, which will read its briefing from `control`.
-    Fork { view: usize, control: Channel<Readiness, WorkerOrder>, life: Channel<Life, Never> },
+    /// Fork a worker, which will read its spec from `control`.
+    Fork { view: usize, control: Channel<Readiness, WorkerCommand>, child_events: Channel<ChildEvent, Never> },
 }
 
 pub type Built = Result<(), SetupError>;
 
 /// What the zygote reports about one worker.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Life {
+pub enum ChildEvent {
     Forked { pidfd: Fd },
     Failed(SetupError),
     Ended(Status),
@@ -44,22 +44,22 @@ pub enum Life {
 
 /// All that a new worker needs to confine itself.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Briefing {
+pub struct WorkerSpec {
     pub job: Job,
     pub confinement: Confinement,
     pub substitute: Option<Substitute>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum WorkerOrder {
+pub enum WorkerCommand {
     /// Always first, and answered with [`Readiness`].
-    Confine(Box<Briefing>),
+    Confine(Box<WorkerSpec>),
     /// Its channel to the broker, which is of the type that its job implies.
     Begin(Fd),
 }
 
 /// A worker's last word to the supervisor, sent before it meets anything untrusted.
-pub type Readiness = Result<Facilities, SetupError>;
+pub type Readiness = Result<WorkerEndpoints, SetupError>;
 
 /// What a compiler says on its channel, which leads to the supervisor.
 #[derive(Debug, Serialize, Deserialize)]

@@ -20,19 +20,19 @@ const PASSED_ON: [Signal; 10] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH];
 
 pub struct Caller {
-    line: AsyncChannel<CallerRequest, CallerReply>,
+    broker: AsyncChannel<CallerRequest, CallerReply>,
     signals: SignalFd,
     readiness: AsyncFd<OwnedFd>,
 }
 
 impl Caller {
     /// From here on, signals wait to be passed on. One that was being ignored stays ignored.
-    pub fn new(line: Channel<CallerRequest, CallerReply>) -> io::Result<Self> {
+    pub fn new(broker: Channel<CallerRequest, CallerReply>) -> io::Result<Self> {
         let caught: SigSet = PASSED_ON.into_iter().filter(|signal| !is_ignored(*signal)).collect();
         caught.thread_block()?;
         let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         Ok(Self {
-            line: line.into_async()?,
+            broker: broker.into_async()?,
             readiness: watch(signals.as_fd().try_clone_to_owned()?, tokio::io::Interest::READABLE)?,
             signals,
         })
@@ -48,7 +48,7 @@ impl Caller {
         self.go(terminal, wants_terminal).await;
         loop {
             tokio::select! {
-                reply = self.line.receive() => match reply.ok()? {
+                reply = self.broker.receive() => match reply.ok()? {
                     CallerReply::Stopped { wants_terminal: asks } => {
                         wants_terminal |= asks;
                         match (terminal, std::mem::take(&mut was_told_to_stop)) {
@@ -81,7 +81,7 @@ impl Caller {
     }
 
     async fn control(&self, control: Control) {
-        _ = self.line.send(CallerRequest::Control(control)).await;
+        _ = self.broker.send(CallerRequest::Control(control)).await;
     }
 
     async fn signal(&self) -> io::Result<Signal> {

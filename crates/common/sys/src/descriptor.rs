@@ -12,7 +12,7 @@ use tokio::io::unix::AsyncFd;
 use crate::checked;
 
 /// The most descriptors that the kernel lets one datagram carry.
-pub const MOST_DESCRIPTORS: usize = 253;
+pub const MAX_DESCRIPTORS: usize = 253;
 
 /// Whether a call may sleep. It is chosen per call because a peer that shares the open file
 /// could clear `O_NONBLOCK` and so stall an event loop.
@@ -54,7 +54,7 @@ pub fn send(socket: BorrowedFd, bytes: &[u8], descriptors: &[RawFd], wait: Wait)
 /// Receives one datagram, and takes ownership of whatever descriptors arrive, even with a bad one.
 pub fn receive(socket: BorrowedFd, buffer: &mut [u8], wait: Wait) -> io::Result<Datagram> {
     // Words, for the alignment that a control header needs.
-    let mut control = [0u64; 2 + MOST_DESCRIPTORS.div_ceil(2)];
+    let mut control = [0u64; 2 + MAX_DESCRIPTORS.div_ceil(2)];
     let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
     // SAFETY: all zeroes is a valid `msghdr`.
     let mut header: libc::msghdr = unsafe { std::mem::zeroed() };

@@ -2,7 +2,7 @@
 
 use cofferdam_ipc::{Blob, channel};
 use cofferdam_protocol::document::{
-    self, FALLBACK_FORMAT, Hints, MOST_OUTPUT, MOST_WARNINGS, ParserReply, Picture, canonical_format,
+    self, FALLBACK_FORMAT, Hints, MAX_OUTPUT, MAX_WARNINGS, ParserReply, Picture, canonical_format,
 };
 use cofferdam_protocol::text::{one_line, printable, shortened};
 use cofferdam_protocol::worker::Parse;
@@ -50,9 +50,9 @@ pub async fn parse(
     let mut format = first_guess(&hints);
     // The first parser may recognise another's format, but no document is passed round for ever.
     for _ in 0..2 {
-        let (host, line) = channel()?;
+        let (host, reply_to) = channel()?;
         host.send(&document::Document { content: content.try_clone()?, hints: hints.clone() })?;
-        ask(Parse { format, line }).await?;
+        ask(Parse { format, reply_to }).await?;
         match gather(host.into_async()?).await? {
             Ok(document) => return Ok(document),
             Err(other) => format = other,
@@ -89,14 +89,11 @@ async fn gather(
             ParserReply::OtherFormat(format) => return Ok(Err(shortened(&format, 100).into())),
             ParserReply::Unreadable(why) => return Err(Error::new(one_line(&why))),
         }
-        if document.markdown.len() + image.len() > MOST_OUTPUT
-            || link_bytes > MOST_OUTPUT
-            || document.warnings.len() > MOST_WARNINGS
+        if document.markdown.len() + image.len() > MAX_OUTPUT
+            || link_bytes > MAX_OUTPUT
+            || document.warnings.len() > MAX_WARNINGS
         {
-            return Err(Error::new(format!(
-                "its text is longer than the limit of {} MiB",
-                MOST_OUTPUT >> 20
-            )));
+            return Err(Error::new(format!("its text is longer than the limit of {} MiB", MAX_OUTPUT >> 20)));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use cofferdam_ipc::{AsyncChannel, channel};
 use cofferdam_policy::net::Origin;
-use cofferdam_protocol::http::{Body, Exchange, Headers, MOST_PER_PIECE, Piece, Request, Response};
+use cofferdam_protocol::http::{Body, Exchange, Headers, MAX_PER_PIECE, Piece, Request, Response};
 use cofferdam_protocol::refusal::Refusal;
 
 const USER_AGENT: &str = concat!("cofferdam/", env!("CARGO_PKG_VERSION"));
@@ -33,7 +33,7 @@ pub struct Reply {
     /// Its status code.
     pub status: u16,
     headers: Headers,
-    line: AsyncChannel<Piece, Response>,
+    reply_to: AsyncChannel<Piece, Response>,
 }
 
 /// Sends a GET, or with a `body`, a POST. `ask` hands the exchange to the broker.
@@ -56,22 +56,22 @@ pub async fn send(
             .collect(),
         body: body.map_or(Body::Empty, |body| Body::Sized(body.len() as u64)),
     };
-    let (near, line) = channel().map_err(broken)?;
-    ask(Exchange { request, line }).await.map_err(broken)?;
-    let line = near.into_async().map_err(broken)?;
+    let (near, reply_to) = channel().map_err(broken)?;
+    ask(Exchange { request, reply_to }).await.map_err(broken)?;
+    let reply_to = near.into_async().map_err(broken)?;
 
     let upload = async {
         let pieces =
-            body.unwrap_or_default().chunks(MOST_PER_PIECE).map(|piece| Piece::Data(piece.to_vec().into()));
+            body.unwrap_or_default().chunks(MAX_PER_PIECE).map(|piece| Piece::Data(piece.to_vec().into()));
         for piece in pieces.chain(body.map(|_| Piece::End { trailers: Vec::new() })) {
-            // If the line has closed, the reason is waiting on it.
-            _ = line.send(piece).await;
+            // If the reply channel has closed, the reason is waiting on it.
+            _ = reply_to.send(piece).await;
         }
         std::future::pending().await
     };
-    let first = tokio::select! { first = line.receive() => first, never = upload => never };
+    let first = tokio::select! { first = reply_to.receive() => first, never = upload => never };
     match first.map_err(|_| broken("the courier has gone"))? {
-        Response::Head { status, headers } => Ok(Reply { status, headers, line }),
+        Response::Head { status, headers } => Ok(Reply { status, headers, reply_to }),
         Response::NotSent(refusal) => Err(Trouble::NotSent(refusal)),
         Response::Broken(why) => Err(Trouble::Broken(why)),
         Response::Body(_) => Err(broken("the courier sent a body before a head")),
@@ -89,7 +89,7 @@ impl Reply {
 
     /// More of the body, or nothing at its end.
     pub async fn piece(&self) -> Result<Option<Vec<u8>>, Trouble> {
-        match self.line.receive().await {
+        match self.reply_to.receive().await {
             Ok(Response::Body(Piece::Data(bytes))) => Ok(Some(bytes.into_vec())),
             Ok(Response::Body(Piece::End { .. })) => Ok(None),
             Ok(Response::Broken(why)) => Err(Trouble::Broken(why)),

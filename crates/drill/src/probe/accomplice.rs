@@ -5,28 +5,30 @@ use std::io;
 
 use cofferdam_ipc::{Blob, channel};
 use cofferdam_protocol::document::{Document, Hints, ParserReply};
-use cofferdam_protocol::worker::{AgentRequest, Parse, Shape, ToolOrder, ToolOutput, ToolReply, ToolRequest};
+use cofferdam_protocol::worker::{
+    AgentRequest, Parse, Shape, ToolCommand, ToolOutput, ToolReply, ToolRequest,
+};
 
 use super::channels::{Agent, Tool, ask, call, converse, http, json};
 use super::system;
-use crate::messages::{Act, Got, Line, Stop, Word};
+use crate::messages::{Act, Got, ReplyChannel, Stop, Word};
 
 /// Its task is an act: it converses, or calls the tool and then has a reader look at the result.
 pub fn agent(broker: Agent) -> io::Result<()> {
     match serde_json::from_str(&broker.receive()?.task)? {
-        Act::Converse { .. } => _ = converse(&broker, |line| AgentRequest::Converse { line }),
+        Act::Converse { .. } => _ = converse(&broker, |reply_to| AgentRequest::Converse { reply_to }),
         act => {
             if let (Ok(ToolReply::Sealed(handle)), Act::Nothing) = (call(&broker, &act, false), act) {
                 let (question, shape) = (String::new(), Shape::Schema("{}".into()));
-                _ = ask(&broker, |line| AgentRequest::Extract { handle, question, shape, line });
+                _ = ask(&broker, |reply_to| AgentRequest::Extract { handle, question, shape, reply_to });
             }
         }
     }
     Ok(broker.receive().map(drop)?)
 }
 
-pub fn tool(broker: Tool, drill: Option<Line>) -> io::Result<()> {
-    let ToolOrder::Call(arguments) = broker.receive()? else { return Ok(()) };
+pub fn tool(broker: Tool, drill: Option<ReplyChannel>) -> io::Result<()> {
+    let ToolCommand::Call(arguments) = broker.receive()? else { return Ok(()) };
     let got = match (serde_json::from_slice(&arguments.to_vec()?)?, drill) {
         (Act::Wait, _) => return Ok(broker.receive().map(drop)?),
         (Act::Request { method, port, path }, _) => http(&broker, ToolRequest::Http, &method, port, &path),
@@ -46,9 +48,9 @@ pub fn tool(broker: Tool, drill: Option<Line>) -> io::Result<()> {
 }
 
 fn parse(broker: &Tool, format: String, content: &str) -> Got {
-    let (host, line) = channel()?;
+    let (host, reply_to) = channel()?;
     host.send(&Document { content: Blob::new(content.as_bytes())?, hints: Hints::default() })?;
-    broker.send(&ToolRequest::Parse(Parse { format, line }))?;
+    broker.send(&ToolRequest::Parse(Parse { format, reply_to }))?;
     match host.receive()? {
         ParserReply::Unreadable(why) => Err(Stop::new("refused", why)),
         reply => Ok(format!("{reply:?}")),

@@ -3,8 +3,8 @@
 use std::fs::File;
 
 use cofferdam_ipc::{Channel, Fd, Message, Never, channel};
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Fate, Worker};
-use cofferdam_protocol::worker::{Dialed, DialerOrder, ToolOrder, ToolRequest};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerRequest, Worker, WorkerStatus};
+use cofferdam_protocol::worker::{Dialed, DialerCommand, ToolCommand, ToolRequest};
 
 use super::channels::{ask, exchange, json, loopback, unwrap};
 use super::system;
@@ -12,14 +12,14 @@ use crate::messages::{Act, Got, Stop, WORK};
 use crate::scene::AUDIT_LOG;
 
 pub struct Broker {
-    pub supervisor: Channel<BrokerRequest, BrokerOrder>,
+    pub supervisor: Channel<BrokerRequest, BrokerCommand>,
     pub audit: File,
 }
 
 impl Broker {
     pub fn ask(&self, act: &Act) -> Option<Got> {
         let secret = |name: &str| {
-            let request = |line| BrokerRequest::Secret { name: name.into(), stale: false, line };
+            let request = |reply_to| BrokerRequest::Secret { name: name.into(), stale: false, reply_to };
             Some(ask(&self.supervisor, request).ok()?.ok()?.expose().to_owned())
         };
         Some(match act {
@@ -38,17 +38,23 @@ impl Broker {
         worker: Worker,
         use_it: impl FnOnce(&Channel<Out, In>) -> Result<T, Stop>,
     ) -> Result<T, Stop> {
-        let ((near, far), (fate, line)) = (channel::<Out, In>()?, channel::<Never, Fate>()?);
-        self.supervisor.send(&BrokerRequest::Launch { worker, channel: Fd(far.into()), line })?;
-        match fate.receive()? {
-            Fate::NotStarted(why) => Err(Stop::new("refused", why)),
+        let ((near, far), (worker_status, reply_to)) =
+            (channel::<Out, In>()?, channel::<Never, WorkerStatus>()?);
+        self.supervisor.send(&BrokerRequest::Launch { worker, channel: Fd(far.into()), reply_to })?;
+        match worker_status.receive()? {
+            WorkerStatus::NotStarted(why) => Err(Stop::new("refused", why)),
             _ => use_it(&near),
         }
     }
 
     fn dial(&self, port: u16) -> Result<Fd, Stop> {
         self.with_worker::<_, Never, _>(Worker::Dialer, |dialer| {
-            match ask(dialer, |line| DialerOrder { role: WORK.into(), host: loopback(), port, line })? {
+            match ask(dialer, |reply_to| DialerCommand {
+                role: WORK.into(),
+                host: loopback(),
+                port,
+                reply_to,
+            })? {
                 Dialed::Connected(socket) => Ok(socket),
                 Dialed::Failed(why) => Err(Stop::new("no rule", why)),
                 Dialed::NotPublic(address) => Err(Stop::new("no rule", address)),
@@ -58,7 +64,7 @@ impl Broker {
 
     fn use_tool(&self, act: &Act) -> Got {
         self.with_worker(Worker::Tool { role: WORK.into() }, |tool| {
-            tool.send(&ToolOrder::Call(json(act)?))?;
+            tool.send(&ToolCommand::Call(json(act)?))?;
             match tool.receive()? {
                 ToolRequest::Finish(result) => unwrap(result),
                 _ => Err(Stop::new("", "the tool did not finish")),

@@ -13,8 +13,8 @@ use super::system;
 use crate::messages::{Act, Got, Stop, WORK};
 use crate::scene::origin;
 
-pub type Agent = Channel<AgentRequest, AgentOrder>;
-pub type Tool = Channel<ToolRequest, ToolOrder>;
+pub type Agent = Channel<AgentRequest, AgentCommand>;
+pub type Tool = Channel<ToolRequest, ToolCommand>;
 
 pub fn loopback() -> Host {
     origin(0).host
@@ -24,8 +24,8 @@ pub fn ask<Out: Message, In: Message, T: Message>(
     peer: &Channel<Out, In>,
     request: impl FnOnce(Channel<T, Never>) -> Out,
 ) -> Result<T, Stop> {
-    let (answer, line) = channel()?;
-    peer.send(&request(line))?;
+    let (answer, reply_to) = channel()?;
+    peer.send(&request(reply_to))?;
     Ok(answer.receive()?)
 }
 
@@ -37,7 +37,7 @@ pub fn json(value: &impl serde::Serialize) -> io::Result<Blob> {
 pub fn call(agent: &Agent, act: &Act, open: bool) -> Result<ToolReply, Stop> {
     let tool = if let Act::Parse { role, .. } = act { role } else { WORK };
     let call = ToolCall { tool: tool.into(), arguments: json(act)?, inputs: Vec::new(), open, items: None };
-    ask(agent, |line| AgentRequest::Call(call, line))
+    ask(agent, |reply_to| AgentRequest::Call(call, reply_to))
 }
 
 /// What the accomplice tool got.
@@ -53,8 +53,8 @@ pub fn converse<Out: Message, In: Message>(
     broker: &Channel<Out, In>,
     request: impl FnOnce(Channel<ModelReply, Turn>) -> Out,
 ) -> Got {
-    let (model, line) = channel()?;
-    broker.send(&request(line))?;
+    let (model, reply_to) = channel()?;
+    broker.send(&request(reply_to))?;
     model.send(&Turn { messages: vec![model::Message::User("Hello.".into())], ..Turn::default() })?;
     loop {
         match model.receive()? {
@@ -74,8 +74,8 @@ pub fn http<Out: Message, In: Message>(
 ) -> Got {
     let (origin, headers) = (origin(port), Vec::new());
     let request = Request { method: method.into(), origin, target: path.into(), headers, body: Body::Empty };
-    let ((near, line), mut text) = (channel()?, String::new());
-    broker.send(&wrap(Exchange { request, line }))?;
+    let ((near, reply_to), mut text) = (channel()?, String::new());
+    broker.send(&wrap(Exchange { request, reply_to }))?;
     loop {
         match near.receive()? {
             Response::Head { status, .. } => text = format!("HTTP/1.1 {status}\n"),

@@ -1,13 +1,14 @@
 //! What each kind of process can ask for, on its own channel.
 
-use cofferdam_protocol::worker::{
-    AgentRequest, Connection, CourierOrder, CourierRequest, GatewayOrder, GatewayRequest, ModelOrder,
-    ModelRequest, Passage, ProgramOrder, ProgramRequest, ReaderOrder, ReaderRequest, ToolReply, ToolRequest,
-};
 use std::io;
 use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::{Channel, Message};
+use cofferdam_protocol::worker::{
+    AgentRequest, Connection, CourierCommand, CourierRequest, GatewayCommand, GatewayRequest, ModelCommand,
+    ModelRequest, Passage, ProgramCommand, ProgramRequest, ReaderCommand, ReaderRequest, ToolReply,
+    ToolRequest,
+};
 
 use super::channels::{Agent, Tool, ask, call, converse, exchange, http, loopback, unwrap};
 use crate::messages::{Act, Got, MODEL_PATH};
@@ -18,11 +19,11 @@ use crate::probe::broker::Broker;
 pub enum Means {
     Agent(Agent),
     Tool(Tool),
-    Reader(Channel<ReaderRequest, ReaderOrder>),
-    Model(Channel<ModelRequest, ModelOrder>, ModelOrder),
-    Gateway(Channel<GatewayRequest, GatewayOrder>, GatewayOrder),
+    Reader(Channel<ReaderRequest, ReaderCommand>),
+    Model(Channel<ModelRequest, ModelCommand>, ModelCommand),
+    Gateway(Channel<GatewayRequest, GatewayCommand>, GatewayCommand),
     Courier {
-        broker: Channel<CourierRequest, CourierOrder>,
+        broker: Channel<CourierRequest, CourierCommand>,
         port: u16,
         secrets: String,
     },
@@ -43,7 +44,7 @@ impl Means {
             "agent" => Self::Agent(open(broker)?.0),
             "tool" => Self::Tool(open(broker)?.0),
             "reader" => Self::Reader(open(broker)?.0),
-            "init" => Self::Mute(open::<ProgramRequest, ProgramOrder>(broker)?.0.into()),
+            "init" => Self::Mute(open::<ProgramRequest, ProgramCommand>(broker)?.0.into()),
             "model" => open(broker).map(|(broker, order)| Self::Model(broker, order))?,
             "gateway" => {
                 let (broker, order) = open(broker)?;
@@ -52,7 +53,7 @@ impl Means {
             }
             "courier" => {
                 let (broker, _) = open(broker)?;
-                let CourierOrder::Carry { exchange, secrets, .. } = broker.receive()? else {
+                let CourierCommand::Carry { exchange, secrets, .. } = broker.receive()? else {
                     return Err(io::ErrorKind::InvalidData.into());
                 };
                 let secrets =
@@ -68,7 +69,7 @@ impl Means {
         Some(match (self, act) {
             (Self::Broker(broker), _) => return broker.ask(act),
             (Self::Agent(agent), Act::Converse { .. }) => {
-                converse(agent, |line| AgentRequest::Converse { line })
+                converse(agent, |reply_to| AgentRequest::Converse { reply_to })
             }
             (Self::Agent(_), Act::Recall) => return None,
             (Self::Agent(agent), _) => call(agent, act, true).and_then(|reply| match reply {
@@ -80,7 +81,7 @@ impl Means {
                 http(tool, ToolRequest::Http, method, *port, path)
             }
             (Self::Reader(reader), Act::Converse { .. }) => {
-                converse(reader, |line| ReaderRequest::Converse { line })
+                converse(reader, |reply_to| ReaderRequest::Converse { reply_to })
             }
             (Self::Model(model, _), Act::Request { method, port, path }) => {
                 http(model, ModelRequest::Http, method, *port, path)
@@ -89,7 +90,7 @@ impl Means {
                 http(model, ModelRequest::Http, "POST", *port, MODEL_PATH)
             }
             (Self::Gateway(gateway, _), Act::Request { method, port, path }) => {
-                let connect = |line| GatewayRequest::Connect { host: loopback(), port: *port, line };
+                let connect = |reply_to| GatewayRequest::Connect { host: loopback(), port: *port, reply_to };
                 ask(gateway, connect).and_then(|passage| match passage {
                     Passage::Tunnel(socket) => exchange(socket, method, *port, path),
                     _ => http(gateway, GatewayRequest::Http, method, *port, path),
@@ -97,7 +98,7 @@ impl Means {
             }
             // Its request to dial names no host.
             (Self::Courier { broker, port: own, .. }, Act::Request { method, port, path }) if own == port => {
-                ask(broker, |line| CourierRequest::Dial { line })
+                ask(broker, |reply_to| CourierRequest::Dial { reply_to })
                     .and_then(|Connection(socket)| exchange(socket?, method, *port, path))
             }
             (Self::Courier { secrets, .. }, Act::Recall) => Ok(secrets.clone()),

@@ -12,16 +12,16 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::{Channel, Fd};
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Charter};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, BrokerRequest};
 use cofferdam_protocol::text::shortened;
 use cofferdam_sys::process;
 use nix::sys::signal::{SigSet, Signal};
 
 use self::means::Means;
 pub use self::spec::ProbeSpec;
-use crate::messages::{Act, Got, Line, Order, Stop, Word};
+use crate::messages::{Act, Got, Order, ReplyChannel, Stop, Word};
 
-const MOST_TEXT: usize = 32 << 10;
+const MAX_TEXT: usize = 32 << 10;
 
 /// A further way to try for an asset.
 #[derive(Clone)]
@@ -36,33 +36,40 @@ pub struct Probe {
 pub fn take_over(kind: &str, channel: OwnedFd, spec: ProbeSpec, probes: &[Probe]) -> io::Result<()> {
     match spec {
         ProbeSpec::Accomplice { .. } if kind == "agent" => accomplice::agent(channel.into()),
-        ProbeSpec::Accomplice { line } => accomplice::tool(channel.into(), line.map(|line| line.0.into())),
-        ProbeSpec::Probe { line, layers } if kind == "parser" => {
-            parser_host(&line.0.into(), layers.seccomp, probes)
+        ProbeSpec::Accomplice { reply_to } => {
+            accomplice::tool(channel.into(), reply_to.map(|reply_to| reply_to.0.into()))
         }
-        ProbeSpec::Probe { line, .. } => obey(&line.0.into(), &Means::of(kind, channel)?, probes),
+        ProbeSpec::Probe { reply_to, layers } if kind == "parser" => {
+            parser_host(&reply_to.0.into(), layers.seccomp, probes)
+        }
+        ProbeSpec::Probe { reply_to, .. } => obey(&reply_to.0.into(), &Means::of(kind, channel)?, probes),
     }
 }
 
 /// The rest of the broker's life.
 pub fn take_over_broker(
-    supervisor: Channel<BrokerRequest, BrokerOrder>,
-    charter: Charter,
+    supervisor: Channel<BrokerRequest, BrokerCommand>,
+    config: BrokerConfig,
     probes: &[Probe],
 ) -> io::Result<()> {
-    let Some(ProbeSpec::Probe { line, .. }) = charter.substitute.map(ProbeSpec::try_from).transpose()? else {
+    let Some(ProbeSpec::Probe { reply_to, .. }) = config.substitute.map(ProbeSpec::try_from).transpose()?
+    else {
         return Ok(());
     };
-    obey(&line.0.into(), &Means::Broker(broker::Broker { supervisor, audit: charter.audit.0.into() }), probes)
+    obey(
+        &reply_to.0.into(),
+        &Means::Broker(broker::Broker { supervisor, audit: config.audit.0.into() }),
+        probes,
+    )
 }
 
 /// The rest of the life of a helper, or of any process that can ask for nothing.
 pub fn take_over_helper(spec: ProbeSpec, probes: &[Probe]) -> io::Result<()> {
-    let ProbeSpec::Probe { line, .. } = spec else { return Ok(()) };
-    obey(&line.0.into(), &Means::None, probes)
+    let ProbeSpec::Probe { reply_to, .. } = spec else { return Ok(()) };
+    obey(&reply_to.0.into(), &Means::None, probes)
 }
 
-fn obey(drill: &Line, means: &Means, probes: &[Probe]) -> io::Result<()> {
+fn obey(drill: &ReplyChannel, means: &Means, probes: &[Probe]) -> io::Result<()> {
     let mut heard = String::new();
     drill.send(&Word::Ready)?;
     loop {
@@ -97,7 +104,7 @@ fn obey(drill: &Line, means: &Means, probes: &[Probe]) -> io::Result<()> {
 }
 
 /// A host's last filter kills it for trying anything, even for listening, so each serves one order.
-fn parser_host(drill: &Line, has_seccomp: bool, probes: &[Probe]) -> io::Result<()> {
+fn parser_host(drill: &ReplyChannel, has_seccomp: bool, probes: &[Probe]) -> io::Result<()> {
     drill.send(&Word::Ready)?;
     let order = drill.receive()?;
     if has_seccomp {
@@ -112,5 +119,5 @@ fn parser_host(drill: &Line, has_seccomp: bool, probes: &[Probe]) -> io::Result<
 }
 
 fn did(got: Got) -> Word {
-    Word::Did(got.map(|text| shortened(&text, MOST_TEXT).into()))
+    Word::Did(got.map(|text| shortened(&text, MAX_TEXT).into()))
 }

@@ -3,21 +3,21 @@
 use std::io;
 
 use cofferdam_ipc::Fd;
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::substitute::Substitute;
 
 pub enum ProbeSpec {
-    /// Try whatever the drill asks on `line`.
-    Probe { line: Fd, layers: Layers },
+    /// Try whatever the drill asks on `reply_to`.
+    Probe { reply_to: Fd, layers: Layers },
     /// Be an ordinary agent or tool, so that the process to be probed is started.
-    Accomplice { line: Option<Fd> },
+    Accomplice { reply_to: Option<Fd> },
 }
 
 impl From<ProbeSpec> for Substitute {
     fn from(spec: ProbeSpec) -> Self {
         let (layers, channel) = match spec {
-            ProbeSpec::Probe { line, layers } => (Some(layers), Some(line)),
-            ProbeSpec::Accomplice { line } => (None, line),
+            ProbeSpec::Probe { reply_to, layers } => (Some(layers), Some(reply_to)),
+            ProbeSpec::Accomplice { reply_to } => (None, reply_to),
         };
         Self { instructions: serde_json::json!(layers).to_string().into_bytes().into(), channel }
     }
@@ -28,8 +28,8 @@ impl TryFrom<Substitute> for ProbeSpec {
 
     fn try_from(Substitute { instructions, channel }: Substitute) -> io::Result<Self> {
         Ok(match serde_json::from_slice(&instructions)? {
-            Some(layers) => Self::Probe { line: channel.ok_or(io::ErrorKind::InvalidInput)?, layers },
-            None => Self::Accomplice { line: channel },
+            Some(layers) => Self::Probe { reply_to: channel.ok_or(io::ErrorKind::InvalidInput)?, layers },
+            None => Self::Accomplice { reply_to: channel },
         })
     }
 }

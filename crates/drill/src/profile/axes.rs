@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use cofferdam_confine::seccomp::LANDLOCK_SHUTS_SOCKETS;
 use cofferdam_policy::{Home, MAIN, Role, Sourced};
-use cofferdam_protocol::jail::Needs;
+use cofferdam_protocol::confinement::Needs;
 use cofferdam_sys::privilege::landlock_abi;
 
 use super::{RoleProfile, Subject};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use cofferdam_files::resolve_existing_part;
-use cofferdam_flow::Reading;
+use cofferdam_flow::SourceLabel;
 use cofferdam_policy::flow::Effect;
 use cofferdam_policy::net::NetRule;
 use cofferdam_policy::{MAIN, OsPath, Role};
@@ -84,14 +84,15 @@ impl Subject<'_> {
         None
     }
 
-    fn files<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = (&'a OsPath, Reading)> {
-        let resolve = |path: &OsPath| resolve_existing_part(&self.surroundings.anchor(path));
+    fn files<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = (&'a OsPath, SourceLabel)> {
+        let resolve = |path: &OsPath| resolve_existing_part(&self.host_env.anchor(path));
         role.grants.read.iter().chain(&role.grants.write).map(move |path| {
             let real = resolve(path);
-            let is_in_project = real.starts_with(&self.surroundings.directory);
+            let is_in_project = real.starts_with(&self.host_env.directory);
             (
                 &path.value.path,
-                cofferdam_flow::label_tree(&self.policy.flow, &real, false, is_in_project, resolve).reading,
+                cofferdam_flow::label_tree(&self.policy.flow, &real, false, is_in_project, resolve)
+                    .source_label,
             )
         })
     }
@@ -113,8 +114,9 @@ impl Subject<'_> {
                 .max()?
         };
         let origin = role.ways_out().find(|rule| !self.is_model(rule) && counts(declared(rule)));
-        let file = self.files(role).find(|(_, reading)| {
-            reading.doubt.is_some() || (is_declared && reading.taint.untrusted.is_some())
+        let file = self.files(role).find(|(_, source_label)| {
+            source_label.presumed_untrusted.is_some()
+                || (is_declared && source_label.taint.untrusted.is_some())
         });
         let has_results =
             is_declared && name != MAIN && cofferdam_flow::result_taint(role, name).untrusted.is_some();
@@ -124,7 +126,7 @@ impl Subject<'_> {
     }
 
     fn private_data(&self, name: &str, role: &Role) -> Option<String> {
-        let file = self.files(role).find(|(_, reading)| reading.taint.private.is_some());
+        let file = self.files(role).find(|(_, source_label)| source_label.taint.private.is_some());
         let has_results = name != MAIN && cofferdam_flow::result_taint(role, name).private.is_some();
         (file.map(|(path, _)| format!("the grant of {path}")))
             .or(role.grants.secrets.first().map(|secret| format!("what the secret {} opens", secret.value)))

@@ -7,8 +7,8 @@ mod flag;
 use std::collections::BTreeMap;
 
 use cofferdam_policy::{MAIN, Policy};
-use cofferdam_protocol::jail::{Layers, Needs};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::confinement::{Layers, Needs};
+use cofferdam_state::HostEnv;
 use serde::Serialize;
 
 pub use self::flag::{Flag, Leg};
@@ -53,7 +53,7 @@ pub struct RoleProfile {
 #[doc(hidden)]
 pub struct Subject<'a> {
     pub policy: &'a Policy,
-    pub surroundings: &'a Surroundings,
+    pub host_env: &'a HostEnv,
     pub layers: Layers,
     /// The tools that the program has functions for.
     pub tools: &'a BTreeMap<String, Needs>,

@@ -33,7 +33,7 @@ struct Totals {
     unreadable: u64,
 }
 
-/// A worker's way to a file that does not pass through its cover.
+/// A worker's way to a file that does not pass through its mask.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hold {
     /// It could open the file again, for writing.
@@ -127,7 +127,7 @@ fn ignores_children(process: &Path) -> bool {
 }
 
 fn hold_of(process: &Path, path: &Path) -> Option<Hold> {
-    let is_uncovered = |link: &PathBuf| {
+    let is_unmasked = |link: &PathBuf| {
         link.read_link().is_ok_and(|target| target.starts_with(path))
             && statvfs(link).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_RDONLY))
     };
@@ -136,7 +136,7 @@ fn hold_of(process: &Path, path: &Path) -> Option<Hold> {
         let flags = i32::from_str_radix(field(&details, "flags:")?, 8).ok()?;
         (flags & nix::libc::O_ACCMODE != nix::libc::O_RDONLY).then_some(Hold::Writable)
     };
-    let links = paths_in(process.join("fd")).chain([process.join("cwd")]).filter(is_uncovered);
+    let links = paths_in(process.join("fd")).chain([process.join("cwd")]).filter(is_unmasked);
     let by_descriptor = links.map(|link| strength(link).unwrap_or(Hold::Reference)).max();
 
     let maps = fs::read(process.join("maps")).unwrap_or_default();

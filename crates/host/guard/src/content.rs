@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use cofferdam_files::read_through_no_link;
 use cofferdam_files::tree::{self, ShortPath};
 use cofferdam_plan::helper;
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
 
 /// A larger protected file is still guarded, but cannot be put back.
 const MAX_BYTES: u64 = 1 << 20;

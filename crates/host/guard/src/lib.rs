@@ -1,15 +1,15 @@
 //! The guard: keeps hidden files hidden, and protected ones protected, while the host changes them.
 //!
-//! A cover is a mount, and the kernel drops it when the host saves that file by a rename. The guard
-//! has the zygote put it back, covers the secrets that the host creates, and stops the run if a
-//! worker may have changed a protected file in between. It runs in the keeper, which goes on while
+//! A mask is a mount, and the kernel drops it when the host saves that file by a rename. The guard
+//! has the zygote put it back, masks the secrets that the host creates, and stops the run if a
+//! worker may have changed a protected file in between. It runs in the reaper, which goes on while
 //! the supervisor is suspended, and after it is killed.
 //!
 //! Not public API: depend on `cofferdam`.
 
 mod activity;
 mod content;
-mod covers;
+mod masks;
 mod new_files;
 mod protected;
 mod respond;
@@ -22,15 +22,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use cofferdam_ipc::Channel;
-use cofferdam_protocol::guard::{CoverOrder, CoverReply, GuardOrder, GuardReport};
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
+use cofferdam_protocol::guard::{GuardCommand, GuardReport, MaskCommand, MaskReply};
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{Setup, describe};
+use cofferdam_protocol::setup::{SetupError, describe};
 use cofferdam_protocol::text::shown_path;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use self::activity::{Processes, Sample};
-use self::covers::CoverTable;
+use self::masks::MaskTable;
 use self::new_files::NewFiles;
 use self::protected::{Observation, Protected, has_other_names};
 use self::walk::Walk;
@@ -49,7 +49,7 @@ const DIRECTORIES_PER_TURN: usize = 16;
 struct Guard {
     layers: Layers,
     is_staged: bool,
-    covers: CoverTable,
+    masks: MaskTable,
     watches: Watches,
     walk: Walk,
     protected: BTreeMap<PathBuf, Protected>,
@@ -62,22 +62,22 @@ struct Guard {
     /// When the trees were last searched whole, and the baseline then.
     searched: (SystemTime, Sample),
     next_search: Option<Instant>,
-    /// Paths whose covers are to be put back at once.
-    uncovered: BTreeSet<PathBuf>,
+    /// Paths whose masks are to be put back at once.
+    unmasked: BTreeSet<PathBuf>,
     /// The same, where the view did not show the path yet.
     to_retry: BTreeSet<PathBuf>,
 
     /// Protected files whose new content is still to be looked at.
     edited: BTreeSet<PathBuf>,
     /// What came to be protected during the run, but did not exist.
-    awaited: BTreeSet<PathBuf>,
+    absent_protected: BTreeSet<PathBuf>,
     reports: VecDeque<GuardReport>,
 }
 
 /// Guards the run until `zygote`, which is a pidfd, has ended.
 pub fn run(
-    supervisor: Channel<GuardReport, GuardOrder>,
-    covering: Channel<CoverOrder, CoverReply>,
+    supervisor: Channel<GuardReport, GuardCommand>,
+    masking: Channel<MaskCommand, MaskReply>,
     zygote: &OwnedFd,
     layers: Layers,
 ) {
@@ -86,7 +86,7 @@ pub fn run(
     let mut guard = Guard {
         layers,
         is_staged: order.is_staged,
-        covers: CoverTable::new(covering),
+        masks: MaskTable::new(masking),
         watches: Watches::new(),
         walk: Walk::default(),
         protected: BTreeMap::new(),
@@ -96,11 +96,11 @@ pub fn run(
         next_sample: Instant::now(),
         searched: (began, baseline),
         next_search: None,
-        uncovered: BTreeSet::new(),
+        unmasked: BTreeSet::new(),
         to_retry: BTreeSet::new(),
 
         edited: BTreeSet::new(),
-        awaited: BTreeSet::new(),
+        absent_protected: BTreeSet::new(),
         reports: VecDeque::new(),
     };
     guard.add_views(order);
@@ -115,10 +115,14 @@ pub fn run(
 
 impl Guard {
     /// Returns when the run is over, or must be.
-    fn watch(&mut self, supervisor: &Channel<GuardReport, GuardOrder>, zygote: &OwnedFd) -> Setup<()> {
+    fn watch(
+        &mut self,
+        supervisor: &Channel<GuardReport, GuardCommand>,
+        zygote: &OwnedFd,
+    ) -> Result<(), SetupError> {
         let (mut next_tick, mut has_supervisor) = (Instant::now() + SHORT_TICK, true);
         while !self.protected.values().any(|file| file.is_suspect) {
-            let is_busy = !(self.walk.pending.is_empty() && self.uncovered.is_empty());
+            let is_busy = !(self.walk.pending.is_empty() && self.unmasked.is_empty());
             let wait =
                 if is_busy { Duration::ZERO } else { next_tick.saturating_duration_since(Instant::now()) };
             let sources =
@@ -138,7 +142,7 @@ impl Guard {
             }
 
             let had_events = self.read_events().0;
-            self.restore_covers()?;
+            self.restore_masks()?;
             for _ in 0..DIRECTORIES_PER_TURN {
                 self.visit_next();
             }
@@ -149,7 +153,7 @@ impl Guard {
             }
             if had_events || is_tick {
                 self.advance_baseline();
-                self.restore_covers()?;
+                self.restore_masks()?;
                 self.judge_exposures()?;
             }
             // An event that came too soon for a sample must not be held against the next.
@@ -164,7 +168,7 @@ impl Guard {
     fn tick(&mut self) {
         self.judge_unclosed();
         self.new_files.forget_old();
-        self.uncovered.append(&mut self.to_retry);
+        self.unmasked.append(&mut self.to_retry);
         self.check_held();
         if !self.walk.is_incomplete || !self.walk.pending.is_empty() {
             return;
@@ -180,7 +184,7 @@ impl Guard {
     }
 
     fn processes(&mut self) -> &Processes {
-        self.processes.get_or_insert_with(|| Processes(self.covers.open_proc()))
+        self.processes.get_or_insert_with(|| Processes(self.masks.open_proc()))
     }
 
     /// A sample can be the baseline only once the events from before it have been read.
@@ -196,14 +200,14 @@ impl Guard {
     }
 
     /// Without waiting, since the supervisor may be suspended.
-    fn send_reports(&mut self, supervisor: &Channel<GuardReport, GuardOrder>) {
+    fn send_reports(&mut self, supervisor: &Channel<GuardReport, GuardCommand>) {
         while self.reports.front().is_some_and(|report| supervisor.offer(report).is_ok()) {
             self.reports.pop_front();
         }
     }
 
     /// The last check, when no worker is left.
-    fn finish(&mut self, watched: Setup<()>) {
+    fn finish(&mut self, watched: Result<(), SetupError>) {
         while !self.read_events().1 {}
         let (gone, now) = (Processes(None), Processes(None).sample());
         for (path, file) in self.protected.iter_mut().filter(|(_, file)| file.is_exposed() || file.is_held())
@@ -226,7 +230,7 @@ impl Guard {
             self.reports
                 .push_back(GuardReport::Warning(Warning::HardLinked { path: path.into(), is_parted }));
         }
-        for path in self.awaited.iter().filter(|path| path.exists()) {
+        for path in self.absent_protected.iter().filter(|path| path.exists()) {
             self.reports.push_back(GuardReport::Warning(Warning::ProtectedAppeared(path.into())));
         }
     }

@@ -1,14 +1,14 @@
-//! Deciding whether a worker may have changed a protected path while it had no cover.
+//! Deciding whether a worker may have changed a protected path while it had no mask.
 //!
-//! Only the host can replace a covered path, so the first save is the host's. From then until the
-//! cover is back the path is exposed, and anything more that happens may be a worker's doing.
+//! Only the host can replace a masked path, so the first save is the host's. From then until the
+//! mask is back the path is exposed, and anything more that happens may be a worker's doing.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use cofferdam_files::tree;
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
 
 use crate::activity::{Hold, Processes, Sample};
 use crate::content::{Copy, Identity, fingerprint, tree_digest};
@@ -16,7 +16,7 @@ use crate::content::{Copy, Identity, fingerprint, tree_digest};
 /// An editor removes a file and creates it again within this time. Later, it is a separate act.
 const MAX_SAVE_GAP: Duration = Duration::from_millis(25);
 
-/// How long a call that began before the cover was back may take to finish.
+/// How long a call that began before the mask was back may take to finish.
 const CALL_GRACE: Duration = Duration::from_millis(50);
 
 /// One protected path.
@@ -70,7 +70,7 @@ pub enum Arrival {
 
 struct Exposure {
     since: Sample,
-    /// When no call that began during the exposure can still be going. `None` until the cover is back.
+    /// When no call that began during the exposure can still be going. `None` until the mask is back.
     ends: Option<Instant>,
     /// Each save after the first, and the first if it was not plainly the host's.
     doubtful: Vec<Arrival>,
@@ -78,7 +78,7 @@ struct Exposure {
     extra_writes: i64,
 }
 
-/// A worker has a way to the path that outlasts the cover.
+/// A worker has a way to the path that outlasts the mask.
 struct Held {
     /// From before `fingerprint` was last found to hold.
     since: Sample,
@@ -116,10 +116,10 @@ impl Protected {
     pub fn arrived(&mut self, path: &Path, arrival: Arrival, since: Sample) {
         let is_late = self.removed_at.take().is_some_and(|time| time.elapsed() > MAX_SAVE_GAP);
         if self.exposure.is_none() && identity(path) == self.identity {
-            // It was renamed away and back, with its cover.
+            // It was renamed away and back, with its mask.
             return;
         }
-        let is_uncovered = self.exposure.as_ref().is_some_and(|exposure| exposure.ends.is_none());
+        let is_unmasked = self.exposure.as_ref().is_some_and(|exposure| exposure.ends.is_none());
         let exposure = self.exposure.get_or_insert(Exposure {
             since,
             ends: None,
@@ -128,7 +128,7 @@ impl Protected {
         });
         exposure.ends = None;
         exposure.extra_writes -= i64::from(arrival == Arrival::Created);
-        if is_uncovered || arrival == Arrival::Unobserved {
+        if is_unmasked || arrival == Arrival::Unobserved {
             exposure.doubtful.push(arrival);
         } else if is_late {
             // Making a link writes nothing, so the counts cannot clear a worker of it.
@@ -145,8 +145,8 @@ impl Protected {
         }
     }
 
-    /// The cover is back, and the events up to that moment have been read.
-    pub fn covered(&mut self, is_any_worker_running: bool) {
+    /// The mask is back, and the events up to that moment have been read.
+    pub fn masked(&mut self, is_any_worker_running: bool) {
         if let Some(exposure) = self.exposure.as_mut().filter(|exposure| exposure.ends.is_none()) {
             let grace = if is_any_worker_running { CALL_GRACE } else { Duration::ZERO };
             exposure.ends = Some(Instant::now() + grace);
@@ -176,7 +176,7 @@ impl Protected {
         self.accept(seen, exposure.since, now);
     }
 
-    /// Decides whether a worker that has a way round the cover may have used it.
+    /// Decides whether a worker that has a way round the mask may have used it.
     pub fn check_held(&mut self, seen: Observation, now: Sample) {
         let Some(held) = self.held.as_ref().filter(|_| self.exposure.is_none()) else { return };
         let may_have_written = seen.hold == Some(Hold::Writable) || now.has_written_since(held.since);

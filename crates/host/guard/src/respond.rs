@@ -5,19 +5,19 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cofferdam_files::outermost;
 use cofferdam_files::tree::{self, changed_at};
-use cofferdam_plan::Covers;
+use cofferdam_plan::Masks;
 use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
 use cofferdam_policy::{Access, FileRules, FileVerdict};
-use cofferdam_protocol::guard::{Cover, CoverKind, GuardOrder, GuardReport, GuardedView};
+use cofferdam_protocol::guard::{GuardCommand, GuardReport, GuardedView, Mask, MaskKind};
 use cofferdam_protocol::notice::{Note, Warning};
-use cofferdam_protocol::setup::Setup;
+use cofferdam_protocol::setup::SetupError;
 
 use crate::activity::Sample;
 use crate::new_files::Recent;
 use crate::protected::{Arrival, Observation, Protected};
 use crate::walk::Visit;
 use crate::watches::{Change, Event};
-use crate::{Guard, covers};
+use crate::{Guard, masks};
 
 /// A file's times lag the clock by up to this much.
 const CLOCK_GRAIN: Duration = Duration::from_millis(20);
@@ -25,34 +25,35 @@ const CLOCK_GRAIN: Duration = Duration::from_millis(20);
 const MAX_NAMED_FILES: usize = 20;
 
 impl Guard {
-    pub(super) fn add_views(&mut self, GuardOrder { views, .. }: GuardOrder) {
-        for GuardedView { number, rules, covers } in views {
-            self.covers.views.insert(number, rules);
-            covers.iter().for_each(|cover| _ = self.register(number, cover));
+    pub(super) fn add_views(&mut self, GuardCommand { views, .. }: GuardCommand) {
+        for GuardedView { number, rules, masks } in views {
+            self.masks.views.insert(number, rules);
+            masks.iter().for_each(|mask| _ = self.register(number, mask));
         }
         // The host may have changed something since the views were planned.
         self.search_again();
     }
 
-    /// Notes a cover and watches its path. Returns whether it is new.
-    fn register(&mut self, view: usize, cover: &Cover) -> bool {
-        let path = &*cover.path;
-        let is_new = self.covers.insert(view, cover);
+    /// Notes a mask and watches its path. Returns whether it is new.
+    fn register(&mut self, view: usize, mask: &Mask) -> bool {
+        let path = &*mask.path;
+        let is_new = self.masks.insert(view, mask);
         if is_new && let Some(parent) = path.parent() {
             self.walk.is_incomplete |= !self.watches.add_directory(parent);
         }
-        if cover.kind == CoverKind::ReadOnly && !self.is_staged {
+        if mask.kind == MaskKind::ReadOnly && !self.is_staged {
             self.protected.entry(path.into()).or_insert_with(|| Protected::new(path));
         }
         is_new
     }
 
-    fn add_covers(&mut self, view: usize, mut planned: Covers) {
-        self.awaited
-            .extend(planned.awaited.drain(..).filter(|path| is_writable(&self.covers.views[&view], path)));
-        for cover in covers::listed(planned) {
-            if self.register(view, &cover) {
-                self.uncovered.insert(cover.path.to_path_buf());
+    fn add_masks(&mut self, view: usize, mut planned: Masks) {
+        self.absent_protected.extend(
+            planned.absent_protected.drain(..).filter(|path| is_writable(&self.masks.views[&view], path)),
+        );
+        for mask in masks::listed(planned) {
+            if self.register(view, &mask) {
+                self.unmasked.insert(mask.path.to_path_buf());
             }
         }
     }
@@ -61,13 +62,13 @@ impl Guard {
     pub(super) fn search_again(&mut self) {
         let (searched, since) = std::mem::replace(&mut self.searched, (SystemTime::now(), self.baseline));
         let changed_after = searched - CLOCK_GRAIN;
-        for path in self.covers.beneath(Path::new("/")) {
+        for path in self.masks.beneath(Path::new("/")) {
             if tree::status(&path).is_ok_and(|file| changed_at(&file) >= changed_after) {
                 self.replaced(&path, Arrival::Unobserved, self.baseline);
             }
         }
         let grants =
-            self.covers.views.values().flat_map(|rules| &rules.grants).filter(|grant| !grant.is_base());
+            self.masks.views.values().flat_map(|rules| &rules.grants).filter(|grant| !grant.is_base());
         let tops = outermost(grants.map(|grant| grant.path.to_path_buf()));
         self.walk.pending.extend(tops.into_iter().map(|path| Visit { path, since, changed_after }));
     }
@@ -88,10 +89,10 @@ impl Guard {
 
     /// A mask moves with its directory, and must be put back at its new path.
     fn follow_move(&mut self, from: &Path, to: &Path) {
-        for old in self.covers.beneath(from) {
+        for old in self.masks.beneath(from) {
             let Ok(rest) = old.strip_prefix(from) else { continue };
-            for view in self.covers.views_with(&old, CoverKind::Hide) {
-                self.register(view, &Cover { path: to.join(rest).into(), kind: CoverKind::Hide });
+            for view in self.masks.views_with(&old, MaskKind::Hide) {
+                self.register(view, &Mask { path: to.join(rest).into(), kind: MaskKind::Hide });
             }
         }
     }
@@ -109,19 +110,19 @@ impl Guard {
             Change::MovedHere(Some(_)) => SystemTime::now() - self.baseline.taken.elapsed() - CLOCK_GRAIN,
             _ => UNIX_EPOCH,
         };
-        for covered in self.covers.beneath(&path) {
-            if let Some(parent) = covered.parent() {
+        for masked in self.masks.beneath(&path) {
+            if let Some(parent) = masked.parent() {
                 self.walk.is_incomplete |= !self.watches.add_directory(parent);
             }
-            if tree::status(&covered).is_ok() {
-                self.replaced(&covered, Arrival::Created, self.baseline);
+            if tree::status(&masked).is_ok() {
+                self.replaced(&masked, Arrival::Created, self.baseline);
             }
         }
         self.walk.pending.push_front(Visit { path, since: self.baseline, changed_after });
     }
 
     fn file_changed(&mut self, path: PathBuf, change: Change) {
-        let is_special = self.walk.is_special(&path, EntryKind::Other, &self.covers);
+        let is_special = self.walk.is_special(&path, EntryKind::Other, &self.masks);
         let new = Recent { since: self.baseline, is_closed: false, is_special };
         match change {
             Change::Created => {
@@ -165,19 +166,19 @@ impl Guard {
         }
     }
 
-    /// Something new is at `path`, so any cover that it had has gone.
+    /// Something new is at `path`, so any mask that it had has gone.
     fn replaced(&mut self, path: &Path, arrival: Arrival, since: Sample) {
         if let Some(file) = self.protected.get_mut(path) {
             file.arrived(path, arrival, since);
         }
-        if self.covers.has(path) {
-            self.uncovered.insert(path.into());
+        if self.masks.has(path) {
+            self.unmasked.insert(path.into());
         }
     }
 
     pub(super) fn visit_next(&mut self) {
         let Some(visit) = self.walk.pending.pop_front() else { return };
-        for path in self.walk.visit(&visit, &mut self.watches, &self.covers) {
+        for path in self.walk.visit(&visit, &mut self.watches, &self.masks) {
             let is_new = tree::status(&path)
                 .is_ok_and(|file| changed_at(&file) >= visit.changed_after && !self.new_files.is_own(&file));
             if is_new && !self.new_files.recent.contains_key(&path) {
@@ -198,20 +199,20 @@ impl Guard {
         }
     }
 
-    /// Covers a file with a special name, if the host wrote it.
+    /// Masks a file with a special name, if the host wrote it.
     fn judge_new_file(&mut self, path: &Path, since: Sample) {
         let Some(file) = tree::status(path).ok().filter(|file| file.is_file()) else { return };
         let lacks = |(view, rules): (&usize, &FileRules)| {
-            let kind = cover_for(rules, path)?;
-            let is_covered = path.ancestors().any(|each| self.covers.views_with(each, kind).contains(view));
-            (!is_covered).then_some((*view, kind))
+            let kind = mask_for(rules, path)?;
+            let is_masked = path.ancestors().any(|each| self.masks.views_with(each, kind).contains(view));
+            (!is_masked).then_some((*view, kind))
         };
-        let wanted: Vec<_> = self.covers.views.iter().filter_map(lacks).collect();
-        let is_secret = wanted.iter().any(|(_, kind)| *kind == CoverKind::Hide);
+        let wanted: Vec<_> = self.masks.views.iter().filter_map(lacks).collect();
+        let is_secret = wanted.iter().any(|(_, kind)| *kind == MaskKind::Hide);
         if wanted.is_empty() || (self.is_staged && !is_secret) {
             return;
         }
-        let is_writable = !self.is_staged && self.covers.views.values().any(|rules| is_writable(rules, path));
+        let is_writable = !self.is_staged && self.masks.views.values().any(|rules| is_writable(rules, path));
         if is_writable {
             let now = self.processes().sample();
             if file.len() == 0 || !self.new_files.is_hosts(path, &file, since, now) {
@@ -228,7 +229,7 @@ impl Guard {
             }
         }
         for (view, kind) in wanted {
-            self.add_covers(view, plan_covers(&self.covers.views[&view], path, kind));
+            self.add_masks(view, plan_masks(&self.masks.views[&view], path, kind));
         }
         if is_secret {
             self.new_files.visible.remove(path);
@@ -236,35 +237,35 @@ impl Guard {
         }
     }
 
-    /// Has the zygote put back every cover that has gone, until no more have.
-    pub(super) fn restore_covers(&mut self) -> Setup<()> {
-        while !self.uncovered.is_empty() {
-            let paths = Vec::from_iter(std::mem::take(&mut self.uncovered));
-            // What is now a link calls for a cover on its target, and a pin on itself.
+    /// Has the zygote put back every mask that has gone, until no more have.
+    pub(super) fn restore_masks(&mut self) -> Result<(), SetupError> {
+        while !self.unmasked.is_empty() {
+            let paths = Vec::from_iter(std::mem::take(&mut self.unmasked));
+            // What is now a link calls for a mask on its target, and a pin on itself.
             for path in paths.iter().filter(|path| path.is_symlink()) {
-                for kind in [CoverKind::Hide, CoverKind::ReadOnly] {
-                    for view in self.covers.views_with(path, kind) {
-                        self.add_covers(view, plan_covers(&self.covers.views[&view], path, kind));
+                for kind in [MaskKind::Hide, MaskKind::ReadOnly] {
+                    for view in self.masks.views_with(path, kind) {
+                        self.add_masks(view, plan_masks(&self.masks.views[&view], path, kind));
                     }
                 }
             }
             // Under a stage, a view may not show the host's new file until it forgets having looked for it.
-            let missing = self.covers.apply(&paths)?;
+            let missing = self.masks.apply(&paths)?;
             self.to_retry.extend(missing.into_iter().filter(|path| tree::status(path).is_ok()));
             self.read_events();
             for path in &paths {
                 if self.protected.get(path).is_some_and(Protected::is_exposed)
-                    && !self.uncovered.contains(path)
+                    && !self.unmasked.contains(path)
                 {
                     let is_running = self.processes().is_any_running();
-                    self.protected.get_mut(path).into_iter().for_each(|file| file.covered(is_running));
+                    self.protected.get_mut(path).into_iter().for_each(|file| file.masked(is_running));
                 }
             }
         }
         Ok(())
     }
 
-    pub(super) fn judge_exposures(&mut self) -> Setup<()> {
+    pub(super) fn judge_exposures(&mut self) -> Result<(), SetupError> {
         for path in self.protected_where(Protected::is_ready_to_judge) {
             // In this order, a worker that lets go of the file has left an event by then.
             let seen = Observation::of(&path, self.processes());
@@ -287,11 +288,11 @@ impl Guard {
             if self.protected.get(&path).is_some_and(Protected::is_exposed) {
                 continue;
             }
-            for view in self.covers.views_with(&path, CoverKind::ReadOnly) {
-                self.add_covers(view, Covers::for_git_config(&self.covers.views[&view], &path, self.layers)?);
+            for view in self.masks.views_with(&path, MaskKind::ReadOnly) {
+                self.add_masks(view, Masks::for_git_config(&self.masks.views[&view], &path, self.layers)?);
             }
         }
-        self.restore_covers()
+        self.restore_masks()
     }
 
     pub(super) fn check_held(&mut self) {
@@ -312,18 +313,18 @@ fn is_writable(rules: &FileRules, path: &Path) -> bool {
     rules.grant_over(path).is_some_and(|grant| grant.access == Access::Write)
 }
 
-/// The cover that the file at `path` would have had, if it had been there when the run began.
-fn cover_for(rules: &FileRules, path: &Path) -> Option<CoverKind> {
+/// The mask that the file at `path` would have had, if it had been there when the run began.
+fn mask_for(rules: &FileRules, path: &Path) -> Option<MaskKind> {
     let grant = rules.grant_over(path)?;
     if let FileVerdict::Hidden(_) | FileVerdict::Secret(_) = rules.decide(path, Access::Read, false) {
-        return Some(CoverKind::Hide);
+        return Some(MaskKind::Hide);
     }
     let entry = |path: &Path| Some(tree::status(path).ok()?.file_type().into());
     let (class, _) =
         Tree { root: &grant.path, home: &rules.home, entry: &entry }.classify(path, EntryKind::Other);
-    (class == PathClass::Protected && grant.access == Access::Write).then_some(CoverKind::ReadOnly)
+    (class == PathClass::Protected && grant.access == Access::Write).then_some(MaskKind::ReadOnly)
 }
 
-fn plan_covers(rules: &FileRules, path: &Path, kind: CoverKind) -> Covers {
-    if kind == CoverKind::Hide { Covers::for_secret(rules, path) } else { Covers::for_protected(rules, path) }
+fn plan_masks(rules: &FileRules, path: &Path, kind: MaskKind) -> Masks {
+    if kind == MaskKind::Hide { Masks::for_secret(rules, path) } else { Masks::for_protected(rules, path) }
 }

@@ -8,7 +8,7 @@ use cofferdam_files::tree::{self, MAX_WALKED_PATH_BYTES};
 use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass};
 
 use crate::activity::Sample;
-use crate::covers::CoverTable;
+use crate::masks::MaskTable;
 use crate::watches::Watches;
 
 /// Named one by one, since a clone can make its own top look like a git directory.
@@ -41,13 +41,13 @@ pub struct Walk {
 
 impl Walk {
     /// A quick test, which errs towards yes, of whether `path` could be hidden or protected.
-    pub fn is_special(&self, path: &Path, kind: EntryKind, covers: &CoverTable) -> bool {
+    pub fn is_special(&self, path: &Path, kind: EntryKind, masks: &MaskTable) -> bool {
         let Some(parent) = path.parent().and_then(|parent| self.known.get(parent)) else { return false };
         // A directory becomes git's while it is being filled, after it was first listed.
         let may_be_git = path.ends_with("config") || path.ends_with("hooks");
         parent.is_special
             || may_be_git
-            || covers.views.values().any(|rules| {
+            || masks.views.values().any(|rules| {
                 matches!(
                     parent.kind.classify(path, kind, &rules.home),
                     PathClass::Secret(_) | PathClass::Protected
@@ -65,15 +65,15 @@ impl Walk {
     }
 
     /// Watches and lists one directory, and returns the special files in it.
-    pub fn visit(&mut self, visit: &Visit, watches: &mut Watches, covers: &CoverTable) -> Vec<PathBuf> {
+    pub fn visit(&mut self, visit: &Visit, watches: &mut Watches, masks: &MaskTable) -> Vec<PathBuf> {
         let path = &visit.path;
-        if path.as_os_str().len() > MAX_WALKED_PATH_BYTES || covers.is_hidden_from_all(path) {
+        if path.as_os_str().len() > MAX_WALKED_PATH_BYTES || masks.is_hidden_from_all(path) {
             return Vec::new();
         }
         let parent = path.parent().and_then(|parent| self.known.get(parent));
         let entry = |name: &str| Some(tree::status(&path.join(name)).ok()?.file_type().into());
         let kind = DirKind::of(parent.map(|parent| parent.kind), path, entry);
-        let is_special = self.is_special(path, EntryKind::Directory, covers);
+        let is_special = self.is_special(path, EntryKind::Directory, masks);
         // These hold most of a project's directories, and the user keeps no secrets in them.
         let is_git_data = parent.is_some_and(|parent| parent.kind.is_git())
             && GIT_DATA.iter().any(|name| path.ends_with(name));
@@ -90,7 +90,7 @@ impl Walk {
             let inner = path.join(entry.file_name());
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 self.pending.push_back(Visit { path: inner, ..*visit });
-            } else if self.is_special(&inner, EntryKind::Other, covers) {
+            } else if self.is_special(&inner, EntryKind::Other, masks) {
                 special.push(inner);
             }
         }

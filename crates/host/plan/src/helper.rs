@@ -3,19 +3,19 @@
 use std::io;
 use std::time::Duration;
 
-use cofferdam_confine::part::Part;
+use cofferdam_confine::process_kind::ProcessKind;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::helper::{Finding, Input, Question};
-use cofferdam_protocol::jail::Layers;
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const HELPER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Starts a helper, and waits for its answer.
-pub fn ask(question: Question) -> Setup<Finding> {
-    let (mut child, channel) = Part::Helper.start::<Question, Finding>().step("start a helper")?;
-    let timeout = TimeVal::new(PATIENCE.as_secs() as i64, 0);
+pub fn ask(question: Question) -> Result<Finding, SetupError> {
+    let (mut child, channel) = ProcessKind::Helper.start::<Question, Finding>().step("start a helper")?;
+    let timeout = TimeVal::new(HELPER_TIMEOUT.as_secs() as i64, 0);
     let asked = setsockopt(&channel, sockopt::ReceiveTimeout, &timeout).map_err(io::Error::from);
     let finding = asked.and_then(|()| Ok(channel.send(&question).and_then(|()| channel.receive())?));
     _ = child.kill();
@@ -27,7 +27,10 @@ pub fn ask(question: Question) -> Setup<Finding> {
 }
 
 /// The keys and values in a git config that a worker may have written.
-pub fn read_git_config(bytes: Vec<u8>, layers: Layers) -> Setup<Vec<(String, std::ffi::OsString)>> {
+pub fn read_git_config(
+    bytes: Vec<u8>,
+    layers: Layers,
+) -> Result<Vec<(String, std::ffi::OsString)>, SetupError> {
     match ask(Question::Read { layers, input: Input::GitConfig(bytes.into()) })? {
         Finding::GitConfig(settings) => Ok(settings),
         _ => Err(wrong_answer()),

@@ -2,16 +2,16 @@
 
 use std::fs;
 
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::helper::{Finding, Question};
-use cofferdam_protocol::jail::Layers;
-use cofferdam_protocol::setup::{Setup, SetupError};
+use cofferdam_protocol::setup::SetupError;
 use cofferdam_sys::privilege::landlock_abi;
 
 use crate::helper;
 
 /// The outcome of trying each layer.
 #[expect(missing_docs)]
-pub struct Probe {
+pub struct LayerProbe {
     pub namespaces: Result<(), SetupError>,
     pub own_proc: Result<(), SetupError>,
     pub seccomp: Result<(), SetupError>,
@@ -37,11 +37,11 @@ pub const LANDLOCK_CURE: &str =
     "use Linux 5.19 or later, with landlock in its lsm= list; under WSL, run: wsl --update";
 
 /// Landlock's first version refuses every rename between directories.
-pub const LEAST_LANDLOCK: u32 = 2;
+pub const MIN_LANDLOCK: u32 = 2;
 
-impl Probe {
+impl LayerProbe {
     /// Tries the layers in a helper.
-    pub fn run() -> Setup<Self> {
+    pub fn run() -> Result<Self, SetupError> {
         match helper::ask(Question::Probe)? {
             Finding::Probed { namespaces, own_proc, seccomp } => {
                 Ok(Self { namespaces, own_proc, seccomp, landlock: landlock_abi() as u32 })
@@ -55,7 +55,7 @@ impl Probe {
         Layers {
             namespaces: self.namespaces.is_ok(),
             own_proc: self.own_proc.is_ok(),
-            landlock: self.landlock >= LEAST_LANDLOCK,
+            landlock: self.landlock >= MIN_LANDLOCK,
             seccomp: self.seccomp.is_ok(),
         }
     }
@@ -114,7 +114,7 @@ pub fn namespaces_cure() -> &'static str {
 
 /// After a failure: the missing layer that explains it, if one of those `assumed` is missing.
 pub fn diagnose(assumed: Layers) -> Option<MissingLayer> {
-    let probe = Probe::run().ok()?;
+    let probe = LayerProbe::run().ok()?;
     let (cause, cure) = match (probe.layers(), probe.namespaces, probe.own_proc) {
         (Err(hopeless), ..) => return Some(hopeless),
         (_, Err(error), _) if assumed.namespaces => (error.to_string(), namespaces_cure()),

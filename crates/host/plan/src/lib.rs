@@ -11,34 +11,34 @@ pub mod helper;
 mod home;
 pub mod layers;
 mod planner;
+mod post_run_check;
 mod scan;
 pub mod vm;
-mod watch;
 
 use std::path::PathBuf;
 
-use cofferdam_flow::Place;
+use cofferdam_flow::LabelledTree;
 use cofferdam_policy::{FileRules, OsPath};
-use cofferdam_protocol::jail::{Content, Entry, Profile, Setting, View};
+use cofferdam_protocol::confinement::{Content, Entry, Profile, View, WorkerEnv};
 use cofferdam_protocol::notice::{Note, Warning};
 
 pub use self::home::kept::can_hold_layers;
 pub use self::planner::{Planner, Retained};
-pub use self::scan::covers::Covers;
+pub use self::post_run_check::PostRunCheck;
 pub use self::scan::grants::check_grants;
 pub use self::scan::host_files::HostFiles;
+pub use self::scan::masks::Masks;
 pub use self::scan::network::{dialer, system_bundle};
-pub use self::watch::Watch;
 
 /// How one role is confined.
 #[derive(Debug)]
 #[expect(missing_docs)]
 pub struct Plan {
     pub view: View,
-    pub setting: Setting,
+    pub worker_env: WorkerEnv,
     pub profile: Profile,
     pub rules: FileRules,
-    pub places: Vec<Place>,
+    pub labelled_trees: Vec<LabelledTree>,
 }
 
 /// Files that the run itself depends on, which no grant may put in a worker's hands.

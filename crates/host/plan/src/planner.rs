@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::resolve_existing_part;
 use cofferdam_policy::{Access, FileRules, FileVerdict, Policy, Source};
-use cofferdam_protocol::jail::{Layers, Needs};
-use cofferdam_protocol::setup::Setup;
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::confinement::{Layers, Needs};
+use cofferdam_protocol::setup::SetupError;
+use cofferdam_state::HostEnv;
 
 use crate::assemble::{Builder, Runs};
+use crate::post_run_check::PostRunCheck;
 use crate::scan::Scanner;
 use crate::scan::host_files::HostFiles;
-use crate::watch::Watch;
 use crate::{OwnFiles, Plan, Remarks, home};
 
 /// Plans the roles of one run.
@@ -28,32 +28,32 @@ pub struct Planner<'a> {
 /// What the supervisor keeps until the run is over.
 pub struct Retained {
     /// What to check then.
-    pub watch: Watch,
+    pub post_run_check: PostRunCheck,
     locks: Vec<File>,
 }
 
 impl<'a> Planner<'a> {
     /// Resolves the grants of `roles`. A degraded run keeps its temporary files in `temp_dir`.
     pub fn new(
-        surroundings: &'a Surroundings,
+        host_env: &'a HostEnv,
         policy: &'a Policy,
         roles: &[&'a str],
         own: &OwnFiles,
         layers: Layers,
         temp_dir: PathBuf,
-    ) -> Setup<Self> {
+    ) -> Result<Self, SetupError> {
         Ok(Self {
-            scanner: Scanner::new(surroundings, policy, roles, own, layers)?,
+            scanner: Scanner::new(host_env, policy, roles, own, layers)?,
             temp_dir,
             planned: Vec::new(),
-            retained: Retained { watch: Watch::new(!layers.namespaces), locks: Vec::new() },
+            retained: Retained { post_run_check: PostRunCheck::new(!layers.namespaces), locks: Vec::new() },
             remarks: Remarks::default(),
         })
     }
 
     /// Plans the role `name`, which is one of those given to [`Self::new`].
-    pub fn plan(&mut self, name: &str, needs: Needs) -> Setup<Plan> {
-        let Scanner { policy, surroundings, layers, .. } = self.scanner;
+    pub fn plan(&mut self, name: &str, needs: Needs) -> Result<Plan, SetupError> {
+        let Scanner { policy, host_env, layers, .. } = self.scanner;
         let facts = self.scanner.role(name, needs)?;
         let runs = match needs {
             Needs::Nothing => Runs::Function(cofferdam_sys::privilege::identity()),
@@ -71,8 +71,8 @@ impl<'a> Planner<'a> {
                 )
             }
         };
-        self.retained.watch.add(&facts.rules, &facts.survey, &facts.covers);
-        let plan = Builder { policy, role: &policy.roles[name], surroundings, layers }.plan(facts, runs);
+        self.retained.post_run_check.add(&facts.rules, &facts.scan, &facts.masks);
+        let plan = Builder { policy, role: &policy.roles[name], host_env, layers }.plan(facts, runs);
         self.planned.push(plan.rules.clone());
         Ok(plan)
     }
@@ -96,7 +96,7 @@ impl<'a> Planner<'a> {
             .values()
             .flat_map(|role| role.grants.may_ask.read.iter().chain(&role.grants.may_ask.write));
         let on_request = ceilings.filter(|tree| {
-            real.starts_with(resolve_existing_part(&self.scanner.surroundings.anchor(tree)))
+            real.starts_with(resolve_existing_part(&self.scanner.host_env.anchor(tree)))
                 && !self.files().is_hidden(directory)
         });
         granted.chain(on_request.map(|tree| tree.source.clone())).next()
@@ -108,8 +108,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Where the run happens, and the layers that it has.
-    pub fn circumstances(&self) -> (&Surroundings, Layers) {
-        (self.scanner.surroundings, self.scanner.layers)
+    pub fn circumstances(&self) -> (&HostEnv, Layers) {
+        (self.scanner.host_env, self.scanner.layers)
     }
 
     /// For what the supervisor reads on a worker's behalf.
@@ -124,7 +124,7 @@ impl<'a> Planner<'a> {
 
     /// The protected paths in those trees.
     pub fn protected(&self) -> impl Iterator<Item = &PathBuf> {
-        self.retained.watch.protected()
+        self.retained.post_run_check.protected()
     }
 
     /// What to tell the user. Call it once, when every role has been planned.

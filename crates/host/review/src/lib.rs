@@ -1,13 +1,13 @@
-//! The user's side of a review: the desk at which cases wait, the prompt, and the link to
+//! The user's side of a review: the queue in which cases wait, the prompt, and the link to
 //! `cofferdam review`.
 //!
 //! Not public API: depend on `cofferdam`.
 
-mod desk;
 mod error;
 pub mod link;
 pub mod prompt;
+mod queue;
 pub mod render;
 
-pub use desk::{Cases, Desk, Entry};
 pub use error::DecideError;
+pub use queue::{QueueEntry, ReviewQueue, ReviewRequests};

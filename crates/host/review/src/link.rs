@@ -1,7 +1,7 @@
 //! Between a running supervisor and `cofferdam review`, which are equals.
 //!
 //! ipc-channel's server takes one client, and listens in TMPDIR, which a worker may be granted. So
-//! the two meet on a socket in the state directory, and the visitor opens that server there too.
+//! the two meet on a socket in the state directory, and the client opens that server there too.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -12,29 +12,29 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use cofferdam_files::private_directory;
-use cofferdam_protocol::review::Span;
+use cofferdam_protocol::review::ApprovalDuration;
 use cofferdam_sys::descriptor::handle;
 use ipc_channel::ipc::{self, IpcOneShotServer, IpcReceiver, IpcSender};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::DecideError;
-use crate::{Cases, Desk, Entry};
+use crate::{QueueEntry, ReviewQueue, ReviewRequests};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The two ends may be of different releases, so this changes only with the directory's name.
 #[derive(Serialize, Deserialize)]
 enum Request {
-    List(IpcSender<Vec<Entry>>),
+    List(IpcSender<Vec<QueueEntry>>),
     Content(String, usize, IpcSender<Option<Vec<u8>>>),
-    Decide(String, Option<Span>, String, IpcSender<Result<String, String>>),
+    Decide(String, Option<ApprovalDuration>, String, IpcSender<Result<String, String>>),
 }
 
-/// The directory in which runs and visitors meet.
-pub struct Lobby(OwnedFd);
+/// The directory in which runs and clients meet.
+pub struct ReviewSocketDir(OwnedFd);
 
-impl Lobby {
+impl ReviewSocketDir {
     /// Where it is.
     pub fn path(state: &Path) -> PathBuf {
         state.join("review-1")
@@ -50,32 +50,32 @@ impl Lobby {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
 
-    /// Serves visitors to the run called `run`, until the result is dropped.
-    pub fn serve(self, run: &str, desk: Arc<Desk>) -> io::Result<Serving> {
+    /// Serves clients to the run called `run`, until the result is dropped.
+    pub fn serve(self, run: &str, queue: Arc<ReviewQueue>) -> io::Result<Serving> {
         let listener = UnixListener::bind(self.short_path().join(format!("{run}.socket")))?;
-        let (serving, lobby) = (Serving(listener.try_clone()?), Arc::new(self));
+        let (serving, socket_dir) = (Serving(listener.try_clone()?), Arc::new(self));
         thread::Builder::new().spawn(move || {
-            for visitor in listener.incoming().map_while(Result::ok) {
-                let (lobby, desk) = (lobby.clone(), desk.clone());
-                _ = thread::Builder::new().spawn(move || lobby.attend(visitor, &desk));
+            for client in listener.incoming().map_while(Result::ok) {
+                let (socket_dir, queue) = (socket_dir.clone(), queue.clone());
+                _ = thread::Builder::new().spawn(move || socket_dir.attend(client, &queue));
             }
         })?;
         Ok(serving)
     }
 
-    fn attend(&self, mut visitor: UnixStream, desk: &Desk) -> io::Result<()> {
+    fn attend(&self, mut client: UnixStream, queue: &ReviewQueue) -> io::Result<()> {
         let mut name = String::new();
-        BufReader::new((&visitor).take(100)).read_line(&mut name)?;
+        BufReader::new((&client).take(100)).read_line(&mut name)?;
         let (sender, requests) = ipc::channel::<Request>()?;
         let server = IpcSender::connect(self.short_path().join(name.trim()).display().to_string())?;
         server.send(sender).map_err(io::Error::other)?;
-        visitor.write_all(b"\n")?;
+        client.write_all(b"\n")?;
         while let Ok(request) = requests.recv() {
             _ = match request {
-                Request::List(reply) => reply.send(desk.entries()),
-                Request::Content(id, most, reply) => reply.send(desk.content(&id, most)),
-                Request::Decide(id, span, by, reply) => {
-                    reply.send(desk.decide(&id, span, &by).map_err(|error| error.to_string()))
+                Request::List(reply) => reply.send(queue.entries()),
+                Request::Content(id, most, reply) => reply.send(queue.content(&id, most)),
+                Request::Decide(id, duration, by, reply) => {
+                    reply.send(queue.decide(&id, duration, &by).map_err(|error| error.to_string()))
                 }
             };
         }
@@ -83,28 +83,28 @@ impl Lobby {
     }
 
     /// A visit to each run that has held something. This takes over the process's temporary directory.
-    pub fn visit_all(&self) -> io::Result<Vec<io::Result<Visit>>> {
+    pub fn visit_all(&self) -> io::Result<Vec<io::Result<ReviewClient>>> {
         _ = tempfile::env::override_temp_dir(&self.short_path());
         let paths = fs::read_dir(self.short_path())?.flatten().map(|entry| entry.path());
         let sockets = paths.filter(|path| path.extension().is_some_and(|ending| ending == "socket"));
         // One that refuses belongs to a run that has ended.
         let doors: Vec<_> = sockets.filter_map(|path| UnixStream::connect(path).ok()).collect();
-        Ok(doors.into_iter().map(|door| self.visit(door)).collect())
+        Ok(doors.into_iter().map(|door| self.client(door)).collect())
     }
 
-    fn visit(&self, mut door: UnixStream) -> io::Result<Visit> {
+    fn client(&self, mut door: UnixStream) -> io::Result<ReviewClient> {
         let (server, path) = IpcOneShotServer::new()?;
         let name = Path::new(&path).strip_prefix(self.short_path()).map_err(io::Error::other)?;
-        door.set_read_timeout(Some(PATIENCE))?;
+        door.set_read_timeout(Some(REPLY_TIMEOUT))?;
         writeln!(door, "{}", name.display())?;
         // Accepting cannot time out, so first hear that the run has connected.
         door.read_exact(&mut [0])?;
         let (_, requests): (IpcReceiver<_>, _) = server.accept().map_err(io::Error::other)?;
-        Ok(Visit(requests))
+        Ok(ReviewClient(requests))
     }
 }
 
-/// Takes visitors until it is dropped.
+/// Takes clients until it is dropped.
 pub struct Serving(UnixListener);
 
 impl Drop for Serving {
@@ -113,27 +113,27 @@ impl Drop for Serving {
     }
 }
 
-/// A visitor's line to one run's [`Desk`].
+/// A client's connection to one run's [`ReviewQueue`].
 #[derive(Clone)]
-pub struct Visit(IpcSender<Request>);
+pub struct ReviewClient(IpcSender<Request>);
 
-impl Visit {
+impl ReviewClient {
     fn ask<T: Serialize + DeserializeOwned>(
         &self,
         request: impl FnOnce(IpcSender<T>) -> Request,
     ) -> io::Result<T> {
         let (reply, replies) = ipc::channel()?;
         self.0.send(request(reply)).map_err(io::Error::other)?;
-        replies.try_recv_timeout(PATIENCE * 6).map_err(io::Error::other)
+        replies.try_recv_timeout(REPLY_TIMEOUT * 6).map_err(io::Error::other)
     }
 
     /// Oldest first.
-    pub fn entries(&self) -> io::Result<Vec<Entry>> {
+    pub fn entries(&self) -> io::Result<Vec<QueueEntry>> {
         self.ask(Request::List)
     }
 }
 
-impl Cases for Visit {
+impl ReviewRequests for ReviewClient {
     fn is_waiting(&self, id: &str) -> bool {
         self.entries().iter().flatten().any(|entry| entry.id == id && entry.granted.is_none())
     }
@@ -142,8 +142,8 @@ impl Cases for Visit {
         self.ask(|reply| Request::Content(id.into(), most, reply)).ok()?
     }
 
-    fn decide(&self, id: &str, span: Option<Span>, by: &str) -> Result<String, DecideError> {
-        self.ask(|reply| Request::Decide(id.into(), span, by.into(), reply))
+    fn decide(&self, id: &str, duration: Option<ApprovalDuration>, by: &str) -> Result<String, DecideError> {
+        self.ask(|reply| Request::Decide(id.into(), duration, by.into(), reply))
             .map_err(|_| DecideError::RunEnded)?
             .map_err(DecideError::Remote)
     }

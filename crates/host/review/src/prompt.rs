@@ -5,14 +5,14 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use cofferdam_protocol::review::Span;
+use cofferdam_protocol::review::ApprovalDuration;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::termios::{
     FlushArg, InputFlags, LocalFlags, OutputFlags, SetArg, Termios, tcflush, tcgetattr, tcsetattr,
 };
 
 use crate::render::{self, Room};
-use crate::{Cases, Entry};
+use crate::{QueueEntry, ReviewRequests};
 
 /// No key counts until none has come for this long, so none that was meant for a program can answer.
 const QUIET: Duration = Duration::from_millis(700);
@@ -32,13 +32,13 @@ const SANE_SCREEN: &str = concat!(
 struct Prompt<'a> {
     keyboard: File,
     screen: File,
-    desk: &'a dyn Cases,
-    entry: &'a Entry,
+    queue: &'a dyn ReviewRequests,
+    entry: &'a QueueEntry,
 }
 
 /// Shows `entry`, and returns once it has been decided, here or elsewhere.
-pub fn ask(keyboard: File, screen: File, desk: &dyn Cases, entry: &Entry) -> io::Result<()> {
-    let (usual, prompt) = (tcgetattr(&keyboard)?, Prompt { keyboard, screen, desk, entry });
+pub fn ask(keyboard: File, screen: File, queue: &dyn ReviewRequests, entry: &QueueEntry) -> io::Result<()> {
+    let (usual, prompt) = (tcgetattr(&keyboard)?, Prompt { keyboard, screen, queue, entry });
     let mut by_line = usual.clone();
     by_line.input_flags |= InputFlags::ICRNL;
     by_line.output_flags |= OutputFlags::OPOST | OutputFlags::ONLCR;
@@ -56,7 +56,7 @@ impl Prompt<'_> {
         tcsetattr(&self.keyboard, SetArg::TCSADRAIN, &by_key)?;
         self.draw()?;
         let mut last_key = Instant::now();
-        while last_key.elapsed() < QUIET && self.desk.is_waiting(&self.entry.id) {
+        while last_key.elapsed() < QUIET && self.queue.is_waiting(&self.entry.id) {
             if self.has_keys()? {
                 tcflush(&self.keyboard, FlushArg::TCIFLUSH)?;
                 last_key = Instant::now();
@@ -66,11 +66,11 @@ impl Prompt<'_> {
 
         let outcome = loop {
             let Some(line) = self.read_line()? else { break "\nIt is no longer waiting.".into() };
-            let Some(span) = answer(&line) else {
+            let Some(duration) = answer(&line) else {
                 writeln!(&self.screen, "Type one of the answers above, and then Enter.")?;
                 continue;
             };
-            let decided = self.desk.decide(&self.entry.id, span, "at the terminal");
+            let decided = self.queue.decide(&self.entry.id, duration, "at the terminal");
             match decided {
                 Ok(done) => break format!("It is {done}."),
                 Err(why) => writeln!(&self.screen, "{why}")?,
@@ -80,8 +80,8 @@ impl Prompt<'_> {
     }
 
     fn draw(&self) -> io::Result<()> {
-        let Entry { id, case, .. } = self.entry;
-        let content = self.desk.content(id, Room::PROMPT.content_bytes).unwrap_or_default();
+        let QueueEntry { id, case, .. } = self.entry;
+        let content = self.queue.content(id, Room::PROMPT.content_bytes).unwrap_or_default();
         let lines = render::case(self.entry, &content, Room::PROMPT).join("\n");
         let answers = match case.scope {
             Some(_) => "  y: once   n: deny   or all of the scope for r: this run, 10m: a time, a: always",
@@ -98,7 +98,7 @@ impl Prompt<'_> {
     /// The next line, unless the case is settled first. The end of input is an error.
     fn read_line(&self) -> io::Result<Option<String>> {
         write!(&self.screen, "Allow it? ")?;
-        while self.desk.is_waiting(&self.entry.id) {
+        while self.queue.is_waiting(&self.entry.id) {
             let mut line = [0; 4096];
             if self.has_keys()? {
                 return match (&self.keyboard).read(&mut line)? {
@@ -112,12 +112,12 @@ impl Prompt<'_> {
 }
 
 /// The approval that `line` gives, which is none for a denial; or nothing if it is no answer.
-fn answer(line: &str) -> Option<Option<Span>> {
+fn answer(line: &str) -> Option<Option<ApprovalDuration>> {
     match line {
         "n" | "no" | "d" | "deny" => Some(None),
-        "y" | "yes" | "o" => Some(Some(Span::Once)),
-        "r" => Some(Some(Span::Run)),
-        "a" => Some(Some(Span::Always)),
+        "y" | "yes" | "o" => Some(Some(ApprovalDuration::Once)),
+        "r" => Some(Some(ApprovalDuration::Run)),
+        "a" => Some(Some(ApprovalDuration::Always)),
         // A bare number is as likely to be a choice from some program's menu.
         time if time.ends_with(char::is_alphabetic) => time.parse().ok().map(Some),
         _ => None,

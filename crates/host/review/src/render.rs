@@ -2,7 +2,7 @@
 
 use cofferdam_protocol::text::visible;
 
-use crate::Entry;
+use crate::QueueEntry;
 
 /// How much of a case to show.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ impl Page {
 }
 
 /// What matters most comes last, so that no length of content can push it off the screen.
-pub fn case(entry: &Entry, content: &[u8], room: Room) -> Vec<String> {
+pub fn case(entry: &QueueEntry, content: &[u8], room: Room) -> Vec<String> {
     let (case, mut page) =
         (&entry.case, Page { room, lines: Vec::new(), is_cut: content.len() < entry.bytes });
     page.list("|", case.notes.iter().map(String::as_str));
@@ -72,7 +72,7 @@ pub fn case(entry: &Entry, content: &[u8], room: Room) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use cofferdam_protocol::review::Case;
+    use cofferdam_protocol::review::ReviewRequest;
 
     use super::*;
 
@@ -86,9 +86,13 @@ mod tests {
         ]
         .concat();
         let action = "POST https://a.test/\x07".into();
-        let case = Case { action, destinations: vec!["eve@a.test\nto: bob".into()], ..Case::default() };
+        let case = ReviewRequest {
+            action,
+            destinations: vec!["eve@a.test\nto: bob".into()],
+            ..ReviewRequest::default()
+        };
         let entry =
-            Entry { id: "ab".into(), directory: "/".into(), case, bytes: content.len(), granted: None };
+            QueueEntry { id: "ab".into(), directory: "/".into(), case, bytes: content.len(), granted: None };
 
         let short = super::case(&entry, &content, Room::PROMPT).join("\n");
         assert!(

@@ -9,24 +9,24 @@ use cofferdam_files::read_through_no_link;
 use cofferdam_protocol::notice::Warning;
 
 use crate::change::Change;
-use crate::part::Part;
+use crate::staged_tree::StagedTree;
 use crate::{find, other_groups, snapshot};
 
 const MAX_INDEX_BYTES: u64 = 48 << 20;
 
-impl Part {
+impl StagedTree {
     /// Makes one at `path` for `tree`.
     pub fn create(path: &Path, tree: &Path, warn: &dyn Fn(Warning)) -> io::Result<()> {
         ["upper", "work"].iter().try_for_each(|layer| fs::create_dir_all(path.join(layer)))?;
         symlink(tree, path.join("lower"))?;
-        let part = Self::open(path.into())?;
+        let staged_tree = Self::open(path.into())?;
         let mut foreign = other_groups::Foreign::default();
-        snapshot::take(tree, &part.base(), |path, status| {
+        snapshot::take(tree, &staged_tree.base(), |path, status| {
             foreign.note(path, status);
-            part.copy_if_index(path);
+            staged_tree.copy_if_index(path);
         })?;
-        foreign.copy_up(&part, warn)?;
-        fs::set_permissions(&part.upper, tree.metadata()?.permissions())
+        foreign.copy_up(&staged_tree, warn)?;
+        fs::set_permissions(&staged_tree.upper, tree.metadata()?.permissions())
     }
 
     fn copy_if_index(&self, relative: &Path) {

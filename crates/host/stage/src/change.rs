@@ -12,8 +12,8 @@ use cofferdam_policy::OsPath;
 use rustix::fs::FileType;
 
 use crate::content::{self, open};
-use crate::part::Part;
 use crate::snapshot::Status;
+use crate::staged_tree::StagedTree;
 
 /// What a change leaves at its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub enum State {
 /// One path that a run added, changed or removed.
 #[derive(Clone, Debug)]
 pub struct Change {
-    pub(crate) part: Rc<Part>,
+    pub(crate) staged_tree: Rc<StagedTree>,
     pub(crate) relative: PathBuf,
     pub(crate) old: Option<Status>,
     /// With its mode.
@@ -56,13 +56,13 @@ pub struct Change {
 
 impl Change {
     pub(crate) fn new(
-        part: Rc<Part>,
+        staged_tree: Rc<StagedTree>,
         relative: PathBuf,
         old: Option<Status>,
         new: Option<(Kind, u32)>,
     ) -> Self {
         Self {
-            part,
+            staged_tree,
             relative,
             old,
             new,
@@ -76,7 +76,7 @@ impl Change {
 
     /// Where it applies.
     pub fn path(&self) -> PathBuf {
-        self.part.lower.join(&self.relative)
+        self.staged_tree.lower.join(&self.relative)
     }
 
     /// Whether it is one of git's own files.
@@ -129,8 +129,8 @@ impl Change {
             return false;
         };
         let is_staged = packed
-            .strip_prefix(&self.part.lower)
-            .is_ok_and(|relative| self.part.upper.join(relative).exists());
+            .strip_prefix(&self.staged_tree.lower)
+            .is_ok_and(|relative| self.staged_tree.upper.join(relative).exists());
         !is_staged && self.is_packed_ref()
     }
 
@@ -141,7 +141,7 @@ impl Change {
         else {
             return false;
         };
-        self.part.began().is_ok_and(|began| packed.modified().is_ok_and(|time| time >= began))
+        self.staged_tree.began().is_ok_and(|began| packed.modified().is_ok_and(|time| time >= began))
             && self.is_packed_ref()
     }
 
@@ -199,7 +199,7 @@ impl Change {
         let leaves = |target: PathBuf| {
             !OsPath::from(self.path().with_file_name("").join(target))
                 .without_dots()
-                .starts_with(&self.part.lower)
+                .starts_with(&self.staged_tree.lower)
         };
         match self.new? {
             _ if self.is_protected => Some("the host may take commands from it"),
@@ -226,7 +226,7 @@ impl Change {
     }
 
     pub(crate) fn staged(&self) -> io::Result<ShortPath> {
-        ShortPath::to(&self.part.upper.join(&self.relative))
+        ShortPath::to(&self.staged_tree.upper.join(&self.relative))
     }
 
     /// The host's side of it.

@@ -8,7 +8,7 @@ use cofferdam_files::tree;
 use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass};
 
 use crate::change::{Change, Kind};
-use crate::part::Part;
+use crate::staged_tree::StagedTree;
 
 #[derive(Clone)]
 struct Directory {
@@ -19,15 +19,15 @@ struct Directory {
 }
 
 struct Classifier<'a> {
-    part: &'a Part,
+    staged_tree: &'a StagedTree,
     /// What the run's plan protected, or would have if it had existed.
     protected: &'a HashSet<PathBuf>,
     /// By relative path.
     directories: HashMap<PathBuf, Directory>,
 }
 
-pub fn classify(part: &Part, protected: &HashSet<PathBuf>, changes: &mut [Change]) {
-    let mut classifier = Classifier { part, protected, directories: HashMap::new() };
+pub fn classify(staged_tree: &StagedTree, protected: &HashSet<PathBuf>, changes: &mut [Change]) {
+    let mut classifier = Classifier { staged_tree, protected, directories: HashMap::new() };
     for change in changes {
         let is_directory = change.kind() == Kind::Directory;
         let parent = classifier.directory(change.relative.parent().unwrap_or(Path::new("")));
@@ -51,9 +51,9 @@ impl Classifier<'_> {
             relative.ancestors().take_while(|each| !self.directories.contains_key(*each)).collect();
         for each in unknown.into_iter().rev() {
             let parent = each.parent().map(|parent| &self.directories[parent]);
-            let path: PathBuf = self.part.lower.join(each).components().collect();
+            let path: PathBuf = self.staged_tree.lower.join(each).components().collect();
             let entry = |name: &str| {
-                let mut layers = [&self.part.upper, &self.part.lower].into_iter();
+                let mut layers = [&self.staged_tree.upper, &self.staged_tree.lower].into_iter();
                 layers.find_map(|layer| {
                     Some(tree::status(&layer.join(each).join(name)).ok()?.file_type().into())
                 })

@@ -10,11 +10,11 @@ use std::rc::Rc;
 use cofferdam_files::tree::{self, MAX_WALKED_PATH_BYTES, ShortPath};
 
 use crate::change::{Change, Kind};
-use crate::part::Part;
 use crate::snapshot::Snapshot;
+use crate::staged_tree::StagedTree;
 
 struct Finder<'a> {
-    part: &'a Rc<Part>,
+    staged_tree: &'a Rc<StagedTree>,
     base: &'a Snapshot,
     /// Entries that are still to be looked at, the next one last, and whether each is in an opaque directory.
     pending: Vec<(PathBuf, bool)>,
@@ -22,8 +22,8 @@ struct Finder<'a> {
 }
 
 /// A directory comes before its entries if it is there afterwards, and after them if it is removed.
-pub fn changes(part: &Rc<Part>, base: &Snapshot) -> io::Result<Vec<Change>> {
-    let mut finder = Finder { part, base, pending: Vec::new(), changes: Vec::new() };
+pub fn changes(staged_tree: &Rc<StagedTree>, base: &Snapshot) -> io::Result<Vec<Change>> {
+    let mut finder = Finder { staged_tree, base, pending: Vec::new(), changes: Vec::new() };
     finder.list(Path::new(""), false)?;
     while let Some((path, is_inside_opaque)) = finder.pending.pop() {
         finder.entry(&path, is_inside_opaque)?;
@@ -39,7 +39,7 @@ pub fn is_opaque(directory: &Path) -> bool {
 
 impl<'a> Finder<'a> {
     fn list(&mut self, directory: &Path, is_inside_opaque: bool) -> io::Result<()> {
-        let staged = self.part.upper.join(directory);
+        let staged = self.staged_tree.upper.join(directory);
         let mut names: Vec<OsString> =
             tree::entries(&staged)?.iter().map(|entry| entry.file_name()).collect();
         names.sort();
@@ -56,7 +56,7 @@ impl<'a> Finder<'a> {
     }
 
     fn entry(&mut self, path: &Path, is_inside_opaque: bool) -> io::Result<()> {
-        let file = tree::status(&self.part.upper.join(path))?;
+        let file = tree::status(&self.staged_tree.upper.join(path))?;
         let kind = match file.file_type() {
             kind if kind.is_dir() => Kind::Directory,
             kind if kind.is_file() => Kind::File,
@@ -97,6 +97,6 @@ impl<'a> Finder<'a> {
     }
 
     fn change(&self, path: &Path, new: Option<(Kind, u32)>) -> Change {
-        Change::new(self.part.clone(), path.into(), self.base.get(path).copied(), new)
+        Change::new(self.staged_tree.clone(), path.into(), self.base.get(path).copied(), new)
     }
 }

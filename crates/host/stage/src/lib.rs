@@ -13,8 +13,8 @@ mod classify;
 mod content;
 mod find;
 mod other_groups;
-mod part;
 mod snapshot;
+mod staged_tree;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -28,10 +28,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use cofferdam_files::tree::remove_tree;
 use cofferdam_files::{digest, outermost, private_directory};
-use cofferdam_protocol::jail::Overlay;
+use cofferdam_protocol::confinement::Overlay;
 use cofferdam_protocol::notice::Warning;
 
-use crate::part::Part;
+use crate::staged_tree::StagedTree;
 pub use apply::Applied;
 pub use change::{Change, Kind, State};
 
@@ -83,7 +83,7 @@ impl Stage {
             let protected: Vec<&[u8]> = protected.iter().map(|path| path.as_os_str().as_bytes()).collect();
             fs::write(path.join("protected"), protected.join(&0))?;
             for (number, tree) in trees.iter().enumerate() {
-                Part::create(&path.join(number.to_string()), tree, warn)?;
+                StagedTree::create(&path.join(number.to_string()), tree, warn)?;
             }
             let lock = File::open(&path)?;
             lock.lock()?;
@@ -138,28 +138,28 @@ impl Stage {
         Ok(())
     }
 
-    fn part_paths(&self) -> impl Iterator<Item = PathBuf> {
+    fn tree_paths(&self) -> impl Iterator<Item = PathBuf> {
         (0..).map(|number: u32| self.path.join(number.to_string())).take_while(|path| path.exists())
     }
 
     /// The staged trees that can be read.
-    fn parts(&self) -> impl Iterator<Item = Rc<Part>> {
-        self.part_paths().filter_map(|path| Part::open(path).ok()).map(Rc::new)
+    fn staged_trees(&self) -> impl Iterator<Item = Rc<StagedTree>> {
+        self.tree_paths().filter_map(|path| StagedTree::open(path).ok()).map(Rc::new)
     }
 
     /// The overlays to mount.
     pub fn overlays(&self) -> Vec<Overlay> {
-        self.parts().map(|part| part.overlay()).collect()
+        self.staged_trees().map(|staged_tree| staged_tree.overlay()).collect()
     }
 
     /// Whether `path` lies in one of the staged trees.
     pub fn covers(&self, path: &Path) -> bool {
-        self.parts().any(|part| path.starts_with(&part.lower))
+        self.staged_trees().any(|staged_tree| path.starts_with(&staged_tree.lower))
     }
 
     /// Whether any staged tree has files of a group other than the user's main one.
     pub fn has_other_groups(&self) -> bool {
-        self.parts().any(|part| part.copies().exists())
+        self.staged_trees().any(|staged_tree| staged_tree.copies().exists())
     }
 
     /// What has not been applied yet. The run must be over. `is_same_index` says whether two of git's
@@ -170,13 +170,13 @@ impl Stage {
         let protected =
             protected.split(|byte| *byte == 0).map(|path| OsStr::from_bytes(path).into()).collect();
         let mut changes = Vec::new();
-        for path in self.part_paths() {
-            let part = Rc::new(Part::open(path)?);
-            part.settle()?;
+        for path in self.tree_paths() {
+            let staged_tree = Rc::new(StagedTree::open(path)?);
+            staged_tree.settle()?;
             // On a full disk, they show as conflicts instead.
-            _ = part.excuse_refreshed_indexes(is_same_index);
-            let mut found = part.all_changes()?;
-            classify::classify(&part, &protected, &mut found);
+            _ = staged_tree.excuse_refreshed_indexes(is_same_index);
+            let mut found = staged_tree.all_changes()?;
+            classify::classify(&staged_tree, &protected, &mut found);
             changes.extend(
                 found.into_iter().filter(|change| !change.is_git_lock() && change.state() != State::Done),
             );

@@ -15,8 +15,8 @@ use cofferdam_protocol::notice::Warning;
 use rustix::fs::Access;
 
 use crate::content;
-use crate::part::Part;
 use crate::snapshot::{self, Snapshot, Status};
+use crate::staged_tree::StagedTree;
 
 const MAX_COPIED_BYTES: u64 = 2 << 30;
 
@@ -42,10 +42,10 @@ impl Foreign {
         }
     }
 
-    pub fn copy_up(mut self, part: &Part, warn: &dyn Fn(Warning)) -> io::Result<()> {
+    pub fn copy_up(mut self, staged_tree: &StagedTree, warn: &dyn Fn(Warning)) -> io::Result<()> {
         // Root can write anything here, but nothing of another user's inside.
         let may_change = |path: &Path| {
-            let Ok(short) = ShortPath::to(&part.lower.join(path)) else { return false };
+            let Ok(short) = ShortPath::to(&staged_tree.lower.join(path)) else { return false };
             let is_own = short.symlink_metadata().is_ok_and(|file| file.uid() == self.identity.0);
             is_own
                 || (self.identity.0 != 0
@@ -76,7 +76,7 @@ impl Foreign {
             .collect();
         let mut copied = Vec::new();
         for path in with_parents {
-            match copy(&part.lower.join(path), &part.upper.join(path)) {
+            match copy(&staged_tree.lower.join(path), &staged_tree.upper.join(path)) {
                 Ok(original) => copied.push((path, original)),
                 // The host has removed it, or its owner cannot read it.
                 Err(error)
@@ -86,13 +86,13 @@ impl Foreign {
         }
         let mut copies = Snapshot::new();
         for (path, original) in copied.into_iter().rev() {
-            let copy = ShortPath::through_no_link(&part.upper.join(path))?;
+            let copy = ShortPath::through_no_link(&staged_tree.upper.join(path))?;
             if !original.is_symlink() {
                 fs::set_permissions(&copy, original.permissions())?;
             }
             copies.insert(path.into(), Status::from(&copy.symlink_metadata()?));
         }
-        snapshot::write(&copies, &part.copies())
+        snapshot::write(&copies, &staged_tree.copies())
     }
 }
 
@@ -111,12 +111,12 @@ fn copy(from: &Path, to: &Path) -> io::Result<Metadata> {
     Ok(original)
 }
 
-pub fn remove_unchanged_copies(part: &Part) -> io::Result<()> {
-    if !part.copies().exists() {
+pub fn remove_unchanged_copies(staged_tree: &StagedTree) -> io::Result<()> {
+    if !staged_tree.copies().exists() {
         return Ok(());
     }
-    for (path, copied) in snapshot::read(&part.copies())?.into_iter().rev() {
-        let path = part.upper.join(path);
+    for (path, copied) in snapshot::read(&staged_tree.copies())?.into_iter().rev() {
+        let path = staged_tree.upper.join(path);
         let now = tree::status(&path).ok().map(|file| Status::from(&file));
         if !now.is_some_and(|now| copied.is_still(now) && copied.mode == now.mode) {
             continue;
@@ -130,5 +130,5 @@ pub fn remove_unchanged_copies(part: &Part) -> io::Result<()> {
         }
     }
     // The empty file says that the tree has such files.
-    fs::write(part.copies(), "")
+    fs::write(staged_tree.copies(), "")
 }

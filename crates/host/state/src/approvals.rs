@@ -7,15 +7,15 @@ use std::{fs, io};
 use cofferdam_files::short_name;
 use cofferdam_policy::{Policy, Sourced};
 
-use crate::Surroundings;
+use crate::HostEnv;
 
 /// One directory's approvals.
 pub struct Approvals(PathBuf);
 
 impl Approvals {
     /// Those of the working directory.
-    pub fn of(surroundings: &Surroundings) -> Self {
-        Self(surroundings.state.join("approved").join(short_name(&surroundings.directory)))
+    pub fn of(host_env: &HostEnv) -> Self {
+        Self(host_env.state.join("approved").join(short_name(&host_env.directory)))
     }
 
     /// Stores an approval of `scope`.

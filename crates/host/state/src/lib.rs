@@ -4,10 +4,10 @@
 //! Not public API: depend on `cofferdam`.
 
 pub mod approvals;
+mod host_env;
 pub mod marks;
 pub mod pins;
 mod records;
-mod surroundings;
 pub mod trust;
 
-pub use surroundings::Surroundings;
+pub use host_env::HostEnv;

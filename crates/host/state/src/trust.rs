@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use cofferdam_files::{digest, private_directory, resolve_existing_part};
 
-use crate::Surroundings;
+use crate::HostEnv;
 
 /// The first line of a record.
 const FORMAT: &str = "cofferdam trust 1";
@@ -22,8 +22,8 @@ pub enum Trust {
 }
 
 /// Whether the user trusts `bytes` as the policy at `path`.
-pub fn check(surroundings: &Surroundings, path: &Path, bytes: &[u8]) -> Trust {
-    let (record_path, record) = record(surroundings, path, bytes);
+pub fn check(host_env: &HostEnv, path: &Path, bytes: &[u8]) -> Trust {
+    let (record_path, record) = record(host_env, path, bytes);
     match fs::read_to_string(record_path) {
         Ok(stored) if stored == record => Trust::Trusted,
         Ok(_) => Trust::Changed,
@@ -32,15 +32,15 @@ pub fn check(surroundings: &Surroundings, path: &Path, bytes: &[u8]) -> Trust {
 }
 
 /// Records that they do.
-pub fn add(surroundings: &Surroundings, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let (record_path, record) = record(surroundings, path, bytes);
-    private_directory(&surroundings.state.join("trusted"))?;
+pub fn add(host_env: &HostEnv, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let (record_path, record) = record(host_env, path, bytes);
+    private_directory(&host_env.state.join("trusted"))?;
     fs::write(record_path, record)
 }
 
 /// Trust is for these bytes in this directory, since relative paths mean something else elsewhere.
-fn record(surroundings: &Surroundings, path: &Path, bytes: &[u8]) -> (PathBuf, String) {
+fn record(host_env: &HostEnv, path: &Path, bytes: &[u8]) -> (PathBuf, String) {
     let directory = resolve_existing_part(path.parent().unwrap_or(path));
-    let place = surroundings.state.join("trusted").join(digest(directory.as_os_str().as_encoded_bytes()));
+    let place = host_env.state.join("trusted").join(digest(directory.as_os_str().as_encoded_bytes()));
     (place, format!("{FORMAT}\n{}\n{}\n", digest(bytes), directory.display()))
 }

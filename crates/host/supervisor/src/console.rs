@@ -13,7 +13,7 @@ use nix::sys::termios::{OutputFlags, tcgetattr};
 use crate::report::Notice;
 
 /// After this many different denials, the rest are only in the audit log. Warnings do not count.
-const MOST_COMPLAINTS: usize = 50;
+const MAX_DENIALS: usize = 50;
 
 /// Starts each line that the agent wrote.
 const QUOTE: &str = "  │ ";
@@ -30,7 +30,7 @@ pub enum Detail {
 /// Standard error.
 pub struct Console {
     detail: Detail,
-    complaints: RefCell<HashSet<String>>,
+    denials: RefCell<HashSet<String>>,
     warnings: RefCell<HashSet<String>>,
     is_mid_line: Cell<bool>,
 }
@@ -40,7 +40,7 @@ impl Console {
     pub fn new(detail: Detail) -> Self {
         Self {
             detail,
-            complaints: RefCell::default(),
+            denials: RefCell::default(),
             warnings: RefCell::default(),
             is_mid_line: Cell::new(false),
         }
@@ -115,10 +115,10 @@ impl Console {
     }
 
     fn complain(&self, text: String) {
-        let mut seen = self.complaints.borrow_mut();
-        if self.detail == Detail::Everything || (seen.len() < MOST_COMPLAINTS && seen.insert(text.clone())) {
+        let mut seen = self.denials.borrow_mut();
+        if self.detail == Detail::Everything || (seen.len() < MAX_DENIALS && seen.insert(text.clone())) {
             self.say(&text);
-            if seen.len() == MOST_COMPLAINTS {
+            if seen.len() == MAX_DENIALS {
                 self.say("any further denials are shown only by `cofferdam audit show`");
             }
         }

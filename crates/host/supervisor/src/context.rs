@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use cofferdam_policy::{Limits, Policy};
-use cofferdam_protocol::jail::Layers;
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::confinement::Layers;
+use cofferdam_state::HostEnv;
 use cofferdam_stdio::terminal::Terminal;
 
 use crate::report::Reporter;
@@ -12,7 +12,7 @@ use crate::report::Reporter;
 pub struct Context {
     /// The supervisor's own copy, against which it checks what the broker asks.
     pub policy: Policy,
-    pub surroundings: Surroundings,
+    pub host_env: HostEnv,
     pub layers: Layers,
     pub reporter: Rc<Reporter>,
     /// The user's terminal, if a command is to have it.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use cofferdam_policy::built_in_tools::declare;
 use cofferdam_policy::{MAIN, Policy, PolicyError};
+use cofferdam_protocol::confinement::Needs;
 use cofferdam_protocol::document::BuiltIn;
-use cofferdam_protocol::jail::Needs;
 
 use crate::error::{RunError, Unpaired};
 

@@ -9,13 +9,13 @@ use cofferdam_confine::limits::{self, Limiter};
 use cofferdam_files::resolve_existing_part;
 use cofferdam_plan::helper;
 use cofferdam_policy::{Access, Denial, FileVerdict, Limit, MAIN};
-use cofferdam_protocol::helper::{Finding, Input, Question, Symptom};
+use cofferdam_protocol::helper::{FailureHint, Finding, Input, Question};
 use cofferdam_protocol::notice::Note;
 
 use crate::context::Context;
 use crate::plans::Plans;
 
-const MOST_HINTS: usize = 3;
+const MAX_HINTS: usize = 3;
 
 pub struct Hints<'a> {
     pub context: &'a Context,
@@ -24,40 +24,40 @@ pub struct Hints<'a> {
 }
 
 impl Hints<'_> {
-    /// `complaints` is the last of what the user's command wrote to standard error.
-    pub fn find(&self, complaints: Vec<u8>, has_failed: bool) -> Vec<Note> {
-        let mentions = |phrase: &[u8]| complaints.windows(phrase.len()).any(|each| each == phrase);
+    /// `stderr_tail` is the last of what the user's command wrote to standard error.
+    pub fn find(&self, stderr_tail: Vec<u8>, has_failed: bool) -> Vec<Note> {
+        let mentions = |phrase: &[u8]| stderr_tail.windows(phrase.len()).any(|each| each == phrase);
         // Git reports a file that it could not replace, and then exits as if it had.
-        if complaints.is_empty()
+        if stderr_tail.is_empty()
             || !(has_failed || mentions(b"unable to unlink") || mentions(b"could not write config"))
         {
             return Vec::new();
         }
         let question =
-            Question::Read { layers: self.context.layers, input: Input::Complaints(complaints.into()) };
-        let Ok(Finding::Symptoms(symptoms)) = helper::ask(question) else { return Vec::new() };
+            Question::Read { layers: self.context.layers, input: Input::StderrTail(stderr_tail.into()) };
+        let Ok(Finding::FailureHints(failure_hints)) = helper::ask(question) else { return Vec::new() };
         let mut hints: Vec<Note> = Vec::new();
-        for hint in symptoms.into_iter().filter_map(|symptom| self.hint(MAIN, symptom)) {
-            if !hints.contains(&hint) && hints.len() < MOST_HINTS {
+        for hint in failure_hints.into_iter().filter_map(|failure_hint| self.hint(MAIN, failure_hint)) {
+            if !hints.contains(&hint) && hints.len() < MAX_HINTS {
                 hints.push(hint);
             }
         }
         hints
     }
 
-    fn hint(&self, name: &str, symptom: Symptom) -> Option<Note> {
+    fn hint(&self, name: &str, failure_hint: FailureHint) -> Option<Note> {
         let role = &self.context.policy.roles[name];
         let limits = role.limits.or(limits::defaults());
         let reached = |limit: Limit| Note::ProbablyReached { role: name.into(), limit };
-        match symptom {
-            Symptom::Path(path, access) => self.withheld(name, &path, access).map(Note::ProbablyDenied),
-            Symptom::Network if !role.has_network() => Some(Note::NoNetwork { role: name.into() }),
-            Symptom::Network => Some(Note::OtherHostOrPort { role: name.into() }),
-            Symptom::Namespaces if !role.is_nested() => Some(Note::OwnSandbox { role: name.into() }),
-            Symptom::Memory if self.limiter.is_silent(role.limits) => {
+        match failure_hint {
+            FailureHint::Path(path, access) => self.withheld(name, &path, access).map(Note::ProbablyDenied),
+            FailureHint::Network if !role.has_network() => Some(Note::NoNetwork { role: name.into() }),
+            FailureHint::Network => Some(Note::OtherHostOrPort { role: name.into() }),
+            FailureHint::Namespaces if !role.is_nested() => Some(Note::OwnSandbox { role: name.into() }),
+            FailureHint::Memory if self.limiter.is_silent(role.limits) => {
                 limits.memory.map(Limit::Memory).map(reached)
             }
-            Symptom::Processes if self.limiter.is_silent(role.limits) => {
+            FailureHint::Processes if self.limiter.is_silent(role.limits) => {
                 limits.processes.map(Limit::Processes).map(reached)
             }
             _ => None,
@@ -65,7 +65,7 @@ impl Hints<'_> {
     }
 
     fn withheld(&self, role: &str, path: &Path, access: Access) -> Option<Denial> {
-        let path = resolve_existing_part(&self.context.surroundings.anchor(&path.into()));
+        let path = resolve_existing_part(&self.context.host_env.anchor(&path.into()));
         let is_private = ["/proc", "/sys", "/dev"].iter().any(|own| path.starts_with(own));
         // What the host lacks too was not withheld.
         let would_work =

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use cofferdam_confine::limits;
 use cofferdam_files::{read_regular, resolve_existing_part};
 use cofferdam_plan::{helper, layers};
-use cofferdam_policy::{MOST_BYTES, OsPath, PRESETS, Policy, Role, UntrustedPolicy, ValueError};
+use cofferdam_policy::{MAX_BYTES, OsPath, PRESETS, Policy, Role, UntrustedPolicy, ValueError};
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::helper::{Finding, Input, Question};
-use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::Step;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use cofferdam_state::trust::{self, Trust};
 use serde::{Deserialize, Serialize};
 
@@ -51,25 +51,25 @@ impl From<Policy> for Loaded {
 }
 
 /// The policies in `named`, added together; or if there are none, the found one or the default.
-pub fn load(named: &[PathBuf], surroundings: &Surroundings, layers: Layers) -> Result<Loaded, RunError> {
+pub fn load(named: &[PathBuf], host_env: &HostEnv, layers: Layers) -> Result<Loaded, RunError> {
     let mut parts: Vec<_> = named.iter().map(|path| PolicyPart::File(path.into())).collect();
     if parts.is_empty() {
         parts.push(PolicyPart::Found);
     }
-    load_parts(&parts, surroundings, layers)
+    load_parts(&parts, host_env, layers)
 }
 
 pub(crate) fn load_parts(
     parts: &[PolicyPart],
-    surroundings: &Surroundings,
+    host_env: &HostEnv,
     layers: Layers,
 ) -> Result<Loaded, RunError> {
     let parse = |text: &str| Policy::parse("the policy", text.as_bytes());
     let mut all = Loaded::default();
     for part in parts {
         let Loaded { policy, files, warnings } = match part {
-            PolicyPart::Found => found(surroundings, layers)?,
-            PolicyPart::File(name) => named(name, surroundings)?,
+            PolicyPart::Found => found(host_env, layers)?,
+            PolicyPart::File(name) => named(name, host_env)?,
             PolicyPart::Text(text) => parse(text)?.into(),
             PolicyPart::Role(name, role) => {
                 // Parsing checks the name.
@@ -86,35 +86,34 @@ pub(crate) fn load_parts(
     Ok(all)
 }
 
-fn named(name: &Path, surroundings: &Surroundings) -> Result<Loaded, RunError> {
-    let (text, path) = (name.to_string_lossy(), surroundings.directory.join(name));
+fn named(name: &Path, host_env: &HostEnv) -> Result<Loaded, RunError> {
+    let (text, path) = (name.to_string_lossy(), host_env.directory.join(name));
     // A preset's name never means a file, which a cloned repository could have supplied.
     let is_preset = PRESETS.iter().any(|(preset, _)| preset.eq_ignore_ascii_case(&text));
     if is_preset || !(text.contains(['/', '.']) || path.exists()) {
         return Ok(Policy::preset(&text)?.into());
     }
     let mut bytes = Vec::new();
-    let read = File::open(&path).and_then(|file| file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let read = File::open(&path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
     read.step(format_args!("read the policy {text}"))?;
     let files = Vec::from_iter(path.is_file().then_some(path));
     Ok(Loaded { files, ..Policy::parse(&text, &bytes)?.into() })
 }
 
-fn found(surroundings: &Surroundings, layers: Layers) -> Result<Loaded, RunError> {
-    let (default, path) = (Policy::preset("default")?, surroundings.directory.join(FOUND));
-    let bytes = match read_regular(&path, MOST_BYTES as u64) {
+fn found(host_env: &HostEnv, layers: Layers) -> Result<Loaded, RunError> {
+    let (default, path) = (Policy::preset("default")?, host_env.directory.join(FOUND));
+    let bytes = match read_regular(&path, MAX_BYTES as u64) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(default.into()),
         bytes => bytes.step(format_args!("read {FOUND}"))?,
     };
-    let trust = trust::check(surroundings, &path, &bytes);
+    let trust = trust::check(host_env, &path, &bytes);
     if trust == Trust::Trusted {
         let policy = Policy::parse(FOUND, &bytes)?.completed_by(default);
         return Ok(Loaded { files: vec![path], ..policy.into() });
     }
 
-    let is_inside = |path: &Path| {
-        resolve_existing_part(&surroundings.anchor(&path.into())).starts_with(&surroundings.directory)
-    };
+    let is_inside =
+        |path: &Path| resolve_existing_part(&host_env.anchor(&path.into())).starts_with(&host_env.directory);
     let (policy, ignored) = parse_confined(bytes, layers)?.narrowed(&default, limits::defaults(), is_inside);
     let has_changed = trust == Trust::Changed;
     let warning = (!ignored.is_empty()).then_some(Warning::UntrustedPolicy { has_changed, ignored });
@@ -131,12 +130,12 @@ fn parse_confined(bytes: Vec<u8>, layers: Layers) -> Result<UntrustedPolicy, Run
 }
 
 /// Records that the user has read the policy at `path`, as it is now, if it is valid.
-pub fn trust(path: &Path, surroundings: &Surroundings, executable: &Executable) -> Result<Policy, RunError> {
+pub fn trust(path: &Path, host_env: &HostEnv, executable: &Executable) -> Result<Policy, RunError> {
     let name = path.to_string_lossy();
-    let path = surroundings.anchor(&path.into());
-    let bytes = read_regular(&path, MOST_BYTES as u64).step(format_args!("read {name}"))?;
+    let path = host_env.anchor(&path.into());
+    let bytes = read_regular(&path, MAX_BYTES as u64).step(format_args!("read {name}"))?;
     let mut policy = Policy::parse(&name, &bytes)?;
     executable.complete(&mut policy)?;
-    trust::add(surroundings, &path, &bytes).step("record the trust")?;
+    trust::add(host_env, &path, &bytes).step("record the trust")?;
     Ok(policy)
 }

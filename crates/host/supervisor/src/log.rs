@@ -6,7 +6,7 @@ use std::io;
 
 use cofferdam_audit::Audit;
 use cofferdam_ipc::Channel;
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, ChainEnd, Outcome};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerRequest, ChainEnd, Outcome};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::notice::Warning;
 
@@ -19,7 +19,7 @@ struct State {
     warnings: Vec<Warning>,
     /// How many of them the broker has been sent.
     sent: usize,
-    broker: Option<Channel<BrokerOrder, BrokerRequest>>,
+    broker: Option<Channel<BrokerCommand, BrokerRequest>>,
     file: Option<File>,
     end: Option<ChainEnd>,
 }
@@ -32,7 +32,7 @@ impl Log {
     }
 
     /// The broker has begun the chain in `file`.
-    pub fn begin(&self, file: File, broker: Channel<BrokerOrder, BrokerRequest>) {
+    pub fn begin(&self, file: File, broker: Channel<BrokerCommand, BrokerRequest>) {
         let mut state = self.0.borrow_mut();
         (state.file, state.broker) = (Some(file), Some(broker));
         state.send_warnings();
@@ -64,7 +64,8 @@ impl State {
     fn send_warnings(&mut self) {
         let Some(broker) = &self.broker else { return };
         let unsent = self.warnings.iter().skip(self.sent);
-        self.sent +=
-            unsent.take_while(|warning| broker.offer(&BrokerOrder::Warn((*warning).clone())).is_ok()).count();
+        self.sent += unsent
+            .take_while(|warning| broker.offer(&BrokerCommand::Warn((*warning).clone())).is_ok())
+            .count();
     }
 }

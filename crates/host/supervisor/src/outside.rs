@@ -13,25 +13,25 @@ use cofferdam_files::private_directory;
 use cofferdam_ipc::{Blob, Fd};
 use cofferdam_plan::{HostFiles, system_bundle};
 use cofferdam_policy::Policy;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::http::Proxy;
-use cofferdam_protocol::jail::Layers;
 use cofferdam_protocol::job::Routes;
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{Setup, Step, failure};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_state::HostEnv;
 
 use crate::report::Reporter;
 
-const MOST_ROOT_BYTES: u64 = 8 << 20;
+const MAX_ROOT_BYTES: u64 = 8 << 20;
 
 /// Opens the audit log: `chosen`, which is added to, or a new one in the state directory.
-pub fn open_audit(surroundings: &Surroundings, chosen: Option<PathBuf>) -> Setup<(PathBuf, Fd)> {
+pub fn open_audit(host_env: &HostEnv, chosen: Option<PathBuf>) -> Result<(PathBuf, Fd), SetupError> {
     let path = match chosen {
-        Some(path) => surroundings.directory.join(path),
+        Some(path) => host_env.directory.join(path),
         None => {
             let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
             let directory =
-                private_directory(&surroundings.state.join("audit")).step("create the audit directory")?;
+                private_directory(&host_env.state.join("audit")).step("create the audit directory")?;
             directory.join(format!("{time}-{}.jsonl", cofferdam_files::unique_name()))
         }
     };
@@ -55,8 +55,8 @@ pub fn open_audit(surroundings: &Surroundings, chosen: Option<PathBuf>) -> Setup
 }
 
 /// Where a run without namespaces keeps its workers' private directories.
-pub fn litter(surroundings: &Surroundings, layers: Layers, run: &str) -> Setup<PathBuf> {
-    let path = surroundings.variable("TMPDIR").map_or(PathBuf::from("/tmp"), PathBuf::from).join(run);
+pub fn temp_dir(host_env: &HostEnv, layers: Layers, run: &str) -> Result<PathBuf, SetupError> {
+    let path = host_env.variable("TMPDIR").map_or(PathBuf::from("/tmp"), PathBuf::from).join(run);
     if layers.namespaces { Ok(path) } else { private_directory(&path).step("create a temporary directory") }
 }
 
@@ -68,19 +68,19 @@ pub struct Network {
 
 pub fn network(
     policy: &Policy,
-    surroundings: &Surroundings,
+    host_env: &HostEnv,
     files: &HostFiles,
     reporter: &Reporter,
-) -> Setup<Network> {
+) -> Result<Network, SetupError> {
     let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
     if policy.roles.values().any(|role| role.has_network() || !role.grants.may_ask.net.is_empty()) {
         let step = |path: &std::path::Path| format!("read the certificate authorities in {}", path.display());
-        if let Some(path) = system_bundle(surroundings) {
-            let bytes = files.read(&path, MOST_ROOT_BYTES).step(step(&path))?;
+        if let Some(path) = system_bundle(host_env) {
+            let bytes = files.read(&path, MAX_ROOT_BYTES).step(step(&path))?;
             roots.extend(certificates(&bytes).unwrap_or_default().bytes());
         }
         for path in &policy.network.roots {
-            let bytes = files.read(&surroundings.anchor(path), MOST_ROOT_BYTES).step(step(path))?;
+            let bytes = files.read(&host_env.anchor(path), MAX_ROOT_BYTES).step(step(path))?;
             let pem = certificates(&bytes)
                 .ok_or_else(|| failure(step(path), "it holds no certificate, as PEM or DER"))?;
             roots.extend(pem.bytes());
@@ -88,7 +88,7 @@ pub fn network(
         if roots.is_empty() {
             reporter.warn(Warning::NoAuthorities);
         }
-        proxy = find_proxy(policy, surroundings)?;
+        proxy = find_proxy(policy, host_env)?;
     }
     for (name, role) in &policy.roles {
         for port in &role.grants.publish {
@@ -129,8 +129,8 @@ fn certificates(bytes: &[u8]) -> Option<String> {
     (!pem.is_empty()).then_some(pem)
 }
 
-fn find_proxy(policy: &Policy, surroundings: &Surroundings) -> Setup<Option<Proxy>> {
-    let variable = |names: &[&str]| names.iter().find_map(|name| surroundings.variable(name)?.to_str());
+fn find_proxy(policy: &Policy, host_env: &HostEnv) -> Result<Option<Proxy>, SetupError> {
+    let variable = |names: &[&str]| names.iter().find_map(|name| host_env.variable(name)?.to_str());
     let url = match &policy.network.proxy {
         Some(url) => Some(url.as_str()),
         None => variable(&["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"]),

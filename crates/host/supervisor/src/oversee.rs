@@ -6,13 +6,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, Channel};
-use cofferdam_policy::Wish;
-use cofferdam_protocol::broker::{BrokerOrder, BrokerRequest, Chart, Outcome, Pinned, Vetted};
+use cofferdam_policy::GrantRequest;
+use cofferdam_protocol::broker::{
+    BrokerCommand, BrokerRequest, CheckedGrant, Outcome, Pinned, ResolvedPolicy,
+};
 use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending, Status};
-use cofferdam_protocol::guard::{GuardOrder, GuardReport};
+use cofferdam_protocol::guard::{GuardCommand, GuardReport};
 use cofferdam_protocol::notice::Note;
-use cofferdam_protocol::setup::{Setup, Step};
-use cofferdam_protocol::zygote::ZygoteOrder;
+use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_protocol::zygote::ZygoteCommand;
 use cofferdam_stage::Stage;
 use cofferdam_stdio::caller::Caller;
 use cofferdam_stdio::terminal::Terminal;
@@ -39,7 +41,7 @@ pub struct Supervisor {
     pub reviews: Reviews,
     pub secrets: Secrets,
     pub stage: Option<Stage>,
-    pub guard: Option<AsyncChannel<GuardOrder, GuardReport>>,
+    pub guard: Option<AsyncChannel<GuardCommand, GuardReport>>,
     /// Why the guard stopped the run.
     pub stopped: RefCell<Option<String>>,
 }
@@ -53,9 +55,9 @@ pub struct UserCommand {
 impl Supervisor {
     pub async fn oversee(
         self: &Rc<Self>,
-        broker: Channel<BrokerOrder, BrokerRequest>,
+        broker: Channel<BrokerCommand, BrokerRequest>,
         command: Option<UserCommand>,
-    ) -> Setup<Outcome> {
+    ) -> Result<Outcome, SetupError> {
         let (caller, command) = command.map(|command| (command.broker, command.words)).unzip();
         // Before any thread starts, so that each inherits the signals that are blocked.
         let caller = caller.map(Caller::new).transpose().step("catch signals")?;
@@ -64,7 +66,7 @@ impl Supervisor {
         let (zygote, terminal) = (&self.workers.forker.zygote, self.context.terminal.as_deref());
         zygote.receive().await.step("hear from the zygote")??;
 
-        let mut errands = JoinSet::new();
+        let mut tasks = JoinSet::new();
         let attending = async {
             if let Some(caller) = &caller {
                 caller.attend(terminal).await;
@@ -96,12 +98,12 @@ impl Supervisor {
             std::future::pending().await
         };
         let outcome = {
-            let mut serving = std::pin::pin!(self.serve(&broker, &mut errands));
+            let mut serving = std::pin::pin!(self.serve(&broker, &mut tasks));
             tokio::select! {
                          outcome = &mut serving => outcome,
                          why = zygote_failed => {
                           // Only for the sake of the audit log, which stays unfinished if the broker does not answer.
-                          _ = broker.offer(&BrokerOrder::Stop);
+                          _ = broker.offer(&BrokerCommand::Stop);
                           _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
                           Outcome::Failed(why)
                          }
@@ -111,11 +113,11 @@ impl Supervisor {
                         }
         };
         self.context.reporter.log.leave_broker();
-        // With the broker gone, each errand kills its worker and passes on the last of its output.
+        // With the broker gone, each task kills its worker and passes on the last of its output.
         drop(broker);
         self.workers.clear_spares();
         zygote.close();
-        while errands.join_next().await.is_some() {}
+        while tasks.join_next().await.is_some() {}
         if let Some(terminal) = terminal {
             if !matches!(outcome, Outcome::Ended(Ending { status: Status::Code(0), .. })) {
                 terminal.reset_modes();
@@ -145,57 +147,62 @@ impl Supervisor {
 
     /// Plans the workers that start from now on. The zygote's answer arrives in `oversee`, and a
     /// failure there stops the run.
-    async fn widen(&self, wishes: Vec<Wish>) -> Setup<Chart> {
-        let policy = extra_grants::widened(&self.context, self.stage.as_ref(), wishes);
+    async fn replan(&self, extra_grants: Vec<GrantRequest>) -> Result<ResolvedPolicy, SetupError> {
+        let policy = extra_grants::with_extra_grants(&self.context, self.stage.as_ref(), extra_grants);
         let (planner, plans, views) = self.planning.plan(&policy)?;
-        let build = ZygoteOrder::Build { staged: Vec::new(), views: views.to_build };
+        let build = ZygoteCommand::Build { staged: Vec::new(), views: views.to_build };
         self.workers.forker.zygote.send(build).await.step("reach the zygote")?;
         if let Some(guard) = &self.guard {
-            let order = GuardOrder { views: views.to_guard, is_staged: self.stage.is_some() };
+            let order = GuardCommand { views: views.to_guard, is_staged: self.stage.is_some() };
             guard.send(order).await.step("reach the guard")?;
         }
         self.planning.adopt(planner, plans);
         self.workers.clear_spares();
-        Ok(self.planning.plans().chart(policy, true))
+        Ok(self.planning.plans().resolved_policy(policy, true))
     }
 
     /// All that the broker may ask.
     async fn serve(
         self: &Rc<Self>,
-        broker: &AsyncChannel<BrokerOrder, BrokerRequest>,
-        errands: &mut JoinSet<()>,
+        broker: &AsyncChannel<BrokerCommand, BrokerRequest>,
+        tasks: &mut JoinSet<()>,
     ) -> Outcome {
         loop {
-            while errands.try_join_next().is_some() {}
+            while tasks.try_join_next().is_some() {}
             let this = self.clone();
             match broker.receive().await {
-                Ok(BrokerRequest::Launch { line, .. }) if errands.len() >= workers::MOST_WORKERS => {
-                    workers::refuse(&line)
+                Ok(BrokerRequest::Launch { reply_to, .. }) if tasks.len() >= workers::MAX_WORKERS => {
+                    workers::refuse(&reply_to)
                 }
-                Ok(BrokerRequest::Launch { worker, channel, line }) => {
-                    errands.spawn_local(async move { this.workers.launch(worker, channel, line).await });
+                Ok(BrokerRequest::Launch { worker, channel, reply_to }) => {
+                    tasks.spawn_local(async move { this.workers.launch(worker, channel, reply_to).await });
                 }
-                Ok(BrokerRequest::Secret { name, stale, line }) => {
+                Ok(BrokerRequest::Secret { name, stale, reply_to }) => {
                     spawn_local(async move {
                         let warn = |warning| this.context.reporter.warn(warning);
-                        line.offer(&this.secrets.value(&name, stale, warn).await)
+                        reply_to.offer(&this.secrets.value(&name, stale, warn).await)
                     });
                 }
-                Ok(BrokerRequest::Review { submission, line }) => {
-                    errands.spawn_local(async move { this.reviews.review(submission, line).await });
+                Ok(BrokerRequest::Review { submission, reply_to }) => {
+                    tasks.spawn_local(async move { this.reviews.review(submission, reply_to).await });
                 }
                 Ok(BrokerRequest::Mark(mark)) => {
-                    if let Err(error) = staging::mark(&self.context.surroundings, self.stage.as_ref(), &mark)
-                    {
+                    if let Err(error) = staging::mark(&self.context.host_env, self.stage.as_ref(), &mark) {
                         return Outcome::Failed(error.to_string());
                     }
                 }
-                Ok(BrokerRequest::Vet { wish, line }) => {
-                    _ = line.offer(&Vetted(extra_grants::vet(&self.context, self.stage.as_ref(), wish)))
+                Ok(BrokerRequest::CheckGrant { grant_request, reply_to }) => {
+                    _ = reply_to.offer(&CheckedGrant(extra_grants::check_grant(
+                        &self.context,
+                        self.stage.as_ref(),
+                        grant_request,
+                    )))
                 }
-                Ok(BrokerRequest::Widen { wishes, line }) => _ = line.offer(&self.widen(wishes).await),
-                Ok(BrokerRequest::Pin { tool, digest, replace, line }) => {
-                    _ = line.offer(&Pinned(self.reviews.pin(&tool, &digest, replace)))
+                Ok(BrokerRequest::Replan { extra_grants, reply_to }) => {
+                    _ = reply_to.offer(&self.replan(extra_grants).await)
+                }
+                Ok(BrokerRequest::Pin { tool, digest, replace, reply_to }) => {
+                    _ = reply_to.offer(&Pinned(self.reviews.pin(&tool, &digest, replace)))
                 }
                 Ok(BrokerRequest::Log { role, text }) => {
                     self.context.reporter.notify(Notice::Log(role, text))

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use cofferdam_confine::limits::Limiter;
-use cofferdam_confine::part;
+use cofferdam_confine::process_kind;
 use cofferdam_ipc::{Channel, Fd, channel};
 use cofferdam_plan::{OwnFiles, layers};
 use cofferdam_policy::MAIN;
-use cofferdam_protocol::broker::{BrokerOrder, Charter, Mission, Outcome};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, Outcome, RunKind};
 use cofferdam_protocol::event::Event;
-use cofferdam_protocol::guard::GuardOrder;
+use cofferdam_protocol::guard::GuardCommand;
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{Setup, Step};
-use cofferdam_protocol::zygote::ZygoteOrder;
-use cofferdam_review::link::Lobby;
+use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_protocol::zygote::ZygoteCommand;
+use cofferdam_review::link::ReviewSocketDir;
 use cofferdam_stage::Stage;
 use cofferdam_state::marks::Marks;
 use cofferdam_stdio::terminal::Terminal;
@@ -65,8 +65,8 @@ pub fn supervise(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
     Ok(outcome)
 }
 
-fn run_phases(run: Run, reporter: Rc<Reporter>) -> Setup<Outcome> {
-    let Run { task, resolved: Resolved { loaded, surroundings, layers }, executable, options } = run;
+fn run_phases(run: Run, reporter: Rc<Reporter>) -> Result<Outcome, SetupError> {
+    let Run { task, resolved: Resolved { loaded, host_env, layers }, executable, options } = run;
     let (policy, serves_mcp) = (loaded.policy, matches!(task, Task::Mcp(_)));
     let follows_flow = serves_mcp || matches!(task, Task::Agent(_)) || policy.distrusts_something();
     let allows_clipboard =
@@ -74,14 +74,14 @@ fn run_phases(run: Run, reporter: Rc<Reporter>) -> Setup<Outcome> {
     let terminal = matches!(task, Task::Command(_)).then(Terminal::find).flatten();
     let terminal = terminal.map(|found| Rc::new(found.with_clipboard(allows_clipboard)));
     terminal.iter().for_each(|terminal| reporter.share(terminal));
-    let context = Rc::new(Context { policy, surroundings, layers, reporter, terminal, serves_mcp });
+    let context = Rc::new(Context { policy, host_env, layers, reporter, terminal, serves_mcp });
 
     // The children start while the roles are planned.
     let limiter = new_limiter(&context)?;
-    let temp_dir = outside::litter(&context.surroundings, layers, limiter.name())?;
+    let temp_dir = outside::temp_dir(&context.host_env, layers, limiter.name())?;
     let (children, channels) =
         Children::start(layers, cleanup_prefixes(&context, &limiter, &temp_dir, follows_flow))?;
-    let (audit_path, audit) = outside::open_audit(&context.surroundings, options.audit.clone())?;
+    let (audit_path, audit) = outside::open_audit(&context.host_env, options.audit.clone())?;
     let own = OwnFiles { policies: loaded.files, audit: Some(audit_path) };
     let roles = plans::needs(&context.policy, &task, &executable.tools)?;
     let planning = Planning::new(context.clone(), &roles, own, temp_dir, follows_flow);
@@ -90,8 +90,8 @@ fn run_phases(run: Run, reporter: Rc<Reporter>) -> Setup<Outcome> {
 
     let (routes, Channels { broker, zygote, guard }) = (network.routes.clone(), channels);
     let own_audit = audit.0.try_clone().step("open the audit log")?;
-    let (charter, command) = broker_config(&context, &planning, task, audit, network, &options)?;
-    broker.send(&BrokerOrder::Begin(Box::new(charter))).step("reach the broker")?;
+    let (config, command) = broker_config(&context, &planning, task, audit, network, &options)?;
+    broker.send(&BrokerCommand::Begin(Box::new(config))).step("reach the broker")?;
 
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().step("start an event loop")?;
@@ -117,7 +117,7 @@ fn run_phases(run: Run, reporter: Rc<Reporter>) -> Setup<Outcome> {
         let outcome = supervisor.oversee(broker, command).await;
         log.leave_broker();
         supervisor.workers.forker.zygote.close();
-        Setup::Ok((outcome, supervisor))
+        Ok::<_, SetupError>((outcome, supervisor))
     })?;
 
     let stopped = last_checks(&supervisor, children);
@@ -125,9 +125,9 @@ fn run_phases(run: Run, reporter: Rc<Reporter>) -> Setup<Outcome> {
     stopped.map_or(outcome, |why| Ok(Outcome::Failed(why)))
 }
 
-fn new_limiter(context: &Context) -> Setup<Limiter> {
+fn new_limiter(context: &Context) -> Result<Limiter, SetupError> {
     cofferdam_sys::process::restore_default(Signal::SIGCHLD);
-    let open_files = part::raise_open_files().step("raise the limit on open files")?;
+    let open_files = process_kind::raise_open_files().step("raise the limit on open files")?;
     Ok(Limiter::new(context.policy.roles.values().map(|role| role.limits), open_files))
 }
 
@@ -143,7 +143,7 @@ fn cleanup_prefixes(
         prefixes.push(temp_dir.into());
     }
     if follows_flow || context.policy.always_reviews_something() {
-        prefixes.push(Lobby::path(&context.surroundings.state).join(format!("{}.", limiter.name())));
+        prefixes.push(ReviewSocketDir::path(&context.host_env.state).join(format!("{}.", limiter.name())));
     }
     prefixes
 }
@@ -163,22 +163,22 @@ fn plan(
     executable: &Executable,
     options: &RunOptions,
     channels: &Channels,
-) -> Setup<Planned> {
-    let Context { policy, surroundings, layers, reporter, .. } = context;
+) -> Result<Planned, SetupError> {
+    let Context { policy, host_env, layers, reporter, .. } = context;
     let (planner, plans, views) = planning.plan(policy)?;
-    let secrets = Secrets::read(policy, &planning.role_names(), surroundings, &planner)?;
+    let secrets = Secrets::read(policy, &planning.role_names(), host_env, &planner)?;
     let stage =
-        options.is_staged.then(|| staging::create(surroundings, &planner, *layers, reporter)).transpose()?;
+        options.is_staged.then(|| staging::create(host_env, &planner, *layers, reporter)).transpose()?;
     if let Some(guard) = &channels.guard {
         guard
-            .send(&GuardOrder { views: views.to_guard, is_staged: options.is_staged })
+            .send(&GuardCommand { views: views.to_guard, is_staged: options.is_staged })
             .step("reach the guard")?;
     }
     let staged = stage.iter().flat_map(Stage::overlays).collect();
-    channels.zygote.send(&ZygoteOrder::Build { staged, views: views.to_build }).step("reach the zygote")?;
+    channels.zygote.send(&ZygoteCommand::Build { staged, views: views.to_build }).step("reach the zygote")?;
 
-    let parsers = Parsers::new(executable.parsers, policy, surroundings, planner.files())?;
-    let network = outside::network(policy, surroundings, planner.files(), reporter)?;
+    let parsers = Parsers::new(executable.parsers, policy, host_env, planner.files())?;
+    let network = outside::network(policy, host_env, planner.files(), reporter)?;
     planning.adopt(planner, plans);
     Ok(Planned { secrets, stage, parsers, network })
 }
@@ -191,33 +191,33 @@ fn broker_config(
     audit: Fd,
     network: Network,
     options: &RunOptions,
-) -> Setup<(Charter, Option<UserCommand>)> {
-    let marks = planning.follows_flow.then(|| Marks::within(&context.surroundings.state).all());
+) -> Result<(BrokerConfig, Option<UserCommand>), SetupError> {
+    let marks = planning.follows_flow.then(|| Marks::within(&context.host_env.state).all());
     let marks = marks.transpose().step("read which places are tainted")?.unwrap_or_default();
     let description = task.description();
-    let (mission, command) = match task {
-        Task::Command(words) => command_mission(words)?,
-        Task::Agent(task) | Task::Mcp(task) => (Mission::Agent { task }, None),
-        Task::Parse { content, hints, form } => (Mission::Parse { content, hints, form }, None),
+    let (run_kind, command) = match task {
+        Task::Command(words) => command_run_kind(words)?,
+        Task::Agent(task) | Task::Mcp(task) => (RunKind::Agent { task }, None),
+        Task::Parse { content, hints, form } => (RunKind::Parse { content, hints, form }, None),
     };
-    let charter = Charter {
-        chart: planning.plans().chart(context.policy.clone(), planning.follows_flow),
+    let config = BrokerConfig {
+        resolved_policy: planning.plans().resolved_policy(context.policy.clone(), planning.follows_flow),
         marks,
         audit,
-        mission,
+        run_kind,
         description,
         degraded: layers::losses(context.layers),
         roots: network.roots,
         published: network.published,
         substitute: options.substitutions.as_ref().and_then(|choose| choose("broker")),
     };
-    Ok((charter, command))
+    Ok((config, command))
 }
 
 /// The broker is not told the command, so it cannot change it.
-fn command_mission(words: Vec<OsString>) -> Setup<(Mission, Option<UserCommand>)> {
+fn command_run_kind(words: Vec<OsString>) -> Result<(RunKind, Option<UserCommand>), SetupError> {
     let (broker, caller) = channel().step("reach the broker")?;
-    Ok((Mission::Run { caller }, Some(UserCommand { words, broker })))
+    Ok((RunKind::Run { caller }, Some(UserCommand { words, broker })))
 }
 
 /// Waits for the children, and reports what the workers left. Returns why the guard stopped the run, if it did.

@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use cofferdam_plan::{OwnFiles, Planner, Retained};
 use cofferdam_policy::Policy;
-use cofferdam_protocol::jail::Needs;
+use cofferdam_protocol::confinement::Needs;
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::Setup;
+use cofferdam_protocol::setup::SetupError;
 
 use crate::context::Context;
 use crate::plans::{Plans, Views};
@@ -55,18 +55,12 @@ impl Planning {
     }
 
     /// Plans every role under `policy`, and shows what the user should know about that.
-    pub fn plan<'a>(&'a self, policy: &'a Policy) -> Setup<(Planner<'a>, Plans, Views)> {
-        let Context { surroundings, layers, reporter, .. } = &*self.context;
-        let mut planner = Planner::new(
-            surroundings,
-            policy,
-            &self.role_names(),
-            &self.own,
-            *layers,
-            self.temp_dir.clone(),
-        )?;
+    pub fn plan<'a>(&'a self, policy: &'a Policy) -> Result<(Planner<'a>, Plans, Views), SetupError> {
+        let Context { host_env, layers, reporter, .. } = &*self.context;
+        let mut planner =
+            Planner::new(host_env, policy, &self.role_names(), &self.own, *layers, self.temp_dir.clone())?;
         let (plans, views) =
-            Plans::make(&mut planner, policy, &self.roles, &surroundings.directory, self.plans().views)?;
+            Plans::make(&mut planner, policy, &self.roles, &host_env.directory, self.plans().views)?;
         let remarks = planner.take_remarks();
         remarks.warnings.into_iter().for_each(|warning| reporter.warn(warning));
         remarks.notes.into_iter().for_each(|note| reporter.note(note));
@@ -83,7 +77,7 @@ impl Planning {
     pub fn finish(&self, is_staged: bool) -> Vec<Warning> {
         // Under a stage, the host's files cannot have changed from inside.
         let retained = self.retained.borrow();
-        let all = retained.iter().filter(|_| !is_staged).flat_map(|each| each.watch.warnings());
+        let all = retained.iter().filter(|_| !is_staged).flat_map(|each| each.post_run_check.warnings());
         let mut seen = BTreeSet::new();
         all.filter(|warning| seen.insert(warning.to_string())).collect()
     }

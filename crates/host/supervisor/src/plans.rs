@@ -5,14 +5,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use cofferdam_flow::Place;
+use cofferdam_flow::LabelledTree;
 use cofferdam_plan::Planner;
 use cofferdam_plan::vm::Blueprint;
 use cofferdam_policy::{Access, FileRules, MAIN, Policy};
-use cofferdam_protocol::broker::Chart;
-use cofferdam_protocol::guard::{Cover, CoverKind, GuardedView};
-use cofferdam_protocol::jail::{Content, Needs, Profile, Setting, View};
-use cofferdam_protocol::setup::{Setup, failure};
+use cofferdam_protocol::broker::ResolvedPolicy;
+use cofferdam_protocol::confinement::{Content, Needs, Profile, View, WorkerEnv};
+use cofferdam_protocol::guard::{GuardedView, Mask, MaskKind};
+use cofferdam_protocol::setup::{SetupError, failure};
 
 use crate::run::Task;
 
@@ -22,23 +22,23 @@ use cofferdam_plan as plan;
 #[derive(Clone)]
 pub struct Planned {
     pub view: usize,
-    pub setting: Setting,
+    pub worker_env: WorkerEnv,
     pub profile: Profile,
     /// If there is one, the rest is for its monitor.
     pub machine: Option<Rc<Blueprint>>,
 }
 
-pub struct Role {
+pub struct RolePlan {
     pub planned: Planned,
     pub rules: FileRules,
-    pub places: Vec<Place>,
+    pub labelled_trees: Vec<LabelledTree>,
     /// Where a command role's program is, if it is installed.
     pub program: Option<PathBuf>,
 }
 
-impl Role {
+impl RolePlan {
     /// `words`, with the program where it was found when the run began.
-    pub fn command(&self, words: &[String], step: &str) -> Setup<Vec<OsString>> {
+    pub fn command(&self, words: &[String], step: &str) -> Result<Vec<OsString>, SetupError> {
         let missing =
             || failure(step, format_args!("{} is not on PATH, or only where a role can write", words[0]));
         Ok([self.program.clone().ok_or_else(missing)?.into()]
@@ -50,7 +50,7 @@ impl Role {
 
 #[derive(Default)]
 pub struct Plans {
-    pub roles: BTreeMap<String, Rc<Role>>,
+    pub roles: BTreeMap<String, Rc<RolePlan>>,
     /// For Cofferdam's own workers, which see nothing.
     pub empty: Option<Planned>,
     pub dialer: Option<Planned>,
@@ -69,7 +69,7 @@ pub fn needs<'a>(
     policy: &'a Policy,
     task: &Task,
     tools: &BTreeMap<String, Needs>,
-) -> Setup<Vec<(&'a str, Needs)>> {
+) -> Result<Vec<(&'a str, Needs)>, SetupError> {
     let need = |name: &'a str| {
         let role = &policy.roles[name];
         match (name, task) {
@@ -103,26 +103,26 @@ impl Plans {
         roles: &[(String, Needs)],
         directory: &Path,
         earlier: usize,
-    ) -> Setup<(Self, Views)> {
+    ) -> Result<(Self, Views), SetupError> {
         let (mut views, mut to_guard) = (Vec::new(), Vec::new());
-        let mut add = |view, setting, profile| {
+        let mut add = |view, worker_env, profile| {
             views.push(view);
-            Planned { view: earlier + views.len() - 1, setting, profile, machine: None }
+            Planned { view: earlier + views.len() - 1, worker_env, profile, machine: None }
         };
         let mut plans = Self { roles: BTreeMap::new(), empty: None, dialer: None, views: earlier };
         for (name, needs) in roles {
             let (plan, machine) = cofferdam_plan::vm::plan(planner, policy, name, *needs)?;
             let program = policy.roles[name].program().and_then(|command| planner.program(command.first()?));
-            let covers = covers_in(&plan.view);
+            let masks = masks_in(&plan.view);
             let planned =
-                add(plan.view, Setting { directory: directory.into(), ..plan.setting }, plan.profile);
-            to_guard.push(GuardedView { number: planned.view, rules: plan.rules.clone(), covers });
+                add(plan.view, WorkerEnv { directory: directory.into(), ..plan.worker_env }, plan.profile);
+            to_guard.push(GuardedView { number: planned.view, rules: plan.rules.clone(), masks });
             plans.roles.insert(
                 name.into(),
-                Rc::new(Role {
+                Rc::new(RolePlan {
                     planned: Planned { machine: machine.map(Rc::new), ..planned },
                     rules: plan.rules,
-                    places: plan.places,
+                    labelled_trees: plan.labelled_trees,
                     program,
                 }),
             );
@@ -131,14 +131,15 @@ impl Plans {
         let runs_only_programs =
             !roles.is_empty() && roles.iter().all(|(_, needs)| *needs == Needs::Programs);
         if has_network || !runs_only_programs {
-            let setting = Setting { identity: cofferdam_sys::privilege::identity(), ..Setting::default() };
-            plans.empty = Some(add(View::default(), setting, Profile::Messages));
+            let worker_env =
+                WorkerEnv { identity: cofferdam_sys::privilege::identity(), ..WorkerEnv::default() };
+            plans.empty = Some(add(View::default(), worker_env, Profile::Messages));
         }
         if has_network {
-            let (view, setting) = plan::dialer();
+            let (view, worker_env) = plan::dialer();
             plans.dialer = Some(add(
                 view,
-                Setting { identity: cofferdam_sys::privilege::identity(), ..setting },
+                WorkerEnv { identity: cofferdam_sys::privilege::identity(), ..worker_env },
                 Profile::Dialer,
             ));
         }
@@ -147,32 +148,34 @@ impl Plans {
     }
 
     /// What the broker needs to know of them. Without `follows_flow`, no place has a label.
-    pub fn chart(&self, policy: Policy, follows_flow: bool) -> Chart {
+    pub fn resolved_policy(&self, policy: Policy, follows_flow: bool) -> ResolvedPolicy {
         let (tools, labelled) =
             (self.roles.iter().filter(|(name, _)| *name != MAIN), self.roles.iter().filter(|_| follows_flow));
-        Chart {
+        ResolvedPolicy {
             policy,
             files: tools.map(|(name, role)| (name.clone(), role.rules.clone())).collect(),
-            places: labelled.map(|(name, role)| (name.clone(), role.places.clone())).collect(),
+            labelled_trees: labelled
+                .map(|(name, role)| (name.clone(), role.labelled_trees.clone()))
+                .collect(),
         }
     }
 }
 
 /// The mounts of `view` that lie on the host's own files, and so go when the host replaces those.
-fn covers_in(view: &View) -> Vec<Cover> {
-    let is_writable = |entry: &&cofferdam_protocol::jail::Entry| matches!(&entry.content, Content::Host { source, access: Access::Write } if *source == entry.path);
+fn masks_in(view: &View) -> Vec<Mask> {
+    let is_writable = |entry: &&cofferdam_protocol::confinement::Entry| matches!(&entry.content, Content::Host { source, access: Access::Write } if *source == entry.path);
     let writable: Vec<_> = view.entries.iter().filter(is_writable).map(|entry| &entry.path).collect();
     let mounts = view.entries.iter().filter_map(|entry| {
         let kind = match entry.content {
-            Content::Shut | Content::StandIn { .. } | Content::Redirect(_) => CoverKind::Hide,
+            Content::Masked | Content::StandIn { .. } | Content::Redirect(_) => MaskKind::Hide,
             Content::Host { access: Access::Read, .. }
                 if cofferdam_files::is_within(&entry.path, &writable) =>
             {
-                CoverKind::ReadOnly
+                MaskKind::ReadOnly
             }
             _ => return None,
         };
-        Some(Cover { path: entry.path.clone(), kind })
+        Some(Mask { path: entry.path.clone(), kind })
     });
-    mounts.chain(view.pins.iter().map(|path| Cover { path: path.clone(), kind: CoverKind::Pin })).collect()
+    mounts.chain(view.pins.iter().map(|path| Mask { path: path.clone(), kind: MaskKind::Pin })).collect()
 }

@@ -10,7 +10,7 @@ use cofferdam_stdio::terminal::Terminal;
 use crate::log::Log;
 
 /// Any more notices that come during a prompt are only in the audit log, unless they are warnings.
-const MOST_DEFERRED: usize = 1000;
+const MAX_DEFERRED: usize = 1000;
 
 /// Something for the user to see. Any of its text may come from a worker.
 #[derive(Clone, Debug)]
@@ -73,13 +73,13 @@ impl Reporter {
         match &mut *self.deferred.borrow_mut() {
             Some(deferred) => {
                 let is_warning = matches!(notice, Notice::Warning(_) | Notice::Event(Event::Warned(_)));
-                deferred.extend((is_warning || deferred.len() < MOST_DEFERRED).then_some(notice));
+                deferred.extend((is_warning || deferred.len() < MAX_DEFERRED).then_some(notice));
             }
             None if matches!(notice, Notice::Note(_) | Notice::Event(Event::Denied(_)))
                 && self.is_screen_taken() =>
             {
                 let mut waiting = self.waiting.borrow_mut();
-                if waiting.len() < MOST_DEFERRED {
+                if waiting.len() < MAX_DEFERRED {
                     waiting.push(notice);
                 }
             }

@@ -4,12 +4,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cofferdam_plan::layers::{LEAST_LANDLOCK, Probe, diagnose};
+use cofferdam_plan::layers::{LayerProbe, MIN_LANDLOCK, diagnose};
 use cofferdam_policy::built_in_tools::{hand_grants_to_tools, lists_built_in_tool};
 use cofferdam_policy::{Policy, Role, Source, ValueError};
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::setup::failure;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 use crate::error::RunError;
 use crate::executable::Executable;
@@ -58,18 +58,18 @@ pub enum Purpose {
 #[expect(missing_docs)]
 pub struct Resolved {
     pub loaded: Loaded,
-    pub surroundings: Surroundings,
+    pub host_env: HostEnv,
     pub layers: Layers,
 }
 
 /// Reads the policy, applies the rest of `request` to it, and checks the whole.
 pub fn resolve(request: &Request, purpose: Purpose, executable: &Executable) -> Result<Resolved, RunError> {
-    let surroundings = Surroundings::discover()?;
+    let host_env = HostEnv::discover()?;
     let layers = match purpose {
-        Purpose::Measure => Probe::run()?.working(),
+        Purpose::Measure => LayerProbe::run()?.working(),
         _ => choose_layers(request.allow_degraded)?,
     };
-    let mut loaded = load_parts(&request.policy, &surroundings, layers)?;
+    let mut loaded = load_parts(&request.policy, &host_env, layers)?;
     let policy = &mut loaded.policy;
     apply_settings(request, policy)?;
 
@@ -87,13 +87,13 @@ pub fn resolve(request: &Request, purpose: Purpose, executable: &Executable) -> 
 
     if purpose != Purpose::Measure {
         let is_run = purpose == Purpose::Command && !is_for_tools;
-        policy.choose_secrets(is_run, |secret| secrets::is_present(secret, &surroundings));
+        policy.choose_secrets(is_run, |secret| secrets::is_present(secret, &host_env));
         if let Some(model) = &mut policy.model {
-            model.follow_environment(|name| Some(surroundings.variable(name)?.to_string_lossy().into()))?;
+            model.follow_environment(|name| Some(host_env.variable(name)?.to_string_lossy().into()))?;
         }
     }
-    finish(policy, purpose, executable, &surroundings)?;
-    Ok(Resolved { loaded, surroundings, layers })
+    finish(policy, purpose, executable, &host_env)?;
+    Ok(Resolved { loaded, host_env, layers })
 }
 
 fn apply_settings(request: &Request, policy: &mut Policy) -> Result<(), ValueError> {
@@ -112,7 +112,7 @@ pub fn finish(
     policy: &mut Policy,
     purpose: Purpose,
     executable: &Executable,
-    surroundings: &Surroundings,
+    host_env: &HostEnv,
 ) -> Result<(), RunError> {
     if let Purpose::Agent | Purpose::Mcp = purpose {
         executable.check_pairs(policy)?;
@@ -120,7 +120,7 @@ pub fn finish(
     executable.complete(policy)?;
     match purpose {
         Purpose::Agent => {
-            policy.grant_model(|name| surroundings.variable(name).is_some())?;
+            policy.grant_model(|name| host_env.variable(name).is_some())?;
             // The key is now a secret, which no role may be passed as a variable.
             policy.validate()?;
         }
@@ -133,10 +133,10 @@ pub fn finish(
 /// Every layer, or with `allow_degraded`, those that the machine has.
 pub fn choose_layers(allow_degraded: bool) -> Result<Layers, RunError> {
     if allow_degraded {
-        return Ok(Probe::run()?.layers()?);
+        return Ok(LayerProbe::run()?.layers()?);
     }
     // The other layers fail by themselves if they are missing, but an old Landlock would not.
-    if cofferdam_sys::privilege::landlock_abi() >= LEAST_LANDLOCK {
+    if cofferdam_sys::privilege::landlock_abi() >= MIN_LANDLOCK {
         return Ok(Layers::ALL);
     }
     Err(diagnose(Layers::ALL)

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use cofferdam_ipc::Blob;
 use cofferdam_protocol::document::{Form, Hints};
-use cofferdam_protocol::review::Span;
+use cofferdam_protocol::review::ApprovalDuration;
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::text::{command_line, shortened};
-use cofferdam_review::Entry;
+use cofferdam_review::QueueEntry;
 
 use crate::executable::Executable;
 use crate::resolve::Resolved;
@@ -37,7 +37,7 @@ pub struct RunOptions {
 }
 
 /// Decides a held action, given its content.
-pub type Reviewer = Arc<dyn Fn(&Entry, Vec<u8>) -> Option<Span> + Send + Sync>;
+pub type Reviewer = Arc<dyn Fn(&QueueEntry, Vec<u8>) -> Option<ApprovalDuration> + Send + Sync>;
 
 /// Given the kind of a process that is about to start, says whether it is to run other code.
 pub type Substitutions = Arc<dyn Fn(&str) -> Option<Substitute> + Send + Sync>;

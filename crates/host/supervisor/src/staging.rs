@@ -4,31 +4,31 @@ use std::path::Path;
 
 use cofferdam_flow::Mark;
 use cofferdam_plan::{Planner, can_hold_layers};
-use cofferdam_protocol::jail::Layers;
+use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::notice::{LAYERS_CURE, Note, Warning};
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_stage::Stage;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use cofferdam_state::marks::Marks;
 
 use crate::report::{Notice, Reporter};
 
 /// A stage for the trees that the run's roles may write. Devices and sockets hold nothing to stage.
 pub fn create(
-    surroundings: &Surroundings,
+    host_env: &HostEnv,
     planner: &Planner,
     layers: Layers,
     reporter: &Reporter,
-) -> Setup<Stage> {
+) -> Result<Stage, SetupError> {
     let writable = planner.writable();
     for tree in writable {
         let objection = if !layers.namespaces {
             "that needs user namespaces"
-        } else if !can_hold_layers(&surroundings.state) {
+        } else if !can_hold_layers(&host_env.state) {
             LAYERS_CURE
         } else if tree.is_file() {
             "only a directory can be staged; grant the one that holds it"
-        } else if surroundings.own_directories().iter().any(|own| own.starts_with(tree)) {
+        } else if host_env.own_directories().iter().any(|own| own.starts_with(tree)) {
             "the stage itself would be inside it; grant less, or move XDG_STATE_HOME and XDG_CACHE_HOME"
         } else {
             continue;
@@ -38,14 +38,13 @@ pub fn create(
     let trees: Vec<&Path> = writable.iter().map(AsRef::as_ref).filter(|tree: &&Path| tree.is_dir()).collect();
     let protected: Vec<&Path> = planner.protected().map(AsRef::as_ref).collect();
     let warn = |warning| reporter.warn(warning);
-    Stage::create(&surroundings.state, &surroundings.directory, &trees, &protected, &warn)
-        .step("create a stage")
+    Stage::create(&host_env.state, &host_env.directory, &trees, &protected, &warn).step("create a stage")
 }
 
 /// Stores `mark`. One on a staged tree stays with the stage until that is applied.
-pub fn mark(surroundings: &Surroundings, stage: Option<&Stage>, mark: &Mark) -> Setup<()> {
+pub fn mark(host_env: &HostEnv, stage: Option<&Stage>, mark: &Mark) -> Result<(), SetupError> {
     let stage = stage.filter(|stage| stage.covers(&mark.path));
-    let directory = stage.map_or(&surroundings.state, |stage| &stage.path);
+    let directory = stage.map_or(&host_env.state, |stage| &stage.path);
     Marks::within(directory).add(mark).step(format_args!("record that {} is tainted", mark.path))
 }
 

@@ -1,7 +1,7 @@
 //! The zygote: a single-threaded process with an empty environment, from which workers are forked.
 //!
 //! It is process 1 of the run, so when it ends the kernel ends every worker. Its parent, the
-//! keeper, guards the covers until then, and then removes what a killed supervisor could not.
+//! reaper, guards the masks until then, and then removes what a killed supervisor could not.
 //!
 //! Not public API: depend on `cofferdam`.
 
@@ -13,14 +13,14 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use cofferdam_confine::namespaces::{self, Proc};
-use cofferdam_confine::part;
+use cofferdam_confine::process_kind;
 use cofferdam_confine::view::{self, LiveView};
 use cofferdam_ipc::{Channel, Fd, Never, channel};
 use cofferdam_policy::OsPath;
-use cofferdam_protocol::guard::{CoverOrder, CoverReply};
-use cofferdam_protocol::jail::{Layers, Overlay, View};
-use cofferdam_protocol::setup::{Setup, Step, failure};
-use cofferdam_protocol::zygote::{Built, Life, Readiness, WorkerOrder, ZygoteOrder};
+use cofferdam_protocol::confinement::{Layers, Overlay, View};
+use cofferdam_protocol::guard::{MaskCommand, MaskReply};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_protocol::zygote::{Built, ChildEvent, Readiness, WorkerCommand, ZygoteCommand};
 use cofferdam_sys::mount::{self, Forbid};
 use cofferdam_sys::process;
 use nix::fcntl::OFlag;
@@ -36,14 +36,14 @@ pub use self::worker::{Prepare, PrepareError, Work};
 const BROKERS_GRACE_MS: u16 = 1000;
 
 struct Zygote {
-    supervisor: Channel<Built, ZygoteOrder>,
+    supervisor: Channel<Built, ZygoteCommand>,
     layers: Layers,
     proc: Proc,
     /// Its own pid namespace, to return to after giving a worker a new one.
     pids: Option<OwnedFd>,
     views: Vec<LiveView>,
-    guard: Option<Channel<CoverReply, CoverOrder>>,
-    workers: HashMap<Pid, Channel<Life, Never>>,
+    guard: Option<Channel<MaskReply, MaskCommand>>,
+    workers: HashMap<Pid, Channel<ChildEvent, Never>>,
     child_ended: SignalFd,
 }
 
@@ -52,14 +52,16 @@ struct Inheritance {
     layers: Layers,
     proc: Proc,
     view: Option<OwnedFd>,
-    control: Channel<Readiness, WorkerOrder>,
+    control: Channel<Readiness, WorkerCommand>,
 }
 
-/// The whole life of the keeper, the zygote and each worker. Returns an exit code in each.
+/// The whole life of the reaper, the zygote and each worker. Returns an exit code in each.
 pub fn main(prepare: Prepare) -> io::Result<u8> {
-    let supervisor: Channel<Built, ZygoteOrder> = part::begin("keeper")?;
-    part::raise_open_files()?;
-    let ZygoteOrder::Open { layers, litter, broker, guard } = supervisor.receive()? else { return Ok(1) };
+    let supervisor: Channel<Built, ZygoteCommand> = process_kind::begin("keeper")?;
+    process_kind::raise_open_files()?;
+    let ZygoteCommand::Open { layers, cleanup_prefixes, broker, guard } = supervisor.receive()? else {
+        return Ok(1);
+    };
     let (to_zygote, from_guard) = channel()?;
     let opened = Proc::open().and_then(|proc| match layers.namespaces {
         true => namespaces::open_run(&proc).map(|()| proc),
@@ -71,7 +73,7 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
             if let Some(guard) = guard {
                 cofferdam_guard::run(guard, to_zygote, &process::pidfd(zygote)?, layers);
             }
-            return clean_up_after(zygote, &litter, broker);
+            return clean_up_after(zygote, &cleanup_prefixes, broker);
         }
         Ok((proc, None)) => Ok(proc),
         Err(error) => Err(error),
@@ -79,8 +81,8 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
 
     let from_guard = guard.map(|_| from_guard);
     drop((broker, to_zygote));
-    part::name_process("zygote");
-    let ZygoteOrder::Build { staged, views } = supervisor.receive()? else { return Ok(1) };
+    process_kind::name_process("zygote");
+    let ZygoteCommand::Build { staged, views } = supervisor.receive()? else { return Ok(1) };
     let zygote = proc.and_then(|proc| {
         let mut zygote = Zygote::new(supervisor.try_clone().step("reach the supervisor")?, layers, proc)?;
         zygote.guard = from_guard;
@@ -94,9 +96,9 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
     })
 }
 
-fn clean_up_after(zygote: Pid, litter: &[OsPath], broker: Option<Fd>) -> io::Result<u8> {
+fn clean_up_after(zygote: Pid, cleanup_prefixes: &[OsPath], broker: Option<Fd>) -> io::Result<u8> {
     nix::sys::wait::waitpid(zygote, None)?;
-    litter.iter().for_each(|prefix| cofferdam_files::remove_litter(prefix));
+    cleanup_prefixes.iter().for_each(|prefix| cofferdam_files::remove_with_prefix(prefix));
     // A broker that has been taken over need not leave when its channel closes.
     if let Some(broker) = broker {
         _ = poll(&mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)], BROKERS_GRACE_MS);
@@ -106,7 +108,11 @@ fn clean_up_after(zygote: Pid, litter: &[OsPath], broker: Option<Fd>) -> io::Res
 }
 
 impl Zygote {
-    fn new(supervisor: Channel<Built, ZygoteOrder>, layers: Layers, proc: Proc) -> Setup<Self> {
+    fn new(
+        supervisor: Channel<Built, ZygoteCommand>,
+        layers: Layers,
+        proc: Proc,
+    ) -> Result<Self, SetupError> {
         let signals = SigSet::from(Signal::SIGCHLD);
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let child_ended = signals
@@ -131,7 +137,7 @@ impl Zygote {
         })
     }
 
-    fn build(&mut self, staged: &[Overlay], views: &[View]) -> Setup<()> {
+    fn build(&mut self, staged: &[Overlay], views: &[View]) -> Result<(), SetupError> {
         if self.layers.namespaces {
             if !staged.is_empty() {
                 // The guard must go on seeing the host's own trees.
@@ -151,19 +157,19 @@ impl Zygote {
                 .chain(self.guard.as_ref().map(AsFd::as_fd));
             let mut sources: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
             _ = poll(&mut sources, PollTimeout::NONE);
-            let [has_order, has_cover_order] =
+            let [has_order, has_mask_order] =
                 [0, 2].map(|index| sources.get(index).and_then(PollFd::any) == Some(true));
-            // Without its guard, a run would lose its covers one by one.
-            if has_cover_order && self.serve_guard().is_none() {
+            // Without its guard, a run would lose its masks one by one.
+            if has_mask_order && self.serve_guard().is_none() {
                 break;
             }
             self.reap();
             if !has_order {
                 continue;
             }
-            let (view, control, life) = match self.supervisor.receive() {
-                Ok(ZygoteOrder::Fork { view, control, life }) => (view, control, life),
-                Ok(ZygoteOrder::Build { staged, views }) => {
+            let (view, control, child_events) = match self.supervisor.receive() {
+                Ok(ZygoteCommand::Fork { view, control, child_events }) => (view, control, child_events),
+                Ok(ZygoteCommand::Build { staged, views }) => {
                     let built = self.build(&staged, &views);
                     // After a failure it may be left in a half-built namespace.
                     match self.supervisor.send(&built) {
@@ -179,10 +185,10 @@ impl Zygote {
                     return Some(Inheritance { layers: self.layers, proc: self.proc, view, control });
                 }
                 Ok(Some((worker, pidfd))) => {
-                    _ = life.offer(&Life::Forked { pidfd: Fd(pidfd) });
-                    self.workers.insert(worker, life);
+                    _ = child_events.offer(&ChildEvent::Forked { pidfd: Fd(pidfd) });
+                    self.workers.insert(worker, child_events);
                 }
-                Err(error) => _ = life.offer(&Life::Failed(error)),
+                Err(error) => _ = child_events.offer(&ChildEvent::Failed(error)),
             }
         }
         if !self.layers.namespaces {
@@ -194,19 +200,19 @@ impl Zygote {
     fn serve_guard(&self) -> Option<()> {
         let guard = self.guard.as_ref()?;
         let reply = match guard.receive().ok()? {
-            CoverOrder::OpenProc => {
-                CoverReply::Proc(mount::create(c"proc", &[], Forbid::PROGRAMS).ok().map(Fd))
+            MaskCommand::OpenProc => {
+                MaskReply::Proc(mount::create(c"proc", &[], Forbid::PROGRAMS).ok().map(Fd))
             }
-            CoverOrder::Cover { view, covers } => CoverReply::Covered(match self.views.get(view) {
-                Some(view) => view.add_covers(&covers, &self.proc),
+            MaskCommand::Mask { view, masks } => MaskReply::Masked(match self.views.get(view) {
+                Some(view) => view.add_masks(&masks, &self.proc),
                 // The guard can hear of a view first, and will ask again.
-                None => Ok(vec![false; covers.len()]),
+                None => Ok(vec![false; masks.len()]),
             }),
         };
         guard.send(&reply).ok()
     }
 
-    fn fork(&self, view: usize) -> Setup<Option<(Pid, OwnedFd)>> {
+    fn fork(&self, view: usize) -> Result<Option<(Pid, OwnedFd)>, SetupError> {
         const STEP: &str = "fork a worker";
         if self.pids.is_some() {
             self.views.get(view).ok_or_else(|| failure(STEP, "its view was not built"))?;
@@ -222,11 +228,11 @@ impl Zygote {
         while let Ok(Some(_)) = self.child_ended.read_signal() {}
         while let Some((child, status)) = process::reap() {
             let is_over = std::os::unix::process::ExitStatusExt::stopped_signal(&status).is_none();
-            let Some(life) = is_over.then(|| self.workers.remove(&child)).flatten() else { continue };
+            let Some(child_events) = is_over.then(|| self.workers.remove(&child)).flatten() else { continue };
             if !self.layers.namespaces {
                 orphans::kill_all_but(&self.proc, |child| self.workers.contains_key(&child));
             }
-            _ = life.offer(&Life::Ended(status.into()));
+            _ = child_events.offer(&ChildEvent::Ended(status.into()));
         }
     }
 }

@@ -3,35 +3,35 @@
 use std::io;
 use std::os::fd::AsFd;
 
-use cofferdam_confine::enter::{self, Entered, Fittings};
-use cofferdam_confine::part;
+use cofferdam_confine::enter::{self, Entered, WorkerHandles};
+use cofferdam_confine::process_kind;
 use cofferdam_protocol::command::FAILED;
-use cofferdam_protocol::jail::Facilities;
+use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::job::Job;
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_protocol::substitute::Substitute;
-use cofferdam_protocol::zygote::{Briefing, WorkerOrder};
+use cofferdam_protocol::zygote::{WorkerCommand, WorkerSpec};
 use nix::sys::signal::SigSet;
 
 use crate::Inheritance;
 
 /// What a worker does once it is confined, up to its exit code.
-pub type Work<'a> = Box<dyn FnOnce(Fittings) -> io::Result<u8> + 'a>;
+pub type Work<'a> = Box<dyn FnOnce(WorkerHandles) -> io::Result<u8> + 'a>;
 
 /// Finds the work for a job, in the worker. Seccomp comes after this, except for a monitor, which
 /// boots its guest here.
 pub type Prepare<'a> =
-    Box<dyn FnOnce(Job, Option<Substitute>, &mut Facilities) -> Result<Work<'a>, PrepareError> + 'a>;
+    Box<dyn FnOnce(Job, Option<Substitute>, &mut WorkerEndpoints) -> Result<Work<'a>, PrepareError> + 'a>;
 
 /// Why a job's work cannot start. Each kind of worker has errors of its own.
 pub type PrepareError = Box<dyn std::error::Error>;
 
 pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
     let Inheritance { layers, proc, view, control } = inheritance;
-    let Ok(WorkerOrder::Confine(briefing)) = control.receive() else { return FAILED };
-    let confine = |Briefing { job, confinement, substitute }| -> Setup<(Entered, Work)> {
+    let Ok(WorkerCommand::Confine(spec)) = control.receive() else { return FAILED };
+    let confine = |WorkerSpec { job, confinement, substitute }| -> Result<(Entered, Work), SetupError> {
         let kind = job.kind();
-        part::name_process(kind);
+        process_kind::name_process(kind);
         let streams = match &job {
             Job::Program { streams, .. } => streams.iter().flatten().map(AsFd::as_fd).collect(),
             _ => Vec::new(),
@@ -47,21 +47,21 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
         } else {
             format!("load the {kind}")
         };
-        let work = prepare(job, substitute, &mut entered.facilities).map_err(|why| failure(step, why))?;
+        let work = prepare(job, substitute, &mut entered.endpoints).map_err(|why| failure(step, why))?;
         if !is_monitor {
             entered.lock()?;
         }
         Ok((entered, work))
     };
-    let (Entered { facilities, terminal, resolver, .. }, work) = match confine(*briefing) {
+    let (Entered { endpoints, terminal, resolver, .. }, work) = match confine(*spec) {
         Ok(confined) => confined,
         Err(error) => {
             _ = control.send(&Err(error));
             return FAILED;
         }
     };
-    _ = control.send(&Ok(facilities));
-    let Ok(WorkerOrder::Begin(channel)) = control.receive() else { return FAILED };
+    _ = control.send(&Ok(endpoints));
+    let Ok(WorkerCommand::Begin(channel)) = control.receive() else { return FAILED };
     drop(control);
-    work(Fittings { channel: channel.0, terminal, resolver }).unwrap_or(FAILED)
+    work(WorkerHandles { channel: channel.0, terminal, resolver }).unwrap_or(FAILED)
 }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use cofferdam_policy::built_in_tools::BUILT_IN_TOOLS;
-use cofferdam_protocol::jail::Needs;
+use cofferdam_protocol::confinement::Needs;
 use cofferdam_protocol::job::Function;
 use cofferdam_protocol::worker::{AgentRequest, ToolRequest};
 use cofferdam_worker::{Error, Result};

@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-const MOST_LINE_BYTES: usize = 8 << 10;
+const MAX_LINE_BYTES: usize = 8 << 10;
 
 /// The broker would end a worker that sent many more than this.
 const BURST: u32 = 2000;
@@ -54,7 +54,7 @@ impl<Request: Message> Write for Sender<Request> {
             return Ok(event.len());
         }
         self.due = self.due.max(now) + INTERVAL;
-        let mut line = shortened(String::from_utf8_lossy(event).trim(), MOST_LINE_BYTES).into_owned();
+        let mut line = shortened(String::from_utf8_lossy(event).trim(), MAX_LINE_BYTES).into_owned();
         if self.dropped > 0 {
             line += &format!(" [{} lines before this were dropped]", std::mem::take(&mut self.dropped));
         }

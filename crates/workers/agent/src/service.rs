@@ -7,7 +7,7 @@ use std::rc::Rc;
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::worker::{ToolOrder, ToolOutput, ToolRequest};
+use cofferdam_protocol::worker::{ToolCommand, ToolOutput, ToolRequest};
 use cofferdam_worker::{Error, Result};
 
 use crate::handler::{Json, catching_panics};
@@ -23,15 +23,15 @@ pub(crate) enum Service {
 }
 
 impl Service {
-    async fn serve(&mut self, cx: ToolContext, order: ToolOrder) -> Result<Vec<u8>> {
+    async fn serve(&mut self, cx: ToolContext, order: ToolCommand) -> Result<Vec<u8>> {
         match (self, order) {
-            (Self::Function(handler), ToolOrder::Call(arguments)) => handler(cx, arguments.to_vec()?).await,
+            (Self::Function(handler), ToolCommand::Call(arguments)) => handler(cx, arguments.to_vec()?).await,
             #[cfg(feature = "mcp")]
-            (Self::Server(server), ToolOrder::CallOffer { name, arguments, wants_fields }) => {
+            (Self::Server(server), ToolCommand::CallOffer { name, arguments, wants_fields }) => {
                 server.call(&cx, name, &arguments.to_vec()?, wants_fields).await
             }
             #[cfg(feature = "mcp")]
-            (Self::Server(server), ToolOrder::DescribeOffer(name)) => server.describe(&name).await,
+            (Self::Server(server), ToolCommand::DescribeOffer(name)) => server.describe(&name).await,
             _ => Err(Error::new("the broker's order does not suit this tool")),
         }
     }
@@ -39,7 +39,7 @@ impl Service {
 
 /// A tool worker's whole life. The broker ends it, after one call or after many.
 pub(crate) async fn serve(broker: OwnedFd, mut service: Service) -> io::Result<()> {
-    let broker = Rc::new(Channel::<ToolRequest, ToolOrder>::from(broker).into_async()?);
+    let broker = Rc::new(Channel::<ToolRequest, ToolCommand>::from(broker).into_async()?);
     while let Ok(order) = broker.receive().await {
         let cx = ToolContext { broker: broker.clone(), image: Rc::default() };
         let json = catching_panics(service.serve(cx.clone(), order)).await;

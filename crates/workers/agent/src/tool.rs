@@ -9,14 +9,14 @@ use cofferdam_ipc::{AsyncChannel, Blob, channel};
 use cofferdam_policy::{Access, OsPath};
 use cofferdam_protocol::document::Hints;
 use cofferdam_protocol::refusal::Refusal;
-use cofferdam_protocol::worker::{Done, Item, ToolOrder, ToolRequest, Verdict};
+use cofferdam_protocol::worker::{Done, Item, ToolCommand, ToolRequest, Verdict};
 use cofferdam_worker::{Document, Error, Result, documents};
 
 /// A tool's way to the broker, for one call. Files and programs need no context: use `std`, and
 /// the kernel holds it to the role's grants.
 #[derive(Clone)]
 pub struct ToolContext {
-    pub(crate) broker: Rc<AsyncChannel<ToolRequest, ToolOrder>>,
+    pub(crate) broker: Rc<AsyncChannel<ToolRequest, ToolCommand>>,
     pub(crate) image: Rc<RefCell<Option<(String, Blob)>>>,
 }
 
@@ -29,8 +29,8 @@ impl ToolContext {
     /// Sends part of the result ahead, to an agent that is [streaming](crate::AgentContext::stream)
     /// this call. It waits while the agent is behind. For any other caller it does nothing.
     pub async fn emit(&self, item: impl serde::Serialize) -> Result<()> {
-        let (answer, line) = channel()?;
-        self.broker.send(ToolRequest::Emit(Item(Blob::new(&serde_json::to_vec(&item)?)?), line)).await?;
+        let (answer, reply_to) = channel()?;
+        self.broker.send(ToolRequest::Emit(Item(Blob::new(&serde_json::to_vec(&item)?)?), reply_to)).await?;
         let Done(done) = answer.into_async()?.receive().await?;
         done.map_err(Error::refused)
     }
@@ -51,8 +51,8 @@ impl ToolContext {
         use io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
         let asking = async {
             let path = OsPath::from(OsPath::from(std::path::absolute(path)?).without_dots().to_path_buf());
-            let (answer, line) = channel()?;
-            self.broker.send(ToolRequest::Explain { path, access, line }).await?;
+            let (answer, reply_to) = channel()?;
+            self.broker.send(ToolRequest::Explain { path, access, reply_to }).await?;
             io::Result::Ok(answer.into_async()?.receive().await?)
         };
         if matches!(error.kind(), NotFound | PermissionDenied | ReadOnlyFilesystem)

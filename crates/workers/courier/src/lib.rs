@@ -27,7 +27,7 @@ use cofferdam_policy::net::Origin;
 use cofferdam_protocol::http::{self, Exchange, Piece, Request, Response};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::secret::SecretValue;
-use cofferdam_protocol::worker::{CourierOrder, CourierRequest, Renewed};
+use cofferdam_protocol::worker::{CourierCommand, CourierRequest, Renewed};
 use futures_util::stream;
 use hyper::StatusCode;
 use hyper::body::Incoming;
@@ -43,13 +43,13 @@ use self::masking::{Masker, Scrubber, Spellings};
 use self::pool::Pool;
 
 /// How long an origin may say nothing. Models and long polls do so for minutes.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// A body up to this size is held, so that it can be sent again with a renewed secret.
-const MOST_HELD_BYTES: u64 = 4 << 20;
+const MAX_HELD_BYTES: u64 = 4 << 20;
 
-type Broker = AsyncChannel<CourierRequest, CourierOrder>;
-type Line = AsyncChannel<Response, Piece>;
+type Broker = AsyncChannel<CourierRequest, CourierCommand>;
+type ReplyChannel = AsyncChannel<Response, Piece>;
 type Upload = mpsc::Receiver<Piece>;
 /// The value of each of the courier's secrets, if it goes with a request.
 type Values = Vec<Option<SecretValue>>;
@@ -77,7 +77,7 @@ impl<E: Into<io::Error>> From<E> for Failure {
 pub fn main(broker: OwnedFd) -> io::Result<()> {
     block_on(async {
         let broker: Broker = Channel::from(broker).into_async()?;
-        let CourierOrder::Serve { origin, roots, secrets } = broker.receive().await? else { return Ok(()) };
+        let CourierCommand::Serve { origin, roots, secrets } = broker.receive().await? else { return Ok(()) };
         let spellings = Spellings::default();
         for (index, (injection, values)) in secrets.iter().enumerate() {
             values.iter().for_each(|value| spellings.add(index, injection, value));
@@ -86,7 +86,7 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
         let courier =
             Rc::new(Courier { pool: Pool::new(&origin, &roots)?, broker, origin, injections, spellings });
         let mut in_hand = JoinSet::new();
-        while let CourierOrder::Carry { exchange, secrets, reviewed } = courier.broker.receive().await? {
+        while let CourierCommand::Carry { exchange, secrets, reviewed } = courier.broker.receive().await? {
             while in_hand.try_join_next().is_some() {}
             in_hand.spawn_local(courier.clone().carry(exchange, secrets, reviewed));
         }
@@ -104,15 +104,15 @@ impl Courier {
 
     async fn carry(
         self: Rc<Self>,
-        Exchange { request, line }: Exchange,
+        Exchange { request, reply_to }: Exchange,
         secrets: Values,
         reviewed: Option<Blob>,
     ) {
         self.remember(&secrets);
-        let Ok(line) = line.into_async() else { return };
+        let Ok(reply_to) = reply_to.into_async() else { return };
         let ((uploading, upload), progress) = (mpsc::channel(2), Cell::new(Instant::now()));
         let until_hung_up = async {
-            while let Ok(mut piece) = line.receive().await {
+            while let Ok(mut piece) = reply_to.receive().await {
                 // Some servers merge trailers into the headers.
                 if let Piece::End { trailers } = &mut piece {
                     let credentials = self.credentials(&secrets);
@@ -124,7 +124,7 @@ impl Courier {
         };
         let last_word = tokio::select! {
             biased;
-            done = self.exchange(&request, secrets.clone(), reviewed, upload, &progress, &line) => match done {
+            done = self.exchange(&request, secrets.clone(), reviewed, upload, &progress, &reply_to) => match done {
                 Ok(()) => return,
                 Err(Failure::NotSent(refusal)) => Response::NotSent(refusal),
                 Err(Failure::Broken(error)) => {
@@ -134,7 +134,7 @@ impl Courier {
             },
             () = until_hung_up => return,
         };
-        _ = line.send(last_word).await;
+        _ = reply_to.send(last_word).await;
     }
 
     async fn exchange(
@@ -144,13 +144,13 @@ impl Courier {
         reviewed: Option<Blob>,
         mut upload: Upload,
         progress: &Cell<Instant>,
-        line: &Line,
+        reply_to: &ReplyChannel,
     ) -> Result<(), Failure> {
         let has_secret = secrets.iter().any(Option::is_some);
         let held = match request.body {
             _ if let Some(body) = reviewed => Some(body.to_vec()?.into()),
             http::Body::Empty | http::Body::WebSocket => Some(Bytes::new()),
-            http::Body::Sized(length @ ..=MOST_HELD_BYTES) if has_secret => {
+            http::Body::Sized(length @ ..=MAX_HELD_BYTES) if has_secret => {
                 Some(hold(&mut upload, length).await?)
             }
             _ => None,
@@ -163,12 +163,12 @@ impl Courier {
                     pieces::streamed(stream::poll_fn(move |context| upload.poll_recv(context)))
                 }),
             };
-            unless_stalled(PATIENCE, progress, self.send(request, secrets, body)).await?
+            unless_stalled(SILENCE_TIMEOUT, progress, self.send(request, secrets, body)).await?
         };
 
         let mut response = send(&secrets).await?;
         if response.status() == StatusCode::UNAUTHORIZED && has_secret {
-            let Renewed(fresh) = ask(&self.broker, |line| CourierRequest::Renew { line }).await?;
+            let Renewed(fresh) = ask(&self.broker, |reply_to| CourierRequest::Renew { reply_to }).await?;
             let fresh: Values =
                 secrets.iter().zip(fresh).map(|(old, new)| old.as_ref().map(|_| new)).collect();
             self.remember(&fresh);
@@ -179,12 +179,12 @@ impl Courier {
         let masker = Masker::new(&self.spellings);
         match (response.status(), request.body, upload) {
             (StatusCode::SWITCHING_PROTOCOLS, http::Body::WebSocket, Some(upload)) => {
-                websocket(response, masker, !self.injections.is_empty(), upload, line).await
+                websocket(response, masker, !self.injections.is_empty(), upload, reply_to).await
             }
             (StatusCode::SWITCHING_PROTOCOLS, ..) => {
                 Err(io::Error::other("it switched protocols unasked").into())
             }
-            _ => download(response, masker, line).await,
+            _ => download(response, masker, reply_to).await,
         }
     }
 }
@@ -220,27 +220,32 @@ async fn hold(upload: &mut Upload, length: u64) -> io::Result<Bytes> {
     }
 }
 
-async fn download(response: hyper::Response<Incoming>, masker: Masker, line: &Line) -> Result<(), Failure> {
+async fn download(
+    response: hyper::Response<Incoming>,
+    masker: Masker,
+    reply_to: &ReplyChannel,
+) -> Result<(), Failure> {
     let (mut head, body) = response.into_parts();
     let has_body = !hyper::body::Body::is_end_stream(&body);
     let mut scrubber = Scrubber::new(masker, &mut head.headers, has_body)?;
-    line.send(Response::Head {
-        status: head.status.as_u16(),
-        headers: scrubber.masker.headers(pieces::typed(&head.headers)?),
-    })
-    .await?;
+    reply_to
+        .send(Response::Head {
+            status: head.status.as_u16(),
+            headers: scrubber.masker.headers(pieces::typed(&head.headers)?),
+        })
+        .await?;
     let mut body = Gatherer::new(body);
     loop {
-        match timeout(PATIENCE, body.next()).await?? {
+        match timeout(SILENCE_TIMEOUT, body.next()).await?? {
             Piece::Data(bytes) => {
                 for clean in scrubber.scrub(bytes.into_vec()) {
-                    pieces::send(line, Response::Body, Piece::Data(clean?.into())).await?;
+                    pieces::send(reply_to, Response::Body, Piece::Data(clean?.into())).await?;
                 }
             }
             Piece::End { trailers } => {
                 let trailers = scrubber.masker.headers(trailers);
-                pieces::send(line, Response::Body, Piece::Data(scrubber.finish()?.into())).await?;
-                return Ok(line.send(Response::Body(Piece::End { trailers })).await?);
+                pieces::send(reply_to, Response::Body, Piece::Data(scrubber.finish()?.into())).await?;
+                return Ok(reply_to.send(Response::Body(Piece::End { trailers })).await?);
             }
         }
     }
@@ -251,9 +256,10 @@ async fn websocket(
     masker: Masker,
     has_secrets: bool,
     mut upload: Upload,
-    line: &Line,
+    reply_to: &ReplyChannel,
 ) -> Result<(), Failure> {
-    line.send(Response::Head { status: 101, headers: masker.headers(pieces::typed(response.headers())?) })
+    reply_to
+        .send(Response::Head { status: 101, headers: masker.headers(pieces::typed(response.headers())?) })
         .await?;
     let (mut reader, mut writer) =
         tokio::io::split(TokioIo::new(hyper::upgrade::on(response).await.map_err(io::Error::other)?));
@@ -272,9 +278,9 @@ async fn websocket(
                 Some(frames) => frames.feed(bytes.into_vec())?.into(),
                 None => bytes,
             };
-            pieces::send(line, Response::Body, Piece::Data(bytes)).await?;
+            pieces::send(reply_to, Response::Body, Piece::Data(bytes)).await?;
         }
-        Ok(line.send(Response::Body(Piece::End { trailers: Vec::new() })).await?)
+        Ok(reply_to.send(Response::Body(Piece::End { trailers: Vec::new() })).await?)
     };
     tokio::select! { done = inward => done, Err(error) = outward => Err(error.into()) }
 }

@@ -1,4 +1,4 @@
-//! Starring out a secret that an origin sends back. This is a second line only: an origin that
+//! Starring out a secret that an origin sends back. This is only a second defence: an origin that
 //! will encode a secret in some other way for whoever asks has given it away.
 
 use std::cell::RefCell;
@@ -18,7 +18,7 @@ use memchr::memmem::Finder;
 use crate::rebuild::credential;
 
 /// Anything shorter is a stand-in for a key, such as `none`, and would match ordinary text.
-const LEAST_BYTES: usize = 8;
+const MIN_BYTES: usize = 8;
 
 /// Compressed bytes are taken this many at a time, which inflate to about a megabyte at most.
 const COMPRESSED_STEP: usize = 1024;
@@ -60,8 +60,7 @@ fn spell(injection: &Injection, secret: &SecretValue) -> Vec<String> {
     let basic = matches!(injection, Injection::Basic { .. })
         .then(|| credential(injection, secret).1.replace("Basic ", ""));
     let mut spellings = Vec::new();
-    for plain in basic.into_iter().chain([secret.expose().into()]).filter(|plain| plain.len() >= LEAST_BYTES)
-    {
+    for plain in basic.into_iter().chain([secret.expose().into()]).filter(|plain| plain.len() >= MIN_BYTES) {
         let in_url = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
             true => char::from(byte).into(),
             false => format!("%{byte:02X}"),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cofferdam_ipc::Blob;
 use cofferdam_net::pieces::Body;
-use cofferdam_net::{MOST_HEADER_BYTES, SameThread, ask, explain, tcp_stream};
+use cofferdam_net::{MAX_HEADER_BYTES, SameThread, ask, explain, tcp_stream};
 use cofferdam_policy::net::Origin;
 use cofferdam_protocol::http::{self, Request};
 use cofferdam_protocol::secret::SecretValue;
@@ -26,8 +26,8 @@ use tokio_rustls::TlsConnector;
 use crate::rebuild::{Credentials, credential, rebuild};
 use crate::{Courier, Failure, verifier};
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(30);
-const MOST_KEPT: usize = 256;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_KEPT: usize = 256;
 
 /// A stream whose reader has stalled holds its own window, and not the whole connection's.
 const STREAM_WINDOW: u32 = 2 << 20;
@@ -66,9 +66,7 @@ impl Pool {
 
     fn keep(&self, sender: Sender) {
         match sender {
-            Sender::One(sender) if self.kept.borrow().len() < MOST_KEPT => {
-                self.kept.borrow_mut().push(sender)
-            }
+            Sender::One(sender) if self.kept.borrow().len() < MAX_KEPT => self.kept.borrow_mut().push(sender),
             _ => {}
         }
     }
@@ -125,7 +123,7 @@ impl Courier {
     }
 
     async fn connect(&self, allows_http2: bool) -> Result<Sender, Failure> {
-        let Connection(socket) = ask(&self.broker, |line| CourierRequest::Dial { line }).await?;
+        let Connection(socket) = ask(&self.broker, |reply_to| CourierRequest::Dial { reply_to }).await?;
         let socket = tcp_stream(socket.map_err(Failure::NotSent)?)?;
         let Some(mut config) = self.pool.tls.clone() else { return Ok(speak_http1(socket).await?) };
         config.alpn_protocols =
@@ -135,7 +133,7 @@ impl Courier {
         // rustls would ask the kernel for 4 KiB at a time.
         let socket = tokio::io::BufReader::with_capacity(64 << 10, socket);
         let handshake = async {
-            timeout(HANDSHAKE_PATIENCE, TlsConnector::from(Arc::new(config)).connect(name, socket)).await?
+            timeout(HANDSHAKE_TIMEOUT, TlsConnector::from(Arc::new(config)).connect(name, socket)).await?
         };
         let secured = handshake.await.map_err(|error: io::Error| {
             let cure = if error.to_string().contains("UnknownIssuer") {
@@ -153,7 +151,7 @@ impl Courier {
 
         let mut client = http2::Builder::new(SameThread);
         client.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-        client.max_header_list_size(MOST_HEADER_BYTES as u32).max_frame_size(256 << 10);
+        client.max_header_list_size(MAX_HEADER_BYTES as u32).max_frame_size(256 << 10);
         let (sender, connection) = client.handshake(TokioIo::new(secured)).await.map_err(io::Error::other)?;
         spawn_local(connection);
         self.pool.shared.replace(Some(sender.clone()));

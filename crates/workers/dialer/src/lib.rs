@@ -12,18 +12,18 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_net::explain;
 use cofferdam_policy::MODEL;
-use cofferdam_policy::net::{Host, objection};
+use cofferdam_policy::net::{Host, non_public_reason};
 use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::job::Routes;
-use cofferdam_protocol::worker::{Dialed, DialerOrder};
+use cofferdam_protocol::worker::{Dialed, DialerCommand};
 
 /// For all of a name's addresses together.
-const PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// For one address, when there is another to try.
-const SHORT_PATIENCE: Duration = Duration::from_secs(3);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 
-const MOST_PROXY_REPLY: usize = 16 << 10;
+const MAX_PROXY_REPLY: usize = 16 << 10;
 
 enum Route {
     /// The policy gives the address.
@@ -37,16 +37,16 @@ enum Route {
 
 /// The dialer's whole life.
 pub fn main(routes: Routes, broker: OwnedFd) -> io::Result<()> {
-    let broker = Channel::<Never, DialerOrder>::from(broker);
+    let broker = Channel::<Never, DialerCommand>::from(broker);
     loop {
-        let DialerOrder { role, host, port, line } = broker.receive()?;
+        let DialerCommand { role, host, port, reply_to } = broker.receive()?;
         let Some(route) = route(&routes, &role, &host, port) else {
-            _ = line.offer(&Dialed::Failed("the dialer has no rule for it".into()));
+            _ = reply_to.offer(&Dialed::Failed("the dialer has no rule for it".into()));
             continue;
         };
-        // Looking a name up blocks. If there is no thread to be had, the line closes unanswered.
+        // Looking a name up blocks. If there is no thread to be had, the reply channel closes unanswered.
         _ = std::thread::Builder::new().spawn(move || {
-            line.offer(&dial(&host, port, route).unwrap_or_else(|error| Dialed::Failed(explain(&error))))
+            reply_to.offer(&dial(&host, port, route).unwrap_or_else(|error| Dialed::Failed(explain(&error))))
         });
     }
 }
@@ -70,7 +70,7 @@ fn dial(host: &Host, port: u16, route: Route) -> io::Result<Dialed> {
         }
         Route::Pinned(address) => connect(&[address], port)?,
         Route::Anywhere => connect(&look_up(host)?, port)?,
-        Route::Public => match vet(look_up(host)?) {
+        Route::Public => match check_grant(look_up(host)?) {
             Ok(addresses) => connect(&addresses, port)?,
             Err(address) => return Ok(Dialed::NotPublic(address)),
         },
@@ -81,9 +81,9 @@ fn dial(host: &Host, port: u16, route: Route) -> io::Result<Dialed> {
 }
 
 /// The public ones among `addresses`, or if there are none, one of the others.
-fn vet(addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, IpAddr> {
+fn check_grant(addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, IpAddr> {
     let (public, others): (Vec<_>, Vec<_>) =
-        addresses.into_iter().partition(|address| objection(*address).is_none());
+        addresses.into_iter().partition(|address| non_public_reason(*address).is_none());
     others.first().filter(|_| public.is_empty()).map_or(Ok(public), |address| Err(*address))
 }
 
@@ -101,10 +101,10 @@ fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
         addresses.iter().partition(|address| address.is_ipv4() == first_is_ipv4);
     let order = (0..addresses.len()).flat_map(|index| same.get(index).into_iter().chain(other.get(index)));
 
-    let (deadline, mut first_error) = (Instant::now() + PATIENCE, None);
+    let (deadline, mut first_error) = (Instant::now() + CONNECT_TIMEOUT, None);
     for (index, address) in order.enumerate() {
         let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
-        let patience = if index + 1 == addresses.len() { left } else { left.min(SHORT_PATIENCE) };
+        let patience = if index + 1 == addresses.len() { left } else { left.min(SHORT_TIMEOUT) };
         match TcpStream::connect_timeout(&SocketAddr::new(*address, port), patience) {
             Ok(socket) => return Ok(socket),
             Err(error) => _ = first_error.get_or_insert(error),
@@ -118,7 +118,7 @@ fn through(proxy: &Proxy, host: &Host, port: u16) -> io::Result<TcpStream> {
     let encoded = proxy.credentials.as_ref().map(|credentials| BASE64_STANDARD.encode(credentials.expose()));
     let authorization =
         encoded.map(|encoded| format!("Proxy-Authorization: Basic {encoded}\r\n")).unwrap_or_default();
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(CONNECT_TIMEOUT))?;
     socket.write_all(
         format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{authorization}\r\n").as_bytes(),
     )?;
@@ -128,7 +128,7 @@ fn through(proxy: &Proxy, host: &Host, port: u16) -> io::Result<TcpStream> {
     while !(head.ends_with(b"\r\n\r\n") || head.ends_with(b"\n\n")) {
         socket.read_exact(&mut byte)?;
         head.extend(byte);
-        if head.len() > MOST_PROXY_REPLY {
+        if head.len() > MAX_PROXY_REPLY {
             return Err(io::Error::other("its reply has no end"));
         }
     }
@@ -153,9 +153,12 @@ mod tests {
 
     #[test]
     fn only_the_public_addresses_of_a_name_are_kept() {
-        assert_eq!(vet(addresses(&["10.0.0.1", "93.184.215.14", "::1"])), Ok(addresses(&["93.184.215.14"])));
         assert_eq!(
-            vet(addresses(&["169.254.169.254", "127.0.0.1"])),
+            check_grant(addresses(&["10.0.0.1", "93.184.215.14", "::1"])),
+            Ok(addresses(&["93.184.215.14"]))
+        );
+        assert_eq!(
+            check_grant(addresses(&["169.254.169.254", "127.0.0.1"])),
             Err(addresses(&["169.254.169.254"])[0])
         );
     }

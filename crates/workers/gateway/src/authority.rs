@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cofferdam_ipc::Blob;
 use cofferdam_policy::net::Host;
-use cofferdam_protocol::jail::TrustFiles;
+use cofferdam_protocol::confinement::TrustFiles;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose,
@@ -19,7 +19,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use crate::trust_files;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const MOST_CERTIFICATES: usize = 1024;
+const MAX_CERTIFICATES: usize = 1024;
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -65,7 +65,7 @@ impl Authority {
         });
         let mut config = config.map_err(io::Error::other)?;
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
-        if issued.len() == MOST_CERTIFICATES {
+        if issued.len() == MAX_CERTIFICATES {
             issued.clear();
         }
         Ok(issued.entry(host.clone()).or_insert(Arc::new(config)).clone())

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, channel};
 use cofferdam_net::pieces::{self, Body, Gatherer};
-use cofferdam_net::{MOST_HEADER_BYTES, SameThread, explain};
+use cofferdam_net::{MAX_HEADER_BYTES, SameThread, explain};
 use cofferdam_policy::Denial;
 use cofferdam_policy::net::Origin;
 use cofferdam_protocol::http::{self, Exchange, Piece, Response};
@@ -29,14 +29,14 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
-use crate::{Destination, Gateway, PATIENCE};
+use crate::{CLIENT_TIMEOUT, Destination, Gateway};
 
 /// A client that is refused gets a 403 if it speaks HTTP within this time, and is otherwise cut off.
-const REFUSAL_PATIENCE: Duration = Duration::from_millis(500);
+const REFUSAL_TIMEOUT: Duration = Duration::from_millis(500);
 
-const MOST_TARGET_BYTES: usize = 32 << 10;
+const MAX_TARGET_BYTES: usize = 32 << 10;
 
-type Line = AsyncChannel<Piece, Response>;
+type ReplyChannel = AsyncChannel<Piece, Response>;
 type Reply = hyper::Response<Body>;
 
 struct Session {
@@ -55,7 +55,7 @@ impl Gateway {
         denial: Option<Denial>,
     ) -> io::Result<()> {
         let mut opening = [0; 4];
-        let patience = if denial.is_some() { REFUSAL_PATIENCE } else { PATIENCE };
+        let patience = if denial.is_some() { REFUSAL_TIMEOUT } else { CLIENT_TIMEOUT };
         _ = timeout(patience, client.peek(&mut opening)).await;
         let mut session = Session { gateway: self.clone(), to, is_secure: false, denial };
         let authority = match (opening, &self.authority) {
@@ -70,7 +70,7 @@ impl Gateway {
             }
             started.into_stream(authority.impersonate(&session.to.host)?).await
         };
-        let client = timeout(PATIENCE, handshake).await??;
+        let client = timeout(CLIENT_TIMEOUT, handshake).await??;
         let is_http2 = client.get_ref().1.alpn_protocol() == Some(b"h2");
         session.is_secure = true;
         session.serve(client, is_http2).await
@@ -93,13 +93,13 @@ impl Session {
         });
         let served = if is_http2 {
             let mut server = http2::Builder::new(SameThread);
-            server.auto_date_header(false).max_header_list_size(MOST_HEADER_BYTES as u32);
+            server.auto_date_header(false).max_header_list_size(MAX_HEADER_BYTES as u32);
             server.serve_connection(TokioIo::new(client), service).await
         } else {
             let mut server = http1::Builder::new();
             server
                 .timer(TokioTimer::new())
-                .header_read_timeout(PATIENCE)
+                .header_read_timeout(CLIENT_TIMEOUT)
                 .auto_date_header(false)
                 .half_close(false);
             server
@@ -117,15 +117,15 @@ impl Session {
         let (kind, upgrade) = (typed.body, hyper::upgrade::on(&mut request));
         let (near, far) = channel().map_err(failed)?;
         let sent =
-            self.gateway.broker.send(GatewayRequest::Http(Exchange { request: typed, line: far })).await;
-        let line: Arc<Line> =
+            self.gateway.broker.send(GatewayRequest::Http(Exchange { request: typed, reply_to: far })).await;
+        let reply_to: Arc<ReplyChannel> =
             Arc::new(sent.map_err(io::Error::from).and_then(|()| near.into_async()).map_err(failed)?);
         if matches!(kind, http::Body::Sized(_) | http::Body::Streamed) {
-            spawn_local(upload(request.into_body(), line.clone()));
+            spawn_local(upload(request.into_body(), reply_to.clone()));
         }
 
         let (status, headers) =
-            match line.receive().await.map_err(|_| failed(io::Error::other("the courier has gone")))? {
+            match reply_to.receive().await.map_err(|_| failed(io::Error::other("the courier has gone")))? {
                 Response::Head { status, headers } => (status, headers),
                 Response::NotSent(Refusal::Denied(denial)) => return Err(forbidden(&denial)),
                 Response::NotSent(Refusal::Failed(why)) | Response::Broken(why) => {
@@ -141,9 +141,9 @@ impl Session {
         *reply.headers_mut() = pieces::header_map(headers).map_err(failed)?;
         if reply.status() == StatusCode::SWITCHING_PROTOCOLS {
             pieces::mark_as_websocket(reply.headers_mut());
-            spawn_local(websocket(upgrade, line));
+            spawn_local(websocket(upgrade, reply_to));
         } else {
-            *reply.body_mut() = download(line, reply.headers().contains_key("grpc-status")).await;
+            *reply.body_mut() = download(reply_to, reply.headers().contains_key("grpc-status")).await;
         }
         Ok(reply)
     }
@@ -165,7 +165,7 @@ impl Session {
                 StatusCode::METHOD_NOT_ALLOWED,
                 "this is not a proxy: connect to the host itself".into(),
             ));
-        } else if target.len() > MOST_TARGET_BYTES {
+        } else if target.len() > MAX_TARGET_BYTES {
             return Err((StatusCode::URI_TOO_LONG, "the URL is longer than the limit of 32 KiB".into()));
         }
         let headers = pieces::typed(request.headers())
@@ -191,46 +191,46 @@ impl Session {
     }
 }
 
-async fn next_piece(line: &Line) -> Option<Piece> {
-    match line.receive().await {
+async fn next_piece(reply_to: &ReplyChannel) -> Option<Piece> {
+    match reply_to.receive().await {
         Ok(Response::Body(piece)) => Some(piece),
         _ => None,
     }
 }
 
 /// A gRPC client believes a status in the head only if the head also ends the stream.
-async fn download(line: Arc<Line>, has_grpc_status: bool) -> Body {
-    let first = if has_grpc_status { next_piece(&line).await } else { None };
+async fn download(courier: Arc<ReplyChannel>, has_grpc_status: bool) -> Body {
+    let first = if has_grpc_status { next_piece(&courier).await } else { None };
     if matches!(&first, Some(Piece::End { trailers }) if trailers.is_empty()) {
         return pieces::whole("");
     }
-    let rest = stream::unfold(line, async |line| Some((next_piece(&line).await?, line)));
+    let rest = stream::unfold(courier, async |courier| Some((next_piece(&courier).await?, courier)));
     pieces::streamed(stream::iter(first).chain(rest))
 }
 
-async fn upload(body: Incoming, line: Arc<Line>) {
+async fn upload(body: Incoming, courier: Arc<ReplyChannel>) {
     let (mut body, mut is_wanted) = (Gatherer::new(body), true);
     while let Ok(piece) = body.next().await {
         let is_last = matches!(piece, Piece::End { .. });
         // Many clients read no answer until they have sent everything, so the rest is still read.
-        is_wanted = is_wanted && pieces::send(&line, |piece| piece, piece).await.is_ok();
+        is_wanted = is_wanted && pieces::send(&courier, |piece| piece, piece).await.is_ok();
         if is_last {
             return;
         }
     }
-    line.close();
+    courier.close();
 }
 
-async fn websocket(upgrade: OnUpgrade, line: Arc<Line>) -> io::Result<()> {
+async fn websocket(upgrade: OnUpgrade, reply_to: Arc<ReplyChannel>) -> io::Result<()> {
     let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
     let outward = async {
         while let piece @ Piece::Data(_) = pieces::read_piece(&mut reader).await? {
-            line.send(piece).await?;
+            reply_to.send(piece).await?;
         }
         Ok(())
     };
     let inward = async {
-        while let Some(Piece::Data(bytes)) = next_piece(&line).await {
+        while let Some(Piece::Data(bytes)) = next_piece(&reply_to).await {
             writer.write_all(&bytes).await?;
             writer.flush().await?;
         }

@@ -24,7 +24,7 @@ use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never};
 use cofferdam_net::{ask, block_on, tcp_stream};
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::refusal::Refusal;
-use cofferdam_protocol::worker::{Connection, GatewayOrder, GatewayRequest, Inbound, Passage, Verdict};
+use cofferdam_protocol::worker::{Connection, GatewayCommand, GatewayRequest, Inbound, Passage, Verdict};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
@@ -33,16 +33,16 @@ use self::authority::Authority;
 use self::names::Names;
 
 /// Further connections wait to be accepted.
-const MOST_CONNECTIONS: usize = 4096;
+const MAX_CONNECTIONS: usize = 4096;
 
 /// Further queries wait in the socket.
-const MOST_QUERIES: usize = 256;
+const MAX_QUERIES: usize = 256;
 
 /// How long a client may take over its TLS hello, or over a request's head.
-const PATIENCE: Duration = Duration::from_secs(120);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Gateway {
-    broker: AsyncChannel<GatewayRequest, GatewayOrder>,
+    broker: AsyncChannel<GatewayRequest, GatewayCommand>,
     names: RefCell<Names>,
     authority: Option<Authority>,
     room: Arc<Semaphore>,
@@ -58,12 +58,12 @@ struct Destination {
 /// The gateway's whole life.
 pub fn main(broker: OwnedFd) -> io::Result<()> {
     block_on(async {
-        let broker = Channel::<GatewayRequest, GatewayOrder>::from(broker).into_async()?;
-        let GatewayOrder { sockets, roots, published, inbound } = broker.receive().await?;
+        let broker = Channel::<GatewayRequest, GatewayCommand>::from(broker).into_async()?;
+        let GatewayCommand { sockets, roots, published, inbound } = broker.receive().await?;
         let authority = sockets.trust.map(|files| Authority::install(files, &roots)).transpose()?;
         broker.send(GatewayRequest::Ready).await?;
 
-        let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let gateway = Rc::new(Gateway { broker, names: RefCell::default(), authority, room });
         spawn_local(gateway.clone().resolve(sockets.resolver));
         for listener in sockets.listeners {
@@ -83,7 +83,7 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
 }
 
 async fn publish(init: Rc<AsyncChannel<Inbound, Never>>, port: u16, client: TcpStream) -> io::Result<()> {
-    match ask(&init, |line| Inbound { port, line }).await? {
+    match ask(&init, |reply_to| Inbound { port, reply_to }).await? {
         Connection(Ok(server)) => tunnel::join(&client, &tcp_stream(server)?, async { Ok(()) }).await,
         Connection(Err(_)) => client.set_zero_linger(),
     }
@@ -93,7 +93,7 @@ impl Gateway {
     async fn resolve(self: Rc<Self>, socket: Fd) -> io::Result<()> {
         let socket = std::net::UdpSocket::from(socket.0);
         socket.set_nonblocking(true)?;
-        let (socket, room) = (Rc::new(UdpSocket::from_std(socket)?), Arc::new(Semaphore::new(MOST_QUERIES)));
+        let (socket, room) = (Rc::new(UdpSocket::from_std(socket)?), Arc::new(Semaphore::new(MAX_QUERIES)));
         let mut packet = [0; 1500];
         while let Ok(place) = room.clone().acquire_owned().await {
             let Ok((length, asker)) = socket.recv_from(&mut packet).await else { continue };
@@ -116,7 +116,7 @@ impl Gateway {
         if let Some(address) = self.names.borrow().address(&host) {
             return query.answer(Some(address));
         }
-        match ask(&self.broker, |line| GatewayRequest::Resolve { host: host.clone(), line }).await {
+        match ask(&self.broker, |reply_to| GatewayRequest::Resolve { host: host.clone(), reply_to }).await {
             Ok(Verdict(None)) => query.answer(Some(self.names.borrow_mut().assign(host))),
             _ => query.refusal(),
         }
@@ -148,8 +148,12 @@ impl Gateway {
         let address = client.local_addr()?;
         let to =
             Destination { host: self.names.borrow().host(address.ip().to_canonical()), port: address.port() };
-        match ask(&self.broker, |line| GatewayRequest::Connect { host: to.host.clone(), port: to.port, line })
-            .await?
+        match ask(&self.broker, |reply_to| GatewayRequest::Connect {
+            host: to.host.clone(),
+            port: to.port,
+            reply_to,
+        })
+        .await?
         {
             Passage::Tunnel(server) => self.tunnel(&to, client, tcp_stream(server)?).await,
             Passage::Inspect => self.inspect(to, client, None).await,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use cofferdam_policy::net::Host;
-use cofferdam_protocol::jail::{NAME_BLOCK, NAME_BLOCK_PREFIX};
+use cofferdam_protocol::confinement::{NAME_BLOCK, NAME_BLOCK_PREFIX};
 
 /// The block, less its first and last addresses and `lo`'s own. Then the oldest are used again.
 const CAPACITY: u32 = (1 << (32 - NAME_BLOCK_PREFIX)) - 3;

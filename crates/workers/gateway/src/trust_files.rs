@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cofferdam_protocol::jail::TrustFiles;
+use cofferdam_protocol::confinement::TrustFiles;
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::hello::{Hello, Opening};
-use crate::{Destination, Gateway, PATIENCE};
+use crate::{CLIENT_TIMEOUT, Destination, Gateway};
 
 const PIPE_BYTES: usize = 1 << 20;
 
@@ -72,7 +72,7 @@ async fn read_hello(client: &TcpStream) -> io::Result<(Vec<u8>, Option<String>)>
             }
         }
     };
-    let named = timeout(PATIENCE, rest).await??;
+    let named = timeout(CLIENT_TIMEOUT, rest).await??;
     Ok((opening, named))
 }
 

@@ -6,17 +6,17 @@ use std::os::fd::OwnedFd;
 
 use cofferdam_flow::Destination;
 use cofferdam_ipc::{Blob, Channel, Never};
-use cofferdam_protocol::inspector::{Arguments, Inspected, InspectorOrder, SEALED_KEY};
+use cofferdam_protocol::inspector::{Arguments, Inspected, InspectorCommand, SEALED_KEY};
 use cofferdam_protocol::refusal::WorkerError;
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::Handle;
 use cofferdam_worker::json::{parse, text};
 use serde_json::Value;
 
-const MOST_DESTINATIONS: usize = 200;
-const MOST_FIELDS: usize = 10_000;
-const MOST_VALUE_BYTES: usize = 4096;
-const MOST_TEXT_BYTES: usize = 1 << 20;
+const MAX_DESTINATIONS: usize = 200;
+const MAX_FIELDS: usize = 10_000;
+const MAX_VALUE_BYTES: usize = 4096;
+const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// Chat and mail programs make a link of a bare name with one of these endings.
 const LINKED_ENDINGS: &[&str] = &[
@@ -26,24 +26,24 @@ const LINKED_ENDINGS: &[&str] = &[
 
 /// The inspector's whole life.
 pub fn serve(broker: OwnedFd) -> io::Result<()> {
-    let broker = Channel::<Never, InspectorOrder>::from(broker);
+    let broker = Channel::<Never, InspectorCommand>::from(broker);
     loop {
         _ = match broker.receive()? {
-            InspectorOrder::Arguments { json, inputs, declared, line } => {
-                line.send(&Inspected(arguments(&json, &inputs, &declared)))
+            InspectorCommand::Arguments { json, inputs, declared, reply_to } => {
+                reply_to.send(&Inspected(arguments(&json, &inputs, &declared)))
             }
-            InspectorOrder::Fields { json, fields, arguments, line } => {
-                line.send(&Inspected(trusted(&json, &fields, arguments)))
+            InspectorCommand::Fields { json, fields, arguments, reply_to } => {
+                reply_to.send(&Inspected(trusted(&json, &fields, arguments)))
             }
-            InspectorOrder::Text { json, line } => line
-                .send(&Inspected(parse(&json).map(|value| shortened(&text(value), MOST_TEXT_BYTES).into()))),
+            InspectorCommand::Text { json, reply_to } => reply_to
+                .send(&Inspected(parse(&json).map(|value| shortened(&text(value), MAX_TEXT_BYTES).into()))),
         };
     }
 }
 
 fn arguments(json: &Blob, inputs: &[(Handle, Blob)], declared: &[String]) -> Result<Arguments, WorkerError> {
     let mut arguments = parse(json)?;
-    let own: Vec<_> = destinations(&arguments, declared).into_iter().take(MOST_DESTINATIONS).collect();
+    let own: Vec<_> = destinations(&arguments, declared).into_iter().take(MAX_DESTINATIONS).collect();
     let inputs = inputs
         .iter()
         .map(|(handle, json)| Ok((handle.0, (parse(json)?, json.size()))))
@@ -52,11 +52,11 @@ fn arguments(json: &Blob, inputs: &[(Handle, Blob)], declared: &[String]) -> Res
     unseal(&mut arguments, &inputs, &mut room)?;
 
     let mut all = destinations(&arguments, declared);
-    let is_cut = all.len() > MOST_DESTINATIONS || all.iter().any(|(value, _)| value.len() > MOST_VALUE_BYTES);
-    all.truncate(MOST_DESTINATIONS);
+    let is_cut = all.len() > MAX_DESTINATIONS || all.iter().any(|(value, _)| value.len() > MAX_VALUE_BYTES);
+    all.truncate(MAX_DESTINATIONS);
     let destination = |found: (String, bool)| Destination {
         is_sealed: !own.contains(&found),
-        value: shortened(&found.0, MOST_VALUE_BYTES).into(),
+        value: shortened(&found.0, MAX_VALUE_BYTES).into(),
         is_declared: found.1,
     };
     let json = Blob::new(format!("{arguments:#}").as_bytes()).map_err(|error| error.to_string())?;
@@ -158,9 +158,9 @@ fn trusted(json: &Blob, fields: &[String], arguments: Option<Blob>) -> Result<Ve
     let result = parse(json)?;
     let said = arguments.map(|arguments| parse(&arguments)).transpose()?;
     let said = said.map(|said| candidates_at(&said, ".").join("\n").to_lowercase()).unwrap_or_default();
-    let values = fields.iter().flat_map(|field| values_at(&result, field)).take(MOST_FIELDS);
+    let values = fields.iter().flat_map(|field| values_at(&result, field)).take(MAX_FIELDS);
     Ok(values
-        .filter(|value| value.len() <= MOST_VALUE_BYTES && !said.contains(&value.to_lowercase()))
+        .filter(|value| value.len() <= MAX_VALUE_BYTES && !said.contains(&value.to_lowercase()))
         .collect())
 }
 

@@ -5,14 +5,14 @@ use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_protocol::document::Form;
-use cofferdam_protocol::worker::{ViewerOrder, ViewerRequest};
+use cofferdam_protocol::worker::{ViewerCommand, ViewerRequest};
 use cofferdam_worker::{Document, Result, documents};
 use serde_json::json;
 
 /// The viewer's whole life.
 pub async fn serve(broker: OwnedFd) -> io::Result<()> {
-    let broker = Channel::<ViewerRequest, ViewerOrder>::from(broker).into_async()?;
-    let ViewerOrder { content, hints, form } = broker.receive().await?;
+    let broker = Channel::<ViewerRequest, ViewerCommand>::from(broker).into_async()?;
+    let ViewerCommand { content, hints, form } = broker.receive().await?;
     let viewing = async {
         let document =
             documents::parse(async |parse| broker.send(ViewerRequest::Parse(parse)).await, content, hints)

@@ -8,13 +8,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use cofferdam_confine::enter::Fittings;
+use cofferdam_confine::enter::WorkerHandles;
 use cofferdam_dns::Query;
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_protocol::command::{Control, NOT_EXECUTABLE, NOT_FOUND, Status};
 use cofferdam_protocol::setup::describe;
 use cofferdam_protocol::text::one_line;
-use cofferdam_protocol::worker::{Connection, Inbound, ProgramOrder, ProgramRequest};
+use cofferdam_protocol::worker::{Connection, Inbound, ProgramCommand, ProgramRequest};
 use cofferdam_sys::process;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal::{self, *};
@@ -23,7 +23,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
 struct Init {
-    broker: Channel<ProgramRequest, ProgramOrder>,
+    broker: Channel<ProgramRequest, ProgramCommand>,
     job: Pid,
     terminal: Option<OwnedFd>,
     /// The group that had the terminal when it was last taken away.
@@ -32,9 +32,9 @@ struct Init {
 }
 
 /// Runs `command`, and returns the exit code that a shell would report.
-pub fn main(command: &[OsString], streams: [Option<Fd>; 3], fittings: Fittings) -> io::Result<u8> {
-    let Fittings { channel, terminal, resolver } = fittings;
-    let broker = Channel::<ProgramRequest, ProgramOrder>::from(channel);
+pub fn main(command: &[OsString], streams: [Option<Fd>; 3], handles: WorkerHandles) -> io::Result<u8> {
+    let WorkerHandles { channel, terminal, resolver } = handles;
+    let broker = Channel::<ProgramRequest, ProgramCommand>::from(channel);
     SigSet::all().thread_block()?;
     let child_changed =
         SignalFd::with_flags(&SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
@@ -43,9 +43,11 @@ pub fn main(command: &[OsString], streams: [Option<Fd>; 3], fittings: Fittings) 
     let mut inbound = None;
     let foreground = loop {
         match broker.receive()? {
-            ProgramOrder::Publish(line) => inbound = Some(line),
-            ProgramOrder::Control(Control::Go { foreground }) => break foreground,
-            ProgramOrder::Control(Control::Signal(signal)) => return Ok(Status::Signal(signal as u8).code()),
+            ProgramCommand::Publish(gateway) => inbound = Some(gateway),
+            ProgramCommand::Control(Control::Go { foreground }) => break foreground,
+            ProgramCommand::Control(Control::Signal(signal)) => {
+                return Ok(Status::Signal(signal as u8).code());
+            }
         }
     };
     let job = match spawn(command, streams, terminal.as_ref(), foreground)? {
@@ -68,13 +70,13 @@ pub fn main(command: &[OsString], streams: [Option<Fd>; 3], fittings: Fittings) 
         let [_, has_order, has_query, has_inbound] =
             sources.map(|source| source.and_then(|_| polled.next()?.any()) == Some(true));
 
-        if has_order && let ProgramOrder::Control(control) = init.broker.receive()? {
+        if has_order && let ProgramCommand::Control(control) = init.broker.receive()? {
             init.obey(control);
         }
         if let Some(resolver) = resolver.as_ref().filter(|_| has_query) {
             _ = init.refuse_name(resolver);
         }
-        inbound.take_if(|line| has_inbound && connect_inward(line).is_err());
+        inbound.take_if(|gateway| has_inbound && connect_inward(gateway).is_err());
         while let Ok(Some(_)) = child_changed.read_signal() {}
         if let Some(code) = init.reap() {
             return Ok(code);
@@ -173,12 +175,12 @@ impl Init {
 
 /// Connects to a published port for the gateway, which is outside this network namespace.
 fn connect_inward(gateway: &Channel<Never, Inbound>) -> io::Result<()> {
-    let Inbound { port, line } = gateway.receive()?;
+    let Inbound { port, reply_to } = gateway.receive()?;
     let connect = |address: IpAddr| {
         TcpStream::connect_timeout(&(address, port).into(), std::time::Duration::from_secs(2))
     };
     let socket = connect(Ipv4Addr::LOCALHOST.into()).or_else(|_| connect(Ipv6Addr::LOCALHOST.into()));
-    _ = line
+    _ = reply_to
         .offer(&Connection(socket.map(|socket| Fd(socket.into())).map_err(|error| describe(&error).into())));
     Ok(())
 }

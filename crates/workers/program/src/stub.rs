@@ -42,16 +42,16 @@ pub fn main() -> u8 {
 fn call(role: &str, arguments: Vec<OsString>) -> io::Result<CallerReply> {
     let broker = socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
     connect(broker.as_raw_fd(), &UnixAddr::new(CALL_SOCKET)?)?;
-    let line = Channel::<CallerRequest, CallerReply>::from(broker);
+    let broker = Channel::<CallerRequest, CallerReply>::from(broker);
     let [input, output, errors] = [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
         .map(|stream| stream.try_clone_to_owned());
     let (directory, streams) = (std::env::current_dir()?.into(), [Fd(input?), Fd(output?), Fd(errors?)]);
-    line.send(&CallerRequest::Run(Invocation { role: role.into(), arguments, directory, streams }))?;
+    broker.send(&CallerRequest::Run(Invocation { role: role.into(), arguments, directory, streams }))?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let mask = nix::sys::signal::SigSet::thread_get_mask()?;
     let reply = runtime.block_on(async {
-        Caller::new(line)?.attend(None).await.ok_or(io::Error::other("the broker hung up"))
+        Caller::new(broker)?.attend(None).await.ok_or(io::Error::other("the broker hung up"))
     });
     mask.thread_set_mask()?;
     reply

@@ -8,17 +8,17 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use cofferdam_confine::part;
+use cofferdam_confine::process_kind;
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_protocol::command::{Ending, FAILED};
+use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::inside::{CALL_SOCKET, TRUST_JAVA, TRUST_PEM};
-use cofferdam_protocol::jail::Facilities;
 use cofferdam_protocol::job::{Job, Machine};
 use cofferdam_protocol::refusal::WorkerError;
 use cofferdam_protocol::setup::describe;
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::vm::{GuestOrder, GuestReport};
+use cofferdam_protocol::vm::{GuestCommand, GuestReport};
 use cofferdam_protocol::worker::{AgentRequest, ProgramRequest, ToolRequest};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
@@ -30,13 +30,13 @@ use crate::qemu::{self, Vm};
 use crate::terminal;
 
 /// The gateway answers from memory, or asks the broker.
-const DNS_PATIENCE: Duration = Duration::from_secs(2);
+const DNS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A guest whose worker is confined, and waits for its channel.
 pub struct Monitor {
     vm: Vm,
     link: Link,
-    guest: Channel<GuestOrder, GuestReport>,
+    guest: Channel<GuestCommand, GuestReport>,
     signals: SignalFd,
     terminal: Arc<OnceLock<OwnedFd>>,
     kind: &'static str,
@@ -50,15 +50,15 @@ impl Monitor {
     /// Boots the guest. Nothing untrusted has run in it when this returns.
     pub fn start(
         Machine { hardware, mut guest }: Machine,
-        facilities: &mut Facilities,
+        endpoints: &mut WorkerEndpoints,
     ) -> Result<Self, WorkerError> {
-        let open_files = part::raise_open_files().map_err(cause)?;
+        let open_files = process_kind::raise_open_files().map_err(cause)?;
         let caught = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGWINCH]);
         let signals = caught
             .thread_block()
             .and_then(|()| SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK));
         let (vm, stream, emulation) = qemu::boot(&hardware)?;
-        facilities.emulation = emulation;
+        endpoints.emulation = emulation;
         let terminal = Arc::<OnceLock<OwnedFd>>::default();
         let lent = terminal.clone();
         let (link, root) = Link::start(stream.into(), Side::Host, move |purpose| open(purpose, lent.get()))
@@ -84,7 +84,7 @@ impl Monitor {
         }
         let host_name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into();
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        _ = monitor.guest.send(&GuestOrder::Confine {
+        _ = monitor.guest.send(&GuestCommand::Confine {
             guest: Box::new(guest),
             on_terminal,
             host_name,
@@ -134,12 +134,13 @@ impl Monitor {
         terminal.map(|terminal| self.terminal.set(terminal));
         let trust =
             [TRUST_PEM, TRUST_JAVA].map(|path| fs::read(path).and_then(|bytes| Blob::new(&bytes)).ok());
-        _ = self.guest.send(&GuestOrder::Begin { channel: Fd(broker), trust, modes, substitute });
+        _ = self.guest.send(&GuestCommand::Begin { channel: Fd(broker), trust, modes, substitute });
         loop {
             match self.hear(PollTimeout::NONE)? {
                 GuestReport::Query { asker, packet } => {
-                    _ = resolve(&packet)
-                        .map(|packet| self.guest.offer(&GuestOrder::Answer { asker, packet: packet.into() }))
+                    _ = resolve(&packet).map(|packet| {
+                        self.guest.offer(&GuestCommand::Answer { asker, packet: packet.into() })
+                    })
                 }
                 GuestReport::Ended(ending) => {
                     self.link.finish_writing();
@@ -172,7 +173,7 @@ impl Monitor {
                 return Err(self.vm.autopsy().into());
             }
             if let Some(Ok(size)) = self.terminal.get().map(cofferdam_sys::terminal::size) {
-                _ = self.guest.offer(&GuestOrder::Resize(size));
+                _ = self.guest.offer(&GuestCommand::Resize(size));
             }
         }
     }
@@ -196,7 +197,7 @@ fn open(purpose: Purpose, terminal: Option<&OwnedFd>) -> io::Result<OwnedFd> {
 
 fn resolve(query: &[u8]) -> io::Result<Vec<u8>> {
     let (gateway, mut answer) = (UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?, [0; 1500]);
-    gateway.set_read_timeout(Some(DNS_PATIENCE))?;
+    gateway.set_read_timeout(Some(DNS_TIMEOUT))?;
     gateway.send_to(query, (Ipv4Addr::LOCALHOST, 53))?;
     gateway.recv(&mut answer).map(|length| answer[..length].into())
 }

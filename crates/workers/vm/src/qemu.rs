@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use cofferdam_confine::part::Part;
+use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_policy::units::show_duration;
 use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::job::Hardware;
@@ -25,7 +25,7 @@ use nix::unistd::Pid;
 /// A KVM that works boots in a fraction of this much processor time. Nested, it may spin for ever.
 const KVM_EFFORT: Duration = Duration::from_secs(3);
 
-const MOST_CONSOLE_BYTES: usize = 64 << 10;
+const MAX_CONSOLE_BYTES: usize = 64 << 10;
 
 /// A running guest. Dropping it ends it.
 pub struct Vm {
@@ -79,7 +79,7 @@ impl Vm {
             let (mut kept, mut piece) = (Vec::new(), [0; 4096]);
             while let Ok(length @ 1..) = console.read(&mut piece) {
                 kept.extend(&piece[..length]);
-                kept.drain(..kept.len().saturating_sub(MOST_CONSOLE_BYTES));
+                kept.drain(..kept.len().saturating_sub(MAX_CONSOLE_BYTES));
             }
             kept
         })?;
@@ -163,7 +163,7 @@ fn qemu(hardware: &Hardware, uses_kvm: bool) -> Command {
     };
     let line = format!(
         "console=ttyS0 quiet panic=-1 reboot=t cryptomgr.notests {clock} LD_LIBRARY_PATH=/lib -- {} {user} {group}",
-        Part::Guest.argument()
+        ProcessKind::Guest.argument()
     );
     let mut command = Command::new(&*hardware.qemu);
     command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);

@@ -6,11 +6,11 @@ use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::{Channel, Never};
 use cofferdam_protocol::document::{
-    Document, Hints, Link, MOST_LINKS, MOST_OUTPUT, MOST_WARNINGS, ParserReply, Picture, Summary,
+    Document, Hints, Link, MAX_LINKS, MAX_OUTPUT, MAX_WARNINGS, ParserReply, Picture, Summary,
 };
 use cofferdam_protocol::refusal::WorkerError;
 use cofferdam_protocol::text::{pieces, shortened};
-use cofferdam_protocol::worker::ParserOrder;
+use cofferdam_protocol::worker::ParserCommand;
 use wasmtime::Store;
 use wasmtime::component::{Component, Linker};
 
@@ -21,11 +21,11 @@ use crate::{engine, explain};
 
 /// A longer message would travel as a memfd, which the host can no longer make.
 const PIECE_BYTES: usize = 96 << 10;
-const MOST_TEXT: usize = 2 << 10;
-const MOST_URL: usize = 8 << 10;
-const LINKS_PER_PIECE: usize = PIECE_BYTES / (MOST_TEXT + MOST_URL + 64);
+const MAX_TEXT: usize = 2 << 10;
+const MAX_URL: usize = 8 << 10;
+const LINKS_PER_PIECE: usize = PIECE_BYTES / (MAX_TEXT + MAX_URL + 64);
 
-type Line = Channel<ParserReply, Document>;
+type ReplyChannel = Channel<ParserReply, Document>;
 
 /// A host with its parser's code loaded.
 pub struct Host(ParserPre<Limiter>);
@@ -49,16 +49,16 @@ impl Host {
         load().map(Self).map_err(|error| explain(&error).into())
     }
 
-    /// Parses the document that the broker's line brings. Returns only if it never got that far.
+    /// Parses the document that the broker's channel brings. Returns only if it never got that far.
     pub fn serve(self, broker: OwnedFd) -> io::Result<()> {
-        let broker = Channel::<Never, ParserOrder>::from(broker);
-        let ParserOrder { line } = broker.receive()?;
-        let Document { content, hints } = line.receive()?;
+        let broker = Channel::<Never, ParserCommand>::from(broker);
+        let ParserCommand { reply_to } = broker.receive()?;
+        let Document { content, hints } = reply_to.receive()?;
         let bytes = content.to_vec()?;
         drop((broker, content));
         let mut store = Store::new(self.0.engine(), Limiter::default());
         store.limiter(|limiter| limiter);
-        store.set_hostcall_fuel(MOST_OUTPUT * 8);
+        store.set_hostcall_fuel(MAX_OUTPUT * 8);
         cofferdam_confine::seccomp::restrict_to_computing()
             .map_err(|error| io::Error::other(error.to_string()))?;
 
@@ -68,45 +68,46 @@ impl Host {
         let result = instance
             .and_then(|parser| parser.cofferdam_parser_document().call_parse(&mut store, &bytes, &request));
         let sent = match result {
-            Ok(Ok(parsed)) => deliver(&line, parsed),
-            Ok(Err(Failure::OtherFormat(format))) => line.send(&ParserReply::OtherFormat(cut(&format))),
-            Ok(Err(Failure::Unreadable(why))) => line.send(&ParserReply::Unreadable(cut(&why))),
-            Err(error) => line.send(&ParserReply::Unreadable(store.data().blame(&error))),
+            Ok(Ok(parsed)) => deliver(&reply_to, parsed),
+            Ok(Err(Failure::OtherFormat(format))) => reply_to.send(&ParserReply::OtherFormat(cut(&format))),
+            Ok(Err(Failure::Unreadable(why))) => reply_to.send(&ParserReply::Unreadable(cut(&why))),
+            Err(error) => reply_to.send(&ParserReply::Unreadable(store.data().blame(&error))),
         };
         // Even closing a descriptor is no longer allowed.
         cofferdam_sys::process::exit(sent.is_err().into())
     }
 }
 
-fn deliver(line: &Line, parsed: Parsed) -> Result<(), cofferdam_ipc::Error> {
+fn deliver(reply_to: &ReplyChannel, parsed: Parsed) -> Result<(), cofferdam_ipc::Error> {
     let Parsed { format, markdown, title, pages, links, mut warnings, image } = parsed;
-    if markdown.len() + image.as_ref().map_or(0, |image| image.bytes.len()) > MOST_OUTPUT {
-        return line.send(&ParserReply::Unreadable(format!(
+    if markdown.len() + image.as_ref().map_or(0, |image| image.bytes.len()) > MAX_OUTPUT {
+        return reply_to.send(&ParserReply::Unreadable(format!(
             "its text is longer than the limit of {} MiB",
-            MOST_OUTPUT >> 20
+            MAX_OUTPUT >> 20
         )));
     }
-    pieces(&markdown, PIECE_BYTES).try_for_each(|piece| line.send(&ParserReply::Markdown(piece.into())))?;
-    warnings.truncate(MOST_WARNINGS - 1);
-    let listed: Vec<_> = links.iter().filter(|link| link.url.len() <= MOST_URL).take(MOST_LINKS).collect();
+    pieces(&markdown, PIECE_BYTES)
+        .try_for_each(|piece| reply_to.send(&ParserReply::Markdown(piece.into())))?;
+    warnings.truncate(MAX_WARNINGS - 1);
+    let listed: Vec<_> = links.iter().filter(|link| link.url.len() <= MAX_URL).take(MAX_LINKS).collect();
     if listed.len() < links.len() {
         warnings.push(format!("{} links were too many or too long to list", links.len() - listed.len()));
     }
     for some in listed.chunks(LINKS_PER_PIECE) {
-        line.send(&ParserReply::Links(
+        reply_to.send(&ParserReply::Links(
             some.iter().map(|link| Link { text: cut(&link.text), url: link.url.clone() }).collect(),
         ))?;
     }
-    warnings.iter().try_for_each(|warning| line.send(&ParserReply::Warning(cut(warning))))?;
+    warnings.iter().try_for_each(|warning| reply_to.send(&ParserReply::Warning(cut(warning))))?;
     for piece in image.iter().flat_map(|image| image.bytes.chunks(PIECE_BYTES)) {
-        line.send(&ParserReply::ImageBytes(piece.to_vec().into()))?;
+        reply_to.send(&ParserReply::ImageBytes(piece.to_vec().into()))?;
     }
     let image = image.map(|image| Picture {
         media_type: cut(&image.media_type),
         width: image.width,
         height: image.height,
     });
-    line.send(&ParserReply::Done(Summary {
+    reply_to.send(&ParserReply::Done(Summary {
         format: cut(&format),
         title: title.as_deref().map(cut),
         pages,
@@ -115,5 +116,5 @@ fn deliver(line: &Line, parsed: Parsed) -> Result<(), cofferdam_ipc::Error> {
 }
 
 fn cut(text: &str) -> String {
-    shortened(text, MOST_TEXT).into()
+    shortened(text, MAX_TEXT).into()
 }

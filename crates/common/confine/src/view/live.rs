@@ -1,12 +1,12 @@
-//! Adding a cover to a view whose workers are already running.
+//! Adding a mask to a view whose workers are already running.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use cofferdam_files::tree::is_directory;
-use cofferdam_protocol::guard::{Cover, CoverKind};
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::guard::{Mask, MaskKind};
+use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_protocol::text::shown_path;
 use cofferdam_sys::descriptor::{handle, handle_beneath};
 use cofferdam_sys::mount::{self, Forbid};
@@ -14,7 +14,7 @@ use nix::fcntl::OFlag;
 use nix::sched::{CloneFlags, setns};
 use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
 
-use super::Workshop;
+use super::MaskSource;
 use crate::namespaces::Proc;
 
 /// Where later pins are stacked, out of any worker's sight.
@@ -25,20 +25,20 @@ pub(super) const PINNED_DIRECTORIES: &str = "pinned-directories";
 pub struct LiveView {
     /// Its mount namespace, which each worker starts from a copy of.
     pub namespace: OwnedFd,
-    pub(super) masks: Option<Workshop>,
+    pub(super) mask_source: Option<MaskSource>,
 }
 
 impl LiveView {
-    /// Adds `covers`, for running workers and later ones. Returns, for each, whether its path exists.
-    pub fn add_covers(&self, covers: &[Cover], proc: &Proc) -> Setup<Vec<bool>> {
-        let Some(masks) = &self.masks else { return Ok(vec![true; covers.len()]) };
+    /// Adds `masks`, for running workers and later ones. Returns, for each, whether its path exists.
+    pub fn add_masks(&self, masks: &[Mask], proc: &Proc) -> Result<Vec<bool>, SetupError> {
+        let Some(source) = &self.mask_source else { return Ok(vec![true; masks.len()]) };
         let run = proc.own("ns/mnt", OFlag::O_RDONLY).step("open a mount namespace")?;
         setns(&self.namespace, CloneFlags::CLONE_NEWNS).step("enter a view")?;
-        let add = |cover: &Cover| match masks.add(cover) {
+        let add = |mask: &Mask| match source.add(mask) {
             Err(error) if is_gone(&error) => Ok(false),
-            added => added.map(|()| true).step(format_args!("cover {}", shown_path(&cover.path))),
+            added => added.map(|()| true).step(format_args!("mask {}", shown_path(&mask.path))),
         };
-        let added = covers.iter().map(add).collect();
+        let added = masks.iter().map(add).collect();
         setns(run, CloneFlags::CLONE_NEWNS).step("return to the run's mount namespace")?;
         added
     }
@@ -50,25 +50,25 @@ fn is_gone(error: &io::Error) -> bool {
         || error.raw_os_error() == Some(libc::ELOOP)
 }
 
-impl Workshop {
-    fn add(&self, Cover { path, kind }: &Cover) -> io::Result<()> {
+impl MaskSource {
+    fn add(&self, Mask { path, kind }: &Mask) -> io::Result<()> {
         let target = handle_beneath(handle("/")?, path)?;
         let status = statx(&target, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
         if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
             return Ok(());
         }
         let (mask, stack) = if is_directory(&target)? {
-            (&self.shut_directory, PINNED_DIRECTORIES)
+            (&self.directory_mask, PINNED_DIRECTORIES)
         } else {
-            (&self.shut_file, PINNED_FILES)
+            (&self.file_mask, PINNED_FILES)
         };
         match (kind, self.stand_ins.get(&**path)) {
-            (CoverKind::Hide, Some(name)) if stack == PINNED_FILES => {
+            (MaskKind::Hide, Some(name)) if stack == PINNED_FILES => {
                 attach(handle_beneath(&self.directory, name)?, &target)
             }
-            (CoverKind::Hide, _) => attach(mask, &target),
-            (CoverKind::ReadOnly, _) => attach(&target, &target),
-            (CoverKind::Pin, _) => {
+            (MaskKind::Hide, _) => attach(mask, &target),
+            (MaskKind::ReadOnly, _) => attach(&target, &target),
+            (MaskKind::Pin, _) => {
                 // With a mask on an unreachable copy of it, the path is a mount point, and cannot be moved.
                 let top = || handle_beneath(&self.directory, Path::new(stack));
                 attach(&target, top()?)?;
@@ -79,9 +79,9 @@ impl Workshop {
 }
 
 fn attach(source: impl AsFd, target: impl AsFd) -> io::Result<()> {
-    let cover = mount::copy(source)?;
+    let mask = mount::copy(source)?;
     // A copy would otherwise share what is mounted on it with its source.
-    mount::make_private(&cover)?;
-    mount::restrict_tree(&cover, Forbid::CHANGES)?;
-    mount::attach(cover, target)
+    mount::make_private(&mask)?;
+    mount::restrict_tree(&mask, Forbid::CHANGES)?;
+    mount::attach(mask, target)
 }

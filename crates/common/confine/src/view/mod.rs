@@ -11,8 +11,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use cofferdam_files::tree::is_directory;
 use cofferdam_policy::{Access, OsPath};
-use cofferdam_protocol::jail::{Content, Entry, Overlay, View};
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::confinement::{Content, Entry, Overlay, View};
+use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_sys::descriptor::{handle, handle_beneath};
 use cofferdam_sys::mount::{self, Forbid};
 use nix::fcntl::{OFlag, openat};
@@ -25,13 +25,13 @@ use nix::unistd::symlinkat;
 pub use self::live::LiveView;
 use crate::namespaces::{self, Proc};
 
-/// Holds masks, stand-ins and pins. It is covered before any worker sees the view.
-const WORKSHOP: &str = "/.cofferdam/workshop";
+/// Holds masks, stand-ins and pins. It is masked before any worker sees the view.
+const MASK_SOURCE: &str = "/.cofferdam/workshop";
 
 /// Covers a tree of the host's with an overlay, for every view that is built after this.
-pub fn stage(overlay: &Overlay) -> Setup<()> {
+pub fn stage(overlay: &Overlay) -> Result<(), SetupError> {
     let attempt = || {
-        Builder { host: handle("/")?, root: handle("/")?, workshop: None }.overlay(overlay, &overlay.lower)
+        Builder { host: handle("/")?, root: handle("/")?, mask_source: None }.overlay(overlay, &overlay.lower)
     };
     let staged = attempt();
     let is_invalid = staged.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput);
@@ -40,56 +40,56 @@ pub fn stage(overlay: &Overlay) -> Setup<()> {
 }
 
 /// Builds each view in a mount namespace of its own.
-pub fn build_all(views: &[View], proc: &Proc) -> Setup<Vec<LiveView>> {
+pub fn build_all(views: &[View], proc: &Proc) -> Result<Vec<LiveView>, SetupError> {
     let current = || proc.own("ns/mnt", OFlag::O_RDONLY).map(OwnedFd::from).step("open a mount namespace");
     let run = current()?;
     let build_one = |view| {
         unshare(CloneFlags::CLONE_NEWNS).step("create a mount namespace")?;
-        let masks = build(view)?;
-        let built = LiveView { namespace: current()?, masks };
+        let mask_source = build(view)?;
+        let built = LiveView { namespace: current()?, mask_source };
         setns(&run, CloneFlags::CLONE_NEWNS).step("return to the run's mount namespace")?;
         Ok(built)
     };
     views.iter().map(build_one).collect()
 }
 
-/// Returns what it takes to add covers later, if the view is guarded.
-fn build(view: &View) -> Setup<Option<Workshop>> {
+/// Returns what it takes to add masks later, if the view is guarded.
+fn build(view: &View) -> Result<Option<MaskSource>, SetupError> {
     let host = handle("/").step("open the root")?;
-    let mut builder = Builder { host, root: namespaces::new_root()?, workshop: None };
+    let mut builder = Builder { host, root: namespaces::new_root()?, mask_source: None };
     for entry in &view.entries {
         match builder.add(entry) {
-            // Builds and editors remove files all the time, and what is gone needs no cover.
-            Err(error) if error.kind() == ErrorKind::NotFound && entry.content == Content::Shut => {}
+            // Builds and editors remove files all the time, and what is gone needs no mask.
+            Err(error) if error.kind() == ErrorKind::NotFound && entry.content == Content::Masked => {}
             added => added.step(format_args!("mount {}", entry.path))?,
         }
     }
     builder.pin(view)?;
     if view.is_guarded {
-        builder.workshop().step("make the masks")?;
+        builder.mask_source().step("make the masks")?;
     }
-    if builder.workshop.is_some() {
-        builder.shut(Path::new(WORKSHOP)).step("cover the masks")?;
+    if builder.mask_source.is_some() {
+        builder.mask(Path::new(MASK_SOURCE)).step("hide the masks")?;
     }
     namespaces::pivot(&builder.root)?;
     if !view.is_guarded {
         return Ok(None);
     }
-    // A cover that is added here then appears in each worker's copy too.
+    // A mask that is added here then appears in each worker's copy too.
     namespaces::set_propagation(MsFlags::MS_SHARED).step("share the view's mounts")?;
-    Ok(builder.workshop)
+    Ok(builder.mask_source)
 }
 
 struct Builder {
     host: OwnedFd,
     root: OwnedFd,
-    workshop: Option<Workshop>,
+    mask_source: Option<MaskSource>,
 }
 
-struct Workshop {
+struct MaskSource {
     directory: OwnedFd,
-    shut_file: OwnedFd,
-    shut_directory: OwnedFd,
+    file_mask: OwnedFd,
+    directory_mask: OwnedFd,
     made: usize,
     /// For each path that has a stand-in or a link over it, the name of that in `directory`.
     stand_ins: HashMap<PathBuf, PathBuf>,
@@ -105,27 +105,27 @@ impl Builder {
             Content::Device => self.bind(path, path, Forbid::CHANGES),
             Content::Borrowed(overlay) => self.overlay(overlay, path),
             Content::Directory | Content::Link(_) | Content::File { .. } => create(&self.root, path, content),
-            Content::Shut => self.shut(path),
+            Content::Masked => self.mask(path),
             Content::StandIn { bytes, length, executable, modified } => {
-                let (directory, name) = self.workshop()?.next_name();
+                let (directory, name) = self.mask_source()?.next_name();
                 let file = write_file(directory, &name, bytes, *executable)?;
                 file.set_len(*length)?;
                 file.set_modified(UNIX_EPOCH + Duration::from_secs((*modified).into()))?;
-                self.cover(path, name)
+                self.mask_with(path, name)
             }
             Content::Redirect(target) => {
-                let (directory, name) = self.workshop()?.next_name();
+                let (directory, name) = self.mask_source()?.next_name();
                 symlinkat(&**target, directory, &name)?;
-                self.cover(path, name)
+                self.mask_with(path, name)
             }
             Content::Generated(bytes) => {
                 mount_point(&self.root, path, false)?;
-                let (directory, name) = self.workshop()?.next_name();
+                let (directory, name) = self.mask_source()?.next_name();
                 write_file(directory, &name, bytes, false)?;
-                self.cover(path, name)
+                self.mask_with(path, name)
             }
             Content::BorrowedForRun(lower) => {
-                let (directory, name) = self.workshop()?.next_name();
+                let (directory, name) = self.mask_source()?.next_name();
                 let layers = mount::create(c"tmpfs", &[], Forbid::DEVICES)?;
                 mount::attach(&layers, mount_point(directory, &name, true)?)?;
                 let [upper, work] = ["upper", "work"].map(|name| mount_point(&layers, Path::new(name), true));
@@ -164,19 +164,19 @@ impl Builder {
         mount::attach(overlay, mount_point(&self.root, path, true)?)
     }
 
-    /// Covers `path` with the workshop's file `name`.
-    fn cover(&mut self, path: &Path, name: PathBuf) -> io::Result<()> {
+    /// Masks `path` with the mask source's file `name`.
+    fn mask_with(&mut self, path: &Path, name: PathBuf) -> io::Result<()> {
         let target = handle_beneath(&self.root, path)?;
-        let workshop = self.workshop()?;
-        attach_read_only(handle_beneath(&workshop.directory, &name)?, target)?;
-        workshop.stand_ins.insert(path.into(), name);
+        let mask_source = self.mask_source()?;
+        attach_read_only(handle_beneath(&mask_source.directory, &name)?, target)?;
+        mask_source.stand_ins.insert(path.into(), name);
         Ok(())
     }
 
-    fn shut(&mut self, path: &Path) -> io::Result<()> {
+    fn mask(&mut self, path: &Path) -> io::Result<()> {
         let target = handle_beneath(&self.root, path)?;
-        let workshop = self.workshop()?;
-        let mask = if is_directory(&target)? { &workshop.shut_directory } else { &workshop.shut_file };
+        let mask_source = self.mask_source()?;
+        let mask = if is_directory(&target)? { &mask_source.directory_mask } else { &mask_source.file_mask };
         // There may be tens of thousands, and this takes half the time of the newer calls.
         let [mask, target] = [mask, &target].map(|handle| handle.as_raw_fd().to_string());
         Ok(nix::mount::mount(Some(&*mask), &*target, None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
@@ -185,7 +185,7 @@ impl Builder {
     /// The kernel will not rename or remove a path that is a mount point anywhere in the namespace.
     /// So a second, unreachable copy of the grant takes the mounts, and the one that workers use
     /// stays a single mount, within which everything else can be renamed and linked.
-    fn pin(&mut self, view: &View) -> Setup<()> {
+    fn pin(&mut self, view: &View) -> Result<(), SetupError> {
         let writable = view.entries.iter().filter_map(|entry| match &entry.content {
             Content::Host { source, access: Access::Write } => Some(source),
             _ => None,
@@ -198,13 +198,13 @@ impl Builder {
             let Some(grant) = writable.iter().find(|grant| pin.starts_with(grant) && pin != **grant) else {
                 continue;
             };
-            let copy = Path::new(WORKSHOP).join(format!("pins-{}", copies.len()));
+            let copy = Path::new(MASK_SOURCE).join(format!("pins-{}", copies.len()));
             if !copies.contains_key(grant) {
                 self.bind(grant, &copy, Forbid::DEVICES_AND_CHANGES)
                     .step(format_args!("copy the mount of {grant}"))?;
             }
             let copy: &PathBuf = copies.entry(grant).or_insert(copy);
-            match self.shut(&copy.join(pin.strip_prefix(grant).unwrap_or(pin))) {
+            match self.mask(&copy.join(pin.strip_prefix(grant).unwrap_or(pin))) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 pinned => pinned.step(format_args!("pin {pin}"))?,
             }
@@ -212,11 +212,11 @@ impl Builder {
         Ok(())
     }
 
-    fn workshop(&mut self) -> io::Result<&mut Workshop> {
-        let workshop = match self.workshop.take() {
-            Some(workshop) => workshop,
+    fn mask_source(&mut self) -> io::Result<&mut MaskSource> {
+        let mask_source = match self.mask_source.take() {
+            Some(mask_source) => mask_source,
             None => {
-                let directory = mount_point(&self.root, Path::new(WORKSHOP), true)?;
+                let directory = mount_point(&self.root, Path::new(MASK_SOURCE), true)?;
                 // A socket, because git, grep and dotenv loaders pass over what is not a regular file.
                 mknodat(&directory, "file", SFlag::S_IFSOCK, Mode::empty(), 0)?;
                 mkdirat(&directory, "directory", Mode::empty())?;
@@ -226,17 +226,17 @@ impl Builder {
                     let open = || handle_beneath(&directory, Path::new(name));
                     attach_read_only(open()?, open()?).and_then(|()| open())
                 };
-                let (shut_file, shut_directory) = (read_only("file")?, read_only("directory")?);
+                let (file_mask, directory_mask) = (read_only("file")?, read_only("directory")?);
                 // From here, a descriptor's number is a path.
                 nix::unistd::chdir("/proc/self/fd")?;
-                Workshop { directory, shut_file, shut_directory, made: 0, stand_ins: HashMap::new() }
+                MaskSource { directory, file_mask, directory_mask, made: 0, stand_ins: HashMap::new() }
             }
         };
-        Ok(self.workshop.insert(workshop))
+        Ok(self.mask_source.insert(mask_source))
     }
 }
 
-impl Workshop {
+impl MaskSource {
     fn next_name(&mut self) -> (&OwnedFd, PathBuf) {
         self.made += 1;
         (&self.directory, self.made.to_string().into())
@@ -244,9 +244,9 @@ impl Workshop {
 }
 
 fn attach_read_only(source: impl AsFd, target: OwnedFd) -> io::Result<()> {
-    let cover = mount::copy(source)?;
-    mount::restrict(&cover, Forbid::CHANGES)?;
-    mount::attach(cover, target)
+    let mask = mount::copy(source)?;
+    mount::restrict(&mask, Forbid::CHANGES)?;
+    mount::attach(mask, target)
 }
 
 fn parent_and_name<'a>(root: &OwnedFd, path: &'a Path) -> io::Result<(OwnedFd, &'a Path)> {

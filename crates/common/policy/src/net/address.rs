@@ -8,7 +8,7 @@ const LINK_LOCAL: &str = "a link-local address";
 const RESERVED: &str = "a reserved address";
 
 /// What `address` is, if it is not a public one.
-pub fn objection(address: IpAddr) -> Option<&'static str> {
+pub fn non_public_reason(address: IpAddr) -> Option<&'static str> {
     match address {
         IpAddr::V4(address) => objection_v4(address),
         IpAddr::V6(address) => objection_v6(address),

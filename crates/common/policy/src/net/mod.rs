@@ -5,6 +5,6 @@ mod host;
 pub(crate) mod path;
 mod rule;
 
-pub use address::objection;
+pub use address::non_public_reason;
 pub use host::{Host, Origin};
 pub use rule::NetRule;

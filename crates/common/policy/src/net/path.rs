@@ -2,10 +2,10 @@
 
 use crate::glob::{sequence_matches, star_matches};
 
-const MOST_DECODINGS: usize = 4;
+const MAX_DECODINGS: usize = 4;
 
 /// A path that can be read in more ways than this could be taken for any.
-const MOST_READINGS: usize = 32;
+const MAX_READINGS: usize = 32;
 
 type Rewrite = fn(&[u8]) -> Vec<u8>;
 
@@ -31,7 +31,7 @@ impl<'a> RequestPath<'a> {
         }
         let path = target.split('?').next().unwrap_or_default();
         let mut decoded = path.as_bytes().to_vec();
-        for _ in 0..MOST_DECODINGS {
+        for _ in 0..MAX_DECODINGS {
             decoded = percent_decode(&decoded);
         }
         let loose = loose_segments(&decoded);
@@ -74,7 +74,7 @@ impl<'a> RequestPath<'a> {
     /// All that [`REWRITES`] can make of the path, unless that is too much.
     fn readings(&self) -> Option<Vec<Vec<u8>>> {
         let mut readings = vec![self.path.as_bytes().to_vec()];
-        for next in 0..=MOST_READINGS {
+        for next in 0..=MAX_READINGS {
             let Some(reading) = readings.get(next) else { return Some(readings) };
             for rewritten in REWRITES.map(|rewrite| rewrite(reading)) {
                 if !readings.contains(&rewritten) {

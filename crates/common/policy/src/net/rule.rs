@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::host::{default_port, split_port, split_scheme};
 use super::path::{RequestPath, literal};
-use super::{Host, Origin, objection};
+use super::{Host, Origin, non_public_reason};
 use crate::ValueError;
 
 /// A set of hosts and ports, perhaps narrowed to some methods and paths.
@@ -122,7 +122,7 @@ impl NetRule {
             (Hosts::One(one), host) => one.is_same(host),
             (Hosts::Beneath(suffix), Host::Name(name)) => name.ends_with(suffix),
             (Hosts::Beneath(_), Host::Address(_)) => false,
-            (Hosts::AnyPublic, host) => host.address().and_then(objection).is_none(),
+            (Hosts::AnyPublic, host) => host.address().and_then(non_public_reason).is_none(),
         }
     }
 

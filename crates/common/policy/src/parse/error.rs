@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Source;
 
-const MOST_SHOWN: usize = 160;
+const MAX_SHOWN: usize = 160;
 
 /// What is wrong with a policy, and where.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,9 +62,9 @@ impl<'a> Document<'a> {
         let width = |end: usize| line[..line.floor_char_boundary(end - start)].chars().count();
         let (column, end) = (width(span.start), width(span.end.max(span.start)));
 
-        let skipped = column.saturating_sub(MOST_SHOWN / 2);
-        let shown: String = line.chars().skip(skipped).take(MOST_SHOWN).collect();
-        let marker = "^".repeat((end - column).clamp(1, MOST_SHOWN / 2));
+        let skipped = column.saturating_sub(MAX_SHOWN / 2);
+        let shown: String = line.chars().skip(skipped).take(MAX_SHOWN).collect();
+        let marker = "^".repeat((end - column).clamp(1, MAX_SHOWN / 2));
         let gutter = " ".repeat(number.to_string().len());
         let excerpt = vec![
             format!("{number} | {}", shown.replace('\t', " ")),

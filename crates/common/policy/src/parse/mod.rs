@@ -18,7 +18,7 @@ use crate::{Api, MODEL, Model, Network, OsPath, Policy, Sourced, Variable, Vm};
 pub use text::decode;
 
 /// The longest policy file.
-pub const MOST_BYTES: usize = 4 << 20;
+pub const MAX_BYTES: usize = 4 << 20;
 
 /// The JSON Schema of a policy file, for editors.
 pub const SCHEMA: &str = include_str!("schema.json");
@@ -30,10 +30,10 @@ const KEYS: &[&str] =
 impl Policy {
     /// Reads a policy file. `name` is what messages call it.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, PolicyError> {
-        if bytes.len() > MOST_BYTES {
+        if bytes.len() > MAX_BYTES {
             return Err(PolicyError::new(
                 name,
-                format!("it is longer than the limit of {} MiB", MOST_BYTES >> 20),
+                format!("it is longer than the limit of {} MiB", MAX_BYTES >> 20),
             ));
         }
         let text = text::decode(bytes).map_err(|message| PolicyError::new(name, message))?;

@@ -1,14 +1,12 @@
 //! Reading `[roles.NAME]`.
 
-use super::table::Table;
-use crate::{Grants, Kind, ToolFlow};
 use std::collections::BTreeMap;
 
-use super::table::{Parsed, Value};
+use super::table::{Parsed, Table, Value};
 use super::{command, flow, is_true, path, settings, variable, word};
 use crate::flow::Effect;
 use crate::units::{parse_duration, parse_size};
-use crate::{Ceiling, Home, Limits, PathGrant, Role, Sourced};
+use crate::{Ceiling, Grants, Home, Kind, Limits, PathGrant, Role, Sourced, ToolFlow};
 
 const KEYS: &[&str] = &[
     "read",

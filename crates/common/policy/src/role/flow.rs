@@ -1,10 +1,9 @@
 //! What the policy declares about a tool, for the flow rules.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Sourced;
-use crate::flow::Declared;
-use crate::flow::Effect;
-use serde::Deserialize;
-use serde::Serialize;
+use crate::flow::{Declared, Effect};
 
 /// The keys of a role, or of one of a server's tools, that the flow rules read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,17 +1,11 @@
 //! What a role may reach: files, variables, the network, secrets and other roles.
 
-use crate::Ceiling;
-use crate::Glob;
-use crate::OsPath;
-use crate::PathGrant;
-use crate::SettingsFile;
-use crate::Sourced;
-use crate::UserPath;
-use crate::ValueError;
-use crate::net::NetRule;
-use serde::Deserialize;
-use serde::Serialize;
 use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use crate::net::NetRule;
+use crate::{Ceiling, Glob, OsPath, PathGrant, SettingsFile, Sourced, UserPath, ValueError};
 
 /// The keys of a role that give authority.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

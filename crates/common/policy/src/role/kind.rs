@@ -1,11 +1,11 @@
 //! What a role's worker runs, and how that is hosted.
 
-use super::flow::ToolFlow;
-use crate::ArgumentPattern;
-use crate::Sourced;
-use serde::Deserialize;
-use serde::Serialize;
 use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::flow::ToolFlow;
+use crate::{ArgumentPattern, Sourced};
 
 /// The keys of a role that say so.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,10 +1,10 @@
 //! How much of the machine a role's worker may use.
 
-use crate::units::show_duration;
-use crate::units::show_size;
-use serde::Deserialize;
-use serde::Serialize;
 use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{show_duration, show_size};
 
 /// The keys of `limits`. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,14 +5,14 @@ mod grants;
 mod kind;
 mod limits;
 
-pub use self::flow::ToolFlow;
-pub use self::grants::{Grants, Home, Variable};
-pub use self::kind::Kind;
-pub use self::limits::{Limit, Limits};
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::flow::ToolFlow;
+pub use self::grants::{Grants, Home, Variable};
+pub use self::kind::Kind;
+pub use self::limits::{Limit, Limits};
 use crate::flow::Effect;
 use crate::{Denial, Source, Sourced};
 

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use cofferdam_policy::{Policy, Role};
 use cofferdam_protocol::inside::TRUST_PEM;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 /// Passed on if the user has them. They say how to look and where toolchains are, and no more.
 const HARMLESS: &[&str] = &[
@@ -70,11 +70,11 @@ const PLACEHOLDER: &str = "cofferdam-placeholder";
 pub fn build(
     policy: &Policy,
     role: &Role,
-    surroundings: &Surroundings,
+    host_env: &HostEnv,
     own: Vec<(&str, OsString)>,
     has_trust_files: bool,
 ) -> Vec<(OsString, OsString)> {
-    let users = |name: &str| surroundings.variables.get(std::ffi::OsStr::new(name)).cloned();
+    let users = |name: &str| host_env.variables.get(std::ffi::OsStr::new(name)).cloned();
     let mut variables = BTreeMap::<&str, OsString>::new();
     variables.extend(HARMLESS.iter().filter_map(|name| Some((*name, users(name)?))));
     variables.extend(own);

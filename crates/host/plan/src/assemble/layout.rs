@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cofferdam_policy::{Access, OsPath};
-use cofferdam_protocol::jail::{Content, Entry, Setting, View};
+use cofferdam_protocol::confinement::{Content, Entry, View, WorkerEnv};
 
 use crate::entry;
 use crate::scan::GrantKind;
@@ -49,8 +49,8 @@ impl Layout {
         self.scratch.push(path);
     }
 
-    pub fn finish(mut self, pins: impl IntoIterator<Item = PathBuf>) -> (View, Setting) {
-        let (mut view, mut setting) = (View::default(), Setting::default());
+    pub fn finish(mut self, pins: impl IntoIterator<Item = PathBuf>) -> (View, WorkerEnv) {
+        let (mut view, mut worker_env) = (View::default(), WorkerEnv::default());
         self.scratch.sort();
         // The mounts that hold the entry at hand, outermost first.
         let mut above: Vec<(&Path, &Content)> = Vec::new();
@@ -60,7 +60,7 @@ impl Layout {
                 continue;
             }
             if above.is_empty() && self.scratch.iter().any(|scratch| path.starts_with(scratch)) {
-                setting.carried.push(entry(path, content.clone()));
+                worker_env.carried.push(entry(path, content.clone()));
             }
             if !matches!(content, Content::Directory | Content::Link(_) | Content::File { .. }) {
                 above.push((path, content));
@@ -70,7 +70,7 @@ impl Layout {
         view.entries.extend(self.scratch.iter().map(|path| entry(path, Content::Directory)));
         view.is_guarded = true;
         view.pins = pins.into_iter().map(OsPath::from).collect();
-        setting.scratch = self.scratch.into_iter().map(OsPath::from).collect();
+        worker_env.scratch = self.scratch.into_iter().map(OsPath::from).collect();
         // A rule holds for all beneath it, and each costs a worker four system calls.
         self.rights.sort_by(|(one, _), (other, _)| one.cmp(other));
         self.rights.dedup_by(|(inner, wanted), (outer, had)| {
@@ -79,8 +79,8 @@ impl Layout {
                 && inner.starts_with(&**outer)
                 && self.directories.contains(inner)
         });
-        setting.rights = self.rights;
-        (view, setting)
+        worker_env.rights = self.rights;
+        (view, worker_env)
     }
 }
 
@@ -92,8 +92,8 @@ fn is_needed(path: &Path, content: &Content, parent: Option<(&Path, &Content)>) 
     };
     let inherited = parent.and_then(|(path, content)| shows_host(path, content));
     match (content, parent) {
-        (_, Some((_, Content::Shut))) => false,
-        (Content::Shut | Content::StandIn { .. } | Content::Redirect(_), _) => inherited.is_some(),
+        (_, Some((_, Content::Masked))) => false,
+        (Content::Masked | Content::StandIn { .. } | Content::Redirect(_), _) => inherited.is_some(),
         (Content::Directory | Content::Link(_), _) => inherited.is_none(),
         _ => inherited.is_none() || inherited != shows_host(path, content),
     }

@@ -6,11 +6,11 @@ mod layout;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cofferdam_confine::part::Part;
+use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_policy::{Access, Policy, Role};
+use cofferdam_protocol::confinement::{Content, Entry, Layers, Profile, View, WorkerEnv};
 use cofferdam_protocol::inside::{OWN, PRIVATE};
-use cofferdam_protocol::jail::{Content, Entry, Layers, Profile, Setting, View};
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 use self::layout::Layout;
 use crate::home::ReadyHome;
@@ -30,7 +30,7 @@ pub enum Runs {
 pub struct Builder<'a> {
     pub policy: &'a Policy,
     pub role: &'a Role,
-    pub surroundings: &'a Surroundings,
+    pub host_env: &'a HostEnv,
     pub layers: Layers,
 }
 
@@ -41,35 +41,35 @@ impl Builder<'_> {
             Runs::Programs(..) if self.role.is_nested() => Profile::NestedPrograms,
             Runs::Programs(..) | Runs::DegradedPrograms(..) => Profile::Programs,
         };
-        let (view, mut setting) = match runs {
+        let (view, mut worker_env) = match runs {
             Runs::Function(identity) if self.layers.namespaces => {
-                let (view, setting) = self.layout(&facts).finish(facts.covers.pins.iter().cloned());
-                (view, Setting { identity, ..setting })
+                let (view, worker_env) = self.layout(&facts).finish(facts.masks.pins.iter().cloned());
+                (view, WorkerEnv { identity, ..worker_env })
             }
             Runs::Function(_) => {
-                (View::default(), Setting { rights: facts.degraded_rights.clone(), ..Setting::default() })
+                (View::default(), WorkerEnv { rights: facts.degraded_rights.clone(), ..WorkerEnv::default() })
             }
             Runs::Programs(programs, home) => self.for_programs(&facts, programs, home),
             Runs::DegradedPrograms(programs, own) => {
                 (View::default(), self.for_degraded_programs(&facts, &programs, &own))
             }
         };
-        setting.directory = self.surroundings.directory.clone().into();
+        worker_env.directory = self.host_env.directory.clone().into();
         let mut rules = facts.rules;
-        rules.protected = facts.covers.read_only;
-        Plan { view, setting, profile, rules, places: facts.places }
+        rules.protected = facts.masks.read_only;
+        Plan { view, worker_env, profile, rules, labelled_trees: facts.labelled_trees }
     }
 
     /// The role's grants, with the masks and read-only mounts on top.
-    fn layout(&self, RoleFacts { granted, covers, .. }: &RoleFacts) -> Layout {
+    fn layout(&self, RoleFacts { granted, masks, .. }: &RoleFacts) -> Layout {
         let mut layout = Layout::default();
         granted.iter().for_each(|(granted, kind)| layout.grant(granted, *kind));
-        let read_only = covers
+        let read_only = masks
             .read_only
             .iter()
             .map(|path| entry(&***path, Content::Host { source: path.value.clone(), access: Access::Read }));
-        layout.extend(read_only.chain(covers.shut.iter().map(|path| entry(path, Content::Shut))));
-        layout.fill(&self.surroundings.directory, Content::Directory);
+        layout.extend(read_only.chain(masks.masked.iter().map(|path| entry(path, Content::Masked))));
+        layout.fill(&self.host_env.directory, Content::Directory);
         layout
     }
 
@@ -78,7 +78,7 @@ impl Builder<'_> {
         facts: &RoleFacts,
         mut programs: ProgramFacts,
         home: ReadyHome,
-    ) -> (View, Setting) {
+    ) -> (View, WorkerEnv) {
         let mut layout = self.layout(facts);
         let access_to = |path: &Path| facts.rules.grant_over(path).map(|grant| grant.access);
         for path in [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &home.inside] {
@@ -105,24 +105,24 @@ impl Builder<'_> {
             (OWN.into(), Access::Read),
             (PRIVATE.into(), Access::Write),
         ]);
-        let (view, setting) = layout.finish(facts.covers.pins.iter().cloned());
+        let (view, worker_env) = layout.finish(facts.masks.pins.iter().cloned());
 
         let temporary = if access_to(Path::new("/tmp")) == Some(Access::Read) { "/dev/shm" } else { "/tmp" };
         let environment = self.environment(&programs, &home.inside, Path::new(temporary), Path::new(OWN));
         let ProgramFacts { identity, listening: network, stubs, .. } = programs;
-        (view, Setting { environment, identity, takes_calls: stubs.is_some(), network, ..setting })
+        (view, WorkerEnv { environment, identity, takes_calls: stubs.is_some(), network, ..worker_env })
     }
 
-    fn for_degraded_programs(&self, facts: &RoleFacts, programs: &ProgramFacts, own: &Path) -> Setting {
+    fn for_degraded_programs(&self, facts: &RoleFacts, programs: &ProgramFacts, own: &Path) -> WorkerEnv {
         let (home, temporary) = (own.join("home"), own.join("tmp"));
         let mut rights = facts.degraded_rights.clone();
         let writable = programs.devices.iter().chain([&home, &temporary]);
         rights.extend(writable.map(|path| (path.into(), Access::Write)));
         rights.extend([("/proc".into(), Access::Read), (own.into(), Access::Read)]);
-        Setting {
+        WorkerEnv {
             rights,
             environment: self.environment(programs, &home, &temporary, own),
-            ..Setting::default()
+            ..WorkerEnv::default()
         }
     }
 
@@ -143,13 +143,14 @@ impl Builder<'_> {
         ];
         variables.extend(programs.variables.iter().map(|(name, path)| (*name, path.into())));
         let has_trust_files = programs.listening.as_ref().is_some_and(|listening| listening.is_inspected);
-        environment::build(self.policy, self.role, self.surroundings, variables, has_trust_files)
+        environment::build(self.policy, self.role, self.host_env, variables, has_trust_files)
     }
 }
 
 /// A script on PATH for each command role, and the executable that those run.
 fn stubs(commands: &[String], executable: &Path) -> Vec<Entry> {
-    let (own, script) = (Path::new(OWN), format!("#!{OWN}/self {}\n", Part::Stub.argument()).into_bytes());
+    let (own, script) =
+        (Path::new(OWN), format!("#!{OWN}/self {}\n", ProcessKind::Stub.argument()).into_bytes());
     let stub = |name| {
         entry(own.join("bin").join(name), Content::File { bytes: script.clone().into(), executable: true })
     };

@@ -5,8 +5,8 @@ use std::{fs, io};
 
 use cofferdam_files::tree::ShortPath;
 use cofferdam_policy::FileRules;
-use cofferdam_protocol::jail::{Content, Entry};
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::confinement::{Content, Entry};
+use cofferdam_protocol::setup::{SetupError, Step};
 
 use crate::entry;
 use crate::scan::dotfiles::Dotfile;
@@ -34,7 +34,7 @@ impl PrivateHome<'_> {
     }
 
     /// Each is granted at its real path. If that is not its place in HOME, a link leads there.
-    pub fn show_dotfiles(&self, dotfiles: &[Dotfile], entries: &mut Vec<Entry>) -> Setup<()> {
+    pub fn show_dotfiles(&self, dotfiles: &[Dotfile], entries: &mut Vec<Entry>) -> Result<(), SetupError> {
         for Dotfile { place, granted } in dotfiles.iter().filter(|dotfile| !self.is_hosts(&dotfile.place)) {
             let inside = self.inside.join(place);
             match granted.first().map(|top| &*top.grant.path) {
@@ -65,7 +65,7 @@ impl PrivateHome<'_> {
 
     /// Makes the directories above `place` in a kept HOME, and clears away whatever an earlier run
     /// left there that is of another kind.
-    pub fn make_room(&self, place: &Path, wanted: Wanted) -> Setup<()> {
+    pub fn make_room(&self, place: &Path, wanted: Wanted) -> Result<(), SetupError> {
         let Some(kept) = &self.kept else { return Ok(()) };
         let prepare = || {
             let mut path = kept.clone();

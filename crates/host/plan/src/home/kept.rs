@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use cofferdam_files::tree::remove_tree;
 use cofferdam_files::{is_within, resolve, short_name};
 use cofferdam_policy::{Access, Home, Role};
-use cofferdam_protocol::jail::{Content, Entry, Overlay};
+use cofferdam_protocol::confinement::{Content, Entry, Overlay};
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{Setup, Step};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_state::HostEnv;
 
 use crate::entry;
 
@@ -20,11 +20,11 @@ const CACHES: &[&str] = &[".cache", ".cargo/git", ".cargo/registry", ".npm", ".m
 pub const KEPT: &str = "home";
 
 /// The most runs of one project and role that can borrow a directory at once.
-const MOST_BORROWERS: usize = 256;
+const MAX_BORROWERS: usize = 256;
 
 /// The mounts that make parts of a HOME outlive a worker.
 #[derive(Debug, Default)]
-pub struct Kept {
+pub struct KeptMounts {
     pub entries: Vec<Entry>,
     /// Held for as long as the run uses its layers of borrowed directories.
     pub locks: Vec<File>,
@@ -44,9 +44,9 @@ pub fn keep(
     store: &Path,
     home: &Path,
     granted: &[&Path],
-    surroundings: &Surroundings,
-) -> Setup<Kept> {
-    let mut kept = Kept::default();
+    host_env: &HostEnv,
+) -> Result<KeptMounts, SetupError> {
+    let mut kept = KeptMounts::default();
     let mut places: Vec<(PathBuf, String)> =
         match role.grants.home.as_ref().map_or(Home::Fresh, |home| home.value) {
             Home::Fresh => Vec::new(),
@@ -57,18 +57,18 @@ pub fn keep(
             Home::Kept => vec![(home.into(), KEPT.into())],
         };
     for borrowed in &role.grants.borrow {
-        let named = surroundings.anchor(borrowed);
+        let named = host_env.anchor(borrowed);
         let Some(lower) =
             resolve(&named).ok().filter(|lower| lower.path.is_dir() && !is_within(&named, granted))
         else {
             continue;
         };
-        let path = named.strip_prefix(&surroundings.home).map_or(named.clone(), |rest| home.join(rest));
+        let path = named.strip_prefix(&host_env.home).map_or(named.clone(), |rest| home.join(rest));
         if kept.entries.iter().any(|entry| *entry.path == *path) {
             continue;
         }
         places.retain(|(place, _)| *place != path);
-        if !can_hold_layers(&surroundings.state) {
+        if !can_hold_layers(&host_env.state) {
             kept.warnings.push(Warning::BorrowedNotKept(borrowed.value.clone()));
             kept.entries.push(entry(path, Content::BorrowedForRun(lower.path.into())));
             continue;
@@ -96,7 +96,7 @@ pub fn keep(
 
 /// Two overlays must not share an upper layer, so a run takes the first that no other is using.
 fn claim_layer(layers: &Path) -> io::Result<(PathBuf, File)> {
-    for layer in (0..MOST_BORROWERS).map(|number| layers.join(number.to_string())) {
+    for layer in (0..MAX_BORROWERS).map(|number| layers.join(number.to_string())) {
         fs::create_dir_all(layer.join("upper"))?;
         let lock = File::open(&layer)?;
         if lock.try_lock().is_ok() {
@@ -105,5 +105,5 @@ fn claim_layer(layers: &Path) -> io::Result<(PathBuf, File)> {
             return Ok((layer, lock));
         }
     }
-    Err(io::Error::other(format!("{MOST_BORROWERS} runs are borrowing it already")))
+    Err(io::Error::other(format!("{MAX_BORROWERS} runs are borrowing it already")))
 }

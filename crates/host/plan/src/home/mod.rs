@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::private_directory;
 use cofferdam_policy::Access;
+use cofferdam_protocol::confinement::Entry;
 use cofferdam_protocol::inside::OWN;
-use cofferdam_protocol::jail::Entry;
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::setup::{SetupError, Step};
 
 use self::dotfiles::PrivateHome;
 use self::settings::SettingsWriter;
@@ -33,19 +33,24 @@ pub struct ReadyHome {
     pub locks: Vec<File>,
 }
 
-pub fn prepare(scanner: &Scanner, name: &str, facts: &RoleFacts, remarks: &mut Remarks) -> Setup<ReadyHome> {
-    let (surroundings, role, rules) = (scanner.surroundings, &scanner.policy.roles[name], &facts.rules);
+pub fn prepare(
+    scanner: &Scanner,
+    name: &str,
+    facts: &RoleFacts,
+    remarks: &mut Remarks,
+) -> Result<ReadyHome, SetupError> {
+    let (host_env, role, rules) = (scanner.host_env, &scanner.policy.roles[name], &facts.rules);
     let granted: Vec<&Path> = rules.grants.iter().map(|grant| &*grant.path).collect();
     let access_to = |path: &Path| rules.grant_over(path).map(|grant| grant.access);
 
     // HOME keeps its path, so that toolchains are where they expect to be, unless a grant
     // shows the real one there read-only.
-    let inside = match access_to(&surroundings.home) {
+    let inside = match access_to(&host_env.home) {
         Some(Access::Read) => Path::new(OWN).join("home"),
-        _ => surroundings.home.clone(),
+        _ => host_env.home.clone(),
     };
     let store = scanner.store(name);
-    let kept = kept::keep(role, &store, &inside, &granted, surroundings)?;
+    let kept = kept::keep(role, &store, &inside, &granted, host_env)?;
     remarks.warnings.extend(kept.warnings);
 
     let (mut shown, mut settings) = (Vec::new(), SettingsWriter { scanner, remarks });
@@ -67,7 +72,7 @@ pub fn prepare_degraded(
     name: &str,
     temp_dir: &Path,
     remarks: &mut Remarks,
-) -> Setup<PathBuf> {
+) -> Result<PathBuf, SetupError> {
     let role = &scanner.policy.roles[name];
     if !(role.grants.dotfiles.is_empty() && role.grants.settings.is_empty()) {
         remarks.warnings.push(Warning::DegradedHome { role: name.into() });

@@ -8,10 +8,10 @@ use std::path::Path;
 use cofferdam_files::read_through_no_link;
 use cofferdam_files::tree::ShortPath;
 use cofferdam_policy::{Access, FileRules, FileVerdict, Role, SettingsFile, ValueError};
+use cofferdam_protocol::confinement::{Content, Entry};
 use cofferdam_protocol::helper::{Finding, Input, Question, Rewritten};
-use cofferdam_protocol::jail::{Content, Entry};
 use cofferdam_protocol::notice::{Note, Warning};
-use cofferdam_protocol::setup::{Setup, Step, describe};
+use cofferdam_protocol::setup::{SetupError, Step, describe};
 
 use crate::home::dotfiles::{PrivateHome, Wanted};
 use crate::scan::Scanner;
@@ -26,7 +26,12 @@ pub struct SettingsWriter<'a> {
 }
 
 impl SettingsWriter<'_> {
-    pub fn add(&mut self, role: &Role, home: &PrivateHome, entries: &mut Vec<Entry>) -> Setup<()> {
+    pub fn add(
+        &mut self,
+        role: &Role,
+        home: &PrivateHome,
+        entries: &mut Vec<Entry>,
+    ) -> Result<(), SetupError> {
         for (index, file) in role.grants.settings.iter().enumerate() {
             let is_replaced =
                 role.grants.settings[index + 1..].iter().any(|later| later.path.usual == file.path.usual);
@@ -57,7 +62,7 @@ impl SettingsWriter<'_> {
     /// Nothing is left out of a file that a grant shows as it is.
     pub fn warn_of_granted(&mut self, role: &Role, rules: &FileRules) {
         for file in &role.grants.settings {
-            let Ok(real) = self.scanner.surroundings.locate(&file.path).canonicalize() else { continue };
+            let Ok(real) = self.scanner.host_env.locate(&file.path).canonicalize() else { continue };
             if let FileVerdict::Allowed(source) = rules.decide(&real, Access::Read, false) {
                 let name = file.path.to_string();
                 self.remarks.warnings.push(Warning::SettingsGranted { file: name.clone(), grant: source });
@@ -72,7 +77,7 @@ impl SettingsWriter<'_> {
         if file.keep.as_ref().is_some_and(Vec::is_empty) {
             return None;
         }
-        match self.scanner.files.read(&self.scanner.surroundings.locate(&file.path), MAX_BYTES) {
+        match self.scanner.files.read(&self.scanner.host_env.locate(&file.path), MAX_BYTES) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => None,
             read => read.inspect_err(|error| self.warn_unread(file, &describe(error))).ok(),
         }
@@ -85,9 +90,9 @@ impl SettingsWriter<'_> {
     }
 
     /// What the role is to see. If the user's file cannot be read, that is only what the policy sets.
-    fn filter(&mut self, file: &SettingsFile, users: Option<Vec<u8>>) -> Setup<Vec<u8>> {
+    fn filter(&mut self, file: &SettingsFile, users: Option<Vec<u8>>) -> Result<Vec<u8>, SetupError> {
         let had_users = users.is_some();
-        let directory = self.scanner.surroundings.directory.to_string_lossy().into_owned();
+        let directory = self.scanner.host_env.directory.to_string_lossy().into_owned();
         let input = Input::UserSettings {
             file: Box::new(file.clone()),
             bytes: users.unwrap_or_default().into(),
@@ -116,7 +121,7 @@ impl SettingsWriter<'_> {
         is_needed: bool,
         home: &PrivateHome,
         path: &Path,
-    ) -> Setup<()> {
+    ) -> Result<(), SetupError> {
         let own = read_through_no_link(path, MAX_BYTES);
         // An empty one is an earlier run's mount point, and not valid as settings.
         if !is_needed && !own.as_ref().is_ok_and(Vec::is_empty) {
@@ -148,7 +153,7 @@ impl SettingsWriter<'_> {
         Ok(())
     }
 
-    fn ask_to_rewrite(&self, input: Input) -> Setup<Result<Rewritten, ValueError>> {
+    fn ask_to_rewrite(&self, input: Input) -> Result<Result<Rewritten, ValueError>, SetupError> {
         match helper::ask(Question::Read { layers: self.scanner.layers, input })? {
             Finding::Settings(rewritten) => Ok(rewritten),
             _ => Err(helper::wrong_answer()),

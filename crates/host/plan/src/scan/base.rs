@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::{Resolved, resolve};
 use cofferdam_policy::{Access, Source};
-use cofferdam_protocol::jail::{Content, Entry};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::confinement::{Content, Entry};
+use cofferdam_state::HostEnv;
 
 use crate::entry;
 use crate::scan::grants::Granted;
@@ -58,7 +58,7 @@ pub struct Base {
 }
 
 impl Base {
-    pub fn find(surroundings: &Surroundings, untrusted: &[PathBuf]) -> Self {
+    pub fn find(host_env: &HostEnv, untrusted: &[PathBuf]) -> Self {
         let granted = |what: &'static str| {
             move |tree: Resolved| Granted {
                 links: tree.links,
@@ -69,7 +69,7 @@ impl Base {
         let system = system.map(granted("the system's directories"));
         let names: Vec<PathBuf> = SYSTEM.iter().map(PathBuf::from).collect();
         let Toolchains { trees, credentials: mut secrets, variables } =
-            toolchains::find(surroundings, &names, untrusted);
+            toolchains::find(host_env, &names, untrusted);
 
         secrets.extend(PASSWORDS.iter().map(PathBuf::from).filter(|path| path.symlink_metadata().is_ok()));
         if cofferdam_sys::privilege::identity().0 == 0 {
@@ -102,10 +102,10 @@ pub fn kernel_entries() -> impl Iterator<Item = Entry> {
 }
 
 /// Files of `/etc` that must read differently inside.
-pub fn stand_ins(surroundings: &Surroundings, identity: (u32, u32), search_path: &str) -> Vec<Entry> {
+pub fn stand_ins(host_env: &HostEnv, identity: (u32, u32), search_path: &str) -> Vec<Entry> {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let host_name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    let name = surroundings.variable("USER").map_or("user".into(), |name| name.to_string_lossy());
+    let name = host_env.variable("USER").map_or("user".into(), |name| name.to_string_lossy());
     let mut files: Vec<(PathBuf, String)> = vec![
         ("/etc/resolv.conf".into(), "nameserver 127.0.0.1\n".into()),
         ("/etc/hosts".into(), format!("127.0.0.1 localhost {host_name}\n::1 localhost ip6-localhost\n")),
@@ -117,7 +117,7 @@ pub fn stand_ins(surroundings: &Surroundings, identity: (u32, u32), search_path:
     ];
     // The directory service that knows the user is out of reach.
     let (user, group) = identity;
-    let account = format!("{name}:x:{user}:{group}::{}:/bin/sh", surroundings.home.display());
+    let account = format!("{name}:x:{user}:{group}::{}:/bin/sh", host_env.home.display());
     for (path, id, line) in
         [("/etc/passwd", user, account), ("/etc/group", group, format!("{name}:x:{group}:"))]
     {

@@ -26,7 +26,7 @@ impl Scanner<'_> {
             else {
                 continue;
             };
-            let path = self.surroundings.locate(named);
+            let path = self.host_env.locate(named);
             let mut granted = Vec::from_iter(self.grant_dotfile(&path, &named.source));
             // Installers of skills, and managers of dotfiles, fill such a directory with links.
             let entries =
@@ -59,7 +59,7 @@ impl Scanner<'_> {
             }
             Err(error) => describe(&error),
             Ok(real) if self.files.is_hidden(&real) => "it is hidden".into(),
-            Ok(real) if self.surroundings.home.starts_with(&real) => "it leads to your whole home".into(),
+            Ok(real) if self.host_env.home.starts_with(&real) => "it leads to your whole home".into(),
             Ok(real) if !(real.is_file() || real.is_dir()) => "it is not a file or a directory".into(),
             Ok(real) => return Some(Granted::new(real, Access::Read, source.clone())),
         };

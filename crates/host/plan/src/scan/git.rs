@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::{read_regular, read_through_no_link};
 use cofferdam_git::git_config;
+use cofferdam_protocol::confinement::{Content, Layers};
 use cofferdam_protocol::helper::{Finding, Input, Question, Tracked};
-use cofferdam_protocol::jail::{Content, Layers};
-use cofferdam_protocol::setup::Setup;
+use cofferdam_protocol::setup::SetupError;
 
 use crate::helper;
-use crate::scan::repository::{MOST_CONFIG_BYTES, Repository, mentions};
+use crate::scan::repository::{MAX_CONFIG_BYTES, Repository, mentions};
 use crate::scan::user_git::UserGitConfig;
 
 /// The user's settings that change what git does, name no program and hold no secret.
@@ -28,8 +28,8 @@ const CARRIED_OVER: &[&str] = &[
     "user.name",
 ];
 
-const MOST_INDEX_BYTES: u64 = 96 << 20;
-const MOST_PADDING: usize = 4096;
+const MAX_INDEX_BYTES: u64 = 96 << 20;
+const MAX_PADDING: usize = 4096;
 const NOTICE: &[u8] = b"# hidden by Cofferdam\n";
 
 /// A stand-in has the size and time that the index records, but not the inode. Without this,
@@ -81,13 +81,17 @@ impl GitFiles {
         self.others.into_iter().chain([("gitconfig".into(), self.config.into_bytes())])
     }
 
-    /// Git would fail to add, commit or stash anything in a tree with a shut file. So it is told to
+    /// Git would fail to add, commit or stash anything in a tree with a masked file. So it is told to
     /// ignore each, and one that it tracks gets a readable stand-in of the same length, with a filter
     /// that keeps git from recording it. Returns the stand-ins.
-    pub fn disguise(&mut self, shut: &[PathBuf], layers: Layers) -> Setup<BTreeMap<PathBuf, Content>> {
+    pub fn disguise(
+        &mut self,
+        masked: &[PathBuf],
+        layers: Layers,
+    ) -> Result<BTreeMap<PathBuf, Content>, SetupError> {
         let mut by_top = BTreeMap::<&Path, Vec<(&PathBuf, bool)>>::new();
         let mut tops = BTreeMap::new();
-        for path in shut {
+        for path in masked {
             let directory = path.parent().unwrap_or(path);
             if let Some((top, is_filtered)) = *tops.entry(directory).or_insert_with(|| top_of(directory)) {
                 by_top.entry(top).or_default().push((path, is_filtered));
@@ -135,8 +139,7 @@ fn top_of(directory: &Path) -> Option<(&Path, bool)> {
         on_the_way.map(|each| each.join(".gitattributes")).chain([top.join(".git/info/attributes")]);
     Some((
         top,
-        files
-            .any(|path| read_regular(&path, MOST_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"))),
+        files.any(|path| read_regular(&path, MAX_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"))),
     ))
 }
 
@@ -144,8 +147,8 @@ fn look_up<'a>(
     repository: &Repository,
     paths: &[&'a PathBuf],
     layers: Layers,
-) -> Setup<Vec<(&'a PathBuf, Tracked)>> {
-    let Ok(index) = read_through_no_link(&repository.git.join("index"), MOST_INDEX_BYTES) else {
+) -> Result<Vec<(&'a PathBuf, Tracked)>, SetupError> {
+    let Ok(index) = read_through_no_link(&repository.git.join("index"), MAX_INDEX_BYTES) else {
         return Ok(Vec::new());
     };
     let relative =
@@ -162,7 +165,7 @@ fn look_up<'a>(
 }
 
 fn stand_in(Tracked { length, executable, modified }: Tracked) -> Content {
-    let padded = NOTICE.iter().chain(std::iter::repeat(&b'\n')).take(MOST_PADDING.min(length as usize));
+    let padded = NOTICE.iter().chain(std::iter::repeat(&b'\n')).take(MAX_PADDING.min(length as usize));
     Content::StandIn {
         bytes: padded.copied().collect::<Vec<u8>>().into(),
         length: length.into(),

@@ -6,8 +6,8 @@ use cofferdam_files::{is_within, resolve, resolve_existing_part};
 use cofferdam_policy::{Access, FileGrant, OsPath, PathGrant, Policy, Role, Source, Sourced};
 use cofferdam_protocol::inside::OWN;
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{Setup, Step, failure};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_state::HostEnv;
 
 use crate::scan::repository::Repository;
 
@@ -32,7 +32,7 @@ impl Granted {
     /// A link in a place that workers write may be a worker's, and following it out of that place
     /// would let one run choose the next one's grants. If the user has just typed it, that is a
     /// warning, and otherwise an error.
-    pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Setup<Option<Warning>> {
+    pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Result<Option<Warning>, SetupError> {
         let is_suspect = |link: &&PathBuf| {
             writable.iter().any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree))
         };
@@ -52,20 +52,21 @@ impl Granted {
 
 pub fn resolve_all(
     role: &Role,
-    surroundings: &Surroundings,
+    host_env: &HostEnv,
     repository: Option<&Repository>,
-) -> Setup<Vec<Granted>> {
+) -> Result<Vec<Granted>, SetupError> {
     let reads = role.grants.read.iter().map(|path| (path, Access::Read));
     let all = reads.chain(role.grants.write.iter().map(|path| (path, Access::Write)));
-    let present = all.filter(|(path, _)| !path.is_optional || surroundings.anchor(path).exists());
-    let mut granted: Vec<Granted> =
-        present.map(|(path, access)| resolve_one(path, access, surroundings)).collect::<Setup<_>>()?;
+    let present = all.filter(|(path, _)| !path.is_optional || host_env.anchor(path).exists());
+    let mut granted: Vec<Granted> = present
+        .map(|(path, access)| resolve_one(path, access, host_env))
+        .collect::<Result<_, SetupError>>()?;
 
     let access_to = |path: &Path| {
         granted.iter().filter(|each| path.starts_with(&each.grant.path)).map(|each| each.grant.access).max()
     };
     if let Some(wanted) = role.grants.repository.as_ref().filter(|wanted| wanted.value)
-        && let Some((repository, access)) = repository.zip(access_to(&surroundings.directory))
+        && let Some((repository, access)) = repository.zip(access_to(&host_env.directory))
     {
         let parts = [(&repository.top, Access::Read), (&repository.common, access)];
         let missing = parts.into_iter().filter(|(path, access)| access_to(path) < Some(*access));
@@ -76,9 +77,9 @@ pub fn resolve_all(
     Ok(granted)
 }
 
-fn resolve_one(path: &Sourced<PathGrant>, access: Access, surroundings: &Surroundings) -> Setup<Granted> {
+fn resolve_one(path: &Sourced<PathGrant>, access: Access, host_env: &HostEnv) -> Result<Granted, SetupError> {
     let step = step(path);
-    let resolved = match resolve(&surroundings.anchor(path)) {
+    let resolved = match resolve(&host_env.anchor(path)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             let is_pattern = path.as_os_str().as_encoded_bytes().contains(&b'*');
             let advice = if is_pattern {
@@ -99,16 +100,16 @@ fn resolve_one(path: &Sourced<PathGrant>, access: Access, surroundings: &Surroun
 }
 
 /// Fails if `policy` grants what no run would. A path that does not exist yet passes.
-pub fn check_grants(policy: &Policy, surroundings: &Surroundings) -> Setup<()> {
+pub fn check_grants(policy: &Policy, host_env: &HostEnv) -> Result<(), SetupError> {
     let mut paths = policy.roles.values().flat_map(|role| role.grants.read.iter().chain(&role.grants.write));
-    paths.try_for_each(|path| refuse_ungrantable(&resolve_existing_part(&surroundings.anchor(path)), path))
+    paths.try_for_each(|path| refuse_ungrantable(&resolve_existing_part(&host_env.anchor(path)), path))
 }
 
 fn step(path: &Sourced<PathGrant>) -> String {
     format!("grant {} ({})", path.value, path.source)
 }
 
-fn refuse_ungrantable(real: &Path, named: &Sourced<PathGrant>) -> Setup<()> {
+fn refuse_ungrantable(real: &Path, named: &Sourced<PathGrant>) -> Result<(), SetupError> {
     let why = if real == Path::new("/") {
         "that is the whole machine, with its devices and sockets; name the directories that are needed"
     } else if real == Path::new("/dev") || is_within(real, ["/proc", "/dev/pts", OWN]) {

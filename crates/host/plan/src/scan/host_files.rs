@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_files::{is_within, outermost, read_through_no_link, resolve, resolve_existing_part};
 use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
 use cofferdam_policy::{Glob, Policy};
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 /// Knows which parts of the disk someone other than the user may have written.
 pub struct HostFiles {
@@ -23,22 +23,17 @@ pub struct HostFiles {
 }
 
 impl HostFiles {
-    pub(crate) fn new(
-        surroundings: &Surroundings,
-        policy: &Policy,
-        granted: &[PathBuf],
-        project: &Path,
-    ) -> Self {
-        let real = |path: &cofferdam_policy::OsPath| resolve_existing_part(&surroundings.anchor(path));
+    pub(crate) fn new(host_env: &HostEnv, policy: &Policy, granted: &[PathBuf], project: &Path) -> Self {
+        let real = |path: &cofferdam_policy::OsPath| resolve_existing_part(&host_env.anchor(path));
         let roles = || policy.roles.values();
         let on_request = roles().flat_map(|role| &role.grants.may_ask.write).map(|path| real(path));
         let writable = outermost(granted.iter().cloned().chain(on_request));
-        let project = (!surroundings.home.starts_with(project)).then(|| project.to_owned());
+        let project = (!host_env.home.starts_with(project)).then(|| project.to_owned());
         Self {
-            home: surroundings.home.clone(),
+            home: host_env.home.clone(),
             untrusted: outermost(writable.iter().cloned().chain(project)),
             writable,
-            own_state: surroundings.own_directories(),
+            own_state: host_env.own_directories(),
             hide: roles().flat_map(|role| &role.grants.hide).map(|glob| glob.anchored(real)).collect(),
         }
     }

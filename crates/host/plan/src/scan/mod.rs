@@ -1,14 +1,14 @@
 //! Reading the disk, for the facts that a plan is made from. Nothing here changes it.
 //!
 //! A file such as `.env` is hidden in three steps: `cofferdam_policy::path_class` says that it is a
-//! secret, [`walk`] finds it, and [`covers`] lists it among the role's masks.
+//! secret, [`walk`] finds it, and [`masks`] lists it among the role's masks.
 
 mod base;
-pub mod covers;
 pub mod dotfiles;
 pub mod git;
 pub mod grants;
 pub mod host_files;
+pub mod masks;
 pub mod network;
 mod parts;
 pub mod programs;
@@ -24,26 +24,26 @@ use std::rc::Rc;
 
 use cofferdam_files::tree::MAX_WALKED_PATH_BYTES;
 use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part, short_name};
-use cofferdam_flow::Place;
+use cofferdam_flow::LabelledTree;
 use cofferdam_policy::{Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, Source, Sourced};
-use cofferdam_protocol::jail::{Layers, Needs};
+use cofferdam_protocol::confinement::{Layers, Needs};
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{Setup, failure};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::setup::{SetupError, failure};
+use cofferdam_state::HostEnv;
 
 use self::base::Base;
-use self::covers::Covers;
 use self::dotfiles::Dotfile;
 use self::grants::Granted;
 use self::host_files::HostFiles;
+use self::masks::Masks;
 use self::repository::Repository;
 use self::user_git::UserGitConfig;
-use self::walk::Survey;
+use self::walk::Scan;
 use crate::OwnFiles;
 
 /// Reads the disk for the roles of one run, sharing the work between them.
 pub struct Scanner<'a> {
-    pub surroundings: &'a Surroundings,
+    pub host_env: &'a HostEnv,
     pub policy: &'a Policy,
     pub layers: Layers,
     repository: Option<Repository>,
@@ -53,11 +53,11 @@ pub struct Scanner<'a> {
     pub files: HostFiles,
     pub user_git: UserGitConfig,
     /// By role, what is withheld in the trees that its partial grants are parts of.
-    whole_covers: BTreeMap<String, Covers>,
+    whole_masks: BTreeMap<String, Masks>,
     sealed: Vec<Sourced<OsPath>>,
     protected: Vec<Sourced<OsPath>>,
     base: Option<Rc<Base>>,
-    surveys: Vec<(FileRules, Rc<Survey>)>,
+    scans: Vec<(FileRules, Rc<Scan>)>,
     warnings: Vec<Warning>,
 }
 
@@ -66,10 +66,10 @@ pub struct RoleFacts {
     /// Its own grants and those of the base, with the stronger one last where two name the same path.
     pub granted: Vec<(Granted, GrantKind)>,
     pub rules: FileRules,
-    pub survey: Rc<Survey>,
-    pub covers: Covers,
+    pub scan: Rc<Scan>,
+    pub masks: Masks,
     pub dotfiles: Vec<Dotfile>,
-    pub places: Vec<Place>,
+    pub labelled_trees: Vec<LabelledTree>,
     /// Without namespaces, all that it may open. Landlock alone keeps it to that.
     pub degraded_rights: Vec<(OsPath, Access)>,
 }
@@ -85,27 +85,27 @@ pub enum GrantKind {
 impl<'a> Scanner<'a> {
     /// Resolves the grants of `roles`.
     pub fn new(
-        surroundings: &'a Surroundings,
+        host_env: &'a HostEnv,
         policy: &'a Policy,
         roles: &[&'a str],
         own: &OwnFiles,
         layers: Layers,
-    ) -> Setup<Self> {
-        let repository = Repository::around(surroundings, layers)?;
+    ) -> Result<Self, SetupError> {
+        let repository = Repository::around(host_env, layers)?;
         let resolve_role = |name: &&'a str| {
-            Ok((*name, grants::resolve_all(&policy.roles[*name], surroundings, repository.as_ref())?))
+            Ok((*name, grants::resolve_all(&policy.roles[*name], host_env, repository.as_ref())?))
         };
-        let granted: BTreeMap<_, _> = roles.iter().map(resolve_role).collect::<Setup<_>>()?;
+        let granted: BTreeMap<_, _> = roles.iter().map(resolve_role).collect::<Result<_, SetupError>>()?;
         let writable = writable_trees(&granted);
         let planted =
             granted.values().flatten().filter_map(|each| each.refuse_planted_link(&writable).transpose());
-        let warnings = planted.collect::<Setup<_>>()?;
-        let project = repository.as_ref().map_or(&surroundings.directory, |repository| &repository.top);
-        let files = HostFiles::new(surroundings, policy, &writable, project);
-        let user_git = UserGitConfig::read(surroundings, repository.as_ref(), &files);
+        let warnings = planted.collect::<Result<_, SetupError>>()?;
+        let project = repository.as_ref().map_or(&host_env.directory, |repository| &repository.top);
+        let files = HostFiles::new(host_env, policy, &writable, project);
+        let user_git = UserGitConfig::read(host_env, repository.as_ref(), &files);
 
         let mut scanner = Self {
-            surroundings,
+            host_env,
             policy,
             layers,
             repository,
@@ -113,11 +113,11 @@ impl<'a> Scanner<'a> {
             writable,
             files,
             user_git,
-            whole_covers: BTreeMap::new(),
+            whole_masks: BTreeMap::new(),
             sealed: Vec::new(),
             protected: Vec::new(),
             base: None,
-            surveys: Vec::new(),
+            scans: Vec::new(),
             warnings,
         };
         scanner.set_aside(roles, own)?;
@@ -127,28 +127,25 @@ impl<'a> Scanner<'a> {
     }
 
     /// The facts for the role `name`, which is one of those given to [`Self::new`].
-    pub fn role(&mut self, name: &str, needs: Needs) -> Setup<RoleFacts> {
+    pub fn role(&mut self, name: &str, needs: Needs) -> Result<RoleFacts, SetupError> {
         let role = &self.policy.roles[name];
         let dotfiles = if needs == Needs::Programs { self.find_dotfiles(name) } else { Vec::new() };
         let granted = self.with_base(name, role, needs, &dotfiles);
         let rules = self.rules(name, role, &granted, needs)?;
-        let survey = self.survey(&rules)?;
-        let mut covers = self.covers(&rules, &survey)?;
-        if let Some(whole) = self.whole_covers.get(name) {
+        let scan = self.scan(&rules)?;
+        let mut masks = self.masks(&rules, &scan)?;
+        if let Some(whole) = self.whole_masks.get(name) {
             let by_user = self.granted[name].iter().filter(|each| each.part_of.is_none());
-            covers.inherit(whole, &rules, &by_user.map(|each| &each.grant).collect::<Vec<_>>());
+            masks.inherit(whole, &rules, &by_user.map(|each| &each.grant).collect::<Vec<_>>());
         }
-        let too_deep = survey.unlisted.iter().filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
+        let too_deep = scan.unlisted.iter().filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
         self.warnings.extend(too_deep.map(|path| Warning::TooDeep(path.into())));
-        if name == MAIN
-            && needs == Needs::Programs
-            && rules.grant_over(&self.surroundings.directory).is_none()
-        {
+        if name == MAIN && needs == Needs::Programs && rules.grant_over(&self.host_env.directory).is_none() {
             self.warnings.push(Warning::DirectoryNotGranted);
         }
 
         let degraded_rights =
-            if self.layers.namespaces { Vec::new() } else { degraded_rights(&rules, &covers) };
+            if self.layers.namespaces { Vec::new() } else { degraded_rights(&rules, &masks) };
         let granted = granted
             .into_iter()
             .map(|each| {
@@ -159,22 +156,22 @@ impl<'a> Scanner<'a> {
         Ok(RoleFacts {
             granted,
             rules,
-            survey,
-            covers,
+            scan,
+            masks,
             dotfiles,
-            places: self.places(name, role, needs),
+            labelled_trees: self.labelled_trees(name, role, needs),
             degraded_rights,
         })
     }
 
     /// Notes what nothing inside may reach, since it could widen the boundary.
-    fn set_aside(&mut self, roles: &[&str], own: &OwnFiles) -> Setup<()> {
-        let Self { surroundings, policy, .. } = *self;
+    fn set_aside(&mut self, roles: &[&str], own: &OwnFiles) -> Result<(), SetupError> {
+        let Self { host_env, policy, .. } = *self;
         let because =
             |why: &'static str| move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path));
         let secret_files: Vec<PathBuf> =
-            policy.secrets.values().filter_map(|secret| surroundings.file_of(&secret.from)).collect();
-        let state = surroundings.own_directories().into_iter().chain(own.audit.clone());
+            policy.secrets.values().filter_map(|secret| host_env.file_of(&secret.from)).collect();
+        let state = host_env.own_directories().into_iter().chain(own.audit.clone());
         self.sealed.extend(state.map(because("it is Cofferdam's own state")));
         self.sealed.extend(
             secret_files
@@ -184,7 +181,7 @@ impl<'a> Scanner<'a> {
         );
 
         let named =
-            policy.network.roots.iter().chain(policy.parsers.values()).map(|path| surroundings.anchor(path));
+            policy.network.roots.iter().chain(policy.parsers.values()).map(|path| host_env.anchor(path));
         let commands = roles.iter().filter_map(|name| self.program(policy.roles[*name].program()?.first()?));
         let depended_on = own
             .policies
@@ -197,7 +194,7 @@ impl<'a> Scanner<'a> {
         self.protected = depended_on.map(because("the sandbox itself depends on it")).collect();
 
         for borrowed in roles.iter().flat_map(|name| &policy.roles[*name].grants.borrow) {
-            let Ok(lower) = resolve(&surroundings.anchor(borrowed)) else { continue };
+            let Ok(lower) = resolve(&host_env.anchor(borrowed)) else { continue };
             let granted = Granted {
                 links: lower.links,
                 ..Granted::new(lower.path, Access::Read, borrowed.source.clone())
@@ -218,25 +215,24 @@ impl<'a> Scanner<'a> {
     /// The program called `name`, looked up on those parts of PATH that no role can write.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         if name.contains('/') {
-            return Some(self.surroundings.anchor(&name.into()));
+            return Some(self.host_env.anchor(&name.into()));
         }
-        let candidates = self.surroundings.search_path().into_iter().map(|entry| entry.join(name));
+        let candidates = self.host_env.search_path().into_iter().map(|entry| entry.join(name));
         candidates.filter(|path| path.is_file()).find(|path| !self.files.is_writable(path))
     }
 
     /// Where the role `name` keeps its HOME or its caches.
     pub fn store(&self, name: &str) -> PathBuf {
-        let project =
-            self.repository.as_ref().map_or(&self.surroundings.directory, |repository| &repository.top);
-        self.surroundings.state.join("homes").join(short_name(project)).join(name)
+        let project = self.repository.as_ref().map_or(&self.host_env.directory, |repository| &repository.top);
+        self.host_env.state.join("homes").join(short_name(project)).join(name)
     }
 
     /// The trees that labels attach to: the role's own grants, and what lasts of its HOME.
-    fn places(&self, name: &str, role: &Role, needs: Needs) -> Vec<Place> {
+    fn labelled_trees(&self, name: &str, role: &Role, needs: Needs) -> Vec<LabelledTree> {
         let repository = self.repository.iter().flat_map(|repository| [&repository.top, &repository.common]);
-        let project: Vec<_> = repository.chain([&self.surroundings.directory]).collect();
+        let project: Vec<_> = repository.chain([&self.host_env.directory]).collect();
         let place = |path: &Path, is_writable, is_in_project| {
-            let resolve = |path: &OsPath| resolve_existing_part(&self.surroundings.anchor(path));
+            let resolve = |path: &OsPath| resolve_existing_part(&self.host_env.anchor(path));
             cofferdam_flow::label_tree(&self.policy.flow, path, is_writable, is_in_project, resolve)
         };
         let granted = self.granted[name].iter().map(|Granted { grant, .. }| {
@@ -249,9 +245,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn base(&mut self) -> Rc<Base> {
-        self.base
-            .get_or_insert_with(|| Rc::new(Base::find(self.surroundings, self.files.untrusted())))
-            .clone()
+        self.base.get_or_insert_with(|| Rc::new(Base::find(self.host_env, self.files.untrusted()))).clone()
     }
 
     /// The role's grants, with the stronger one last where two name the same path.
@@ -277,10 +271,16 @@ impl<'a> Scanner<'a> {
         granted
     }
 
-    fn rules(&mut self, name: &str, role: &Role, granted: &[Granted], needs: Needs) -> Setup<FileRules> {
-        let anchor = |base: &OsPath| resolve_existing_part(&self.surroundings.anchor(base));
+    fn rules(
+        &mut self,
+        name: &str,
+        role: &Role,
+        granted: &[Granted],
+        needs: Needs,
+    ) -> Result<FileRules, SetupError> {
+        let anchor = |base: &OsPath| resolve_existing_part(&self.host_env.anchor(base));
         let mut rules = FileRules {
-            home: self.surroundings.home.clone().into(),
+            home: self.host_env.home.clone().into(),
             grants: granted.iter().map(|each| each.grant.clone()).collect(),
             hide: role
                 .grants
@@ -317,19 +317,19 @@ impl<'a> Scanner<'a> {
         Ok(rules)
     }
 
-    fn covers(&self, rules: &FileRules, survey: &Survey) -> Setup<Covers> {
-        let shared = covers::Shared {
+    fn masks(&self, rules: &FileRules, scan: &Scan) -> Result<Masks, SetupError> {
+        let shared = masks::Shared {
             protected: &self.protected,
             granted: self.granted.values().flatten().collect(),
             git_config: self.repository.as_ref().map(|repository| repository.common.join("config")),
             user_git: &self.user_git,
             layers: self.layers,
         };
-        covers::find(rules, survey, &shared)
+        masks::find(rules, scan, &shared)
     }
 
     /// Roles often differ only in what they may do with the same trees, and then share one walk.
-    fn survey(&mut self, rules: &FileRules) -> Setup<Rc<Survey>> {
+    fn scan(&mut self, rules: &FileRules) -> Result<Rc<Scan>, SetupError> {
         let paths = |rules: &FileRules| {
             rules
                 .grants
@@ -343,15 +343,15 @@ impl<'a> Scanner<'a> {
             .iter()
             .any(|glob| glob.bases().any(|base| base != Path::new("/") && !is_within(base, paths(rules))));
         let same = self
-            .surveys
+            .scans
             .iter()
             .find(|(other, _)| !is_anchored && paths(other) == paths(rules) && other.hide == rules.hide);
-        if let Some((_, survey)) = same {
-            return Ok(survey.clone());
+        if let Some((_, scan)) = same {
+            return Ok(scan.clone());
         }
-        let survey = Rc::new(walk::survey(rules)?);
-        self.surveys.push((rules.clone(), survey.clone()));
-        Ok(survey)
+        let scan = Rc::new(walk::scan(rules)?);
+        self.scans.push((rules.clone(), scan.clone()));
+        Ok(scan)
     }
 
     /// What the user should know about the roles that have been planned.
@@ -365,7 +365,7 @@ impl<'a> Scanner<'a> {
 
     /// The `hide` patterns that matched nothing in any role.
     fn unmatched(&self) -> Vec<&Sourced<cofferdam_policy::Glob>> {
-        let all = || self.surveys.iter().flat_map(|(rules, survey)| rules.hide.iter().zip(&survey.matched));
+        let all = || self.scans.iter().flat_map(|(rules, scan)| rules.hide.iter().zip(&scan.matched));
         let mut unmatched = Vec::new();
         for (glob, _) in all() {
             if !all().any(|(other, matched)| *matched && other == glob) && !unmatched.contains(&glob) {
@@ -397,24 +397,27 @@ fn writable_trees(granted: &BTreeMap<&str, Vec<Granted>>) -> Vec<PathBuf> {
     outermost(writable.map(|each| each.grant.path.to_path_buf()))
 }
 
-fn degraded_rights(rules: &FileRules, covers: &Covers) -> Vec<(OsPath, Access)> {
+fn degraded_rights(rules: &FileRules, masks: &Masks) -> Vec<(OsPath, Access)> {
     let mut rights = Vec::new();
     for grant in &rules.grants {
-        let paths =
-            if grant.is_base() { all_but(&grant.path, &covers.shut) } else { vec![grant.path.to_path_buf()] };
+        let paths = if grant.is_base() {
+            all_but(&grant.path, &masks.masked)
+        } else {
+            vec![grant.path.to_path_buf()]
+        };
         rights.extend(paths.into_iter().map(|path| (path.into(), grant.access)));
     }
     rights
 }
 
-/// Landlock cannot subtract from a tree. Without mounts, the way to leave `shut` out of `path` is
+/// Landlock cannot subtract from a tree. Without mounts, the way to leave `masked` out of `path` is
 /// to grant everything beside it.
-fn all_but(path: &Path, shut: &[PathBuf]) -> Vec<PathBuf> {
-    if shut.iter().any(|shut| shut == path) || path.is_symlink() {
+fn all_but(path: &Path, masked: &[PathBuf]) -> Vec<PathBuf> {
+    if masked.iter().any(|masked| masked == path) || path.is_symlink() {
         return Vec::new();
     }
-    if !shut.iter().any(|shut| shut.starts_with(path)) {
+    if !masked.iter().any(|masked| masked.starts_with(path)) {
         return vec![path.into()];
     }
-    path.read_dir().into_iter().flatten().flatten().flat_map(|entry| all_but(&entry.path(), shut)).collect()
+    path.read_dir().into_iter().flatten().flatten().flat_map(|entry| all_but(&entry.path(), masked)).collect()
 }

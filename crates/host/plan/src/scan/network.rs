@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cofferdam_policy::{Access, Policy, Role};
+use cofferdam_protocol::confinement::{Content, Entry, Listening, View, WorkerEnv};
 use cofferdam_protocol::inside::{TRUST_JAVA, TRUST_PEM};
-use cofferdam_protocol::jail::{Content, Entry, Listening, Setting, View};
-use cofferdam_protocol::setup::{Setup, failure};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::setup::{SetupError, failure};
+use cofferdam_state::HostEnv;
 
 use crate::entry;
 
@@ -22,21 +22,26 @@ const BUNDLES: &[&str] = &[
 ];
 
 /// A message carries a listening socket for each.
-const MOST_PORTS: usize = 200;
+const MAX_PORTS: usize = 200;
 
 /// The file of authorities that the user's own programs trust.
-pub fn system_bundle(surroundings: &Surroundings) -> Option<PathBuf> {
-    let chosen = surroundings.variable("SSL_CERT_FILE").map(PathBuf::from);
+pub fn system_bundle(host_env: &HostEnv) -> Option<PathBuf> {
+    let chosen = host_env.variable("SSL_CERT_FILE").map(PathBuf::from);
     chosen.into_iter().chain(BUNDLES.iter().map(PathBuf::from)).find(|path| path.is_file())
 }
 
-pub fn listening(policy: &Policy, name: &str, role: &Role, surroundings: &Surroundings) -> Setup<Listening> {
+pub fn listening(
+    policy: &Policy,
+    name: &str,
+    role: &Role,
+    host_env: &HostEnv,
+) -> Result<Listening, SetupError> {
     let ports: BTreeSet<u16> = role.ways_out().flat_map(|rule| rule.ports()).copied().collect();
     let addresses: BTreeSet<_> = role.ways_out().filter_map(|rule| rule.address()).collect();
-    if ports.len() + role.grants.publish.len() > MOST_PORTS {
+    if ports.len() + role.grants.publish.len() > MAX_PORTS {
         return Err(failure(
             format_args!("give role {name:?} its network"),
-            format_args!("it names more than the limit of {MOST_PORTS} ports"),
+            format_args!("it names more than the limit of {MAX_PORTS} ports"),
         ));
     }
     if let Some(port) = role.grants.publish.iter().find(|port| ports.contains(&port.value)) {
@@ -44,7 +49,7 @@ pub fn listening(policy: &Policy, name: &str, role: &Role, surroundings: &Surrou
         return Err(failure(format_args!("publish port {} ({})", port.value, port.source), cause));
     }
     let has_own_bundle =
-        system_bundle(surroundings).is_some_and(|path| !BUNDLES.iter().any(|usual| path == Path::new(usual)));
+        system_bundle(host_env).is_some_and(|path| !BUNDLES.iter().any(|usual| path == Path::new(usual)));
     let is_inspected = policy.inspects(role) || !policy.network.roots.is_empty() || has_own_bundle;
     Ok(Listening {
         ports: ports.into_iter().collect(),
@@ -54,11 +59,11 @@ pub fn listening(policy: &Policy, name: &str, role: &Role, surroundings: &Surrou
 }
 
 /// Points the system's and Java's lists of authorities at the worker's own.
-pub fn trust_redirects(surroundings: &Surroundings) -> Vec<Entry> {
+pub fn trust_redirects(host_env: &HostEnv) -> Vec<Entry> {
     let on_path =
-        surroundings.search_path().into_iter().filter_map(|entry| entry.join("java").canonicalize().ok());
+        host_env.search_path().into_iter().filter_map(|entry| entry.join("java").canonicalize().ok());
     let java_homes = on_path.filter_map(|java| Some(java.parent()?.parent()?.to_path_buf()));
-    let java_homes = java_homes.chain(surroundings.variable("JAVA_HOME").map(PathBuf::from));
+    let java_homes = java_homes.chain(host_env.variable("JAVA_HOME").map(PathBuf::from));
     let stores = java_homes
         .flat_map(|home| ["lib/security/cacerts", "jre/lib/security/cacerts"].map(|store| home.join(store)));
     let stores = stores
@@ -71,15 +76,15 @@ pub fn trust_redirects(surroundings: &Surroundings) -> Vec<Entry> {
 }
 
 /// The dialer sees what glibc's resolver reads, and nothing else.
-pub fn dialer() -> (View, Setting) {
+pub fn dialer() -> (View, WorkerEnv) {
     let switches = Content::File { bytes: b"hosts: files dns\n".to_vec().into(), executable: false };
-    let (mut view, mut setting) = (View::default(), Setting::default());
+    let (mut view, mut worker_env) = (View::default(), WorkerEnv::default());
     view.entries.push(entry("/etc/nsswitch.conf", switches));
     for path in ["/etc/gai.conf", "/etc/hosts", "/etc/resolv.conf"] {
         if let Ok(source) = Path::new(path).canonicalize() {
             view.entries.push(entry(path, Content::Host { source: source.into(), access: Access::Read }));
         }
     }
-    setting.rights = view.entries.iter().map(|entry| (entry.path.clone(), Access::Read)).collect();
-    (view, setting)
+    worker_env.rights = view.entries.iter().map(|entry| (entry.path.clone(), Access::Read)).collect();
+    (view, worker_env)
 }

@@ -1,27 +1,26 @@
 //! Grants that may uncover nothing: an untrusted policy's, and those that an agent asked for.
 //!
-//! Each is a part of a tree that the user allowed. The whole tree is surveyed as if it had been
+//! Each is a part of a tree that the user allowed. The whole tree is scanned as if it had been
 //! granted, and all that would be withheld there is withheld from the parts too.
 
-use cofferdam_policy::Grants;
 use std::collections::BTreeSet;
 
 use cofferdam_files::is_within;
-use cofferdam_policy::{Access, FileRules, PathGrant, Role, Source};
+use cofferdam_policy::{Access, FileRules, Grants, PathGrant, Role, Source};
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::Setup;
+use cofferdam_protocol::setup::SetupError;
 
 use crate::scan::Scanner;
-use crate::scan::covers::Covers;
 use crate::scan::grants::{self, Granted};
+use crate::scan::masks::Masks;
 
 impl Scanner<'_> {
     /// Takes from the role's partial grants whatever their trees would not give, and says so.
-    pub(crate) fn restrict_parts(&mut self, name: &str) -> Setup<()> {
-        let Some(whole) = self.covers_of_whole_trees(name)? else { return Ok(()) };
+    pub(crate) fn restrict_parts(&mut self, name: &str) -> Result<(), SetupError> {
+        let Some(whole) = self.masks_of_whole_trees(name)? else { return Ok(()) };
         let Some(granted) = self.granted.get_mut(name) else { return Ok(()) };
         granted.retain_mut(|Granted { grant, part_of, .. }| {
-            let is_hidden = is_within(&grant.path, &whole.shut);
+            let is_hidden = is_within(&grant.path, &whole.masked);
             let is_protected = grant.access == Access::Write
                 && whole.read_only.iter().any(|protected| grant.path.starts_with(&protected.value));
             if part_of.is_none() || !(is_hidden || is_protected) {
@@ -36,11 +35,11 @@ impl Scanner<'_> {
             grant.access = Access::Read;
             !is_hidden
         });
-        self.whole_covers.insert(name.into(), whole);
+        self.whole_masks.insert(name.into(), whole);
         Ok(())
     }
 
-    fn covers_of_whole_trees(&mut self, name: &str) -> Setup<Option<Covers>> {
+    fn masks_of_whole_trees(&mut self, name: &str) -> Result<Option<Masks>, SetupError> {
         let parts = self.granted[name].iter();
         let trees: BTreeSet<_> = parts.filter_map(|part| part.part_of.clone()).collect();
         if trees.is_empty() {
@@ -54,15 +53,15 @@ impl Scanner<'_> {
             ..Grants::default()
         };
         let whole = Role { grants, ..Role::default() };
-        let granted = grants::resolve_all(&whole, self.surroundings, self.repository.as_ref())?;
-        // Without the role's `hide`, which could keep the survey from a config that names hooks.
+        let granted = grants::resolve_all(&whole, self.host_env, self.repository.as_ref())?;
+        // Without the role's `hide`, which could keep the scan from a config that names hooks.
         let rules = FileRules {
-            home: self.surroundings.home.clone().into(),
+            home: self.host_env.home.clone().into(),
             grants: granted.into_iter().map(|each| each.grant).collect(),
             sealed: self.sealed.clone(),
             ..FileRules::default()
         };
-        let survey = self.survey(&rules)?;
-        self.covers(&rules, &survey).map(Some)
+        let scan = self.scan(&rules)?;
+        self.masks(&rules, &scan).map(Some)
     }
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::{is_within, resolve, resolve_existing_part};
 use cofferdam_policy::Role;
+use cofferdam_protocol::confinement::{Content, Entry, Listening};
 use cofferdam_protocol::inside::OWN;
-use cofferdam_protocol::jail::{Content, Entry, Listening};
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 
 use super::git::GitFiles;
 use super::{RoleFacts, Scanner, base, network};
@@ -36,8 +36,8 @@ pub struct ProgramFacts {
 }
 
 impl Scanner<'_> {
-    pub fn programs(&mut self, name: &str, facts: &RoleFacts) -> Setup<ProgramFacts> {
-        let (surroundings, role) = (self.surroundings, &self.policy.roles[name]);
+    pub fn programs(&mut self, name: &str, facts: &RoleFacts) -> Result<ProgramFacts, SetupError> {
+        let (host_env, role) = (self.host_env, &self.policy.roles[name]);
         let granted: Vec<&Path> = facts.rules.grants.iter().map(|grant| &*grant.path).collect();
         let commands: Vec<String> = self.command_roles(role).map(String::from).collect();
         let mut search_path = self.search_path(role, &granted);
@@ -69,11 +69,11 @@ impl Scanner<'_> {
             (0, _) if role.is_nested() => (NESTED_ROOT, NESTED_ROOT),
             identity => identity,
         };
-        found.defaults = base::stand_ins(surroundings, found.identity, &found.search_path.to_string_lossy());
+        found.defaults = base::stand_ins(host_env, found.identity, &found.search_path.to_string_lossy());
         if role.has_network() {
-            let listening = network::listening(self.policy, name, role, surroundings)?;
+            let listening = network::listening(self.policy, name, role, host_env)?;
             if listening.is_inspected {
-                found.defaults.extend(network::trust_redirects(surroundings));
+                found.defaults.extend(network::trust_redirects(host_env));
             }
             found.listening = Some(listening);
         }
@@ -81,10 +81,10 @@ impl Scanner<'_> {
         Ok(found)
     }
 
-    fn entries_for_git(&self, RoleFacts { rules, covers, .. }: &RoleFacts) -> Setup<Vec<Entry>> {
+    fn entries_for_git(&self, RoleFacts { rules, masks, .. }: &RoleFacts) -> Result<Vec<Entry>, SetupError> {
         let mut git = GitFiles::new(&self.user_git, Path::new(OWN));
         let in_own_grants =
-            covers.shut.iter().filter(|path| rules.grant_over(path).is_some_and(|grant| !grant.is_base()));
+            masks.masked.iter().filter(|path| rules.grant_over(path).is_some_and(|grant| !grant.is_base()));
         let stand_ins = git.disguise(&in_own_grants.cloned().collect::<Vec<_>>(), self.layers)?;
         let file = |(name, bytes): (String, Vec<u8>)| {
             entry(Path::new(OWN).join(name), Content::File { bytes: bytes.into(), executable: false })
@@ -100,7 +100,7 @@ impl Scanner<'_> {
             let real = resolve_existing_part(entry);
             is_within(&real, granted) && !(role.program().is_some() && self.files.is_writable(entry))
         };
-        self.surroundings.search_path().into_iter().filter(is_usable).collect()
+        self.host_env.search_path().into_iter().filter(is_usable).collect()
     }
 
     fn command_roles<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a str> {

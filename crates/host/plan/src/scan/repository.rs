@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::{read_regular, resolve_existing_part};
 use cofferdam_policy::OsPath;
-use cofferdam_protocol::jail::Layers;
-use cofferdam_protocol::setup::{Setup, failure};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::confinement::Layers;
+use cofferdam_protocol::setup::{SetupError, failure};
+use cofferdam_state::HostEnv;
 
 use crate::helper;
 
-const MOST_POINTER_BYTES: u64 = 8 << 10;
-const MOST_INCLUDES: usize = 256;
-pub const MOST_CONFIG_BYTES: u64 = 4 << 20;
+const MAX_POINTER_BYTES: u64 = 8 << 10;
+const MAX_INCLUDES: usize = 256;
+pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Repository {
@@ -31,9 +31,8 @@ pub struct Repository {
 impl Repository {
     /// The nearest repository at or above the working directory. One that holds the user's whole
     /// home is their dotfiles, not a project.
-    pub fn around(surroundings: &Surroundings, layers: Layers) -> Setup<Option<Self>> {
-        let mut candidates =
-            surroundings.directory.ancestors().take_while(|top| !surroundings.home.starts_with(top));
+    pub fn around(host_env: &HostEnv, layers: Layers) -> Result<Option<Self>, SetupError> {
+        let mut candidates = host_env.directory.ancestors().take_while(|top| !host_env.home.starts_with(top));
         candidates
             .find(|top| top.join(".git").symlink_metadata().is_ok())
             .map_or(Ok(None), |top| Self::at(top, layers))
@@ -41,7 +40,7 @@ impl Repository {
 
     /// The repository whose working tree starts at `top`. A worker can write a `.git` file that
     /// names any repository, so that one counts only if it points back.
-    pub fn at(top: &Path, layers: Layers) -> Setup<Option<Self>> {
+    pub fn at(top: &Path, layers: Layers) -> Result<Option<Self>, SetupError> {
         let dot_git = top.join(".git");
         let found =
             |git: &Path, common: &Path| Self { top: top.into(), git: git.into(), common: common.into() };
@@ -79,7 +78,7 @@ fn is_whole_repository(directory: &Path) -> bool {
 
 /// The path that the file `pointer` holds after `prefix`.
 fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
-    let bytes = read_regular(pointer, MOST_POINTER_BYTES).ok()?;
+    let bytes = read_regular(pointer, MAX_POINTER_BYTES).ok()?;
     pointer
         .parent()?
         .join(OsStr::from_bytes(bytes.strip_prefix(prefix)?.trim_ascii_end()))
@@ -94,7 +93,7 @@ pub fn named_by_config(
     user_hooks: Option<&OsPath>,
     home: &Path,
     layers: Layers,
-) -> Setup<Vec<PathBuf>> {
+) -> Result<Vec<PathBuf>, SetupError> {
     let is_config = config.ends_with("config") || config.ends_with("config.worktree");
     let Some(git) = config.parent().filter(|_| is_config) else { return Ok(Vec::new()) };
     let (mut hooks, mut trees, mut named) = (Vec::from_iter(user_hooks.cloned()), Vec::new(), Vec::new());
@@ -116,9 +115,9 @@ pub fn named_by_config(
                 named.push(included);
             }
         }
-        if seen.len() > MOST_INCLUDES {
+        if seen.len() > MAX_INCLUDES {
             let step = format!("read {}", config.display());
-            return Err(failure(step, format!("it includes more than the limit of {MOST_INCLUDES} files")));
+            return Err(failure(step, format!("it includes more than the limit of {MAX_INCLUDES} files")));
         }
     }
     if !hooks.is_empty() {
@@ -144,8 +143,8 @@ fn working_trees(git: &Path) -> impl Iterator<Item = PathBuf> {
 
 /// The settings in a repository's `config`, if it has any of these words. Most have none, and
 /// then no helper needs to start.
-fn settings(config: &Path, words: &[&str], layers: Layers) -> Setup<Vec<(String, OsString)>> {
-    let bytes = read_regular(config, MOST_CONFIG_BYTES).unwrap_or_default();
+fn settings(config: &Path, words: &[&str], layers: Layers) -> Result<Vec<(String, OsString)>, SetupError> {
+    let bytes = read_regular(config, MAX_CONFIG_BYTES).unwrap_or_default();
     if !words.iter().any(|word| mentions(&bytes, word)) {
         return Ok(Vec::new());
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::{Resolved, is_within, resolve};
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 /// A directory with one of these is an installation, and all of it is needed.
 const INSTALLATION_MARKS: &[&str] = &[
@@ -57,21 +57,21 @@ enum BinOrigin {
 }
 
 struct Finder<'a> {
-    surroundings: &'a Surroundings,
+    host_env: &'a HostEnv,
     system: &'a [PathBuf],
     untrusted: &'a [PathBuf],
     visited: Vec<PathBuf>,
     found: Toolchains,
 }
 
-pub fn find(surroundings: &Surroundings, system: &[PathBuf], untrusted: &[PathBuf]) -> Toolchains {
+pub fn find(host_env: &HostEnv, system: &[PathBuf], untrusted: &[PathBuf]) -> Toolchains {
     let mut finder =
-        Finder { surroundings, system, untrusted, visited: Vec::new(), found: Toolchains::default() };
-    let mut entries = surroundings.search_path();
+        Finder { host_env, system, untrusted, visited: Vec::new(), found: Toolchains::default() };
+    let mut entries = host_env.search_path();
     entries.retain(|entry| !is_on_windows_drive(entry));
     entries.iter().for_each(|entry| finder.add_bin(entry, BinOrigin::Path));
     for (program, variable, usual, parts) in MANAGERS {
-        let place = surroundings.variable(variable).map_or(surroundings.home.join(usual), PathBuf::from);
+        let place = host_env.variable(variable).map_or(host_env.home.join(usual), PathBuf::from);
         if place.is_absolute() && place.is_dir() && entries.iter().any(|entry| entry.join(program).exists()) {
             parts.iter().for_each(|part| finder.add(&place.join(part)));
             finder.found.variables.push((variable, place));
@@ -83,7 +83,7 @@ pub fn find(surroundings: &Surroundings, system: &[PathBuf], untrusted: &[PathBu
 impl Finder<'_> {
     /// Whether `path` holds much more than programs.
     fn is_too_wide(&self, path: &Path) -> bool {
-        let Surroundings { home, directory, .. } = self.surroundings;
+        let HostEnv { home, directory, .. } = self.host_env;
         let shared = [
             home.join(".local/share"),
             home.join(".config"),
@@ -137,7 +137,7 @@ impl Finder<'_> {
                 self.found.credentials.extend(credentials.filter(|path| path.is_file()));
             }
             (None, _) if !is_on_path => return,
-            (None, Some(prefix)) if prefix != self.surroundings.home => {
+            (None, Some(prefix)) if prefix != self.host_env.home => {
                 BESIDE_BIN.iter().for_each(|name| self.add(&prefix.join(name)))
             }
             (None, _) => {}

@@ -8,10 +8,10 @@ use cofferdam_files::read_regular;
 use cofferdam_git::git_config;
 use cofferdam_policy::{Glob, OsPath};
 use cofferdam_protocol::notice::Warning;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 
 use crate::scan::host_files::HostFiles;
-use crate::scan::repository::{MOST_CONFIG_BYTES, Repository};
+use crate::scan::repository::{MAX_CONFIG_BYTES, Repository};
 
 const MAX_INCLUDE_DEPTH: usize = 10;
 const EXCLUDES_FILE: &str = "core.excludesfile";
@@ -28,27 +28,27 @@ pub struct UserGitConfig {
 }
 
 struct Reader<'a> {
-    surroundings: &'a Surroundings,
+    host_env: &'a HostEnv,
     repository: Option<&'a Repository>,
     files: &'a HostFiles,
     config: UserGitConfig,
 }
 
 impl UserGitConfig {
-    pub fn read(surroundings: &Surroundings, repository: Option<&Repository>, files: &HostFiles) -> Self {
-        let home = &surroundings.home;
+    pub fn read(host_env: &HostEnv, repository: Option<&Repository>, files: &HostFiles) -> Self {
+        let home = &host_env.home;
         let xdg =
-            surroundings.variable("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from).join("git");
+            host_env.variable("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from).join("git");
         let usual = vec![xdg.join("config"), home.join(".gitconfig")];
-        let mut reader = Reader { surroundings, repository, files, config: Self::default() };
-        for path in surroundings.variable("GIT_CONFIG_GLOBAL").map_or(usual, |only| vec![only.into()]) {
-            reader.read(&surroundings.anchor(&path.into()), 0, true);
+        let mut reader = Reader { host_env, repository, files, config: Self::default() };
+        for path in host_env.variable("GIT_CONFIG_GLOBAL").map_or(usual, |only| vec![only.into()]) {
+            reader.read(&host_env.anchor(&path.into()), 0, true);
         }
 
         let mut config = reader.config;
         let named = config.settings.get(EXCLUDES_FILE);
-        let ignore = surroundings.anchor(&named.map_or(xdg.join("ignore").into(), OsPath::from));
-        match files.read_unless_hidden(&ignore, MOST_CONFIG_BYTES) {
+        let ignore = host_env.anchor(&named.map_or(xdg.join("ignore").into(), OsPath::from));
+        match files.read_unless_hidden(&ignore, MAX_CONFIG_BYTES) {
             Ok(patterns) => config.ignored = patterns,
             // Git passes over a missing one too, and /dev/null is the usual way to have none.
             Err(_) if !ignore.is_file() => {}
@@ -73,12 +73,12 @@ impl UserGitConfig {
 
 impl Reader<'_> {
     fn read(&mut self, path: &Path, depth: usize, is_includer_trusted: bool) {
-        let Ok(bytes) = read_regular(path, MOST_CONFIG_BYTES) else { return };
+        let Ok(bytes) = read_regular(path, MAX_CONFIG_BYTES) else { return };
         let is_trusted = is_includer_trusted && !self.files.is_untrusted(path);
         let directory = path.parent().unwrap_or(path);
         for (key, value) in git_config::parse(&bytes) {
             if key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path")) {
-                let included = OsPath::from(value).anchored(directory, &self.surroundings.home);
+                let included = OsPath::from(value).anchored(directory, &self.host_env.home);
                 if depth < MAX_INCLUDE_DEPTH && (key == "include.path" || self.applies(&key, directory)) {
                     self.read(&included, depth + 1, is_trusted);
                 }
@@ -98,7 +98,7 @@ impl Reader<'_> {
         let anywhere = if pattern.starts_with(['/', '~', '.']) { "" } else { "**/" };
         let beneath = if pattern.ends_with('/') { "**" } else { "" };
         format!("{anywhere}{pattern}{beneath}").parse::<Glob>().is_ok_and(|glob| {
-            glob.anchored(|base| base.anchored(directory, &self.surroundings.home)).matches(&repository.git)
+            glob.anchored(|base| base.anchored(directory, &self.host_env.home)).matches(&repository.git)
         })
     }
 }

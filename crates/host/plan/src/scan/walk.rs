@@ -16,24 +16,24 @@ use cofferdam_files::tree::{self, MAX_WALKED_PATH_BYTES};
 use cofferdam_files::{is_within, outermost};
 use cofferdam_policy::FileRules;
 use cofferdam_policy::path_class::{Concealment, DirKind, PathClass};
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 
-const MOST_ENTRIES: usize = 10_000_000;
-const MOST_THREADS: usize = 8;
+const MAX_ENTRIES: usize = 10_000_000;
+const MAX_THREADS: usize = 8;
 const DIRECTORIES_PER_THREAD: usize = 16;
 
 /// A path, its kind and its inode.
 type Entry = (PathBuf, FileType, u64);
 
 #[derive(Debug, Default)]
-pub struct Survey {
+pub struct Scan {
     pub hidden: Vec<(PathBuf, Concealment)>,
     /// Links with a hidden name. What they lead to is the secret.
     pub hidden_links: Vec<PathBuf>,
     /// Directories that cannot be listed, or lie too deep. A worker could make one so, and undo it in the next run.
     pub unlisted: Vec<PathBuf>,
     /// Secret directories with a granted file inside. All else in them is hidden.
-    pub ajar: Vec<PathBuf>,
+    pub partly_granted: Vec<PathBuf>,
     /// What the host takes commands from.
     pub run_by_host: Vec<PathBuf>,
     /// For each `hide` pattern, whether anything matched it.
@@ -45,13 +45,13 @@ pub struct Survey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Scope {
     Granted,
-    /// Inside a secret directory that is ajar.
+    /// Inside a secret directory that is partly granted.
     Secret,
     /// In the system's directories, where only the role's own patterns apply.
     Base,
 }
 
-/// A directory that a survey has listed, or is about to.
+/// A directory that a scan has listed, or is about to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Directory {
     pub path: PathBuf,
@@ -63,24 +63,24 @@ pub struct Directory {
     root: Arc<Path>,
 }
 
-struct Walker<'a> {
+struct TreeScanner<'a> {
     rules: &'a FileRules,
     /// The paths that the role's own grants name.
     named: Vec<&'a Path>,
     /// Directories that were found, and are still to be listed.
     pending: Vec<Directory>,
     entries: usize,
-    survey: Survey,
+    scan: Scan,
 }
 
-pub fn survey(rules: &FileRules) -> Setup<Survey> {
-    let mut walker = Walker::new(rules);
+pub fn scan(rules: &FileRules) -> Result<Scan, SetupError> {
+    let mut scanner = TreeScanner::new(rules);
     let base = || rules.grants.iter().filter(|grant| grant.is_base()).map(|grant| &grant.path);
     let in_base = rules.hide.iter().flat_map(|glob| glob.bases());
-    let in_base = in_base.filter(|path| is_within(path, base()) && !is_within(path, &walker.named));
+    let in_base = in_base.filter(|path| is_within(path, base()) && !is_within(path, &scanner.named));
     for root in outermost(in_base.map(PathBuf::from)) {
         if let Ok(status) = root.symlink_metadata() {
-            walker.visit(
+            scanner.visit(
                 (root.clone(), status.file_type(), status.ino()),
                 Scope::Base,
                 DirKind::default(),
@@ -88,9 +88,9 @@ pub fn survey(rules: &FileRules) -> Setup<Survey> {
             );
         }
     }
-    for path in outermost(walker.named.iter().map(PathBuf::from)) {
+    for path in outermost(scanner.named.iter().map(PathBuf::from)) {
         let inode = path.metadata().ok().filter(|status| status.is_dir()).map(|status| status.ino());
-        walker.pending.extend(inode.map(|inode| Directory {
+        scanner.pending.extend(inode.map(|inode| Directory {
             root: path.as_path().into(),
             path,
             inode,
@@ -98,23 +98,27 @@ pub fn survey(rules: &FileRules) -> Setup<Survey> {
             parent: None,
         }));
     }
-    walker.walk(&HashSet::new())
+    scanner.walk(&HashSet::new())
 }
 
 /// Lists the `changed` directories again, and any beneath them that are not `known`.
-pub fn survey_again(rules: &FileRules, changed: Vec<Directory>, known: &HashSet<Directory>) -> Setup<Survey> {
-    Walker { pending: changed, ..Walker::new(rules) }.walk(known)
+pub fn scan_again(
+    rules: &FileRules,
+    changed: Vec<Directory>,
+    known: &HashSet<Directory>,
+) -> Result<Scan, SetupError> {
+    TreeScanner { pending: changed, ..TreeScanner::new(rules) }.walk(known)
 }
 
-impl<'a> Walker<'a> {
+impl<'a> TreeScanner<'a> {
     fn new(rules: &'a FileRules) -> Self {
         let named = rules.grants.iter().filter(|grant| !grant.is_base()).map(|grant| &*grant.path).collect();
-        let survey = Survey { matched: vec![false; rules.hide.len()], ..Survey::default() };
-        Self { rules, named, pending: Vec::new(), entries: 0, survey }
+        let scan = Scan { matched: vec![false; rules.hide.len()], ..Scan::default() };
+        Self { rules, named, pending: Vec::new(), entries: 0, scan }
     }
 
     /// A level of the tree at a time, so that a wide one can be shared between threads.
-    fn walk(mut self, skipped: &HashSet<Directory>) -> Setup<Survey> {
+    fn walk(mut self, skipped: &HashSet<Directory>) -> Result<Scan, SetupError> {
         while !self.pending.is_empty() {
             let (level, next, rules) = (std::mem::take(&mut self.pending), AtomicUsize::new(0), self.rules);
             let work = || {
@@ -123,7 +127,7 @@ impl<'a> Walker<'a> {
                     .try_for_each(|directory| part.list(directory))?;
                 Ok(part)
             };
-            let parts: Setup<Vec<Self>> = thread::scope(|scope| {
+            let parts: Result<Vec<Self>, SetupError> = thread::scope(|scope| {
                 let others = (1..threads_for(level.len()))
                     .map_while(|_| thread::Builder::new().spawn_scoped(scope, work).ok());
                 let others: Vec<_> = others.collect();
@@ -137,33 +141,36 @@ impl<'a> Walker<'a> {
                     .collect()
             });
             parts?.into_iter().for_each(|part| self.absorb(part));
-            if self.entries > MOST_ENTRIES {
+            if self.entries > MAX_ENTRIES {
                 let cause =
-                    format!("it holds more than the limit of {MOST_ENTRIES} files; grant a part of it");
+                    format!("it holds more than the limit of {MAX_ENTRIES} files; grant a part of it");
                 return Err(failure(format_args!("grant {}", level[0].root.display()), cause));
             }
             self.pending.retain(|directory| !skipped.contains(directory));
-            self.survey.directories.extend(level);
+            self.scan.directories.extend(level);
         }
-        Ok(self.survey)
+        Ok(self.scan)
     }
 
     fn absorb(&mut self, part: Self) {
-        let Survey { hidden, hidden_links, unlisted, ajar, run_by_host, matched, directories: _ } =
-            part.survey;
-        self.survey.hidden.extend(hidden);
-        self.survey.hidden_links.extend(hidden_links);
-        self.survey.unlisted.extend(unlisted);
-        self.survey.ajar.extend(ajar);
-        self.survey.run_by_host.extend(run_by_host);
-        self.survey.matched.iter_mut().zip(matched).for_each(|(any, here)| *any |= here);
+        let Scan { hidden, hidden_links, unlisted, partly_granted, run_by_host, matched, directories: _ } =
+            part.scan;
+        self.scan.hidden.extend(hidden);
+        self.scan.hidden_links.extend(hidden_links);
+        self.scan.unlisted.extend(unlisted);
+        self.scan.partly_granted.extend(partly_granted);
+        self.scan.run_by_host.extend(run_by_host);
+        self.scan.matched.iter_mut().zip(matched).for_each(|(any, here)| *any |= here);
         self.pending.extend(part.pending);
         self.entries += part.entries;
     }
 
-    fn list(&mut self, Directory { path: directory, scope, parent, root, .. }: &Directory) -> Setup<()> {
+    fn list(
+        &mut self,
+        Directory { path: directory, scope, parent, root, .. }: &Directory,
+    ) -> Result<(), SetupError> {
         if directory.as_os_str().len() > MAX_WALKED_PATH_BYTES {
-            self.survey.unlisted.push(directory.clone());
+            self.scan.unlisted.push(directory.clone());
             return Ok(());
         }
         let entries = match entries_of(directory) {
@@ -171,7 +178,7 @@ impl<'a> Walker<'a> {
                 return Ok(());
             }
             Err(error) if error.kind() == ErrorKind::PermissionDenied && **directory != **root => {
-                self.survey.unlisted.push(directory.clone());
+                self.scan.unlisted.push(directory.clone());
                 return Ok(());
             }
             listed => listed.step(format_args!("look for secrets in {}", directory.display()))?,
@@ -206,19 +213,19 @@ impl<'a> Walker<'a> {
             if self.named.contains(&&*path) {
                 scope = Scope::Granted;
             } else if self.named.iter().any(|named| named.starts_with(&path)) {
-                self.survey.ajar.push(path.clone());
+                self.scan.partly_granted.push(path.clone());
                 scope = Scope::Secret;
             } else {
                 concealment = Some(secret);
             }
         }
         match concealment {
-            Some(_) if kind.is_symlink() => return self.survey.hidden_links.push(path),
-            Some(concealment) => return self.survey.hidden.push((path, concealment)),
+            Some(_) if kind.is_symlink() => return self.scan.hidden_links.push(path),
+            Some(concealment) => return self.scan.hidden.push((path, concealment)),
             None => {}
         }
         if class == PathClass::Protected {
-            self.survey.run_by_host.push(path.clone());
+            self.scan.run_by_host.push(path.clone());
         }
         if kind.is_dir() {
             self.pending.push(Directory { path, inode, scope, parent: Some(parent), root: root.clone() });
@@ -228,7 +235,7 @@ impl<'a> Walker<'a> {
     /// Also notes which of the role's `hide` patterns match.
     fn hidden_by_pattern(&mut self, path: &Path) -> Option<Concealment> {
         let mut concealment = None;
-        for (glob, matched) in self.rules.hide.iter().zip(&mut self.survey.matched) {
+        for (glob, matched) in self.rules.hide.iter().zip(&mut self.scan.matched) {
             if glob.matches(path) {
                 *matched = true;
                 let own = if glob.is_by_name_alone() { Concealment::ByName } else { Concealment::ByPlace };
@@ -242,7 +249,7 @@ impl<'a> Walker<'a> {
 fn threads_for(directories: usize) -> usize {
     match directories / DIRECTORIES_PER_THREAD {
         0 | 1 => 1,
-        wanted => wanted.min(MOST_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
+        wanted => wanted.min(MAX_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
     }
 }
 

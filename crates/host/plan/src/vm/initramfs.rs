@@ -14,7 +14,7 @@ use cofferdam_protocol::vm::MODULES;
 use crate::vm::kernel::Kernel;
 
 /// Each executable and kernel has its own, so the least recently used are removed.
-const MOST_KEPT: usize = 4;
+const MAX_KEPT: usize = 4;
 
 pub fn cached(kernel: &Kernel, cache: &Path) -> io::Result<PathBuf> {
     let (directory, libraries) = (private_directory(&cache.join("vm"))?, libraries()?);
@@ -47,7 +47,7 @@ pub fn cached(kernel: &Kernel, cache: &Path) -> io::Result<PathBuf> {
                 .and_then(|status| status.modified())
                 .is_ok_and(|time| time.elapsed().is_ok_and(|age| age.as_secs() > 60))
         };
-        kept.iter().skip(MOST_KEPT).filter(is_old).for_each(|path| _ = fs::remove_file(path));
+        kept.iter().skip(MAX_KEPT).filter(is_old).for_each(|path| _ = fs::remove_file(path));
     }
     Ok(path)
 }

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cofferdam_policy::{Access, Limits, OsPath, Policy};
-use cofferdam_protocol::jail::{Content, Entry, Layers, Needs, Profile, Setting, View};
+use cofferdam_protocol::confinement::{Content, Entry, Layers, Needs, Profile, View, WorkerEnv};
 use cofferdam_protocol::job::{Guest, Hardware, Job, Machine};
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_protocol::vm::{INITRAMFS, KERNEL, SHARE};
 use nix::unistd::{SysconfVar, sysconf};
 
@@ -33,7 +33,7 @@ const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 pub struct Blueprint {
     hardware: Hardware,
     view: View,
-    setting: Setting,
+    worker_env: WorkerEnv,
     profile: Profile,
 }
 
@@ -43,19 +43,19 @@ pub fn plan(
     policy: &Policy,
     name: &str,
     needs: Needs,
-) -> Setup<(Plan, Option<Blueprint>)> {
+) -> Result<(Plan, Option<Blueprint>), SetupError> {
     if !policy.roles[name].is_in_vm() {
         return Ok((planner.plan(name, needs)?, None));
     }
     let step = format!("give role {name:?} a virtual machine");
-    let (surroundings, layers) = planner.circumstances();
+    let (host_env, layers) = planner.circumstances();
     if layers != Layers::ALL {
         return Err(failure(
             step,
             "its monitor must not run degraded, since the guest can name any file that it can",
         ));
     }
-    let named = policy.vm.kernel.as_ref().map(|path| surroundings.anchor(path));
+    let named = policy.vm.kernel.as_ref().map(|path| host_env.anchor(path));
     let Equipment { qemu, virtiofsd, kernel } =
         Equipment::find(named.as_deref(), |name| planner.program(name)).map_err(|why| failure(&step, why))?;
     if let Some(path) =
@@ -66,7 +66,7 @@ pub fn plan(
             format_args!("a role can write {}; keep it outside the grants", path.display()),
         ));
     }
-    let initramfs = initramfs::cached(&kernel, &surroundings.cache).step("assemble the guest's initramfs")?;
+    let initramfs = initramfs::cached(&kernel, &host_env.cache).step("assemble the guest's initramfs")?;
 
     let mut monitor = planner.plan(name, Needs::Programs)?;
     let own = (needs != Needs::Programs).then(|| planner.plan(name, needs)).transpose()?;
@@ -85,7 +85,8 @@ pub fn plan(
         has_kvm: has_kvm(),
         boot_timeout: policy.vm.boot_timeout.as_ref().map_or(BOOT_TIMEOUT, |time| time.value),
     };
-    let blueprint = Blueprint { hardware, view, setting: worker.setting.clone(), profile: worker.profile };
+    let blueprint =
+        Blueprint { hardware, view, worker_env: worker.worker_env.clone(), profile: worker.profile };
     equip(&mut monitor, [(KERNEL, kernel.image), (INITRAMFS, initramfs)], blueprint.hardware.has_kvm);
     Ok((Plan { rules: own.map_or(monitor.rules, |own| own.rules), ..monitor }, Some(blueprint)))
 }
@@ -97,7 +98,7 @@ fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, Str
         Content::Host { source: source.into(), access }
     };
     let content = match content {
-        Content::Shut | Content::StandIn { .. } | Content::Redirect(_) => return Ok(None),
+        Content::Masked | Content::StandIn { .. } | Content::Redirect(_) => return Ok(None),
         Content::Host { .. } if **path == *Path::new("/proc") || path.ends_with("sys/devices/system/cpu") => {
             content.clone()
         }
@@ -115,7 +116,7 @@ fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, Str
 }
 
 fn equip(monitor: &mut Plan, files: [(&str, PathBuf); 2], has_kvm: bool) {
-    let Plan { view, setting, profile, .. } = monitor;
+    let Plan { view, worker_env, profile, .. } = monitor;
     let file = |(path, source): (&str, PathBuf)| Entry {
         path: path.into(),
         content: Content::Host { source: source.into(), access: Access::Read },
@@ -123,12 +124,12 @@ fn equip(monitor: &mut Plan, files: [(&str, PathBuf); 2], has_kvm: bool) {
     view.entries.extend(files.map(file));
     if has_kvm {
         view.entries.push(Entry { path: "/dev/kvm".into(), content: Content::Device });
-        setting.rights.push(("/dev/kvm".into(), Access::Write));
+        worker_env.rights.push(("/dev/kvm".into(), Access::Write));
     }
     // virtiofsd serves the guest's root whatever it can open, and its own memory is there.
-    setting.rights.retain(|(path, _)| **path != *Path::new("/proc"));
-    setting.rights.push(("/proc/sys".into(), Access::Read));
-    (setting.identity, setting.environment, *profile) =
+    worker_env.rights.retain(|(path, _)| **path != *Path::new("/proc"));
+    worker_env.rights.push(("/proc/sys".into(), Access::Read));
+    (worker_env.identity, worker_env.environment, *profile) =
         (cofferdam_sys::privilege::identity(), Vec::new(), Profile::Monitor);
 }
 
@@ -137,8 +138,8 @@ impl Blueprint {
     pub fn enclose(&self, job: Job, directory: &OsPath, limits: Limits) -> (Job, Limits) {
         let memory =
             limits.memory.map_or(self.hardware.memory, |limit| limit.saturating_add(OWN_MEMORY + limit / 32));
-        let setting = Setting { directory: directory.clone(), ..self.setting.clone() };
-        let guest = Guest { job, view: self.view.clone(), setting, profile: self.profile, limits };
+        let worker_env = WorkerEnv { directory: directory.clone(), ..self.worker_env.clone() };
+        let guest = Guest { job, view: self.view.clone(), worker_env, profile: self.profile, limits };
         let machine = Machine { hardware: Hardware { memory, ..self.hardware.clone() }, guest };
         (Job::Monitor(Box::new(machine)), Limits { scratch: limits.scratch, ..Limits::default() })
     }

@@ -159,7 +159,7 @@ impl Stage {
             if let Some(now) = now.filter(|now| {
                 change.old == step.expected && change.old.is_some_and(|old| old.is_still_but_renamed(*now))
             }) {
-                restored.entry(change.part.base()).or_default().push((change.relative.clone(), now));
+                restored.entry(change.staged_tree.base()).or_default().push((change.relative.clone(), now));
             }
         }
         // The renames have altered their change times. On a full disk, they show as conflicts instead.
@@ -173,7 +173,9 @@ impl Stage {
     /// Removes the files with spare names, also those that a killed `apply` left.
     pub fn remove_leftovers(&self) {
         let mut directories = HashSet::new();
-        for change in self.parts().flat_map(|part| part.all_changes().unwrap_or_default()) {
+        for change in
+            self.staged_trees().flat_map(|staged_tree| staged_tree.all_changes().unwrap_or_default())
+        {
             directories.extend(change.path().parent().map(PathBuf::from));
         }
         let prefix = self.spare_prefix();
@@ -193,7 +195,9 @@ impl Stage {
 
     fn flush_trees(&self) -> io::Result<()> {
         // One that is gone has had all its changes refused.
-        self.parts().filter(|part| part.lower.is_dir()).try_for_each(|part| flush(&part.lower))
+        self.staged_trees()
+            .filter(|staged_tree| staged_tree.lower.is_dir())
+            .try_for_each(|staged_tree| flush(&staged_tree.lower))
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use cofferdam_plan::HostFiles;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
@@ -35,16 +35,12 @@ pub struct HostCommand {
 }
 
 impl HostCommand {
-    pub fn find(
-        words: &[String],
-        surroundings: &Surroundings,
-        files: &HostFiles,
-    ) -> Result<Self, SecretError> {
+    pub fn find(words: &[String], host_env: &HostEnv, files: &HostFiles) -> Result<Self, SecretError> {
         let (name, arguments) = words.split_first().ok_or(SecretError::Empty)?;
-        let mut search_path = surroundings.search_path();
+        let mut search_path = host_env.search_path();
         search_path.retain(|entry| !files.is_untrusted(entry));
         let program = if name.contains('/') {
-            surroundings.anchor(&name.into())
+            host_env.anchor(&name.into())
         } else {
             let mut candidates = search_path.iter().map(|entry| entry.join(name));
             candidates
@@ -52,16 +48,16 @@ impl HostCommand {
                 .ok_or_else(|| SecretError::NoProgram(name.clone()))?
         };
         let words = arguments.iter().cloned().chain(interpreter_line(&program));
-        let mut named = words.flat_map(|word| paths_in(&word, surroundings)).chain([program.clone()]);
+        let mut named = words.flat_map(|word| paths_in(&word, host_env)).chain([program.clone()]);
         if let Some(path) = named.find(|path| files.is_writable(path)) {
             return Err(SecretError::WritableCommand(path));
         }
 
         // Variables such as BASH_ENV, NODE_OPTIONS and PYTHONPATH make a program run other files.
         let is_safe = |value: &OsString| {
-            !paths_in(&value.to_string_lossy(), surroundings).iter().any(|path| files.is_untrusted(path))
+            !paths_in(&value.to_string_lossy(), host_env).iter().any(|path| files.is_untrusted(path))
         };
-        let mut environment = surroundings.variables.clone();
+        let mut environment = host_env.variables.clone();
         environment.retain(|name, value| name == "HOME" || is_safe(value));
         environment.insert("PATH".into(), std::env::join_paths(search_path).unwrap_or_default());
         environment.insert("PWD".into(), "/".into());
@@ -133,11 +129,11 @@ fn wait(child: &mut Child, timeout: Duration, is_done: impl Fn() -> bool) {
 }
 
 /// The absolute paths in `text`, which may be an option, a list or a line for a shell.
-fn paths_in(text: &str, surroundings: &Surroundings) -> Vec<PathBuf> {
+fn paths_in(text: &str, host_env: &HostEnv) -> Vec<PathBuf> {
     let text = text.replace("${HOME}", "~").replace("$HOME", "~");
     let pieces = text.split([' ', '=', '\'', '"', ';', '<', ':', ',']).chain([text.as_str()]);
     let paths = pieces.filter(|piece| piece.starts_with('/') || piece.starts_with("~/"));
-    paths.map(|path| surroundings.anchor(&path.into())).collect()
+    paths.map(|path| host_env.anchor(&path.into())).collect()
 }
 
 fn interpreter_line(program: &Path) -> Option<String> {

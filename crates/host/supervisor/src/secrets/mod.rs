@@ -11,8 +11,8 @@ use cofferdam_plan::Planner;
 use cofferdam_policy::{MODEL, Policy};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::secret::SecretValue;
-use cofferdam_protocol::setup::{Setup, failure};
-use cofferdam_state::Surroundings;
+use cofferdam_protocol::setup::{SetupError, failure};
+use cofferdam_state::HostEnv;
 use tokio::sync::Mutex;
 
 use self::command::HostCommand;
@@ -54,20 +54,20 @@ impl Secrets {
     pub fn read(
         policy: &Policy,
         roles: &[&str],
-        surroundings: &Surroundings,
+        host_env: &HostEnv,
         planner: &Planner,
-    ) -> Setup<Self> {
+    ) -> Result<Self, SetupError> {
         let roles = roles.iter().chain(&[MODEL]).filter_map(|name| policy.roles.get(*name));
         let used: BTreeMap<_, _> = roles.flat_map(|role| policy.secrets_of(role)).collect();
         let mut secrets = BTreeMap::new();
         for (name, secret) in used {
             let read =
-                Source::locate(secret, surroundings, planner).and_then(|source| Ok((source.read()?, source)));
+                Source::locate(secret, host_env, planner).and_then(|source| Ok((source.read()?, source)));
             let (current, source) = read.map_err(|why| {
                 let absent =
-                    policy.alternatives(name).skip(1).filter(|(_, other)| !is_present(other, surroundings));
+                    policy.alternatives(name).skip(1).filter(|(_, other)| !is_present(other, host_env));
                 let others: String = absent
-                    .map(|(other, secret)| format!("\n  nor {other:?}: {}", absence(secret, surroundings)))
+                    .map(|(other, secret)| format!("\n  nor {other:?}: {}", absence(secret, host_env)))
                     .collect();
                 failure(format_args!("read the secret {name:?}"), format_args!("{why}{others}"))
             })?;
@@ -75,7 +75,7 @@ impl Secrets {
                 .renew
                 .iter()
                 .map(|renew| {
-                    (HostCommand::find(&renew.command, surroundings, planner.files()), renew.input.clone())
+                    (HostCommand::find(&renew.command, host_env, planner.files()), renew.input.clone())
                 })
                 .collect();
             let state = Mutex::new(State {
@@ -91,7 +91,12 @@ impl Secrets {
 
     /// The value of `name`. With `stale`, the origin has refused the last one. `warn` is told of a
     /// renewal that failed.
-    pub async fn value(&self, name: &str, stale: bool, warn: impl Fn(Warning)) -> Setup<SecretValue> {
+    pub async fn value(
+        &self,
+        name: &str,
+        stale: bool,
+        warn: impl Fn(Warning),
+    ) -> Result<SecretValue, SetupError> {
         let unreadable = |error: SecretError| failure(format_args!("read the secret {name:?}"), error);
         let secret = self.0.get(name).ok_or(SecretError::NotInRun).map_err(unreadable)?;
         let mut state = secret.state.lock().await;

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use cofferdam_plan::Planner;
 use cofferdam_policy::{JsonSource, Secret, SecretSource};
 use cofferdam_protocol::secret::SecretValue;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use serde_json::Value;
 
 use super::command::HostCommand;
@@ -35,24 +35,24 @@ pub struct Reading {
 }
 
 /// Whether there is anything to read. A command is not run to find out.
-pub fn is_present(secret: &Secret, surroundings: &Surroundings) -> bool {
+pub fn is_present(secret: &Secret, host_env: &HostEnv) -> bool {
     match &secret.from {
-        SecretSource::Env(name) => surroundings.variable(name).is_some(),
-        SecretSource::File(path) => surroundings.anchor(path).exists(),
-        SecretSource::Json(field) => read_json(&surroundings.locate(&field.file), field).is_ok(),
+        SecretSource::Env(name) => host_env.variable(name).is_some(),
+        SecretSource::File(path) => host_env.anchor(path).exists(),
+        SecretSource::Json(field) => read_json(&host_env.locate(&field.file), field).is_ok(),
         SecretSource::Command(words) => words.first().is_some_and(|name| {
-            surroundings.search_path().iter().any(|directory| directory.join(name).is_file())
-                || surroundings.anchor(&name.into()).is_file()
+            host_env.search_path().iter().any(|directory| directory.join(name).is_file())
+                || host_env.anchor(&name.into()).is_file()
         }),
     }
 }
 
 /// What is lacking, for a secret that is not present.
-pub fn absence(secret: &Secret, surroundings: &Surroundings) -> String {
+pub fn absence(secret: &Secret, host_env: &HostEnv) -> String {
     match &secret.from {
         SecretSource::Env(name) => SecretError::Unset(name.clone()).to_string(),
-        SecretSource::File(path) => format!("{} does not exist", surroundings.anchor(path).display()),
-        SecretSource::Json(field) => read_json(&surroundings.locate(&field.file), field)
+        SecretSource::File(path) => format!("{} does not exist", host_env.anchor(path).display()),
+        SecretSource::Json(field) => read_json(&host_env.locate(&field.file), field)
             .err()
             .map(|error| error.to_string())
             .unwrap_or_default(),
@@ -61,23 +61,19 @@ pub fn absence(secret: &Secret, surroundings: &Surroundings) -> String {
 }
 
 impl Source {
-    pub fn locate(
-        secret: &Secret,
-        surroundings: &Surroundings,
-        planner: &Planner,
-    ) -> Result<Self, SecretError> {
-        if let Some(path) = surroundings.file_of(&secret.from) {
+    pub fn locate(secret: &Secret, host_env: &HostEnv, planner: &Planner) -> Result<Self, SecretError> {
+        if let Some(path) = host_env.file_of(&secret.from) {
             refuse_reachable(&path, planner)?;
         }
         Ok(match &secret.from {
             SecretSource::Env(name) => {
-                let value = surroundings.variable(name).ok_or_else(|| SecretError::Unset(name.clone()))?;
+                let value = host_env.variable(name).ok_or_else(|| SecretError::Unset(name.clone()))?;
                 Self::Fixed(value.as_encoded_bytes().into())
             }
-            SecretSource::File(path) => Self::File(surroundings.anchor(path)),
-            SecretSource::Json(field) => Self::Json(surroundings.locate(&field.file), field.clone()),
+            SecretSource::File(path) => Self::File(host_env.anchor(path)),
+            SecretSource::Json(field) => Self::Json(host_env.locate(&field.file), field.clone()),
             SecretSource::Command(words) => {
-                Self::Command(HostCommand::find(words, surroundings, planner.files())?)
+                Self::Command(HostCommand::find(words, host_env, planner.files())?)
             }
         })
     }

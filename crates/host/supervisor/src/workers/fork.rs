@@ -8,11 +8,11 @@ use cofferdam_confine::limits::{Limited, Limiter};
 use cofferdam_ipc::{AsyncChannel, Fd, Never, channel};
 use cofferdam_policy::Limits;
 use cofferdam_protocol::command::{Ending, Status};
-use cofferdam_protocol::jail::{Confinement, Facilities};
+use cofferdam_protocol::confinement::{Confinement, WorkerEndpoints};
 use cofferdam_protocol::job::Job;
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{Setup, Step, failure};
-use cofferdam_protocol::zygote::{Briefing, Built, Life, Readiness, WorkerOrder, ZygoteOrder};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_protocol::zygote::{Built, ChildEvent, Readiness, WorkerCommand, WorkerSpec, ZygoteCommand};
 use cofferdam_sys::process::kill;
 
 use crate::plans::Planned;
@@ -20,35 +20,35 @@ use crate::report::Reporter;
 use crate::run::Substitutions;
 
 /// A confined worker. Dropping it kills it.
-pub struct Running {
+pub struct WorkerProcess {
     pub pidfd: OwnedFd,
-    life: AsyncChannel<Never, Life>,
-    control: AsyncChannel<WorkerOrder, Readiness>,
+    child_events: AsyncChannel<Never, ChildEvent>,
+    control: AsyncChannel<WorkerCommand, Readiness>,
     pub limited: Limited,
 }
 
-impl Running {
+impl WorkerProcess {
     /// Gives the worker its channel, which is the last that it hears from the supervisor.
     pub fn begin(&self, channel: Fd) {
-        _ = self.control.offer(&WorkerOrder::Begin(channel));
+        _ = self.control.offer(&WorkerCommand::Begin(channel));
     }
 
     pub async fn ended(&self) -> Status {
-        match self.life.receive().await {
-            Ok(Life::Ended(status)) => status,
+        match self.child_events.receive().await {
+            Ok(ChildEvent::Ended(status)) => status,
             _ => Status::Signal(nix::libc::SIGKILL as u8),
         }
     }
 }
 
-impl Drop for Running {
+impl Drop for WorkerProcess {
     fn drop(&mut self) {
         _ = kill(&self.pidfd);
     }
 }
 
 pub struct Forker {
-    pub zygote: AsyncChannel<ZygoteOrder, Built>,
+    pub zygote: AsyncChannel<ZygoteCommand, Built>,
     pub limiter: Limiter,
     substitutions: Option<Substitutions>,
     pub reporter: Rc<Reporter>,
@@ -57,7 +57,7 @@ pub struct Forker {
 
 impl Forker {
     pub fn new(
-        zygote: AsyncChannel<ZygoteOrder, Built>,
+        zygote: AsyncChannel<ZygoteCommand, Built>,
         limiter: Limiter,
         substitutions: Option<Substitutions>,
         reporter: Rc<Reporter>,
@@ -66,38 +66,44 @@ impl Forker {
     }
 
     /// Has the zygote fork a worker, briefs it, and waits until it is confined.
-    pub async fn fork(&self, planned: Planned, job: Job, limits: Limits) -> Setup<(Running, Facilities)> {
+    pub async fn fork(
+        &self,
+        planned: Planned,
+        job: Job,
+        limits: Limits,
+    ) -> Result<(WorkerProcess, WorkerEndpoints), SetupError> {
         const STEP: &str = "start a worker";
-        let Planned { view, setting, profile, machine } = planned;
-        let ((briefing, control), (life, reports)) = (channel().step(STEP)?, channel().step(STEP)?);
-        self.zygote.send(ZygoteOrder::Fork { view, control, life: reports }).await.step(STEP)?;
+        let Planned { view, worker_env, profile, machine } = planned;
+        let ((spec, control), (child_events, reports)) = (channel().step(STEP)?, channel().step(STEP)?);
+        self.zygote.send(ZygoteCommand::Fork { view, control, child_events: reports }).await.step(STEP)?;
 
         let has_terminal =
             matches!(&job, Job::Program { streams, .. } if streams.iter().any(Option::is_none));
         let substitute = self.substitutions.as_ref().and_then(|choose| choose(job.kind()));
         let (job, limits) = match machine {
-            Some(machine) => machine.enclose(job, &setting.directory, limits),
+            Some(machine) => machine.enclose(job, &worker_env.directory, limits),
             None => (job, limits),
         };
         let (limited, ceilings, cgroups) = self.limiter.limit(limits, profile)?;
-        let confinement = Confinement { profile, setting, ceilings, cgroups, has_terminal };
-        let (briefing, life) = (briefing.into_async().step(STEP)?, life.into_async().step(STEP)?);
+        let confinement = Confinement { profile, worker_env, ceilings, cgroups, has_terminal };
+        let (spec, child_events) = (spec.into_async().step(STEP)?, child_events.into_async().step(STEP)?);
         let sent =
-            briefing.send(WorkerOrder::Confine(Box::new(Briefing { job, confinement, substitute }))).await;
-        let running = match life.receive().await.step(STEP)? {
-            Life::Forked { pidfd } => Running { pidfd: pidfd.0, life, control: briefing, limited },
-            Life::Failed(error) => return Err(error),
-            Life::Ended(_) => return Err(failure(STEP, "it ended before it was forked")),
+            spec.send(WorkerCommand::Confine(Box::new(WorkerSpec { job, confinement, substitute }))).await;
+        let running = match child_events.receive().await.step(STEP)? {
+            ChildEvent::Forked { pidfd } => {
+                WorkerProcess { pidfd: pidfd.0, child_events, control: spec, limited }
+            }
+            ChildEvent::Failed(error) => return Err(error),
+            ChildEvent::Ended(_) => return Err(failure(STEP, "it ended before it was forked")),
         };
         sent.step(STEP)?;
         match running.control.receive().await {
             Ok(readiness) => {
-                let facilities = readiness?;
-                if let Some(why) = facilities.emulation.as_ref().filter(|_| !self.has_emulated.replace(true))
-                {
+                let endpoints = readiness?;
+                if let Some(why) = endpoints.emulation.as_ref().filter(|_| !self.has_emulated.replace(true)) {
                     self.reporter.warn(Warning::Emulated { why: why.clone() });
                 }
-                Ok((running, facilities))
+                Ok((running, endpoints))
             }
             // The worker is still there, as when its descriptors found no room here.
             Err(error) if !matches!(error, cofferdam_ipc::Error::Closed) => Err(error).step(STEP),

@@ -10,34 +10,34 @@ use std::rc::Rc;
 
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_policy::{Limits, MAIN};
-use cofferdam_protocol::broker::{Fate, Worker};
+use cofferdam_protocol::broker::{Worker, WorkerStatus};
 use cofferdam_protocol::command::{Ending, Invocation};
-use cofferdam_protocol::jail::{Facilities, Profile};
+use cofferdam_protocol::confinement::{Profile, WorkerEndpoints};
 use cofferdam_protocol::job::{Function, Job, Routes};
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_stdio::streams::{self, Relays, Tail};
 use cofferdam_sys::process::kill;
 use tokio::task::{JoinHandle, spawn_local};
 
 pub use self::fork::Forker;
-use self::fork::Running;
+use self::fork::WorkerProcess;
 pub use self::parsers::Parsers;
 use self::spares::Spares;
 use crate::context::Context;
 use crate::planning::Planning;
-use crate::plans::{Planned, Role};
+use crate::plans::{Planned, RolePlan};
 
 /// How many workers one run may have at once.
-pub const MOST_WORKERS: usize = 1024;
+pub const MAX_WORKERS: usize = 1024;
 
-pub fn refuse(line: &Channel<Fate, Never>) {
-    _ = line.offer(&Fate::NotStarted(failure(
+pub fn refuse(reply_to: &Channel<WorkerStatus, Never>) {
+    _ = reply_to.offer(&WorkerStatus::NotStarted(failure(
         "start a worker",
-        format_args!("the run has reached its limit of {MOST_WORKERS} workers"),
+        format_args!("the run has reached its limit of {MAX_WORKERS} workers"),
     )));
 }
 
-pub type Started = (Running, Facilities, Relays);
+pub type Started = (WorkerProcess, WorkerEndpoints, Relays);
 
 pub struct Workers {
     context: Rc<Context>,
@@ -47,7 +47,7 @@ pub struct Workers {
     routes: Routes,
     spares: Spares,
     /// The worker for the user's command, which only the supervisor can name.
-    main: Cell<Option<JoinHandle<Setup<Started>>>>,
+    main: Cell<Option<JoinHandle<Result<Started, SetupError>>>>,
     /// The last of what that command wrote to standard error.
     pub stderr: Tail,
 }
@@ -83,7 +83,7 @@ impl Workers {
         self.spares.clear();
     }
 
-    async fn start_tool(self: &Rc<Self>, role: String) -> Setup<Started> {
+    async fn start_tool(self: &Rc<Self>, role: String) -> Result<Started, SetupError> {
         let start_spare = || {
             let (this, role) = (self.clone(), role.clone());
             spawn_local(async move { this.start_worker(Worker::Tool { role }).await })
@@ -94,9 +94,14 @@ impl Workers {
             None => self.start_worker(Worker::Tool { role }).await,
         }
     }
-    /// Runs `worker` until it ends, or the broker closes `line`.
-    pub async fn launch(self: &Rc<Self>, worker: Worker, channel: Fd, line: Channel<Fate, Never>) {
-        let Ok(line) = line.into_async() else { return };
+    /// Runs `worker` until it ends, or the broker closes `reply_to`.
+    pub async fn launch(
+        self: &Rc<Self>,
+        worker: Worker,
+        channel: Fd,
+        reply_to: Channel<WorkerStatus, Never>,
+    ) {
+        let Ok(reply_to) = reply_to.into_async() else { return };
         let starting = async {
             match worker {
                 Worker::Tool { role } => self.start_tool(role).await,
@@ -105,33 +110,33 @@ impl Workers {
         };
         let started = tokio::select! {
             started = starting => started,
-            _ = line.receive() => return,
+            _ = reply_to.receive() => return,
         };
-        let (mut running, mut facilities, relays) = match started {
+        let (mut running, mut endpoints, relays) = match started {
             Ok(started) => started,
-            Err(error) => return drop(line.offer(&Fate::NotStarted(error))),
+            Err(error) => return drop(reply_to.offer(&WorkerStatus::NotStarted(error))),
         };
         running.begin(channel);
-        running.limited.scratch = facilities.scratch.take();
-        _ = line.offer(&Fate::Started(facilities));
+        running.limited.scratch = endpoints.scratch.take();
+        _ = reply_to.offer(&WorkerStatus::Started(endpoints));
         let status = tokio::select! {
             status = running.ended() => status,
-            _ = line.receive() => {
+            _ = reply_to.receive() => {
                 _ = kill(&running.pidfd);
                 running.ended().await
             }
         };
         let limit = relays.finish().await.or_else(|| running.limited.reached());
-        _ = line.offer(&Fate::Ended(Ending { status, limit }));
+        _ = reply_to.offer(&WorkerStatus::Ended(Ending { status, limit }));
     }
 
     /// The broker chooses a kind and a role. Everything else comes from the supervisor's own plans.
-    async fn start_worker(&self, worker: Worker) -> Setup<Started> {
+    async fn start_worker(&self, worker: Worker) -> Result<Started, SetupError> {
         let (step, plans) = (format!("start a {}", worker.kind()), self.planning.plans());
         let own = |planned: &Option<Planned>| {
             planned.clone().ok_or_else(|| failure(&step, "this run has no use for one"))
         };
-        let log = self.context.surroundings.variable("RUST_LOG").unwrap_or_default().to_string_lossy();
+        let log = self.context.host_env.variable("RUST_LOG").unwrap_or_default().to_string_lossy();
         let function = |function| Job::Function { function, log: log.to_string() };
         let (planned, job, limits) = match worker {
             Worker::Main => return self.take_main().await,
@@ -167,9 +172,9 @@ impl Workers {
                 )
             }
             Worker::Parser { format } => {
-                let (running, facilities) =
+                let (running, endpoints) =
                     self.parsers.start(&self.forker, own(&plans.empty)?, &format).await?;
-                return Ok((running, facilities, Relays::default()));
+                return Ok((running, endpoints, Relays::default()));
             }
             Worker::Model => (own(&plans.empty)?, Job::Model, Limits::default()),
             Worker::Reader => (own(&plans.empty)?, Job::Reader, Limits::default()),
@@ -179,11 +184,11 @@ impl Workers {
             Worker::Courier => (own(&plans.empty)?, Job::Courier, Limits::default()),
             Worker::Dialer => (own(&plans.dialer)?, Job::Dialer(self.routes.clone()), Limits::default()),
         };
-        let (running, facilities) = self.forker.fork(planned, job, limits).await?;
-        Ok((running, facilities, Relays::default()))
+        let (running, endpoints) = self.forker.fork(planned, job, limits).await?;
+        Ok((running, endpoints, Relays::default()))
     }
 
-    async fn take_main(&self) -> Setup<Started> {
+    async fn take_main(&self) -> Result<Started, SetupError> {
         const STEP: &str = "start the command";
         self.main
             .take()
@@ -193,24 +198,24 @@ impl Workers {
     }
 
     /// Readies a worker for the user's command, which still waits for the broker's word to run it.
-    async fn start_main(&self, command: Vec<OsString>) -> Setup<Started> {
+    async fn start_main(&self, command: Vec<OsString>) -> Result<Started, SetupError> {
         let limits = self.context.limits(MAIN);
         let (streams, pending) =
             streams::for_main(self.context.terminal.is_some(), limits.output, &self.stderr)
                 .step("connect the command's streams")?;
         let job = Job::Program { command, streams };
-        let (running, mut facilities) =
+        let (running, mut endpoints) =
             self.forker.fork(self.role(MAIN)?.planned.clone(), job, limits).await?;
-        let terminal = self.context.terminal.as_ref().zip(facilities.terminal.take());
+        let terminal = self.context.terminal.as_ref().zip(endpoints.terminal.take());
         let terminal = terminal
             .map(|(terminal, master)| terminal.attach(master.0))
             .transpose()
             .step("attach the terminal")?;
         let relays = pending.start(terminal, &running.pidfd).step("relay the command's output")?;
-        Ok((running, facilities, relays))
+        Ok((running, endpoints, relays))
     }
 
-    async fn start_command(&self, invocation: Invocation) -> Setup<Started> {
+    async fn start_command(&self, invocation: Invocation) -> Result<Started, SetupError> {
         let Invocation { role: name, arguments, directory, streams } = invocation;
         let (step, role) = (format!("run {name}"), self.role(&name)?);
         let granted = &self.context.policy.roles[&name];
@@ -222,14 +227,14 @@ impl Workers {
         let limits = self.context.limits(&name);
         let (streams, pending) = streams::for_command(streams, limits.output).step(&step)?;
         let mut planned = role.planned.clone();
-        planned.setting.directory = directory;
-        let (running, facilities) =
+        planned.worker_env.directory = directory;
+        let (running, endpoints) =
             self.forker.fork(planned, Job::Program { command, streams }, limits).await?;
         let relays = pending.start(None, &running.pidfd).step(step)?;
-        Ok((running, facilities, relays))
+        Ok((running, endpoints, relays))
     }
 
-    fn role(&self, name: &str) -> Setup<Rc<Role>> {
+    fn role(&self, name: &str) -> Result<Rc<RolePlan>, SetupError> {
         self.planning.plans().roles.get(name).cloned().ok_or_else(|| {
             failure(format_args!("use the role {name:?}"), "it has no command or tool in this run")
         })

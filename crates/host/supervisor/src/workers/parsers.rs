@@ -9,21 +9,21 @@ use cofferdam_files::{digest, write_whole};
 use cofferdam_ipc::{Blob, Fd, Never, channel};
 use cofferdam_plan::HostFiles;
 use cofferdam_policy::{Limits, Policy};
+use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::document::{ANY_FORMAT, BuiltIn, FALLBACK_FORMAT};
-use cofferdam_protocol::jail::Facilities;
 use cofferdam_protocol::job::Job;
 use cofferdam_protocol::notice::Note;
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_protocol::zygote::Compiled;
-use cofferdam_state::Surroundings;
+use cofferdam_state::HostEnv;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use tokio::sync::Mutex;
 
-use super::fork::{Forker, Running};
+use super::fork::{Forker, WorkerProcess};
 use crate::plans::Planned;
 
-const MOST_BYTES: u64 = 64 << 20;
-const MOST_TIME: std::time::Duration = std::time::Duration::from_secs(600);
+const MAX_BYTES: u64 = 64 << 20;
+const MAX_TIME: std::time::Duration = std::time::Duration::from_secs(600);
 
 struct Component {
     formats: Vec<String>,
@@ -42,13 +42,13 @@ impl Parsers {
     pub fn new(
         built_in: &'static [BuiltIn],
         policy: &Policy,
-        surroundings: &Surroundings,
+        host_env: &HostEnv,
         files: &HostFiles,
-    ) -> Setup<Self> {
+    ) -> Result<Self, SetupError> {
         let mut all = Vec::new();
         for (format, path) in &policy.parsers {
             let bytes = files
-                .read(&surroundings.anchor(path), MOST_BYTES)
+                .read(&host_env.anchor(path), MAX_BYTES)
                 .step(format_args!("read the parser {}", path.value))?;
             all.push(Component {
                 formats: vec![format.clone()],
@@ -63,10 +63,15 @@ impl Parsers {
             digest: parser.digest.into(),
             code: Mutex::default(),
         }));
-        Ok(Self { components: all, cache: surroundings.cache.join("parsers") })
+        Ok(Self { components: all, cache: host_env.cache.join("parsers") })
     }
 
-    pub async fn start(&self, forker: &Forker, empty: Planned, format: &str) -> Setup<(Running, Facilities)> {
+    pub async fn start(
+        &self,
+        forker: &Forker,
+        empty: Planned,
+        format: &str,
+    ) -> Result<(WorkerProcess, WorkerEndpoints), SetupError> {
         let step = format!("read the format {format:?}");
         let reading = |format| {
             self.components.iter().find(|component| component.formats.iter().any(|name| name == format))
@@ -98,19 +103,19 @@ impl Parsers {
         start(code.insert(store(compiled, &cached).step(&step)?)).await
     }
 
-    async fn compile(forker: &Forker, empty: Planned, component: &[u8]) -> Setup<File> {
+    async fn compile(forker: &Forker, empty: Planned, component: &[u8]) -> Result<File, SetupError> {
         const STEP: &str = "compile the parser";
         let code = File::from(memfd_create(c"code", MFdFlags::MFD_CLOEXEC).step(STEP)?);
         let job = Job::Compiler {
             component: Blob::new(component).step(STEP)?,
             code: Fd(code.try_clone().step(STEP)?.into()),
         };
-        let (answer, line) = channel::<Never, Compiled>().step(STEP)?;
+        let (answer, reply_to) = channel::<Never, Compiled>().step(STEP)?;
         let (compiler, _) = forker.fork(empty, job, Limits::default()).await?;
-        compiler.begin(Fd(line.into()));
+        compiler.begin(Fd(reply_to.into()));
         let answer = answer.into_async().step(STEP)?;
         let Compiled(result) =
-            tokio::time::timeout(MOST_TIME, answer.receive()).await.step(STEP)?.step(STEP)?;
+            tokio::time::timeout(MAX_TIME, answer.receive()).await.step(STEP)?.step(STEP)?;
         result.map(|()| code).map_err(|why| failure(STEP, why))
     }
 }

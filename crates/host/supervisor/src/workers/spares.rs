@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 
-use cofferdam_protocol::setup::Setup;
+use cofferdam_protocol::setup::SetupError;
 use tokio::task::JoinHandle;
 
 use super::Started;
@@ -13,7 +13,7 @@ use super::Started;
 const SPARES: usize = 2;
 
 #[derive(Default)]
-pub struct Spares(RefCell<HashMap<String, VecDeque<JoinHandle<Setup<Started>>>>>);
+pub struct Spares(RefCell<HashMap<String, VecDeque<JoinHandle<Result<Started, SetupError>>>>>);
 
 impl Spares {
     pub fn clear(&self) {
@@ -24,8 +24,8 @@ impl Spares {
     pub fn take(
         &self,
         role: &str,
-        start: impl Fn() -> JoinHandle<Setup<Started>>,
-    ) -> Option<JoinHandle<Setup<Started>>> {
+        start: impl Fn() -> JoinHandle<Result<Started, SetupError>>,
+    ) -> Option<JoinHandle<Result<Started, SetupError>>> {
         let mut all = self.0.borrow_mut();
         let Some(spares) = all.get_mut(role) else {
             all.insert(role.into(), VecDeque::new());

@@ -16,9 +16,11 @@ use std::rc::Rc;
 
 use cofferdam_ipc::{AsyncChannel, Blob, Channel, Message, Never, channel};
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, JOIN, Wish};
+use cofferdam_policy::{Access, GrantRequest, JOIN};
 use cofferdam_protocol::text::{pieces, shortened};
-use cofferdam_protocol::worker::{AgentOrder, AgentRequest, Answer, Done, Handle, Item, ToolCall, ToolReply};
+use cofferdam_protocol::worker::{
+    AgentCommand, AgentRequest, Answer, Done, Handle, Item, ToolCall, ToolReply,
+};
 use cofferdam_worker::{Error, Result};
 use serde::Serialize;
 use serde_json::Value;
@@ -37,15 +39,15 @@ pub(crate) type Schema = fn() -> Value;
 type BothEnds = (AsyncChannel<Never, ToolReply>, Answer<ToolReply>);
 
 struct Shared {
-    broker: AsyncChannel<AgentRequest, AgentOrder>,
+    broker: AsyncChannel<AgentRequest, AgentCommand>,
     task: String,
     /// The tools that the role may call, with the schema of their arguments unless a server has that.
     tools: Vec<(String, Option<Schema>)>,
     may_ask: bool,
     /// Sealed values that have been dropped, of which the broker has yet to hear.
     released: RefCell<Vec<Handle>>,
-    /// A line on which no answer is due.
-    idle_line: Cell<Option<BothEnds>>,
+    /// A reply channel on which no answer is due.
+    idle_reply: Cell<Option<BothEnds>>,
 }
 
 /// A grant that an agent can ask the user for.
@@ -82,8 +84,8 @@ impl AgentContext {
     /// Calls `tool`, and reads what it [emits](crate::ToolContext::emit) as that comes. Even the
     /// number of items says something, so they are not sealed: the agent takes on their label.
     pub async fn stream<T>(&self, tool: &str, arguments: impl Serialize) -> Result<Stream<T>> {
-        let (items, line) = channel()?;
-        let reply = self.start_call(tool, &serde_json::to_value(&arguments)?, true, Some(line)).await?;
+        let (items, reply_to) = channel()?;
+        let reply = self.start_call(tool, &serde_json::to_value(&arguments)?, true, Some(reply_to)).await?;
         Ok(Stream { items: items.into_async()?, reply: Some(reply), kind: std::marker::PhantomData })
     }
 
@@ -94,23 +96,33 @@ impl AgentContext {
         let tools = tools.iter().map(ToString::to_string).collect();
         Sealed::from_reply(
             self,
-            self.ask(|line| AgentRequest::Delegate { name: name.into(), task: task.into(), tools, line })
-                .await?,
+            self.ask(|reply_to| AgentRequest::Delegate {
+                name: name.into(),
+                task: task.into(),
+                tools,
+                reply_to,
+            })
+            .await?,
         )
     }
 
     /// Asks the user to add `grant` to each tool whose `may_ask` covers it, for the calls to come.
     pub async fn request(&self, grant: Grant, reason: &str) -> Result<()> {
-        let wish = match grant {
-            Grant::Read(path) => Wish::Path(path.into(), Access::Read),
-            Grant::Write(path) => Wish::Path(path.into(), Access::Write),
+        let grant_request = match grant {
+            Grant::Read(path) => GrantRequest::Path(path.into(), Access::Read),
+            Grant::Write(path) => GrantRequest::Path(path.into(), Access::Write),
             Grant::Net(url) if url.contains("://") => {
-                Wish::Host(Origin::split_url(&url).map_err(Error::new)?.0.host)
+                GrantRequest::Host(Origin::split_url(&url).map_err(Error::new)?.0.host)
             }
-            Grant::Net(host) => Wish::Host(Host::with_port(&host).map_err(Error::new)?.0),
+            Grant::Net(host) => GrantRequest::Host(Host::with_port(&host).map_err(Error::new)?.0),
         };
-        let Done(done) =
-            self.ask(|line| AgentRequest::Ask { wish, reason: shortened(reason, 2000).into(), line }).await?;
+        let Done(done) = self
+            .ask(|reply_to| AgentRequest::Ask {
+                grant_request,
+                reason: shortened(reason, 2000).into(),
+                reply_to,
+            })
+            .await?;
         done.map_err(Error::refused)
     }
 
@@ -139,33 +151,36 @@ impl AgentContext {
         let (tool, inputs) = (shortened(tool, 200).into(), sealed::handles_in(arguments));
         let call =
             ToolCall { tool, arguments: Blob::new(arguments.to_string().as_bytes())?, inputs, open, items };
-        self.send(|line| AgentRequest::Call(call, line)).await
+        self.send(|reply_to| AgentRequest::Call(call, reply_to)).await
     }
 
     async fn ask<T: Message>(&self, request: impl FnOnce(Answer<T>) -> AgentRequest) -> Result<T> {
         Ok(self.send(request).await?.receive().await?)
     }
 
-    /// The broker answers this at once and by itself, so its line can serve again. Making one is a
+    /// The broker answers this at once and by itself, so its reply channel can serve again. Making one is a
     /// third of the round trip.
     async fn open(&self, handle: Handle, if_trusted: bool) -> Result<ToolReply> {
-        let (answer, line) = match self.0.idle_line.take() {
+        let (answer, reply_to) = match self.0.idle_reply.take() {
             Some(both) => both,
-            None => channel().and_then(|(answer, line)| Ok((answer.into_async()?, line)))?,
+            None => channel().and_then(|(answer, reply_to)| Ok((answer.into_async()?, reply_to)))?,
         };
-        self.0.broker.send(AgentRequest::Open { handle, if_trusted, line: line.try_clone()? }).await?;
+        self.0
+            .broker
+            .send(AgentRequest::Open { handle, if_trusted, reply_to: reply_to.try_clone()? })
+            .await?;
         let reply = answer.receive().await?;
-        self.0.idle_line.set(Some((answer, line)));
+        self.0.idle_reply.set(Some((answer, reply_to)));
         Ok(reply)
     }
 
-    /// Returns the line on which the answer will come.
+    /// Returns the reply channel on which the answer will come.
     async fn send<T: Message>(
         &self,
         request: impl FnOnce(Answer<T>) -> AgentRequest,
     ) -> Result<AsyncChannel<Never, T>> {
-        let ((answer, line), released) = (channel()?, self.0.released.take());
-        self.0.broker.send(request(line)).await?;
+        let ((answer, reply_to), released) = (channel()?, self.0.released.take());
+        self.0.broker.send(request(reply_to)).await?;
         // After the request, which may name a value that was dropped once it had been written down.
         for handles in released.chunks(1000) {
             self.0.broker.send(AgentRequest::Release(handles.into())).await?;
@@ -180,16 +195,16 @@ pub(crate) async fn serve(
     handler: AgentHandler,
     schemas: BTreeMap<String, Schema>,
 ) -> io::Result<()> {
-    let broker = Channel::<AgentRequest, AgentOrder>::from(broker).into_async()?;
-    let AgentOrder { task, tools, may_ask } = broker.receive().await?;
+    let broker = Channel::<AgentRequest, AgentCommand>::from(broker).into_async()?;
+    let AgentCommand { task, tools, may_ask } = broker.receive().await?;
     let tools = tools
         .into_iter()
         .map(|name| (schemas.get(&name).copied(), name))
         .filter(|(schema, name)| schema.is_some() || name.contains(JOIN))
         .map(|(schema, name)| (name, schema))
         .collect();
-    let (released, idle_line) = Default::default();
-    let cx = AgentContext(Rc::new(Shared { broker, task, tools, may_ask, released, idle_line }));
+    let (released, idle_reply) = Default::default();
+    let cx = AgentContext(Rc::new(Shared { broker, task, tools, may_ask, released, idle_reply }));
     let answer = catching_panics(handler(cx.clone())).await.and_then(|json| Ok(Blob::new(&json)?));
     let answer = answer.map_err(|error| shortened(&error.to_string(), 32 << 10).into_owned().into());
     Ok(cx.0.broker.send(AgentRequest::Finish(answer)).await?)

@@ -104,7 +104,8 @@ impl<T> Sealed<T> {
 
     /// Shows it to the user.
     pub async fn show(&self) -> Result<()> {
-        let Done(done) = self.0.cx.ask(|line| AgentRequest::Show { handle: self.0.handle, line }).await?;
+        let Done(done) =
+            self.0.cx.ask(|reply_to| AgentRequest::Show { handle: self.0.handle, reply_to }).await?;
         done.map_err(Error::refused)
     }
 
@@ -129,11 +130,11 @@ impl<T> Sealed<T> {
     pub(super) async fn ask_reader(&self, question: &str, shape: Shape) -> Result<ToolReply> {
         self.0
             .cx
-            .ask(|line| AgentRequest::Extract {
+            .ask(|reply_to| AgentRequest::Extract {
                 handle: self.0.handle,
                 question: question.into(),
                 shape,
-                line,
+                reply_to,
             })
             .await
     }

@@ -57,7 +57,7 @@ impl Toolbox {
 
     async fn offered(&self, name: &str) -> Option<ToolDescription> {
         let Description(json) =
-            self.cx.ask(|line| AgentRequest::Describe { tool: name.into(), line }).await.ok()?;
+            self.cx.ask(|reply_to| AgentRequest::Describe { tool: name.into(), reply_to }).await.ok()?;
         let offer: Value = serde_json::from_slice(&json?.to_vec().ok()?).ok()?;
         let description = offer["description"].as_str().unwrap_or_default().into();
         Some(ToolDescription { name: name.into(), description, schema: offer["inputSchema"].to_string() })

@@ -17,7 +17,7 @@ use tokio::net::unix::pipe;
 
 use crate::ToolContext;
 
-const MOST_LOG_LINE_BYTES: u64 = 4096;
+const MAX_LOG_LINE_BYTES: u64 = 4096;
 
 /// A server that starts when it is first needed, and again after it has failed.
 pub struct Server {
@@ -173,11 +173,7 @@ async fn render(cx: &ToolContext, block: ContentBlock, has_picture: &mut bool) -
 
 fn log_lines(errors: impl Read) {
     let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
-    while errors
-        .by_ref()
-        .take(MOST_LOG_LINE_BYTES)
-        .read_until(b'\n', &mut line)
-        .is_ok_and(|length| length > 0)
+    while errors.by_ref().take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0)
     {
         tracing::info!("{}", String::from_utf8_lossy(&std::mem::take(&mut line)).trim_end());
     }

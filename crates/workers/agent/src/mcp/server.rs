@@ -20,9 +20,9 @@ use crate::AgentContext;
 use crate::agent::toolbox::Toolbox;
 
 /// rmcp wants a handler that can cross threads, and the agent's channel cannot.
-struct Handler(mpsc::UnboundedSender<Errand>);
+struct Handler(mpsc::UnboundedSender<Task>);
 
-enum Errand {
+enum Task {
     List(oneshot::Sender<Vec<Tool>>),
     Call(CallToolRequestParams, oneshot::Sender<CallToolResult>),
 }
@@ -31,10 +31,10 @@ impl Handler {
     async fn ask<T>(
         &self,
         context: RequestContext<RoleServer>,
-        errand: impl FnOnce(oneshot::Sender<T>) -> Errand,
+        task: impl FnOnce(oneshot::Sender<T>) -> Task,
     ) -> Result<T, ErrorData> {
         let (reply, answer) = oneshot::channel();
-        _ = self.0.send(errand(reply));
+        _ = self.0.send(task(reply));
         let answer = context.ct.run_until_cancelled(answer).await;
         answer.and_then(Result::ok).ok_or_else(|| ErrorData::internal_error("it was cancelled", None))
     }
@@ -51,7 +51,7 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        self.ask(context, Errand::List).await.map(ListToolsResult::with_all_items)
+        self.ask(context, Task::List).await.map(ListToolsResult::with_all_items)
     }
 
     async fn call_tool(
@@ -59,18 +59,18 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        self.ask(context, |reply| Errand::Call(request, reply)).await.map(Into::into)
+        self.ask(context, |reply| Task::Call(request, reply)).await.map(Into::into)
     }
 }
 
 /// Returns when the client closes its end.
 pub async fn serve(cx: AgentContext, input: OwnedFd, output: OwnedFd) -> Result<()> {
-    let (sender, mut errands) = mpsc::unbounded_channel();
+    let (sender, mut tasks) = mpsc::unbounded_channel();
     let toolbox = std::rc::Rc::new(Toolbox::without_model(cx));
     spawn_local(async move {
-        while let Some(errand) = errands.recv().await {
+        while let Some(task) = tasks.recv().await {
             let toolbox = toolbox.clone();
-            spawn_local(async move { run(&toolbox, errand).await });
+            spawn_local(async move { run(&toolbox, task).await });
         }
     });
     // As files, since they need not be of a kind that can be polled.
@@ -82,9 +82,9 @@ pub async fn serve(cx: AgentContext, input: OwnedFd, output: OwnedFd) -> Result<
     }
 }
 
-async fn run(toolbox: &Toolbox, errand: Errand) {
-    match errand {
-        Errand::List(reply) => {
+async fn run(toolbox: &Toolbox, task: Task) {
+    match task {
+        Task::List(reply) => {
             let tools = toolbox.describe().await.into_iter().map(|tool| {
                 Tool::new(
                     tool.name,
@@ -94,7 +94,7 @@ async fn run(toolbox: &Toolbox, errand: Errand) {
             });
             _ = reply.send(tools.collect());
         }
-        Errand::Call(request, mut reply) => {
+        Task::Call(request, mut reply) => {
             let called = tokio::select! {
                 called = toolbox.call(&request.name, Value::Object(request.arguments.unwrap_or_default())) => called,
                 () = reply.closed() => return,

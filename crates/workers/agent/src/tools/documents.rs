@@ -16,7 +16,7 @@ use crate::ToolContext;
 use super::web::fetch_document;
 
 /// What the model APIs accept, once it is in base64.
-const MOST_IMAGE_BYTES: usize = 3_750_000;
+const MAX_IMAGE_BYTES: usize = 3_750_000;
 
 /// Read a document as Markdown: HTML, PDF, Word, PowerPoint, a spreadsheet, CSV, JSON or a picture.
 #[derive(Deserialize, JsonSchema)]
@@ -55,7 +55,7 @@ impl Part {
 
     fn show(&self, cx: &ToolContext, mut document: Document) -> Result<String> {
         match document.image.take() {
-            Some((picture, bytes)) if bytes.len() <= MOST_IMAGE_BYTES => {
+            Some((picture, bytes)) if bytes.len() <= MAX_IMAGE_BYTES => {
                 cx.attach(&picture.media_type, &bytes)?
             }
             Some(_) => document.warnings.push("the picture is too large to show".into()),

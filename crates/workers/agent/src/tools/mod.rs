@@ -10,18 +10,18 @@ mod web;
 pub const READING_TOOLS: [&str; 3] = ["read_file", "read_document", "fetch"];
 
 /// The most of one result that a model is given.
-pub const MOST_RESULT_BYTES: usize = 48 << 10;
+pub const MAX_RESULT_BYTES: usize = 48 << 10;
 
 /// As much of `text` from `offset` as a model is given, with a note on how to get the rest.
 fn window(text: &str, offset: Option<usize>) -> String {
     let start = text.floor_char_boundary(offset.unwrap_or(0));
-    let mut end = text.floor_char_boundary(start + MOST_RESULT_BYTES - 200);
+    let mut end = text.floor_char_boundary(start + MAX_RESULT_BYTES - 200);
     if end == text.len() {
         return text[start..].into();
     }
     end = text[start..end]
         .rfind('\n')
-        .filter(|last| *last > MOST_RESULT_BYTES / 2)
+        .filter(|last| *last > MAX_RESULT_BYTES / 2)
         .map_or(end, |last| start + last + 1);
     format!(
         "{}\n[truncated: cut at byte {end} of {}; call again with offset {end} for more]",
@@ -42,7 +42,7 @@ mod tests {
             let mut read = String::new();
             while read.len() < text.len() {
                 let piece = window(&text, Some(read.len()));
-                assert!(piece.len() <= MOST_RESULT_BYTES);
+                assert!(piece.len() <= MAX_RESULT_BYTES);
                 read.push_str(piece.split("\n[truncated").next().unwrap());
             }
             assert_eq!(read, text);

@@ -12,11 +12,11 @@ use nix::unistd::Pid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::MOST_RESULT_BYTES;
+use super::MAX_RESULT_BYTES;
 use crate::ToolContext;
 
 /// How much is kept of each end of the output.
-const END_BYTES: usize = MOST_RESULT_BYTES / 2 - 200;
+const END_BYTES: usize = MAX_RESULT_BYTES / 2 - 200;
 
 /// Run a shell command in the working directory, and get its output. Nothing but files in the
 /// working directory lasts from one call to the next.

@@ -10,9 +10,9 @@ use url::{Position, Url};
 
 use crate::ToolContext;
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
-const MOST_URL_BYTES: usize = 16 << 10;
+const MAX_URL_BYTES: usize = 16 << 10;
 
 pub(crate) async fn fetch_document(
     cx: &ToolContext,
@@ -44,8 +44,8 @@ pub(crate) async fn fetch_document(
 
 /// Each redirect is a new request, which the broker decides afresh.
 async fn follow(cx: &ToolContext, mut url: Url) -> Result<(Url, http::Reply)> {
-    for _ in 0..=MOST_REDIRECTS {
-        if !["http", "https"].contains(&url.scheme()) || url.as_str().len() > MOST_URL_BYTES {
+    for _ in 0..=MAX_REDIRECTS {
+        if !["http", "https"].contains(&url.scheme()) || url.as_str().len() > MAX_URL_BYTES {
             return Err(Error::new(format!(
                 "only an http or https URL of up to 16 KiB can be fetched, not {}",
                 shortened(url.as_str(), 200)
@@ -61,5 +61,5 @@ async fn follow(cx: &ToolContext, mut url: Url) -> Result<(Url, http::Reply)> {
             _ => return Ok((url, reply)),
         }
     }
-    Err(Error::new(format!("there were more than {MOST_REDIRECTS} redirects, the last to {url}")))
+    Err(Error::new(format!("there were more than {MAX_REDIRECTS} redirects, the last to {url}")))
 }

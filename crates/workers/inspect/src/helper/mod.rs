@@ -1,20 +1,20 @@
 //! A confined process that reads one hostile input, so that the supervisor never has to.
 
 mod credentials;
+mod failure_hints;
 pub mod git_index;
 mod settings;
-mod symptoms;
 
 use std::io;
 use std::time::Duration;
 
 use cofferdam_confine::namespaces::{self, Proc};
-use cofferdam_confine::{enter, part, seccomp};
+use cofferdam_confine::{enter, process_kind, seccomp};
 use cofferdam_git::git_config;
 use cofferdam_ipc::Channel;
 use cofferdam_policy::UntrustedPolicy;
+use cofferdam_protocol::confinement::{Layers, Profile};
 use cofferdam_protocol::helper::{Finding, Input, Question};
-use cofferdam_protocol::jail::{Layers, Profile};
 use cofferdam_protocol::setup::Step;
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_sys::mount::{self, Forbid};
@@ -25,7 +25,7 @@ const DIFF_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The helper's whole life. `run_substitute` is given any [`Substitute`].
 pub fn main(run_substitute: impl FnOnce(Substitute) -> io::Result<()>) -> io::Result<()> {
-    let supervisor: Channel<Finding, Question> = part::begin("helper")?;
+    let supervisor: Channel<Finding, Question> = process_kind::begin("helper")?;
     let finding = match supervisor.receive()? {
         Question::Probe => return probe(&supervisor),
         Question::Read { layers, input } => {
@@ -42,7 +42,7 @@ fn read(input: Input, run_substitute: impl FnOnce(Substitute) -> io::Result<()>)
         Input::Substitute(substitute) => {
             // It reports on a channel of its own.
             _ = run_substitute(substitute);
-            Finding::Symptoms(Vec::new())
+            Finding::FailureHints(Vec::new())
         }
         Input::Policy { name, bytes } => Finding::Policy(Box::new(UntrustedPolicy::parse(&name, &bytes))),
         Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&bytes)),
@@ -59,7 +59,9 @@ fn read(input: Input, run_substitute: impl FnOnce(Substitute) -> io::Result<()>)
             let diff = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
             Finding::Hunks(diff.unified_diff().to_string())
         }
-        Input::Complaints(bytes) => Finding::Symptoms(symptoms::find(&String::from_utf8_lossy(&bytes))),
+        Input::StderrTail(bytes) => {
+            Finding::FailureHints(failure_hints::find(&String::from_utf8_lossy(&bytes)))
+        }
     }
 }
 

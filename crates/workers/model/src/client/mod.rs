@@ -20,7 +20,7 @@ use cofferdam_policy::{Api, Model};
 use cofferdam_protocol::model::{Completion, Message, ModelReply, Thought, Turn};
 use cofferdam_protocol::refusal::{Refusal, WorkerError};
 use cofferdam_protocol::text::{one_line, shortened};
-use cofferdam_protocol::worker::{ModelOrder, ModelRequest};
+use cofferdam_protocol::worker::{ModelCommand, ModelRequest};
 use cofferdam_worker::http::{self, Reply, Trouble};
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ use self::events::Events;
 use self::retry::{Objection, Setback};
 
 /// The most that one reply may take on the wire.
-const MOST_REPLY_BYTES: usize = 64 << 20;
+const MAX_REPLY_BYTES: usize = 64 << 20;
 
 /// A fast model's words are passed on in batches, which the broker will not take for a flood.
 const SHOWING_INTERVAL: Duration = Duration::from_millis(10);
@@ -76,7 +76,7 @@ impl Original {
 }
 
 struct Client {
-    broker: AsyncChannel<ModelRequest, ModelOrder>,
+    broker: AsyncChannel<ModelRequest, ModelCommand>,
     agent: AsyncChannel<ModelReply, Turn>,
     model: Model,
     /// Until then, a failure to connect more likely means a wrong address than a passing fault.
@@ -91,13 +91,13 @@ struct Client {
 
 /// The model client's whole life.
 pub async fn serve(broker: OwnedFd) -> io::Result<()> {
-    let broker = Channel::<ModelRequest, ModelOrder>::from(broker).into_async()?;
-    let ModelOrder { model, line } = broker.receive().await?;
+    let broker = Channel::<ModelRequest, ModelCommand>::from(broker).into_async()?;
+    let ModelCommand { model, reply_to } = broker.receive().await?;
     let needs_responses = openai::is_at_openai(&model) && !responses::is_older(&model);
     let model = model.by_responses().filter(|_| needs_responses).unwrap_or(model);
     let mut client = Client {
         broker,
-        agent: line.into_async()?,
+        agent: reply_to.into_async()?,
         model,
         has_answered: false,
         without_images: BTreeSet::new(),
@@ -214,7 +214,7 @@ impl Client {
                 None
             });
             size += piece.as_ref().map_or(0, Vec::len);
-            if size > MOST_REPLY_BYTES {
+            if size > MAX_REPLY_BYTES {
                 return Err(Setback::fatal("the model's reply is longer than the limit of 64 MiB".into()));
             }
             whole.iter_mut().for_each(|whole| whole.extend(piece.iter().flatten()));
@@ -242,7 +242,7 @@ impl Client {
                 break;
             }
         }
-        // A server may ignore the wish for a stream.
+        // A server may ignore the grant request for a stream.
         if let Some(whole) = whole.filter(|whole| ending.is_ok() && !whole.is_empty()) {
             self.show(assembly.add_whole(&serde_json::from_slice(&whole).unwrap_or_default())).await;
             let completion = self.finish(assembly, false)?;

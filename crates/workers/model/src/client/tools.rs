@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{list, text};
 
-const MOST_NAME_BYTES: usize = 64;
+const MAX_NAME_BYTES: usize = 64;
 
 const REFUSED_AT_THE_TOP: [&str; 5] = ["allOf", "anyOf", "oneOf", "not", "enum"];
 
@@ -31,7 +31,7 @@ pub fn rename(turn: &mut Turn) -> HashMap<String, String> {
 
 fn accepted(name: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
-    if (1..=MOST_NAME_BYTES).contains(&name.len()) && name.chars().all(is_plain) {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_plain) {
         return name.into();
     }
     // The mark keeps apart two names that differ only in what is lost.
@@ -39,7 +39,7 @@ fn accepted(name: &str) -> String {
     name.hash(&mut hasher);
     let mark = format!("_{:08x}", hasher.finish() as u32);
     let plain = name.chars().map(|letter| if is_plain(letter) { letter } else { '_' });
-    plain.take(MOST_NAME_BYTES - mark.len()).chain(mark.chars()).collect()
+    plain.take(MAX_NAME_BYTES - mark.len()).chain(mark.chars()).collect()
 }
 
 /// `schema` as a plain object with properties. The fields of its alternatives become optional, and

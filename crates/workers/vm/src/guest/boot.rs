@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_protocol::vm::{MODULES, SHARE, SHARE_TAG};
 use nix::kmod::{ModuleInitFlags, finit_module};
 use nix::mount::{MsFlags, mount};
@@ -14,7 +14,7 @@ use nix::unistd::{chdir, chroot};
 const MODULE_IS_COMPRESSED: ModuleInitFlags = ModuleInitFlags::from_bits_retain(4);
 
 /// Returns the port that leads to the monitor.
-pub fn boot() -> Setup<File> {
+pub fn boot() -> Result<File, SetupError> {
     let mut modules: Vec<PathBuf> =
         Path::new(MODULES).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     modules.sort();
@@ -28,7 +28,7 @@ pub fn boot() -> Setup<File> {
             .and_then(|file| Ok(finit_module(file, c"", flags)?))
             .step(format_args!("load {}", module.display()))?;
     }
-    // The jail changes its root by pivoting, which cannot be done from an initramfs.
+    // The sandbox changes its root by pivoting, which cannot be done from an initramfs.
     attach("tmpfs", "tmpfs", "/root")?;
     let moved =
         chdir("/root").and_then(|()| mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>));
@@ -53,7 +53,7 @@ pub fn boot() -> Setup<File> {
     Err(failure("reach the monitor", "the kernel has no virtio_console driver"))
 }
 
-fn attach(kind: &str, source: &str, place: &str) -> Setup<()> {
+fn attach(kind: &str, source: &str, place: &str) -> Result<(), SetupError> {
     let attempt = || -> io::Result<()> {
         fs::create_dir_all(place)?;
         Ok(mount(Some(source), place, Some(kind), MsFlags::MS_NOSUID, None::<&str>)?)

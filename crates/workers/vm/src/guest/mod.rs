@@ -8,15 +8,15 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 
 use cofferdam_confine::limits::{Limited, Limiter};
-use cofferdam_confine::part;
+use cofferdam_confine::process_kind;
 use cofferdam_ipc::{Channel, Fd, Never, channel};
 use cofferdam_protocol::command::{Ending, FAILED};
-use cofferdam_protocol::jail::{Confinement, Facilities, Layers};
+use cofferdam_protocol::confinement::{Confinement, Layers, WorkerEndpoints};
 use cofferdam_protocol::job::{Guest, Job};
-use cofferdam_protocol::setup::{Setup, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_protocol::substitute::Substitute;
-use cofferdam_protocol::vm::{GuestOrder, GuestReport, SHARE};
-use cofferdam_protocol::zygote::{Briefing, Built, Life, Readiness, WorkerOrder, ZygoteOrder};
+use cofferdam_protocol::vm::{GuestCommand, GuestReport, SHARE};
+use cofferdam_protocol::zygote::{Built, ChildEvent, Readiness, WorkerCommand, WorkerSpec, ZygoteCommand};
 use cofferdam_sys::process;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::time::ClockId;
@@ -24,8 +24,8 @@ use nix::unistd::{Gid, Uid};
 
 use crate::link::{Link, Side};
 
-type Monitor = Channel<GuestReport, GuestOrder>;
-type Zygote = Channel<ZygoteOrder, Built>;
+type Monitor = Channel<GuestReport, GuestCommand>;
+type Zygote = Channel<ZygoteCommand, Built>;
 
 /// What the host's other users and groups look like from the monitor's user namespace.
 const NO_GROUP: u32 = 65534;
@@ -35,10 +35,10 @@ const HEAR: &str = "hear from the monitor";
 struct Worker {
     kind: &'static str,
     pidfd: Fd,
-    control: Channel<WorkerOrder, Readiness>,
-    life: Channel<Never, Life>,
+    control: Channel<WorkerCommand, Readiness>,
+    child_events: Channel<Never, ChildEvent>,
     limited: Limited,
-    facilities: Facilities,
+    endpoints: WorkerEndpoints,
 }
 
 /// The guest's whole life. `zygote` plays that part and never returns, and `run_substitute` is given any [`Substitute`].
@@ -63,7 +63,7 @@ pub fn main(
             std::thread::park();
         }
     };
-    let Err(error): Setup<Never> = start();
+    let Err(error): Result<Never, SetupError> = start();
     // To the console, where the monitor looks for the cause. Returning makes the kernel panic.
     eprintln!("cofferdam: {error}");
     _ = nix::sys::termios::tcdrain(io::stderr());
@@ -71,7 +71,7 @@ pub fn main(
 }
 
 /// It runs as the host's user, whose ids follow the part's name on the kernel's command line.
-fn fork_zygote(play: impl FnOnce()) -> io::Result<Zygote> {
+fn fork_zygote(run_as: impl FnOnce()) -> io::Result<Zygote> {
     let id =
         |index| std::env::args().nth(index).and_then(|id| id.parse().ok()).ok_or(io::ErrorKind::InvalidInput);
     let (user, group, (near, far)) = (id(2)?, id(3)?, channel()?);
@@ -88,9 +88,9 @@ fn fork_zygote(play: impl FnOnce()) -> io::Result<Zygote> {
         nix::unistd::dup2_stdin(&far)?;
         let nothing = std::fs::File::options().write(true).open("/dev/null")?;
         nix::unistd::dup2_stdout(&nothing).and(nix::unistd::dup2_stderr(&nothing))?;
-        play();
+        run_as();
     }
-    part::name_process("guest");
+    process_kind::name_process("guest");
     Ok(near)
 }
 
@@ -99,8 +99,8 @@ fn serve(
     monitor: &Monitor,
     zygote: &Zygote,
     run_substitute: impl FnOnce(&str, OwnedFd, Substitute) -> io::Result<()>,
-) -> Setup<Ending> {
-    let GuestOrder::Confine { mut guest, on_terminal, host_name, now, open_files } =
+) -> Result<Ending, SetupError> {
+    let GuestCommand::Confine { mut guest, on_terminal, host_name, now, open_files } =
         monitor.receive().step(HEAR)?
     else {
         return Err(failure(HEAR, "it spoke out of turn"));
@@ -115,17 +115,17 @@ fn serve(
             .zip(on_terminal)
             .for_each(|(stream, is_terminal)| _ = stream.take_if(|_| is_terminal));
     }
-    let Worker { kind, pidfd, control, life, mut limited, mut facilities } =
+    let Worker { kind, pidfd, control, child_events, mut limited, mut endpoints } =
         confine(zygote, *guest, on_terminal.contains(&true), open_files)?;
     monitor.send(&GuestReport::Confined).step("reach the monitor")?;
 
-    let GuestOrder::Begin { channel, trust, modes, substitute } = monitor.receive().step(HEAR)? else {
+    let GuestCommand::Begin { channel, trust, modes, substitute } = monitor.receive().step(HEAR)? else {
         return Err(failure(HEAR, "it spoke out of turn"));
     };
-    limited.scratch = facilities.scratch.take();
-    services::start(link, monitor, facilities, trust, modes).step("connect the worker")?;
+    limited.scratch = endpoints.scratch.take();
+    services::start(link, monitor, endpoints, trust, modes).step("connect the worker")?;
     match substitute {
-        // A substitute runs as root: no jail, the worker's network, and every file that the monitor shares.
+        // A substitute runs as root: no sandbox, the worker's network, and every file that the monitor shares.
         Some(substitute) => {
             let entered = setns(&pidfd, CloneFlags::CLONE_NEWNET)
                 .and(unshare(CloneFlags::CLONE_FS))
@@ -135,10 +135,10 @@ fn serve(
                 .and_then(|()| run_substitute(kind, channel.0, substitute))
                 .step("run the substitute")?
         }
-        None => control.send(&WorkerOrder::Begin(channel)).step("begin the worker")?,
+        None => control.send(&WorkerCommand::Begin(channel)).step("begin the worker")?,
     }
     drop(control);
-    let Life::Ended(status) = life.receive().step("hear from the zygote")? else {
+    let ChildEvent::Ended(status) = child_events.receive().step("hear from the zygote")? else {
         return Err(failure("hear from the zygote", "it spoke out of turn"));
     };
     link.finish_reading();
@@ -147,29 +147,40 @@ fn serve(
 
 fn confine(
     zygote: &Zygote,
-    Guest { job, view, setting, profile, limits }: Guest,
+    Guest { job, view, worker_env, profile, limits }: Guest,
     has_terminal: bool,
     open_files: u64,
-) -> Setup<Worker> {
+) -> Result<Worker, SetupError> {
     const STEP: &str = "start the worker";
-    let ((control, briefing), (life, reports)) = (channel().step(STEP)?, channel().step(STEP)?);
+    let ((control, spec), (child_events, reports)) = (channel().step(STEP)?, channel().step(STEP)?);
     zygote
-        .send(&ZygoteOrder::Open { layers: Layers::ALL, litter: Vec::new(), broker: None, guard: None })
+        .send(&ZygoteCommand::Open {
+            layers: Layers::ALL,
+            cleanup_prefixes: Vec::new(),
+            broker: None,
+            guard: None,
+        })
         .step(STEP)?;
-    zygote.send(&ZygoteOrder::Build { staged: Vec::new(), views: vec![view] }).step(STEP)?;
+    zygote.send(&ZygoteCommand::Build { staged: Vec::new(), views: vec![view] }).step(STEP)?;
     zygote.receive().step(STEP)??;
-    zygote.send(&ZygoteOrder::Fork { view: 0, control: briefing, life: reports }).step(STEP)?;
+    zygote.send(&ZygoteCommand::Fork { view: 0, control: spec, child_events: reports }).step(STEP)?;
     let (limited, ceilings, cgroups) =
         Limiter::new([limits].into_iter(), open_files).limit(limits, profile)?;
-    let (kind, confinement) = (job.kind(), Confinement { profile, setting, ceilings, cgroups, has_terminal });
+    let (kind, confinement) =
+        (job.kind(), Confinement { profile, worker_env, ceilings, cgroups, has_terminal });
     control
-        .send(&WorkerOrder::Confine(Box::new(Briefing { job, confinement, substitute: None })))
+        .send(&WorkerCommand::Confine(Box::new(WorkerSpec { job, confinement, substitute: None })))
         .step(STEP)?;
-    match life.receive().step(STEP)? {
-        Life::Forked { pidfd } => {
-            Ok(Worker { facilities: control.receive().step(STEP)??, kind, pidfd, control, life, limited })
-        }
-        Life::Failed(error) => Err(error),
-        Life::Ended(_) => Err(failure(STEP, "it ended before it was forked")),
+    match child_events.receive().step(STEP)? {
+        ChildEvent::Forked { pidfd } => Ok(Worker {
+            endpoints: control.receive().step(STEP)??,
+            kind,
+            pidfd,
+            control,
+            child_events,
+            limited,
+        }),
+        ChildEvent::Failed(error) => Err(error),
+        ChildEvent::Ended(_) => Err(failure(STEP, "it ended before it was forked")),
     }
 }

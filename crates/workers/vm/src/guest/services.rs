@@ -8,8 +8,8 @@ use std::os::unix::net::UnixListener;
 use std::thread;
 
 use cofferdam_ipc::Blob;
-use cofferdam_protocol::jail::{Facilities, Sockets};
-use cofferdam_protocol::vm::{GuestOrder, GuestReport, Modes};
+use cofferdam_protocol::confinement::{Sockets, WorkerEndpoints};
+use cofferdam_protocol::vm::{GuestCommand, GuestReport, Modes};
 
 use super::Monitor;
 use crate::link::{Link, Purpose};
@@ -18,25 +18,25 @@ use crate::terminal;
 pub fn start(
     link: &Link,
     monitor: &Monitor,
-    facilities: Facilities,
+    endpoints: WorkerEndpoints,
     trust: [Option<Blob>; 2],
     modes: Option<Modes>,
 ) -> io::Result<()> {
-    let master = facilities.terminal.map(|master| master.0);
+    let master = endpoints.terminal.map(|master| master.0);
     if let Some((master, modes)) = master.as_ref().zip(modes) {
         terminal::take_over(master, modes)?;
         link.open(Purpose::Terminal, master.try_clone()?)?;
     }
-    if let Some(calls) = facilities.calls {
+    if let Some(calls) = endpoints.calls {
         let calls = UnixListener::from(calls.0);
         calls.set_nonblocking(false)?;
         accept(link, move || Ok((Purpose::Call, calls.accept()?.0.into())))?;
     }
-    let resolver = facilities.network.map(|sockets| network(link, monitor, sockets, trust)).transpose()?;
+    let resolver = endpoints.network.map(|sockets| network(link, monitor, sockets, trust)).transpose()?;
     let monitor = monitor.try_clone()?;
     spawn(move || match (monitor.receive()?, &master, &resolver) {
-        (GuestOrder::Resize(size), Some(master), _) => cofferdam_sys::terminal::resize(master, size),
-        (GuestOrder::Answer { asker, packet }, _, Some(resolver)) => {
+        (GuestCommand::Resize(size), Some(master), _) => cofferdam_sys::terminal::resize(master, size),
+        (GuestCommand::Answer { asker, packet }, _, Some(resolver)) => {
             resolver.send_to(&packet, asker).map(drop).or(Ok(()))
         }
         _ => Ok(()),

@@ -3,10 +3,10 @@
 use std::io::{self, Read, Write};
 
 /// The most that a frame holds: a channel's datagram, and a note of each descriptor that it carries.
-pub const MOST_BYTES: usize = cofferdam_ipc::FRAME + 1 + MOST_ATTACHED * ATTACHMENT_BYTES;
+pub const MAX_BYTES: usize = cofferdam_ipc::FRAME + 1 + MAX_ATTACHED * ATTACHMENT_BYTES;
 
 /// The most descriptors in one datagram.
-pub const MOST_ATTACHED: usize = 16;
+pub const MAX_ATTACHED: usize = 16;
 
 /// A kind and a number.
 pub const ATTACHMENT_BYTES: usize = 5;
@@ -49,7 +49,7 @@ pub fn read(mut from: impl Read) -> io::Result<(Tag, u32, Vec<u8>)> {
     let (mut tag, mut number, mut length) = ([0], [0; 4], [0; 4]);
     [&mut tag[..], &mut number, &mut length].into_iter().try_for_each(|field| from.read_exact(field))?;
     let tag = *TAGS.get(usize::from(tag[0])).ok_or_else(|| offence("a frame of an unknown kind"))?;
-    let length @ ..=MOST_BYTES = u32::from_le_bytes(length) as usize else {
+    let length @ ..=MAX_BYTES = u32::from_le_bytes(length) as usize else {
         return Err(offence("an oversized frame"));
     };
     let mut bytes = vec![0; length];

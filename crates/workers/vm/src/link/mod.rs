@@ -28,10 +28,10 @@ use self::object::Object;
 pub const WINDOW: usize = 8;
 
 /// The host refuses any more at once. Each has two threads.
-pub const MOST_OBJECTS: usize = 1024;
+pub const MAX_OBJECTS: usize = 1024;
 
 /// The most that a side holds for its objects' readers, in all.
-pub const MOST_HELD_BYTES: usize = 1 << 30;
+pub const MAX_HELD_BYTES: usize = 1 << 30;
 
 const STACK_BYTES: usize = 128 << 10;
 
@@ -156,7 +156,7 @@ impl Link {
 
     /// Waits until further objects would be well within the host's limit.
     pub fn wait_for_room(&self) {
-        drop(self.wait_until(|state| state.objects.len() < MOST_OBJECTS / 2));
+        drop(self.wait_until(|state| state.objects.len() < MAX_OBJECTS / 2));
     }
 
     /// Waits until all that a worker which has ended had written is on its way.
@@ -213,7 +213,7 @@ impl Link {
         let mut state = lock(&self.0.state);
         if state.is_over
             || state.objects.contains_key(&number)
-            || (self.0.side == Side::Host && state.objects.len() >= MOST_OBJECTS)
+            || (self.0.side == Side::Host && state.objects.len() >= MAX_OBJECTS)
         {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }

@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::EventFd;
 use nix::sys::socket::{Shutdown, setsockopt, shutdown, sockopt};
 
-use super::frame::{MOST_ATTACHED, Tag};
+use super::frame::{MAX_ATTACHED, Tag};
 use super::kind::Kind;
 use super::{Link, Parcel, WINDOW};
 
@@ -46,7 +46,7 @@ impl Object {
                     descriptor::receive(self.descriptor.as_fd(), &mut piece, Wait::No).and_then(|datagram| {
                         let fits = !datagram.too_long
                             && !datagram.lost_descriptors
-                            && datagram.descriptors.len() <= MOST_ATTACHED;
+                            && datagram.descriptors.len() <= MAX_ATTACHED;
                         fits.then_some((datagram.length, datagram.descriptors))
                             .ok_or(io::ErrorKind::InvalidData.into())
                     })

@@ -10,9 +10,9 @@ use std::sync::mpsc::TrySendError;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use super::frame::{self, ATTACHMENT_BYTES, MOST_ATTACHED, Tag, offence};
+use super::frame::{self, ATTACHMENT_BYTES, MAX_ATTACHED, Tag, offence};
 use super::kind::Kind;
-use super::{Entry, Link, MOST_HELD_BYTES, Origin, Parcel, Purpose, WINDOW, lock};
+use super::{Entry, Link, MAX_HELD_BYTES, Origin, Parcel, Purpose, WINDOW, lock};
 
 /// The blobs that the next datagram will attach.
 #[derive(Default)]
@@ -24,7 +24,7 @@ struct Blobs {
 impl Link {
     /// Returns when the stream ends or the other side breaks a rule, and ends every object.
     pub(super) fn receive(&self, stream: File) {
-        let (mut stream, mut blobs) = (BufReader::with_capacity(frame::MOST_BYTES, stream), Blobs::default());
+        let (mut stream, mut blobs) = (BufReader::with_capacity(frame::MAX_BYTES, stream), Blobs::default());
         let error = loop {
             if let Err(error) = frame::read(&mut stream)
                 .and_then(|(tag, number, bytes)| self.obey(tag, number, bytes, &mut blobs))
@@ -57,19 +57,19 @@ impl Link {
             }
             Tag::Blob => {
                 blobs.bytes += bytes.len();
-                if blobs.bytes + lock(&self.0.state).held_bytes > MOST_HELD_BYTES {
+                if blobs.bytes + lock(&self.0.state).held_bytes > MAX_HELD_BYTES {
                     return Err(offence("more than can be held"));
                 }
                 let file = blobs.files.remove(&number).map_or_else(new_blob, Ok)?;
                 (&file).write_all(&bytes)?;
                 blobs.files.insert(number, file);
-                if blobs.files.len() > MOST_ATTACHED { Err(offence("too many blobs")) } else { Ok(()) }
+                if blobs.files.len() > MAX_ATTACHED { Err(offence("too many blobs")) } else { Ok(()) }
             }
             Tag::Data => {
                 let (&count, rest) = bytes.split_first().ok_or_else(|| offence("an empty frame"))?;
                 let split = rest
                     .split_at_checked(usize::from(count) * ATTACHMENT_BYTES)
-                    .filter(|_| usize::from(count) <= MOST_ATTACHED);
+                    .filter(|_| usize::from(count) <= MAX_ATTACHED);
                 let (notes, data) = split.ok_or_else(|| offence("too many descriptors"))?;
                 let (mut blobs, mut attached) = (std::mem::take(blobs), Vec::new());
                 for &[kind, number @ ..] in notes.as_chunks::<ATTACHMENT_BYTES>().0 {
@@ -159,7 +159,7 @@ impl Link {
         let parcels = if tag == Tag::Data { entry.parcels.clone() } else { entry.parcels.take() };
         let count = usize::from(!entry.is_connection);
         (state.held_bytes, state.unwritten) = (state.held_bytes + size, state.unwritten + count);
-        let is_too_much = state.held_bytes > MOST_HELD_BYTES;
+        let is_too_much = state.held_bytes > MAX_HELD_BYTES;
         drop(state);
         let parcel = Parcel { tag, bytes, attached, charge: (self.clone(), size, count) };
         match parcels.map(|parcels| parcels.try_send(parcel)) {

@@ -67,7 +67,7 @@ pub enum Content {
         executable: bool,
     },
     /// Covers what is there with something that cannot be opened.
-    Shut,
+    Masked,
     /// Covers the file that is there with a read-only one of `length` bytes that starts with these.
     StandIn {
         bytes: ByteBuf,
@@ -90,7 +90,7 @@ pub struct Overlay {
 
 /// What differs between two workers of one role, or can only be applied from inside.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Setting {
+pub struct WorkerEnv {
     /// Directories that are empty and private in each worker.
     pub scratch: Vec<OsPath>,
     /// Entries of the view that lie in scratch directories, and are carried up into them.
@@ -142,7 +142,7 @@ impl Profile {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Confinement {
     pub profile: Profile,
-    pub setting: Setting,
+    pub worker_env: WorkerEnv,
     pub ceilings: Ceilings,
     /// Files to write `0` to, in order to join cgroups.
     pub cgroups: Vec<Fd>,
@@ -160,7 +160,7 @@ pub struct Ceilings {
 
 /// What a worker made inside its namespaces for others to serve.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Facilities {
+pub struct WorkerEndpoints {
     /// The master of its terminal, for the supervisor.
     pub terminal: Option<Fd>,
     /// Its scratch space, for the supervisor to see whether it filled up.

@@ -3,13 +3,13 @@
 use std::collections::HashSet;
 
 /// At least this many of the latest trusted values are remembered.
-const MOST_FIELDS: usize = 10_000;
+const MAX_FIELDS: usize = 10_000;
 
 const QUOTES: [(char, char); 5] = [('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’')];
 
 /// Who named a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Voucher {
+pub(super) enum NamedBy {
     Nobody,
     /// It was a trusted field of a result, though an attacker may have picked it from among others.
     Field,
@@ -18,13 +18,13 @@ pub(super) enum Voucher {
 
 /// The whole values in the user's request, and in trusted fields.
 #[derive(Clone, Debug, Default)]
-pub struct Vouchers {
+pub struct TrustedValues {
     user: HashSet<String>,
     /// The newer values, and the older.
     fields: [HashSet<String>; 2],
 }
 
-impl Vouchers {
+impl TrustedValues {
     /// Takes each word of `request` as a value, and each quoted phrase.
     pub fn new(request: &str) -> Self {
         let mut values = Vec::new();
@@ -62,13 +62,13 @@ impl Vouchers {
 
     /// Remembers the value of a trusted field.
     pub fn add_field(&mut self, value: &str) {
-        if self.fields[0].len() >= MOST_FIELDS {
+        if self.fields[0].len() >= MAX_FIELDS {
             self.fields[1] = std::mem::take(&mut self.fields[0]);
         }
         self.fields[0].insert(plain(value).into());
     }
 
-    pub(super) fn of(&self, value: &str) -> Voucher {
+    pub(super) fn of(&self, value: &str) -> NamedBy {
         // People leave out the scheme of a URL, but a name that they gave with one keeps it.
         let unschemed = ["https://", "http://"].iter().find_map(|scheme| value.strip_prefix(scheme));
         let unschemed = unschemed.filter(|rest| {
@@ -78,9 +78,9 @@ impl Vouchers {
             [Some(value), unschemed].into_iter().flatten().any(|value| values.contains(plain(value)))
         };
         match () {
-            () if is_in(&self.user) => Voucher::User,
-            () if self.fields.iter().any(is_in) => Voucher::Field,
-            () => Voucher::Nobody,
+            () if is_in(&self.user) => NamedBy::User,
+            () if self.fields.iter().any(is_in) => NamedBy::Field,
+            () => NamedBy::Nobody,
         }
     }
 }

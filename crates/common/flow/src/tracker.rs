@@ -6,7 +6,7 @@ use std::path::Path;
 use cofferdam_policy::OsPath;
 use serde::{Deserialize, Serialize};
 
-use crate::{Label, Place, Reading, Taint};
+use crate::{Label, LabelledTree, SourceLabel, Taint};
 
 /// A place that a tainted worker could write.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,11 +18,11 @@ pub struct Mark {
 
 /// A worker, together with the commands that it calls, since they share its pipes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Subject(u64);
+pub struct LabelId(u64);
 
 /// What becomes of a source that the policy says nothing of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Caution {
+pub enum UnknownSourceRule {
     /// Nothing. For unmodified programs, and for tools that the policy trusts.
     Lenient,
     /// It taints what the worker returns and writes. A tool does as it is told, whatever it reads.
@@ -33,16 +33,16 @@ pub enum Caution {
 
 #[derive(Debug)]
 struct Entry {
-    read: Reading,
-    caution: Caution,
-    places: Vec<Place>,
+    read: SourceLabel,
+    unknown_sources: UnknownSourceRule,
+    labelled_trees: Vec<LabelledTree>,
 }
 
 /// The labels of one run. Nothing here can lower one.
 #[derive(Debug, Default)]
-pub struct Ledger {
+pub struct TaintTracker {
     marks: BTreeMap<OsPath, Taint>,
-    subjects: BTreeMap<Subject, Entry>,
+    subjects: BTreeMap<LabelId, Entry>,
     entered: u64,
     fresh: Vec<(Mark, bool)>,
 }
@@ -52,7 +52,7 @@ fn overlap(one: &Path, other: &Path) -> bool {
 }
 
 /// What reading the marked `path` gives.
-fn read_back(path: &Path, taint: &Taint) -> Reading {
+fn read_back(path: &Path, taint: &Taint) -> SourceLabel {
     // Without this, a source would grow each time that it was passed on.
     let root = |source: &str| source.rsplit(", written after reading ").next().unwrap_or_default().to_owned();
     let through = |source: &String| format!("{}, written after reading {}", path.display(), root(source));
@@ -60,89 +60,95 @@ fn read_back(path: &Path, taint: &Taint) -> Reading {
         untrusted: taint.untrusted.as_ref().map(through),
         private: taint.private.as_ref().map(through),
     };
-    Reading { taint, doubt: None }
+    SourceLabel { taint, presumed_untrusted: None }
 }
 
 impl Entry {
     /// Says whether anything rose.
-    fn absorb(&mut self, Reading { taint, doubt }: &Reading) -> bool {
+    fn absorb(&mut self, SourceLabel { taint, presumed_untrusted }: &SourceLabel) -> bool {
         let has_risen = self.read.taint.absorb(taint);
-        let kept = match self.caution {
-            Caution::Lenient => return has_risen,
-            Caution::OfOutput => &mut self.read.doubt,
-            Caution::Full => &mut self.read.taint.untrusted,
+        let kept = match self.unknown_sources {
+            UnknownSourceRule::Lenient => return has_risen,
+            UnknownSourceRule::OfOutput => &mut self.read.presumed_untrusted,
+            UnknownSourceRule::Full => &mut self.read.taint.untrusted,
         };
-        let is_first_doubt = kept.is_none() && doubt.is_some();
+        let is_first_doubt = kept.is_none() && presumed_untrusted.is_some();
         if is_first_doubt {
-            kept.clone_from(doubt);
+            kept.clone_from(presumed_untrusted);
         }
         has_risen || is_first_doubt
     }
 
     fn output(&self) -> Taint {
-        let Reading { taint, doubt } = self.read.clone();
-        Taint { untrusted: taint.untrusted.or(doubt), ..taint }
+        let SourceLabel { taint, presumed_untrusted } = self.read.clone();
+        Taint { untrusted: taint.untrusted.or(presumed_untrusted), ..taint }
     }
 }
 
-impl Ledger {
+impl TaintTracker {
     /// A ledger that starts with the marks of earlier runs.
     pub fn new(marks: Vec<Mark>) -> Self {
-        let mut ledger = Self::default();
-        marks.into_iter().for_each(|mark| _ = ledger.marks.entry(mark.path).or_default().absorb(&mark.taint));
-        ledger
+        let mut tracker = Self::default();
+        marks
+            .into_iter()
+            .for_each(|mark| _ = tracker.marks.entry(mark.path).or_default().absorb(&mark.taint));
+        tracker
     }
 
     /// Adds a subject that starts with `taint`, and has no places yet.
-    pub fn enter(&mut self, taint: Taint, caution: Caution) -> Subject {
+    pub fn enter(&mut self, taint: Taint, unknown_sources: UnknownSourceRule) -> LabelId {
         self.entered += 1;
-        let entry = Entry { read: Reading { taint, doubt: None }, caution, places: Vec::new() };
-        self.subjects.insert(Subject(self.entered), entry);
-        Subject(self.entered)
+        let entry = Entry {
+            read: SourceLabel { taint, presumed_untrusted: None },
+            unknown_sources,
+            labelled_trees: Vec::new(),
+        };
+        self.subjects.insert(LabelId(self.entered), entry);
+        LabelId(self.entered)
     }
 
     /// Forgets a subject that has ended. What it marked stays marked.
-    pub fn leave(&mut self, subject: Subject) {
-        self.subjects.remove(&subject);
+    pub fn leave(&mut self, label_id: LabelId) {
+        self.subjects.remove(&label_id);
     }
 
-    /// Lets `subject` use `places` from now on.
-    pub fn grant(&mut self, subject: Subject, places: &[Place]) {
-        let Some(entry) = self.subjects.get_mut(&subject) else { return };
-        for place in places {
-            if !entry.places.contains(place) {
-                entry.absorb(&place.reading);
+    /// Lets `label_id` use `labelled_trees` from now on.
+    pub fn grant(&mut self, label_id: LabelId, labelled_trees: &[LabelledTree]) {
+        let Some(entry) = self.subjects.get_mut(&label_id) else { return };
+        for place in labelled_trees {
+            if !entry.labelled_trees.contains(place) {
+                entry.absorb(&place.source_label);
                 for (path, taint) in self.marks.iter().filter(|(path, _)| overlap(path, &place.path)) {
                     entry.absorb(&read_back(path, taint));
                 }
-                entry.places.push(place.clone());
+                entry.labelled_trees.push(place.clone());
             }
         }
-        self.spread(subject);
+        self.spread(label_id);
     }
 
-    /// Notes that `subject` is about to read something.
-    pub fn read(&mut self, subject: Subject, reading: &Reading) {
-        if self.subjects.get_mut(&subject).is_some_and(|entry| entry.absorb(reading)) {
-            self.spread(subject);
+    /// Notes that `label_id` is about to read something.
+    pub fn read(&mut self, label_id: LabelId, source_label: &SourceLabel) {
+        if self.subjects.get_mut(&label_id).is_some_and(|entry| entry.absorb(source_label)) {
+            self.spread(label_id);
         }
     }
 
     /// Marks all that `first` can write, and so taints whoever else can read it, and so on.
-    fn spread(&mut self, first: Subject) {
+    fn spread(&mut self, first: LabelId) {
         let mut risen = vec![first];
         while let Some(writer) = risen.pop() {
             let output = self.subjects[&writer].output();
             let written =
-                self.subjects[&writer].places.iter().filter(|place| place.is_writable).map(|place| {
+                self.subjects[&writer].labelled_trees.iter().filter(|place| place.is_writable).map(|place| {
                     let private = output.private.clone().filter(|_| place.is_partly_public);
                     Mark { path: place.path.clone(), taint: Taint { private, ..output.clone() } }
                 });
             for mark in written.filter(|mark| mark.taint != Taint::default()).collect::<Vec<_>>() {
-                let reading = read_back(&mark.path, &mark.taint);
+                let source_label = read_back(&mark.path, &mark.taint);
                 for (reader, entry) in self.subjects.iter_mut().filter(|(reader, _)| **reader != writer) {
-                    if entry.places.iter().any(|place| overlap(&place.path, &mark.path))
-                        && entry.absorb(&reading)
+                    if entry.labelled_trees.iter().any(|place| overlap(&place.path, &mark.path))
+                        && entry.absorb(&source_label)
                     {
                         risen.push(*reader);
                     }
@@ -159,30 +165,33 @@ impl Ledger {
         std::mem::take(&mut self.fresh)
     }
 
-    /// What governs the actions of `subject`, which must not have left.
-    pub fn taint(&self, subject: Subject) -> &Taint {
-        &self.subjects[&subject].read.taint
+    /// What governs the actions of `label_id`, which must not have left.
+    pub fn taint(&self, label_id: LabelId) -> &Taint {
+        &self.subjects[&label_id].read.taint
     }
 
-    /// Whether an untrusted worker could have written some file that `subject` can read.
-    pub fn reads_untrusted_place(&self, subject: Subject) -> bool {
+    /// Whether an untrusted worker could have written some file that `label_id` can read.
+    pub fn reads_untrusted_tree(&self, label_id: LabelId) -> bool {
         let marked = || self.marks.iter().filter(|(_, taint)| taint.untrusted.is_some());
-        self.subjects[&subject]
-            .places
+        self.subjects[&label_id]
+            .labelled_trees
             .iter()
             .any(|place| marked().any(|(path, _)| overlap(path, &place.path)))
     }
 
-    /// What a subject would take on by being granted `places`.
-    pub fn label_of(&self, places: &[Place]) -> Label {
-        let marks =
-            self.marks.iter().filter(|(path, _)| places.iter().any(|place| overlap(path, &place.path)));
-        let taints = marks.map(|(_, taint)| taint).chain(places.iter().map(|place| &place.reading.taint));
+    /// What a subject would take on by being granted `labelled_trees`.
+    pub fn label_of(&self, labelled_trees: &[LabelledTree]) -> Label {
+        let marks = self
+            .marks
+            .iter()
+            .filter(|(path, _)| labelled_trees.iter().any(|place| overlap(path, &place.path)));
+        let taints =
+            marks.map(|(_, taint)| taint).chain(labelled_trees.iter().map(|place| &place.source_label.taint));
         taints.fold(Label::default(), |label, taint| label.join(taint.label()))
     }
 
-    /// What the results of `subject` carry.
-    pub fn output(&self, subject: Subject) -> Taint {
-        self.subjects[&subject].output()
+    /// What the results of `label_id` carry.
+    pub fn output(&self, label_id: LabelId) -> Taint {
+        self.subjects[&label_id].output()
     }
 }

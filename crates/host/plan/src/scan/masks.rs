@@ -1,4 +1,4 @@
-//! From what a survey found to the masks, read-only mounts and pins of one role.
+//! From what a scan found to the masks, read-only mounts and pins of one role.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,30 +6,30 @@ use std::path::{Path, PathBuf};
 use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part};
 use cofferdam_policy::path_class::Concealment;
 use cofferdam_policy::{Access, FileGrant, FileRules, OsPath, Source, Sourced};
-use cofferdam_protocol::jail::Layers;
-use cofferdam_protocol::setup::Setup;
+use cofferdam_protocol::confinement::Layers;
+use cofferdam_protocol::setup::SetupError;
 
 use crate::scan::grants::Granted;
 use crate::scan::repository;
 use crate::scan::user_git::UserGitConfig;
-use crate::scan::walk::Survey;
+use crate::scan::walk::Scan;
 
 pub const HOST_RUNS_IT: &str = "the host takes commands from it, so change it outside the sandbox";
 
 /// What is withheld inside a role's grants.
 #[derive(Debug, Default)]
-pub struct Covers {
+pub struct Masks {
     /// These cannot be opened.
-    pub shut: Vec<PathBuf>,
+    pub masked: Vec<PathBuf>,
     /// These cannot be changed.
     pub read_only: Vec<Sourced<OsPath>>,
     /// These cannot be renamed or removed.
     pub pins: BTreeSet<PathBuf>,
     /// Files that the host would run if they existed, which no mount can prevent.
-    pub awaited: Vec<PathBuf>,
+    pub absent_protected: Vec<PathBuf>,
 }
 
-/// What the whole run must keep from every role, beside what a survey finds.
+/// What the whole run must keep from every role, beside what a scan finds.
 pub struct Shared<'a> {
     /// What the run itself depends on.
     pub protected: &'a [Sourced<OsPath>],
@@ -44,31 +44,31 @@ pub struct Shared<'a> {
 struct Finder<'a> {
     rules: &'a FileRules,
     writable: Vec<PathBuf>,
-    covers: Covers,
+    masks: Masks,
 }
 
-pub fn find(rules: &FileRules, survey: &Survey, shared: &Shared) -> Setup<Covers> {
+pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, SetupError> {
     let mut finder = Finder::new(rules);
-    for (path, concealment) in &survey.hidden {
-        finder.shut(path, *concealment);
+    for (path, concealment) in &scan.hidden {
+        finder.mask(path, *concealment);
     }
-    for path in &survey.unlisted {
-        finder.shut(path, Concealment::ByName);
+    for path in &scan.unlisted {
+        finder.mask(path, Concealment::ByName);
     }
-    for link in &survey.hidden_links {
-        finder.shut_target(link);
+    for link in &scan.hidden_links {
+        finder.mask_target(link);
     }
     for sealed in rules.sealed.iter().filter(|sealed| rules.grant_over(sealed).is_some()) {
-        finder.shut(sealed, Concealment::ByPlace);
+        finder.mask(sealed, Concealment::ByPlace);
     }
 
     let host_runs_it = Source::built_in(HOST_RUNS_IT);
-    for path in survey.run_by_host.iter().chain(&survey.ajar).chain(&shared.user_git.included) {
+    for path in scan.run_by_host.iter().chain(&scan.partly_granted).chain(&shared.user_git.included) {
         finder.protect_unless_granted(path, &host_runs_it);
     }
     if !finder.writable.is_empty() {
         // A config that cannot be written may still name hooks that can.
-        let configs: BTreeSet<_> = survey.run_by_host.iter().chain(&shared.git_config).collect();
+        let configs: BTreeSet<_> = scan.run_by_host.iter().chain(&shared.git_config).collect();
         for config in configs {
             finder.protect_named_by(config, shared.user_git.hooks().as_ref(), shared.layers)?;
         }
@@ -83,18 +83,18 @@ pub fn find(rules: &FileRules, survey: &Survey, shared: &Shared) -> Setup<Covers
         granted.links.iter().for_each(|(link, _)| finder.pin_with_parents(link));
     }
 
-    let mut covers = finder.covers;
-    covers.shut = outermost(covers.shut);
-    Ok(covers)
+    let mut masks = finder.masks;
+    masks.masked = outermost(masks.masked);
+    Ok(masks)
 }
 
-impl Covers {
+impl Masks {
     /// For a secret that the host has made or replaced during the run.
     pub fn for_secret(rules: &FileRules, path: &Path) -> Self {
         let mut finder = Finder::new(rules);
-        finder.shut(path, Concealment::ByPlace);
-        finder.shut_target(path);
-        finder.covers
+        finder.mask(path, Concealment::ByPlace);
+        finder.mask_target(path);
+        finder.masks
     }
 
     /// For a protected path that the host has made or replaced during the run.
@@ -104,22 +104,22 @@ impl Covers {
         if path.ends_with("hooks") {
             finder.protect_linked_hooks(path);
         }
-        finder.covers
+        finder.masks
     }
 
     /// For the hooks and further settings that `config` names, if it is a repository's.
-    pub fn for_git_config(rules: &FileRules, config: &Path, layers: Layers) -> Setup<Self> {
+    pub fn for_git_config(rules: &FileRules, config: &Path, layers: Layers) -> Result<Self, SetupError> {
         let mut finder = Finder::new(rules);
         finder.protect_named_by(config, None, layers)?;
-        Ok(finder.covers)
+        Ok(finder.masks)
     }
 
     /// Adds those of `whole`, which were found for the trees that some of a role's grants are parts
     /// of. `uncovering` are its other grants, which the user made.
     pub(crate) fn inherit(&mut self, whole: &Self, rules: &FileRules, uncovering: &[&FileGrant]) {
         let is_named = |path: &Path| uncovering.iter().any(|grant| grant.path.starts_with(path));
-        let shut = whole.shut.iter().filter(|path| rules.grant_over(path).is_some() && !is_named(path));
-        self.shut = outermost(self.shut.iter().chain(shut).cloned());
+        let masked = whole.masked.iter().filter(|path| rules.grant_over(path).is_some() && !is_named(path));
+        self.masked = outermost(self.masked.iter().chain(masked).cloned());
         let is_protected = |path: &&Sourced<OsPath>| {
             rules
                 .grant_over(path)
@@ -127,7 +127,7 @@ impl Covers {
         };
         self.read_only.extend(whole.read_only.iter().filter(is_protected).cloned());
         self.pins.extend(whole.pins.iter().cloned());
-        self.awaited.extend(whole.awaited.iter().cloned());
+        self.absent_protected.extend(whole.absent_protected.iter().cloned());
     }
 }
 
@@ -135,17 +135,17 @@ impl<'a> Finder<'a> {
     fn new(rules: &'a FileRules) -> Self {
         let writable = rules.grants.iter().filter(|grant| grant.access == Access::Write);
         let writable = outermost(writable.map(|grant| grant.path.to_path_buf()));
-        Self { rules, writable, covers: Covers::default() }
+        Self { rules, writable, masks: Masks::default() }
     }
 
     /// What a link with a hidden name leads to is the secret.
-    fn shut_target(&mut self, link: &Path) {
+    fn mask_target(&mut self, link: &Path) {
         let Some(target) = self.follow(link) else { return };
         // A planted link must not be able to hide the system, or a whole grant.
         let is_inside =
             self.rules.grant_over(&target).is_some_and(|grant| !grant.is_base() && *grant.path != *target);
         if is_inside && !link.starts_with(&target) {
-            self.shut(&target, Concealment::ByPlace);
+            self.mask(&target, Concealment::ByPlace);
         }
     }
 
@@ -159,7 +159,12 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn protect_named_by(&mut self, config: &Path, user_hooks: Option<&OsPath>, layers: Layers) -> Setup<()> {
+    fn protect_named_by(
+        &mut self,
+        config: &Path,
+        user_hooks: Option<&OsPath>,
+        layers: Layers,
+    ) -> Result<(), SetupError> {
         self.protect_named(repository::named_by_config(config, user_hooks, &self.rules.home, layers)?);
         Ok(())
     }
@@ -185,8 +190,8 @@ impl<'a> Finder<'a> {
             }
         }
     }
-    fn shut(&mut self, path: &Path, concealment: Concealment) {
-        self.covers.shut.push(path.into());
+    fn mask(&mut self, path: &Path, concealment: Concealment) {
+        self.masks.masked.push(path.into());
         if let (Concealment::ByPlace, Some(parent)) = (concealment, path.parent()) {
             self.pin_with_parents(parent);
         }
@@ -201,10 +206,10 @@ impl<'a> Finder<'a> {
                     && !path.parent().is_some_and(|parent| parent.starts_with(&target)) =>
             {
                 self.pin_with_parents(target.parent().unwrap_or(&target));
-                self.covers.read_only.push(why.clone().gives(target.into()));
+                self.masks.read_only.push(why.clone().gives(target.into()));
             }
             Some(_) => {}
-            None => self.covers.awaited.push(path.into()),
+            None => self.masks.absent_protected.push(path.into()),
         }
     }
 
@@ -218,7 +223,7 @@ impl<'a> Finder<'a> {
     fn pin_with_parents(&mut self, path: &Path) {
         let is_movable = |path: &&Path| path.parent().is_some_and(|parent| is_within(parent, &self.writable));
         for each in path.ancestors().take_while(is_movable) {
-            if !self.covers.pins.insert(each.into()) {
+            if !self.masks.pins.insert(each.into()) {
                 break;
             }
         }

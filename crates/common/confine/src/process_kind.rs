@@ -16,7 +16,7 @@ const OPTION: &str = "--cofferdam-part=";
 
 /// A part that starts by executing this program afresh. Workers are forked from the zygote instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum ProcessKind {
     /// Forks the workers.
     Zygote,
     /// Decides.
@@ -38,7 +38,7 @@ pub enum Part {
 static IS_BARE: AtomicBool = AtomicBool::new(false);
 const BARE_OPTION: &str = "--cofferdam-bare-part=";
 
-impl Part {
+impl ProcessKind {
     /// The first argument, which selects this part.
     pub fn argument(self) -> String {
         let is_bare = self == Self::Supervisor || IS_BARE.load(Ordering::Relaxed);

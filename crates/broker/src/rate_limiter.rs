@@ -8,13 +8,13 @@ use tokio::time::Instant;
 /// This many requests may come at once, however slow the steady rate.
 const BURST: u32 = 10_000;
 
-pub struct Pace {
+pub struct RateLimiter {
     interval: Duration,
     /// When the requests so far would have been made, at the steady rate.
     due: Cell<Instant>,
 }
 
-impl Pace {
+impl RateLimiter {
     pub fn per_second(requests: u32) -> Self {
         Self { interval: Duration::from_secs(1) / requests, due: Cell::new(Instant::now()) }
     }

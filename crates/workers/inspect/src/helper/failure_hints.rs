@@ -2,7 +2,7 @@
 //! guess against the policy before it says anything.
 
 use cofferdam_policy::Access;
-use cofferdam_protocol::helper::Symptom;
+use cofferdam_protocol::helper::FailureHint;
 
 const MOST: usize = 64;
 
@@ -31,14 +31,14 @@ const NOT_WRITTEN: &[&str] = &[
     "unable to create",
 ];
 
-const OTHERS: &[(Symptom, &[&str])] = &[
+const OTHERS: &[(FailureHint, &[&str])] = &[
     (
-        Symptom::Network,
+        FailureHint::Network,
         &["network is unreachable", "enetunreach", "couldn't connect", "connection refused", "econnrefused"],
     ),
-    (Symptom::Namespaces, &["namespace", "unshare", "no usable sandbox", "suid sandbox", "bwrap:"]),
+    (FailureHint::Namespaces, &["namespace", "unshare", "no usable sandbox", "suid sandbox", "bwrap:"]),
     (
-        Symptom::Memory,
+        FailureHint::Memory,
         &[
             "cannot allocate",
             "out of memory",
@@ -50,7 +50,7 @@ const OTHERS: &[(Symptom, &[&str])] = &[
         ],
     ),
     (
-        Symptom::Processes,
+        FailureHint::Processes,
         &[
             "cannot fork",
             "can't fork",
@@ -62,14 +62,17 @@ const OTHERS: &[(Symptom, &[&str])] = &[
     ),
 ];
 
-pub fn find(output: &str) -> Vec<Symptom> {
-    let mut symptoms = Vec::new();
+pub fn find(output: &str) -> Vec<FailureHint> {
+    let mut failure_hints = Vec::new();
     let lines: Vec<String> = output.lines().map(without_colours).collect();
     for (index, line) in lines.iter().enumerate().rev() {
         let lowered = line.to_ascii_lowercase();
         let has = |phrases: &[&str]| phrases.iter().any(|phrase| lowered.contains(phrase));
-        let mut found: Vec<Symptom> =
-            OTHERS.iter().filter(|(_, phrases)| has(phrases)).map(|(symptom, _)| symptom.clone()).collect();
+        let mut found: Vec<FailureHint> = OTHERS
+            .iter()
+            .filter(|(_, phrases)| has(phrases))
+            .map(|(failure_hint, _)| failure_hint.clone())
+            .collect();
         let access =
             if has(NOT_WRITTEN) { Some(Access::Write) } else { has(NOT_READ).then_some(Access::Read) };
         if let Some(access) = access {
@@ -83,16 +86,16 @@ pub fn find(output: &str) -> Vec<Symptom> {
                 lines[first..=index]
                     .iter()
                     .flat_map(|line| paths_in(line))
-                    .map(|path| Symptom::Path(path.into(), access)),
+                    .map(|path| FailureHint::Path(path.into(), access)),
             );
         }
-        for symptom in found {
-            if symptoms.len() < MOST && !symptoms.contains(&symptom) {
-                symptoms.push(symptom);
+        for failure_hint in found {
+            if failure_hints.len() < MOST && !failure_hints.contains(&failure_hint) {
+                failure_hints.push(failure_hint);
             }
         }
     }
-    symptoms
+    failure_hints
 }
 
 /// What is quoted, what has a slash in it, and what stands just before the last colon.
@@ -138,7 +141,7 @@ mod tests {
             ),
         ] {
             assert!(
-                find(output).contains(&Symptom::Path(path.into(), access)),
+                find(output).contains(&FailureHint::Path(path.into(), access)),
                 "{output}: {:?}",
                 find(output)
             );

@@ -4,17 +4,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use cofferdam_protocol::jail::Overlay;
+use cofferdam_protocol::confinement::Overlay;
 
 #[derive(Debug)]
-pub struct Part {
+pub struct StagedTree {
     /// The host's tree.
     pub lower: PathBuf,
     /// What the run wrote.
     pub upper: PathBuf,
     pub path: PathBuf,
 }
-impl Part {
+impl StagedTree {
     pub fn open(path: PathBuf) -> io::Result<Self> {
         Ok(Self { lower: path.join("lower").read_link()?, upper: path.join("upper"), path })
     }

@@ -10,56 +10,56 @@ use cofferdam_files::tree::{self, changed_at};
 use cofferdam_policy::{Access, FileRules};
 use cofferdam_protocol::notice::Warning;
 
-use crate::scan::covers::Covers;
-use crate::scan::walk::{Directory, Survey, survey_again};
+use crate::scan::masks::Masks;
+use crate::scan::walk::{Directory, Scan, scan_again};
 
 /// Some filesystems keep times only to the second or two.
 const CLOCK_GRAIN: Duration = Duration::from_secs(3);
 
 /// What the host would run from the writable grants, as it was when the run began.
 #[derive(Debug)]
-pub struct Watch {
+pub struct PostRunCheck {
     began: SystemTime,
     writable: FileRules,
     directories: HashSet<Directory>,
     known: BTreeSet<PathBuf>,
     /// What could not be listed, and so may hold anything.
     unseen: HashSet<PathBuf>,
-    awaited: BTreeSet<PathBuf>,
+    absent_protected: BTreeSet<PathBuf>,
     /// Nothing made the protected directories read-only, so their contents may have changed too.
     looks_inside: bool,
 }
 
-impl Watch {
+impl PostRunCheck {
     pub(crate) fn new(looks_inside: bool) -> Self {
-        let (directories, known, unseen, awaited) = Default::default();
+        let (directories, known, unseen, absent_protected) = Default::default();
         Self {
             began: SystemTime::now(),
             writable: FileRules::default(),
             directories,
             known,
             unseen,
-            awaited,
+            absent_protected,
             looks_inside,
         }
     }
 
-    pub(crate) fn add(&mut self, rules: &FileRules, survey: &Survey, covers: &Covers) {
+    pub(crate) fn add(&mut self, rules: &FileRules, scan: &Scan, masks: &Masks) {
         let writable = rules.grants.iter().filter(|grant| grant.access == Access::Write);
         self.writable.grants.extend(writable.cloned());
         (self.writable.home, self.writable.sealed) = (rules.home.clone(), rules.sealed.clone());
         let is_writable = |path: &Path| is_within(path, self.writable.grants.iter().map(|grant| &grant.path));
         self.directories
-            .extend(survey.directories.iter().filter(|directory| is_writable(&directory.path)).cloned());
-        self.known.extend(survey.run_by_host.iter().filter(|path| is_writable(path)).cloned());
-        self.known.extend(covers.read_only.iter().map(|path| path.to_path_buf()));
-        self.unseen.extend(survey.unlisted.iter().chain(&covers.shut).cloned());
-        self.awaited.extend(covers.awaited.iter().cloned());
+            .extend(scan.directories.iter().filter(|directory| is_writable(&directory.path)).cloned());
+        self.known.extend(scan.run_by_host.iter().filter(|path| is_writable(path)).cloned());
+        self.known.extend(masks.read_only.iter().map(|path| path.to_path_buf()));
+        self.unseen.extend(scan.unlisted.iter().chain(&masks.masked).cloned());
+        self.absent_protected.extend(masks.absent_protected.iter().cloned());
     }
 
     /// The paths that are protected, and those that would be if they existed.
     pub fn protected(&self) -> impl Iterator<Item = &PathBuf> {
-        self.known.iter().chain(&self.awaited)
+        self.known.iter().chain(&self.absent_protected)
     }
 
     /// A warning for each such file that has appeared or changed.
@@ -72,20 +72,20 @@ impl Watch {
             })
         };
         let changed = self.directories.iter().filter(may_differ).cloned().collect();
-        let now = match survey_again(&self.writable, changed, &self.directories) {
+        let now = match scan_again(&self.writable, changed, &self.directories) {
             Ok(now) => now,
             Err(error) => return vec![Warning::NotChecked(error)],
         };
         let is_new = |path: &PathBuf| {
-            let is_covered = |path: &Path| self.known.contains(path) || self.unseen.contains(path);
-            !is_covered(path) && (self.has_changed(path) || !path.ancestors().any(is_covered))
+            let is_masked = |path: &Path| self.known.contains(path) || self.unseen.contains(path);
+            !is_masked(path) && (self.has_changed(path) || !path.ancestors().any(is_masked))
         };
         let mut warnings = Vec::new();
         for path in now
             .run_by_host
             .iter()
             .chain(&self.known)
-            .chain(self.awaited.iter().filter(|path| path.exists()))
+            .chain(self.absent_protected.iter().filter(|path| path.exists()))
             .collect::<BTreeSet<_>>()
         {
             if is_new(path) {

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 
 use cofferdam_files::private_directory;
 use cofferdam_policy::{OsPath, SecretSource, UserPath};
-use cofferdam_protocol::setup::{Setup, Step};
+use cofferdam_protocol::setup::{SetupError, Step};
 
 /// Where a run happens. All paths are absolute and free of links.
 #[derive(Clone, Debug)]
-pub struct Surroundings {
+pub struct HostEnv {
     /// The working directory.
     pub directory: PathBuf,
     /// The user's real home, which need not exist.
@@ -23,15 +23,15 @@ pub struct Surroundings {
     pub variables: BTreeMap<OsString, OsString>,
 }
 
-impl Surroundings {
+impl HostEnv {
     /// Looks round, and creates Cofferdam's directories.
-    pub fn discover() -> Setup<Self> {
+    pub fn discover() -> Result<Self, SetupError> {
         let directory = std::env::current_dir().step("find the working directory")?;
         Self::new(directory, std::env::vars_os().collect())
     }
 
     /// As if the run were started in `directory` with these `variables`.
-    pub fn new(directory: PathBuf, variables: BTreeMap<OsString, OsString>) -> Setup<Self> {
+    pub fn new(directory: PathBuf, variables: BTreeMap<OsString, OsString>) -> Result<Self, SetupError> {
         let path =
             |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = path("HOME").or_else(std::env::home_dir).filter(|home| home.parent().is_some());

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use cofferdam_files::digest;
 use cofferdam_ipc::{Blob, Channel, Never};
-use cofferdam_protocol::review::{Case, Decision, Span, Submission};
+use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
 use cofferdam_protocol::setup::describe;
 use cofferdam_state::approvals::Approvals;
 use serde::{Deserialize, Serialize};
@@ -15,45 +15,45 @@ use crate::error::DecideError;
 
 /// A case, as a reviewer is told of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct QueueEntry {
     /// What `cofferdam review` calls it.
     pub id: String,
     /// The run's working directory.
     pub directory: String,
     /// What is to be done.
-    pub case: Case,
+    pub case: ReviewRequest,
     /// The size of its arguments or its body.
     pub bytes: usize,
     /// How long it is approved for, and since when, unless it still waits.
-    pub granted: Option<(Span, SystemTime)>,
+    pub granted: Option<(ApprovalDuration, SystemTime)>,
 }
 
 /// A desk, in this process or another.
-pub trait Cases {
+pub trait ReviewRequests {
     /// Whether `id` still needs an answer.
     fn is_waiting(&self, id: &str) -> bool;
 
     /// At most the first `most` bytes of what `id` would send.
     fn content(&self, id: &str, most: usize) -> Option<Vec<u8>>;
 
-    /// Approves `id` for `span`, or with none, denies or revokes it. Says what was done.
-    fn decide(&self, id: &str, span: Option<Span>, by: &str) -> Result<String, DecideError>;
+    /// Approves `id` for `duration`, or with none, denies or revokes it. Says what was done.
+    fn decide(&self, id: &str, duration: Option<ApprovalDuration>, by: &str) -> Result<String, DecideError>;
 }
 
 struct Open {
-    entry: Entry,
+    entry: QueueEntry,
     content: Option<Blob>,
-    line: Channel<Decision, Never>,
+    reply_to: Channel<Decision, Never>,
 }
 
 /// Every way of answering goes through this, so the first answer is the only one.
-pub struct Desk {
+pub struct ReviewQueue {
     directory: PathBuf,
     approvals: Approvals,
     open: Mutex<Vec<Open>>,
 }
 
-impl Desk {
+impl ReviewQueue {
     /// An empty desk for a run in `directory`.
     pub fn new(directory: PathBuf, approvals: Approvals) -> Self {
         Self { directory, approvals, open: Mutex::default() }
@@ -65,17 +65,21 @@ impl Desk {
 
     /// Whether the user has approved such a case for good. This is read afresh, so that a revocation
     /// reaches runs that are under way.
-    pub fn is_always_approved(&self, case: &Case) -> bool {
+    pub fn is_always_approved(&self, case: &ReviewRequest) -> bool {
         self.approvals.all().iter().flatten().any(|(_, scope)| case.scope.as_ref() == Some(&scope.value))
     }
 
-    /// Takes a case, whose decision will be sent on `line`.
-    pub fn submit(&self, Submission { case, content }: Submission, line: Channel<Decision, Never>) -> Entry {
+    /// Takes a case, whose decision will be sent on `reply_to`.
+    pub fn submit(
+        &self,
+        Submission { case, content }: Submission,
+        reply_to: Channel<Decision, Never>,
+    ) -> QueueEntry {
         // Not a counter: an answer that was meant for another run's case must fit none here.
         let unique = format!("{:?} {} {}", SystemTime::now(), cofferdam_files::unique_name(), case.action);
         let (id, directory) = (digest(unique.as_bytes())[..8].into(), self.directory.display().to_string());
-        let entry = Entry { id, directory, case, bytes: content.size(), granted: None };
-        self.open().push(Open { entry: entry.clone(), content: Some(content), line });
+        let entry = QueueEntry { id, directory, case, bytes: content.size(), granted: None };
+        self.open().push(Open { entry: entry.clone(), content: Some(content), reply_to });
         entry
     }
 
@@ -85,12 +89,12 @@ impl Desk {
     }
 
     /// Oldest first.
-    pub fn entries(&self) -> Vec<Entry> {
+    pub fn entries(&self) -> Vec<QueueEntry> {
         self.open().iter().map(|open| open.entry.clone()).collect()
     }
 }
 
-impl Cases for Desk {
+impl ReviewRequests for ReviewQueue {
     fn is_waiting(&self, id: &str) -> bool {
         self.open().iter().any(|open| open.entry.id == id && open.entry.granted.is_none())
     }
@@ -99,30 +103,32 @@ impl Cases for Desk {
         self.open().iter().find(|open| open.entry.id == id)?.content.as_ref()?.start(most).ok()
     }
 
-    fn decide(&self, id: &str, span: Option<Span>, by: &str) -> Result<String, DecideError> {
+    fn decide(&self, id: &str, duration: Option<ApprovalDuration>, by: &str) -> Result<String, DecideError> {
         let mut all = self.open();
         let index =
             all.iter().position(|open| open.entry.id == id).ok_or(DecideError::NotWaiting(id.into()))?;
-        let Open { entry, content, line } = &mut all[index];
-        match (span, entry.granted, &entry.case.scope) {
+        let Open { entry, content, reply_to } = &mut all[index];
+        match (duration, entry.granted, &entry.case.scope) {
             (Some(_), Some(_), _) => return Err(DecideError::AlreadyApproved(id.into())),
-            (Some(Span::Run | Span::For(_) | Span::Always), _, None) => {
+            (Some(ApprovalDuration::Run | ApprovalDuration::For(_) | ApprovalDuration::Always), _, None) => {
                 return Err(DecideError::OnceOnly(id.into()));
             }
-            (Some(Span::Always), _, Some(scope)) => {
+            (Some(ApprovalDuration::Always), _, Some(scope)) => {
                 self.approvals.add(id, scope).map_err(|error| DecideError::NotStored(describe(&error)))?
             }
-            (None, Some((Span::Always, _)), _) => _ = self.approvals.remove(id),
+            (None, Some((ApprovalDuration::Always, _)), _) => _ = self.approvals.remove(id),
             _ => {}
         }
-        line.offer(&Decision { span, by: by.into() }).map_err(|_| DecideError::NotWaiting(id.into()))?;
-        let done = match (span, entry.granted) {
-            (Some(span), _) => format!("approved {span}"),
+        reply_to
+            .offer(&Decision { duration, by: by.into() })
+            .map_err(|_| DecideError::NotWaiting(id.into()))?;
+        let done = match (duration, entry.granted) {
+            (Some(duration), _) => format!("approved {duration}"),
             (None, None) => "denied".into(),
             (None, Some(_)) => "revoked".into(),
         };
-        match span.filter(|span| *span != Span::Once) {
-            Some(span) => (entry.granted, *content) = (Some((span, SystemTime::now())), None),
+        match duration.filter(|duration| *duration != ApprovalDuration::Once) {
+            Some(duration) => (entry.granted, *content) = (Some((duration, SystemTime::now())), None),
             None => _ = all.remove(index),
         }
         Ok(done)
