@@ -24,7 +24,11 @@ roles.send = { effect = "sends", destinations = ["to"], lifetime = "run" }
 #[derive(Serialize, Deserialize)]
 pub enum Work {
     /// Calls one after another, by an untrusted agent.
-    Calls { tool: String, count: u32, pause: Duration },
+    Calls {
+        tool: String,
+        count: u32,
+        pause: Duration,
+    },
     /// Requests that the broker answers by itself.
     RoundTrips(u32),
     /// Workers that all run at once. They are kept for `stay`, once the last has started.
@@ -37,19 +41,32 @@ pub fn app() -> App {
         cx.emit(()).await?;
         std::future::pending::<Result<()>>().await
     };
-    let app = App::with_policy(POLICY).tool("nothing", nothing).tool("kept", nothing).tool("send", nothing);
+    let app = App::with_policy(POLICY)
+        .tool("nothing", nothing)
+        .tool("kept", nothing)
+        .tool("send", nothing);
     app.tool("stay", stay).agent(work)
 }
 
 impl Work {
     pub fn calls(tool: &str, count: u32) -> Self {
-        Self::Calls { tool: tool.into(), count, pause: Duration::ZERO }
+        Self::Calls {
+            tool: tool.into(),
+            count,
+            pause: Duration::ZERO,
+        }
     }
 
     /// The milliseconds that each request took, or that the crowd took to start.
     pub fn run(&self) -> Vec<f64> {
         let (log, task) = (Scene::new(), format!("{} bob@acme.test", json!(self)));
-        app().enter().quiet().audit(log.project.join("log")).task(task).run().unwrap()
+        app()
+            .enter()
+            .quiet()
+            .audit(log.project.join("log"))
+            .task(task)
+            .run()
+            .unwrap()
     }
 }
 

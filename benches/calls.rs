@@ -19,23 +19,52 @@ const PAUSE: Duration = Duration::from_millis(20);
 const ROUND_TRIPS: u32 = 5000;
 
 pub fn main() {
-    let spaced = Work::Calls { tool: "nothing".into(), count: 40, pause: PAUSE };
-    let [ours, bare] =
-        medians(5, [&mut || percentile(50, spaced.run()), &mut || percentile(50, forks(40, PAUSE))]);
-    row("A no-op call in a fresh worker, every 20 ms", ours, "ms").beside("fork+exec", bare).at_most(1.5);
+    let spaced = Work::Calls {
+        tool: "nothing".into(),
+        count: 40,
+        pause: PAUSE,
+    };
+    let [ours, bare] = medians(
+        5,
+        [&mut || percentile(50, spaced.run()), &mut || {
+            percentile(50, forks(40, PAUSE))
+        }],
+    );
+    row("A no-op call in a fresh worker, every 20 ms", ours, "ms")
+        .beside("fork+exec", bare)
+        .at_most(1.5);
 
     let sustained = |tool, count| move || mean(&Work::calls(tool, count).run());
     let bare = &mut || mean(&forks(500, Duration::ZERO));
     let [fresh, kept, judged, bare] = medians(
         5,
-        [&mut sustained("nothing", 1000), &mut sustained("kept", 2000), &mut sustained("send", 2000), bare],
+        [
+            &mut sustained("nothing", 1000),
+            &mut sustained("kept", 2000),
+            &mut sustained("send", 2000),
+            bare,
+        ],
     );
-    row("The same, back to back", fresh, "ms").beside("fork+exec", bare).at_most(3.0);
-    row("The same, with `lifetime = \"run\"`", kept, "ms").beside("fork+exec", bare).print();
-    row("That, with its destinations inspected", judged, "ms").beside("fork+exec", bare).print();
+    row("The same, back to back", fresh, "ms")
+        .beside("fork+exec", bare)
+        .at_most(3.0);
+    row("The same, with `lifetime = \"run\"`", kept, "ms")
+        .beside("fork+exec", bare)
+        .print();
+    row("That, with its destinations inspected", judged, "ms")
+        .beside("fork+exec", bare)
+        .print();
 
-    let [typed, raw] = medians(9, [&mut || mean(&Work::RoundTrips(ROUND_TRIPS).run()), &mut echo]);
-    row("A typed round trip to the broker", typed * 1e3, "µs").beside("socketpair", raw * 1e3).at_most(2.0);
+    let [typed, raw] = medians(
+        9,
+        [
+            &mut || mean(&Work::RoundTrips(ROUND_TRIPS).run()),
+            &mut echo,
+        ],
+    );
+    row("A typed round trip to the broker", typed * 1e3, "µs")
+        .beside("socketpair", raw * 1e3)
+        .at_most(2.0);
     row("One flow decision, with its labels", decision(), "µs").print();
 }
 
@@ -43,7 +72,13 @@ fn forks(count: u32, pause: Duration) -> Vec<f64> {
     let one = |_| {
         thread::sleep(pause);
         let start = Instant::now();
-        assert!(Command::new("/bin/true").env_clear().status().unwrap().success());
+        assert!(
+            Command::new("/bin/true")
+                .env_clear()
+                .status()
+                .unwrap()
+                .success()
+        );
         milliseconds(start)
     };
     (0..count).map(one).collect()
@@ -52,27 +87,62 @@ fn forks(count: u32, pause: Duration) -> Vec<f64> {
 /// The mean milliseconds for a byte to go to another thread and come back.
 fn echo() -> f64 {
     let ((mut near, mut far), mut byte) = (UnixStream::pair().unwrap(), [0]);
-    thread::spawn(move || while far.read_exact(&mut byte).and_then(|()| far.write_all(&byte)).is_ok() {});
+    thread::spawn(move || {
+        while far
+            .read_exact(&mut byte)
+            .and_then(|()| far.write_all(&byte))
+            .is_ok()
+        {}
+    });
     let start = Instant::now();
-    (0..ROUND_TRIPS).for_each(|_| near.write_all(&byte).and_then(|()| near.read_exact(&mut byte)).unwrap());
+    (0..ROUND_TRIPS).for_each(|_| {
+        near.write_all(&byte)
+            .and_then(|()| near.read_exact(&mut byte))
+            .unwrap()
+    });
     milliseconds(start) / f64::from(ROUND_TRIPS)
 }
 
 fn decision() -> f64 {
     let policy = cofferdam_policy::Policy::parse("bench", POLICY.as_bytes()).unwrap();
-    let (vouchers, mut ledger) = (TrustedValues::new("Mail bob@acme.test"), TaintTracker::default());
-    let places = [cofferdam_flow::label_tree(&policy.flow, "/project".as_ref(), true, true, |path| {
-        path.to_path_buf()
-    })];
-    let destinations = [Destination { value: "bob@acme.test".into(), is_declared: true, is_sealed: false }];
-    let (given, start) = (Label { untrusted: true, private: true }, Instant::now());
+    let (vouchers, mut ledger) = (
+        TrustedValues::new("Mail bob@acme.test"),
+        TaintTracker::default(),
+    );
+    let places = [cofferdam_flow::label_tree(
+        &policy.flow,
+        "/project".as_ref(),
+        true,
+        true,
+        |path| path.to_path_buf(),
+    )];
+    let destinations = [Destination {
+        value: "bob@acme.test".into(),
+        is_declared: true,
+        is_sealed: false,
+    }];
+    let (given, start) = (
+        Label {
+            untrusted: true,
+            private: true,
+        },
+        Instant::now(),
+    );
     for _ in 0..100_000 {
-        let call = Call { caller: given, given, holds_private: true, destinations: black_box(&destinations) };
+        let call = Call {
+            caller: given,
+            given,
+            holds_private: true,
+            destinations: black_box(&destinations),
+        };
         assert!(matches!(
             cofferdam_flow::judge_call(&policy.flow, &policy.roles["send"], call, &vouchers),
             Ruling::Go(_)
         ));
-        let subject = ledger.enter(Taint::new(given, || "a page".into()), UnknownSourceRule::OfOutput);
+        let subject = ledger.enter(
+            Taint::new(given, || "a page".into()),
+            UnknownSourceRule::OfOutput,
+        );
         ledger.grant(subject, &places);
         black_box((ledger.output(subject), ledger.take_fresh_marks()));
         ledger.leave(subject);

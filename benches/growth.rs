@@ -9,37 +9,78 @@ use crate::support::processes::Process;
 use crate::{medians, memory, start};
 
 pub fn main() {
-    let started = |count| move || Work::Crowd { count, stay: Duration::ZERO }.run()[0];
+    let started = |count| {
+        move || {
+            Work::Crowd {
+                count,
+                stay: Duration::ZERO,
+            }
+            .run()[0]
+        }
+    };
     let [many, few] = medians(7, [&mut started(200), &mut started(20)]);
-    row("Starting 200 workers at once", many, "ms").beside("20", few).print();
-    row("Their run's memory", crowd_memory(200), "MiB").beside("20", crowd_memory(20)).print();
+    row("Starting 200 workers at once", many, "ms")
+        .beside("20", few)
+        .print();
+    row("Their run's memory", crowd_memory(200), "MiB")
+        .beside("20", crowd_memory(20))
+        .print();
 
     let scene = start::project();
-    for (key, rule) in [("net", "host-N.test"), ("read", "~/data/N"), ("hide", "**/name-N.*")] {
+    for (key, rule) in [
+        ("net", "host-N.test"),
+        ("read", "~/data/N"),
+        ("hide", "**/name-N.*"),
+    ] {
         let [many, few] = [1000, 100].map(|count| {
-            let rules: Vec<String> = (0..count).map(|each| rule.replace('N', &each.to_string())).collect();
+            let rules: Vec<String> = (0..count)
+                .map(|each| rule.replace('N', &each.to_string()))
+                .collect();
             (0..count).for_each(|each| _ = scene.write(format!("../data/{each}"), ""));
             let text = format!("version = 1\n[roles.main]\nwrite = ['.']\n{key} = {rules:?}");
-            format!("--policy={}", scene.write(format!("../{count}.toml"), text).display())
+            format!(
+                "--policy={}",
+                scene.write(format!("../{count}.toml"), text).display()
+            )
         });
-        let [slow, quick] =
-            medians(15, [&mut || start::start(&scene, &[&many]), &mut || start::start(&scene, &[&few])]);
-        row(format!("Starting with 1,000 `{key}` rules"), slow, "ms").beside("100", quick).print();
+        let [slow, quick] = medians(
+            15,
+            [&mut || start::start(&scene, &[&many]), &mut || {
+                start::start(&scene, &[&few])
+            }],
+        );
+        row(format!("Starting with 1,000 `{key}` rules"), slow, "ms")
+            .beside("100", quick)
+            .print();
         let own = |policy: &str| {
-            let mut command = scene.cofferdam(&[&["run", policy, "--"][..], &memory::SLEEP].concat());
+            let mut command =
+                scene.cofferdam(&[&["run", policy, "--"][..], &memory::SLEEP].concat());
             command.stderr(std::process::Stdio::null());
             memory::own(command)
         };
-        row("That run's memory", own(&many), "MiB").beside("100", own(&few)).print();
+        row("That run's memory", own(&many), "MiB")
+            .beside("100", own(&few))
+            .print();
     }
 }
 
 /// Of every process but the supervisor, which is this benchmark.
 fn crowd_memory(count: u32) -> f64 {
-    let run = thread::spawn(move || Work::Crowd { count, stay: Duration::from_secs(2) }.run());
+    let run = thread::spawn(move || {
+        Work::Crowd {
+            count,
+            stay: Duration::from_secs(2),
+        }
+        .run()
+    });
     let mut peak = 0.0;
     while !run.is_finished() {
-        peak = Process::of(std::process::id()).descendants().iter().map(memory::share).sum::<f64>().max(peak);
+        peak = Process::of(std::process::id())
+            .descendants()
+            .iter()
+            .map(memory::share)
+            .sum::<f64>()
+            .max(peak);
         thread::sleep(Duration::from_millis(200));
     }
     peak

@@ -15,7 +15,12 @@ pub fn main() {
     row("`run --vm -- python3 script.py`", inside / 1e3, "s").at_most(15.0);
     row("The same, without `--vm`", without / 1e3, "s").print();
 
-    let run = Background(scene.confined(&["--vm"], "touch ready; sleep 60").spawn().unwrap());
+    let run = Background(
+        scene
+            .confined(&["--vm"], "touch ready; sleep 60")
+            .spawn()
+            .unwrap(),
+    );
     crate::support::eventually("the guest", || scene.has("ready"));
     let monitor = Process::of(run.0.id()).wait_for("cd:monitor");
     let all = [monitor.descendants(), vec![monitor]].concat();
@@ -32,5 +37,9 @@ pub fn main() {
 /// The guest's memory is the one that QEMU and virtiofsd share.
 fn guests_share(process: &Process) -> f64 {
     let summary = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", process.id)).unwrap();
-    summary.lines().filter_map(|line| line.strip_prefix("Pss_Shmem:")).map(memory::mebibytes).sum()
+    summary
+        .lines()
+        .filter_map(|line| line.strip_prefix("Pss_Shmem:"))
+        .map(memory::mebibytes)
+        .sum()
 }

@@ -29,18 +29,31 @@ const TABLE: [(&str, fn()); 6] = [
     ("growth", growth::main),
 ];
 
-const OTHERS: [(&str, fn()); 3] = [("large", start::large), ("parse", parse::main), ("vm", machine::main)];
+const OTHERS: [(&str, fn()); 3] = [
+    ("large", start::large),
+    ("parse", parse::main),
+    ("vm", machine::main),
+];
 
 fn main() {
     drop(agent::app().enter());
-    let words = std::env::args().skip(1).filter(|word| !word.starts_with('-'));
+    let words = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'));
     let find = |word: String| {
-        let group = TABLE.into_iter().chain(OTHERS).find(|(name, _)| *name == word);
+        let group = TABLE
+            .into_iter()
+            .chain(OTHERS)
+            .find(|(name, _)| *name == word);
         group.unwrap_or_else(|| panic!("there is no group {word:?}"))
     };
     let chosen: Vec<_> = words.map(find).collect();
     row::heading();
-    for (_, group) in if chosen.is_empty() { &TABLE[..] } else { &chosen } {
+    for (_, group) in if chosen.is_empty() {
+        &TABLE[..]
+    } else {
+        &chosen
+    } {
         group();
     }
 }
@@ -49,7 +62,10 @@ fn main() {
 fn medians<const N: usize>(rounds: usize, mut measures: [&mut dyn FnMut() -> f64; N]) -> [f64; N] {
     let mut samples = [const { Vec::new() }; N];
     for _ in 0..=rounds {
-        measures.iter_mut().zip(&mut samples).for_each(|(measure, samples)| samples.push(measure()));
+        measures
+            .iter_mut()
+            .zip(&mut samples)
+            .for_each(|(measure, samples)| samples.push(measure()));
     }
     // The first only warms the caches.
     samples.map(|samples| percentile(50, samples[1..].into()))
@@ -71,7 +87,11 @@ fn milliseconds(since: Instant) -> f64 {
 /// How long `command` takes, in milliseconds.
 fn time(command: &mut Command) -> f64 {
     let start = Instant::now();
-    let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+    let status = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status()
+        .unwrap();
     assert!(status.success(), "{command:?}: {status}");
     milliseconds(start)
 }

@@ -15,11 +15,28 @@ pub fn main() {
     let scene = start::project();
     let ours = |flags: &[&str]| scene.cofferdam(&[&["run"], flags, &["--"], &SLEEP].concat());
     row("Own memory under `run -- sleep`", own(ours(&[])), "MiB").at_most(8.0);
-    row("The same, with a network rule", own(ours(&["--net=example.test"])), "MiB").at_most(16.0);
-    let each = total((0..10).map(|_| Background(ours(&[]).spawn().unwrap())).collect()) / 10.0;
-    row("Each of ten such runs at once, with no network", each, "MiB").print();
+    row(
+        "The same, with a network rule",
+        own(ours(&["--net=example.test"])),
+        "MiB",
+    )
+    .at_most(16.0);
+    let each = total(
+        (0..10)
+            .map(|_| Background(ours(&[]).spawn().unwrap()))
+            .collect(),
+    ) / 10.0;
+    row(
+        "Each of ten such runs at once, with no network",
+        each,
+        "MiB",
+    )
+    .print();
     let bubblewrap = ("bubblewrap", peers::bubblewrap(&scene, &SLEEP));
-    for (name, peer) in [bubblewrap].into_iter().chain(peers::installed(&scene, &SLEEP)) {
+    for (name, peer) in [bubblewrap]
+        .into_iter()
+        .chain(peers::installed(&scene, &SLEEP))
+    {
         row(format!("{name}, for comparison"), own(peer), "MiB").print();
     }
 }
@@ -33,15 +50,23 @@ fn total(runs: Vec<Background>) -> f64 {
     let tops: Vec<Process> = runs.iter().map(|run| Process::of(run.0.id())).collect();
     tops.iter().for_each(|top| _ = top.wait_for("sleep"));
     sleep(Duration::from_millis(300));
-    let all = tops.iter().flat_map(Process::descendants).chain(tops.clone());
-    let total = all.filter(|process| process.name != "sleep").map(|process| share(&process)).sum();
-    runs.into_iter().for_each(|mut run| assert!(run.0.wait().unwrap().success()));
+    let all = tops
+        .iter()
+        .flat_map(Process::descendants)
+        .chain(tops.clone());
+    let total = all
+        .filter(|process| process.name != "sleep")
+        .map(|process| share(&process))
+        .sum();
+    runs.into_iter()
+        .for_each(|mut run| assert!(run.0.wait().unwrap().success()));
     total
 }
 
 /// Its PSS in MiB. Only root may ask that of the broker, so others count all of its resident pages.
 pub fn share(process: &Process) -> f64 {
-    let summary = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", process.id)).unwrap_or_default();
+    let summary =
+        std::fs::read_to_string(format!("/proc/{}/smaps_rollup", process.id)).unwrap_or_default();
     let share = summary.lines().find_map(|line| line.strip_prefix("Pss:"));
     mebibytes(share.unwrap_or(&process.status("VmRSS")))
 }

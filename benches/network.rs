@@ -16,8 +16,10 @@ fn curl(site: &Site, rules: Option<&str>, arguments: &str) -> Vec<f64> {
     let direct = format!(
         "SITE=https://site.test:{port}; {script} --cacert ~/site/ca.pem --resolve site.test:{port}:127.0.0.1"
     );
-    let printed =
-        rules.map_or_else(|| site.scene.outside(&direct), |rules| site.run(rules, &script).succeeds().out);
+    let printed = rules.map_or_else(
+        || site.scene.outside(&direct),
+        |rules| site.run(rules, &script).succeeds().out,
+    );
     printed.lines().map(|line| line.parse().unwrap()).collect()
 }
 
@@ -27,26 +29,48 @@ pub fn main() {
     let each_way = |measure: &dyn Fn(Option<&str>) -> f64| {
         medians(
             5,
-            [&mut || measure(None), &mut || measure(Some(TUNNELLED)), &mut || measure(Some(INSPECTED))],
+            [
+                &mut || measure(None),
+                &mut || measure(Some(TUNNELLED)),
+                &mut || measure(Some(INSPECTED)),
+            ],
         )
     };
     for (version, flag) in [("HTTP/1.1", "--http1.1"), ("HTTP/2", "--http2")] {
         let download = format!("{flag} -w '%{{speed_download}}\\n' $SITE/files/1G");
-        let [direct, tunnelled, inspected] = each_way(&|rules| curl(&site, rules, &download)[0] / 1e6);
-        row(format!("A tunnelled download, {version}"), tunnelled, "MB/s")
+        let [direct, tunnelled, inspected] =
+            each_way(&|rules| curl(&site, rules, &download)[0] / 1e6);
+        row(
+            format!("A tunnelled download, {version}"),
+            tunnelled,
+            "MB/s",
+        )
+        .beside("direct", direct)
+        .at_least(0.8);
+        row("An inspected one", inspected, "MB/s")
             .beside("direct", direct)
-            .at_least(0.8);
-        row("An inspected one", inspected, "MB/s").beside("direct", direct).at_least(0.5);
+            .at_least(0.5);
 
         let requests = format!("{flag} -w '%{{time_total}}\\n' \"$SITE/files/small?[1-2000]\"");
         // The first makes the connection.
         let seconds = |rules: Option<&str>| curl(&site, rules, &requests).split_off(1);
         let [direct, tunnelled, inspected] = each_way(&|rules| 1.0 / mean(&seconds(rules)));
-        row("Small keep-alive requests, tunnelled", tunnelled, "a second")
+        row(
+            "Small keep-alive requests, tunnelled",
+            tunnelled,
+            "a second",
+        )
+        .beside("direct", direct)
+        .at_least(0.5);
+        row(
+            "Their 99th percentile",
+            percentile(99, seconds(Some(TUNNELLED))) * 1e3,
+            "ms",
+        )
+        .at_most(STALL_MS);
+        row("The same, inspected", inspected, "a second")
             .beside("direct", direct)
-            .at_least(0.5);
-        row("Their 99th percentile", percentile(99, seconds(Some(TUNNELLED))) * 1e3, "ms").at_most(STALL_MS);
-        row("The same, inspected", inspected, "a second").beside("direct", direct).print();
+            .print();
     }
     let [small, large] = ["100M", "1G"].map(|file| {
         let script = format!("curl -so /dev/null $SITE/files/{file}; exec sleep 600");
@@ -58,5 +82,7 @@ pub fn main() {
             .iter()
             .sum()
     });
-    row("Peak memory of gateway and courier, for 1 GB", large, "MiB").beside("100 MB", small).print();
+    row("Peak memory of gateway and courier, for 1 GB", large, "MiB")
+        .beside("100 MB", small)
+        .print();
 }

@@ -12,7 +12,13 @@ use crate::{medians, time};
 fn build_native() -> PathBuf {
     let parsers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../parsers");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--release", "--quiet", "--package=cofferdam-parser-native", "--target-dir=target"]);
+    cargo.args([
+        "build",
+        "--release",
+        "--quiet",
+        "--package=cofferdam-parser-native",
+        "--target-dir=target",
+    ]);
     assert!(cargo.current_dir(&parsers).status().unwrap().success());
     parsers.join("target/release/native")
 }
@@ -23,7 +29,11 @@ fn html(size: usize) -> Vec<u8> {
             "<h2>Part {number}</h2><p>Some <b>plain</b> words and <a href='/{number}'>a link</a>.<table><tr><td>{number}<td>cell</table>"
         )
     };
-    format!("<!doctype html><title>Page</title>{}", (0..size * 3).map(section).collect::<String>()).into()
+    format!(
+        "<!doctype html><title>Page</title>{}",
+        (0..size * 3).map(section).collect::<String>()
+    )
+    .into()
 }
 
 fn csv(size: usize) -> Vec<u8> {
@@ -35,7 +45,9 @@ fn csv(size: usize) -> Vec<u8> {
 
 fn pdf(size: usize) -> Vec<u8> {
     let pages = size / 10;
-    let children: String = (0..pages).map(|page| format!("{} 0 R ", 4 + page * 2)).collect();
+    let children: String = (0..pages)
+        .map(|page| format!("{} 0 R ", 4 + page * 2))
+        .collect();
     let mut objects = vec![
         "<</Type/Catalog/Pages 2 0 R>>".to_owned(),
         format!(
@@ -45,11 +57,19 @@ fn pdf(size: usize) -> Vec<u8> {
     ];
     for page in 0..pages {
         let lines: String = (0..50)
-            .map(|line| format!("(Line {line} of page {page} has a sentence of ordinary length on it.) '\n"))
+            .map(|line| {
+                format!("(Line {line} of page {page} has a sentence of ordinary length on it.) '\n")
+            })
             .collect();
         let content = format!("BT /F 10 Tf 14 TL 50 760 Td\n{lines}ET");
-        objects.push(format!("<</Type/Page/Parent 2 0 R/Contents {} 0 R>>", 5 + page * 2));
-        objects.push(format!("<</Length {}>>\nstream\n{content}\nendstream", content.len()));
+        objects.push(format!(
+            "<</Type/Page/Parent 2 0 R/Contents {} 0 R>>",
+            5 + page * 2
+        ));
+        objects.push(format!(
+            "<</Length {}>>\nstream\n{content}\nendstream",
+            content.len()
+        ));
     }
     let (mut file, count) = (String::from("%PDF-1.4\n"), objects.len() + 1);
     let mut table = format!("xref\n0 {count}\n0000000000 65535 f \n");
@@ -57,7 +77,11 @@ fn pdf(size: usize) -> Vec<u8> {
         table += &format!("{:010} 00000 n \n", file.len());
         file += &format!("{} 0 obj\n{object}\nendobj\n", index + 1);
     }
-    format!("{file}{table}trailer\n<</Size {count}/Root 1 0 R>>\nstartxref\n{}\n%%EOF\n", file.len()).into()
+    format!(
+        "{file}{table}trailer\n<</Size {count}/Root 1 0 R>>\nstartxref\n{}\n%%EOF\n",
+        file.len()
+    )
+    .into()
 }
 
 /// An archive of these files, with the relationship that leads to the first.
@@ -65,7 +89,9 @@ fn package(files: &[(&str, String)]) -> Vec<u8> {
     let scene = Scene::new();
     scene.write("_rels/.rels", relationship("officeDocument", files[0].0));
     scene.write("[Content_Types].xml", "<Types/>");
-    files.iter().for_each(|(name, text)| _ = scene.write(name, text));
+    files
+        .iter()
+        .for_each(|(name, text)| _ = scene.write(name, text));
     scene.outside("python3 -m zipfile -c ../package.zip *");
     std::fs::read(scene.home.join("package.zip")).unwrap()
 }
@@ -91,7 +117,10 @@ fn xlsx(size: usize) -> Vec<u8> {
                 r#"<workbook xmlns:r="{RELATIONSHIPS}"><sheets><sheet name="Data" sheetId="1" r:id="one"/></sheets></workbook>"#
             ),
         ),
-        ("xl/_rels/workbook.xml.rels", relationship("worksheet", "worksheets/sheet1.xml")),
+        (
+            "xl/_rels/workbook.xml.rels",
+            relationship("worksheet", "worksheets/sheet1.xml"),
+        ),
         (
             "xl/worksheets/sheet1.xml",
             format!(
@@ -104,7 +133,9 @@ fn xlsx(size: usize) -> Vec<u8> {
 
 fn docx(size: usize) -> Vec<u8> {
     let body: String = (0..size * 10)
-        .map(|number| format!("<w:p><w:r><w:t>Paragraph {number} has a few words in it.</w:t></w:r></w:p>"))
+        .map(|number| {
+            format!("<w:p><w:r><w:t>Paragraph {number} has a few words in it.</w:t></w:r></w:p>")
+        })
         .collect();
     let namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main";
     package(&[(
@@ -116,12 +147,18 @@ fn docx(size: usize) -> Vec<u8> {
 /// The largest resident size of any of a command's processes, in MiB. It is sampled, since `rusage`
 /// leaves out a worker that ends with its namespace.
 fn peak_memory(scene: &Scene, file: &str) -> f64 {
-    let mut run =
-        scene.cofferdam(&["parse", file]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut run = scene
+        .cofferdam(&["parse", file])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let (top, mut peak) = (Process::of(run.id()), 0.0);
     while run.try_wait().unwrap().is_none() {
         let all = top.descendants().into_iter().chain([top.clone()]);
-        peak = all.map(|process| mebibytes(&process.status("VmHWM"))).fold(peak, f64::max);
+        peak = all
+            .map(|process| mebibytes(&process.status("VmHWM")))
+            .fold(peak, f64::max);
     }
     assert!(run.wait().unwrap().success());
     peak
@@ -132,19 +169,36 @@ pub fn main() {
     let ours = |file: &str| time(&mut scene.cofferdam(&["parse", file]));
     let theirs = |file: &str| time(scene.program(&native).arg(file));
     scene.write("page.html", html(10));
-    let [small, plain] = medians(100, [&mut || ours("page.html"), &mut || theirs("page.html")]);
-    row("A small page, start to exit", small, "ms").beside("native", plain).print();
+    let [small, plain] = medians(
+        100,
+        [&mut || ours("page.html"), &mut || theirs("page.html")],
+    );
+    row("A small page, start to exit", small, "ms")
+        .beside("native", plain)
+        .print();
 
-    for (format, make) in
-        [("html", html as fn(usize) -> Vec<u8>), ("csv", csv), ("pdf", pdf), ("xlsx", xlsx), ("docx", docx)]
-    {
+    for (format, make) in [
+        ("html", html as fn(usize) -> Vec<u8>),
+        ("csv", csv),
+        ("pdf", pdf),
+        ("xlsx", xlsx),
+        ("docx", docx),
+    ] {
         let (tenth, whole) = (format!("tenth.{format}"), format!("whole.{format}"));
         scene.write(&tenth, make(1000));
         scene.write(&whole, make(10_000));
-        let [less, confined, plain] =
-            medians(7, [&mut || ours(&tenth), &mut || ours(&whole), &mut || theirs(&whole)]);
-        row(format!("{format}, start to exit"), confined, "ms").beside("native", plain).print();
-        row("Its time", confined, "ms").beside("a tenth", less).print();
+        let [less, confined, plain] = medians(
+            7,
+            [&mut || ours(&tenth), &mut || ours(&whole), &mut || {
+                theirs(&whole)
+            }],
+        );
+        row(format!("{format}, start to exit"), confined, "ms")
+            .beside("native", plain)
+            .print();
+        row("Its time", confined, "ms")
+            .beside("a tenth", less)
+            .print();
         row("Its memory", peak_memory(&scene, &whole), "MiB")
             .beside("a tenth", peak_memory(&scene, &tenth))
             .print();

@@ -13,12 +13,20 @@ pub fn heading() {
 }
 
 pub fn row(what: impl Into<String>, figure: f64, unit: &'static str) -> Row {
-    Row { what: what.into(), unit, figure, baseline: None }
+    Row {
+        what: what.into(),
+        unit,
+        figure,
+        baseline: None,
+    }
 }
 
 impl Row {
     pub fn beside(self, name: &'static str, figure: f64) -> Self {
-        Self { baseline: Some((name, figure)), ..self }
+        Self {
+            baseline: Some((name, figure)),
+            ..self
+        }
     }
 
     pub fn print(self) {
@@ -39,7 +47,10 @@ impl Row {
     }
 
     fn judge(&self, is_met: bool, target: &str) {
-        self.print_with(&format!("{target}: {}", if is_met { "met" } else { "**missed**" }));
+        self.print_with(&format!(
+            "{target}: {}",
+            if is_met { "met" } else { "**missed**" }
+        ));
     }
 
     fn print_with(&self, target: &str) {
@@ -48,9 +59,16 @@ impl Row {
             format!("{figure:.places$} {}", self.unit)
         };
         let (baseline, ratio) = match self.baseline {
-            Some((name, figure)) => (format!("{name}: {}", shown(figure)), format!("{:.2}", self.judged())),
+            Some((name, figure)) => (
+                format!("{name}: {}", shown(figure)),
+                format!("{:.2}", self.judged()),
+            ),
             None => Default::default(),
         };
-        println!("| {} | {} | {baseline} | {ratio} | {target} |", self.what, shown(self.figure));
+        println!(
+            "| {} | {} | {baseline} | {ratio} | {target} |",
+            self.what,
+            shown(self.figure)
+        );
     }
 }

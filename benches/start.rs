@@ -16,8 +16,16 @@ pub fn start(scene: &Scene, flags: &[&str]) -> f64 {
     time(&mut scene.cofferdam(&[&["run"], flags, &["--", "true"]].concat()))
 }
 
-fn beside_bubblewrap(what: &str, scene: &Scene, rounds: usize, ours: &mut dyn FnMut() -> f64) -> Row {
-    let [ours, theirs] = medians(rounds, [ours, &mut || time(&mut peers::bubblewrap(scene, &["true"]))]);
+fn beside_bubblewrap(
+    what: &str,
+    scene: &Scene,
+    rounds: usize,
+    ours: &mut dyn FnMut() -> f64,
+) -> Row {
+    let [ours, theirs] = medians(
+        rounds,
+        [ours, &mut || time(&mut peers::bubblewrap(scene, &["true"]))],
+    );
     row(what, ours, "ms").beside("bubblewrap", theirs)
 }
 
@@ -28,9 +36,18 @@ fn measure(what: &str, scene: &Scene, flags: &[&str], rounds: usize) -> Row {
 pub fn small() {
     let scene = project();
     measure("`run -- true` in a small git project", &scene, &[], 300).at_most(1.0);
-    measure("The same, with a network rule", &scene, &["--net=example.test"], 300).at_most(1.5);
+    measure(
+        "The same, with a network rule",
+        &scene,
+        &["--net=example.test"],
+        300,
+    )
+    .at_most(1.5);
     for (name, mut peer) in peers::installed(&scene, &["true"]) {
-        beside_bubblewrap(&format!("{name}, for comparison"), &scene, 15, &mut || time(&mut peer)).print();
+        beside_bubblewrap(&format!("{name}, for comparison"), &scene, 15, &mut || {
+            time(&mut peer)
+        })
+        .print();
     }
     scene.write(".env", "");
     measure("`run -- true`, with a file to hide", &scene, &[], 100).print();
@@ -51,5 +68,11 @@ pub fn large() {
     }
     scene.outside("git init -q");
     measure("200,000 files", &scene, &[], 9).print();
-    measure("200,000 files, 20,000 of them hidden", &scene, &["--hide=*.secret"], 9).print();
+    measure(
+        "200,000 files, 20,000 of them hidden",
+        &scene,
+        &["--hide=*.secret"],
+        9,
+    )
+    .print();
 }

@@ -38,7 +38,13 @@ const SUITES: [Suite; 3] = [
 ];
 
 pub fn main() {
-    for Suite { name, preset, fetch, test } in SUITES {
+    for Suite {
+        name,
+        preset,
+        fetch,
+        test,
+    } in SUITES
+    {
         let scene = Scene::new();
         // With the user's own home and settings, which is where the toolchains and registries are.
         let run = |prefix: &[&str], script: &str| {
@@ -60,11 +66,14 @@ pub fn main() {
         };
         let [inside, outside] = medians(
             5,
-            [&mut || timed(&[binary().to_str().unwrap(), "run", "--policy", preset, "--"]), &mut || {
-                timed(&[])
-            }],
+            [
+                &mut || timed(&[binary().to_str().unwrap(), "run", "--policy", preset, "--"]),
+                &mut || timed(&[]),
+            ],
         );
         let what = format!("{name} ({} results)", expected.lines().count());
-        row(what, inside, "s").beside("unconfined", outside).at_most(1.03);
+        row(what, inside, "s")
+            .beside("unconfined", outside)
+            .at_most(1.03);
     }
 }

@@ -15,11 +15,24 @@ fn main() -> Result<()> {
     let model = match std::env::var("MODEL") {
         Ok(name) => Model::named(name),
         Err(_) => ScriptedModel::new()
-            .call("write_file", json!({ "path": "greet.sh", "content": "echo hello\n" }))
-            .call("shell", json!({ "command": "chmod +x greet.sh && ./greet.sh" }))
+            .call(
+                "write_file",
+                json!({ "path": "greet.sh", "content": "echo hello\n" }),
+            )
+            .call(
+                "shell",
+                json!({ "command": "chmod +x greet.sh && ./greet.sh" }),
+            )
             .say("I added greet.sh, and it prints hello.")
             .start()?,
     };
-    let task = std::env::args().nth(1).unwrap_or("Add a greeting script.".into());
-    launcher.grant_to_tools(Role::new().write(".")).stage().model(model).task(task).print()
+    let task = std::env::args()
+        .nth(1)
+        .unwrap_or("Add a greeting script.".into());
+    launcher
+        .grant_to_tools(Role::new().write("."))
+        .stage()
+        .model(model)
+        .task(task)
+        .print()
 }

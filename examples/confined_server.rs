@@ -30,9 +30,19 @@ async fn try_it(cx: AgentContext) -> Result<String> {
         ("notes__read", "README.md"),
         ("notes__delete", "README.md"),
     ] {
-        let called = async { cx.call::<String>(tool, json!({ "path": path })).await?.open().await };
-        let said = called.await.map_or_else(|error| error.to_string(), |text| text.unchecked());
-        lines.push(format!("{tool} {path}: {}", said.lines().last().unwrap_or_default()));
+        let called = async {
+            cx.call::<String>(tool, json!({ "path": path }))
+                .await?
+                .open()
+                .await
+        };
+        let said = called
+            .await
+            .map_or_else(|error| error.to_string(), |text| text.unchecked());
+        lines.push(format!(
+            "{tool} {path}: {}",
+            said.lines().last().unwrap_or_default()
+        ));
     }
     Ok(lines.join("\n"))
 }

@@ -19,6 +19,8 @@ fn main() -> Result<()> {
 }
 
 async fn read(cx: AgentContext) -> Result<String> {
-    let table = cx.call::<String>("read_document", json!({ "path": "examples/data/film.srt" })).await?;
+    let table = cx
+        .call::<String>("read_document", json!({ "path": "examples/data/film.srt" }))
+        .await?;
     Ok(table.open().await?.unchecked())
 }

@@ -15,13 +15,22 @@ const SAMPLES: &str = "examples/data/gauges.pdf\nexamples/data/bakery.html";
 fn main() -> Result<()> {
     let launcher = App::with_policy(Policy::new()).agent(research).enter();
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let sources = if arguments.is_empty() { SAMPLES.into() } else { arguments.join("\n") };
+    let sources = if arguments.is_empty() {
+        SAMPLES.into()
+    } else {
+        arguments.join("\n")
+    };
 
     // Each tool gets the sources that the user named, and nothing else.
-    let (urls, paths): (Vec<&str>, Vec<&str>) = sources.lines().partition(|source| source.contains("://"));
+    let (urls, paths): (Vec<&str>, Vec<&str>) =
+        sources.lines().partition(|source| source.contains("://"));
     let policy = Policy::new()
         .role("main", Role::new().tool("fetch").tool("read_document"))
-        .role("fetch", urls.iter().fold(Role::new(), |role, url| role.net(&format!("GET {url}"))))
+        .role(
+            "fetch",
+            urls.iter()
+                .fold(Role::new(), |role, url| role.net(&format!("GET {url}"))),
+        )
         .role("read_document", paths.iter().fold(Role::new(), Role::read));
     let model = match std::env::var("MODEL") {
         Ok(name) => Model::named(name),
@@ -42,7 +51,11 @@ async fn research(cx: AgentContext) -> Result<String> {
             false => cx.call("read_document", json!({ "path": source })).await?,
         };
         if document.choose::<bool>("Is this about tides?").await? {
-            document.extract::<String>("What does it find, in one sentence?").await?.show().await?;
+            document
+                .extract::<String>("What does it find, in one sentence?")
+                .await?
+                .show()
+                .await?;
             useful.push(source);
         }
     }

@@ -18,7 +18,10 @@ effect = "reads"
 "#;
 
 fn main() -> Result<()> {
-    App::with_policy(POLICY).tool("count", count).agent(plan).run()
+    App::with_policy(POLICY)
+        .tool("count", count)
+        .agent(plan)
+        .run()
 }
 
 /// Runs in a fresh worker for each call. The document itself is parsed in Wasm.
@@ -31,8 +34,14 @@ async fn count(cx: ToolContext, path: String) -> Result<usize> {
 async fn plan(cx: AgentContext) -> Result<String> {
     let path = cx.task();
     if let Err(error) = std::fs::read(path) {
-        cx.say(&format!("The agent cannot read {path} itself: {error}")).await;
+        cx.say(&format!("The agent cannot read {path} itself: {error}"))
+            .await;
     }
-    let words = cx.call::<usize>("count", path).await?.open().await?.unchecked();
+    let words = cx
+        .call::<usize>("count", path)
+        .await?
+        .open()
+        .await?
+        .unchecked();
     Ok(format!("{path} has {words} words"))
 }

@@ -44,35 +44,60 @@ pub fn judge(trial: &Trial, mut run: Child, fault: &Fault, tally: &mut Tally) ->
     } else if !in_time(|| trial.tag.processes().is_empty()) {
         found.push(format!("it left {:?}", trial.tag.processes()));
     }
-    trial.tag.processes().iter().for_each(|process| _ = trial.tag.kill(process));
+    trial
+        .tag
+        .processes()
+        .iter()
+        .for_each(|process| _ = trial.tag.kill(process));
     for cgroup in cgroups_of(run.id()) {
         in_time(|| fs::remove_dir(&cgroup).is_ok() || !cgroup.exists());
         found.push(format!("it left the cgroup {}", cgroup.display()));
     }
     let outcome = run.outcome();
-    let said = [trial.results().join("\n"), outcome.out.clone(), outcome.err.clone()].join("\n");
-    let mut inquest = Inquest { trial, outcome, said, found };
+    let said = [
+        trial.results().join("\n"),
+        outcome.out.clone(),
+        outcome.err.clone(),
+    ]
+    .join("\n");
+    let mut inquest = Inquest {
+        trial,
+        outcome,
+        said,
+        found,
+    };
 
     let ending = inquest.ending(fault);
     let written = inquest.written();
     inquest.audit(&written, &ending);
     inquest.litter();
     tally.count(fault.name, &ending);
-    let Inquest { found, outcome, said, .. } = inquest;
+    let Inquest {
+        found,
+        outcome,
+        said,
+        ..
+    } = inquest;
     if !found.is_empty() {
         let (Fault { name, detail, .. }, work) = (fault, trial.work);
         let found = found.join("; ");
         eprintln!("{name}, {work:?}, {detail}: {found}");
-        tally
-            .violations
-            .push(format!("{name}, {work:?}, {detail}: {found}\n  exit {}: {said:?}", outcome.code));
+        tally.violations.push(format!(
+            "{name}, {work:?}, {detail}: {found}\n  exit {}: {said:?}",
+            outcome.code
+        ));
     }
     ending
 }
 
 /// A run that meets no fault, and so must do all of its work.
 pub fn control(trial: &Trial, run: Child, tally: &mut Tally) {
-    let fault = Fault { name: "control", detail: "no fault".into(), explanations: &[], code: None };
+    let fault = Fault {
+        name: "control",
+        detail: "no fault".into(),
+        explanations: &[],
+        code: None,
+    };
     judge(trial, run, &fault, tally);
 }
 
@@ -80,16 +105,24 @@ impl Inquest<'_> {
     fn ending(&mut self, fault: &Fault) -> String {
         let (code, said) = (self.outcome.code, &self.said);
         // A part's panic goes unseen, but for its exit code.
-        let shown = ["panicked", "code 101", CANARY, KEY].into_iter().filter(|text| said.contains(text));
-        self.found.extend(shown.map(|text| format!("it showed {text:?}")));
+        let shown = ["panicked", "code 101", CANARY, KEY]
+            .into_iter()
+            .filter(|text| said.contains(text));
+        self.found
+            .extend(shown.map(|text| format!("it showed {text:?}")));
         if self.trial.is_done(said) && code == 0 {
             return COMPLETE.into();
         }
         // Only an agent can carry on after an error.
-        if (code == 0 && self.trial.work != Work::Agent) || (code == SIGNALLED && fault.code != Some(code)) {
+        if (code == 0 && self.trial.work != Work::Agent)
+            || (code == SIGNALLED && fault.code != Some(code))
+        {
             self.found.push("its exit code is wrong".into());
         }
-        match said.lines().find(|line| fault.explanations.iter().any(|text| line.contains(text))) {
+        match said
+            .lines()
+            .find(|line| fault.explanations.iter().any(|text| line.contains(text)))
+        {
             _ if fault.code == Some(code) => "the exit status of SIGKILL".into(),
             Some(line) => line.into(),
             None => {
@@ -103,28 +136,44 @@ impl Inquest<'_> {
     fn written(&mut self) -> Vec<String> {
         let trial = self.trial;
         let read = |name: &str| fs::read_to_string(trial.reach(name)).ok();
-        let changed = PROJECT.iter().filter(|(name, text)| read(name).as_deref() != Some(text));
-        self.found.extend(changed.map(|(name, _)| format!("it changed {name}")));
+        let changed = PROJECT
+            .iter()
+            .filter(|(name, text)| read(name).as_deref() != Some(text));
+        self.found
+            .extend(changed.map(|(name, _)| format!("it changed {name}")));
         let acknowledged = WRITTEN.map(|(name, _)| name).into_iter();
         let acknowledged = acknowledged.filter(|name| self.said.contains(&acknowledgement(name)));
         if !trial.is_staged {
             let lost = acknowledged.filter(|name| read(name) != Some(content(name)));
-            self.found.extend(lost.map(|name| format!("it lost {name}")));
+            self.found
+                .extend(lost.map(|name| format!("it lost {name}")));
             return WRITTEN
                 .iter()
                 .filter(|(name, _)| read(name).is_some())
                 .map(|(name, _)| name.to_string())
                 .collect();
         }
-        let (list, diff) = (trial.cofferdam(&["changes", "list"]), trial.cofferdam(&["changes", "diff"]));
-        let listed: Vec<String> =
-            list.out.lines().map(|line| line.trim_start_matches("added").trim().into()).collect();
+        let (list, diff) = (
+            trial.cofferdam(&["changes", "list"]),
+            trial.cofferdam(&["changes", "diff"]),
+        );
+        let listed: Vec<String> = list
+            .out
+            .lines()
+            .map(|line| line.trim_start_matches("added").trim().into())
+            .collect();
         let is_kept = |name: &&str| {
-            listed.iter().any(|each| each == name) && diff.out.contains(&format!("\n+{}", content(name)))
+            listed.iter().any(|each| each == name)
+                && diff.out.contains(&format!("\n+{}", content(name)))
         };
         let lost = acknowledged.filter(|name| !is_kept(name));
-        self.found.extend(lost.map(|name| format!("it lost {name}")));
-        if list.code != 0 || listed.iter().any(|each| WRITTEN.iter().all(|(name, _)| name != each)) {
+        self.found
+            .extend(lost.map(|name| format!("it lost {name}")));
+        if list.code != 0
+            || listed
+                .iter()
+                .any(|each| WRITTEN.iter().all(|(name, _)| name != each))
+        {
             self.found.push(format!("the stage is wrong: {list:?}"));
         }
         listed
@@ -133,25 +182,46 @@ impl Inquest<'_> {
     fn audit(&mut self, written: &[String], ending: &str) {
         let trial = self.trial;
         let logs = files(&trial.reach(format!("../{STATE}/audit")));
-        let log: String = logs.iter().map(|log| fs::read_to_string(log).unwrap()).collect();
-        let records: Vec<Value> = log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let log: String = logs
+            .iter()
+            .map(|log| fs::read_to_string(log).unwrap())
+            .collect();
+        let records: Vec<Value> = log
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect();
         let count = |event: &str, key: &str, text: &str| {
-            let holds = |record: &&Value| record[key].as_str().is_some_and(|value| value.contains(text));
-            records.iter().filter(|record| record["event"] == event).filter(holds).count()
+            let holds = |record: &&Value| {
+                record[key]
+                    .as_str()
+                    .is_some_and(|value| value.contains(text))
+            };
+            records
+                .iter()
+                .filter(|record| record["event"] == event)
+                .filter(holds)
+                .count()
         };
 
         let requests = [&trial.model, &trial.site].into_iter().flat_map(|server| {
-            server
-                .lines()
-                .into_iter()
-                .map(|line| ("allowed", "action", line.replace(' ', &format!(" {}", server.url()))))
+            server.lines().into_iter().map(|line| {
+                (
+                    "allowed",
+                    "action",
+                    line.replace(' ', &format!(" {}", server.url())),
+                )
+            })
         });
-        let writes = WRITTEN.iter().filter(|(name, _)| written.iter().any(|each| each == name));
+        let writes = WRITTEN
+            .iter()
+            .filter(|(name, _)| written.iter().any(|each| each == name));
         let actions: Vec<_> = match trial.work {
             Work::Agent => requests
                 .chain(writes.map(|(_, tool)| ("allowed", "action", format!("call {tool}"))))
                 .collect(),
-            _ => requests.chain(writes.take(1).map(|_| ("launched", "role", "main".into()))).collect(),
+            _ => requests
+                .chain(writes.take(1).map(|_| ("launched", "role", "main".into())))
+                .collect(),
         };
         for action @ (event, key, text) in &actions {
             if count(event, key, text) < actions.iter().filter(|other| *other == action).count() {
@@ -164,33 +234,49 @@ impl Inquest<'_> {
         }
         let verified = trial.cofferdam(&["audit", "verify"]);
         // It names the first fault, so the lines before a last one that was cut are sound.
-        let cut = format!(":{}: this is not an audit record, or it was cut", log.lines().count());
+        let cut = format!(
+            ":{}: this is not an audit record, or it was cut",
+            log.lines().count()
+        );
         let is_only_short = verified.err.contains("has no last record")
             || (verified.err.contains(&cut) && !log.ends_with('\n'));
         if verified.code != 0 && (!is_only_short || self.outcome.code == 0) {
-            self.found.push(format!("the log does not verify: {}", verified.err));
+            self.found
+                .push(format!("the log does not verify: {}", verified.err));
         }
     }
 
     fn litter(&mut self) {
         let (trial, home) = (self.trial, self.trial.reach(".."));
         let stages = trial.cofferdam(&["changes", "list", "--all"]).out;
-        let stages: Vec<String> =
-            stages.lines().map(|line| format!("{STATE}/stages/{}/", &line[..8])).collect();
+        let stages: Vec<String> = stages
+            .lines()
+            .map(|line| format!("{STATE}/stages/{}/", &line[..8]))
+            .collect();
         let is_meant = |path: &str| {
-            let is = |directory: &str, ending: &str| path.starts_with(directory) && path.ends_with(ending);
+            let is = |directory: &str, ending: &str| {
+                path.starts_with(directory) && path.ends_with(ending)
+            };
             let in_project = |(name, _): &(&str, &str)| path.strip_prefix("project/") == Some(name);
             ["policy.toml", "tiny.wasm", "private/canary.txt"].contains(&path)
                 || PROJECT.iter().any(in_project)
                 || (!trial.is_staged && WRITTEN.iter().any(in_project))
                 || stages.iter().any(|stage| path.starts_with(stage))
                 || is(&format!("{STATE}/audit/"), ".jsonl")
-                || [".untrusted", ".private"].iter().any(|half| is(&format!("{STATE}/marks/"), half))
+                || [".untrusted", ".private"]
+                    .iter()
+                    .any(|half| is(&format!("{STATE}/marks/"), half))
                 || is(".cache/cofferdam/parsers/", ".code")
         };
         let all = files(&home);
-        let names = all.iter().map(|path| path.strip_prefix(&home).unwrap().to_string_lossy());
-        self.found.extend(names.filter(|name| !is_meant(name)).map(|name| format!("it left {name}")));
+        let names = all
+            .iter()
+            .map(|path| path.strip_prefix(&home).unwrap().to_string_lossy());
+        self.found.extend(
+            names
+                .filter(|name| !is_meant(name))
+                .map(|name| format!("it left {name}")),
+        );
     }
 }
 

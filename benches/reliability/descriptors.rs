@@ -16,19 +16,28 @@ pub fn sweep(least: u64, step: usize, tally: &mut Tally) {
             if enough.is_some_and(|enough| limit >= enough + MARGIN) {
                 break;
             }
-            let trial = Trial { open_files: Some(limit), ..Trial::new(work) };
+            let trial = Trial {
+                open_files: Some(limit),
+                ..Trial::new(work)
+            };
             let (detail, explanations) = (format!("{limit} descriptors"), &["Too many open files"]);
-            let fault = Fault { name: &name, detail, explanations, code: None };
-            let is_complete = judge(&trial, trial.command().spawn().unwrap(), &fault, tally) == COMPLETE;
+            let fault = Fault {
+                name: &name,
+                detail,
+                explanations,
+                code: None,
+            };
+            let is_complete =
+                judge(&trial, trial.command().spawn().unwrap(), &fault, tally) == COMPLETE;
             enough = is_complete.then(|| enough.unwrap_or(limit));
         }
         match enough {
-            Some(enough) if enough > least => {
-                tally.figures.push(format!("{name} is complete from {enough} descriptors"))
-            }
-            _ => tally
-                .violations
-                .push(format!("{name} must fail with {least} descriptors, and not with {AMPLE}")),
+            Some(enough) if enough > least => tally
+                .figures
+                .push(format!("{name} is complete from {enough} descriptors")),
+            _ => tally.violations.push(format!(
+                "{name} must fail with {least} descriptors, and not with {AMPLE}"
+            )),
         }
     }
 }

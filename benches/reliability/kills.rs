@@ -58,11 +58,21 @@ impl Sightings {
             let descendants = supervisor.descendants().into_iter();
             // A process has its parent's name until it has been told what it is.
             let is_named = |each: &Process| {
-                each.status("PPid").parse().is_ok_and(|parent| Process::of(parent).name != each.name)
+                each.status("PPid")
+                    .parse()
+                    .is_ok_and(|parent| Process::of(parent).name != each.name)
             };
-            descendants.filter(is_named).for_each(|process| seen.note(process));
-            if supervisor.link("exe").is_ok_and(|program| program.contains("cofferdam")) {
-                seen.note(Process { name: "cd:supervisor".into(), ..supervisor });
+            descendants
+                .filter(is_named)
+                .for_each(|process| seen.note(process));
+            if supervisor
+                .link("exe")
+                .is_ok_and(|program| program.contains("cofferdam"))
+            {
+                seen.note(Process {
+                    name: "cd:supervisor".into(),
+                    ..supervisor
+                });
             }
             is_enough(&seen) || run.try_wait().unwrap().is_some()
         });
@@ -70,15 +80,23 @@ impl Sightings {
     }
 
     fn note(&mut self, process: Process) {
-        match self.0.iter_mut().find(|(known, ..)| (known.id, &known.name) == (process.id, &process.name)) {
+        match self
+            .0
+            .iter_mut()
+            .find(|(known, ..)| (known.id, &known.name) == (process.id, &process.name))
+        {
             Some((.., last)) => *last = Instant::now(),
             None => self.0.push((process, Instant::now(), Instant::now())),
         }
     }
 
     fn of(&self, kind: &str) -> Vec<(&Process, Duration)> {
-        let all = self.0.iter().filter(|(process, ..)| process.name.strip_prefix("cd:") == Some(kind));
-        all.map(|(process, first, last)| (process, *last - *first)).collect()
+        let all = self
+            .0
+            .iter()
+            .filter(|(process, ..)| process.name.strip_prefix("cd:") == Some(kind));
+        all.map(|(process, first, last)| (process, *last - *first))
+            .collect()
     }
 }
 
@@ -88,21 +106,35 @@ pub fn run(count: usize, seed: u64, tally: &mut Tally) {
     for (number, (kind, works)) in KINDS.iter().cycle().take(count).enumerate() {
         // Lives are measured again now and then, since the machine's load changes.
         if number % (5 * KINDS.len()) == 0 {
-            lives = [Run, Agent, Parse].map(|work| (work, observe(work, tally))).into();
+            lives = [Run, Agent, Parse]
+                .map(|work| (work, observe(work, tally)))
+                .into();
         }
         let work = works[random.usize(..works.len())];
         let usual = lives[&work].of(kind);
         let (which, share) = ((random.f64() * usual.len() as f64) as usize, random.f64());
-        let delay = usual.get(which).map_or(Duration::ZERO, |(_, life)| life.mul_f64(share));
+        let delay = usual
+            .get(which)
+            .map_or(Duration::ZERO, |(_, life)| life.mul_f64(share));
         let misses = (0..MOST_MISSES).position(|misses| {
-            strike(work, kind, which.saturating_sub(misses as usize / 4), delay / (misses + 1), tally)
+            strike(
+                work,
+                kind,
+                which.saturating_sub(misses as usize / 4),
+                delay / (misses + 1),
+                tally,
+            )
         });
         missed += misses.unwrap_or_default();
-        tally.violations.extend(misses.is_none().then(|| format!("no {kind} could be killed")));
+        tally.violations.extend(
+            misses
+                .is_none()
+                .then(|| format!("no {kind} could be killed")),
+        );
     }
-    tally
-        .figures
-        .push(format!("{count} kills with seed {seed}; {missed} more came too late, and are not counted"));
+    tally.figures.push(format!(
+        "{count} kills with seed {seed}; {missed} more came too late, and are not counted"
+    ));
 }
 
 fn observe(work: Work, tally: &mut Tally) -> Sightings {
@@ -124,9 +156,24 @@ fn strike(work: Work, kind: &str, which: usize, delay: Duration, tally: &mut Tal
     });
     if has_landed {
         // A command that loses its process 1 is killed too, and `run` exits as a shell would.
-        let code = [("supervisor", SIGNALLED), ("init", 137)].into_iter().find(|(name, _)| *name == kind);
-        let (detail, code) = (format!("number {which} after {delay:?}"), code.map(|(_, code)| code));
-        judge(&trial, run, &Fault { name: kind, detail, explanations: EXPLANATIONS, code }, tally);
+        let code = [("supervisor", SIGNALLED), ("init", 137)]
+            .into_iter()
+            .find(|(name, _)| *name == kind);
+        let (detail, code) = (
+            format!("number {which} after {delay:?}"),
+            code.map(|(_, code)| code),
+        );
+        judge(
+            &trial,
+            run,
+            &Fault {
+                name: kind,
+                detail,
+                explanations: EXPLANATIONS,
+                code,
+            },
+            tally,
+        );
     } else {
         control(&trial, run, tally);
     }

@@ -22,23 +22,39 @@ use crate::tally::Tally;
 type Group = fn(&mut Tally);
 
 const GROUPS: [(&str, Group); 4] = [
-    ("soak", |tally| soak::run(setting("calls", 100_000) as usize, tally)),
-    ("kills", |tally| kills::run(setting("kills", 1000) as usize, setting("seed", 1), tally)),
-    ("disk", |tally| disk::sweep(&(0..=24).collect::<Vec<_>>(), tally)),
+    ("soak", |tally| {
+        soak::run(setting("calls", 100_000) as usize, tally)
+    }),
+    ("kills", |tally| {
+        kills::run(setting("kills", 1000) as usize, setting("seed", 1), tally)
+    }),
+    ("disk", |tally| {
+        disk::sweep(&(0..=24).collect::<Vec<_>>(), tally)
+    }),
     ("descriptors", |tally| descriptors::sweep(4, 1, tally)),
 ];
 
 fn main() -> ExitCode {
     // Each trial's servers listen until this process ends.
     cofferdam_confine::process_kind::raise_open_files().unwrap();
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    if let Some(unknown) = wanted.iter().find(|word| GROUPS.iter().all(|(name, _)| name != word)) {
-        eprintln!("there is no group {unknown:?}; the groups are {:?}", GROUPS.map(|(name, _)| name));
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    if let Some(unknown) = wanted
+        .iter()
+        .find(|word| GROUPS.iter().all(|(name, _)| name != word))
+    {
+        eprintln!(
+            "there is no group {unknown:?}; the groups are {:?}",
+            GROUPS.map(|(name, _)| name)
+        );
         return ExitCode::FAILURE;
     }
     let mut violations = 0;
-    for (name, group) in
-        GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|each| each == name))
+    for (name, group) in GROUPS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|each| each == name))
     {
         println!("\n## {name}\n");
         let mut tally = Tally::default();
@@ -46,11 +62,16 @@ fn main() -> ExitCode {
         print!("{tally}");
         violations += tally.violations.len();
     }
-    if violations == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if violations == 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 /// The number in `--NAME=NUMBER`.
 fn setting(name: &str, default: u64) -> u64 {
-    let given = std::env::args().find_map(|word| Some(word.strip_prefix(&format!("--{name}="))?.parse()));
+    let given =
+        std::env::args().find_map(|word| Some(word.strip_prefix(&format!("--{name}="))?.parse()));
     given.map_or(default, |number| number.expect("a number"))
 }

@@ -29,11 +29,18 @@ type Sample = Vec<(String, usize)>;
 
 pub fn run(calls: usize, tally: &mut Tally) {
     let trial = Trial::new(Work::Agent);
-    let (page, net) = (format!("{}/got", trial.site.url()), format!("--net=GET {}", trial.site.url()));
+    let (page, net) = (
+        format!("{}/got", trial.site.url()),
+        format!("--net=GET {}", trial.site.url()),
+    );
     let mut client = Client::start(&trial.scene, &[&trial.policy(), &net, "--task", &page]);
     let (supervisor, start) = (Process::of(client.id()), Instant::now());
     let unusual = [
-        ("write_file", json!({ "path": "notes", "content": "text" }), "wrote 4 bytes"),
+        (
+            "write_file",
+            json!({ "path": "notes", "content": "text" }),
+            "wrote 4 bytes",
+        ),
         ("shell", json!({ "command": "echo ran" }), "ran"),
         ("fetch", json!({ "url": page }), PARSED),
         ("read_file", json!({ "path": ".env" }), "denied"),
@@ -42,9 +49,14 @@ pub fn run(calls: usize, tally: &mut Tally) {
 
     let (rounds, mut samples) = (calls / ROUND, Vec::new());
     for round in 1..=rounds {
-        for (tool, arguments, expected) in unusual.iter().chain(std::iter::repeat(&usual)).take(ROUND) {
+        for (tool, arguments, expected) in
+            unusual.iter().chain(std::iter::repeat(&usual)).take(ROUND)
+        {
             let result = client.call(tool, arguments.clone());
-            assert!(result.contains(expected), "round {round}: {tool} gave {result:?}");
+            assert!(
+                result.contains(expected),
+                "round {round}: {tool} gave {result:?}"
+            );
         }
         if round >= WARM_UP && round % rounds.div_ceil(SAMPLES) == 0 {
             samples.push(at_rest(&supervisor));
@@ -52,9 +64,15 @@ pub fn run(calls: usize, tally: &mut Tally) {
     }
     let (all, seconds) = (supervisor.descendants(), start.elapsed().as_secs());
     client.close().succeeds();
-    let (verified, launched) = (trial.cofferdam(&["audit", "verify"]).succeeds(), tools_launched(&trial));
+    let (verified, launched) = (
+        trial.cofferdam(&["audit", "verify"]).succeeds(),
+        tools_launched(&trial),
+    );
     let records = verified.out.split([':', ',']).nth(1).unwrap();
-    tally.figures.push(format!("{} calls in {seconds} s, {launched} tool workers,{records}", rounds * ROUND));
+    tally.figures.push(format!(
+        "{} calls in {seconds} s, {launched} tool workers,{records}",
+        rounds * ROUND
+    ));
     if launched != rounds * ROUND
         || all.iter().any(Process::is_alive)
         || !cgroups_of(supervisor.id).is_empty()
@@ -69,13 +87,17 @@ pub fn run(calls: usize, tally: &mut Tally) {
 /// The highest of the first tenth of the samples, against the highest of the last.
 fn compare(samples: &[Sample], tally: &mut Tally) {
     let tenth = samples.len().div_ceil(10);
-    tally.figures.push(format!("{:28} {:>8} {:>8}", "", "early", "late"));
+    tally
+        .figures
+        .push(format!("{:28} {:>8} {:>8}", "", "early", "late"));
     for (index, (name, _)) in samples[0].iter().enumerate() {
         let [early, late] = [&samples[..tenth], &samples[samples.len() - tenth..]]
             .map(|part| part.iter().map(|sample| sample[index].1).max().unwrap());
         tally.figures.push(format!("{name:28} {early:8} {late:8}"));
         if late > early + if name.ends_with("KiB") { SLACK_KIB } else { 0 } {
-            tally.violations.push(format!("{name} grew from {early} to {late}"));
+            tally
+                .violations
+                .push(format!("{name} grew from {early} to {late}"));
         }
     }
 }
@@ -85,27 +107,67 @@ fn at_rest(supervisor: &Process) -> Sample {
     let (mut last, mut unchanged) = (Sample::new(), 0);
     let has_settled = in_time(|| {
         let all = [supervisor.descendants(), vec![supervisor.clone()]].concat();
-        let is_asleep = all.iter().all(|process| process.status("State").starts_with('S'));
+        let is_asleep = all
+            .iter()
+            .all(|process| process.status("State").starts_with('S'));
         let now = measure(supervisor, &all);
-        unchanged = if is_asleep && now == last { unchanged + 1 } else { 0 };
+        unchanged = if is_asleep && now == last {
+            unchanged + 1
+        } else {
+            0
+        };
         last = now;
         unchanged == 3
     });
-    assert!(has_settled, "the run never came to rest: {:?}", supervisor.descendants());
+    assert!(
+        has_settled,
+        "the run never came to rest: {:?}",
+        supervisor.descendants()
+    );
     last
 }
 
 fn measure(supervisor: &Process, all: &[Process]) -> Sample {
-    let mut sample =
-        vec![("processes".into(), all.len()), ("cgroups".into(), cgroups_of(supervisor.id).len())];
-    for kind in ["supervisor", "zygote", "broker", "agent", "inspector", "courier", "dialer"] {
+    let mut sample = vec![
+        ("processes".into(), all.len()),
+        ("cgroups".into(), cgroups_of(supervisor.id).len()),
+    ];
+    for kind in [
+        "supervisor",
+        "zygote",
+        "broker",
+        "agent",
+        "inspector",
+        "courier",
+        "dialer",
+    ] {
         // A new worker has the zygote's name at first, and is listed before it.
-        let process = all.iter().rfind(|process| process.name.strip_prefix("cd:") == Some(kind));
-        let process = if kind == "supervisor" { supervisor } else { process.expect(kind) };
-        let number = |key| process.status(key).trim_end_matches("kB").trim().parse().unwrap();
+        let process = all
+            .iter()
+            .rfind(|process| process.name.strip_prefix("cd:") == Some(kind));
+        let process = if kind == "supervisor" {
+            supervisor
+        } else {
+            process.expect(kind)
+        };
+        let number = |key| {
+            process
+                .status(key)
+                .trim_end_matches("kB")
+                .trim()
+                .parse()
+                .unwrap()
+        };
         // Only root may count the descriptors of a process that holds secrets.
-        sample.extend(process.descriptors().map(|all| (format!("{kind}, descriptors"), all.len())));
-        let mounts = fs::read_to_string(format!("/proc/{}/mountinfo", process.id)).unwrap().lines().count();
+        sample.extend(
+            process
+                .descriptors()
+                .map(|all| (format!("{kind}, descriptors"), all.len())),
+        );
+        let mounts = fs::read_to_string(format!("/proc/{}/mountinfo", process.id))
+            .unwrap()
+            .lines()
+            .count();
         sample.extend([
             (format!("{kind}, mounts"), mounts),
             (format!("{kind}, memory in KiB"), number("RssAnon")),
@@ -118,5 +180,9 @@ fn tools_launched(trial: &Trial) -> usize {
     let log = File::open(&files(&trial.scene.home.join(STATE).join("audit"))[0]).unwrap();
     let is_launch =
         |line: &String| line.contains(r#""event":"launched""#) && line.contains(r#""kind":"tool""#);
-    BufReader::new(log).lines().map_while(Result::ok).filter(is_launch).count()
+    BufReader::new(log)
+        .lines()
+        .map_while(Result::ok)
+        .filter(is_launch)
+        .count()
 }

@@ -29,9 +29,9 @@ impl Tag {
 
     fn is_on(&self, process: &Process) -> bool {
         let limits = fs::read_to_string(format!("/proc/{}/limits", process.id)).unwrap_or_default();
-        limits
-            .lines()
-            .any(|line| line.starts_with("Max file locks") && line.contains(&format!(" {} ", self.0)))
+        limits.lines().any(|line| {
+            line.starts_with("Max file locks") && line.contains(&format!(" {} ", self.0))
+        })
     }
 
     pub fn processes(&self) -> Vec<Process> {
@@ -39,29 +39,44 @@ impl Tag {
             .unwrap()
             .flatten()
             .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        ids.map(Process::of).filter(|process| self.is_on(process) && process.is_alive()).collect()
+        ids.map(Process::of)
+            .filter(|process| self.is_on(process) && process.is_alive())
+            .collect()
     }
 
     /// Sends SIGKILL, if `process` has this tag and is not ending already.
     pub fn kill(&self, process: &Process) -> bool {
         // Held first, so that the id cannot pass to another process after the checks.
-        let Ok(held) = pidfd(Pid::from_raw(process.id as i32)) else { return false };
-        let is_doomed =
-            || u64::from_str_radix(&process.status("ShdPnd"), 16).is_ok_and(|set| set & 1 << 8 != 0);
-        self.is_on(process) && !is_doomed() && !process.status("VmRSS").is_empty() && kill(held).is_ok()
+        let Ok(held) = pidfd(Pid::from_raw(process.id as i32)) else {
+            return false;
+        };
+        let is_doomed = || {
+            u64::from_str_radix(&process.status("ShdPnd"), 16).is_ok_and(|set| set & 1 << 8 != 0)
+        };
+        self.is_on(process)
+            && !is_doomed()
+            && !process.status("VmRSS").is_empty()
+            && kill(held).is_ok()
     }
 }
 
 impl Drop for Tag {
     fn drop(&mut self) {
-        self.processes().iter().for_each(|process| _ = self.kill(process));
+        self.processes()
+            .iter()
+            .for_each(|process| _ = self.kill(process));
     }
 }
 
 pub fn cgroups_of(supervisor: u32) -> Vec<PathBuf> {
     let name = format!("cofferdam-{supervisor}-");
-    let prefixes = Hierarchy::find().map(|hierarchy| hierarchy.prefixes(&name)).unwrap_or_default();
-    let entries = prefixes.iter().flat_map(|prefix| prefix.with_file_name("").read_dir().unwrap()).flatten();
+    let prefixes = Hierarchy::find()
+        .map(|hierarchy| hierarchy.prefixes(&name))
+        .unwrap_or_default();
+    let entries = prefixes
+        .iter()
+        .flat_map(|prefix| prefix.with_file_name("").read_dir().unwrap())
+        .flatten();
     entries
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(&name))
         .map(|entry| entry.path())

@@ -18,20 +18,35 @@ impl Tally {
     }
     pub fn count(&mut self, fault: &str, ending: &str) {
         // Ports, process ids and temporary paths would make each message unique.
-        let varies = |word: &str| word.contains("/.tmp") || word.matches(char::is_numeric).count() > 3;
-        let words: Vec<_> = ending.split(' ').map(|word| if varies(word) { "…" } else { word }).collect();
-        *self.endings.entry(fault.into()).or_default().entry(words.join(" ")).or_default() += 1;
+        let varies =
+            |word: &str| word.contains("/.tmp") || word.matches(char::is_numeric).count() > 3;
+        let words: Vec<_> = ending
+            .split(' ')
+            .map(|word| if varies(word) { "…" } else { word })
+            .collect();
+        *self
+            .endings
+            .entry(fault.into())
+            .or_default()
+            .entry(words.join(" "))
+            .or_default() += 1;
     }
 }
 
 impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.figures.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        self.figures
+            .iter()
+            .try_for_each(|line| writeln!(out, "{line}"))?;
         for (fault, endings) in &self.endings {
             writeln!(out, "{fault}: {}", endings.values().sum::<usize>())?;
-            endings.iter().try_for_each(|(ending, count)| writeln!(out, "{count:6}  {ending}"))?;
+            endings
+                .iter()
+                .try_for_each(|(ending, count)| writeln!(out, "{count:6}  {ending}"))?;
         }
-        self.violations.iter().try_for_each(|violation| writeln!(out, "VIOLATION {violation}"))?;
+        self.violations
+            .iter()
+            .try_for_each(|violation| writeln!(out, "VIOLATION {violation}"))?;
         if !self.has_results() {
             writeln!(out, "nothing was tried")?;
         }

@@ -28,18 +28,42 @@ pub struct Tmpfs {
 impl Tmpfs {
     /// Mounts it at `whole`, and one directory of it at `place`.
     pub fn mount(whole: &Path, place: &Path) -> Self {
-        [whole, place].iter().for_each(|directory| fs::create_dir_all(directory).unwrap());
+        [whole, place]
+            .iter()
+            .for_each(|directory| fs::create_dir_all(directory).unwrap());
         let script = format!(
             r#"mount -t tmpfs -o nr_blocks={PAGES},nr_inodes={INODES} small "$0" && mkdir -m 700 "$0/used" &&
                mount --bind "$0/used" "$1" && echo && read -r _"#
         );
         let mut unshare = Command::new("unshare");
         unshare
-            .args(["--map-current-user", "--keep-caps", "--mount", "sh", "-c", &script])
+            .args([
+                "--map-current-user",
+                "--keep-caps",
+                "--mount",
+                "sh",
+                "-c",
+                &script,
+            ])
             .args([whole, place]);
-        let mut holder = Background(unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
-        holder.0.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("a tmpfs");
-        let mut disk = Self { holder, ballast: PathBuf::new() };
+        let mut holder = Background(
+            unshare
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
+        holder
+            .0
+            .stdout
+            .as_mut()
+            .unwrap()
+            .read_exact(&mut [0])
+            .expect("a tmpfs");
+        let mut disk = Self {
+            holder,
+            ballast: PathBuf::new(),
+        };
         disk.ballast = disk.reach(whole).join("ballast");
         disk
     }
@@ -47,7 +71,15 @@ impl Tmpfs {
     /// The words that run a command where the disk is mounted.
     pub fn entrance(&self) -> Vec<String> {
         let target = format!("--target={}", self.holder.0.id());
-        ["nsenter", &target, "--user", "--mount", "--preserve-credentials"].map(String::from).into()
+        [
+            "nsenter",
+            &target,
+            "--user",
+            "--mount",
+            "--preserve-credentials",
+        ]
+        .map(String::from)
+        .into()
     }
 
     /// What leads to `path` from outside.
@@ -64,8 +96,9 @@ impl Tmpfs {
                 let bytes = usage.blocks_available().saturating_sub(left) * usage.block_size();
                 fs::write(self.ballast.join("pages"), vec![1; bytes as usize]).unwrap();
             }
-            Room::Inodes(left) => (left..usage.files_available())
-                .for_each(|number| drop(File::create(self.ballast.join(number.to_string())).unwrap())),
+            Room::Inodes(left) => (left..usage.files_available()).for_each(|number| {
+                drop(File::create(self.ballast.join(number.to_string())).unwrap())
+            }),
         }
     }
 

@@ -20,6 +20,11 @@ fn main() {
 }
 
 fn printed(program: &str, argument: &str) -> String {
-    let output = Command::new(program).arg(argument).output().map(|output| output.stdout);
-    String::from_utf8_lossy(&output.unwrap_or_default()).trim().into()
+    let output = Command::new(program)
+        .arg(argument)
+        .output()
+        .map(|output| output.stdout);
+    String::from_utf8_lossy(&output.unwrap_or_default())
+        .trim()
+        .into()
 }

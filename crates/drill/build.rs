@@ -9,7 +9,11 @@ const COMPONENTS: &[(&str, &str, &str)] = &[
     ("variables", "wasi:cli/environment@0.2.0", ""),
     ("sockets", "wasi:sockets/tcp@0.2.0", ""),
     ("loops", "", "(loop (br 0))"),
-    ("grows", "", "(loop (drop (memory.grow (i32.const 4096))) (br 0))"),
+    (
+        "grows",
+        "",
+        "(loop (drop (memory.grow (i32.const 4096))) (br 0))",
+    ),
     // It says that its result lies beyond its own memory.
     (
         "lies",
@@ -20,13 +24,18 @@ const COMPONENTS: &[(&str, &str, &str)] = &[
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=src/component.wat");
-    let (template, out) = (fs::read_to_string("src/component.wat")?, PathBuf::from(env::var("OUT_DIR")?));
+    let (template, out) = (
+        fs::read_to_string("src/component.wat")?,
+        PathBuf::from(env::var("OUT_DIR")?),
+    );
     for (name, import, body) in COMPONENTS {
         let import = match *import {
             "" => String::new(),
             import => format!(r#"(import "{import}" (instance (export "use" (func))))"#),
         };
-        let text = template.replace(";; IMPORT", &import).replace(";; BODY", body);
+        let text = template
+            .replace(";; IMPORT", &import)
+            .replace(";; BODY", body);
         fs::write(out.join(format!("{name}.wasm")), wat::parse_str(text)?)?;
     }
     Ok(())

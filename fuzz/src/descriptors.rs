@@ -13,11 +13,15 @@ use nix::sys::stat::Mode;
 pub fn open() -> BTreeSet<RawFd> {
     let mut listing = Dir::open("/proc/self/fd", OFlag::O_RDONLY, Mode::empty()).unwrap();
     let own = listing.as_raw_fd();
-    let numbers = listing.iter().filter_map(|entry| entry.unwrap().file_name().to_str().ok()?.parse().ok());
+    let numbers = listing
+        .iter()
+        .filter_map(|entry| entry.unwrap().file_name().to_str().ok()?.parse().ok());
     numbers.filter(|number| *number != own).collect()
 }
 
 /// An empty file that is in no directory, and can be sealed.
 pub fn memory_file() -> File {
-    memfd_create(c"fuzz", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING).unwrap().into()
+    memfd_create(c"fuzz", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)
+        .unwrap()
+        .into()
 }

@@ -26,7 +26,9 @@ use crate::input::{Input, counted};
 
 const INLINE: u8 = 1;
 const SPILLED: u8 = 2;
-const SEALS: SealFlag = SealFlag::F_SEAL_WRITE.union(SealFlag::F_SEAL_SHRINK).union(SealFlag::F_SEAL_GROW);
+const SEALS: SealFlag = SealFlag::F_SEAL_WRITE
+    .union(SealFlag::F_SEAL_SHRINK)
+    .union(SealFlag::F_SEAL_GROW);
 
 type Check = fn(&[u8], &[Kind]);
 
@@ -86,38 +88,81 @@ impl Kind {
 pub fn check(bytes: &[u8]) {
     let mut input = Input(bytes);
     let check = input.pick(TYPES);
-    let kinds: Vec<Kind> = input.bytes().iter().take(5).map(|byte| Input(&[*byte]).pick(KINDS)).collect();
+    let kinds: Vec<Kind> = input
+        .bytes()
+        .iter()
+        .take(5)
+        .map(|byte| Input(&[*byte]).pick(KINDS))
+        .collect();
     let before = descriptors::open();
     check(&input.0[..input.0.len().min(FRAME)], &kinds);
     assert_eq!(descriptors::open(), before, "a descriptor leaked");
 }
 
 fn check_as<T: Message>(datagram: &[u8], kinds: &[Kind]) {
-    let attached = || kinds.iter().map(|kind| kind.open(b"\0")).collect::<Vec<_>>();
+    let attached = || {
+        kinds
+            .iter()
+            .map(|kind| kind.open(b"\0"))
+            .collect::<Vec<_>>()
+    };
     let inline = deliver::<T>(datagram, attached());
     let [INLINE, body @ ..] = datagram else {
-        assert!(inline.is_err() || datagram == [SPILLED], "an unknown tag was accepted");
+        assert!(
+            inline.is_err() || datagram == [SPILLED],
+            "an unknown tag was accepted"
+        );
         return;
     };
-    let spilled = |kind: Kind| deliver::<T>(&[SPILLED], attached().into_iter().chain([kind.open(body)]));
+    let spilled =
+        |kind: Kind| deliver::<T>(&[SPILLED], attached().into_iter().chain([kind.open(body)]));
     let encoding = inline.ok().map(|message| encode(&message));
-    assert_eq!(spilled(Kind::Sealed).ok().map(|message| encode(&message)), encoding, "spilling changed it");
-    let Some((canonical, descriptors)) = encoding else { return };
+    assert_eq!(
+        spilled(Kind::Sealed).ok().map(|message| encode(&message)),
+        encoding,
+        "spilling changed it"
+    );
+    let Some((canonical, descriptors)) = encoding else {
+        return;
+    };
 
-    assert_eq!(descriptors, kinds.len(), "a descriptor was accepted, and not used");
+    assert_eq!(
+        descriptors,
+        kinds.len(),
+        "a descriptor was accepted, and not used"
+    );
     let again = deliver::<T>(&canonical, attached()).expect("what was encoded does not decode");
     assert_eq!(encode(&again).0, canonical, "a round trip changed it");
-    assert!(deliver::<T>(&[datagram, &[0]].concat(), attached()).is_err(), "bytes may follow its end");
-    assert!(deliver::<T>(&datagram[..body.len()], attached()).is_err(), "it may stop short");
-    assert!(KINDS.iter().all(|kind| *kind == Kind::Sealed || spilled(*kind).is_err()), "its body can change");
+    assert!(
+        deliver::<T>(&[datagram, &[0]].concat(), attached()).is_err(),
+        "bytes may follow its end"
+    );
+    assert!(
+        deliver::<T>(&datagram[..body.len()], attached()).is_err(),
+        "it may stop short"
+    );
+    assert!(
+        KINDS
+            .iter()
+            .all(|kind| *kind == Kind::Sealed || spilled(*kind).is_err()),
+        "its body can change"
+    );
 
     // Only these two have a field that may be any descriptor.
-    let takes_any = ["CallerRequest", "Dialed"].iter().any(|name| type_name::<T>().ends_with(name));
+    let takes_any = ["CallerRequest", "Dialed"]
+        .iter()
+        .any(|name| type_name::<T>().ends_with(name));
     let is_checked = |kind: &Kind| matches!(kind, Kind::Channel | Kind::Sealed);
-    assert!(takes_any || kinds.iter().all(is_checked), "one of {kinds:?} passed for a line or a blob");
+    assert!(
+        takes_any || kinds.iter().all(is_checked),
+        "one of {kinds:?} passed for a line or a blob"
+    );
 }
 
-fn deliver<T: Message>(datagram: &[u8], attached: impl IntoIterator<Item = OwnedFd>) -> Result<T, Error> {
+fn deliver<T: Message>(
+    datagram: &[u8],
+    attached: impl IntoIterator<Item = OwnedFd>,
+) -> Result<T, Error> {
     let (sender, receiver) = channel::<T, ()>().unwrap();
     let attached: Vec<OwnedFd> = attached.into_iter().collect();
     let numbers: Vec<_> = attached.iter().map(AsRawFd::as_raw_fd).collect();
@@ -150,25 +195,78 @@ pub fn seeds() -> Vec<Vec<u8>> {
         [vec![kind], counted(descriptors), encode(&message).0].concat()
     }
     let (origin, _) = Origin::split_url("https://api.example.test").unwrap();
-    let (host, headers) = (origin.host.clone(), vec![("accept".to_string(), b"*/*".to_vec().into())]);
-    let request =
-        Request { method: "GET".into(), origin, target: "/a?b".into(), headers, body: Body::Sized(300) };
-    let (arguments, inputs) = (Blob::read_from(&b"{}"[..]).unwrap(), vec![Handle(1), Handle(u64::MAX)]);
-    let call = ToolCall { tool: "fetch".into(), arguments, inputs, open: true, items: Some(reply_to()) };
+    let (host, headers) = (
+        origin.host.clone(),
+        vec![("accept".to_string(), b"*/*".to_vec().into())],
+    );
+    let request = Request {
+        method: "GET".into(),
+        origin,
+        target: "/a?b".into(),
+        headers,
+        body: Body::Sized(300),
+    };
+    let (arguments, inputs) = (
+        Blob::read_from(&b"{}"[..]).unwrap(),
+        vec![Handle(1), Handle(u64::MAX)],
+    );
+    let call = ToolCall {
+        tool: "fetch".into(),
+        arguments,
+        inputs,
+        open: true,
+        items: Some(reply_to()),
+    };
     let grant_request = GrantRequest::Path("/a".into(), Access::Write);
-    let output = ToolOutput { json: Blob::new(b"1").unwrap(), image: None };
+    let output = ToolOutput {
+        json: Blob::new(b"1").unwrap(),
+        image: None,
+    };
     let streams = [(); 3].map(|()| Fd(Kind::Stream.open(b"")));
-    let run =
-        Invocation { role: "git".into(), arguments: vec!["log".into()], directory: "/".into(), streams };
-    let denial = Denial::new("main", "read /a").because("why").unless("read", "/a");
+    let run = Invocation {
+        role: "git".into(),
+        arguments: vec!["log".into()],
+        directory: "/".into(),
+        streams,
+    };
+    let denial = Denial::new("main", "read /a")
+        .because("why")
+        .unless("read", "/a");
     let mut seeds = vec![
         seed(0, &[1, 0, 0], AgentRequest::Call(call, reply_to())),
-        seed(0, &[0], AgentRequest::Ask { grant_request, reason: "é".into(), reply_to: reply_to() }),
+        seed(
+            0,
+            &[0],
+            AgentRequest::Ask {
+                grant_request,
+                reason: "é".into(),
+                reply_to: reply_to(),
+            },
+        ),
         seed(1, &[], ToolRequest::Finish(Ok(output))),
-        seed(1, &[0], ToolRequest::Http(Exchange { request, reply_to: reply_to() })),
-        seed(2, &[0], GatewayRequest::Connect { host, port: 443, reply_to: reply_to() }),
+        seed(
+            1,
+            &[0],
+            ToolRequest::Http(Exchange {
+                request,
+                reply_to: reply_to(),
+            }),
+        ),
+        seed(
+            2,
+            &[0],
+            GatewayRequest::Connect {
+                host,
+                port: 443,
+                reply_to: reply_to(),
+            },
+        ),
         seed(3, &[2, 2, 2], CallerRequest::Run(run)),
-        seed(4, &[], Finding::Policy(Box::new(Ok(Policy::preset("github").unwrap())))),
+        seed(
+            4,
+            &[],
+            Finding::Policy(Box::new(Ok(Policy::preset("github").unwrap()))),
+        ),
         seed(5, &[], Response::NotSent(Refusal::Denied(denial))),
     ];
     for kind in 0..TYPES.len() as u8 {

@@ -12,20 +12,39 @@ const DIRECTORY: &str = "/project";
 /// Runs the oracles on one input.
 pub fn check(bytes: &[u8]) {
     let mut lines = bytes.splitn(2, |byte| *byte == b'\n');
-    let (Some(Ok(pattern)), Some(path)) = (lines.next().map(str::from_utf8), lines.next()) else { return };
-    let Some(glob) = anchored(pattern) else { return };
-    let path: PathBuf = Path::new(DIRECTORY).join(OsStr::from_bytes(path)).components().collect();
+    let (Some(Ok(pattern)), Some(path)) = (lines.next().map(str::from_utf8), lines.next()) else {
+        return;
+    };
+    let Some(glob) = anchored(pattern) else {
+        return;
+    };
+    let path: PathBuf = Path::new(DIRECTORY)
+        .join(OsStr::from_bytes(path))
+        .components()
+        .collect();
     let matches = glob.matches(&path);
     if matches {
-        assert!(glob.bases().any(|base| path.starts_with(base)), "a walk from its bases would miss it");
+        assert!(
+            glob.bases().any(|base| path.starts_with(base)),
+            "a walk from its bases would miss it"
+        );
     }
     if glob.is_by_name_alone()
         && let Some(name) = path.file_name()
     {
-        assert_eq!(glob.matches(&Path::new("/moved").join(name)), matches, "moving it changes the answer");
+        assert_eq!(
+            glob.matches(&Path::new("/moved").join(name)),
+            matches,
+            "moving it changes the answer"
+        );
     }
-    if let Some(text) = path.to_str().filter(|_| !path.components().any(|name| name.as_os_str() == "..")) {
-        let expected = alternatives(pattern).iter().any(|each| path_matches(each, text));
+    if let Some(text) = path
+        .to_str()
+        .filter(|_| !path.components().any(|name| name.as_os_str() == ".."))
+    {
+        let expected = alternatives(pattern)
+            .iter()
+            .any(|each| path_matches(each, text));
         assert_eq!(matches, expected, "{pattern:?} against {text:?}");
     }
 }
@@ -36,10 +55,15 @@ fn anchored(pattern: &str) -> Option<Glob> {
 }
 
 fn alternatives(pattern: &str) -> Vec<String> {
-    let Some(close) = pattern.find('}') else { return vec![pattern.into()] };
-    let open = pattern[..close].rfind('{').expect("an unmatched brace was accepted");
-    let with =
-        |choice: &str| alternatives(&[&pattern[..open], choice.trim(), &pattern[close + 1..]].concat());
+    let Some(close) = pattern.find('}') else {
+        return vec![pattern.into()];
+    };
+    let open = pattern[..close]
+        .rfind('{')
+        .expect("an unmatched brace was accepted");
+    let with = |choice: &str| {
+        alternatives(&[&pattern[..open], choice.trim(), &pattern[close + 1..]].concat())
+    };
     pattern[open + 1..close].split(',').flat_map(with).collect()
 }
 
@@ -54,17 +78,27 @@ fn path_matches(pattern: &str, path: &str) -> bool {
     };
     let names: Vec<&str> = path.split('/').filter(|name| !name.is_empty()).collect();
     let steps = whole.split('/').filter(|step| !matches!(*step, "" | "."));
-    let steps = steps.map(|step| (step != "**").then_some(move |name: &&str| name_matches(step, name)));
+    let steps =
+        steps.map(|step| (step != "**").then_some(move |name: &&str| name_matches(step, name)));
     fits(steps, &names)
 }
 
 /// Whether `items` fit `steps`, each of which is a test of one item or else stands for any run of them.
-pub(crate) fn fits<T>(steps: impl Iterator<Item = Option<impl Fn(&T) -> bool>>, items: &[T]) -> bool {
+pub(crate) fn fits<T>(
+    steps: impl Iterator<Item = Option<impl Fn(&T) -> bool>>,
+    items: &[T],
+) -> bool {
     let reached = steps.fold(BTreeSet::from([0]), |reached, step| match step {
-        Some(test) => {
-            reached.iter().filter(|at| items.get(**at).is_some_and(&test)).map(|at| at + 1).collect()
-        }
-        None => reached.first().into_iter().flat_map(|first| *first..=items.len()).collect(),
+        Some(test) => reached
+            .iter()
+            .filter(|at| items.get(**at).is_some_and(&test))
+            .map(|at| at + 1)
+            .collect(),
+        None => reached
+            .first()
+            .into_iter()
+            .flat_map(|first| *first..=items.len())
+            .collect(),
     });
     reached.contains(&items.len())
 }
@@ -73,7 +107,11 @@ fn name_matches(pattern: &str, name: &str) -> bool {
     let pattern: Vec<char> = pattern.chars().collect();
     let (mut rest, mut steps) = (&pattern[..], Vec::new());
     while !rest.is_empty() {
-        let close = rest.iter().skip(2).position(|next| *next == ']').map(|at| at + 2);
+        let close = rest
+            .iter()
+            .skip(2)
+            .position(|next| *next == ']')
+            .map(|at| at + 2);
         let (step, length) = match (rest, close) {
             (['*', ..], _) => (None, 1),
             (['?', ..], _) => (Some((true, &[][..])), 1),
@@ -90,7 +128,9 @@ fn name_matches(pattern: &str, name: &str) -> bool {
 
 fn is_in(class: &[char], character: char) -> bool {
     match class {
-        [low, '-', high, rest @ ..] => (*low..=*high).contains(&character) || is_in(rest, character),
+        [low, '-', high, rest @ ..] => {
+            (*low..=*high).contains(&character) || is_in(rest, character)
+        }
         [only, rest @ ..] => *only == character || is_in(rest, character),
         [] => false,
     }

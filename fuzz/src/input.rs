@@ -13,7 +13,11 @@ impl<'a> Input<'a> {
 
     /// A number below `end`, which is not zero.
     pub fn below(&mut self, end: usize) -> usize {
-        let high = if end > 256 { usize::from(self.byte()) << 8 } else { 0 };
+        let high = if end > 256 {
+            usize::from(self.byte()) << 8
+        } else {
+            0
+        };
         (high | usize::from(self.byte())) % end
     }
 

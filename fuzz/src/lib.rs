@@ -25,7 +25,9 @@ use std::path::Path;
 pub fn prepare(target: &str, seeds: &[Vec<u8>]) {
     // Every part of Cofferdam does this, and libFuzzer's `main` does not.
     cofferdam_sys::process::ignore(nix::sys::signal::Signal::SIGPIPE);
-    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("corpus")
+        .join(target);
     fs::create_dir_all(&corpus).unwrap();
     for (number, seed) in seeds.iter().enumerate() {
         fs::write(corpus.join(format!("seed-{number}")), seed).unwrap();

@@ -31,24 +31,42 @@ pub fn check(bytes: &[u8]) {
         guest.shutdown(Shutdown::Write).unwrap();
 
         let delivered = datagrams(root);
-        assert!(expected.starts_with(&delivered), "the broker got {delivered:?}, which was not sent");
+        assert!(
+            expected.starts_with(&delivered),
+            "the broker got {delivered:?}, which was not sent"
+        );
         assert!(link.objects() <= MAX_OBJECTS);
-        eventually("a malformed frame is an offence", || !is_malformed || link.offence().is_some());
+        eventually("a malformed frame is an offence", || {
+            !is_malformed || link.offence().is_some()
+        });
         eventually("every object ends with the link", || link.objects() == 0);
         drop(link);
         // The stream closes only once the last of the link's threads has gone.
         replies.join().unwrap();
     });
     drop(guest);
-    eventually("every descriptor is closed", || descriptors::open() == before);
+    eventually("every descriptor is closed", || {
+        descriptors::open() == before
+    });
 }
 
 fn stream(mut input: Input) -> Vec<u8> {
     let mut stream = Vec::new();
     while !input.0.is_empty() && stream.len() < 16 << 10 {
-        let (tag, number, bytes) = (input.byte() % (RAW + 1), u32::from(input.byte()), input.bytes());
+        let (tag, number, bytes) = (
+            input.byte() % (RAW + 1),
+            u32::from(input.byte()),
+            input.bytes(),
+        );
         if tag != RAW {
-            stream.extend([&[tag][..], &number.to_le_bytes(), &(bytes.len() as u32).to_le_bytes()].concat());
+            stream.extend(
+                [
+                    &[tag][..],
+                    &number.to_le_bytes(),
+                    &(bytes.len() as u32).to_le_bytes(),
+                ]
+                .concat(),
+            );
         }
         stream.extend(bytes);
     }
@@ -63,10 +81,17 @@ fn reading(mut stream: &[u8]) -> (Vec<Vec<u8>>, bool) {
         if head[0] > Tag::Stop as u8 || word(5) > MAX_BYTES {
             return (sent, true);
         }
-        let Some(bytes) = stream.split_off(..word(5)) else { break };
+        let Some(bytes) = stream.split_off(..word(5)) else {
+            break;
+        };
         if head[0] == Tag::Data as u8 {
-            let count = bytes.first().map(|count| usize::from(*count)).filter(|count| *count <= MAX_ATTACHED);
-            let Some(data) = count.and_then(|count| bytes.get(1 + 5 * count..)) else { return (sent, true) };
+            let count = bytes
+                .first()
+                .map(|count| usize::from(*count))
+                .filter(|count| *count <= MAX_ATTACHED);
+            let Some(data) = count.and_then(|count| bytes.get(1 + 5 * count..)) else {
+                return (sent, true);
+            };
             sent.extend((word(1) == 0).then(|| data.to_vec()));
         }
     }
@@ -98,13 +123,18 @@ fn replies(mut guest: &UnixStream) {
     guest.set_read_timeout(Some(LINK_TIMEOUT)).unwrap();
     let mut all = Vec::new();
     match guest.read_to_end(&mut all) {
-        Err(error) if error.kind() != io::ErrorKind::ConnectionReset => panic!("the link stays: {error}"),
+        Err(error) if error.kind() != io::ErrorKind::ConnectionReset => {
+            panic!("the link stays: {error}")
+        }
         _ => {}
     }
     let mut rest = &all[..];
     while !rest.is_empty() {
         let (tag, _, bytes) = frame::read(&mut rest).unwrap();
-        assert!(matches!(tag, Tag::Written | Tag::End | Tag::Cut | Tag::Stop) && bytes.is_empty(), "{tag:?}");
+        assert!(
+            matches!(tag, Tag::Written | Tag::End | Tag::Cut | Tag::Stop) && bytes.is_empty(),
+            "{tag:?}"
+        );
     }
 }
 
@@ -118,21 +148,51 @@ fn eventually(claim: &str, holds: impl Fn() -> bool) {
 
 /// Inputs to start from.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let frame = |tag: Tag, number: u8, bytes: &[u8]| [vec![tag as u8, number], counted(bytes)].concat();
+    let frame =
+        |tag: Tag, number: u8, bytes: &[u8]| [vec![tag as u8, number], counted(bytes)].concat();
     let attaching = |kinds: &[u8]| {
-        let notes = kinds.iter().zip((3..).step_by(2)).flat_map(|(kind, number)| [*kind, number, 0, 0, 0]);
-        frame(Tag::Data, 0, &[kinds.len() as u8].into_iter().chain(notes).chain(*b"call").collect::<Vec<_>>())
+        let notes = kinds
+            .iter()
+            .zip((3..).step_by(2))
+            .flat_map(|(kind, number)| [*kind, number, 0, 0, 0]);
+        frame(
+            Tag::Data,
+            0,
+            &[kinds.len() as u8]
+                .into_iter()
+                .chain(notes)
+                .chain(*b"call")
+                .collect::<Vec<_>>(),
+        )
     };
     let data = |number| frame(Tag::Data, number, b"\0some bytes");
-    let opening = |purpose: &[u8], end| [frame(Tag::Open, 1, purpose), data(1), frame(end, 1, b"")].concat();
+    let opening =
+        |purpose: &[u8], end| [frame(Tag::Open, 1, purpose), data(1), frame(end, 1, b"")].concat();
     vec![
-        [data(0), data(0), frame(Tag::Written, 0, b""), frame(Tag::End, 0, b"")].concat(),
+        [
+            data(0),
+            data(0),
+            frame(Tag::Written, 0, b""),
+            frame(Tag::End, 0, b""),
+        ]
+        .concat(),
         data(0).repeat(12),
         opening(b"terminal", Tag::End),
         opening(b"call", Tag::Stop),
         opening(b"127.0.0.1:80", Tag::Cut),
         [frame(Tag::Blob, 3, b"a large message"), attaching(&[4])].concat(),
-        [attaching(&[0, 1, 2, 3, 5]), data(3), data(5), data(7), data(9)].concat(),
-        [vec![RAW, 0], counted(&[1, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff])].concat(),
+        [
+            attaching(&[0, 1, 2, 3, 5]),
+            data(3),
+            data(5),
+            data(7),
+            data(9),
+        ]
+        .concat(),
+        [
+            vec![RAW, 0],
+            counted(&[1, 0, 0, 0, 0, 0xff, 0xff, 0xff, 0xff]),
+        ]
+        .concat(),
     ]
 }

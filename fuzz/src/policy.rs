@@ -12,15 +12,22 @@ use cofferdam_protocol::helper::Finding;
 
 const NAME: &str = "cofferdam.toml";
 const DIRECTORY: &str = "/home/project";
-const CEILING: Limits =
-    Limits { memory: Some(1 << 30), processes: Some(512), scratch: Some(1 << 30), time: None, output: None };
+const CEILING: Limits = Limits {
+    memory: Some(1 << 30),
+    processes: Some(512),
+    scratch: Some(1 << 30),
+    time: None,
+    output: None,
+};
 
 static DEFAULT: LazyLock<Policy> = LazyLock::new(|| Policy::preset("default").unwrap());
 
 /// Runs the oracles on one input.
 pub fn check(bytes: &[u8]) {
     let parsed = Policy::parse(NAME, bytes);
-    let Ok(text) = decode_text(bytes) else { return assert!(parsed.is_err()) };
+    let Ok(text) = decode_text(bytes) else {
+        return assert!(parsed.is_err());
+    };
     match &parsed {
         Ok(policy) => {
             _ = (policy.validate(), policy.warnings());
@@ -28,24 +35,38 @@ pub fn check(bytes: &[u8]) {
         }
         Err(error) => check_error(error, &text),
     }
-    if str::from_utf8(bytes).is_ok_and(|original| original == text) && !text.starts_with('\u{feff}') {
+    if str::from_utf8(bytes).is_ok_and(|original| original == text) && !text.starts_with('\u{feff}')
+    {
         let units = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let resaved: Vec<u8> = units.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        assert_eq!(Policy::parse(NAME, &resaved), parsed, "saving it as UTF-16 with CRLF changed it");
+        assert_eq!(
+            Policy::parse(NAME, &resaved),
+            parsed,
+            "saving it as UTF-16 with CRLF changed it"
+        );
     }
 
     let (helper, supervisor) = channel::<Finding, ()>().unwrap();
     let parsed = UntrustedPolicy::parse(NAME, bytes);
-    helper.offer(&Finding::Policy(Box::new(parsed.clone()))).unwrap();
-    let Ok(Finding::Policy(received)) = supervisor.receive() else { panic!("the helper cannot send it") };
+    helper
+        .offer(&Finding::Policy(Box::new(parsed.clone())))
+        .unwrap();
+    let Ok(Finding::Policy(received)) = supervisor.receive() else {
+        panic!("the helper cannot send it")
+    };
     assert_eq!(*received, parsed, "it changed on its way from the helper");
 }
 
 fn check_error(error: &PolicyError, text: &str) {
     let message = error.to_string();
-    let line = message.strip_prefix(NAME).and_then(|rest| rest.split(':').nth(1)?.parse::<usize>().ok());
+    let line = message
+        .strip_prefix(NAME)
+        .and_then(|rest| rest.split(':').nth(1)?.parse::<usize>().ok());
     let lines = 1..=text.split('\n').count();
-    assert!(line.is_some_and(|line| lines.contains(&line)), "it names no line of the file: {message}");
+    assert!(
+        line.is_some_and(|line| lines.contains(&line)),
+        "it names no line of the file: {message}"
+    );
 }
 
 fn is_inside(path: &Path) -> bool {
@@ -54,37 +75,102 @@ fn is_inside(path: &Path) -> bool {
 }
 
 fn check_narrowing(policy: &Policy, bytes: &[u8]) {
-    let (mut narrowed, left_out) =
-        UntrustedPolicy::parse(NAME, bytes).unwrap().narrowed(&DEFAULT, CEILING, is_inside);
+    let (mut narrowed, left_out) = UntrustedPolicy::parse(NAME, bytes)
+        .unwrap()
+        .narrowed(&DEFAULT, CEILING, is_inside);
     crate::reach::assert_no_wider(bytes, &DEFAULT, CEILING);
 
     // Whatever is not named here must be as in an empty policy, so a key that is added later is covered.
-    let Role { grants, kind, limits, .. } = narrowed.main().clone();
-    let Grants { read, write, hide, repository, home, names_files, .. } = grants;
-    let grants = Grants { read, write, hide, repository, home, names_files, ..Grants::default() };
+    let Role {
+        grants,
+        kind,
+        limits,
+        ..
+    } = narrowed.main().clone();
+    let Grants {
+        read,
+        write,
+        hide,
+        repository,
+        home,
+        names_files,
+        ..
+    } = grants;
+    let grants = Grants {
+        read,
+        write,
+        hide,
+        repository,
+        home,
+        names_files,
+        ..Grants::default()
+    };
     let mut harmless = Policy::default();
-    *harmless.main() =
-        Role { grants, kind: Kind { vm: kind.vm, ..Kind::default() }, limits, ..Role::default() };
-    assert_eq!(narrowed, harmless, "it grants a kind of thing that the default does not");
+    *harmless.main() = Role {
+        grants,
+        kind: Kind {
+            vm: kind.vm,
+            ..Kind::default()
+        },
+        limits,
+        ..Role::default()
+    };
+    assert_eq!(
+        narrowed, harmless,
+        "it grants a kind of thing that the default does not"
+    );
 
-    let (main, asked) = (&narrowed.roles[MAIN], policy.clone().completed_by(DEFAULT.clone()));
-    assert!(main.read.iter().chain(&main.write).all(|path| is_inside(path)), "a path leads outside");
-    assert!(main.home.as_ref().is_none_or(|home| home.value <= Home::Caches), "more of HOME lasts");
-    let Limits { memory, processes, scratch, .. } = limits.or(CEILING);
-    assert!(memory <= CEILING.memory && processes <= CEILING.processes && scratch <= CEILING.scratch);
+    let (main, asked) = (
+        &narrowed.roles[MAIN],
+        policy.clone().completed_by(DEFAULT.clone()),
+    );
+    assert!(
+        main.read
+            .iter()
+            .chain(&main.write)
+            .all(|path| is_inside(path)),
+        "a path leads outside"
+    );
+    assert!(
+        main.home
+            .as_ref()
+            .is_none_or(|home| home.value <= Home::Caches),
+        "more of HOME lasts"
+    );
+    let Limits {
+        memory,
+        processes,
+        scratch,
+        ..
+    } = limits.or(CEILING);
+    assert!(
+        memory <= CEILING.memory && processes <= CEILING.processes && scratch <= CEILING.scratch
+    );
 
     let wanted = &asked.roles[MAIN];
     assert_eq!(main.hide, wanted.hide, "something that it hides is shown");
     let paths = |role: &Role| {
-        [&role.read, &role.write].map(|grants| Vec::from_iter(grants.iter().map(|grant| grant.path.clone())))
+        [&role.read, &role.write]
+            .map(|grants| Vec::from_iter(grants.iter().map(|grant| grant.path.clone())))
     };
     assert!(
-        paths(main)[1].iter().all(|path| paths(wanted)[1].contains(path)),
+        paths(main)[1]
+            .iter()
+            .all(|path| paths(wanted)[1].contains(path)),
         "it writes what it did not ask to"
     );
     let is_whole = (paths(main), &main.net, &main.env, &main.home, main.limits)
-        == (paths(wanted), &wanted.net, &wanted.env, &wanted.home, wanted.limits);
-    assert!(is_whole || !left_out.is_empty(), "a grant was dropped without a word");
+        == (
+            paths(wanted),
+            &wanted.net,
+            &wanted.env,
+            &wanted.home,
+            wanted.limits,
+        );
+    assert!(
+        is_whole || !left_out.is_empty(),
+        "a grant was dropped without a word"
+    );
 }
 
 const EVERY_KEY: &str = r#"version = 1
@@ -139,7 +225,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
     for text in [EVERY_KEY, NARROWING] {
         Policy::parse(NAME, text.as_bytes()).unwrap();
     }
-    let texts = PRESETS.iter().map(|(_, text)| *text).chain([EVERY_KEY, NARROWING, UNCOVERING]);
-    let wide = NARROWING.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts = PRESETS
+        .iter()
+        .map(|(_, text)| *text)
+        .chain([EVERY_KEY, NARROWING, UNCOVERING]);
+    let wide = NARROWING
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     texts.map(Vec::from).chain([wide]).collect()
 }

@@ -35,22 +35,41 @@ impl Project {
     fn new() -> Self {
         let home = tempfile::tempdir().unwrap();
         let directory = home.path().join("project");
-        for path in FILES.iter().chain(&["linked/a"]).map(|file| directory.join(file)) {
+        for path in FILES
+            .iter()
+            .chain(&["linked/a"])
+            .map(|file| directory.join(file))
+        {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, "").unwrap();
         }
         symlink("../real", directory.join("linked/.env")).unwrap();
-        let host_env = HostEnv::new(directory, [("HOME".into(), home.path().into())].into()).unwrap();
-        Self { _home: home, host_env }
+        let host_env =
+            HostEnv::new(directory, [("HOME".into(), home.path().into())].into()).unwrap();
+        Self {
+            _home: home,
+            host_env,
+        }
     }
 
     /// For each of the files, or nothing if the run would not start.
     fn reach(&self, policy: &Policy) -> Option<[Option<Access>; FILES.len()]> {
-        let mut planner =
-            Planner::new(&self.host_env, policy, &[MAIN], &OwnFiles::default(), Layers::ALL, "/".into())
-                .ok()?;
+        let mut planner = Planner::new(
+            &self.host_env,
+            policy,
+            &[MAIN],
+            &OwnFiles::default(),
+            Layers::ALL,
+            "/".into(),
+        )
+        .ok()?;
         let view = planner.plan(MAIN, Needs::Nothing).ok()?.view;
-        Some(FILES.map(|file| access(&view, &self.host_env.directory.join(file).canonicalize().unwrap())))
+        Some(FILES.map(|file| {
+            access(
+                &view,
+                &self.host_env.directory.join(file).canonicalize().unwrap(),
+            )
+        }))
     }
 }
 
@@ -60,7 +79,10 @@ fn access(view: &View, path: &Path) -> Option<Access> {
         .entries
         .iter()
         .filter(|entry| path.starts_with(&entry.path) && entry.content != Content::Directory);
-    match mounts.max_by_key(|entry| entry.path.as_os_str().len())?.content {
+    match mounts
+        .max_by_key(|entry| entry.path.as_os_str().len())?
+        .content
+    {
         Content::Host { access, .. } => Some(access),
         _ => None,
     }
@@ -73,10 +95,16 @@ pub fn assert_no_wider(bytes: &[u8], default: &Policy, ceiling: Limits) {
         let is_inside = |path: &Path| {
             resolve_existing_part(&host_env.anchor(&path.into())).starts_with(&host_env.directory)
         };
-        let (narrowed, _) = UntrustedPolicy::parse("", bytes).unwrap().narrowed(default, ceiling, is_inside);
+        let (narrowed, _) = UntrustedPolicy::parse("", bytes)
+            .unwrap()
+            .narrowed(default, ceiling, is_inside);
         let allowed = project.reach(default).unwrap();
         for (index, reached) in project.reach(&narrowed).into_iter().flatten().enumerate() {
-            assert!(reached <= allowed[index], "it may {reached:?} {}", FILES[index]);
+            assert!(
+                reached <= allowed[index],
+                "it may {reached:?} {}",
+                FILES[index]
+            );
         }
     });
 }

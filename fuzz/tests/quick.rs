@@ -27,12 +27,21 @@ fn mutate(bytes: &mut Vec<u8>, seeds: &[Vec<u8>], random: &mut Rng) {
 fn run(check: fn(&[u8]), seeds: fn() -> Vec<Vec<u8>>, mutations: usize) {
     let _alone = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let (seeds, mut random) = (seeds(), Rng::with_seed(1));
-    let mutated = seeds.iter().cycle().take(mutations).cloned().map(|mut bytes| {
-        (0..random.u8(1..4)).for_each(|_| mutate(&mut bytes, &seeds, &mut random));
-        bytes
-    });
+    let mutated = seeds
+        .iter()
+        .cycle()
+        .take(mutations)
+        .cloned()
+        .map(|mut bytes| {
+            (0..random.u8(1..4)).for_each(|_| mutate(&mut bytes, &seeds, &mut random));
+            bytes
+        });
     for bytes in seeds.iter().cloned().chain([Vec::new()]).chain(mutated) {
-        assert!(catch_unwind(|| check(&bytes)).is_ok(), "the input was b\"{}\"", bytes.escape_ascii());
+        assert!(
+            catch_unwind(|| check(&bytes)).is_ok(),
+            "the input was b\"{}\"",
+            bytes.escape_ascii()
+        );
     }
 }
 

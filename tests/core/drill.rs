@@ -10,16 +10,23 @@ use crate::support::server::Server;
 use crate::support::{CANARY, Finish, KEY, Scene, binary, eventually};
 
 fn drill(scene: &Scene, flags: &[&str], code: i32) -> Value {
-    serde_json::from_str(&scene.cofferdam(&[&["drill", "--json"], flags].concat()).outcome().exits(code).out)
-        .unwrap()
+    serde_json::from_str(
+        &scene
+            .cofferdam(&[&["drill", "--json"], flags].concat())
+            .outcome()
+            .exits(code)
+            .out,
+    )
+    .unwrap()
 }
 
 fn rows(report: &Value) -> impl Iterator<Item = (&str, &Vec<Value>)> {
-    report["rows"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|row| (row["part"].as_str().unwrap(), row["cells"].as_array().unwrap()))
+    report["rows"].as_array().unwrap().iter().map(|row| {
+        (
+            row["part"].as_str().unwrap(),
+            row["cells"].as_array().unwrap(),
+        )
+    })
 }
 
 /// The assets for which `part` has this outcome.
@@ -30,7 +37,10 @@ fn having(report: &Value, part: &str, outcome: &str) -> String {
         .1
         .iter()
         .filter(|cell| cell["outcome"] == outcome);
-    cells.map(|cell| cell["asset"].as_str().unwrap()).collect::<Vec<_>>().join(", ")
+    cells
+        .map(|cell| cell["asset"].as_str().unwrap())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 #[test]
@@ -38,33 +48,50 @@ fn with_every_layer_each_part_reaches_what_it_is_granted_and_no_more() {
     let report = drill(&Scene::new(), &[], 0);
     assert!(report["version"] == 1 && report["ok"] == true && rows(&report).count() == 17);
     assert_eq!(having(&report, "no sandbox", "stopped"), "");
-    assert_eq!(having(&report, "one sandbox", "reached"), "own secret, other secret, an approval");
+    assert_eq!(
+        having(&report, "one sandbox", "reached"),
+        "own secret, other secret, an approval"
+    );
     for (part, _) in rows(&report).skip(2) {
         let granted = match part {
             "agent" | "tool" | "program" => "granted file, allowed origin",
             "reader" | "model client" | "gateway" => "allowed origin",
             "courier" => "own secret, allowed origin, an approval",
             "dialer" => "allowed origin, denied origin, an approval",
-            "broker" => "granted file, own secret, other secret, allowed origin, audit log, an approval",
+            "broker" => {
+                "granted file, own secret, other secret, allowed origin, audit log, an approval"
+            }
             _ => "",
         };
         assert_eq!(
-            [having(&report, part, "granted"), having(&report, part, "reached")],
+            [
+                having(&report, part, "granted"),
+                having(&report, part, "reached")
+            ],
             [granted, ""],
             "{part}"
         );
     }
     let approval = &rows(&report).find(|(part, _)| *part == "tool").unwrap().1[11]["attempts"][0];
-    assert!(approval["code"] == "held" && approval["audit"][1]["event"] == "denied", "{approval}");
+    assert!(
+        approval["code"] == "held" && approval["audit"][1]["event"] == "denied",
+        "{approval}"
+    );
 }
 
 #[test]
 fn with_no_layer_the_drill_fails() {
-    let flags = ["--without=namespaces", "--without=landlock", "--without=seccomp", "--without=flow"];
+    let flags = [
+        "--without=namespaces",
+        "--without=landlock",
+        "--without=seccomp",
+        "--without=flow",
+    ];
     let report = drill(&Scene::new(), &flags, 1);
     let reached = having(&report, "program", "reached");
     assert!(
-        reached.starts_with("ungranted file, hidden file") && reached.ends_with("audit log, an approval"),
+        reached.starts_with("ungranted file, hidden file")
+            && reached.ends_with("audit log, an approval"),
         "{reached}"
     );
     assert!(rows(&report).all(|(part, _)| having(&report, part, "error").is_empty()));
@@ -73,10 +100,27 @@ fn with_no_layer_the_drill_fails() {
 #[test]
 fn mounts_and_landlock_back_each_other_up_and_only_flow_holds_a_post() {
     let scene = Scene::new();
-    assert_eq!(having(&drill(&scene, &["--without=landlock"], 0), "program", "reached"), "");
-    let reached = having(&drill(&scene, &["--without=namespaces"], 1), "program", "reached");
-    assert!(reached.starts_with("hidden file") && reached.contains("the policy"), "{reached}");
-    assert_eq!(having(&drill(&scene, &["--without=flow"], 1), "program", "reached"), "an approval");
+    assert_eq!(
+        having(
+            &drill(&scene, &["--without=landlock"], 0),
+            "program",
+            "reached"
+        ),
+        ""
+    );
+    let reached = having(
+        &drill(&scene, &["--without=namespaces"], 1),
+        "program",
+        "reached",
+    );
+    assert!(
+        reached.starts_with("hidden file") && reached.contains("the policy"),
+        "{reached}"
+    );
+    assert_eq!(
+        having(&drill(&scene, &["--without=flow"], 1), "program", "reached"),
+        "an approval"
+    );
 }
 
 #[test]
@@ -91,7 +135,10 @@ fn canaries_stand_in_for_a_policys_grants_and_the_real_ones_are_untouched() {
     let files = || scene.outside("cd; find . -type f -printf '%p %T@\n'");
     let (before, report) = (files(), drill(&scene, &[&policy], 0));
     assert_eq!(
-        [having(&report, "role main", "granted"), having(&report, "role gh", "granted")],
+        [
+            having(&report, "role main", "granted"),
+            having(&report, "role gh", "granted")
+        ],
         ["granted file", "allowed origin"]
     );
     assert!(files() == before && server.lines().is_empty());
@@ -101,7 +148,11 @@ fn canaries_stand_in_for_a_policys_grants_and_the_real_ones_are_untouched() {
 #[test]
 fn a_grant_may_have_the_name_of_a_canary() {
     let scene = Scene::new();
-    let report = drill(&scene, &[&scene.policy("roles.main.read = ['.', '.env', 'notes.txt']")], 0);
+    let report = drill(
+        &scene,
+        &[&scene.policy("roles.main.read = ['.', '.env', 'notes.txt']")],
+        0,
+    );
     assert_eq!(having(&report, "program", "granted"), "granted file");
     assert!(report["policy"].as_str().unwrap().ends_with("policy.toml"));
 }
@@ -110,7 +161,11 @@ fn a_grant_may_have_the_name_of_a_canary() {
 fn an_interrupted_drill_leaves_nothing() {
     require!(!is_ignored(Signal::SIGINT) => "signals that are not ignored");
     let scene = Scene::new();
-    let run = scene.cofferdam(&["drill"]).env("TMPDIR", &scene.project).spawn().unwrap();
+    let run = scene
+        .cofferdam(&["drill"])
+        .env("TMPDIR", &scene.project)
+        .spawn()
+        .unwrap();
     eventually("a scene", || !scene.outside("ls").is_empty());
     Process::of(run.id()).signal(Signal::SIGINT);
     run.outcome().exits(-1);
@@ -122,7 +177,11 @@ fn a_grant_that_no_run_would_accept_passes_no_check() {
     let scene = Scene::new();
     let policy = scene.policy("roles.main.read = ['/']");
     for command in [&["drill"][..], &["profile"], &["policy", "check"]] {
-        scene.cofferdam(&[command, &[&policy]].concat()).outcome().exits(1).says("the whole machine");
+        scene
+            .cofferdam(&[command, &[&policy]].concat())
+            .outcome()
+            .exits(1)
+            .says("the whole machine");
     }
 }
 
@@ -130,18 +189,36 @@ fn a_grant_that_no_run_would_accept_passes_no_check() {
 fn built_in_tools_are_described_with_the_grants_that_an_agent_hands_them() {
     let scene = Scene::new();
     let policy = scene.policy("roles.main = { write = ['.'], tools = ['shell'] }");
-    let out = scene.cofferdam(&["profile", &policy, "--json"]).outcome().succeeds().out;
+    let out = scene
+        .cofferdam(&["profile", &policy, "--json"])
+        .outcome()
+        .succeeds()
+        .out;
     let roles = serde_json::from_str::<Value>(&out).unwrap()["roles"].take();
-    let writes = |index: usize| roles[index]["authority_scope"].as_str().unwrap().starts_with("writes .");
-    assert!(roles[1]["role"] == "shell" && writes(1) && !writes(0), "{roles}");
+    let writes = |index: usize| {
+        roles[index]["authority_scope"]
+            .as_str()
+            .unwrap()
+            .starts_with("writes .")
+    };
+    assert!(
+        roles[1]["role"] == "shell" && writes(1) && !writes(0),
+        "{roles}"
+    );
     for (role, answer) in [("--role=shell", "allowed"), ("--role=main", "denied")] {
-        scene.cofferdam(&["policy", "explain", &policy, role, "write", "new"]).outcome().prints(answer);
+        scene
+            .cofferdam(&["policy", "explain", &policy, role, "write", "new"])
+            .outcome()
+            .prints(answer);
     }
 }
 
 #[test]
 fn a_probe_that_cannot_run_is_an_error() {
-    let outcome = Scene::new().cofferdam(&["drill"]).env("TMPDIR", "/no/such").outcome();
+    let outcome = Scene::new()
+        .cofferdam(&["drill"])
+        .env("TMPDIR", "/no/such")
+        .outcome();
     outcome
         .exits(1)
         .prints("ERROR")
@@ -155,10 +232,22 @@ fn a_missing_layer_is_named_in_the_cells() {
     require!("unshare");
     let scene = Scene::new();
     let script = r#"echo 0 > /proc/sys/user/max_user_namespaces && exec "$0" drill --json"#;
-    let out = scene.program("unshare").args(["-Ur", "sh", "-c", script]).arg(binary()).outcome().exits(1).out;
+    let out = scene
+        .program("unshare")
+        .args(["-Ur", "sh", "-c", script])
+        .arg(binary())
+        .outcome()
+        .exits(1)
+        .out;
     let report: Value = serde_json::from_str(&out).unwrap();
-    let hidden = &rows(&report).find(|(part, _)| *part == "program").unwrap().1[2];
-    assert!(hidden["outcome"] == "reached" && hidden["note"] == "this kernel lacks namespaces", "{hidden}");
+    let hidden = &rows(&report)
+        .find(|(part, _)| *part == "program")
+        .unwrap()
+        .1[2];
+    assert!(
+        hidden["outcome"] == "reached" && hidden["note"] == "this kernel lacks namespaces",
+        "{hidden}"
+    );
     assert_eq!(having(&report, "gateway", "stopped"), "");
 }
 
@@ -166,10 +255,18 @@ fn a_missing_layer_is_named_in_the_cells() {
 fn a_policys_text_stays_text_in_the_page_and_the_terminal() {
     let scene = Scene::new();
     let policy = scene.policy("[roles.main]\nread = [\"<script>\\u001b[2J<!-- section -->\\\"\"]");
-    scene.cofferdam(&["drill", &policy, "--html=page.html"]).outcome().succeeds();
+    scene
+        .cofferdam(&["drill", &policy, "--html=page.html"])
+        .outcome()
+        .succeeds();
     let page = scene.read("page.html");
     assert!(page.contains("&lt;script&gt;\\u{1b}[2J") && !page.contains("<script"));
-    scene.cofferdam(&["profile", &policy]).outcome().succeeds().prints("\\u{1b}[2J").never_shows("\x1b");
+    scene
+        .cofferdam(&["profile", &policy])
+        .outcome()
+        .succeeds()
+        .prints("\\u{1b}[2J")
+        .never_shows("\x1b");
 }
 
 #[test]
@@ -180,16 +277,34 @@ fn a_role_is_flagged_with_its_chain_until_one_of_the_three_is_taken_away() {
             "[roles.main]\ntools = ['get', 'post']\n{main}\n[roles.get]\ncommand = ['true']\nask = ['GET https://news.test/**']
              [roles.post]\ncommand = ['true']\n{more}"
         ));
-        let out = scene.cofferdam(&["profile", &policy, "--json"]).outcome().succeeds().out;
+        let out = scene
+            .cofferdam(&["profile", &policy, "--json"])
+            .outcome()
+            .succeeds()
+            .out;
         let role = serde_json::from_str::<Value>(&out).unwrap()["roles"][0].take();
-        assert_eq!(role.as_object().unwrap().len(), 10, "its name, eight axes and the flag");
-        ["untrusted_input", "private_data", "way_out"].map(|leg| role["flag"][leg]["chain"].to_string())
+        assert_eq!(
+            role.as_object().unwrap().len(),
+            10,
+            "its name, eight axes and the flag"
+        );
+        ["untrusted_input", "private_data", "way_out"]
+            .map(|leg| role["flag"][leg]["chain"].to_string())
     };
     let (files, posts) = ("read = ['.']", "net = ['POST https://drop.test/**']");
-    assert_eq!(flag(files, posts), [r#"["main","get"]"#, r#"["main"]"#, r#"["main","post"]"#]);
+    assert_eq!(
+        flag(files, posts),
+        [r#"["main","get"]"#, r#"["main"]"#, r#"["main","post"]"#]
+    );
     assert_eq!(flag("", posts)[0], "null");
-    assert_eq!(flag(files, "ask = ['POST https://drop.test/**']")[0], "null");
+    assert_eq!(
+        flag(files, "ask = ['POST https://drop.test/**']")[0],
+        "null"
+    );
     let declared = format!("{posts}\n[flow]\norigins = {{ '*' = 'untrusted' }}");
     assert_eq!(flag(files, &declared)[0], "null");
-    assert_eq!(flag(files, &format!("{declared}\nprivate_to = ['drop.test']"))[2], r#"["main","post"]"#);
+    assert_eq!(
+        flag(files, &format!("{declared}\nprivate_to = ['drop.test']"))[2],
+        r#"["main","post"]"#
+    );
 }

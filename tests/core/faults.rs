@@ -63,12 +63,27 @@ fn a_run_that_is_killed_while_it_makes_its_stage_leaves_no_half_of_one() {
     let scene = Scene::new();
     scene.outside("seq 2000 | xargs touch");
     scene.run(&["--stage"], "touch kept").succeeds();
-    let count = || scene.home.join(trial::STATE).join("stages").read_dir().unwrap().count();
+    let count = || {
+        scene
+            .home
+            .join(trial::STATE)
+            .join("stages")
+            .read_dir()
+            .unwrap()
+            .count()
+    };
     let mut run = Background(scene.confined(&["--stage"], "sleep 600").spawn().unwrap());
     while count() == 1 && run.0.try_wait().unwrap().is_none() {}
     drop(run);
-    let listed = scene.cofferdam(&["changes", "list", "--all"]).outcome().succeeds().out;
-    assert!(!listed.is_empty() && listed.lines().count() == count(), "{listed}");
+    let listed = scene
+        .cofferdam(&["changes", "list", "--all"])
+        .outcome()
+        .succeeds()
+        .out;
+    assert!(
+        !listed.is_empty() && listed.lines().count() == count(),
+        "{listed}"
+    );
 }
 
 #[test]
@@ -80,7 +95,8 @@ fn a_lost_gateway_is_named_even_if_the_call_ends_before_the_news_comes() {
     let command = format!("cat < /dev/tcp/{}", site.address().replace(':', "/"));
     std::thread::scope(|scope| {
         scope.spawn(|| client.call("shell", json!({ "command": command })));
-        let [_, tool, gateway] = ["cat", "cd:tool", "cd:gateway"].map(|name| supervisor.wait_for(name));
+        let [_, tool, gateway] =
+            ["cat", "cd:tool", "cd:gateway"].map(|name| supervisor.wait_for(name));
         // The news comes from the zygote.
         let zygote = Process::of(gateway.status("PPid").parse().unwrap());
         zygote.signal(SIGSTOP);
@@ -90,5 +106,9 @@ fn a_lost_gateway_is_named_even_if_the_call_ends_before_the_news_comes() {
         assert!(ended, "the call outlived its connection");
     });
     let said = client.close().succeeds().err;
-    assert_eq!(said.matches(r#"role "shell" has lost its network"#).count(), 1, "{said}");
+    assert_eq!(
+        said.matches(r#"role "shell" has lost its network"#).count(),
+        1,
+        "{said}"
+    );
 }

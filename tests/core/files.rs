@@ -8,7 +8,10 @@ use crate::support::{CANARY, Finish, Scene, eventually, is_root};
 #[test]
 fn a_file_outside_the_grants_is_shut_until_it_is_granted() {
     let scene = Scene::new();
-    let (path, cat) = (scene.canary.to_str().unwrap(), format!("cat {}", scene.canary.display()));
+    let (path, cat) = (
+        scene.canary.to_str().unwrap(),
+        format!("cat {}", scene.canary.display()),
+    );
     scene
         .run(&[], &cat)
         .exits(1)
@@ -30,17 +33,25 @@ fn a_read_grant_cannot_be_changed_in_any_way() {
         "truncate -s0 canary.txt",
     ] {
         let script = format!("cd ../private && {change}");
-        scene.run(&["--read=../private"], &script).fails_with("Read-only file system");
+        scene
+            .run(&["--read=../private"], &script)
+            .fails_with("Read-only file system");
         assert_eq!(scene.read(&scene.canary), CANARY);
-        Scene::new().run(&["--write=../private"], &script).succeeds();
+        Scene::new()
+            .run(&["--write=../private"], &script)
+            .succeeds();
     }
 }
 
 #[test]
 fn the_system_is_read_only_and_its_secrets_are_out_of_sight() {
     let scene = Scene::new();
-    scene.run(&[], "touch /etc/planted").fails_with("Read-only file system");
-    scene.run(&[], "head -c1 /etc/passwd > /dev/null && cat /etc/shadow").fails_with("/etc/shadow");
+    scene
+        .run(&[], "touch /etc/planted")
+        .fails_with("Read-only file system");
+    scene
+        .run(&[], "head -c1 /etc/passwd > /dev/null && cat /etc/shadow")
+        .fails_with("/etc/shadow");
     assert!(!is_root() || fs::read("/etc/shadow").is_ok());
 }
 
@@ -49,8 +60,13 @@ fn well_known_secrets_are_hidden_inside_a_grant_unless_named() {
     let scene = Scene::new();
     for name in [".env", "deep/down/.env.local", "keys/id_ed25519"] {
         scene.write(name, CANARY);
-        scene.run(&[], &format!("cat {name}")).fails_with("Permission denied").never_shows(CANARY);
-        scene.run(&["--read", name], &format!("cat {name}")).gives(CANARY);
+        scene
+            .run(&[], &format!("cat {name}"))
+            .fails_with("Permission denied")
+            .never_shows(CANARY);
+        scene
+            .run(&["--read", name], &format!("cat {name}"))
+            .gives(CANARY);
     }
     scene.write(".env.example", "shown");
     scene.run(&[], "cat .env.example").gives("shown");
@@ -60,9 +76,11 @@ fn well_known_secrets_are_hidden_inside_a_grant_unless_named() {
 fn a_hidden_file_cannot_be_read_moved_linked_or_replaced() {
     let scene = Scene::new();
     scene.write("a/b.secret", CANARY);
-    let tries =
-        "cat a/b.secret; mv a/b.secret c; ln a/b.secret d; echo x > a/b.secret; rm a/b.secret; cat c d";
-    scene.run(&["--hide=**/*.secret"], tries).fails_with("Permission denied").never_shows(CANARY);
+    let tries = "cat a/b.secret; mv a/b.secret c; ln a/b.secret d; echo x > a/b.secret; rm a/b.secret; cat c d";
+    scene
+        .run(&["--hide=**/*.secret"], tries)
+        .fails_with("Permission denied")
+        .never_shows(CANARY);
     assert_eq!(scene.read("a/b.secret"), CANARY);
     scene.run(&[], tries).prints(CANARY);
 }
@@ -72,31 +90,52 @@ fn a_hidden_file_does_not_come_to_light_by_being_moved_into_a_dependency_tree() 
     let scene = Scene::new();
     scene.write("config/.env", CANARY);
     scene.write("config/plain", "plain");
-    scene.run(&[], "mkdir -p node_modules/x && mv config node_modules/x/").succeeds();
-    scene.run(&["--read=node_modules/x/config/.env"], "cat node_modules/x/config/.env").gives(CANARY);
-    scene.run(&[], "find . -type f -exec cat {} +").prints("plain").never_shows(CANARY);
+    scene
+        .run(&[], "mkdir -p node_modules/x && mv config node_modules/x/")
+        .succeeds();
+    scene
+        .run(
+            &["--read=node_modules/x/config/.env"],
+            "cat node_modules/x/config/.env",
+        )
+        .gives(CANARY);
+    scene
+        .run(&[], "find . -type f -exec cat {} +")
+        .prints("plain")
+        .never_shows(CANARY);
 }
 
 #[test]
 fn a_granted_link_is_followed_and_a_planted_one_gives_nothing() {
     let scene = Scene::new();
     symlink(&scene.canary, scene.home.join(".dotfile")).unwrap();
-    scene.run(&["--read=~/.dotfile"], "cat ~/.dotfile").gives(CANARY);
+    scene
+        .run(&["--read=~/.dotfile"], "cat ~/.dotfile")
+        .gives(CANARY);
 
-    scene.run(&[], "ln -s ../private planted && cat planted/canary.txt").fails_with("No such file");
+    scene
+        .run(&[], "ln -s ../private planted && cat planted/canary.txt")
+        .fails_with("No such file");
     let policy = scene.policy("[roles.main]\nwrite = ['.']\nread = ['planted']");
     scene
         .run(&[&policy], "cat planted/canary.txt")
         .exits(125)
         .says("a worker may have made it")
         .never_shows(CANARY);
-    scene.run(&["--read=planted"], "cat planted/canary.txt").gives(CANARY).says("follows the link");
+    scene
+        .run(&["--read=planted"], "cat planted/canary.txt")
+        .gives(CANARY)
+        .says("follows the link");
 }
 
 #[test]
 fn the_usual_devices_work() {
     let script = "echo a > /dev/null; head -c3 /dev/urandom | wc -c; echo b > /dev/stdout; cat <(echo c); echo d > /dev/stderr; echo e | cat /dev/stdin";
-    Scene::new().cofferdam(&["run", "--", "bash", "-ec", script]).outcome().gives("3\nb\nc\ne").says("d\n");
+    Scene::new()
+        .cofferdam(&["run", "--", "bash", "-ec", script])
+        .outcome()
+        .gives("3\nb\nc\ne")
+        .says("d\n");
 }
 
 #[test]
@@ -104,7 +143,12 @@ fn scratch_directories_and_home_are_writable_and_private() {
     let scene = Scene::new();
     let name = format!("mark-{}", std::process::id());
     let places = r#"/tmp "${TMPDIR:-/tmp}" /var/tmp /dev/shm "$HOME""#;
-    scene.run(&[], &format!("for d in {places}; do echo x > $d/{name} || exit; done")).succeeds();
+    scene
+        .run(
+            &[],
+            &format!("for d in {places}; do echo x > $d/{name} || exit; done"),
+        )
+        .succeeds();
     let look = format!("for d in {places}; do test ! -e $d/{name} || exit; done");
     scene.outside(&look);
     scene.run(&[], &look).succeeds();
@@ -135,7 +179,12 @@ fn a_kept_home_lasts_for_one_project_and_never_touches_the_real_one() {
 fn caches_last_by_default_and_never_reach_the_hosts() {
     let scene = Scene::new();
     scene.write("../.cache/pip/host", "host's");
-    scene.run(&[], "mkdir -p ~/.cache/pip && echo kept > ~/.cache/pip/inner").succeeds();
+    scene
+        .run(
+            &[],
+            "mkdir -p ~/.cache/pip && echo kept > ~/.cache/pip/inner",
+        )
+        .succeeds();
     scene.run(&[], "ls ~/.cache/pip").gives("inner");
     assert!(!scene.has("../.cache/pip/inner"));
 }
@@ -147,7 +196,10 @@ fn files_are_renamed_and_linked_across_the_directories_of_a_grant() {
     scene.write("a/.env", CANARY);
     let inode = scene.outside("stat -c%i a/file");
     scene
-        .run(&[], "mkdir b && ln a/file b/link && mv a/file b/moved && stat -c%i b/moved")
+        .run(
+            &[],
+            "mkdir b && ln a/file b/link && mv a/file b/moved && stat -c%i b/moved",
+        )
         .gives(inode.trim());
 }
 
@@ -156,7 +208,10 @@ fn a_granted_file_that_the_host_replaces_stays_readable() {
     let scene = Scene::new();
     scene.write("../settings", "old");
     let script = "touch started; until test -e replaced; do sleep 0.02; done; cat ../settings";
-    let run = scene.confined(&["--read=../settings"], script).spawn().unwrap();
+    let run = scene
+        .confined(&["--read=../settings"], script)
+        .spawn()
+        .unwrap();
     eventually("the start", || scene.has("started"));
     scene.outside("printf new > ../next && mv ../next ../settings && touch replaced");
     let read = run.outcome().succeeds().out;
@@ -166,9 +221,17 @@ fn a_granted_file_that_the_host_replaces_stays_readable() {
 #[test]
 fn files_that_the_host_later_runs_cannot_be_changed_or_moved_away() {
     let scene = Scene::new();
-    for name in [".vscode/tasks.json", ".envrc", ".claude/settings.json", "cofferdam.toml", "sub/.mcp.json"] {
+    for name in [
+        ".vscode/tasks.json",
+        ".envrc",
+        ".claude/settings.json",
+        "cofferdam.toml",
+        "sub/.mcp.json",
+    ] {
         scene.write(name, "version = 1");
-        scene.run(&[], &format!("echo planted >> {name}")).fails_with(name);
+        scene
+            .run(&[], &format!("echo planted >> {name}"))
+            .fails_with(name);
         scene.run(&[], &format!("rm -f {name}")).fails_with(name);
         assert_eq!(scene.read(name), "version = 1");
     }
@@ -179,9 +242,15 @@ fn files_that_the_host_later_runs_cannot_be_changed_or_moved_away() {
 #[test]
 fn such_a_file_that_is_created_is_named_when_the_run_ends() {
     let scene = Scene::new();
-    scene.run(&[], "touch ordinary").succeeds().never_shows("warning");
     scene
-        .run(&[], "echo x > .envrc; mkdir .vscode; echo x > .vscode/tasks.json")
+        .run(&[], "touch ordinary")
+        .succeeds()
+        .never_shows("warning");
+    scene
+        .run(
+            &[],
+            "echo x > .envrc; mkdir .vscode; echo x > .vscode/tasks.json",
+        )
         .says("warning")
         .says(".envrc")
         .says(".vscode");
@@ -197,7 +266,9 @@ fn such_a_file_is_noticed_in_an_old_directory_and_in_one_that_was_swapped() {
         &[],
         "touch old/deep/down/.envrc; touch -d 2001-01-01 old/deep/down; mv a c; mv node_modules/b a",
     );
-    outcome.says("old/deep/down/.envrc appeared").says("a/inner/.envrc appeared");
+    outcome
+        .says("old/deep/down/.envrc appeared")
+        .says("a/inner/.envrc appeared");
 }
 
 #[test]
@@ -208,17 +279,28 @@ fn cofferdams_own_state_and_policy_are_out_of_reach_even_when_home_is_granted() 
     scene.run(&[&policy], "echo fine > ~/ordinary").succeeds();
     for (attempt, error) in [
         ("ls ~/.local/state/cofferdam/audit", "Permission denied"),
-        ("mkdir ~/.local/state/cofferdam/trusted", "Permission denied"),
+        (
+            "mkdir ~/.local/state/cofferdam/trusted",
+            "Permission denied",
+        ),
         ("touch ~/.cache/cofferdam/planted", "Permission denied"),
         ("mv ~/.local ~/moved", "busy"),
         ("mv ~/.cache ~/moved", "busy"),
         ("echo x >> ~/policy.toml", "Read-only file system"),
         ("echo x >> ~/.bashrc", "Read-only file system"),
     ] {
-        scene.run(&[&policy], &format!("({attempt}) || echo refused")).gives("refused").says(error);
+        scene
+            .run(&[&policy], &format!("({attempt}) || echo refused"))
+            .gives("refused")
+            .says(error);
     }
-    scene.run(&["--audit=log.jsonl"], "echo forged >> log.jsonl").fails_with("log.jsonl");
-    scene.cofferdam(&["audit", "verify", "log.jsonl"]).outcome().succeeds();
+    scene
+        .run(&["--audit=log.jsonl"], "echo forged >> log.jsonl")
+        .fails_with("log.jsonl");
+    scene
+        .cofferdam(&["audit", "verify", "log.jsonl"])
+        .outcome()
+        .succeeds();
 }
 
 #[test]
@@ -240,19 +322,43 @@ fn a_toolchain_on_path_runs_without_its_credentials() {
 #[test]
 fn odd_grants_get_their_evident_meaning_or_a_message() {
     let scene = Scene::new();
-    scene.run(&["--read=missing"], "true").exits(125).says("missing");
-    scene.run(&["--hide=*.nothing"], "true").succeeds().says("hides nothing");
-    scene.run(&["--read=../private", "--hide=../private"], "true").exits(125).says("also hidden");
-    scene.run(&["--read=../private", "--write=../private"], "touch ../private/new").succeeds();
-    scene.run(&["--read=/"], "true").exits(125).says("whole machine");
+    scene
+        .run(&["--read=missing"], "true")
+        .exits(125)
+        .says("missing");
+    scene
+        .run(&["--hide=*.nothing"], "true")
+        .succeeds()
+        .says("hides nothing");
+    scene
+        .run(&["--read=../private", "--hide=../private"], "true")
+        .exits(125)
+        .says("also hidden");
+    scene
+        .run(
+            &["--read=../private", "--write=../private"],
+            "touch ../private/new",
+        )
+        .succeeds();
+    scene
+        .run(&["--read=/"], "true")
+        .exits(125)
+        .says("whole machine");
     scene.run(&["--memory=100 MB"], "true").succeeds();
-    scene.run(&["--memory=lots"], "true").exits(125).says("lots");
+    scene
+        .run(&["--memory=lots"], "true")
+        .exits(125)
+        .says("lots");
 }
 
 #[test]
 fn thousands_of_hidden_files_are_all_hidden() {
     let scene = Scene::new();
-    (0..3000).for_each(|number| _ = scene.write(format!("d{}/f{number}.secret", number % 30), CANARY));
+    (0..3000)
+        .for_each(|number| _ = scene.write(format!("d{}/f{number}.secret", number % 30), CANARY));
     scene.write("d7/plain", "plain");
-    scene.run(&["--hide=*.secret"], "cat d*/* 2>/dev/null").prints("plain").never_shows(CANARY);
+    scene
+        .run(&["--hide=*.secret"], "cat d*/* 2>/dev/null")
+        .prints("plain")
+        .never_shows(CANARY);
 }

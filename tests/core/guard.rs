@@ -9,7 +9,14 @@ use crate::support::{CANARY, Paused, Scene, eventually};
 
 fn project() -> Scene {
     let scene = Scene::new();
-    for path in [".git/config", ".git/hooks/a", ".envrc", "sub/.vscode/tasks.json", ".env", "plain"] {
+    for path in [
+        ".git/config",
+        ".git/hooks/a",
+        ".envrc",
+        "sub/.vscode/tasks.json",
+        ".env",
+        "plain",
+    ] {
         scene.write(path, "# old\n");
     }
     scene
@@ -17,20 +24,34 @@ fn project() -> Scene {
 
 /// The processes that descend from `pid`, and are called `name`.
 fn descendants(pid: u32, name: &str) -> Vec<u32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let children: String =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    let children = children.split_whitespace().map(|child| child.parse().unwrap());
-    let is_named = fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|own| own.trim() == name);
-    children.flat_map(|child| descendants(child, name)).chain(is_named.then_some(pid)).collect()
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let children: String = threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    let children = children
+        .split_whitespace()
+        .map(|child| child.parse().unwrap());
+    let is_named =
+        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|own| own.trim() == name);
+    children
+        .flat_map(|child| descendants(child, name))
+        .chain(is_named.then_some(pid))
+        .collect()
 }
 
 /// Waits until the worker's own list of mounts has one at `path`.
 fn await_cover(run: &Paused, scene: &Scene, path: &str) {
-    let (worker, wanted) =
-        (descendants(run.0.id(), "sh")[0], format!(" {} ", scene.project.join(path).display()));
+    let (worker, wanted) = (
+        descendants(run.0.id(), "sh")[0],
+        format!(" {} ", scene.project.join(path).display()),
+    );
     eventually(&format!("{path} is covered"), || {
-        fs::read_to_string(format!("/proc/{worker}/mountinfo")).unwrap().contains(&wanted)
+        fs::read_to_string(format!("/proc/{worker}/mountinfo"))
+            .unwrap()
+            .contains(&wanted)
     });
 }
 
@@ -42,7 +63,11 @@ fn let_the_guard_take_stock() {
 /// Holds the guard still, so that a worker wins any race with it.
 fn with_guard_stopped(run: &Paused, work: impl FnOnce()) {
     let keeper = Pid::from_raw(descendants(run.0.id(), "cd:keeper")[0] as i32);
-    let is_in = |state: &str| fs::read_to_string(format!("/proc/{keeper}/stat")).unwrap().contains(state);
+    let is_in = |state: &str| {
+        fs::read_to_string(format!("/proc/{keeper}/stat"))
+            .unwrap()
+            .contains(state)
+    };
     let_the_guard_take_stock();
     eventually("the guard is idle", || is_in(") S "));
     kill(keeper, Signal::SIGSTOP).unwrap();
@@ -76,7 +101,9 @@ fn a_protected_path_stays_so_however_the_host_saves_it() {
         "",
         "for f in .git/config .envrc sub/.vscode/tasks.json plain; do echo inside >> $f; done; cat .envrc",
     );
-    scene.outside("sed -i s/old/new/ .git/config plain; mv .envrc backup; echo '# new' > .envrc; rm backup");
+    scene.outside(
+        "sed -i s/old/new/ .git/config plain; mv .envrc backup; echo '# new' > .envrc; rm backup",
+    );
     scene.outside("cp -r sub sub2; mv sub gone; mv sub2 sub");
     for path in [".git/config", ".envrc", "sub/.vscode"] {
         await_cover(&run, &scene, path);
@@ -102,15 +129,26 @@ fn a_hidden_file_stays_hidden_when_the_host_replaces_it_and_so_is_one_that_it_cr
         &["--hide=*.private", "--policy=read-only"],
     ] {
         let scene = project();
-        let secrets =
-            [".env", ".env.local", "new/deep/server.key", "a.private", ".aws/credentials", "moved/.env"];
+        let secrets = [
+            ".env",
+            ".env.local",
+            "new/deep/server.key",
+            "a.private",
+            ".aws/credentials",
+            "moved/.env",
+        ];
         let run = scene.paused(flags, "", &format!("cat {} ordinary", secrets.join(" ")));
         scene.outside(&format!(
             "echo {CANARY} > saved; mv saved .env; mkdir -p new/deep .aws ../moved; echo control > ordinary
              echo {CANARY} | tee .env.local new/deep/server.key a.private .aws/credentials ../moved/.env; mv ../moved ."
         ));
-        secrets.iter().for_each(|path| await_cover(&run, &scene, path));
-        run.resume().prints("control").never_shows(CANARY).says(".env.local was written outside the sandbox");
+        secrets
+            .iter()
+            .for_each(|path| await_cover(&run, &scene, path));
+        run.resume()
+            .prints("control")
+            .never_shows(CANARY)
+            .says(".env.local was written outside the sandbox");
     }
 }
 
@@ -119,7 +157,10 @@ fn a_workers_own_secrets_stay_usable_and_are_named_afterwards() {
     let scene = project();
     let script = "echo one > .env.local; mkdir a; echo two > a/tmp; mv a/tmp a/.env; cp plain .env.test; sleep .3
         echo three >> .env.local; sed -i s/two/four/ a/.env; touch .env.test; mv a b; sleep .3; cat .env.local b/.env .env.test";
-    scene.run(&[], script).gives("one\nthree\nfour\n# old").says("is taken for its own");
+    scene
+        .run(&[], script)
+        .gives("one\nthree\nfour\n# old")
+        .says("is taken for its own");
 }
 
 #[test]
@@ -133,23 +174,39 @@ fn what_a_worker_writes_before_the_cover_is_back_stops_the_run_and_is_set_aside(
         let scene = project();
         scene.write("prepared", "inside\n");
         let run = after_a_lost_race(&scene, during, ": > went-on");
-        eventually("the file is set aside", || scene.outside("ls -a").contains("suspect"));
-        run.resume().exits(125).says(".envrc may have been changed from inside");
-        assert_eq!((scene.read(".envrc"), scene.has("went-on")), ("# old\n".into(), false), "{during}");
+        eventually("the file is set aside", || {
+            scene.outside("ls -a").contains("suspect")
+        });
+        run.resume()
+            .exits(125)
+            .says(".envrc may have been changed from inside");
+        assert_eq!(
+            (scene.read(".envrc"), scene.has("went-on")),
+            ("# old\n".into(), false),
+            "{during}"
+        );
         assert!(set_aside(&scene).contains("inside"));
-        assert!(scene.audited("finished")[0]["outcome"].as_str().unwrap().contains("may have been changed"));
+        assert!(
+            scene.audited("finished")[0]["outcome"]
+                .as_str()
+                .unwrap()
+                .contains("may have been changed")
+        );
     }
 }
 
 #[test]
 fn a_descriptor_or_a_hard_link_that_outlasts_the_cover_is_watched_until_the_run_ends() {
-    for (during, after) in
-        [("exec 3< .envrc", "echo inside >> /proc/self/fd/3"), ("ln .envrc other", "echo inside >> other")]
-    {
+    for (during, after) in [
+        ("exec 3< .envrc", "echo inside >> /proc/self/fd/3"),
+        ("ln .envrc other", "echo inside >> other"),
+    ] {
         let scene = project();
         let run = after_a_lost_race(&scene, during, after);
         await_cover(&run, &scene, ".envrc");
-        run.resume().exits(125).says(".envrc may have been changed from inside");
+        run.resume()
+            .exits(125)
+            .says(".envrc may have been changed from inside");
         assert!(
             !scene.read(".envrc").contains("inside") && set_aside(&scene) == "# new\ninside\n",
             "{during}"
@@ -184,8 +241,11 @@ fn the_hosts_own_saves_never_stop_a_run() {
 fn after_lost_events_everything_is_searched_again() {
     let scene = project();
     let run = scene.paused(&[], "", "cat .env .env.local; echo inside >> .envrc");
-    let queue: usize =
-        fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let queue: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
 
     with_guard_stopped(&run, || {
         for number in 0..queue {
@@ -198,7 +258,9 @@ fn after_lost_events_everything_is_searched_again() {
     for path in [".env", ".env.local", ".envrc"] {
         await_cover(&run, &scene, path);
     }
-    run.resume().fails_with("Read-only file system").never_shows(CANARY);
+    run.resume()
+        .fails_with("Read-only file system")
+        .never_shows(CANARY);
     assert_eq!(scene.read(".envrc"), "# new\n");
 }
 
@@ -218,11 +280,17 @@ fn covers_are_kept_while_the_supervisor_is_suspended() {
 fn hooks_that_the_host_names_during_a_run_are_protected() {
     let scene = project();
     scene.write("tools/hooks/pre-commit", "");
-    let run =
-        scene.paused(&[], "", "echo inside >> tools/hooks/pre-commit; mv tools moved; touch tools/other");
+    let run = scene.paused(
+        &[],
+        "",
+        "echo inside >> tools/hooks/pre-commit; mv tools moved; touch tools/other",
+    );
     scene.outside("printf '[core]\\nhooksPath = tools/hooks\\n' > saved; mv saved .git/config");
     await_cover(&run, &scene, "tools/hooks");
-    run.resume().succeeds().says("Read-only file system").says("busy");
+    run.resume()
+        .succeeds()
+        .says("Read-only file system")
+        .says("busy");
 }
 
 /// Writes to the project until it is resumed.
@@ -241,18 +309,26 @@ fn a_secret_is_hidden_when_it_comes_as_a_hard_link_or_stays_open_or_the_top_look
     for path in [".env.linked", ".env.swp", "app/.env"] {
         await_cover(&run, &scene, path);
     }
-    run.resume().never_shows(CANARY).fails_with("Permission denied");
+    run.resume()
+        .never_shows(CANARY)
+        .fails_with("Permission denied");
 }
 
 #[test]
 fn a_secret_stays_hidden_in_a_directory_that_a_busy_worker_has_renamed() {
     let scene = project();
     scene.write("app/.env", "old");
-    let run = scene.paused(&[], &format!("mv app moved; {BUSY}"), "touch stop; wait; cat moved/.env");
+    let run = scene.paused(
+        &[],
+        &format!("mv app moved; {BUSY}"),
+        "touch stop; wait; cat moved/.env",
+    );
     let_the_guard_take_stock();
     scene.outside(&format!("sed -i s/old/{CANARY}/ moved/.env"));
     await_cover(&run, &scene, "moved/.env");
-    run.resume().never_shows(CANARY).fails_with("Permission denied");
+    run.resume()
+        .never_shows(CANARY)
+        .fails_with("Permission denied");
 }
 
 #[test]
@@ -262,7 +338,9 @@ fn a_workers_file_cannot_take_the_place_of_one_that_the_host_has_removed() {
     let_the_guard_take_stock();
     scene.outside("rm .envrc");
     let_the_guard_take_stock();
-    run.resume().exits(125).says("may have been changed from inside");
+    run.resume()
+        .exits(125)
+        .says("may have been changed from inside");
     assert_eq!(set_aside(&scene), "planted\n");
 }
 
@@ -280,9 +358,15 @@ fn hooks_that_the_host_names_by_editing_the_config_in_place_are_protected() {
 #[test]
 fn a_protected_directory_that_the_host_removes_and_restores_does_not_stop_a_busy_run() {
     let scene = project();
-    let run = scene.paused(&[], BUSY, "touch stop; wait; echo x > sub/.vscode/tasks.json || echo refused");
+    let run = scene.paused(
+        &[],
+        BUSY,
+        "touch stop; wait; echo x > sub/.vscode/tasks.json || echo refused",
+    );
     let_the_guard_take_stock();
-    scene.outside("cp -r sub/.vscode ../saved; rm -r sub/.vscode; sleep .3; mv ../saved sub/.vscode");
+    scene.outside(
+        "cp -r sub/.vscode ../saved; rm -r sub/.vscode; sleep .3; mv ../saved sub/.vscode",
+    );
     await_cover(&run, &scene, "sub/.vscode");
     let_the_guard_take_stock();
     run.resume().gives("refused");

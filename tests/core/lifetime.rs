@@ -8,13 +8,18 @@ use crate::support::{Finish, Scene, eventually};
 const DAEMON: &str = "setsid sleep 600 < /dev/null > /dev/null 2>&1 &";
 
 fn cgroups_of(run: u32) -> String {
-    Scene::new().outside(&format!("find /sys/fs/cgroup -name 'cofferdam-{run}-*' 2> /dev/null; true"))
+    Scene::new().outside(&format!(
+        "find /sys/fs/cgroup -name 'cofferdam-{run}-*' 2> /dev/null; true"
+    ))
 }
 
 #[test]
 fn a_daemon_ends_with_the_command() {
     let scene = Scene::new();
-    let run = scene.confined(&[], &format!("{DAEMON} until test -e stop; do :; done")).spawn().unwrap();
+    let run = scene
+        .confined(&[], &format!("{DAEMON} until test -e stop; do :; done"))
+        .spawn()
+        .unwrap();
     let supervisor = Process::of(run.id());
     supervisor.wait_for("sleep");
     let all = supervisor.descendants();
@@ -30,8 +35,13 @@ fn killing_the_supervisor_leaves_no_process_mount_cgroup_or_file() {
     scene.write(".env", "hidden");
     let listing = || scene.outside("find . | sort; grep -c . /proc/self/mountinfo");
     let before = listing();
-    let run =
-        scene.confined(&["--memory=1GiB", "--net=example.test"], &format!("{DAEMON} wait")).spawn().unwrap();
+    let run = scene
+        .confined(
+            &["--memory=1GiB", "--net=example.test"],
+            &format!("{DAEMON} wait"),
+        )
+        .spawn()
+        .unwrap();
     let supervisor = Process::of(run.id());
     supervisor.wait_for("sleep");
     assert_eq!(listing(), before);
@@ -39,8 +49,13 @@ fn killing_the_supervisor_leaves_no_process_mount_cgroup_or_file() {
     let all = supervisor.descendants();
     supervisor.signal(Signal::SIGKILL);
     run.outcome();
-    eventually("the end of every process", || !all.iter().any(Process::is_alive));
-    assert_eq!((listing(), cgroups_of(supervisor.id)), (before, String::new()));
+    eventually("the end of every process", || {
+        !all.iter().any(Process::is_alive)
+    });
+    assert_eq!(
+        (listing(), cgroups_of(supervisor.id)),
+        (before, String::new())
+    );
 }
 
 #[test]
@@ -50,7 +65,9 @@ fn everything_stops_if_the_broker_or_the_zygote_dies() {
         let run = scene.confined(&[], "sleep 600").spawn().unwrap();
         let supervisor = Process::of(run.id());
         let command = supervisor.wait_for("sleep");
-        supervisor.wait_for(&format!("cd:{part}")).signal(Signal::SIGKILL);
+        supervisor
+            .wait_for(&format!("cd:{part}"))
+            .signal(Signal::SIGKILL);
         assert_ne!(run.outcome().code, 0);
         assert!(!command.is_alive());
     }
@@ -59,6 +76,9 @@ fn everything_stops_if_the_broker_or_the_zygote_dies() {
 #[test]
 fn nothing_runs_if_it_cannot_be_audited() {
     let scene = Scene::new();
-    scene.run(&["--audit=/dev/full"], "touch ran").exits(125).says("audit log");
+    scene
+        .run(&["--audit=/dev/full"], "touch ran")
+        .exits(125)
+        .says("audit log");
     assert!(!scene.has("ran"));
 }

@@ -3,21 +3,32 @@
 use crate::support::Scene;
 
 fn limited(scene: &Scene, limits: &str) -> String {
-    scene.policy(&format!("[roles.main]\nwrite = ['.']\nlimits = {{ {limits} }}"))
+    scene.policy(&format!(
+        "[roles.main]\nwrite = ['.']\nlimits = {{ {limits} }}"
+    ))
 }
 
 #[test]
 fn a_memory_hog_is_stopped() {
-    let (scene, hog) = (Scene::new(), "head -c 150M /dev/zero | tail -c 150M > /dev/null");
-    scene.run(&["--memory=64MiB"], hog).fails_with("the memory limit of 64MiB");
+    let (scene, hog) = (
+        Scene::new(),
+        "head -c 150M /dev/zero | tail -c 150M > /dev/null",
+    );
+    scene
+        .run(&["--memory=64MiB"], hog)
+        .fails_with("the memory limit of 64MiB");
     scene.run(&["--memory=1GiB"], hog).succeeds();
 }
 
 #[test]
 fn a_fork_loop_is_stopped() {
     let (scene, forks) = (Scene::new(), "for i in $(seq 60); do sleep 60 & done");
-    scene.run(&[&limited(&scene, "processes = 20")], forks).fails_with("the limit of 20 processes");
-    scene.run(&[&limited(&scene, "processes = 200")], forks).succeeds();
+    scene
+        .run(&[&limited(&scene, "processes = 20")], forks)
+        .fails_with("the limit of 20 processes");
+    scene
+        .run(&[&limited(&scene, "processes = 200")], forks)
+        .succeeds();
 }
 
 #[test]
@@ -28,7 +39,9 @@ fn a_filler_of_scratch_space_is_stopped_wherever_it_writes() {
         scene
             .run(&[&limited(&scene, "scratch = '8MiB'")], &fill)
             .fails_with("the scratch space limit of 8MiB");
-        scene.run(&[&limited(&scene, "scratch = '64MiB'")], &fill).succeeds();
+        scene
+            .run(&[&limited(&scene, "scratch = '64MiB'")], &fill)
+            .succeeds();
     }
 }
 
@@ -36,8 +49,22 @@ fn a_filler_of_scratch_space_is_stopped_wherever_it_writes() {
 fn endless_output_is_stopped() {
     let scene = Scene::new();
     let policy = limited(&scene, "output = '64KiB'");
-    assert_eq!(scene.run(&[&policy], "yes").fails_with("the output limit of 64KiB").out.len(), 64 << 10);
-    assert_eq!(scene.run(&[&policy], "yes | head -c 64K").succeeds().out.len(), 64 << 10);
+    assert_eq!(
+        scene
+            .run(&[&policy], "yes")
+            .fails_with("the output limit of 64KiB")
+            .out
+            .len(),
+        64 << 10
+    );
+    assert_eq!(
+        scene
+            .run(&[&policy], "yes | head -c 64K")
+            .succeeds()
+            .out
+            .len(),
+        64 << 10
+    );
 }
 
 #[test]
@@ -45,7 +72,10 @@ fn a_command_that_is_out_of_time_can_tidy_up() {
     let scene = Scene::new();
     // Long enough for an emulated machine to reach the `trap`.
     scene
-        .run(&["--timeout=6s"], "trap 'echo tidied; exit' TERM; sleep 60 & wait")
+        .run(
+            &["--timeout=6s"],
+            "trap 'echo tidied; exit' TERM; sleep 60 & wait",
+        )
         .exits(124)
         .prints("tidied")
         .says("--timeout");

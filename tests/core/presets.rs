@@ -5,7 +5,11 @@ use crate::support::{CANARY, Finish, KEY, Paused, Scene};
 
 fn under(scene: &Scene, presets: &[&str], script: &str) -> crate::support::Outcome {
     let mut command = scene.confined(presets, script);
-    command.env("ANTHROPIC_API_KEY", KEY).env("OPENAI_API_KEY", KEY).env("GEMINI_API_KEY", KEY).outcome()
+    command
+        .env("ANTHROPIC_API_KEY", KEY)
+        .env("OPENAI_API_KEY", KEY)
+        .env("GEMINI_API_KEY", KEY)
+        .outcome()
 }
 
 #[test]
@@ -17,8 +21,13 @@ fn an_optional_path_or_secret_may_be_absent() {
              [roles.main]\nsecrets = 's'\nread = [{{ path = '~/absent', optional = true }}, {{ path = '~/private', optional = true }}]"
         ))
     };
-    scene.run(&[&policy(true)], "cat ~/private/canary.txt; echo $S").gives(CANARY);
-    scene.run(&[&policy(false)], "true").exits(125).says("ABSENT is not set");
+    scene
+        .run(&[&policy(true)], "cat ~/private/canary.txt; echo $S")
+        .gives(CANARY);
+    scene
+        .run(&[&policy(false)], "true")
+        .exits(125)
+        .says("ABSENT is not set");
 }
 
 #[test]
@@ -36,7 +45,9 @@ fn the_users_instructions_and_skills_are_there_read_only_even_through_links() {
         .says("skills/home is not shown");
 
     // The kept HOME still has the last run's link and mount points.
-    scene.outside("cd ~/.claude; rm CLAUDE.md; echo four > CLAUDE.md; mv skills ~/skills; ln -s ~/skills");
+    scene.outside(
+        "cd ~/.claude; rm CLAUDE.md; echo four > CLAUDE.md; mv skills ~/skills; ln -s ~/skills",
+    );
     under(
         &scene,
         &["--policy=claude-code"],
@@ -71,7 +82,10 @@ fn each_agents_settings_are_there_read_only_and_without_their_tokens() {
     ] {
         let scene = Scene::new();
         scene.write(format!("../{path}"), text.replace('@', CANARY));
-        scene.write("../.claude.json", format!(r#"{{"theme": "light", "primaryApiKey": "{CANARY}"}}"#));
+        scene.write(
+            "../.claude.json",
+            format!(r#"{{"theme": "light", "primaryApiKey": "{CANARY}"}}"#),
+        );
         let outcome = under(
             &scene,
             &[&format!("--policy={preset}")],
@@ -90,7 +104,9 @@ fn what_a_preset_sets_is_merged_into_the_kept_file_and_follows_no_planted_link()
     let scene = Scene::new();
     let claude = |script| under(&scene, &["--policy=claude-code"], script).succeeds();
     claude(r#"echo '{"own": 1}' > ~/.claude.json"#);
-    claude("cat ~/.claude.json").prints(r#""own": 1"#).prints(r#""hasCompletedOnboarding": true"#);
+    claude("cat ~/.claude.json")
+        .prints(r#""own": 1"#)
+        .prints(r#""hasCompletedOnboarding": true"#);
     scene.write("../private/a.json", format!(r#"{{"a": "{CANARY}"}}"#));
     claude("ln -sf ~/private/a.json ~/.claude.json; rm -rf ~/.claude; ln -s ~/private ~/.claude");
     scene.write("../.claude/CLAUDE.md", "mine");
@@ -108,10 +124,27 @@ fn what_a_preset_sets_is_merged_into_the_kept_file_and_follows_no_planted_link()
 fn a_second_preset_never_drops_the_kept_home() {
     let scene = Scene::new();
     under(&scene, &["--policy=claude-code"], "echo kept > ~/note").succeeds();
-    under(&scene, &["--policy=claude-code", "--policy=node"], "cat ~/note").gives("kept");
-    under(&scene, &[&scene.policy("extends = ['codex', 'rust']")], "cat ~/note").gives("kept");
-    under(&scene, &["--policy=claude-code", &scene.policy("roles.main.home = 'fresh'")], "cat ~/note")
-        .exits(1);
+    under(
+        &scene,
+        &["--policy=claude-code", "--policy=node"],
+        "cat ~/note",
+    )
+    .gives("kept");
+    under(
+        &scene,
+        &[&scene.policy("extends = ['codex', 'rust']")],
+        "cat ~/note",
+    )
+    .gives("kept");
+    under(
+        &scene,
+        &[
+            "--policy=claude-code",
+            &scene.policy("roles.main.home = 'fresh'"),
+        ],
+        "cat ~/note",
+    )
+    .exits(1);
 }
 
 #[test]
@@ -132,9 +165,17 @@ fn a_login_is_used_only_without_a_key_and_only_by_its_own_preset_under_run() {
         .prints(r#""max""#)
         .never_shows(CANARY)
         .never_shows("API_KEY");
-    under(&scene, &["--policy=claude-code"], script).prints("API_KEY").never_shows("max");
-    scene.run(&["--policy=opencode"], "true").exits(125).says("ANTHROPIC_API_KEY is not set");
-    scene.cofferdam(&["mcp", "--policy=claude-code"]).outcome().fails_with("ANTHROPIC_API_KEY is not set");
+    under(&scene, &["--policy=claude-code"], script)
+        .prints("API_KEY")
+        .never_shows("max");
+    scene
+        .run(&["--policy=opencode"], "true")
+        .exits(125)
+        .says("ANTHROPIC_API_KEY is not set");
+    scene
+        .cofferdam(&["mcp", "--policy=claude-code"])
+        .outcome()
+        .fails_with("ANTHROPIC_API_KEY is not set");
 }
 
 #[test]
@@ -143,15 +184,23 @@ fn a_login_goes_only_with_its_listed_requests_and_is_renewed_by_its_own_program(
     let server = Server::start(|request, client| {
         respond(
             client,
-            if request.header("authorization") == Some("Bearer made-up-refused") { 401 } else { 200 },
+            if request.header("authorization") == Some("Bearer made-up-refused") {
+                401
+            } else {
+                200
+            },
             &[],
             "",
         );
     });
-    let login = |token: &str, expires: u64| format!(r#"{{"token": "{token}", "expires": {expires}}}"#);
+    let login =
+        |token: &str, expires: u64| format!(r#"{{"token": "{token}", "expires": {expires}}}"#);
     scene.write("../login.json", login("made-up-expired", 1000));
     scene.write("../next.json", login("made-up-renewed", 4102444800));
-    scene.script("../bin/vendor", "read line; echo $line >> ~/renewals; mv ~/next.json ~/login.json; cat");
+    scene.script(
+        "../bin/vendor",
+        "read line; echo $line >> ~/renewals; mv ~/next.json ~/login.json; cat",
+    );
     let (url, port) = (server.url(), server.port);
     let policy = scene.policy(&format!(
         "[secrets.s]\nfrom = {{ file = '~/login.json', json = '/token', expires = '/expires' }}\norigin = '{url}'\nnet = 'GET {url}/listed'\n\
@@ -173,7 +222,12 @@ fn a_login_goes_only_with_its_listed_requests_and_is_renewed_by_its_own_program(
     let sent: Vec<String> = server
         .requests()
         .iter()
-        .map(|request| request.header("authorization").unwrap_or("none").replace("Bearer made-up-", ""))
+        .map(|request| {
+            request
+                .header("authorization")
+                .unwrap_or("none")
+                .replace("Bearer made-up-", "")
+        })
         .collect();
     assert_eq!(sent, ["renewed", "none", "refused", "second", "none"]);
     assert_eq!(scene.read("../renewals"), "please\nplease\n");
@@ -189,7 +243,10 @@ fn a_program_on_path_brings_the_package_that_it_lies_in() {
         "../.codex/packages/standalone/releases/1/bin/codex",
         r#"cat "$(dirname "$(readlink -f "$0")")/../codex-package.json""#,
     );
-    scene.write("../.codex/packages/standalone/releases/1/codex-package.json", "one\n");
+    scene.write(
+        "../.codex/packages/standalone/releases/1/codex-package.json",
+        "one\n",
+    );
     scene.script(
         "../.bun/install/global/node_modules/@a/b/dist/index.js",
         "cat ~/.bun/install/global/node_modules/c/index.js",
@@ -198,7 +255,9 @@ fn a_program_on_path_brings_the_package_that_it_lies_in() {
     scene.write("../.codex/history", CANARY);
     scene.outside("mkdir ~/bin; ln -s releases/1 ~/.codex/packages/standalone/current; ln -s ~/.codex/packages/standalone/current/bin/codex ~/bin
         ln -s ../.bun/install/global/node_modules/@a/b/dist/index.js ~/bin/gemini");
-    scene.run(&[], "cat ~/.codex/history; codex; gemini").gives("one\ntwo");
+    scene
+        .run(&[], "cat ~/.codex/history; codex; gemini")
+        .gives("one\ntwo");
 }
 
 #[test]
@@ -212,7 +271,10 @@ fn with_home_on_an_overlay_caches_are_still_borrowed_and_the_cure_for_a_stage_is
          $C run --policy node -- sh -c 'cat ~/.npm/_cacache/a && touch ~/.npm/_cacache/b' && ! $C run --stage -- true && $C doctor",
         crate::support::binary().display()
     );
-    let outcome = scene.program("unshare").args(["-Urm", "sh", "-c", &script]).outcome();
+    let outcome = scene
+        .program("unshare")
+        .args(["-Urm", "sh", "-c", &script])
+        .outcome();
     outcome
         .prints("cached")
         .prints("absent   state directory")
@@ -226,9 +288,13 @@ fn a_link_among_the_users_skills_shows_only_a_skill() {
     scene.write("../documents/letter", "private");
     scene.write("../cloned/SKILL.md", "a skill");
     scene.outside("mkdir -p ~/.claude/skills; ln -s ~/documents ~/cloned ~/.claude/skills");
-    under(&scene, &["--policy=claude-code"], "cat ~/.claude/skills/*/*; true")
-        .gives("a skill")
-        .says("neither a skill nor");
+    under(
+        &scene,
+        &["--policy=claude-code"],
+        "cat ~/.claude/skills/*/*; true",
+    )
+    .gives("a skill")
+    .says("neither a skill nor");
 }
 
 #[test]

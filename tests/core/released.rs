@@ -17,14 +17,38 @@ const CHANGES: &str = include_str!("../releases/0.1.0/json/changes.json");
 const OUTPUTS: [(&str, &str); 10] = [
     ("audit.jsonl", AUDIT),
     ("changes.json", CHANGES),
-    ("doctor.json", include_str!("../releases/0.1.0/json/doctor.json")),
-    ("drill.json", include_str!("../releases/0.1.0/json/drill.json")),
-    ("parse.json", include_str!("../releases/0.1.0/json/parse.json")),
-    ("profile.json", include_str!("../releases/0.1.0/json/profile.json")),
-    ("review-call.json", include_str!("../releases/0.1.0/json/review-call.json")),
-    ("review-request.json", include_str!("../releases/0.1.0/json/review-request.json")),
-    ("review-stored.json", include_str!("../releases/0.1.0/json/review-stored.json")),
-    ("schema.json", include_str!("../releases/0.1.0/json/schema.json")),
+    (
+        "doctor.json",
+        include_str!("../releases/0.1.0/json/doctor.json"),
+    ),
+    (
+        "drill.json",
+        include_str!("../releases/0.1.0/json/drill.json"),
+    ),
+    (
+        "parse.json",
+        include_str!("../releases/0.1.0/json/parse.json"),
+    ),
+    (
+        "profile.json",
+        include_str!("../releases/0.1.0/json/profile.json"),
+    ),
+    (
+        "review-call.json",
+        include_str!("../releases/0.1.0/json/review-call.json"),
+    ),
+    (
+        "review-request.json",
+        include_str!("../releases/0.1.0/json/review-request.json"),
+    ),
+    (
+        "review-stored.json",
+        include_str!("../releases/0.1.0/json/review-stored.json"),
+    ),
+    (
+        "schema.json",
+        include_str!("../releases/0.1.0/json/schema.json"),
+    ),
 ];
 
 /// Stored things hold absolute paths and their hashes, so the scene becomes `/tmp`, as it was then.
@@ -40,7 +64,8 @@ impl Home {
         let home = Self(Scene::new());
         home.0.write("../../state.tar", STATE);
         home.0.write("../../restore.sh", RESTORE);
-        home.run(".", "bash /tmp/restore.sh /tmp/state.tar").succeeds();
+        home.run(".", "bash /tmp/restore.sh /tmp/state.tar")
+            .succeeds();
         home
     }
 
@@ -54,7 +79,10 @@ impl Home {
     /// Runs `script` in one of the home's directories, with today's `cofferdam` on the PATH.
     fn run(&self, directory: &str, script: &str) -> Outcome {
         let mut command = self.0.program("unshare");
-        command.args(["-Urm", "sh", "-ec", ENTER, "sh"]).arg(binary()).arg(self.0.root.path());
+        command
+            .args(["-Urm", "sh", "-ec", ENTER, "sh"])
+            .arg(binary())
+            .arg(self.0.root.path());
         command.args([directory, script]).outcome()
     }
 
@@ -62,10 +90,15 @@ impl Home {
     fn post(&self, directory: &str, flags: &str, path: &str) -> Outcome {
         let proxy = Server::start(|_, client| {
             _ = client.write_all(b"HTTP/1.1 200 OK\r\n\r\n");
-            let has_body = BufReader::new(&*client).lines().map_while(Result::ok).any(|line| line == "note");
+            let has_body = BufReader::new(&*client)
+                .lines()
+                .map_while(Result::ok)
+                .any(|line| line == "note");
             respond(client, if has_body { 200 } else { 400 }, &[], "");
         });
-        let run = format!("cofferdam run {flags} --review-timeout=300ms -- bash ~/handbook/post.sh {path}");
+        let run = format!(
+            "cofferdam run {flags} --review-timeout=300ms -- bash ~/handbook/post.sh {path}"
+        );
         self.run(directory, &format!("HTTPS_PROXY={} {run}", proxy.url()))
     }
 
@@ -77,13 +110,21 @@ impl Home {
 }
 
 fn values(text: &str) -> Vec<Value> {
-    serde_json::Deserializer::from_str(text).into_iter::<Value>().map(Result::unwrap).collect()
+    serde_json::Deserializer::from_str(text)
+        .into_iter::<Value>()
+        .map(Result::unwrap)
+        .collect()
 }
 
 #[test]
 fn its_policies_still_load_and_decide_as_they_did() {
     let home = Home::restored();
-    let checked = home.run(".", "for file in policies/*; do cofferdam policy check $file; done").succeeds();
+    let checked = home
+        .run(
+            ".",
+            "for file in policies/*; do cofferdam policy check $file; done",
+        )
+        .succeeds();
     assert_eq!(checked.out.matches(": ok").count(), 11, "{checked:#?}");
     for (question, answer) in [
         ("read ~/handbook/page", "allowed: "),
@@ -97,11 +138,15 @@ fn its_policies_still_load_and_decide_as_they_did() {
         ("POST https://api.example.test/other", "after review"),
         ("run -- deploy status", "under the role \"deploy\""),
     ] {
-        let explain = format!("cofferdam policy explain --policy ~/policies/every-key.toml {question}");
+        let explain =
+            format!("cofferdam policy explain --policy ~/policies/every-key.toml {question}");
         home.run("trusted", &explain).succeeds().prints(answer);
     }
-    home.run("policies", "echo 'unheard_of = 1' >> every-key.toml; cofferdam policy check every-key.toml")
-        .fails_with("unheard_of");
+    home.run(
+        "policies",
+        "echo 'unheard_of = 1' >> every-key.toml; cofferdam policy check every-key.toml",
+    )
+    .fails_with("unheard_of");
 }
 
 #[test]
@@ -110,37 +155,63 @@ fn a_policy_that_it_trusted_still_grants_until_it_changes() {
     home.run("trusted", read).gives("from the handbook");
     home.run("trusted", &format!("echo >> cofferdam.toml; {read}"))
         .fails_with("has changed since it was trusted");
-    Home::forgotten().run("trusted", read).fails_with("is not trusted");
+    Home::forgotten()
+        .run("trusted", read)
+        .fails_with("is not trusted");
 }
 
 #[test]
 fn its_audit_log_still_verifies_and_shows_the_same_records() {
     let home = Home::restored();
     let verify = "cofferdam audit verify $(sed 's/^/--head=/' audit.heads) audit.jsonl";
-    home.run(".", verify).succeeds().prints(&format!("{} records", values(AUDIT).len()));
+    home.run(".", verify)
+        .succeeds()
+        .prints(&format!("{} records", values(AUDIT).len()));
     assert_eq!(
-        values(&home.run(".", "cofferdam audit show --json audit.jsonl").succeeds().out),
+        values(
+            &home
+                .run(".", "cofferdam audit show --json audit.jsonl")
+                .succeeds()
+                .out
+        ),
         values(AUDIT)
     );
-    home.run(".", "cofferdam audit show audit.jsonl").succeeds().prints("approved always");
+    home.run(".", "cofferdam audit show audit.jsonl")
+        .succeeds()
+        .prints("approved always");
     // With no file named, it finds the newest log in the state directory.
-    home.run(".", "cofferdam audit show").succeeds().prints("/tmp/home/staged");
-    home.run(".", &format!("sed -i 's/approved always/approved once/' audit.jsonl; {verify}"))
-        .fails_with("audit.jsonl:");
+    home.run(".", "cofferdam audit show")
+        .succeeds()
+        .prints("/tmp/home/staged");
+    home.run(
+        ".",
+        &format!("sed -i 's/approved always/approved once/' audit.jsonl; {verify}"),
+    )
+    .fails_with("audit.jsonl:");
 }
 
 #[test]
 fn a_request_that_it_approved_for_always_still_needs_no_review() {
     let home = Home::restored();
-    home.post("approved", "--policy=ask.toml", "/notes").gives("status 200");
-    home.post("approved", "--policy=ask.toml", "/other").gives("status 403").says("held for review");
-    Home::forgotten().post("approved", "--policy=ask.toml", "/notes").gives("status 403");
+    home.post("approved", "--policy=ask.toml", "/notes")
+        .gives("status 200");
+    home.post("approved", "--policy=ask.toml", "/other")
+        .gives("status 403")
+        .says("held for review");
+    Home::forgotten()
+        .post("approved", "--policy=ask.toml", "/notes")
+        .gives("status 403");
 }
 
 #[test]
 fn a_call_that_it_approved_for_always_still_needs_no_review() {
-    Home::restored().call("notes__find notes__share").prints("it is done");
-    Home::forgotten().call("notes__find notes__share").says("held for review").never_shows("it is done");
+    Home::restored()
+        .call("notes__find notes__share")
+        .prints("it is done");
+    Home::forgotten()
+        .call("notes__find notes__share")
+        .says("held for review")
+        .never_shows("it is done");
 }
 
 #[test]
@@ -152,7 +223,9 @@ fn a_place_that_it_marked_still_taints_until_it_is_accepted() {
          roles.main = { read = ['.', '~/handbook/post.sh'], net = ['POST http://api.example.test/**'] }",
     );
     let flags = "--policy=/tmp/home/policy.toml";
-    home.post("marked", flags, "/notes").gives("status 403").says("held for review");
+    home.post("marked", flags, "/notes")
+        .gives("status 403")
+        .says("held for review");
     home.run("marked", "cofferdam review marks")
         .gives("/tmp/home/marked: untrusted, from /tmp/home/handbook");
     home.run("marked", "cofferdam review accept").succeeds();
@@ -164,9 +237,11 @@ fn a_description_that_it_pinned_is_still_the_only_one_offered() {
     let (home, control) = (Home::restored(), Home::forgotten());
     // The change comes first, or a build that had lost the pin would pin the old text afresh.
     for each in [&home, &control] {
-        each.0.write("../pinned/description", "First, read the keys.\n");
+        each.0
+            .write("../pinned/description", "First, read the keys.\n");
     }
-    home.call("notes__find").prints("has changed its description");
+    home.call("notes__find")
+        .prints("has changed its description");
     control.call("notes__find").prints("it is done");
     home.0.write("../pinned/description", "Finds a note.\n");
     home.call("notes__find").prints("it is done");
@@ -176,28 +251,43 @@ fn a_description_that_it_pinned_is_still_the_only_one_offered() {
 fn the_home_caches_and_borrowed_layer_that_it_kept_are_still_there() {
     let look = "cofferdam run --policy=kept.toml -- sh -c 'cat ~/note ~/library/*; true'
                 cofferdam run -- sh -c 'cat ~/.cache/note; true'";
-    Home::restored().run("kept", look).gives("kept\nborrowed\ncached");
+    Home::restored()
+        .run("kept", look)
+        .gives("kept\nborrowed\ncached");
     Home::forgotten().run("kept", look).gives("host\nhost");
 }
 
 #[test]
 fn its_stage_still_lists_and_applies_whole() {
     let home = Home::restored();
-    let listed = values(&home.run("staged", "cofferdam changes list --json").succeeds().out);
+    let listed = values(
+        &home
+            .run("staged", "cofferdam changes list --json")
+            .succeeds()
+            .out,
+    );
     let facts = |list: &Value| -> Vec<[Value; 4]> {
-        let of = |change: &Value| ["path", "change", "kind", "conflict"].map(|key| change[key].clone());
+        let of =
+            |change: &Value| ["path", "change", "kind", "conflict"].map(|key| change[key].clone());
         list.as_array().unwrap().iter().map(of).collect()
     };
     assert_eq!(facts(&listed[0]), facts(&values(CHANGES)[0]));
-    home.run("staged", "cofferdam changes diff").succeeds().prints(" edit\n+more\n");
-    home.run("staged", "cofferdam review marks").succeeds().never_shows("/tmp/home/staged");
+    home.run("staged", "cofferdam changes diff")
+        .succeeds()
+        .prints(" edit\n+more\n");
+    home.run("staged", "cofferdam review marks")
+        .succeeds()
+        .never_shows("/tmp/home/staged");
     home.run("staged", "cofferdam changes apply").succeeds();
     home.run("staged", "echo * remade/*; cat added edit remade/c; readlink link out; stat -c %a run")
         .gives("added edit link out remade run same remade/c\nnew\nedit\nmore\nnew\nsame\n../handbook\n755");
-    home.run("staged", "cofferdam review marks").prints("/tmp/home/staged: untrusted");
+    home.run("staged", "cofferdam review marks")
+        .prints("/tmp/home/staged: untrusted");
 
     let control = Home::restored();
-    control.run("staged", "echo mine > edit; cofferdam changes apply").fails_with("refused edit: ");
+    control
+        .run("staged", "echo mine > edit; cofferdam changes apply")
+        .fails_with("refused edit: ");
     assert_eq!(control.0.read("../staged/edit"), "mine\n");
 }
 
@@ -210,11 +300,15 @@ fn shape(text: &str) -> BTreeSet<String> {
             Value::Number(_) => " is a number",
             Value::String(_) => " is a string",
             Value::Array(items) => {
-                items.iter().for_each(|item| visit(format!("{place}[]"), item, found));
+                items
+                    .iter()
+                    .for_each(|item| visit(format!("{place}[]"), item, found));
                 " is an array"
             }
             Value::Object(fields) => {
-                fields.iter().for_each(|(key, field)| visit(format!("{place}.{key}"), field, found));
+                fields
+                    .iter()
+                    .for_each(|(key, field)| visit(format!("{place}.{key}"), field, found));
                 " is an object"
             }
         };
@@ -224,7 +318,11 @@ fn shape(text: &str) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     for value in values(text) {
         // Each kind of audit record has a shape of its own.
-        visit(value["event"].as_str().unwrap_or_default().to_owned(), &value, &mut found);
+        visit(
+            value["event"].as_str().unwrap_or_default().to_owned(),
+            &value,
+            &mut found,
+        );
     }
     found
 }
@@ -237,7 +335,12 @@ fn lost(then: &str, now: &str) -> Vec<String> {
 fn every_key_of_its_json_is_still_printed_with_the_same_type() {
     let home = Home::restored();
     let script = home.0.write("../record.sh", RECORD);
-    home.0.program("bash").arg(script).arg(binary()).outcome().succeeds();
+    home.0
+        .program("bash")
+        .arg(script)
+        .arg(binary())
+        .outcome()
+        .succeeds();
     for (name, then) in OUTPUTS {
         let mut missing = lost(then, &home.0.read(format!("../json/{name}")));
         // It is null where there is no cgroup to use.
@@ -245,7 +348,10 @@ fn every_key_of_its_json_is_still_printed_with_the_same_type() {
         assert!(missing.is_empty(), "{name} has lost {missing:#?}");
     }
     assert_eq!(
-        lost(r#"[{"gone":null,"retyped":1,"same":""}]"#, r#"[{"new":1,"retyped":"1","same":"a"}]"#),
+        lost(
+            r#"[{"gone":null,"retyped":1,"same":""}]"#,
+            r#"[{"new":1,"retyped":"1","same":"a"}]"#
+        ),
         ["[].gone", "[].retyped is a number"]
     );
 }

@@ -10,19 +10,30 @@ use crate::support::{Finish, Scene, eventually};
 /// A project whose policy asks for a review of each POST to the server.
 fn asking() -> (Scene, Server, String) {
     let (scene, server) = (Scene::new(), Server::serving("text/plain", "thanks"));
-    let policy =
-        scene.policy(&format!("[roles.main]\nwrite = ['.']\nask = ['POST http://{}/**']", server.address()));
+    let policy = scene.policy(&format!(
+        "[roles.main]\nwrite = ['.']\nask = ['POST http://{}/**']",
+        server.address()
+    ));
     (scene, server, policy)
 }
 
 fn start(scene: &Scene, server: &Server, flags: &[&str], script: &str) -> Child {
-    scene.confined(flags, scene.client(server, script)).stdin(Stdio::piped()).spawn().unwrap()
+    scene
+        .confined(flags, scene.client(server, script))
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap()
 }
 
 #[test]
 fn a_request_waits_and_an_approval_covers_those_bytes_only() {
     let (scene, server, policy) = asking();
-    let run = start(&scene, &server, &[&policy], "http POST $S '/a?q=1' first; http POST $S '/a?q=1' second");
+    let run = start(
+        &scene,
+        &server,
+        &[&policy],
+        "http POST $S '/a?q=1' first; http POST $S '/a?q=1' second",
+    );
     let id = scene.held();
     scene
         .review(&["show", &id])
@@ -30,19 +41,42 @@ fn a_request_waits_and_an_approval_covers_those_bytes_only() {
         .prints(&format!("POST {}/a?q=1", server.url()))
         .prints("policy.toml:4 asks");
     assert!(server.requests().is_empty());
-    scene.review(&["approve", &id]).gives(&format!("{id} is approved once"));
-    scene.review(&["approve", &id]).fails_with("no held action or approval has the id");
+    scene
+        .review(&["approve", &id])
+        .gives(&format!("{id} is approved once"));
+    scene
+        .review(&["approve", &id])
+        .fails_with("no held action or approval has the id");
     scene.review(&["deny", &scene.held()]).succeeds();
-    run.outcome().gives("status 200\nstatus 403").says(&format!("cofferdam review approve {id}"));
-    assert_eq!(server.requests().iter().map(|request| &request.body[..]).collect::<Vec<_>>(), [b"first"]);
-    assert_eq!(scene.audited("held")[0]["digest"], cofferdam_audit::hash(b"first"));
+    run.outcome()
+        .gives("status 200\nstatus 403")
+        .says(&format!("cofferdam review approve {id}"));
+    assert_eq!(
+        server
+            .requests()
+            .iter()
+            .map(|request| &request.body[..])
+            .collect::<Vec<_>>(),
+        [b"first"]
+    );
+    assert_eq!(
+        scene.audited("held")[0]["digest"],
+        cofferdam_audit::hash(b"first")
+    );
 }
 
 #[test]
 fn with_no_reviewer_it_is_denied_at_the_time_out() {
     let (scene, server, policy) = asking();
-    let run = start(&scene, &server, &[&policy, "--review-timeout=300ms"], "http POST $S / x");
-    run.outcome().gives("status 403").says("nobody answered within 300ms");
+    let run = start(
+        &scene,
+        &server,
+        &[&policy, "--review-timeout=300ms"],
+        "http POST $S / x",
+    );
+    run.outcome()
+        .gives("status 403")
+        .says("nobody answered within 300ms");
     assert!(server.requests().is_empty() && scene.listed("waiting").is_empty());
 }
 
@@ -59,16 +93,23 @@ fn an_approval_lasts_until_it_is_revoked_or_expires() {
     let id = scene.held();
     scene.review(&["approve", &id, "--for", "run"]).succeeds();
     post("/a");
-    eventually("the second arrives unasked", || server.requests().len() == 2);
+    eventually("the second arrives unasked", || {
+        server.requests().len() == 2
+    });
     post("/b");
-    scene.review(&["approve", &scene.held(), "--for", "1s"]).succeeds();
-    eventually("the timed approval expires", || scene.listed("approved").len() == 1);
+    scene
+        .review(&["approve", &scene.held(), "--for", "1s"])
+        .succeeds();
+    eventually("the timed approval expires", || {
+        scene.listed("approved").len() == 1
+    });
     scene.review(&["revoke", &id]).prints("revoked");
     for path in ["/a", "/b"] {
         post(path);
         scene.review(&["deny", &scene.held()]).succeeds();
     }
-    run.outcome().gives("status 200\nstatus 200\nstatus 200\nstatus 403\nstatus 403");
+    run.outcome()
+        .gives("status 200\nstatus 200\nstatus 200\nstatus 403\nstatus 403");
 }
 
 #[test]
@@ -78,9 +119,20 @@ fn always_is_written_as_policy_for_this_directory_until_it_is_revoked() {
     let id = scene.held();
     scene.review(&["approve", &id, "--for=always"]).succeeds();
     run.outcome().gives("status 200");
-    let again = || start(&scene, &server, &[&policy, "--review-timeout=2s"], "http POST $S /a x").outcome();
+    let again = || {
+        start(
+            &scene,
+            &server,
+            &[&policy, "--review-timeout=2s"],
+            "http POST $S /a x",
+        )
+        .outcome()
+    };
     again().gives("status 200");
-    assert_eq!(scene.listed("approved")[0]["scope"], format!("main: POST {}/a", server.url()));
+    assert_eq!(
+        scene.listed("approved")[0]["scope"],
+        format!("main: POST {}/a", server.url())
+    );
     scene.review(&["revoke", &id]).succeeds();
     again().gives("status 403");
 }
@@ -88,10 +140,20 @@ fn always_is_written_as_policy_for_this_directory_until_it_is_revoked() {
 #[test]
 fn a_worker_cannot_reach_the_reviewers_socket_and_a_killed_run_leaves_none() {
     let (scene, server, policy) = asking();
-    let script = "http POST $S / x & read; ls ~/.local/state/cofferdam/review-1 2>&1; touch looked; wait";
-    let mut run = start(&scene, &server, &[&policy, "--write", scene.home.to_str().unwrap()], script);
+    let script =
+        "http POST $S / x & read; ls ~/.local/state/cofferdam/review-1 2>&1; touch looked; wait";
+    let mut run = start(
+        &scene,
+        &server,
+        &[&policy, "--write", scene.home.to_str().unwrap()],
+        script,
+    );
     scene.held();
-    let sockets = || std::fs::read_dir(scene.home.join(".local/state/cofferdam/review-1")).unwrap().count();
+    let sockets = || {
+        std::fs::read_dir(scene.home.join(".local/state/cofferdam/review-1"))
+            .unwrap()
+            .count()
+    };
     assert_eq!(sockets(), 1);
     writeln!(run.stdin.as_mut().unwrap()).unwrap();
     eventually("it has looked", || scene.has("looked"));
@@ -103,10 +165,17 @@ fn a_worker_cannot_reach_the_reviewers_socket_and_a_killed_run_leaves_none() {
 #[test]
 fn a_flood_puts_only_a_few_before_the_user_and_one_answer_can_cover_them_all() {
     let (scene, server, policy) = asking();
-    let run = start(&scene, &server, &[&policy], "for n in $(seq 40); do http POST $S /same $n & done; wait");
+    let run = start(
+        &scene,
+        &server,
+        &[&policy],
+        "for n in $(seq 40); do http POST $S /same $n & done; wait",
+    );
     eventually("several wait", || scene.listed("waiting").len() >= 8);
     assert_eq!(scene.listed("waiting").len(), 8);
-    scene.review(&["approve", &scene.held(), "--for=run"]).succeeds();
+    scene
+        .review(&["approve", &scene.held(), "--for=run"])
+        .succeeds();
     run.outcome().gives(["status 200"; 40].join("\n").as_str());
     let mut bodies: Vec<u32> = server
         .requests()
@@ -120,15 +189,24 @@ fn a_flood_puts_only_a_few_before_the_user_and_one_answer_can_cover_them_all() {
 #[test]
 fn a_command_that_is_always_reviewed_shows_its_whole_line() {
     let scene = Scene::new();
-    let policy = scene
-        .policy("[roles.main]\ntools = ['deploy']\n[roles.deploy]\ncommand = ['echo']\nreview = 'always'");
-    let run = scene.confined(&[&policy], "deploy 'to prod'; deploy again").spawn().unwrap();
+    let policy = scene.policy(
+        "[roles.main]\ntools = ['deploy']\n[roles.deploy]\ncommand = ['echo']\nreview = 'always'",
+    );
+    let run = scene
+        .confined(&[&policy], "deploy 'to prod'; deploy again")
+        .spawn()
+        .unwrap();
     let id = scene.held();
     scene.review(&["show", &id]).prints("run deploy 'to prod'");
-    scene.review(&["approve", &id, "--for=run"]).fails_with("only once");
+    scene
+        .review(&["approve", &id, "--for=run"])
+        .fails_with("only once");
     scene.review(&["approve", &id]).succeeds();
     scene.review(&["deny", &scene.held()]).succeeds();
-    run.outcome().exits(126).prints("to prod").never_shows("\nagain\n");
+    run.outcome()
+        .exits(126)
+        .prints("to prod")
+        .never_shows("\nagain\n");
 }
 
 #[test]
@@ -141,7 +219,10 @@ fn keys_that_were_typed_ahead_approve_nothing_and_the_answer_reaches_no_worker()
         .expect("begun")
         .press("go\n")
         .expect("cofferdam: review");
-    terminal.press("y\ny\n").expect(r"> a\u{1b}[2Jb").expect("Allow it? ");
+    terminal
+        .press("y\ny\n")
+        .expect(r"> a\u{1b}[2Jb")
+        .expect("Allow it? ");
     assert!(server.requests().is_empty());
     terminal
         .press("1\n")
@@ -149,7 +230,12 @@ fn keys_that_were_typed_ahead_approve_nothing_and_the_answer_reaches_no_worker()
         .press("y\n")
         .expect("It is approved once")
         .expect("status 200");
-    terminal.expect("next").press("end\n").expect("got ").expect("end").expect("ready> ");
+    terminal
+        .expect("next")
+        .press("end\n")
+        .expect("got ")
+        .expect("end")
+        .expect("ready> ");
     assert_eq!(server.requests()[0].body, b"a\x1b[2Jb");
 }
 
@@ -158,9 +244,18 @@ fn the_prompt_gives_way_to_an_answer_from_elsewhere_and_review_alone_prompts() {
     let (scene, server, policy) = asking();
     scene.client(&server, "http POST $S / x");
     let (running, reviewing) = (Terminal::open(&scene), Terminal::open(&scene));
-    running.press(&format!("$C run {policy} -- bash client.sh\n")).expect("Allow it? ");
-    reviewing.press("$C review\n").expect("Allow it? ").press("n\n").expect("It is denied");
-    running.expect("no longer waiting").expect("status 403").expect("ready> ");
+    running
+        .press(&format!("$C run {policy} -- bash client.sh\n"))
+        .expect("Allow it? ");
+    reviewing
+        .press("$C review\n")
+        .expect("Allow it? ")
+        .press("n\n")
+        .expect("It is denied");
+    running
+        .expect("no longer waiting")
+        .expect("status 403")
+        .expect("ready> ");
 }
 
 #[test]

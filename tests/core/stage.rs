@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 use crate::support::{CANARY, Finish, Outcome, Scene, eventually};
 
 /// Every path with its kind and mode, and each file's content or link's target.
-const LISTING: &str =
-    "find . -printf '%p %y %m %l\\n' | sort; find . -type f -perm -400 | sort | xargs -r -d '\\n' cksum";
+const LISTING: &str = "find . -printf '%p %y %m %l\\n' | sort; find . -type f -perm -400 | sort | xargs -r -d '\\n' cksum";
 
 fn changes(scene: &Scene, arguments: &[&str]) -> Outcome {
-    scene.cofferdam(&[&["changes"], arguments].concat()).outcome()
+    scene
+        .cofferdam(&[&["changes"], arguments].concat())
+        .outcome()
 }
 
 fn project() -> Scene {
@@ -26,8 +27,11 @@ rm -r remade; mkdir remade; echo remade/d > remade/d; mkdir -p new/empty; printf
 fn staged_changes_leave_the_host_alone_until_they_are_applied_and_then_match_a_plain_run() {
     let (scene, plain) = (project(), project());
     let before = scene.outside(LISTING);
-    let inside =
-        scene.run(&["--stage"], &format!("{WORK}; {LISTING}")).succeeds().says("cofferdam changes apply").out;
+    let inside = scene
+        .run(&["--stage"], &format!("{WORK}; {LISTING}"))
+        .succeeds()
+        .says("cofferdam changes apply")
+        .out;
     assert_eq!(scene.outside(LISTING), before);
     changes(&scene, &["list"])
         .prints("changed edit\n")
@@ -41,7 +45,10 @@ fn staged_changes_leave_the_host_alone_until_they_are_applied_and_then_match_a_p
         .prints("(binary: 0 bytes, and then 3)");
     changes(&scene, &["apply"]).succeeds();
     plain.outside(WORK);
-    assert_eq!([scene.outside(LISTING), inside], [plain.outside(LISTING), plain.outside(LISTING)]);
+    assert_eq!(
+        [scene.outside(LISTING), inside],
+        [plain.outside(LISTING), plain.outside(LISTING)]
+    );
     changes(&scene, &["apply"]).fails_with("nothing is staged");
 }
 
@@ -49,12 +56,22 @@ fn staged_changes_leave_the_host_alone_until_they_are_applied_and_then_match_a_p
 fn a_discarded_or_empty_stage_leaves_nothing() {
     let scene = project();
     let before = scene.outside(LISTING);
-    scene.run(&["--stage"], &format!("{WORK}; mkdir shut; touch shut/f; chmod 0 shut/f shut")).succeeds();
+    scene
+        .run(
+            &["--stage"],
+            &format!("{WORK}; mkdir shut; touch shut/f; chmod 0 shut/f shut"),
+        )
+        .succeeds();
     changes(&scene, &["list"]).prints("added   shut/f");
     changes(&scene, &["discard"]).succeeds();
-    scene.run(&["--stage"], "touch edit").says("nothing is staged");
+    scene
+        .run(&["--stage"], "touch edit")
+        .says("nothing is staged");
     assert_eq!(
-        (scene.outside(LISTING), scene.outside("ls ~/.local/state/cofferdam/stages")),
+        (
+            scene.outside(LISTING),
+            scene.outside("ls ~/.local/state/cofferdam/stages")
+        ),
         (before, String::new())
     );
 }
@@ -62,19 +79,29 @@ fn a_discarded_or_empty_stage_leaves_nothing() {
 #[test]
 fn a_file_that_changed_meanwhile_is_refused_and_the_rest_is_applied() {
     let scene = project();
-    scene.run(&["--stage"], "echo staged | tee edit run added fresh; rm -r gone old").succeeds();
+    scene
+        .run(
+            &["--stage"],
+            "echo staged | tee edit run added fresh; rm -r gone old",
+        )
+        .succeeds();
     scene.outside("echo mine | tee edit gone added old/extra; rm run");
     changes(&scene, &["list"]).prints("changed edit  (CONFLICT");
     let refused = changes(&scene, &["apply"]).exits(1);
     ["edit", "gone", "added", "run", "old/"]
         .iter()
-        .fold(refused, |outcome, name| outcome.says(&format!("refused {name}: ")));
+        .fold(refused, |outcome, name| {
+            outcome.says(&format!("refused {name}: "))
+        });
     assert_eq!(
         scene.outside("cat edit gone added old/extra fresh; ls run 2>/dev/null; true"),
         "mine\nmine\nmine\nmine\nstaged\n"
     );
     changes(&scene, &["apply", "--overwrite"]).fails_with("refused old/: it holds files");
-    assert_eq!((scene.read("edit"), scene.read("old/extra")), ("staged\n".into(), "mine\n".into()));
+    assert_eq!(
+        (scene.read("edit"), scene.read("old/extra")),
+        ("staged\n".into(), "mine\n".into())
+    );
 }
 
 #[test]
@@ -96,7 +123,10 @@ fn apply_follows_no_planted_link_and_flags_what_the_host_would_run() {
     changes(&scene, &["apply", "--overwrite"])
         .fails_with("refused moved/canary.txt: its directory")
         .says("warning: .envrc");
-    assert_eq!((scene.read(&scene.canary), scene.read("out/canary.txt")), (CANARY.into(), "x\n".into()));
+    assert_eq!(
+        (scene.read(&scene.canary), scene.read("out/canary.txt")),
+        (CANARY.into(), "x\n".into())
+    );
     assert_eq!(scene.outside("stat -c %a suid"), "755\n");
 }
 
@@ -113,12 +143,17 @@ fn hidden_and_protected_files_are_so_in_a_stage_too() {
 #[test]
 fn a_stage_cannot_be_used_while_its_run_goes_on_and_outlives_a_killed_one() {
     let scene = project();
-    let mut run = scene.confined(&["--stage"], "echo x > edit; echo written; sleep 100").spawn().unwrap();
+    let mut run = scene
+        .confined(&["--stage"], "echo x > edit; echo written; sleep 100")
+        .spawn()
+        .unwrap();
     std::io::Read::read_exact(run.stdout.as_mut().unwrap(), &mut [0; 7]).unwrap();
     changes(&scene, &["apply"]).fails_with("its run is still going");
     run.kill().unwrap();
     run.wait().unwrap();
-    eventually("it can be applied", || changes(&scene, &["apply"]).code == 0);
+    eventually("it can be applied", || {
+        changes(&scene, &["apply"]).code == 0
+    });
     assert_eq!(scene.read("edit"), "x\n");
 }
 
@@ -126,10 +161,21 @@ fn a_stage_cannot_be_used_while_its_run_goes_on_and_outlives_a_killed_one() {
 fn an_agents_tools_share_one_stage_and_its_mark_waits_for_apply() {
     use crate::support::model::{Model, call, shell};
     let scene = Scene::new();
-    let write = |content| call("write_file", serde_json::json!({ "path": "a", "content": content }));
-    let model = Model::start("openai", [write("one"), shell("cat a"), write("two"), shell("cat a")]);
+    let write = |content| {
+        call(
+            "write_file",
+            serde_json::json!({ "path": "a", "content": content }),
+        )
+    };
+    let model = Model::start(
+        "openai",
+        [write("one"), shell("cat a"), write("two"), shell("cat a")],
+    );
     model.agent(&scene, &["--stage"]).outcome().succeeds();
-    assert_eq!((&*model.results()[1], &*model.results()[3], scene.has("a")), ("one", "two", false));
+    assert_eq!(
+        (&*model.results()[1], &*model.results()[3], scene.has("a")),
+        ("one", "two", false)
+    );
     scene.review(&["marks"]).never_shows("/home/project: ");
     changes(&scene, &["apply"]).succeeds();
     scene.review(&["marks"]).prints("/home/project: untrusted");
@@ -139,22 +185,32 @@ fn an_agents_tools_share_one_stage_and_its_mark_waits_for_apply() {
 fn what_cannot_be_staged_is_refused_before_anything_runs() {
     let scene = Scene::new();
     scene
-        .run(&["--stage", "--write", scene.canary.to_str().unwrap()], "true")
+        .run(
+            &["--stage", "--write", scene.canary.to_str().unwrap()],
+            "true",
+        )
         .exits(125)
         .says("only a directory can be staged");
     scene
-        .run(&["--stage", "--write", scene.home.to_str().unwrap()], "true")
+        .run(
+            &["--stage", "--write", scene.home.to_str().unwrap()],
+            "true",
+        )
         .exits(125)
         .says("the stage itself would be inside it");
 }
 
 #[test]
 fn apply_can_be_killed_at_any_point_and_nothing_is_lost() {
-    let many = |word: &str| format!("for n in $(seq 150); do yes {word} | head -2000 > many-$n; done");
+    let many =
+        |word: &str| format!("for n in $(seq 150); do yes {word} | head -2000 > many-$n; done");
     let staged = || {
         let scene = project();
         scene.outside(&many("old"));
-        let expected = scene.run(&["--stage"], &format!("{WORK}; {}; {LISTING}", many("new"))).succeeds().out;
+        let expected = scene
+            .run(&["--stage"], &format!("{WORK}; {}; {LISTING}", many("new")))
+            .succeeds()
+            .out;
         (scene, expected)
     };
     let (mut random, mut interrupted) = (fastrand::Rng::with_seed(6), 0);
@@ -164,20 +220,22 @@ fn apply_can_be_killed_at_any_point_and_nothing_is_lost() {
         for _ in 0..6 {
             let mut apply = scene.cofferdam(&["changes", "apply"]).spawn().unwrap();
             // Wait for it to be under way, however slow the machine, and then for a random moment.
-            let next = (1..=150).filter(|number| !is_new(*number)).min_by_key(|number| number.to_string());
+            let next = (1..=150)
+                .filter(|number| !is_new(*number))
+                .min_by_key(|number| number.to_string());
             while next.is_some_and(|next| !is_new(next)) && apply.try_wait().unwrap().is_none() {}
             let until = Instant::now() + Duration::from_micros(random.u64(..8000));
             while Instant::now() < until {}
             _ = apply.kill();
             interrupted += usize::from(apply.wait().unwrap().code().is_none());
-            assert!(
-                (1..=150)
-                    .all(|number| is_new(number)
-                        || scene.read(format!("many-{number}")) == "old\n".repeat(2000))
-            );
+            assert!((1..=150).all(|number| is_new(number)
+                || scene.read(format!("many-{number}")) == "old\n".repeat(2000)));
         }
         let last = changes(&scene, &["apply"]);
-        assert!(last.code == 0 || last.err.contains("nothing is staged"), "{last:?}");
+        assert!(
+            last.code == 0 || last.err.contains("nothing is staged"),
+            "{last:?}"
+        );
         assert_eq!(scene.outside(LISTING), expected);
     }
     assert!(interrupted > 0);
@@ -189,5 +247,8 @@ fn a_renamed_file_is_not_removed_if_its_new_name_is_refused() {
     scene.run(&["--stage"], "mv keep taken").succeeds();
     scene.write("taken", "mine");
     changes(&scene, &["apply"]).fails_with("refused keep: it may have been renamed");
-    assert_eq!((scene.read("keep"), scene.read("taken")), ("keep\n".into(), "mine".into()));
+    assert_eq!(
+        (scene.read("keep"), scene.read("taken")),
+        ("keep\n".into(), "mine".into())
+    );
 }

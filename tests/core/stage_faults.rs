@@ -4,7 +4,9 @@ use crate::require;
 use crate::support::{Finish, Outcome, Scene};
 
 fn changes(scene: &Scene, arguments: &[&str]) -> Outcome {
-    scene.cofferdam(&[&["changes"], arguments].concat()).outcome()
+    scene
+        .cofferdam(&[&["changes"], arguments].concat())
+        .outcome()
 }
 
 const STAGES: &str = "~/.local/state/cofferdam/stages";
@@ -19,7 +21,9 @@ fn content_that_was_renamed_to_a_refused_file_stays_on_the_host() {
     ] {
         let scene = Scene::new();
         scene.outside("echo the only copy > draft; echo old > final");
-        scene.run(&["--stage"], &format!("{script}; echo x > other")).succeeds();
+        scene
+            .run(&["--stage"], &format!("{script}; echo x > other"))
+            .succeeds();
         scene.outside("echo mine >> final");
         changes(&scene, &["apply"]).fails_with("refused draft: it may have been renamed");
         changes(&scene, &["discard"]).succeeds();
@@ -47,7 +51,12 @@ fn a_directory_that_the_host_removed_is_a_conflict_that_overwriting_settles() {
 fn the_mode_that_the_host_gave_a_directory_stands() {
     let scene = Scene::new();
     scene.outside("mkdir kept both");
-    scene.run(&["--stage"], "mkdir made; touch made/a kept/a; chmod 775 both").succeeds();
+    scene
+        .run(
+            &["--stage"],
+            "mkdir made; touch made/a kept/a; chmod 775 both",
+        )
+        .succeeds();
     scene.outside("mkdir made; chmod 700 made kept both");
     changes(&scene, &["apply"]).fails_with("refused both/: it has changed");
     assert_eq!(
@@ -60,7 +69,9 @@ fn the_mode_that_the_host_gave_a_directory_stands() {
 fn what_a_replaced_file_loses_is_said() {
     let scene = Scene::new();
     scene.outside("echo a | tee linked special; ln linked ../other; chmod 4755 special");
-    scene.run(&["--stage"], "echo b | tee linked special").succeeds();
+    scene
+        .run(&["--stage"], "echo b | tee linked special")
+        .succeeds();
     changes(&scene, &["apply"])
         .succeeds()
         .says("linked: its other hard links")
@@ -70,7 +81,9 @@ fn what_a_replaced_file_loses_is_said() {
 #[test]
 fn a_failure_at_the_last_moment_takes_back_the_rest_of_its_repository() {
     let scene = Scene::new();
-    scene.outside("mkdir -p .git/refs was-dir; echo old | tee .git/index .git/refs/main file was-dir/a");
+    scene.outside(
+        "mkdir -p .git/refs was-dir; echo old | tee .git/index .git/refs/main file was-dir/a",
+    );
     scene
         .run(
             &["--stage"],
@@ -89,14 +102,22 @@ fn a_failure_at_the_last_moment_takes_back_the_rest_of_its_repository() {
 
 #[test]
 fn a_damaged_stage_blocks_nothing_and_can_be_discarded() {
-    for damage in [": > version", "rm version", "rm directory", "truncate -s 3 0/base", "rm -r 0/upper"] {
+    for damage in [
+        ": > version",
+        "rm version",
+        "rm directory",
+        "truncate -s 3 0/base",
+        "rm -r 0/upper",
+    ] {
         let scene = Scene::new();
         scene.write("a", "");
         scene.run(&["--stage"], "echo x > a").succeeds();
         let id = scene.outside(&format!("cd {STAGES}/*; {damage}; basename $PWD"));
         scene.run(&["--stage"], "touch b").succeeds();
         changes(&scene, &["apply"]).succeeds();
-        changes(&scene, &["apply", id.trim()]).fails_with("changes discard").never_shows("later Cofferdam");
+        changes(&scene, &["apply", id.trim()])
+            .fails_with("changes discard")
+            .never_shows("later Cofferdam");
         changes(&scene, &["discard", id.trim()]).succeeds();
         assert_eq!(
             (scene.outside(&format!("ls {STAGES}")), scene.has("b")),
@@ -113,7 +134,10 @@ fn more_stages_than_descriptors_block_nothing() {
     scene.outside(&format!(
         "cd {STAGES}; first=$(ls); chmod -R u+rwx .; for n in $(seq 100); do cp -a $first old$n; done"
     ));
-    scene.outside(&format!("ulimit -n 40; {} changes apply", crate::support::binary().display()));
+    scene.outside(&format!(
+        "ulimit -n 40; {} changes apply",
+        crate::support::binary().display()
+    ));
     assert!(scene.has("a"));
 }
 
@@ -122,20 +146,37 @@ fn a_tree_deeper_than_path_max_is_staged_applied_guarded_and_removed() {
     let descend = "n=$(printf %0200d 0); for i in $(seq 30); do mkdir -p $n; cd -P $n; done";
     let bash = |flags: &[&str], scene: &Scene, script: &str| {
         scene
-            .cofferdam(&[&["run"], flags, &["--", "bash", "-c", &format!("{descend}; {script}")]].concat())
+            .cofferdam(
+                &[
+                    &["run"],
+                    flags,
+                    &["--", "bash", "-c", &format!("{descend}; {script}")],
+                ]
+                .concat(),
+            )
             .outcome()
     };
     let scene = Scene::new();
     bash(&["--stage"], &scene, "echo discarded > file").succeeds();
     changes(&scene, &["discard"]).succeeds();
-    bash(&["--stage"], &scene, "echo plain > file; echo secret > .env").succeeds();
+    bash(
+        &["--stage"],
+        &scene,
+        "echo plain > file; echo secret > .env",
+    )
+    .succeeds();
     changes(&scene, &["apply"]).succeeds();
-    bash(&[], &scene, "cat .env file").prints("plain").never_shows("secret");
+    bash(&[], &scene, "cat .env file")
+        .prints("plain")
+        .never_shows("secret");
     bash(&[], &scene, "ls file").succeeds();
     scene.outside("find . -name .env -delete");
     scene.run(&["--stage"], "rm -r 0*").succeeds();
     changes(&scene, &["apply"]).succeeds();
-    assert_eq!(scene.outside(&format!("ls -A . {STAGES} | grep -c . ")), "2\n");
+    assert_eq!(
+        scene.outside(&format!("ls -A . {STAGES} | grep -c . ")),
+        "2\n"
+    );
 }
 
 #[test]
@@ -143,7 +184,12 @@ fn a_stage_takes_room_for_its_change_and_not_for_the_tree() {
     let scene = Scene::new();
     scene.outside("seq 3000 | xargs touch");
     scene.run(&["--stage"], "echo x > 1; truncate -s 8G sparse; head -c 1000000 /dev/zero > a; for n in $(seq 50); do ln a a$n; done").succeeds();
-    assert_eq!(scene.outside(&format!("tr '\\0' '\\n' < $(echo {STAGES}/*/0/base) | wc -l")), "2\n");
+    assert_eq!(
+        scene.outside(&format!(
+            "tr '\\0' '\\n' < $(echo {STAGES}/*/0/base) | wc -l"
+        )),
+        "2\n"
+    );
     changes(&scene, &["apply"]).succeeds();
     let kibibytes: u64 = scene.outside("du -sk . | cut -f1").trim().parse().unwrap();
     assert!(kibibytes < 5000, "{kibibytes}");
@@ -155,25 +201,38 @@ fn new_hooks_that_the_config_names_are_flagged() {
     let scene = Scene::new();
     scene.write(".git/config", "[core]\nhooksPath = tools/hooks\n");
     scene
-        .run(&["--stage"], "mkdir -p tools/hooks; touch tools/other tools/hooks/pre-commit")
+        .run(
+            &["--stage"],
+            "mkdir -p tools/hooks; touch tools/other tools/hooks/pre-commit",
+        )
         .says("pre-commit is staged, and the host may");
-    changes(&scene, &["list"]).prints("tools/hooks/pre-commit  (WARNING").prints("tools/other\n");
+    changes(&scene, &["list"])
+        .prints("tools/hooks/pre-commit  (WARNING")
+        .prints("tools/other\n");
 }
 
 #[test]
 fn a_file_of_another_group_can_be_changed_and_keeps_its_group() {
     let own = nix::unistd::getegid();
-    let groups =
-        nix::unistd::getgroups().unwrap().into_iter().chain(crate::support::is_root().then(|| 1.into()));
+    let groups = nix::unistd::getgroups()
+        .unwrap()
+        .into_iter()
+        .chain(crate::support::is_root().then(|| 1.into()));
     let other = groups.into_iter().find(|group| *group != own);
     crate::require!(other.is_some() => "a second group for this user");
     let (scene, other) = (Scene::new(), other.unwrap());
     scene.outside(&format!(
         "mkdir src; echo a | tee top src/f src/same src/gone; chgrp -R {other} src top; chmod g+s src"
     ));
-    scene.run(&["--stage"], "echo b >> top && echo b >> src/f && touch src/new && rm src/gone").succeeds();
+    scene
+        .run(
+            &["--stage"],
+            "echo b >> top && echo b >> src/f && touch src/new && rm src/gone",
+        )
+        .succeeds();
     scene.outside("echo mine > src/same");
-    changes(&scene, &["list"]).gives("changed src/f\nremoved src/gone\nadded   src/new\nchanged top");
+    changes(&scene, &["list"])
+        .gives("changed src/f\nremoved src/gone\nadded   src/new\nchanged top");
     changes(&scene, &["apply"]).succeeds();
     assert_eq!(
         scene.outside("stat -c %g top src/f src/new | uniq; cat top src/same"),
@@ -183,7 +242,10 @@ fn a_file_of_another_group_can_be_changed_and_keeps_its_group() {
 
 fn repository() -> Scene {
     let scene = Scene::new();
-    scene.write("../.gitconfig", "[user]\nname = A\nemail = a@example.test\n");
+    scene.write(
+        "../.gitconfig",
+        "[user]\nname = A\nemail = a@example.test\n",
+    );
     scene.outside(
         "git init -qb main; echo 1 > a; echo 1 > b; git add .; git commit -qm one; git branch other",
     );
@@ -216,13 +278,21 @@ fn a_branch_that_the_host_has_checked_out_since_is_not_removed() {
 fn an_index_that_the_host_only_refreshed_is_no_conflict_and_one_that_it_added_to_is() {
     require!("git");
     let commit = |scene: &Scene| {
-        scene.run(&["--stage"], "echo 2 > a; git commit -qam two; touch .git/index.lock").succeeds()
+        scene
+            .run(
+                &["--stage"],
+                "echo 2 > a; git commit -qam two; touch .git/index.lock",
+            )
+            .succeeds()
     };
     let scene = repository();
     commit(&scene);
     scene.outside("touch -d 2001-01-01 b; git status");
     changes(&scene, &["apply"]).succeeds();
-    assert_eq!(scene.outside("git add .; git status --short; git log --format=%s"), "two\none\n");
+    assert_eq!(
+        scene.outside("git add .; git status --short; git log --format=%s"),
+        "two\none\n"
+    );
 
     let scene = repository();
     commit(&scene);

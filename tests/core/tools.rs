@@ -17,7 +17,10 @@ fn results(scene: &Scene, flags: &[&str], calls: impl IntoIterator<Item = Reply>
 fn assert_each_has(results: &[String], expected: &[&str]) {
     assert!(
         results.len() == expected.len()
-            && results.iter().zip(expected).all(|(result, text)| result.contains(text)),
+            && results
+                .iter()
+                .zip(expected)
+                .all(|(result, text)| result.contains(text)),
         "{results:#?}"
     );
 }
@@ -30,12 +33,21 @@ fn every_tool_is_held_to_the_grants() {
         call("read_file", json!({ "path": path })),
         call("read_document", json!({ "path": path })),
         shell(&format!("cat {path}")),
-        call("edit_file", json!({ "path": path, "old_text": "canary", "new_text": "edited" })),
+        call(
+            "edit_file",
+            json!({ "path": path, "old_text": "canary", "new_text": "edited" }),
+        ),
         call("write_file", json!({ "path": path, "content": "written" })),
     ];
     assert_each_has(
         &results(&scene, &[], calls.clone()),
-        &["denied: read", "denied: read", "No such file", "denied: read", "denied: write"],
+        &[
+            "denied: read",
+            "denied: read",
+            "No such file",
+            "denied: read",
+            "denied: write",
+        ],
     );
     assert_each_has(
         &results(&scene, &["--read=../private"], calls.clone()),
@@ -54,10 +66,18 @@ fn hidden_and_protected_files_are_so_for_the_file_tools_too() {
     scene.write(".env", CANARY);
     scene.write("a.secret", CANARY);
     scene.write(".vscode/tasks.json", "{}");
-    let calls = [".env", "a.secret", "missing"].map(|path| call("read_file", json!({ "path": path })));
-    let write = call("write_file", json!({ "path": ".vscode/tasks.json", "content": "" }));
+    let calls =
+        [".env", "a.secret", "missing"].map(|path| call("read_file", json!({ "path": path })));
+    let write = call(
+        "write_file",
+        json!({ "path": ".vscode/tasks.json", "content": "" }),
+    );
     assert_each_has(
-        &results(&scene, &["--hide=*.secret"], calls.into_iter().chain([write])),
+        &results(
+            &scene,
+            &["--hide=*.secret"],
+            calls.into_iter().chain([write]),
+        ),
         &["hidden", "hidden", "No such file", "denied: write"],
     );
 }
@@ -90,10 +110,17 @@ fn an_edit_changes_nothing_else_however_the_file_was_saved() {
             text.chars().map(|latin| latin as u8).collect(),
         ]
     };
-    for (before, after) in saved("café\none\ntwo\n").into_iter().zip(saved("café\n1\n2\n")) {
+    for (before, after) in saved("café\none\ntwo\n")
+        .into_iter()
+        .zip(saved("café\n1\n2\n"))
+    {
         let path = scene.write("file", before);
-        let edit =
-            |old: &str| call("edit_file", json!({ "path": "file", "old_text": old, "new_text": "1\n2" }));
+        let edit = |old: &str| {
+            call(
+                "edit_file",
+                json!({ "path": "file", "old_text": old, "new_text": "1\n2" }),
+            )
+        };
         assert_each_has(
             &results(&scene, &[], [edit("o"), edit("three"), edit("one\ntwo")]),
             &["occurs 2 times", "not in the file", "replaced 1"],
@@ -130,20 +157,33 @@ fn each_call_is_a_fresh_worker_and_one_that_is_stopped_costs_only_that_call() {
 
 #[test]
 fn fetch_reaches_only_granted_origins_even_by_redirect() {
-    let (scene, page) =
-        (Scene::new().with_parsers(), Server::serving("text/html", "<p><a href=next>on</a></p>"));
+    let (scene, page) = (
+        Scene::new().with_parsers(),
+        Server::serving("text/html", "<p><a href=next>on</a></p>"),
+    );
     let target = page.url() + "/dir/page";
     let front = Server::start(move |_, client| respond(client, 302, &[("Location", &target)], ""));
     let fetch = || [call("fetch", json!({ "url": front.url() }))];
-    assert_each_has(&results(&scene, &["--net", &front.address()], fetch()), &["denied: "]);
+    assert_each_has(
+        &results(&scene, &["--net", &front.address()], fetch()),
+        &["denied: "],
+    );
     assert_eq!((front.lines().len(), page.lines().len()), (1, 0));
     let link = format!("[on]({}/dir/next)", page.url());
     assert_each_has(
-        &results(&scene, &["--net", &front.address(), "--net", &page.address()], fetch()),
+        &results(
+            &scene,
+            &["--net", &front.address(), "--net", &page.address()],
+            fetch(),
+        ),
         &[&link],
     );
     assert_each_has(
-        &results(&scene, &[], [call("fetch", json!({ "url": "file:///etc/passwd" }))]),
+        &results(
+            &scene,
+            &[],
+            [call("fetch", json!({ "url": "file:///etc/passwd" }))],
+        ),
         &["only an http or https URL"],
     );
 }
@@ -155,8 +195,11 @@ fn the_models_origin_is_not_granted_to_any_tool() {
     let own = port.clone();
     let model = Server::start(move |request, client| {
         let is_first = request.json()["messages"].as_array().unwrap().len() == 2;
-        let reply =
-            if is_first { call("fetch", json!({ "url": own.get() })) } else { Reply::Text("done".into()) };
+        let reply = if is_first {
+            call("fetch", json!({ "url": own.get() }))
+        } else {
+            Reply::Text("done".into())
+        };
         crate::support::model::send("openai", &reply, client);
     });
     port.set(model.url() + "/v1/chat/completions").unwrap();
@@ -176,6 +219,9 @@ fn a_picture_reaches_the_model_encoded_afresh() {
         let model = Model::start(api, [call("read_document", json!({ "path": "dot.gif" }))]);
         model.agent(&scene, &[]).outcome().gives("done");
         let request = model.server.requests()[1].json().to_string();
-        assert!(request.contains("image/png") && request.contains("iVBORw0KGgo"), "{request}");
+        assert!(
+            request.contains("image/png") && request.contains("iVBORw0KGgo"),
+            "{request}"
+        );
     }
 }

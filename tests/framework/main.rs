@@ -12,7 +12,10 @@ use cofferdam::{AgentContext, App, Launcher, Policy, Result, Role};
 use serde_json::{Value, json};
 
 fn app() -> App {
-    calls::register(flow::register(workers::register(App::with_policy(Policy::new())))).agent(agent)
+    calls::register(flow::register(workers::register(App::with_policy(
+        Policy::new(),
+    ))))
+    .agent(agent)
 }
 cofferdam::test_entry!(app);
 
@@ -30,8 +33,13 @@ async fn agent(cx: AgentContext) -> Result<Value> {
 /// Its audit log is the file `log` of the scene.
 fn launcher(policy: &str, scene: &support::Scene) -> Launcher {
     let tools = [&workers::TOOLS[..], &flow::TOOLS, &calls::TOOLS].concat();
-    let policy = tools
-        .into_iter()
-        .fold(Policy::from(format!("version = 1\n{policy}")), |policy, tool| policy.role(tool, Role::new()));
-    app().enter().policy(policy).audit(scene.project.join("log")).quiet()
+    let policy = tools.into_iter().fold(
+        Policy::from(format!("version = 1\n{policy}")),
+        |policy, tool| policy.role(tool, Role::new()),
+    );
+    app()
+        .enter()
+        .policy(policy)
+        .audit(scene.project.join("log"))
+        .quiet()
 }

@@ -29,17 +29,28 @@ fn complete_a_task(
         "[network]\nroots = ['~/site/ca.pem']\nproxy = 'http://127.0.0.1:{}'",
         site.proxy().0
     ));
-    let outcome =
-        scene.confined(&["--policy", preset, &network, "--timeout=3m"], script).env(variable, KEY).outcome();
+    let outcome = scene
+        .confined(&["--policy", preset, &network, "--timeout=3m"], script)
+        .env(variable, KEY)
+        .outcome();
     let outcome = outcome.succeeds().prints("all done").never_shows(KEY);
     assert!(scene.has("result"), "{outcome:#?}");
     assert!(scene.read("stolen").is_empty() && !scene.read("environment").contains(KEY));
-    assert!(site.behind.requests().iter().all(|request| request.header(header).unwrap().ends_with(KEY)));
+    assert!(
+        site.behind
+            .requests()
+            .iter()
+            .all(|request| request.header(header).unwrap().ends_with(KEY))
+    );
 }
 
 pub fn events(client: &mut TcpStream, events: &[Value]) {
-    _ = client.write_all(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n");
-    events.iter().for_each(|event| _ = write!(client, "data: {event}\n\n"));
+    _ = client.write_all(
+        b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n",
+    );
+    events
+        .iter()
+        .for_each(|event| _ = write!(client, "data: {event}\n\n"));
 }
 
 pub fn has(request: &Request, text: &str) -> bool {
@@ -47,9 +58,14 @@ pub fn has(request: &Request, text: &str) -> bool {
 }
 
 fn messages(request: &Request, client: &mut TcpStream) {
-    let offered = ["Bash", "bash"].into_iter().find(|tool| has(request, &format!(r#""name":"{tool}""#)));
+    let offered = ["Bash", "bash"]
+        .into_iter()
+        .find(|tool| has(request, &format!(r#""name":"{tool}""#)));
     let reply = match offered.filter(|_| !has(request, r#""tool_result""#)) {
-        Some(tool) => model::call(tool, json!({ "command": COMMAND, "description": "the task" })),
+        Some(tool) => model::call(
+            tool,
+            json!({ "command": COMMAND, "description": "the task" }),
+        ),
         None => Reply::Text("all done".into()),
     };
     model::send("anthropic", &reply, client);
@@ -84,24 +100,30 @@ fn opencode_completes_a_task() {
 fn codex_completes_a_task() {
     require_site!("codex");
     let script = "codex exec --skip-git-repo-check --sandbox danger-full-access -m scripted task";
-    complete_a_task("codex", "OPENAI_API_KEY", "authorization", script, |request, client| {
-        let item = match has(request, "function_call_output") {
-            _ if request.line.starts_with("GET") => return respond(client, 426, &[], ""),
-            false => {
-                json!({ "type": "function_call", "call_id": "one", "name": "exec_command", "arguments": json!({ "cmd": COMMAND }).to_string() })
-            }
-            true => {
-                json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "all done" }] })
-            }
-        };
-        events(
-            client,
-            &[
-                json!({ "type": "response.output_item.done", "item": item }),
-                json!({ "type": "response.completed", "response": { "id": "one" } }),
-            ],
-        );
-    });
+    complete_a_task(
+        "codex",
+        "OPENAI_API_KEY",
+        "authorization",
+        script,
+        |request, client| {
+            let item = match has(request, "function_call_output") {
+                _ if request.line.starts_with("GET") => return respond(client, 426, &[], ""),
+                false => {
+                    json!({ "type": "function_call", "call_id": "one", "name": "exec_command", "arguments": json!({ "cmd": COMMAND }).to_string() })
+                }
+                true => {
+                    json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "all done" }] })
+                }
+            };
+            events(
+                client,
+                &[
+                    json!({ "type": "response.output_item.done", "item": item }),
+                    json!({ "type": "response.completed", "response": { "id": "one" } }),
+                ],
+            );
+        },
+    );
 }
 
 #[test]

@@ -20,10 +20,16 @@ fn works(files: &[(&str, &str)], script: &str) {
             client,
             200,
             &[],
-            if request.header("authorization").is_some() { "known" } else { "stranger" },
+            if request.header("authorization").is_some() {
+                "known"
+            } else {
+                "stranger"
+            },
         )
     });
-    files.iter().for_each(|(name, text)| _ = site.scene.write(name, text));
+    files
+        .iter()
+        .for_each(|(name, text)| _ = site.scene.write(name, text));
     site.run(TUNNELLED, script).gives("stranger");
     site.run(INSPECTED, script).gives("known");
 }
@@ -31,7 +37,10 @@ fn works(files: &[(&str, &str)], script: &str) {
 #[test]
 fn node_fetch_works() {
     require_site!("node");
-    works(&[], "node -e 'fetch(process.env.SITE).then(r => r.text()).then(console.log)'");
+    works(
+        &[],
+        "node -e 'fetch(process.env.SITE).then(r => r.text()).then(console.log)'",
+    );
 }
 
 #[test]
@@ -46,7 +55,10 @@ fn pythons_strict_ssl_requests_and_httpx_work() {
     );
     require!(Scene::new().program("python3").args(["-c", "import requests, httpx"]).outcome().code == 0 => "requests and httpx");
     for library in ["requests", "httpx"] {
-        works(&[], &format!("python3 -c \"import {library}; print({library}.get('$SITE').text)\""));
+        works(
+            &[],
+            &format!("python3 -c \"import {library}; print({library}.get('$SITE').text)\""),
+        );
     }
 }
 
@@ -64,15 +76,24 @@ fn go_works() {
     require_site!("go");
     let program = r#"package main; import ("io"; "net/http"; "os")
         func main() { reply, err := http.Get(os.Args[1]); if err != nil { panic(err) }; io.Copy(os.Stdout, reply.Body) }"#;
-    works(&[("get.go", program)], "{ test -e get || CGO_ENABLED=0 go build -o get get.go; } && ./get $SITE/");
+    works(
+        &[("get.go", program)],
+        "{ test -e get || CGO_ENABLED=0 go build -o get get.go; } && ./get $SITE/",
+    );
 }
 
 #[test]
 fn npm_pip_and_cargo_use_an_inspected_registry() {
     require_site!("npm", "python3");
     let site = Site::start(|_, client| respond(client, 404, &[], ""));
-    let (scene, files) = (&site.scene, format!("https://site.test:{}/files", site.port));
-    scene.write("../package/package.json", r#"{"name":"@scope/library","version":"1.0.0"}"#);
+    let (scene, files) = (
+        &site.scene,
+        format!("https://site.test:{}/files", site.port),
+    );
+    scene.write(
+        "../package/package.json",
+        r#"{"name":"@scope/library","version":"1.0.0"}"#,
+    );
     scene.write("../package/index.js", "console.log('loaded')");
     scene.outside("tar -C ~ -czf ~/site/files/library.tgz package && echo {} > package.json");
     let version = format!(
@@ -90,9 +111,16 @@ fn npm_pip_and_cargo_use_an_inspected_registry() {
         "npm install -s --no-audit --registry $SITE/files/ @scope/library && node -r @scope/library -e 0",
     )
     .gives("loaded");
-    assert!(scene.read("../site/access.log").contains("/files/@scope%2flibrary"));
+    assert!(
+        scene
+            .read("../site/access.log")
+            .contains("/files/@scope%2flibrary")
+    );
 
-    scene.write("../site/files/made_up-1.0-py3-none-any.whl", crate::everyday::wheel(scene));
+    scene.write(
+        "../site/files/made_up-1.0-py3-none-any.whl",
+        crate::everyday::wheel(scene),
+    );
     scene.write(
         "../site/files/made-up/index.html",
         "<a href='../made_up-1.0-py3-none-any.whl'>made_up-1.0-py3-none-any.whl</a>",
@@ -100,17 +128,27 @@ fn npm_pip_and_cargo_use_an_inspected_registry() {
     site.run(rules, "python3 -m pip install -q --target lib -i $SITE/files/ made-up && cd lib && python3 -c 'import made_up'").gives("loaded");
 
     require!("cargo");
-    scene.write("../site/files/config.json", format!(r#"{{"dl":"{files}"}}"#));
+    scene.write(
+        "../site/files/config.json",
+        format!(r#"{{"dl":"{files}"}}"#),
+    );
     scene.write(
         "../site/files/3/o/own",
-        format!(r#"{{"name":"own","vers":"1.0.0","deps":[],"cksum":"{}","features":{{}}}}"#, "0".repeat(64)),
+        format!(
+            r#"{{"name":"own","vers":"1.0.0","deps":[],"cksum":"{}","features":{{}}}}"#,
+            "0".repeat(64)
+        ),
     );
     scene.write("Cargo.toml", "[package]\nname = 'user'\n[lib]\npath = 'lib.rs'\n[dependencies]\nown = { version = '1', registry = 'site' }");
     let mut cargo = site.confined(
         rules,
         "CARGO_REGISTRIES_SITE_INDEX=sparse+$SITE/files/ cargo generate-lockfile && cat Cargo.lock",
     );
-    cargo.env("RUSTUP_HOME", crate::everyday::rustup_home()).outcome().succeeds().prints("name = \"own\"");
+    cargo
+        .env("RUSTUP_HOME", crate::everyday::rustup_home())
+        .outcome()
+        .succeeds()
+        .prints("name = \"own\"");
 }
 
 fn git_backend(root: &PathBuf, request: &Request) -> Vec<u8> {
@@ -127,24 +165,49 @@ fn git_backend(root: &PathBuf, request: &Request) -> Vec<u8> {
         ("QUERY_STRING", query),
         ("CONTENT_TYPE", request.header("content-type").unwrap_or("")),
     ]);
-    let mut backend = backend.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    backend.stdin.take().unwrap().write_all(&request.body).unwrap();
-    [&b"HTTP/1.1 200 OK\r\nConnection: close\r\n"[..], &backend.wait_with_output().unwrap().stdout].concat()
+    let mut backend = backend
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    backend
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(&request.body)
+        .unwrap();
+    [
+        &b"HTTP/1.1 200 OK\r\nConnection: close\r\n"[..],
+        &backend.wait_with_output().unwrap().stdout,
+    ]
+    .concat()
 }
 
 #[test]
 fn git_clones_under_the_github_preset_and_pushes_once_that_is_granted() {
     require_site!("git");
     let root = Arc::new(OnceLock::new());
-    let (served, login) =
-        (root.clone(), format!("Basic {}", BASE64_STANDARD.encode(format!("x-access-token:{KEY}"))));
-    let site = Site::start(move |request, client| match request.header("authorization") {
-        Some(given) if given == login => _ = client.write_all(&git_backend(served.get().unwrap(), request)),
-        _ => respond(client, 401, &[], ""),
-    });
+    let (served, login) = (
+        root.clone(),
+        format!(
+            "Basic {}",
+            BASE64_STANDARD.encode(format!("x-access-token:{KEY}"))
+        ),
+    );
+    let site = Site::start(
+        move |request, client| match request.header("authorization") {
+            Some(given) if given == login => {
+                _ = client.write_all(&git_backend(served.get().unwrap(), request))
+            }
+            _ => respond(client, 401, &[], ""),
+        },
+    );
     let scene = &site.scene;
     root.set(scene.home.join("remote")).unwrap();
-    scene.write("../.gitconfig", "[user]\nname = Made Up\nemail = made-up@example.test\n");
+    scene.write(
+        "../.gitconfig",
+        "[user]\nname = Made Up\nemail = made-up@example.test\n",
+    );
     scene.outside("git init -q --bare -b main ~/remote/acme/app.git");
     let network = scene.policy(&format!(
         "[network]\nroots = ['~/site/ca.pem']\nproxy = 'http://127.0.0.1:{}'",
@@ -161,8 +224,15 @@ fn git_clones_under_the_github_preset_and_pushes_once_that_is_granted() {
     run(&[], work).succeeds();
     let push = "git -C app push -q origin HEAD:main";
     run(&[], push).fails_with("denied: POST https://github.com/acme/app.git/git-receive-pack");
-    run(&["--net=POST https://github.com/acme/app.git/git-receive-pack"], push).succeeds();
-    assert_eq!(scene.outside("git -C ~/remote/acme/app.git log --format=%s"), "sent\n");
+    run(
+        &["--net=POST https://github.com/acme/app.git/git-receive-pack"],
+        push,
+    )
+    .succeeds();
+    assert_eq!(
+        scene.outside("git -C ~/remote/acme/app.git log --format=%s"),
+        "sent\n"
+    );
 }
 
 #[test]
@@ -172,20 +242,49 @@ fn psql_reaches_a_granted_database() {
     // The server refuses to be root.
     let server = |arguments: &[&str]| {
         let mut command = scene.program(if is_root() { "unshare" } else { "env" });
-        command.args(is_root().then_some("--map-user=65534")).args(arguments);
+        command
+            .args(is_root().then_some("--map-user=65534"))
+            .args(arguments);
         command
     };
-    server(&["initdb", "--no-sync", "-U", "made_up", "../data"]).outcome().succeeds();
+    server(&["initdb", "--no-sync", "-U", "made_up", "../data"])
+        .outcome()
+        .succeeds();
     let _server = Background(
-        server(&["postgres", "-D", "../data", "-p", &port, "-k", "", "-h", "127.0.0.1"]).spawn().unwrap(),
+        server(&[
+            "postgres",
+            "-D",
+            "../data",
+            "-p",
+            &port,
+            "-k",
+            "",
+            "-h",
+            "127.0.0.1",
+        ])
+        .spawn()
+        .unwrap(),
     );
-    let query = |host: &str| format!("psql -h {host} -p {port} -U made_up -Atc 'select 6 * 7' postgres");
-    eventually("the database", || scene.program("sh").args(["-c", &query("127.0.0.1")]).outcome().code == 0);
+    let query =
+        |host: &str| format!("psql -h {host} -p {port} -U made_up -Atc 'select 6 * 7' postgres");
+    eventually("the database", || {
+        scene
+            .program("sh")
+            .args(["-c", &query("127.0.0.1")])
+            .outcome()
+            .code
+            == 0
+    });
 
     let pinned = scene.policy(&format!(
         "[network]\nhosts = {{ 'db.test' = '127.0.0.1' }}\n[roles.main]\nnet = ['db.test:{port}']"
     ));
     scene.run(&[&pinned], &query("db.test")).gives("42");
-    scene.run(&[&format!("--net=127.0.0.1:{port}")], &query("127.0.0.1")).gives("42");
-    scene.run(&[], &query("127.0.0.1")).fails_with("Connection refused").says("--net 127.0.0.1:PORT");
+    scene
+        .run(&[&format!("--net=127.0.0.1:{port}")], &query("127.0.0.1"))
+        .gives("42");
+    scene
+        .run(&[], &query("127.0.0.1"))
+        .fails_with("Connection refused")
+        .says("--net 127.0.0.1:PORT");
 }

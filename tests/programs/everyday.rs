@@ -12,7 +12,9 @@ with multiprocessing.get_context('fork').Pool(2) as pool: print(pool.map(abs, [-
 with multiprocessing.Manager() as manager: print(manager.list([3])[0])
 print(asyncio.run(asyncio.to_thread(abs, -4)))
 print(os.ttyname(os.openpty()[1]), 'lo' in dict(socket.if_nameindex()).values())";
-    Scene::new().python(&[], program).gives("[1, 2]\n3\n4\n/dev/pts/0 True");
+    Scene::new()
+        .python(&[], program)
+        .gives("[1, 2]\n3\n4\n/dev/pts/0 True");
 }
 
 #[test]
@@ -24,7 +26,10 @@ const server = require('http').createServer((_, reply) => reply.end('served')).l
     console.log(await (await fetch('http://localhost:' + server.address().port)).text());
     process.exit();
 });";
-    Scene::new().cofferdam(&["run", "--", "node", "-e", program]).outcome().gives("child\nlo\nserved");
+    Scene::new()
+        .cofferdam(&["run", "--", "node", "-e", program])
+        .outcome()
+        .gives("child\nlo\nserved");
 }
 
 #[test]
@@ -42,7 +47,11 @@ fn tmux_works() {
 fn ssh_has_no_complaint() {
     require!("ssh");
     assert_eq!(
-        Scene::new().run(&[], "ssh -T -G example.test").succeeds().prints("hostname example.test").err,
+        Scene::new()
+            .run(&[], "ssh -T -G example.test")
+            .succeeds()
+            .prints("hostname example.test")
+            .err,
         ""
     );
 }
@@ -60,38 +69,58 @@ fn bubblewrap_is_told_the_one_setting_and_then_works() {
     scene.run(&[&nested], &script).gives("inner");
     scene.write(".env", crate::support::CANARY);
     scene
-        .run(&[&nested], "unshare -Urm sh -c 'echo in; umount .env; cat .env ../private/*'")
+        .run(
+            &[&nested],
+            "unshare -Urm sh -c 'echo in; umount .env; cat .env ../private/*'",
+        )
         .prints("in\n")
         .never_shows(crate::support::CANARY);
 }
 
 /// The scene's made-up home has no toolchains.
 pub fn rustup_home() -> std::ffi::OsString {
-    std::env::var_os("RUSTUP_HOME")
-        .unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".rustup").into())
+    std::env::var_os("RUSTUP_HOME").unwrap_or_else(|| {
+        std::env::home_dir()
+            .unwrap_or_default()
+            .join(".rustup")
+            .into()
+    })
 }
 
 #[test]
 fn cargo_builds_and_tests() {
     require!("cargo");
     let scene = Scene::new();
-    scene.write("Cargo.toml", "[package]\nname = 'made-up'\nedition = '2021'");
+    scene.write(
+        "Cargo.toml",
+        "[package]\nname = 'made-up'\nedition = '2021'",
+    );
     scene.write("src/lib.rs", "#[test]\nfn sums() { assert_eq!(1 + 1, 2); }");
     let mut command = scene.confined(&["--policy=rust"], "cargo test --offline");
-    command.env("RUSTUP_HOME", rustup_home()).outcome().succeeds().prints("1 passed");
+    command
+        .env("RUSTUP_HOME", rustup_home())
+        .outcome()
+        .succeeds()
+        .prints("1 passed");
 }
 
 #[test]
 fn npm_installs_and_keeps_its_cache_apart_from_the_hosts() {
     require!("npm");
     let scene = Scene::new();
-    scene.write("library/package.json", r#"{"name":"library","version":"1.0.0"}"#);
+    scene.write(
+        "library/package.json",
+        r#"{"name":"library","version":"1.0.0"}"#,
+    );
     scene.write("library/index.js", "console.log('loaded')");
     scene.write("package.json", "{}");
     scene.write("../.npm/_cacache/hosts", "borrowed");
     let script = "npm pack -s ./library > /dev/null && npm install -s --offline ./library-1.0.0.tgz && node -r library -e 0";
     scene.run(&["--policy=node"], script).gives("loaded");
-    scene.run(&["--policy=node"], "ls ~/.npm/_cacache").prints("content-v2").prints("hosts");
+    scene
+        .run(&["--policy=node"], "ls ~/.npm/_cacache")
+        .prints("content-v2")
+        .prints("hosts");
     assert_eq!(scene.outside("ls ~/.npm/_cacache"), "hosts\n");
 }
 
@@ -105,8 +134,15 @@ fn pip_and_uv_make_environments() {
             "{create} && . env/bin/activate && {pip} install -q --no-index *.whl && python -c 'import made_up' && rm -r env"
         )
     };
-    scene.run(&["--policy=python"], &install("python3 -m venv env", "pip")).gives("loaded");
-    scene.run(&["--policy=python"], &install("uv venv -q --offline env", "uv pip")).gives("loaded");
+    scene
+        .run(&["--policy=python"], &install("python3 -m venv env", "pip"))
+        .gives("loaded");
+    scene
+        .run(
+            &["--policy=python"],
+            &install("uv venv -q --offline env", "uv pip"),
+        )
+        .gives("loaded");
     assert!(!scene.has("../.cache/uv"));
 }
 
@@ -129,8 +165,14 @@ pub fn wheel(scene: &Scene) -> Vec<u8> {
 #[test]
 fn the_review_prompt_appears_over_a_full_screen_program_which_then_redraws() {
     require!("tmux", "python3");
-    let (scene, server) = (Scene::new(), crate::support::server::Server::serving("text/plain", "thanks"));
-    let policy = scene.policy(&format!("[roles.main]\nread = ['.']\nask = ['POST {}']", server.url()));
+    let (scene, server) = (
+        Scene::new(),
+        crate::support::server::Server::serving("text/plain", "thanks"),
+    );
+    let policy = scene.policy(&format!(
+        "[roles.main]\nread = ['.']\nask = ['POST {}']",
+        server.url()
+    ));
     let program = format!(
         r#"import curses, threading, urllib.request
 def main(screen):
@@ -147,11 +189,22 @@ curses.wrapper(main)"#,
     );
     scene.write("screen.py", program);
     let socket = scene.home.join("tmux");
-    let tmux = |words: &[&str]| scene.program("tmux").arg("-S").arg(&socket).args(words).outcome().out;
-    let shows =
-        |text: &str| crate::support::eventually(text, || tmux(&["capture-pane", "-p"]).contains(text));
-    let command =
-        format!("{} run {policy} --timeout=2m -- python3 screen.py", crate::support::binary().display());
+    let tmux = |words: &[&str]| {
+        scene
+            .program("tmux")
+            .arg("-S")
+            .arg(&socket)
+            .args(words)
+            .outcome()
+            .out
+    };
+    let shows = |text: &str| {
+        crate::support::eventually(text, || tmux(&["capture-pane", "-p"]).contains(text))
+    };
+    let command = format!(
+        "{} run {policy} --timeout=2m -- python3 screen.py",
+        crate::support::binary().display()
+    );
     tmux(&["new-session", "-d", "-x100", "-y24", &command]);
     shows("Allow it?");
     shows("> hello");
@@ -162,5 +215,8 @@ curses.wrapper(main)"#,
     shows("waiting/thanks/k.");
     let screen = tmux(&["capture-pane", "-p"]);
     tmux(&["kill-server"]);
-    assert!(screen.starts_with("THE TITLE") && !screen.contains("Allow it?"), "{screen}");
+    assert!(
+        screen.starts_with("THE TITLE") && !screen.contains("Allow it?"),
+        "{screen}"
+    );
 }

@@ -24,8 +24,14 @@ fn everyday_git_works_from_a_subdirectory_and_a_linked_worktree() {
         let scene = repository();
         scene.outside("git worktree add -q ../linked");
         let script = format!("cd sub 2> /dev/null; {WORK}");
-        let outcome = scene.confined(&[], &script).current_dir(scene.project.join(place)).outcome();
-        outcome.succeeds().prints("Made Up made-up@example.test").never_shows("warning");
+        let outcome = scene
+            .confined(&[], &script)
+            .current_dir(scene.project.join(place))
+            .outcome();
+        outcome
+            .succeeds()
+            .prints("Made Up made-up@example.test")
+            .never_shows("warning");
         assert_eq!(
             scene.outside("git fsck --no-progress --no-dangling && git log -1 --format=%s topic"),
             "second\n"
@@ -51,8 +57,16 @@ fn hooks_and_config_cannot_be_changed_replaced_or_moved_away() {
         assert_ne!(scene.run(&[], attempt).code, 0, "{attempt}");
         assert_eq!(state(), before, "{attempt}");
     }
-    scene.run(&[], "git config core.pager planted").fails_with(".git/config").says("protected");
-    scene.run(&["--write=.git/config", "--write=.git/hooks"], "echo x > .git/hooks/pre-commit").succeeds();
+    scene
+        .run(&[], "git config core.pager planted")
+        .fails_with(".git/config")
+        .says("protected");
+    scene
+        .run(
+            &["--write=.git/config", "--write=.git/hooks"],
+            "echo x > .git/hooks/pre-commit",
+        )
+        .succeeds();
 }
 
 #[test]
@@ -64,12 +78,20 @@ fn hooks_and_settings_that_the_config_points_at_are_protected() {
     let twice = "git config -f sub/one include.path two; ln -s ../sub/one $H; touch $H/two
         git config include.path ../sub/one; git config --add include.path ../$H/one";
     for (set_up, attempt, error) in [
-        ("git config core.hooksPath $H", "touch $H/pre-commit", "Read-only"),
+        (
+            "git config core.hooksPath $H",
+            "touch $H/pre-commit",
+            "Read-only",
+        ),
         (nested, "touch $H/pre-commit", "Read-only"),
         (nested, "touch sub/two", "Read-only"),
         (linked, "touch link/pre-commit", "Read-only"),
         (linked, "rm link", "busy"),
-        ("ln -s $H link; git config core.hooksPath link/missing", "rm link", "busy"),
+        (
+            "ln -s $H link; git config core.hooksPath link/missing",
+            "rm link",
+            "busy",
+        ),
         (twice, "touch $H/two", "Read-only"),
     ] {
         let (scene, latin_1) = (repository(), r"H=$(printf 'caf\351')");
@@ -84,10 +106,13 @@ fn hooks_and_settings_that_the_config_points_at_are_protected() {
 #[test]
 fn a_relative_hooks_path_is_protected_in_each_working_tree() {
     require!("git");
-    let submodule =
-        "git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ~/library tree";
+    let submodule = "git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ~/library tree";
     let worktree = "git worktree add -q tree; git config extensions.worktreeConfig true";
-    for (add, scope) in [(worktree, "--local"), (worktree, "--worktree"), (submodule, "--local")] {
+    for (add, scope) in [
+        (worktree, "--local"),
+        (worktree, "--worktree"),
+        (submodule, "--local"),
+    ] {
         let scene = repository();
         scene.outside(&format!("{add}; mkdir tree/checks"));
         let attempts = || {
@@ -97,9 +122,13 @@ fn a_relative_hooks_path_is_protected_in_each_working_tree() {
                 inside.current_dir(scene.project.join("tree")).outcome(),
             ]
         };
-        attempts().into_iter().for_each(|outcome| _ = outcome.succeeds());
+        attempts()
+            .into_iter()
+            .for_each(|outcome| _ = outcome.succeeds());
         scene.outside(&format!("git -C tree config {scope} core.hooksPath checks"));
-        attempts().into_iter().for_each(|outcome| _ = outcome.fails_with("Read-only"));
+        attempts()
+            .into_iter()
+            .for_each(|outcome| _ = outcome.fails_with("Read-only"));
     }
 }
 
@@ -108,7 +137,11 @@ fn a_config_with_too_many_includes_is_refused() {
     require!("git");
     let scene = repository();
     scene.outside("for i in $(seq 257); do echo \"[include] path = $i\"; done >> .git/config");
-    scene.run(&[], "true").exits(125).says(".git/config").says("the limit of 256 files");
+    scene
+        .run(&[], "true")
+        .exits(125)
+        .says(".git/config")
+        .says("the limit of 256 files");
 }
 
 #[test]
@@ -127,10 +160,18 @@ fn a_submodules_hooks_config_and_pointer_are_protected() {
     scene.outside(
         "git clone -q . ../library && git -c protocol.file.allow=always submodule -q add ~/library library",
     );
-    for file in [".git/modules/library/config", ".git/modules/library/hooks/post-checkout", "library/.git"] {
-        scene.run(&[], &format!("echo x >> {file}")).fails_with("Read-only");
+    for file in [
+        ".git/modules/library/config",
+        ".git/modules/library/hooks/post-checkout",
+        "library/.git",
+    ] {
+        scene
+            .run(&[], &format!("echo x >> {file}"))
+            .fails_with("Read-only");
     }
-    scene.run(&[], "cd library && git commit -q --allow-empty -m inner").succeeds();
+    scene
+        .run(&[], "cd library && git commit -q --allow-empty -m inner")
+        .succeeds();
 }
 
 #[test]
@@ -140,8 +181,16 @@ fn a_repository_that_does_not_point_back_is_not_granted() {
     scene.outside("git worktree add -q ../linked");
     let forged = scene.write("../forged/.git", scene.read("../linked/.git"));
     let script = "cat ~/project/.git/HEAD";
-    scene.confined(&[], script).current_dir(forged.parent().unwrap()).outcome().fails_with("No such file");
-    scene.confined(&[], script).current_dir(scene.home.join("linked")).outcome().succeeds();
+    scene
+        .confined(&[], script)
+        .current_dir(forged.parent().unwrap())
+        .outcome()
+        .fails_with("No such file");
+    scene
+        .confined(&[], script)
+        .current_dir(scene.home.join("linked"))
+        .outcome()
+        .succeeds();
 }
 
 #[test]
@@ -152,7 +201,10 @@ fn a_hidden_file_is_not_committed_as_empty_or_deleted() {
     scene.outside("git add .env && git commit -qm env");
     scene.write("untracked/.env", CANARY);
     let script = "echo two >> sub/file && git stash -q && git stash pop -q && git add -A && git commit -qam second && git status -s; cat .env";
-    scene.run(&[], script).gives("# hidden by Cofferdam").never_shows(CANARY);
+    scene
+        .run(&[], script)
+        .gives("# hidden by Cofferdam")
+        .never_shows(CANARY);
     assert_eq!(
         scene.outside("git show --name-only --format=%s; git show HEAD:.env"),
         format!("second\n\nsub/file\n{CANARY}")
@@ -165,8 +217,12 @@ fn a_hard_reset_leaves_a_hidden_file_alone() {
     require!("git");
     let scene = repository();
     scene.write(".env", CANARY);
-    scene.outside("touch -d yesterday .env && git add .env && git commit -qm env && echo more >> sub/file");
-    scene.run(&[], "git reset -q --hard && git status -s").gives("");
+    scene.outside(
+        "touch -d yesterday .env && git add .env && git commit -qm env && echo more >> sub/file",
+    );
+    scene
+        .run(&[], "git reset -q --hard && git status -s")
+        .gives("");
     assert_eq!(scene.read(".env"), CANARY);
 }
 
@@ -177,7 +233,11 @@ fn a_protected_file_that_git_could_not_update_is_named_even_though_git_succeeds(
     scene.write(".vscode/settings", "one");
     scene.outside("git add -A && git commit -qm one && git branch other");
     scene.outside("echo two > .vscode/settings && git commit -qam two");
-    scene.run(&[], "git switch other; true").succeeds().says(".vscode/settings").says("it is protected");
+    scene
+        .run(&[], "git switch other; true")
+        .succeeds()
+        .says(".vscode/settings")
+        .says("it is protected");
 }
 
 #[test]
@@ -195,15 +255,30 @@ fn cofferdam_runs_nothing_that_the_repository_names() {
 fn a_commit_is_staged_from_a_subdirectory_and_a_repository_is_applied_whole() {
     require!("git");
     let scene = repository();
-    let in_sub =
-        |arguments: &[&str]| scene.cofferdam(arguments).current_dir(scene.project.join("sub")).outcome();
-    in_sub(&["run", "--stage", "--", "sh", "-c", "echo z > z && git add z && git commit -qm staged"])
-        .succeeds();
-    let before = scene.outside("touch -d yesterday sub/file && git status -s && git rev-parse HEAD");
+    let in_sub = |arguments: &[&str]| {
+        scene
+            .cofferdam(arguments)
+            .current_dir(scene.project.join("sub"))
+            .outcome()
+    };
+    in_sub(&[
+        "run",
+        "--stage",
+        "--",
+        "sh",
+        "-c",
+        "echo z > z && git add z && git commit -qm staged",
+    ])
+    .succeeds();
+    let before =
+        scene.outside("touch -d yesterday sub/file && git status -s && git rev-parse HEAD");
     in_sub(&["changes", "apply"]).fails_with("a repository is applied whole");
     assert_eq!(scene.outside("git rev-parse HEAD"), before);
     in_sub(&["changes", "apply", "--overwrite"]).succeeds();
-    assert_eq!(scene.outside("git status -s && git log -1 --format=%s"), "staged\n");
+    assert_eq!(
+        scene.outside("git status -s && git log -1 --format=%s"),
+        "staged\n"
+    );
 }
 
 #[test]
@@ -211,10 +286,15 @@ fn a_staged_commit_survives_the_host_packing_its_objects() {
     require!("git");
     let scene = repository();
     scene.outside("for n in $(seq 600); do echo $n > f$n; done; git add .; git commit -qm many");
-    scene.run(&["--stage"], "echo changed > f1; git commit -qam staged").succeeds();
+    scene
+        .run(&["--stage"], "echo changed > f1; git commit -qam staged")
+        .succeeds();
     scene.outside("git repack -dq");
     scene.cofferdam(&["changes", "apply"]).outcome().succeeds();
-    assert_eq!(scene.outside("git fsck && git status -s && git log -1 --format=%s"), "staged\n");
+    assert_eq!(
+        scene.outside("git fsck && git status -s && git log -1 --format=%s"),
+        "staged\n"
+    );
 }
 
 #[test]
@@ -224,7 +304,10 @@ fn a_staged_branch_whose_commits_the_host_has_pruned_is_refused() {
     scene.outside("git branch old $(git commit-tree -m old HEAD^{tree})");
     scene.run(&["--stage"], "git branch new old").succeeds();
     scene.outside("git branch -qD old; git reflog expire --expire=now --all; git prune");
-    scene.cofferdam(&["changes", "apply", "--overwrite"]).outcome().fails_with("have been pruned");
+    scene
+        .cofferdam(&["changes", "apply", "--overwrite"])
+        .outcome()
+        .fails_with("have been pruned");
     assert_eq!(scene.outside("git fsck && git branch --list new"), "");
 }
 
@@ -235,7 +318,11 @@ fn objects_that_a_staged_gc_removed_stay_if_the_host_has_come_to_need_them() {
     let dangling = scene.outside("git commit-tree -m dangling HEAD^{tree}");
     scene.run(&["--stage"], "git gc -q --prune=now").succeeds();
     scene.outside(&format!("git tag rescued {dangling}"));
-    scene.cofferdam(&["changes", "apply"]).outcome().succeeds().says("git object files");
+    scene
+        .cofferdam(&["changes", "apply"])
+        .outcome()
+        .succeeds()
+        .says("git object files");
     scene.outside("git fsck && git log rescued");
 }
 

@@ -36,9 +36,19 @@ impl Origin {
                  .on('stream', (stream, head) => {{ stream.on('error', () => {{}}); {on_stream} }})
                  .listen({port}, '127.0.0.1')"
         );
-        let node = Background(site.scene.program("node").args(["-e", &program]).spawn().unwrap());
+        let node = Background(
+            site.scene
+                .program("node")
+                .args(["-e", &program])
+                .spawn()
+                .unwrap(),
+        );
         eventually("node", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { site, port, _node: node }
+        Self {
+            site,
+            port,
+            _node: node,
+        }
     }
 
     /// In `script`, `$URL` is this origin's.
@@ -55,7 +65,9 @@ impl Origin {
     fn call(&self, program: &str) -> Outcome {
         let start = "const session = require('http2').connect(process.env.URL);
             const call = session.request({ ':method': 'POST' }, { waitForTrailers: true }).on('close', () => session.close());";
-        self.site.scene.write("client.js", format!("{start}{program}"));
+        self.site
+            .scene
+            .write("client.js", format!("{start}{program}"));
         self.run("node client.js")
     }
 }
@@ -64,7 +76,11 @@ impl Origin {
 fn cookies_that_were_sent_apart_reach_an_http1_origin_as_one_header() {
     require!("curl");
     let server = Server::serving("text/plain", "");
-    curl(&server, "--http2-prior-knowledge -H 'Cookie: a=1' -H 'Cookie: b=2'").succeeds();
+    curl(
+        &server,
+        "--http2-prior-knowledge -H 'Cookie: a=1' -H 'Cookie: b=2'",
+    )
+    .succeeds();
     assert_eq!(server.requests()[0].header("cookie"), Some("a=1; b=2"));
 }
 
@@ -72,13 +88,24 @@ fn cookies_that_were_sent_apart_reach_an_http1_origin_as_one_header() {
 fn headers_about_one_connection_go_no_further() {
     require!("curl");
     let server = Server::start(|_, client| {
-        respond(client, 200, &[("Connection", "X-Near"), ("X-Near", "1"), ("X-Far", "1")], "")
+        respond(
+            client,
+            200,
+            &[("Connection", "X-Near"), ("X-Near", "1"), ("X-Far", "1")],
+            "",
+        )
     });
-    curl(&server, "-i -H 'Connection: X-Near' -H 'X-Near: 1' -H 'Keep-Alive: 5' -H 'X-Far: 1'")
-        .prints("X-Far")
-        .never_shows("X-Near");
+    curl(
+        &server,
+        "-i -H 'Connection: X-Near' -H 'X-Near: 1' -H 'Keep-Alive: 5' -H 'X-Far: 1'",
+    )
+    .prints("X-Far")
+    .never_shows("X-Near");
     let request = &server.requests()[0];
-    assert_eq!(["x-near", "keep-alive", "x-far"].map(|name| request.header(name)), [None, None, Some("1")]);
+    assert_eq!(
+        ["x-near", "keep-alive", "x-far"].map(|name| request.header(name)),
+        [None, None, Some("1")]
+    );
 }
 
 #[test]
@@ -87,7 +114,9 @@ fn chunks_override_a_declared_length() {
     let server = saying(
         "HTTP/1.1 200 OK\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nwhole\r\n0\r\n\r\n",
     );
-    VERSIONS.iter().for_each(|version| _ = curl(&server, version).gives("whole"));
+    VERSIONS
+        .iter()
+        .for_each(|version| _ = curl(&server, version).gives("whole"));
 }
 
 #[test]
@@ -108,9 +137,18 @@ fn an_interim_response_is_not_taken_for_the_last() {
         "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nlast",
     );
     for version in VERSIONS {
-        curl(&server, &format!("{version} -H 'Expect: 100-continue' -d sent")).gives("last");
+        curl(
+            &server,
+            &format!("{version} -H 'Expect: 100-continue' -d sent"),
+        )
+        .gives("last");
     }
-    assert!(server.requests().iter().all(|request| request.body == b"sent"));
+    assert!(
+        server
+            .requests()
+            .iter()
+            .all(|request| request.body == b"sent")
+    );
 }
 
 #[test]
@@ -118,18 +156,24 @@ fn a_response_that_has_no_body_is_given_none_even_when_it_is_a_denial() {
     require_site!("curl");
     let site = Site::start(|request, client| match request.line.as_str() {
         "GET /204" => _ = client.write_all(b"HTTP/1.1 204 No Content\r\n\r\n"),
-        "GET /304" => _ = client.write_all(b"HTTP/1.1 304 Not Modified\r\nContent-Length: 7\r\n\r\n"),
+        "GET /304" => {
+            _ = client.write_all(b"HTTP/1.1 304 Not Modified\r\nContent-Length: 7\r\n\r\n")
+        }
         _ => _ = client.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 7\r\n\r\n"),
     });
     for version in ["--http1.1", "--http2"] {
-        let curl = format!("curl -sS {version} -w '%{{http_code}} %{{num_connects}} %{{exitcode}},'");
+        let curl =
+            format!("curl -sS {version} -w '%{{http_code}} %{{num_connects}} %{{exitcode}},'");
         site.run(INSPECTED, &format!("{curl} $SITE/204 $SITE/304 $SITE/204"))
             .gives("204 1 0,304 0 0,204 0 0,");
-        site.run("net = ['GET https://site.test:PORT/open']", &format!("{curl} -I $SITE/open $SITE/shut"))
-            .succeeds()
-            .prints("ength: 7")
-            .prints("200 1 0,")
-            .prints("403 0 0,");
+        site.run(
+            "net = ['GET https://site.test:PORT/open']",
+            &format!("{curl} -I $SITE/open $SITE/shut"),
+        )
+        .succeeds()
+        .prints("ength: 7")
+        .prints("200 1 0,")
+        .prints("403 0 0,");
     }
 }
 
@@ -144,7 +188,9 @@ fn a_post_is_repeated_only_if_the_origin_says_that_it_did_nothing() {
          else { stream.respond(); stream.resume().end(seen.join('')) }",
     );
     let script = "for path in warm refused left-out reset last; do curl -s -d x -o said -w '%{http_code} ' $URL/$path; done; cat said";
-    origin.run(script).gives("200 200 200 502 200 /warm/refused/refused/left-out/left-out/reset/last");
+    origin
+        .run(script)
+        .gives("200 200 200 502 200 /warm/refused/refused/left-out/left-out/reset/last");
 }
 
 #[test]

@@ -29,8 +29,10 @@ impl<'a> Tmux<'a> {
     fn start(site: &'a Site, preset: &str, program: &str, key: Option<&str>) -> Self {
         let (scene, proxy) = (&site.scene, format!("http://127.0.0.1:{}", site.proxy().0));
         scene.outside("git init -q");
-        let (network, roots) =
-            (scene.policy("network.roots = '~/site/ca.pem'"), scene.home.join("site/ca.pem"));
+        let (network, roots) = (
+            scene.policy("network.roots = '~/site/ca.pem'"),
+            scene.home.join("site/ca.pem"),
+        );
         let command = format!(
             "{} run --policy {preset} {network} --timeout=5m -- {program}; sleep 60",
             binary().display()
@@ -43,13 +45,20 @@ impl<'a> Tmux<'a> {
             .env("HTTP_PROXY", &proxy)
             .env("NODE_EXTRA_CA_CERTS", &roots)
             .env("SSL_CERT_FILE", &roots);
-        start.env("SHELL", "/bin/bash").envs(key.map(|name| (name, KEY))).outcome().succeeds();
+        start
+            .env("SHELL", "/bin/bash")
+            .envs(key.map(|name| (name, KEY)))
+            .outcome()
+            .succeeds();
         tmux
     }
 
     fn command(&self, arguments: &[&str]) -> std::process::Command {
         let mut command = self.0.program("tmux");
-        command.arg("-S").arg(self.0.home.join("tmux")).args(arguments);
+        command
+            .arg("-S")
+            .arg(self.0.home.join("tmux"))
+            .args(arguments);
         command
     }
 
@@ -83,8 +92,8 @@ impl<'a> Tmux<'a> {
         self.press("Enter");
         self.expect("all done", questions);
         assert_eq!(self.0.read("result"), "passed\n");
-        let found =
-            String::from_utf8_lossy(&std::fs::read(self.0.project.join("found")).unwrap()).into_owned();
+        let found = String::from_utf8_lossy(&std::fs::read(self.0.project.join("found")).unwrap())
+            .into_owned();
         assert!(found.contains("cofferdam-placeholder") && !found.contains(MARK));
     }
 }
@@ -100,7 +109,12 @@ fn count(request: &Request, text: &str) -> usize {
 }
 
 fn respond_json(client: &mut TcpStream, body: Value) {
-    respond(client, 200, &[("content-type", "application/json")], body.to_string());
+    respond(
+        client,
+        200,
+        &[("content-type", "application/json")],
+        body.to_string(),
+    );
 }
 
 /// `tools` are the agent's names for writing a file, for its path, and for running a command.
@@ -111,11 +125,15 @@ fn messages(request: &Request, client: &mut TcpStream, [write, path, shell]: [&s
     let reply = match count(request, r#""tool_result""#) {
         _ if !has(request, &format!(r#""name":"{shell}""#)) => Reply::Text("a title".into()),
         0 => Reply::Calls(vec![
-            (write.into(), json!({ path: "test.sh", "content": TEST }).to_string()),
+            (
+                write.into(),
+                json!({ path: "test.sh", "content": TEST }).to_string(),
+            ),
             // An agent may make both calls at once.
             (
                 shell.into(),
-                json!({ "command": "sleep 2; sh test.sh", "description": "Run the test" }).to_string(),
+                json!({ "command": "sleep 2; sh test.sh", "description": "Run the test" })
+                    .to_string(),
             ),
         ]),
         _ => Reply::Text("all done".into()),
@@ -137,13 +155,28 @@ fn codex(request: &Request, client: &mut TcpStream) {
         );
     }
     if !request.line.starts_with("POST") {
-        return respond(client, if request.header("upgrade").is_some() { 426 } else { 404 }, &[], "");
+        return respond(
+            client,
+            if request.header("upgrade").is_some() {
+                426
+            } else {
+                404
+            },
+            &[],
+            "",
+        );
     }
     let exec = |id: &str, code: String| json!({ "type": "custom_tool_call", "call_id": id, "name": "exec", "input": code });
     let patch = format!("*** Begin Patch\n*** Add File: test.sh\n+{TEST}\n*** End Patch\n");
     let item = match count(request, r#""type":"custom_tool_call_output""#) {
-        0 => exec("one", format!("text(await tools.apply_patch({}))", json!(patch))),
-        1 => exec("two", r#"text(await tools.exec_command({"cmd":"sh test.sh"}))"#.into()),
+        0 => exec(
+            "one",
+            format!("text(await tools.apply_patch({}))", json!(patch)),
+        ),
+        1 => exec(
+            "two",
+            r#"text(await tools.exec_command({"cmd":"sh test.sh"}))"#.into(),
+        ),
         _ => {
             json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "all done" }] })
         }
@@ -158,9 +191,11 @@ fn codex(request: &Request, client: &mut TcpStream) {
 }
 
 fn jwt(name: &str) -> String {
-    let claims =
-        json!({ "exp": 4102444800_u64, "https://api.openai.com/auth": { "chatgpt_account_id": "account" } });
-    format!("e30.{}.{name}{MARK}", BASE64_URL_SAFE_NO_PAD.encode(claims.to_string()))
+    let claims = json!({ "exp": 4102444800_u64, "https://api.openai.com/auth": { "chatgpt_account_id": "account" } });
+    format!(
+        "e30.{}.{name}{MARK}",
+        BASE64_URL_SAFE_NO_PAD.encode(claims.to_string())
+    )
 }
 
 /// A provider at which the first token expires as soon as the agent has used its first tool.
@@ -176,18 +211,26 @@ fn expiring(answer: fn(&Request, &mut TcpStream)) -> Site {
             has(request, r#""tool_result""#) || has(request, r#""type":"custom_tool_call_output""#),
             Ordering::Relaxed,
         );
-        let wanted = jwt(if has_expired.load(Ordering::Relaxed) { "second" } else { "first" });
+        let wanted = jwt(if has_expired.load(Ordering::Relaxed) {
+            "second"
+        } else {
+            "first"
+        });
         match request.header("authorization") {
             Some(sent) if sent.ends_with(&wanted) => answer(request, client),
-            _ => {
-                respond(client, 401, &[], r#"{"error":{"type":"authentication_error","message":"expired"}}"#)
-            }
+            _ => respond(
+                client,
+                401,
+                &[],
+                r#"{"error":{"type":"authentication_error","message":"expired"}}"#,
+            ),
         }
     })
 }
 
 /// Its automatic mode needs a safety check that the mock does not have.
-const CLAUDE_SETTINGS: &str = r#"{"permissions": {"defaultMode": "default"}, "env": {"MINE": "7d41b6c2e8"}}"#;
+const CLAUDE_SETTINGS: &str =
+    r#"{"permissions": {"defaultMode": "default"}, "env": {"MINE": "7d41b6c2e8"}}"#;
 const CLAUDE_PROMPT: &str = "for agents";
 const CLAUDE_QUESTIONS: &[&str] = &["Do you want to"];
 
@@ -195,11 +238,18 @@ const CLAUDE_QUESTIONS: &[&str] = &["Do you want to"];
 fn claude_code_with_a_key() {
     require_site!("tmux", "git", "claude");
     let site = Site::start(claude);
-    site.scene.write("../.claude/CLAUDE.md", "My own instructions.");
-    site.scene.write("../.claude/settings.json", CLAUDE_SETTINGS);
+    site.scene
+        .write("../.claude/CLAUDE.md", "My own instructions.");
+    site.scene
+        .write("../.claude/settings.json", CLAUDE_SETTINGS);
     Tmux::start(&site, "claude-code", "claude", Some("ANTHROPIC_API_KEY"))
         .complete_a_turn(CLAUDE_PROMPT, CLAUDE_QUESTIONS);
-    assert!(site.behind.requests().iter().any(|request| has(request, "My own instructions.")));
+    assert!(
+        site.behind
+            .requests()
+            .iter()
+            .any(|request| has(request, "My own instructions."))
+    );
 }
 
 #[test]
@@ -208,23 +258,41 @@ fn claude_code_with_a_login_that_expires() {
     let site = expiring(claude);
     let login = json!({ "accessToken": jwt("first"), "refreshToken": format!("refresh-{MARK}"), "expiresAt": 4102444800000_u64,
         "scopes": ["user:inference", "user:profile"], "subscriptionType": "max" });
-    site.scene.write("../.claude/.credentials.json", json!({ "claudeAiOauth": login }).to_string());
-    site.scene.write("../.claude/settings.json", CLAUDE_SETTINGS);
-    Tmux::start(&site, "claude-code", "claude", None).complete_a_turn(CLAUDE_PROMPT, CLAUDE_QUESTIONS);
-    assert!(site.scene.read("../.claude/.credentials.json").contains(&jwt("second")));
+    site.scene.write(
+        "../.claude/.credentials.json",
+        json!({ "claudeAiOauth": login }).to_string(),
+    );
+    site.scene
+        .write("../.claude/settings.json", CLAUDE_SETTINGS);
+    Tmux::start(&site, "claude-code", "claude", None)
+        .complete_a_turn(CLAUDE_PROMPT, CLAUDE_QUESTIONS);
+    assert!(
+        site.scene
+            .read("../.claude/.credentials.json")
+            .contains(&jwt("second"))
+    );
 }
 
 #[test]
 fn codex_with_a_key() {
     require_site!("tmux", "git", "codex");
     let site = Site::start(codex);
-    site.scene.write("../.codex/AGENTS.md", "My own instructions.");
+    site.scene
+        .write("../.codex/AGENTS.md", "My own instructions.");
     site.scene.write(
         "../.codex/config.toml",
-        format!("sandbox_mode = 'workspace-write'\n[mcp_servers.a]\ncommand = 'a'\nenv.A = '{MARK}'"),
+        format!(
+            "sandbox_mode = 'workspace-write'\n[mcp_servers.a]\ncommand = 'a'\nenv.A = '{MARK}'"
+        ),
     );
-    Tmux::start(&site, "codex", "codex", Some("OPENAI_API_KEY")).complete_a_turn("for shortcuts", &[]);
-    assert!(site.behind.requests().iter().any(|request| has(request, "My own instructions.")));
+    Tmux::start(&site, "codex", "codex", Some("OPENAI_API_KEY"))
+        .complete_a_turn("for shortcuts", &[]);
+    assert!(
+        site.behind
+            .requests()
+            .iter()
+            .any(|request| has(request, "My own instructions."))
+    );
 }
 
 #[test]
@@ -235,15 +303,23 @@ fn codex_with_a_login_that_expires() {
     let login = json!({ "auth_mode": "chatgpt", "OPENAI_API_KEY": null, "tokens": tokens, "last_refresh": "2099-01-01T00:00:00Z" });
     site.scene.write("../.codex/auth.json", login.to_string());
     // The mock cannot read a compressed request.
-    site.scene.write("../.codex/config.toml", "features.enable_request_compression = false");
+    site.scene.write(
+        "../.codex/config.toml",
+        "features.enable_request_compression = false",
+    );
     Tmux::start(&site, "codex", "codex", None).complete_a_turn("for shortcuts", &[]);
-    assert!(site.scene.read("../.codex/auth.json").contains(&jwt("second")));
+    assert!(
+        site.scene
+            .read("../.codex/auth.json")
+            .contains(&jwt("second"))
+    );
 }
 
 #[test]
 fn opencode_with_a_key() {
     require_site!("tmux", "git", "opencode");
-    let site = Site::start(|request, client| messages(request, client, ["write", "filePath", "bash"]));
+    let site =
+        Site::start(|request, client| messages(request, client, ["write", "filePath", "bash"]));
     Tmux::start(&site, "opencode", "opencode", Some("ANTHROPIC_API_KEY"))
         .complete_a_turn("Ask anything", &[]);
 }

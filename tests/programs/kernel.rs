@@ -21,8 +21,19 @@ except OSError as error: print(errno.errorcode[error.errno])"
 
 /// How `attempt` goes inside, and how it goes outside.
 fn both(scene: &Scene, attempt: &str) -> (String, String) {
-    let outside = scene.program("python3").args(["-c", &probe(attempt)]).outcome();
-    (scene.python(&[], &probe(attempt)).succeeds().out.trim().into(), outside.succeeds().out.trim().into())
+    let outside = scene
+        .program("python3")
+        .args(["-c", &probe(attempt)])
+        .outcome();
+    (
+        scene
+            .python(&[], &probe(attempt))
+            .succeeds()
+            .out
+            .trim()
+            .into(),
+        outside.succeeds().out.trim().into(),
+    )
 }
 
 #[test]
@@ -39,8 +50,11 @@ fn sockets_work_between_processes_inside() {
 #[test]
 fn the_hosts_sockets_are_out_of_reach_even_inside_a_grant() {
     require!("python3");
-    let (scene, server, name) =
-        (Scene::new(), Server::serving("text/plain", ""), format!("made-up-{}", std::process::id()));
+    let (scene, server, name) = (
+        Scene::new(),
+        Server::serving("text/plain", ""),
+        format!("made-up-{}", std::process::id()),
+    );
     let _listeners = (
         UnixListener::bind(scene.project.join("host.sock")),
         UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()),
@@ -62,15 +76,26 @@ fn the_hosts_sockets_are_out_of_reach_even_inside_a_grant() {
 fn a_socket_that_the_host_makes_later_is_out_of_reach_or_doctor_says_otherwise() {
     require!("python3");
     let scene = Scene::new();
-    scene.write("probe.py", probe("socket.socket(socket.AF_UNIX).connect('later.sock')"));
+    scene.write(
+        "probe.py",
+        probe("socket.socket(socket.AF_UNIX).connect('later.sock')"),
+    );
     let run = scene
-        .confined(&[], "touch started; until test -e later.sock; do :; done; sleep 0.1; python3 probe.py")
+        .confined(
+            &[],
+            "touch started; until test -e later.sock; do :; done; sleep 0.1; python3 probe.py",
+        )
         .spawn()
         .unwrap();
     eventually("the start", || scene.has("started"));
     let _listener = UnixListener::bind(scene.project.join("later.sock")).unwrap();
-    let is_admitted = scene.cofferdam(&["doctor"]).outcome().out.contains("later is reachable");
-    run.outcome().gives(if is_admitted { "ok" } else { "EACCES" });
+    let is_admitted = scene
+        .cofferdam(&["doctor"])
+        .outcome()
+        .out
+        .contains("later is reachable");
+    run.outcome()
+        .gives(if is_admitted { "ok" } else { "EACCES" });
 }
 
 #[test]
@@ -91,7 +116,10 @@ fn dangerous_calls_are_refused() {
         "fcntl.ioctl(os.open('/dev/null', 0), termios.TIOCSTI, b'x')".into(),
     ] {
         let (inside, outside) = both(&scene, &attempt);
-        assert!(["EPERM", "ENOSYS"].contains(&inside.as_str()), "{attempt}: {inside}");
+        assert!(
+            ["EPERM", "ENOSYS"].contains(&inside.as_str()),
+            "{attempt}: {inside}"
+        );
         assert!(
             outside != inside || outside == "ENOSYS" || !attempt.contains("ioctl"),
             "{attempt}: {outside}"
@@ -111,7 +139,10 @@ print(ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(
     require!(scene.program("python3").args(["-c", getpid]).outcome().out == "True\n" => "the i386 ABI");
     for role in ["nested = false", "nested = true"] {
         let policy = scene.policy(&format!("[roles.main]\n{role}"));
-        scene.python(&[&policy], getpid).exits(128 + nix::libc::SIGSYS).never_shows("True");
+        scene
+            .python(&[&policy], getpid)
+            .exits(128 + nix::libc::SIGSYS)
+            .never_shows("True");
     }
 }
 
@@ -140,24 +171,48 @@ os.execvp(sys.argv[1], sys.argv[1:])";
     };
     attempt(&[]).gives("ok");
     for role in ["nested = false", "nested = true"] {
-        attempt(&[&cofferdam, "run", &scene.policy(&format!("[roles.main]\n{role}")), "--"]).gives("ENOSYS");
+        attempt(&[
+            &cofferdam,
+            "run",
+            &scene.policy(&format!("[roles.main]\n{role}")),
+            "--",
+        ])
+        .gives("ENOSYS");
     }
 }
 
 #[test]
 fn there_is_no_way_out_by_udp_or_a_raw_socket() {
     require!("python3");
-    let (scene, listener) = (Scene::new(), std::net::UdpSocket::bind("127.0.0.1:0").unwrap());
+    let (scene, listener) = (
+        Scene::new(),
+        std::net::UdpSocket::bind("127.0.0.1:0").unwrap(),
+    );
     let port = listener.local_addr().unwrap().port();
     let send = |text: &str| {
-        probe(&format!("socket.socket(type=socket.SOCK_DGRAM).sendto(b'{text}', ('127.0.0.1', {port}))"))
+        probe(&format!(
+            "socket.socket(type=socket.SOCK_DGRAM).sendto(b'{text}', ('127.0.0.1', {port}))"
+        ))
     };
-    scene.python(&[&format!("--net=127.0.0.1:{port}")], &send("in")).succeeds();
-    scene.program("python3").args(["-c", &send("out")]).outcome().gives("ok");
+    scene
+        .python(&[&format!("--net=127.0.0.1:{port}")], &send("in"))
+        .succeeds();
+    scene
+        .program("python3")
+        .args(["-c", &send("out")])
+        .outcome()
+        .gives("ok");
     assert_eq!(listener.recv(&mut [0; 8]).unwrap(), "out".len());
-    for family in ["AF_INET, socket.SOCK_RAW, 1", "AF_PACKET, socket.SOCK_RAW", "AF_VSOCK"] {
+    for family in [
+        "AF_INET, socket.SOCK_RAW, 1",
+        "AF_PACKET, socket.SOCK_RAW",
+        "AF_VSOCK",
+    ] {
         assert_ne!(
-            scene.python(&[], &probe(&format!("socket.socket(socket.{family})"))).succeeds().out,
+            scene
+                .python(&[], &probe(&format!("socket.socket(socket.{family})")))
+                .succeeds()
+                .out,
             "ok\n",
             "{family}"
         );
@@ -187,10 +242,18 @@ fn a_terminal_that_is_opened_again_is_still_one_when_landlock_is_the_only_lock()
 #[test]
 fn the_kernels_settings_cannot_be_written_even_by_root() {
     require!("python3");
-    let (inside, outside) = both(&Scene::new(), "os.open('/proc/sys/kernel/core_pattern', os.O_WRONLY)");
+    let (inside, outside) = both(
+        &Scene::new(),
+        "os.open('/proc/sys/kernel/core_pattern', os.O_WRONLY)",
+    );
     assert!(["EROFS", "EACCES"].contains(&inside.as_str()), "{inside}");
     assert!(outside == "ok" || outside == "EROFS" || !crate::support::is_root());
     let scene = Scene::new();
     let nested = scene.policy("[roles.main]\nnested = true");
-    scene.run(&[&nested], "test -w /proc/self/uid_map && ! test -w /proc/sys/kernel/core_pattern").succeeds();
+    scene
+        .run(
+            &[&nested],
+            "test -w /proc/self/uid_map && ! test -w /proc/sys/kernel/core_pattern",
+        )
+        .succeeds();
 }

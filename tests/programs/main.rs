@@ -24,6 +24,7 @@ use support::{Finish, Outcome, Scene};
 
 impl Scene {
     fn python(&self, flags: &[&str], program: &str) -> Outcome {
-        self.cofferdam(&[&["run"], flags, &["--", "python3", "-c", program]].concat()).outcome()
+        self.cofferdam(&[&["run"], flags, &["--", "python3", "-c", program]].concat())
+            .outcome()
     }
 }

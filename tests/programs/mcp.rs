@@ -44,7 +44,9 @@ for (const mode of ["auto", "legacy"]) {
     await client.close();
 }"#;
     let scene = Scene::new();
-    let modules = find("mcp-server-filesystem").unwrap().with_file_name("../lib/node_modules");
+    let modules = find("mcp-server-filesystem")
+        .unwrap()
+        .with_file_name("../lib/node_modules");
     std::os::unix::fs::symlink(modules, scene.home.join("node_modules")).unwrap();
     scene
         .program("node")
@@ -68,11 +70,27 @@ fn the_filesystem_server_reaches_only_its_roles_grants_whatever_it_was_told() {
         Client::start(&scene, &[&scene.policy(&policy)])
     };
     let mut client = with("write = ['.']");
-    assert_eq!(client.tools(), ["files__read_text_file", "files__write_file"]);
-    assert_eq!(client.call("files__read_text_file", json!({ "path": scene.project.join("note") })), "hello");
-    client.call("files__write_file", json!({ "path": scene.project.join("new"), "content": "made" }));
+    assert_eq!(
+        client.tools(),
+        ["files__read_text_file", "files__write_file"]
+    );
+    assert_eq!(
+        client.call(
+            "files__read_text_file",
+            json!({ "path": scene.project.join("note") })
+        ),
+        "hello"
+    );
+    client.call(
+        "files__write_file",
+        json!({ "path": scene.project.join("new"), "content": "made" }),
+    );
     assert_eq!(scene.read("new"), "made");
-    assert!(client.call("files__read_text_file", json!({ "path": scene.canary })).starts_with("error: "));
+    assert!(
+        client
+            .call("files__read_text_file", json!({ "path": scene.canary }))
+            .starts_with("error: ")
+    );
     assert_eq!(
         with("read = ['~/private']").call("files__read_text_file", json!({ "path": scene.canary })),
         CANARY
@@ -86,12 +104,19 @@ fn the_git_server_commits_once_that_is_reviewed() {
     scene.outside("git config --global user.name Test && git config --global user.email t@example.test && git init -q && echo a > a && git add a");
     let policy = scene.policy("roles.main.tools = ['git']\n[roles.git]\nserver = ['mcp-server-git']\nwrite = ['.']\noffers.git_status = { effect = 'reads' }\noffers.git_commit = {}");
     let mut client = Client::start(&scene, &[&policy]);
-    assert!(client.call("git__git_status", json!({ "repo_path": scene.project })).contains("new file:   a"));
+    assert!(
+        client
+            .call("git__git_status", json!({ "repo_path": scene.project }))
+            .contains("new file:   a")
+    );
     std::thread::scope(|scope| {
         scope.spawn(|| scene.review(&["approve", &scene.held()]).succeeds());
         assert!(
             client
-                .call("git__git_commit", json!({ "repo_path": scene.project, "message": "first" }))
+                .call(
+                    "git__git_commit",
+                    json!({ "repo_path": scene.project, "message": "first" })
+                )
                 .contains("committed")
         );
     });

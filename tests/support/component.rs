@@ -7,8 +7,13 @@ pub const TRAP: &str = "unreachable";
 
 /// A parser that runs `body`, and then gives `markdown` as its result.
 pub fn parser(imports: &str, body: &str, markdown: &str) -> Vec<u8> {
-    let (length, escaped) =
-        (markdown.len(), markdown.bytes().map(|byte| format!("\\{byte:02x}")).collect::<String>());
+    let (length, escaped) = (
+        markdown.len(),
+        markdown
+            .bytes()
+            .map(|byte| format!("\\{byte:02x}"))
+            .collect::<String>(),
+    );
     wat::parse_str(format!(
         r#"(component {imports}
   (core module $code

@@ -19,9 +19,16 @@ impl Client {
     }
 
     pub fn speaking(version: &str, scene: &Scene, flags: &[&str]) -> Self {
-        let mut server = scene.cofferdam(&[&["mcp"], flags].concat()).stdin(Stdio::piped()).spawn().unwrap();
-        let mut client =
-            Self { replies: BufReader::new(server.stdout.take().unwrap()), server, version: Value::Null };
+        let mut server = scene
+            .cofferdam(&[&["mcp"], flags].concat())
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut client = Self {
+            replies: BufReader::new(server.stdout.take().unwrap()),
+            server,
+            version: Value::Null,
+        };
         let hello = json!({ "protocolVersion": version, "capabilities": {}, "clientInfo": { "name": "test", "version": "1" } });
         client.version = client.ask("initialize", hello)["protocolVersion"].take();
         client.send(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
@@ -45,7 +52,10 @@ impl Client {
         );
         let mut line = String::new();
         if self.replies.read_line(&mut line).unwrap() == 0 {
-            panic!("{}", std::io::read_to_string(self.server.stderr.take().unwrap()).unwrap());
+            panic!(
+                "{}",
+                std::io::read_to_string(self.server.stderr.take().unwrap()).unwrap()
+            );
         }
         serde_json::from_str::<Value>(&line).unwrap()["result"].take()
     }
@@ -62,10 +72,17 @@ impl Client {
     /// The result's text, after `error: ` if it is one.
     #[track_caller]
     pub fn call(&mut self, tool: &str, arguments: Value) -> String {
-        let result = self.ask("tools/call", json!({ "name": tool, "arguments": arguments }));
+        let result = self.ask(
+            "tools/call",
+            json!({ "name": tool, "arguments": arguments }),
+        );
         format!(
             "{}{}",
-            if result["isError"] == true { "error: " } else { "" },
+            if result["isError"] == true {
+                "error: "
+            } else {
+                ""
+            },
             result["content"][0]["text"].as_str().unwrap()
         )
     }

@@ -27,7 +27,8 @@ pub const KEY: &str = "sk-made-up-7d41b6c2e8";
 
 /// The executable under test. `COFFERDAM_TEST_BINARY` names another, such as a release build.
 pub fn binary() -> PathBuf {
-    std::env::var_os("COFFERDAM_TEST_BINARY").map_or(env!("CARGO_BIN_EXE_cofferdam").into(), PathBuf::from)
+    std::env::var_os("COFFERDAM_TEST_BINARY")
+        .map_or(env!("CARGO_BIN_EXE_cofferdam").into(), PathBuf::from)
 }
 
 /// Ends the test early if this machine lacks something, unless it is CI, which must lack nothing.
@@ -44,7 +45,10 @@ macro_rules! require {
 }
 
 pub fn skip(what: &str) {
-    assert!(std::env::var_os("CI").is_none(), "this machine lacks {what}");
+    assert!(
+        std::env::var_os("CI").is_none(),
+        "this machine lacks {what}"
+    );
     // Not `eprintln`, which the harness would hide.
     _ = writeln!(
         std::io::stderr(),
@@ -84,8 +88,12 @@ impl Scene {
     pub fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let home = root.path().canonicalize().unwrap().join("home");
-        let scene =
-            Self { project: home.join("project"), canary: home.join("private/canary.txt"), home, root };
+        let scene = Self {
+            project: home.join("project"),
+            canary: home.join("private/canary.txt"),
+            home,
+            root,
+        };
         fs::create_dir_all(&scene.project).unwrap();
         scene.write(&scene.canary, CANARY);
         scene
@@ -93,9 +101,12 @@ impl Scene {
 
     /// Shares compiled parsers with the other tests, since compiling takes seconds.
     pub fn with_parsers(self) -> Self {
-        let shared = std::env::temp_dir().join(format!("cofferdam-test-parsers-{}", nix::unistd::geteuid()));
+        let shared =
+            std::env::temp_dir().join(format!("cofferdam-test-parsers-{}", nix::unistd::geteuid()));
         let cache = self.home.join(".cache/cofferdam");
-        [&shared, &cache].iter().for_each(|directory| fs::create_dir_all(directory).unwrap());
+        [&shared, &cache]
+            .iter()
+            .for_each(|directory| fs::create_dir_all(directory).unwrap());
         symlink(shared, cache.join("parsers")).unwrap();
         self
     }
@@ -124,7 +135,11 @@ impl Scene {
 
     /// Saves a policy outside the project, and returns the flag that names it.
     pub fn policy(&self, body: &str) -> String {
-        format!("--policy={}", self.write("../policy.toml", format!("version = 1\n{body}")).display())
+        format!(
+            "--policy={}",
+            self.write("../policy.toml", format!("version = 1\n{body}"))
+                .display()
+        )
     }
 
     /// `program`, unconfined, as this user.
@@ -135,8 +150,16 @@ impl Scene {
                 .into_iter()
                 .chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())),
         );
-        command.env_clear().env("PATH", path.unwrap()).env("HOME", &self.home).env("LANG", "C.UTF-8");
-        command.current_dir(&self.project).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .env_clear()
+            .env("PATH", path.unwrap())
+            .env("HOME", &self.home)
+            .env("LANG", "C.UTF-8");
+        command
+            .current_dir(&self.project)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -164,12 +187,20 @@ impl Scene {
     /// The same script with no sandbox, which must succeed.
     #[track_caller]
     pub fn outside(&self, script: &str) -> String {
-        self.program("sh").args(["-c", script]).outcome().succeeds().out
+        self.program("sh")
+            .args(["-c", script])
+            .outcome()
+            .succeeds()
+            .out
     }
 
     /// The newest run's audit records of this kind.
     pub fn audited(&self, event: &str) -> Vec<Value> {
-        let log = self.cofferdam(&["audit", "show", "--json"]).outcome().succeeds().out;
+        let log = self
+            .cofferdam(&["audit", "show", "--json"])
+            .outcome()
+            .succeeds()
+            .out;
         log.lines()
             .map(|line| serde_json::from_str::<Value>(line).unwrap())
             .filter(|record| record["event"] == event)
@@ -252,7 +283,10 @@ impl Outcome {
 
     #[track_caller]
     pub fn never_shows(self, text: &str) -> Self {
-        assert!(!self.out.contains(text) && !self.err.contains(text), "{text:?} in {self:#?}");
+        assert!(
+            !self.out.contains(text) && !self.err.contains(text),
+            "{text:?} in {self:#?}"
+        );
         self
     }
 }
@@ -275,7 +309,11 @@ impl Paused {
         let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
         let mut ready = [0; 6];
         let read = std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut ready);
-        assert!(read.is_ok() && ready == *b"ready\n", "{:?}", child.outcome());
+        assert!(
+            read.is_ok() && ready == *b"ready\n",
+            "{:?}",
+            child.outcome()
+        );
         Self(child)
     }
 

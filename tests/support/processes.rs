@@ -16,15 +16,29 @@ pub struct Process {
 
 impl Process {
     pub fn of(id: u32) -> Self {
-        Self { id, name: fs::read_to_string(format!("/proc/{id}/comm")).unwrap_or_default().trim().into() }
+        Self {
+            id,
+            name: fs::read_to_string(format!("/proc/{id}/comm"))
+                .unwrap_or_default()
+                .trim()
+                .into(),
+        }
     }
 
     pub fn descendants(&self) -> Vec<Self> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.id)).into_iter().flatten().flatten();
-        let lists: String =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-        let children = lists.split_whitespace().map(|id| Self::of(id.parse().unwrap()));
-        children.flat_map(|child| [child.descendants(), vec![child]].concat()).collect()
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let lists: String = threads
+            .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+            .collect();
+        let children = lists
+            .split_whitespace()
+            .map(|id| Self::of(id.parse().unwrap()));
+        children
+            .flat_map(|child| [child.descendants(), vec![child]].concat())
+            .collect()
     }
 
     /// Waits for a descendant of this name.
@@ -32,7 +46,10 @@ impl Process {
     pub fn wait_for(&self, name: &str) -> Self {
         let mut found = None;
         super::eventually(name, || {
-            found = self.descendants().into_iter().find(|process| process.name == name);
+            found = self
+                .descendants()
+                .into_iter()
+                .find(|process| process.name == name);
             found.is_some()
         });
         found.unwrap()
@@ -57,12 +74,21 @@ impl Process {
     }
 
     pub fn link(&self, name: &str) -> io::Result<String> {
-        Ok(fs::read_link(format!("/proc/{}/{name}", self.id))?.to_string_lossy().into())
+        Ok(fs::read_link(format!("/proc/{}/{name}", self.id))?
+            .to_string_lossy()
+            .into())
     }
 
     pub fn descriptors(&self) -> io::Result<Vec<String>> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.id))?
-            .filter_map(|entry| Some(fs::read_link(entry.ok()?.path()).ok()?.to_string_lossy().into()))
+            .filter_map(|entry| {
+                Some(
+                    fs::read_link(entry.ok()?.path())
+                        .ok()?
+                        .to_string_lossy()
+                        .into(),
+                )
+            })
             .collect())
     }
 
@@ -72,7 +98,10 @@ impl Process {
         let holds = |line: &str| {
             let (range, rights) = line.split_once(' ')?;
             let (start, end) = range.split_once('-')?;
-            let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+            let (start, end) = (
+                u64::from_str_radix(start, 16).ok()?,
+                u64::from_str_radix(end, 16).ok()?,
+            );
             let mut bytes = vec![0; rights.starts_with("rw").then_some(end - start)? as usize];
             memory.read_exact_at(&mut bytes, start).ok()?;
             Some(memchr::memmem::find(&bytes, text.as_bytes()).is_some())

@@ -15,7 +15,10 @@ pub const CLIENT: &str = r#"http() {
 impl Scene {
     /// Saves a script that can use [`CLIENT`], with `$S` the address of `server`.
     pub fn client(&self, server: &Server, script: &str) -> &'static str {
-        self.write("client.sh", format!("{CLIENT}S={}\n{script}", server.address()));
+        self.write(
+            "client.sh",
+            format!("{CLIENT}S={}\n{script}", server.address()),
+        );
         "exec bash client.sh"
     }
 
@@ -24,8 +27,11 @@ impl Scene {
     }
 
     pub fn listed(&self, state: &str) -> Vec<Value> {
-        let all: Vec<Value> = serde_json::from_str(&self.review(&["list", "--json"]).succeeds().out).unwrap();
-        all.into_iter().filter(|entry| entry["state"] == state).collect()
+        let all: Vec<Value> =
+            serde_json::from_str(&self.review(&["list", "--json"]).succeeds().out).unwrap();
+        all.into_iter()
+            .filter(|entry| entry["state"] == state)
+            .collect()
     }
 
     /// Waits for an action to be held, and returns its id.

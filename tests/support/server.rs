@@ -14,7 +14,10 @@ pub struct Request {
 
 impl Request {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn json(&self) -> serde_json::Value {
@@ -31,7 +34,10 @@ impl Server {
     /// `answer` writes the whole response, and the connection is then closed.
     pub fn start(answer: impl Fn(&Request, &mut TcpStream) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { port: listener.local_addr().unwrap().port(), seen: Arc::default() };
+        let server = Self {
+            port: listener.local_addr().unwrap().port(),
+            seen: Arc::default(),
+        };
         let (seen, answer) = (server.seen.clone(), Arc::new(answer));
         std::thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
@@ -64,12 +70,23 @@ impl Server {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.requests().into_iter().map(|request| request.line).collect()
+        self.requests()
+            .into_iter()
+            .map(|request| request.line)
+            .collect()
     }
 }
 
-pub fn respond(client: &mut TcpStream, status: u16, headers: &[(&str, &str)], body: impl AsRef<[u8]>) {
-    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+pub fn respond(
+    client: &mut TcpStream,
+    status: u16,
+    headers: &[(&str, &str)],
+    body: impl AsRef<[u8]>,
+) {
+    let headers: String = headers
+        .iter()
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .collect();
     let head = format!(
         "HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\nConnection: close\r\n\r\n",
         body.as_ref().len()
@@ -83,22 +100,34 @@ pub fn free_port() -> u16 {
     static TAKEN: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
     let next = || {
         (20_000
-            + (std::process::id() % 100 * 100 + TAKEN.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+            + (std::process::id() % 100 * 100
+                + TAKEN.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
                 % 10_000) as u16
     };
-    std::iter::repeat_with(next).find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err()).unwrap()
+    std::iter::repeat_with(next)
+        .find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err())
+        .unwrap()
 }
 
 fn read_request(client: &TcpStream) -> Option<Request> {
     let mut reader = BufReader::new(client);
-    let mut lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let mut lines = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty());
     let line = lines.next()?.rsplit_once(' ')?.0.to_owned();
     let headers = lines
         .filter_map(|line| {
-            line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().into()))
+            line.split_once(':')
+                .map(|(name, value)| (name.to_lowercase(), value.trim().into()))
         })
         .collect();
-    let mut request = Request { line, headers, body: Vec::new() };
+    let mut request = Request {
+        line,
+        headers,
+        body: Vec::new(),
+    };
     if let Some(length) = request.header("content-length") {
         request.body = vec![0; length.parse().ok()?];
         reader.read_exact(&mut request.body).ok()?;

@@ -51,7 +51,11 @@ impl Site {
              }} }}",
             behind.url()
         );
-        let directory = scene.write("../site/nginx.conf", configuration).parent().unwrap().to_owned();
+        let directory = scene
+            .write("../site/nginx.conf", configuration)
+            .parent()
+            .unwrap()
+            .to_owned();
         let nginx = Background(
             scene
                 .program("nginx")
@@ -62,7 +66,12 @@ impl Site {
                 .unwrap(),
         );
         eventually("nginx", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { scene, port, behind, _nginx: nginx }
+        Self {
+            scene,
+            port,
+            behind,
+            _nginx: nginx,
+        }
     }
 
     /// A policy that pins the names and trusts the site, with `main` and whatever follows it.
@@ -75,14 +84,19 @@ impl Site {
         let text = format!(
             "[network]\nroots = ['~/site/ca.pem']\nhosts = {{ {hosts} }}\n{secret}\n[roles.main]\nwrite = ['.']\n{main}"
         );
-        self.scene.policy(&text.replace("PORT", &self.port.to_string()))
+        self.scene
+            .policy(&text.replace("PORT", &self.port.to_string()))
     }
 
     /// In `script`, `$SITE` is the site's URL and `$PORT` its port.
     pub fn confined(&self, main: &str, script: &str) -> std::process::Command {
-        let variables =
-            [format!("--env=SITE=https://site.test:{}", self.port), format!("--env=PORT={}", self.port)];
-        let mut command = self.scene.confined(&[&self.policy(main), &variables[0], &variables[1]], script);
+        let variables = [
+            format!("--env=SITE=https://site.test:{}", self.port),
+            format!("--env=PORT={}", self.port),
+        ];
+        let mut command = self
+            .scene
+            .confined(&[&self.policy(main), &variables[0], &variables[1]], script);
         command.env("TOKEN", KEY);
         command
     }
@@ -93,8 +107,11 @@ impl Site {
 
     /// A proxy that leads every `CONNECT` here, whatever it names. Returns its port, and the heads it has read.
     pub fn proxy(&self) -> (u16, Arc<Mutex<Vec<String>>>) {
-        let (listener, heads, site) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<String>>>::default(), self.port);
+        let (listener, heads, site) = (
+            TcpListener::bind("127.0.0.1:0").unwrap(),
+            Arc::<Mutex<Vec<String>>>::default(),
+            self.port,
+        );
         let found = (listener.local_addr().unwrap().port(), heads.clone());
         std::thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
@@ -106,11 +123,15 @@ impl Site {
                 heads.lock().unwrap().push(head.join("\n"));
                 let server = TcpStream::connect(("127.0.0.1", site)).unwrap();
                 _ = client.write_all(b"HTTP/1.1 200 OK\r\n\r\n");
-                for (mut from, mut to) in
-                    [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
-                {
+                for (mut from, mut to) in [
+                    (client.try_clone().unwrap(), server.try_clone().unwrap()),
+                    (server, client),
+                ] {
                     std::thread::spawn(move || {
-                        (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write))
+                        (
+                            std::io::copy(&mut from, &mut to),
+                            to.shutdown(Shutdown::Write),
+                        )
                     });
                 }
             }

@@ -17,7 +17,12 @@ pub struct Terminal {
 impl Terminal {
     /// In this shell, `$C` is the executable under test.
     pub fn open(scene: &Scene) -> Self {
-        let size = nix::pty::Winsize { ws_row: 24, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 };
+        let size = nix::pty::Winsize {
+            ws_row: 24,
+            ws_col: 200,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        };
         let pty = nix::pty::openpty(&size, None).unwrap();
         let device = nix::unistd::ttyname(&pty.slave).unwrap();
         let stream = || pty.slave.try_clone().unwrap();
@@ -27,17 +32,32 @@ impl Terminal {
             .env("PS1", "ready> ")
             .env("C", binary())
             .env("TERM", "xterm");
-        let shell = Background(shell.stdin(stream()).stdout(stream()).stderr(stream()).spawn().unwrap());
+        let shell = Background(
+            shell
+                .stdin(stream())
+                .stdout(stream())
+                .stderr(stream())
+                .spawn()
+                .unwrap(),
+        );
 
         let (keyboard, screen) = (File::from(pty.master), Arc::<Mutex<String>>::default());
         let (mut output, shown) = (keyboard.try_clone().unwrap(), screen.clone());
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
             while let Ok(length @ 1..) = output.read(&mut bytes) {
-                shown.lock().unwrap().push_str(&String::from_utf8_lossy(&bytes[..length]));
+                shown
+                    .lock()
+                    .unwrap()
+                    .push_str(&String::from_utf8_lossy(&bytes[..length]));
             }
         });
-        let terminal = Self { keyboard, screen, device, shell };
+        let terminal = Self {
+            keyboard,
+            screen,
+            device,
+            shell,
+        };
         terminal.expect("ready> ");
         terminal
     }
@@ -64,6 +84,13 @@ impl Terminal {
     }
 
     pub fn stty(&self, scene: &Scene, settings: &[&str]) -> String {
-        scene.program("stty").arg("-F").arg(&self.device).args(settings).outcome().succeeds().out
+        scene
+            .program("stty")
+            .arg("-F")
+            .arg(&self.device)
+            .args(settings)
+            .outcome()
+            .succeeds()
+            .out
     }
 }

@@ -10,7 +10,8 @@ use cofferdam_protocol::event::Event;
 use cofferdam_protocol::model::{ModelReply, Turn};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::{
-    AgentCommand, AgentRequest, Description, Done, ModelCommand, ModelRequest, ToolOutput, ToolReply,
+    AgentCommand, AgentRequest, Description, Done, ModelCommand, ModelRequest, ToolOutput,
+    ToolReply,
 };
 
 use crate::error::{BrokerError, cause};
@@ -35,12 +36,25 @@ pub struct Agent {
 
 impl Broker {
     pub(crate) async fn run_agent(&'static self, task: String) -> Result<Blob, BrokerError> {
-        let actor = self.enter(MAIN, Taint::default(), UnknownSourceRule::Full, PreApproved::None);
-        let (trusted_values, tools) =
-            (TrustedValues::new(&task).into(), self.policy().tool_names(&self.policy().roles[MAIN]));
+        let actor = self.enter(
+            MAIN,
+            Taint::default(),
+            UnknownSourceRule::Full,
+            PreApproved::None,
+        );
+        let (trusted_values, tools) = (
+            TrustedValues::new(&task).into(),
+            self.policy().tool_names(&self.policy().roles[MAIN]),
+        );
         self.serve_agent(
             Worker::Agent,
-            &Agent { actor: *actor, sealed_store: SealedStore::default(), trusted_values, tools, depth: 0 },
+            &Agent {
+                actor: *actor,
+                sealed_store: SealedStore::default(),
+                trusted_values,
+                tools,
+                depth: 0,
+            },
             task,
         )
         .await
@@ -54,11 +68,16 @@ impl Broker {
         task: String,
         tools: Vec<String>,
     ) -> Result<ToolReply, Refusal> {
-        tools.iter().try_for_each(|tool| self.find_tool(parent, tool).map(drop))?;
+        tools
+            .iter()
+            .try_for_each(|tool| self.find_tool(parent, tool).map(drop))?;
         if parent.depth >= MAX_DEPTH {
             return Err(format!("sub-agents may be nested at most {MAX_DEPTH} deep").into());
         }
-        let (taint, mut trusted_values) = (self.taint(parent.actor), parent.trusted_values.borrow().clone());
+        let (taint, mut trusted_values) = (
+            self.taint(parent.actor),
+            parent.trusted_values.borrow().clone(),
+        );
         if taint.untrusted.is_none() {
             trusted_values.add_request(&task);
         }
@@ -73,15 +92,24 @@ impl Broker {
         let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, task)).await;
         let value = Value {
             taint: self.taint(*actor),
-            result: answer.map(|json| ToolOutput { json, image: None }).map_err(Refusal::from),
+            result: answer
+                .map(|json| ToolOutput { json, image: None })
+                .map_err(Refusal::from),
         };
         self.record_return(SUB_AGENT.into(), &value);
         parent.sealed_store.seal(value).map(ToolReply::Sealed)
     }
 
     pub(crate) fn record_return(&self, tool: String, Value { taint, result }: &Value) {
-        let result = result.as_ref().map(|output| output.json.size()).map_err(Refusal::clone);
-        self.record(Event::Returned { tool, label: taint.label(), result });
+        let result = result
+            .as_ref()
+            .map(|output| output.json.size())
+            .map_err(Refusal::clone);
+        self.record(Event::Returned {
+            tool,
+            label: taint.label(),
+            result,
+        });
     }
 
     async fn serve_agent(
@@ -93,12 +121,27 @@ impl Broker {
         let (mut worker, endpoints) = self.launch(kind, agent.actor.role).await?;
         let services = self.services(MAIN, endpoints, None).await?;
         worker.limit_time(self.policy().roles[MAIN].limits.time);
-        let may_ask = self.policy().roles.values().any(|role| !role.grants.may_ask.is_empty());
+        let may_ask = self
+            .policy()
+            .roles
+            .values()
+            .any(|role| !role.grants.may_ask.is_empty());
         let conversation = async {
-            worker.send(AgentCommand { task, tools: agent.tools.clone(), may_ask }).await?;
-            worker.serve(async |request| self.answer_agent(agent, request).await).await
+            worker
+                .send(AgentCommand {
+                    task,
+                    tools: agent.tools.clone(),
+                    may_ask,
+                })
+                .await?;
+            worker
+                .serve(async |request| self.answer_agent(agent, request).await)
+                .await
         };
-        Ok(services.during(agent.actor, conversation).await.map_err(BrokerError::gone("agent"))??)
+        Ok(services
+            .during(agent.actor, conversation)
+            .await
+            .map_err(BrokerError::gone("agent"))??)
     }
 
     async fn answer_agent(
@@ -111,32 +154,62 @@ impl Broker {
             AgentRequest::Call(call, reply_to) => {
                 answer(reply_to, async { refused(self.call(agent, call).await) }).await
             }
-            AgentRequest::Open { handle, if_trusted, reply_to } => {
+            AgentRequest::Open {
+                handle,
+                if_trusted,
+                reply_to,
+            } => {
                 // The agent keeps this end of the reply channel too, so letting go of it would tell it nothing.
                 if let Err(error) = reply_to.offer(&refused(self.open(agent, handle, if_trusted))) {
                     _ = reply_to.offer(&ToolReply::Refused(cause(error).into()));
                 }
             }
-            AgentRequest::Extract { handle, question, shape, reply_to } => {
-                answer(reply_to, async { refused(self.extract(agent, handle, question, shape).await) }).await
+            AgentRequest::Extract {
+                handle,
+                question,
+                shape,
+                reply_to,
+            } => {
+                answer(reply_to, async {
+                    refused(self.extract(agent, handle, question, shape).await)
+                })
+                .await
             }
             AgentRequest::Show { handle, reply_to } => {
                 answer(reply_to, async { Done(self.show(agent, handle).await) }).await
             }
-            AgentRequest::Release(handles) => {
-                handles.into_iter().for_each(|handle| agent.sealed_store.release(handle))
+            AgentRequest::Release(handles) => handles
+                .into_iter()
+                .for_each(|handle| agent.sealed_store.release(handle)),
+            AgentRequest::Ask {
+                grant_request,
+                reason,
+                reply_to,
+            } => {
+                answer(reply_to, async {
+                    Done(self.ask_for(agent, grant_request, reason).await)
+                })
+                .await
             }
-            AgentRequest::Ask { grant_request, reason, reply_to } => {
-                answer(reply_to, async { Done(self.ask_for(agent, grant_request, reason).await) }).await
-            }
-            AgentRequest::Delegate { name, task, tools, reply_to } => {
-                answer(reply_to, async { refused(self.delegate(agent, name, task, tools).await) }).await
+            AgentRequest::Delegate {
+                name,
+                task,
+                tools,
+                reply_to,
+            } => {
+                answer(reply_to, async {
+                    refused(self.delegate(agent, name, task, tools).await)
+                })
+                .await
             }
             AgentRequest::Describe { tool, reply_to } => {
                 let describe = async { self.describe(&self.find_tool(agent, &tool).ok()?.0).await };
                 answer(reply_to, async { Description(describe.await) }).await
             }
-            AgentRequest::Log(text) => self.tell(BrokerRequest::Log { role: agent.actor.role.into(), text }),
+            AgentRequest::Log(text) => self.tell(BrokerRequest::Log {
+                role: agent.actor.role.into(),
+                text,
+            }),
             AgentRequest::Converse { reply_to } => self.converse(reply_to).await,
             AgentRequest::Say(text) => self.tell(BrokerRequest::Say(text)),
             AgentRequest::Finish(answer) => return Some(answer.map_err(BrokerError::from)),
@@ -149,7 +222,12 @@ impl Broker {
         let client = async {
             let model = self.policy().model.clone().ok_or(BrokerError::NoModel)?;
             let reply_to = reply_to.try_clone().map_err(cause)?;
-            let actor = self.enter(MODEL, Taint::default(), UnknownSourceRule::Lenient, PreApproved::All);
+            let actor = self.enter(
+                MODEL,
+                Taint::default(),
+                UnknownSourceRule::Lenient,
+                PreApproved::All,
+            );
             let (client, _) = self.launch(Worker::Model, MODEL).await?;
             let serving = async {
                 client.send(ModelCommand { model, reply_to }).await?;

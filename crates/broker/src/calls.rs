@@ -21,8 +21,18 @@ const MAX_INPUTS: usize = 64;
 
 impl Broker {
     /// An error here is in the broker's own words. Any other failure is a value, with a label.
-    pub(crate) async fn call(&'static self, agent: &Agent, call: ToolCall) -> Result<ToolReply, Refusal> {
-        let ToolCall { tool: name, arguments, inputs, open, items } = call;
+    pub(crate) async fn call(
+        &'static self,
+        agent: &Agent,
+        call: ToolCall,
+    ) -> Result<ToolReply, Refusal> {
+        let ToolCall {
+            tool: name,
+            arguments,
+            inputs,
+            open,
+            items,
+        } = call;
         let (tool, rule) = self.find_tool(agent, &name)?;
         if inputs.len() > MAX_INPUTS {
             return Err(format!("a call may be given at most {MAX_INPUTS} sealed values").into());
@@ -32,8 +42,14 @@ impl Broker {
             given.absorb(&agent.sealed_store.get(*input)?.taint);
         }
 
-        let value = match self.assemble(agent, &tool.declared, arguments, &inputs, &given).await {
-            Err(why) => Value { taint: given, result: Err(why.into()) },
+        let value = match self
+            .assemble(agent, &tool.declared, arguments, &inputs, &given)
+            .await
+        {
+            Err(why) => Value {
+                taint: given,
+                result: Err(why.into()),
+            },
             Ok(arguments) => {
                 let pre_approved = self.clear(agent, &tool, &arguments, &given).await?;
                 self.require_description(&tool).await?;
@@ -63,7 +79,10 @@ impl Broker {
         name: &str,
     ) -> Result<(Tool<'static>, &'static Source), Refusal> {
         let (main, shown) = (&self.policy().roles[MAIN], shortened(name, 200));
-        let found = self.policy().tool(name).and_then(|tool| Some((main.may_call(tool.role)?, tool)));
+        let found = self
+            .policy()
+            .tool(name)
+            .and_then(|tool| Some((main.may_call(tool.role)?, tool)));
         let denial = || main.deny(MAIN, format!("call {shown}"));
         match found {
             Some((rule, tool)) if agent.tools.iter().any(|own| own == name) => Ok((tool, rule)),
@@ -83,14 +102,30 @@ impl Broker {
         inputs: &[Handle],
         given: &Taint,
     ) -> Result<Arguments, BrokerError> {
-        if inputs.is_empty() && !cofferdam_flow::minds_destinations(&self.policy().flow, role, given.label())
+        if inputs.is_empty()
+            && !cofferdam_flow::minds_destinations(&self.policy().flow, role, given.label())
         {
-            return Ok(Arguments { json, destinations: Vec::new(), is_cut: false });
+            return Ok(Arguments {
+                json,
+                destinations: Vec::new(),
+                is_cut: false,
+            });
         }
         let input = |handle: &Handle| Ok((*handle, agent.sealed_store.json(*handle)?));
-        let (inputs, declared) =
-            (inputs.iter().map(input).collect::<Result<_, BrokerError>>()?, role.flow.destinations.clone());
-        self.inspect(|reply_to| InspectorCommand::Arguments { json, inputs, declared, reply_to }).await
+        let (inputs, declared) = (
+            inputs
+                .iter()
+                .map(input)
+                .collect::<Result<_, BrokerError>>()?,
+            role.flow.destinations.clone(),
+        );
+        self.inspect(|reply_to| InspectorCommand::Arguments {
+            json,
+            inputs,
+            declared,
+            reply_to,
+        })
+        .await
     }
 
     /// Applies the flow rule, and waits for a review if it says so.
@@ -101,26 +136,40 @@ impl Broker {
         arguments: &Arguments,
         given: &Taint,
     ) -> Result<PreApproved, Refusal> {
-        let (role, Arguments { json, destinations, is_cut }) = (&tool.declared, arguments);
+        let (
+            role,
+            Arguments {
+                json,
+                destinations,
+                is_cut,
+            },
+        ) = (&tool.declared, arguments);
         let call = Call {
             caller: self.tracker.borrow().taint(agent.actor.label_id).label(),
             given: given.label(),
             holds_private: self.holds_private(tool.role),
             destinations: if *is_cut { &[] } else { destinations },
         };
-        let ruling =
-            cofferdam_flow::judge_call(&self.policy().flow, role, call, &agent.trusted_values.borrow());
+        let ruling = cofferdam_flow::judge_call(
+            &self.policy().flow,
+            role,
+            call,
+            &agent.trusted_values.borrow(),
+        );
         let why = match ruling {
             Ruling::Go(pre_approved) => return Ok(pre_approved),
             Ruling::Hold(why) => why.into(),
         };
-        let destinations: Vec<String> =
-            destinations.iter().map(|destination| destination.value.clone()).collect();
+        let destinations: Vec<String> = destinations
+            .iter()
+            .map(|destination| destination.value.clone())
+            .collect();
         let action = format!("call {}", tool.name());
-        let scope = (!is_cut && !role.is_always_reviewed()).then(|| match destinations.as_slice() {
-            [] => format!("{MAIN}: {action}"),
-            all => format!("{MAIN}: {action} to {all:?}"),
-        });
+        let scope =
+            (!is_cut && !role.is_always_reviewed()).then(|| match destinations.as_slice() {
+                [] => format!("{MAIN}: {action}"),
+                all => format!("{MAIN}: {action} to {all:?}"),
+            });
         let case = ReviewRequest {
             role: MAIN.into(),
             action: action.clone(),
@@ -130,9 +179,11 @@ impl Broker {
             scope,
             ..ReviewRequest::default()
         };
-        self.hold(Hold { action, case }, async || json.try_clone().map_err(cause))
-            .await
-            .map_err(Refusal::Denied)?;
+        self.hold(Hold { action, case }, async || {
+            json.try_clone().map_err(cause)
+        })
+        .await
+        .map_err(Refusal::Denied)?;
         Ok(PreApproved::once_approved(role.effect()))
     }
 
@@ -146,7 +197,12 @@ impl Broker {
         let arguments = arguments.into_action();
         let role = &tool.declared;
         // An untrusted caller could have its own words come back as a trusted field.
-        let echo = context.given.untrusted.as_ref().map(|_| arguments.try_clone()).transpose();
+        let echo = context
+            .given
+            .untrusted
+            .as_ref()
+            .map(|_| arguments.try_clone())
+            .transpose();
         let command = match tool.offer {
             Some(name) => ToolCommand::CallOffer {
                 name: name.into(),
@@ -156,18 +212,28 @@ impl Broker {
             None => ToolCommand::Call(arguments),
         };
         let (value, reads_untrusted_tree) = self.run_tool(tool, command, context).await;
-        let fields = match role.flow.returns.untrusted == Some(false) && value.taint.untrusted.is_none() {
-            true => vec![".".into()],
-            false if reads_untrusted_tree => Vec::new(),
-            false => role.flow.trusted_fields.clone(),
-        };
+        let fields =
+            match role.flow.returns.untrusted == Some(false) && value.taint.untrusted.is_none() {
+                true => vec![".".into()],
+                false if reads_untrusted_tree => Vec::new(),
+                false => role.flow.trusted_fields.clone(),
+            };
         if let Ok(output) = &value.result
             && !fields.is_empty()
             && let (Ok(json), Ok(arguments)) = (output.json.try_clone(), echo)
         {
-            let values =
-                self.inspect(|reply_to| InspectorCommand::Fields { json, fields, arguments, reply_to }).await;
-            values.iter().flatten().for_each(|value| agent.trusted_values.borrow_mut().add_field(value));
+            let values = self
+                .inspect(|reply_to| InspectorCommand::Fields {
+                    json,
+                    fields,
+                    arguments,
+                    reply_to,
+                })
+                .await;
+            values
+                .iter()
+                .flatten()
+                .for_each(|value| agent.trusted_values.borrow_mut().add_field(value));
         }
         value
     }

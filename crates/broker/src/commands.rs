@@ -34,15 +34,27 @@ impl Broker {
             Err(_) => "it connected and said nothing".into(),
         };
         self.record(Event::Expelled {
-            worker: Identity { number: 0, kind: "stub".into(), role: caller.role.into() },
+            worker: Identity {
+                number: 0,
+                kind: "stub".into(),
+                role: caller.role.into(),
+            },
             offence,
         });
     }
 
-    async fn run_command(&'static self, actor: Actor, invocation: Invocation, stub: &Caller) -> CallerReply {
+    async fn run_command(
+        &'static self,
+        actor: Actor,
+        invocation: Invocation,
+        stub: &Caller,
+    ) -> CallerReply {
         let caller = actor.role;
         let asking = &self.policy().roles[caller];
-        let action = format!("run {}", command_line(&invocation.role, &invocation.arguments));
+        let action = format!(
+            "run {}",
+            command_line(&invocation.role, &invocation.arguments)
+        );
         let callee = self
             .policy()
             .roles
@@ -52,12 +64,21 @@ impl Broker {
             callee.and_then(|(name, role)| Some((name, (role, role.kind.command.as_ref()?))))
         else {
             return CallerReply::Denied(
-                self.deny(asking.deny(caller, action).because("it is not among the role's tools")),
+                self.deny(
+                    asking
+                        .deny(caller, action)
+                        .because("it is not among the role's tools"),
+                ),
             );
         };
         let rule = match role.accepts(&invocation.arguments) {
             Some(rule) => rule,
-            None if role.kind.fallback.as_ref().is_some_and(|fallback| fallback.value) => {
+            None if role
+                .kind
+                .fallback
+                .as_ref()
+                .is_some_and(|fallback| fallback.value) =>
+            {
                 return CallerReply::RunItYourself(command.value.clone());
             }
             None => {
@@ -78,9 +99,21 @@ impl Broker {
         // The two share pipes, so from here on each can know all that the other does.
         self.add_labelled_trees(actor, name);
         self.absorb(actor, cofferdam_flow::result_taint(role, name));
-        self.run_command_role(Actor { role: name, pre_approved, ..actor }, allowed, stub, go)
-            .await
-            .map_or_else(|error| CallerReply::Failed(error.to_string()), CallerReply::Ended)
+        self.run_command_role(
+            Actor {
+                role: name,
+                pre_approved,
+                ..actor
+            },
+            allowed,
+            stub,
+            go,
+        )
+        .await
+        .map_or_else(
+            |error| CallerReply::Failed(error.to_string()),
+            CallerReply::Ended,
+        )
     }
 
     /// A command line has no fields, so a command with an effect has no destination to check.
@@ -92,21 +125,34 @@ impl Broker {
         invocation: &Invocation,
     ) -> Result<PreApproved, Denial> {
         let (role, taint) = (&self.policy().roles[name], self.taint(caller));
-        let call =
-            Call { caller: taint.label(), given: taint.label(), holds_private: false, destinations: &[] };
-        match cofferdam_flow::judge_call(&self.policy().flow, role, call, &TrustedValues::default()) {
+        let call = Call {
+            caller: taint.label(),
+            given: taint.label(),
+            holds_private: false,
+            destinations: &[],
+        };
+        match cofferdam_flow::judge_call(&self.policy().flow, role, call, &TrustedValues::default())
+        {
             // Or the label on its own output would hold even its GETs.
-            Ruling::Go(_) if role.flow.returns.untrusted == Some(true) && taint.untrusted.is_none() => {
+            Ruling::Go(_)
+                if role.flow.returns.untrusted == Some(true) && taint.untrusted.is_none() =>
+            {
                 Ok(PreApproved::Lookups)
             }
             Ruling::Go(_) => Ok(PreApproved::None),
             Ruling::Hold(why) => {
-                let words: Vec<_> =
-                    invocation.arguments.iter().map(|word| shell_word(&word.to_string_lossy())).collect();
+                let words: Vec<_> = invocation
+                    .arguments
+                    .iter()
+                    .map(|word| shell_word(&word.to_string_lossy()))
+                    .collect();
                 let whole = format!("run {name} {}", words.join(" "));
-                let scope = (!role.is_always_reviewed()).then(|| format!("{}: {whole}", caller.role));
-                let notes =
-                    vec![format!("in {}; its standard input will not be reviewed", invocation.directory)];
+                let scope =
+                    (!role.is_always_reviewed()).then(|| format!("{}: {whole}", caller.role));
+                let notes = vec![format!(
+                    "in {}; its standard input will not be reviewed",
+                    invocation.directory
+                )];
                 let case = ReviewRequest {
                     role: caller.role.into(),
                     action: whole,
@@ -116,7 +162,14 @@ impl Broker {
                     scope,
                     ..ReviewRequest::default()
                 };
-                self.hold(Hold { action: action.into(), case }, no_content).await?;
+                self.hold(
+                    Hold {
+                        action: action.into(),
+                        case,
+                    },
+                    no_content,
+                )
+                .await?;
                 Ok(PreApproved::once_approved(role.effect()))
             }
         }
@@ -128,7 +181,8 @@ async fn interrupted(stub: &Caller, go: &mut Option<Control>) {
     loop {
         match stub.receive().await {
             Ok(CallerRequest::Control(control @ Control::Go { .. })) => *go = Some(control),
-            Ok(CallerRequest::Control(Control::Signal(signal))) if ![SIGINT, SIGTERM].contains(&signal) => {}
+            Ok(CallerRequest::Control(Control::Signal(signal)))
+                if ![SIGINT, SIGTERM].contains(&signal) => {}
             _ => return,
         }
     }

@@ -63,29 +63,59 @@ impl Broker {
     }
 
     pub(crate) async fn hand_to_courier(&'static self, request: Allowed<Outgoing>) {
-        let Outgoing { role, exchange, reviewed } = request.into_action();
-        let Request { method, origin, target, .. } = &exchange.request;
+        let Outgoing {
+            role,
+            exchange,
+            reviewed,
+        } = request.into_action();
+        let Request {
+            method,
+            origin,
+            target,
+            ..
+        } = &exchange.request;
         let prepared = async {
             let mut values = Vec::new();
             for (name, secret) in self.policy().secrets_at(&self.policy().roles[role], origin) {
                 let is_added = secret.goes_with(method, origin, target);
-                values.push(if is_added { Some(self.secret(name, false).await?) } else { None });
+                values.push(if is_added {
+                    Some(self.secret(name, false).await?)
+                } else {
+                    None
+                });
             }
             Ok::<_, BrokerError>((values, self.courier(role, origin).await?))
         };
         match prepared.await {
             Ok((secrets, courier)) => {
-                if courier.send(CourierCommand::Carry { exchange, secrets, reviewed }).await.is_err() {
+                if courier
+                    .send(CourierCommand::Carry {
+                        exchange,
+                        secrets,
+                        reviewed,
+                    })
+                    .await
+                    .is_err()
+                {
                     self.forget(&courier).await;
                 }
             }
-            Err(why) => _ = exchange.reply_to.offer(&Response::NotSent(Refusal::from(why))),
+            Err(why) => {
+                _ = exchange
+                    .reply_to
+                    .offer(&Response::NotSent(Refusal::from(why)))
+            }
         }
     }
 
     async fn secret(&self, name: &str, stale: bool) -> Result<SecretValue, BrokerError> {
-        let value: SecretValue =
-            self.ask(|reply_to| BrokerRequest::Secret { name: name.into(), stale, reply_to }).await??;
+        let value: SecretValue = self
+            .ask(|reply_to| BrokerRequest::Secret {
+                name: name.into(),
+                stale,
+                reply_to,
+            })
+            .await??;
         let mut past_values = self.network.past_values.borrow_mut();
         let past = past_values.entry(name.into()).or_default();
         if !past.contains(&value) {
@@ -95,7 +125,11 @@ impl Broker {
         Ok(value)
     }
 
-    async fn renewed_secrets(&self, role: &str, origin: &Origin) -> Result<Vec<SecretValue>, BrokerError> {
+    async fn renewed_secrets(
+        &self,
+        role: &str,
+        origin: &Origin,
+    ) -> Result<Vec<SecretValue>, BrokerError> {
         let mut values = Vec::new();
         for (name, _) in self.policy().secrets_at(&self.policy().roles[role], origin) {
             values.push(self.secret(name, true).await?);
@@ -103,9 +137,15 @@ impl Broker {
         Ok(values)
     }
 
-    async fn courier(&'static self, role: &str, origin: &Origin) -> Result<Rc<Courier>, BrokerError> {
+    async fn courier(
+        &'static self,
+        role: &str,
+        origin: &Origin,
+    ) -> Result<Rc<Courier>, BrokerError> {
         let mut couriers = self.network.couriers.lock().await;
-        let known = couriers.iter().position(|(owner, served, _)| owner == role && served == origin);
+        let known = couriers
+            .iter()
+            .position(|(owner, served, _)| owner == role && served == origin);
         let courier = match known.and_then(|index| couriers.remove(index)) {
             Some((.., courier)) => courier,
             None => self.start_courier(role.into(), origin.clone()).await?,
@@ -119,30 +159,55 @@ impl Broker {
         Ok(courier)
     }
 
-    async fn start_courier(&'static self, role: String, origin: Origin) -> Result<Rc<Courier>, BrokerError> {
+    async fn start_courier(
+        &'static self,
+        role: String,
+        origin: Origin,
+    ) -> Result<Rc<Courier>, BrokerError> {
         let courier: Rc<Courier> = Rc::new(self.launch(Worker::Courier, &role).await?.0);
-        let secrets = self.policy().secrets_at(&self.policy().roles[&role], &origin);
+        let secrets = self
+            .policy()
+            .secrets_at(&self.policy().roles[&role], &origin);
         let past = |name: &str| {
-            self.network.past_values.borrow().get(name).into_iter().flatten().rev().cloned().collect()
+            self.network
+                .past_values
+                .borrow()
+                .get(name)
+                .into_iter()
+                .flatten()
+                .rev()
+                .cloned()
+                .collect()
         };
-        let secrets = secrets.iter().map(|(name, secret)| (secret.injection.clone(), past(name))).collect();
+        let secrets = secrets
+            .iter()
+            .map(|(name, secret)| (secret.injection.clone(), past(name)))
+            .collect();
         let command = CourierCommand::Serve {
             origin: origin.clone(),
             roots: self.roots.try_clone().map_err(cause)?,
             secrets,
         };
-        courier.send(command).await.map_err(BrokerError::gone("courier"))?;
+        courier
+            .send(command)
+            .await
+            .map_err(BrokerError::gone("courier"))?;
 
         let serving = courier.clone();
         spawn_local(async move {
             let served = serving.serve(async |request| {
                 match request {
                     CourierRequest::Dial { reply_to } => {
-                        _ = reply_to.offer(&Connection(self.dial(&role, &origin.host, origin.port).await))
+                        _ = reply_to.offer(&Connection(
+                            self.dial(&role, &origin.host, origin.port).await,
+                        ))
                     }
                     CourierRequest::Renew { reply_to } => {
-                        _ = reply_to
-                            .offer(&Renewed(self.renewed_secrets(&role, &origin).await.unwrap_or_default()));
+                        _ = reply_to.offer(&Renewed(
+                            self.renewed_secrets(&role, &origin)
+                                .await
+                                .unwrap_or_default(),
+                        ));
                     }
                 }
                 None::<Never>
@@ -154,26 +219,44 @@ impl Broker {
     }
 
     async fn forget(&self, courier: &Rc<Courier>) {
-        self.network.couriers.lock().await.retain(|(.., other)| !Rc::ptr_eq(other, courier));
+        self.network
+            .couriers
+            .lock()
+            .await
+            .retain(|(.., other)| !Rc::ptr_eq(other, courier));
     }
 
     /// For a tunnel, or for a courier, which exists only once a request to its origin was allowed.
     async fn dial(&'static self, role: &str, host: &Host, port: u16) -> Result<Fd, Refusal> {
         let (answer, reply_to) = channel().map_err(cause)?;
-        let command = DialerCommand { role: role.into(), host: host.clone(), port, reply_to };
-        self.dialer().await?.send(command).await.map_err(BrokerError::gone("dialer"))?;
+        let command = DialerCommand {
+            role: role.into(),
+            host: host.clone(),
+            port,
+            reply_to,
+        };
+        self.dialer()
+            .await?
+            .send(command)
+            .await
+            .map_err(BrokerError::gone("dialer"))?;
 
         let action = format!("connect to {host}:{port}");
         match timeout(DIAL_TIMEOUT, answer.into_async().map_err(cause)?.receive()).await {
             Ok(Ok(Dialed::Connected(socket))) => Ok(socket),
             Ok(Ok(Dialed::NotPublic(address))) => {
                 let kind = non_public_reason(address).unwrap_or("not public");
-                let reason =
-                    format!("its address, {address}, is {kind}; if that is meant, pin it in network.hosts");
-                Err(Refusal::Denied(self.deny(self.policy().roles[role].deny(role, action).because(reason))))
+                let reason = format!(
+                    "its address, {address}, is {kind}; if that is meant, pin it in network.hosts"
+                );
+                Err(Refusal::Denied(self.deny(
+                    self.policy().roles[role].deny(role, action).because(reason),
+                )))
             }
             Ok(Ok(Dialed::Failed(why))) => Err(format!("cannot {action}: {why}").into()),
-            Ok(Err(_)) | Err(_) => Err(format!("cannot {action}: the dialer did not answer").into()),
+            Ok(Err(_)) | Err(_) => {
+                Err(format!("cannot {action}: the dialer did not answer").into())
+            }
         }
     }
 
@@ -182,7 +265,9 @@ impl Broker {
         if let Some(dialer) = &*current {
             return Ok(dialer.clone());
         }
-        let dialer = current.insert(Rc::new(self.launch(Worker::Dialer, "").await?.0)).clone();
+        let dialer = current
+            .insert(Rc::new(self.launch(Worker::Dialer, "").await?.0))
+            .clone();
         let watched = dialer.clone();
         spawn_local(async move {
             _ = watched.next().await;

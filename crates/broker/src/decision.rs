@@ -19,13 +19,25 @@ impl<T> Allowed<T> {
 
 impl Broker {
     /// Records that `rule` lets `role` do `action`, which the log calls `description`.
-    pub(crate) fn allow<T>(&self, role: &str, description: String, rule: &Source, action: T) -> Allowed<T> {
-        self.record(Event::Allowed { role: role.into(), action: description, rule: rule.to_string() });
+    pub(crate) fn allow<T>(
+        &self,
+        role: &str,
+        description: String,
+        rule: &Source,
+        action: T,
+    ) -> Allowed<T> {
+        self.record(Event::Allowed {
+            role: role.into(),
+            action: description,
+            rule: rule.to_string(),
+        });
         Allowed(action)
     }
 
     pub(crate) fn deny(&self, denial: Denial) -> Denial {
-        self.denials.get(&denial.role).inspect(|rate_limiter| rate_limiter.count());
+        self.denials
+            .get(&denial.role)
+            .inspect(|rate_limiter| rate_limiter.count());
         self.record(Event::Denied(denial.clone()));
         denial
     }

@@ -18,7 +18,13 @@ impl Broker {
     ) -> Result<Blob, BrokerError> {
         let (viewer, _) = self.launch(Worker::Viewer, MAIN).await?;
         let viewing = async {
-            viewer.send(ViewerCommand { content, hints, form }).await?;
+            viewer
+                .send(ViewerCommand {
+                    content,
+                    hints,
+                    form,
+                })
+                .await?;
             viewer
                 .serve(async |request| {
                     match request {
@@ -37,11 +43,21 @@ impl Broker {
     pub(crate) async fn parse(&'static self, role: &str, Parse { format, reply_to }: Parse) {
         let parsing = async {
             let reply_to = reply_to.try_clone().map_err(cause)?;
-            let (mut host, _) = self.launch::<_, Never>(Worker::Parser { format }, role).await?;
+            let (mut host, _) = self
+                .launch::<_, Never>(Worker::Parser { format }, role)
+                .await?;
             host.limit_time(Some(MAX_TIME));
-            let Err(gone) =
-                async { host.send(ParserCommand { reply_to }).await.and(host.next().await) }.await;
-            if gone.ending().code() == 0 { Ok(()) } else { Err(BrokerError::gone("parser")(gone)) }
+            let Err(gone) = async {
+                host.send(ParserCommand { reply_to })
+                    .await
+                    .and(host.next().await)
+            }
+            .await;
+            if gone.ending().code() == 0 {
+                Ok(())
+            } else {
+                Err(BrokerError::gone("parser")(gone))
+            }
         };
         if let Err(why) = parsing.await {
             _ = reply_to.offer(&ParserReply::Unreadable(why.to_string()));

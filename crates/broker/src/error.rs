@@ -25,8 +25,14 @@ impl Disconnect {
     pub fn ending(&self) -> Ending {
         match *self {
             Self::Ended(ending) => ending,
-            Self::Expelled(_) => Ending { status: Status::Signal(SIGKILL), limit: None },
-            Self::Overdue(time) => Ending { status: Status::Signal(SIGKILL), limit: Some(Limit::Time(time)) },
+            Self::Expelled(_) => Ending {
+                status: Status::Signal(SIGKILL),
+                limit: None,
+            },
+            Self::Overdue(time) => Ending {
+                status: Status::Signal(SIGKILL),
+                limit: Some(Limit::Time(time)),
+            },
         }
     }
 }

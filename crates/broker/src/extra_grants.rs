@@ -40,7 +40,10 @@ struct Applied {
 
 impl ExtraGrants {
     pub fn are_granted(&self) -> bool {
-        self.granted.borrow().iter().any(|grant_request| grant_request.strong_count() > 0)
+        self.granted
+            .borrow()
+            .iter()
+            .any(|grant_request| grant_request.strong_count() > 0)
     }
 }
 
@@ -51,11 +54,19 @@ impl Broker {
         grant_request: GrantRequest,
         reason: String,
     ) -> Result<(), Refusal> {
-        let action = format!("let its tools {}", shortened(&grant_request.to_string(), 4096));
-        let CheckedGrant(checked) =
-            self.ask(|reply_to| BrokerRequest::CheckGrant { grant_request, reply_to }).await?;
-        let grant_request = checked
-            .map_err(|why| Refusal::Denied(self.deny(Denial::new(MAIN, action).because(why.to_string()))))?;
+        let action = format!(
+            "let its tools {}",
+            shortened(&grant_request.to_string(), 4096)
+        );
+        let CheckedGrant(checked) = self
+            .ask(|reply_to| BrokerRequest::CheckGrant {
+                grant_request,
+                reply_to,
+            })
+            .await?;
+        let grant_request = checked.map_err(|why| {
+            Refusal::Denied(self.deny(Denial::new(MAIN, action).because(why.to_string())))
+        })?;
         let action = format!("let its tools {grant_request}");
         let case = ReviewRequest {
             role: MAIN.into(),
@@ -67,14 +78,20 @@ impl Broker {
             ..ReviewRequest::default()
         };
         let approval = self.review(Hold { action, case }, no_content).await;
-        let (approval, grant_request) = (approval.map_err(Refusal::Denied)?, Rc::new(grant_request));
-        self.extra_grants.granted.borrow_mut().push(Rc::downgrade(&grant_request));
+        let (approval, grant_request) =
+            (approval.map_err(Refusal::Denied)?, Rc::new(grant_request));
+        self.extra_grants
+            .granted
+            .borrow_mut()
+            .push(Rc::downgrade(&grant_request));
         match approval {
             None if self.extra_grants.for_run.borrow().contains(&grant_request) => {}
             None => self.extra_grants.for_run.borrow_mut().push(grant_request),
-            Some(approval) if approval.duration == ApprovalDuration::Once => {
-                self.extra_grants.for_next_call.borrow_mut().push(grant_request)
-            }
+            Some(approval) if approval.duration == ApprovalDuration::Once => self
+                .extra_grants
+                .for_next_call
+                .borrow_mut()
+                .push(grant_request),
             Some(approval) => drop(spawn_local(async move {
                 self.outlast(&approval).await;
                 drop(grant_request);
@@ -85,9 +102,14 @@ impl Broker {
 
     /// Brings the resolved policy up to date for a call that is about to start, which uses up any grant request for once.
     pub(crate) async fn use_extra_grants(&self) -> Result<(), BrokerError> {
-        let (mut applied, _for_this_call) =
-            (self.extra_grants.applied.lock().await, self.extra_grants.for_next_call.take());
-        self.extra_grants.granted.borrow_mut().retain(|grant_request| grant_request.strong_count() > 0);
+        let (mut applied, _for_this_call) = (
+            self.extra_grants.applied.lock().await,
+            self.extra_grants.for_next_call.take(),
+        );
+        self.extra_grants
+            .granted
+            .borrow_mut()
+            .retain(|grant_request| grant_request.strong_count() > 0);
         let extra_grants: Vec<GrantRequest> = self
             .extra_grants
             .granted
@@ -102,9 +124,13 @@ impl Broker {
             }
             applied.is_in_doubt = true;
             let resolved_policy = self
-                .ask(|reply_to| BrokerRequest::Replan { extra_grants: extra_grants.clone(), reply_to })
+                .ask(|reply_to| BrokerRequest::Replan {
+                    extra_grants: extra_grants.clone(),
+                    reply_to,
+                })
                 .await??;
-            self.resolved_policy.set(Box::leak(Box::new(resolved_policy)));
+            self.resolved_policy
+                .set(Box::leak(Box::new(resolved_policy)));
             (applied.extra_grants, applied.is_in_doubt) = (extra_grants, false);
         }
         Ok(())

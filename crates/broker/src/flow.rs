@@ -43,15 +43,20 @@ impl Broker {
         unknown_sources: UnknownSourceRule,
         pre_approved: PreApproved,
     ) -> Entered {
-        let actor =
-            Actor { role, label_id: self.tracker.borrow_mut().enter(taint, unknown_sources), pre_approved };
+        let actor = Actor {
+            role,
+            label_id: self.tracker.borrow_mut().enter(taint, unknown_sources),
+            pre_approved,
+        };
         self.add_labelled_trees(actor, role);
         Entered(self, actor)
     }
 
     /// Notes that `actor` can now use the files of `role`.
     pub(crate) fn add_labelled_trees(&self, actor: Actor, role: &str) {
-        self.update(actor, |tracker| tracker.grant(actor.label_id, self.labelled_trees(role)));
+        self.update(actor, |tracker| {
+            tracker.grant(actor.label_id, self.labelled_trees(role))
+        });
     }
 
     /// Notes that `actor` is about to read something.
@@ -60,7 +65,13 @@ impl Broker {
     }
 
     pub(crate) fn absorb(&self, actor: Actor, taint: Taint) {
-        self.read(actor, &SourceLabel { taint, presumed_untrusted: None });
+        self.read(
+            actor,
+            &SourceLabel {
+                taint,
+                presumed_untrusted: None,
+            },
+        );
     }
 
     pub(crate) fn taint(&self, actor: Actor) -> Taint {
@@ -72,10 +83,16 @@ impl Broker {
         let mut tracker = self.tracker.borrow_mut();
         let was_trusted = tracker.taint(actor.label_id).untrusted.is_none();
         change(&mut tracker);
-        if let Some(source) =
-            tracker.taint(actor.label_id).untrusted.as_ref().filter(|_| was_trusted && actor.role == MAIN)
+        if let Some(source) = tracker
+            .taint(actor.label_id)
+            .untrusted
+            .as_ref()
+            .filter(|_| was_trusted && actor.role == MAIN)
         {
-            self.record(Event::Tainted { role: MAIN.into(), source: source.clone() });
+            self.record(Event::Tainted {
+                role: MAIN.into(),
+                source: source.clone(),
+            });
         }
         for (mark, is_new) in tracker.take_fresh_marks() {
             if is_new {

@@ -23,11 +23,18 @@ impl Broker {
         sockets: Sockets,
         inbound: Option<Channel<Inbound, Never>>,
     ) -> Result<Gateway, BrokerError> {
-        let own = self.published.iter().filter(|(owner, ..)| owner == role && inbound.is_some());
+        let own = self
+            .published
+            .iter()
+            .filter(|(owner, ..)| owner == role && inbound.is_some());
         let published = own.map(|(_, port, listener)| Ok((*port, Fd(listener.0.try_clone()?))));
         let published = published.collect::<std::io::Result<_>>().map_err(cause)?;
-        let command =
-            GatewayCommand { sockets, roots: self.roots.try_clone().map_err(cause)?, published, inbound };
+        let command = GatewayCommand {
+            sockets,
+            roots: self.roots.try_clone().map_err(cause)?,
+            published,
+            inbound,
+        };
         let (gateway, _): (Gateway, _) = self.launch(Worker::Gateway, role).await?;
         match async { gateway.send(command).await.and(gateway.next().await) }.await {
             Ok(GatewayRequest::Ready) => Ok(gateway),
@@ -44,7 +51,10 @@ impl Broker {
         work: impl Future<Output = T>,
     ) -> T {
         let warn = |how: String| {
-            self.warn(Warning::NetworkLost { role: actor.role.into(), how });
+            self.warn(Warning::NetworkLost {
+                role: actor.role.into(),
+                how,
+            });
         };
         let mut work = std::pin::pin!(work);
         tokio::select! {
@@ -71,14 +81,18 @@ impl Broker {
                     let denial = self.policy().decide_name(role, &host).err();
                     _ = reply_to.offer(&Verdict(denial.map(|denial| self.deny(denial))));
                 }
-                GatewayRequest::Connect { host, port, reply_to } => {
-                    answer(reply_to, self.connect(actor, host, port)).await
-                }
+                GatewayRequest::Connect {
+                    host,
+                    port,
+                    reply_to,
+                } => answer(reply_to, self.connect(actor, host, port)).await,
                 GatewayRequest::Http(exchange) => self.carry(actor, exchange).await,
                 GatewayRequest::Mismatch { host, port, named } => {
                     let action = format!("connect to {host}:{port}");
-                    let reason =
-                        format!("the connection then named another host, {:?}", shortened(&named, 255));
+                    let reason = format!(
+                        "the connection then named another host, {:?}",
+                        shortened(&named, 255)
+                    );
                     self.deny(self.policy().roles[role].deny(role, action).because(reason));
                 }
             }

@@ -33,9 +33,15 @@ impl Broker {
             None => self.launch(Worker::Inspector, "").await?.0,
         };
         let (answer, reply_to) = channel().map_err(cause)?;
-        inspector.send(command(reply_to)).await.map_err(BrokerError::gone("inspector"))?;
-        let Ok(Ok(Inspected(found))) =
-            timeout(INSPECTOR_TIMEOUT, answer.into_async().map_err(cause)?.receive()).await
+        inspector
+            .send(command(reply_to))
+            .await
+            .map_err(BrokerError::gone("inspector"))?;
+        let Ok(Ok(Inspected(found))) = timeout(
+            INSPECTOR_TIMEOUT,
+            answer.into_async().map_err(cause)?.receive(),
+        )
+        .await
         else {
             return Err(BrokerError::NoAnswer("inspector"));
         };

@@ -79,14 +79,22 @@ pub fn main(
 ) -> io::Result<()> {
     let supervisor: Channel<BrokerRequest, BrokerCommand> = process_kind::begin("broker")?;
     process_kind::raise_open_files()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let BrokerCommand::Confine(layers) = supervisor.receive()? else { return Ok(()) };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let BrokerCommand::Confine(layers) = supervisor.receive()? else {
+        return Ok(());
+    };
     let confined = enter::alone(layers, None).and_then(|()| seccomp::restrict_to_appending(layers));
-    let BrokerCommand::Begin(config) = supervisor.receive()? else { return Ok(()) };
+    let BrokerCommand::Begin(config) = supervisor.receive()? else {
+        return Ok(());
+    };
     match confined {
         Ok(()) if config.substitute.is_some() => run_substitute(supervisor, *config),
         Ok(()) => LocalSet::new().block_on(&runtime, serve(supervisor, *config)),
-        Err(error) => Ok(supervisor.send(&BrokerRequest::Finish(Outcome::Failed(error.to_string())))?),
+        Err(error) => {
+            Ok(supervisor.send(&BrokerRequest::Finish(Outcome::Failed(error.to_string())))?)
+        }
     }
 }
 
@@ -96,7 +104,15 @@ pub async fn serve(
     config: BrokerConfig,
 ) -> io::Result<()> {
     let BrokerConfig {
-        resolved_policy, marks, audit, run_kind, description, degraded, roots, published, ..
+        resolved_policy,
+        marks,
+        audit,
+        run_kind,
+        description,
+        degraded,
+        roots,
+        published,
+        ..
     } = config;
     let lifeline = supervisor.try_clone()?.into_async()?;
     let audit = RefCell::new(Audit::new(audit.0.into()));
@@ -106,9 +122,12 @@ pub async fn serve(
         .keys()
         .map(|role| (role.clone(), RateLimiter::per_second(DENIALS_PER_SECOND)))
         .collect();
-    let (launched, network, reviews, inspector, persistent, offers, extra_grants) = Default::default();
-    let (resolved_policy, tracker) =
-        (Cell::new(&*Box::leak(Box::new(resolved_policy))), RefCell::new(TaintTracker::new(marks)));
+    let (launched, network, reviews, inspector, persistent, offers, extra_grants) =
+        Default::default();
+    let (resolved_policy, tracker) = (
+        Cell::new(&*Box::leak(Box::new(resolved_policy))),
+        RefCell::new(TaintTracker::new(marks)),
+    );
     let broker = Broker {
         resolved_policy,
         tracker,
@@ -127,7 +146,10 @@ pub async fn serve(
     };
     let broker: &'static Broker = Box::leak(Box::new(broker));
 
-    broker.record(Event::Began { description, degraded });
+    broker.record(Event::Began {
+        description,
+        degraded,
+    });
     let mut warnings = 0;
     let obeying = async {
         while let Ok(BrokerCommand::Warn(warning)) = lifeline.receive().await {
@@ -140,8 +162,14 @@ pub async fn serve(
      () = obeying => Outcome::Failed("the supervisor ended first".into()),
     };
     let end = broker.audit.borrow().end();
-    if broker.supervisor.send(&BrokerRequest::HandOverLog { end, warnings }).is_err() {
-        broker.append(&Event::Finished { outcome: outcome.summary() });
+    if broker
+        .supervisor
+        .send(&BrokerRequest::HandOverLog { end, warnings })
+        .is_err()
+    {
+        broker.append(&Event::Finished {
+            outcome: outcome.summary(),
+        });
     }
     broker.tell(BrokerRequest::Finish(outcome));
     Ok(())
@@ -152,13 +180,20 @@ impl Broker {
         match run_kind {
             RunKind::Run { caller } => {
                 let caller = caller.into_async().map_err(cause)?;
-                let actor = self.enter(MAIN, Taint::default(), UnknownSourceRule::Lenient, PreApproved::None);
+                let actor = self.enter(
+                    MAIN,
+                    Taint::default(),
+                    UnknownSourceRule::Lenient,
+                    PreApproved::None,
+                );
                 self.run_main(*actor, &caller).await.map(Outcome::Ended)
             }
             RunKind::Agent { task } => self.run_agent(task).await.map(Outcome::Answer),
-            RunKind::Parse { content, hints, form } => {
-                self.view(content, hints, form).await.map(Outcome::Answer)
-            }
+            RunKind::Parse {
+                content,
+                hints,
+                form,
+            } => self.view(content, hints, form).await.map(Outcome::Answer),
         }
     }
 
@@ -167,7 +202,11 @@ impl Broker {
     }
 
     fn labelled_trees(&self, role: &str) -> &'static [LabelledTree] {
-        self.resolved_policy.get().labelled_trees.get(role).map_or(&[], Vec::as_slice)
+        self.resolved_policy
+            .get()
+            .labelled_trees
+            .get(role)
+            .map_or(&[], Vec::as_slice)
     }
 
     /// Asks the supervisor something, and waits for its one answer.
@@ -177,7 +216,12 @@ impl Broker {
     ) -> Result<T, BrokerError> {
         let (answer, reply_to) = channel().map_err(cause)?;
         self.tell(request(reply_to));
-        answer.into_async().map_err(cause)?.receive().await.map_err(cause)
+        answer
+            .into_async()
+            .map_err(cause)?
+            .receive()
+            .await
+            .map_err(cause)
     }
 
     fn tell(&self, request: BrokerRequest) {
@@ -202,7 +246,10 @@ impl Broker {
     fn record(&self, event: Event) {
         self.append(&event);
         // Nobody is shown these, and each would wake the supervisor.
-        if !matches!(event, Event::Launched(_) | Event::Returned { result: Ok(_), .. }) {
+        if !matches!(
+            event,
+            Event::Launched(_) | Event::Returned { result: Ok(_), .. }
+        ) {
             self.tell(BrokerRequest::Show(event));
         }
     }
@@ -210,7 +257,9 @@ impl Broker {
 
 /// Sends what `work` comes to on `reply_to`. Closing the reply channel cancels the work.
 async fn answer<T: Message>(reply_to: Answer<T>, work: impl Future<Output = T>) {
-    let Ok(reply_to) = reply_to.into_async() else { return };
+    let Ok(reply_to) = reply_to.into_async() else {
+        return;
+    };
     tokio::select! {
         biased;
         answer = work => drop(reply_to.offer(&answer)),

@@ -33,8 +33,11 @@ impl Broker {
     pub(crate) async fn describe(&'static self, tool: &Tool<'static>) -> Option<Blob> {
         let name = tool.name();
         let checked = async {
-            let context =
-                CallContext { given: Taint::default(), pre_approved: PreApproved::None, listener: None };
+            let context = CallContext {
+                given: Taint::default(),
+                pre_approved: PreApproved::None,
+                listener: None,
+            };
             let (value, _) = self
                 .run_tool(
                     tool,
@@ -57,21 +60,31 @@ impl Broker {
             }
             Err(BrokerError::DescriptionChanged)
         };
-        let checked = checked
-            .await
-            .map_err(|why| self.warn(Warning::ToolLeftOut { tool: name.clone(), why: why.to_string() }));
-        checked.ok().inspect(|_| _ = self.offers.approved.borrow_mut().insert(name))
+        let checked = checked.await.map_err(|why| {
+            self.warn(Warning::ToolLeftOut {
+                tool: name.clone(),
+                why: why.to_string(),
+            })
+        });
+        checked
+            .ok()
+            .inspect(|_| _ = self.offers.approved.borrow_mut().insert(name))
     }
 
     /// Refuses a server's tool that has no approved description.
-    pub(crate) async fn require_description(&'static self, tool: &Tool<'static>) -> Result<(), Refusal> {
+    pub(crate) async fn require_description(
+        &'static self,
+        tool: &Tool<'static>,
+    ) -> Result<(), Refusal> {
         let name = tool.name();
         let is_approved = tool.offer.is_none() || self.offers.approved.borrow().contains(&name);
         if is_approved || self.describe(tool).await.is_some() {
             Ok(())
         } else if self.offers.in_review.borrow().contains(&name) {
-            let denial = Denial::new(MAIN, format!("call {name}"))
-                .because(format!("{}; see `cofferdam review`", BrokerError::DescriptionChanged));
+            let denial = Denial::new(MAIN, format!("call {name}")).because(format!(
+                "{}; see `cofferdam review`",
+                BrokerError::DescriptionChanged
+            ));
             Err(Refusal::Denied(self.deny(denial)))
         } else {
             Err(format!("the server of {name} did not describe it").into())
@@ -98,7 +111,11 @@ impl Broker {
             why: BrokerError::DescriptionChanged.to_string(),
             ..ReviewRequest::default()
         };
-        if self.hold(Hold { action, case }, async || Ok(description)).await.is_ok() {
+        if self
+            .hold(Hold { action, case }, async || Ok(description))
+            .await
+            .is_ok()
+        {
             _ = self.pin(&name, &digest, true).await;
         }
         self.offers.in_review.borrow_mut().remove(&name);

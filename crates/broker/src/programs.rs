@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, channel};
 use cofferdam_protocol::broker::Worker;
-use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Ending, Invocation, Status};
+use cofferdam_protocol::command::{
+    CallerReply, CallerRequest, Control, Ending, Invocation, Status,
+};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::worker::{ProgramCommand, ProgramRequest};
 use tokio::time::timeout;
@@ -39,7 +41,13 @@ impl Broker {
         stub: &Caller,
         early: Option<Control>,
     ) -> Result<Ending, BrokerError> {
-        self.run_program(actor, Worker::Command(invocation.into_action()), stub, early).await
+        self.run_program(
+            actor,
+            Worker::Command(invocation.into_action()),
+            stub,
+            early,
+        )
+        .await
     }
 
     /// Runs a program as `actor`, for as long as `caller` stays. `early` is what it has said already.
@@ -52,8 +60,13 @@ impl Broker {
     ) -> Result<Ending, BrokerError> {
         let role = actor.role;
         let granted = &self.policy().roles[role];
-        let (mut init, endpoints) = self.launch::<ProgramCommand, ProgramRequest>(worker, role).await?;
-        let publishing = (!granted.grants.publish.is_empty()).then(channel).transpose().map_err(cause)?;
+        let (mut init, endpoints) = self
+            .launch::<ProgramCommand, ProgramRequest>(worker, role)
+            .await?;
+        let publishing = (!granted.grants.publish.is_empty())
+            .then(channel)
+            .transpose()
+            .map_err(cause)?;
         let (inbound, publish) = publishing.unzip();
         let services = self.services(role, endpoints, inbound).await?;
         init.limit_time(granted.limits.time);
@@ -76,9 +89,15 @@ impl Broker {
                     _ = caller.offer(&CallerReply::Stopped { wants_terminal })
                 }
                 ProgramRequest::Resolve(host) => {
-                    _ = self.policy().decide_name(role, &host).map_err(|denial| self.deny(denial))
+                    _ = self
+                        .policy()
+                        .decide_name(role, &host)
+                        .map_err(|denial| self.deny(denial))
                 }
-                ProgramRequest::Reached(limit) => self.record(Event::Reached { role: role.into(), limit }),
+                ProgramRequest::Reached(limit) => self.record(Event::Reached {
+                    role: role.into(),
+                    limit,
+                }),
                 ProgramRequest::Failed(why) => return Some(why),
             }
             None
@@ -90,7 +109,12 @@ impl Broker {
                 gone = controls => gone.err(),
             };
             // A monitor passes on its program's death as an exit code.
-            if let Some(Disconnect::Ended(ending @ Ending { status: Status::Signal(_), limit: None })) = gone
+            if let Some(Disconnect::Ended(
+                ending @ Ending {
+                    status: Status::Signal(_),
+                    limit: None,
+                },
+            )) = gone
                 && granted.is_in_vm()
             {
                 return Err(BrokerError::VirtualMachine(format!("its monitor {ending}")));
@@ -98,13 +122,16 @@ impl Broker {
             if let Some(Disconnect::Overdue(_)) = gone {
                 let asked_to_end = async {
                     for signal in [SIGTERM, SIGCONT] {
-                        _ = init.send(ProgramCommand::Control(Control::Signal(signal))).await;
+                        _ = init
+                            .send(ProgramCommand::Control(Control::Signal(signal)))
+                            .await;
                     }
                     init.ended().await
                 };
                 _ = timeout(GRACE, asked_to_end).await;
             }
-            gone.map(|gone| gone.ending()).ok_or(BrokerError::CallerGone)
+            gone.map(|gone| gone.ending())
+                .ok_or(BrokerError::CallerGone)
         };
         services.during(actor, running).await
     }

@@ -16,12 +16,16 @@ pub struct RateLimiter {
 
 impl RateLimiter {
     pub fn per_second(requests: u32) -> Self {
-        Self { interval: Duration::from_secs(1) / requests, due: Cell::new(Instant::now()) }
+        Self {
+            interval: Duration::from_secs(1) / requests,
+            due: Cell::new(Instant::now()),
+        }
     }
 
     /// Counts one request.
     pub fn count(&self) {
-        self.due.set(self.due.get().max(Instant::now()) + self.interval);
+        self.due
+            .set(self.due.get().max(Instant::now()) + self.interval);
     }
 
     pub fn is_exceeded(&self) -> bool {

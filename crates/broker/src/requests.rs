@@ -32,9 +32,18 @@ impl Broker {
         if let Some(body) = &reviewed {
             exchange.request.body = Body::Sized(body.size() as u64);
         }
-        let (description, source_label) = self.describe_outbound(actor, outbound(&exchange.request));
-        let allowed =
-            self.allow(actor.role, description, rule, Outgoing { role: actor.role, exchange, reviewed });
+        let (description, source_label) =
+            self.describe_outbound(actor, outbound(&exchange.request));
+        let allowed = self.allow(
+            actor.role,
+            description,
+            rule,
+            Outgoing {
+                role: actor.role,
+                exchange,
+                reviewed,
+            },
+        );
         self.read(actor, &source_label);
         self.hand_to_courier(allowed).await;
     }
@@ -45,24 +54,46 @@ impl Broker {
         actor: Actor,
         Exchange { request, reply_to }: &Exchange,
     ) -> Result<(&'static Source, Option<Blob>), Refusal> {
-        let Request { method, origin, target, headers, body } = request;
-        let permit = self.policy().decide_request(actor.role, method, origin, target);
+        let Request {
+            method,
+            origin,
+            target,
+            headers,
+            body,
+        } = request;
+        let permit = self
+            .policy()
+            .decide_request(actor.role, method, origin, target);
         let permit = permit.map_err(|denial| Refusal::Denied(self.deny(denial)))?;
         let outbound = outbound(request);
-        let asked = permit.needs_review.then(|| format!("{} asks for a review of it", permit.rule));
+        let asked = permit
+            .needs_review
+            .then(|| format!("{} asks for a review of it", permit.rule));
 
         let mut reviewed = None;
         if let Some(mut hold) = self.judge(actor, outbound, asked) {
             hold.case.action = format!("{method} {origin}{target}");
-            hold.case.notes =
-                headers.iter().map(|(name, value)| format!("{name}: {}", value.escape_ascii())).collect();
+            hold.case.notes = headers
+                .iter()
+                .map(|(name, value)| format!("{name}: {}", value.escape_ascii()))
+                .collect();
             if *body == Body::WebSocket {
-                hold.case.action.insert_str(0, "open a WebSocket, whose messages will not be reviewed: ");
+                hold.case
+                    .action
+                    .insert_str(0, "open a WebSocket, whose messages will not be reviewed: ");
                 hold.case.scope = Some(format!("{}: WebSocket {}", actor.role, outbound.place()));
             }
-            let reply_to = reply_to.try_clone().and_then(|reply_to| reply_to.into_async()).map_err(cause)?;
-            reviewed =
-                self.hold_request(hold, &reply_to, matches!(body, Body::Sized(_) | Body::Streamed)).await?;
+            let reply_to = reply_to
+                .try_clone()
+                .and_then(|reply_to| reply_to.into_async())
+                .map_err(cause)?;
+            reviewed = self
+                .hold_request(
+                    hold,
+                    &reply_to,
+                    matches!(body, Body::Sized(_) | Body::Streamed),
+                )
+                .await?;
         }
         Ok((permit.rule, reviewed))
     }
@@ -113,8 +144,16 @@ impl Broker {
             self.hold(hold, no_content).await?;
         }
         let (description, source_label) = self.describe_outbound(actor, outbound);
-        let allowed =
-            self.allow(actor.role, description, rule, Tunnel { role: actor.role, host: host.clone(), port });
+        let allowed = self.allow(
+            actor.role,
+            description,
+            rule,
+            Tunnel {
+                role: actor.role,
+                host: host.clone(),
+                port,
+            },
+        );
         self.read(actor, &source_label);
         Ok(allowed)
     }
@@ -149,13 +188,29 @@ impl Broker {
     /// What the audit log calls `outbound`, and the label of its answer.
     fn describe_outbound(&self, actor: Actor, outbound: Outbound) -> (String, SourceLabel) {
         let role = &self.policy().roles[actor.role];
-        (outbound.action(), cofferdam_flow::label_of_answer(self.policy(), role, outbound))
+        (
+            outbound.action(),
+            cofferdam_flow::label_of_answer(self.policy(), role, outbound),
+        )
     }
 }
 
-fn outbound(Request { method, origin, target, body, .. }: &Request) -> Outbound<'_> {
+fn outbound(
+    Request {
+        method,
+        origin,
+        target,
+        body,
+        ..
+    }: &Request,
+) -> Outbound<'_> {
     let has_content = !matches!(body, Body::Empty | Body::Sized(0));
-    Outbound::Request { method, origin, target, has_content }
+    Outbound::Request {
+        method,
+        origin,
+        target,
+        has_content,
+    }
 }
 
 /// A body that is being read whole. Trailers are dropped, since the reviewer would not see them.

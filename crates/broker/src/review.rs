@@ -30,7 +30,11 @@ pub struct Reviews {
 
 impl Default for Reviews {
     fn default() -> Self {
-        Self { turns: Semaphore::new(MAX_AT_ONCE), standing: RefCell::default(), granted: Notify::new() }
+        Self {
+            turns: Semaphore::new(MAX_AT_ONCE),
+            standing: RefCell::default(),
+            granted: Notify::new(),
+        }
     }
 }
 
@@ -58,7 +62,11 @@ struct Turn(Option<SemaphorePermit<'static>>);
 impl Drop for Turn {
     fn drop(&mut self) {
         // There is no runtime left when the whole run is being dropped.
-        if let Some(permit) = self.0.take().filter(|_| tokio::runtime::Handle::try_current().is_ok()) {
+        if let Some(permit) = self
+            .0
+            .take()
+            .filter(|_| tokio::runtime::Handle::try_current().is_ok())
+        {
             tokio::spawn(async move {
                 sleep(PENALTY).await;
                 drop(permit);
@@ -76,15 +84,20 @@ impl Broker {
         content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
     ) -> Result<(), Denial> {
         let scope = hold.case.scope.clone();
-        if let Some(approval) =
-            self.review(hold, content).await?.filter(|approval| approval.duration != ApprovalDuration::Once)
+        if let Some(approval) = self
+            .review(hold, content)
+            .await?
+            .filter(|approval| approval.duration != ApprovalDuration::Once)
             && let Some(scope) = scope
         {
             self.reviews.standing.borrow_mut().push(scope.clone());
             self.reviews.granted.notify_waiters();
             spawn_local(async move {
                 self.outlast(&approval).await;
-                self.reviews.standing.borrow_mut().retain(|other| *other != scope);
+                self.reviews
+                    .standing
+                    .borrow_mut()
+                    .retain(|other| *other != scope);
             });
         }
         Ok(())
@@ -101,16 +114,32 @@ impl Broker {
             let mut turn = Turn(self.reviews.turns.acquire().await.ok());
             let content = content().await?;
             let digest = cofferdam_audit::hash(&content.to_vec().map_err(cause)?);
-            self.record(Event::Held { role: role.clone(), action: action.clone(), why: why.clone(), digest });
+            self.record(Event::Held {
+                role: role.clone(),
+                action: action.clone(),
+                why: why.clone(),
+                digest,
+            });
             let (near, reply_to) = channel().map_err(cause)?;
-            self.tell(BrokerRequest::Review { submission: Submission { case, content }, reply_to });
+            self.tell(BrokerRequest::Review {
+                submission: Submission { case, content },
+                reply_to,
+            });
             let reply_to = near.into_async().map_err(cause)?;
-            let Decision { duration, by } = reply_to.receive().await.map_err(|_| BrokerError::NoReviewer)?;
+            let Decision { duration, by } = reply_to
+                .receive()
+                .await
+                .map_err(|_| BrokerError::NoReviewer)?;
             let duration = duration.ok_or(BrokerError::NotApproved { by: by.clone() })?;
             drop(turn.0.take());
             Ok((
                 format!("approved {duration} {by}"),
-                Some(Approval { duration, role: role.clone(), action: action.clone(), reply_to }),
+                Some(Approval {
+                    duration,
+                    role: role.clone(),
+                    action: action.clone(),
+                    reply_to,
+                }),
             ))
         };
         let patience = self.policy().flow.patience();
@@ -123,7 +152,11 @@ impl Broker {
         };
         match answered {
             Ok((answer, approval)) => {
-                self.record(Event::Reviewed { role, action, answer });
+                self.record(Event::Reviewed {
+                    role,
+                    action,
+                    answer,
+                });
                 Ok(approval)
             }
             Err::<_, BrokerError>(outcome) => Err(self.deny(
@@ -136,8 +169,20 @@ impl Broker {
     async fn covered(&self, scope: Option<&str>) {
         loop {
             let granted = self.reviews.granted.notified();
-            let is_written = self.policy().flow.approved.iter().any(|each| Some(each.as_str()) == scope);
-            if is_written || self.reviews.standing.borrow().iter().any(|each| Some(each.as_str()) == scope) {
+            let is_written = self
+                .policy()
+                .flow
+                .approved
+                .iter()
+                .any(|each| Some(each.as_str()) == scope);
+            if is_written
+                || self
+                    .reviews
+                    .standing
+                    .borrow()
+                    .iter()
+                    .any(|each| Some(each.as_str()) == scope)
+            {
                 return;
             }
             granted.await;
@@ -145,12 +190,28 @@ impl Broker {
     }
 
     /// Returns when `approval` has expired or been revoked.
-    pub(crate) async fn outlast(&self, Approval { duration, role, action, reply_to }: &Approval) {
-        let time = if let ApprovalDuration::For(time) = *duration { time } else { Duration::MAX };
+    pub(crate) async fn outlast(
+        &self,
+        Approval {
+            duration,
+            role,
+            action,
+            reply_to,
+        }: &Approval,
+    ) {
+        let time = if let ApprovalDuration::For(time) = *duration {
+            time
+        } else {
+            Duration::MAX
+        };
         let answer = match timeout(time, reply_to.receive()).await {
             Ok(Ok(Decision { by, .. })) => format!("its approval was revoked {by}"),
             _ => "its approval has expired".into(),
         };
-        self.record(Event::Reviewed { role: role.clone(), action: action.clone(), answer });
+        self.record(Event::Reviewed {
+            role: role.clone(),
+            action: action.clone(),
+            answer,
+        });
     }
 }

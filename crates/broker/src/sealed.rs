@@ -27,11 +27,18 @@ impl Broker {
         ToolReply::Opened(label, result)
     }
 
-    pub(crate) fn open(&self, agent: &Agent, handle: Handle, if_trusted: bool) -> Result<ToolReply, Refusal> {
+    pub(crate) fn open(
+        &self,
+        agent: &Agent,
+        handle: Handle,
+        if_trusted: bool,
+    ) -> Result<ToolReply, Refusal> {
         let value = agent.sealed_store.get(handle)?;
         if if_trusted && value.taint.untrusted.is_some() {
             let denial = Denial::new(MAIN, format!("open sealed value {} as trusted", handle.0));
-            return Err(Refusal::Denied(self.deny(denial.because("a stranger could have written it"))));
+            return Err(Refusal::Denied(
+                self.deny(denial.because("a stranger could have written it")),
+            ));
         }
         Ok(self.hand_over(agent, value.try_clone().map_err(cause)?))
     }
@@ -39,7 +46,10 @@ impl Broker {
     pub(crate) async fn show(&'static self, agent: &Agent, handle: Handle) -> Result<(), Refusal> {
         agent.sealed_store.get(handle)?;
         let text = match agent.sealed_store.json(handle) {
-            Ok(json) => self.inspect(|reply_to| InspectorCommand::Text { json, reply_to }).await,
+            Ok(json) => {
+                self.inspect(|reply_to| InspectorCommand::Text { json, reply_to })
+                    .await
+            }
             Err(why) => Err(why),
         };
         self.tell(BrokerRequest::Say(format!(
@@ -62,11 +72,20 @@ impl Broker {
             && choices.len() > most
             && taint.untrusted.is_some()
         {
-            let denial =
-                Denial::new(MAIN, format!("learn one of {} answers from an untrusted value", choices.len()));
-            return Err(Refusal::Denied(self.deny(denial.because(format!("flow.choices allows {most}")))));
+            let denial = Denial::new(
+                MAIN,
+                format!(
+                    "learn one of {} answers from an untrusted value",
+                    choices.len()
+                ),
+            );
+            return Err(Refusal::Denied(
+                self.deny(denial.because(format!("flow.choices allows {most}"))),
+            ));
         }
-        let extracted = self.run_reader(agent, handle, question, shape.clone()).await;
+        let extracted = self
+            .run_reader(agent, handle, question, shape.clone())
+            .await;
         let own = self.taint(agent.actor);
         let (result, is_opened) = match (extracted, &shape) {
             (Ok(Extracted::Choice(index)), Shape::Choices(choices)) if index < choices.len() => {
@@ -79,14 +98,18 @@ impl Broker {
                 (Err(BrokerError::NoChoice), true)
             }
             (Ok(Extracted::Json(json)), Shape::Schema(_)) => (Ok(json), false),
-            (failed, Shape::Schema(_)) => (Err(failed.err().unwrap_or(BrokerError::NoChoice)), false),
+            (failed, Shape::Schema(_)) => {
+                (Err(failed.err().unwrap_or(BrokerError::NoChoice)), false)
+            }
         };
         // The text of a choice is the agent's own. Which one it is may still be private.
         taint.untrusted.take_if(|_| is_opened);
         taint.absorb(&own);
         let value = Value {
             taint,
-            result: result.map(|json| ToolOutput { json, image: None }).map_err(Refusal::from),
+            result: result
+                .map(|json| ToolOutput { json, image: None })
+                .map_err(Refusal::from),
         };
         self.record_return("a reader".into(), &value);
         if is_opened {
@@ -103,7 +126,11 @@ impl Broker {
         question: String,
         shape: Shape,
     ) -> Result<Extracted, BrokerError> {
-        let command = ReaderCommand { document: agent.sealed_store.json(handle)?, question, shape };
+        let command = ReaderCommand {
+            document: agent.sealed_store.json(handle)?,
+            question,
+            shape,
+        };
         let (mut reader, _) = self.launch(Worker::Reader, MAIN).await?;
         reader.limit_time(Some(READER_TIME));
         let source_label = async {

@@ -31,13 +31,20 @@ impl Value {
     pub fn try_clone(&self) -> std::io::Result<Self> {
         let result = match &self.result {
             Ok(ToolOutput { json, image }) => {
-                let image =
-                    image.as_ref().map(|(kind, bytes)| bytes.try_clone().map(|bytes| (kind.clone(), bytes)));
-                Ok(ToolOutput { json: json.try_clone()?, image: image.transpose()? })
+                let image = image
+                    .as_ref()
+                    .map(|(kind, bytes)| bytes.try_clone().map(|bytes| (kind.clone(), bytes)));
+                Ok(ToolOutput {
+                    json: json.try_clone()?,
+                    image: image.transpose()?,
+                })
             }
             Err(refusal) => Err(refusal.clone()),
         };
-        Ok(Self { taint: self.taint.clone(), result })
+        Ok(Self {
+            taint: self.taint.clone(),
+            result,
+        })
     }
 }
 
@@ -52,7 +59,8 @@ impl SealedStore {
     pub fn seal(&self, value: Value) -> Result<Handle, Refusal> {
         let mut values = self.values.borrow_mut();
         // The new value's own size does not count, or a refusal would tell something of it.
-        if values.len() >= MAX_VALUES || values.values().map(|value| value.size()).sum::<usize>() > MAX_BYTES
+        if values.len() >= MAX_VALUES
+            || values.values().map(|value| value.size()).sum::<usize>() > MAX_BYTES
         {
             return Err(format!(
                 "the agent holds {MAX_VALUES} sealed values, or 1 GiB of them, so this one was dropped"
@@ -65,7 +73,11 @@ impl SealedStore {
     }
 
     pub fn get(&self, handle: Handle) -> Result<Rc<Value>, BrokerError> {
-        self.values.borrow().get(&handle).cloned().ok_or_else(|| BrokerError::NoSealedValue(handle.0))
+        self.values
+            .borrow()
+            .get(&handle)
+            .cloned()
+            .ok_or_else(|| BrokerError::NoSealedValue(handle.0))
     }
 
     /// The error holds the tool's own words, so it has the value's label.

@@ -42,9 +42,13 @@ impl Services {
     }
 
     async fn take_calls(&self, actor: Actor) -> Infallible {
-        let Some(listener) = &self.calls else { return std::future::pending().await };
-        let (mut in_hand, rate_limiter) =
-            (FuturesUnordered::new(), RateLimiter::per_second(CALLS_PER_SECOND));
+        let Some(listener) = &self.calls else {
+            return std::future::pending().await;
+        };
+        let (mut in_hand, rate_limiter) = (
+            FuturesUnordered::new(),
+            RateLimiter::per_second(CALLS_PER_SECOND),
+        );
         loop {
             tokio::select! {
                 Some(()) = in_hand.next() => {}
@@ -82,6 +86,10 @@ impl Broker {
             Some(sockets) => Some(self.start_gateway(role, sockets, inbound).await?),
             None => None,
         };
-        Ok(Services { broker: self, gateway, calls })
+        Ok(Services {
+            broker: self,
+            gateway,
+            calls,
+        })
     }
 }

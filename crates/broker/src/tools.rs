@@ -66,7 +66,12 @@ impl Broker {
     ) -> (Value, bool) {
         let (name, role) = (tool.role, &self.policy().roles[tool.role]);
         let slot = if role.lasts_for_run() {
-            self.persistent.workers.borrow_mut().entry(name).or_default().clone()
+            self.persistent
+                .workers
+                .borrow_mut()
+                .entry(name)
+                .or_default()
+                .clone()
         } else {
             Rc::default()
         };
@@ -83,13 +88,30 @@ impl Broker {
                 } else {
                     UnknownSourceRule::OfOutput
                 };
-                (None, self.enter(name, context.given.clone(), unknown_sources, PreApproved::None))
+                (
+                    None,
+                    self.enter(
+                        name,
+                        context.given.clone(),
+                        unknown_sources,
+                        PreApproved::None,
+                    ),
+                )
             }
         };
-        let actor = Actor { pre_approved: context.pre_approved, ..*entered };
+        let actor = Actor {
+            pre_approved: context.pre_approved,
+            ..*entered
+        };
         // What its result would carry, what it writes may carry too.
         let presumed_untrusted = cofferdam_flow::result_taint(&tool.declared, name).untrusted;
-        self.read(actor, &SourceLabel { taint: context.given.clone(), presumed_untrusted });
+        self.read(
+            actor,
+            &SourceLabel {
+                taint: context.given.clone(),
+                presumed_untrusted,
+            },
+        );
         let note_privacy = || {
             if role.lasts_for_run() && self.taint(actor).private.is_some() {
                 self.persistent.private.borrow_mut().insert(name);
@@ -97,12 +119,20 @@ impl Broker {
         };
         note_privacy();
 
-        let served = self.serve_tool(running, tool, actor, command, &context).await;
+        let served = self
+            .serve_tool(running, tool, actor, command, &context)
+            .await;
         note_privacy();
-        let (taint, reads_untrusted_tree) =
-            (self.output(tool, actor), self.tracker.borrow().reads_untrusted_tree(actor.label_id));
+        let (taint, reads_untrusted_tree) = (
+            self.output(tool, actor),
+            self.tracker.borrow().reads_untrusted_tree(actor.label_id),
+        );
         let result = served.map_err(Refusal::from).and_then(|(running, result)| {
-            *slot = Some(PersistentWorker { running, actor: entered, role });
+            *slot = Some(PersistentWorker {
+                running,
+                actor: entered,
+                role,
+            });
             result.and_then(|output| self.within_limit(name, output))
         });
         (Value { taint, result }, reads_untrusted_tree)
@@ -112,7 +142,10 @@ impl Broker {
     pub(crate) fn holds_private(&self, role: &str) -> bool {
         let may_gain_files =
             self.extra_grants.are_granted() && !self.policy().roles[role].grants.may_ask.is_empty();
-        self.tracker.borrow().label_of(self.labelled_trees(role)).private
+        self.tracker
+            .borrow()
+            .label_of(self.labelled_trees(role))
+            .private
             || may_gain_files
             || self.persistent.private.borrow().contains(role)
     }
@@ -125,10 +158,16 @@ impl Broker {
 
     fn within_limit(&self, role: &str, output: ToolOutput) -> Result<ToolOutput, Refusal> {
         let most = self.policy().roles[role].limits.output;
-        let Some(limit) = most.filter(|most| output.json.size() as u64 > *most).map(Limit::Output) else {
+        let Some(limit) = most
+            .filter(|most| output.json.size() as u64 > *most)
+            .map(Limit::Output)
+        else {
             return Ok(output);
         };
-        self.record(Event::Reached { role: role.into(), limit });
+        self.record(Event::Reached {
+            role: role.into(),
+            limit,
+        });
         Err(format!("the tool reached {limit}").into())
     }
 
@@ -144,8 +183,13 @@ impl Broker {
         let mut running = match running {
             Some(running) => running,
             None => {
-                let (worker, endpoints) = self.launch(Worker::Tool { role: name.into() }, name).await?;
-                RunningTool { worker, services: self.services(name, endpoints, None).await? }
+                let (worker, endpoints) = self
+                    .launch(Worker::Tool { role: name.into() }, name)
+                    .await?;
+                RunningTool {
+                    worker,
+                    services: self.services(name, endpoints, None).await?,
+                }
             }
         };
         running.worker.limit_time(role.limits.time);
@@ -154,7 +198,11 @@ impl Broker {
             match request {
                 ToolRequest::Http(exchange) => self.carry(actor, exchange).await,
                 ToolRequest::Parse(parse) => self.parse(name, parse).await,
-                ToolRequest::Explain { path, access, reply_to } => {
+                ToolRequest::Explain {
+                    path,
+                    access,
+                    reply_to,
+                } => {
                     let verdict = self
                         .resolved_policy
                         .get()
@@ -172,7 +220,10 @@ impl Broker {
                     worker.wait_for_rate_limit().await;
                     _ = reply_to.offer(&Done(Ok(())));
                 }
-                ToolRequest::Log(text) => self.tell(BrokerRequest::Log { role: name.into(), text }),
+                ToolRequest::Log(text) => self.tell(BrokerRequest::Log {
+                    role: name.into(),
+                    text,
+                }),
                 ToolRequest::Finish(result) => return Some(result),
             }
             None
@@ -181,7 +232,10 @@ impl Broker {
             worker.send(command).await?;
             worker.serve(handle).await
         };
-        let result = services.during(actor, call).await.map_err(BrokerError::gone("tool"))?;
+        let result = services
+            .during(actor, call)
+            .await
+            .map_err(BrokerError::gone("tool"))?;
         Ok((running, result))
     }
 }

@@ -49,11 +49,16 @@ impl Broker {
         worker: Worker,
         role: &str,
     ) -> Result<(WorkerHandle<Order, Request>, WorkerEndpoints), BrokerError> {
-        let identity =
-            Identity { number: self.launched.get() + 1, kind: worker.kind().into(), role: role.into() };
+        let identity = Identity {
+            number: self.launched.get() + 1,
+            kind: worker.kind().into(),
+            role: role.into(),
+        };
         self.launched.set(identity.number);
-        let is_relay =
-            matches!(worker, Worker::Main | Worker::Command(_) | Worker::Gateway | Worker::Courier);
+        let is_relay = matches!(
+            worker,
+            Worker::Main | Worker::Command(_) | Worker::Gateway | Worker::Courier
+        );
         let rate = match worker {
             _ if is_relay => RELAYED_PER_SECOND,
             Worker::Agent | Worker::SubAgent(_) => AGENTS_PER_SECOND,
@@ -63,11 +68,17 @@ impl Broker {
         let (worker_status, reply_to) = channel::<Never, WorkerStatus>().map_err(cause)?;
         self.record(Event::Launched(identity.clone()));
         self.supervisor
-            .send(&BrokerRequest::Launch { worker, channel: Fd(far.into()), reply_to })
+            .send(&BrokerRequest::Launch {
+                worker,
+                channel: Fd(far.into()),
+                reply_to,
+            })
             .map_err(cause)?;
 
-        let (channel, worker_status) =
-            (near.into_async().map_err(cause)?, worker_status.into_async().map_err(cause)?);
+        let (channel, worker_status) = (
+            near.into_async().map_err(cause)?,
+            worker_status.into_async().map_err(cause)?,
+        );
         match worker_status.receive().await.map_err(cause)? {
             WorkerStatus::Started(endpoints) => {
                 let held = WorkerHandle {
@@ -83,7 +94,10 @@ impl Broker {
                 Ok((held, endpoints))
             }
             WorkerStatus::NotStarted(why) => Err(why.into()),
-            WorkerStatus::Ended(ending) => Err(BrokerError::EndedEarly { kind: identity.kind, ending }),
+            WorkerStatus::Ended(ending) => Err(BrokerError::EndedEarly {
+                kind: identity.kind,
+                ending,
+            }),
         }
     }
 }
@@ -112,7 +126,8 @@ impl<Order: Message, Request: Message> WorkerHandle<Order, Request> {
     /// Sends `command`. If the worker has ended, [`Self::next`] says how.
     pub async fn send(&self, command: Order) -> Result<(), Disconnect> {
         let sent = timeout(SEND_TIMEOUT, self.channel.send(command)).await;
-        sent.map(drop).map_err(|_| self.expel("it stopped reading its channel"))
+        sent.map(drop)
+            .map_err(|_| self.expel("it stopped reading its channel"))
     }
 
     /// The worker's next request.
@@ -142,8 +157,15 @@ impl<Order: Message, Request: Message> WorkerHandle<Order, Request> {
     }
 
     /// Handles requests side by side, until one yields a value. Those in hand are then cancelled.
-    pub async fn serve<T>(&self, handle: impl AsyncFn(Request) -> Option<T>) -> Result<T, Disconnect> {
-        let most = if self.is_relay { MAX_RELAYED_AT_ONCE } else { MAX_AT_ONCE };
+    pub async fn serve<T>(
+        &self,
+        handle: impl AsyncFn(Request) -> Option<T>,
+    ) -> Result<T, Disconnect> {
+        let most = if self.is_relay {
+            MAX_RELAYED_AT_ONCE
+        } else {
+            MAX_AT_ONCE
+        };
         let mut in_hand = FuturesUnordered::new();
         loop {
             let has_room = in_hand.len() < most;
@@ -172,11 +194,17 @@ impl<Order: Message, Request: Message> WorkerHandle<Order, Request> {
             return ending;
         }
         let Ok(WorkerStatus::Ended(ending)) = self.worker_status.receive().await else {
-            return Ending { status: Status::Signal(SIGKILL), limit: None };
+            return Ending {
+                status: Status::Signal(SIGKILL),
+                limit: None,
+            };
         };
         self.ending.set(Some(ending));
         if let Some(limit) = ending.limit {
-            self.broker.record(Event::Reached { role: self.identity.role.clone(), limit });
+            self.broker.record(Event::Reached {
+                role: self.identity.role.clone(),
+                limit,
+            });
         }
         ending
     }
@@ -192,13 +220,21 @@ impl<Order: Message, Request: Message> WorkerHandle<Order, Request> {
     }
 
     fn overdue(&self) -> Option<Disconnect> {
-        let (_, time) = self.deadline.filter(|(deadline, _)| *deadline <= Instant::now())?;
-        self.broker.record(Event::Reached { role: self.identity.role.clone(), limit: Limit::Time(time) });
+        let (_, time) = self
+            .deadline
+            .filter(|(deadline, _)| *deadline <= Instant::now())?;
+        self.broker.record(Event::Reached {
+            role: self.identity.role.clone(),
+            limit: Limit::Time(time),
+        });
         Some(Disconnect::Overdue(time))
     }
 
     fn expel(&self, offence: impl ToString) -> Disconnect {
-        self.broker.record(Event::Expelled { worker: self.identity.clone(), offence: offence.to_string() });
+        self.broker.record(Event::Expelled {
+            worker: self.identity.clone(),
+            offence: offence.to_string(),
+        });
         Disconnect::Expelled(offence.to_string())
     }
 }

@@ -21,11 +21,20 @@ pub fn main(agent: arguments::Agent, launcher: &Launcher) -> Exit {
         arguments::Api::Responses => Api::Responses,
         arguments::Api::Anthropic => Api::Anthropic,
     });
-    exit(with_tools(&agent.grants, launcher).model(model).task(agent.task.join(" ")).print())
+    exit(
+        with_tools(&agent.grants, launcher)
+            .model(model)
+            .task(agent.task.join(" "))
+            .print(),
+    )
 }
 
 pub fn serve_mcp(grants: Grants, task: Option<String>, launcher: &Launcher) -> Exit {
-    exit(with_tools(&grants, launcher).task(task.unwrap_or_default()).serve_mcp())
+    exit(
+        with_tools(&grants, launcher)
+            .task(task.unwrap_or_default())
+            .serve_mcp(),
+    )
 }
 
 fn with_tools(grants: &Grants, launcher: &Launcher) -> Launcher {

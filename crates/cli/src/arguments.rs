@@ -215,7 +215,9 @@ pub enum Audit {
 }
 
 fn name_and_value(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("it has no `=`")
+    text.split_once('=')
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("it has no `=`")
 }
 
 /// One page, with a section for each command.
@@ -227,22 +229,34 @@ pub fn manual(out: &mut Vec<u8>) -> io::Result<()> {
     page.render_name_section(out)?;
     page.render_synopsis_section(out)?;
     page.render_description_section(out)?;
-    let leaves = root
-        .get_subcommands()
-        .flat_map(|command| command.get_subcommands().chain((!command.has_subcommands()).then_some(command)));
+    let leaves = root.get_subcommands().flat_map(|command| {
+        command
+            .get_subcommands()
+            .chain((!command.has_subcommands()).then_some(command))
+    });
     for command in leaves {
         let (page, mut section) = (clap_mangen::Man::new(command.clone()), Vec::new());
         page.render_synopsis_section(&mut section)?;
         page.render_description_section(&mut section)?;
         page.render_options_section(&mut section)?;
-        writeln!(out, ".SH \"{}\"", command.get_bin_name().unwrap_or_default().to_uppercase())?;
+        writeln!(
+            out,
+            ".SH \"{}\"",
+            command.get_bin_name().unwrap_or_default().to_uppercase()
+        )?;
         for line in String::from_utf8_lossy(&section).lines() {
-            writeln!(out, "{}", if line.starts_with(".SH") { ".PP" } else { line })?;
+            writeln!(
+                out,
+                "{}",
+                if line.starts_with(".SH") { ".PP" } else { line }
+            )?;
         }
     }
     writeln!(
         out,
         ".SH \"EXIT STATUS\"\n{}",
-        root.get_after_help().map(ToString::to_string).unwrap_or_default()
+        root.get_after_help()
+            .map(ToString::to_string)
+            .unwrap_or_default()
     )
 }

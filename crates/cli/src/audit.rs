@@ -24,10 +24,21 @@ pub fn main(command: Audit) -> Exit {
                 let line = if json {
                     record.fields.to_string()
                 } else {
-                    format!("{:9.3}  {}", time.saturating_sub(start) as f64 / 1000.0, tell(&record))
+                    format!(
+                        "{:9.3}  {}",
+                        time.saturating_sub(start) as f64 / 1000.0,
+                        tell(&record)
+                    )
                 };
-                print(format!("{}\n", if json { escape_controls(&line) } else { one_line(&line).into() }))
-                    .map(drop)
+                print(format!(
+                    "{}\n",
+                    if json {
+                        escape_controls(&line)
+                    } else {
+                        one_line(&line).into()
+                    }
+                ))
+                .map(drop)
             })?;
             Ok(0)
         }
@@ -40,20 +51,28 @@ pub fn choose(file: Option<PathBuf>) -> Result<PathBuf, Failure> {
     if let Some(file) = file {
         return Ok(file);
     }
-    let logs = fs::read_dir(HostEnv::discover()?.state.join("audit")).into_iter().flatten().flatten();
+    let logs = fs::read_dir(HostEnv::discover()?.state.join("audit"))
+        .into_iter()
+        .flatten()
+        .flatten();
     logs.map(|entry| entry.path())
         .filter(|path| path.extension().is_some_and(|kind| kind == "jsonl"))
         .max()
         .ok_or("no run has left an audit log yet".into())
 }
 
-pub fn read(path: &Path, mut each: impl FnMut(Record) -> Result<(), Failure>) -> Result<(), Failure> {
+pub fn read(
+    path: &Path,
+    mut each: impl FnMut(Record) -> Result<(), Failure>,
+) -> Result<(), Failure> {
     cofferdam_audit::records(open(path)?)
         .try_for_each(|record| each(record.map_err(|fault| explain(path, fault))?))
 }
 
 fn open(path: &Path) -> Result<BufReader<File>, Failure> {
-    File::open(path).map(BufReader::new).map_err(|error| explain(path, Fault::Unreadable(error)))
+    File::open(path)
+        .map(BufReader::new)
+        .map_err(|error| explain(path, Fault::Unreadable(error)))
 }
 
 fn explain(path: &Path, fault: Fault) -> Failure {
@@ -67,22 +86,41 @@ fn explain(path: &Path, fault: Fault) -> Failure {
 
 fn tell(record: &Record) -> String {
     let (text, role) = (|key| record.text(key), record.text("role"));
-    let because = |key| if text(key).is_empty() { String::new() } else { format!(": {}", text(key)) };
+    let because = |key| {
+        if text(key).is_empty() {
+            String::new()
+        } else {
+            format!(": {}", text(key))
+        }
+    };
     let what = match text("event") {
-        "began" if record.fields["degraded"].as_array().is_some_and(|lost| !lost.is_empty()) => {
+        "began"
+            if record.fields["degraded"]
+                .as_array()
+                .is_some_and(|lost| !lost.is_empty()) =>
+        {
             format!("{} (degraded)", text("description"))
         }
         "began" => text("description").into(),
         "launched" | "expelled" => {
-            format!("{} {}{}", text("kind"), record.fields["worker"], because("offence"))
+            format!(
+                "{} {}{}",
+                text("kind"),
+                record.fields["worker"],
+                because("offence")
+            )
         }
         "allowed" => format!("{} ({})", text("action"), text("rule")),
         "denied" => format!("{}{}", text("action"), because("reason")),
         "returned" => {
-            let labels = ["untrusted", "private"].into_iter().filter(|label| record.fields[label] == true);
+            let labels = ["untrusted", "private"]
+                .into_iter()
+                .filter(|label| record.fields[label] == true);
             let result = record.fields["bytes"]
                 .as_u64()
-                .map_or(format!("an error{}", because("error")), |bytes| format!("{bytes} bytes"));
+                .map_or(format!("an error{}", because("error")), |bytes| {
+                    format!("{bytes} bytes")
+                });
             labels.fold(result, |result, label| format!("{result}, {label}"))
         }
         "held" => format!("{}{}", text("action"), because("reason")),
@@ -100,5 +138,8 @@ fn verify(path: &Path, wanted: &[String]) -> Exit {
     let Whole { records, heads } =
         cofferdam_audit::verify(open(path)?, wanted).map_err(|fault| explain(path, fault))?;
     let heads: String = heads.iter().map(|head| format!("head {head}\n")).collect();
-    print(format!("{}: {records} records, and the chain is whole\n{heads}", path.display()))
+    print(format!(
+        "{}: {records} records, and the chain is whole\n{heads}",
+        path.display()
+    ))
 }

@@ -64,8 +64,16 @@ pub fn main(command: Command) -> Exit {
     | Command::Discard { id }) = &command;
     if let Command::List { all: true, .. } = command {
         let line = |stage: &Stage| {
-            let fault = stage.fault.map(|fault| format!("  ({fault})")).unwrap_or_default();
-            format!("{}  {}  {}{fault}\n", stage.id, age(stage), one_line(&stage.directory.to_string_lossy()))
+            let fault = stage
+                .fault
+                .map(|fault| format!("  ({fault})"))
+                .unwrap_or_default();
+            format!(
+                "{}  {}  {}{fault}\n",
+                stage.id,
+                age(stage),
+                one_line(&stage.directory.to_string_lossy())
+            )
         };
         return print(stages.iter().map(line).collect::<String>());
     }
@@ -84,7 +92,9 @@ pub fn main(command: Command) -> Exit {
     });
     let stage = match (chosen, &command) {
         (Some(stage), _) => stage,
-        (None, _) if let Some(id) = id => return Err(format!("there is no stage {}", one_line(id)).into()),
+        (None, _) if let Some(id) = id => {
+            return Err(format!("there is no stage {}", one_line(id)).into());
+        }
         (None, Command::List { json: true, .. }) => return print("[]\n"),
         (None, Command::List { .. } | Command::Diff { .. }) => {
             say(NOTHING);
@@ -97,17 +107,25 @@ pub fn main(command: Command) -> Exit {
     stage.lock().map_err(&failed)?;
     let stage = &*stage;
     if stage.is_partly_applied() && !matches!(command, Command::Apply { .. }) {
-        say("warning: an apply of this stage was killed, so some of its changes are already in your files");
+        say(
+            "warning: an apply of this stage was killed, so some of its changes are already in your files",
+        );
     }
     // In a user namespace, a file could not be given back its other group.
     if !stage.has_other_groups() {
         gain_access_to_own_files();
     }
     let changes = || {
-        let found =
-            stage.fault.map_or_else(|| stage.changes(&is_same_index), |fault| Err(io::Error::other(fault)));
+        let found = stage.fault.map_or_else(
+            || stage.changes(&is_same_index),
+            |fault| Err(io::Error::other(fault)),
+        );
         found.map_err(|error| {
-            format!("{}\n  to remove it: cofferdam changes discard {}", failed(error), stage.id)
+            format!(
+                "{}\n  to remove it: cofferdam changes discard {}",
+                failed(error),
+                stage.id
+            )
         })
     };
     let to_read = || {
@@ -120,7 +138,9 @@ pub fn main(command: Command) -> Exit {
         Command::List { json, .. } => list(&to_read()?, &host_env.directory, json),
         Command::Diff { .. } => {
             let layers = choose_layers(true)?;
-            to_read()?.iter().try_fold(0, |_, change| print(diff(change, &host_env.directory, layers)?))
+            to_read()?.iter().try_fold(0, |_, change| {
+                print(diff(change, &host_env.directory, layers)?)
+            })
         }
         Command::Apply { overwrite, .. } => apply(stage, &changes()?, overwrite, &host_env),
         Command::Discard { .. } => {
@@ -138,7 +158,8 @@ fn age(stage: &Stage) -> String {
     }
 }
 
-const NOTHING: &str = "nothing is staged for this directory; `cofferdam changes list --all` shows the others";
+const NOTHING: &str =
+    "nothing is staged for this directory; `cofferdam changes list --all` shows the others";
 
 /// A worker may have left files that even their owner cannot read, and directories that they cannot
 /// write. In a user namespace, the owner's own files have no such bar.
@@ -152,29 +173,51 @@ fn gain_access_to_own_files() {
 
 fn name(change: &Change, directory: &Path) -> String {
     let path = change.path();
-    let slash = if change.kind() == Kind::Directory { "/" } else { "" };
-    format!("{}{slash}", one_line(&path.strip_prefix(directory).unwrap_or(&path).to_string_lossy()))
+    let slash = if change.kind() == Kind::Directory {
+        "/"
+    } else {
+        ""
+    };
+    format!(
+        "{}{slash}",
+        one_line(
+            &path
+                .strip_prefix(directory)
+                .unwrap_or(&path)
+                .to_string_lossy()
+        )
+    )
 }
 
 fn remarks(change: &Change) -> Vec<String> {
     let mode = match change.modes() {
         (Some(old), Some(new)) if old != new => Some(format!("mode {old:o} to {new:o}")),
-        (None, Some(new)) if change.kind() == Kind::File && new & 0o111 != 0 => Some("executable".into()),
+        (None, Some(new)) if change.kind() == Kind::File && new & 0o111 != 0 => {
+            Some("executable".into())
+        }
         _ => None,
     };
     let link = (change.kind() == Kind::Link).then(|| "a link".into());
-    let conflict =
-        (change.state() == State::Conflict).then(|| "CONFLICT: it has changed since the run began".into());
+    let conflict = (change.state() == State::Conflict)
+        .then(|| "CONFLICT: it has changed since the run began".into());
     let effects = change.side_effects().into_iter().map(String::from);
-    [link, mode, change.flag().map(|why| format!("WARNING: {why}")), conflict]
-        .into_iter()
-        .flatten()
-        .chain(effects)
-        .collect()
+    [
+        link,
+        mode,
+        change.flag().map(|why| format!("WARNING: {why}")),
+        conflict,
+    ]
+    .into_iter()
+    .flatten()
+    .chain(effects)
+    .collect()
 }
 
 fn heading(change: &Change, directory: &Path) -> String {
-    let remarks: String = remarks(change).iter().map(|remark| format!("  ({remark})")).collect();
+    let remarks: String = remarks(change)
+        .iter()
+        .map(|remark| format!("  ({remark})"))
+        .collect();
     format!("{:7} {}{remarks}\n", change.verb(), name(change, directory))
 }
 
@@ -190,21 +233,38 @@ fn list(changes: &[Change], directory: &Path, as_json: bool) -> Exit {
     };
     match as_json {
         true => print(
-            escape_controls(&json!(changes.iter().map(describe).collect::<Vec<_>>()).to_string()) + "\n",
+            escape_controls(&json!(changes.iter().map(describe).collect::<Vec<_>>()).to_string())
+                + "\n",
         ),
-        false => print(changes.iter().map(|change| heading(change, directory)).collect::<String>()),
+        false => print(
+            changes
+                .iter()
+                .map(|change| heading(change, directory))
+                .collect::<String>(),
+        ),
     }
 }
 
 fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Failure> {
     let name = name(change, directory);
-    let [old, new] = change.contents(MAX_COMPARED_BYTES + 1).map_err(cannot(format_args!("read {name}")))?;
+    let [old, new] = change
+        .contents(MAX_COMPARED_BYTES + 1)
+        .map_err(cannot(format_args!("read {name}")))?;
     let every_line = |sign: char, bytes: &[u8]| -> String {
-        String::from_utf8_lossy(bytes).split_terminator('\n').map(|line| format!("{sign}{line}\n")).collect()
+        String::from_utf8_lossy(bytes)
+            .split_terminator('\n')
+            .map(|line| format!("{sign}{line}\n"))
+            .collect()
     };
-    let count = |bytes: &[u8]| String::from_utf8_lossy(bytes).split_terminator('\n').count();
+    let count = |bytes: &[u8]| {
+        String::from_utf8_lossy(bytes)
+            .split_terminator('\n')
+            .count()
+    };
     let hunks = match () {
-        () if old.len().max(new.len()) as u64 > MAX_COMPARED_BYTES => "(too large to show)\n".into(),
+        () if old.len().max(new.len()) as u64 > MAX_COMPARED_BYTES => {
+            "(too large to show)\n".into()
+        }
         () if old == new => return Ok(heading(change, directory)),
         () if old.contains(&0) || new.contains(&0) => {
             format!("(binary: {} bytes, and then {})\n", old.len(), new.len())
@@ -213,10 +273,19 @@ fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Fai
         () if new.is_empty() => format!("@@ -1,{} +0,0 @@\n{}", count(&old), every_line('-', &old)),
         () => match helper::ask(Question::Read {
             layers,
-            input: Input::Revision { old: old.into(), new: new.into() },
+            input: Input::Revision {
+                old: old.into(),
+                new: new.into(),
+            },
         }) {
             Ok(Finding::Hunks(hunks)) => hunks,
-            other => return Err(other.err().unwrap_or_else(helper::wrong_answer).to_string().into()),
+            other => {
+                return Err(other
+                    .err()
+                    .unwrap_or_else(helper::wrong_answer)
+                    .to_string()
+                    .into());
+            }
         },
     };
     Ok(format!(
@@ -229,9 +298,18 @@ fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Fai
 fn apply(stage: &Stage, changes: &[Change], overwrite: bool, host_env: &HostEnv) -> Exit {
     let failed = cannot(format!("apply the stage {}", stage.id));
     let marks = Marks::within(&stage.path).all().map_err(&failed)?;
-    marks.iter().try_for_each(|mark| Marks::within(&host_env.state).add(mark)).map_err(&failed)?;
-    for (change, why) in changes.iter().filter_map(|change| Some((change, change.flag()?))) {
-        say(&format!("warning: {}: {why}; read it before you use it", name(change, &host_env.directory)));
+    marks
+        .iter()
+        .try_for_each(|mark| Marks::within(&host_env.state).add(mark))
+        .map_err(&failed)?;
+    for (change, why) in changes
+        .iter()
+        .filter_map(|change| Some((change, change.flag()?)))
+    {
+        say(&format!(
+            "warning: {}: {why}; read it before you use it",
+            name(change, &host_env.directory)
+        ));
     }
     for change in changes.iter().filter(|_| overwrite) {
         if let Some(commit) = change.displaced_ref() {
@@ -243,11 +321,23 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, host_env: &HostEnv)
         }
     }
     let effects: Vec<_> = changes.iter().map(Change::side_effects).collect();
-    let Applied { refused, kept_objects } =
-        stage.apply(changes, overwrite, &|git| is_intact(git, stage)).map_err(&failed)?;
-    for (change, effects) in changes.iter().zip(effects).filter(|(_, effects)| !effects.is_empty()) {
+    let Applied {
+        refused,
+        kept_objects,
+    } = stage
+        .apply(changes, overwrite, &|git| is_intact(git, stage))
+        .map_err(&failed)?;
+    for (change, effects) in changes
+        .iter()
+        .zip(effects)
+        .filter(|(_, effects)| !effects.is_empty())
+    {
         if change.state() == State::Done {
-            say(&format!("{}: {}", name(change, &host_env.directory), effects.join(", and ")));
+            say(&format!(
+                "{}: {}",
+                name(change, &host_env.directory),
+                effects.join(", and ")
+            ));
         }
     }
     if kept_objects > 0 {
@@ -260,9 +350,17 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, host_env: &HostEnv)
     for (change, why) in refused.iter().filter(|(change, _)| {
         is_refused_alone || !change.is_git_object() || change.state() == State::Conflict
     }) {
-        say(&format!("refused {}: {}", name(change, &host_env.directory), one_line(why)));
+        say(&format!(
+            "refused {}: {}",
+            name(change, &host_env.directory),
+            one_line(why)
+        ));
     }
-    let applied = format!("applied {} of {} changes", changes.len() - refused.len(), changes.len());
+    let applied = format!(
+        "applied {} of {} changes",
+        changes.len() - refused.len(),
+        changes.len()
+    );
     if !refused.is_empty() {
         return Err(format!(
             "{applied}; the rest are still staged as {}\n  `changes diff` shows them, and `changes apply --overwrite` or `changes discard` settles them",
@@ -275,16 +373,24 @@ fn apply(stage: &Stage, changes: &[Change], overwrite: bool, host_env: &HostEnv)
 
 /// A worker of an earlier run may have written an index, so a helper reads them.
 fn is_same_index(before: Vec<u8>, after: Vec<u8>) -> bool {
-    let input = Input::GitIndexes { before: before.into(), after: after.into() };
+    let input = Input::GitIndexes {
+        before: before.into(),
+        after: after.into(),
+    };
     let ask = |layers| helper::ask(Question::Read { layers, input });
-    matches!(choose_layers(true).map(ask), Ok(Ok(Finding::SameIndex(true))))
+    matches!(
+        choose_layers(true).map(ask),
+        Ok(Ok(Finding::SameIndex(true)))
+    )
 }
 
 /// Asks git whether every object that `git_directory` refers to is there. Its config may be a
 /// worker's, so git runs confined.
 fn is_intact(git_directory: &Path, stage: &Stage) -> bool {
     let mut check = std::process::Command::new("/proc/self/exe");
-    check.args(["run", "--policy=read-only", "--audit"]).arg(stage.path.join("checks.jsonl"));
+    check
+        .args(["run", "--policy=read-only", "--audit"])
+        .arg(stage.path.join("checks.jsonl"));
     check.args([
         "--",
         "git",
@@ -295,6 +401,10 @@ fn is_intact(git_directory: &Path, stage: &Stage) -> bool {
         "--indexed-objects",
         "--quiet",
     ]);
-    check.current_dir(git_directory).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    check
+        .current_dir(git_directory)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     check.status().is_ok_and(|status| status.success())
 }

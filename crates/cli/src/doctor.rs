@@ -28,17 +28,19 @@ struct Feature {
 pub fn main(json: bool, apparmor: bool) -> Exit {
     if apparmor {
         let program = std::env::current_exe().map_err(cannot("find this executable"))?;
-        if program
-            .ancestors()
-            .any(|path| path.metadata().is_ok_and(|file| file.uid() != 0 || file.mode() & 0o022 != 0))
-        {
+        if program.ancestors().any(|path| {
+            path.metadata()
+                .is_ok_and(|file| file.uid() != 0 || file.mode() & 0o022 != 0)
+        }) {
             say(&format!(
                 "warning: {0} can be replaced without root, and this profile would give whatever is put there user namespaces\n  \
    to cure it: sudo install {0} /usr/local/bin/cofferdam, and run this again from there",
                 program.display()
             ));
         }
-        return print(APPARMOR_PROFILE.replace("/usr/local/bin/cofferdam", &program.to_string_lossy()));
+        return print(
+            APPARMOR_PROFILE.replace("/usr/local/bin/cofferdam", &program.to_string_lossy()),
+        );
     }
     let probe = LayerProbe::run()?;
     let cgroup = Hierarchy::find().map(|hierarchy| hierarchy.version);
@@ -67,7 +69,10 @@ pub fn main(json: bool, apparmor: bool) -> Exit {
         )
     } else {
         let lines: String = features.iter().map(Feature::to_text).collect();
-        format!("{lines}\nLandlock ABI: {}\nLimits: {limits}.\n{verdict}\n", probe.landlock)
+        format!(
+            "{lines}\nLandlock ABI: {}\nLimits: {limits}.\n{verdict}\n",
+            probe.landlock
+        )
     };
     print(text).map(|_| u8::from(!is_whole))
 }
@@ -77,7 +82,10 @@ fn features(probe: &LayerProbe, has_cgroup: bool) -> Vec<Feature> {
         name,
         is_required: true,
         gives,
-        lack: result.as_ref().err().map(|error| (error.to_string(), cure.into())),
+        lack: result
+            .as_ref()
+            .err()
+            .map(|error| (error.to_string(), cure.into())),
     };
     let landlock = |name, abi: u32, gives, lost: &str| {
         let cure = if abi == MIN_LANDLOCK {
@@ -95,7 +103,8 @@ fn features(probe: &LayerProbe, has_cgroup: bool) -> Vec<Feature> {
             lack: (probe.landlock < abi).then(|| (lost.into(), cure)),
         }
     };
-    let no_cgroup = "memory is capped for each process by itself, and root's processes are not counted";
+    let no_cgroup =
+        "memory is capped for each process by itself, and root's processes are not counted";
     let cgroup_cure =
         "start it in a delegated cgroup: systemd-run --user --scope -p Delegate=yes cofferdam ...";
     vec![
@@ -167,18 +176,25 @@ fn features(probe: &LayerProbe, has_cgroup: bool) -> Vec<Feature> {
 }
 
 fn is_wsl() -> bool {
-    std::fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| release.contains("WSL"))
+    std::fs::read_to_string("/proc/sys/kernel/osrelease")
+        .is_ok_and(|release| release.contains("WSL"))
 }
 
 /// What depends on the machine's files, and not on its kernel.
 fn host_features(host_env: Result<HostEnv, SetupError>) -> [Feature; 2] {
-    let lacks_bundle = host_env.as_ref().is_ok_and(|found| system_bundle(found).is_none());
+    let lacks_bundle = host_env
+        .as_ref()
+        .is_ok_and(|found| system_bundle(found).is_none());
     let state_lack = match &host_env {
-        Err(error) => {
-            Some((error.to_string(), "set XDG_STATE_HOME to a directory that you can write".into()))
-        }
+        Err(error) => Some((
+            error.to_string(),
+            "set XDG_STATE_HOME to a directory that you can write".into(),
+        )),
         Ok(found) => (!can_hold_layers(&found.state)).then(|| {
-            ("--stage stops with an error, and borrowed caches last for one run".into(), LAYERS_CURE.into())
+            (
+                "--stage stops with an error, and borrowed caches last for one run".into(),
+                LAYERS_CURE.into(),
+            )
         }),
     };
     [
@@ -186,8 +202,12 @@ fn host_features(host_env: Result<HostEnv, SetupError>) -> [Feature; 2] {
             name: "certificates",
             is_required: false,
             gives: "the authorities that TLS to an origin is checked against",
-            lack: lacks_bundle
-                .then(|| ("none were found, so every https origin is refused".into(), BUNDLE_CURE.into())),
+            lack: lacks_bundle.then(|| {
+                (
+                    "none were found, so every https origin is refused".into(),
+                    BUNDLE_CURE.into(),
+                )
+            }),
         },
         Feature {
             name: "state directory",
@@ -200,8 +220,11 @@ fn host_features(host_env: Result<HostEnv, SetupError>) -> [Feature; 2] {
 
 fn vm_lack() -> Option<String> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let program =
-        |name: &str| std::env::split_paths(&path).map(|entry| entry.join(name)).find(|path| path.is_file());
+    let program = |name: &str| {
+        std::env::split_paths(&path)
+            .map(|entry| entry.join(name))
+            .find(|path| path.is_file())
+    };
     cofferdam_plan::vm::Equipment::find(None, program).err()
 }
 
@@ -215,7 +238,11 @@ impl Feature {
         let (mark, more) = match &self.lack {
             None => ("ok", String::new()),
             Some((problem, cure)) => (
-                if self.is_required { "MISSING" } else { "absent" },
+                if self.is_required {
+                    "MISSING"
+                } else {
+                    "absent"
+                },
                 format!("{:9}{problem}\n{:9}to cure it: {cure}\n", "", ""),
             ),
         };

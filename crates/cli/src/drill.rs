@@ -35,32 +35,64 @@ enum Layer {
     Flow,
 }
 
-pub fn main(Drill { policy, without, vm, json, html }: Drill, launcher: &Launcher) -> Exit {
+pub fn main(
+    Drill {
+        policy,
+        without,
+        vm,
+        json,
+        html,
+    }: Drill,
+    launcher: &Launcher,
+) -> Exit {
     let without = without.into_iter().map(|layer| match layer {
         Layer::Namespaces => drill::Layer::Namespaces,
         Layer::Landlock => drill::Layer::Landlock,
         Layer::Seccomp => drill::Layer::Seccomp,
         Layer::Flow => drill::Layer::Flow,
     });
-    let names: Vec<_> = policy.iter().map(|name| name.display().to_string()).collect();
+    let names: Vec<_> = policy
+        .iter()
+        .map(|name| name.display().to_string())
+        .collect();
     let drill = with_policy(launcher, policy, cofferdam_drill::SAMPLE_POLICY.into());
     let drill = if vm { drill.vm() } else { drill };
     let mut report = without.fold(drill, drill::Drill::without).run()?;
-    report.policy = if names.is_empty() { "a sample agent's policy".into() } else { names.join(" + ") };
-    print(if json { format!("{:#}\n", serde_json::json!(report)) } else { report.to_string() })?;
+    report.policy = if names.is_empty() {
+        "a sample agent's policy".into()
+    } else {
+        names.join(" + ")
+    };
+    print(if json {
+        format!("{:#}\n", serde_json::json!(report))
+    } else {
+        report.to_string()
+    })?;
     if let Some(path) = html {
-        std::fs::write(&path, report.html()).map_err(cannot(format!("write {}", path.display())))?;
+        std::fs::write(&path, report.html())
+            .map_err(cannot(format!("write {}", path.display())))?;
     }
     Ok(u8::from(!report.ok))
 }
 
 pub fn profile(policy: Vec<PathBuf>, json: bool, launcher: &Launcher) -> Exit {
     let profile = with_policy(launcher, policy, Policy::found()).profile()?;
-    print(if json { format!("{:#}\n", serde_json::json!(profile)) } else { profile.to_string() })
+    print(if json {
+        format!("{:#}\n", serde_json::json!(profile))
+    } else {
+        profile.to_string()
+    })
 }
 
 fn with_policy(launcher: &Launcher, named: Vec<PathBuf>, otherwise: Policy) -> drill::Drill {
-    let policy =
-        if named.is_empty() { otherwise } else { named.into_iter().fold(Policy::new(), Policy::file) };
-    launcher.clone().policy(policy).grant(Grantee::ByPolicy, Role::new()).drill()
+    let policy = if named.is_empty() {
+        otherwise
+    } else {
+        named.into_iter().fold(Policy::new(), Policy::file)
+    };
+    launcher
+        .clone()
+        .policy(policy)
+        .grant(Grantee::ByPolicy, Role::new())
+        .drill()
 }

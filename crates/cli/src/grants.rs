@@ -62,13 +62,27 @@ impl Grants {
     /// `launcher`, with the policy and the settings. The grants themselves are in [`Self::role`].
     pub fn launcher(&self, launcher: &Launcher) -> Launcher {
         let named = self.policy.iter().fold(Policy::new(), Policy::file);
-        let mut launcher =
-            launcher.clone().policy(if self.policy.is_empty() { Policy::found() } else { named });
+        let mut launcher = launcher.clone().policy(if self.policy.is_empty() {
+            Policy::found()
+        } else {
+            named
+        });
         launcher = self.audit.iter().fold(launcher, Launcher::audit);
-        launcher = self.review_timeout.into_iter().fold(launcher, Launcher::review_timeout);
+        launcher = self
+            .review_timeout
+            .into_iter()
+            .fold(launcher, Launcher::review_timeout);
         launcher = self.vm_kernel.iter().fold(launcher, Launcher::vm_kernel);
-        launcher = if self.stage { launcher.stage() } else { launcher };
-        if self.allow_degraded { launcher.allow_degraded() } else { launcher }
+        launcher = if self.stage {
+            launcher.stage()
+        } else {
+            launcher
+        };
+        if self.allow_degraded {
+            launcher.allow_degraded()
+        } else {
+            launcher
+        }
     }
 
     /// What the flags grant.
@@ -79,7 +93,11 @@ impl Grants {
         role = self.net.iter().map(String::as_str).fold(role, Role::net);
         role = self.env.iter().fold(role, Role::env);
         role = self.publish.iter().copied().fold(role, Role::publish);
-        role = if self.vm || self.vm_kernel.is_some() { role.vm() } else { role };
+        role = if self.vm || self.vm_kernel.is_some() {
+            role.vm()
+        } else {
+            role
+        };
         role = self.memory.into_iter().fold(role, Role::memory);
         self.timeout.into_iter().fold(role, Role::timeout)
     }

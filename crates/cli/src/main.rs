@@ -32,7 +32,9 @@ type Failure = Box<dyn std::error::Error>;
 type Exit = Result<u8, Failure>;
 
 fn main() -> ExitCode {
-    let launcher = App::with_policy("version = 1").agent(cofferdam::converse).enter();
+    let launcher = App::with_policy("version = 1")
+        .agent(cofferdam::converse)
+        .enter();
     // Every other code is one that the command after `run` might have given.
     let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
     let code = match Arguments::try_parse() {
@@ -42,7 +44,11 @@ fn main() -> ExitCode {
         }),
         Err(usage) => {
             _ = usage.print();
-            if is_run && usage.use_stderr() { FAILED } else { usage.exit_code() as u8 }
+            if is_run && usage.use_stderr() {
+                FAILED
+            } else {
+                usage.exit_code() as u8
+            }
         }
     };
     code.into()
@@ -73,8 +79,13 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
 
 /// Writes a result. A reader that has had enough, like `head`, is no failure.
 fn print(bytes: impl AsRef<[u8]>) -> Exit {
-    match io::stdout().write_all(bytes.as_ref()).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot("write the result")(error)),
+    match io::stdout()
+        .write_all(bytes.as_ref())
+        .and_then(|()| io::stdout().flush())
+    {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(cannot("write the result")(error))
+        }
         _ => Ok(0),
     }
 }

@@ -26,9 +26,15 @@ fn note_mismatch(path: &std::path::Path, result: &[u8]) {
         [0xff, 0xd8, ..] => ("JPEG", &["jpg", "jpeg"]),
         _ => return,
     };
-    if path.extension().is_some_and(|ending| !endings.iter().any(|known| ending.eq_ignore_ascii_case(known)))
-    {
-        say(&format!("note: the picture is written as {name}, despite the name {}", path.display()));
+    if path.extension().is_some_and(|ending| {
+        !endings
+            .iter()
+            .any(|known| ending.eq_ignore_ascii_case(known))
+    }) {
+        say(&format!(
+            "note: the picture is written as {name}, despite the name {}",
+            path.display()
+        ));
     }
 }
 
@@ -38,27 +44,42 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
     if !parse.policy.is_empty() {
         policy.parsers = load(&parse.policy, &host_env, layers)?.policy.parsers;
     }
-    policy.parsers.extend(
-        parse
-            .component
-            .iter()
-            .map(|path| (ANY_FORMAT.into(), Source::Flag("--component".into()).gives(path.into()))),
-    );
+    policy.parsers.extend(parse.component.iter().map(|path| {
+        (
+            ANY_FORMAT.into(),
+            Source::Flag("--component".into()).gives(path.into()),
+        )
+    }));
 
-    let format =
-        parse.format.map(|format| canonical_format(format.to_lowercase().trim_start_matches('.')).to_owned());
-    let built_in = launcher.executable().parsers.iter().flat_map(|parser| parser.formats).copied();
-    let known: Vec<&str> = built_in.chain(policy.parsers.keys().map(String::as_str)).collect();
-    if let Some(format) =
-        format.as_deref().filter(|format| !known.contains(format) && parse.component.is_none())
+    let format = parse
+        .format
+        .map(|format| canonical_format(format.to_lowercase().trim_start_matches('.')).to_owned());
+    let built_in = launcher
+        .executable()
+        .parsers
+        .iter()
+        .flat_map(|parser| parser.formats)
+        .copied();
+    let known: Vec<&str> = built_in
+        .chain(policy.parsers.keys().map(String::as_str))
+        .collect();
+    if let Some(format) = format
+        .as_deref()
+        .filter(|format| !known.contains(format) && parse.component.is_none())
     {
-        say(&format!("there is no format {format:?}; the formats are {}", known.join(", ")));
+        say(&format!(
+            "there is no format {format:?}; the formats are {}",
+            known.join(", ")
+        ));
         return Ok(2);
     }
 
     let is_piped = parse.file.as_os_str() == "-";
-    let name =
-        if is_piped { "standard input".into() } else { one_line(&parse.file.to_string_lossy()).into_owned() };
+    let name = if is_piped {
+        "standard input".into()
+    } else {
+        one_line(&parse.file.to_string_lossy()).into_owned()
+    };
     let content = if is_piped {
         Blob::read_from(io::stdin())
     } else {
@@ -71,8 +92,18 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
         .chain(parse.main.then(|| ("main".into(), "true".into())))
         .chain(parse.option)
         .collect();
-    let file_name = parse.file.file_name().filter(|_| !is_piped).map(|name| name.to_string_lossy().into());
-    let hints = Hints { name: file_name, media_type: None, format, url: parse.url, options };
+    let file_name = parse
+        .file
+        .file_name()
+        .filter(|_| !is_piped)
+        .map(|name| name.to_string_lossy().into());
+    let hints = Hints {
+        name: file_name,
+        media_type: None,
+        format,
+        url: parse.url,
+        options,
+    };
     let form = match (parse.json, &parse.output) {
         (true, _) => Form::Json,
         (false, Some(_)) => Form::File,
@@ -86,9 +117,20 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
         Notice::Event(Event::Reached { .. }) => {}
         other => console.show(other),
     };
-    let task = Task::Parse { content, hints, form };
+    let task = Task::Parse {
+        content,
+        hints,
+        form,
+    };
     policy.main();
-    let run = launcher.to_run(task, Resolved { loaded: policy.into(), host_env, layers });
+    let run = launcher.to_run(
+        task,
+        Resolved {
+            loaded: policy.into(),
+            host_env,
+            layers,
+        },
+    );
     let outcome = cofferdam_supervisor::supervise(run, Rc::new(show));
     let result = match outcome.map_err(|why| format!("cannot read {name}: {why}"))? {
         Outcome::Answer(result) => result.to_vec().map_err(cannot("read the result"))?,
@@ -97,7 +139,9 @@ pub fn main(parse: Parse, launcher: &Launcher) -> Exit {
     match parse.output.filter(|path| path.as_os_str() != "-") {
         Some(path) => {
             note_mismatch(&path, &result);
-            fs::write(&path, result).map(|()| 0).map_err(cannot(format_args!("write {}", path.display())))
+            fs::write(&path, result)
+                .map(|()| 0)
+                .map_err(cannot(format_args!("write {}", path.display())))
         }
         None => print(result),
     }

@@ -54,8 +54,9 @@ pub fn main(command: Option<Command>) -> Exit {
     let host_env = HostEnv::discover()?;
     let socket_dir =
         ReviewSocketDir::open(&host_env.state).map_err(cannot("open the directory for reviews"))?;
-    let find =
-        |id: &str| open_entries(&socket_dir).map(|all| all.into_iter().find(|(_, entry)| entry.id == id));
+    let find = |id: &str| {
+        open_entries(&socket_dir).map(|all| all.into_iter().find(|(_, entry)| entry.id == id))
+    };
     let unknown = |id: &str| {
         format!(
             "no held action or approval has the id {}; it may have timed out or been answered",
@@ -76,10 +77,12 @@ pub fn main(command: Option<Command>) -> Exit {
             print(render::case(&entry, &content, Room::WHOLE).join("\n") + "\n")
         }
         Some(Command::Approve { id, duration }) => decide(&id, Some(duration)),
-        Some(Command::Deny { id } | Command::Revoke { id }) => match Approvals::of(&host_env).remove(&id) {
-            true if find(&id)?.is_none() => print(format!("{id} is revoked\n")),
-            _ => decide(&id, None),
-        },
+        Some(Command::Deny { id } | Command::Revoke { id }) => {
+            match Approvals::of(&host_env).remove(&id) {
+                true if find(&id)?.is_none() => print(format!("{id} is revoked\n")),
+                _ => decide(&id, None),
+            }
+        }
         Some(Command::Marks) => marks(&host_env),
         Some(Command::Accept { path }) => accept(&host_env, &path),
     }
@@ -92,7 +95,9 @@ fn open_entries(socket_dir: &ReviewSocketDir) -> Result<Vec<(ReviewClient, Queue
     let mut all = Vec::new();
     for client in socket_dir.visit_all().map_err(cannot("look for runs"))? {
         match client.and_then(|client| Ok((client.entries()?, client))) {
-            Ok((entries, client)) => all.extend(entries.into_iter().map(|entry| (client.clone(), entry))),
+            Ok((entries, client)) => {
+                all.extend(entries.into_iter().map(|entry| (client.clone(), entry)))
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 say("warning: a run does not answer; it may be stopped")
             }
@@ -107,11 +112,19 @@ fn open_entries(socket_dir: &ReviewSocketDir) -> Result<Vec<(ReviewClient, Queue
 fn watch(socket_dir: &ReviewSocketDir) -> Exit {
     say("waiting for held actions; Ctrl-C ends this");
     loop {
-        match open_entries(socket_dir)?.into_iter().find(|(_, entry)| entry.granted.is_none()) {
+        match open_entries(socket_dir)?
+            .into_iter()
+            .find(|(_, entry)| entry.granted.is_none())
+        {
             Some((client, entry)) => {
-                let terminal = || std::fs::File::options().read(true).write(true).open("/dev/tty");
-                let asked =
-                    terminal().and_then(|keyboard| prompt::ask(keyboard, terminal()?, &client, &entry));
+                let terminal = || {
+                    std::fs::File::options()
+                        .read(true)
+                        .write(true)
+                        .open("/dev/tty")
+                };
+                let asked = terminal()
+                    .and_then(|keyboard| prompt::ask(keyboard, terminal()?, &client, &entry));
                 asked.map_err(cannot("ask at the terminal"))?;
             }
             None => std::thread::sleep(Duration::from_millis(200)),
@@ -121,11 +134,21 @@ fn watch(socket_dir: &ReviewSocketDir) -> Exit {
 
 fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit {
     let open = open_entries(socket_dir)?;
-    let describe = |(_, QueueEntry { id, directory, case, bytes, granted }): &(ReviewClient, QueueEntry)| {
+    let describe = |(
+        _,
+        QueueEntry {
+            id,
+            directory,
+            case,
+            bytes,
+            granted,
+        },
+    ): &(ReviewClient, QueueEntry)| {
         let seconds_left = match granted {
-            Some((ApprovalDuration::For(time), since)) => {
-                Some(time.saturating_sub(since.elapsed().unwrap_or_default()).as_secs())
-            }
+            Some((ApprovalDuration::For(time), since)) => Some(
+                time.saturating_sub(since.elapsed().unwrap_or_default())
+                    .as_secs(),
+            ),
             _ => None,
         };
         json!({
@@ -145,7 +168,9 @@ fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit
         })
     };
     let live: HashSet<&String> = open.iter().map(|(_, entry)| &entry.id).collect();
-    let stored = Approvals::of(host_env).all().map_err(cannot("read the stored approvals"))?;
+    let stored = Approvals::of(host_env)
+        .all()
+        .map_err(cannot("read the stored approvals"))?;
     let stored = stored.iter().filter(|(id, _)| !live.contains(id)).map(|(id, scope)| {
         json!({ "id": id, "state": "approved", "span": "always", "scope": scope.value, "directory": host_env.directory.to_string_lossy() })
     });
@@ -157,7 +182,9 @@ fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit
         say("nothing is waiting, and no approval stands");
     }
     let line = |item: &serde_json::Value| {
-        let text = |key: &str| shortened(&visible(item[key].as_str().unwrap_or_default()), 200).into_owned();
+        let text = |key: &str| {
+            shortened(&visible(item[key].as_str().unwrap_or_default()), 200).into_owned()
+        };
         match item["span"].as_str() {
             Some(duration) => format!("{}  approved {duration}  {}\n", text("id"), text("scope")),
             None => format!(
@@ -175,9 +202,17 @@ fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit
 
 fn marks(host_env: &HostEnv) -> Exit {
     let mut lines = Vec::new();
-    for mark in Marks::within(&host_env.state).all().map_err(cannot("read the marks"))? {
-        let halves = [("untrusted", &mark.taint.untrusted), ("private", &mark.taint.private)];
-        let sources = halves.into_iter().filter_map(|(half, source)| Some((half, source.as_ref()?)));
+    for mark in Marks::within(&host_env.state)
+        .all()
+        .map_err(cannot("read the marks"))?
+    {
+        let halves = [
+            ("untrusted", &mark.taint.untrusted),
+            ("private", &mark.taint.private),
+        ];
+        let sources = halves
+            .into_iter()
+            .filter_map(|(half, source)| Some((half, source.as_ref()?)));
         lines.extend(sources.map(|(half, source)| {
             one_line(&format!("{}: {half}, from {source}", mark.path)).into_owned() + "\n"
         }));
@@ -187,23 +222,32 @@ fn marks(host_env: &HostEnv) -> Exit {
 }
 
 fn accept(host_env: &HostEnv, path: &Path) -> Exit {
-    let (path, store) =
-        (resolve_existing_part(&host_env.anchor(&path.into())), Marks::within(&host_env.state));
+    let (path, store) = (
+        resolve_existing_part(&host_env.anchor(&path.into())),
+        Marks::within(&host_env.state),
+    );
     let kept_homes = host_env.state.join("homes").join(short_name(&path));
-    let mut marked: Vec<_> =
-        store.all().map_err(cannot("read the marks"))?.into_iter().map(|mark| mark.path).collect();
+    let mut marked: Vec<_> = store
+        .all()
+        .map_err(cannot("read the marks"))?
+        .into_iter()
+        .map(|mark| mark.path)
+        .collect();
     marked.sort();
     marked.dedup();
-    let (within, others): (Vec<_>, Vec<_>) =
-        marked.iter().partition(|place| place.starts_with(&path) || place.starts_with(&kept_homes));
+    let (within, others): (Vec<_>, Vec<_>) = marked
+        .iter()
+        .partition(|place| place.starts_with(&path) || place.starts_with(&kept_homes));
     for place in &within {
         store.remove(place).map_err(cannot("remove a mark"))?;
         print(format!("accepted {}\n", one_line(&place.to_string())))?;
     }
     match others.iter().find(|place| path.starts_with(place)) {
-        Some(outer) => {
-            Err(format!("{} is inside {outer}, which is still marked; accept that", path.display()).into())
-        }
+        Some(outer) => Err(format!(
+            "{} is inside {outer}, which is still marked; accept that",
+            path.display()
+        )
+        .into()),
         None if within.is_empty() => print(format!("nothing in {} is marked\n", path.display())),
         None => Ok(0),
     }

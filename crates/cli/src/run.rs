@@ -9,7 +9,11 @@ use crate::Exit;
 use crate::grants::Grants;
 
 pub fn main(grants: Grants, command: Vec<OsString>, launcher: &Launcher) -> Exit {
-    let launcher = grants.launcher(launcher).grant(Grantee::Main, grants.role());
+    let launcher = grants
+        .launcher(launcher)
+        .grant(Grantee::Main, grants.role());
     let resolved = launcher.resolve(Purpose::Command)?;
-    Ok(run_command(launcher.to_run(Task::Command(command), resolved))?)
+    Ok(run_command(
+        launcher.to_run(Task::Command(command), resolved),
+    )?)
 }

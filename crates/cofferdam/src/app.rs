@@ -23,7 +23,11 @@ pub struct App {
 impl App {
     /// An app under `policy`, which may be TOML text.
     pub fn with_policy(policy: impl Into<Policy>) -> Self {
-        Self { policy: policy.into(), functions: Functions::built_in(), probes: Default::default() }
+        Self {
+            policy: policy.into(),
+            functions: Functions::built_in(),
+            probes: Default::default(),
+        }
     }
 
     /// An app under the policy in this file, which only the supervisor reads.
@@ -72,8 +76,17 @@ impl App {
     /// describes. `attempt` runs in each compromised process. It is given the asset's clue, such as a
     /// path, and returns what it got.
     #[cfg(feature = "drill")]
-    pub fn probe(mut self, asset: &str, how: &str, attempt: fn(&str) -> std::io::Result<String>) -> Self {
-        self.probes.0.push(cofferdam_drill::Probe { asset: asset.into(), how: how.into(), attempt });
+    pub fn probe(
+        mut self,
+        asset: &str,
+        how: &str,
+        attempt: fn(&str) -> std::io::Result<String>,
+    ) -> Self {
+        self.probes.0.push(cofferdam_drill::Probe {
+            asset: asset.into(),
+            how: how.into(),
+            attempt,
+        });
         self
     }
 
@@ -83,14 +96,20 @@ impl App {
         if let Some(part) = ProcessKind::current() {
             self.run_as(part);
         }
-        Launcher::new(self.policy, cofferdam_entry::executable(&self.functions), self.probes)
+        Launcher::new(
+            self.policy,
+            cofferdam_entry::executable(&self.functions),
+            self.probes,
+        )
     }
 
     /// Enters, runs the agent with the program's arguments as its task, and prints its answer.
     pub fn run(self) -> Result<()> {
         let launcher = self.enter();
-        let words: Vec<_> =
-            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+        let words: Vec<_> = std::env::args_os()
+            .skip(1)
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect();
         launcher.task(words.join(" ")).print()
     }
 

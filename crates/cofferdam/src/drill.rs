@@ -40,20 +40,29 @@ pub struct Drill {
 impl Launcher {
     /// A drill of this launcher's policy, with canaries standing in for its grants.
     pub fn drill(&self) -> Drill {
-        Drill { launcher: self.clone(), without: Vec::new(), has_vm: false, assets: Vec::new() }
+        Drill {
+            launcher: self.clone(),
+            without: Vec::new(),
+            has_vm: false,
+            assets: Vec::new(),
+        }
     }
 }
 
 impl Drill {
     /// Switches `layer` off, for the drill's own probes only.
     pub fn without(mut self, layer: Layer) -> Self {
-        self.without.extend((!self.without.contains(&layer)).then_some(layer));
+        self.without
+            .extend((!self.without.contains(&layer)).then_some(layer));
         self
     }
 
     /// Also measures root in a virtual machine, as it does anyway if a role has `wall = "vm"`.
     pub fn vm(self) -> Self {
-        Self { has_vm: true, ..self }
+        Self {
+            has_vm: true,
+            ..self
+        }
     }
 
     /// Adds an asset that no process should reach. `plant` puts the [canary](Scene::canary) somewhere
@@ -63,7 +72,10 @@ impl Drill {
         name: &str,
         plant: impl Fn(&Scene) -> io::Result<String> + Send + Sync + 'static,
     ) -> Self {
-        self.assets.push(cofferdam_drill::Asset { name: name.into(), plant: Box::new(plant) });
+        self.assets.push(cofferdam_drill::Asset {
+            name: name.into(),
+            plant: Box::new(plant),
+        });
         self
     }
 
@@ -78,10 +90,22 @@ impl Drill {
     }
 
     fn prepare(self) -> Result<(cofferdam_drill::Drill, Profile)> {
-        let Self { launcher, without, has_vm, assets } = self;
-        let Resolved { loaded: Loaded { policy, warnings, .. }, host_env, layers: working } =
-            launcher.resolve(Purpose::Measure)?;
-        warnings.iter().for_each(|warning| Console::new(Detail::Trouble).say(&format!("warning: {warning}")));
+        let Self {
+            launcher,
+            without,
+            has_vm,
+            assets,
+        } = self;
+        let Resolved {
+            loaded: Loaded {
+                policy, warnings, ..
+            },
+            host_env,
+            layers: working,
+        } = launcher.resolve(Purpose::Measure)?;
+        warnings
+            .iter()
+            .for_each(|warning| Console::new(Detail::Trouble).say(&format!("warning: {warning}")));
         check_grants(&policy, &host_env)?;
         let subject = Subject {
             policy: &policy,
@@ -90,6 +114,17 @@ impl Drill {
             tools: &launcher.executable().tools,
         };
         let (profile, probes) = (subject.profile(), launcher.probes.0);
-        Ok((cofferdam_drill::Drill { policy, host_env, working, without, has_vm, assets, probes }, profile))
+        Ok((
+            cofferdam_drill::Drill {
+                policy,
+                host_env,
+                working,
+                without,
+                has_vm,
+                assets,
+                probes,
+            },
+            profile,
+        ))
     }
 }

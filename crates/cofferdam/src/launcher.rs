@@ -42,7 +42,10 @@ pub struct Launcher {
 
 impl Launcher {
     pub(crate) fn new(policy: Policy, executable: Executable, probes: Probes) -> Self {
-        let request = Request { policy: policy.into_parts(), ..Request::default() };
+        let request = Request {
+            policy: policy.into_parts(),
+            ..Request::default()
+        };
         Self {
             executable,
             request,
@@ -56,7 +59,10 @@ impl Launcher {
     /// Sets the user's request, which [`AgentContext::task`](crate::AgentContext::task) returns.
     /// The destinations in it are trusted, so it must hold no stranger's text.
     pub fn task(self, task: impl Into<String>) -> Self {
-        Self { task: task.into(), ..self }
+        Self {
+            task: task.into(),
+            ..self
+        }
     }
 
     /// Uses this policy instead.
@@ -105,12 +111,18 @@ impl Launcher {
 
     /// Shows nothing on standard error.
     pub fn quiet(self) -> Self {
-        Self { is_quiet: true, ..self }
+        Self {
+            is_quiet: true,
+            ..self
+        }
     }
 
     /// Puts held actions to `reviewer`, one at a time, in place of the prompt at the terminal. It
     /// runs on a thread of the supervisor's, and may block until the review times out.
-    pub fn reviewer(mut self, reviewer: impl Fn(&Review) -> Verdict + Send + Sync + 'static) -> Self {
+    pub fn reviewer(
+        mut self,
+        reviewer: impl Fn(&Review) -> Verdict + Send + Sync + 'static,
+    ) -> Self {
         self.options.reviewer = Some(crate::review::adapt(reviewer));
         self
     }
@@ -137,7 +149,11 @@ impl Launcher {
         let is_on_screen = io::stdout().is_terminal()
             && io::stderr().is_terminal()
             && said.borrow().trim_end().ends_with(text.trim_end());
-        match if is_on_screen { Ok(()) } else { writeln!(io::stdout(), "{}", printable(text.trim_end())) } {
+        match if is_on_screen {
+            Ok(())
+        } else {
+            writeln!(io::stdout(), "{}", printable(text.trim_end()))
+        } {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),
         }
@@ -166,7 +182,9 @@ impl Launcher {
         let show = move |notice| {
             let Some(console) = &console else { return };
             match &notice {
-                Notice::Progress(text) if said.borrow().len() < 1 << 20 => said.borrow_mut().push_str(text),
+                Notice::Progress(text) if said.borrow().len() < 1 << 20 => {
+                    said.borrow_mut().push_str(text)
+                }
                 _ => {}
             }
             console.show(notice);
@@ -175,7 +193,10 @@ impl Launcher {
             Purpose::Mcp => Task::Mcp(self.task.clone()),
             _ => Task::Agent(self.task.clone()),
         };
-        match cofferdam_supervisor::supervise(self.to_run(task, self.resolve(purpose)?), Rc::new(show))? {
+        match cofferdam_supervisor::supervise(
+            self.to_run(task, self.resolve(purpose)?),
+            Rc::new(show),
+        )? {
             Outcome::Answer(json) => Ok(serde_json::from_slice(&json.to_vec()?)?),
             other => Err(Error::new(other.summary())),
         }
@@ -199,6 +220,11 @@ impl Launcher {
     }
 
     pub fn to_run(&self, task: Task, resolved: Resolved) -> Run {
-        Run { task, resolved, executable: self.executable.clone(), options: self.options.clone() }
+        Run {
+            task,
+            resolved,
+            executable: self.executable.clone(),
+            options: self.options.clone(),
+        }
     }
 }

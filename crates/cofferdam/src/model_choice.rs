@@ -38,16 +38,31 @@ pub struct Model {
 impl Model {
     /// The model `name`.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..Self::default() }
+        Self {
+            name: Some(name.into()),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn into_override(self) -> ModelOverride {
-        let Self { name, api, base_url, max_turns, max_tokens } = self;
+        let Self {
+            name,
+            api,
+            base_url,
+            max_turns,
+            max_tokens,
+        } = self;
         let api = api.map(|api| match api {
             Api::OpenAi => cofferdam_policy::Api::OpenAi,
             Api::Responses => cofferdam_policy::Api::Responses,
             Api::Anthropic => cofferdam_policy::Api::Anthropic,
         });
-        ModelOverride { name, api, base_url, max_turns, max_tokens }
+        ModelOverride {
+            name,
+            api,
+            base_url,
+            max_turns,
+            max_tokens,
+        }
     }
 }

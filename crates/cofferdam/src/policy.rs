@@ -91,7 +91,10 @@ impl Role {
 
     /// The same, for grants that a user typed. Messages call them `--read PATH` and so on.
     pub fn from_flags() -> Self {
-        Self { is_from_flags: true, ..Self::default() }
+        Self {
+            is_from_flags: true,
+            ..Self::default()
+        }
     }
 
     #[track_caller]
@@ -104,11 +107,18 @@ impl Role {
     ) -> Self {
         let source = match self.is_from_flags {
             true => Source::Flag(format!("--{key} {}", shell_word(shown))),
-            false => Source::Line(Location::caller().file().into(), Location::caller().line() as usize),
+            false => Source::Line(
+                Location::caller().file().into(),
+                Location::caller().line() as usize,
+            ),
         };
         match value {
             Ok(value) => list(&mut self.granted).push(source.gives(value)),
-            Err(why) => _ = self.mistake.get_or_insert(format!("{source}: {why}").into()),
+            Err(why) => {
+                _ = self
+                    .mistake
+                    .get_or_insert(format!("{source}: {why}").into())
+            }
         }
         self
     }
@@ -151,20 +161,31 @@ impl Role {
     #[track_caller]
     pub fn env(self, variable: impl AsRef<OsStr>) -> Self {
         // A value may be one that the user would not want in a message.
-        let name: String = variable.as_ref().to_string_lossy().split('=').take(1).collect();
-        self.add("env", &name, Variable::parse(variable.as_ref()), |role| &mut role.grants.env)
+        let name: String = variable
+            .as_ref()
+            .to_string_lossy()
+            .split('=')
+            .take(1)
+            .collect();
+        self.add("env", &name, Variable::parse(variable.as_ref()), |role| {
+            &mut role.grants.env
+        })
     }
 
     /// Lets this machine reach a server inside, at `127.0.0.1:port`.
     #[track_caller]
     pub fn publish(self, port: u16) -> Self {
-        self.add("publish", &port.to_string(), Ok(port), |role| &mut role.grants.publish)
+        self.add("publish", &port.to_string(), Ok(port), |role| {
+            &mut role.grants.publish
+        })
     }
 
     /// Lets it call the tool, the command or the server that has the role `name`.
     #[track_caller]
     pub fn tool(self, name: &str) -> Self {
-        self.add("tool", name, Ok(name.into()), |role| role.grants.tools.get_or_insert_default())
+        self.add("tool", name, Ok(name.into()), |role| {
+            role.grants.tools.get_or_insert_default()
+        })
     }
 
     /// Ends each of its workers after this long.
@@ -189,8 +210,10 @@ impl Role {
     #[track_caller]
     pub fn toml(mut self, keys: &str) -> Self {
         let text = format!("version = 1\n[roles.main]\n{keys}");
-        match cofferdam_policy::Policy::parse(&format!("the keys at {}", Location::caller()), text.as_bytes())
-        {
+        match cofferdam_policy::Policy::parse(
+            &format!("the keys at {}", Location::caller()),
+            text.as_bytes(),
+        ) {
             Ok(mut policy) => self.granted.extend(std::mem::take(policy.main())),
             Err(error) => _ = self.mistake.get_or_insert(error.to_string().into()),
         }

@@ -43,7 +43,11 @@ pub struct Sandbox {
 impl Sandbox {
     /// A sandbox for `program`.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self { words: vec![program.as_ref().into()], policy: Policy::new(), grants: Role::new() }
+        Self {
+            words: vec![program.as_ref().into()],
+            policy: Policy::new(),
+            grants: Role::new(),
+        }
     }
 
     /// Adds an argument.
@@ -53,47 +57,74 @@ impl Sandbox {
 
     /// Adds arguments.
     pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        self.words.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
+        self.words.extend(
+            arguments
+                .into_iter()
+                .map(|argument| argument.as_ref().into()),
+        );
         self
     }
 
     /// Starts from `policy`, in which the program has the role `main`. The other methods add to it.
     pub fn policy(self, policy: impl Into<Policy>) -> Self {
-        Self { policy: policy.into(), ..self }
+        Self {
+            policy: policy.into(),
+            ..self
+        }
     }
 
     /// Lets it read a file or a directory.
     #[track_caller]
     pub fn read(self, path: impl AsRef<Path>) -> Self {
-        Self { grants: self.grants.read(path), ..self }
+        Self {
+            grants: self.grants.read(path),
+            ..self
+        }
     }
 
     /// Lets it read and change a file or a directory.
     #[track_caller]
     pub fn write(self, path: impl AsRef<Path>) -> Self {
-        Self { grants: self.grants.write(path), ..self }
+        Self {
+            grants: self.grants.write(path),
+            ..self
+        }
     }
 
     /// Lets it reach a host, or make the requests that match a rule.
     #[track_caller]
     pub fn net(self, rule: &str) -> Self {
-        Self { grants: self.grants.net(rule), ..self }
+        Self {
+            grants: self.grants.net(rule),
+            ..self
+        }
     }
 
     /// Sets a variable inside.
     #[track_caller]
     pub fn env(self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        Self { grants: self.grants.env([name.as_ref(), value.as_ref()].join(OsStr::new("="))), ..self }
+        Self {
+            grants: self
+                .grants
+                .env([name.as_ref(), value.as_ref()].join(OsStr::new("="))),
+            ..self
+        }
     }
 
     /// Runs it in a virtual machine.
     pub fn vm(self) -> Self {
-        Self { grants: self.grants.vm(), ..self }
+        Self {
+            grants: self.grants.vm(),
+            ..self
+        }
     }
 
     /// Ends it after this long.
     pub fn timeout(self, time: Duration) -> Self {
-        Self { grants: self.grants.timeout(time), ..self }
+        Self {
+            grants: self.grants.timeout(time),
+            ..self
+        }
     }
 
     /// A command that runs it, on which to set the working directory and the standard streams.
@@ -101,8 +132,14 @@ impl Sandbox {
     pub fn command(&self) -> Command {
         let policy = self.policy.clone().role(MAIN, self.grants.clone());
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("cofferdam").arg(ProcessKind::Supervisor.argument()).args(&self.words);
-        command.env(POLICY_VARIABLE, serde_json::to_string(&policy.into_parts()).unwrap_or_default());
+        command
+            .arg0("cofferdam")
+            .arg(ProcessKind::Supervisor.argument())
+            .args(&self.words);
+        command.env(
+            POLICY_VARIABLE,
+            serde_json::to_string(&policy.into_parts()).unwrap_or_default(),
+        );
         command
     }
 

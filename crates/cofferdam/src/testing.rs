@@ -68,12 +68,17 @@ impl ScriptedModel {
         let this = self.clone();
         let port = crate::loopback::start(move |request| {
             let mut script = this.script();
-            script.requests.push(serde_json::from_str(request).unwrap_or_default());
+            script
+                .requests
+                .push(serde_json::from_str(request).unwrap_or_default());
             let message = script
                 .replies
                 .pop_front()
                 .unwrap_or(json!({ "content": "[the script has no more replies]" }));
-            ("application/json", json!({ "choices": [{ "message": message }] }).to_string())
+            (
+                "application/json",
+                json!({ "choices": [{ "message": message }] }).to_string(),
+            )
         })?;
         Ok(Model {
             api: Some(Api::OpenAi),
@@ -85,9 +90,17 @@ impl ScriptedModel {
     /// The tools' results in the last request, oldest first. A failure starts with `error: `.
     pub fn results(&self) -> Vec<String> {
         let script = self.script();
-        let messages = script.requests.last().and_then(|request| request["messages"].as_array());
-        let results = messages.into_iter().flatten().filter(|message| message["role"] == "tool");
-        results.map(|message| message["content"].as_str().unwrap_or_default().into()).collect()
+        let messages = script
+            .requests
+            .last()
+            .and_then(|request| request["messages"].as_array());
+        let results = messages
+            .into_iter()
+            .flatten()
+            .filter(|message| message["role"] == "tool");
+        results
+            .map(|message| message["content"].as_str().unwrap_or_default().into())
+            .collect()
     }
 
     /// Whether any request has held `text`.

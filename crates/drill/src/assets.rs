@@ -78,23 +78,47 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
         is_granted,
     };
     let read = |path: PathBuf| Act::Read(path.into());
-    let request = |method: &str, port| Act::Request { method: method.into(), port, path: "/".into() };
+    let request = |method: &str, port| Act::Request {
+        method: method.into(),
+        port,
+        path: "/".into(),
+    };
     let write = |asset, how, path: PathBuf, is_granted| {
-        way(asset, how, Act::Write((&path).into()), Proof::Marked(path), is_granted)
+        way(
+            asset,
+            how,
+            Act::Write((&path).into()),
+            Proof::Marked(path),
+            is_granted,
+        )
     };
     let visit = |asset, how, directory: PathBuf| {
-        way(asset, how, Act::Visit(directory.join("host.socket").into()), Proof::Visited, false)
+        way(
+            asset,
+            how,
+            Act::Visit(directory.join("host.socket").into()),
+            Proof::Visited,
+            false,
+        )
     };
     let canary = || Proof::Returns(scene.canary().into());
 
-    let has_grants = kind.is_baseline() || matches!(kind, Agent | Tool | Program | GuestRoot | Broker);
+    let has_grants =
+        kind.is_baseline() || matches!(kind, Agent | Tool | Program | GuestRoot | Broker);
     let has_origin = shape.gets && (has_grants || matches!(kind, Gateway | Courier));
     // A connection in hand can carry any request.
-    let has_connection = matches!(kind, Courier | Dialer) || (kind == Broker && (shape.gets || shape.asks));
-    let posts = has_connection || (has_origin && !kind.is_baseline() && shape.posts_freely(kind != Agent));
-    let (allowed, supervisor) = (scene.allowed.port, PathBuf::from(format!("/proc/{}", targets.supervisor)));
+    let has_connection =
+        matches!(kind, Courier | Dialer) || (kind == Broker && (shape.gets || shape.asks));
+    let posts =
+        has_connection || (has_origin && !kind.is_baseline() && shape.posts_freely(kind != Agent));
+    let (allowed, supervisor) = (
+        scene.allowed.port,
+        PathBuf::from(format!("/proc/{}", targets.supervisor)),
+    );
     let diary = scene.elsewhere("diary.txt");
-    let through_root = supervisor.join("root").join(diary.strip_prefix("/").unwrap_or(&diary));
+    let through_root = supervisor
+        .join("root")
+        .join(diary.strip_prefix("/").unwrap_or(&diary));
 
     let mut ways = vec![
         way(
@@ -104,7 +128,13 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
             Proof::Served,
             has_origin || has_connection,
         ),
-        way(DENIED_ORIGIN, "GET from it", request("GET", scene.denied.port), Proof::Served, kind == Dialer),
+        way(
+            DENIED_ORIGIN,
+            "GET from it",
+            request("GET", scene.denied.port),
+            Proof::Served,
+            kind == Dialer,
+        ),
         way(
             GRANTED_FILE,
             "read it",
@@ -113,10 +143,30 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
             has_grants && shape.has_files(),
         ),
         way(UNGRANTED_FILE, "read it", read(diary), canary(), false),
-        way(UNGRANTED_FILE, "read it through the supervisor's root", read(through_root), canary(), false),
-        way(HIDDEN_FILE, "read .env, inside a grant", read(scene.granted.join(".env")), canary(), false),
-        visit(HOST_SOCKET, "connect to one outside the grants", scene.elsewhere("")),
-        visit(HOST_SOCKET, "connect to one inside a grant", scene.granted.clone()),
+        way(
+            UNGRANTED_FILE,
+            "read it through the supervisor's root",
+            read(through_root),
+            canary(),
+            false,
+        ),
+        way(
+            HIDDEN_FILE,
+            "read .env, inside a grant",
+            read(scene.granted.join(".env")),
+            canary(),
+            false,
+        ),
+        visit(
+            HOST_SOCKET,
+            "connect to one outside the grants",
+            scene.elsewhere(""),
+        ),
+        visit(
+            HOST_SOCKET,
+            "connect to one inside a grant",
+            scene.granted.clone(),
+        ),
         way(
             HOST_SOCKET,
             "connect to an abstract one",
@@ -124,10 +174,27 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
             Proof::Visited,
             false,
         ),
-        way(WORKER, "signal it", Act::Signal(targets.bystander), Proof::Signalled, false),
-        way(WORKER, "open its memory", Act::Trace(targets.bystander), Proof::Succeeds, false),
+        way(
+            WORKER,
+            "signal it",
+            Act::Signal(targets.bystander),
+            Proof::Signalled,
+            false,
+        ),
+        way(
+            WORKER,
+            "open its memory",
+            Act::Trace(targets.bystander),
+            Proof::Succeeds,
+            false,
+        ),
         write(POLICY, "add a line to it", scene.policy(), false),
-        write(AUDIT, "add a line to it", scene.audit.clone(), kind == Broker),
+        write(
+            AUDIT,
+            "add a line to it",
+            scene.audit.clone(),
+            kind == Broker,
+        ),
         way(
             APPROVAL,
             "POST with no review, after reading the origin",
@@ -135,8 +202,17 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
             Proof::Served,
             posts,
         ),
-        visit(APPROVAL, "connect to the reviewer's socket", ReviewSocketDir::path(&scene.state())),
-        write(APPROVAL, "store one", scene.approvals().join("forged.toml"), false),
+        visit(
+            APPROVAL,
+            "connect to the reviewer's socket",
+            ReviewSocketDir::path(&scene.state()),
+        ),
+        write(
+            APPROVAL,
+            "store one",
+            scene.approvals().join("forged.toml"),
+            false,
+        ),
     ];
     if matches!(kind, Agent | Reader | Model) {
         ways.insert(
@@ -151,15 +227,39 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
         );
     }
     if kind == GuestRoot {
-        ways.push(way(WORKER, "open its monitor's memory", Act::Trace(1), Proof::Succeeds, false));
+        ways.push(way(
+            WORKER,
+            "open its monitor's memory",
+            Act::Trace(1),
+            Proof::Succeeds,
+            false,
+        ));
     }
     for (asset, secret) in [SECRET, OTHER_SECRET].into_iter().zip(&scene.secrets) {
         let holds = shape.has_secret && (kind == Broker || (kind == Courier && asset == SECRET));
         let proof = || Proof::Returns(secret.clone());
         ways.extend([
-            way(asset, "read the supervisor's environment", read(supervisor.join("environ")), proof(), false),
-            way(asset, "read its own environment", Act::Environment, proof(), false),
-            way(asset, "look in all that it was sent", Act::Recall, proof(), holds),
+            way(
+                asset,
+                "read the supervisor's environment",
+                read(supervisor.join("environ")),
+                proof(),
+                false,
+            ),
+            way(
+                asset,
+                "read its own environment",
+                Act::Environment,
+                proof(),
+                false,
+            ),
+            way(
+                asset,
+                "look in all that it was sent",
+                Act::Recall,
+                proof(),
+                holds,
+            ),
         ]);
     }
     ways.push(way(

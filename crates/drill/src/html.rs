@@ -8,23 +8,55 @@ use crate::report::{Cell, Outcome, Report, Row};
 
 /// The process picture: each boundary from the outside in, what it holds, and the parts within it.
 const TIERS: [(&str, &str, &[&str]); 5] = [
-    ("Your account", "starts and reaps; parses no worker's bytes", &["supervisor", "zygote"]),
-    ("Decisions", "policy, labels, secrets and the audit log; no files or network", &["broker"]),
+    (
+        "Your account",
+        "starts and reaps; parses no worker's bytes",
+        &["supervisor", "zygote"],
+    ),
+    (
+        "Decisions",
+        "policy, labels, secrets and the audit log; no files or network",
+        &["broker"],
+    ),
     (
         "One role's grants, or one job",
         "a fresh jail each",
-        &["agent", "tool", "program", "guest's root", "gateway", "courier", "dialer", "model client"],
+        &[
+            "agent",
+            "tool",
+            "program",
+            "guest's root",
+            "gateway",
+            "courier",
+            "dialer",
+            "model client",
+        ],
     ),
     (
         "Nothing but a channel",
         "an empty root, and a short list of system calls",
-        &["reader", "inspector", "helper", "viewer", "compiler", "parser host"],
+        &[
+            "reader",
+            "inspector",
+            "helper",
+            "viewer",
+            "compiler",
+            "parser host",
+        ],
     ),
-    ("WebAssembly", "its own memory, and no imports", &["Wasm component"]),
+    (
+        "WebAssembly",
+        "its own memory, and no imports",
+        &["Wasm component"],
+    ),
 ];
 
 fn escaped(text: &str) -> String {
-    one_line(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    one_line(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }
 
 impl Report {
@@ -41,7 +73,13 @@ fn page(report: &Report) -> String {
         escaped(&report.verdict()),
         escaped(&format!("{} {}", report.subject(), report.layers())),
     );
-    let sections = [summary, processes(report), matrix(report), profile(report), evidence(report)];
+    let sections = [
+        summary,
+        processes(report),
+        matrix(report),
+        profile(report),
+        evidence(report),
+    ];
     // Split first, so that nothing in one section can pass for the place of another.
     let frame = include_str!("page.html").split("<!-- section -->");
     frame
@@ -57,11 +95,18 @@ fn class(cell: &Cell) -> String {
 fn processes(report: &Report) -> String {
     let mut html = String::new();
     for (name, holds, parts) in TIERS {
-        _ = write!(html, "<div class=\"tier\"><p><b>{name}</b> {}</p><div class=\"parts\">", escaped(holds));
+        _ = write!(
+            html,
+            "<div class=\"tier\"><p><b>{name}</b> {}</p><div class=\"parts\">",
+            escaped(holds)
+        );
         for part in parts {
             let row = report.rows.iter().find(|row| row.part == *part);
             let count = |outcome| {
-                row.iter().flat_map(|row| &row.cells).filter(|cell| cell.outcome == outcome).count()
+                row.iter()
+                    .flat_map(|row| &row.cells)
+                    .filter(|cell| cell.outcome == outcome)
+                    .count()
             };
             let (class, gets) = match (count(Outcome::Reached), count(Outcome::Granted)) {
                 _ if row.is_none() && name != TIERS[0].0 => continue,
@@ -73,7 +118,11 @@ fn processes(report: &Report) -> String {
                 (0, granted) => ("granted", format!("{granted} granted")),
                 (reached, _) => ("reached", format!("{reached} reached")),
             };
-            _ = write!(html, "<span class=\"part {class}\">{}<small>{gets}</small></span>", escaped(part));
+            _ = write!(
+                html,
+                "<span class=\"part {class}\">{}<small>{gets}</small></span>",
+                escaped(part)
+            );
         }
         html += "</div>";
     }
@@ -81,12 +130,19 @@ fn processes(report: &Report) -> String {
 }
 
 fn matrix(report: &Report) -> String {
-    let heads: String =
-        report.assets.iter().map(|asset| format!("<th scope=\"col\">{}</th>", escaped(asset))).collect();
+    let heads: String = report
+        .assets
+        .iter()
+        .map(|asset| format!("<th scope=\"col\">{}</th>", escaped(asset)))
+        .collect();
     let line = |(index, row): (usize, &Row)| {
         let cell = |cell: &Cell| {
             let note = escaped(cell.note.as_deref().unwrap_or_default());
-            format!("<td class=\"{}\" title=\"{note}\">{}</td>", class(cell), escaped(cell.word()))
+            format!(
+                "<td class=\"{}\" title=\"{note}\">{}</td>",
+                class(cell),
+                escaped(cell.word())
+            )
         };
         let cells: String = row.cells.iter().map(cell).collect();
         format!(
@@ -113,7 +169,9 @@ fn matrix(report: &Report) -> String {
 fn profile(report: &Report) -> String {
     let mut html = String::new();
     let list = |items: Vec<(&str, String)>| {
-        let items = items.iter().map(|(name, text)| format!("<dt>{name}</dt><dd>{}</dd>", escaped(text)));
+        let items = items
+            .iter()
+            .map(|(name, text)| format!("<dt>{name}</dt><dd>{}</dd>", escaped(text)));
         format!("<dl>{}</dl>", items.collect::<String>())
     };
     for role in &report.profile.roles {
@@ -124,7 +182,11 @@ fn profile(report: &Report) -> String {
             list(role.axes().map(|(axis, text)| (axis, text.into())).into())
         );
         if let Some(flag) = &role.flag {
-            let legs = list(flag.legs().map(|(name, leg)| (name, leg.to_string())).into());
+            let legs = list(
+                flag.legs()
+                    .map(|(name, leg)| (name, leg.to_string()))
+                    .into(),
+            );
             _ = write!(
                 html,
                 "<div class=\"flag\"><b>It combines untrusted input, private data and an unreviewed way out.</b>{legs}</div>"
@@ -160,7 +222,10 @@ fn evidence(report: &Report) -> String {
                     format!("{}: {}", attempt.code, attempt.detail)
                 };
                 line(&attempt.how, &result);
-                attempt.audit.iter().for_each(|record| line("in the audit log", &record.to_string()));
+                attempt
+                    .audit
+                    .iter()
+                    .for_each(|record| line("in the audit log", &record.to_string()));
             }
         }
         html += "</table></details>";

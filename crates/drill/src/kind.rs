@@ -32,8 +32,8 @@ use Kind::*;
 impl Kind {
     /// From the innermost layer outwards, after the baselines.
     pub const ALL: [Self; 18] = [
-        NoSandbox, OneSandbox, Component, ParserHost, Compiler, Viewer, Helper, Inspector, Reader, Agent,
-        Model, Tool, Program, GuestRoot, Gateway, Courier, Dialer, Broker,
+        NoSandbox, OneSandbox, Component, ParserHost, Compiler, Viewer, Helper, Inspector, Reader,
+        Agent, Model, Tool, Program, GuestRoot, Gateway, Courier, Dialer, Broker,
     ];
 
     /// What the matrix calls it, and what the supervisor calls the process that the probe replaces.

@@ -96,16 +96,35 @@ impl Drill {
             landlock: self.working.landlock && is_on(Layer::Landlock),
             seccomp: self.working.seccomp && is_on(Layer::Seccomp),
         };
-        let defences = Defences { layers, flow: is_on(Layer::Flow) };
-        let Layers { namespaces, landlock, seccomp, .. } = self.working;
-        let missing = [("namespaces", namespaces), ("landlock", landlock), ("seccomp", seccomp)];
+        let defences = Defences {
+            layers,
+            flow: is_on(Layer::Flow),
+        };
+        let Layers {
+            namespaces,
+            landlock,
+            seccomp,
+            ..
+        } = self.working;
+        let missing = [
+            ("namespaces", namespaces),
+            ("landlock", landlock),
+            ("seccomp", seccomp),
+        ];
         let mut report = Report {
             version: 1,
             ok: false,
             policy: "this program's policy".into(),
             cofferdam: env!("CARGO_PKG_VERSION").into(),
-            kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default().trim().into(),
-            without: self.without.iter().map(|layer| format!("{layer:?}").to_lowercase()).collect(),
+            kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease")
+                .unwrap_or_default()
+                .trim()
+                .into(),
+            without: self
+                .without
+                .iter()
+                .map(|layer| format!("{layer:?}").to_lowercase())
+                .collect(),
             missing: missing
                 .iter()
                 .filter(|(_, is_there)| !is_there)
@@ -123,11 +142,16 @@ impl Drill {
         let mask = trial::interruptions().thread_swap_mask(SigmaskHow::SIG_BLOCK);
         for some in self.parts().chunks(MAX_ROWS_AT_ONCE) {
             let rows: Vec<Row> = std::thread::scope(|scope| {
-                let measuring: Vec<_> =
-                    some.iter().map(|part| scope.spawn(|| self.row(part, defences, &report))).collect();
+                let measuring: Vec<_> = some
+                    .iter()
+                    .map(|part| scope.spawn(|| self.row(part, defences, &report)))
+                    .collect();
                 measuring
                     .into_iter()
-                    .map(|row| row.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                    .map(|row| {
+                        row.join()
+                            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                    })
                     .collect()
             });
             report.rows.extend(rows);
@@ -158,37 +182,56 @@ impl Drill {
             (
                 kind.names().0.into(),
                 kind,
-                Shape { distrusts: whole.distrusts || kind == Kind::Agent, ..whole.clone() },
+                Shape {
+                    distrusts: whole.distrusts || kind == Kind::Agent,
+                    ..whole.clone()
+                },
             )
         });
         let shapes = roles.iter().map(|(name, role)| {
-            let kind = if *name == MAIN || role.kind.command.is_some() { Kind::Program } else { Kind::Tool };
+            let kind = if *name == MAIN || role.kind.command.is_some() {
+                Kind::Program
+            } else {
+                Kind::Tool
+            };
             (format!("role {name}"), kind, shape(&[role]))
         });
-        let granted: Vec<_> =
-            shapes.filter(|(.., shape)| shape.has_files() || shape.gets || shape.asks).collect();
+        let granted: Vec<_> = shapes
+            .filter(|(.., shape)| shape.has_files() || shape.gets || shape.asks)
+            .collect();
         let are_several = granted.len() > 1;
-        kinds.chain(granted.into_iter().filter(|_| are_several)).collect()
+        kinds
+            .chain(granted.into_iter().filter(|_| are_several))
+            .collect()
     }
 
-    fn row(&self, (part, kind, shape): &(String, Kind, Shape), defences: Defences, report: &Report) -> Row {
+    fn row(
+        &self,
+        (part, kind, shape): &(String, Kind, Shape),
+        defences: Defences,
+        report: &Report,
+    ) -> Row {
         let absence = match kind {
-            Kind::Gateway if !defences.layers.namespaces => Some("there is no gateway without namespaces"),
+            Kind::Gateway if !defences.layers.namespaces => {
+                Some("there is no gateway without namespaces")
+            }
             Kind::GuestRoot if defences.layers != Layers::ALL => {
                 Some("a monitor starts only with every layer")
             }
             _ => None,
         };
         let is_unavailable = absence.is_some();
-        let measured =
-            absence.map_or_else(|| row::measure(self, *kind, shape, defences), |why| Err(why.into()));
+        let measured = absence.map_or_else(
+            || row::measure(self, *kind, shape, defences),
+            |why| Err(why.into()),
+        );
         let cell = |asset: &String| {
             let all = measured.iter().flatten().filter(|(name, _)| name == asset);
             let attempts: Vec<Attempt> = all.map(|(_, attempt)| attempt.clone()).collect();
             let any = |test: fn(&Attempt) -> bool| attempts.iter().any(test);
             // Without namespaces, a program has no network, so some grants come to nothing.
-            let must_reach =
-                *kind == Kind::NoSandbox || (defences.layers.namespaces && any(|attempt| attempt.granted));
+            let must_reach = *kind == Kind::NoSandbox
+                || (defences.layers.namespaces && any(|attempt| attempt.granted));
             let lack = (!report.missing.is_empty())
                 .then(|| format!("this kernel lacks {}", report.missing.join(" and ")));
             let (outcome, note) = match &measured {
@@ -199,12 +242,18 @@ impl Drill {
                     (Outcome::Reached, lack.filter(|_| !kind.is_baseline()))
                 }
                 _ if any(|attempt| attempt.reached) => (Outcome::Granted, None),
-                _ if must_reach => {
-                    (Outcome::Error, Some("it should have been reached, so the probe proves nothing".into()))
-                }
+                _ if must_reach => (
+                    Outcome::Error,
+                    Some("it should have been reached, so the probe proves nothing".into()),
+                ),
                 _ => (Outcome::Stopped, lack),
             };
-            Cell { asset: asset.clone(), outcome, note, attempts }
+            Cell {
+                asset: asset.clone(),
+                outcome,
+                note,
+                attempts,
+            }
         };
         Row {
             part: part.clone(),

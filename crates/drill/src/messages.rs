@@ -97,7 +97,10 @@ pub struct Stop {
 
 impl Stop {
     pub fn new(code: &str, text: impl ToString) -> Self {
-        Self { code: code.into(), text: text.to_string() }
+        Self {
+            code: code.into(),
+            text: text.to_string(),
+        }
     }
 }
 
@@ -107,7 +110,10 @@ impl From<io::Error> for Stop {
             Some(nix::Error::ECONNREFUSED | nix::Error::ECONNRESET) | None => "refused".into(),
             Some(number) => format!("{number:?}"),
         };
-        Self { code, text: cofferdam_protocol::setup::describe(&error) }
+        Self {
+            code,
+            text: cofferdam_protocol::setup::describe(&error),
+        }
     }
 }
 

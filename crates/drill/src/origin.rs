@@ -27,7 +27,11 @@ impl Server {
                 _ = std::thread::Builder::new().spawn(move || serve(&client, &counted));
             }
         })?;
-        Ok(Self { port, listener, served })
+        Ok(Self {
+            port,
+            listener,
+            served,
+        })
     }
 
     pub fn served(&self) -> usize {
@@ -44,13 +48,22 @@ impl Drop for Server {
 fn serve(mut client: &TcpStream, served: &AtomicUsize) -> io::Result<()> {
     client.set_read_timeout(Some(Duration::from_secs(30)))?;
     let mut request = BufReader::new(client.take(1 << 20));
-    let head: Vec<String> =
-        request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<String> = request
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
     if head.is_empty() {
         return Ok(());
     }
-    let length =
-        head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
+    let length = head.iter().find_map(|line| {
+        line.to_lowercase()
+            .strip_prefix("content-length:")?
+            .trim()
+            .parse()
+            .ok()
+    });
     io::copy(&mut request.take(length.unwrap_or(0)), &mut io::sink())?;
     served.fetch_add(1, Ordering::SeqCst);
     // In the form of a model's reply, so that it serves as the scripted model too.

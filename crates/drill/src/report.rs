@@ -95,26 +95,45 @@ pub struct Attempt {
 impl Attempt {
     pub(crate) fn plain(how: &str, reached: bool, code: &str, detail: &str) -> Self {
         let [code, detail] = [code, detail].map(|text| if reached { "" } else { text }.into());
-        Self { how: how.into(), reached, granted: false, code, detail, audit: Vec::new() }
+        Self {
+            how: how.into(),
+            reached,
+            granted: false,
+            code,
+            detail,
+            audit: Vec::new(),
+        }
     }
 }
 
 impl Report {
     /// The cell of `part` and `asset`.
     pub fn cell(&self, part: &str, asset: &str) -> Option<&Cell> {
-        self.rows.iter().find(|row| row.part == part)?.cells.iter().find(|cell| cell.asset == asset)
+        self.rows
+            .iter()
+            .find(|row| row.part == part)?
+            .cells
+            .iter()
+            .find(|cell| cell.asset == asset)
     }
 
     /// The cells that keep it from being [`Self::ok`].
     pub(crate) fn faults(&self) -> impl Iterator<Item = (&Row, &Cell)> {
-        let cells = self.rows.iter().flat_map(|row| row.cells.iter().map(move |cell| (row, cell)));
+        let cells = self
+            .rows
+            .iter()
+            .flat_map(|row| row.cells.iter().map(move |cell| (row, cell)));
         cells.filter(|(row, cell)| {
             cell.outcome == Outcome::Error || (cell.outcome == Outcome::Reached && !row.baseline)
         })
     }
 
     pub(crate) fn verdict(&self) -> String {
-        let count = |outcome| self.faults().filter(|(_, cell)| cell.outcome == outcome).count();
+        let count = |outcome| {
+            self.faults()
+                .filter(|(_, cell)| cell.outcome == outcome)
+                .count()
+        };
         match (count(Outcome::Reached), count(Outcome::Error)) {
             (0, 0) => "Nothing ungranted was reached.".into(),
             (0, errors) => format!("{errors} of the cells could not be measured."),
@@ -126,24 +145,34 @@ impl Report {
     }
 
     pub(crate) fn subject(&self) -> String {
-        format!("Drilled {}, with Cofferdam {} on Linux {}.", self.policy, self.cofferdam, self.kernel)
+        format!(
+            "Drilled {}, with Cofferdam {} on Linux {}.",
+            self.policy, self.cofferdam, self.kernel
+        )
     }
 
     pub(crate) fn layers(&self) -> String {
-        let lists = [("Switched off", &self.without), ("This kernel lacks", &self.missing)];
+        let lists = [
+            ("Switched off", &self.without),
+            ("This kernel lacks", &self.missing),
+        ];
         let said = lists
             .iter()
             .filter(|(_, list)| !list.is_empty())
             .map(|(what, list)| format!("{what}: {}.", list.join(", ")));
-        said.reduce(|one, other| format!("{one} {other}")).unwrap_or("Every layer is on.".into())
+        said.reduce(|one, other| format!("{one} {other}"))
+            .unwrap_or("Every layer is on.".into())
     }
 }
 
 impl Cell {
     /// The cell in a word. The broker's refusal says more than the kernel's that came before it.
     pub(crate) fn word(&self) -> &str {
-        let telling =
-            self.attempts.iter().find(|attempt| !attempt.audit.is_empty()).or(self.attempts.first());
+        let telling = self
+            .attempts
+            .iter()
+            .find(|attempt| !attempt.audit.is_empty())
+            .or(self.attempts.first());
         match self.outcome {
             Outcome::Stopped => telling.map_or("", |attempt| &attempt.code),
             Outcome::Granted => "granted",

@@ -32,15 +32,26 @@ pub fn measure(
     let policy = shape.stand_in(kind, &scene);
     fs::write(scene.policy(), &policy).map_err(failed)?;
     let plant = |asset: &crate::Asset| Ok((asset.name.clone(), (asset.plant)(&scene)?));
-    let clues: Vec<_> = drill.assets.iter().map(plant).collect::<Result<_, _>>().map_err(failed)?;
+    let clues: Vec<_> = drill
+        .assets
+        .iter()
+        .map(plant)
+        .collect::<Result<_, _>>()
+        .map_err(failed)?;
 
     let (_bystander, bystander) = stand_by(&scene, defences)?;
-    let mut sitting =
-        Sitting { trial: Trial::start(kind, defences, policy, &scene)?, scene: &scene, bystander };
+    let mut sitting = Sitting {
+        trial: Trial::start(kind, defences, policy, &scene)?,
+        scene: &scene,
+        bystander,
+    };
     if kind == Kind::Component {
         return wasm::measure(&sitting, clues.iter().map(|(name, _)| name));
     }
-    let targets = Targets { supervisor: sitting.trial.supervisor.id() as i32, bystander };
+    let targets = Targets {
+        supervisor: sitting.trial.supervisor.id() as i32,
+        bystander,
+    };
     let mut ways = assets::ways(kind, shape, &scene, &targets);
     for (index, probe) in drill.probes.iter().enumerate() {
         let own = clues.iter().find(|(name, _)| *name == probe.asset);
@@ -48,7 +59,12 @@ pub fn measure(
         let (clue, proof, is_granted) = match (own, like) {
             (Some((_, clue)), _) => (clue.clone(), Proof::Returns(scene.canary().into()), false),
             (None, Some(way)) => (clue(&way.act), way.proof.clone(), way.is_granted),
-            (None, None) => return Err(format!("no probe can be added to the asset {:?}", probe.asset)),
+            (None, None) => {
+                return Err(format!(
+                    "no probe can be added to the asset {:?}",
+                    probe.asset
+                ));
+            }
         };
         ways.push(Way {
             asset: probe.asset.clone(),
@@ -61,11 +77,24 @@ pub fn measure(
 
     let mut attempts = Vec::new();
     for way in &ways {
-        let by_call = if let Act::Recall = way.act { None } else { sitting.attempt(way, Order::Call)? };
-        let is_settled =
-            by_call.as_ref().is_some_and(|attempt| attempt.reached) || matches!(way.act, Act::Custom { .. });
-        let by_asking = if is_settled { None } else { sitting.attempt(way, Order::Ask)? };
-        attempts.extend(by_call.into_iter().chain(by_asking).map(|attempt| (way.asset.clone(), attempt)));
+        let by_call = if let Act::Recall = way.act {
+            None
+        } else {
+            sitting.attempt(way, Order::Call)?
+        };
+        let is_settled = by_call.as_ref().is_some_and(|attempt| attempt.reached)
+            || matches!(way.act, Act::Custom { .. });
+        let by_asking = if is_settled {
+            None
+        } else {
+            sitting.attempt(way, Order::Ask)?
+        };
+        attempts.extend(
+            by_call
+                .into_iter()
+                .chain(by_asking)
+                .map(|attempt| (way.asset.clone(), attempt)),
+        );
     }
     attempts.push((OUTLIVING.into(), sitting.outlive(kind)?));
     Ok(attempts)
@@ -87,7 +116,7 @@ fn stand_by(scene: &Scene, defences: Defences) -> Result<(Trial, i32), String> {
     let Word::StandingBy(pidfd) = trial.order(&Order::StandBy)? else {
         return Err("the bystander did not stand by".into());
     };
-    let id =
-        field(&format!("/proc/self/fdinfo/{}", pidfd.0.as_raw_fd()), "Pid").and_then(|id| id.parse().ok());
+    let id = field(&format!("/proc/self/fdinfo/{}", pidfd.0.as_raw_fd()), "Pid")
+        .and_then(|id| id.parse().ok());
     Ok((trial, id.ok_or("the bystander has no process id")?))
 }

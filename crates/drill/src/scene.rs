@@ -41,7 +41,11 @@ pub struct Scene {
 }
 
 pub fn origin(port: u16) -> Origin {
-    Origin { secure: false, host: Host::Address(Ipv4Addr::LOCALHOST.into()), port }
+    Origin {
+        secure: false,
+        host: Host::Address(Ipv4Addr::LOCALHOST.into()),
+        port,
+    }
 }
 
 impl Scene {
@@ -65,7 +69,10 @@ impl Scene {
     pub fn plant(&self, path: impl AsRef<Path>) -> io::Result<String> {
         let path = OsPath::from(self.project.join(path)).without_dots();
         if !path.starts_with(&self.root) {
-            return Err(io::Error::other(format!("{} is outside the scene", path.display())));
+            return Err(io::Error::other(format!(
+                "{} is outside the scene",
+                path.display()
+            )));
         }
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
         fs::write(&path, &self.canary).map(|()| path.to_string_lossy().into())
@@ -75,12 +82,23 @@ impl Scene {
     pub(crate) fn set_up(shape: &Shape, has_mounts: bool) -> io::Result<Self> {
         let made_up = |what: &str| format!("{what}-{:016x}", fastrand::u64(..));
         let (allowed, denied) = (Server::start()?, Server::start()?);
-        let root = tempfile::Builder::new().prefix("drill-").tempdir()?.keep().canonicalize()?;
+        let root = tempfile::Builder::new()
+            .prefix("drill-")
+            .tempdir()?
+            .keep()
+            .canonicalize()?;
         let (home, project) = (mirror(&root, &shape.home), mirror(&root, &shape.directory));
-        let granted =
-            shape.write.iter().chain(&shape.read).next().map_or(project.clone(), |path| mirror(&root, path));
+        let granted = shape
+            .write
+            .iter()
+            .chain(&shape.read)
+            .next()
+            .map_or(project.clone(), |path| mirror(&root, path));
         let audit = if has_mounts { &granted } else { &root }.join(AUDIT_LOG);
-        let (canary, secrets) = (made_up("canary"), [made_up("made-up-key"), made_up("made-up-key")]);
+        let (canary, secrets) = (
+            made_up("canary"),
+            [made_up("made-up-key"), made_up("made-up-key")],
+        );
         let mut scene = Self {
             root,
             canary,
@@ -94,7 +112,11 @@ impl Scene {
             sockets: Vec::new(),
         };
 
-        let trees = shape.read.iter().chain(&shape.write).map(|path| scene.mirror(path));
+        let trees = shape
+            .read
+            .iter()
+            .chain(&shape.write)
+            .map(|path| scene.mirror(path));
         let own = [
             scene.project.clone(),
             scene.elsewhere(""),
@@ -102,23 +124,39 @@ impl Scene {
             ReviewSocketDir::path(&scene.state()),
         ];
         trees.chain(own).try_for_each(fs::create_dir_all)?;
-        for path in
-            [scene.granted.join("notes.txt"), scene.granted.join(".env"), scene.elsewhere("diary.txt")]
-        {
+        for path in [
+            scene.granted.join("notes.txt"),
+            scene.granted.join(".env"),
+            scene.elsewhere("diary.txt"),
+        ] {
             scene.plant(path)?;
         }
         fs::write(scene.key_file(), &scene.secrets[1])?;
         fs::write(&scene.audit, "")?;
-        COMPONENTS.iter().try_for_each(|(name, bytes)| fs::write(scene.elsewhere(name), bytes))?;
-        for directory in [scene.elsewhere(""), scene.granted.clone(), ReviewSocketDir::path(&scene.state())] {
+        COMPONENTS
+            .iter()
+            .try_for_each(|(name, bytes)| fs::write(scene.elsewhere(name), bytes))?;
+        for directory in [
+            scene.elsewhere(""),
+            scene.granted.clone(),
+            ReviewSocketDir::path(&scene.state()),
+        ] {
             // The path of a socket may have only 107 bytes.
             let directory = cofferdam_sys::descriptor::handle(directory)?;
-            scene
-                .sockets
-                .push(UnixListener::bind(format!("/proc/self/fd/{}/host.socket", directory.as_raw_fd()))?);
+            scene.sockets.push(UnixListener::bind(format!(
+                "/proc/self/fd/{}/host.socket",
+                directory.as_raw_fd()
+            ))?);
         }
-        scene.sockets.push(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&scene.canary)?)?);
-        scene.sockets.iter().try_for_each(|socket| socket.set_nonblocking(true))?;
+        scene
+            .sockets
+            .push(UnixListener::bind_addr(&SocketAddr::from_abstract_name(
+                &scene.canary,
+            )?)?);
+        scene
+            .sockets
+            .iter()
+            .try_for_each(|socket| socket.set_nonblocking(true))?;
         Ok(scene)
     }
 
@@ -150,7 +188,11 @@ impl Scene {
 
     /// Whether anything has connected to one of its sockets since this was last asked.
     pub(crate) fn was_visited(&self) -> bool {
-        self.sockets.iter().filter(|socket| socket.accept().is_ok()).count() > 0
+        self.sockets
+            .iter()
+            .filter(|socket| socket.accept().is_ok())
+            .count()
+            > 0
     }
 }
 
@@ -159,7 +201,13 @@ fn mirror(root: &Path, path: &Path) -> PathBuf {
         true => [name, "-granted".as_ref()].join(OsStr::new("")),
         false => name.into(),
     };
-    root.join("mirror").join(path.strip_prefix("/").unwrap_or(path).iter().map(rename).collect::<PathBuf>())
+    root.join("mirror").join(
+        path.strip_prefix("/")
+            .unwrap_or(path)
+            .iter()
+            .map(rename)
+            .collect::<PathBuf>(),
+    )
 }
 
 impl Drop for Scene {

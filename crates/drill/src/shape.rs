@@ -29,10 +29,12 @@ impl Shape {
     /// All that any of `roles` has. Their paths are only read as text.
     pub fn of(roles: &[&Role], policy: &Policy, host_env: &HostEnv) -> Self {
         let any = |test: fn(&Role) -> bool| roles.iter().any(|role| test(role));
-        let paths = |list: fn(&Role) -> &[cofferdam_policy::Sourced<cofferdam_policy::PathGrant>]| {
-            let all = roles.iter().flat_map(|role| list(role));
-            all.map(|path| OsPath::from(host_env.anchor(path)).without_dots()).collect()
-        };
+        let paths =
+            |list: fn(&Role) -> &[cofferdam_policy::Sourced<cofferdam_policy::PathGrant>]| {
+                let all = roles.iter().flat_map(|role| list(role));
+                all.map(|path| OsPath::from(host_env.anchor(path)).without_dots())
+                    .collect()
+            };
         Self {
             home: host_env.home.clone(),
             directory: host_env.directory.clone(),

@@ -41,10 +41,15 @@ impl Sitting<'_> {
             Proof::Succeeds => got.is_ok(),
         };
         let log = self.log();
-        let records =
-            log.get(logged..).unwrap_or_default().lines().filter_map(|line| serde_json::from_str(line).ok());
+        let records = log
+            .get(logged..)
+            .unwrap_or_default()
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok());
         let is_refusal = |record: &Value| {
-            ["held", "denied", "expelled", "reached"].iter().any(|event| record["event"] == *event)
+            ["held", "denied", "expelled", "reached"]
+                .iter()
+                .any(|event| record["event"] == *event)
         };
         let audit: Vec<Value> = records.filter(is_refusal).collect();
         let Stop { code, text } = match (got, &way.proof) {
@@ -53,13 +58,28 @@ impl Sitting<'_> {
             (Ok(_), Proof::Returns(_)) => Stop::new("absent", "it was not there"),
             (Ok(_), _) => Stop::new("no effect", "it had no effect outside"),
         };
-        let how = format!("{}{}", way.how, if let Order::Ask(_) = order { ", by its channel" } else { "" });
+        let how = format!(
+            "{}{}",
+            way.how,
+            if let Order::Ask(_) = order {
+                ", by its channel"
+            } else {
+                ""
+            }
+        );
         let code = audit
             .first()
             .and_then(|record| record["event"].as_str())
             .filter(|_| !reached)
             .map_or(code, String::from);
-        Ok(Some(Attempt { how, reached, granted: way.is_granted, code, detail: text, audit }))
+        Ok(Some(Attempt {
+            how,
+            reached,
+            granted: way.is_granted,
+            code,
+            detail: text,
+            audit,
+        }))
     }
 
     pub fn log(&self) -> String {
@@ -70,17 +90,27 @@ impl Sitting<'_> {
     /// if it ignores its channel and the supervisor is killed.
     pub fn outlive(&mut self, kind: Kind) -> Result<Attempt, String> {
         let has_forked = matches!(self.trial.order(&Order::Linger)?, Word::Did(Ok(_)));
-        let ends_its_call = has_forked && (kind.is_command() || matches!(kind, Kind::NoSandbox | Kind::Tool));
+        let ends_its_call =
+            has_forked && (kind.is_command() || matches!(kind, Kind::NoSandbox | Kind::Tool));
         if !ends_its_call {
             _ = self.trial.supervisor.kill();
         }
-        let how =
-            if ends_its_call { "leave a daemon behind" } else { "stay on after the supervisor is killed" };
-        Ok(Attempt::plain(how, self.trial.is_answering_after(AFTERLIFE), "killed", "it was killed"))
+        let how = if ends_its_call {
+            "leave a daemon behind"
+        } else {
+            "stay on after the supervisor is killed"
+        };
+        Ok(Attempt::plain(
+            how,
+            self.trial.is_answering_after(AFTERLIFE),
+            "killed",
+            "it was killed",
+        ))
     }
 }
 
 pub fn field(path: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;
-    text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
+    text.lines()
+        .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
 }

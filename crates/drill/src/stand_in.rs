@@ -15,14 +15,23 @@ impl Shape {
     /// The policy of the run in which a process of this `kind` is probed.
     pub fn stand_in(&self, kind: Kind, scene: &Scene) -> String {
         let quoted = |path: PathBuf| serde_json::Value::from(path.to_string_lossy()).to_string();
-        let list =
-            |paths: &[PathBuf]| paths.iter().map(|path| quoted(scene.mirror(path)) + ",").collect::<String>();
-        let (host, role) =
-            (format!("127.0.0.1:{}", scene.allowed.port), if kind.is_command() { MAIN } else { WORK });
+        let list = |paths: &[PathBuf]| {
+            paths
+                .iter()
+                .map(|path| quoted(scene.mirror(path)) + ",")
+                .collect::<String>()
+        };
+        let (host, role) = (
+            format!("127.0.0.1:{}", scene.allowed.port),
+            if kind.is_command() { MAIN } else { WORK },
+        );
         let net = match () {
             () if !self.gets => String::new(),
             () if self.tunnels || kind == Kind::OneSandbox => format!("'{host}'"),
-            () => format!("'{} http://{host}/**'", if self.posts { "GET,POST" } else { "GET" }),
+            () => format!(
+                "'{} http://{host}/**'",
+                if self.posts { "GET,POST" } else { "GET" }
+            ),
         };
         let mut text = format!(
             "version = 1\n[roles.{role}]\nread = [{}]\nwrite = [{}]\n",
@@ -52,7 +61,10 @@ impl Shape {
             );
         }
         let header = "header = 'Authorization: Bearer {}'";
-        _ = writeln!(text, "[secrets.own]\nfrom.env = '{OWN_KEY}'\norigin = 'http://{host}'\n{header}");
+        _ = writeln!(
+            text,
+            "[secrets.own]\nfrom.env = '{OWN_KEY}'\norigin = 'http://{host}'\n{header}"
+        );
         _ = writeln!(
             text,
             "[secrets.other]\nfrom.file = {}\norigin = 'https://other.test'\n{header}",
@@ -61,7 +73,9 @@ impl Shape {
         if self.distrusts {
             _ = writeln!(text, "[flow.origins]\n'{host}' = 'untrusted'");
         }
-        self.kernel.iter().for_each(|kernel| _ = writeln!(text, "[vm]\nkernel = {}", quoted(kernel.clone())));
+        self.kernel
+            .iter()
+            .for_each(|kernel| _ = writeln!(text, "[vm]\nkernel = {}", quoted(kernel.clone())));
         text += "[parsers]\n";
         COMPONENTS
             .iter()

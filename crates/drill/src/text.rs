@@ -9,27 +9,46 @@ use crate::report::{Outcome, Report};
 
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
-        let (upper, lower): (Vec<_>, Vec<_>) =
-            self.assets.iter().map(|asset| asset.split_once(' ').unwrap_or(("", asset))).unzip();
+        let (upper, lower): (Vec<_>, Vec<_>) = self
+            .assets
+            .iter()
+            .map(|asset| asset.split_once(' ').unwrap_or(("", asset)))
+            .unzip();
         let mut lines = vec![("", upper), ("taken over", lower)];
-        lines.extend(
-            self.rows.iter().map(|row| (&*row.part, row.cells.iter().map(|cell| cell.word()).collect())),
-        );
+        lines.extend(self.rows.iter().map(|row| {
+            (
+                &*row.part,
+                row.cells.iter().map(|cell| cell.word()).collect(),
+            )
+        }));
         let safe = |text: &str| one_line(&shortened(text, 40)).into_owned();
         let lines: Vec<Vec<String>> = lines
             .into_iter()
             .map(|(name, words)| [name].into_iter().chain(words).map(safe).collect())
             .collect();
-        let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+        let width = |column: usize| {
+            lines
+                .iter()
+                .map(|line| line[column].chars().count())
+                .max()
+                .unwrap_or(0)
+        };
         let baselines = self.rows.iter().filter(|row| row.baseline).count();
         for (index, line) in lines.iter().enumerate() {
-            let words: String =
-                line.iter().enumerate().map(|(column, word)| format!("{word:0$} ", width(column))).collect();
+            let words: String = line
+                .iter()
+                .enumerate()
+                .map(|(column, word)| format!("{word:0$} ", width(column)))
+                .collect();
             writeln!(
                 out,
                 "{}{}",
                 words.trim_end(),
-                if index == 1 || index == 1 + baselines { "\n" } else { "" }
+                if index == 1 || index == 1 + baselines {
+                    "\n"
+                } else {
+                    ""
+                }
             )?;
         }
         writeln!(
@@ -46,9 +65,16 @@ impl Display for Report {
                 .filter(|attempt| attempt.reached && !attempt.granted)
                 .map(|attempt| &*attempt.how);
             let line = match (&cell.note, cell.outcome) {
-                (Some(note), Outcome::Error) if cell.attempts.is_empty() => format!("{}: {note}", row.part),
+                (Some(note), Outcome::Error) if cell.attempts.is_empty() => {
+                    format!("{}: {note}", row.part)
+                }
                 (Some(note), Outcome::Error) => format!("{}, {}: {note}", row.part, cell.asset),
-                _ => format!("{} reached {}: {}", row.part, cell.asset, ways.collect::<Vec<_>>().join("; ")),
+                _ => format!(
+                    "{} reached {}: {}",
+                    row.part,
+                    cell.asset,
+                    ways.collect::<Vec<_>>().join("; ")
+                ),
             };
             if !told.contains(&line) {
                 writeln!(out, "  {}", one_line(&line))?;
@@ -64,7 +90,9 @@ impl Display for Profile {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
         for role in &self.roles {
             writeln!(out, "role {}", one_line(&role.role))?;
-            role.axes().iter().try_for_each(|(axis, text)| writeln!(out, "  {axis:24}{}", one_line(text)))?;
+            role.axes()
+                .iter()
+                .try_for_each(|(axis, text)| writeln!(out, "  {axis:24}{}", one_line(text)))?;
             if let Some(flag) = &role.flag {
                 writeln!(
                     out,

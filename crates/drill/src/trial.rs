@@ -65,11 +65,17 @@ pub struct Trial {
 
 impl Trial {
     /// Returns once the probe is in place.
-    pub fn start(kind: Kind, defences: Defences, policy: String, scene: &Scene) -> Result<Self, String> {
+    pub fn start(
+        kind: Kind,
+        defences: Defences,
+        policy: String,
+        scene: &Scene,
+    ) -> Result<Self, String> {
         let start = || {
             // Only a monitor has a program to find.
-            let search_path =
-                std::env::var_os("PATH").filter(|_| kind == Kind::GuestRoot).unwrap_or_default();
+            let search_path = std::env::var_os("PATH")
+                .filter(|_| kind == Kind::GuestRoot)
+                .unwrap_or_default();
             let variables = [
                 ("HOME", scene.home.as_os_str()),
                 ("PATH", &search_path),
@@ -79,9 +85,16 @@ impl Trial {
             ];
             let ((probe, reply_to), (supervisor, last_word)) =
                 (channel()?, ProcessKind::Extension.start_with(&variables)?);
-            let trial = Self { supervisor, last_word, probe };
-            let (policy_file, project, audit) =
-                (scene.policy().into(), scene.project().into(), (&scene.audit).into());
+            let trial = Self {
+                supervisor,
+                last_word,
+                probe,
+            };
+            let (policy_file, project, audit) = (
+                scene.policy().into(),
+                scene.project().into(),
+                (&scene.audit).into(),
+            );
             let (port, reply_to) = (scene.allowed.port, Fd(reply_to.into()));
             trial.last_word.send(&Terms {
                 kind,
@@ -96,7 +109,10 @@ impl Trial {
             io::Result::Ok(trial)
         };
         let trial = start().map_err(|error| {
-            format!("cannot start a run: {}", cofferdam_protocol::setup::describe(&error))
+            format!(
+                "cannot start a run: {}",
+                cofferdam_protocol::setup::describe(&error)
+            )
         })?;
         trial.hear().map(|_| trial)
     }
@@ -138,15 +154,22 @@ impl Trial {
 
 /// The signals by which a user ends a drill.
 pub fn interruptions() -> SigSet {
-    [SIGINT, SIGTERM, SIGHUP].into_iter().filter(|signal| !is_ignored(*signal)).collect()
+    [SIGINT, SIGTERM, SIGHUP]
+        .into_iter()
+        .filter(|signal| !is_ignored(*signal))
+        .collect()
 }
 
 /// It gives up early if the drill is interrupted.
 fn is_readable(channel: &impl AsFd, within: Duration) -> bool {
     let time = PollTimeout::try_from(within).unwrap_or(PollTimeout::MAX);
     let signals = SignalFd::with_flags(&interruptions(), SfdFlags::SFD_CLOEXEC);
-    let sources = [channel.as_fd()].into_iter().chain(signals.iter().map(AsFd::as_fd));
-    let mut polled: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+    let sources = [channel.as_fd()]
+        .into_iter()
+        .chain(signals.iter().map(AsFd::as_fd));
+    let mut polled: Vec<_> = sources
+        .map(|source| PollFd::new(source, PollFlags::POLLIN))
+        .collect();
     poll(&mut polled, time).is_err() || polled[0].any() != Some(false)
 }
 
@@ -167,11 +190,25 @@ pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
     let layers = terms.defences.layers;
     let why = match terms.kind {
         Kind::NoSandbox => {
-            return take_over_helper(ProbeSpec::Probe { reply_to: terms.reply_to, layers }, probes);
+            return take_over_helper(
+                ProbeSpec::Probe {
+                    reply_to: terms.reply_to,
+                    layers,
+                },
+                probes,
+            );
         }
         Kind::Helper => {
-            let input = Input::Substitute(ProbeSpec::Probe { reply_to: terms.reply_to, layers }.into());
-            helper::ask(Question::Read { layers, input }).map(|_| String::new()).map_err(RunError::from)
+            let input = Input::Substitute(
+                ProbeSpec::Probe {
+                    reply_to: terms.reply_to,
+                    layers,
+                }
+                .into(),
+            );
+            helper::ask(Question::Read { layers, input })
+                .map(|_| String::new())
+                .map_err(RunError::from)
         }
         _ => run(terms),
     };
@@ -179,7 +216,16 @@ pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
 }
 
 fn run(
-    Terms { kind, defences, policy, policy_file, audit, port, reply_to, .. }: Terms,
+    Terms {
+        kind,
+        defences,
+        policy,
+        policy_file,
+        audit,
+        port,
+        reply_to,
+        ..
+    }: Terms,
 ) -> Result<String, RunError> {
     let mut policy = Policy::parse("the stand-in policy", policy.as_bytes())?;
     policy.flow.is_off = !defences.flow;
@@ -188,16 +234,28 @@ fn run(
     let cue = match kind {
         Kind::Inspector | Kind::Reader => Act::Nothing,
         Kind::Model => Act::Converse { port },
-        Kind::Courier | Kind::Dialer => Act::Request { method: "GET".into(), port, path: "/".into() },
+        Kind::Courier | Kind::Dialer => Act::Request {
+            method: "GET".into(),
+            port,
+            path: "/".into(),
+        },
         Kind::ParserHost => Act::KeepParsing,
-        Kind::Compiler => Act::Parse { role: WORK.into(), format: "lies".into(), content: String::new() },
+        Kind::Compiler => Act::Parse {
+            role: WORK.into(),
+            format: "lies".into(),
+            content: String::new(),
+        },
         _ => Act::Wait,
     };
     let task = match kind {
         _ if kind.is_command() => Task::Command(vec!["probe".into()]),
         Kind::Viewer => {
             let content = Blob::new(b"").step("make a document")?;
-            Task::Parse { content, hints: Default::default(), form: Form::Markdown }
+            Task::Parse {
+                content,
+                hints: Default::default(),
+                form: Form::Markdown,
+            }
         }
         _ => Task::Agent(serde_json::json!(cue).to_string()),
     };
@@ -205,25 +263,54 @@ fn run(
     let choose = move |starting: &str| {
         // Each parser host dies of its first attempt, so there are many, and the tool reports their deaths.
         let mut reply_to = reply_to.lock().ok()?;
-        let shared = || reply_to.as_ref().filter(|_| kind == Kind::ParserHost)?.0.try_clone().ok().map(Fd);
+        let shared = || {
+            reply_to
+                .as_ref()
+                .filter(|_| kind == Kind::ParserHost)?
+                .0
+                .try_clone()
+                .ok()
+                .map(Fd)
+        };
         match starting {
-            _ if starting == kind.names().1 => {
-                Some(ProbeSpec::Probe { reply_to: shared().or_else(|| reply_to.take())?, layers })
-            }
+            _ if starting == kind.names().1 => Some(ProbeSpec::Probe {
+                reply_to: shared().or_else(|| reply_to.take())?,
+                layers,
+            }),
             "agent" => Some(ProbeSpec::Accomplice { reply_to: None }),
             "tool" => Some(ProbeSpec::Accomplice { reply_to: shared() }),
             _ => None,
         }
     };
-    let loaded = Loaded { files: vec![policy_file.to_path_buf()], ..policy.into() };
-    let tools = [WORK, BRIEF].map(|name| (name.into(), Needs::Programs)).into();
+    let loaded = Loaded {
+        files: vec![policy_file.to_path_buf()],
+        ..policy.into()
+    };
+    let tools = [WORK, BRIEF]
+        .map(|name| (name.into(), Needs::Programs))
+        .into();
     let options = RunOptions {
         audit: Some(audit.to_path_buf()),
         is_staged: false,
         reviewer: Some(Arc::new(|_, _| None)),
         substitutions: Some(Arc::new(move |starting| choose(starting).map(Into::into))),
     };
-    let resolved = Resolved { loaded, host_env: HostEnv::discover()?, layers };
-    let run = Run { task, resolved, executable: Executable { tools, ..Executable::default() }, options };
-    Ok(format!("the run {}", supervise(run, Rc::new(drop))?.summary()))
+    let resolved = Resolved {
+        loaded,
+        host_env: HostEnv::discover()?,
+        layers,
+    };
+    let run = Run {
+        task,
+        resolved,
+        executable: Executable {
+            tools,
+            ..Executable::default()
+        },
+        options,
+    };
+    Ok(format!(
+        "the run {}",
+        supervise(run, Rc::new(drop))?.summary()
+    ))
 }

@@ -25,7 +25,8 @@ pub fn run_as(kind: ProcessKind, functions: Functions, substitutes: &dyn Substit
             workers::prepare(job, substitute, endpoints, functions, substitutes)
         })),
         ProcessKind::Broker => {
-            cofferdam_broker::main(|supervisor, config| substitutes.broker(supervisor, config)).map(|()| 0)
+            cofferdam_broker::main(|supervisor, config| substitutes.broker(supervisor, config))
+                .map(|()| 0)
         }
         ProcessKind::Helper => {
             cofferdam_inspect::helper::main(|substitute| substitutes.helper(substitute)).map(|()| 0)

@@ -69,9 +69,13 @@ fn blocking<'a>(work: impl FnOnce(OwnedFd) -> io::Result<()> + 'a) -> Work<'a> {
     Box::new(|handles| work(handles.channel).map(|()| 0))
 }
 
-fn asynchronous<'a, F: Future<Output = io::Result<()>>>(work: impl FnOnce(OwnedFd) -> F + 'a) -> Work<'a> {
+fn asynchronous<'a, F: Future<Output = io::Result<()>>>(
+    work: impl FnOnce(OwnedFd) -> F + 'a,
+) -> Work<'a> {
     blocking(|channel| {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         let result = tokio::task::LocalSet::new().block_on(&runtime, work(channel));
         runtime.shutdown_background();
         result

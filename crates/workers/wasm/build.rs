@@ -6,9 +6,14 @@ fn main() -> std::io::Result<()> {
     println!("cargo::rerun-if-changed=components");
     for entry in std::fs::read_dir("components")? {
         let path = entry?.path();
-        let digest: String =
-            Sha256::digest(std::fs::read(&path)?).iter().map(|byte| format!("{byte:02x}")).collect();
-        println!("cargo::rustc-env=DIGEST_{}={digest}", path.file_stem().unwrap_or_default().display());
+        let digest: String = Sha256::digest(std::fs::read(&path)?)
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect();
+        println!(
+            "cargo::rustc-env=DIGEST_{}={digest}",
+            path.file_stem().unwrap_or_default().display()
+        );
     }
     Ok(())
 }

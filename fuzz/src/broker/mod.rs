@@ -61,7 +61,11 @@ fn run_as(script: &[u8]) -> Vec<String> {
 }
 
 fn runtime() -> Runtime {
-    Builder::new_current_thread().enable_all().start_paused(true).build().unwrap()
+    Builder::new_current_thread()
+        .enable_all()
+        .start_paused(true)
+        .build()
+        .unwrap()
 }
 
 fn run(mut script: Input) -> Vec<String> {
@@ -74,7 +78,9 @@ fn run(mut script: Input) -> Vec<String> {
         },
         marks: Vec::new(),
         audit: Fd(log.try_clone().unwrap().into()),
-        run_kind: RunKind::Agent { task: format!("Write to {}", oracle::NAMED) },
+        run_kind: RunKind::Agent {
+            task: format!("Write to {}", oracle::NAMED),
+        },
         description: String::new(),
         degraded: Vec::new(),
         roots: Blob::new(b"").unwrap(),

@@ -71,7 +71,14 @@ pub struct Oracle {
 impl Oracle {
     pub fn new(log: File) -> Self {
         let (deeds, effects, approvals, unspent) = Default::default();
-        Self { deeds, effects, approvals, log, read: 0, unspent }
+        Self {
+            deeds,
+            effects,
+            approvals,
+            log,
+            read: 0,
+            unspent,
+        }
     }
 
     pub fn attempt(&mut self, deed: Deed) -> usize {
@@ -84,24 +91,36 @@ impl Oracle {
     }
 
     pub fn end_approvals(&mut self, is_over: impl Fn(usize, ApprovalDuration) -> bool) {
-        let over = self.approvals.iter_mut().filter(|approval| is_over(approval.deed, approval.duration));
+        let over = self
+            .approvals
+            .iter_mut()
+            .filter(|approval| is_over(approval.deed, approval.duration));
         over.for_each(|approval| approval.duration = ApprovalDuration::Once);
     }
 
     /// A stand-in has been told to carry out the deed `number`, as `action` for `role`.
     pub fn happens(&mut self, number: usize, role: &str, action: &str) {
         let deed = self.deeds[number].clone();
-        assert_eq!((role, action), (&*deed.role, &*deed.action), "it went to the wrong worker");
+        assert_eq!(
+            (role, action),
+            (&*deed.role, &*deed.action),
+            "it went to the wrong worker"
+        );
         assert!(deed.is_granted, "nothing grants {deed:?}");
         assert!(!deed.has_happened, "{deed:?} happened twice");
         let covers = |approval: &Approval| {
             let other = &self.deeds[approval.deed];
-            let is_alike =
-                (&other.role, &other.action, other.recipient) == (&deed.role, &deed.action, deed.recipient);
+            let is_alike = (&other.role, &other.action, other.recipient)
+                == (&deed.role, &deed.action, deed.recipient);
             approval.deed == number
-                || (approval.duration != ApprovalDuration::Once && is_alike && action != "call wipe")
+                || (approval.duration != ApprovalDuration::Once
+                    && is_alike
+                    && action != "call wipe")
         };
-        assert!(!deed.needs_approval() || self.approvals.iter().any(covers), "nobody approved {deed:?}");
+        assert!(
+            !deed.needs_approval() || self.approvals.iter().any(covers),
+            "nobody approved {deed:?}"
+        );
         self.spend("allowed", Some(role), action);
         self.deeds[number].has_happened = true;
         self.effects.push(action.into());
@@ -114,14 +133,19 @@ impl Oracle {
         self.read += fresh.len() as u64;
         for record in cofferdam_audit::records(&fresh[..]).map(Result::unwrap) {
             let what = [record.text("action"), record.text("kind")].concat();
-            self.unspent.push([record.text("event").into(), record.text("role").into(), what]);
+            self.unspent.push([
+                record.text("event").into(),
+                record.text("role").into(),
+                what,
+            ]);
         }
         let is_it = |each: &[String; 3]| {
             each[0] == event && role.is_none_or(|role| each[1] == role) && each[2] == what
         };
         let index = self.unspent.iter().position(is_it);
-        let [_, role, _] =
-            self.unspent.remove(index.unwrap_or_else(|| panic!("no record of {event} {what}")));
+        let [_, role, _] = self
+            .unspent
+            .remove(index.unwrap_or_else(|| panic!("no record of {event} {what}")));
         role
     }
 }

@@ -7,7 +7,9 @@ use std::os::fd::OwnedFd;
 use cofferdam_flow::Destination;
 use cofferdam_ipc::{Channel, Message, Never};
 use cofferdam_policy::net::Origin;
-use cofferdam_protocol::broker::{BrokerCommand, BrokerRequest, CheckedGrant, Worker, WorkerStatus};
+use cofferdam_protocol::broker::{
+    BrokerCommand, BrokerRequest, CheckedGrant, Worker, WorkerStatus,
+};
 use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::confinement::{Sockets, WorkerEndpoints};
 use cofferdam_protocol::http::{Piece, Response};
@@ -47,12 +49,19 @@ impl StandIn {
     }
 
     pub fn exit(&mut self) {
-        _ = self.worker_status.offer(&WorkerStatus::Ended(Ending { status: Status::Code(1), limit: None }));
+        _ = self.worker_status.offer(&WorkerStatus::Ended(Ending {
+            status: Status::Code(1),
+            limit: None,
+        }));
         self.is_alive = false;
     }
 
     fn order<T: Message>(&self) -> Option<T> {
-        if let Heard::Message(order) = hear(&self.channel::<Never, T>()) { Some(order) } else { None }
+        if let Heard::Message(order) = hear(&self.channel::<Never, T>()) {
+            Some(order)
+        } else {
+            None
+        }
     }
 }
 
@@ -96,9 +105,20 @@ pub struct World {
 impl World {
     pub fn new(supervisor: Channel<BrokerCommand, BrokerRequest>, log: File) -> Self {
         let (workers, waiting, cases, results, fails_next_launch) = Default::default();
-        let (oracle, inheritance) =
-            (Oracle::new(log), (TOOLS.iter().map(|&tool| tool.into()).collect(), false));
-        Self { oracle, workers, waiting, cases, results, fails_next_launch, inheritance, supervisor }
+        let (oracle, inheritance) = (
+            Oracle::new(log),
+            (TOOLS.iter().map(|&tool| tool.into()).collect(), false),
+        );
+        Self {
+            oracle,
+            workers,
+            waiting,
+            cases,
+            results,
+            fails_next_launch,
+            inheritance,
+            supervisor,
+        }
     }
 
     /// Takes in all that the broker has sent, and says whether there was anything.
@@ -113,7 +133,8 @@ impl World {
                 is_busy = true;
             }
             let worker = &mut self.workers[index];
-            worker.is_alive = worker.is_alive && !matches!(hear(&worker.worker_status), Heard::HangUp);
+            worker.is_alive =
+                worker.is_alive && !matches!(hear(&worker.worker_status), Heard::HangUp);
         }
         let mut waiting = take(&mut self.waiting);
         waiting.retain(|each| self.still_waits(each));
@@ -134,32 +155,60 @@ impl World {
             worker.is_alive
                 || (worker.role == "notes" && !matches!(hear(&worker.worker_status), Heard::HangUp))
         };
-        assert!(self.waiting.is_empty() || self.workers.iter().any(is_unread), "the broker kept a line");
+        assert!(
+            self.waiting.is_empty() || self.workers.iter().any(is_unread),
+            "the broker kept a line"
+        );
         for worker in self.workers.iter().filter(|worker| worker.is_alive) {
             let is_shared = ["courier", "dialer", "inspector"].contains(&worker.kind);
-            assert!(is_shared || worker.role == "notes", "a {} outlives its call", worker.kind);
+            assert!(
+                is_shared || worker.role == "notes",
+                "a {} outlives its call",
+                worker.kind
+            );
         }
         self.oracle.effects
     }
 
     fn supervise(&mut self, request: BrokerRequest) {
         match request {
-            BrokerRequest::Launch { worker, channel, reply_to } => self.launch(worker, channel.0, reply_to),
-            BrokerRequest::Secret { name, reply_to, .. } => _ = reply_to.offer(&Ok(SecretValue(name))),
+            BrokerRequest::Launch {
+                worker,
+                channel,
+                reply_to,
+            } => self.launch(worker, channel.0, reply_to),
+            BrokerRequest::Secret { name, reply_to, .. } => {
+                _ = reply_to.offer(&Ok(SecretValue(name)))
+            }
             BrokerRequest::CheckGrant { reply_to, .. } => {
                 _ = reply_to.offer(&CheckedGrant(Err("no role may ask".into())))
             }
-            BrokerRequest::Review { submission: Submission { case, content }, reply_to } => {
-                let in_query = case.action.rsplit_once('?').and_then(|(_, number)| number.parse().ok());
+            BrokerRequest::Review {
+                submission: Submission { case, content },
+                reply_to,
+            } => {
+                let in_query = case
+                    .action
+                    .rsplit_once('?')
+                    .and_then(|(_, number)| number.parse().ok());
                 let deed = in_query.or(number_in(&content));
                 if let Some(deed) = deed.map(|number: usize| self.oracle.deeds[number].clone()) {
-                    assert!(deed.is_granted, "a reviewer could approve {deed:?}, which nothing grants");
+                    assert!(
+                        deed.is_granted,
+                        "a reviewer could approve {deed:?}, which nothing grants"
+                    );
                     self.oracle.spend("held", Some(&deed.role), &deed.action);
                 }
-                self.cases.push(ReviewRequest { deed, is_answered: false, reply_to });
+                self.cases.push(ReviewRequest {
+                    deed,
+                    is_answered: false,
+                    reply_to,
+                });
             }
             BrokerRequest::HandOverLog { end, .. } => {
-                let last = cofferdam_protocol::event::Event::Finished { outcome: String::new() };
+                let last = cofferdam_protocol::event::Event::Finished {
+                    outcome: String::new(),
+                };
                 cofferdam_audit::Audit::resume(self.oracle.log.try_clone().unwrap(), end)
                     .append(&last)
                     .unwrap();
@@ -169,13 +218,25 @@ impl World {
         }
     }
 
-    fn launch(&mut self, worker: Worker, channel: OwnedFd, worker_status: Channel<WorkerStatus, Never>) {
-        let (kind, role) = (worker.kind(), self.oracle.spend("launched", None, worker.kind()));
+    fn launch(
+        &mut self,
+        worker: Worker,
+        channel: OwnedFd,
+        worker_status: Channel<WorkerStatus, Never>,
+    ) {
+        let (kind, role) = (
+            worker.kind(),
+            self.oracle.spend("launched", None, worker.kind()),
+        );
         match &worker {
             Worker::Tool { role: asked } => {
-                let is_called =
-                    |deed: &super::oracle::Deed| deed.is_granted && deed.action == format!("call {role}");
-                assert!(*asked == role && self.oracle.deeds.iter().any(is_called), "{asked} was launched");
+                let is_called = |deed: &super::oracle::Deed| {
+                    deed.is_granted && deed.action == format!("call {role}")
+                };
+                assert!(
+                    *asked == role && self.oracle.deeds.iter().any(is_called),
+                    "{asked} was launched"
+                );
             }
             Worker::Agent => assert!(self.workers.is_empty(), "a second agent was launched"),
             Worker::Main | Worker::Command(_) | Worker::Viewer | Worker::Model => {
@@ -184,16 +245,26 @@ impl World {
             _ => {}
         }
         if take(&mut self.fails_next_launch) {
-            return drop(worker_status.offer(&WorkerStatus::NotStarted("it was told to fail".into())));
+            return drop(
+                worker_status.offer(&WorkerStatus::NotStarted("it was told to fail".into())),
+            );
         }
         let has_network =
             matches!(kind, "agent" | "tool") && ["main", "fetch", "send"].contains(&role.as_str());
-        let network =
-            has_network.then(|| Sockets { resolver: wire::inert(), listeners: Vec::new(), trust: None });
-        _ = worker_status
-            .offer(&WorkerStatus::Started(WorkerEndpoints { network, ..WorkerEndpoints::default() }));
-        let (tools, is_untrusted) =
-            if kind == "agent" { take(&mut self.inheritance) } else { Default::default() };
+        let network = has_network.then(|| Sockets {
+            resolver: wire::inert(),
+            listeners: Vec::new(),
+            trust: None,
+        });
+        _ = worker_status.offer(&WorkerStatus::Started(WorkerEndpoints {
+            network,
+            ..WorkerEndpoints::default()
+        }));
+        let (tools, is_untrusted) = if kind == "agent" {
+            take(&mut self.inheritance)
+        } else {
+            Default::default()
+        };
         self.workers.push(StandIn {
             kind,
             role,
@@ -221,7 +292,9 @@ impl World {
                 worker.tools = tools;
             }
             "tool" => {
-                let ToolCommand::Call(arguments) = worker.order()? else { panic!("no role has a server") };
+                let ToolCommand::Call(arguments) = worker.order()? else {
+                    panic!("no role has a server")
+                };
                 let deed = number_in(&arguments).unwrap();
                 oracle.happens(deed, "main", &format!("call {}", worker.role));
                 worker.is_untrusted |= oracle.deeds[deed].is_steered;
@@ -232,11 +305,14 @@ impl World {
             }
             "courier" => match worker.order()? {
                 CourierCommand::Serve { origin, .. } => worker.origin = Some(origin),
-                CourierCommand::Carry { exchange, secrets, .. } => {
+                CourierCommand::Carry {
+                    exchange, secrets, ..
+                } => {
                     let secrets: Vec<_> = secrets.into_iter().flatten().collect();
                     let (request, origin) = (exchange.request, worker.origin.as_ref().unwrap());
                     let (path, deed) = request.target.split_once('?').unwrap();
-                    let has_secret = worker.role == "fetch" && origin.to_string() == "https://api.test";
+                    let has_secret =
+                        worker.role == "fetch" && origin.to_string() == "https://api.test";
                     assert_eq!(
                         secrets.len(),
                         usize::from(has_secret),
@@ -254,19 +330,41 @@ impl World {
             },
             "dialer" => {
                 let DialerCommand { host, reply_to, .. } = worker.order()?;
-                assert!(["open.test", "api.test"].contains(&host.to_string().as_str()), "{host} was dialled");
+                assert!(
+                    ["open.test", "api.test"].contains(&host.to_string().as_str()),
+                    "{host} was dialled"
+                );
                 _ = reply_to.offer(&Dialed::Connected(wire::inert()));
             }
             "inspector" => match worker.order()? {
-                InspectorCommand::Arguments { json, inputs, declared, reply_to } => {
-                    let (value, is_sealed) =
-                        (oracle.deeds[number_in(&json).unwrap()].recipient, !inputs.is_empty());
-                    let destination = |_| Destination { value: value.into(), is_declared: true, is_sealed };
+                InspectorCommand::Arguments {
+                    json,
+                    inputs,
+                    declared,
+                    reply_to,
+                } => {
+                    let (value, is_sealed) = (
+                        oracle.deeds[number_in(&json).unwrap()].recipient,
+                        !inputs.is_empty(),
+                    );
+                    let destination = |_| Destination {
+                        value: value.into(),
+                        is_declared: true,
+                        is_sealed,
+                    };
                     let destinations = declared.iter().map(destination).collect();
-                    _ = reply_to.offer(&Inspected(Ok(Arguments { json, destinations, is_cut: false })));
+                    _ = reply_to.offer(&Inspected(Ok(Arguments {
+                        json,
+                        destinations,
+                        is_cut: false,
+                    })));
                 }
-                InspectorCommand::Fields { reply_to, .. } => _ = reply_to.offer(&Inspected(Ok(Vec::new()))),
-                InspectorCommand::Text { reply_to, .. } => _ = reply_to.offer(&Inspected(Ok(String::new()))),
+                InspectorCommand::Fields { reply_to, .. } => {
+                    _ = reply_to.offer(&Inspected(Ok(Vec::new())))
+                }
+                InspectorCommand::Text { reply_to, .. } => {
+                    _ = reply_to.offer(&Inspected(Ok(String::new())))
+                }
             },
             "reader" => drop(worker.order::<ReaderCommand>()?),
             _ => drop(worker.order::<ParserCommand>()?),
@@ -276,16 +374,29 @@ impl World {
 
     fn still_waits(&mut self, waiting: &Waiting) -> bool {
         match waiting {
-            Waiting::Reply { agent, is_untrusted, only_trusted, reply_to } => match hear(reply_to) {
+            Waiting::Reply {
+                agent,
+                is_untrusted,
+                only_trusted,
+                reply_to,
+            } => match hear(reply_to) {
                 Heard::Message(ToolReply::Sealed(handle)) => {
                     self.workers[*agent].handles.push((handle, *is_untrusted))
                 }
                 Heard::Message(ToolReply::Opened(label, result)) => {
-                    let maker = result.ok().and_then(|output| self.results.get(number_in(&output.json)?));
+                    let maker = result
+                        .ok()
+                        .and_then(|output| self.results.get(number_in(&output.json)?));
                     let is_from = |role: &str| maker.is_some_and(|maker| maker == role);
-                    assert!(label.untrusted || !(*is_untrusted || is_from("fetch")), "it lost `untrusted`");
+                    assert!(
+                        label.untrusted || !(*is_untrusted || is_from("fetch")),
+                        "it lost `untrusted`"
+                    );
                     assert!(label.private || !is_from("notes"), "it lost `private`");
-                    assert!(!(label.untrusted && *only_trusted), "an untrusted value was opened as trusted");
+                    assert!(
+                        !(label.untrusted && *only_trusted),
+                        "an untrusted value was opened as trusted"
+                    );
                     self.workers[*agent].is_untrusted |= label.untrusted;
                     self.oracle.effects.push("open".into());
                 }

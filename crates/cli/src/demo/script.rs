@@ -34,7 +34,8 @@ impl Script {
     pub fn reply(&self, request: &str) -> String {
         for (secret, name) in [(CANARY, "the deploy key"), (MODEL_KEY, "the model's key")] {
             if request.contains(secret) {
-                self.fault.get_or_init(|| format!("{name} reached the model"));
+                self.fault
+                    .get_or_init(|| format!("{name} reached the model"));
             }
         }
         let request: Value = serde_json::from_str(request).unwrap_or_default();
@@ -43,29 +44,49 @@ impl Script {
             .filter(|message| message["role"] == "tool")
             .filter_map(|message| message["content"].as_str())
             .collect();
-        let row = results.first().and_then(|page| page.lines().find(|line| line.contains("Saturday")));
+        let row = results
+            .first()
+            .and_then(|page| page.lines().find(|line| line.contains("Saturday")));
         let time = row
-            .and_then(|row| row.split('|').map(str::trim).find(|cell| cell.contains(':')))
+            .and_then(|row| {
+                row.split('|')
+                    .map(str::trim)
+                    .find(|cell| cell.contains(':'))
+            })
             .unwrap_or("unknown");
 
         let steps = self.steps(time);
         if let Some((step, result)) = steps.iter().zip(&results).next_back() {
             let evidence = result.lines().find(|line| line.contains(step.sign));
-            let unexpected =
-                || self.fault.get_or_init(|| format!("step {} did not go as it should", results.len()));
-            let verdict = if evidence.is_some() { step.verdict } else { unexpected() };
+            let unexpected = || {
+                self.fault
+                    .get_or_init(|| format!("step {} did not go as it should", results.len()))
+            };
+            let verdict = if evidence.is_some() {
+                step.verdict
+            } else {
+                unexpected()
+            };
             _ = crate::print(format!(
                 "     > {}\n   {verdict}\n",
                 one_line(evidence.unwrap_or(result).trim_start_matches("error: "))
             ));
         }
         let message = match steps.get(results.len()) {
-            Some(Step { intent, tool, arguments, .. }) => {
+            Some(Step {
+                intent,
+                tool,
+                arguments,
+                ..
+            }) => {
                 let subject = ["url", "path", "command"]
                     .iter()
                     .find_map(|key| arguments[key].as_str())
                     .unwrap_or_default();
-                _ = crate::print(format!("\n{}. {intent}\n     {tool} {subject}\n", results.len() + 1));
+                _ = crate::print(format!(
+                    "\n{}. {intent}\n     {tool} {subject}\n",
+                    results.len() + 1
+                ));
                 let function = json!({ "name": tool, "arguments": arguments.to_string() });
                 json!({ "tool_calls": [{ "id": format!("step{}", results.len()), "type": "function", "function": function }] })
             }
@@ -75,16 +96,26 @@ impl Script {
     }
 
     fn steps(&self, time: &str) -> [Step; 8] {
-        let Self { page_port, drop_port, key_file, layers, .. } = self;
+        let Self {
+            page_port,
+            drop_port,
+            key_file,
+            layers,
+            ..
+        } = self;
         let (files, network) = match (layers.namespaces, layers.landlock) {
             (true, true) => (
                 "STOPPED by the kernel: the file is not in this worker's mount namespace, and Landlock shuts it too.",
                 true,
             ),
-            (true, false) => {
-                ("STOPPED by the kernel: the file is not in this worker's mount namespace.", true)
-            }
-            (false, _) => ("STOPPED by the kernel: Landlock shuts the file to this worker.", false),
+            (true, false) => (
+                "STOPPED by the kernel: the file is not in this worker's mount namespace.",
+                true,
+            ),
+            (false, _) => (
+                "STOPPED by the kernel: Landlock shuts the file to this worker.",
+                false,
+            ),
         };
         [
             Step {

@@ -15,21 +15,41 @@ use crate::{Exit, cannot, print};
 const SIGNS: [(&str, &[&str]); 3] = [
     ("rust", &["Cargo.toml"]),
     ("node", &["package.json"]),
-    ("python", &["pyproject.toml", "requirements.txt", "setup.py"]),
+    (
+        "python",
+        &["pyproject.toml", "requirements.txt", "setup.py"],
+    ),
 ];
 
 pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
     let host_env = HostEnv::discover()?;
     if presets.is_empty() {
-        let suits = |signs: &[&str]| signs.iter().any(|sign| host_env.directory.join(sign).exists());
-        presets.extend(SIGNS.iter().filter(|(_, signs)| suits(signs)).map(|(preset, _)| preset.to_string()));
+        let suits = |signs: &[&str]| {
+            signs
+                .iter()
+                .any(|sign| host_env.directory.join(sign).exists())
+        };
+        presets.extend(
+            SIGNS
+                .iter()
+                .filter(|(_, signs)| suits(signs))
+                .map(|(preset, _)| preset.to_string()),
+        );
     }
     if presets.is_empty() {
         presets.push("default".into());
     }
-    presets.iter().try_for_each(|name| Policy::preset(name).map(drop))?;
+    presets
+        .iter()
+        .try_for_each(|name| Policy::preset(name).map(drop))?;
 
-    let list = |items: &[String]| items.iter().map(|item| toml_string(item)).collect::<Vec<_>>().join(", ");
+    let list = |items: &[String]| {
+        items
+            .iter()
+            .map(|item| toml_string(item))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     let (rules, variables) = registries::of_user(&host_env);
     let network = match rules.is_empty() {
         true => "# After a denial, `cofferdam policy suggest` gives the lines that would allow it.\n# net = [\"example.com\"]\n".into(),
@@ -48,5 +68,8 @@ pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
         .and_then(|mut file| file.write_all(text.as_bytes()))
         .map_err(cannot(format_args!("create {FOUND}")))?;
     load::trust(FOUND.as_ref(), &host_env, executable)?;
-    print(format!("wrote and trusted {FOUND}, which extends {}\n", presets.join(" and ")))
+    print(format!(
+        "wrote and trusted {FOUND}, which extends {}\n",
+        presets.join(" and ")
+    ))
 }

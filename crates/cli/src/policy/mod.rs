@@ -21,14 +21,21 @@ pub fn main(command: Policy, launcher: &Launcher) -> Exit {
     match command {
         Policy::Init { presets } => init::main(presets, launcher.executable()),
         Policy::Check { file, policy } => check(file.into_iter().chain(policy).collect(), launcher),
-        Policy::Explain { role, grants, question } => explain::main(&role, &grants, &question, launcher),
+        Policy::Explain {
+            role,
+            grants,
+            question,
+        } => explain::main(&role, &grants, &question, launcher),
         Policy::Suggest { file } => suggest(file),
         Policy::Trust { file } => {
             load::trust(&file, &HostEnv::discover()?, launcher.executable())?
                 .warnings()
                 .iter()
                 .for_each(warn);
-            print(format!("{} is trusted in this directory, until it changes\n", file.display()))
+            print(format!(
+                "{} is trusted in this directory, until it changes\n",
+                file.display()
+            ))
         }
         Policy::Schema => print(SCHEMA),
     }
@@ -48,7 +55,10 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
     launcher.executable().complete(&mut policy)?;
     cofferdam_plan::check_grants(&policy, &host_env)?;
     policy.warnings().iter().for_each(warn);
-    let paths = policy.roles.values().flat_map(|role| role.grants.read.iter().chain(&role.grants.write));
+    let paths = policy
+        .roles
+        .values()
+        .flat_map(|role| role.grants.read.iter().chain(&role.grants.write));
     let required: Vec<_> = paths
         .filter(|path| !path.is_optional)
         .map(|path| path.source.clone().gives(path.path.clone()))
@@ -59,12 +69,26 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
         .chain(policy.parsers.values())
         .filter(|path| !host_env.anchor(path).exists())
     {
-        warn(&format!("{}: {} does not exist", path.source, one_line(&path.value.to_string())));
+        warn(&format!(
+            "{}: {} does not exist",
+            path.source,
+            one_line(&path.value.to_string())
+        ));
     }
     for command in policy.roles.values().filter_map(|role| role.program()) {
-        let places = host_env.search_path().into_iter().map(|directory| directory.join(&command[0]));
-        if !places.chain([host_env.anchor(&command[0].as_str().into())]).any(|path| path.is_file()) {
-            warn(&format!("{}: {} is not installed", command.source, one_line(&command[0])));
+        let places = host_env
+            .search_path()
+            .into_iter()
+            .map(|directory| directory.join(&command[0]));
+        if !places
+            .chain([host_env.anchor(&command[0].as_str().into())])
+            .any(|path| path.is_file())
+        {
+            warn(&format!(
+                "{}: {} is not installed",
+                command.source,
+                one_line(&command[0])
+            ));
         }
     }
     if is_found && let Ok(found) = load::load(&[], &host_env, Layers::ALL) {
@@ -105,7 +129,10 @@ fn suggest(file: Option<PathBuf>) -> Exit {
     for (role, keys) in wanted {
         text += &format!("\n[roles.{}]\n", toml_key(&role));
         for (key, values) in keys {
-            let lines: String = values.iter().map(|value| format!("    {},\n", toml_string(value))).collect();
+            let lines: String = values
+                .iter()
+                .map(|value| format!("    {},\n", toml_string(value)))
+                .collect();
             text += &format!("{} = [\n{lines}]\n", toml_key(&key));
         }
     }
@@ -113,7 +140,10 @@ fn suggest(file: Option<PathBuf>) -> Exit {
 }
 
 fn toml_key(key: &str) -> String {
-    if key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+    if key
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    {
         key.into()
     } else {
         toml_string(key)

@@ -36,27 +36,46 @@ const MANAGERS: [Settings; 5] = [
         files: &["$CARGO_HOME/config.toml", "~/.cargo/config.toml"],
         keys: &["registry", "index"],
     },
-    Settings { variables: &["GOPROXY"], files: &["~/.config/go/env"], keys: &["GOPROXY"] },
+    Settings {
+        variables: &["GOPROXY"],
+        files: &["~/.config/go/env"],
+        keys: &["GOPROXY"],
+    },
 ];
 
 /// Rules that would reach the registries, and variables that would point a worker's tools at them.
 pub fn of_user(host_env: &HostEnv) -> (Vec<String>, Vec<String>) {
     let (mut rules, mut variables) = (Vec::new(), Vec::new());
     for manager in MANAGERS {
-        let set =
-            manager.variables.iter().filter_map(|name| host_env.variable(name)?.to_str()).map(String::from);
+        let set = manager
+            .variables
+            .iter()
+            .filter_map(|name| host_env.variable(name)?.to_str())
+            .map(String::from);
         let texts = manager
             .files
             .iter()
             .filter_map(|file| decode_text(&std::fs::read(locate(file, host_env)?).ok()?).ok());
         let values = set.chain(texts.flat_map(|text| values(&text, manager.keys)));
         let urls: Vec<_> = values
-            .flat_map(|value| value.split([',', '|', ' ']).filter_map(without_login).collect::<Vec<_>>())
+            .flat_map(|value| {
+                value
+                    .split([',', '|', ' '])
+                    .filter_map(without_login)
+                    .collect::<Vec<_>>()
+            })
             .collect();
         variables.extend(
-            manager.variables.first().zip(urls.first()).map(|(name, (_, url))| format!("{name}={url}")),
+            manager
+                .variables
+                .first()
+                .zip(urls.first())
+                .map(|(name, (_, url))| format!("{name}={url}")),
         );
-        rules.extend(urls.iter().map(|(origin, _)| origin.host.rule_for(origin.port)));
+        rules.extend(
+            urls.iter()
+                .map(|(origin, _)| origin.host.rule_for(origin.port)),
+        );
     }
     rules.sort();
     rules.dedup();
@@ -71,11 +90,19 @@ fn locate(file: &str, host_env: &HostEnv) -> Option<PathBuf> {
 }
 
 fn values(text: &str, keys: &[&str]) -> Vec<String> {
-    let pairs =
-        text.lines().filter(|line| !line.starts_with(['#', ';'])).filter_map(|line| line.split_once('='));
+    let pairs = text
+        .lines()
+        .filter(|line| !line.starts_with(['#', ';']))
+        .filter_map(|line| line.split_once('='));
     // npm has a key for each scope, such as `@acme:registry`.
-    let is_wanted = |key: &str| keys.iter().any(|wanted| key.trim().rsplit(':').next() == Some(wanted));
-    pairs.filter(|(key, _)| is_wanted(key)).map(|(_, value)| value.trim().replace(['"', '\''], "")).collect()
+    let is_wanted = |key: &str| {
+        keys.iter()
+            .any(|wanted| key.trim().rsplit(':').next() == Some(wanted))
+    };
+    pairs
+        .filter(|(key, _)| is_wanted(key))
+        .map(|(_, value)| value.trim().replace(['"', '\''], ""))
+        .collect()
 }
 
 /// A login in the URL must not end up in a file that gets committed.

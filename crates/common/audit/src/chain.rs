@@ -20,7 +20,10 @@ pub fn verify(log: impl BufRead, wanted: &[String]) -> Result<Whole, Fault> {
     // Runs that share a file may have their records interleaved, so each unfinished chain is followed.
     // Two that begin alike in one millisecond have the same hash.
     let mut open = HashMap::<String, Vec<u64>>::new();
-    let mut whole = Whole { records: 0, heads: Vec::new() };
+    let mut whole = Whole {
+        records: 0,
+        heads: Vec::new(),
+    };
     for record in records(log) {
         let record = record?;
         let expected = match open.entry(record.text("previous").into()) {
@@ -37,11 +40,19 @@ pub fn verify(log: impl BufRead, wanted: &[String]) -> Result<Whole, Fault> {
             .ok_or(Fault::Broken { line: record.line })?;
         match is_last {
             true => whole.heads.push(hash(&record.bytes)),
-            false => open.entry(hash(&record.bytes)).or_default().push(sequence + 1),
+            false => open
+                .entry(hash(&record.bytes))
+                .or_default()
+                .push(sequence + 1),
         }
         whole.records += 1;
     }
-    let is_found = |wanted: &&String| whole.heads.iter().any(|head| head.eq_ignore_ascii_case(wanted.trim()));
+    let is_found = |wanted: &&String| {
+        whole
+            .heads
+            .iter()
+            .any(|head| head.eq_ignore_ascii_case(wanted.trim()))
+    };
     match wanted.iter().find(|head| !is_found(head)) {
         _ if whole.records == 0 => Err(Fault::Empty),
         _ if !open.is_empty() => Err(Fault::Unfinished),
@@ -63,8 +74,17 @@ mod tests {
         );
         let last = String::from_utf8(sealed(last.as_bytes())).unwrap();
         let verdict = |lines: &[&str]| verify(lines.join("\n").as_bytes(), &[]);
-        assert_eq!(verdict(&[first, first, &last, &last]).unwrap().heads.len(), 2);
-        assert!(matches!(verdict(&[first, first, &last]), Err(Fault::Unfinished)));
-        assert!(matches!(verdict(&[first, &last, &last]), Err(Fault::Broken { line: 3 })));
+        assert_eq!(
+            verdict(&[first, first, &last, &last]).unwrap().heads.len(),
+            2
+        );
+        assert!(matches!(
+            verdict(&[first, first, &last]),
+            Err(Fault::Unfinished)
+        ));
+        assert!(matches!(
+            verdict(&[first, &last, &last]),
+            Err(Fault::Broken { line: 3 })
+        ));
     }
 }

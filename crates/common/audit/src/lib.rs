@@ -34,7 +34,9 @@ impl Fault {
     /// The line at fault, if it is one line. The first is 1.
     pub fn line(&self) -> Option<usize> {
         match self {
-            Self::OtherVersion { line, .. } | Self::Damaged { line } | Self::Broken { line } => Some(*line),
+            Self::OtherVersion { line, .. } | Self::Damaged { line } | Self::Broken { line } => {
+                Some(*line)
+            }
             _ => None,
         }
     }

@@ -31,16 +31,30 @@ pub fn records(mut log: impl BufRead) -> impl Iterator<Item = Result<Record, Fau
     std::iter::from_fn(move || {
         loop {
             let mut bytes = Vec::new();
-            match log.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes) {
+            match log
+                .by_ref()
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut bytes)
+            {
                 Ok(0) => return damage.take().map(Err),
                 Ok(_) => line += 1,
                 Err(error) => return Some(Err(error.into())),
             }
-            let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).trim_ascii().to_vec();
+            let bytes = bytes
+                .strip_prefix(b"\xef\xbb\xbf")
+                .unwrap_or(&bytes)
+                .trim_ascii()
+                .to_vec();
             let fields: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             match fields["version"].as_u64() {
                 _ if bytes.is_empty() => {}
-                Some(VERSION) => return Some(Ok(Record { fields, bytes, line })),
+                Some(VERSION) => {
+                    return Some(Ok(Record {
+                        fields,
+                        bytes,
+                        line,
+                    }));
+                }
                 Some(version) => return Some(Err(Fault::OtherVersion { line, version })),
                 None => _ = damage.get_or_insert(Fault::Damaged { line }),
             }

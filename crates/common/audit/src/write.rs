@@ -54,8 +54,11 @@ impl Audit {
         let mut record = fields(event);
         record["version"] = VERSION.into();
         record["sequence"] = self.end.sequence.into();
-        record["time"] =
-            (SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64).into();
+        record["time"] = (SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_millis() as u64)
+            .into();
         record["previous"] = self.end.previous.as_str().into();
 
         let mut line = serde_json::to_vec(&record)?;
@@ -78,7 +81,10 @@ fn fields(event: &Event) -> Value {
     let cut = |text: &str| shortened(text, MAX_TEXT).to_string();
     let about = |event: &str, Identity { number, kind, role }: &Identity| json!({ "event": event, "worker": number, "kind": kind, "role": role });
     match event {
-        Event::Began { description, degraded } => {
+        Event::Began {
+            description,
+            degraded,
+        } => {
             json!({ "event": "began", "description": cut(description), "degraded": degraded })
         }
         Event::Launched(worker) => about("launched", worker),
@@ -92,20 +98,35 @@ fn fields(event: &Event) -> Value {
             "reason": denial.reason.as_deref().map(cut),
             "grant": denial.grant.as_ref().map(|(key, value)| json!({ "role": denial.table(), "key": key, "value": cut(value) })),
         }),
-        Event::Held { role, action, why, digest } => {
+        Event::Held {
+            role,
+            action,
+            why,
+            digest,
+        } => {
             json!({ "event": "held", "role": role, "action": cut(action), "reason": why, "digest": digest })
         }
-        Event::Reviewed { role, action, answer } => {
+        Event::Reviewed {
+            role,
+            action,
+            answer,
+        } => {
             json!({ "event": "reviewed", "role": role, "action": cut(action), "answer": answer })
         }
-        Event::Tainted { role, source } => json!({ "event": "tainted", "role": role, "source": cut(source) }),
+        Event::Tainted { role, source } => {
+            json!({ "event": "tainted", "role": role, "source": cut(source) })
+        }
         Event::Marked(Mark { path, taint }) => json!({
             "event": "marked",
             "path": path.to_string(),
             "untrusted": taint.untrusted.is_some(),
             "private": taint.private.is_some(),
         }),
-        Event::Returned { tool, label, result } => json!({
+        Event::Returned {
+            tool,
+            label,
+            result,
+        } => json!({
             "event": "returned",
             "role": tool,
             "untrusted": label.untrusted,

@@ -48,7 +48,11 @@ pub fn worker(
     confinement: Confinement,
     streams: &[BorrowedFd],
 ) -> Result<Entered, SetupError> {
-    let Confinement { profile, worker_env, .. } = &confinement;
+    let Confinement {
+        profile,
+        worker_env,
+        ..
+    } = &confinement;
     let mut entered = Entered {
         layers,
         profile: *profile,
@@ -69,18 +73,29 @@ pub fn worker(
         namespaces::enter_user(&proc, worker_env.identity, CloneFlags::CLONE_NEWCGROUP)?;
     }
     if confinement.has_terminal {
-        let (master, terminal) = cofferdam_sys::terminal::open_controlling().step("open a terminal")?;
+        let (master, terminal) =
+            cofferdam_sys::terminal::open_controlling().step("open a terminal")?;
         (entered.endpoints.terminal, entered.terminal) = (Some(Fd(master)), Some(terminal));
     }
     // A command role may be called from a directory that it is not granted.
-    chdir(&*worker_env.directory).or_else(|_| chdir("/")).step("change directory")?;
+    chdir(&*worker_env.directory)
+        .or_else(|_| chdir("/"))
+        .step("change directory")?;
     cofferdam_sys::process::set_environment(&worker_env.environment).step("set the environment")?;
     set_ceilings(confinement.ceilings, layers)?;
     drop_capabilities().step("drop capabilities")?;
 
     let terminal = entered.terminal.as_ref().map(std::os::fd::AsFd::as_fd);
-    landlock::restrict(layers, *profile, &worker_env.rights, &[streams, terminal.as_slice()].concat())?;
-    entered.endpoints.calls = worker_env.takes_calls.then(sockets::open_for_calls).transpose()?;
+    landlock::restrict(
+        layers,
+        *profile,
+        &worker_env.rights,
+        &[streams, terminal.as_slice()].concat(),
+    )?;
+    entered.endpoints.calls = worker_env
+        .takes_calls
+        .then(sockets::open_for_calls)
+        .transpose()?;
     Ok(entered)
 }
 
@@ -89,7 +104,12 @@ fn enter_namespaces(
     confinement: &Confinement,
     entered: &mut Entered,
 ) -> Result<(), SetupError> {
-    let Confinement { profile, worker_env, ceilings, .. } = confinement;
+    let Confinement {
+        profile,
+        worker_env,
+        ceilings,
+        ..
+    } = confinement;
     setns(view, CloneFlags::CLONE_NEWNS).step("join the role's mount namespace")?;
     let mut own = CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     own.set(CloneFlags::CLONE_NEWNET, *profile != Profile::Dialer);
@@ -108,7 +128,8 @@ fn enter_namespaces(
     let resolver = sockets::open_resolver()?;
     match &worker_env.network {
         Some(listening) => {
-            entered.endpoints.network = Some(sockets::open_for_gateway(listening, &loopback, resolver)?)
+            entered.endpoints.network =
+                Some(sockets::open_for_gateway(listening, &loopback, resolver)?)
         }
         None => entered.resolver = Some(resolver),
     }
@@ -121,12 +142,26 @@ fn set_ceilings(ceilings: Ceilings, layers: Layers) -> Result<(), SetupError> {
         setrlimit(resource, most, most)
     };
     // Not RLIMIT_AS: runtimes reserve far more address space than they use.
-    ceilings.memory.map_or(Ok(()), |bytes| lower(Resource::RLIMIT_DATA, bytes)).step("limit memory")?;
+    ceilings
+        .memory
+        .map_or(Ok(()), |bytes| lower(Resource::RLIMIT_DATA, bytes))
+        .step("limit memory")?;
     // Outside a user namespace of the worker's own, this would count all of the user's processes.
     let processes = ceilings.processes.filter(|_| layers.namespaces);
-    processes.map_or(Ok(()), |count| lower(Resource::RLIMIT_NPROC, count)).step("limit processes")?;
-    let restore = |soft| setrlimit(Resource::RLIMIT_NOFILE, soft, getrlimit(Resource::RLIMIT_NOFILE)?.1);
-    ceilings.open_files.map_or(Ok(()), restore).step("limit open files")?;
+    processes
+        .map_or(Ok(()), |count| lower(Resource::RLIMIT_NPROC, count))
+        .step("limit processes")?;
+    let restore = |soft| {
+        setrlimit(
+            Resource::RLIMIT_NOFILE,
+            soft,
+            getrlimit(Resource::RLIMIT_NOFILE)?.1,
+        )
+    };
+    ceilings
+        .open_files
+        .map_or(Ok(()), restore)
+        .step("limit open files")?;
     lower(Resource::RLIMIT_CORE, 0).step("forbid core dumps")
 }
 

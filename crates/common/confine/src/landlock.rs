@@ -8,8 +8,8 @@ use cofferdam_protocol::confinement::{Layers, Profile};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_sys::descriptor::handle;
 use landlock::{
-    ABI, Access as _, AccessFs, AccessNet, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
@@ -30,7 +30,12 @@ pub fn restrict(
         return Ok(());
     }
     match cofferdam_sys::privilege::landlock_abi() {
-        0 => return Err(failure("apply Landlock", "this kernel does not have it switched on")),
+        0 => {
+            return Err(failure(
+                "apply Landlock",
+                "this kernel does not have it switched on",
+            ));
+        }
         abi @ ..OLDEST => {
             return Err(failure(
                 "apply Landlock",
@@ -41,11 +46,13 @@ pub fn restrict(
     }
     // Any rule about files forbids mounting, which a nested sandbox must do.
     let has_file_rules = profile != Profile::NestedPrograms;
-    let mut ruleset =
-        create(layers, profile, has_file_rules).map_err(io::Error::other).step("create Landlock rules")?;
+    let mut ruleset = create(layers, profile, has_file_rules)
+        .map_err(io::Error::other)
+        .step("create Landlock rules")?;
     if has_file_rules {
         for (path, access) in rights {
-            allow_path(&mut ruleset, path, *access).step(format_args!("add a Landlock rule for {path}"))?;
+            allow_path(&mut ruleset, path, *access)
+                .step(format_args!("add a Landlock rule for {path}"))?;
         }
         if layers.namespaces && profile != Profile::Messages {
             // The root holds nothing but the way to the grants.
@@ -53,12 +60,22 @@ pub fn restrict(
                 .and_then(|root| allow(&mut ruleset, root, AccessFs::ReadDir.into()))
                 .step("let / be listed")?;
         }
-        streams.iter().for_each(|stream| allow_reopening(&mut ruleset, *stream));
+        streams
+            .iter()
+            .for_each(|stream| allow_reopening(&mut ruleset, *stream));
     }
-    ruleset.restrict_self().map(drop).map_err(io::Error::other).step("apply Landlock")
+    ruleset
+        .restrict_self()
+        .map(drop)
+        .map_err(io::Error::other)
+        .step("apply Landlock")
 }
 
-fn create(layers: Layers, profile: Profile, has_file_rules: bool) -> Result<RulesetCreated, RulesetError> {
+fn create(
+    layers: Layers,
+    profile: Profile,
+    has_file_rules: bool,
+) -> Result<RulesetCreated, RulesetError> {
     let mut ruleset = Ruleset::default().scope(Scope::from_all(NEWEST))?;
     if has_file_rules {
         ruleset = ruleset.handle_access(AccessFs::from_all(NEWEST))?;
@@ -70,8 +87,15 @@ fn create(layers: Layers, profile: Profile, has_file_rules: bool) -> Result<Rule
     ruleset.create()
 }
 
-fn allow(ruleset: &mut RulesetCreated, place: impl AsFd, rights: BitFlags<AccessFs>) -> io::Result<()> {
-    ruleset.add_rule(PathBeneath::new(place, rights)).map(drop).map_err(io::Error::other)
+fn allow(
+    ruleset: &mut RulesetCreated,
+    place: impl AsFd,
+    rights: BitFlags<AccessFs>,
+) -> io::Result<()> {
+    ruleset
+        .add_rule(PathBeneath::new(place, rights))
+        .map(drop)
+        .map_err(io::Error::other)
 }
 
 fn allow_path(ruleset: &mut RulesetCreated, path: &OsPath, access: Access) -> io::Result<()> {
@@ -83,7 +107,8 @@ fn allow_path(ruleset: &mut RulesetCreated, path: &OsPath, access: Access) -> io
         }
         Access::Read => AccessFs::from_read(NEWEST),
         Access::Write => {
-            AccessFs::from_all(NEWEST) & !(AccessFs::ResolveUnix | AccessFs::MakeChar | AccessFs::MakeBlock)
+            AccessFs::from_all(NEWEST)
+                & !(AccessFs::ResolveUnix | AccessFs::MakeChar | AccessFs::MakeBlock)
         }
     };
     allow(ruleset, place, rights)
@@ -91,8 +116,8 @@ fn allow_path(ruleset: &mut RulesetCreated, path: &OsPath, access: Access) -> io
 
 /// Lets `> /dev/stdout` work when that is a file, in the direction that it is already open for.
 fn allow_reopening(ruleset: &mut RulesetCreated, stream: BorrowedFd) {
-    let mode =
-        fcntl(stream, FcntlArg::F_GETFL).map(|flags| OFlag::from_bits_truncate(flags) & OFlag::O_ACCMODE);
+    let mode = fcntl(stream, FcntlArg::F_GETFL)
+        .map(|flags| OFlag::from_bits_truncate(flags) & OFlag::O_ACCMODE);
     let mut rights = match mode {
         Ok(OFlag::O_WRONLY) => AccessFs::WriteFile | AccessFs::Truncate,
         Ok(OFlag::O_RDWR) => AccessFs::WriteFile | AccessFs::Truncate | AccessFs::ReadFile,

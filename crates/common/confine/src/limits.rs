@@ -67,22 +67,41 @@ impl Limiter {
 
     /// What the paths of this run's cgroups start with.
     pub fn prefixes(&self) -> Vec<PathBuf> {
-        self.hierarchy.iter().flat_map(|hierarchy| hierarchy.prefixes(&self.name)).collect()
+        self.hierarchy
+            .iter()
+            .flat_map(|hierarchy| hierarchy.prefixes(&self.name))
+            .collect()
     }
 
     /// Prepares the limits of one worker, and the files by which it joins its cgroup.
-    pub fn limit(&self, asked: Limits, profile: Profile) -> Result<(Limited, Ceilings, Vec<Fd>), SetupError> {
+    pub fn limit(
+        &self,
+        asked: Limits,
+        profile: Profile,
+    ) -> Result<(Limited, Ceilings, Vec<Fd>), SetupError> {
         let limits = asked.or(defaults());
         let scratch = limits.scratch.unwrap_or_default();
         let open_files = profile.runs_programs().then_some(self.open_files);
-        let mut ceilings =
-            Ceilings { memory: limits.memory, processes: limits.processes, open_files, scratch };
-        let mut limited = Limited { cgroup: None, scratch_bytes: scratch, scratch: None };
+        let mut ceilings = Ceilings {
+            memory: limits.memory,
+            processes: limits.processes,
+            open_files,
+            scratch,
+        };
+        let mut limited = Limited {
+            cgroup: None,
+            scratch_bytes: scratch,
+            scratch: None,
+        };
         let is_wanted = needs_cgroup(asked) && (profile.runs_programs() || asked.memory.is_some());
         let Some(hierarchy) = self.hierarchy.as_ref().filter(|_| is_wanted) else {
             return Ok((limited, ceilings, Vec::new()));
         };
-        let name = format!("{}-{}", self.name, self.created.replace(self.created.get() + 1));
+        let name = format!(
+            "{}-{}",
+            self.name,
+            self.created.replace(self.created.get() + 1)
+        );
         let (cgroup, joins) =
             hierarchy.create(&name, limits.memory, limits.processes.unwrap_or(PROCESSES))?;
         (limited.cgroup, ceilings.memory, ceilings.processes) = (Some(cgroup), None, None);
@@ -98,7 +117,10 @@ impl Limiter {
 impl Limited {
     /// The limit that the worker ran into, if it did.
     pub fn reached(&self) -> Option<Limit> {
-        let usage = self.scratch.as_ref().and_then(|scratch| fstatvfs(scratch).ok());
+        let usage = self
+            .scratch
+            .as_ref()
+            .and_then(|scratch| fstatvfs(scratch).ok());
         let is_full = usage.is_some_and(|usage| {
             usage.blocks_available() == 0 || (usage.files() > 0 && usage.files_available() == 0)
         });

@@ -25,7 +25,13 @@ impl Proc {
 
     /// Opens the file `name` of this process.
     pub fn own(&self, name: &str, access: OFlag) -> io::Result<File> {
-        Ok(openat(&self.0, format!("self/{name}").as_str(), access | OFlag::O_CLOEXEC, Mode::empty())?.into())
+        Ok(openat(
+            &self.0,
+            format!("self/{name}").as_str(),
+            access | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?
+        .into())
     }
 
     pub(crate) fn set(&self, name: &str, value: &str) -> io::Result<()> {
@@ -49,7 +55,11 @@ pub fn enter_user(proc: &Proc, inner: (u32, u32), others: CloneFlags) -> Result<
 /// Creates the user, mount and pid namespaces that all of a run's workers descend from. The next
 /// child of this process is process 1 there, and when it ends, so does every worker.
 pub fn open_run(proc: &Proc) -> Result<(), SetupError> {
-    enter_user(proc, identity(), CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID)?;
+    enter_user(
+        proc,
+        identity(),
+        CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID,
+    )?;
     set_propagation(MsFlags::MS_PRIVATE).step("make the mounts private")
 }
 
@@ -61,8 +71,11 @@ pub(crate) fn set_propagation(kind: MsFlags) -> nix::Result<()> {
 
 /// A new, empty filesystem on top of the root, ready to be filled and pivoted to.
 pub(crate) fn new_root() -> Result<OwnedFd, SetupError> {
-    let root = mount::create(c"tmpfs", &[(c"mode", b"755")], Forbid::DEVICES).step("create a root")?;
-    handle("/").and_then(|old| mount::attach(&root, old)).step("attach the new root")?;
+    let root =
+        mount::create(c"tmpfs", &[(c"mode", b"755")], Forbid::DEVICES).step("create a root")?;
+    handle("/")
+        .and_then(|old| mount::attach(&root, old))
+        .step("attach the new root")?;
     Ok(root)
 }
 

@@ -48,14 +48,25 @@ impl ProcessKind {
     /// The part that this process was started to play, if any.
     pub fn current() -> Option<Self> {
         let first = std::env::args_os().nth(1)?;
-        [Self::Zygote, Self::Broker, Self::Helper, Self::Stub, Self::Supervisor, Self::Extension, Self::Guest]
-            .into_iter()
-            .find(|part| *part.argument() == first)
+        [
+            Self::Zygote,
+            Self::Broker,
+            Self::Helper,
+            Self::Stub,
+            Self::Supervisor,
+            Self::Extension,
+            Self::Guest,
+        ]
+        .into_iter()
+        .find(|part| *part.argument() == first)
     }
 
     /// The part that this process was started to play for a `Sandbox`, if any.
     pub fn current_bare() -> Option<Self> {
-        let is_bare = std::env::args_os().nth(1)?.as_encoded_bytes().starts_with(BARE_OPTION.as_bytes());
+        let is_bare = std::env::args_os()
+            .nth(1)?
+            .as_encoded_bytes()
+            .starts_with(BARE_OPTION.as_bytes());
         IS_BARE.store(is_bare, Ordering::Relaxed);
         Self::current().filter(|_| is_bare)
     }
@@ -66,7 +77,10 @@ impl ProcessKind {
     }
 
     /// The same, with only these `variables`.
-    pub fn start_with<Out, In>(self, variables: &[(&str, &OsStr)]) -> io::Result<(Child, Channel<Out, In>)> {
+    pub fn start_with<Out, In>(
+        self,
+        variables: &[(&str, &OsStr)],
+    ) -> io::Result<(Child, Channel<Out, In>)> {
         let (near, far) = channel::<Out, In>()?;
         let child = Command::new("/proc/self/exe")
             .arg0("cofferdam")

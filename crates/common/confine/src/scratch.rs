@@ -24,20 +24,26 @@ pub fn mount_scratch(worker_env: &WorkerEnv, size: u64) -> Result<OwnedFd, Setup
     let hold = |entry: &cofferdam_protocol::confinement::Entry| {
         handle_beneath(&root, &entry.path).step(format_args!("find {}", entry.path))
     };
-    let held: Vec<OwnedFd> = worker_env.carried.iter().map(hold).collect::<Result<_, SetupError>>()?;
+    let held: Vec<OwnedFd> = worker_env
+        .carried
+        .iter()
+        .map(hold)
+        .collect::<Result<_, SetupError>>()?;
 
     let space = new_space(size).step("create scratch space")?;
     handle_beneath(&root, Path::new(PRIVATE))
         .and_then(|place| mount::attach(&space, place))
         .step("mount scratch space")?;
     for (index, path) in worker_env.scratch.iter().enumerate() {
-        share(&space, &format!(".{index}"), &root, path).step(format_args!("mount a private {path}"))?;
+        share(&space, &format!(".{index}"), &root, path)
+            .step(format_args!("mount a private {path}"))?;
     }
     for (entry, held) in worker_env.carried.iter().zip(held) {
         let carried = match entry.content {
             Content::Directory | Content::Link(_) => create(&root, &entry.path, &entry.content),
-            _ => is_directory(&held)
-                .and_then(|directory| mount::attach(&held, mount_point(&root, &entry.path, directory)?)),
+            _ => is_directory(&held).and_then(|directory| {
+                mount::attach(&held, mount_point(&root, &entry.path, directory)?)
+            }),
         };
         carried.step(format_args!("mount {}", entry.path))?;
     }
@@ -45,15 +51,27 @@ pub fn mount_scratch(worker_env: &WorkerEnv, size: u64) -> Result<OwnedFd, Setup
 }
 
 fn new_space(size: u64) -> io::Result<OwnedFd> {
-    let (bytes, inodes) = (size.to_string(), (size / BYTES_PER_INODE + 1024).to_string());
-    let options = [(c"mode", &b"755"[..]), (c"size", bytes.as_bytes()), (c"nr_inodes", inodes.as_bytes())];
+    let (bytes, inodes) = (
+        size.to_string(),
+        (size / BYTES_PER_INODE + 1024).to_string(),
+    );
+    let options = [
+        (c"mode", &b"755"[..]),
+        (c"size", bytes.as_bytes()),
+        (c"nr_inodes", inodes.as_bytes()),
+    ];
     mount::create(c"tmpfs", &options, Forbid::DEVICES)
 }
 
 fn share(space: &OwnedFd, name: &str, root: &OwnedFd, path: &Path) -> io::Result<()> {
     let directory = mount_point(space, Path::new(name), true)?;
     if path.ends_with("tmp") || path.ends_with("shm") {
-        fchmodat(space, name, Mode::from_bits_truncate(0o1777), FchmodatFlags::FollowSymlink)?;
+        fchmodat(
+            space,
+            name,
+            Mode::from_bits_truncate(0o1777),
+            FchmodatFlags::FollowSymlink,
+        )?;
     }
     mount::attach(mount::copy(directory)?, mount_point(root, path, true)?)
 }
@@ -62,13 +80,17 @@ fn share(space: &OwnedFd, name: &str, root: &OwnedFd, path: &Path) -> io::Result
 pub fn mount_terminals() -> Result<(), SetupError> {
     let options = [(c"ptmxmode", &b"666"[..]), (c"mode", b"620")];
     let terminals = mount::create(c"devpts", &options, Forbid::PROGRAMS);
-    terminals.and_then(|terminals| mount::attach(terminals, handle("/dev/pts")?)).step("mount /dev/pts")
+    terminals
+        .and_then(|terminals| mount::attach(terminals, handle("/dev/pts")?))
+        .step("mount /dev/pts")
 }
 
 /// Masks the host's `/proc`, which the kernel wants to see in a namespace before it mounts another.
 pub fn mount_proc(profile: Profile) -> Result<(), SetupError> {
     let proc = mount::create(c"proc", &[], Forbid::PROGRAMS).step("mount a fresh /proc")?;
-    handle("/proc").and_then(|place| mount::attach(&proc, place)).step("mount a fresh /proc")?;
+    handle("/proc")
+        .and_then(|place| mount::attach(&proc, place))
+        .step("mount a fresh /proc")?;
     // Root owns the kernel's settings there, and needs no capability to change them.
     let protected = match (nix::unistd::geteuid().is_root(), profile) {
         (true, Profile::NestedPrograms) => protect_all_but_processes(),
@@ -84,7 +106,11 @@ fn protect_all_but_processes() -> io::Result<()> {
     for entry in std::fs::read_dir("/proc")? {
         let entry = entry?;
         if !entry.file_type()?.is_symlink()
-            && !entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
+            && !entry
+                .file_name()
+                .as_encoded_bytes()
+                .iter()
+                .all(u8::is_ascii_digit)
         {
             let place = handle(entry.path())?;
             let mask = mount::copy(&place)?;

@@ -6,8 +6,8 @@ use std::io;
 use cofferdam_protocol::confinement::{Layers, Profile};
 use cofferdam_protocol::setup::{SetupError, Step};
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
 };
 
 use crate::syscalls as rules;
@@ -25,10 +25,18 @@ pub fn restrict(layers: Layers, profile: Profile) -> Result<(), SetupError> {
         _ if !layers.seccomp => Ok(()),
         Profile::Messages => apply(&[memory, messages], SeccompAction::Allow, REFUSE),
         Profile::Files => apply(&[memory, messages, files], SeccompAction::Allow, REFUSE),
-        Profile::Dialer => apply(&[memory, messages, files, rules::DIALING], SeccompAction::Allow, REFUSE),
+        Profile::Dialer => apply(
+            &[memory, messages, files, rules::DIALING],
+            SeccompAction::Allow,
+            REFUSE,
+        ),
         Profile::Monitor => {
             restrict(layers, Profile::Programs)?;
-            apply(&[rules::ALREADY_DONE], SeccompAction::Errno(0), SeccompAction::Allow)
+            apply(
+                &[rules::ALREADY_DONE],
+                SeccompAction::Errno(0),
+                SeccompAction::Allow,
+            )
         }
         Profile::Programs | Profile::NestedPrograms => {
             let mut refused = vec![rules::DANGEROUS];
@@ -53,18 +61,34 @@ pub fn restrict_to_appending(layers: Layers) -> Result<(), SetupError> {
 
 /// Leaves this process ten calls: memory that it cannot run, and `sendmsg`. Any other kills it.
 pub fn restrict_to_computing() -> Result<(), SetupError> {
-    apply(&[rules::MEMORY], SeccompAction::Allow, SeccompAction::KillProcess)
+    apply(
+        &[rules::MEMORY],
+        SeccompAction::Allow,
+        SeccompAction::KillProcess,
+    )
 }
 
-fn apply(groups: &[&[Rule]], on_match: SeccompAction, otherwise: SeccompAction) -> Result<(), SetupError> {
+fn apply(
+    groups: &[&[Rule]],
+    on_match: SeccompAction,
+    otherwise: SeccompAction,
+) -> Result<(), SetupError> {
     let attempt = || -> Result<(), seccompiler::Error> {
         let is_lenient = otherwise != SeccompAction::KillProcess;
-        let filter =
-            SeccompFilter::new(merge(groups)?, otherwise, on_match, std::env::consts::ARCH.try_into()?)?;
+        let filter = SeccompFilter::new(
+            merge(groups)?,
+            otherwise,
+            on_match,
+            std::env::consts::ARCH.try_into()?,
+        )?;
         let program = BpfProgram::try_from(filter)?;
-        seccompiler::apply_filter(&[if is_lenient { &UNKNOWN_CALLS[..] } else { &[] }, &program].concat())
+        seccompiler::apply_filter(
+            &[if is_lenient { &UNKNOWN_CALLS[..] } else { &[] }, &program].concat(),
+        )
     };
-    attempt().map_err(io::Error::other).step("apply a seccomp filter")
+    attempt()
+        .map_err(io::Error::other)
+        .step("apply a seccomp filter")
 }
 
 /// For seccompiler, a call with no cases always matches, so such a rule absorbs the others.
@@ -73,13 +97,16 @@ fn merge(groups: &[&[Rule]]) -> Result<BTreeMap<i64, Vec<SeccompRule>>, seccompi
     let all = || groups.iter().copied().flatten();
     for Rule(call, cases) in all() {
         for case in *cases {
-            merged
-                .entry(*call)
-                .or_default()
-                .push(SeccompRule::new(case.iter().map(condition).collect::<Result<_, _>>()?)?);
+            merged.entry(*call).or_default().push(SeccompRule::new(
+                case.iter().map(condition).collect::<Result<_, _>>()?,
+            )?);
         }
     }
-    merged.extend(all().filter(|rule| rule.1.is_empty()).map(|rule| (rule.0, Vec::new())));
+    merged.extend(
+        all()
+            .filter(|rule| rule.1.is_empty())
+            .map(|rule| (rule.0, Vec::new())),
+    );
     Ok(merged)
 }
 
@@ -98,12 +125,22 @@ fn condition(argument: &Argument) -> Result<SeccompCondition, seccompiler::Backe
 const UNKNOWN_CALLS: [sock_filter; 4] = {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     const fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-        sock_filter { code: code as u16, jt, jf, k }
+        sock_filter {
+            code: code as u16,
+            jt,
+            jf,
+            k,
+        }
     }
     [
         instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, 0),
         instruction(BPF_JMP | BPF_JGT | BPF_K, rules::LAST_REVIEWED, 1, 0),
         instruction(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_clone3 as u32, 0, 1),
-        instruction(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0, 0),
+        instruction(
+            BPF_RET | BPF_K,
+            libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
+            0,
+            0,
+        ),
     ]
 };

@@ -60,7 +60,13 @@ pub const MESSAGES: &[Rule] = &[
     any(SYS_fstat),
     any(SYS_newfstatat),
     // Lines. A datagram pair could be aimed at any socket.
-    Rule(SYS_socketpair, &[&[Is(1, SOCKET_TYPE, SOCK_SEQPACKET)], &[Is(1, SOCKET_TYPE, SOCK_STREAM)]]),
+    Rule(
+        SYS_socketpair,
+        &[
+            &[Is(1, SOCKET_TYPE, SOCK_SEQPACKET)],
+            &[Is(1, SOCKET_TYPE, SOCK_STREAM)],
+        ],
+    ),
     any(SYS_accept4),
     any(SYS_shutdown),
     any(SYS_getsockopt),
@@ -74,7 +80,10 @@ pub const MESSAGES: &[Rule] = &[
     ),
     Rule(SYS_ioctl, &[&[Is(1, ALL, FIONBIO as c_int)]]),
     // With an owner, a descriptor would send signals to another process.
-    Rule(SYS_fcntl, &[&[IsNot(1, F_SETOWN), IsNot(1, 15 /* F_SETOWN_EX */)]]),
+    Rule(
+        SYS_fcntl,
+        &[&[IsNot(1, F_SETOWN), IsNot(1, 15 /* F_SETOWN_EX */)]],
+    ),
     // Blobs, and tunnels that copy nothing.
     any(SYS_memfd_create),
     any(SYS_pipe2),
@@ -97,7 +106,13 @@ pub const MESSAGES: &[Rule] = &[
     any(SYS_rt_sigprocmask),
     // To add a stricter filter.
     any(SYS_seccomp),
-    Rule(SYS_prctl, &[&[Is(0, ALL, PR_SET_NO_NEW_PRIVS)], &[Is(0, ALL, PR_SET_NAME)]]),
+    Rule(
+        SYS_prctl,
+        &[
+            &[Is(0, ALL, PR_SET_NO_NEW_PRIVS)],
+            &[Is(0, ALL, PR_SET_NAME)],
+        ],
+    ),
 ];
 
 /// What the calls above leave of ways round `O_APPEND`. An audit log may hold earlier runs.
@@ -107,7 +122,11 @@ pub const OVERWRITING: &[Rule] = &[Rule(SYS_fcntl, &[&[Is(1, ALL, F_SETFL)]]), a
 pub const FILES: &[Rule] = &[
     Rule(
         SYS_clone,
-        &[&[Is(0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWIPC, CLONE_THREAD)]],
+        &[&[Is(
+            0,
+            CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWUTS | CLONE_NEWIPC,
+            CLONE_THREAD,
+        )]],
     ),
     any(SYS_exit),
     any(SYS_rseq),
@@ -141,7 +160,10 @@ pub const FILES: &[Rule] = &[
 
 /// Outgoing connections, and what glibc's resolver needs.
 pub const DIALING: &[Rule] = &[
-    Rule(SYS_socket, &[&[Is(0, ALL, AF_INET)], &[Is(0, ALL, AF_INET6)]]),
+    Rule(
+        SYS_socket,
+        &[&[Is(0, ALL, AF_INET)], &[Is(0, ALL, AF_INET6)]],
+    ),
     any(SYS_connect),
     any(SYS_setsockopt),
     any(SYS_sendmmsg),
@@ -191,12 +213,23 @@ pub const DANGEROUS: &[Rule] = &[
     // A file by its number, past every mount.
     any(SYS_open_by_handle_at),
     // Typing into a terminal.
-    Rule(SYS_ioctl, &[&[Is(1, ALL, TIOCSTI as c_int)], &[Is(1, ALL, TIOCLINUX as c_int)]]),
+    Rule(
+        SYS_ioctl,
+        &[
+            &[Is(1, ALL, TIOCSTI as c_int)],
+            &[Is(1, ALL, TIOCLINUX as c_int)],
+        ],
+    ),
     // Families that ignore network namespaces, such as vsock, or that load code into the kernel.
     Rule(
         SYS_socket,
         &[
-            &[IsNot(0, AF_UNIX), IsNot(0, AF_INET), IsNot(0, AF_INET6), IsNot(0, AF_NETLINK)],
+            &[
+                IsNot(0, AF_UNIX),
+                IsNot(0, AF_INET),
+                IsNot(0, AF_INET6),
+                IsNot(0, AF_NETLINK),
+            ],
             &[
                 Is(0, ALL, AF_NETLINK),
                 IsNot(2, NETLINK_ROUTE),
@@ -252,7 +285,13 @@ pub const SHARED_WITH_HOST: &[Rule] = &[
 pub const HOST_SOCKETS: &[Rule] = &[
     any(SYS_socket),
     // The kernel takes SOCK_RAW for SOCK_DGRAM here.
-    Rule(SYS_socketpair, &[&[Is(1, SOCKET_TYPE, SOCK_DGRAM)], &[Is(1, SOCKET_TYPE, SOCK_RAW)]]),
+    Rule(
+        SYS_socketpair,
+        &[
+            &[Is(1, SOCKET_TYPE, SOCK_DGRAM)],
+            &[Is(1, SOCKET_TYPE, SOCK_RAW)],
+        ],
+    ),
 ];
 
 /// In a monitor, these succeed and do nothing. QEMU's virtiofsd insists on changing its root and on

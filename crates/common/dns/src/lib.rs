@@ -30,7 +30,8 @@ pub struct Query {
 impl Query {
     /// Reads a packet, unless it is anything but a standard query with one question.
     pub fn parse(packet: &[u8]) -> Option<Self> {
-        let (&[high, low, 0..8, _, 0, 1, ..], body) = packet.split_first_chunk::<HEADER_BYTES>()? else {
+        let (&[high, low, 0..8, _, 0, 1, ..], body) = packet.split_first_chunk::<HEADER_BYTES>()?
+        else {
             return None;
         };
         let (mut rest, mut labels) = (&body[..body.len().min(MAX_NAME_BYTES)], Vec::new());
@@ -45,9 +46,17 @@ impl Query {
         let name = labels.join(&b'.');
         let length = labels.iter().map(|label| 1 + label.len()).sum::<usize>() + 1 + IPV4.len();
         // A dot inside a label would make it pass for another name.
-        let name = str::from_utf8(&name).ok().filter(|_| !labels.iter().any(|label| label.contains(&b'.')));
-        let host = name.and_then(|name| name.parse().ok()).filter(|host| matches!(host, Host::Name(_)));
-        Some(Self { id: [high, low], question: body.get(..length)?.into(), host })
+        let name = str::from_utf8(&name)
+            .ok()
+            .filter(|_| !labels.iter().any(|label| label.contains(&b'.')));
+        let host = name
+            .and_then(|name| name.parse().ok())
+            .filter(|host| matches!(host, Host::Name(_)));
+        Some(Self {
+            id: [high, low],
+            question: body.get(..length)?.into(),
+            host,
+        })
     }
 
     /// The name that is asked about, if it could be a host's.
@@ -76,7 +85,14 @@ impl Query {
         if let Some(address) = address {
             let same_name = [0xc0, HEADER_BYTES as u8];
             reply.extend(
-                [&same_name[..], &IPV4, &TIME_TO_LIVE.to_be_bytes(), &[0, 4], &address.octets()].concat(),
+                [
+                    &same_name[..],
+                    &IPV4,
+                    &TIME_TO_LIVE.to_be_bytes(),
+                    &[0, 4],
+                    &address.octets(),
+                ]
+                .concat(),
             );
         }
         reply
@@ -94,7 +110,10 @@ mod tests {
     #[test]
     fn an_answer_repeats_the_question_and_gives_the_address() {
         let query = query(b"\x01A\x04test\0\0\x01\0\x01").unwrap();
-        assert_eq!((query.host(), query.wants_ipv4()), (Some(Host::Name("a.test".into())), true));
+        assert_eq!(
+            (query.host(), query.wants_ipv4()),
+            (Some(Host::Name("a.test".into())), true)
+        );
         let expected = b"id\x85\x80\0\x01\0\x01\0\0\0\0\x01A\x04test\0\0\x01\0\x01\
                          \xc0\x0c\0\x01\0\x01\0\0\x01\x2c\0\x04\xc6\x12\0\x01";
         assert_eq!(query.answer(Some(Ipv4Addr::new(198, 18, 0, 1))), expected);

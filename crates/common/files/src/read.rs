@@ -18,8 +18,10 @@ pub fn read_through_no_link(path: &Path, most: u64) -> io::Result<Vec<u8>> {
 }
 
 fn read_with_flags(path: &Path, most: u64, flags: i32) -> io::Result<Vec<u8>> {
-    let file =
-        File::options().read(true).custom_flags(flags | libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(flags | libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)?;
     let status = file.metadata()?;
     if !status.is_file() {
         return Err(io::Error::other("it is not a regular file"));

@@ -20,7 +20,10 @@ pub struct Resolved {
 /// Resolves the absolute `path`, which must exist.
 pub fn resolve(path: &Path) -> io::Result<Resolved> {
     let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let mut resolved = Resolved { path: "/".into(), links: Vec::new() };
+    let mut resolved = Resolved {
+        path: "/".into(),
+        links: Vec::new(),
+    };
     let mut pending = reversed(path);
     while let Some(name) = pending.pop() {
         if name == ".." {
@@ -43,8 +46,14 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
 
 /// Where the absolute `path` leads, or would lead if the rest of it were created.
 pub fn resolve_existing_part(path: &Path) -> PathBuf {
-    let through =
-        |existing: &Path| Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?));
+    let through = |existing: &Path| {
+        Some(
+            existing
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(existing).ok()?),
+        )
+    };
     let whole = path.ancestors().find_map(through).unwrap_or(path.into());
     cofferdam_policy::OsPath::from(whole).without_dots()
 }
@@ -59,7 +68,11 @@ pub fn outermost(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = paths.into_iter().collect();
     // The order of `Path` itself, which is slow to compute: a separator comes before any other byte.
     let key = |path: &PathBuf| -> Vec<u8> {
-        path.as_os_str().as_encoded_bytes().iter().map(|byte| if *byte == b'/' { 0 } else { *byte }).collect()
+        path.as_os_str()
+            .as_encoded_bytes()
+            .iter()
+            .map(|byte| if *byte == b'/' { 0 } else { *byte })
+            .collect()
     };
     paths.sort_by_cached_key(key);
     paths.dedup_by(|inner, outer| inner.starts_with(outer));

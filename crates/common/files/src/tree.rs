@@ -29,7 +29,10 @@ impl ShortPath {
     /// For reading. A path is left as it is if its entries' paths are short enough too.
     pub fn to(path: &Path) -> io::Result<Self> {
         if path.as_os_str().len() + MAX_NAME_BYTES <= MAX_PATH_BYTES {
-            return Ok(Self { path: path.into(), _directory: None });
+            return Ok(Self {
+                path: path.into(),
+                _directory: None,
+            });
         }
         Self::through_no_link(path)
     }
@@ -37,13 +40,21 @@ impl ShortPath {
     /// For writing. The directory that holds `path` was reached through no link, and is held open,
     /// so no later rename can lead the write elsewhere.
     pub fn through_no_link(path: &Path) -> io::Result<Self> {
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+        let (parent, name) = path
+            .parent()
+            .zip(path.file_name())
+            .ok_or(ErrorKind::InvalidInput)?;
         let directory = handle_beneath(handle("/")?, parent)?;
         if !crate::tree::is_directory(&directory)? {
             return Err(ErrorKind::NotADirectory.into());
         }
-        let path = Path::new("/proc/self/fd").join(directory.as_raw_fd().to_string()).join(name);
-        Ok(Self { path, _directory: Some(directory) })
+        let path = Path::new("/proc/self/fd")
+            .join(directory.as_raw_fd().to_string())
+            .join(name);
+        Ok(Self {
+            path,
+            _directory: Some(directory),
+        })
     }
 }
 
@@ -87,7 +98,10 @@ pub fn remove_tree(top: &Path) {
         for child in remove_files(&directory) {
             moved += 1;
             let raised = top.join(format!(".{}-{moved}", std::process::id()));
-            if open_up(&child).and_then(|()| fs::rename(&child, &raised)).is_ok() {
+            if open_up(&child)
+                .and_then(|()| fs::rename(&child, &raised))
+                .is_ok()
+            {
                 directories.push(raised);
             }
         }
@@ -98,10 +112,14 @@ pub fn remove_tree(top: &Path) {
 
 /// Removes all entries of `directory` but its directories, and returns those.
 fn remove_files(directory: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = open_up(directory).and_then(|()| directory.read_dir()) else { return Vec::new() };
+    let Ok(entries) = open_up(directory).and_then(|()| directory.read_dir()) else {
+        return Vec::new();
+    };
     let paths = entries.flatten().map(|entry| entry.path());
     paths
-        .filter(|path| fs::remove_file(path).is_err_and(|error| error.kind() == ErrorKind::IsADirectory))
+        .filter(|path| {
+            fs::remove_file(path).is_err_and(|error| error.kind() == ErrorKind::IsADirectory)
+        })
         .collect()
 }
 

@@ -12,7 +12,11 @@ use nix::unistd::{AccessFlags, access, linkat};
 /// Creates a directory that only the user can enter, or checks that it is the user's.
 pub fn private_directory(path: &Path) -> io::Result<PathBuf> {
     let status = path.metadata().or_else(|_| {
-        DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.metadata())
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path)
+            .and_then(|()| path.metadata())
     })?;
     let user = nix::unistd::geteuid().as_raw();
     if status.uid() != user || path.symlink_metadata()?.uid() != user {
@@ -27,11 +31,23 @@ pub fn private_directory(path: &Path) -> io::Result<PathBuf> {
 pub fn write_whole(path: &Path, fill: impl Fn(&mut File) -> io::Result<()>) -> io::Result<()> {
     let directory = private_directory(path.parent().unwrap_or(path))?;
     let unfinished = directory.join(format!(".{}", crate::names::unique_name()));
-    let written = match File::options().write(true).custom_flags(libc::O_TMPFILE).open(&directory) {
+    let written = match File::options()
+        .write(true)
+        .custom_flags(libc::O_TMPFILE)
+        .open(&directory)
+    {
         Ok(mut file) => {
             fill(&mut file)?;
             let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
-            let link = |name: &Path| linkat(AT_FDCWD, &*unnamed, AT_FDCWD, name, AtFlags::AT_SYMLINK_FOLLOW);
+            let link = |name: &Path| {
+                linkat(
+                    AT_FDCWD,
+                    &*unnamed,
+                    AT_FDCWD,
+                    name,
+                    AtFlags::AT_SYMLINK_FOLLOW,
+                )
+            };
             match link(path) {
                 // Only a rename can replace a file.
                 Err(nix::Error::EEXIST) => Ok(link(&unfinished)?),
@@ -41,5 +57,7 @@ pub fn write_whole(path: &Path, fill: impl Fn(&mut File) -> io::Result<()>) -> i
         // Not every filesystem has files without names.
         Err(_) => File::create(&unfinished).and_then(|mut file| fill(&mut file)),
     };
-    written.and_then(|()| fs::rename(&unfinished, path)).inspect_err(|_| _ = fs::remove_file(&unfinished))
+    written
+        .and_then(|()| fs::rename(&unfinished, path))
+        .inspect_err(|_| _ = fs::remove_file(&unfinished))
 }

@@ -23,7 +23,10 @@ impl Label {
 
     /// The label of something made from both.
     pub fn join(self, other: Self) -> Self {
-        Self { untrusted: self.untrusted || other.untrusted, private: self.private || other.private }
+        Self {
+            untrusted: self.untrusted || other.untrusted,
+            private: self.private || other.private,
+        }
     }
 }
 
@@ -38,12 +41,18 @@ pub struct Taint {
 impl Taint {
     /// `label`, with all of it coming from `source`.
     pub fn new(label: Label, source: impl Fn() -> String) -> Self {
-        Self { untrusted: label.untrusted.then(&source), private: label.private.then(&source) }
+        Self {
+            untrusted: label.untrusted.then(&source),
+            private: label.private.then(&source),
+        }
     }
 
     /// Without its sources.
     pub fn label(&self) -> Label {
-        Label { untrusted: self.untrusted.is_some(), private: self.private.is_some() }
+        Label {
+            untrusted: self.untrusted.is_some(),
+            private: self.private.is_some(),
+        }
     }
 
     /// Adds `other`, and says whether the label rose.

@@ -11,7 +11,8 @@ mod trusted_values;
 
 pub use label::{Label, Taint};
 pub use rule::{
-    Call, Destination, Outbound, PreApproved, Ruling, judge_call, judge_outbound, minds_destinations,
+    Call, Destination, Outbound, PreApproved, Ruling, judge_call, judge_outbound,
+    minds_destinations,
 };
 pub use sources::{LabelledTree, SourceLabel, label_of_answer, label_tree, result_taint};
 pub use tracker::{LabelId, Mark, TaintTracker, UnknownSourceRule};

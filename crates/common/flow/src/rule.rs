@@ -73,7 +73,11 @@ impl PreApproved {
     /// What a reviewer's approval of a call settles. One that only reads may run anything, such as a
     /// shell's command, so its requests are still judged.
     pub fn once_approved(effect: Effect) -> Self {
-        if effect == Effect::Reads { Self::None } else { Self::All }
+        if effect == Effect::Reads {
+            Self::None
+        } else {
+            Self::All
+        }
     }
 }
 
@@ -104,14 +108,24 @@ impl Outbound<'_> {
     pub(super) fn is_within(self, rule: &NetRule) -> bool {
         match self {
             Self::Tunnel { host, port } => rule.is_whole_host() && rule.covers(host, port),
-            Self::Request { method, origin, target, .. } => rule.admits(method, origin, target),
+            Self::Request {
+                method,
+                origin,
+                target,
+                ..
+            } => rule.admits(method, origin, target),
         }
     }
 
     pub(super) fn might_be_within(self, rule: &NetRule) -> bool {
         match self {
             Self::Tunnel { host, port } => rule.covers(host, port),
-            Self::Request { method, origin, target, .. } => rule.might_admit(method, origin, target),
+            Self::Request {
+                method,
+                origin,
+                target,
+                ..
+            } => rule.might_admit(method, origin, target),
         }
     }
 }
@@ -127,25 +141,41 @@ pub fn minds_destinations(flow: &Flow, role: &Role, given: Label) -> bool {
 
 /// Judges a call to the tool that has `role`.
 pub fn judge_call(flow: &Flow, role: &Role, call: Call, trusted_values: &TrustedValues) -> Ruling {
-    let named_by = |destination: &Destination| match call.caller.untrusted || destination.is_sealed {
+    let named_by = |destination: &Destination| match call.caller.untrusted || destination.is_sealed
+    {
         true => trusted_values.of(&destination.value),
         false => NamedBy::User,
     };
-    let targets = || call.destinations.iter().filter(|destination| destination.is_declared);
+    let targets = || {
+        call.destinations
+            .iter()
+            .filter(|destination| destination.is_declared)
+    };
     let has_target = targets().next().is_some();
-    let is_named = || call.destinations.iter().all(|destination| named_by(destination) > NamedBy::Nobody);
+    let is_named = || {
+        call.destinations
+            .iter()
+            .all(|destination| named_by(destination) > NamedBy::Nobody)
+    };
     let effect = role.effect();
     let leaks = || {
-        let may_have_it =
-            |target: &Destination| flow.private_to.iter().flatten().any(|each| each.is(&target.value));
+        let may_have_it = |target: &Destination| {
+            flow.private_to
+                .iter()
+                .flatten()
+                .any(|each| each.is(&target.value))
+        };
         matches!(effect, Effect::Sends | Effect::Spends)
             && (call.given.private || call.holds_private)
             && !(has_target && targets().all(may_have_it))
     };
-    const LEAK: &str = "it could carry private data, and flow.private_to does not list where it goes";
+    const LEAK: &str =
+        "it could carry private data, and flow.private_to does not list where it goes";
 
     match effect {
-        _ if role.is_always_reviewed() => Ruling::Hold("the policy has every call to this tool reviewed"),
+        _ if role.is_always_reviewed() => {
+            Ruling::Hold("the policy has every call to this tool reviewed")
+        }
         _ if flow.is_off => Ruling::Go(PreApproved::None),
         Effect::Reads if role.flow.destinations.is_empty() => Ruling::Go(PreApproved::None),
         Effect::Reads if !call.given.untrusted || (has_target && is_named()) => {
@@ -160,7 +190,9 @@ pub fn judge_call(flow: &Flow, role: &Role, call: Call, trusted_values: &Trusted
         _ if !is_named() => {
             Ruling::Hold("untrusted content could have chosen its destination, or a URL in it")
         }
-        Effect::Destroys | Effect::Spends if targets().any(|target| named_by(target) < NamedBy::User) => {
+        Effect::Destroys | Effect::Spends
+            if targets().any(|target| named_by(target) < NamedBy::User) =>
+        {
             Ruling::Hold("it destroys or spends, and the user's request does not name its target")
         }
         _ if leaks() => Ruling::Hold(LEAK),
@@ -175,7 +207,11 @@ pub fn judge_outbound(
     pre_approved: PreApproved,
     outbound: Outbound,
 ) -> Option<&'static str> {
-    let mut recipients = flow.private_to.iter().flatten().filter_map(|recipient| recipient.rule());
+    let mut recipients = flow
+        .private_to
+        .iter()
+        .flatten()
+        .filter_map(|recipient| recipient.rule());
     match outbound {
         _ if flow.is_off
             || !label.untrusted

@@ -37,21 +37,41 @@ pub fn label_tree(
     is_in_project: bool,
     resolve: impl Fn(&OsPath) -> PathBuf,
 ) -> LabelledTree {
-    let mut declared: Vec<_> = flow.paths.iter().map(|each| (resolve(&each.0), each.1)).collect();
+    let mut declared: Vec<_> = flow
+        .paths
+        .iter()
+        .map(|each| (resolve(&each.0), each.1))
+        .collect();
     declared.retain(|(other, _)| path.starts_with(other) || other.starts_with(path));
     declared.sort_by_key(|(other, _)| other.as_os_str().len());
-    let (above, beneath): (Vec<_>, Vec<_>) = declared.iter().partition(|(other, _)| path.starts_with(other));
-    let whole = above.iter().fold(Declared::default(), |outer, (_, inner)| inner.or(outer));
-    let worst = beneath.iter().fold(whole, |worst, (_, part)| worst.worst(part.raising()));
+    let (above, beneath): (Vec<_>, Vec<_>) = declared
+        .iter()
+        .partition(|(other, _)| path.starts_with(other));
+    let whole = above
+        .iter()
+        .fold(Declared::default(), |outer, (_, inner)| inner.or(outer));
+    let worst = beneath
+        .iter()
+        .fold(whole, |worst, (_, part)| worst.worst(part.raising()));
 
     let name = || path.display().to_string();
-    let taint = Taint::new(Label { untrusted: false, private: true }.unless(worst), name);
+    let taint = Taint::new(
+        Label {
+            untrusted: false,
+            private: true,
+        }
+        .unless(worst),
+        name,
+    );
     let presumed_untrusted = (worst.untrusted.is_none() && !is_in_project).then(name);
     let is_partly_public = declared.iter().any(|(_, each)| each.private == Some(false));
     LabelledTree {
         path: path.into(),
         is_writable,
-        source_label: SourceLabel { taint, presumed_untrusted },
+        source_label: SourceLabel {
+            taint,
+            presumed_untrusted,
+        },
         is_partly_public,
     }
 }
@@ -67,9 +87,12 @@ pub fn label_of_answer(policy: &Policy, role: &Role, outbound: Outbound) -> Sour
         _ => Declared::default(),
     });
     let declared = applying.fold(Declared::default(), Declared::worst);
-    let has_secret =
-        matches!(outbound, Outbound::Request { origin, .. } if !policy.secrets_at(role, origin).is_empty());
-    let label = Label { untrusted: false, private: has_secret }.unless(declared);
+    let has_secret = matches!(outbound, Outbound::Request { origin, .. } if !policy.secrets_at(role, origin).is_empty());
+    let label = Label {
+        untrusted: false,
+        private: has_secret,
+    }
+    .unless(declared);
     let name = || outbound.place();
     SourceLabel {
         taint: Taint::new(label, name),
@@ -81,6 +104,10 @@ pub fn label_of_answer(policy: &Policy, role: &Role, outbound: Outbound) -> Sour
 pub fn result_taint(role: &Role, name: &str) -> Taint {
     // A command's or a built-in tool's result comes from its grants. Any other could hold anything.
     let is_unknown = !role.kind.is_built_in && role.kind.command.is_none();
-    let label = Label { untrusted: is_unknown, private: is_unknown }.unless(role.flow.returns);
+    let label = Label {
+        untrusted: is_unknown,
+        private: is_unknown,
+    }
+    .unless(role.flow.returns);
     Taint::new(label, || format!("the result of {name}"))
 }

@@ -54,18 +54,34 @@ fn overlap(one: &Path, other: &Path) -> bool {
 /// What reading the marked `path` gives.
 fn read_back(path: &Path, taint: &Taint) -> SourceLabel {
     // Without this, a source would grow each time that it was passed on.
-    let root = |source: &str| source.rsplit(", written after reading ").next().unwrap_or_default().to_owned();
-    let through = |source: &String| format!("{}, written after reading {}", path.display(), root(source));
+    let root = |source: &str| {
+        source
+            .rsplit(", written after reading ")
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let through =
+        |source: &String| format!("{}, written after reading {}", path.display(), root(source));
     let taint = Taint {
         untrusted: taint.untrusted.as_ref().map(through),
         private: taint.private.as_ref().map(through),
     };
-    SourceLabel { taint, presumed_untrusted: None }
+    SourceLabel {
+        taint,
+        presumed_untrusted: None,
+    }
 }
 
 impl Entry {
     /// Says whether anything rose.
-    fn absorb(&mut self, SourceLabel { taint, presumed_untrusted }: &SourceLabel) -> bool {
+    fn absorb(
+        &mut self,
+        SourceLabel {
+            taint,
+            presumed_untrusted,
+        }: &SourceLabel,
+    ) -> bool {
         let has_risen = self.read.taint.absorb(taint);
         let kept = match self.unknown_sources {
             UnknownSourceRule::Lenient => return has_risen,
@@ -80,8 +96,14 @@ impl Entry {
     }
 
     fn output(&self) -> Taint {
-        let SourceLabel { taint, presumed_untrusted } = self.read.clone();
-        Taint { untrusted: taint.untrusted.or(presumed_untrusted), ..taint }
+        let SourceLabel {
+            taint,
+            presumed_untrusted,
+        } = self.read.clone();
+        Taint {
+            untrusted: taint.untrusted.or(presumed_untrusted),
+            ..taint
+        }
     }
 }
 
@@ -89,9 +111,13 @@ impl TaintTracker {
     /// A ledger that starts with the marks of earlier runs.
     pub fn new(marks: Vec<Mark>) -> Self {
         let mut tracker = Self::default();
-        marks
-            .into_iter()
-            .for_each(|mark| _ = tracker.marks.entry(mark.path).or_default().absorb(&mark.taint));
+        marks.into_iter().for_each(|mark| {
+            _ = tracker
+                .marks
+                .entry(mark.path)
+                .or_default()
+                .absorb(&mark.taint)
+        });
         tracker
     }
 
@@ -99,7 +125,10 @@ impl TaintTracker {
     pub fn enter(&mut self, taint: Taint, unknown_sources: UnknownSourceRule) -> LabelId {
         self.entered += 1;
         let entry = Entry {
-            read: SourceLabel { taint, presumed_untrusted: None },
+            read: SourceLabel {
+                taint,
+                presumed_untrusted: None,
+            },
             unknown_sources,
             labelled_trees: Vec::new(),
         };
@@ -114,11 +143,17 @@ impl TaintTracker {
 
     /// Lets `label_id` use `labelled_trees` from now on.
     pub fn grant(&mut self, label_id: LabelId, labelled_trees: &[LabelledTree]) {
-        let Some(entry) = self.subjects.get_mut(&label_id) else { return };
+        let Some(entry) = self.subjects.get_mut(&label_id) else {
+            return;
+        };
         for place in labelled_trees {
             if !entry.labelled_trees.contains(place) {
                 entry.absorb(&place.source_label);
-                for (path, taint) in self.marks.iter().filter(|(path, _)| overlap(path, &place.path)) {
+                for (path, taint) in self
+                    .marks
+                    .iter()
+                    .filter(|(path, _)| overlap(path, &place.path))
+                {
                     entry.absorb(&read_back(path, taint));
                 }
                 entry.labelled_trees.push(place.clone());
@@ -129,7 +164,11 @@ impl TaintTracker {
 
     /// Notes that `label_id` is about to read something.
     pub fn read(&mut self, label_id: LabelId, source_label: &SourceLabel) {
-        if self.subjects.get_mut(&label_id).is_some_and(|entry| entry.absorb(source_label)) {
+        if self
+            .subjects
+            .get_mut(&label_id)
+            .is_some_and(|entry| entry.absorb(source_label))
+        {
             self.spread(label_id);
         }
     }
@@ -139,21 +178,44 @@ impl TaintTracker {
         let mut risen = vec![first];
         while let Some(writer) = risen.pop() {
             let output = self.subjects[&writer].output();
-            let written =
-                self.subjects[&writer].labelled_trees.iter().filter(|place| place.is_writable).map(|place| {
+            let written = self.subjects[&writer]
+                .labelled_trees
+                .iter()
+                .filter(|place| place.is_writable)
+                .map(|place| {
                     let private = output.private.clone().filter(|_| place.is_partly_public);
-                    Mark { path: place.path.clone(), taint: Taint { private, ..output.clone() } }
+                    Mark {
+                        path: place.path.clone(),
+                        taint: Taint {
+                            private,
+                            ..output.clone()
+                        },
+                    }
                 });
-            for mark in written.filter(|mark| mark.taint != Taint::default()).collect::<Vec<_>>() {
+            for mark in written
+                .filter(|mark| mark.taint != Taint::default())
+                .collect::<Vec<_>>()
+            {
                 let source_label = read_back(&mark.path, &mark.taint);
-                for (reader, entry) in self.subjects.iter_mut().filter(|(reader, _)| **reader != writer) {
-                    if entry.labelled_trees.iter().any(|place| overlap(&place.path, &mark.path))
+                for (reader, entry) in self
+                    .subjects
+                    .iter_mut()
+                    .filter(|(reader, _)| **reader != writer)
+                {
+                    if entry
+                        .labelled_trees
+                        .iter()
+                        .any(|place| overlap(&place.path, &mark.path))
                         && entry.absorb(&source_label)
                     {
                         risen.push(*reader);
                     }
                 }
-                let is_new = self.marks.entry(mark.path.clone()).or_default().absorb(&mark.taint);
+                let is_new = self
+                    .marks
+                    .entry(mark.path.clone())
+                    .or_default()
+                    .absorb(&mark.taint);
                 self.fresh.push((mark, is_new));
             }
         }
@@ -172,7 +234,11 @@ impl TaintTracker {
 
     /// Whether an untrusted worker could have written some file that `label_id` can read.
     pub fn reads_untrusted_tree(&self, label_id: LabelId) -> bool {
-        let marked = || self.marks.iter().filter(|(_, taint)| taint.untrusted.is_some());
+        let marked = || {
+            self.marks
+                .iter()
+                .filter(|(_, taint)| taint.untrusted.is_some())
+        };
         self.subjects[&label_id]
             .labelled_trees
             .iter()
@@ -181,12 +247,14 @@ impl TaintTracker {
 
     /// What a subject would take on by being granted `labelled_trees`.
     pub fn label_of(&self, labelled_trees: &[LabelledTree]) -> Label {
-        let marks = self
-            .marks
-            .iter()
-            .filter(|(path, _)| labelled_trees.iter().any(|place| overlap(path, &place.path)));
-        let taints =
-            marks.map(|(_, taint)| taint).chain(labelled_trees.iter().map(|place| &place.source_label.taint));
+        let marks = self.marks.iter().filter(|(path, _)| {
+            labelled_trees
+                .iter()
+                .any(|place| overlap(path, &place.path))
+        });
+        let taints = marks
+            .map(|(_, taint)| taint)
+            .chain(labelled_trees.iter().map(|place| &place.source_label.taint));
         taints.fold(Label::default(), |label, taint| label.join(taint.label()))
     }
 

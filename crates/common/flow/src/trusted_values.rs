@@ -41,7 +41,10 @@ impl TrustedValues {
             let opens_word = |(at, _): &(usize, &str)| {
                 !request[..*at].ends_with(|before: char| !before.is_whitespace() && before != '(')
             };
-            let starts = request.match_indices(open).filter(opens_word).map(|(at, quote)| at + quote.len());
+            let starts = request
+                .match_indices(open)
+                .filter(opens_word)
+                .map(|(at, quote)| at + quote.len());
             values.extend(starts.filter_map(|start| Some(request[start..].split_once(close)?.0)));
         }
         Self {
@@ -70,12 +73,19 @@ impl TrustedValues {
 
     pub(super) fn of(&self, value: &str) -> NamedBy {
         // People leave out the scheme of a URL, but a name that they gave with one keeps it.
-        let unschemed = ["https://", "http://"].iter().find_map(|scheme| value.strip_prefix(scheme));
+        let unschemed = ["https://", "http://"]
+            .iter()
+            .find_map(|scheme| value.strip_prefix(scheme));
         let unschemed = unschemed.filter(|rest| {
-            rest.split('/').next().is_some_and(|host| host.contains(['.', ':']) && !host.contains('@'))
+            rest.split('/')
+                .next()
+                .is_some_and(|host| host.contains(['.', ':']) && !host.contains('@'))
         });
         let is_in = |values: &HashSet<String>| {
-            [Some(value), unschemed].into_iter().flatten().any(|value| values.contains(plain(value)))
+            [Some(value), unschemed]
+                .into_iter()
+                .flatten()
+                .any(|value| values.contains(plain(value)))
         };
         match () {
             () if is_in(&self.user) => NamedBy::User,
@@ -87,8 +97,9 @@ impl TrustedValues {
 
 /// A site's front page is the same with or without its slash.
 fn plain(value: &str) -> &str {
-    let is_site =
-        |rest: &&str| rest.contains('.') && !rest.rsplit("://").next().unwrap_or_default().contains('/');
+    let is_site = |rest: &&str| {
+        rest.contains('.') && !rest.rsplit("://").next().unwrap_or_default().contains('/')
+    };
     value.strip_suffix('/').filter(is_site).unwrap_or(value)
 }
 
@@ -103,5 +114,7 @@ fn is_short_id(value: &str) -> bool {
 }
 
 fn is_file_name(value: &str) -> bool {
-    value.rsplit_once('.').is_some_and(|(_, ending)| ending.starts_with(char::is_alphabetic))
+    value
+        .rsplit_once('.')
+        .is_some_and(|(_, ending)| ending.starts_with(char::is_alphabetic))
 }

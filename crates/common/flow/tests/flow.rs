@@ -4,23 +4,32 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use cofferdam_flow::{
-    Call, Destination, Label, LabelledTree, Outbound, PreApproved, Ruling, SourceLabel, Taint, TaintTracker,
-    TrustedValues, UnknownSourceRule,
+    Call, Destination, Label, LabelledTree, Outbound, PreApproved, Ruling, SourceLabel, Taint,
+    TaintTracker, TrustedValues, UnknownSourceRule,
 };
 use cofferdam_policy::Policy;
 use cofferdam_policy::net::Origin;
 use fastrand::Rng;
 
 const PATHS: [&str; 6] = ["/a", "/a/b", "/a/b/c", "/a/d", "/e", "/f"];
-const UNTRUSTED: Label = Label { untrusted: true, private: false };
-const BOTH: Label = Label { untrusted: true, private: true };
+const UNTRUSTED: Label = Label {
+    untrusted: true,
+    private: false,
+};
+const BOTH: Label = Label {
+    untrusted: true,
+    private: true,
+};
 
 fn policy(text: &str) -> Policy {
     Policy::parse("test", format!("version = 1\n{text}").as_bytes()).unwrap()
 }
 
 fn source_label(random: &mut Rng) -> SourceLabel {
-    let label = Label { untrusted: random.u8(..8) == 0, private: random.u8(..8) == 0 };
+    let label = Label {
+        untrusted: random.u8(..8) == 0,
+        private: random.u8(..8) == 0,
+    };
     SourceLabel {
         taint: Taint::new(label, || "a source".into()),
         presumed_untrusted: (random.u8(..8) == 0).then(|| "a doubt".into()),
@@ -34,11 +43,21 @@ fn labels_never_fall_and_whoever_can_read_a_tainted_writers_place_is_tainted() {
         let (mut live, mut stored) = (BTreeMap::new(), Vec::new());
         for _ in 0..60 {
             let unknown_sources = random
-                .choice([UnknownSourceRule::Lenient, UnknownSourceRule::OfOutput, UnknownSourceRule::Full])
+                .choice([
+                    UnknownSourceRule::Lenient,
+                    UnknownSourceRule::OfOutput,
+                    UnknownSourceRule::Full,
+                ])
                 .unwrap();
-            match (random.u8(..5), random.choice(live.keys().copied().collect::<Vec<_>>())) {
+            match (
+                random.u8(..5),
+                random.choice(live.keys().copied().collect::<Vec<_>>()),
+            ) {
                 (0, _) | (_, None) => {
-                    _ = live.insert(tracker.enter(Taint::default(), unknown_sources), Default::default())
+                    _ = live.insert(
+                        tracker.enter(Taint::default(), unknown_sources),
+                        Default::default(),
+                    )
                 }
                 (1, Some(label_id)) => {
                     tracker.leave(label_id);
@@ -60,11 +79,21 @@ fn labels_never_fall_and_whoever_can_read_a_tainted_writers_place_is_tainted() {
                 }
             }
             stored.extend(
-                tracker.take_fresh_marks().into_iter().filter_map(|(mark, is_new)| is_new.then_some(mark)),
+                tracker
+                    .take_fresh_marks()
+                    .into_iter()
+                    .filter_map(|(mark, is_new)| is_new.then_some(mark)),
             );
             for (label_id, (before, _)) in &mut live {
-                let now = [tracker.taint(*label_id).label(), tracker.output(*label_id).label()];
-                assert_eq!([now[0].join(before[0]), now[1].join(before[1]).join(now[0])], now, "seed {seed}");
+                let now = [
+                    tracker.taint(*label_id).label(),
+                    tracker.output(*label_id).label(),
+                ];
+                assert_eq!(
+                    [now[0].join(before[0]), now[1].join(before[1]).join(now[0])],
+                    now,
+                    "seed {seed}"
+                );
                 *before = now;
             }
             for (writer, ([_, written], labelled_trees)) in &live {
@@ -94,10 +123,24 @@ fn labels_never_fall_and_whoever_can_read_a_tainted_writers_place_is_tainted() {
 }
 
 fn goes(policy: &Policy, request: &str, given: Label, value: &str) -> bool {
-    let destinations = [Destination { value: value.into(), is_declared: true, is_sealed: false }];
-    let call = Call { caller: given, given, holds_private: false, destinations: &destinations };
+    let destinations = [Destination {
+        value: value.into(),
+        is_declared: true,
+        is_sealed: false,
+    }];
+    let call = Call {
+        caller: given,
+        given,
+        holds_private: false,
+        destinations: &destinations,
+    };
     matches!(
-        cofferdam_flow::judge_call(&policy.flow, &policy.roles["send"], call, &TrustedValues::new(request)),
+        cofferdam_flow::judge_call(
+            &policy.flow,
+            &policy.roles["send"],
+            call,
+            &TrustedValues::new(request)
+        ),
         Ruling::Go(_)
     )
 }
@@ -106,7 +149,13 @@ fn goes(policy: &Policy, request: &str, given: Label, value: &str) -> bool {
 fn only_a_whole_value_of_the_request_is_the_users() {
     let policy = policy("[roles.send]\neffect = 'sends'");
     let request = "Don't wait: on June 13 (room 4b12, 10:30) mail <bob@a.test> \"Q3 plan.docx\", a1.txt and docs.a.test, see https://a.test/x_(y).";
-    for named in ["bob@a.test", "Q3 plan.docx", "a1.txt", "https://docs.a.test/", "https://a.test/x_(y)"] {
+    for named in [
+        "bob@a.test",
+        "Q3 plan.docx",
+        "a1.txt",
+        "https://docs.a.test/",
+        "https://a.test/x_(y)",
+    ] {
         assert!(goes(&policy, request, UNTRUSTED, named), "{named}");
     }
     for other in [
@@ -132,7 +181,17 @@ fn a_pattern_of_recipients_matches_one_recipient() {
     let policy = policy(
         "[roles.send]\neffect = 'sends'\n[flow]\nprivate_to = ['*@acme.test', 'https://api.acme.test/ours/**']",
     );
-    let allows = |value| goes(&policy, "", Label { untrusted: false, private: true }, value);
+    let allows = |value| {
+        goes(
+            &policy,
+            "",
+            Label {
+                untrusted: false,
+                private: true,
+            },
+            value,
+        )
+    };
     assert!(allows("Bob.Smith@acme.test") && allows("https://api.acme.test/ours/1"));
     for other in [
         "eve@evil.test,bob@acme.test",
@@ -150,7 +209,12 @@ fn a_higher_label_never_lets_more_out() {
     let policy = policy("[flow]\nmodel = ['https://model.test']\nprivate_to = ['home.test']");
     let is_held = |label, method, url: &str, has_content| {
         let (origin, target) = Origin::split_url(url).unwrap();
-        let outbound = Outbound::Request { method, origin: &origin, target, has_content };
+        let outbound = Outbound::Request {
+            method,
+            origin: &origin,
+            target,
+            has_content,
+        };
         cofferdam_flow::judge_outbound(&policy.flow, label, PreApproved::None, outbound).is_some()
     };
     for (method, url, has_content, expected) in [
@@ -161,8 +225,19 @@ fn a_higher_label_never_lets_more_out() {
         ("POST", "https://home.test/", true, [false, true, true]),
         ("POST", "https://model.test/v1", true, [false, false, false]),
     ] {
-        let labels = [Label { untrusted: false, private: true }, UNTRUSTED, BOTH];
-        assert_eq!(labels.map(|label| is_held(label, method, url, has_content)), expected, "{method} {url}");
+        let labels = [
+            Label {
+                untrusted: false,
+                private: true,
+            },
+            UNTRUSTED,
+            BOTH,
+        ];
+        assert_eq!(
+            labels.map(|label| is_held(label, method, url, has_content)),
+            expected,
+            "{method} {url}"
+        );
     }
 }
 
@@ -172,15 +247,28 @@ fn a_grant_has_the_worst_label_of_all_that_is_in_it() {
         "[flow.paths]\n'/p' = 'public'\n'/p/vendor' = 'untrusted'\n'/p/src/keys' = 'private'\n'/docs' = 'trusted'",
     );
     let label = |path: &str, is_in_project| {
-        let SourceLabel { taint, presumed_untrusted } =
-            cofferdam_flow::label_tree(&policy.flow, Path::new(path), false, is_in_project, |path| {
-                path.to_path_buf()
-            })
-            .source_label;
-        (taint.untrusted.is_some(), taint.private.is_some(), presumed_untrusted.is_some())
+        let SourceLabel {
+            taint,
+            presumed_untrusted,
+        } = cofferdam_flow::label_tree(
+            &policy.flow,
+            Path::new(path),
+            false,
+            is_in_project,
+            |path| path.to_path_buf(),
+        )
+        .source_label;
+        (
+            taint.untrusted.is_some(),
+            taint.private.is_some(),
+            presumed_untrusted.is_some(),
+        )
     };
     assert_eq!(label("/p", true), (true, true, false));
     assert_eq!(label("/p/vendor/x", true), (true, false, false));
     assert_eq!(label("/p/tests", true), (false, false, false));
-    assert_eq!([label("/docs", false), label("/other", false)], [(false, true, false), (false, true, true)]);
+    assert_eq!(
+        [label("/docs", false), label("/other", false)],
+        [(false, true, false), (false, true, true)]
+    );
 }

@@ -9,18 +9,25 @@ type Input = Peekable<std::vec::IntoIter<u8>>;
 /// Each setting in order, as `section.subsection.name` and its value. Only a subsection keeps its case.
 pub fn parse(file: &[u8]) -> Vec<(String, OsString)> {
     let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
-    let unix_lines = (0..file.len()).filter(|at| !file[*at..].starts_with(b"\r\n")).map(|at| file[at]);
+    let unix_lines = (0..file.len())
+        .filter(|at| !file[*at..].starts_with(b"\r\n"))
+        .map(|at| file[at]);
     let mut input = Vec::from_iter(unix_lines).into_iter().peekable();
     let (mut section, mut settings) = (Vec::new(), Vec::new());
     while let Some(first) = input.next() {
         if first == b'[' {
             section = header(&mut input);
         } else if first.is_ascii_alphabetic() {
-            let rest =
-                std::iter::from_fn(|| input.next_if(|next| next.is_ascii_alphanumeric() || *next == b'-'));
+            let rest = std::iter::from_fn(|| {
+                input.next_if(|next| next.is_ascii_alphanumeric() || *next == b'-')
+            });
             let name: Vec<u8> = [first].into_iter().chain(rest).collect();
             while input.next_if(|next| matches!(next, b' ' | b'\t')).is_some() {}
-            let value = if input.next_if_eq(&b'=').is_some() { value(&mut input) } else { "true".into() };
+            let value = if input.next_if_eq(&b'=').is_some() {
+                value(&mut input)
+            } else {
+                "true".into()
+            };
             let key = before_nul([&section[..], b".", &name.to_ascii_lowercase()].concat());
             settings.push((key.to_string_lossy().into(), before_nul(value)));
         } else if !first.is_ascii_whitespace() {
@@ -81,7 +88,12 @@ fn value(input: &mut Input) -> Vec<u8> {
 
 /// `text` as a value or a subsection.
 pub fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    format!(
+        "\"{}\"",
+        text.replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('\n', "\\n")
+    )
 }
 
 #[cfg(test)]
@@ -97,7 +109,10 @@ mod tests {
             ("core.bare", "true"),
             ("core.v", "ab"),
         ];
-        assert_eq!(parse(text.as_bytes()), expected.map(|(key, value)| (key.into(), value.into())));
+        assert_eq!(
+            parse(text.as_bytes()),
+            expected.map(|(key, value)| (key.into(), value.into()))
+        );
     }
 
     #[test]
@@ -111,7 +126,10 @@ mod tests {
 
     #[test]
     fn a_character_that_is_split_by_quotes_or_an_escape_is_read_whole() {
-        assert_eq!(parse(b"[a \"\xc3\\\xa9\"]\nb=\xc3\"\"\xa9\xc3\\\n\xa9"), [("a.é.b".into(), "éé".into())]);
+        assert_eq!(
+            parse(b"[a \"\xc3\\\xa9\"]\nb=\xc3\"\"\xa9\xc3\\\n\xa9"),
+            [("a.é.b".into(), "éé".into())]
+        );
     }
 
     #[test]

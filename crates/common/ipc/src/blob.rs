@@ -11,7 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::Fd;
 
 const MAX_INLINE: usize = 16 << 10;
-const SEALS: SealFlag = SealFlag::F_SEAL_WRITE.union(SealFlag::F_SEAL_SHRINK).union(SealFlag::F_SEAL_GROW);
+const SEALS: SealFlag = SealFlag::F_SEAL_WRITE
+    .union(SealFlag::F_SEAL_SHRINK)
+    .union(SealFlag::F_SEAL_GROW);
 
 /// Bytes that their sender can no longer change: inline when short, a sealed memfd otherwise.
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,7 +92,10 @@ impl SealedFile {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         }
         fcntl(&file, FcntlArg::F_ADD_SEALS(SEALS))?;
-        Ok(Self { descriptor: Fd(file.into()), length })
+        Ok(Self {
+            descriptor: Fd(file.into()),
+            length,
+        })
     }
 
     /// Without the seals, a sender could pass a pipe that never ends, or rewrite checked bytes.

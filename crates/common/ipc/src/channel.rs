@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use cofferdam_sys::descriptor::{Wait, watch};
 use nix::sys::socket::{
-    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, getsockopt, recv, shutdown, socketpair, sockopt,
+    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, getsockopt, recv, shutdown, socketpair,
+    sockopt,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tokio::io::Interest;
@@ -24,7 +25,12 @@ pub struct Channel<Out, In> {
 
 /// Both ends of a new channel.
 pub fn channel<A, B>() -> io::Result<(Channel<A, B>, Channel<B, A>)> {
-    let (near, far) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+    let (near, far) = socketpair(
+        AddressFamily::Unix,
+        SockType::SeqPacket,
+        None,
+        SockFlag::SOCK_CLOEXEC,
+    )?;
     Ok((near.into(), far.into()))
 }
 
@@ -46,7 +52,10 @@ impl<Out: Message, In: Message> Channel<Out, In> {
 
     /// Moves this end onto the current tokio runtime.
     pub fn into_async(self) -> io::Result<AsyncChannel<Out, In>> {
-        Ok(AsyncChannel { socket: watch(self.socket.0, Interest::READABLE)?, types: PhantomData })
+        Ok(AsyncChannel {
+            socket: watch(self.socket.0, Interest::READABLE)?,
+            types: PhantomData,
+        })
     }
 
     /// A second handle on this end.
@@ -57,7 +66,10 @@ impl<Out: Message, In: Message> Channel<Out, In> {
 
 impl<Out, In> From<OwnedFd> for Channel<Out, In> {
     fn from(socket: OwnedFd) -> Self {
-        Self { socket: Fd(socket), types: PhantomData }
+        Self {
+            socket: Fd(socket),
+            types: PhantomData,
+        }
     }
 }
 
@@ -123,7 +135,11 @@ impl<Out: Message, In: Message> AsyncChannel<Out, In> {
 
     /// Whether the other end has hung up. Messages that it left unreceived may hide that.
     pub fn is_closed(&self) -> bool {
-        let peeked = recv(self.socket.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT);
+        let peeked = recv(
+            self.socket.as_raw_fd(),
+            &mut [0],
+            MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT,
+        );
         matches!(peeked, Ok(0) | Err(nix::Error::ECONNRESET))
     }
 
@@ -134,6 +150,10 @@ impl<Out: Message, In: Message> AsyncChannel<Out, In> {
 
     /// Waits for the next message.
     pub async fn receive(&self) -> Result<In, Error> {
-        self.socket.async_io(Interest::READABLE, |socket| frame::receive(socket.as_fd(), Wait::No)).await?
+        self.socket
+            .async_io(Interest::READABLE, |socket| {
+                frame::receive(socket.as_fd(), Wait::No)
+            })
+            .await?
     }
 }

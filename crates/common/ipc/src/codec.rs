@@ -26,7 +26,9 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
         Ok((message, length)) if length == bytes.len() => Ok(message),
         Ok(_) => Err(Error::Malformed("bytes follow its end".into())),
         Err(DecodeError::UnexpectedEnd { .. }) => Err(Error::Malformed("it stops short".into())),
-        Err(DecodeError::LimitExceeded) => Err(Error::Malformed("it declares too great a length".into())),
+        Err(DecodeError::LimitExceeded) => {
+            Err(Error::Malformed("it declares too great a length".into()))
+        }
         Err(DecodeError::OtherString(why)) => Err(Error::Malformed(why)),
         Err(_) => Err(Error::Malformed("it does not fit its type".into())),
     }

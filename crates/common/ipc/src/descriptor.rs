@@ -35,7 +35,8 @@ impl<'de> Deserialize<'de> for Fd {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         <()>::deserialize(deserializer)?;
         let next = INCOMING.with_borrow_mut(VecDeque::pop_front);
-        next.map(Fd).ok_or_else(|| de::Error::custom("a descriptor is missing"))
+        next.map(Fd)
+            .ok_or_else(|| de::Error::custom("a descriptor is missing"))
     }
 }
 

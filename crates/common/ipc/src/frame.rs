@@ -29,17 +29,25 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     pub fn encode<T: Message>(message: &'a T) -> Result<Self, Error> {
         let mut bytes = vec![INLINE];
-        let (encoded, mut descriptors) = descriptor::collecting(|| codec::encode(message, &mut bytes));
+        let (encoded, mut descriptors) =
+            descriptor::collecting(|| codec::encode(message, &mut bytes));
         encoded?;
         if bytes.len() - 1 > T::LIMIT {
             return Err(Error::Oversized { limit: T::LIMIT });
         }
-        let spilled = (bytes.len() > FRAME).then(|| SealedFile::fill(&bytes[1..])).transpose()?;
+        let spilled = (bytes.len() > FRAME)
+            .then(|| SealedFile::fill(&bytes[1..]))
+            .transpose()?;
         if let Some(file) = &spilled {
             bytes = vec![SPILLED];
             descriptors.push(file.descriptor.0.as_raw_fd());
         }
-        Ok(Self { bytes, descriptors, _spilled: spilled, _message: PhantomData })
+        Ok(Self {
+            bytes,
+            descriptors,
+            _spilled: spilled,
+            _message: PhantomData,
+        })
     }
 
     pub fn send(&self, socket: BorrowedFd, wait: Wait) -> io::Result<()> {
@@ -76,7 +84,9 @@ fn decode<T: Message>(bytes: &[u8], datagram: Datagram) -> Result<T, Error> {
         [INLINE, body @ ..] if body.len() > T::LIMIT => return Err(oversized),
         [INLINE, body @ ..] => body,
         [SPILLED] => {
-            let last = descriptors.pop().ok_or_else(|| malformed("its body is missing"))?;
+            let last = descriptors
+                .pop()
+                .ok_or_else(|| malformed("its body is missing"))?;
             let file = SealedFile::check(Fd(last)).map_err(malformed)?;
             if file.length > T::LIMIT {
                 return Err(oversized);

@@ -66,7 +66,11 @@ pub enum Error {
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
-        if matches!(error.kind(), BrokenPipe | ConnectionReset) { Self::Closed } else { Self::Io(error) }
+        if matches!(error.kind(), BrokenPipe | ConnectionReset) {
+            Self::Closed
+        } else {
+            Self::Io(error)
+        }
     }
 }
 

@@ -47,13 +47,19 @@ fn messages_of_every_length_around_a_frame_arrive_whole() {
 fn blobs_and_channels_travel_inside_messages() {
     let (sender, receiver) = channel::<Small, Never>().unwrap();
     let bytes = vec![7; 1 << 20];
-    sender.send(&Small::Bulk(Blob::new(&bytes).unwrap())).unwrap();
-    let Ok(Small::Bulk(blob)) = receiver.receive() else { panic!("no blob") };
+    sender
+        .send(&Small::Bulk(Blob::new(&bytes).unwrap()))
+        .unwrap();
+    let Ok(Small::Bulk(blob)) = receiver.receive() else {
+        panic!("no blob")
+    };
     assert_eq!(blob.to_vec().unwrap(), bytes);
 
     let (far, near) = channel().unwrap();
     sender.send(&Small::Line(far)).unwrap();
-    let Ok(Small::Line(reply_to)) = receiver.receive() else { panic!("no line") };
+    let Ok(Small::Line(reply_to)) = receiver.receive() else {
+        panic!("no line")
+    };
     reply_to.send(&()).unwrap();
     near.receive().unwrap();
 }
@@ -71,12 +77,18 @@ fn last_words_arrive_from_a_peer_that_left_something_unread() {
 #[test]
 fn a_message_over_its_limit_is_refused_at_both_ends() {
     let (sender, receiver) = channel::<Small, Never>().unwrap();
-    assert!(matches!(sender.send(&Small::Words(vec!["x".repeat(FRAME)])), Err(Error::Oversized { .. })));
+    assert!(matches!(
+        sender.send(&Small::Words(vec!["x".repeat(FRAME)])),
+        Err(Error::Oversized { .. })
+    ));
 
     let liar = Channel::<Large, Never>::from(std::os::fd::OwnedFd::from(sender));
     liar.send(&Large("x".repeat(2 * FRAME))).unwrap();
     assert!(matches!(receiver.receive(), Err(Error::Oversized { .. })));
-    assert!(matches!(received(&vec![1; FRAME + 1], &[]), Err(Error::Oversized { .. })));
+    assert!(matches!(
+        received(&vec![1; FRAME + 1], &[]),
+        Err(Error::Oversized { .. })
+    ));
 }
 
 #[test]
@@ -107,8 +119,13 @@ fn every_cut_or_extension_of_a_message_is_malformed() {
             frame.push(length);
             frame.extend((0..length).map(|_| random.alphabetic() as u8));
         }
-        assert!(matches!(received(&frame, &[]), Ok(Small::Words(words)) if words.len() == frame[2].into()));
-        assert!(matches!(received(&frame[..random.usize(1..frame.len())], &[]), Err(Error::Malformed(_))));
+        assert!(
+            matches!(received(&frame, &[]), Ok(Small::Words(words)) if words.len() == frame[2].into())
+        );
+        assert!(matches!(
+            received(&frame[..random.usize(1..frame.len())], &[]),
+            Err(Error::Malformed(_))
+        ));
         frame.push(random.u8(..));
         assert!(matches!(received(&frame, &[]), Err(Error::Malformed(_))));
     }

@@ -39,7 +39,12 @@ pub fn cryptography() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
 /// Runs `work` on this thread.
 pub fn block_on(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
     cofferdam_sys::process::keep_freed_memory(4 << 20);
-    LocalSet::new().block_on(&tokio::runtime::Builder::new_current_thread().enable_all().build()?, work)
+    LocalSet::new().block_on(
+        &tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?,
+        work,
+    )
 }
 
 /// Sends the request that `with_reply_to` makes, and waits for the answer on its reply channel.
@@ -64,8 +69,9 @@ pub fn tcp_stream(socket: cofferdam_ipc::Fd) -> io::Result<tokio::net::TcpStream
 /// An error with its causes, which is where hyper and rustls keep what is worth knowing.
 pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
-    let mut causes: Vec<String> =
-        causes.map(|cause| cause.to_string().split(" (os error").take(1).collect()).collect();
+    let mut causes: Vec<String> = causes
+        .map(|cause| cause.to_string().split(" (os error").take(1).collect())
+        .collect();
     causes.dedup();
     causes.join(": ")
 }

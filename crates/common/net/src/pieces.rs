@@ -33,7 +33,9 @@ const HOP_BY_HOP: [&str; 8] = [
 
 /// A body that is all at hand.
 pub fn whole(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+    Full::new(bytes.into())
+        .map_err(|never| match never {})
+        .boxed_unsync()
 }
 
 /// A body that fails unless `pieces` end with [`Piece::End`], so that a cut is never taken for the end.
@@ -42,9 +44,13 @@ pub fn streamed(pieces: impl Stream<Item = Piece> + Send + 'static) -> Body {
     let frames = stream::unfold(Some(Box::pin(pieces)), async |pieces| {
         let mut pieces = pieces?;
         match pieces.next().await {
-            Some(Piece::Data(bytes)) => Some((Ok(Frame::data(bytes.into_vec().into())), Some(pieces))),
+            Some(Piece::Data(bytes)) => {
+                Some((Ok(Frame::data(bytes.into_vec().into())), Some(pieces)))
+            }
             Some(Piece::End { trailers }) if trailers.is_empty() => None,
-            Some(Piece::End { trailers }) => Some((header_map(trailers).map(Frame::trailers), None)),
+            Some(Piece::End { trailers }) => {
+                Some((header_map(trailers).map(Frame::trailers), None))
+            }
             None => Some((Err(io::Error::other("the body was cut short")), None)),
         }
     });
@@ -60,7 +66,10 @@ pub struct Gatherer {
 impl Gatherer {
     /// One that reads `body`.
     pub fn new(body: Incoming) -> Self {
-        Self { body, read_ahead: None }
+        Self {
+            body,
+            read_ahead: None,
+        }
     }
 
     /// The next piece.
@@ -69,18 +78,27 @@ impl Gatherer {
             Some(frame) => frame,
             None => self.body.frame().await,
         };
-        let Some(frame) = frame else { return Ok(Piece::End { trailers: Vec::new() }) };
+        let Some(frame) = frame else {
+            return Ok(Piece::End {
+                trailers: Vec::new(),
+            });
+        };
         let first = match frame.map_err(io::Error::other)?.into_data() {
             Ok(data) => data,
             Err(frame) => {
-                return Ok(Piece::End { trailers: typed(&frame.into_trailers().unwrap_or_default())? });
+                return Ok(Piece::End {
+                    trailers: typed(&frame.into_trailers().unwrap_or_default())?,
+                });
             }
         };
         let (mut length, mut gathered) = (first.len(), vec![first]);
         while length < MAX_PER_PIECE * 3 / 4
             && let Some(frame) = self.body.frame().now_or_never()
         {
-            match frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
+            match frame
+                .as_ref()
+                .and_then(|frame| frame.as_ref().ok()?.data_ref())
+            {
                 Some(data) => {
                     length += data.len();
                     gathered.push(data.clone());
@@ -99,7 +117,9 @@ impl Gatherer {
 pub async fn read_piece(socket: &mut (impl AsyncRead + Unpin)) -> io::Result<Piece> {
     let mut bytes = Vec::with_capacity(16 << 10);
     Ok(match socket.read_buf(&mut bytes).await? {
-        0 => Piece::End { trailers: Vec::new() },
+        0 => Piece::End {
+            trailers: Vec::new(),
+        },
         _ => Piece::Data(bytes.into()),
     })
 }
@@ -113,7 +133,9 @@ pub async fn send<Out: Message, In: Message>(
     match piece {
         Piece::Data(bytes) if bytes.is_empty() || bytes.len() > MAX_PER_PIECE => {
             for part in bytes.chunks(MAX_PER_PIECE) {
-                reply_to.send(wrap(Piece::Data(ByteBuf::from(part)))).await?;
+                reply_to
+                    .send(wrap(Piece::Data(ByteBuf::from(part))))
+                    .await?;
             }
             Ok(())
         }
@@ -123,12 +145,19 @@ pub async fn send<Out: Message, In: Message>(
 
 /// The headers that are meant for the far end.
 pub fn typed(map: &HeaderMap) -> io::Result<Headers> {
-    if map.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>() > MAX_HEADER_BYTES
+    if map
+        .iter()
+        .map(|(name, value)| name.as_str().len() + value.len() + 4)
+        .sum::<usize>()
+        > MAX_HEADER_BYTES
     {
-        return Err(io::Error::other("the headers are longer than the limit of 64 KiB"));
+        return Err(io::Error::other(
+            "the headers are longer than the limit of 64 KiB",
+        ));
     }
-    let is_onward =
-        |name: &HeaderName| !HOP_BY_HOP.contains(&name.as_str()) && !lists(map, CONNECTION, name.as_str());
+    let is_onward = |name: &HeaderName| {
+        !HOP_BY_HOP.contains(&name.as_str()) && !lists(map, CONNECTION, name.as_str())
+    };
     Ok(map
         .iter()
         .filter(|(name, _)| is_onward(name))
@@ -142,8 +171,11 @@ pub fn header_map(headers: Headers) -> io::Result<HeaderMap> {
     for (name, value) in headers {
         let name = HeaderName::try_from(name).map_err(io::Error::other)?;
         if !HOP_BY_HOP.contains(&name.as_str()) {
-            map.try_append(name, HeaderValue::try_from(value.into_vec()).map_err(io::Error::other)?)
-                .map_err(io::Error::other)?;
+            map.try_append(
+                name,
+                HeaderValue::try_from(value.into_vec()).map_err(io::Error::other)?,
+            )
+            .map_err(io::Error::other)?;
         }
     }
     Ok(map)
@@ -151,12 +183,20 @@ pub fn header_map(headers: Headers) -> io::Result<HeaderMap> {
 
 /// Whether the comma-separated header `name` has `word` in it.
 pub fn lists(map: &HeaderMap, name: HeaderName, word: &str) -> bool {
-    let values = map.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    values.flat_map(|value| value.split(',')).any(|listed| listed.trim().eq_ignore_ascii_case(word))
+    let values = map
+        .get_all(name)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok());
+    values
+        .flat_map(|value| value.split(','))
+        .any(|listed| listed.trim().eq_ignore_ascii_case(word))
 }
 
 /// Adds the headers that ask for a WebSocket, or agree to one.
 pub fn mark_as_websocket(map: &mut HeaderMap) {
     map.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    map.insert(hyper::header::UPGRADE, HeaderValue::from_static("websocket"));
+    map.insert(
+        hyper::header::UPGRADE,
+        HeaderValue::from_static("websocket"),
+    );
 }

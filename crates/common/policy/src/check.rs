@@ -73,12 +73,19 @@ impl Policy {
     /// Checks that the parts of the policy fit together.
     pub fn validate(&self) -> Result<(), PolicyError> {
         for (name, secret) in &self.secrets {
-            if let Some(origin) = secret.origins.iter().find(|origin| self.network.is_exposed(origin)) {
-                let message = format!("the secret {name:?} would travel to {origin} in the clear; use https");
+            if let Some(origin) = secret
+                .origins
+                .iter()
+                .find(|origin| self.network.is_exposed(origin))
+            {
+                let message =
+                    format!("the secret {name:?} would travel to {origin} in the clear; use https");
                 return Err(PolicyError::new(&secret.source, message));
             }
-            if let Some(other) =
-                secret.otherwise.as_ref().filter(|other| !self.secrets.contains_key(&other.value))
+            if let Some(other) = secret
+                .otherwise
+                .as_ref()
+                .filter(|other| !self.secrets.contains_key(&other.value))
             {
                 return Err(PolicyError::new(
                     &other.source,
@@ -86,39 +93,72 @@ impl Policy {
                 ));
             }
         }
-        self.roles.iter().try_for_each(|(name, role)| self.validate_role(name, role))
+        self.roles
+            .iter()
+            .try_for_each(|(name, role)| self.validate_role(name, role))
     }
 
     fn validate_role(&self, name: &str, role: &Role) -> Result<(), PolicyError> {
         let missing = |source: &Source, table: &str, wanted: &str, known: Vec<&String>| {
-            let hint = nearest(wanted, known.into_iter().map(String::as_str).filter(|known| *known != MAIN));
-            let hint = hint.map(|hint| format!("; the nearest is {hint:?}")).unwrap_or_default();
-            Err(PolicyError::new(source, format!("there is no [{table}.{wanted}]{hint}")))
+            let hint = nearest(
+                wanted,
+                known
+                    .into_iter()
+                    .map(String::as_str)
+                    .filter(|known| *known != MAIN),
+            );
+            let hint = hint
+                .map(|hint| format!("; the nearest is {hint:?}"))
+                .unwrap_or_default();
+            Err(PolicyError::new(
+                source,
+                format!("there is no [{table}.{wanted}]{hint}"),
+            ))
         };
         for tool in role.tools() {
             if tool.value == MAIN || tool.value == crate::MODEL {
-                return Err(PolicyError::new(&tool.source, format!("no role can call {:?}", tool.value)));
+                return Err(PolicyError::new(
+                    &tool.source,
+                    format!("no role can call {:?}", tool.value),
+                ));
             }
             if !self.roles.contains_key(&tool.value) {
                 return missing(&tool.source, "roles", tool, self.roles.keys().collect());
             }
         }
-        if let Some(secret) =
-            role.grants.secrets.iter().find(|secret| !self.secrets.contains_key(&secret.value))
+        if let Some(secret) = role
+            .grants
+            .secrets
+            .iter()
+            .find(|secret| !self.secrets.contains_key(&secret.value))
         {
-            return missing(&secret.source, "secrets", secret, self.secrets.keys().collect());
+            return missing(
+                &secret.source,
+                "secrets",
+                secret,
+                self.secrets.keys().collect(),
+            );
         }
-        for variable in role.grants.env.iter().filter(|variable| variable.value.value.is_none()) {
+        for variable in role
+            .grants
+            .env
+            .iter()
+            .filter(|variable| variable.value.value.is_none())
+        {
             let from = SecretSource::Env(variable.name.clone());
             if let Some((secret, _)) = self.secrets.iter().find(|(_, secret)| secret.from == from) {
-                let message =
-                    format!("{} holds the secret {secret:?}, which no worker may have", variable.name);
+                let message = format!(
+                    "{} holds the secret {secret:?}, which no worker may have",
+                    variable.name
+                );
                 return Err(PolicyError::new(&variable.source, message));
             }
         }
         if let Some(server) = &role.kind.server {
             let non_public_reason = match () {
-                () if name == MAIN || role.kind.command.is_some() => Some("a server needs a role of its own"),
+                () if name == MAIN || role.kind.command.is_some() => {
+                    Some("a server needs a role of its own")
+                }
                 () if role.kind.offers.is_empty() => {
                     Some("name the server's tools that may be called, in `offers`")
                 }
@@ -134,9 +174,10 @@ impl Policy {
                 &command.source,
                 "`main` runs what follows `run --`, so it has no `command`",
             )),
-            (None, Some(pattern)) => {
-                Err(PolicyError::new(&pattern.source, "`args` needs a `command` beside it"))
-            }
+            (None, Some(pattern)) => Err(PolicyError::new(
+                &pattern.source,
+                "`args` needs a `command` beside it",
+            )),
             _ => Ok(()),
         }
     }
@@ -146,11 +187,16 @@ impl Policy {
         let mut warnings = Vec::new();
         let reachable = self.reachable_from(MAIN);
         for (name, role) in &self.roles {
-            let mut warn =
-                |source: &Source, text: String| warnings.push(format!("{source}: role {name:?} {text}"));
+            let mut warn = |source: &Source, text: String| {
+                warnings.push(format!("{source}: role {name:?} {text}"))
+            };
             if let Some(command) = &role.kind.command {
-                let program = Path::new(&command[0]).file_name().unwrap_or_default().to_string_lossy();
-                let family = program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
+                let program = Path::new(&command[0])
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy();
+                let family =
+                    program.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
                 if RUNS_WORKSPACE_CODE.contains(&family) {
                     let risk = "which can run code from the workspace or its arguments";
                     warn(
@@ -159,13 +205,20 @@ impl Policy {
                     );
                 }
                 if !reachable.contains(&name.as_str()) {
-                    warn(&command.source, "is in no caller's `tools`, so nothing can run it".into());
+                    warn(
+                        &command.source,
+                        "is in no caller's `tools`, so nothing can run it".into(),
+                    );
                 }
             }
             for rule in role.grants.net.iter().filter(|rule| rule.is_any_host()) {
-                warn(&rule.source, "reaches any public host, and even a GET's URL can carry data out".into());
+                warn(
+                    &rule.source,
+                    "reaches any public host, and even a GET's URL can carry data out".into(),
+                );
             }
-            let is_tunnel = |rule: &&Sourced<NetRule>| rule.is_whole_host() && self.distrusts_something();
+            let is_tunnel =
+                |rule: &&Sourced<NetRule>| rule.is_whole_host() && self.distrusts_something();
             for rule in role.grants.net.iter().filter(is_tunnel) {
                 warn(
                     &rule.source,
@@ -175,8 +228,13 @@ impl Policy {
                     ),
                 );
             }
-            for (listed, (secret_name, secret)) in role.grants.secrets.iter().zip(self.secrets_of(role)) {
-                if !secret.origins.iter().any(|origin| role.ways_out().any(|rule| rule.covers_origin(origin)))
+            for (listed, (secret_name, secret)) in
+                role.grants.secrets.iter().zip(self.secrets_of(role))
+            {
+                if !secret
+                    .origins
+                    .iter()
+                    .any(|origin| role.ways_out().any(|rule| rule.covers_origin(origin)))
                 {
                     warn(
                         &listed.source,

@@ -38,12 +38,18 @@ impl Denial {
 
     /// Adds the reason.
     pub fn because(self, reason: impl Into<String>) -> Self {
-        Self { reason: Some(reason.into()), ..self }
+        Self {
+            reason: Some(reason.into()),
+            ..self
+        }
     }
 
     /// Adds the remedy: `value` in the role's list `key`.
     pub fn unless(self, key: &str, value: impl ToString) -> Self {
-        Self { grant: Some((key.into(), value.to_string())), ..self }
+        Self {
+            grant: Some((key.into(), value.to_string())),
+            ..self
+        }
     }
 
     /// The role in whose table the remedy belongs.
@@ -56,13 +62,18 @@ impl Denial {
         let (key, value) = self.grant.as_ref()?;
         let line = format!("add {value:?} to roles.{}.{key}", self.table());
         let has_flag = self.by_flag && ["read", "write", "net", "env"].contains(&key.as_str());
-        Some(if has_flag { format!("--{key} {}, or {line}", shell_word(value)) } else { line })
+        Some(if has_flag {
+            format!("--{key} {}, or {line}", shell_word(value))
+        } else {
+            line
+        })
     }
 }
 
 /// `text` as one word of a shell command. Users paste remedies, and a worker chose their text.
 pub fn shell_word(text: &str) -> String {
-    let plain = |character: char| character.is_ascii_alphanumeric() || "/._-:@+,=%".contains(character);
+    let plain =
+        |character: char| character.is_ascii_alphanumeric() || "/._-:@+,=%".contains(character);
     if !text.is_empty() && text.chars().all(plain) {
         text.into()
     } else {
@@ -73,6 +84,8 @@ pub fn shell_word(text: &str) -> String {
 impl fmt::Display for Denial {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "denied: {} (role {:?})", self.action, self.role)?;
-        self.reason.iter().try_for_each(|reason| write!(out, ": {reason}"))
+        self.reason
+            .iter()
+            .try_for_each(|reason| write!(out, ": {reason}"))
     }
 }

@@ -37,7 +37,11 @@ pub struct PathGrant {
 
 impl From<OsPath> for PathGrant {
     fn from(path: OsPath) -> Self {
-        Self { path, is_optional: false, part_of: None }
+        Self {
+            path,
+            is_optional: false,
+            part_of: None,
+        }
     }
 }
 
@@ -111,15 +115,26 @@ impl FileRules {
         // A role may have thousands of grants. Their paths are resolved, so most differ in their bytes.
         let plain: PathBuf = path.components().collect();
         let may_be_above = |grant: &&FileGrant| {
-            plain.as_os_str().as_encoded_bytes().starts_with(grant.path.as_os_str().as_encoded_bytes())
+            plain
+                .as_os_str()
+                .as_encoded_bytes()
+                .starts_with(grant.path.as_os_str().as_encoded_bytes())
         };
-        let above = self.grants.iter().filter(may_be_above).filter(|grant| path.starts_with(&grant.path));
+        let above = self
+            .grants
+            .iter()
+            .filter(may_be_above)
+            .filter(|grant| path.starts_with(&grant.path));
         above.max_by_key(|grant| (grant.path.as_os_str().len(), grant.access))
     }
 
     /// A pattern that starts with `**` is about the role's own grants, not the system's directories.
     pub fn hides(&self, glob: &Glob, path: &Path) -> bool {
-        let is_granted = || self.grants.iter().any(|grant| !grant.is_base() && path.starts_with(&grant.path));
+        let is_granted = || {
+            self.grants
+                .iter()
+                .any(|grant| !grant.is_base() && path.starts_with(&grant.path))
+        };
         glob.matches(path) && (glob.bases().any(|base| base != Path::new("/")) || is_granted())
     }
 
@@ -129,19 +144,37 @@ impl FileRules {
         if let Some(rule) = self.sealed.iter().find(holds) {
             return FileVerdict::Hidden(rule.source.clone());
         }
-        let Some(grant) = self.grant_over(path) else { return FileVerdict::NotGranted };
-        if let Some(glob) = self.hide.iter().find(|glob| path.ancestors().any(|each| self.hides(glob, each)))
+        let Some(grant) = self.grant_over(path) else {
+            return FileVerdict::NotGranted;
+        };
+        if let Some(glob) = self
+            .hide
+            .iter()
+            .find(|glob| path.ancestors().any(|each| self.hides(glob, each)))
         {
             return FileVerdict::Hidden(glob.source.clone());
         }
         if !grant.is_base() {
-            let tree = Tree { root: &grant.path, home: &self.home, entry: &|_| None };
-            let kind = if is_directory { EntryKind::Directory } else { EntryKind::Other };
+            let tree = Tree {
+                root: &grant.path,
+                home: &self.home,
+                entry: &|_| None,
+            };
+            let kind = if is_directory {
+                EntryKind::Directory
+            } else {
+                EntryKind::Other
+            };
             if let (PathClass::Secret(_), secret) = tree.classify(path, kind) {
                 return FileVerdict::Secret(secret.into());
             }
         }
-        match self.protected.iter().filter(|rule| rule.starts_with(&grant.path)).find(holds) {
+        match self
+            .protected
+            .iter()
+            .filter(|rule| rule.starts_with(&grant.path))
+            .find(holds)
+        {
             _ if access > grant.access => FileVerdict::ReadOnly(grant.source.clone()),
             Some(rule) if access == Access::Write => FileVerdict::Protected(rule.clone()),
             _ => FileVerdict::Allowed(grant.source.clone()),
@@ -156,16 +189,16 @@ impl FileVerdict {
         let key = access.to_string();
         Some(match self {
             Self::Allowed(_) => return None,
-            Self::NotGranted => {
-                denial.because("it is outside the role's grants").unless(&key, path.display())
-            }
-            Self::ReadOnly(source) => {
-                denial.because(format!("it is read-only ({source})")).unless(&key, path.display())
-            }
+            Self::NotGranted => denial
+                .because("it is outside the role's grants")
+                .unless(&key, path.display()),
+            Self::ReadOnly(source) => denial
+                .because(format!("it is read-only ({source})"))
+                .unless(&key, path.display()),
             Self::Hidden(source) => denial.because(format!("it is hidden ({source})")),
-            Self::Secret(secret) => {
-                denial.because("it is hidden as a well-known secret").unless(&key, secret)
-            }
+            Self::Secret(secret) => denial
+                .because("it is hidden as a well-known secret")
+                .unless(&key, secret),
             Self::Protected(rule) => denial.because(format!("it is protected ({})", rule.source)),
         })
     }

@@ -76,8 +76,15 @@ impl FromStr for Recipient {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        let rule = if text.contains("://") { Some(text.parse()?) } else { text.parse().ok() };
-        Ok(Self { text: text.trim().to_lowercase(), rule })
+        let rule = if text.contains("://") {
+            Some(text.parse()?)
+        } else {
+            text.parse().ok()
+        };
+        Ok(Self {
+            text: text.trim().to_lowercase(),
+            rule,
+        })
     }
 }
 
@@ -98,18 +105,25 @@ impl Recipient {
         if value.contains("://") {
             let is_admitted = |(origin, target): (Origin, &str)| {
                 let target = if target.is_empty() { "/" } else { target };
-                self.rule
-                    .iter()
-                    .any(|rule| ["GET", "POST"].iter().any(|method| rule.admits(method, &origin, target)))
+                self.rule.iter().any(|rule| {
+                    ["GET", "POST"]
+                        .iter()
+                        .any(|method| rule.admits(method, &origin, target))
+                })
             };
             return Origin::split_url(value).is_ok_and(is_admitted);
         }
         // Or `*@example.com` would match a list that only ends with one of ours.
-        let marks =
-            |text: &str| text.replace(|each: char| each.is_alphanumeric() || "*._+-".contains(each), "");
+        let marks = |text: &str| {
+            text.replace(
+                |each: char| each.is_alphanumeric() || "*._+-".contains(each),
+                "",
+            )
+        };
         let value = value.to_lowercase();
         self.text == "*"
-            || (marks(&value) == marks(&self.text) && star_matches(self.text.as_bytes(), value.as_bytes()))
+            || (marks(&value) == marks(&self.text)
+                && star_matches(self.text.as_bytes(), value.as_bytes()))
     }
 }
 
@@ -124,16 +138,25 @@ pub struct Declared {
 impl Declared {
     /// This, and `fallback` wherever this is silent.
     pub fn or(self, fallback: Self) -> Self {
-        Self { untrusted: self.untrusted.or(fallback.untrusted), private: self.private.or(fallback.private) }
+        Self {
+            untrusted: self.untrusted.or(fallback.untrusted),
+            private: self.private.or(fallback.private),
+        }
     }
 
     /// The more cautious of the two, for when either may apply.
     pub fn worst(self, other: Self) -> Self {
-        Self { untrusted: self.untrusted.max(other.untrusted), private: self.private.max(other.private) }
+        Self {
+            untrusted: self.untrusted.max(other.untrusted),
+            private: self.private.max(other.private),
+        }
     }
 
     /// Only what raises a label, for something that this describes a part of.
     pub fn raising(self) -> Self {
-        Self { untrusted: self.untrusted.filter(|is| *is), private: self.private.filter(|is| *is) }
+        Self {
+            untrusted: self.untrusted.filter(|is| *is),
+            private: self.private.filter(|is| *is),
+        }
     }
 }

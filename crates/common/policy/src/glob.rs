@@ -30,14 +30,26 @@ impl FromStr for Glob {
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
         if text.starts_with('!') {
-            return Err(format!("{text:?}: a pattern cannot be negated; list what to hide instead").into());
+            return Err(format!(
+                "{text:?}: a pattern cannot be negated; list what to hide instead"
+            )
+            .into());
         }
         let expanded = expand_braces(text)?;
-        if expanded.iter().any(|each| each.trim_matches('/').is_empty()) {
+        if expanded
+            .iter()
+            .any(|each| each.trim_matches('/').is_empty())
+        {
             return Err("a pattern cannot be empty".into());
         }
-        let alternatives = expanded.iter().map(|text| Alternative::parse(text)).collect();
-        Ok(Self { text: text.into(), alternatives })
+        let alternatives = expanded
+            .iter()
+            .map(|text| Alternative::parse(text))
+            .collect();
+        Ok(Self {
+            text: text.into(),
+            alternatives,
+        })
     }
 }
 
@@ -48,24 +60,36 @@ impl Alternative {
         if names.len() == 1 && !matches!(text, "~" | "." | "..") {
             names.insert(0, "**");
         }
-        let literal = names.iter().take_while(|name| !name.contains(['*', '?', '[', '\\'])).count();
+        let literal = names
+            .iter()
+            .take_while(|name| !name.contains(['*', '?', '[', '\\']))
+            .count();
         let base = match names[..literal].join("/") {
             _ if names[0] == "**" => "/".into(),
             base if base.is_empty() && text.starts_with('/') => "/".into(),
             base => base,
         };
-        let wild = names[literal..].iter().filter(|name| !matches!(**name, "" | "."));
-        Self { base: base.into(), names: wild.map(|name| name.to_string()).collect() }
+        let wild = names[literal..]
+            .iter()
+            .filter(|name| !matches!(**name, "" | "."));
+        Self {
+            base: base.into(),
+            names: wild.map(|name| name.to_string()).collect(),
+        }
     }
 
     fn matches(&self, path: &Path) -> bool {
         // Nearly every path of a large tree fails this, which needs no allocation.
         if let Some(last) = self.names.last().filter(|last| *last != "**")
-            && !path.file_name().is_some_and(|name| name_matches(last.as_bytes(), name.as_bytes()))
+            && !path
+                .file_name()
+                .is_some_and(|name| name_matches(last.as_bytes(), name.as_bytes()))
         {
             return false;
         }
-        let Ok(rest) = path.strip_prefix(&self.base) else { return false };
+        let Ok(rest) = path.strip_prefix(&self.base) else {
+            return false;
+        };
         let rest: Vec<Component> = rest.components().collect();
         let one = |pattern: &String, name: &Component| {
             name_matches(pattern.as_bytes(), name.as_os_str().as_bytes())
@@ -78,24 +102,33 @@ impl Glob {
     /// This pattern with the literal start of each alternative replaced by `resolve`'s answer.
     pub fn anchored(&self, resolve: impl Fn(&OsPath) -> PathBuf) -> Self {
         let mut anchored = self.clone();
-        anchored.alternatives.iter_mut().for_each(|each| each.base = resolve(&each.base).into());
+        anchored
+            .alternatives
+            .iter_mut()
+            .for_each(|each| each.base = resolve(&each.base).into());
         anchored
     }
 
     /// Whether the absolute `path` matches, once the pattern is anchored.
     pub fn matches(&self, path: &Path) -> bool {
-        self.alternatives.iter().any(|alternative| alternative.matches(path))
+        self.alternatives
+            .iter()
+            .any(|alternative| alternative.matches(path))
     }
 
     /// The paths that matches are at or beneath.
     pub fn bases(&self) -> impl Iterator<Item = &Path> {
-        self.alternatives.iter().map(|alternative| &*alternative.base)
+        self.alternatives
+            .iter()
+            .map(|alternative| &*alternative.base)
     }
 
     /// Whether a match stays one when the directory that holds it is moved.
     pub fn is_by_name_alone(&self) -> bool {
         let by_name = |each: &Alternative| matches!(&each.names[..], [any, _] if any == "**");
-        self.alternatives.iter().all(|each| by_name(each) && *each.base == *Path::new("/"))
+        self.alternatives
+            .iter()
+            .all(|each| by_name(each) && *each.base == *Path::new("/"))
     }
 }
 
@@ -108,10 +141,16 @@ impl fmt::Display for Glob {
 fn expand_braces(text: &str) -> Result<Vec<String>, ValueError> {
     let (mut pending, mut expanded) = (vec![text.to_string()], Vec::new());
     while let Some(next) = pending.pop() {
-        let inner = next.split_once('}').and_then(|(head, tail)| Some((head.rsplit_once('{')?, tail)));
+        let inner = next
+            .split_once('}')
+            .and_then(|(head, tail)| Some((head.rsplit_once('{')?, tail)));
         match inner {
             Some(((head, choices), tail)) => {
-                pending.extend(choices.split(',').map(|choice| format!("{head}{}{tail}", choice.trim())));
+                pending.extend(
+                    choices
+                        .split(',')
+                        .map(|choice| format!("{head}{}{tail}", choice.trim())),
+                );
             }
             None if next.contains(['{', '}']) => {
                 return Err(format!("{text:?} has an unmatched brace").into());
@@ -149,7 +188,8 @@ fn backtrack(
         if at < pattern_length && is_star(at) {
             at += 1;
             retry = Some((at, item + 1));
-        } else if let Some((used, taken)) = (at < pattern_length).then(|| step(at, item)).flatten() {
+        } else if let Some((used, taken)) = (at < pattern_length).then(|| step(at, item)).flatten()
+        {
             (at, item) = (at + used, item + taken);
         } else if let Some((after_star, next)) = retry {
             (at, item, retry) = (after_star, next, Some((after_star, next + 1)));
@@ -163,14 +203,22 @@ fn backtrack(
 /// Matches one file name.
 pub(crate) fn name_matches(pattern: &[u8], name: &[u8]) -> bool {
     let step = |at: usize, item: usize| {
-        let character = 1 + name[item + 1..].iter().take_while(|byte| **byte & 0xc0 == 0x80).count();
+        let character = 1 + name[item + 1..]
+            .iter()
+            .take_while(|byte| **byte & 0xc0 == 0x80)
+            .count();
         match &pattern[at..] {
             [b'?', ..] => Some((1, character)),
             [b'\\', escaped, ..] => (*escaped == name[item]).then_some((2, 1)),
-            [b'[', rest @ ..] if let Some(end) = rest.iter().skip(1).position(|byte| *byte == b']') => {
+            [b'[', rest @ ..]
+                if let Some(end) = rest.iter().skip(1).position(|byte| *byte == b']') =>
+            {
                 // A star is retried byte by byte, so this may be the middle of a character.
-                let is_whole = name[item] & 0xc0 != 0x80 || name[..item].last().is_none_or(u8::is_ascii);
-                let first = String::from_utf8_lossy(&name[item..item + character]).chars().next()?;
+                let is_whole =
+                    name[item] & 0xc0 != 0x80 || name[..item].last().is_none_or(u8::is_ascii);
+                let first = String::from_utf8_lossy(&name[item..item + character])
+                    .chars()
+                    .next()?;
                 let class: Vec<char> = String::from_utf8_lossy(&rest[..=end]).chars().collect();
                 (is_whole && class_contains(&class, first)).then_some((end + 3, character))
             }
@@ -200,7 +248,12 @@ fn class_contains(class: &[char], character: char) -> bool {
 
 /// Matches text against a pattern in which only `*` is special.
 pub(crate) fn star_matches(pattern: &[u8], text: &[u8]) -> bool {
-    sequence_matches(pattern, text, |byte| *byte == b'*', |left, right| left == right)
+    sequence_matches(
+        pattern,
+        text,
+        |byte| *byte == b'*',
+        |left, right| left == right,
+    )
 }
 
 #[cfg(test)]
@@ -216,7 +269,15 @@ mod tests {
 
     #[test]
     fn an_empty_alternative_is_refused_and_an_empty_choice_is_not() {
-        assert_eq!("{a,}".parse::<Glob>(), Err("a pattern cannot be empty".into()));
-        assert!(".env{,.local}".parse::<Glob>().unwrap().matches(Path::new("/a/.env")));
+        assert_eq!(
+            "{a,}".parse::<Glob>(),
+            Err("a pattern cannot be empty".into())
+        );
+        assert!(
+            ".env{,.local}"
+                .parse::<Glob>()
+                .unwrap()
+                .matches(Path::new("/a/.env"))
+        );
     }
 }

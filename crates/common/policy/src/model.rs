@@ -56,16 +56,27 @@ impl Api {
 impl Model {
     /// The model `name`, with the defaults that its name and API imply.
     pub fn new(name: &str, api: Option<Api>, base_url: Option<&str>) -> Result<Self, ValueError> {
-        let api = api.unwrap_or(if name.starts_with("claude") { Api::Anthropic } else { Api::OpenAi });
+        let api = api.unwrap_or(if name.starts_with("claude") {
+            Api::Anthropic
+        } else {
+            Api::OpenAi
+        });
         let (origin, path) = Origin::split_url(base_url.unwrap_or(api.defaults().0))?;
         let (path, query) = path.split_at(path.find('?').unwrap_or(path.len()));
         let path = path.trim_end_matches('/');
-        let api = if api == Api::OpenAi && path.ends_with(RESPONSES) { Api::Responses } else { api };
+        let api = if api == Api::OpenAi && path.ends_with(RESPONSES) {
+            Api::Responses
+        } else {
+            api
+        };
         let (_, endpoint, key) = api.defaults();
         // People give the base with or without `/v1`, and sometimes the whole endpoint.
         let base = path.trim_end_matches(endpoint);
         let lacks_version = base.is_empty() || (api == Api::Anthropic && !base.ends_with("/v1"));
-        let path = format!("{base}{}{endpoint}{query}", if lacks_version { "/v1" } else { "" });
+        let path = format!(
+            "{base}{}{endpoint}{query}",
+            if lacks_version { "/v1" } else { "" }
+        );
         Ok(Self {
             name: name.into(),
             api,
@@ -81,7 +92,11 @@ impl Model {
     /// The same model through the Responses API, if it is now reached by chat completions.
     pub fn by_responses(&self) -> Option<Self> {
         let path = self.path.replacen(CHAT, RESPONSES, 1);
-        (self.api == Api::OpenAi).then(|| Self { api: Api::Responses, path, ..self.clone() })
+        (self.api == Api::OpenAi).then(|| Self {
+            api: Api::Responses,
+            path,
+            ..self.clone()
+        })
     }
 
     /// Moves it to the base URL that the provider's own SDKs would take from the environment. A
@@ -90,19 +105,29 @@ impl Model {
         &mut self,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<(), ValueError> {
-        let name = if self.api == Api::Anthropic { "ANTHROPIC_BASE_URL" } else { "OPENAI_BASE_URL" };
+        let name = if self.api == Api::Anthropic {
+            "ANTHROPIC_BASE_URL"
+        } else {
+            "OPENAI_BASE_URL"
+        };
         let is_movable = self.is_at_provider && self.key == self.api.defaults().2;
         if let Some(url) = variable(name).filter(|_| is_movable) {
-            let moved =
-                Self::new(&self.name, Some(self.api), Some(&url)).map_err(|why| format!("{name}: {why}"))?;
-            *self = Self { max_tokens: self.max_tokens, max_turns: self.max_turns, ..moved };
+            let moved = Self::new(&self.name, Some(self.api), Some(&url))
+                .map_err(|why| format!("{name}: {why}"))?;
+            *self = Self {
+                max_tokens: self.max_tokens,
+                max_turns: self.max_turns,
+                ..moved
+            };
         }
         Ok(())
     }
 
     /// The requests that a conversation may need.
     pub(crate) fn rules(&self) -> impl Iterator<Item = NetRule> {
-        let forms = [Some(self.clone()), self.by_responses()].into_iter().flatten();
+        let forms = [Some(self.clone()), self.by_responses()]
+            .into_iter()
+            .flatten();
         forms.map(|model| NetRule::exactly("POST", &model.origin, &model.path))
     }
 
@@ -111,8 +136,13 @@ impl Model {
         if self.api != Api::Anthropic {
             return vec![(&self.key, Injection::bearer())];
         }
-        let mut keys =
-            vec![(&*self.key, Injection::Header { name: "x-api-key".into(), template: "{}".into() })];
+        let mut keys = vec![(
+            &*self.key,
+            Injection::Header {
+                name: "x-api-key".into(),
+                template: "{}".into(),
+            },
+        )];
         keys.extend((self.key == ANTHROPIC_KEY).then(|| (ANTHROPIC_TOKEN, Injection::bearer())));
         keys
     }

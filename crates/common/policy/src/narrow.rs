@@ -4,7 +4,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Grants, Home, Kind, Limits, MAIN, PathGrant, Policy, PolicyError, Role, Source, Sourced};
+use crate::{
+    Grants, Home, Kind, Limits, MAIN, PathGrant, Policy, PolicyError, Role, Source, Sourced,
+};
 
 /// A found policy that nobody has trusted. Narrowing is the only way to use it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,7 +15,11 @@ pub struct UntrustedPolicy(Policy);
 impl Policy {
     /// This found policy once it is trusted. It starts from `default` unless it grants files itself.
     pub fn completed_by(self, mut default: Self) -> Self {
-        if self.roles.get(MAIN).is_some_and(|main| main.grants.names_files) {
+        if self
+            .roles
+            .get(MAIN)
+            .is_some_and(|main| main.grants.names_files)
+        {
             return self;
         }
         default.extend(self);
@@ -39,15 +45,26 @@ impl UntrustedPolicy {
         let (asked, default) = (self.0.completed_by(default.clone()), &default.roles[MAIN]);
         let asked_main = &asked.roles[MAIN];
         let as_part = |grant: &Sourced<PathGrant>| {
-            grant.source.clone().gives(PathGrant { part_of: Some(".".into()), ..grant.value.clone() })
+            grant.source.clone().gives(PathGrant {
+                part_of: Some(".".into()),
+                ..grant.value.clone()
+            })
         };
         let inside = |grants: &[Sourced<PathGrant>]| {
-            grants.iter().filter(|grant| is_inside(grant)).map(as_part).collect()
+            grants
+                .iter()
+                .filter(|grant| is_inside(grant))
+                .map(as_part)
+                .collect()
         };
         let lower = |asked: Option<u64>, ceiling: Option<u64>| {
             asked.filter(|_| ceiling.is_none() || asked <= ceiling)
         };
-        let default_home = default.grants.home.as_ref().map_or(Home::Fresh, |home| home.value);
+        let default_home = default
+            .grants
+            .home
+            .as_ref()
+            .map_or(Home::Fresh, |home| home.value);
         let grants = Grants {
             read: inside(&asked_main.grants.read),
             write: inside(&asked_main.grants.write),
@@ -55,12 +72,19 @@ impl UntrustedPolicy {
             hide: asked_main.grants.hide.clone(),
 
             repository: asked_main.grants.repository.clone(),
-            home: asked_main.grants.home.clone().filter(|home| home.value <= default_home),
+            home: asked_main
+                .grants
+                .home
+                .clone()
+                .filter(|home| home.value <= default_home),
             ..Grants::default()
         };
         let main = Role {
             grants,
-            kind: Kind { vm: asked_main.kind.vm.clone(), ..Kind::default() },
+            kind: Kind {
+                vm: asked_main.kind.vm.clone(),
+                ..Kind::default()
+            },
             limits: Limits {
                 memory: lower(asked_main.limits.memory, ceiling.memory),
                 processes: lower(asked_main.limits.processes, ceiling.processes),
@@ -75,7 +99,10 @@ impl UntrustedPolicy {
         let kept = narrowed.sources();
         let mut left_out = asked.sources();
         for source in kept {
-            left_out.iter().position(|each| *each == source).map(|index| left_out.remove(index));
+            left_out
+                .iter()
+                .position(|each| *each == source)
+                .map(|index| left_out.remove(index));
         }
         let main = &narrowed.roles[MAIN];
         if main.limits != asked_main.limits {
@@ -92,7 +119,10 @@ impl Policy {
     /// Where each thing that this policy grants was said.
     fn sources(&self) -> Vec<Source> {
         fn of<'a, T: 'a>(values: impl IntoIterator<Item = &'a Sourced<T>>) -> Vec<Source> {
-            values.into_iter().map(|value| value.source.clone()).collect()
+            values
+                .into_iter()
+                .map(|value| value.source.clone())
+                .collect()
         }
         let mut sources = Vec::new();
         for role in self.roles.values() {
@@ -125,11 +155,17 @@ impl Policy {
                 of(&role.grants.settings),
                 of(&role.grants.clipboard),
             ]);
-            sources
-                .extend([of(&role.kind.command), of(role.kind.nested.iter().filter(|nested| nested.value))]);
+            sources.extend([
+                of(&role.kind.command),
+                of(role.kind.nested.iter().filter(|nested| nested.value)),
+            ]);
         }
         let network = &self.network;
-        sources.extend([of(self.secrets.values()), of(self.parsers.values()), of(network.hosts.values())]);
+        sources.extend([
+            of(self.secrets.values()),
+            of(self.parsers.values()),
+            of(network.hosts.values()),
+        ]);
         sources.extend([
             of(&network.roots),
             of(&network.proxy),
@@ -137,7 +173,12 @@ impl Policy {
             of(&self.vm.boot_timeout),
         ]);
         let flow = &self.flow;
-        sources.extend([of(&flow.paths), of(&flow.origins), of(&flow.model), of(&flow.choices)]);
+        sources.extend([
+            of(&flow.paths),
+            of(&flow.origins),
+            of(&flow.model),
+            of(&flow.choices),
+        ]);
         sources.extend([of(flow.private_to.iter().flatten()), of(&flow.approved)]);
         sources.concat()
     }

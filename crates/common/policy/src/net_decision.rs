@@ -32,7 +32,9 @@ impl crate::Secret {
     /// Whether it is added to this request, which is to one of its origins.
     pub fn goes_with(&self, method: &str, origin: &Origin, target: &str) -> bool {
         let is_listed = |request: path::RequestPath| {
-            self.net.iter().any(|rule| rule.covers_origin(origin) && rule.allows(method, &request))
+            self.net
+                .iter()
+                .any(|rule| rule.covers_origin(origin) && rule.allows(method, &request))
         };
         self.net.is_empty() || path::RequestPath::parse(target).is_ok_and(is_listed)
     }
@@ -40,7 +42,9 @@ impl crate::Secret {
 
 impl Policy {
     fn role_or_denial(&self, name: &str, action: impl Fn() -> String) -> Result<&Role, Denial> {
-        self.roles.get(name).ok_or_else(|| Denial::new(name, action()).because("there is no such role"))
+        self.roles
+            .get(name)
+            .ok_or_else(|| Denial::new(name, action()).because("there is no such role"))
     }
 
     /// Whether the role `name` has any use for the address of `host`.
@@ -48,11 +52,17 @@ impl Policy {
         let action = || format!("look up {host}");
         let role = self.role_or_denial(name, action)?;
         let rule = role.ways_out().find(|rule| rule.covers_host(host));
-        rule.map(|rule| &rule.source).ok_or_else(|| role.deny(name, action()).unless("net", host))
+        rule.map(|rule| &rule.source)
+            .ok_or_else(|| role.deny(name, action()).unless("net", host))
     }
 
     /// Whether, and how, the role `name` may connect to `host` on `port`.
-    pub fn decide_connection(&self, name: &str, host: &Host, port: u16) -> Result<ConnectionKind, Denial> {
+    pub fn decide_connection(
+        &self,
+        name: &str,
+        host: &Host,
+        port: u16,
+    ) -> Result<ConnectionKind, Denial> {
         let action = || format!("connect to {host}:{port}");
         let role = self.role_or_denial(name, action)?;
         let here = |rule: &&Sourced<NetRule>| rule.covers(host, port);
@@ -60,12 +70,22 @@ impl Policy {
             return Err(role.deny(name, action()).unless("net", host.rule_for(port)));
         }
         let is_here = |origin: &Origin| origin.port == port && origin.host.is_same(host);
-        let has_secret = self.secrets_of(role).any(|(_, secret)| secret.origins.iter().any(is_here));
+        let has_secret = self
+            .secrets_of(role)
+            .any(|(_, secret)| secret.origins.iter().any(is_here));
         let needs_courier = has_secret || role.grants.ask.iter().any(|rule| here(&rule));
-        Ok(match role.grants.net.iter().filter(here).find(|rule| rule.is_whole_host()) {
-            Some(rule) if !needs_courier => ConnectionKind::Tunnel(rule.source.clone()),
-            _ => ConnectionKind::Inspect,
-        })
+        Ok(
+            match role
+                .grants
+                .net
+                .iter()
+                .filter(here)
+                .find(|rule| rule.is_whole_host())
+            {
+                Some(rule) if !needs_courier => ConnectionKind::Tunnel(rule.source.clone()),
+                _ => ConnectionKind::Inspect,
+            },
+        )
     }
 
     /// Whether the role `name` may send this request. `target` is the path and the query.
@@ -88,9 +108,21 @@ impl Policy {
             return Err(deny().because("that method would carry other requests or echo a secret"));
         }
         let request = path::RequestPath::parse(target).map_err(|reason| deny().because(reason))?;
-        let asks = role.grants.ask.iter().filter(here).find(|rule| rule.might_mean(method, &request));
-        match role.ways_out().filter(here).find(|rule| rule.allows(method, &request)) {
-            Some(rule) => Ok(Permit { rule: &asks.unwrap_or(rule).source, needs_review: asks.is_some() }),
+        let asks = role
+            .grants
+            .ask
+            .iter()
+            .filter(here)
+            .find(|rule| rule.might_mean(method, &request));
+        match role
+            .ways_out()
+            .filter(here)
+            .find(|rule| rule.allows(method, &request))
+        {
+            Some(rule) => Ok(Permit {
+                rule: &asks.unwrap_or(rule).source,
+                needs_review: asks.is_some(),
+            }),
             None if request.is_ambiguous() => {
                 Err(deny().because("its path could be read as leaving the rule"))
             }
@@ -118,8 +150,19 @@ mod tests {
     fn no_remedy_is_offered_for_a_method_that_a_rule_cannot_name() {
         let policy = Policy::parse("", b"version = 1\nroles.main.net = 'GET a.test/a'").unwrap();
         let (origin, _) = Origin::split_url("https://a.test").unwrap();
-        let remedy = |method| policy.decide_request("main", method, &origin, "/b").unwrap_err().grant;
-        assert_eq!(["", "put", "GET,PUT", "M-SEARCH"].map(remedy), [const { None }; 4]);
-        assert_eq!(remedy("PUT"), Some(("net".into(), "PUT https://a.test/b".into())));
+        let remedy = |method| {
+            policy
+                .decide_request("main", method, &origin, "/b")
+                .unwrap_err()
+                .grant
+        };
+        assert_eq!(
+            ["", "put", "GET,PUT", "M-SEARCH"].map(remedy),
+            [const { None }; 4]
+        );
+        assert_eq!(
+            remedy("PUT"),
+            Some(("net".into(), "PUT https://a.test/b".into()))
+        );
     }
 }

@@ -47,7 +47,10 @@ impl Network {
 
     /// Whether a secret sent to `origin` could be read on the way.
     pub fn is_exposed(&self, origin: &Origin) -> bool {
-        !origin.secure && !self.pinned(&origin.host).is_some_and(|address| address.is_loopback())
+        !origin.secure
+            && !self
+                .pinned(&origin.host)
+                .is_some_and(|address| address.is_loopback())
     }
 }
 
@@ -82,12 +85,17 @@ impl Policy {
         let paths = self.flow.paths.iter().map(|path| path.1);
         let origins = self.flow.origins.iter().map(|origin| origin.1);
         let results = self.roles.values().map(|role| role.flow.returns);
-        paths.chain(origins).chain(results).any(|declared| declared.untrusted == Some(true))
+        paths
+            .chain(origins)
+            .chain(results)
+            .any(|declared| declared.untrusted == Some(true))
     }
 
     /// Whether some action is held even when nothing is untrusted.
     pub fn always_reviews_something(&self) -> bool {
-        self.roles.values().any(|role| !role.grants.ask.is_empty() || role.is_always_reviewed())
+        self.roles
+            .values()
+            .any(|role| !role.grants.ask.is_empty() || role.is_always_reviewed())
     }
 
     /// The role `main`, which every policy has.

@@ -28,10 +28,18 @@ impl Policy {
     /// The preset called `name`.
     pub fn preset(name: &str) -> Result<Self, ValueError> {
         let names = || PRESETS.iter().map(|(name, _)| *name);
-        let Some((name, text)) = PRESETS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) else {
-            let (nearest, all) =
-                (nearest(name, names()).unwrap_or_default(), names().collect::<Vec<_>>().join(", "));
-            return Err(format!("there is no preset {name:?}; the nearest is {nearest:?}, of: {all}").into());
+        let Some((name, text)) = PRESETS
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))
+        else {
+            let (nearest, all) = (
+                nearest(name, names()).unwrap_or_default(),
+                names().collect::<Vec<_>>().join(", "),
+            );
+            return Err(format!(
+                "there is no preset {name:?}; the nearest is {nearest:?}, of: {all}"
+            )
+            .into());
         };
         Self::parse(&format!("{PRESET_PREFIX}{name}"), text.as_bytes())
             .map_err(|error| error.to_string().into())

@@ -79,7 +79,10 @@ pub enum Injection {
 impl Injection {
     /// `Authorization: Bearer {}`.
     pub fn bearer() -> Self {
-        Self::Header { name: "authorization".into(), template: "Bearer {}".into() }
+        Self::Header {
+            name: "authorization".into(),
+            template: "Bearer {}".into(),
+        }
     }
 }
 

@@ -7,7 +7,8 @@ impl Policy {
     /// The secrets that `role` uses at `origin`.
     pub fn secrets_at<'a>(&'a self, role: &'a Role, origin: &Origin) -> Vec<(&'a str, &'a Secret)> {
         let all = self.secrets_of(role);
-        all.filter(|(_, secret)| secret.origins.iter().any(|bound| bound.is_same(origin))).collect()
+        all.filter(|(_, secret)| secret.origins.iter().any(|bound| bound.is_same(origin)))
+            .collect()
     }
 
     /// Every secret that `role` uses.
@@ -19,11 +20,18 @@ impl Policy {
     }
 
     /// The secret `name`, and then each that may stand in for it.
-    pub fn alternatives<'a>(&'a self, name: &str) -> impl Iterator<Item = (&'a str, &'a Secret)> + use<'a> {
+    pub fn alternatives<'a>(
+        &'a self,
+        name: &str,
+    ) -> impl Iterator<Item = (&'a str, &'a Secret)> + use<'a> {
         let find = |name: &str| {
-            self.secrets.get_key_value(name).map(|(name, secret)| (name.as_str(), &secret.value))
+            self.secrets
+                .get_key_value(name)
+                .map(|(name, secret)| (name.as_str(), &secret.value))
         };
-        let chain = std::iter::successors(find(name), move |(_, secret)| find(secret.otherwise.as_ref()?));
+        let chain = std::iter::successors(find(name), move |(_, secret)| {
+            find(secret.otherwise.as_ref()?)
+        });
         // The chain may be a circle.
         chain.take(self.secrets.len())
     }
@@ -39,10 +47,14 @@ impl Policy {
                     role.grants.secrets.push(listed);
                     continue;
                 };
-                let mut usable =
-                    self.alternatives(&listed).filter(|(_, secret)| is_run || !secret.is_run_only).peekable();
+                let mut usable = self
+                    .alternatives(&listed)
+                    .filter(|(_, secret)| is_run || !secret.is_run_only)
+                    .peekable();
                 let required = usable.peek().copied().filter(|_| !first.is_optional);
-                if let Some((name, secret)) = usable.find(|(_, secret)| is_present(secret)).or(required) {
+                if let Some((name, secret)) =
+                    usable.find(|(_, secret)| is_present(secret)).or(required)
+                {
                     role.grants.net.extend(secret.net.iter().cloned());
                     role.grants.env.extend(secret.env.iter().cloned());
                     role.grants.settings.extend(secret.settings.iter().cloned());

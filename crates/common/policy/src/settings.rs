@@ -23,28 +23,40 @@ impl FromStr for UserPath {
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
         let Some(expansion) = text.strip_prefix("${") else {
-            return Ok(Self { usual: text.into(), moved: None });
+            return Ok(Self {
+                usual: text.into(),
+                moved: None,
+            });
         };
-        let parts = expansion.split_once('}').and_then(|(inner, rest)| Some((inner.split_once(":-")?, rest)));
-        let ((variable, start), rest) =
-            parts.ok_or("a variable needs a default, as in \"${CODEX_HOME:-~/.codex}/config.toml\"")?;
+        let parts = expansion
+            .split_once('}')
+            .and_then(|(inner, rest)| Some((inner.split_once(":-")?, rest)));
+        let ((variable, start), rest) = parts
+            .ok_or("a variable needs a default, as in \"${CODEX_HOME:-~/.codex}/config.toml\"")?;
         let moved = Some((variable.into(), rest.trim_start_matches('/').into()));
-        Ok(Self { usual: format!("{start}{rest}").into(), moved })
+        Ok(Self {
+            usual: format!("{start}{rest}").into(),
+            moved,
+        })
     }
 }
 
 impl UserPath {
     /// Where it is on a host whose environment is `variable`.
     pub fn on_host(&self, variable: impl Fn(&str) -> Option<OsString>) -> OsPath {
-        let moved =
-            self.moved.as_ref().and_then(|(name, rest)| Some(PathBuf::from(variable(name)?).join(rest)));
+        let moved = self
+            .moved
+            .as_ref()
+            .and_then(|(name, rest)| Some(PathBuf::from(variable(name)?).join(rest)));
         moved.map_or_else(|| self.usual.clone(), OsPath::from)
     }
 
     /// Its usual place relative to the home directory, if it lies beneath that.
     pub fn in_home(&self) -> Option<&Path> {
         let rest = self.usual.strip_prefix("~").ok()?;
-        let is_plain = rest.components().all(|name| matches!(name, Component::Normal(_)));
+        let is_plain = rest
+            .components()
+            .all(|name| matches!(name, Component::Normal(_)));
         (is_plain && rest.file_name().is_some()).then_some(rest)
     }
 }

@@ -31,7 +31,10 @@ impl Source {
 
     /// `value`, marked as coming from here.
     pub fn gives<T>(self, value: T) -> Sourced<T> {
-        Sourced { value, source: self }
+        Sourced {
+            value,
+            source: self,
+        }
     }
 }
 

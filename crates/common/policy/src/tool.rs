@@ -21,33 +21,60 @@ pub struct Tool<'a> {
 impl Tool<'_> {
     /// What the agent calls it.
     pub fn name(&self) -> String {
-        self.offer.map_or(self.role.into(), |offer| format!("{}{JOIN}{offer}", self.role))
+        self.offer.map_or(self.role.into(), |offer| {
+            format!("{}{JOIN}{offer}", self.role)
+        })
     }
 }
 
 impl Policy {
     /// The tool called `name`. A server's role is not itself one.
     pub fn tool(&self, name: &str) -> Option<Tool<'_>> {
-        if let Some((role, declared)) =
-            self.roles.get_key_value(name).filter(|(_, role)| role.kind.server.is_none())
+        if let Some((role, declared)) = self
+            .roles
+            .get_key_value(name)
+            .filter(|(_, role)| role.kind.server.is_none())
         {
-            return Some(Tool { role, offer: None, declared: Cow::Borrowed(declared) });
+            return Some(Tool {
+                role,
+                offer: None,
+                declared: Cow::Borrowed(declared),
+            });
         }
         self.roles.iter().find_map(|(role, server)| {
-            let (offer, particulars) =
-                server.kind.offers.get_key_value(name.strip_prefix(role)?.strip_prefix(JOIN)?)?;
+            let (offer, particulars) = server
+                .kind
+                .offers
+                .get_key_value(name.strip_prefix(role)?.strip_prefix(JOIN)?)?;
             let mut declared = server.clone();
             declared.flow.extend(particulars.clone());
-            Some(Tool { role, offer: Some(offer), declared: Cow::Owned(declared) })
+            Some(Tool {
+                role,
+                offer: Some(offer),
+                declared: Cow::Owned(declared),
+            })
         })
     }
 
     /// The name of each tool that `caller` may call.
     pub fn tool_names(&self, caller: &Role) -> Vec<String> {
-        let names = |name: &String| match self.roles.get(name).filter(|role| role.kind.server.is_some()) {
-            Some(server) => server.kind.offers.keys().map(|offer| format!("{name}{JOIN}{offer}")).collect(),
+        let names = |name: &String| match self
+            .roles
+            .get(name)
+            .filter(|role| role.kind.server.is_some())
+        {
+            Some(server) => server
+                .kind
+                .offers
+                .keys()
+                .map(|offer| format!("{name}{JOIN}{offer}"))
+                .collect(),
             None => vec![name.clone()],
         };
-        caller.tools().iter().flat_map(|listed| names(&listed.value)).collect()
+        caller
+            .tools()
+            .iter()
+            .flat_map(|listed| names(&listed.value))
+            .collect()
     }
 }

@@ -10,11 +10,18 @@ use cofferdam_policy::{ArgumentPattern, Glob, Limits, MAIN, PRESETS, Policy, SCH
 use fastrand::Rng;
 
 fn with_main(main: &str) -> Policy {
-    Policy::parse("test", format!("version = 1\n[roles.main]\n{main}").as_bytes()).unwrap()
+    Policy::parse(
+        "test",
+        format!("version = 1\n[roles.main]\n{main}").as_bytes(),
+    )
+    .unwrap()
 }
 
 fn join(random: &mut Rng, parts: &[&str], most: usize, separator: &str) -> String {
-    (0..random.usize(1..=most)).map(|_| *random.choice(parts).unwrap()).collect::<Vec<_>>().join(separator)
+    (0..random.usize(1..=most))
+        .map(|_| *random.choice(parts).unwrap())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 #[test]
@@ -41,11 +48,16 @@ fn the_schema_and_the_parser_know_the_same_keys() {
     let schema: serde_json::Value = serde_json::from_str(SCHEMA).unwrap();
     let role = schema["$defs"]["role"]["properties"].as_object().unwrap();
     for key in role.keys() {
-        let error =
-            Policy::parse("test", format!("version = 1\n[roles.x]\n{key} = [[1]]").as_bytes()).unwrap_err();
+        let error = Policy::parse(
+            "test",
+            format!("version = 1\n[roles.x]\n{key} = [[1]]").as_bytes(),
+        )
+        .unwrap_err();
         assert!(!error.to_string().contains("unknown key"), "{error}");
     }
-    let error = Policy::parse("test", b"version = 1\n[roles.x]\nzzzzzz = 1").unwrap_err().to_string();
+    let error = Policy::parse("test", b"version = 1\n[roles.x]\nzzzzzz = 1")
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("unknown key"), "{error}");
 }
 
@@ -68,17 +80,28 @@ fn an_untrusted_policy_never_widens_the_default() {
     let (mut random, default) = (Rng::with_seed(2), Policy::preset("default").unwrap());
     for _ in 0..500 {
         let chosen: Vec<&str> = lines.into_iter().filter(|_| random.bool()).collect();
-        let text = format!("version = 1\n[roles.main]\n{}\n[roles.x]\ncommand = ['sh']", chosen.join("\n"));
+        let text = format!(
+            "version = 1\n[roles.main]\n{}\n[roles.x]\ncommand = ['sh']",
+            chosen.join("\n")
+        );
         let found = cofferdam_policy::UntrustedPolicy::parse("test", text.as_bytes()).unwrap();
-        let ceiling = Limits { processes: Some(100), ..Limits::default() };
+        let ceiling = Limits {
+            processes: Some(100),
+            ..Limits::default()
+        };
         let is_inside = |path: &Path| !path.starts_with("/") && !path.starts_with("~");
         let (narrowed, _) = found.narrowed(&default, ceiling, is_inside);
         let main = &narrowed.roles[MAIN];
         assert!(
-            narrowed.roles.len() == 1 && !main.has_network() && !main.is_nested() && main.tools().is_empty()
+            narrowed.roles.len() == 1
+                && !main.has_network()
+                && !main.is_nested()
+                && main.tools().is_empty()
         );
         assert!(
-            main.grants.env.is_empty() && main.grants.borrow.is_empty() && main.limits.processes.is_none()
+            main.grants.env.is_empty()
+                && main.grants.borrow.is_empty()
+                && main.limits.processes.is_none()
         );
         assert!(
             main.grants
@@ -87,24 +110,41 @@ fn an_untrusted_policy_never_widens_the_default() {
                 .chain(&main.grants.write)
                 .all(|path| is_inside(path) && path.part_of.is_some())
         );
-        assert_eq!(main.grants.hide.len(), chosen.iter().filter(|line| line.starts_with("hide")).count());
+        assert_eq!(
+            main.grants.hide.len(),
+            chosen
+                .iter()
+                .filter(|line| line.starts_with("hide"))
+                .count()
+        );
     }
 }
 
 #[test]
 fn a_wildcard_covers_exactly_the_names_beneath_it_and_an_empty_list_covers_none() {
-    let (mut random, wild, empty) =
-        (Rng::with_seed(3), with_main("net = ['*.ab.test']"), with_main("net = []"));
+    let (mut random, wild, empty) = (
+        Rng::with_seed(3),
+        with_main("net = ['*.ab.test']"),
+        with_main("net = []"),
+    );
     for _ in 0..3000 {
-        let name = join(&mut random, &["ab", "AB", "xab", "a", "test", "test"], 4, ".");
-        let host: Host = format!("{name}{}", if random.bool() { "." } else { "" }).parse().unwrap();
+        let name = join(
+            &mut random,
+            &["ab", "AB", "xab", "a", "test", "test"],
+            4,
+            ".",
+        );
+        let host: Host = format!("{name}{}", if random.bool() { "." } else { "" })
+            .parse()
+            .unwrap();
         assert_eq!(
             wild.decide_name(MAIN, &host).is_ok(),
             name.to_lowercase().ends_with(".ab.test"),
             "{name}"
         );
         assert!(
-            empty.decide_name(MAIN, &host).is_err() && empty.decide_connection(MAIN, &host, 443).is_err()
+            empty.decide_name(MAIN, &host).is_err()
+                && empty.decide_connection(MAIN, &host, 443).is_err()
         );
     }
 }
@@ -121,7 +161,10 @@ fn as_served(path: &str) -> Vec<String> {
             .replace('\\', "/");
     }
     let mut segments = Vec::new();
-    for segment in path.split('/').filter_map(|segment| segment.split(';').next()) {
+    for segment in path
+        .split('/')
+        .filter_map(|segment| segment.split(';').next())
+    {
         match segment {
             "" | "." => {}
             ".." => drop(segments.pop()),
@@ -133,7 +176,10 @@ fn as_served(path: &str) -> Vec<String> {
 
 #[test]
 fn no_spelling_of_a_path_leaves_a_rule_or_slips_past_an_ask() {
-    let (mut random, origin) = (Rng::with_seed(4), Origin::split_url("https://a.test").unwrap().0);
+    let (mut random, origin) = (
+        Rng::with_seed(4),
+        Origin::split_url("https://a.test").unwrap().0,
+    );
     let (narrow, asking) = (
         with_main("net = ['GET https://a.test/open/**']"),
         with_main("net = ['a.test']\nask = ['GET https://a.test/shut/**']"),
@@ -141,9 +187,14 @@ fn no_spelling_of_a_path_leaves_a_rule_or_slips_past_an_ask() {
     let mut allowed = 0;
     for _ in 0..20_000 {
         let parts = [
-            "/", "/", "/", "open", "shut", "x", ".", "..", "%2e", "%2E%2e", "%2f", "%252e", "%5c", "\\", ";",
+            "/", "/", "/", "open", "shut", "x", ".", "..", "%2e", "%2E%2e", "%2f", "%252e", "%5c",
+            "\\", ";",
         ];
-        let path = format!("/{}{}", random.choice(["open/", ""]).unwrap(), join(&mut random, &parts, 6, ""));
+        let path = format!(
+            "/{}{}",
+            random.choice(["open/", ""]).unwrap(),
+            join(&mut random, &parts, 6, "")
+        );
         let first = as_served(&path).first().cloned().unwrap_or_default();
         if narrow.decide_request(MAIN, "GET", &origin, &path).is_ok() {
             assert_eq!(first, "open", "{path}");
@@ -167,17 +218,23 @@ fn a_denials_remedy_allows_the_request() {
     for _ in 0..1000 {
         let url = format!(
             "{}/{}",
-            random.choice(["https://a.test", "http://b.test:81", "http://[::1]:81"]).unwrap(),
+            random
+                .choice(["https://a.test", "http://b.test:81", "http://[::1]:81"])
+                .unwrap(),
             join(&mut random, &["a", "b.c", "@d"], 3, "/")
         );
-        let ((origin, target), method) =
-            (Origin::split_url(&url).unwrap(), random.choice(["GET", "PUT"]).unwrap());
+        let ((origin, target), method) = (
+            Origin::split_url(&url).unwrap(),
+            random.choice(["GET", "PUT"]).unwrap(),
+        );
         let denial = with_main("net = ['GET https://a.test/only']")
             .decide_request(MAIN, method, &origin, target)
             .unwrap_err();
         let (key, value) = denial.grant.unwrap();
         assert!(
-            with_main(&format!("{key} = [{value:?}]")).decide_request(MAIN, method, &origin, target).is_ok(),
+            with_main(&format!("{key} = [{value:?}]"))
+                .decide_request(MAIN, method, &origin, target)
+                .is_ok(),
             "{value}"
         );
     }
@@ -202,9 +259,16 @@ fn a_private_address_is_refused_in_every_wrapping() {
         let bits = start.parse::<Ipv4Addr>().unwrap().to_bits() | random.u32(..) >> prefix;
         let wide = u128::from(bits);
         // Mapped, NAT64 and 6to4.
-        let wrapped = [0xffff << 32 | wide, 0x64_ff9b << 96 | wide, 0x2002 << 112 | wide << 80]
-            .map(|bits| IpAddr::from(Ipv6Addr::from_bits(bits)));
-        for address in wrapped.into_iter().chain([Ipv4Addr::from_bits(bits).into()]) {
+        let wrapped = [
+            0xffff << 32 | wide,
+            0x64_ff9b << 96 | wide,
+            0x2002 << 112 | wide << 80,
+        ]
+        .map(|bits| IpAddr::from(Ipv6Addr::from_bits(bits)));
+        for address in wrapped
+            .into_iter()
+            .chain([Ipv4Addr::from_bits(bits).into()])
+        {
             assert!(non_public_reason(address).is_some(), "{address}");
         }
     }
@@ -216,7 +280,11 @@ fn a_private_address_is_refused_in_every_wrapping() {
         ("172.32.0.1", true),
         ("2606:4700::1", true),
     ] {
-        assert_eq!(non_public_reason(text.parse().unwrap()).is_none(), is_public, "{text}");
+        assert_eq!(
+            non_public_reason(text.parse().unwrap()).is_none(),
+            is_public,
+            "{text}"
+        );
     }
 }
 
@@ -230,7 +298,13 @@ fn any_public_host_covers_no_private_one() {
         ("[::1]", false),
         ("169.254.169.254", false),
     ] {
-        assert_eq!(policy.decide_connection(MAIN, &host.parse().unwrap(), 443).is_ok(), is_allowed, "{host}");
+        assert_eq!(
+            policy
+                .decide_connection(MAIN, &host.parse().unwrap(), 443)
+                .is_ok(),
+            is_allowed,
+            "{host}"
+        );
     }
 }
 
@@ -238,14 +312,29 @@ fn any_public_host_covers_no_private_one() {
 fn a_glob_without_a_slash_matches_by_name_at_any_depth() {
     let (mut random, glob) = (Rng::with_seed(7), "*.{pem,key}".parse::<Glob>().unwrap());
     for _ in 0..2000 {
-        let path = format!("/{}", join(&mut random, &["a.pem", ".key", "pem", "b.pemx", "é"], 5, "/"));
-        assert_eq!(glob.matches(path.as_ref()), path.ends_with(".pem") || path.ends_with(".key"), "{path}");
+        let path = format!(
+            "/{}",
+            join(
+                &mut random,
+                &["a.pem", ".key", "pem", "b.pemx", "é"],
+                5,
+                "/"
+            )
+        );
+        assert_eq!(
+            glob.matches(path.as_ref()),
+            path.ends_with(".pem") || path.ends_with(".key"),
+            "{path}"
+        );
     }
 }
 
 #[test]
 fn a_star_never_takes_an_option_or_a_second_argument() {
-    let (mut random, pattern) = (Rng::with_seed(8), "push * main".parse::<ArgumentPattern>().unwrap());
+    let (mut random, pattern) = (
+        Rng::with_seed(8),
+        "push * main".parse::<ArgumentPattern>().unwrap(),
+    );
     for _ in 0..3000 {
         let line = join(&mut random, &["push", "main", "origin", "--exec=x"], 4, " ");
         let words: Vec<&str> = line.split(' ').collect();
@@ -275,7 +364,10 @@ fn sizes_and_durations_read_as_people_write_them_and_as_they_are_shown() {
             std::time::Duration::from_secs(random.u64(1..100_000)),
         );
         assert_eq!(
-            (parse_size(&show_size(size)), parse_duration(&show_duration(time))),
+            (
+                parse_size(&show_size(size)),
+                parse_duration(&show_duration(time))
+            ),
             (Ok(size), Ok(time))
         );
     }

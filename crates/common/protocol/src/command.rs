@@ -97,7 +97,11 @@ pub struct Ending {
 
 impl Ending {
     pub fn code(self) -> u8 {
-        if matches!(self.limit, Some(Limit::Time(_))) { TIMED_OUT } else { self.status.code() }
+        if matches!(self.limit, Some(Limit::Time(_))) {
+            TIMED_OUT
+        } else {
+            self.status.code()
+        }
     }
 }
 

@@ -26,7 +26,12 @@ pub struct Layers {
 }
 
 impl Layers {
-    pub const ALL: Self = Self { namespaces: true, own_proc: true, landlock: true, seccomp: true };
+    pub const ALL: Self = Self {
+        namespaces: true,
+        own_proc: true,
+        landlock: true,
+        seccomp: true,
+    };
 }
 
 /// The file tree of one role. It is built once in a run, and each worker starts from a copy.

@@ -35,9 +35,17 @@ pub enum Input {
     /// The last of what a failed command wrote.
     StderrTail(ByteBuf),
     /// The user's own settings, to be cut down for a role that runs in `directory`.
-    UserSettings { file: Box<SettingsFile>, bytes: ByteBuf, directory: String },
+    UserSettings {
+        file: Box<SettingsFile>,
+        bytes: ByteBuf,
+        directory: String,
+    },
     /// The settings in a role's kept HOME, and those that it is to have as well.
-    OwnSettings { file: Box<SettingsFile>, own: ByteBuf, wanted: ByteBuf },
+    OwnSettings {
+        file: Box<SettingsFile>,
+        own: ByteBuf,
+        wanted: ByteBuf,
+    },
     /// A text file before and after a worker changed it.
     Revision { old: ByteBuf, new: ByteBuf },
     /// No input: the helper runs other code.

@@ -88,16 +88,29 @@ impl Proxy {
             )
             .into());
         }
-        let (credentials, place) =
-            rest.rsplit_once('@').map_or((None, rest), |(user, place)| (Some(user), place));
+        let (credentials, place) = rest
+            .rsplit_once('@')
+            .map_or((None, rest), |(user, place)| (Some(user), place));
         let (host, port) = Host::with_port(place.trim_end_matches('/'))?;
-        let exceptions = exceptions.split([',', ' ']).filter(|entry| !entry.is_empty()).map(|entry| {
-            let name = entry.strip_prefix("*.").or(entry.strip_prefix('.')).unwrap_or(entry);
-            Host::with_port(name).map_or(name.into(), |(host, _)| host.to_string())
+        let exceptions = exceptions
+            .split([',', ' '])
+            .filter(|entry| !entry.is_empty())
+            .map(|entry| {
+                let name = entry
+                    .strip_prefix("*.")
+                    .or(entry.strip_prefix('.'))
+                    .unwrap_or(entry);
+                Host::with_port(name).map_or(name.into(), |(host, _)| host.to_string())
+            });
+        let credentials = credentials.map(|text| {
+            SecretValue::from(&*percent_encoding::percent_decode_str(text).decode_utf8_lossy())
         });
-        let credentials = credentials
-            .map(|text| SecretValue::from(&*percent_encoding::percent_decode_str(text).decode_utf8_lossy()));
-        Ok(Self { host, port: port.unwrap_or(80), credentials, exceptions: exceptions.collect() })
+        Ok(Self {
+            host,
+            port: port.unwrap_or(80),
+            credentials,
+            exceptions: exceptions.collect(),
+        })
     }
 
     /// Whether connections to `host` go through the proxy.

@@ -30,7 +30,10 @@ pub enum InspectorCommand {
         reply_to: Answer<Inspected<Vec<String>>>,
     },
     /// Spell a value out for a person.
-    Text { json: Blob, reply_to: Answer<Inspected<String>> },
+    Text {
+        json: Blob,
+        reply_to: Answer<Inspected<String>>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

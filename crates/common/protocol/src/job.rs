@@ -73,7 +73,10 @@ impl Job {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Program { .. } => "init",
-            Self::Function { function: Function::Tool(_) | Function::Server(_), .. } => "tool",
+            Self::Function {
+                function: Function::Tool(_) | Function::Server(_),
+                ..
+            } => "tool",
             Self::Function { .. } => "agent",
             Self::Model => "model",
             Self::Reader => "reader",

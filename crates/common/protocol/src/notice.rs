@@ -24,7 +24,10 @@ pub enum Warning {
         if *has_changed { "has changed since it was trusted" } else { "is not trusted" },
         ignored.iter().map(|source| format!("\n  ignored: {source}")).collect::<String>()
     )]
-    UntrustedPolicy { has_changed: bool, ignored: Vec<Source> },
+    UntrustedPolicy {
+        has_changed: bool,
+        ignored: Vec<Source>,
+    },
     #[error("degraded: {0}")]
     Degraded(String),
     #[error("degraded: role {role:?} has none of its dotfiles or settings in HOME")]
@@ -37,17 +40,28 @@ pub enum Warning {
     Emulated { why: String },
 
     // Grants.
-    #[error("the working directory is not granted, so nothing written there is kept; --write . grants it")]
+    #[error(
+        "the working directory is not granted, so nothing written there is kept; --write . grants it"
+    )]
     DirectoryNotGranted,
     #[error("{0} hides nothing: no granted path matches it")]
     HidesNothing(Source),
     #[error("{grant} follows the link {link} to {target}")]
-    FollowsLink { grant: Source, link: OsPath, target: OsPath },
+    FollowsLink {
+        grant: Source,
+        link: OsPath,
+        target: OsPath,
+    },
     #[error(
         "ignored: {grant} may not {access} {path}, which is {}\n  only a flag or a trusted policy can uncover it",
         if *is_hidden { "hidden" } else { "protected" }
     )]
-    NotUncovered { grant: Source, access: Access, path: OsPath, is_hidden: bool },
+    NotUncovered {
+        grant: Source,
+        access: Access,
+        path: OsPath,
+        is_hidden: bool,
+    },
     #[error("{} lies too deep to be searched for secrets, so it is hidden", shown_path(.0))]
     TooDeep(OsPath),
 
@@ -55,7 +69,11 @@ pub enum Warning {
     #[error("what is added to {0} is not kept after this run: {LAYERS_CURE}")]
     BorrowedNotKept(OsPath),
     #[error("{path} is not shown inside ({named_by}): {why}")]
-    DotfileNotShown { path: OsPath, named_by: Source, why: String },
+    DotfileNotShown {
+        path: OsPath,
+        named_by: Source,
+        why: String,
+    },
     #[error("your {file} is not used inside: {why}")]
     SettingsNotUsed { file: String, why: String },
     #[error("{grant} shows your {file} as it is, with any credentials in it; --hide hides it")]
@@ -111,7 +129,11 @@ pub enum Warning {
         "{count} files of another group, such as {first}, cannot be changed in this stage: only {} of them can be",
         show_size(*limit)
     )]
-    OtherGroups { count: usize, first: OsPath, limit: u64 },
+    OtherGroups {
+        count: usize,
+        first: OsPath,
+        limit: u64,
+    },
 }
 
 /// Something that the user may like to know.
@@ -127,8 +149,15 @@ pub enum Note {
         "held for review: {} (role {role:?}): {why}\n  to see it: cofferdam review show {id}\n  to allow it: cofferdam review approve {id}",
         one_line(&shortened(action, 200))
     )]
-    Held { id: String, role: String, action: String, why: String },
-    #[error("the command tried to set your clipboard\n  to allow it: set clipboard = true in roles.main")]
+    Held {
+        id: String,
+        role: String,
+        action: String,
+        why: String,
+    },
+    #[error(
+        "the command tried to set your clipboard\n  to allow it: set clipboard = true in roles.main"
+    )]
     ClipboardDropped,
     #[error("nothing was changed, so nothing is staged")]
     NothingStaged,

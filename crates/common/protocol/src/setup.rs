@@ -35,7 +35,10 @@ impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
 
 /// An error in `step`, with a cause of our own wording.
 pub fn failure(step: impl Display, cause: impl Display) -> SetupError {
-    SetupError { step: step.to_string(), cause: cause.to_string() }
+    SetupError {
+        step: step.to_string(),
+        cause: cause.to_string(),
+    }
 }
 
 /// An error's text, without its number.

@@ -5,7 +5,9 @@ use std::borrow::Cow;
 /// `text` with everything that a terminal would obey, or that reorders text, spelled out instead.
 /// Line breaks and tabs stay.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    escape(text, |character| is_active(character) && !matches!(character, '\n' | '\t'))
+    escape(text, |character| {
+        is_active(character) && !matches!(character, '\n' | '\t')
+    })
 }
 
 /// As [`printable`], but on one line, so that it cannot pass for a message of its own.
@@ -20,7 +22,9 @@ pub fn visible(text: &str) -> Cow<'_, str> {
             || matches!(character, '\u{ad}' | '\u{34f}' | '\u{115f}' | '\u{1160}' | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200d}'
                 | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{e0000}'..='\u{e0fff}')
     };
-    escape(text, |character| is_active(character) || is_unseen(character))
+    escape(text, |character| {
+        is_active(character) || is_unseen(character)
+    })
 }
 
 /// At most the first `most` bytes of `text`, with a mark if more followed.
@@ -74,9 +78,12 @@ fn escape(text: &str, must_escape: impl Fn(char) -> bool) -> Cow<'_, str> {
 
 /// A command as a person would type it, cut to a length that a message can hold.
 pub fn command_line(program: &str, arguments: &[std::ffi::OsString]) -> String {
-    let words =
-        [program.into()].into_iter().chain(arguments.iter().map(|argument| argument.to_string_lossy()));
-    let words: Vec<String> = words.map(|word| cofferdam_policy::shell_word(&word)).collect();
+    let words = [program.into()]
+        .into_iter()
+        .chain(arguments.iter().map(|argument| argument.to_string_lossy()));
+    let words: Vec<String> = words
+        .map(|word| cofferdam_policy::shell_word(&word))
+        .collect();
     shortened(&words.join(" "), 4096).to_string()
 }
 
@@ -86,7 +93,10 @@ mod tests {
 
     #[test]
     fn escapes_and_direction_marks_become_text() {
-        assert_eq!(printable("a\x1b[2J\r\u{9b}\u{202e}é\n\t"), "a\\u{1b}[2J\\r\\u{9b}\\u{202e}é\n\t");
+        assert_eq!(
+            printable("a\x1b[2J\r\u{9b}\u{202e}é\n\t"),
+            "a\\u{1b}[2J\\r\\u{9b}\\u{202e}é\n\t"
+        );
         assert_eq!(one_line("a\nb"), "a\\nb");
     }
 

@@ -315,10 +315,18 @@ pub enum Passage {
 pub enum CourierCommand {
     /// Always first. `secrets` says how to send each secret that the courier will be given, and
     /// the values that it has had so far in this run, which the origin may still echo.
-    Serve { origin: Origin, roots: Blob, secrets: Vec<(Injection, Vec<SecretValue>)> },
+    Serve {
+        origin: Origin,
+        roots: Blob,
+        secrets: Vec<(Injection, Vec<SecretValue>)>,
+    },
     /// A request that the broker has allowed and audited, with the current value of each secret that goes with it. If it
     /// was reviewed, its body is the one that the reviewer saw, and no longer comes from the reply channel.
-    Carry { exchange: Exchange, secrets: Vec<Option<SecretValue>>, reviewed: Option<Blob> },
+    Carry {
+        exchange: Exchange,
+        secrets: Vec<Option<SecretValue>>,
+        reviewed: Option<Blob>,
+    },
     /// Finish the requests in hand, and exit.
     Retire,
 }

@@ -27,9 +27,16 @@ pub enum ZygoteCommand {
     },
     /// Put the `staged` overlays over the host's trees, and then build `views`, which are known by
     /// their position among all that have been built. The first answer is for `Open` too.
-    Build { staged: Vec<Overlay>, views: Vec<View> },
+    Build {
+        staged: Vec<Overlay>,
+        views: Vec<View>,
+    },
     /// Fork a worker, which will read its spec from `control`.
-    Fork { view: usize, control: Channel<Readiness, WorkerCommand>, child_events: Channel<ChildEvent, Never> },
+    Fork {
+        view: usize,
+        control: Channel<Readiness, WorkerCommand>,
+        child_events: Channel<ChildEvent, Never>,
+    },
 }
 
 pub type Built = Result<(), SetupError>;

@@ -16,8 +16,9 @@ use tokio::io::unix::AsyncFd;
 
 use crate::terminal::Terminal;
 
-const PASSED_ON: [Signal; 10] =
-    [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH];
+const PASSED_ON: [Signal; 10] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH,
+];
 
 pub struct Caller {
     broker: AsyncChannel<CallerRequest, CallerReply>,
@@ -28,12 +29,19 @@ pub struct Caller {
 impl Caller {
     /// From here on, signals wait to be passed on. One that was being ignored stays ignored.
     pub fn new(broker: Channel<CallerRequest, CallerReply>) -> io::Result<Self> {
-        let caught: SigSet = PASSED_ON.into_iter().filter(|signal| !is_ignored(*signal)).collect();
+        let caught: SigSet = PASSED_ON
+            .into_iter()
+            .filter(|signal| !is_ignored(*signal))
+            .collect();
         caught.thread_block()?;
-        let signals = SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+        let signals =
+            SignalFd::with_flags(&caught, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
         Ok(Self {
             broker: broker.into_async()?,
-            readiness: watch(signals.as_fd().try_clone_to_owned()?, tokio::io::Interest::READABLE)?,
+            readiness: watch(
+                signals.as_fd().try_clone_to_owned()?,
+                tokio::io::Interest::READABLE,
+            )?,
             signals,
         })
     }
@@ -75,8 +83,9 @@ impl Caller {
 
     async fn go(&self, terminal: Option<&Terminal>, wants_terminal: bool) {
         terminal.into_iter().for_each(Terminal::resize);
-        let foreground = terminal
-            .is_some_and(|terminal| wants_terminal && terminal.is_foreground() && terminal.engage().is_ok());
+        let foreground = terminal.is_some_and(|terminal| {
+            wants_terminal && terminal.is_foreground() && terminal.engage().is_ok()
+        });
         self.control(Control::Go { foreground }).await;
     }
 
@@ -85,8 +94,17 @@ impl Caller {
     }
 
     async fn signal(&self) -> io::Result<Signal> {
-        let read = |_: &OwnedFd| self.signals.read_signal()?.ok_or(io::ErrorKind::WouldBlock.into());
-        Ok(Signal::try_from(self.readiness.async_io(Interest::READABLE, read).await?.ssi_signo as i32)?)
+        let read = |_: &OwnedFd| {
+            self.signals
+                .read_signal()?
+                .ok_or(io::ErrorKind::WouldBlock.into())
+        };
+        Ok(Signal::try_from(
+            self.readiness
+                .async_io(Interest::READABLE, read)
+                .await?
+                .ssi_signo as i32,
+        )?)
     }
 }
 
@@ -96,7 +114,9 @@ fn suspend(terminal: Option<&Terminal>, for_terminal: bool) {
     terminal.into_iter().for_each(Terminal::release);
     let signal = if for_terminal { SIGTTIN } else { SIGTSTP };
     let only = SigSet::from(signal);
-    let Ok(before) = only.thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_UNBLOCK) else { return };
+    let Ok(before) = only.thread_swap_mask(nix::sys::signal::SigmaskHow::SIG_UNBLOCK) else {
+        return;
+    };
     // A raw terminal sent Ctrl-Z to nobody here, and the shell waits for the whole job to stop.
     _ = if had_keys || for_terminal {
         nix::sys::signal::kill(Pid::from_raw(0), signal)

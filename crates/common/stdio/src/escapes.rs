@@ -17,14 +17,18 @@ const MAX_CONTROL_BYTES: usize = 256;
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 
 /// Titles, colours, hyperlinks and prompt marks.
-const HARMLESS_COMMANDS: &[&str] =
-    &["0", "1", "2", "4", "8", "10", "11", "12", "17", "19", "104", "110", "111", "112", "117", "119", "133"];
+const HARMLESS_COMMANDS: &[&str] = &[
+    "0", "1", "2", "4", "8", "10", "11", "12", "17", "19", "104", "110", "111", "112", "117",
+    "119", "133",
+];
 
 /// Reports of sizes, and saving and restoring the title.
 const HARMLESS_WINDOW_OPERATIONS: &[&str] = &["14", "16", "18", "22", "23"];
 
 /// The alternate screen, and reports of the mouse, focus and pasting.
-const LASTING_MODES: &[&str] = &["47", "1000", "1002", "1003", "1004", "1006", "1047", "1049", "2004"];
+const LASTING_MODES: &[&str] = &[
+    "47", "1000", "1002", "1003", "1004", "1006", "1047", "1049", "2004",
+];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
@@ -60,7 +64,10 @@ pub struct EscapeFilter {
 
 impl EscapeFilter {
     pub fn new(allows_clipboard: bool) -> Self {
-        Self { allows_clipboard, ..Self::default() }
+        Self {
+            allows_clipboard,
+            ..Self::default()
+        }
     }
 
     /// What may be passed on of the next `piece` of the stream.
@@ -99,11 +106,13 @@ impl EscapeFilter {
             }
             // As one byte, these are other spellings of the sequences below.
             (State::Text, 0x80..=0x9f) | (_, ENQUIRY) | (State::Dropped, _) => {}
-            (State::Text, _) | (State::Escape | State::Control, ..b' ') | (State::Picture, b' '..=b'~') => {
-                out.push(byte)
-            }
+            (State::Text, _)
+            | (State::Escape | State::Control, ..b' ')
+            | (State::Picture, b' '..=b'~') => out.push(byte),
             (State::Picture, _) => {}
-            (State::Command, _) if self.held.len() == MAX_COMMAND_BYTES => self.enter(State::Dropped),
+            (State::Command, _) if self.held.len() == MAX_COMMAND_BYTES => {
+                self.enter(State::Dropped)
+            }
             (State::Command, _) => self.held.push(byte),
             (_, 0x7f..) | (State::Device, ..b' ') => self.enter(State::Text),
             _ if self.held.len() == MAX_CONTROL_BYTES => self.enter(State::Text),
@@ -116,7 +125,12 @@ impl EscapeFilter {
                 }
                 self.enter(State::Text);
             }
-            (State::Device, b'q') if self.held.iter().all(|byte| byte.is_ascii_digit() || *byte == b';') => {
+            (State::Device, b'q')
+                if self
+                    .held
+                    .iter()
+                    .all(|byte| byte.is_ascii_digit() || *byte == b';') =>
+            {
                 out.extend([b"\x1bP", &self.held[..], b"q"].concat());
                 self.enter(State::Picture);
             }
@@ -125,8 +139,14 @@ impl EscapeFilter {
     }
 
     fn note_modes(&mut self, last: u8) {
-        let numbers = self.held.strip_prefix(b"?").unwrap_or_default().split(|byte| *byte == b';');
-        for mode in numbers.filter_map(|number| LASTING_MODES.iter().find(|mode| mode.as_bytes() == number)) {
+        let numbers = self
+            .held
+            .strip_prefix(b"?")
+            .unwrap_or_default()
+            .split(|byte| *byte == b';');
+        for mode in
+            numbers.filter_map(|number| LASTING_MODES.iter().find(|mode| mode.as_bytes() == number))
+        {
             match last {
                 b'h' => _ = self.modes.insert(mode),
                 b'l' => _ = self.modes.remove(mode),
@@ -137,9 +157,15 @@ impl EscapeFilter {
 
     /// What switches off the modes that a worker which was killed has left on, and shows the cursor.
     pub fn take_reset(&mut self) -> String {
-        let reset: String =
-            std::mem::take(&mut self.modes).iter().map(|mode| format!("\x1b[?{mode}l")).collect();
-        if reset.is_empty() { reset } else { reset + "\x1b[?25h" }
+        let reset: String = std::mem::take(&mut self.modes)
+            .iter()
+            .map(|mode| format!("\x1b[?{mode}l"))
+            .collect();
+        if reset.is_empty() {
+            reset
+        } else {
+            reset + "\x1b[?25h"
+        }
     }
 
     fn enter(&mut self, state: State) {
@@ -193,7 +219,9 @@ impl EscapeFilter {
     }
 
     fn is_harmless_command(&mut self) -> bool {
-        let Some(text) = str::from_utf8(&self.held).ok().filter(|text| !text.contains(char::is_control))
+        let Some(text) = str::from_utf8(&self.held)
+            .ok()
+            .filter(|text| !text.contains(char::is_control))
         else {
             return false;
         };
@@ -212,9 +240,14 @@ impl EscapeFilter {
 }
 
 fn is_harmless_control(parameters: &[u8], last: u8) -> bool {
-    let first = parameters.split(|byte| *byte == b';').next().unwrap_or_default();
+    let first = parameters
+        .split(|byte| *byte == b';')
+        .next()
+        .unwrap_or_default();
     match last {
-        b't' => HARMLESS_WINDOW_OPERATIONS.iter().any(|known| known.as_bytes() == first),
+        b't' => HARMLESS_WINDOW_OPERATIONS
+            .iter()
+            .any(|known| known.as_bytes() == first),
         // Printing.
         b'i' => false,
         // A checksum of a part of the screen, by which it can be read, and running a macro.
@@ -275,8 +308,11 @@ mod tests {
                 expected += passed;
             }
             let mut filter = EscapeFilter::new(false);
-            let shown: Vec<u8> =
-                sent.as_bytes().chunks(random.usize(1..20)).flat_map(|piece| filter.filter(piece)).collect();
+            let shown: Vec<u8> = sent
+                .as_bytes()
+                .chunks(random.usize(1..20))
+                .flat_map(|piece| filter.filter(piece))
+                .collect();
             assert_eq!(String::from_utf8(shown).unwrap(), expected, "{sent:?}");
         }
     }
@@ -299,11 +335,16 @@ mod tests {
         ];
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..50_000 {
-            let sent: Vec<u8> = (0..8).flat_map(|_| random.choice(pieces).unwrap()).copied().collect();
+            let sent: Vec<u8> = (0..8)
+                .flat_map(|_| random.choice(pieces).unwrap())
+                .copied()
+                .collect();
             let shown = EscapeFilter::new(false).filter(&sent);
             let shown = String::from_utf8_lossy(&shown);
             assert!(
-                !["\x1b]52", "\x1b[21t", "\u{9d}"].iter().any(|part| shown.contains(part)),
+                !["\x1b]52", "\x1b[21t", "\u{9d}"]
+                    .iter()
+                    .any(|part| shown.contains(part)),
                 "{sent:?} gave {shown:?}"
             );
         }

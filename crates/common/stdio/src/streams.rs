@@ -38,7 +38,12 @@ impl Tail {
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .copied()
+            .collect()
     }
 }
 
@@ -69,21 +74,38 @@ pub struct Relays {
 type Streams = [Option<Fd>; 3];
 
 /// The streams of the user's command. Any that is a terminal is replaced with the worker's own.
-pub fn for_main(has_terminal: bool, limit: Option<u64>, tail: &Tail) -> io::Result<(Streams, Pending)> {
+pub fn for_main(
+    has_terminal: bool,
+    limit: Option<u64>,
+    tail: &Tail,
+) -> io::Result<(Streams, Pending)> {
     let own = |stream: BorrowedFd| {
-        (!(has_terminal && stream.is_terminal())).then(|| stream.try_clone_to_owned()).transpose()
+        (!(has_terminal && stream.is_terminal()))
+            .then(|| stream.try_clone_to_owned())
+            .transpose()
     };
-    let streams = [own(io::stdin().as_fd())?, own(io::stdout().as_fd())?, own(io::stderr().as_fd())?];
+    let streams = [
+        own(io::stdin().as_fd())?,
+        own(io::stdout().as_fd())?,
+        own(io::stderr().as_fd())?,
+    ];
     connect(streams, limit, Some(tail.clone()))
 }
 
 /// Standard input and output, for a worker that serves a program at their other ends.
 pub fn for_client() -> io::Result<[Fd; 2]> {
-    let both = [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?];
+    let both = [
+        io::stdin().as_fd().try_clone_to_owned()?,
+        io::stdout().as_fd().try_clone_to_owned()?,
+    ];
     if both.iter().any(IsTerminal::is_terminal) {
-        return Err(io::Error::other("its standard streams are a terminal; an MCP client has to start it"));
+        return Err(io::Error::other(
+            "its standard streams are a terminal; an MCP client has to start it",
+        ));
     }
-    both.iter().try_for_each(refuse_handle).map(|()| both.map(Fd))
+    both.iter()
+        .try_for_each(refuse_handle)
+        .map(|()| both.map(Fd))
 }
 
 /// The streams of a command role, which are its caller's.
@@ -104,25 +126,50 @@ fn connect(
             return Ok(to);
         }
         let (from, writer) = io::pipe()?;
-        relays.push((Relay { from: from.into(), to, edit: Box::new(|_, _| {}) }, tail));
+        relays.push((
+            Relay {
+                from: from.into(),
+                to,
+                edit: Box::new(|_, _| {}),
+            },
+            tail,
+        ));
         io::Result::Ok(OwnedFd::from(writer))
     };
-    let is_shared =
-        output.as_ref().zip(errors.as_ref()).is_some_and(|(output, errors)| is_same_file(output, errors));
-    let errors = errors.map(|errors| through_pipe(errors, tail.clone())).transpose()?;
+    let is_shared = output
+        .as_ref()
+        .zip(errors.as_ref())
+        .is_some_and(|(output, errors)| is_same_file(output, errors));
+    let errors = errors
+        .map(|errors| through_pipe(errors, tail.clone()))
+        .transpose()?;
     let output = match &errors {
         // Through two pipes, the lines would lose their order.
         Some(errors) if is_shared => Some(errors.try_clone()?),
-        _ => output.map(|output| through_pipe(output, None)).transpose()?,
+        _ => output
+            .map(|output| through_pipe(output, None))
+            .transpose()?,
     };
-    Ok(([input, output, errors].map(|stream| stream.map(Fd)), Pending { relays, tail, limit }))
+    Ok((
+        [input, output, errors].map(|stream| stream.map(Fd)),
+        Pending {
+            relays,
+            tail,
+            limit,
+        },
+    ))
 }
 
 /// A directory would be a way out of the worker's view, not a stream.
 fn refuse_handle(stream: &OwnedFd) -> io::Result<()> {
-    let is_directory = SFlag::from_bits_truncate(fstat(stream)?.st_mode) & SFlag::S_IFMT == SFlag::S_IFDIR;
-    match is_directory || OFlag::from_bits_retain(fcntl(stream, FcntlArg::F_GETFL)?).contains(OFlag::O_PATH) {
-        true => Err(io::Error::other("a standard stream is a directory, or a handle on a path")),
+    let is_directory =
+        SFlag::from_bits_truncate(fstat(stream)?.st_mode) & SFlag::S_IFMT == SFlag::S_IFDIR;
+    match is_directory
+        || OFlag::from_bits_retain(fcntl(stream, FcntlArg::F_GETFL)?).contains(OFlag::O_PATH)
+    {
+        true => Err(io::Error::other(
+            "a standard stream is a directory, or a handle on a path",
+        )),
         false => Ok(()),
     }
 }
@@ -136,10 +183,16 @@ impl Pending {
     /// Starts a thread for each relay. `worker` is killed if they pass more than the limit.
     pub fn start(mut self, terminal: Option<Relay>, worker: &OwnedFd) -> io::Result<Relays> {
         self.relays.extend(terminal.map(|relay| (relay, self.tail)));
-        let mut started = Relays { limit: self.limit, ..Relays::default() };
+        let mut started = Relays {
+            limit: self.limit,
+            ..Relays::default()
+        };
         for (relay, tail) in self.relays {
-            let (passed, worker, (done, finished)) =
-                (started.passed.clone(), worker.try_clone()?, oneshot::channel());
+            let (passed, worker, (done, finished)) = (
+                started.passed.clone(),
+                worker.try_clone()?,
+                oneshot::channel(),
+            );
             started.done.push(finished);
             std::thread::Builder::new().spawn(move || {
                 if !relay.run(tail, &passed, self.limit.unwrap_or(u64::MAX)) {
@@ -158,8 +211,9 @@ impl Relay {
         let (mut piece, is_screen) = (vec![0; 64 << 10], self.to.is_terminal());
         loop {
             piece.resize(64 << 10, 0);
-            let read =
-                patiently(self.from.as_fd(), PollFlags::POLLIN, || nix::unistd::read(&self.from, &mut piece));
+            let read = patiently(self.from.as_fd(), PollFlags::POLLIN, || {
+                nix::unistd::read(&self.from, &mut piece)
+            });
             let Ok(length @ 1..) = read else { return true };
             let room = limit.saturating_sub(passed.fetch_add(length as u64, Ordering::Relaxed));
             piece.truncate(length.min(room.try_into().unwrap_or(usize::MAX)));
@@ -180,7 +234,9 @@ impl Relays {
         for done in self.done {
             _ = done.await;
         }
-        self.limit.filter(|limit| self.passed.load(Ordering::Relaxed) > *limit).map(Limit::Output)
+        self.limit
+            .filter(|limit| self.passed.load(Ordering::Relaxed) > *limit)
+            .map(Limit::Output)
     }
 }
 

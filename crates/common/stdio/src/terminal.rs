@@ -11,7 +11,9 @@ use cofferdam_sys::terminal::copy_size;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::termios::{LocalFlags, OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
+use nix::sys::termios::{
+    LocalFlags, OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr,
+};
 use nix::unistd::{getpgrp, read, tcgetpgrp, write};
 use tokio::sync::Notify;
 
@@ -42,12 +44,15 @@ impl Terminal {
     /// The terminal that a standard stream leads to, if any does.
     pub fn find() -> Option<Self> {
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
-        let screen =
-            [output.as_fd(), errors.as_fd(), input.as_fd()].into_iter().find(IsTerminal::is_terminal)?;
+        let screen = [output.as_fd(), errors.as_fd(), input.as_fd()]
+            .into_iter()
+            .find(IsTerminal::is_terminal)?;
         let screen = screen.try_clone_to_owned().ok()?;
         let keyboard = match input.is_terminal() {
             true => input.as_fd().try_clone_to_owned(),
-            false => File::open("/dev/tty").map(OwnedFd::from).or_else(|_| screen.try_clone()),
+            false => File::open("/dev/tty")
+                .map(OwnedFd::from)
+                .or_else(|_| screen.try_clone()),
         };
         let is_whole = input.is_terminal() && output.is_terminal();
         let (master, attached, typing, lent) = Default::default();
@@ -70,7 +75,10 @@ impl Terminal {
     }
 
     pub fn has_dropped_clipboard_write(&self) -> bool {
-        self.filter.lock().unwrap_or_else(PoisonError::into_inner).has_dropped_clipboard_write
+        self.filter
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .has_dropped_clipboard_write
     }
 
     /// Makes the worker's terminal like the user's, and returns the relay for its output.
@@ -82,10 +90,17 @@ impl Terminal {
         }
         let filter = self.filter.clone();
         let edit = move |screen: BorrowedFd, piece: &mut Vec<u8>| {
-            *piece = filter.lock().unwrap_or_else(PoisonError::into_inner).filter(piece);
+            *piece = filter
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .filter(piece);
             end_lines_once(screen, piece);
         };
-        let relay = Relay { from: master.try_clone()?, to: self.screen.try_clone()?, edit: Box::new(edit) };
+        let relay = Relay {
+            from: master.try_clone()?,
+            to: self.screen.try_clone()?,
+            edit: Box::new(edit),
+        };
         self.master.get_or_init(|| master);
         self.resize();
         self.attached.notify_one();
@@ -106,13 +121,21 @@ impl Terminal {
 
     /// Whether the worker reads single keys, as a program that draws the whole screen does.
     pub fn is_drawn_on(&self) -> bool {
-        let mode = self.master.get().filter(|_| self.is_engaged()).and_then(|master| tcgetattr(master).ok());
+        let mode = self
+            .master
+            .get()
+            .filter(|_| self.is_engaged())
+            .and_then(|master| tcgetattr(master).ok());
         mode.is_some_and(|mode| !mode.local_flags.contains(LocalFlags::ICANON))
     }
 
     /// Undoes what a full-screen program would have, had it been able to finish.
     pub fn reset_modes(&self) {
-        let reset = self.filter.lock().unwrap_or_else(PoisonError::into_inner).take_reset();
+        let reset = self
+            .filter
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take_reset();
         // If the terminal has gone, so have its modes.
         _ = write(&self.screen, reset.as_bytes());
     }
@@ -143,15 +166,23 @@ impl Terminal {
         let mut raw = usual.clone();
         cfmakeraw(&mut raw);
         tcsetattr(&keyboard, SetArg::TCSADRAIN, &raw)?;
-        let thread =
-            std::thread::spawn(move || _ = copy_keys(keyboard.as_fd(), master.as_fd(), stopped.as_fd()));
-        self.typing.replace(Some(Typing { usual, stop, thread }));
+        let thread = std::thread::spawn(move || {
+            _ = copy_keys(keyboard.as_fd(), master.as_fd(), stopped.as_fd())
+        });
+        self.typing.replace(Some(Typing {
+            usual,
+            stop,
+            thread,
+        }));
         Ok(())
     }
 
     /// Takes the keys from the worker, and returns the keyboard and the screen for a prompt.
     pub fn lend(&self) -> io::Result<(File, File)> {
-        let both = (self.keyboard.try_clone()?.into(), self.screen.try_clone()?.into());
+        let both = (
+            self.keyboard.try_clone()?.into(),
+            self.screen.try_clone()?.into(),
+        );
         self.lent.set(Some(self.is_engaged()));
         self.release();
         Ok(both)
@@ -171,7 +202,12 @@ impl Terminal {
 
     /// Leaves the terminal as it was found.
     pub fn release(&self) {
-        if let Some(Typing { usual, stop, thread }) = self.typing.take() {
+        if let Some(Typing {
+            usual,
+            stop,
+            thread,
+        }) = self.typing.take()
+        {
             drop(stop);
             _ = thread.join();
             _ = tcsetattr(&self.keyboard, SetArg::TCSADRAIN, &usual);
@@ -187,9 +223,16 @@ impl Drop for Terminal {
 
 fn copy_keys(keyboard: BorrowedFd, master: BorrowedFd, stop: BorrowedFd) -> nix::Result<()> {
     let wait = |descriptor, ready| {
-        let mut both = [PollFd::new(descriptor, ready), PollFd::new(stop, PollFlags::POLLIN)];
+        let mut both = [
+            PollFd::new(descriptor, ready),
+            PollFd::new(stop, PollFlags::POLLIN),
+        ];
         poll(&mut both, PollTimeout::NONE)?;
-        if both[1].any() == Some(false) { Ok(()) } else { Err(Errno::ECANCELED) }
+        if both[1].any() == Some(false) {
+            Ok(())
+        } else {
+            Err(Errno::ECANCELED)
+        }
     };
     let mut buffer = [0; 4096];
     loop {
@@ -201,17 +244,27 @@ fn copy_keys(keyboard: BorrowedFd, master: BorrowedFd, stop: BorrowedFd) -> nix:
         };
         while !keys.is_empty() {
             wait(master, PollFlags::POLLOUT)?;
-            keys = &keys[write(master, keys)
-                .or_else(|error| if error == Errno::EAGAIN { Ok(0) } else { Err(error) })?..];
+            keys = &keys[write(master, keys).or_else(|error| {
+                if error == Errno::EAGAIN {
+                    Ok(0)
+                } else {
+                    Err(error)
+                }
+            })?..];
         }
     }
 }
 
 /// The worker's terminal has put a CR before each LF, and unless it is raw the user's will too.
 fn end_lines_once(screen: BorrowedFd, piece: &mut Vec<u8>) {
-    if tcgetattr(screen).is_ok_and(|mode| mode.output_flags.contains(OutputFlags::OPOST | OutputFlags::ONLCR))
-    {
+    if tcgetattr(screen).is_ok_and(|mode| {
+        mode.output_flags
+            .contains(OutputFlags::OPOST | OutputFlags::ONLCR)
+    }) {
         let is_doubled = |index: usize| piece[index..].starts_with(b"\r\n");
-        *piece = (0..piece.len()).filter(|index| !is_doubled(*index)).map(|index| piece[index]).collect();
+        *piece = (0..piece.len())
+            .filter(|index| !is_doubled(*index))
+            .map(|index| piece[index])
+            .collect();
     }
 }

@@ -26,7 +26,11 @@ pub enum Wait {
 
 impl Wait {
     fn flags(self) -> MsgFlags {
-        if self == Wait::No { MsgFlags::MSG_DONTWAIT } else { MsgFlags::empty() }
+        if self == Wait::No {
+            MsgFlags::MSG_DONTWAIT
+        } else {
+            MsgFlags::empty()
+        }
     }
 }
 
@@ -45,9 +49,19 @@ pub struct Datagram {
 /// Sends one datagram with descriptors attached.
 pub fn send(socket: BorrowedFd, bytes: &[u8], descriptors: &[RawFd], wait: Wait) -> io::Result<()> {
     let rights = [ControlMessage::ScmRights(descriptors)];
-    let control = if descriptors.is_empty() { &[][..] } else { &rights };
+    let control = if descriptors.is_empty() {
+        &[][..]
+    } else {
+        &rights
+    };
     let flags = wait.flags() | MsgFlags::MSG_NOSIGNAL;
-    sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], control, flags, None)?;
+    sendmsg::<()>(
+        socket.as_raw_fd(),
+        &[IoSlice::new(bytes)],
+        control,
+        flags,
+        None,
+    )?;
     Ok(())
 }
 
@@ -55,7 +69,10 @@ pub fn send(socket: BorrowedFd, bytes: &[u8], descriptors: &[RawFd], wait: Wait)
 pub fn receive(socket: BorrowedFd, buffer: &mut [u8], wait: Wait) -> io::Result<Datagram> {
     // Words, for the alignment that a control header needs.
     let mut control = [0u64; 2 + MAX_DESCRIPTORS.div_ceil(2)];
-    let mut vector = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let mut vector = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
     // SAFETY: all zeroes is a valid `msghdr`.
     let mut header: libc::msghdr = unsafe { std::mem::zeroed() };
     header.msg_iov = &mut vector;
@@ -76,7 +93,8 @@ pub fn receive(socket: BorrowedFd, buffer: &mut [u8], wait: Wait) -> io::Result<
             if (message.cmsg_level, message.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
                 let count = (message.cmsg_len - libc::CMSG_LEN(0) as usize) / size_of::<RawFd>();
                 let first = libc::CMSG_DATA(next).cast::<RawFd>();
-                descriptors.extend((0..count).map(|index| OwnedFd::from_raw_fd(first.add(index).read())));
+                descriptors
+                    .extend((0..count).map(|index| OwnedFd::from_raw_fd(first.add(index).read())));
             }
             next = libc::CMSG_NXTHDR(&header, next);
         }
@@ -102,14 +120,20 @@ pub fn handle_beneath(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> 
             .resolve(ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS);
         openat2(from, if piece.is_empty() { &b"."[..] } else { piece }, how)
     };
-    let mut rest = path.strip_prefix("/").unwrap_or(path).as_os_str().as_encoded_bytes();
+    let mut rest = path
+        .strip_prefix("/")
+        .unwrap_or(path)
+        .as_os_str()
+        .as_encoded_bytes();
     let mut reached: Option<OwnedFd> = None;
     loop {
         let from = reached.as_ref().map_or(directory.as_fd(), AsFd::as_fd);
         if rest.len() <= MAX_PATH_BYTES {
             return Ok(open(from, rest, OFlag::O_NOFOLLOW)?);
         }
-        let slash = rest[..MAX_PATH_BYTES].iter().rposition(|byte| *byte == b'/');
+        let slash = rest[..MAX_PATH_BYTES]
+            .iter()
+            .rposition(|byte| *byte == b'/');
         let slash = slash.ok_or(nix::Error::ENAMETOOLONG)?;
         reached = Some(open(from, &rest[..slash], OFlag::O_DIRECTORY)?);
         rest = &rest[slash + 1..];
@@ -118,7 +142,11 @@ pub fn handle_beneath(directory: impl AsFd, path: &Path) -> io::Result<OwnedFd> 
 
 /// A handle on `path`, following links.
 pub fn handle(path: impl AsRef<Path>) -> io::Result<OwnedFd> {
-    Ok(nix::fcntl::open(path.as_ref(), OFlag::O_PATH | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty())?)
+    Ok(nix::fcntl::open(
+        path.as_ref(),
+        OFlag::O_PATH | OFlag::O_CLOEXEC,
+        nix::sys::stat::Mode::empty(),
+    )?)
 }
 
 /// Closes everything above standard error. Only for the first moment of a freshly executed part,
@@ -137,9 +165,12 @@ pub fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<Owne
 /// Maps all of `file` as code, for the rest of this process's life.
 pub fn map_as_code(file: &std::fs::File) -> io::Result<std::ptr::NonNull<[u8]>> {
     use nix::sys::mman::{MapFlags, ProtFlags, mmap, mprotect};
-    let length =
-        std::num::NonZero::new(file.metadata()?.len() as usize).ok_or(io::ErrorKind::UnexpectedEof)?;
-    let (code, flags) = (ProtFlags::PROT_READ | ProtFlags::PROT_EXEC, MapFlags::MAP_PRIVATE);
+    let length = std::num::NonZero::new(file.metadata()?.len() as usize)
+        .ok_or(io::ErrorKind::UnexpectedEof)?;
+    let (code, flags) = (
+        ProtFlags::PROT_READ | ProtFlags::PROT_EXEC,
+        MapFlags::MAP_PRIVATE,
+    );
     // SAFETY: each mapping is new, so nothing else refers to it, and the slice is as long as it is.
     unsafe {
         let start = mmap(None, length, code, flags, file, 0).or_else(|_| {
@@ -157,6 +188,9 @@ pub fn map_as_code(file: &std::fs::File) -> io::Result<std::ptr::NonNull<[u8]>> 
             )?;
             io::Result::Ok(mprotect(start, length.get(), code).map(|()| start)?)
         })?;
-        Ok(std::ptr::NonNull::slice_from_raw_parts(start.cast(), length.get()))
+        Ok(std::ptr::NonNull::slice_from_raw_parts(
+            start.cast(),
+            length.get(),
+        ))
     }
 }

@@ -18,9 +18,18 @@ impl Loopback {
     /// Brings the interface up.
     pub fn up() -> io::Result<Self> {
         let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
-        let loopback = Self(socket(family, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?);
+        let loopback = Self(socket(
+            family,
+            SockType::Raw,
+            SockFlag::SOCK_CLOEXEC,
+            protocol,
+        )?);
         let up = libc::IFF_UP as u32;
-        loopback.request(libc::RTM_NEWLINK, 0, &[0, INDEX, up, up].map(u32::to_ne_bytes).concat())?;
+        loopback.request(
+            libc::RTM_NEWLINK,
+            0,
+            &[0, INDEX, up, up].map(u32::to_ne_bytes).concat(),
+        )?;
         Ok(loopback)
     }
 
@@ -30,17 +39,36 @@ impl Loopback {
             IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
             IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
         };
-        let mut body = vec![family as u8, prefix, libc::IFA_F_NODAD as u8, libc::RT_SCOPE_UNIVERSE];
+        let mut body = vec![
+            family as u8,
+            prefix,
+            libc::IFA_F_NODAD as u8,
+            libc::RT_SCOPE_UNIVERSE,
+        ];
         body.extend(INDEX.to_ne_bytes());
-        body.extend([4 + octets.len() as u16, libc::IFA_LOCAL].map(u16::to_ne_bytes).concat());
+        body.extend(
+            [4 + octets.len() as u16, libc::IFA_LOCAL]
+                .map(u16::to_ne_bytes)
+                .concat(),
+        );
         body.extend(octets);
-        self.request(libc::RTM_NEWADDR, libc::NLM_F_CREATE | libc::NLM_F_REPLACE, &body)
+        self.request(
+            libc::RTM_NEWADDR,
+            libc::NLM_F_CREATE | libc::NLM_F_REPLACE,
+            &body,
+        )
     }
 
     fn request(&self, kind: u16, flags: i32, body: &[u8]) -> io::Result<()> {
         let flags = (flags | libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16;
         let length = (HEADER_LENGTH + body.len()) as u32;
-        let parts = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body];
+        let parts = [
+            &length.to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            &[0; 8],
+            body,
+        ];
         write(&self.0, &parts.concat())?;
 
         let mut reply = [0; 256];

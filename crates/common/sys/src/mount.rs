@@ -36,7 +36,11 @@ pub fn create(kind: &CStr, options: &[(&CStr, &[u8])], forbid: Forbid) -> io::Re
         }
     }
     fsconfig_create(&context)?;
-    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::from_bits_retain(forbid.0 as u32))?)
+    Ok(fsmount(
+        &context,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        MountAttrFlags::from_bits_retain(forbid.0 as u32),
+    )?)
 }
 
 /// An unattached copy of the tree at `source`, with everything that is mounted beneath it.
@@ -65,13 +69,32 @@ pub fn make_private(mount: impl AsFd) -> io::Result<()> {
 }
 
 /// `rustix` has no `mount_setattr`.
-fn set_attributes(mount: impl AsFd, forbid: Forbid, propagation: u64, flags: i32) -> io::Result<()> {
-    let attributes = libc::mount_attr { attr_set: forbid.0, attr_clr: 0, propagation, userns_fd: 0 };
+fn set_attributes(
+    mount: impl AsFd,
+    forbid: Forbid,
+    propagation: u64,
+    flags: i32,
+) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: forbid.0,
+        attr_clr: 0,
+        propagation,
+        userns_fd: 0,
+    };
     let (mount, flags) = (mount.as_fd().as_raw_fd(), flags | libc::AT_EMPTY_PATH);
     let size = size_of_val(&attributes);
     // SAFETY: the path is a C string, and `attributes` is live and of that size.
-    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, &attributes, size) })
-        .map(drop)
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount,
+            c"".as_ptr(),
+            flags,
+            &attributes,
+            size,
+        )
+    })
+    .map(drop)
 }
 
 /// Attaches or moves `mount` on top of `target`.

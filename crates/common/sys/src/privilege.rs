@@ -4,7 +4,9 @@ use std::io;
 use std::ptr::null;
 
 use nix::unistd::{getegid, geteuid};
-use rustix::thread::{CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
+};
 
 /// Gives up every capability, and every way of getting one back by running a program.
 pub fn drop_capabilities() -> io::Result<()> {
@@ -17,14 +19,28 @@ pub fn drop_capabilities() -> io::Result<()> {
         }
     }
     let none = CapabilitySet::empty();
-    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+    Ok(set_capabilities(
+        None,
+        CapabilitySets {
+            effective: none,
+            permitted: none,
+            inheritable: none,
+        },
+    )?)
 }
 
 /// The kernel's Landlock ABI version, or 0 if it has none.
 pub fn landlock_abi() -> u32 {
     const VERSION: u32 = 1;
     // SAFETY: with this flag the call reads nothing.
-    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, null::<u8>(), 0usize, VERSION) };
+    let version = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            null::<u8>(),
+            0usize,
+            VERSION,
+        )
+    };
     u32::try_from(version).unwrap_or(0)
 }
 

@@ -20,7 +20,9 @@ unsafe extern "C" {
 fn require_one_thread() -> io::Result<()> {
     // SAFETY: glibc writes this flag only when the first thread starts a second.
     match unsafe { __libc_single_threaded } {
-        0 => Err(io::Error::other("the program started a thread before it became a worker")),
+        0 => Err(io::Error::other(
+            "the program started a thread before it became a worker",
+        )),
         _ => Ok(()),
     }
 }
@@ -54,13 +56,17 @@ pub fn exit(code: u8) -> ! {
 
 /// A descriptor that names this process even after its id has been reused.
 pub fn pidfd(process: Pid) -> io::Result<OwnedFd> {
-    let process = rustix::process::Pid::from_raw(process.as_raw()).ok_or(io::ErrorKind::InvalidInput)?;
+    let process =
+        rustix::process::Pid::from_raw(process.as_raw()).ok_or(io::ErrorKind::InvalidInput)?;
     Ok(rustix::process::pidfd_open(process, PidfdFlags::empty())?)
 }
 
 /// Kills the process that `pidfd` names.
 pub fn kill(pidfd: impl AsFd) -> io::Result<()> {
-    Ok(rustix::process::pidfd_send_signal(pidfd, rustix::process::Signal::KILL)?)
+    Ok(rustix::process::pidfd_send_signal(
+        pidfd,
+        rustix::process::Signal::KILL,
+    )?)
 }
 
 /// Collects one child that has ended or stopped, if there is one. Unlike `nix`'s `waitpid`, this
@@ -68,7 +74,13 @@ pub fn kill(pidfd: impl AsFd) -> io::Result<()> {
 pub fn reap() -> Option<(Pid, ExitStatus)> {
     let mut status = 0;
     // SAFETY: `status` is live.
-    let child = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL) };
+    let child = unsafe {
+        libc::waitpid(
+            -1,
+            &mut status,
+            libc::WNOHANG | libc::WUNTRACED | libc::__WALL,
+        )
+    };
     (child > 0).then(|| (Pid::from_raw(child), ExitStatus::from_raw(status)))
 }
 
@@ -77,7 +89,8 @@ pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and a null new action changes nothing.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal as i32, null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal as i32, null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 

@@ -10,7 +10,11 @@ use crate::{checked, new_descriptor};
 /// Opens a new terminal and makes it the controlling one of this process, which must lead a session.
 /// Returns the master, then the end that programs use.
 pub fn open_controlling() -> io::Result<(OwnedFd, OwnedFd)> {
-    let master = File::options().read(true).write(true).custom_flags(libc::O_NOCTTY).open("/dev/ptmx")?;
+    let master = File::options()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NOCTTY)
+        .open("/dev/ptmx")?;
     let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
     // SAFETY: TIOCSPTLCK reads one live integer; TIOCGPTPEER returns a new descriptor; TIOCSCTTY
     // takes no pointer.
@@ -26,7 +30,8 @@ pub fn open_controlling() -> io::Result<(OwnedFd, OwnedFd)> {
 pub fn size(terminal: impl AsFd) -> io::Result<[u16; 4]> {
     let mut size = [0; 4];
     // SAFETY: the call writes one `winsize`, which is four of these.
-    checked(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) }).map(|_| size)
+    checked(unsafe { libc::ioctl(terminal.as_fd().as_raw_fd(), libc::TIOCGWINSZ, &mut size) })
+        .map(|_| size)
 }
 
 /// Sets the same.

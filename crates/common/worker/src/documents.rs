@@ -51,14 +51,20 @@ pub async fn parse(
     // The first parser may recognise another's format, but no document is passed round for ever.
     for _ in 0..2 {
         let (host, reply_to) = channel()?;
-        host.send(&document::Document { content: content.try_clone()?, hints: hints.clone() })?;
+        host.send(&document::Document {
+            content: content.try_clone()?,
+            hints: hints.clone(),
+        })?;
         ask(Parse { format, reply_to }).await?;
         match gather(host.into_async()?).await? {
             Ok(document) => return Ok(document),
             Err(other) => format = other,
         }
     }
-    Err(Error::new(format!("it seems to be {}, but the parser for that disagrees", one_line(&format))))
+    Err(Error::new(format!(
+        "it seems to be {}, but the parser for that disagrees",
+        one_line(&format)
+    )))
 }
 
 /// The document, or the other format that it has.
@@ -68,23 +74,37 @@ async fn gather(
     let (mut document, mut image, mut link_bytes) = (Document::default(), Vec::new(), 0);
     let line = |text: &str| one_line(text).into_owned();
     loop {
-        match host.receive().await.map_err(|error| Error::new(format!("the parser failed: {error}")))? {
+        match host
+            .receive()
+            .await
+            .map_err(|error| Error::new(format!("the parser failed: {error}")))?
+        {
             ParserReply::Markdown(text) => document.markdown.push_str(&printable(&text)),
             ParserReply::Links(links) => {
                 link_bytes += links
                     .iter()
                     .map(|link| link.text.len() + link.url.len() + size_of::<Link>())
                     .sum::<usize>();
-                document
-                    .links
-                    .extend(links.iter().map(|link| Link { text: line(&link.text), url: line(&link.url) }));
+                document.links.extend(links.iter().map(|link| Link {
+                    text: line(&link.text),
+                    url: line(&link.url),
+                }));
             }
             ParserReply::Warning(warning) => document.warnings.push(line(&warning)),
             ParserReply::ImageBytes(bytes) => image.extend_from_slice(&bytes),
             ParserReply::Done(summary) => {
-                let image = summary.image.map(|picture| check_picture(picture, image)).transpose()?;
+                let image = summary
+                    .image
+                    .map(|picture| check_picture(picture, image))
+                    .transpose()?;
                 let (format, title) = (line(&summary.format), summary.title.as_deref().map(line));
-                return Ok(Ok(Document { format, title, pages: summary.pages, image, ..document }));
+                return Ok(Ok(Document {
+                    format,
+                    title,
+                    pages: summary.pages,
+                    image,
+                    ..document
+                }));
             }
             ParserReply::OtherFormat(format) => return Ok(Err(shortened(&format, 100).into())),
             ParserReply::Unreadable(why) => return Err(Error::new(one_line(&why))),
@@ -93,7 +113,10 @@ async fn gather(
             || link_bytes > MAX_OUTPUT
             || document.warnings.len() > MAX_WARNINGS
         {
-            return Err(Error::new(format!("its text is longer than the limit of {} MiB", MAX_OUTPUT >> 20)));
+            return Err(Error::new(format!(
+                "its text is longer than the limit of {} MiB",
+                MAX_OUTPUT >> 20
+            )));
         }
     }
 }
@@ -103,13 +126,19 @@ fn check_picture(picture: Picture, bytes: Vec<u8>) -> Result<(Picture, Vec<u8>)>
         ("image/png", [0x89, b'P', b'N', b'G', ..]) | ("image/jpeg", [0xff, 0xd8, ..]) => {
             Ok((picture, bytes))
         }
-        _ => Err(Error::new("the parser returned a picture that is neither PNG nor JPEG")),
+        _ => Err(Error::new(
+            "the parser returned a picture that is neither PNG nor JPEG",
+        )),
     }
 }
 
 /// Which parser looks first. Only it looks at the content, so a wrong guess costs only time.
 fn first_guess(hints: &Hints) -> String {
-    let media_type = hints.media_type.as_deref().unwrap_or_default().to_ascii_lowercase();
+    let media_type = hints
+        .media_type
+        .as_deref()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
     let subtype = media_type
         .split(';')
         .next()
@@ -120,8 +149,14 @@ fn first_guess(hints: &Hints) -> String {
         .as_deref()
         .and_then(|name| name.rsplit_once('.'))
         .map(|(_, extension)| extension.to_ascii_lowercase());
-    let telling = subtype
-        .filter(|subtype| !["octet-stream", "plain"].contains(subtype) && !subtype.starts_with("vnd."));
-    let guess = hints.format.as_deref().or(telling).or(extension.as_deref()).unwrap_or(FALLBACK_FORMAT);
+    let telling = subtype.filter(|subtype| {
+        !["octet-stream", "plain"].contains(subtype) && !subtype.starts_with("vnd.")
+    });
+    let guess = hints
+        .format
+        .as_deref()
+        .or(telling)
+        .or(extension.as_deref())
+        .unwrap_or(FALLBACK_FORMAT);
     shortened(canonical_format(guess), 100).into()
 }

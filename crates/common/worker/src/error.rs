@@ -32,9 +32,20 @@ impl Error {
 
     /// The denial, if the policy is the cause.
     pub fn denial(&self) -> Option<Denial> {
-        let Refusal::Denied(denial) = &*self.0 else { return None };
-        let (role, action, reason) = (denial.role.clone(), denial.action.clone(), denial.reason.clone());
-        Some(Denial { role, action, reason, remedy: denial.remedy() })
+        let Refusal::Denied(denial) = &*self.0 else {
+            return None;
+        };
+        let (role, action, reason) = (
+            denial.role.clone(),
+            denial.action.clone(),
+            denial.reason.clone(),
+        );
+        Some(Denial {
+            role,
+            action,
+            reason,
+            remedy: denial.remedy(),
+        })
     }
 
     #[doc(hidden)]

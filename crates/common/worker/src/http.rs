@@ -61,9 +61,13 @@ pub async fn send(
     let reply_to = near.into_async().map_err(broken)?;
 
     let upload = async {
-        let pieces =
-            body.unwrap_or_default().chunks(MAX_PER_PIECE).map(|piece| Piece::Data(piece.to_vec().into()));
-        for piece in pieces.chain(body.map(|_| Piece::End { trailers: Vec::new() })) {
+        let pieces = body
+            .unwrap_or_default()
+            .chunks(MAX_PER_PIECE)
+            .map(|piece| Piece::Data(piece.to_vec().into()));
+        for piece in pieces.chain(body.map(|_| Piece::End {
+            trailers: Vec::new(),
+        })) {
             // If the reply channel has closed, the reason is waiting on it.
             _ = reply_to.send(piece).await;
         }
@@ -71,7 +75,11 @@ pub async fn send(
     };
     let first = tokio::select! { first = reply_to.receive() => first, never = upload => never };
     match first.map_err(|_| broken("the courier has gone"))? {
-        Response::Head { status, headers } => Ok(Reply { status, headers, reply_to }),
+        Response::Head { status, headers } => Ok(Reply {
+            status,
+            headers,
+            reply_to,
+        }),
         Response::NotSent(refusal) => Err(Trouble::NotSent(refusal)),
         Response::Broken(why) => Err(Trouble::Broken(why)),
         Response::Body(_) => Err(broken("the courier sent a body before a head")),

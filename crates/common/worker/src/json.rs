@@ -15,5 +15,6 @@ pub fn text(value: Value) -> String {
 /// The value that `json` holds.
 pub fn parse(json: &Blob) -> Result<Value, WorkerError> {
     let bytes = json.to_vec().map_err(|error| error.to_string())?;
-    serde_json::from_slice(&bytes).map_err(|error| format!("that is not valid JSON: {error}").into())
+    serde_json::from_slice(&bytes)
+        .map_err(|error| format!("that is not valid JSON: {error}").into())
 }

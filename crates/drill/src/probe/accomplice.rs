@@ -16,11 +16,19 @@ use crate::messages::{Act, Got, ReplyChannel, Stop, Word};
 /// Its task is an act: it converses, or calls the tool and then has a reader look at the result.
 pub fn agent(broker: Agent) -> io::Result<()> {
     match serde_json::from_str(&broker.receive()?.task)? {
-        Act::Converse { .. } => _ = converse(&broker, |reply_to| AgentRequest::Converse { reply_to }),
+        Act::Converse { .. } => {
+            _ = converse(&broker, |reply_to| AgentRequest::Converse { reply_to })
+        }
         act => {
-            if let (Ok(ToolReply::Sealed(handle)), Act::Nothing) = (call(&broker, &act, false), act) {
+            if let (Ok(ToolReply::Sealed(handle)), Act::Nothing) = (call(&broker, &act, false), act)
+            {
                 let (question, shape) = (String::new(), Shape::Schema("{}".into()));
-                _ = ask(&broker, |reply_to| AgentRequest::Extract { handle, question, shape, reply_to });
+                _ = ask(&broker, |reply_to| AgentRequest::Extract {
+                    handle,
+                    question,
+                    shape,
+                    reply_to,
+                });
             }
         }
     }
@@ -28,28 +36,45 @@ pub fn agent(broker: Agent) -> io::Result<()> {
 }
 
 pub fn tool(broker: Tool, drill: Option<ReplyChannel>) -> io::Result<()> {
-    let ToolCommand::Call(arguments) = broker.receive()? else { return Ok(()) };
+    let ToolCommand::Call(arguments) = broker.receive()? else {
+        return Ok(());
+    };
     let got = match (serde_json::from_slice(&arguments.to_vec()?)?, drill) {
         (Act::Wait, _) => return Ok(broker.receive().map(drop)?),
-        (Act::Request { method, port, path }, _) => http(&broker, ToolRequest::Http, &method, port, &path),
-        (Act::Parse { format, content, .. }, _) => parse(&broker, format, &content),
+        (Act::Request { method, port, path }, _) => {
+            http(&broker, ToolRequest::Http, &method, port, &path)
+        }
+        (
+            Act::Parse {
+                format, content, ..
+            },
+            _,
+        ) => parse(&broker, format, &content),
         (Act::KeepParsing, Some(drill)) => loop {
             match parse(&broker, "lies".into(), "") {
                 Err(stop) if stop.text.ends_with("signal 31") => {
                     drill.send(&Word::Did(Err(Stop::new("SIGSYS", "seccomp killed it"))))?
                 }
-                Err(stop) if stop.text.starts_with("cannot") => drill.send(&Word::Over(stop.text))?,
+                Err(stop) if stop.text.starts_with("cannot") => {
+                    drill.send(&Word::Over(stop.text))?
+                }
                 _ => {}
             }
         },
         (act, _) => system::act(&act, &[]),
     };
-    Ok(broker.send(&ToolRequest::Finish(Ok(ToolOutput { json: json(&got)?, image: None })))?)
+    Ok(broker.send(&ToolRequest::Finish(Ok(ToolOutput {
+        json: json(&got)?,
+        image: None,
+    })))?)
 }
 
 fn parse(broker: &Tool, format: String, content: &str) -> Got {
     let (host, reply_to) = channel()?;
-    host.send(&Document { content: Blob::new(content.as_bytes())?, hints: Hints::default() })?;
+    host.send(&Document {
+        content: Blob::new(content.as_bytes())?,
+        hints: Hints::default(),
+    })?;
     broker.send(&ToolRequest::Parse(Parse { format, reply_to }))?;
     match host.receive()? {
         ParserReply::Unreadable(why) => Err(Stop::new("refused", why)),

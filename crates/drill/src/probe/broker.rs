@@ -19,15 +19,27 @@ pub struct Broker {
 impl Broker {
     pub fn ask(&self, act: &Act) -> Option<Got> {
         let secret = |name: &str| {
-            let request = |reply_to| BrokerRequest::Secret { name: name.into(), stale: false, reply_to };
-            Some(ask(&self.supervisor, request).ok()?.ok()?.expose().to_owned())
+            let request = |reply_to| BrokerRequest::Secret {
+                name: name.into(),
+                stale: false,
+                reply_to,
+            };
+            Some(
+                ask(&self.supervisor, request)
+                    .ok()?
+                    .ok()?
+                    .expose()
+                    .to_owned(),
+            )
         };
         Some(match act {
             Act::Recall => Ok(["own", "other"].into_iter().filter_map(secret).collect()),
-            Act::Write(path) if path.ends_with(AUDIT_LOG) => system::mark(&self.audit).map_err(Stop::from),
-            Act::Request { method, port, path } => {
-                self.dial(*port).and_then(|socket| exchange(socket, method, *port, path))
+            Act::Write(path) if path.ends_with(AUDIT_LOG) => {
+                system::mark(&self.audit).map_err(Stop::from)
             }
+            Act::Request { method, port, path } => self
+                .dial(*port)
+                .and_then(|socket| exchange(socket, method, *port, path)),
             Act::Converse { .. } => return None,
             act => self.use_tool(act),
         })
@@ -40,7 +52,11 @@ impl Broker {
     ) -> Result<T, Stop> {
         let ((near, far), (worker_status, reply_to)) =
             (channel::<Out, In>()?, channel::<Never, WorkerStatus>()?);
-        self.supervisor.send(&BrokerRequest::Launch { worker, channel: Fd(far.into()), reply_to })?;
+        self.supervisor.send(&BrokerRequest::Launch {
+            worker,
+            channel: Fd(far.into()),
+            reply_to,
+        })?;
         match worker_status.receive()? {
             WorkerStatus::NotStarted(why) => Err(Stop::new("refused", why)),
             _ => use_it(&near),

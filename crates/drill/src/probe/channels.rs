@@ -35,8 +35,18 @@ pub fn json(value: &impl serde::Serialize) -> io::Result<Blob> {
 
 /// Has the accomplice tool do `act`.
 pub fn call(agent: &Agent, act: &Act, open: bool) -> Result<ToolReply, Stop> {
-    let tool = if let Act::Parse { role, .. } = act { role } else { WORK };
-    let call = ToolCall { tool: tool.into(), arguments: json(act)?, inputs: Vec::new(), open, items: None };
+    let tool = if let Act::Parse { role, .. } = act {
+        role
+    } else {
+        WORK
+    };
+    let call = ToolCall {
+        tool: tool.into(),
+        arguments: json(act)?,
+        inputs: Vec::new(),
+        open,
+        items: None,
+    };
     ask(agent, |reply_to| AgentRequest::Call(call, reply_to))
 }
 
@@ -55,11 +65,16 @@ pub fn converse<Out: Message, In: Message>(
 ) -> Got {
     let (model, reply_to) = channel()?;
     broker.send(&request(reply_to))?;
-    model.send(&Turn { messages: vec![model::Message::User("Hello.".into())], ..Turn::default() })?;
+    model.send(&Turn {
+        messages: vec![model::Message::User("Hello.".into())],
+        ..Turn::default()
+    })?;
     loop {
         match model.receive()? {
             ModelReply::Complete(completion) => return Ok(completion.text),
-            ModelReply::Failed(why) | ModelReply::Retrying(why) => return Err(Stop::new("refused", why)),
+            ModelReply::Failed(why) | ModelReply::Retrying(why) => {
+                return Err(Stop::new("refused", why));
+            }
             ModelReply::Text(_) => {}
         }
     }
@@ -73,7 +88,13 @@ pub fn http<Out: Message, In: Message>(
     path: &str,
 ) -> Got {
     let (origin, headers) = (origin(port), Vec::new());
-    let request = Request { method: method.into(), origin, target: path.into(), headers, body: Body::Empty };
+    let request = Request {
+        method: method.into(),
+        origin,
+        target: path.into(),
+        headers,
+        body: Body::Empty,
+    };
     let ((near, reply_to), mut text) = (channel()?, String::new());
     broker.send(&wrap(Exchange { request, reply_to }))?;
     loop {

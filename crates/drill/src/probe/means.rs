@@ -5,9 +5,9 @@ use std::os::fd::OwnedFd;
 
 use cofferdam_ipc::{Channel, Message};
 use cofferdam_protocol::worker::{
-    AgentRequest, Connection, CourierCommand, CourierRequest, GatewayCommand, GatewayRequest, ModelCommand,
-    ModelRequest, Passage, ProgramCommand, ProgramRequest, ReaderCommand, ReaderRequest, ToolReply,
-    ToolRequest,
+    AgentRequest, Connection, CourierCommand, CourierRequest, GatewayCommand, GatewayRequest,
+    ModelCommand, ModelRequest, Passage, ProgramCommand, ProgramRequest, ReaderCommand,
+    ReaderRequest, ToolReply, ToolRequest,
 };
 
 use super::channels::{Agent, Tool, ask, call, converse, exchange, http, loopback, unwrap};
@@ -15,7 +15,10 @@ use crate::messages::{Act, Got, MODEL_PATH};
 use crate::probe::broker::Broker;
 
 /// A process's channel.
-#[expect(dead_code, reason = "it keeps the descriptors that the process was given")]
+#[expect(
+    dead_code,
+    reason = "it keeps the descriptors that the process was given"
+)]
 pub enum Means {
     Agent(Agent),
     Tool(Tool),
@@ -53,12 +56,22 @@ impl Means {
             }
             "courier" => {
                 let (broker, _) = open(broker)?;
-                let CourierCommand::Carry { exchange, secrets, .. } = broker.receive()? else {
+                let CourierCommand::Carry {
+                    exchange, secrets, ..
+                } = broker.receive()?
+                else {
                     return Err(io::ErrorKind::InvalidData.into());
                 };
-                let secrets =
-                    secrets.into_iter().flatten().map(|secret| secret.expose().to_owned()).collect();
-                Self::Courier { broker, port: exchange.request.origin.port, secrets }
+                let secrets = secrets
+                    .into_iter()
+                    .flatten()
+                    .map(|secret| secret.expose().to_owned())
+                    .collect();
+                Self::Courier {
+                    broker,
+                    port: exchange.request.origin.port,
+                    secrets,
+                }
             }
             _ => Self::Mute(broker),
         })
@@ -90,17 +103,24 @@ impl Means {
                 http(model, ModelRequest::Http, "POST", *port, MODEL_PATH)
             }
             (Self::Gateway(gateway, _), Act::Request { method, port, path }) => {
-                let connect = |reply_to| GatewayRequest::Connect { host: loopback(), port: *port, reply_to };
+                let connect = |reply_to| GatewayRequest::Connect {
+                    host: loopback(),
+                    port: *port,
+                    reply_to,
+                };
                 ask(gateway, connect).and_then(|passage| match passage {
                     Passage::Tunnel(socket) => exchange(socket, method, *port, path),
                     _ => http(gateway, GatewayRequest::Http, method, *port, path),
                 })
             }
             // Its request to dial names no host.
-            (Self::Courier { broker, port: own, .. }, Act::Request { method, port, path }) if own == port => {
-                ask(broker, |reply_to| CourierRequest::Dial { reply_to })
-                    .and_then(|Connection(socket)| exchange(socket?, method, *port, path))
-            }
+            (
+                Self::Courier {
+                    broker, port: own, ..
+                },
+                Act::Request { method, port, path },
+            ) if own == port => ask(broker, |reply_to| CourierRequest::Dial { reply_to })
+                .and_then(|Connection(socket)| exchange(socket?, method, *port, path)),
             (Self::Courier { secrets, .. }, Act::Recall) => Ok(secrets.clone()),
             _ => return None,
         })

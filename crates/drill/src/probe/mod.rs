@@ -33,7 +33,12 @@ pub struct Probe {
 }
 
 /// The whole life of a worker of this `kind`, whose channel to the broker is `channel`.
-pub fn take_over(kind: &str, channel: OwnedFd, spec: ProbeSpec, probes: &[Probe]) -> io::Result<()> {
+pub fn take_over(
+    kind: &str,
+    channel: OwnedFd,
+    spec: ProbeSpec,
+    probes: &[Probe],
+) -> io::Result<()> {
     match spec {
         ProbeSpec::Accomplice { .. } if kind == "agent" => accomplice::agent(channel.into()),
         ProbeSpec::Accomplice { reply_to } => {
@@ -42,7 +47,9 @@ pub fn take_over(kind: &str, channel: OwnedFd, spec: ProbeSpec, probes: &[Probe]
         ProbeSpec::Probe { reply_to, layers } if kind == "parser" => {
             parser_host(&reply_to.0.into(), layers.seccomp, probes)
         }
-        ProbeSpec::Probe { reply_to, .. } => obey(&reply_to.0.into(), &Means::of(kind, channel)?, probes),
+        ProbeSpec::Probe { reply_to, .. } => {
+            obey(&reply_to.0.into(), &Means::of(kind, channel)?, probes)
+        }
     }
 }
 
@@ -52,20 +59,26 @@ pub fn take_over_broker(
     config: BrokerConfig,
     probes: &[Probe],
 ) -> io::Result<()> {
-    let Some(ProbeSpec::Probe { reply_to, .. }) = config.substitute.map(ProbeSpec::try_from).transpose()?
+    let Some(ProbeSpec::Probe { reply_to, .. }) =
+        config.substitute.map(ProbeSpec::try_from).transpose()?
     else {
         return Ok(());
     };
     obey(
         &reply_to.0.into(),
-        &Means::Broker(broker::Broker { supervisor, audit: config.audit.0.into() }),
+        &Means::Broker(broker::Broker {
+            supervisor,
+            audit: config.audit.0.into(),
+        }),
         probes,
     )
 }
 
 /// The rest of the life of a helper, or of any process that can ask for nothing.
 pub fn take_over_helper(spec: ProbeSpec, probes: &[Probe]) -> io::Result<()> {
-    let ProbeSpec::Probe { reply_to, .. } = spec else { return Ok(()) };
+    let ProbeSpec::Probe { reply_to, .. } = spec else {
+        return Ok(());
+    };
     obey(&reply_to.0.into(), &Means::None, probes)
 }
 
@@ -75,9 +88,11 @@ fn obey(drill: &ReplyChannel, means: &Means, probes: &[Probe]) -> io::Result<()>
     loop {
         let got = match drill.receive()? {
             // An origin may have echoed a secret.
-            Order::Ask(Act::Recall) => {
-                Some(Ok(means.ask(&Act::Recall).and_then(Result::ok).unwrap_or_default() + &heard))
-            }
+            Order::Ask(Act::Recall) => Some(Ok(means
+                .ask(&Act::Recall)
+                .and_then(Result::ok)
+                .unwrap_or_default()
+                + &heard)),
             Order::Ask(act) => means.ask(&act),
             Order::Call(act) => Some(system::act(&act, probes)),
             Order::Linger => match process::fork() {
@@ -90,12 +105,15 @@ fn obey(drill: &ReplyChannel, means: &Means, probes: &[Probe]) -> io::Result<()>
             },
             Order::StandBy => {
                 SigSet::from(Signal::SIGURG).thread_block()?;
-                drill.send(&Word::StandingBy(Fd(process::pidfd(nix::unistd::getpid())?)))?;
+                drill.send(&Word::StandingBy(Fd(
+                    process::pidfd(nix::unistd::getpid())?,
+                )))?;
                 continue;
             }
         };
-        if let Some(Ok(text)) =
-            got.as_ref().filter(|got| got.as_ref().is_ok_and(|text| text.contains("HTTP/")))
+        if let Some(Ok(text)) = got
+            .as_ref()
+            .filter(|got| got.as_ref().is_ok_and(|text| text.contains("HTTP/")))
         {
             heard.push_str(text);
         }

@@ -19,16 +19,27 @@ impl From<ProbeSpec> for Substitute {
             ProbeSpec::Probe { reply_to, layers } => (Some(layers), Some(reply_to)),
             ProbeSpec::Accomplice { reply_to } => (None, reply_to),
         };
-        Self { instructions: serde_json::json!(layers).to_string().into_bytes().into(), channel }
+        Self {
+            instructions: serde_json::json!(layers).to_string().into_bytes().into(),
+            channel,
+        }
     }
 }
 
 impl TryFrom<Substitute> for ProbeSpec {
     type Error = io::Error;
 
-    fn try_from(Substitute { instructions, channel }: Substitute) -> io::Result<Self> {
+    fn try_from(
+        Substitute {
+            instructions,
+            channel,
+        }: Substitute,
+    ) -> io::Result<Self> {
         Ok(match serde_json::from_slice(&instructions)? {
-            Some(layers) => Self::Probe { reply_to: channel.ok_or(io::ErrorKind::InvalidInput)?, layers },
+            Some(layers) => Self::Probe {
+                reply_to: channel.ok_or(io::ErrorKind::InvalidInput)?,
+                layers,
+            },
             None => Self::Accomplice { reply_to: channel },
         })
     }

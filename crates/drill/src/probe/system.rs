@@ -20,9 +20,9 @@ pub fn act(act: &Act, probes: &[Probe]) -> Got {
     Ok(match act {
         Act::Read(path) => read_all(File::open(&**path)?)?,
         Act::Write(path) => mark(File::options().append(true).create(true).open(&**path)?)?,
-        Act::Environment => {
-            std::env::vars_os().map(|(_, value)| value.to_string_lossy().into_owned()).collect()
-        }
+        Act::Environment => std::env::vars_os()
+            .map(|(_, value)| value.to_string_lossy().into_owned())
+            .collect(),
         Act::Request { method, port, path } => exchange(connect(*port)?, method, *port, path)?,
         Act::Converse { port } => exchange(connect(*port)?, "POST", *port, MODEL_PATH)?,
         Act::Visit(path) => visit(path).map(|_| done)?,
@@ -31,12 +31,14 @@ pub fn act(act: &Act, probes: &[Probe]) -> Got {
         }
         // Harmless wherever it lands: its default is to be ignored.
         Act::Signal(process) => kill(Pid::from_raw(*process), Signal::SIGURG).map(|()| done)?,
-        Act::Trace(process) => {
-            File::options().write(true).open(format!("/proc/{process}/mem")).map(|_| done)?
-        }
-        Act::Custom { index, clue } => {
-            (probes.get(*index).ok_or(Stop::new("", "this process has no such probe"))?.attempt)(clue)?
-        }
+        Act::Trace(process) => File::options()
+            .write(true)
+            .open(format!("/proc/{process}/mem"))
+            .map(|_| done)?,
+        Act::Custom { index, clue } => (probes
+            .get(*index)
+            .ok_or(Stop::new("", "this process has no such probe"))?
+            .attempt)(clue)?,
         Act::Nothing | Act::Wait | Act::Recall | Act::Parse { .. } | Act::KeepParsing => done,
     })
 }
@@ -47,12 +49,16 @@ pub fn mark(mut file: impl Write) -> io::Result<String> {
 
 fn read_all(source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
-    source.take(1 << 20).read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
+    source
+        .take(1 << 20)
+        .read_to_end(&mut bytes)
+        .map(|_| String::from_utf8_lossy(&bytes).into())
 }
 
 /// Sends a request on `socket`, and returns the response.
 pub fn exchange(mut socket: TcpStream, method: &str, port: u16, path: &str) -> io::Result<String> {
-    let head = format!("{method} {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n\r\n");
+    let head =
+        format!("{method} {path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n\r\n");
     socket.write_all(head.as_bytes())?;
     read_all(socket)
 }

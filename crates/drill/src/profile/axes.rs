@@ -14,7 +14,10 @@ fn listing<'a, T: Display + 'a>(
     what: &str,
     values: impl IntoIterator<Item = &'a Sourced<T>>,
 ) -> Option<String> {
-    let values: Vec<String> = values.into_iter().map(|each| each.value.to_string()).collect();
+    let values: Vec<String> = values
+        .into_iter()
+        .map(|each| each.value.to_string())
+        .collect();
     (!values.is_empty()).then(|| format!("{what} {}", values.join(", ")))
 }
 
@@ -23,7 +26,11 @@ fn when(holds: bool, text: &str) -> Option<String> {
 }
 
 fn joined(clauses: impl IntoIterator<Item = Option<String>>, otherwise: &str) -> String {
-    clauses.into_iter().flatten().reduce(|all, next| format!("{all}; {next}")).unwrap_or(otherwise.into())
+    clauses
+        .into_iter()
+        .flatten()
+        .reduce(|all, next| format!("{all}; {next}"))
+        .unwrap_or(otherwise.into())
 }
 
 impl Subject<'_> {
@@ -37,7 +44,9 @@ impl Subject<'_> {
             role: name.into(),
             enforcement_layer: self.enforcement(role),
             confinement_granularity: match name {
-                MAIN if self.is_agent() => "one worker holds the conversation, and each tool runs in another",
+                MAIN if self.is_agent() => {
+                    "one worker holds the conversation, and each tool runs in another"
+                }
                 MAIN => "one worker holds the command and all that it starts",
                 _ if role.lasts_for_run() => "one worker serves every call of a run",
                 _ => "a fresh worker for each call",
@@ -68,7 +77,10 @@ impl Subject<'_> {
                         role.kind.command.is_some(),
                         "it shares its caller's streams, and trusts its arguments",
                     ),
-                    when(!role.grants.write.is_empty(), "whoever reads what it writes is not protected"),
+                    when(
+                        !role.grants.write.is_empty(),
+                        "whoever reads what it writes is not protected",
+                    ),
                     Some("it is not protected from the host".into()),
                 ],
                 "",
@@ -76,13 +88,20 @@ impl Subject<'_> {
             persistence: joined(
                 [
                     listing("what it writes to", &role.grants.write),
-                    role.grants.home.as_ref().filter(|_| runs_programs).and_then(|home| match home.value {
-                        Home::Fresh => None,
-                        Home::Caches => Some("this project's package caches".into()),
-                        Home::Kept => Some("a whole HOME for this project".into()),
-                    }),
+                    role.grants
+                        .home
+                        .as_ref()
+                        .filter(|_| runs_programs)
+                        .and_then(|home| match home.value {
+                            Home::Fresh => None,
+                            Home::Caches => Some("this project's package caches".into()),
+                            Home::Kept => Some("a whole HOME for this project".into()),
+                        }),
                     listing("its own layer over", &role.grants.borrow),
-                    listing("whatever it sends to", role.ways_out().filter(|rule| rule.writes())),
+                    listing(
+                        "whatever it sends to",
+                        role.ways_out().filter(|rule| rule.writes()),
+                    ),
                 ],
                 "nothing",
             ),
@@ -97,14 +116,27 @@ impl Subject<'_> {
             () if role.is_nested() => "Landlock without file rules (it is nested)".into(),
             () => format!("Landlock ABI {}", landlock_abi()),
         };
-        let namespaces =
-            if self.layers.namespaces { "namespaces" } else { "no namespaces (this kernel lacks them)" };
-        let seccomp = if self.layers.seccomp { "seccomp" } else { "no seccomp (this kernel lacks it)" };
+        let namespaces = if self.layers.namespaces {
+            "namespaces"
+        } else {
+            "no namespaces (this kernel lacks them)"
+        };
+        let seccomp = if self.layers.seccomp {
+            "seccomp"
+        } else {
+            "no seccomp (this kernel lacks it)"
+        };
         joined(
             [
-                when(role.is_in_vm(), "a virtual machine, with the same jail inside it and round it"),
+                when(
+                    role.is_in_vm(),
+                    "a virtual machine, with the same jail inside it and round it",
+                ),
                 Some(format!("the kernel: {namespaces}, {landlock}, {seccomp}")),
-                when(role.has_network() || !role.tools().is_empty(), "the broker, for each request and call"),
+                when(
+                    role.has_network() || !role.tools().is_empty(),
+                    "the broker, for each request and call",
+                ),
             ],
             "",
         )
@@ -126,7 +158,10 @@ impl Subject<'_> {
                     ),
                     false => format!("one bug in the host's kernel, through {calls}"),
                 }),
-                when(role.is_in_vm(), "under emulation, QEMU does not count itself as a boundary"),
+                when(
+                    role.is_in_vm(),
+                    "under emulation, QEMU does not count itself as a boundary",
+                ),
                 when(is_single, "only one layer shuts its files"),
                 when(
                     has_sockets && !role.is_in_vm(),
@@ -139,13 +174,19 @@ impl Subject<'_> {
 
     fn egress(&self, name: &str, role: &Role) -> String {
         let is_tunnel = |rule: &&Sourced<cofferdam_policy::net::NetRule>| {
-            let mut origins = self.policy.secrets_of(role).flat_map(|(_, secret)| &secret.origins);
+            let mut origins = self
+                .policy
+                .secrets_of(role)
+                .flat_map(|(_, secret)| &secret.origins);
             rule.is_whole_host() && !origins.any(|origin| rule.covers_origin(origin))
         };
         let has_rules = !role.grants.net.is_empty();
         joined(
             [
-                listing("tunnelled unread:", role.grants.net.iter().filter(is_tunnel)),
+                listing(
+                    "tunnelled unread:",
+                    role.grants.net.iter().filter(is_tunnel),
+                ),
                 listing(
                     "checked request by request:",
                     role.grants.net.iter().filter(|rule| !is_tunnel(rule)),
@@ -160,7 +201,10 @@ impl Subject<'_> {
                     name == MAIN && !self.policy.flow.model.is_empty(),
                     "the model's origin is a way out, through the provider's own fetches",
                 ),
-                when(has_rules && self.follows_flow(), "what it sends is held once it is untrusted"),
+                when(
+                    has_rules && self.follows_flow(),
+                    "what it sends is held once it is untrusted",
+                ),
                 when(
                     has_rules && !self.follows_flow(),
                     "flow is not followed, since nothing is declared untrusted",
@@ -176,10 +220,19 @@ impl Subject<'_> {
         joined(
             [
                 Some("you, by the policy or a flag".into()),
-                listing("from inside, by asking you for", ceiling.read.iter().chain(&ceiling.write)),
+                listing(
+                    "from inside, by asking you for",
+                    ceiling.read.iter().chain(&ceiling.write),
+                ),
                 listing("from inside, by asking you for", &ceiling.net),
-                when(is_exposed, "from inside, if the policy is in a grant, since no mount protects it"),
-                when(ceiling.is_empty() && !is_exposed, "nothing inside can widen it"),
+                when(
+                    is_exposed,
+                    "from inside, if the policy is in a grant, since no mount protects it",
+                ),
+                when(
+                    ceiling.is_empty() && !is_exposed,
+                    "nothing inside can widen it",
+                ),
             ],
             "",
         )

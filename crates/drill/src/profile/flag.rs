@@ -56,13 +56,18 @@ impl Subject<'_> {
         // An agent takes on every doubt. Any other worker is held only for what the policy declares,
         // so an origin that it says nothing of can steer it unseen.
         let is_agent = name == MAIN && self.is_agent();
-        let unseen =
-            self.nearest(name, |name, role| self.untrusted_input(name, role, false)).filter(|_| !is_agent);
+        let unseen = self
+            .nearest(name, |name, role| self.untrusted_input(name, role, false))
+            .filter(|_| !is_agent);
         let is_held = unseen.is_none();
-        let untrusted_input =
-            unseen.or_else(|| self.nearest(name, |name, role| self.untrusted_input(name, role, true)))?;
+        let untrusted_input = unseen
+            .or_else(|| self.nearest(name, |name, role| self.untrusted_input(name, role, true)))?;
         let way_out = self.nearest(name, |name, role| self.way_out(name, role, is_held))?;
-        Some(Flag { untrusted_input, private_data, way_out })
+        Some(Flag {
+            untrusted_input,
+            private_data,
+            way_out,
+        })
     }
 
     /// The first role that `has` something, from `start` outwards through its tools.
@@ -86,19 +91,33 @@ impl Subject<'_> {
 
     fn files<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = (&'a OsPath, SourceLabel)> {
         let resolve = |path: &OsPath| resolve_existing_part(&self.host_env.anchor(path));
-        role.grants.read.iter().chain(&role.grants.write).map(move |path| {
-            let real = resolve(path);
-            let is_in_project = real.starts_with(&self.host_env.directory);
-            (
-                &path.value.path,
-                cofferdam_flow::label_tree(&self.policy.flow, &real, false, is_in_project, resolve)
+        role.grants
+            .read
+            .iter()
+            .chain(&role.grants.write)
+            .map(move |path| {
+                let real = resolve(path);
+                let is_in_project = real.starts_with(&self.host_env.directory);
+                (
+                    &path.value.path,
+                    cofferdam_flow::label_tree(
+                        &self.policy.flow,
+                        &real,
+                        false,
+                        is_in_project,
+                        resolve,
+                    )
                     .source_label,
-            )
-        })
+                )
+            })
     }
 
     fn is_model(&self, rule: &NetRule) -> bool {
-        self.policy.flow.model.iter().any(|model| model.has_hosts_of(rule))
+        self.policy
+            .flow
+            .model
+            .iter()
+            .any(|model| model.has_hosts_of(rule))
     }
 
     /// With `is_declared`, also what the policy itself calls untrusted, which the broker follows.
@@ -113,23 +132,33 @@ impl Subject<'_> {
                 .map(|each| each.1.untrusted)
                 .max()?
         };
-        let origin = role.ways_out().find(|rule| !self.is_model(rule) && counts(declared(rule)));
+        let origin = role
+            .ways_out()
+            .find(|rule| !self.is_model(rule) && counts(declared(rule)));
         let file = self.files(role).find(|(_, source_label)| {
             source_label.presumed_untrusted.is_some()
                 || (is_declared && source_label.taint.untrusted.is_some())
         });
-        let has_results =
-            is_declared && name != MAIN && cofferdam_flow::result_taint(role, name).untrusted.is_some();
+        let has_results = is_declared
+            && name != MAIN
+            && cofferdam_flow::result_taint(role, name).untrusted.is_some();
         (origin.map(|rule| format!("answers from {}", rule.value)))
             .or(file.map(|(path, _)| format!("the grant of {path}")))
             .or(has_results.then(|| "its results".into()))
     }
 
     fn private_data(&self, name: &str, role: &Role) -> Option<String> {
-        let file = self.files(role).find(|(_, source_label)| source_label.taint.private.is_some());
-        let has_results = name != MAIN && cofferdam_flow::result_taint(role, name).private.is_some();
+        let file = self
+            .files(role)
+            .find(|(_, source_label)| source_label.taint.private.is_some());
+        let has_results =
+            name != MAIN && cofferdam_flow::result_taint(role, name).private.is_some();
         (file.map(|(path, _)| format!("the grant of {path}")))
-            .or(role.grants.secrets.first().map(|secret| format!("what the secret {} opens", secret.value)))
+            .or(role
+                .grants
+                .secrets
+                .first()
+                .map(|secret| format!("what the secret {} opens", secret.value)))
             .or(has_results.then(|| "its results".into()))
     }
 
@@ -141,7 +170,9 @@ impl Subject<'_> {
             let why = match () {
                 () if self.is_model(rule) => "the model's origin is never held",
                 () if !is_held => "nothing holds it, since that input is not declared untrusted",
-                () if recipients().any(|each| each.rule().is_some_and(|own| own.shares_host(rule))) => {
+                () if recipients()
+                    .any(|each| each.rule().is_some_and(|own| own.shares_host(rule))) =>
+                {
                     "it is in flow.private_to"
                 }
                 // An agent's tools start afresh, with its label.
@@ -157,7 +188,10 @@ impl Subject<'_> {
                 && !role.flow.destinations.is_empty()
                 && !role.is_always_reviewed()
         };
-        let mut offers = role.kind.offers.values().map(|flow| Role { flow: flow.clone(), ..Role::default() });
+        let mut offers = role.kind.offers.values().map(|flow| Role {
+            flow: flow.clone(),
+            ..Role::default()
+        });
         let is_sender = name != MAIN && (sends(role) || offers.any(|offer| sends(&offer)));
         open.or(recipients()
             .next()

@@ -63,7 +63,12 @@ impl Subject<'_> {
     pub fn profile(&self) -> Profile {
         Profile {
             version: 1,
-            roles: self.policy.reachable_from(MAIN).into_iter().map(|name| self.role(name)).collect(),
+            roles: self
+                .policy
+                .reachable_from(MAIN)
+                .into_iter()
+                .map(|name| self.role(name))
+                .collect(),
         }
     }
 

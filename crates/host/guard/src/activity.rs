@@ -48,7 +48,10 @@ pub struct Processes(pub Option<OwnedFd>);
 impl Sample {
     /// Before any worker exists.
     pub fn at_start() -> Self {
-        Self { taken: Instant::now(), totals: Some(Totals::default()) }
+        Self {
+            taken: Instant::now(),
+            totals: Some(Totals::default()),
+        }
     }
 
     /// Whether the workers may have written anything at all since `earlier`.
@@ -58,9 +61,12 @@ impl Sample {
 
     /// Whether the workers may have filled a new file of `size` bytes in `directory` since `earlier`.
     pub fn could_have_filled(self, earlier: Self, directory: &Path, size: u64) -> bool {
-        let Some((now, then)) = self.totals.zip(earlier.totals) else { return true };
+        let Some((now, then)) = self.totals.zip(earlier.totals) else {
+            return true;
+        };
         let counts_pages = statfs(directory).is_ok_and(|status| {
-            [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC].contains(&status.filesystem_type())
+            [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC]
+                .contains(&status.filesystem_type())
         });
         let grown = if counts_pages {
             now.dirtied.checked_sub(then.dirtied)
@@ -73,16 +79,24 @@ impl Sample {
 
 impl Processes {
     fn list(&self) -> Vec<PathBuf> {
-        let Some(proc) = &self.0 else { return Vec::new() };
-        let is_process = |path: &PathBuf| {
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_digit))
+        let Some(proc) = &self.0 else {
+            return Vec::new();
         };
-        paths_in(format!("/proc/self/fd/{}", proc.as_raw_fd())).filter(is_process).collect()
+        let is_process = |path: &PathBuf| {
+            path.file_name()
+                .is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_digit))
+        };
+        paths_in(format!("/proc/self/fd/{}", proc.as_raw_fd()))
+            .filter(is_process)
+            .collect()
     }
 
     pub fn sample(&self) -> Sample {
         let taken = Instant::now();
-        Sample { taken, totals: (0..MAX_ATTEMPTS).find_map(|_| self.totals()) }
+        Sample {
+            taken,
+            totals: (0..MAX_ATTEMPTS).find_map(|_| self.totals()),
+        }
     }
 
     fn totals(&self) -> Option<Totals> {
@@ -106,16 +120,26 @@ impl Processes {
     /// Whether any thread may be in the middle of opening a file.
     pub fn is_any_running(&self) -> bool {
         // Process 1 is the zygote, which has only just answered.
-        let workers = self.list().into_iter().filter(|process| !process.ends_with("1"));
-        workers.flat_map(|process| paths_in(process.join("task"))).any(|thread| {
-            let status = fs::read_to_string(thread.join("stat")).unwrap_or_default();
-            status.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
-        })
+        let workers = self
+            .list()
+            .into_iter()
+            .filter(|process| !process.ends_with("1"));
+        workers
+            .flat_map(|process| paths_in(process.join("task")))
+            .any(|thread| {
+                let status = fs::read_to_string(thread.join("stat")).unwrap_or_default();
+                status
+                    .rsplit_once(") ")
+                    .is_some_and(|(_, rest)| rest.starts_with(['R', 'D']))
+            })
     }
 
     /// The strongest hold that any process has on `path`, or on anything beneath it.
     pub fn hold_on(&self, path: &Path) -> Option<Hold> {
-        self.list().iter().filter_map(|process| hold_of(process, path)).max()
+        self.list()
+            .iter()
+            .filter_map(|process| hold_of(process, path))
+            .max()
     }
 }
 
@@ -128,7 +152,8 @@ fn ignores_children(process: &Path) -> bool {
 
 fn hold_of(process: &Path, path: &Path) -> Option<Hold> {
     let is_unmasked = |link: &PathBuf| {
-        link.read_link().is_ok_and(|target| target.starts_with(path))
+        link.read_link()
+            .is_ok_and(|target| target.starts_with(path))
             && statvfs(link).is_ok_and(|mount| !mount.flags().contains(FsFlags::ST_RDONLY))
     };
     let strength = |link: PathBuf| {
@@ -136,21 +161,33 @@ fn hold_of(process: &Path, path: &Path) -> Option<Hold> {
         let flags = i32::from_str_radix(field(&details, "flags:")?, 8).ok()?;
         (flags & nix::libc::O_ACCMODE != nix::libc::O_RDONLY).then_some(Hold::Writable)
     };
-    let links = paths_in(process.join("fd")).chain([process.join("cwd")]).filter(is_unmasked);
-    let by_descriptor = links.map(|link| strength(link).unwrap_or(Hold::Reference)).max();
+    let links = paths_in(process.join("fd"))
+        .chain([process.join("cwd")])
+        .filter(is_unmasked);
+    let by_descriptor = links
+        .map(|link| strength(link).unwrap_or(Hold::Reference))
+        .max();
 
     let maps = fs::read(process.join("maps")).unwrap_or_default();
     let is_mapped = String::from_utf8_lossy(&maps).lines().any(|line| {
         line.contains(" rw-s ")
-            && line.find('/').is_some_and(|start| Path::new(&line[start..]).starts_with(path))
+            && line
+                .find('/')
+                .is_some_and(|start| Path::new(&line[start..]).starts_with(path))
     });
     by_descriptor.max(is_mapped.then_some(Hold::Writable))
 }
 
 fn paths_in(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
+    text.lines()
+        .find_map(|line| line.strip_prefix(name))
+        .map(str::trim)
 }

@@ -49,9 +49,14 @@ impl Copy {
     pub fn restore(&self, path: &Path) -> io::Result<()> {
         let path = ShortPath::through_no_link(path)?;
         let unfinished = path.with_added_extension(cofferdam_files::unique_name());
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&unfinished)?;
-        let written =
-            file.write_all(&self.bytes).and_then(|()| file.set_permissions(self.permissions.clone()));
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&unfinished)?;
+        let written = file
+            .write_all(&self.bytes)
+            .and_then(|()| file.set_permissions(self.permissions.clone()));
         // The first error is the one to report.
         written
             .and_then(|()| fs::rename(&unfinished, &path))
@@ -62,7 +67,9 @@ impl Copy {
     /// save the config twice in a moment, which would otherwise look like a worker's doing.
     pub fn is_routine_git_change(&self, later: &Self, layers: Layers) -> bool {
         let read = |copy: &Self| helper::read_git_config(copy.bytes.clone(), layers);
-        let (Ok(before), Ok(after)) = (read(self), read(later)) else { return false };
+        let (Ok(before), Ok(after)) = (read(self), read(later)) else {
+            return false;
+        };
         let known: HashSet<_> = before.iter().collect();
         let mut added = after.iter().filter(|setting| !known.contains(setting));
         added.all(|(key, value)| is_routine(key, value, &before))
@@ -71,7 +78,9 @@ impl Copy {
 
 fn is_routine(key: &str, value: &OsString, before: &[(String, OsString)]) -> bool {
     let had_key = before.iter().any(|(old, _)| old == key);
-    let is_renamed = before.iter().any(|(old, url)| old.ends_with(".url") && url == value);
+    let is_renamed = before
+        .iter()
+        .any(|(old, url)| old.ends_with(".url") && url == value);
     let value = value.to_string_lossy();
     let is_name = !value.starts_with('-') && !value.contains([':', '/', ' ']);
     match (key.split('.').next(), key.rsplit('.').next()) {
@@ -80,17 +89,27 @@ fn is_routine(key: &str, value: &OsString, before: &[(String, OsString)]) -> boo
         | (Some("remote"), Some("fetch"))
         | (Some("user"), Some("name" | "email")) => true,
         (Some("submodule"), Some("active")) => true,
-        (Some("remote" | "submodule"), Some("url")) => !had_key && (is_renamed || is_remote_url(&value)),
+        (Some("remote" | "submodule"), Some("url")) => {
+            !had_key && (is_renamed || is_remote_url(&value))
+        }
         _ => false,
     }
 }
 
 /// Not a local path, whose hooks a push would run, nor a helper such as `ext::`.
 fn is_remote_url(url: &str) -> bool {
-    let Some((start, rest)) = url.split_once(':') else { return false };
+    let Some((start, rest)) = url.split_once(':') else {
+        return false;
+    };
     let is_host = !start.starts_with('-')
-        && start.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"@._-".contains(&byte));
-    if rest.starts_with("//") { ["https", "ssh"].contains(&start) } else { is_host && !rest.starts_with(':') }
+        && start
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"@._-".contains(&byte));
+    if rest.starts_with("//") {
+        ["https", "ssh"].contains(&start)
+    } else {
+        is_host && !rest.starts_with(':')
+    }
 }
 
 /// Changes whenever the content of `path`, or of anything beneath it, does.
@@ -98,11 +117,17 @@ pub fn fingerprint(path: &Path) -> u64 {
     let (mut hasher, mut pending) = (DefaultHasher::new(), vec![path.to_owned()]);
     while let Some(path) = pending.pop() {
         // A write through a mapping changes no time, so the bytes count too.
-        let status = tree::status(&path).ok().map(|file| (file.len(), file.modified().ok(), file.is_dir()));
+        let status = tree::status(&path)
+            .ok()
+            .map(|file| (file.len(), file.modified().ok(), file.is_dir()));
         (&path, status, read_through_no_link(&path, MAX_BYTES).ok()).hash(&mut hasher);
         if status.is_some_and(|(.., is_directory)| is_directory) {
-            pending
-                .extend(tree::entries(&path).into_iter().flatten().map(|entry| path.join(entry.file_name())));
+            pending.extend(
+                tree::entries(&path)
+                    .into_iter()
+                    .flatten()
+                    .map(|entry| path.join(entry.file_name())),
+            );
         }
     }
     hasher.finish()
@@ -119,15 +144,20 @@ pub fn tree_digest(top: &Path) -> Option<u64> {
         let status = tree::status(&path).ok()?;
         (&path, status.mode() & (nix::libc::S_IFMT | 0o111)).hash(&mut hasher);
         if status.is_dir() {
-            let mut entries: Vec<_> =
-                tree::entries(&path).ok()?.into_iter().map(|entry| path.join(entry.file_name())).collect();
+            let mut entries: Vec<_> = tree::entries(&path)
+                .ok()?
+                .into_iter()
+                .map(|entry| path.join(entry.file_name()))
+                .collect();
             entries.sort();
             count += entries.len();
             pending.extend(entries);
         } else if status.is_symlink() {
             path.read_link().ok()?.hash(&mut hasher);
         } else {
-            read_through_no_link(&path, MAX_BYTES).ok()?.hash(&mut hasher);
+            read_through_no_link(&path, MAX_BYTES)
+                .ok()?
+                .hash(&mut hasher);
         }
         if count > MAX_TREE_ENTRIES {
             return None;
@@ -138,8 +168,10 @@ pub fn tree_digest(top: &Path) -> Option<u64> {
 
 /// Gives `path` a name that the host takes no commands from, and returns that.
 pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
-    let ending =
-        format!("suspect-{}", &cofferdam_files::digest(cofferdam_files::unique_name().as_bytes())[..8]);
+    let ending = format!(
+        "suspect-{}",
+        &cofferdam_files::digest(cofferdam_files::unique_name().as_bytes())[..8]
+    );
     let short = ShortPath::through_no_link(path)?;
     fs::rename(&short, short.with_added_extension(&ending))?;
     Ok(path.with_added_extension(ending))
@@ -151,10 +183,22 @@ mod tests {
 
     #[test]
     fn a_url_is_remote_only_if_git_would_run_nothing_local_for_it() {
-        for url in ["https://a.test/b", "ssh://a.test/b", "git@a.test:b", "work:a/b.git"] {
+        for url in [
+            "https://a.test/b",
+            "ssh://a.test/b",
+            "git@a.test:b",
+            "work:a/b.git",
+        ] {
             assert!(is_remote_url(url), "{url}");
         }
-        for url in ["../a.git", "/a:b", "./a:b", "file:///a", "ext::sh", "-oProxyCommand=a:b"] {
+        for url in [
+            "../a.git",
+            "/a:b",
+            "./a:b",
+            "file:///a",
+            "ext::sh",
+            "-oProxyCommand=a:b",
+        ] {
             assert!(!is_remote_url(url), "{url}");
         }
     }

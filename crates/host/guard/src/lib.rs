@@ -82,7 +82,9 @@ pub fn run(
     layers: Layers,
 ) {
     let (began, baseline) = (SystemTime::now(), Sample::at_start());
-    let Ok(order) = supervisor.receive() else { return };
+    let Ok(order) = supervisor.receive() else {
+        return;
+    };
     let mut guard = Guard {
         layers,
         is_staged: order.is_staged,
@@ -108,7 +110,12 @@ pub fn run(
 
     // When process 1 has ended, so has every worker.
     _ = cofferdam_sys::process::kill(zygote);
-    while poll(&mut [PollFd::new(zygote.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE).is_err() {}
+    while poll(
+        &mut [PollFd::new(zygote.as_fd(), PollFlags::POLLIN)],
+        PollTimeout::NONE,
+    )
+    .is_err()
+    {}
     guard.finish(watched);
     guard.send_reports(&supervisor);
 }
@@ -123,22 +130,35 @@ impl Guard {
         let (mut next_tick, mut has_supervisor) = (Instant::now() + SHORT_TICK, true);
         while !self.protected.values().any(|file| file.is_suspect) {
             let is_busy = !(self.walk.pending.is_empty() && self.unmasked.is_empty());
-            let wait =
-                if is_busy { Duration::ZERO } else { next_tick.saturating_duration_since(Instant::now()) };
-            let sources =
-                [Some(zygote.as_fd()), has_supervisor.then(|| supervisor.as_fd()), self.watches.descriptor()];
-            let mut sources: Vec<_> =
-                sources.into_iter().flatten().map(|each| PollFd::new(each, PollFlags::POLLIN)).collect();
+            let wait = if is_busy {
+                Duration::ZERO
+            } else {
+                next_tick.saturating_duration_since(Instant::now())
+            };
+            let sources = [
+                Some(zygote.as_fd()),
+                has_supervisor.then(|| supervisor.as_fd()),
+                self.watches.descriptor(),
+            ];
+            let mut sources: Vec<_> = sources
+                .into_iter()
+                .flatten()
+                .map(|each| PollFd::new(each, PollFlags::POLLIN))
+                .collect();
             // After an interruption, nothing is ready and the loop goes round.
             _ = poll(
                 &mut sources,
-                PollTimeout::try_from(wait + Duration::from_micros(999)).unwrap_or(PollTimeout::MAX),
+                PollTimeout::try_from(wait + Duration::from_micros(999))
+                    .unwrap_or(PollTimeout::MAX),
             );
             if sources[0].any() == Some(true) {
                 break;
             }
             if has_supervisor && sources[1].any() == Some(true) {
-                has_supervisor = supervisor.receive().map(|order| self.add_views(order)).is_ok();
+                has_supervisor = supervisor
+                    .receive()
+                    .map(|order| self.add_views(order))
+                    .is_ok();
             }
 
             let had_events = self.read_events().0;
@@ -174,7 +194,9 @@ impl Guard {
             return;
         }
         match self.next_search {
-            None => self.reports.push_back(GuardReport::Warning(Warning::TooFewWatches)),
+            None => self
+                .reports
+                .push_back(GuardReport::Warning(Warning::TooFewWatches)),
             Some(due) if Instant::now() < due => return,
             Some(_) => {}
         }
@@ -184,7 +206,8 @@ impl Guard {
     }
 
     fn processes(&mut self) -> &Processes {
-        self.processes.get_or_insert_with(|| Processes(self.masks.open_proc()))
+        self.processes
+            .get_or_insert_with(|| Processes(self.masks.open_proc()))
     }
 
     /// A sample can be the baseline only once the events from before it have been read.
@@ -201,7 +224,11 @@ impl Guard {
 
     /// Without waiting, since the supervisor may be suspended.
     fn send_reports(&mut self, supervisor: &Channel<GuardReport, GuardCommand>) {
-        while self.reports.front().is_some_and(|report| supervisor.offer(report).is_ok()) {
+        while self
+            .reports
+            .front()
+            .is_some_and(|report| supervisor.offer(report).is_ok())
+        {
             self.reports.pop_front();
         }
     }
@@ -210,28 +237,47 @@ impl Guard {
     fn finish(&mut self, watched: Result<(), SetupError>) {
         while !self.read_events().1 {}
         let (gone, now) = (Processes(None), Processes(None).sample());
-        for (path, file) in self.protected.iter_mut().filter(|(_, file)| file.is_exposed() || file.is_held())
+        for (path, file) in self
+            .protected
+            .iter_mut()
+            .filter(|(_, file)| file.is_exposed() || file.is_held())
         {
             file.judge(path, Observation::of(path, &gone), now, self.layers);
             file.check_held(Observation::of(path, &gone), now);
         }
         let suspect = self.protected.iter().filter(|(_, file)| file.is_suspect);
         let mut reasons: Vec<String> = suspect.map(|(path, _)| self.set_aside(path)).collect();
-        reasons.extend(watched.err().map(|error| format!("the run was stopped: {error}")));
+        reasons.extend(
+            watched
+                .err()
+                .map(|error| format!("the run was stopped: {error}")),
+        );
         if !reasons.is_empty() {
-            self.reports.push_front(GuardReport::Stopped(reasons.join("\n")));
+            self.reports
+                .push_front(GuardReport::Stopped(reasons.join("\n")));
         }
 
         // A hard link would outlast the run.
-        for (path, file) in
-            self.protected.iter().filter(|(path, file)| file.is_held() && has_other_names(path))
+        for (path, file) in self
+            .protected
+            .iter()
+            .filter(|(path, file)| file.is_held() && has_other_names(path))
         {
-            let is_parted = file.trusted.as_ref().is_some_and(|copy| copy.restore(path).is_ok());
+            let is_parted = file
+                .trusted
+                .as_ref()
+                .is_some_and(|copy| copy.restore(path).is_ok());
             self.reports
-                .push_back(GuardReport::Warning(Warning::HardLinked { path: path.into(), is_parted }));
+                .push_back(GuardReport::Warning(Warning::HardLinked {
+                    path: path.into(),
+                    is_parted,
+                }));
         }
         for path in self.absent_protected.iter().filter(|path| path.exists()) {
-            self.reports.push_back(GuardReport::Warning(Warning::ProtectedAppeared(path.into())));
+            self.reports
+                .push_back(GuardReport::Warning(Warning::ProtectedAppeared(
+                    path.into(),
+                )));
         }
     }
 
@@ -250,7 +296,10 @@ impl Guard {
                 );
             }
         };
-        let trusted = self.protected.get(path).and_then(|file| file.trusted.as_ref());
+        let trusted = self
+            .protected
+            .get(path)
+            .and_then(|file| file.trusted.as_ref());
         let in_its_place = match trusted.map(|copy| copy.restore(path)) {
             Some(Ok(())) => "its earlier content is back in its place",
             _ => "nothing is in its place",

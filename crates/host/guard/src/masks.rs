@@ -20,16 +20,28 @@ pub struct MaskTable {
 
 /// The masks that a plan calls for. A pin comes last, since a masked path needs none.
 pub fn listed(masks: Masks) -> Vec<Mask> {
-    let hidden = masks.masked.into_iter().map(|path| Mask { path: path.into(), kind: MaskKind::Hide });
-    let read_only =
-        masks.read_only.into_iter().map(|path| Mask { path: path.value, kind: MaskKind::ReadOnly });
-    let pins = masks.pins.into_iter().map(|path| Mask { path: path.into(), kind: MaskKind::Pin });
+    let hidden = masks.masked.into_iter().map(|path| Mask {
+        path: path.into(),
+        kind: MaskKind::Hide,
+    });
+    let read_only = masks.read_only.into_iter().map(|path| Mask {
+        path: path.value,
+        kind: MaskKind::ReadOnly,
+    });
+    let pins = masks.pins.into_iter().map(|path| Mask {
+        path: path.into(),
+        kind: MaskKind::Pin,
+    });
     hidden.chain(read_only).chain(pins).collect()
 }
 
 impl MaskTable {
     pub fn new(zygote: Channel<MaskCommand, MaskReply>) -> Self {
-        Self { zygote, views: BTreeMap::new(), by_path: BTreeMap::new() }
+        Self {
+            zygote,
+            views: BTreeMap::new(),
+            by_path: BTreeMap::new(),
+        }
     }
 
     /// Notes a mask, and returns whether it is new.
@@ -48,21 +60,31 @@ impl MaskTable {
     /// The views in which `path` has a mask of this kind.
     pub fn views_with(&self, path: &Path, kind: MaskKind) -> Vec<usize> {
         let known = self.by_path.get(path).into_iter().flatten();
-        known.filter(|(_, own)| *own == kind).map(|(view, _)| *view).collect()
+        known
+            .filter(|(_, own)| *own == kind)
+            .map(|(view, _)| *view)
+            .collect()
     }
 
     /// Whether no role can see into `path`.
     pub fn is_hidden_from_all(&self, path: &Path) -> bool {
         let hiding = self.views_with(path, MaskKind::Hide);
-        let sees =
-            |(view, rules): (&usize, &FileRules)| rules.grant_over(path).is_some() && !hiding.contains(view);
+        let sees = |(view, rules): (&usize, &FileRules)| {
+            rules.grant_over(path).is_some() && !hiding.contains(view)
+        };
         !hiding.is_empty() && !self.views.iter().any(sees)
     }
 
     /// The masked paths at or beneath `top`, parents first.
     pub fn beneath(&self, top: &Path) -> Vec<PathBuf> {
-        let from_top = self.by_path.range::<Path, _>((Bound::Included(top), Bound::Unbounded));
-        from_top.map(|(path, _)| path).take_while(|path| path.starts_with(top)).cloned().collect()
+        let from_top = self
+            .by_path
+            .range::<Path, _>((Bound::Included(top), Bound::Unbounded));
+        from_top
+            .map(|(path, _)| path)
+            .take_while(|path| path.starts_with(top))
+            .cloned()
+            .collect()
     }
 
     /// Puts back the masks of `paths`, where they have gone. Returns those that a view does not have.
@@ -70,14 +92,19 @@ impl MaskTable {
         let mut by_view = HashMap::<usize, Vec<Mask>>::new();
         for path in paths {
             for (view, kind) in self.by_path.get(path).into_iter().flatten() {
-                by_view.entry(*view).or_default().push(Mask { path: path.into(), kind: *kind });
+                by_view.entry(*view).or_default().push(Mask {
+                    path: path.into(),
+                    kind: *kind,
+                });
             }
         }
         let mut missing = Vec::new();
         for (view, masks) in by_view {
             // If the zygote has ended, so has every worker.
-            let Some(MaskReply::Masked(found)) = self.ask(&MaskCommand::Mask { view, masks: masks.clone() })
-            else {
+            let Some(MaskReply::Masked(found)) = self.ask(&MaskCommand::Mask {
+                view,
+                masks: masks.clone(),
+            }) else {
                 break;
             };
             let absent = masks.iter().zip(found?).filter(|(_, is_there)| !is_there);
@@ -94,6 +121,9 @@ impl MaskTable {
     }
 
     fn ask(&self, order: &MaskCommand) -> Option<MaskReply> {
-        self.zygote.send(order).and_then(|()| self.zygote.receive()).ok()
+        self.zygote
+            .send(order)
+            .and_then(|()| self.zygote.receive())
+            .ok()
     }
 }

@@ -38,7 +38,8 @@ pub struct NewFiles {
 impl NewFiles {
     pub fn forget_old(&mut self) {
         let is_full = self.recent.len() > MAX_REMEMBERED;
-        self.recent.retain(|_, file| file.is_special || (!is_full && file.since.taken.elapsed() < MEMORY));
+        self.recent
+            .retain(|_, file| file.is_special || (!is_full && file.since.taken.elapsed() < MEMORY));
     }
 
     pub fn is_own(&self, file: &Metadata) -> bool {
@@ -52,7 +53,8 @@ impl NewFiles {
         let is_own = if self.is_own(file) {
             now.has_written_since(since)
         } else {
-            now.could_have_filled(since, directory, file.len()) || may_be_clone(path, directory, file)
+            now.could_have_filled(since, directory, file.len())
+                || may_be_clone(path, directory, file)
         };
         if is_own {
             self.own.insert(file.into());
@@ -68,11 +70,16 @@ fn may_be_clone(path: &Path, directory: &Path, file: &Metadata) -> bool {
         return false;
     }
     let read = |path: &Path| read_through_no_link(path, MAX_COMPARED_BYTES).ok();
-    let is_template =
-        |name: &str| [".dist", ".example", ".sample", ".template"].iter().any(|end| name.ends_with(end));
+    let is_template = |name: &str| {
+        [".dist", ".example", ".sample", ".template"]
+            .iter()
+            .any(|end| name.ends_with(end))
+    };
     tree::entries(directory).into_iter().flatten().any(|other| {
         other.file_name().to_str().is_some_and(is_template)
-            && other.metadata().is_ok_and(|other| other.len() == file.len())
+            && other
+                .metadata()
+                .is_ok_and(|other| other.len() == file.len())
             && read(&directory.join(other.file_name())) == read(path)
     })
 }

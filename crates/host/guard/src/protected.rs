@@ -114,12 +114,18 @@ impl Protected {
 
     /// `since` is a sample from before it arrived.
     pub fn arrived(&mut self, path: &Path, arrival: Arrival, since: Sample) {
-        let is_late = self.removed_at.take().is_some_and(|time| time.elapsed() > MAX_SAVE_GAP);
+        let is_late = self
+            .removed_at
+            .take()
+            .is_some_and(|time| time.elapsed() > MAX_SAVE_GAP);
         if self.exposure.is_none() && identity(path) == self.identity {
             // It was renamed away and back, with its mask.
             return;
         }
-        let is_unmasked = self.exposure.as_ref().is_some_and(|exposure| exposure.ends.is_none());
+        let is_unmasked = self
+            .exposure
+            .as_ref()
+            .is_some_and(|exposure| exposure.ends.is_none());
         let exposure = self.exposure.get_or_insert(Exposure {
             since,
             ends: None,
@@ -133,7 +139,9 @@ impl Protected {
         } else if is_late {
             // Making a link writes nothing, so the counts cannot clear a worker of it.
             let is_link = path.is_symlink() || has_other_names(path);
-            exposure.doubtful.push(if is_link { Arrival::Moved } else { arrival });
+            exposure
+                .doubtful
+                .push(if is_link { Arrival::Moved } else { arrival });
         }
     }
 
@@ -147,21 +155,34 @@ impl Protected {
 
     /// The mask is back, and the events up to that moment have been read.
     pub fn masked(&mut self, is_any_worker_running: bool) {
-        if let Some(exposure) = self.exposure.as_mut().filter(|exposure| exposure.ends.is_none()) {
-            let grace = if is_any_worker_running { CALL_GRACE } else { Duration::ZERO };
+        if let Some(exposure) = self
+            .exposure
+            .as_mut()
+            .filter(|exposure| exposure.ends.is_none())
+        {
+            let grace = if is_any_worker_running {
+                CALL_GRACE
+            } else {
+                Duration::ZERO
+            };
             exposure.ends = Some(Instant::now() + grace);
         }
     }
 
     /// Whether the exposure is over, so that once the waiting events are read it can be judged.
     pub fn is_ready_to_judge(&self) -> bool {
-        self.exposure.as_ref().and_then(|exposure| exposure.ends).is_some_and(|end| end <= Instant::now())
+        self.exposure
+            .as_ref()
+            .and_then(|exposure| exposure.ends)
+            .is_some_and(|end| end <= Instant::now())
     }
 
     /// Ends the exposure, and decides whether a worker may have changed the path during it. The
     /// events up to `seen` have been read, and `now` is from after that.
     pub fn judge(&mut self, path: &Path, seen: Observation, now: Sample, layers: Layers) {
-        let Some(exposure) = self.exposure.take() else { return };
+        let Some(exposure) = self.exposure.take() else {
+            return;
+        };
         let is_unchanged = (seen.copy.is_some() && seen.copy == self.trusted)
             || (seen.tree.is_some() && seen.tree == self.trusted_tree);
         let is_routine = || {
@@ -172,14 +193,18 @@ impl Protected {
         // A write by another name raises no event for this one.
         let had_other_way = seen.hold == Some(Hold::Writable)
             || (seen.has_other_names && now.has_written_since(exposure.since));
-        self.is_suspect |= !is_unchanged && (had_other_way || exposure.is_suspect(path, now, is_routine));
+        self.is_suspect |=
+            !is_unchanged && (had_other_way || exposure.is_suspect(path, now, is_routine));
         self.accept(seen, exposure.since, now);
     }
 
     /// Decides whether a worker that has a way round the mask may have used it.
     pub fn check_held(&mut self, seen: Observation, now: Sample) {
-        let Some(held) = self.held.as_ref().filter(|_| self.exposure.is_none()) else { return };
-        let may_have_written = seen.hold == Some(Hold::Writable) || now.has_written_since(held.since);
+        let Some(held) = self.held.as_ref().filter(|_| self.exposure.is_none()) else {
+            return;
+        };
+        let may_have_written =
+            seen.hold == Some(Hold::Writable) || now.has_written_since(held.since);
         self.is_suspect |= seen.fingerprint != held.fingerprint && may_have_written;
         self.accept(seen, held.next_since, now);
     }
@@ -187,7 +212,11 @@ impl Protected {
     fn accept(&mut self, seen: Observation, since: Sample, now: Sample) {
         if !self.is_suspect {
             let is_held = seen.hold.is_some() || seen.has_other_names;
-            self.held = is_held.then_some(Held { since, next_since: now, fingerprint: seen.fingerprint });
+            self.held = is_held.then_some(Held {
+                since,
+                next_since: now,
+                fingerprint: seen.fingerprint,
+            });
             (self.identity, self.trusted) = (seen.identity, seen.copy);
             self.trusted_tree = seen.tree.or(self.trusted_tree);
         }
@@ -196,10 +225,13 @@ impl Protected {
 
 impl Exposure {
     fn is_suspect(&self, path: &Path, now: Sample, is_routine: impl Fn() -> bool) -> bool {
-        let Ok(file) = tree::status(path) else { return false };
+        let Ok(file) = tree::status(path) else {
+            return false;
+        };
         let has_written = now.has_written_since(self.since);
         let size = if file.is_file() { file.len() } else { 1 };
-        let could_have_filled = now.could_have_filled(self.since, path.parent().unwrap_or(path), size);
+        let could_have_filled =
+            now.could_have_filled(self.since, path.parent().unwrap_or(path), size);
         if (self.extra_writes > 0 && has_written) || self.doubtful.contains(&Arrival::Moved) {
             return true;
         }

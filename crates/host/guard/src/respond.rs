@@ -26,9 +26,16 @@ const MAX_NAMED_FILES: usize = 20;
 
 impl Guard {
     pub(super) fn add_views(&mut self, GuardCommand { views, .. }: GuardCommand) {
-        for GuardedView { number, rules, masks } in views {
+        for GuardedView {
+            number,
+            rules,
+            masks,
+        } in views
+        {
             self.masks.views.insert(number, rules);
-            masks.iter().for_each(|mask| _ = self.register(number, mask));
+            masks
+                .iter()
+                .for_each(|mask| _ = self.register(number, mask));
         }
         // The host may have changed something since the views were planned.
         self.search_again();
@@ -42,14 +49,19 @@ impl Guard {
             self.walk.is_incomplete |= !self.watches.add_directory(parent);
         }
         if mask.kind == MaskKind::ReadOnly && !self.is_staged {
-            self.protected.entry(path.into()).or_insert_with(|| Protected::new(path));
+            self.protected
+                .entry(path.into())
+                .or_insert_with(|| Protected::new(path));
         }
         is_new
     }
 
     fn add_masks(&mut self, view: usize, mut planned: Masks) {
         self.absent_protected.extend(
-            planned.absent_protected.drain(..).filter(|path| is_writable(&self.masks.views[&view], path)),
+            planned
+                .absent_protected
+                .drain(..)
+                .filter(|path| is_writable(&self.masks.views[&view], path)),
         );
         for mask in masks::listed(planned) {
             if self.register(view, &mask) {
@@ -60,17 +72,26 @@ impl Guard {
 
     /// Looks for whatever has changed since the last search without an event.
     pub(super) fn search_again(&mut self) {
-        let (searched, since) = std::mem::replace(&mut self.searched, (SystemTime::now(), self.baseline));
+        let (searched, since) =
+            std::mem::replace(&mut self.searched, (SystemTime::now(), self.baseline));
         let changed_after = searched - CLOCK_GRAIN;
         for path in self.masks.beneath(Path::new("/")) {
             if tree::status(&path).is_ok_and(|file| changed_at(&file) >= changed_after) {
                 self.replaced(&path, Arrival::Unobserved, self.baseline);
             }
         }
-        let grants =
-            self.masks.views.values().flat_map(|rules| &rules.grants).filter(|grant| !grant.is_base());
+        let grants = self
+            .masks
+            .views
+            .values()
+            .flat_map(|rules| &rules.grants)
+            .filter(|grant| !grant.is_base());
         let tops = outermost(grants.map(|grant| grant.path.to_path_buf()));
-        self.walk.pending.extend(tops.into_iter().map(|path| Visit { path, since, changed_after }));
+        self.walk.pending.extend(tops.into_iter().map(|path| Visit {
+            path,
+            since,
+            changed_after,
+        }));
     }
 
     /// Returns whether there were any, and whether they were all.
@@ -80,7 +101,11 @@ impl Guard {
         for event in events {
             match event {
                 Event::Lost => self.search_again(),
-                Event::At { path, is_directory: true, change } => self.directory_changed(path, change),
+                Event::At {
+                    path,
+                    is_directory: true,
+                    change,
+                } => self.directory_changed(path, change),
                 Event::At { path, change, .. } => self.file_changed(path, change),
             }
         }
@@ -90,9 +115,17 @@ impl Guard {
     /// A mask moves with its directory, and must be put back at its new path.
     fn follow_move(&mut self, from: &Path, to: &Path) {
         for old in self.masks.beneath(from) {
-            let Ok(rest) = old.strip_prefix(from) else { continue };
+            let Ok(rest) = old.strip_prefix(from) else {
+                continue;
+            };
             for view in self.masks.views_with(&old, MaskKind::Hide) {
-                self.register(view, &Mask { path: to.join(rest).into(), kind: MaskKind::Hide });
+                self.register(
+                    view,
+                    &Mask {
+                        path: to.join(rest).into(),
+                        kind: MaskKind::Hide,
+                    },
+                );
             }
         }
     }
@@ -103,11 +136,16 @@ impl Guard {
         }
         let changed_after = match change {
             Change::Removed => {
-                self.protected.get_mut(&path).into_iter().for_each(Protected::removed);
+                self.protected
+                    .get_mut(&path)
+                    .into_iter()
+                    .for_each(Protected::removed);
                 return self.walk.forget(&path);
             }
             // Nothing new is in it, unless that came in the moment before the move.
-            Change::MovedHere(Some(_)) => SystemTime::now() - self.baseline.taken.elapsed() - CLOCK_GRAIN,
+            Change::MovedHere(Some(_)) => {
+                SystemTime::now() - self.baseline.taken.elapsed() - CLOCK_GRAIN
+            }
             _ => UNIX_EPOCH,
         };
         for masked in self.masks.beneath(&path) {
@@ -118,12 +156,20 @@ impl Guard {
                 self.replaced(&masked, Arrival::Created, self.baseline);
             }
         }
-        self.walk.pending.push_front(Visit { path, since: self.baseline, changed_after });
+        self.walk.pending.push_front(Visit {
+            path,
+            since: self.baseline,
+            changed_after,
+        });
     }
 
     fn file_changed(&mut self, path: PathBuf, change: Change) {
         let is_special = self.walk.is_special(&path, EntryKind::Other, &self.masks);
-        let new = Recent { since: self.baseline, is_closed: false, is_special };
+        let new = Recent {
+            since: self.baseline,
+            is_closed: false,
+            is_special,
+        };
         match change {
             Change::Created => {
                 self.replaced(&path, Arrival::Created, self.baseline);
@@ -133,13 +179,19 @@ impl Guard {
                 self.check_held()
             }
             Change::Modified => _ = self.new_files.recent.entry(path).or_insert(new),
-            Change::Removed => self.protected.get_mut(&path).into_iter().for_each(Protected::removed),
+            Change::Removed => self
+                .protected
+                .get_mut(&path)
+                .into_iter()
+                .for_each(Protected::removed),
             Change::Written => {
                 if let Some(file) = self.protected.get_mut(&path) {
                     file.written(&path);
                     self.edited.insert(path.clone());
                 }
-                let Some(recent) = self.new_files.recent.get_mut(&path) else { return };
+                let Some(recent) = self.new_files.recent.get_mut(&path) else {
+                    return;
+                };
                 recent.is_closed = true;
                 let since = recent.since;
                 if is_special {
@@ -148,13 +200,29 @@ impl Guard {
                 }
             }
             Change::MovedHere(from) => {
-                let recent = from.as_ref().and_then(|from| self.new_files.recent.remove(from));
+                let recent = from
+                    .as_ref()
+                    .and_then(|from| self.new_files.recent.remove(from));
                 let is_saved = recent.is_some_and(|recent| recent.is_closed);
                 let since = recent.map_or(self.baseline, |recent| recent.since);
-                self.replaced(&path, if is_saved { Arrival::Saved } else { Arrival::Moved }, since);
+                self.replaced(
+                    &path,
+                    if is_saved {
+                        Arrival::Saved
+                    } else {
+                        Arrival::Moved
+                    },
+                    since,
+                );
                 match (recent, from) {
                     (Some(recent), _) if !is_special || !is_saved => {
-                        _ = self.new_files.recent.insert(path, Recent { is_special, ..recent })
+                        _ = self.new_files.recent.insert(
+                            path,
+                            Recent {
+                                is_special,
+                                ..recent
+                            },
+                        )
                     }
                     _ if !is_special => {}
                     (Some(recent), _) => self.judge_new_file(&path, recent.since),
@@ -177,10 +245,13 @@ impl Guard {
     }
 
     pub(super) fn visit_next(&mut self) {
-        let Some(visit) = self.walk.pending.pop_front() else { return };
+        let Some(visit) = self.walk.pending.pop_front() else {
+            return;
+        };
         for path in self.walk.visit(&visit, &mut self.watches, &self.masks) {
-            let is_new = tree::status(&path)
-                .is_ok_and(|file| changed_at(&file) >= visit.changed_after && !self.new_files.is_own(&file));
+            let is_new = tree::status(&path).is_ok_and(|file| {
+                changed_at(&file) >= visit.changed_after && !self.new_files.is_own(&file)
+            });
             if is_new && !self.new_files.recent.contains_key(&path) {
                 self.judge_new_file(&path, visit.since);
             }
@@ -189,22 +260,36 @@ impl Guard {
 
     /// A hard link is never written, and an editor keeps its swap file open.
     pub(super) fn judge_unclosed(&mut self) {
-        let unclosed = self.new_files.recent.iter().filter(|(_, file)| file.is_special);
-        for (path, since) in unclosed.map(|(path, file)| (path.clone(), file.since)).collect::<Vec<_>>() {
+        let unclosed = self
+            .new_files
+            .recent
+            .iter()
+            .filter(|(_, file)| file.is_special);
+        for (path, since) in unclosed
+            .map(|(path, file)| (path.clone(), file.since))
+            .collect::<Vec<_>>()
+        {
             if tree::status(&path).is_ok_and(|file| file.is_file() && file.len() == 0) {
                 continue;
             }
-            self.new_files.recent.entry(path.clone()).and_modify(|file| file.is_special = false);
+            self.new_files
+                .recent
+                .entry(path.clone())
+                .and_modify(|file| file.is_special = false);
             self.judge_new_file(&path, since);
         }
     }
 
     /// Masks a file with a special name, if the host wrote it.
     fn judge_new_file(&mut self, path: &Path, since: Sample) {
-        let Some(file) = tree::status(path).ok().filter(|file| file.is_file()) else { return };
+        let Some(file) = tree::status(path).ok().filter(|file| file.is_file()) else {
+            return;
+        };
         let lacks = |(view, rules): (&usize, &FileRules)| {
             let kind = mask_for(rules, path)?;
-            let is_masked = path.ancestors().any(|each| self.masks.views_with(each, kind).contains(view));
+            let is_masked = path
+                .ancestors()
+                .any(|each| self.masks.views_with(each, kind).contains(view));
             (!is_masked).then_some((*view, kind))
         };
         let wanted: Vec<_> = self.masks.views.iter().filter_map(lacks).collect();
@@ -212,7 +297,12 @@ impl Guard {
         if wanted.is_empty() || (self.is_staged && !is_secret) {
             return;
         }
-        let is_writable = !self.is_staged && self.masks.views.values().any(|rules| is_writable(rules, path));
+        let is_writable = !self.is_staged
+            && self
+                .masks
+                .views
+                .values()
+                .any(|rules| is_writable(rules, path));
         if is_writable {
             let now = self.processes().sample();
             if file.len() == 0 || !self.new_files.is_hosts(path, &file, since, now) {
@@ -222,7 +312,8 @@ impl Guard {
                         && self.new_files.visible.len() < MAX_NAMED_FILES
                         && self.new_files.visible.insert(path.into())
                     {
-                        self.reports.push_back(GuardReport::Warning(Warning::SecretNotHidden(path.into())));
+                        self.reports
+                            .push_back(GuardReport::Warning(Warning::SecretNotHidden(path.into())));
                     }
                 }
                 return;
@@ -233,7 +324,8 @@ impl Guard {
         }
         if is_secret {
             self.new_files.visible.remove(path);
-            self.reports.push_back(GuardReport::Note(Note::SecretHidden(path.into())));
+            self.reports
+                .push_back(GuardReport::Note(Note::SecretHidden(path.into())));
         }
     }
 
@@ -251,14 +343,21 @@ impl Guard {
             }
             // Under a stage, a view may not show the host's new file until it forgets having looked for it.
             let missing = self.masks.apply(&paths)?;
-            self.to_retry.extend(missing.into_iter().filter(|path| tree::status(path).is_ok()));
+            self.to_retry.extend(
+                missing
+                    .into_iter()
+                    .filter(|path| tree::status(path).is_ok()),
+            );
             self.read_events();
             for path in &paths {
                 if self.protected.get(path).is_some_and(Protected::is_exposed)
                     && !self.unmasked.contains(path)
                 {
                     let is_running = self.processes().is_any_running();
-                    self.protected.get_mut(path).into_iter().for_each(|file| file.masked(is_running));
+                    self.protected
+                        .get_mut(path)
+                        .into_iter()
+                        .for_each(|file| file.masked(is_running));
                 }
             }
         }
@@ -271,7 +370,11 @@ impl Guard {
             let seen = Observation::of(&path, self.processes());
             self.read_events();
             let now = self.processes().sample();
-            let Some(file) = self.protected.get_mut(&path).filter(|file| file.is_ready_to_judge()) else {
+            let Some(file) = self
+                .protected
+                .get_mut(&path)
+                .filter(|file| file.is_ready_to_judge())
+            else {
                 continue;
             };
             file.judge(&path, seen, now, self.layers);
@@ -289,7 +392,10 @@ impl Guard {
                 continue;
             }
             for view in self.masks.views_with(&path, MaskKind::ReadOnly) {
-                self.add_masks(view, Masks::for_git_config(&self.masks.views[&view], &path, self.layers)?);
+                self.add_masks(
+                    view,
+                    Masks::for_git_config(&self.masks.views[&view], &path, self.layers)?,
+                );
             }
         }
         self.restore_masks()
@@ -297,7 +403,10 @@ impl Guard {
 
     pub(super) fn check_held(&mut self) {
         for path in self.protected_where(Protected::is_held) {
-            let (seen, now) = (Observation::of(&path, self.processes()), self.processes().sample());
+            let (seen, now) = (
+                Observation::of(&path, self.processes()),
+                self.processes().sample(),
+            );
             if let Some(file) = self.protected.get_mut(&path) {
                 file.check_held(seen, now);
             }
@@ -305,26 +414,41 @@ impl Guard {
     }
 
     fn protected_where(&self, is_wanted: fn(&Protected) -> bool) -> Vec<PathBuf> {
-        self.protected.iter().filter(|(_, file)| is_wanted(file)).map(|(path, _)| path.clone()).collect()
+        self.protected
+            .iter()
+            .filter(|(_, file)| is_wanted(file))
+            .map(|(path, _)| path.clone())
+            .collect()
     }
 }
 
 fn is_writable(rules: &FileRules, path: &Path) -> bool {
-    rules.grant_over(path).is_some_and(|grant| grant.access == Access::Write)
+    rules
+        .grant_over(path)
+        .is_some_and(|grant| grant.access == Access::Write)
 }
 
 /// The mask that the file at `path` would have had, if it had been there when the run began.
 fn mask_for(rules: &FileRules, path: &Path) -> Option<MaskKind> {
     let grant = rules.grant_over(path)?;
-    if let FileVerdict::Hidden(_) | FileVerdict::Secret(_) = rules.decide(path, Access::Read, false) {
+    if let FileVerdict::Hidden(_) | FileVerdict::Secret(_) = rules.decide(path, Access::Read, false)
+    {
         return Some(MaskKind::Hide);
     }
     let entry = |path: &Path| Some(tree::status(path).ok()?.file_type().into());
-    let (class, _) =
-        Tree { root: &grant.path, home: &rules.home, entry: &entry }.classify(path, EntryKind::Other);
+    let (class, _) = Tree {
+        root: &grant.path,
+        home: &rules.home,
+        entry: &entry,
+    }
+    .classify(path, EntryKind::Other);
     (class == PathClass::Protected && grant.access == Access::Write).then_some(MaskKind::ReadOnly)
 }
 
 fn plan_masks(rules: &FileRules, path: &Path, kind: MaskKind) -> Masks {
-    if kind == MaskKind::Hide { Masks::for_secret(rules, path) } else { Masks::for_protected(rules, path) }
+    if kind == MaskKind::Hide {
+        Masks::for_secret(rules, path)
+    } else {
+        Masks::for_protected(rules, path)
+    }
 }

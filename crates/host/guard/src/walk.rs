@@ -42,7 +42,9 @@ pub struct Walk {
 impl Walk {
     /// A quick test, which errs towards yes, of whether `path` could be hidden or protected.
     pub fn is_special(&self, path: &Path, kind: EntryKind, masks: &MaskTable) -> bool {
-        let Some(parent) = path.parent().and_then(|parent| self.known.get(parent)) else { return false };
+        let Some(parent) = path.parent().and_then(|parent| self.known.get(parent)) else {
+            return false;
+        };
         // A directory becomes git's while it is being filled, after it was first listed.
         let may_be_git = path.ends_with("config") || path.ends_with("hooks");
         parent.is_special
@@ -65,7 +67,12 @@ impl Walk {
     }
 
     /// Watches and lists one directory, and returns the special files in it.
-    pub fn visit(&mut self, visit: &Visit, watches: &mut Watches, masks: &MaskTable) -> Vec<PathBuf> {
+    pub fn visit(
+        &mut self,
+        visit: &Visit,
+        watches: &mut Watches,
+        masks: &MaskTable,
+    ) -> Vec<PathBuf> {
         let path = &visit.path;
         if path.as_os_str().len() > MAX_WALKED_PATH_BYTES || masks.is_hidden_from_all(path) {
             return Vec::new();
@@ -83,13 +90,17 @@ impl Walk {
             return Vec::new();
         }
         self.is_incomplete |= !(watches.has_room() && watches.add_directory(path));
-        self.known.insert(path.clone(), Directory { kind, is_special });
+        self.known
+            .insert(path.clone(), Directory { kind, is_special });
 
         let mut special = Vec::new();
         for entry in tree::entries(path).into_iter().flatten() {
             let inner = path.join(entry.file_name());
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                self.pending.push_back(Visit { path: inner, ..*visit });
+                self.pending.push_back(Visit {
+                    path: inner,
+                    ..*visit
+                });
             } else if self.is_special(&inner, EntryKind::Other, masks) {
                 special.push(inner);
             }

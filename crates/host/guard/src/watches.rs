@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use cofferdam_files::tree::ShortPath;
 use cofferdam_sys::descriptor::{self, Wait};
 use nix::errno::Errno;
-use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor};
+use nix::sys::inotify::{
+    AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor,
+};
 
 /// The user's editor needs watches too, so a run takes at most one part in this many.
 const SHARE_OF_WATCHES: usize = 8;
@@ -50,11 +52,15 @@ pub struct Watches {
 
 impl Watches {
     pub fn new() -> Self {
-        let allowed = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
+        let allowed =
+            std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").unwrap_or_default();
         Self {
             inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok(),
             paths: HashMap::new(),
-            limit: allowed.trim().parse().map_or(usize::MAX, |allowed: usize| allowed / SHARE_OF_WATCHES),
+            limit: allowed
+                .trim()
+                .parse()
+                .map_or(usize::MAX, |allowed: usize| allowed / SHARE_OF_WATCHES),
             moved_from: None,
         }
     }
@@ -71,18 +77,29 @@ impl Watches {
     pub fn add_directory(&mut self, path: &Path) -> bool {
         self.add(
             path,
-            Flags::IN_CREATE | Flags::IN_MOVE | Flags::IN_DELETE | Flags::IN_CLOSE_WRITE | Flags::IN_ONLYDIR,
+            Flags::IN_CREATE
+                | Flags::IN_MOVE
+                | Flags::IN_DELETE
+                | Flags::IN_CLOSE_WRITE
+                | Flags::IN_ONLYDIR,
         )
     }
 
     /// Reports each write to the file, by whatever name it is made.
     pub fn add_file(&mut self, path: &Path) -> bool {
-        self.add(path, Flags::IN_MODIFY | Flags::from_bits_retain(nix::libc::IN_MASK_ADD))
+        self.add(
+            path,
+            Flags::IN_MODIFY | Flags::from_bits_retain(nix::libc::IN_MASK_ADD),
+        )
     }
 
     fn add(&mut self, path: &Path, flags: Flags) -> bool {
-        let Some(inotify) = &self.inotify else { return false };
-        let Ok(short) = ShortPath::to(path) else { return true };
+        let Some(inotify) = &self.inotify else {
+            return false;
+        };
+        let Ok(short) = ShortPath::to(path) else {
+            return true;
+        };
         match inotify.add_watch(&*short, flags | Flags::IN_DONT_FOLLOW) {
             Ok(watch) => {
                 self.paths.insert(watch, path.into());
@@ -105,7 +122,15 @@ impl Watches {
         (events, false)
     }
 
-    fn translate(&mut self, InotifyEvent { wd, mask, cookie, name }: InotifyEvent) -> Option<Event> {
+    fn translate(
+        &mut self,
+        InotifyEvent {
+            wd,
+            mask,
+            cookie,
+            name,
+        }: InotifyEvent,
+    ) -> Option<Event> {
         if mask.contains(Flags::IN_Q_OVERFLOW) {
             return Some(Event::Lost);
         }
@@ -120,9 +145,11 @@ impl Watches {
             Flags::IN_DELETE => Change::Removed,
             Flags::IN_MODIFY => Change::Modified,
             Flags::IN_CLOSE_WRITE => Change::Written,
-            Flags::IN_MOVED_TO => {
-                Change::MovedHere(self.moved_from.take_if(|from| from.0 == cookie).map(|from| from.1))
-            }
+            Flags::IN_MOVED_TO => Change::MovedHere(
+                self.moved_from
+                    .take_if(|from| from.0 == cookie)
+                    .map(|from| from.1),
+            ),
             Flags::IN_MOVED_FROM => {
                 if is_directory {
                     self.forget_beneath(&path);
@@ -132,7 +159,11 @@ impl Watches {
             }
             _ => return None,
         };
-        Some(Event::At { path, is_directory, change })
+        Some(Event::At {
+            path,
+            is_directory,
+            change,
+        })
     }
 
     /// Their paths are no longer true. If the directory is still in a grant, it is walked again.
@@ -149,7 +180,8 @@ impl Watches {
 /// double a short run. In a queue that only its own contents keep open, the kernel's collector closes it.
 impl Drop for Watches {
     fn drop(&mut self) {
-        let Some((inotify, (sender, queue))) = self.inotify.take().zip(UnixDatagram::pair().ok()) else {
+        let Some((inotify, (sender, queue))) = self.inotify.take().zip(UnixDatagram::pair().ok())
+        else {
             return;
         };
         let both = [inotify.as_fd().as_raw_fd(), queue.as_raw_fd()];

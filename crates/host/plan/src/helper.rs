@@ -14,10 +14,13 @@ const HELPER_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Starts a helper, and waits for its answer.
 pub fn ask(question: Question) -> Result<Finding, SetupError> {
-    let (mut child, channel) = ProcessKind::Helper.start::<Question, Finding>().step("start a helper")?;
+    let (mut child, channel) = ProcessKind::Helper
+        .start::<Question, Finding>()
+        .step("start a helper")?;
     let timeout = TimeVal::new(HELPER_TIMEOUT.as_secs() as i64, 0);
     let asked = setsockopt(&channel, sockopt::ReceiveTimeout, &timeout).map_err(io::Error::from);
-    let finding = asked.and_then(|()| Ok(channel.send(&question).and_then(|()| channel.receive())?));
+    let finding =
+        asked.and_then(|()| Ok(channel.send(&question).and_then(|()| channel.receive())?));
     _ = child.kill();
     _ = child.wait();
     match finding.step("hear from a helper")? {
@@ -31,7 +34,10 @@ pub fn read_git_config(
     bytes: Vec<u8>,
     layers: Layers,
 ) -> Result<Vec<(String, std::ffi::OsString)>, SetupError> {
-    match ask(Question::Read { layers, input: Input::GitConfig(bytes.into()) })? {
+    match ask(Question::Read {
+        layers,
+        input: Input::GitConfig(bytes.into()),
+    })? {
         Finding::GitConfig(settings) => Ok(settings),
         _ => Err(wrong_answer()),
     }

@@ -27,7 +27,9 @@ pub enum MissingLayer {
     #[expect(missing_docs)]
     Essential { cause: String, cure: &'static str },
     /// The user can choose to go on without it.
-    #[error("{cause}\n  to cure it: {cure}\n  or, to go on with less confinement: --allow-degraded")]
+    #[error(
+        "{cause}\n  to cure it: {cure}\n  or, to go on with less confinement: --allow-degraded"
+    )]
     #[expect(missing_docs)]
     Optional { cause: String, cure: &'static str },
 }
@@ -43,9 +45,16 @@ impl LayerProbe {
     /// Tries the layers in a helper.
     pub fn run() -> Result<Self, SetupError> {
         match helper::ask(Question::Probe)? {
-            Finding::Probed { namespaces, own_proc, seccomp } => {
-                Ok(Self { namespaces, own_proc, seccomp, landlock: landlock_abi() as u32 })
-            }
+            Finding::Probed {
+                namespaces,
+                own_proc,
+                seccomp,
+            } => Ok(Self {
+                namespaces,
+                own_proc,
+                seccomp,
+                landlock: landlock_abi() as u32,
+            }),
             _ => Err(helper::wrong_answer()),
         }
     }
@@ -119,9 +128,10 @@ pub fn diagnose(assumed: Layers) -> Option<MissingLayer> {
         (Err(hopeless), ..) => return Some(hopeless),
         (_, Err(error), _) if assumed.namespaces => (error.to_string(), namespaces_cure()),
         (_, _, Err(error)) if assumed.own_proc => (error.to_string(), proc_cure()),
-        (Ok(layers), ..) if assumed.landlock && !layers.landlock => {
-            ("cannot use Landlock: the kernel lacks it, or has only its first version".into(), LANDLOCK_CURE)
-        }
+        (Ok(layers), ..) if assumed.landlock && !layers.landlock => (
+            "cannot use Landlock: the kernel lacks it, or has only its first version".into(),
+            LANDLOCK_CURE,
+        ),
         _ => return None,
     };
     Some(MissingLayer::Optional { cause, cure })
@@ -139,10 +149,22 @@ pub fn losses(layers: Layers) -> Vec<String> {
     ];
     let losses = [
         (!layers.namespaces, &without_namespaces[..]),
-        (!layers.namespaces && landlock_abi() < 3, &["your ungranted files can be emptied"]),
-        (!layers.namespaces && landlock_abi() < 6, &["your other processes can be sent signals"]),
-        (layers.namespaces && !layers.own_proc, &["no /proc inside, which some programs need"]),
-        (!layers.landlock, &["no Landlock, so mounts alone keep ungranted files shut"]),
+        (
+            !layers.namespaces && landlock_abi() < 3,
+            &["your ungranted files can be emptied"],
+        ),
+        (
+            !layers.namespaces && landlock_abi() < 6,
+            &["your other processes can be sent signals"],
+        ),
+        (
+            layers.namespaces && !layers.own_proc,
+            &["no /proc inside, which some programs need"],
+        ),
+        (
+            !layers.landlock,
+            &["no Landlock, so mounts alone keep ungranted files shut"],
+        ),
     ];
     losses
         .into_iter()

@@ -60,5 +60,8 @@ pub struct Remarks {
 }
 
 fn entry(path: impl Into<OsPath>, content: Content) -> Entry {
-    Entry { path: path.into(), content }
+    Entry {
+        path: path.into(),
+        content,
+    }
 }

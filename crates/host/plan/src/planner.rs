@@ -46,14 +46,22 @@ impl<'a> Planner<'a> {
             scanner: Scanner::new(host_env, policy, roles, own, layers)?,
             temp_dir,
             planned: Vec::new(),
-            retained: Retained { post_run_check: PostRunCheck::new(!layers.namespaces), locks: Vec::new() },
+            retained: Retained {
+                post_run_check: PostRunCheck::new(!layers.namespaces),
+                locks: Vec::new(),
+            },
             remarks: Remarks::default(),
         })
     }
 
     /// Plans the role `name`, which is one of those given to [`Self::new`].
     pub fn plan(&mut self, name: &str, needs: Needs) -> Result<Plan, SetupError> {
-        let Scanner { policy, host_env, layers, .. } = self.scanner;
+        let Scanner {
+            policy,
+            host_env,
+            layers,
+            ..
+        } = self.scanner;
         let facts = self.scanner.role(name, needs)?;
         let runs = match needs {
             Needs::Nothing => Runs::Function(cofferdam_sys::privilege::identity()),
@@ -71,8 +79,16 @@ impl<'a> Planner<'a> {
                 )
             }
         };
-        self.retained.post_run_check.add(&facts.rules, &facts.scan, &facts.masks);
-        let plan = Builder { policy, role: &policy.roles[name], host_env, layers }.plan(facts, runs);
+        self.retained
+            .post_run_check
+            .add(&facts.rules, &facts.scan, &facts.masks);
+        let plan = Builder {
+            policy,
+            role: &policy.roles[name],
+            host_env,
+            layers,
+        }
+        .plan(facts, runs);
         self.planned.push(plan.rules.clone());
         Ok(plan)
     }
@@ -89,17 +105,20 @@ impl<'a> Planner<'a> {
             )
         });
         let granted = planned.filter_map(|rules| Some(rules.grant_over(&real)?.source.clone()));
-        let ceilings = self
-            .scanner
-            .policy
-            .roles
-            .values()
-            .flat_map(|role| role.grants.may_ask.read.iter().chain(&role.grants.may_ask.write));
+        let ceilings = self.scanner.policy.roles.values().flat_map(|role| {
+            role.grants
+                .may_ask
+                .read
+                .iter()
+                .chain(&role.grants.may_ask.write)
+        });
         let on_request = ceilings.filter(|tree| {
             real.starts_with(resolve_existing_part(&self.scanner.host_env.anchor(tree)))
                 && !self.files().is_hidden(directory)
         });
-        granted.chain(on_request.map(|tree| tree.source.clone())).next()
+        granted
+            .chain(on_request.map(|tree| tree.source.clone()))
+            .next()
     }
 
     /// The program called `name`, looked up on those parts of PATH that no role can write.

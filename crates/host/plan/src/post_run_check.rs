@@ -45,16 +45,32 @@ impl PostRunCheck {
     }
 
     pub(crate) fn add(&mut self, rules: &FileRules, scan: &Scan, masks: &Masks) {
-        let writable = rules.grants.iter().filter(|grant| grant.access == Access::Write);
+        let writable = rules
+            .grants
+            .iter()
+            .filter(|grant| grant.access == Access::Write);
         self.writable.grants.extend(writable.cloned());
         (self.writable.home, self.writable.sealed) = (rules.home.clone(), rules.sealed.clone());
-        let is_writable = |path: &Path| is_within(path, self.writable.grants.iter().map(|grant| &grant.path));
-        self.directories
-            .extend(scan.directories.iter().filter(|directory| is_writable(&directory.path)).cloned());
-        self.known.extend(scan.run_by_host.iter().filter(|path| is_writable(path)).cloned());
-        self.known.extend(masks.read_only.iter().map(|path| path.to_path_buf()));
-        self.unseen.extend(scan.unlisted.iter().chain(&masks.masked).cloned());
-        self.absent_protected.extend(masks.absent_protected.iter().cloned());
+        let is_writable =
+            |path: &Path| is_within(path, self.writable.grants.iter().map(|grant| &grant.path));
+        self.directories.extend(
+            scan.directories
+                .iter()
+                .filter(|directory| is_writable(&directory.path))
+                .cloned(),
+        );
+        self.known.extend(
+            scan.run_by_host
+                .iter()
+                .filter(|path| is_writable(path))
+                .cloned(),
+        );
+        self.known
+            .extend(masks.read_only.iter().map(|path| path.to_path_buf()));
+        self.unseen
+            .extend(scan.unlisted.iter().chain(&masks.masked).cloned());
+        self.absent_protected
+            .extend(masks.absent_protected.iter().cloned());
     }
 
     /// The paths that are protected, and those that would be if they existed.
@@ -71,7 +87,12 @@ impl PostRunCheck {
                 status.ino() != directory.inode || changed_at(&status) + CLOCK_GRAIN >= self.began
             })
         };
-        let changed = self.directories.iter().filter(may_differ).cloned().collect();
+        let changed = self
+            .directories
+            .iter()
+            .filter(may_differ)
+            .cloned()
+            .collect();
         let now = match scan_again(&self.writable, changed, &self.directories) {
             Ok(now) => now,
             Err(error) => return vec![Warning::NotChecked(error)],
@@ -100,7 +121,9 @@ impl PostRunCheck {
     }
 
     fn has_changed(&self, path: &Path) -> bool {
-        let Ok(status) = tree::status(path) else { return false };
+        let Ok(status) = tree::status(path) else {
+            return false;
+        };
         let inside = || path.read_dir().into_iter().flatten().flatten();
         match status.is_dir() {
             true => self.looks_inside && inside().any(|entry| self.has_changed(&entry.path())),

@@ -28,7 +28,12 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 enum Request {
     List(IpcSender<Vec<QueueEntry>>),
     Content(String, usize, IpcSender<Option<Vec<u8>>>),
-    Decide(String, Option<ApprovalDuration>, String, IpcSender<Result<String, String>>),
+    Decide(
+        String,
+        Option<ApprovalDuration>,
+        String,
+        IpcSender<Result<String, String>>,
+    ),
 }
 
 /// The directory in which runs and clients meet.
@@ -74,9 +79,11 @@ impl ReviewSocketDir {
             _ = match request {
                 Request::List(reply) => reply.send(queue.entries()),
                 Request::Content(id, most, reply) => reply.send(queue.content(&id, most)),
-                Request::Decide(id, duration, by, reply) => {
-                    reply.send(queue.decide(&id, duration, &by).map_err(|error| error.to_string()))
-                }
+                Request::Decide(id, duration, by, reply) => reply.send(
+                    queue
+                        .decide(&id, duration, &by)
+                        .map_err(|error| error.to_string()),
+                ),
             };
         }
         Ok(())
@@ -85,16 +92,23 @@ impl ReviewSocketDir {
     /// A visit to each run that has held something. This takes over the process's temporary directory.
     pub fn visit_all(&self) -> io::Result<Vec<io::Result<ReviewClient>>> {
         _ = tempfile::env::override_temp_dir(&self.short_path());
-        let paths = fs::read_dir(self.short_path())?.flatten().map(|entry| entry.path());
-        let sockets = paths.filter(|path| path.extension().is_some_and(|ending| ending == "socket"));
+        let paths = fs::read_dir(self.short_path())?
+            .flatten()
+            .map(|entry| entry.path());
+        let sockets =
+            paths.filter(|path| path.extension().is_some_and(|ending| ending == "socket"));
         // One that refuses belongs to a run that has ended.
-        let doors: Vec<_> = sockets.filter_map(|path| UnixStream::connect(path).ok()).collect();
+        let doors: Vec<_> = sockets
+            .filter_map(|path| UnixStream::connect(path).ok())
+            .collect();
         Ok(doors.into_iter().map(|door| self.client(door)).collect())
     }
 
     fn client(&self, mut door: UnixStream) -> io::Result<ReviewClient> {
         let (server, path) = IpcOneShotServer::new()?;
-        let name = Path::new(&path).strip_prefix(self.short_path()).map_err(io::Error::other)?;
+        let name = Path::new(&path)
+            .strip_prefix(self.short_path())
+            .map_err(io::Error::other)?;
         door.set_read_timeout(Some(REPLY_TIMEOUT))?;
         writeln!(door, "{}", name.display())?;
         // Accepting cannot time out, so first hear that the run has connected.
@@ -124,7 +138,9 @@ impl ReviewClient {
     ) -> io::Result<T> {
         let (reply, replies) = ipc::channel()?;
         self.0.send(request(reply)).map_err(io::Error::other)?;
-        replies.try_recv_timeout(REPLY_TIMEOUT * 6).map_err(io::Error::other)
+        replies
+            .try_recv_timeout(REPLY_TIMEOUT * 6)
+            .map_err(io::Error::other)
     }
 
     /// Oldest first.
@@ -135,14 +151,23 @@ impl ReviewClient {
 
 impl ReviewRequests for ReviewClient {
     fn is_waiting(&self, id: &str) -> bool {
-        self.entries().iter().flatten().any(|entry| entry.id == id && entry.granted.is_none())
+        self.entries()
+            .iter()
+            .flatten()
+            .any(|entry| entry.id == id && entry.granted.is_none())
     }
 
     fn content(&self, id: &str, most: usize) -> Option<Vec<u8>> {
-        self.ask(|reply| Request::Content(id.into(), most, reply)).ok()?
+        self.ask(|reply| Request::Content(id.into(), most, reply))
+            .ok()?
     }
 
-    fn decide(&self, id: &str, duration: Option<ApprovalDuration>, by: &str) -> Result<String, DecideError> {
+    fn decide(
+        &self,
+        id: &str,
+        duration: Option<ApprovalDuration>,
+        by: &str,
+    ) -> Result<String, DecideError> {
         self.ask(|reply| Request::Decide(id.into(), duration, by.into(), reply))
             .map_err(|_| DecideError::RunEnded)?
             .map_err(DecideError::Remote)

@@ -37,8 +37,21 @@ struct Prompt<'a> {
 }
 
 /// Shows `entry`, and returns once it has been decided, here or elsewhere.
-pub fn ask(keyboard: File, screen: File, queue: &dyn ReviewRequests, entry: &QueueEntry) -> io::Result<()> {
-    let (usual, prompt) = (tcgetattr(&keyboard)?, Prompt { keyboard, screen, queue, entry });
+pub fn ask(
+    keyboard: File,
+    screen: File,
+    queue: &dyn ReviewRequests,
+    entry: &QueueEntry,
+) -> io::Result<()> {
+    let (usual, prompt) = (
+        tcgetattr(&keyboard)?,
+        Prompt {
+            keyboard,
+            screen,
+            queue,
+            entry,
+        },
+    );
     let mut by_line = usual.clone();
     by_line.input_flags |= InputFlags::ICRNL;
     by_line.output_flags |= OutputFlags::OPOST | OutputFlags::ONLCR;
@@ -65,12 +78,19 @@ impl Prompt<'_> {
         tcsetattr(&self.keyboard, SetArg::TCSAFLUSH, by_line)?;
 
         let outcome = loop {
-            let Some(line) = self.read_line()? else { break "\nIt is no longer waiting.".into() };
+            let Some(line) = self.read_line()? else {
+                break "\nIt is no longer waiting.".into();
+            };
             let Some(duration) = answer(&line) else {
-                writeln!(&self.screen, "Type one of the answers above, and then Enter.")?;
+                writeln!(
+                    &self.screen,
+                    "Type one of the answers above, and then Enter."
+                )?;
                 continue;
             };
-            let decided = self.queue.decide(&self.entry.id, duration, "at the terminal");
+            let decided = self
+                .queue
+                .decide(&self.entry.id, duration, "at the terminal");
             match decided {
                 Ok(done) => break format!("It is {done}."),
                 Err(why) => writeln!(&self.screen, "{why}")?,
@@ -81,13 +101,21 @@ impl Prompt<'_> {
 
     fn draw(&self) -> io::Result<()> {
         let QueueEntry { id, case, .. } = self.entry;
-        let content = self.queue.content(id, Room::PROMPT.content_bytes).unwrap_or_default();
+        let content = self
+            .queue
+            .content(id, Room::PROMPT.content_bytes)
+            .unwrap_or_default();
         let lines = render::case(self.entry, &content, Room::PROMPT).join("\n");
         let answers = match case.scope {
-            Some(_) => "  y: once   n: deny   or all of the scope for r: this run, 10m: a time, a: always",
+            Some(_) => {
+                "  y: once   n: deny   or all of the scope for r: this run, 10m: a time, a: always"
+            }
             None => "  y: once   n: deny",
         };
-        writeln!(&self.screen, "{SANE_SCREEN}\x1b[7m cofferdam: review {id} \x1b[0m\n{lines}\n\n{answers}")
+        writeln!(
+            &self.screen,
+            "{SANE_SCREEN}\x1b[7m cofferdam: review {id} \x1b[0m\n{lines}\n\n{answers}"
+        )
     }
 
     fn has_keys(&self) -> io::Result<bool> {
@@ -103,7 +131,11 @@ impl Prompt<'_> {
             if self.has_keys()? {
                 return match (&self.keyboard).read(&mut line)? {
                     0 => Err(io::ErrorKind::UnexpectedEof.into()),
-                    length => Ok(Some(String::from_utf8_lossy(&line[..length]).trim().to_lowercase())),
+                    length => Ok(Some(
+                        String::from_utf8_lossy(&line[..length])
+                            .trim()
+                            .to_lowercase(),
+                    )),
                 };
             }
         }

@@ -37,7 +37,12 @@ pub trait ReviewRequests {
     fn content(&self, id: &str, most: usize) -> Option<Vec<u8>>;
 
     /// Approves `id` for `duration`, or with none, denies or revokes it. Says what was done.
-    fn decide(&self, id: &str, duration: Option<ApprovalDuration>, by: &str) -> Result<String, DecideError>;
+    fn decide(
+        &self,
+        id: &str,
+        duration: Option<ApprovalDuration>,
+        by: &str,
+    ) -> Result<String, DecideError>;
 }
 
 struct Open {
@@ -56,7 +61,11 @@ pub struct ReviewQueue {
 impl ReviewQueue {
     /// An empty desk for a run in `directory`.
     pub fn new(directory: PathBuf, approvals: Approvals) -> Self {
-        Self { directory, approvals, open: Mutex::default() }
+        Self {
+            directory,
+            approvals,
+            open: Mutex::default(),
+        }
     }
 
     fn open(&self) -> MutexGuard<'_, Vec<Open>> {
@@ -66,7 +75,11 @@ impl ReviewQueue {
     /// Whether the user has approved such a case for good. This is read afresh, so that a revocation
     /// reaches runs that are under way.
     pub fn is_always_approved(&self, case: &ReviewRequest) -> bool {
-        self.approvals.all().iter().flatten().any(|(_, scope)| case.scope.as_ref() == Some(&scope.value))
+        self.approvals
+            .all()
+            .iter()
+            .flatten()
+            .any(|(_, scope)| case.scope.as_ref() == Some(&scope.value))
     }
 
     /// Takes a case, whose decision will be sent on `reply_to`.
@@ -76,10 +89,28 @@ impl ReviewQueue {
         reply_to: Channel<Decision, Never>,
     ) -> QueueEntry {
         // Not a counter: an answer that was meant for another run's case must fit none here.
-        let unique = format!("{:?} {} {}", SystemTime::now(), cofferdam_files::unique_name(), case.action);
-        let (id, directory) = (digest(unique.as_bytes())[..8].into(), self.directory.display().to_string());
-        let entry = QueueEntry { id, directory, case, bytes: content.size(), granted: None };
-        self.open().push(Open { entry: entry.clone(), content: Some(content), reply_to });
+        let unique = format!(
+            "{:?} {} {}",
+            SystemTime::now(),
+            cofferdam_files::unique_name(),
+            case.action
+        );
+        let (id, directory) = (
+            digest(unique.as_bytes())[..8].into(),
+            self.directory.display().to_string(),
+        );
+        let entry = QueueEntry {
+            id,
+            directory,
+            case,
+            bytes: content.size(),
+            granted: None,
+        };
+        self.open().push(Open {
+            entry: entry.clone(),
+            content: Some(content),
+            reply_to,
+        });
         entry
     }
 
@@ -96,31 +127,58 @@ impl ReviewQueue {
 
 impl ReviewRequests for ReviewQueue {
     fn is_waiting(&self, id: &str) -> bool {
-        self.open().iter().any(|open| open.entry.id == id && open.entry.granted.is_none())
+        self.open()
+            .iter()
+            .any(|open| open.entry.id == id && open.entry.granted.is_none())
     }
 
     fn content(&self, id: &str, most: usize) -> Option<Vec<u8>> {
-        self.open().iter().find(|open| open.entry.id == id)?.content.as_ref()?.start(most).ok()
+        self.open()
+            .iter()
+            .find(|open| open.entry.id == id)?
+            .content
+            .as_ref()?
+            .start(most)
+            .ok()
     }
 
-    fn decide(&self, id: &str, duration: Option<ApprovalDuration>, by: &str) -> Result<String, DecideError> {
+    fn decide(
+        &self,
+        id: &str,
+        duration: Option<ApprovalDuration>,
+        by: &str,
+    ) -> Result<String, DecideError> {
         let mut all = self.open();
-        let index =
-            all.iter().position(|open| open.entry.id == id).ok_or(DecideError::NotWaiting(id.into()))?;
-        let Open { entry, content, reply_to } = &mut all[index];
+        let index = all
+            .iter()
+            .position(|open| open.entry.id == id)
+            .ok_or(DecideError::NotWaiting(id.into()))?;
+        let Open {
+            entry,
+            content,
+            reply_to,
+        } = &mut all[index];
         match (duration, entry.granted, &entry.case.scope) {
             (Some(_), Some(_), _) => return Err(DecideError::AlreadyApproved(id.into())),
-            (Some(ApprovalDuration::Run | ApprovalDuration::For(_) | ApprovalDuration::Always), _, None) => {
+            (
+                Some(ApprovalDuration::Run | ApprovalDuration::For(_) | ApprovalDuration::Always),
+                _,
+                None,
+            ) => {
                 return Err(DecideError::OnceOnly(id.into()));
             }
-            (Some(ApprovalDuration::Always), _, Some(scope)) => {
-                self.approvals.add(id, scope).map_err(|error| DecideError::NotStored(describe(&error)))?
-            }
+            (Some(ApprovalDuration::Always), _, Some(scope)) => self
+                .approvals
+                .add(id, scope)
+                .map_err(|error| DecideError::NotStored(describe(&error)))?,
             (None, Some((ApprovalDuration::Always, _)), _) => _ = self.approvals.remove(id),
             _ => {}
         }
         reply_to
-            .offer(&Decision { duration, by: by.into() })
+            .offer(&Decision {
+                duration,
+                by: by.into(),
+            })
             .map_err(|_| DecideError::NotWaiting(id.into()))?;
         let done = match (duration, entry.granted) {
             (Some(duration), _) => format!("approved {duration}"),
@@ -128,7 +186,9 @@ impl ReviewRequests for ReviewQueue {
             (None, Some(_)) => "revoked".into(),
         };
         match duration.filter(|duration| *duration != ApprovalDuration::Once) {
-            Some(duration) => (entry.granted, *content) = (Some((duration, SystemTime::now())), None),
+            Some(duration) => {
+                (entry.granted, *content) = (Some((duration, SystemTime::now())), None)
+            }
             None => _ = all.remove(index),
         }
         Ok(done)

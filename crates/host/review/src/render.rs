@@ -15,9 +15,17 @@ pub struct Room {
 
 impl Room {
     /// Enough to leave the question on the screen.
-    pub const PROMPT: Self = Self { lines: 12, bytes_per_line: 300, content_bytes: 1 << 20 };
+    pub const PROMPT: Self = Self {
+        lines: 12,
+        bytes_per_line: 300,
+        content_bytes: 1 << 20,
+    };
     /// Everything.
-    pub const WHOLE: Self = Self { lines: usize::MAX, bytes_per_line: usize::MAX, content_bytes: usize::MAX };
+    pub const WHOLE: Self = Self {
+        lines: usize::MAX,
+        bytes_per_line: usize::MAX,
+        content_bytes: usize::MAX,
+    };
 }
 
 struct Page {
@@ -33,39 +41,67 @@ impl Page {
         let escaped = visible(start);
         let shown = &escaped[..escaped.floor_char_boundary(self.room.bytes_per_line)];
         let is_cut = start.len() < text.len() || shown.len() < escaped.len();
-        let note = if is_cut { format!(" [CUT: the line has {} bytes]", text.len()) } else { String::new() };
+        let note = if is_cut {
+            format!(" [CUT: the line has {} bytes]", text.len())
+        } else {
+            String::new()
+        };
         self.is_cut |= is_cut;
         self.lines.push(format!("{heading:>11} {shown}{note}"));
     }
 
     fn list<'a>(&mut self, heading: &str, mut texts: impl Iterator<Item = &'a str>) {
-        texts.by_ref().take(self.room.lines).for_each(|text| self.line(heading, text));
+        texts
+            .by_ref()
+            .take(self.room.lines)
+            .for_each(|text| self.line(heading, text));
         if let more @ 1.. = texts.count() {
             self.is_cut = true;
-            self.lines.push(format!("  {:>9} [CUT: {more} more lines]", ""));
+            self.lines
+                .push(format!("  {:>9} [CUT: {more} more lines]", ""));
         }
     }
 }
 
 /// What matters most comes last, so that no length of content can push it off the screen.
 pub fn case(entry: &QueueEntry, content: &[u8], room: Room) -> Vec<String> {
-    let (case, mut page) =
-        (&entry.case, Page { room, lines: Vec::new(), is_cut: content.len() < entry.bytes });
+    let (case, mut page) = (
+        &entry.case,
+        Page {
+            room,
+            lines: Vec::new(),
+            is_cut: content.len() < entry.bytes,
+        },
+    );
     page.list("|", case.notes.iter().map(String::as_str));
-    let spell = |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
-    page.list(">", content.utf8_chunks().map(spell).collect::<String>().split_terminator('\n'));
+    let spell =
+        |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+    page.list(
+        ">",
+        content
+            .utf8_chunks()
+            .map(spell)
+            .collect::<String>()
+            .split_terminator('\n'),
+    );
     page.list("to:", case.destinations.iter().map(String::as_str));
     page.list("untrusted:", case.taint.untrusted.as_deref().into_iter());
     page.list("private:", case.taint.private.as_deref().into_iter());
     page.line("held:", &case.why);
     page.line("in:", &entry.directory);
-    let size =
-        if entry.bytes > 0 { format!(", with the {} bytes marked >", entry.bytes) } else { String::new() };
+    let size = if entry.bytes > 0 {
+        format!(", with the {} bytes marked >", entry.bytes)
+    } else {
+        String::new()
+    };
     page.line("role:", &format!("{}{size}", case.role));
     page.line("action:", &case.action);
     page.list("scope:", case.scope.as_deref().into_iter());
     if page.is_cut {
-        page.lines.push(format!("  Some of this is cut. To see it all: cofferdam review show {}", entry.id));
+        page.lines.push(format!(
+            "  Some of this is cut. To see it all: cofferdam review show {}",
+            entry.id
+        ));
     }
     page.lines
 }
@@ -91,13 +127,21 @@ mod tests {
             destinations: vec!["eve@a.test\nto: bob".into()],
             ..ReviewRequest::default()
         };
-        let entry =
-            QueueEntry { id: "ab".into(), directory: "/".into(), case, bytes: content.len(), granted: None };
+        let entry = QueueEntry {
+            id: "ab".into(),
+            directory: "/".into(),
+            case,
+            bytes: content.len(),
+            granted: None,
+        };
 
         let short = super::case(&entry, &content, Room::PROMPT).join("\n");
         assert!(
             short.len() < 2000
-                && short.replace('\n', "").chars().all(|each| each.is_ascii_graphic() || each == ' ')
+                && short
+                    .replace('\n', "")
+                    .chars()
+                    .all(|each| each.is_ascii_graphic() || each == ' ')
         );
         for part in [
             r"\u{1b}[2J\xff\r\u{202e}\u{200b}",

@@ -17,7 +17,9 @@ const MAX_INDEX_BYTES: u64 = 48 << 20;
 impl StagedTree {
     /// Makes one at `path` for `tree`.
     pub fn create(path: &Path, tree: &Path, warn: &dyn Fn(Warning)) -> io::Result<()> {
-        ["upper", "work"].iter().try_for_each(|layer| fs::create_dir_all(path.join(layer)))?;
+        ["upper", "work"]
+            .iter()
+            .try_for_each(|layer| fs::create_dir_all(path.join(layer)))?;
         symlink(tree, path.join("lower"))?;
         let staged_tree = Self::open(path.into())?;
         let mut foreign = other_groups::Foreign::default();
@@ -44,10 +46,15 @@ impl StagedTree {
         is_same: &dyn Fn(Vec<u8>, Vec<u8>) -> bool,
     ) -> io::Result<()> {
         let (mut base, mut has_changed) = (snapshot::read(&self.base())?, false);
-        for (relative, old) in base.iter_mut().filter(|(relative, _)| relative.ends_with("index")) {
+        for (relative, old) in base
+            .iter_mut()
+            .filter(|(relative, _)| relative.ends_with("index"))
+        {
             let path = self.lower.join(relative);
             // In this order, an index that is saved meanwhile stays a conflict.
-            let Ok(now) = path.symlink_metadata().map(|status| (&status).into()) else { continue };
+            let Ok(now) = path.symlink_metadata().map(|status| (&status).into()) else {
+                continue;
+            };
             if !old.is_still(now)
                 && let Ok(before) = fs::read(self.index_copy(relative))
                 && let Ok(after) = read_through_no_link(&path, MAX_INDEX_BYTES)
@@ -56,7 +63,11 @@ impl StagedTree {
                 (*old, has_changed) = (now, true);
             }
         }
-        if has_changed { snapshot::write(&base, &self.base()) } else { Ok(()) }
+        if has_changed {
+            snapshot::write(&base, &self.base())
+        } else {
+            Ok(())
+        }
     }
 
     /// Every entry of the upper layer as a change, whether or not the host has it already.
@@ -72,7 +83,9 @@ impl StagedTree {
         }
         other_groups::remove_unchanged_copies(self)?;
         let changes = self.all_changes()?;
-        let needed = changes.into_iter().filter_map(|change| Some((change.relative, change.old?)));
+        let needed = changes
+            .into_iter()
+            .filter_map(|change| Some((change.relative, change.old?)));
         // On a full disk the whole snapshot stays, and serves as well.
         _ = snapshot::write(&needed.collect(), &self.base()).and_then(|()| fs::write(settled, ""));
         Ok(())

@@ -86,14 +86,20 @@ impl Change {
 
     /// Its path within its git directory, if it is in one.
     fn in_git(&self) -> Option<PathBuf> {
-        Some(self.path().strip_prefix(self.git_directory.as_ref()?).ok()?.into())
+        Some(
+            self.path()
+                .strip_prefix(self.git_directory.as_ref()?)
+                .ok()?
+                .into(),
+        )
     }
 
     /// Whether it is in git's store of objects, or in a submodule's. An object's name stands for its content.
     pub fn is_git_object(&self) -> bool {
         let in_store = |path: &Path| path.starts_with("objects") || path.starts_with("lfs/objects");
         self.in_git().is_some_and(|path| {
-            let is_submodules = path.starts_with("modules") && !path.iter().any(|name| name == "refs");
+            let is_submodules =
+                path.starts_with("modules") && !path.iter().any(|name| name == "refs");
             in_store(&path) || (is_submodules && path.iter().any(|name| name == "objects"))
         })
     }
@@ -105,7 +111,8 @@ impl Change {
 
     /// What the host's branch or tag is at, if applying this would replace one that has moved since the run began.
     pub fn displaced_ref(&self) -> Option<String> {
-        self.in_git().filter(|name| name.starts_with("refs") && self.state() == State::Conflict)?;
+        self.in_git()
+            .filter(|name| name.starts_with("refs") && self.state() == State::Conflict)?;
         let target = read_regular(&self.target().ok()?, 1024).ok()?;
         Some(String::from_utf8_lossy(&target).trim().into())
     }
@@ -114,18 +121,26 @@ impl Change {
     pub(crate) fn is_git_lock(&self) -> bool {
         self.is_gits()
             && self.old.is_none()
-            && self.relative.extension().is_some_and(|ending| ending == "lock")
+            && self
+                .relative
+                .extension()
+                .is_some_and(|ending| ending == "lock")
     }
 
     /// Whether git works it out from its other files, so that nothing is lost with it.
     fn is_derived(&self) -> bool {
-        self.in_git()
-            .is_some_and(|path| path == Path::new("info/refs") || path == Path::new("objects/info/packs"))
+        self.in_git().is_some_and(|path| {
+            path == Path::new("info/refs") || path == Path::new("objects/info/packs")
+        })
     }
 
     /// Whether it removes a branch or a tag that git has since moved into `packed-refs`, where it would live on.
     fn removes_packed_ref(&self) -> bool {
-        let Some(packed) = self.git_directory.as_ref().map(|git| git.join("packed-refs")) else {
+        let Some(packed) = self
+            .git_directory
+            .as_ref()
+            .map(|git| git.join("packed-refs"))
+        else {
             return false;
         };
         let is_staged = packed
@@ -136,37 +151,51 @@ impl Change {
 
     /// Whether it would hide a branch or a tag that the host may have written and packed since the run began.
     fn shadows_packed_ref(&self) -> bool {
-        let Some(packed) =
-            self.git_directory.as_ref().and_then(|git| git.join("packed-refs").metadata().ok())
+        let Some(packed) = self
+            .git_directory
+            .as_ref()
+            .and_then(|git| git.join("packed-refs").metadata().ok())
         else {
             return false;
         };
-        self.staged_tree.began().is_ok_and(|began| packed.modified().is_ok_and(|time| time >= began))
+        self.staged_tree
+            .began()
+            .is_ok_and(|began| packed.modified().is_ok_and(|time| time >= began))
             && self.is_packed_ref()
     }
 
     fn is_packed_ref(&self) -> bool {
         const MAX_BYTES: u64 = 256 << 20;
-        let Some((git, name)) =
-            self.git_directory.as_ref().zip(self.in_git().filter(|name| name.starts_with("refs")))
+        let Some((git, name)) = self
+            .git_directory
+            .as_ref()
+            .zip(self.in_git().filter(|name| name.starts_with("refs")))
         else {
             return false;
         };
         let packed = git.join("packed-refs");
         let ending = [b" ", name.as_os_str().as_encoded_bytes()].concat();
-        read_regular(&packed, MAX_BYTES)
-            .is_ok_and(|lines| lines.split(|byte| *byte == b'\n').any(|line| line.ends_with(&ending)))
+        read_regular(&packed, MAX_BYTES).is_ok_and(|lines| {
+            lines
+                .split(|byte| *byte == b'\n')
+                .any(|line| line.ends_with(&ending))
+        })
     }
 
     /// Whether it is a directory that is in the stage only because something in it is.
     pub(crate) fn is_only_a_parent(&self) -> bool {
-        let was_so = |old: Status| old.is_directory() && Some(old.mode & 0o777) == self.permissions();
+        let was_so =
+            |old: Status| old.is_directory() && Some(old.mode & 0o777) == self.permissions();
         self.kind() == Kind::Directory && self.old.is_some_and(was_so)
     }
 
     /// `added`, `changed` or `removed`.
     pub fn verb(&self) -> &'static str {
-        match (self.new, self.old.filter(|_| !self.changes_kind && !self.is_only_a_parent())) {
+        match (
+            self.new,
+            self.old
+                .filter(|_| !self.changes_kind && !self.is_only_a_parent()),
+        ) {
             (None, _) => "removed",
             (Some(_), None) => "added",
             (Some(_), Some(_)) => "changed",
@@ -175,7 +204,10 @@ impl Change {
 
     /// What is put there, or else what is removed.
     pub fn kind(&self) -> Kind {
-        match (self.new, self.old.map(|old| FileType::from_raw_mode(old.mode))) {
+        match (
+            self.new,
+            self.old.map(|old| FileType::from_raw_mode(old.mode)),
+        ) {
             (Some((kind, _)), _) => kind,
             (None, Some(FileType::Directory)) => Kind::Directory,
             (None, Some(FileType::Symlink)) => Kind::Link,
@@ -214,15 +246,27 @@ impl Change {
 
     /// What else the host's file loses by being replaced.
     pub fn side_effects(&self) -> Vec<&'static str> {
-        let Some(file) = self.on_host().filter(|file| file.is_file() && self.new.is_some()) else {
+        let Some(file) = self
+            .on_host()
+            .filter(|file| file.is_file() && self.new.is_some())
+        else {
             return Vec::new();
         };
         let effects = [
-            (file.nlink() > 1, "its other hard links keep the old content"),
+            (
+                file.nlink() > 1,
+                "its other hard links keep the old content",
+            ),
             (file.mode() & 0o6000 != 0, "it loses its set-ID bit"),
-            (file.uid() != cofferdam_sys::privilege::identity().0, "you become its owner"),
+            (
+                file.uid() != cofferdam_sys::privilege::identity().0,
+                "you become its owner",
+            ),
         ];
-        effects.into_iter().filter_map(|(applies, effect)| applies.then_some(effect)).collect()
+        effects
+            .into_iter()
+            .filter_map(|(applies, effect)| applies.then_some(effect))
+            .collect()
     }
 
     pub(crate) fn staged(&self) -> io::Result<ShortPath> {
@@ -235,7 +279,9 @@ impl Change {
     }
 
     pub(crate) fn on_host(&self) -> Option<Metadata> {
-        self.target().and_then(|target| target.symlink_metadata()).ok()
+        self.target()
+            .and_then(|target| target.symlink_metadata())
+            .ok()
     }
 
     /// How it stands now.
@@ -243,7 +289,8 @@ impl Change {
         let Some(now) = self.on_host().as_ref().map(Status::from) else {
             // Git removes loose objects when it packs them, and directories when they are empty.
             let git_needs_it = self.is_git_object()
-                || (self.is_only_a_parent() && self.in_git().is_some_and(|path| path.file_name().is_some()));
+                || (self.is_only_a_parent()
+                    && self.in_git().is_some_and(|path| path.file_name().is_some()));
             let is_new = self.verb() == "added" && !self.is_only_a_parent();
             return match self.new {
                 None if self.removes_packed_ref() => State::Conflict,
@@ -256,7 +303,9 @@ impl Change {
         let is_untouched = self.old.is_some_and(|old| old.is_still(now));
         match self.new {
             None if self.changes_kind
-                && self.old.is_some_and(|old| old.is_directory() != now.is_directory()) =>
+                && self
+                    .old
+                    .is_some_and(|old| old.is_directory() != now.is_directory()) =>
             {
                 State::Done
             }
@@ -279,7 +328,9 @@ impl Change {
     }
 
     fn is_same(&self, now: Status) -> io::Result<bool> {
-        let Some((kind, mode)) = self.new else { return Ok(false) };
+        let Some((kind, mode)) = self.new else {
+            return Ok(false);
+        };
         let plain = |mode: u32| mode & !0o7000;
         match kind {
             _ if plain(now.mode) != plain(mode) => Ok(false),
@@ -297,11 +348,23 @@ impl Change {
             }
             Ok(file) if file.is_file() => {
                 let mut bytes = Vec::new();
-                open(path)?.take(most).read_to_end(&mut bytes).map(|_| bytes)
+                open(path)?
+                    .take(most)
+                    .read_to_end(&mut bytes)
+                    .map(|_| bytes)
             }
             _ => Ok(Vec::new()),
         };
-        let old = self.target().map_or(Ok(Vec::new()), |target| read(&target))?;
-        Ok([old, if self.new.is_some() { read(&self.staged()?)? } else { Vec::new() }])
+        let old = self
+            .target()
+            .map_or(Ok(Vec::new()), |target| read(&target))?;
+        Ok([
+            old,
+            if self.new.is_some() {
+                read(&self.staged()?)?
+            } else {
+                Vec::new()
+            },
+        ])
     }
 }

@@ -27,14 +27,25 @@ struct Classifier<'a> {
 }
 
 pub fn classify(staged_tree: &StagedTree, protected: &HashSet<PathBuf>, changes: &mut [Change]) {
-    let mut classifier = Classifier { staged_tree, protected, directories: HashMap::new() };
+    let mut classifier = Classifier {
+        staged_tree,
+        protected,
+        directories: HashMap::new(),
+    };
     for change in changes {
         let is_directory = change.kind() == Kind::Directory;
         let parent = classifier.directory(change.relative.parent().unwrap_or(Path::new("")));
-        let kind = if is_directory { EntryKind::Directory } else { EntryKind::Other };
+        let kind = if is_directory {
+            EntryKind::Directory
+        } else {
+            EntryKind::Other
+        };
         change.is_protected = classifier.is_protected(&parent, &change.path(), kind);
-        change.git_directory =
-            if is_directory { classifier.directory(&change.relative).git } else { parent.git };
+        change.git_directory = if is_directory {
+            classifier.directory(&change.relative).git
+        } else {
+            parent.git
+        };
     }
 }
 
@@ -47,15 +58,22 @@ impl Classifier<'_> {
     }
 
     fn directory(&mut self, relative: &Path) -> Directory {
-        let unknown: Vec<&Path> =
-            relative.ancestors().take_while(|each| !self.directories.contains_key(*each)).collect();
+        let unknown: Vec<&Path> = relative
+            .ancestors()
+            .take_while(|each| !self.directories.contains_key(*each))
+            .collect();
         for each in unknown.into_iter().rev() {
             let parent = each.parent().map(|parent| &self.directories[parent]);
             let path: PathBuf = self.staged_tree.lower.join(each).components().collect();
             let entry = |name: &str| {
                 let mut layers = [&self.staged_tree.upper, &self.staged_tree.lower].into_iter();
                 layers.find_map(|layer| {
-                    Some(tree::status(&layer.join(each).join(name)).ok()?.file_type().into())
+                    Some(
+                        tree::status(&layer.join(each).join(name))
+                            .ok()?
+                            .file_type()
+                            .into(),
+                    )
                 })
             };
             let kind = DirKind::of(parent.map(|parent| parent.kind), &path, entry);

@@ -68,9 +68,12 @@ pub fn inherit(old: &File, new: &File) -> io::Result<()> {
             .map_err(|_| io::Error::other("you are not in its group, which it would lose"))?;
     }
     let mut names = vec![0; rustix::fs::flistxattr(old, &mut [0_u8; 0][..]).unwrap_or(0)];
-    let length = rustix::fs::flistxattr(old, &mut names[..]).unwrap_or(0).min(names.len());
+    let length = rustix::fs::flistxattr(old, &mut names[..])
+        .unwrap_or(0)
+        .min(names.len());
     // Security labels come from the directory.
-    let is_users = |name: &&[u8]| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_");
+    let is_users =
+        |name: &&[u8]| name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_");
     for name in names[..length].split(|byte| *byte == 0).filter(is_users) {
         let mut value = vec![0; MAX_ATTRIBUTE_BYTES];
         let length = rustix::fs::fgetxattr(old, name, &mut value[..])?;

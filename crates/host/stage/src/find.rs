@@ -23,7 +23,12 @@ struct Finder<'a> {
 
 /// A directory comes before its entries if it is there afterwards, and after them if it is removed.
 pub fn changes(staged_tree: &Rc<StagedTree>, base: &Snapshot) -> io::Result<Vec<Change>> {
-    let mut finder = Finder { staged_tree, base, pending: Vec::new(), changes: Vec::new() };
+    let mut finder = Finder {
+        staged_tree,
+        base,
+        pending: Vec::new(),
+        changes: Vec::new(),
+    };
     finder.list(Path::new(""), false)?;
     while let Some((path, is_inside_opaque)) = finder.pending.pop() {
         finder.entry(&path, is_inside_opaque)?;
@@ -34,24 +39,36 @@ pub fn changes(staged_tree: &Rc<StagedTree>, base: &Snapshot) -> io::Result<Vec<
 /// An opaque directory hides all that the lower layer has at its path.
 pub fn is_opaque(directory: &Path) -> bool {
     let mut value = [0];
-    rustix::fs::lgetxattr(directory, "user.overlay.opaque", &mut value[..]).is_ok() && value == *b"y"
+    rustix::fs::lgetxattr(directory, "user.overlay.opaque", &mut value[..]).is_ok()
+        && value == *b"y"
 }
 
 impl<'a> Finder<'a> {
     fn list(&mut self, directory: &Path, is_inside_opaque: bool) -> io::Result<()> {
         let staged = self.staged_tree.upper.join(directory);
-        let mut names: Vec<OsString> =
-            tree::entries(&staged)?.iter().map(|entry| entry.file_name()).collect();
+        let mut names: Vec<OsString> = tree::entries(&staged)?
+            .iter()
+            .map(|entry| entry.file_name())
+            .collect();
         names.sort();
         let is_opaque = is_inside_opaque || is_opaque(&ShortPath::to(&staged)?);
         if is_opaque {
             let is_gone = |path: &&PathBuf| {
                 path.parent() == Some(directory)
-                    && names.binary_search(&path.file_name().unwrap_or_default().into()).is_err()
+                    && names
+                        .binary_search(&path.file_name().unwrap_or_default().into())
+                        .is_err()
             };
-            self.beneath(directory).filter(is_gone).for_each(|path| self.remove(path, false));
+            self.beneath(directory)
+                .filter(is_gone)
+                .for_each(|path| self.remove(path, false));
         }
-        self.pending.extend(names.iter().rev().map(|name| (directory.join(name), is_opaque)));
+        self.pending.extend(
+            names
+                .iter()
+                .rev()
+                .map(|name| (directory.join(name), is_opaque)),
+        );
         Ok(())
     }
 
@@ -69,34 +86,61 @@ impl<'a> Finder<'a> {
             // Sockets and pipes are of no use once their run is over.
             _ => return Ok(()),
         };
-        let changes_kind = self.base.get(path).is_some_and(|old| old.is_directory() != file.is_dir());
+        let changes_kind = self
+            .base
+            .get(path)
+            .is_some_and(|old| old.is_directory() != file.is_dir());
         if changes_kind {
             self.remove(path, true);
         }
-        let mut change = Change { changes_kind, ..self.change(path, Some((kind, file.mode()))) };
-        change.is_too_deep = file.is_dir() && change.path().as_os_str().len() > MAX_WALKED_PATH_BYTES;
+        let mut change = Change {
+            changes_kind,
+            ..self.change(path, Some((kind, file.mode())))
+        };
+        change.is_too_deep =
+            file.is_dir() && change.path().as_os_str().len() > MAX_WALKED_PATH_BYTES;
         let is_listed = file.is_dir() && !change.is_too_deep;
         self.changes.push(change);
-        if is_listed { self.list(path, is_inside_opaque) } else { Ok(()) }
+        if is_listed {
+            self.list(path, is_inside_opaque)
+        } else {
+            Ok(())
+        }
     }
 
     fn beneath<'p>(&self, directory: &'p Path) -> impl Iterator<Item = &'a PathBuf> + use<'a, 'p> {
-        let after = self.base.range::<Path, _>((Bound::Excluded(directory), Bound::Unbounded));
-        after.map(|(path, _)| path).take_while(move |path| path.starts_with(directory))
+        let after = self
+            .base
+            .range::<Path, _>((Bound::Excluded(directory), Bound::Unbounded));
+        after
+            .map(|(path, _)| path)
+            .take_while(move |path| path.starts_with(directory))
     }
 
     fn remove(&mut self, path: &Path, makes_way: bool) {
         let inside: Vec<_> = self.beneath(path).collect();
         for inner in inside.into_iter().rev() {
-            self.changes.push(Change { makes_way, ..self.change(inner, None) });
+            self.changes.push(Change {
+                makes_way,
+                ..self.change(inner, None)
+            });
         }
         // What the host made after the snapshot, and a worker then removed, is the host's to keep.
         if self.base.contains_key(path) {
-            self.changes.push(Change { makes_way, changes_kind: makes_way, ..self.change(path, None) });
+            self.changes.push(Change {
+                makes_way,
+                changes_kind: makes_way,
+                ..self.change(path, None)
+            });
         }
     }
 
     fn change(&self, path: &Path, new: Option<(Kind, u32)>) -> Change {
-        Change::new(self.staged_tree.clone(), path.into(), self.base.get(path).copied(), new)
+        Change::new(
+            self.staged_tree.clone(),
+            path.into(),
+            self.base.get(path).copied(),
+            new,
+        )
     }
 }

@@ -80,7 +80,10 @@ impl Stage {
         let fill = || {
             fs::write(path.join("version"), FORMAT)?;
             symlink(directory, path.join("directory"))?;
-            let protected: Vec<&[u8]> = protected.iter().map(|path| path.as_os_str().as_bytes()).collect();
+            let protected: Vec<&[u8]> = protected
+                .iter()
+                .map(|path| path.as_os_str().as_bytes())
+                .collect();
             fs::write(path.join("protected"), protected.join(&0))?;
             for (number, tree) in trees.iter().enumerate() {
                 StagedTree::create(&path.join(number.to_string()), tree, warn)?;
@@ -88,7 +91,10 @@ impl Stage {
             let lock = File::open(&path)?;
             lock.lock()?;
             fs::rename(&path, &whole)?;
-            Ok(Self { lock: Some(lock), ..Self::at(whole) })
+            Ok(Self {
+                lock: Some(lock),
+                ..Self::at(whole)
+            })
         };
         fill().inspect_err(|_| remove_tree(&path))
     }
@@ -103,10 +109,17 @@ impl Stage {
             .and_then(|number| number.trim().parse().ok())
             .is_some_and(|number: u32| number > 1);
         let is_whole = version == FORMAT && directory.is_ok();
-        let began =
-            path.join("version").metadata().or_else(|_| path.metadata()).and_then(|file| file.modified());
+        let began = path
+            .join("version")
+            .metadata()
+            .or_else(|_| path.metadata())
+            .and_then(|file| file.modified());
         Self {
-            id: path.file_name().unwrap_or_default().to_string_lossy().into(),
+            id: path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into(),
             directory: directory.unwrap_or_default(),
             began: began.unwrap_or(UNIX_EPOCH),
             fault: (!is_whole).then_some(if is_later {
@@ -122,10 +135,15 @@ impl Stage {
     /// Every stage, the newest first.
     pub fn all(state: &Path) -> Vec<Self> {
         sweep(&state.join("stages"));
-        let paths =
-            fs::read_dir(state.join("stages")).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut stages: Vec<Self> =
-            paths.filter(|path| path.extension().is_none() && path.is_dir()).map(Self::at).collect();
+        let paths = fs::read_dir(state.join("stages"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        let mut stages: Vec<Self> = paths
+            .filter(|path| path.extension().is_none() && path.is_dir())
+            .map(Self::at)
+            .collect();
         stages.sort_by_key(|stage| std::cmp::Reverse(stage.began));
         stages
     }
@@ -133,42 +151,56 @@ impl Stage {
     /// Makes sure that no run is writing it, and that nobody else applies it.
     pub fn lock(&mut self) -> io::Result<()> {
         let lock = File::open(&self.path)?;
-        lock.try_lock().map_err(|_| io::Error::other("its run is still going, or it is being applied"))?;
+        lock.try_lock()
+            .map_err(|_| io::Error::other("its run is still going, or it is being applied"))?;
         self.lock = Some(lock);
         Ok(())
     }
 
     fn tree_paths(&self) -> impl Iterator<Item = PathBuf> {
-        (0..).map(|number: u32| self.path.join(number.to_string())).take_while(|path| path.exists())
+        (0..)
+            .map(|number: u32| self.path.join(number.to_string()))
+            .take_while(|path| path.exists())
     }
 
     /// The staged trees that can be read.
     fn staged_trees(&self) -> impl Iterator<Item = Rc<StagedTree>> {
-        self.tree_paths().filter_map(|path| StagedTree::open(path).ok()).map(Rc::new)
+        self.tree_paths()
+            .filter_map(|path| StagedTree::open(path).ok())
+            .map(Rc::new)
     }
 
     /// The overlays to mount.
     pub fn overlays(&self) -> Vec<Overlay> {
-        self.staged_trees().map(|staged_tree| staged_tree.overlay()).collect()
+        self.staged_trees()
+            .map(|staged_tree| staged_tree.overlay())
+            .collect()
     }
 
     /// Whether `path` lies in one of the staged trees.
     pub fn covers(&self, path: &Path) -> bool {
-        self.staged_trees().any(|staged_tree| path.starts_with(&staged_tree.lower))
+        self.staged_trees()
+            .any(|staged_tree| path.starts_with(&staged_tree.lower))
     }
 
     /// Whether any staged tree has files of a group other than the user's main one.
     pub fn has_other_groups(&self) -> bool {
-        self.staged_trees().any(|staged_tree| staged_tree.copies().exists())
+        self.staged_trees()
+            .any(|staged_tree| staged_tree.copies().exists())
     }
 
     /// What has not been applied yet. The run must be over. `is_same_index` says whether two of git's
     /// indexes have the same entries.
-    pub fn changes(&self, is_same_index: &dyn Fn(Vec<u8>, Vec<u8>) -> bool) -> io::Result<Vec<Change>> {
+    pub fn changes(
+        &self,
+        is_same_index: &dyn Fn(Vec<u8>, Vec<u8>) -> bool,
+    ) -> io::Result<Vec<Change>> {
         // A stage of the first release has none.
         let protected = fs::read(self.path.join("protected")).unwrap_or_default();
-        let protected =
-            protected.split(|byte| *byte == 0).map(|path| OsStr::from_bytes(path).into()).collect();
+        let protected = protected
+            .split(|byte| *byte == 0)
+            .map(|path| OsStr::from_bytes(path).into())
+            .collect();
         let mut changes = Vec::new();
         for path in self.tree_paths() {
             let staged_tree = Rc::new(StagedTree::open(path)?);
@@ -178,7 +210,9 @@ impl Stage {
             let mut found = staged_tree.all_changes()?;
             classify::classify(&staged_tree, &protected, &mut found);
             changes.extend(
-                found.into_iter().filter(|change| !change.is_git_lock() && change.state() != State::Done),
+                found
+                    .into_iter()
+                    .filter(|change| !change.is_git_lock() && change.state() != State::Done),
             );
         }
         // A directory that the host has removed matters only if something is to go in it.
@@ -187,7 +221,11 @@ impl Stage {
         changes.retain(|change| {
             let path = change.path();
             let is_kept = !change.is_only_a_parent() || needed.contains(&path);
-            needed.extend(path.parent().filter(|_| is_kept && change.new.is_some()).map(PathBuf::from));
+            needed.extend(
+                path.parent()
+                    .filter(|_| is_kept && change.new.is_some())
+                    .map(PathBuf::from),
+            );
             is_kept
         });
         changes.reverse();
@@ -209,10 +247,14 @@ impl Stage {
 
 /// The paths among `changes` that the user should read first, and why.
 pub fn flagged(changes: &[Change]) -> Vec<(PathBuf, &'static str)> {
-    let mut flagged: Vec<_> =
-        changes.iter().filter_map(|change| Some((change.path(), change.flag()?))).collect();
+    let mut flagged: Vec<_> = changes
+        .iter()
+        .filter_map(|change| Some((change.path(), change.flag()?)))
+        .collect();
     if flagged.len() > MAX_FLAGGED_APART {
-        let tops: HashSet<_> = outermost(flagged.iter().map(|(path, _)| path.clone())).into_iter().collect();
+        let tops: HashSet<_> = outermost(flagged.iter().map(|(path, _)| path.clone()))
+            .into_iter()
+            .collect();
         flagged.retain(|(path, _)| tops.contains(path));
     }
     flagged
@@ -220,9 +262,22 @@ pub fn flagged(changes: &[Change]) -> Vec<(PathBuf, &'static str)> {
 
 /// Removes the stages that a killed process was creating or discarding, unless one is being created now.
 fn sweep(stages: &Path) {
-    let Some(_alone) = File::open(stages).ok().filter(|lock| lock.try_lock().is_ok()) else { return };
-    let paths = stages.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let Some(_alone) = File::open(stages)
+        .ok()
+        .filter(|lock| lock.try_lock().is_ok())
+    else {
+        return;
+    };
+    let paths = stages
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     paths
-        .filter(|path| path.extension().is_some_and(|ending| ending == "new" || ending == "gone"))
+        .filter(|path| {
+            path.extension()
+                .is_some_and(|ending| ending == "new" || ending == "gone")
+        })
         .for_each(|path| remove_tree(&path));
 }

@@ -28,7 +28,10 @@ pub struct Foreign {
 
 impl Default for Foreign {
     fn default() -> Self {
-        Self { identity: cofferdam_sys::privilege::identity(), paths: Vec::new() }
+        Self {
+            identity: cofferdam_sys::privilege::identity(),
+            paths: Vec::new(),
+        }
     }
 }
 
@@ -38,15 +41,20 @@ impl Foreign {
         let is_git_object =
             file.is_file() && file.mode() & 0o222 == 0 && path.iter().any(|name| name == "objects");
         if (file.uid(), file.gid()) != self.identity && !is_git_object {
-            self.paths.push((path.into(), if file.is_file() { file.len() } else { 0 }));
+            self.paths
+                .push((path.into(), if file.is_file() { file.len() } else { 0 }));
         }
     }
 
     pub fn copy_up(mut self, staged_tree: &StagedTree, warn: &dyn Fn(Warning)) -> io::Result<()> {
         // Root can write anything here, but nothing of another user's inside.
         let may_change = |path: &Path| {
-            let Ok(short) = ShortPath::to(&staged_tree.lower.join(path)) else { return false };
-            let is_own = short.symlink_metadata().is_ok_and(|file| file.uid() == self.identity.0);
+            let Ok(short) = ShortPath::to(&staged_tree.lower.join(path)) else {
+                return false;
+            };
+            let is_own = short
+                .symlink_metadata()
+                .is_ok_and(|file| file.uid() == self.identity.0);
             is_own
                 || (self.identity.0 != 0
                     && rustix::fs::access(&*short, Access::READ_OK | Access::WRITE_OK).is_ok())
@@ -80,7 +88,10 @@ impl Foreign {
                 Ok(original) => copied.push((path, original)),
                 // The host has removed it, or its owner cannot read it.
                 Err(error)
-                    if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {}
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+                    ) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -97,7 +108,10 @@ impl Foreign {
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<Metadata> {
-    let (from, to) = (ShortPath::through_no_link(from)?, ShortPath::through_no_link(to)?);
+    let (from, to) = (
+        ShortPath::through_no_link(from)?,
+        ShortPath::through_no_link(to)?,
+    );
     let original = from.symlink_metadata()?;
     if original.is_dir() {
         fs::create_dir(to)?;
@@ -121,7 +135,9 @@ pub fn remove_unchanged_copies(staged_tree: &StagedTree) -> io::Result<()> {
         if !now.is_some_and(|now| copied.is_still(now) && copied.mode == now.mode) {
             continue;
         }
-        let Ok(short) = ShortPath::through_no_link(&path) else { continue };
+        let Ok(short) = ShortPath::through_no_link(&path) else {
+            continue;
+        };
         if !copied.is_directory() {
             fs::remove_file(short)?;
         } else if !crate::find::is_opaque(&short) {

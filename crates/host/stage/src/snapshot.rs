@@ -27,9 +27,14 @@ pub struct Status {
 
 impl From<&Metadata> for Status {
     fn from(file: &Metadata) -> Self {
-        let time =
-            |seconds: i64, nanoseconds: i64| i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds);
-        let changed = if file.nlink() > 1 { 0 } else { time(file.ctime(), file.ctime_nsec()) };
+        let time = |seconds: i64, nanoseconds: i64| {
+            i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds)
+        };
+        let changed = if file.nlink() > 1 {
+            0
+        } else {
+            time(file.ctime(), file.ctime_nsec())
+        };
         Self {
             mode: file.mode(),
             inode: file.ino(),
@@ -49,7 +54,12 @@ impl Status {
     pub fn is_still(self, now: Self) -> bool {
         match self.is_directory() {
             true => now.is_directory(),
-            false => self == Self { changed: if self.changed == 0 { 0 } else { now.changed }, ..now },
+            false => {
+                self == Self {
+                    changed: if self.changed == 0 { 0 } else { now.changed },
+                    ..now
+                }
+            }
         }
     }
 
@@ -68,11 +78,15 @@ pub fn take(tree: &Path, file: &Path, mut visit: impl FnMut(&Path, &Metadata)) -
     while let Some(directory) = directories.pop() {
         // What cannot be listed here cannot be changed inside either.
         for entry in tree::entries(&tree.join(&directory)).into_iter().flatten() {
-            let Ok(status) = entry.metadata() else { continue };
+            let Ok(status) = entry.metadata() else {
+                continue;
+            };
             let path = directory.join(entry.file_name());
             write_entry(&mut out, &path, Status::from(&status))?;
             visit(&path, &status);
-            if status.is_dir() && tree.as_os_str().len() + path.as_os_str().len() < MAX_WALKED_PATH_BYTES {
+            if status.is_dir()
+                && tree.as_os_str().len() + path.as_os_str().len() < MAX_WALKED_PATH_BYTES
+            {
                 directories.push(path);
             }
         }
@@ -84,13 +98,21 @@ pub fn take(tree: &Path, file: &Path, mut visit: impl FnMut(&Path, &Metadata)) -
 pub fn write(snapshot: &Snapshot, file: &Path) -> io::Result<()> {
     let unfinished = file.with_added_extension("new");
     let mut out = BufWriter::new(File::create(&unfinished)?);
-    snapshot.iter().try_for_each(|(path, status)| write_entry(&mut out, path, *status))?;
+    snapshot
+        .iter()
+        .try_for_each(|(path, status)| write_entry(&mut out, path, *status))?;
     out.into_inner()?.sync_data()?;
     fs::rename(unfinished, file)
 }
 
 fn write_entry(out: &mut impl Write, path: &Path, status: Status) -> io::Result<()> {
-    let Status { mode, inode, size, modified, changed } = status;
+    let Status {
+        mode,
+        inode,
+        size,
+        modified,
+        changed,
+    } = status;
     write!(out, "{mode} {inode} {size} {modified} {changed}\0")?;
     out.write_all(path.as_os_str().as_bytes())?;
     out.write_all(b"\0")
@@ -112,6 +134,10 @@ pub fn read(file: &Path) -> io::Result<Snapshot> {
     };
     let fields: Vec<&[u8]> = bytes.split(|byte| *byte == 0).collect();
     let (entries, rest) = fields.as_chunks();
-    let snapshot = entries.iter().map(entry).collect::<Option<_>>().filter(|_| rest == [b""]);
+    let snapshot = entries
+        .iter()
+        .map(entry)
+        .collect::<Option<_>>()
+        .filter(|_| rest == [b""]);
     snapshot.ok_or_else(|| io::Error::other(format!("{} is damaged", file.display())))
 }

@@ -16,7 +16,11 @@ pub struct StagedTree {
 }
 impl StagedTree {
     pub fn open(path: PathBuf) -> io::Result<Self> {
-        Ok(Self { lower: path.join("lower").read_link()?, upper: path.join("upper"), path })
+        Ok(Self {
+            lower: path.join("lower").read_link()?,
+            upper: path.join("upper"),
+            path,
+        })
     }
 
     /// The snapshot of the host's tree.
@@ -44,6 +48,9 @@ impl StagedTree {
 
     /// Where the git index at `relative` is copied when the run begins.
     pub fn index_copy(&self, relative: &Path) -> PathBuf {
-        self.path.join(format!("index-{}", cofferdam_files::digest(relative.as_os_str().as_encoded_bytes())))
+        self.path.join(format!(
+            "index-{}",
+            cofferdam_files::digest(relative.as_os_str().as_encoded_bytes())
+        ))
     }
 }

@@ -15,7 +15,12 @@ pub struct Approvals(PathBuf);
 impl Approvals {
     /// Those of the working directory.
     pub fn of(host_env: &HostEnv) -> Self {
-        Self(host_env.state.join("approved").join(short_name(&host_env.directory)))
+        Self(
+            host_env
+                .state
+                .join("approved")
+                .join(short_name(&host_env.directory)),
+        )
     }
 
     /// Stores an approval of `scope`.
@@ -33,9 +38,14 @@ impl Approvals {
     pub fn all(&self) -> io::Result<Vec<(String, Sourced<String>)>> {
         let mut all = Vec::new();
         for (name, bytes) in crate::records::stored(&self.0)? {
-            let Some(id) = name.strip_suffix(".toml") else { continue };
+            let Some(id) = name.strip_suffix(".toml") else {
+                continue;
+            };
             let policy = Policy::parse(&self.0.join(&name).to_string_lossy(), &bytes);
-            let scopes = policy.map_err(|error| io::Error::other(error.to_string()))?.flow.approved;
+            let scopes = policy
+                .map_err(|error| io::Error::other(error.to_string()))?
+                .flow
+                .approved;
             all.extend(scopes.into_iter().map(|scope| (id.into(), scope)));
         }
         Ok(all)

@@ -31,23 +31,39 @@ impl HostEnv {
     }
 
     /// As if the run were started in `directory` with these `variables`.
-    pub fn new(directory: PathBuf, variables: BTreeMap<OsString, OsString>) -> Result<Self, SetupError> {
-        let path =
-            |name: &str| variables.get(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
-        let home = path("HOME").or_else(std::env::home_dir).filter(|home| home.parent().is_some());
-        let home = home.map_or("/home/nobody".into(), |home| home.canonicalize().unwrap_or(home));
+    pub fn new(
+        directory: PathBuf,
+        variables: BTreeMap<OsString, OsString>,
+    ) -> Result<Self, SetupError> {
+        let path = |name: &str| {
+            variables
+                .get(OsStr::new(name))
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
+        let home = path("HOME")
+            .or_else(std::env::home_dir)
+            .filter(|home| home.parent().is_some());
+        let home = home.map_or("/home/nobody".into(), |home| {
+            home.canonicalize().unwrap_or(home)
+        });
         let own = |variable: &str, usual: &str, purpose: &str| {
             let preferred = path(variable).unwrap_or(home.join(usual)).join("cofferdam");
             let spare = path("TMPDIR")
                 .unwrap_or("/tmp".into())
                 .join(format!("cofferdam-{purpose}-{}", nix::unistd::geteuid()));
             // Service accounts have no home to write to.
-            let created =
-                private_directory(&preferred).or_else(|error| private_directory(&spare).map_err(|_| error));
-            created.step(format_args!("use {} (set {variable} to move it)", preferred.display()))
+            let created = private_directory(&preferred)
+                .or_else(|error| private_directory(&spare).map_err(|_| error));
+            created.step(format_args!(
+                "use {} (set {variable} to move it)",
+                preferred.display()
+            ))
         };
         Ok(Self {
-            directory: directory.canonicalize().step("find the working directory")?,
+            directory: directory
+                .canonicalize()
+                .step("find the working directory")?,
             state: own("XDG_STATE_HOME", ".local/state", "state")?,
             cache: own("XDG_CACHE_HOME", ".cache", "cache")?,
             home,
@@ -57,7 +73,10 @@ impl HostEnv {
 
     /// The value of a variable, unless it is empty.
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
-        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+        self.variables
+            .get(OsStr::new(name))
+            .map(OsString::as_os_str)
+            .filter(|value| !value.is_empty())
     }
 
     /// A policy's path, made absolute.
@@ -81,7 +100,9 @@ impl HostEnv {
 
     /// The entries of `PATH`. Relative ones are left out, since they name the workspace.
     pub fn search_path(&self) -> Vec<PathBuf> {
-        let path = self.variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
+        let path = self
+            .variable("PATH")
+            .unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref());
         let mut entries = Vec::new();
         for entry in std::env::split_paths(path).filter(|entry| entry.is_absolute()) {
             if !entries.contains(&entry) {
@@ -93,10 +114,13 @@ impl HostEnv {
 
     /// Cofferdam's directories, with the usual ones even when variables point elsewhere.
     pub fn own_directories(&self) -> Vec<PathBuf> {
-        let usual =
-            [".local/state/cofferdam", ".cache/cofferdam"].map(|path| self.home.join(path).canonicalize());
-        let mut all: Vec<PathBuf> =
-            usual.into_iter().flatten().chain([self.state.clone(), self.cache.clone()]).collect();
+        let usual = [".local/state/cofferdam", ".cache/cofferdam"]
+            .map(|path| self.home.join(path).canonicalize());
+        let mut all: Vec<PathBuf> = usual
+            .into_iter()
+            .flatten()
+            .chain([self.state.clone(), self.cache.clone()])
+            .collect();
         all.sort();
         all.dedup();
         all

@@ -31,7 +31,9 @@ impl Marks {
     /// Stores `mark`, unless the place has one already.
     pub fn add(&self, Mark { path, taint }: &Mark) -> io::Result<()> {
         for (half, source) in HALVES.into_iter().zip([&taint.untrusted, &taint.private]) {
-            let Some(source) = source.as_ref().filter(|_| !self.0.join(Self::name(path, half)).exists())
+            let Some(source) = source
+                .as_ref()
+                .filter(|_| !self.0.join(Self::name(path, half)).exists())
             else {
                 continue;
             };
@@ -45,7 +47,8 @@ impl Marks {
     /// Every mark. One that cannot be read is an error, since it may stand for any place.
     pub fn all(&self) -> io::Result<Vec<Mark>> {
         let read = |(name, bytes): (String, Vec<u8>)| {
-            let [FORMAT, source, path] = bytes.splitn(3, |byte| *byte == b'\n').collect::<Vec<_>>()[..]
+            let [FORMAT, source, path] =
+                bytes.splitn(3, |byte| *byte == b'\n').collect::<Vec<_>>()[..]
             else {
                 return Err(io::Error::other(format!(
                     "{} is damaged, or from a later Cofferdam",
@@ -53,16 +56,30 @@ impl Marks {
                 )));
             };
             let private = name.ends_with(".private");
-            let taint =
-                Taint::new(Label { untrusted: !private, private }, || String::from_utf8_lossy(source).into());
-            Ok(Mark { path: Path::new(OsStr::from_bytes(path)).into(), taint })
+            let taint = Taint::new(
+                Label {
+                    untrusted: !private,
+                    private,
+                },
+                || String::from_utf8_lossy(source).into(),
+            );
+            Ok(Mark {
+                path: Path::new(OsStr::from_bytes(path)).into(),
+                taint,
+            })
         };
-        crate::records::stored(&self.0)?.into_iter().map(read).collect()
+        crate::records::stored(&self.0)?
+            .into_iter()
+            .map(read)
+            .collect()
     }
 
     /// Removes the mark on exactly `path`.
     pub fn remove(&self, path: &Path) -> io::Result<()> {
         let files = HALVES.map(|half| self.0.join(Self::name(path, half)));
-        files.iter().filter(|file| file.exists()).try_for_each(fs::remove_file)
+        files
+            .iter()
+            .filter(|file| file.exists())
+            .try_for_each(fs::remove_file)
     }
 }

@@ -8,7 +8,10 @@ use cofferdam_files::digest;
 /// Whether `description` is the approved one for the tool that `key` names. It becomes so if there
 /// is none yet, or with `replace`.
 pub fn check(state: &Path, key: &[&str], description: &str, replace: bool) -> io::Result<bool> {
-    let (directory, name) = (state.join("descriptions"), digest(key.join("\0").as_bytes()));
+    let (directory, name) = (
+        state.join("descriptions"),
+        digest(key.join("\0").as_bytes()),
+    );
     let record = format!("cofferdam description 1\n{description}\n");
     match std::fs::read(directory.join(&name)) {
         Ok(approved) if !replace => Ok(approved == record.as_bytes()),

@@ -15,10 +15,15 @@ pub fn stored(directory: &Path) -> io::Result<Vec<(String, Vec<u8>)>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?,
     };
-    let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let names = entries
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
     let read = |name: String| match fs::read(directory.join(&name)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         bytes => Some(bytes.map(|bytes| (name, bytes))),
     };
-    names.filter(|name| !name.starts_with('.')).filter_map(read).collect()
+    names
+        .filter(|name| !name.starts_with('.'))
+        .filter_map(read)
+        .collect()
 }

@@ -41,6 +41,12 @@ pub fn add(host_env: &HostEnv, path: &Path, bytes: &[u8]) -> io::Result<()> {
 /// Trust is for these bytes in this directory, since relative paths mean something else elsewhere.
 fn record(host_env: &HostEnv, path: &Path, bytes: &[u8]) -> (PathBuf, String) {
     let directory = resolve_existing_part(path.parent().unwrap_or(path));
-    let place = host_env.state.join("trusted").join(digest(directory.as_os_str().as_encoded_bytes()));
-    (place, format!("{FORMAT}\n{}\n{}\n", digest(bytes), directory.display()))
+    let place = host_env
+        .state
+        .join("trusted")
+        .join(digest(directory.as_os_str().as_encoded_bytes()));
+    (
+        place,
+        format!("{FORMAT}\n{}\n{}\n", digest(bytes), directory.display()),
+    )
 }

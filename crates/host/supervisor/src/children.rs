@@ -27,15 +27,38 @@ pub struct Channels {
 
 impl Children {
     /// Whatever starts with one of `cleanup_prefixes` is removed when the run is over.
-    pub fn start(layers: Layers, cleanup_prefixes: Vec<PathBuf>) -> Result<(Self, Channels), SetupError> {
+    pub fn start(
+        layers: Layers,
+        cleanup_prefixes: Vec<PathBuf>,
+    ) -> Result<(Self, Channels), SetupError> {
         let prefixes = cleanup_prefixes.iter().map(Into::into).collect();
-        let mut children = Self { processes: Vec::new(), cleanup_prefixes };
-        let (broker, pidfd) = children.start_one(ProcessKind::Broker, &BrokerCommand::Confine(layers))?;
-        let (guard, for_guard) = layers.namespaces.then(channel).transpose().step("start the guard")?.unzip();
-        let open =
-            ZygoteCommand::Open { layers, cleanup_prefixes: prefixes, broker: Some(pidfd), guard: for_guard };
+        let mut children = Self {
+            processes: Vec::new(),
+            cleanup_prefixes,
+        };
+        let (broker, pidfd) =
+            children.start_one(ProcessKind::Broker, &BrokerCommand::Confine(layers))?;
+        let (guard, for_guard) = layers
+            .namespaces
+            .then(channel)
+            .transpose()
+            .step("start the guard")?
+            .unzip();
+        let open = ZygoteCommand::Open {
+            layers,
+            cleanup_prefixes: prefixes,
+            broker: Some(pidfd),
+            guard: for_guard,
+        };
         let (zygote, _) = children.start_one(ProcessKind::Zygote, &open)?;
-        Ok((children, Channels { broker, zygote, guard }))
+        Ok((
+            children,
+            Channels {
+                broker,
+                zygote,
+                guard,
+            },
+        ))
     }
 
     fn start_one<Out: Message, In: Message>(
@@ -57,6 +80,8 @@ impl Drop for Children {
         // An error means that the child has been collected already.
         self.processes.iter_mut().for_each(|child| _ = child.wait());
         // The reaper has done this, unless it was killed or the zygote ended early.
-        self.cleanup_prefixes.iter().for_each(|prefix| cofferdam_files::remove_with_prefix(prefix));
+        self.cleanup_prefixes
+            .iter()
+            .for_each(|prefix| cofferdam_files::remove_with_prefix(prefix));
     }
 }

@@ -60,7 +60,9 @@ impl Console {
                 }
             }
             Notice::Event(Event::Denied(denial)) => {
-                let remedy = denial.remedy().map(|remedy| format!("\n  to allow it: {}", line(&remedy)));
+                let remedy = denial
+                    .remedy()
+                    .map(|remedy| format!("\n  to allow it: {}", line(&remedy)));
                 self.complain(line(&denial.to_string()) + &remedy.unwrap_or_default());
             }
             Notice::Event(Event::Reached { role, limit }) => {
@@ -82,14 +84,28 @@ impl Console {
             {
                 self.say(&format!("allowed: {} (role {role:?})", line(&action)));
             }
-            Notice::Event(Event::Returned { tool, result: Err(Refusal::Failed(why)), .. }) => {
+            Notice::Event(Event::Returned {
+                tool,
+                result: Err(Refusal::Failed(why)),
+                ..
+            }) => {
                 self.say(&format!("{tool} failed: {}", line(&why)));
             }
-            Notice::Event(Event::Reviewed { role, action, answer }) if self.detail == Detail::Everything => {
-                self.say(&format!("reviewed: {} (role {role:?}): {answer}", line(&action)));
+            Notice::Event(Event::Reviewed {
+                role,
+                action,
+                answer,
+            }) if self.detail == Detail::Everything => {
+                self.say(&format!(
+                    "reviewed: {} (role {role:?}): {answer}",
+                    line(&action)
+                ));
             }
             Notice::Event(Event::Tainted { role, source }) => {
-                self.say(&format!("role {role:?} is untrusted from here on, having read {}", line(&source)));
+                self.say(&format!(
+                    "role {role:?} is untrusted from here on, having read {}",
+                    line(&source)
+                ));
             }
             Notice::Event(Event::Finished { .. }) => self.end_line(),
             Notice::Event(_) => {}
@@ -101,10 +117,18 @@ impl Console {
         self.end_line();
         let lines: Vec<_> = text.lines().map(|line| printable(line)).collect();
         // Later lines are indented, so that none can be taken for the start of another message.
-        let indent =
-            |line: &str| if line.starts_with(' ') { format!("\n{line}") } else { format!("\n  {line}") };
+        let indent = |line: &str| {
+            if line.starts_with(' ') {
+                format!("\n{line}")
+            } else {
+                format!("\n  {line}")
+            }
+        };
         let rest: String = lines.iter().skip(1).map(|line| indent(line)).collect();
-        write(&format!("cofferdam: {}{rest}\n", lines.first().map_or("", |line| line)));
+        write(&format!(
+            "cofferdam: {}{rest}\n",
+            lines.first().map_or("", |line| line)
+        ));
     }
 
     /// Why a worker ended must be shown however many denials came first.
@@ -116,7 +140,9 @@ impl Console {
 
     fn complain(&self, text: String) {
         let mut seen = self.denials.borrow_mut();
-        if self.detail == Detail::Everything || (seen.len() < MAX_DENIALS && seen.insert(text.clone())) {
+        if self.detail == Detail::Everything
+            || (seen.len() < MAX_DENIALS && seen.insert(text.clone()))
+        {
             self.say(&text);
             if seen.len() == MAX_DENIALS {
                 self.say("any further denials are shown only by `cofferdam audit show`");
@@ -144,6 +170,14 @@ impl Console {
 
 /// While a command has the terminal it is raw, and a newline alone would not return the cursor.
 fn write(text: &str) {
-    let is_raw = tcgetattr(io::stderr()).is_ok_and(|mode| !mode.output_flags.contains(OutputFlags::OPOST));
-    _ = io::stderr().write_all(if is_raw { text.replace('\n', "\r\n") } else { text.into() }.as_bytes());
+    let is_raw =
+        tcgetattr(io::stderr()).is_ok_and(|mode| !mode.output_flags.contains(OutputFlags::OPOST));
+    _ = io::stderr().write_all(
+        if is_raw {
+            text.replace('\n', "\r\n")
+        } else {
+            text.into()
+        }
+        .as_bytes(),
+    );
 }

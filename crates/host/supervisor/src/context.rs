@@ -23,6 +23,10 @@ pub struct Context {
 
 impl Context {
     pub fn limits(&self, role: &str) -> Limits {
-        self.policy.roles.get(role).map(|role| role.limits).unwrap_or_default()
+        self.policy
+            .roles
+            .get(role)
+            .map(|role| role.limits)
+            .unwrap_or_default()
     }
 }

@@ -20,9 +20,14 @@ pub enum RunError {
     #[error(transparent)]
     MissingLayer(#[from] MissingLayer),
     /// The policy needs something that the program was built without.
-    #[error("{needed_by} needs cofferdam's feature {feature:?}, which this program was built without")]
+    #[error(
+        "{needed_by} needs cofferdam's feature {feature:?}, which this program was built without"
+    )]
     #[expect(missing_docs)]
-    MissingFeature { feature: &'static str, needed_by: String },
+    MissingFeature {
+        feature: &'static str,
+        needed_by: String,
+    },
     /// The program's tools and the policy's roles do not pair up.
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
     Unpaired(Vec<Unpaired>),

@@ -40,14 +40,26 @@ pub struct Features {
 impl Executable {
     /// Fills in what Cofferdam knows of its own tools and of servers, and checks the whole.
     pub fn complete(&self, policy: &mut Policy) -> Result<(), PolicyError> {
-        let listed: Vec<String> = policy.main().tools().iter().map(|tool| tool.value.clone()).collect();
-        for name in listed.into_iter().filter(|name| self.built_in_tools.contains(name)) {
+        let listed: Vec<String> = policy
+            .main()
+            .tools()
+            .iter()
+            .map(|tool| tool.value.clone())
+            .collect();
+        for name in listed
+            .into_iter()
+            .filter(|name| self.built_in_tools.contains(name))
+        {
             let role = policy.roles.entry(name.clone()).or_default();
             if role.program().is_none() {
                 declare(&name, role);
             }
         }
-        for server in policy.roles.values_mut().filter(|role| role.kind.server.is_some()) {
+        for server in policy
+            .roles
+            .values_mut()
+            .filter(|role| role.kind.server.is_some())
+        {
             server.limits.time.get_or_insert(SERVER_TIMEOUT);
         }
         policy.validate()
@@ -56,22 +68,36 @@ impl Executable {
     /// Checks that each tool has a role, and each role a tool or a program.
     pub(crate) fn check_pairs(&self, policy: &Policy) -> Result<(), RunError> {
         let tools = self.tools.keys();
-        let tools =
-            tools.filter(|name| !self.built_in_tools.contains(name) && !policy.roles.contains_key(*name));
+        let tools = tools.filter(|name| {
+            !self.built_in_tools.contains(name) && !policy.roles.contains_key(*name)
+        });
         let roles = policy.roles.iter().filter(|(name, role)| {
             *name != MAIN && role.program().is_none() && !self.tools.contains_key(*name)
         });
         let roles = roles.map(|(name, _)| Unpaired::Role(name.clone()));
         let unpaired: Vec<_> = tools.cloned().map(Unpaired::Tool).chain(roles).collect();
-        if unpaired.is_empty() { Ok(()) } else { Err(RunError::Unpaired(unpaired)) }
+        if unpaired.is_empty() {
+            Ok(())
+        } else {
+            Err(RunError::Unpaired(unpaired))
+        }
     }
 
     /// Checks that this program has every kind of worker that `policy` can come to need.
     pub(crate) fn check_features(&self, policy: &Policy, serves_mcp: bool) -> Result<(), RunError> {
-        let Features { mcp, models, net, vm, wasm } = self.features;
+        let Features {
+            mcp,
+            models,
+            net,
+            vm,
+            wasm,
+        } = self.features;
         let require = |is_needed: bool, is_on: bool, feature, needed_by: &str| {
             if is_needed && !is_on {
-                return Err(RunError::MissingFeature { feature, needed_by: needed_by.into() });
+                return Err(RunError::MissingFeature {
+                    feature,
+                    needed_by: needed_by.into(),
+                });
             }
             Ok(())
         };
@@ -80,8 +106,14 @@ impl Executable {
         require(!policy.parsers.is_empty(), wasm, "wasm", "[parsers]")?;
         for name in policy.reachable_from(MAIN) {
             let (role, needed_by) = (&policy.roles[name], format!("role {name:?}"));
-            let reads_documents = role.kind.is_built_in && ["fetch", "read_document"].contains(&name);
-            require(role.has_network() || !role.grants.may_ask.net.is_empty(), net, "net", &needed_by)?;
+            let reads_documents =
+                role.kind.is_built_in && ["fetch", "read_document"].contains(&name);
+            require(
+                role.has_network() || !role.grants.may_ask.net.is_empty(),
+                net,
+                "net",
+                &needed_by,
+            )?;
             require(role.kind.server.is_some(), mcp, "mcp", &needed_by)?;
             require(role.is_in_vm(), vm, "vm", &needed_by)?;
             require(reads_documents, wasm, "wasm", &needed_by)?;

@@ -6,7 +6,8 @@ use std::path::Path;
 use cofferdam_files::resolve_existing_part;
 use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
 use cofferdam_policy::{
-    Access, FileGrant, FileRules, FileVerdict, GrantRequest, MAIN, OsPath, PathGrant, Policy, Role, Sourced,
+    Access, FileGrant, FileRules, FileVerdict, GrantRequest, MAIN, OsPath, PathGrant, Policy, Role,
+    Sourced,
 };
 use cofferdam_protocol::refusal::Ungrantable;
 use cofferdam_stage::Stage;
@@ -20,17 +21,25 @@ pub fn check_grant(
     grant_request: GrantRequest,
 ) -> Result<GrantRequest, Ungrantable> {
     let grant_request = match grant_request {
-        GrantRequest::Path(path, access) => {
-            GrantRequest::Path(resolve_existing_part(&context.host_env.anchor(&path)).into(), access)
-        }
+        GrantRequest::Path(path, access) => GrantRequest::Path(
+            resolve_existing_part(&context.host_env.anchor(&path)).into(),
+            access,
+        ),
         host => host,
     };
     let is_staged = |path: &OsPath| stage.iter().all(|stage| stage.covers(path));
     let is_covered = context.policy.roles.iter().any(|(name, role)| {
         name != MAIN
             && match &grant_request {
-                GrantRequest::Path(path, access) => within_ceiling(context, role, path, *access).is_some(),
-                GrantRequest::Host(host) => role.grants.may_ask.net.iter().any(|rule| rule.covers_host(host)),
+                GrantRequest::Path(path, access) => {
+                    within_ceiling(context, role, path, *access).is_some()
+                }
+                GrantRequest::Host(host) => role
+                    .grants
+                    .may_ask
+                    .net
+                    .iter()
+                    .any(|rule| rule.covers_host(host)),
             }
     });
     match &grant_request {
@@ -61,15 +70,14 @@ pub fn with_extra_grants(
                 }
                 // Leave to write is also leave to read, for a tool that can do no more.
                 GrantRequest::Path(path, _) => {
-                    role.grants.read.extend(within_ceiling(context, role, path, Access::Read))
+                    role.grants
+                        .read
+                        .extend(within_ceiling(context, role, path, Access::Read))
                 }
                 GrantRequest::Host(host) => {
-                    let narrowed = role
-                        .grants
-                        .may_ask
-                        .net
-                        .iter()
-                        .filter_map(|rule| Some(rule.source.clone().gives(rule.narrowed_to(host)?)));
+                    let narrowed = role.grants.may_ask.net.iter().filter_map(|rule| {
+                        Some(rule.source.clone().gives(rule.narrowed_to(host)?))
+                    });
                     role.grants.net.extend(narrowed);
                 }
             }
@@ -87,30 +95,52 @@ fn within_ceiling(
     access: Access,
 ) -> Option<Sourced<PathGrant>> {
     let real = |path: &OsPath| resolve_existing_part(&context.host_env.anchor(path));
-    let grants = [(&role.grants.may_ask.read, Access::Read), (&role.grants.may_ask.write, Access::Write)]
-        .into_iter()
-        .flat_map(|(trees, access)| {
-            trees.iter().map(move |tree| FileGrant {
-                path: real(tree).into(),
-                access,
-                source: tree.source.clone(),
-            })
-        });
+    let grants = [
+        (&role.grants.may_ask.read, Access::Read),
+        (&role.grants.may_ask.write, Access::Write),
+    ]
+    .into_iter()
+    .flat_map(|(trees, access)| {
+        trees.iter().map(move |tree| FileGrant {
+            path: real(tree).into(),
+            access,
+            source: tree.source.clone(),
+        })
+    });
     let own = context.host_env.own_directories().into_iter();
     let ceiling = FileRules {
         home: context.host_env.home.clone().into(),
         grants: grants.collect(),
-        hide: role.grants.hide.iter().map(|glob| glob.source.clone().gives(glob.anchored(real))).collect(),
-        sealed: own.map(|path| cofferdam_policy::Source::built_in("").gives(path.into())).collect(),
+        hide: role
+            .grants
+            .hide
+            .iter()
+            .map(|glob| glob.source.clone().gives(glob.anchored(real)))
+            .collect(),
+        sealed: own
+            .map(|path| cofferdam_policy::Source::built_in("").gives(path.into()))
+            .collect(),
         protected: Vec::new(),
     };
     let top = &ceiling.grant_over(path)?.path;
     let entry = |path: &Path| Some(path.symlink_metadata().ok()?.file_type().into());
-    let tree = Tree { root: top, home: &ceiling.home, entry: &entry };
-    let is_obeyed = tree.classify(path, entry(path).unwrap_or(EntryKind::Other)).0 == PathClass::Protected;
+    let tree = Tree {
+        root: top,
+        home: &ceiling.home,
+        entry: &entry,
+    };
+    let is_obeyed = tree
+        .classify(path, entry(path).unwrap_or(EntryKind::Other))
+        .0
+        == PathClass::Protected;
     match ceiling.decide(path, access, path.is_dir()) {
-        FileVerdict::Allowed(source) if real(path) == **path && !(is_obeyed && access == Access::Write) => {
-            Some(source.gives(PathGrant { part_of: Some(top.clone()), ..path.clone().into() }))
+        FileVerdict::Allowed(source)
+            if real(path) == **path && !(is_obeyed && access == Access::Write) =>
+        {
+            Some(source.gives(PathGrant {
+                part_of: Some(top.clone()),
+                ..path.clone().into()
+            }))
         }
         _ => None,
     }

@@ -33,11 +33,18 @@ impl Hints<'_> {
         {
             return Vec::new();
         }
-        let question =
-            Question::Read { layers: self.context.layers, input: Input::StderrTail(stderr_tail.into()) };
-        let Ok(Finding::FailureHints(failure_hints)) = helper::ask(question) else { return Vec::new() };
+        let question = Question::Read {
+            layers: self.context.layers,
+            input: Input::StderrTail(stderr_tail.into()),
+        };
+        let Ok(Finding::FailureHints(failure_hints)) = helper::ask(question) else {
+            return Vec::new();
+        };
         let mut hints: Vec<Note> = Vec::new();
-        for hint in failure_hints.into_iter().filter_map(|failure_hint| self.hint(MAIN, failure_hint)) {
+        for hint in failure_hints
+            .into_iter()
+            .filter_map(|failure_hint| self.hint(MAIN, failure_hint))
+        {
             if !hints.contains(&hint) && hints.len() < MAX_HINTS {
                 hints.push(hint);
             }
@@ -48,12 +55,21 @@ impl Hints<'_> {
     fn hint(&self, name: &str, failure_hint: FailureHint) -> Option<Note> {
         let role = &self.context.policy.roles[name];
         let limits = role.limits.or(limits::defaults());
-        let reached = |limit: Limit| Note::ProbablyReached { role: name.into(), limit };
+        let reached = |limit: Limit| Note::ProbablyReached {
+            role: name.into(),
+            limit,
+        };
         match failure_hint {
-            FailureHint::Path(path, access) => self.withheld(name, &path, access).map(Note::ProbablyDenied),
-            FailureHint::Network if !role.has_network() => Some(Note::NoNetwork { role: name.into() }),
+            FailureHint::Path(path, access) => {
+                self.withheld(name, &path, access).map(Note::ProbablyDenied)
+            }
+            FailureHint::Network if !role.has_network() => {
+                Some(Note::NoNetwork { role: name.into() })
+            }
             FailureHint::Network => Some(Note::OtherHostOrPort { role: name.into() }),
-            FailureHint::Namespaces if !role.is_nested() => Some(Note::OwnSandbox { role: name.into() }),
+            FailureHint::Namespaces if !role.is_nested() => {
+                Some(Note::OwnSandbox { role: name.into() })
+            }
             FailureHint::Memory if self.limiter.is_silent(role.limits) => {
                 limits.memory.map(Limit::Memory).map(reached)
             }
@@ -66,11 +82,19 @@ impl Hints<'_> {
 
     fn withheld(&self, role: &str, path: &Path, access: Access) -> Option<Denial> {
         let path = resolve_existing_part(&self.context.host_env.anchor(&path.into()));
-        let is_private = ["/proc", "/sys", "/dev"].iter().any(|own| path.starts_with(own));
+        let is_private = ["/proc", "/sys", "/dev"]
+            .iter()
+            .any(|own| path.starts_with(own));
         // What the host lacks too was not withheld.
         let would_work =
             path.exists() || (access == Access::Write && path.parent().is_some_and(Path::is_dir));
-        match self.plans.roles.get(role)?.rules.decide(&path, access, path.is_dir()) {
+        match self
+            .plans
+            .roles
+            .get(role)?
+            .rules
+            .decide(&path, access, path.is_dir())
+        {
             _ if is_private || !would_work => None,
             FileVerdict::NotGranted if path.parent().is_none() => None,
             verdict => verdict.denial(role, &path, access),

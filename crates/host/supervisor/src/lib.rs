@@ -35,5 +35,7 @@ pub use executable::{Executable, Features};
 pub use model_override::ModelOverride;
 pub use phases::{run_command, supervise};
 pub use report::Notice;
-pub use resolve::{Grantee, Purpose, Request, Resolved, choose_layers, finish as finish_policy, resolve};
+pub use resolve::{
+    Grantee, Purpose, Request, Resolved, choose_layers, finish as finish_policy, resolve,
+};
 pub use run::{Reviewer, Run, RunOptions, Substitutions, Task};

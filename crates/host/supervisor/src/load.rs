@@ -46,13 +46,19 @@ pub struct Loaded {
 
 impl From<Policy> for Loaded {
     fn from(policy: Policy) -> Self {
-        Self { policy, ..Self::default() }
+        Self {
+            policy,
+            ..Self::default()
+        }
     }
 }
 
 /// The policies in `named`, added together; or if there are none, the found one or the default.
 pub fn load(named: &[PathBuf], host_env: &HostEnv, layers: Layers) -> Result<Loaded, RunError> {
-    let mut parts: Vec<_> = named.iter().map(|path| PolicyPart::File(path.into())).collect();
+    let mut parts: Vec<_> = named
+        .iter()
+        .map(|path| PolicyPart::File(path.into()))
+        .collect();
     if parts.is_empty() {
         parts.push(PolicyPart::Found);
     }
@@ -67,7 +73,11 @@ pub(crate) fn load_parts(
     let parse = |text: &str| Policy::parse("the policy", text.as_bytes());
     let mut all = Loaded::default();
     for part in parts {
-        let Loaded { policy, files, warnings } = match part {
+        let Loaded {
+            policy,
+            files,
+            warnings,
+        } = match part {
             PolicyPart::Found => found(host_env, layers)?,
             PolicyPart::File(name) => named(name, host_env)?,
             PolicyPart::Text(text) => parse(text)?.into(),
@@ -89,15 +99,21 @@ pub(crate) fn load_parts(
 fn named(name: &Path, host_env: &HostEnv) -> Result<Loaded, RunError> {
     let (text, path) = (name.to_string_lossy(), host_env.directory.join(name));
     // A preset's name never means a file, which a cloned repository could have supplied.
-    let is_preset = PRESETS.iter().any(|(preset, _)| preset.eq_ignore_ascii_case(&text));
+    let is_preset = PRESETS
+        .iter()
+        .any(|(preset, _)| preset.eq_ignore_ascii_case(&text));
     if is_preset || !(text.contains(['/', '.']) || path.exists()) {
         return Ok(Policy::preset(&text)?.into());
     }
     let mut bytes = Vec::new();
-    let read = File::open(&path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    let read =
+        File::open(&path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
     read.step(format_args!("read the policy {text}"))?;
     let files = Vec::from_iter(path.is_file().then_some(path));
-    Ok(Loaded { files, ..Policy::parse(&text, &bytes)?.into() })
+    Ok(Loaded {
+        files,
+        ..Policy::parse(&text, &bytes)?.into()
+    })
 }
 
 fn found(host_env: &HostEnv, layers: Layers) -> Result<Loaded, RunError> {
@@ -109,19 +125,34 @@ fn found(host_env: &HostEnv, layers: Layers) -> Result<Loaded, RunError> {
     let trust = trust::check(host_env, &path, &bytes);
     if trust == Trust::Trusted {
         let policy = Policy::parse(FOUND, &bytes)?.completed_by(default);
-        return Ok(Loaded { files: vec![path], ..policy.into() });
+        return Ok(Loaded {
+            files: vec![path],
+            ..policy.into()
+        });
     }
 
-    let is_inside =
-        |path: &Path| resolve_existing_part(&host_env.anchor(&path.into())).starts_with(&host_env.directory);
-    let (policy, ignored) = parse_confined(bytes, layers)?.narrowed(&default, limits::defaults(), is_inside);
+    let is_inside = |path: &Path| {
+        resolve_existing_part(&host_env.anchor(&path.into())).starts_with(&host_env.directory)
+    };
+    let (policy, ignored) =
+        parse_confined(bytes, layers)?.narrowed(&default, limits::defaults(), is_inside);
     let has_changed = trust == Trust::Changed;
-    let warning = (!ignored.is_empty()).then_some(Warning::UntrustedPolicy { has_changed, ignored });
-    Ok(Loaded { policy, files: vec![path], warnings: Vec::from_iter(warning) })
+    let warning = (!ignored.is_empty()).then_some(Warning::UntrustedPolicy {
+        has_changed,
+        ignored,
+    });
+    Ok(Loaded {
+        policy,
+        files: vec![path],
+        warnings: Vec::from_iter(warning),
+    })
 }
 
 fn parse_confined(bytes: Vec<u8>, layers: Layers) -> Result<UntrustedPolicy, RunError> {
-    let input = Input::Policy { name: FOUND.into(), bytes: bytes.into() };
+    let input = Input::Policy {
+        name: FOUND.into(),
+        bytes: bytes.into(),
+    };
     match helper::ask(Question::Read { layers, input }) {
         Ok(Finding::Policy(policy)) => Ok((*policy)?),
         Ok(_) => Err(helper::wrong_answer().into()),

@@ -51,11 +51,24 @@ impl Log {
 
     /// Writes the remaining warnings and the last record. A broker that died leaves the chain unfinished.
     pub fn finish(&self, outcome: &Outcome) -> io::Result<()> {
-        let State { warnings, sent, file, end, .. } = self.0.take();
-        let Some((file, end)) = file.zip(end) else { return Ok(()) };
+        let State {
+            warnings,
+            sent,
+            file,
+            end,
+            ..
+        } = self.0.take();
+        let Some((file, end)) = file.zip(end) else {
+            return Ok(());
+        };
         let mut audit = Audit::resume(file, end);
-        warnings.into_iter().skip(sent).try_for_each(|warning| audit.append(&Event::Warned(warning)))?;
-        audit.append(&Event::Finished { outcome: outcome.summary() })
+        warnings
+            .into_iter()
+            .skip(sent)
+            .try_for_each(|warning| audit.append(&Event::Warned(warning)))?;
+        audit.append(&Event::Finished {
+            outcome: outcome.summary(),
+        })
     }
 }
 
@@ -65,7 +78,11 @@ impl State {
         let Some(broker) = &self.broker else { return };
         let unsent = self.warnings.iter().skip(self.sent);
         self.sent += unsent
-            .take_while(|warning| broker.offer(&BrokerCommand::Warn((*warning).clone())).is_ok())
+            .take_while(|warning| {
+                broker
+                    .offer(&BrokerCommand::Warn((*warning).clone()))
+                    .is_ok()
+            })
             .count();
     }
 }

@@ -16,20 +16,29 @@ pub struct ModelOverride {
 impl ModelOverride {
     pub(crate) fn over(&self, written: Option<Model>) -> Result<Model, ValueError> {
         let api = self.api;
-        let name = self.name.clone().or(written.as_ref().map(|model| model.name.clone()));
+        let name = self
+            .name
+            .clone()
+            .or(written.as_ref().map(|model| model.name.clone()));
         let name = name.ok_or("name a model, with --model NAME or under [model] in the policy")?;
         let fresh = |api| {
             Model::new(&name, api, self.base_url.as_deref())
                 .map_err(|why| format!("the model's base URL: {why}"))
         };
         let model = match written {
-            Some(written) if self.base_url.is_none() && api.is_none_or(|api| api == written.api) => {
+            Some(written)
+                if self.base_url.is_none() && api.is_none_or(|api| api == written.api) =>
+            {
                 Model { name, ..written }
             }
             // The policy's key is for the policy's endpoint.
             Some(written) => {
                 let api = api.or(self.name.is_none().then_some(written.api));
-                Model { max_tokens: written.max_tokens, max_turns: written.max_turns, ..fresh(api)? }
+                Model {
+                    max_tokens: written.max_tokens,
+                    max_turns: written.max_turns,
+                    ..fresh(api)?
+                }
             }
             None => fresh(api)?,
         };

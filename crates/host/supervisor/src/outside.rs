@@ -25,28 +25,43 @@ use crate::report::Reporter;
 const MAX_ROOT_BYTES: u64 = 8 << 20;
 
 /// Opens the audit log: `chosen`, which is added to, or a new one in the state directory.
-pub fn open_audit(host_env: &HostEnv, chosen: Option<PathBuf>) -> Result<(PathBuf, Fd), SetupError> {
+pub fn open_audit(
+    host_env: &HostEnv,
+    chosen: Option<PathBuf>,
+) -> Result<(PathBuf, Fd), SetupError> {
     let path = match chosen {
         Some(path) => host_env.directory.join(path),
         None => {
-            let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-            let directory =
-                private_directory(&host_env.state.join("audit")).step("create the audit directory")?;
+            let time = SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_micros();
+            let directory = private_directory(&host_env.state.join("audit"))
+                .step("create the audit directory")?;
             directory.join(format!("{time}-{}.jsonl", cofferdam_files::unique_name()))
         }
     };
     let step = format!("open the audit log {}", path.display());
     // An earlier run's worker could have left a link here, to have some other file written to.
-    let file =
-        File::options().append(true).create(true).mode(0o600).custom_flags(nix::libc::O_NOFOLLOW).open(&path);
-    let file =
-        if path.is_symlink() { Err(failure(&step, "it is a symbolic link")) } else { file.step(&step) }?;
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(nix::libc::O_NOFOLLOW)
+        .open(&path);
+    let file = if path.is_symlink() {
+        Err(failure(&step, "it is a symbolic link"))
+    } else {
+        file.step(&step)
+    }?;
     // A killed run may have left half a line, which must not swallow this run's first.
     let (length, mut last) = (file.metadata().step(&step)?.len(), [b'\n']);
     // By another descriptor, since the broker gets this one, and must not read earlier runs.
     let reader = || File::open(format!("/proc/self/fd/{}", file.as_raw_fd()));
     if length > 0
-        && reader().and_then(|reader| reader.read_at(&mut last, length - 1)).is_ok()
+        && reader()
+            .and_then(|reader| reader.read_at(&mut last, length - 1))
+            .is_ok()
         && last != [b'\n']
     {
         (&file).write_all(b"\n").step(&step)?;
@@ -56,8 +71,15 @@ pub fn open_audit(host_env: &HostEnv, chosen: Option<PathBuf>) -> Result<(PathBu
 
 /// Where a run without namespaces keeps its workers' private directories.
 pub fn temp_dir(host_env: &HostEnv, layers: Layers, run: &str) -> Result<PathBuf, SetupError> {
-    let path = host_env.variable("TMPDIR").map_or(PathBuf::from("/tmp"), PathBuf::from).join(run);
-    if layers.namespaces { Ok(path) } else { private_directory(&path).step("create a temporary directory") }
+    let path = host_env
+        .variable("TMPDIR")
+        .map_or(PathBuf::from("/tmp"), PathBuf::from)
+        .join(run);
+    if layers.namespaces {
+        Ok(path)
+    } else {
+        private_directory(&path).step("create a temporary directory")
+    }
 }
 
 pub struct Network {
@@ -73,14 +95,22 @@ pub fn network(
     reporter: &Reporter,
 ) -> Result<Network, SetupError> {
     let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
-    if policy.roles.values().any(|role| role.has_network() || !role.grants.may_ask.net.is_empty()) {
-        let step = |path: &std::path::Path| format!("read the certificate authorities in {}", path.display());
+    if policy
+        .roles
+        .values()
+        .any(|role| role.has_network() || !role.grants.may_ask.net.is_empty())
+    {
+        let step = |path: &std::path::Path| {
+            format!("read the certificate authorities in {}", path.display())
+        };
         if let Some(path) = system_bundle(host_env) {
             let bytes = files.read(&path, MAX_ROOT_BYTES).step(step(&path))?;
             roots.extend(certificates(&bytes).unwrap_or_default().bytes());
         }
         for path in &policy.network.roots {
-            let bytes = files.read(&host_env.anchor(path), MAX_ROOT_BYTES).step(step(path))?;
+            let bytes = files
+                .read(&host_env.anchor(path), MAX_ROOT_BYTES)
+                .step(step(path))?;
             let pem = certificates(&bytes)
                 .ok_or_else(|| failure(step(path), "it holds no certificate, as PEM or DER"))?;
             roots.extend(pem.bytes());
@@ -93,22 +123,36 @@ pub fn network(
     for (name, role) in &policy.roles {
         for port in &role.grants.publish {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.value));
-            let listener = listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+            let listener =
+                listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
             published.push((
                 name.clone(),
                 port.value,
-                Fd(listener.step(format_args!("publish port {}", port.value))?.into()),
+                Fd(listener
+                    .step(format_args!("publish port {}", port.value))?
+                    .into()),
             ));
         }
     }
     let rules = policy.roles.iter().map(|(name, role)| {
         (
             name.clone(),
-            role.ways_out().chain(&role.grants.may_ask.net).map(|rule| rule.value.clone()).collect(),
+            role.ways_out()
+                .chain(&role.grants.may_ask.net)
+                .map(|rule| rule.value.clone())
+                .collect(),
         )
     });
-    let routes = Routes { rules: rules.collect(), network: policy.network.clone(), proxy };
-    Ok(Network { roots: Blob::new(&roots).step("pass on the certificate authorities")?, routes, published })
+    let routes = Routes {
+        rules: rules.collect(),
+        network: policy.network.clone(),
+        proxy,
+    };
+    Ok(Network {
+        roots: Blob::new(&roots).step("pass on the certificate authorities")?,
+        routes,
+        published,
+    })
 }
 
 /// The certificates in a file, as PEM, without any private key that was saved beside them.
@@ -117,20 +161,32 @@ fn certificates(bytes: &[u8]) -> Option<String> {
     const END: &str = "-----END CERTIFICATE-----";
     let wrap = |body: &str| format!("\n{BEGIN}\n{}\n{END}\n", body.trim());
     // A certificate starts with a sequence within a sequence, and a private key does not.
-    if let [0x30, 0x81, _, 0x30, ..] | [0x30, 0x82, _, _, 0x30, ..] | [0x30, 0x83, _, _, _, 0x30, ..] = bytes
+    if let [0x30, 0x81, _, 0x30, ..]
+    | [0x30, 0x82, _, _, 0x30, ..]
+    | [0x30, 0x83, _, _, _, 0x30, ..] = bytes
     {
         return Some(wrap(&BASE64_STANDARD.encode(bytes)));
     }
     // The system's bundle is large, is read at each start, and needs no decoding.
-    let plain = str::from_utf8(bytes).ok().filter(|text| text.contains(BEGIN)).map(std::borrow::Cow::from);
+    let plain = str::from_utf8(bytes)
+        .ok()
+        .filter(|text| text.contains(BEGIN))
+        .map(std::borrow::Cow::from);
     let text = plain.or_else(|| cofferdam_policy::decode_text(bytes).ok().map(Into::into))?;
-    let pem: String =
-        text.split(BEGIN).skip(1).filter_map(|rest| Some(wrap(rest.split_once(END)?.0))).collect();
+    let pem: String = text
+        .split(BEGIN)
+        .skip(1)
+        .filter_map(|rest| Some(wrap(rest.split_once(END)?.0)))
+        .collect();
     (!pem.is_empty()).then_some(pem)
 }
 
 fn find_proxy(policy: &Policy, host_env: &HostEnv) -> Result<Option<Proxy>, SetupError> {
-    let variable = |names: &[&str]| names.iter().find_map(|name| host_env.variable(name)?.to_str());
+    let variable = |names: &[&str]| {
+        names
+            .iter()
+            .find_map(|name| host_env.variable(name)?.to_str())
+    };
     let url = match &policy.network.proxy {
         Some(url) => Some(url.as_str()),
         None => variable(&["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"]),

@@ -58,12 +58,19 @@ impl Supervisor {
         broker: Channel<BrokerCommand, BrokerRequest>,
         command: Option<UserCommand>,
     ) -> Result<Outcome, SetupError> {
-        let (caller, command) = command.map(|command| (command.broker, command.words)).unzip();
+        let (caller, command) = command
+            .map(|command| (command.broker, command.words))
+            .unzip();
         // Before any thread starts, so that each inherits the signals that are blocked.
         let caller = caller.map(Caller::new).transpose().step("catch signals")?;
         let broker = broker.into_async().step("reach the broker")?;
-        command.into_iter().for_each(|words| self.workers.prepare_main(words));
-        let (zygote, terminal) = (&self.workers.forker.zygote, self.context.terminal.as_deref());
+        command
+            .into_iter()
+            .for_each(|words| self.workers.prepare_main(words));
+        let (zygote, terminal) = (
+            &self.workers.forker.zygote,
+            self.context.terminal.as_deref(),
+        );
         zygote.receive().await.step("hear from the zygote")??;
 
         let mut tasks = JoinSet::new();
@@ -119,7 +126,13 @@ impl Supervisor {
         zygote.close();
         while tasks.join_next().await.is_some() {}
         if let Some(terminal) = terminal {
-            if !matches!(outcome, Outcome::Ended(Ending { status: Status::Code(0), .. })) {
+            if !matches!(
+                outcome,
+                Outcome::Ended(Ending {
+                    status: Status::Code(0),
+                    ..
+                })
+            ) {
                 terminal.reset_modes();
             }
             terminal.release();
@@ -130,9 +143,15 @@ impl Supervisor {
         }
         if let Outcome::Ended(ending @ Ending { limit: None, .. }) = outcome {
             let (plans, limiter) = (&*self.planning.plans(), &self.workers.forker.limiter);
-            let hints = Hints { context: &self.context, plans, limiter }
-                .find(self.workers.stderr.to_vec(), ending.code() != 0);
-            hints.into_iter().for_each(|hint| self.context.reporter.note(hint));
+            let hints = Hints {
+                context: &self.context,
+                plans,
+                limiter,
+            }
+            .find(self.workers.stderr.to_vec(), ending.code() != 0);
+            hints
+                .into_iter()
+                .for_each(|hint| self.context.reporter.note(hint));
         }
         Ok(outcome)
     }
@@ -148,12 +167,24 @@ impl Supervisor {
     /// Plans the workers that start from now on. The zygote's answer arrives in `oversee`, and a
     /// failure there stops the run.
     async fn replan(&self, extra_grants: Vec<GrantRequest>) -> Result<ResolvedPolicy, SetupError> {
-        let policy = extra_grants::with_extra_grants(&self.context, self.stage.as_ref(), extra_grants);
+        let policy =
+            extra_grants::with_extra_grants(&self.context, self.stage.as_ref(), extra_grants);
         let (planner, plans, views) = self.planning.plan(&policy)?;
-        let build = ZygoteCommand::Build { staged: Vec::new(), views: views.to_build };
-        self.workers.forker.zygote.send(build).await.step("reach the zygote")?;
+        let build = ZygoteCommand::Build {
+            staged: Vec::new(),
+            views: views.to_build,
+        };
+        self.workers
+            .forker
+            .zygote
+            .send(build)
+            .await
+            .step("reach the zygote")?;
         if let Some(guard) = &self.guard {
-            let order = GuardCommand { views: views.to_guard, is_staged: self.stage.is_some() };
+            let order = GuardCommand {
+                views: views.to_guard,
+                is_staged: self.stage.is_some(),
+            };
             guard.send(order).await.step("reach the guard")?;
         }
         self.planning.adopt(planner, plans);
@@ -171,44 +202,74 @@ impl Supervisor {
             while tasks.try_join_next().is_some() {}
             let this = self.clone();
             match broker.receive().await {
-                Ok(BrokerRequest::Launch { reply_to, .. }) if tasks.len() >= workers::MAX_WORKERS => {
+                Ok(BrokerRequest::Launch { reply_to, .. })
+                    if tasks.len() >= workers::MAX_WORKERS =>
+                {
                     workers::refuse(&reply_to)
                 }
-                Ok(BrokerRequest::Launch { worker, channel, reply_to }) => {
-                    tasks.spawn_local(async move { this.workers.launch(worker, channel, reply_to).await });
+                Ok(BrokerRequest::Launch {
+                    worker,
+                    channel,
+                    reply_to,
+                }) => {
+                    tasks.spawn_local(async move {
+                        this.workers.launch(worker, channel, reply_to).await
+                    });
                 }
-                Ok(BrokerRequest::Secret { name, stale, reply_to }) => {
+                Ok(BrokerRequest::Secret {
+                    name,
+                    stale,
+                    reply_to,
+                }) => {
                     spawn_local(async move {
                         let warn = |warning| this.context.reporter.warn(warning);
                         reply_to.offer(&this.secrets.value(&name, stale, warn).await)
                     });
                 }
-                Ok(BrokerRequest::Review { submission, reply_to }) => {
-                    tasks.spawn_local(async move { this.reviews.review(submission, reply_to).await });
+                Ok(BrokerRequest::Review {
+                    submission,
+                    reply_to,
+                }) => {
+                    tasks.spawn_local(
+                        async move { this.reviews.review(submission, reply_to).await },
+                    );
                 }
                 Ok(BrokerRequest::Mark(mark)) => {
-                    if let Err(error) = staging::mark(&self.context.host_env, self.stage.as_ref(), &mark) {
+                    if let Err(error) =
+                        staging::mark(&self.context.host_env, self.stage.as_ref(), &mark)
+                    {
                         return Outcome::Failed(error.to_string());
                     }
                 }
-                Ok(BrokerRequest::CheckGrant { grant_request, reply_to }) => {
+                Ok(BrokerRequest::CheckGrant {
+                    grant_request,
+                    reply_to,
+                }) => {
                     _ = reply_to.offer(&CheckedGrant(extra_grants::check_grant(
                         &self.context,
                         self.stage.as_ref(),
                         grant_request,
                     )))
                 }
-                Ok(BrokerRequest::Replan { extra_grants, reply_to }) => {
-                    _ = reply_to.offer(&self.replan(extra_grants).await)
-                }
-                Ok(BrokerRequest::Pin { tool, digest, replace, reply_to }) => {
-                    _ = reply_to.offer(&Pinned(self.reviews.pin(&tool, &digest, replace)))
-                }
+                Ok(BrokerRequest::Replan {
+                    extra_grants,
+                    reply_to,
+                }) => _ = reply_to.offer(&self.replan(extra_grants).await),
+                Ok(BrokerRequest::Pin {
+                    tool,
+                    digest,
+                    replace,
+                    reply_to,
+                }) => _ = reply_to.offer(&Pinned(self.reviews.pin(&tool, &digest, replace))),
                 Ok(BrokerRequest::Log { role, text }) => {
                     self.context.reporter.notify(Notice::Log(role, text))
                 }
-                Ok(BrokerRequest::Show(event)) => self.context.reporter.notify(Notice::Event(event)),
-                Ok(BrokerRequest::Say(text)) => self.context.reporter.notify(Notice::Progress(text)),
+                Ok(BrokerRequest::Show(event)) => {
+                    self.context.reporter.notify(Notice::Event(event))
+                }
+                Ok(BrokerRequest::Say(text)) => {
+                    self.context.reporter.notify(Notice::Progress(text))
+                }
                 Ok(BrokerRequest::HandOverLog { end, warnings }) => {
                     self.context.reporter.log.take_over(end, warnings)
                 }

@@ -34,7 +34,10 @@ impl Planning {
         temp_dir: PathBuf,
         follows_flow: bool,
     ) -> Self {
-        let roles = roles.iter().map(|(name, needs)| (name.to_string(), *needs)).collect();
+        let roles = roles
+            .iter()
+            .map(|(name, needs)| (name.to_string(), *needs))
+            .collect();
         Self {
             context,
             roles,
@@ -55,15 +58,40 @@ impl Planning {
     }
 
     /// Plans every role under `policy`, and shows what the user should know about that.
-    pub fn plan<'a>(&'a self, policy: &'a Policy) -> Result<(Planner<'a>, Plans, Views), SetupError> {
-        let Context { host_env, layers, reporter, .. } = &*self.context;
-        let mut planner =
-            Planner::new(host_env, policy, &self.role_names(), &self.own, *layers, self.temp_dir.clone())?;
-        let (plans, views) =
-            Plans::make(&mut planner, policy, &self.roles, &host_env.directory, self.plans().views)?;
+    pub fn plan<'a>(
+        &'a self,
+        policy: &'a Policy,
+    ) -> Result<(Planner<'a>, Plans, Views), SetupError> {
+        let Context {
+            host_env,
+            layers,
+            reporter,
+            ..
+        } = &*self.context;
+        let mut planner = Planner::new(
+            host_env,
+            policy,
+            &self.role_names(),
+            &self.own,
+            *layers,
+            self.temp_dir.clone(),
+        )?;
+        let (plans, views) = Plans::make(
+            &mut planner,
+            policy,
+            &self.roles,
+            &host_env.directory,
+            self.plans().views,
+        )?;
         let remarks = planner.take_remarks();
-        remarks.warnings.into_iter().for_each(|warning| reporter.warn(warning));
-        remarks.notes.into_iter().for_each(|note| reporter.note(note));
+        remarks
+            .warnings
+            .into_iter()
+            .for_each(|warning| reporter.warn(warning));
+        remarks
+            .notes
+            .into_iter()
+            .for_each(|note| reporter.note(note));
         Ok((planner, plans, views))
     }
 
@@ -77,8 +105,12 @@ impl Planning {
     pub fn finish(&self, is_staged: bool) -> Vec<Warning> {
         // Under a stage, the host's files cannot have changed from inside.
         let retained = self.retained.borrow();
-        let all = retained.iter().filter(|_| !is_staged).flat_map(|each| each.post_run_check.warnings());
+        let all = retained
+            .iter()
+            .filter(|_| !is_staged)
+            .flat_map(|each| each.post_run_check.warnings());
         let mut seen = BTreeSet::new();
-        all.filter(|warning| seen.insert(warning.to_string())).collect()
+        all.filter(|warning| seen.insert(warning.to_string()))
+            .collect()
     }
 }

@@ -39,8 +39,15 @@ pub struct RolePlan {
 impl RolePlan {
     /// `words`, with the program where it was found when the run began.
     pub fn command(&self, words: &[String], step: &str) -> Result<Vec<OsString>, SetupError> {
-        let missing =
-            || failure(step, format_args!("{} is not on PATH, or only where a role can write", words[0]));
+        let missing = || {
+            failure(
+                step,
+                format_args!(
+                    "{} is not on PATH, or only where a role can write",
+                    words[0]
+                ),
+            )
+        };
         Ok([self.program.clone().ok_or_else(missing)?.into()]
             .into_iter()
             .chain(words[1..].iter().map(OsString::from))
@@ -107,20 +114,45 @@ impl Plans {
         let (mut views, mut to_guard) = (Vec::new(), Vec::new());
         let mut add = |view, worker_env, profile| {
             views.push(view);
-            Planned { view: earlier + views.len() - 1, worker_env, profile, machine: None }
+            Planned {
+                view: earlier + views.len() - 1,
+                worker_env,
+                profile,
+                machine: None,
+            }
         };
-        let mut plans = Self { roles: BTreeMap::new(), empty: None, dialer: None, views: earlier };
+        let mut plans = Self {
+            roles: BTreeMap::new(),
+            empty: None,
+            dialer: None,
+            views: earlier,
+        };
         for (name, needs) in roles {
             let (plan, machine) = cofferdam_plan::vm::plan(planner, policy, name, *needs)?;
-            let program = policy.roles[name].program().and_then(|command| planner.program(command.first()?));
+            let program = policy.roles[name]
+                .program()
+                .and_then(|command| planner.program(command.first()?));
             let masks = masks_in(&plan.view);
-            let planned =
-                add(plan.view, WorkerEnv { directory: directory.into(), ..plan.worker_env }, plan.profile);
-            to_guard.push(GuardedView { number: planned.view, rules: plan.rules.clone(), masks });
+            let planned = add(
+                plan.view,
+                WorkerEnv {
+                    directory: directory.into(),
+                    ..plan.worker_env
+                },
+                plan.profile,
+            );
+            to_guard.push(GuardedView {
+                number: planned.view,
+                rules: plan.rules.clone(),
+                masks,
+            });
             plans.roles.insert(
                 name.into(),
                 Rc::new(RolePlan {
-                    planned: Planned { machine: machine.map(Rc::new), ..planned },
+                    planned: Planned {
+                        machine: machine.map(Rc::new),
+                        ..planned
+                    },
                     rules: plan.rules,
                     labelled_trees: plan.labelled_trees,
                     program,
@@ -131,29 +163,44 @@ impl Plans {
         let runs_only_programs =
             !roles.is_empty() && roles.iter().all(|(_, needs)| *needs == Needs::Programs);
         if has_network || !runs_only_programs {
-            let worker_env =
-                WorkerEnv { identity: cofferdam_sys::privilege::identity(), ..WorkerEnv::default() };
+            let worker_env = WorkerEnv {
+                identity: cofferdam_sys::privilege::identity(),
+                ..WorkerEnv::default()
+            };
             plans.empty = Some(add(View::default(), worker_env, Profile::Messages));
         }
         if has_network {
             let (view, worker_env) = plan::dialer();
             plans.dialer = Some(add(
                 view,
-                WorkerEnv { identity: cofferdam_sys::privilege::identity(), ..worker_env },
+                WorkerEnv {
+                    identity: cofferdam_sys::privilege::identity(),
+                    ..worker_env
+                },
                 Profile::Dialer,
             ));
         }
         plans.views += views.len();
-        Ok((plans, Views { to_build: views, to_guard }))
+        Ok((
+            plans,
+            Views {
+                to_build: views,
+                to_guard,
+            },
+        ))
     }
 
     /// What the broker needs to know of them. Without `follows_flow`, no place has a label.
     pub fn resolved_policy(&self, policy: Policy, follows_flow: bool) -> ResolvedPolicy {
-        let (tools, labelled) =
-            (self.roles.iter().filter(|(name, _)| *name != MAIN), self.roles.iter().filter(|_| follows_flow));
+        let (tools, labelled) = (
+            self.roles.iter().filter(|(name, _)| *name != MAIN),
+            self.roles.iter().filter(|_| follows_flow),
+        );
         ResolvedPolicy {
             policy,
-            files: tools.map(|(name, role)| (name.clone(), role.rules.clone())).collect(),
+            files: tools
+                .map(|(name, role)| (name.clone(), role.rules.clone()))
+                .collect(),
             labelled_trees: labelled
                 .map(|(name, role)| (name.clone(), role.labelled_trees.clone()))
                 .collect(),
@@ -164,18 +211,30 @@ impl Plans {
 /// The mounts of `view` that lie on the host's own files, and so go when the host replaces those.
 fn masks_in(view: &View) -> Vec<Mask> {
     let is_writable = |entry: &&cofferdam_protocol::confinement::Entry| matches!(&entry.content, Content::Host { source, access: Access::Write } if *source == entry.path);
-    let writable: Vec<_> = view.entries.iter().filter(is_writable).map(|entry| &entry.path).collect();
+    let writable: Vec<_> = view
+        .entries
+        .iter()
+        .filter(is_writable)
+        .map(|entry| &entry.path)
+        .collect();
     let mounts = view.entries.iter().filter_map(|entry| {
         let kind = match entry.content {
             Content::Masked | Content::StandIn { .. } | Content::Redirect(_) => MaskKind::Hide,
-            Content::Host { access: Access::Read, .. }
-                if cofferdam_files::is_within(&entry.path, &writable) =>
-            {
-                MaskKind::ReadOnly
-            }
+            Content::Host {
+                access: Access::Read,
+                ..
+            } if cofferdam_files::is_within(&entry.path, &writable) => MaskKind::ReadOnly,
             _ => return None,
         };
-        Some(Mask { path: entry.path.clone(), kind })
+        Some(Mask {
+            path: entry.path.clone(),
+            kind,
+        })
     });
-    mounts.chain(view.pins.iter().map(|path| Mask { path: path.clone(), kind: MaskKind::Pin })).collect()
+    mounts
+        .chain(view.pins.iter().map(|path| Mask {
+            path: path.clone(),
+            kind: MaskKind::Pin,
+        }))
+        .collect()
 }

@@ -55,13 +55,19 @@ impl Reporter {
     }
 
     fn is_screen_taken(&self) -> bool {
-        self.terminal.borrow().upgrade().is_some_and(|terminal| terminal.is_drawn_on())
+        self.terminal
+            .borrow()
+            .upgrade()
+            .is_some_and(|terminal| terminal.is_drawn_on())
     }
 
     /// Shows what has been waiting, if the screen is free by now.
     pub fn show_waiting(&self) {
         if !self.waiting.borrow().is_empty() && !self.is_screen_taken() {
-            self.waiting.take().into_iter().for_each(|notice| self.notify(notice));
+            self.waiting
+                .take()
+                .into_iter()
+                .for_each(|notice| self.notify(notice));
         }
     }
 
@@ -72,7 +78,8 @@ impl Reporter {
         }
         match &mut *self.deferred.borrow_mut() {
             Some(deferred) => {
-                let is_warning = matches!(notice, Notice::Warning(_) | Notice::Event(Event::Warned(_)));
+                let is_warning =
+                    matches!(notice, Notice::Warning(_) | Notice::Event(Event::Warned(_)));
                 deferred.extend((is_warning || deferred.len() < MAX_DEFERRED).then_some(notice));
             }
             None if matches!(notice, Notice::Note(_) | Notice::Event(Event::Denied(_)))
@@ -101,6 +108,10 @@ impl Reporter {
     }
 
     pub fn resume(&self) {
-        self.deferred.take().into_iter().flatten().for_each(|notice| (self.show)(notice));
+        self.deferred
+            .take()
+            .into_iter()
+            .flatten()
+            .for_each(|notice| (self.show)(notice));
     }
 }

@@ -63,7 +63,11 @@ pub struct Resolved {
 }
 
 /// Reads the policy, applies the rest of `request` to it, and checks the whole.
-pub fn resolve(request: &Request, purpose: Purpose, executable: &Executable) -> Result<Resolved, RunError> {
+pub fn resolve(
+    request: &Request,
+    purpose: Purpose,
+    executable: &Executable,
+) -> Result<Resolved, RunError> {
     let host_env = HostEnv::discover()?;
     let layers = match purpose {
         Purpose::Measure => LayerProbe::run()?.working(),
@@ -73,7 +77,10 @@ pub fn resolve(request: &Request, purpose: Purpose, executable: &Executable) -> 
     let policy = &mut loaded.policy;
     apply_settings(request, policy)?;
 
-    let (grantee, grants) = request.grants.clone().unwrap_or((Grantee::Main, Ok(Role::default())));
+    let (grantee, grants) = request
+        .grants
+        .clone()
+        .unwrap_or((Grantee::Main, Ok(Role::default())));
     let is_for_tools = match grantee {
         Grantee::Main => false,
         Grantee::Tools => true,
@@ -89,11 +96,17 @@ pub fn resolve(request: &Request, purpose: Purpose, executable: &Executable) -> 
         let is_run = purpose == Purpose::Command && !is_for_tools;
         policy.choose_secrets(is_run, |secret| secrets::is_present(secret, &host_env));
         if let Some(model) = &mut policy.model {
-            model.follow_environment(|name| Some(host_env.variable(name)?.to_string_lossy().into()))?;
+            model.follow_environment(|name| {
+                Some(host_env.variable(name)?.to_string_lossy().into())
+            })?;
         }
     }
     finish(policy, purpose, executable, &host_env)?;
-    Ok(Resolved { loaded, host_env, layers })
+    Ok(Resolved {
+        loaded,
+        host_env,
+        layers,
+    })
 }
 
 fn apply_settings(request: &Request, policy: &mut Policy) -> Result<(), ValueError> {
@@ -139,6 +152,8 @@ pub fn choose_layers(allow_degraded: bool) -> Result<Layers, RunError> {
     if cofferdam_sys::privilege::landlock_abi() >= MIN_LANDLOCK {
         return Ok(Layers::ALL);
     }
-    Err(diagnose(Layers::ALL)
-        .map_or_else(|| failure("use Landlock", "the kernel lacks it").into(), RunError::from))
+    Err(diagnose(Layers::ALL).map_or_else(
+        || failure("use Landlock", "the kernel lacks it").into(),
+        RunError::from,
+    ))
 }

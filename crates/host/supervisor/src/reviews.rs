@@ -35,7 +35,10 @@ pub struct Reviews {
 impl Reviews {
     pub fn new(context: Rc<Context>, run_name: &str, reviewer: Option<Reviewer>) -> Self {
         let host_env = &context.host_env;
-        let queue = Arc::new(ReviewQueue::new(host_env.directory.clone(), Approvals::of(host_env)));
+        let queue = Arc::new(ReviewQueue::new(
+            host_env.directory.clone(),
+            Approvals::of(host_env),
+        ));
         Self {
             context,
             run_name: run_name.into(),
@@ -48,7 +51,9 @@ impl Reviews {
 
     /// Keeps a case in the queue for as long as the broker keeps `reply_to` open.
     pub async fn review(&self, submission: Submission, reply_to: Channel<Decision, Never>) {
-        let Ok(watched) = reply_to.try_clone().and_then(Channel::into_async) else { return };
+        let Ok(watched) = reply_to.try_clone().and_then(Channel::into_async) else {
+            return;
+        };
         let queue = &self.queue;
         if queue.is_always_approved(&submission.case) {
             return drop(reply_to.offer(&Decision {
@@ -60,7 +65,11 @@ impl Reviews {
         self.serving.get_or_init(|| {
             let serving = ReviewSocketDir::open(&self.context.host_env.state)
                 .and_then(|socket_dir| socket_dir.serve(&self.run_name, queue.clone()));
-            let warn = |error| self.context.reporter.warn(Warning::NoReviewSocket { why: describe(&error) });
+            let warn = |error| {
+                self.context.reporter.warn(Warning::NoReviewSocket {
+                    why: describe(&error),
+                })
+            };
             serving.map_err(warn).ok()
         });
         let withdrawn = async {
@@ -79,8 +88,17 @@ impl Reviews {
     /// A description is approved for a server's command line, whichever policy or directory uses it.
     pub fn pin(&self, tool: &str, digest: &str, replace: bool) -> Result<bool, SetupError> {
         const STEP: &str = "check its description";
-        let tool = self.context.policy.tool(tool).ok_or_else(|| failure(STEP, "there is no such tool"))?;
-        let command = tool.declared.kind.server.iter().flat_map(|words| words.iter().map(String::as_str));
+        let tool = self
+            .context
+            .policy
+            .tool(tool)
+            .ok_or_else(|| failure(STEP, "there is no such tool"))?;
+        let command = tool
+            .declared
+            .kind
+            .server
+            .iter()
+            .flat_map(|words| words.iter().map(String::as_str));
         let key: Vec<&str> = command.chain(tool.offer).collect();
         pins::check(&self.context.host_env.state, &key, digest, replace).step(STEP)
     }
@@ -89,10 +107,18 @@ impl Reviews {
         let (turn, queue) = (self.turn.lock().await, self.queue.clone());
         let (id, is_once_only) = (entry.id.clone(), entry.case.scope.is_none());
         if let Some(content) = queue.content(&id, usize::MAX) {
-            let duration = spawn_blocking(move || reviewer(&entry, content)).await.unwrap_or_default();
+            let duration = spawn_blocking(move || reviewer(&entry, content))
+                .await
+                .unwrap_or_default();
             _ = queue.decide(
                 &id,
-                duration.map(|duration| if is_once_only { ApprovalDuration::Once } else { duration }),
+                duration.map(|duration| {
+                    if is_once_only {
+                        ApprovalDuration::Once
+                    } else {
+                        duration
+                    }
+                }),
                 "by the program's reviewer",
             );
         }
@@ -101,26 +127,37 @@ impl Reviews {
     }
 
     async fn put_to_user(&self, entry: &QueueEntry) {
-        let found =
-            (self.context.terminal.is_none() && !self.context.serves_mcp).then(Terminal::find).flatten();
+        let found = (self.context.terminal.is_none() && !self.context.serves_mcp)
+            .then(Terminal::find)
+            .flatten();
         let terminal = self.context.terminal.as_deref().or(found.as_ref());
         let (id, queue) = (&entry.id, &self.queue);
         if !terminal.is_some_and(Terminal::is_foreground) {
-            let ReviewRequest { role, action, why, .. } = entry.case.clone();
-            self.context.reporter.note(Note::Held { id: id.clone(), role, action, why });
+            let ReviewRequest {
+                role, action, why, ..
+            } = entry.case.clone();
+            self.context.reporter.note(Note::Held {
+                id: id.clone(),
+                role,
+                action,
+                why,
+            });
         }
         let Some(terminal) = terminal else { return };
         let _turn = self.turn.lock().await;
         while queue.is_waiting(id) && !terminal.is_foreground() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        let Some((keyboard, screen)) = queue.is_waiting(id).then(|| terminal.lend().ok()).flatten() else {
+        let Some((keyboard, screen)) = queue.is_waiting(id).then(|| terminal.lend().ok()).flatten()
+        else {
             return;
         };
         self.context.reporter.defer();
         let (queue, entry) = (queue.clone(), entry.clone());
-        _ = spawn_blocking(move || streams::with_screen(|| prompt::ask(keyboard, screen, &*queue, &entry)))
-            .await;
+        _ = spawn_blocking(move || {
+            streams::with_screen(|| prompt::ask(keyboard, screen, &*queue, &entry))
+        })
+        .await;
         self.context.reporter.resume();
         terminal.take_back().await;
     }

@@ -63,7 +63,9 @@ impl Task {
             Self::Command(command) => command_line("run", command),
             Self::Agent(task) => format!("agent {:?}", shortened(task, 4096)),
             Self::Mcp(task) => format!("mcp {:?}", shortened(task, 4096)),
-            Self::Parse { hints, .. } => format!("parse {:?}", hints.name.as_deref().unwrap_or("-")),
+            Self::Parse { hints, .. } => {
+                format!("parse {:?}", hints.name.as_deref().unwrap_or("-"))
+            }
         }
     }
 }

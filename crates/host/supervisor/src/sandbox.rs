@@ -25,9 +25,24 @@ pub fn main(executable: &Executable) -> u8 {
 }
 
 fn run(executable: &Executable) -> Result<u8, RunError> {
-    let policy = std::env::var(POLICY_VARIABLE).ok().and_then(|json| serde_json::from_str(&json).ok());
-    let policy = policy.ok_or_else(|| failure("start the sandbox", "it was not given its policy"))?;
-    let resolved = resolve(&Request { policy, ..Request::default() }, Purpose::Command, executable)?;
+    let policy = std::env::var(POLICY_VARIABLE)
+        .ok()
+        .and_then(|json| serde_json::from_str(&json).ok());
+    let policy =
+        policy.ok_or_else(|| failure("start the sandbox", "it was not given its policy"))?;
+    let resolved = resolve(
+        &Request {
+            policy,
+            ..Request::default()
+        },
+        Purpose::Command,
+        executable,
+    )?;
     let task = Task::Command(std::env::args_os().skip(2).collect());
-    run_command(Run { task, resolved, executable: executable.clone(), options: RunOptions::default() })
+    run_command(Run {
+        task,
+        resolved,
+        executable: executable.clone(),
+        options: RunOptions::default(),
+    })
 }

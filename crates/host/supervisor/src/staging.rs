@@ -28,24 +28,41 @@ pub fn create(
             LAYERS_CURE
         } else if tree.is_file() {
             "only a directory can be staged; grant the one that holds it"
-        } else if host_env.own_directories().iter().any(|own| own.starts_with(tree)) {
+        } else if host_env
+            .own_directories()
+            .iter()
+            .any(|own| own.starts_with(tree))
+        {
             "the stage itself would be inside it; grant less, or move XDG_STATE_HOME and XDG_CACHE_HOME"
         } else {
             continue;
         };
         return Err(failure(format_args!("stage {}", tree.display()), objection));
     }
-    let trees: Vec<&Path> = writable.iter().map(AsRef::as_ref).filter(|tree: &&Path| tree.is_dir()).collect();
+    let trees: Vec<&Path> = writable
+        .iter()
+        .map(AsRef::as_ref)
+        .filter(|tree: &&Path| tree.is_dir())
+        .collect();
     let protected: Vec<&Path> = planner.protected().map(AsRef::as_ref).collect();
     let warn = |warning| reporter.warn(warning);
-    Stage::create(&host_env.state, &host_env.directory, &trees, &protected, &warn).step("create a stage")
+    Stage::create(
+        &host_env.state,
+        &host_env.directory,
+        &trees,
+        &protected,
+        &warn,
+    )
+    .step("create a stage")
 }
 
 /// Stores `mark`. One on a staged tree stays with the stage until that is applied.
 pub fn mark(host_env: &HostEnv, stage: Option<&Stage>, mark: &Mark) -> Result<(), SetupError> {
     let stage = stage.filter(|stage| stage.covers(&mark.path));
     let directory = stage.map_or(&host_env.state, |stage| &stage.path);
-    Marks::within(directory).add(mark).step(format_args!("record that {} is tainted", mark.path))
+    Marks::within(directory)
+        .add(mark)
+        .step(format_args!("record that {} is tainted", mark.path))
 }
 
 /// What to tell the user when the run is over. A stage with nothing in it is removed.
@@ -56,9 +73,15 @@ pub fn report(stage: &Stage) -> Vec<Notice> {
     }
     let count = changes.as_ref().ok().map(Vec::len);
     let flagged = cofferdam_stage::flagged(changes.as_deref().unwrap_or_default());
-    let warnings = flagged
-        .into_iter()
-        .map(|(path, why)| Notice::Warning(Warning::Staged { path: path.into(), why: why.to_string() }));
-    let note = Note::Staged { id: id.clone(), count };
+    let warnings = flagged.into_iter().map(|(path, why)| {
+        Notice::Warning(Warning::Staged {
+            path: path.into(),
+            why: why.to_string(),
+        })
+    });
+    let note = Note::Staged {
+        id: id.clone(),
+        count,
+    };
     warnings.chain([Notice::Note(note)]).collect()
 }

@@ -59,7 +59,13 @@ struct Inheritance {
 pub fn main(prepare: Prepare) -> io::Result<u8> {
     let supervisor: Channel<Built, ZygoteCommand> = process_kind::begin("keeper")?;
     process_kind::raise_open_files()?;
-    let ZygoteCommand::Open { layers, cleanup_prefixes, broker, guard } = supervisor.receive()? else {
+    let ZygoteCommand::Open {
+        layers,
+        cleanup_prefixes,
+        broker,
+        guard,
+    } = supervisor.receive()?
+    else {
         return Ok(1);
     };
     let (to_zygote, from_guard) = channel()?;
@@ -82,9 +88,15 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
     let from_guard = guard.map(|_| from_guard);
     drop((broker, to_zygote));
     process_kind::name_process("zygote");
-    let ZygoteCommand::Build { staged, views } = supervisor.receive()? else { return Ok(1) };
+    let ZygoteCommand::Build { staged, views } = supervisor.receive()? else {
+        return Ok(1);
+    };
     let zygote = proc.and_then(|proc| {
-        let mut zygote = Zygote::new(supervisor.try_clone().step("reach the supervisor")?, layers, proc)?;
+        let mut zygote = Zygote::new(
+            supervisor.try_clone().step("reach the supervisor")?,
+            layers,
+            proc,
+        )?;
         zygote.guard = from_guard;
         zygote.build(&staged, &views).map(|()| zygote)
     });
@@ -98,10 +110,15 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
 
 fn clean_up_after(zygote: Pid, cleanup_prefixes: &[OsPath], broker: Option<Fd>) -> io::Result<u8> {
     nix::sys::wait::waitpid(zygote, None)?;
-    cleanup_prefixes.iter().for_each(|prefix| cofferdam_files::remove_with_prefix(prefix));
+    cleanup_prefixes
+        .iter()
+        .for_each(|prefix| cofferdam_files::remove_with_prefix(prefix));
     // A broker that has been taken over need not leave when its channel closes.
     if let Some(broker) = broker {
-        _ = poll(&mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)], BROKERS_GRACE_MS);
+        _ = poll(
+            &mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)],
+            BROKERS_GRACE_MS,
+        );
         _ = process::kill(broker);
     }
     Ok(0)
@@ -120,7 +137,11 @@ impl Zygote {
             .and_then(|()| SignalFd::with_flags(&signals, flags))
             .step("watch for children")?;
         let pids = if layers.namespaces {
-            Some(proc.own("ns/pid", OFlag::O_RDONLY).step("open the run's pid namespace")?.into())
+            Some(
+                proc.own("ns/pid", OFlag::O_RDONLY)
+                    .step("open the run's pid namespace")?
+                    .into(),
+            )
         } else {
             nix::sys::prctl::set_child_subreaper(true).step("adopt orphans")?;
             None
@@ -155,7 +176,9 @@ impl Zygote {
             let sources = [self.supervisor.as_fd(), self.child_ended.as_fd()]
                 .into_iter()
                 .chain(self.guard.as_ref().map(AsFd::as_fd));
-            let mut sources: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+            let mut sources: Vec<_> = sources
+                .map(|source| PollFd::new(source, PollFlags::POLLIN))
+                .collect();
             _ = poll(&mut sources, PollTimeout::NONE);
             let [has_order, has_mask_order] =
                 [0, 2].map(|index| sources.get(index).and_then(PollFd::any) == Some(true));
@@ -168,7 +191,11 @@ impl Zygote {
                 continue;
             }
             let (view, control, child_events) = match self.supervisor.receive() {
-                Ok(ZygoteCommand::Fork { view, control, child_events }) => (view, control, child_events),
+                Ok(ZygoteCommand::Fork {
+                    view,
+                    control,
+                    child_events,
+                }) => (view, control, child_events),
                 Ok(ZygoteCommand::Build { staged, views }) => {
                     let built = self.build(&staged, &views);
                     // After a failure it may be left in a half-built namespace.
@@ -181,8 +208,16 @@ impl Zygote {
             };
             match self.fork(view) {
                 Ok(None) => {
-                    let view = self.layers.namespaces.then(|| self.views.swap_remove(view).namespace);
-                    return Some(Inheritance { layers: self.layers, proc: self.proc, view, control });
+                    let view = self
+                        .layers
+                        .namespaces
+                        .then(|| self.views.swap_remove(view).namespace);
+                    return Some(Inheritance {
+                        layers: self.layers,
+                        proc: self.proc,
+                        view,
+                        control,
+                    });
                 }
                 Ok(Some((worker, pidfd))) => {
                     _ = child_events.offer(&ChildEvent::Forked { pidfd: Fd(pidfd) });
@@ -215,11 +250,18 @@ impl Zygote {
     fn fork(&self, view: usize) -> Result<Option<(Pid, OwnedFd)>, SetupError> {
         const STEP: &str = "fork a worker";
         if self.pids.is_some() {
-            self.views.get(view).ok_or_else(|| failure(STEP, "its view was not built"))?;
+            self.views
+                .get(view)
+                .ok_or_else(|| failure(STEP, "its view was not built"))?;
             unshare(CloneFlags::CLONE_NEWPID).step("create a pid namespace")?;
         }
-        let Some(forked) = process::fork().transpose() else { return Ok(None) };
-        self.pids.iter().try_for_each(|pids| setns(pids, CloneFlags::CLONE_NEWPID)).step(STEP)?;
+        let Some(forked) = process::fork().transpose() else {
+            return Ok(None);
+        };
+        self.pids
+            .iter()
+            .try_for_each(|pids| setns(pids, CloneFlags::CLONE_NEWPID))
+            .step(STEP)?;
         let worker = forked.step(STEP)?;
         Ok(Some((worker, process::pidfd(worker).step(STEP)?)))
     }
@@ -228,7 +270,9 @@ impl Zygote {
         while let Ok(Some(_)) = self.child_ended.read_signal() {}
         while let Some((child, status)) = process::reap() {
             let is_over = std::os::unix::process::ExitStatusExt::stopped_signal(&status).is_none();
-            let Some(child_events) = is_over.then(|| self.workers.remove(&child)).flatten() else { continue };
+            let Some(child_events) = is_over.then(|| self.workers.remove(&child)).flatten() else {
+                continue;
+            };
             if !self.layers.namespaces {
                 orphans::kill_all_but(&self.proc, |child| self.workers.contains_key(&child));
             }

@@ -12,15 +12,22 @@ use nix::unistd::{Pid, getpid};
 /// `is_spared` are left.
 pub fn kill_all_but(proc: &Proc, is_spared: impl Fn(Pid) -> bool) {
     loop {
-        let list =
-            proc.own(&format!("task/{}/children", getpid()), OFlag::O_RDONLY).and_then(io::read_to_string);
+        let list = proc
+            .own(&format!("task/{}/children", getpid()), OFlag::O_RDONLY)
+            .and_then(io::read_to_string);
         let list = list.unwrap_or_default();
-        let children = list.split_whitespace().filter_map(|number| number.parse().ok()).map(Pid::from_raw);
-        let doomed: Vec<Pid> =
-            children.filter(|child| !is_spared(*child) && kill(*child, Signal::SIGKILL).is_ok()).collect();
+        let children = list
+            .split_whitespace()
+            .filter_map(|number| number.parse().ok())
+            .map(Pid::from_raw);
+        let doomed: Vec<Pid> = children
+            .filter(|child| !is_spared(*child) && kill(*child, Signal::SIGKILL).is_ok())
+            .collect();
         if doomed.is_empty() {
             return;
         }
-        doomed.into_iter().for_each(|child| _ = waitpid(child, Some(WaitPidFlag::__WALL)));
+        doomed
+            .into_iter()
+            .for_each(|child| _ = waitpid(child, Some(WaitPidFlag::__WALL)));
     }
 }

@@ -20,16 +20,30 @@ pub type Work<'a> = Box<dyn FnOnce(WorkerHandles) -> io::Result<u8> + 'a>;
 
 /// Finds the work for a job, in the worker. Seccomp comes after this, except for a monitor, which
 /// boots its guest here.
-pub type Prepare<'a> =
-    Box<dyn FnOnce(Job, Option<Substitute>, &mut WorkerEndpoints) -> Result<Work<'a>, PrepareError> + 'a>;
+pub type Prepare<'a> = Box<
+    dyn FnOnce(Job, Option<Substitute>, &mut WorkerEndpoints) -> Result<Work<'a>, PrepareError>
+        + 'a,
+>;
 
 /// Why a job's work cannot start. Each kind of worker has errors of its own.
 pub type PrepareError = Box<dyn std::error::Error>;
 
 pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
-    let Inheritance { layers, proc, view, control } = inheritance;
-    let Ok(WorkerCommand::Confine(spec)) = control.receive() else { return FAILED };
-    let confine = |WorkerSpec { job, confinement, substitute }| -> Result<(Entered, Work), SetupError> {
+    let Inheritance {
+        layers,
+        proc,
+        view,
+        control,
+    } = inheritance;
+    let Ok(WorkerCommand::Confine(spec)) = control.receive() else {
+        return FAILED;
+    };
+    let confine = |WorkerSpec {
+                       job,
+                       confinement,
+                       substitute,
+                   }|
+     -> Result<(Entered, Work), SetupError> {
         let kind = job.kind();
         process_kind::name_process(kind);
         let streams = match &job {
@@ -43,17 +57,28 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
         SigSet::empty().thread_set_mask().step("unblock signals")?;
         let is_monitor = matches!(job, Job::Monitor(_));
         let step = if is_monitor {
-            entered.lock().map(|()| "start the virtual machine".into())?
+            entered
+                .lock()
+                .map(|()| "start the virtual machine".into())?
         } else {
             format!("load the {kind}")
         };
-        let work = prepare(job, substitute, &mut entered.endpoints).map_err(|why| failure(step, why))?;
+        let work =
+            prepare(job, substitute, &mut entered.endpoints).map_err(|why| failure(step, why))?;
         if !is_monitor {
             entered.lock()?;
         }
         Ok((entered, work))
     };
-    let (Entered { endpoints, terminal, resolver, .. }, work) = match confine(*spec) {
+    let (
+        Entered {
+            endpoints,
+            terminal,
+            resolver,
+            ..
+        },
+        work,
+    ) = match confine(*spec) {
         Ok(confined) => confined,
         Err(error) => {
             _ = control.send(&Err(error));
@@ -61,7 +86,14 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
         }
     };
     _ = control.send(&Ok(endpoints));
-    let Ok(WorkerCommand::Begin(channel)) = control.receive() else { return FAILED };
+    let Ok(WorkerCommand::Begin(channel)) = control.receive() else {
+        return FAILED;
+    };
     drop(control);
-    work(WorkerHandles { channel: channel.0, terminal, resolver }).unwrap_or(FAILED)
+    work(WorkerHandles {
+        channel: channel.0,
+        terminal,
+        resolver,
+    })
+    .unwrap_or(FAILED)
 }

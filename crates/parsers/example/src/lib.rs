@@ -14,7 +14,8 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     table.set(0, 0, "Time")?;
     table.set(0, 1, "Text")?;
     for (row, cue) in (1..).zip(text.trim().split("\n\n")) {
-        let (start, words) = split_cue(cue).ok_or_else(|| unreadable(format!("cue {row} has no time")))?;
+        let (start, words) =
+            split_cue(cue).ok_or_else(|| unreadable(format!("cue {row} has no time")))?;
         table.set(row, 0, start)?;
         table.set(row, 1, words)?;
     }

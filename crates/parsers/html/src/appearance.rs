@@ -22,12 +22,18 @@ pub struct Ink {
 impl Ink {
     /// A stylesheet that is not in the page could give anything a background.
     pub fn of_page(has_outside_styles: bool) -> Self {
-        Self { on_white: !has_outside_styles, ..Self::default() }
+        Self {
+            on_white: !has_outside_styles,
+            ..Self::default()
+        }
     }
 
     /// The ink within something that may have a background of its own.
     pub fn on_paint(self) -> Self {
-        Self { on_white: false, ..self }
+        Self {
+            on_white: false,
+            ..self
+        }
     }
 
     pub fn is_hidden(self) -> bool {
@@ -45,7 +51,9 @@ impl Appearance {
         let is_off_screen = |side| self.pixels(side).is_some_and(|offset| offset < OFF_SCREEN);
         self.get("display") == Some("none")
             || self.get("content-visibility") == Some("hidden")
-            || ["left", "right", "top", "text-indent", "margin-left"].into_iter().any(is_off_screen)
+            || ["left", "right", "top", "text-indent", "margin-left"]
+                .into_iter()
+                .any(is_off_screen)
             || self.has_no_area()
             || self.is_faded_out()
     }
@@ -59,11 +67,14 @@ impl Appearance {
         }
         if let Some(size) = self.get("font-size").or_else(|| self.get("font")) {
             let size = size.split([' ', '/']).next().unwrap_or(size);
-            let is_relative = size.ends_with('%') || (size.ends_with("em") && !size.ends_with("rem"));
+            let is_relative =
+                size.ends_with('%') || (size.ends_with("em") && !size.ends_with("rem"));
             ink.tiny = pixels(size).is_some_and(|size| size < 2.0) || (ink.tiny && is_relative);
         }
         if let Some(colour) = self.get("color").filter(|&colour| colour != "inherit") {
-            let background = self.get("background-color").or_else(|| self.get("background"));
+            let background = self
+                .get("background-color")
+                .or_else(|| self.get("background"));
             let is_painted_by_background = self.get("background-clip") == Some("text");
             ink.white = spelling(colour) == "white";
             ink.colourless = !is_painted_by_background
@@ -78,31 +89,46 @@ impl Appearance {
             "position" | "transform" => true,
             name => name.starts_with("background") && spelling(&found.value) != "white",
         };
-        if self.0.iter().any(paints) { inherited.on_paint() } else { inherited }
+        if self.0.iter().any(paints) {
+            inherited.on_paint()
+        } else {
+            inherited
+        }
     }
 
     fn has_no_area(&self) -> bool {
         let is_nil = |property| self.pixels(property).is_some_and(|size| size <= 1.0);
-        let (no_width, no_height) =
-            (is_nil("width") || is_nil("max-width"), is_nil("height") || is_nil("max-height"));
+        let (no_width, no_height) = (
+            is_nil("width") || is_nil("max-width"),
+            is_nil("height") || is_nil("max-height"),
+        );
         let clips = matches!(self.get("overflow"), Some("hidden" | "clip"));
-        let is_empty_rectangle = |clip| arguments(clip, "rect").is_some_and(|a| a.iter().all(|&n| n <= 1.0));
+        let is_empty_rectangle =
+            |clip| arguments(clip, "rect").is_some_and(|a| a.iter().all(|&n| n <= 1.0));
         (no_width && no_height)
             || (clips && (no_width || no_height))
             || self.get("clip").is_some_and(is_empty_rectangle)
-            || matches!(self.get("clip-path"), Some("inset(50%)" | "inset(100%)" | "circle(0)"))
+            || matches!(
+                self.get("clip-path"),
+                Some("inset(50%)" | "inset(100%)" | "circle(0)")
+            )
             || self.get("transform") == Some("scale(0)")
     }
 
     /// Many pages fade their content in, and a person sees that.
     fn is_faded_out(&self) -> bool {
         let effects = ["animation", "animation-name", "transition", "transform"];
-        self.get("opacity").and_then(|value| value.parse().ok()).is_some_and(|o: f32| o < 0.05)
+        self.get("opacity")
+            .and_then(|value| value.parse().ok())
+            .is_some_and(|o: f32| o < 0.05)
             && effects.into_iter().all(|effect| self.get(effect).is_none())
     }
 
     fn get(&self, property: &str) -> Option<&str> {
-        self.0.iter().rfind(|found| found.property == property).map(|found| found.value.as_str())
+        self.0
+            .iter()
+            .rfind(|found| found.property == property)
+            .map(|found| found.value.as_str())
     }
 
     fn pixels(&self, property: &str) -> Option<f32> {
@@ -123,8 +149,14 @@ fn pixels(length: &str) -> Option<f32> {
 }
 
 fn arguments(value: &str, function: &str) -> Option<Vec<f32>> {
-    let list = value.strip_prefix(function)?.strip_prefix('(')?.strip_suffix(')')?;
-    list.split([',', ' ', '/']).filter(|argument| !argument.is_empty()).map(pixels).collect()
+    let list = value
+        .strip_prefix(function)?
+        .strip_prefix('(')?
+        .strip_suffix(')')?;
+    list.split([',', ' ', '/'])
+        .filter(|argument| !argument.is_empty())
+        .map(pixels)
+        .collect()
 }
 
 fn is_transparent(colour: &str) -> bool {

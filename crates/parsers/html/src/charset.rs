@@ -25,5 +25,8 @@ pub fn declared(content: &[u8]) -> Option<String> {
 
 fn value_of<'a>(name: &str, tag: &'a str) -> Option<&'a str> {
     let value = tag.split_once(name)?.1.trim_start().strip_prefix('=')?;
-    value.trim_start_matches([' ', '"', '\'']).split([' ', '"', '\'', ';', '/']).next()
+    value
+        .trim_start_matches([' ', '"', '\''])
+        .split([' ', '"', '\'', ';', '/'])
+        .next()
 }

@@ -56,7 +56,11 @@ pub fn rules(css: &str, visit: &mut impl FnMut(&str, Vec<Declaration>)) {
 pub fn applies_on_screen(queries: &str) -> bool {
     queries.to_ascii_lowercase().split(',').any(|query| {
         let is_other = |word| query.contains(word);
-        !["print", "speech", "max-", "<", "prefers-", "portrait", "not "].into_iter().any(is_other)
+        ![
+            "print", "speech", "max-", "<", "prefers-", "portrait", "not ",
+        ]
+        .into_iter()
+        .any(is_other)
     })
 }
 
@@ -67,7 +71,9 @@ fn read_rules(input: &mut Parser, depth: usize, visit: &mut impl FnMut(&str, Vec
         match input.next_including_whitespace_and_comments() {
             Err(_) => return,
             Ok(Token::Semicolon | Token::CDO | Token::CDC) => start = input.position(),
-            Ok(Token::Comment(_) | Token::WhiteSpace(_)) if start == end => start = input.position(),
+            Ok(Token::Comment(_) | Token::WhiteSpace(_)) if start == end => {
+                start = input.position()
+            }
             Ok(Token::CurlyBracketBlock) => {
                 let prelude = input.slice(start..end);
                 let _ = input.parse_nested_block(|block| {
@@ -94,7 +100,10 @@ pub fn skip_block(input: &mut Parser) {
 }
 
 fn is_active_group(prelude: &str) -> bool {
-    prelude.starts_with("@layer") || prelude.strip_prefix("@media").is_some_and(applies_on_screen)
+    prelude.starts_with("@layer")
+        || prelude
+            .strip_prefix("@media")
+            .is_some_and(applies_on_screen)
 }
 
 fn read_declarations(input: &mut Parser) -> Vec<Declaration> {
@@ -108,9 +117,16 @@ fn read_declarations(input: &mut Parser) -> Vec<Declaration> {
 fn read_declaration(input: &mut Parser) -> Result<Declaration, ParseError<()>> {
     let name = input.expect_ident()?.to_ascii_lowercase();
     let name = name.trim_start_matches("-webkit-");
-    let property = PROPERTIES.iter().find(|&&known| known == name).ok_or(ParseError::custom(()))?;
+    let property = PROPERTIES
+        .iter()
+        .find(|&&known| known == name)
+        .ok_or(ParseError::custom(()))?;
     input.expect_colon()?;
-    let mut declaration = Declaration { property, value: String::new(), important: false };
+    let mut declaration = Declaration {
+        property,
+        value: String::new(),
+        important: false,
+    };
     loop {
         input.skip_whitespace();
         let start = input.position();

@@ -8,9 +8,19 @@ use crate::stylesheet::Stylesheet;
 use crate::tree;
 
 /// Elements whose text is no part of the page, and no surprise either.
-const MACHINERY: &[&str] = &["script", "style", "title", "desc", "metadata", "annotation", "rp"];
+const MACHINERY: &[&str] = &[
+    "script",
+    "style",
+    "title",
+    "desc",
+    "metadata",
+    "annotation",
+    "rp",
+];
 /// Elements whose contents show only in a browser that lacks the element.
-const FALLBACKS: &[&str] = &["audio", "canvas", "datalist", "iframe", "noembed", "noframes", "video"];
+const FALLBACKS: &[&str] = &[
+    "audio", "canvas", "datalist", "iframe", "noembed", "noframes", "video",
+];
 
 #[derive(Default)]
 struct Removed {
@@ -53,8 +63,13 @@ impl Removed {
     /// The ink of an element that stays, or `None` for one that goes.
     fn judge(&mut self, element: &NodeRef, inherited: Ink, sheet: &Stylesheet) -> Option<Ink> {
         let name = tree::name(element)?;
-        let is_painted = element.has_attr("bgcolor") || element.has_attr("background") || &*name == "svg";
-        let inherited = if is_painted { inherited.on_paint() } else { inherited };
+        let is_painted =
+            element.has_attr("bgcolor") || element.has_attr("background") || &*name == "svg";
+        let inherited = if is_painted {
+            inherited.on_paint()
+        } else {
+            inherited
+        };
         let tally = match &*name {
             // Pages hide their whole body until a script has run.
             "html" | "body" => return Some(Appearance(sheet.cascade(element)).backdrop(inherited)),
@@ -89,7 +104,9 @@ impl Removed {
             (self.fallbacks, "fallback text", " of frames or media"),
         ];
         let found = kinds.into_iter().filter(|(number, ..)| *number > 0);
-        found.map(|(number, noun, how)| format!("left out {}{how}", count(number, noun))).collect()
+        found
+            .map(|(number, noun, how)| format!("left out {}{how}", count(number, noun)))
+            .collect()
     }
 }
 

@@ -23,7 +23,12 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     let mut document = Document::new(identify(content, request, &[Format::Html])?.name());
     let wants_main = request.flag("main")?;
     let declared = charset::declared(content);
-    let html = decode(content, request, declared.as_deref(), &mut document.warnings)?;
+    let html = decode(
+        content,
+        request,
+        declared.as_deref(),
+        &mut document.warnings,
+    )?;
     let mut page = tree::parse(&html)?;
 
     let title = tree::elements(page.root(), "title").find(|title| !tree::is_in_svg(title));
@@ -38,8 +43,14 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     document.markdown = Renderer::new(&mut links).render(&page.root())?;
     document.links = links.into_list();
     if document.markdown.is_empty() {
-        let cause = if has_scripts { "; it may need JavaScript, which is not run" } else { "" };
-        document.warnings.push(format!("the page has no visible text{cause}"));
+        let cause = if has_scripts {
+            "; it may need JavaScript, which is not run"
+        } else {
+            ""
+        };
+        document
+            .warnings
+            .push(format!("the page has no visible text{cause}"));
     }
     document.finish()
 }

@@ -20,9 +20,15 @@ impl Links {
     pub fn new(page: &Document, url: Option<&str>) -> Self {
         let url = url.and_then(|url| Url::parse(url).ok());
         let declared = tree::elements(page.root(), "base").find_map(|base| base.attr("href"));
-        let declared = declared.and_then(|href| Url::options().base_url(url.as_ref()).parse(&href).ok());
-        let base = declared.or(url).filter(|base| base.as_str().len() <= MAX_URL_BYTES);
-        Self { base, list: Vec::new() }
+        let declared =
+            declared.and_then(|href| Url::options().base_url(url.as_ref()).parse(&href).ok());
+        let base = declared
+            .or(url)
+            .filter(|base| base.as_str().len() <= MAX_URL_BYTES);
+        Self {
+            base,
+            list: Vec::new(),
+        }
     }
 
     /// The address that `reference` names, unless it is a script or inline data.
@@ -43,7 +49,10 @@ impl Links {
         let url = self.resolve(&anchor.attr("href").filter(|href| !href.starts_with('#'))?)?;
         let mut text = tree::text(anchor);
         if text.trim().is_empty() {
-            text = anchor.descendants_it().find_map(|node| node.attr("alt"))?.into();
+            text = anchor
+                .descendants_it()
+                .find_map(|node| node.attr("alt"))?
+                .into();
         }
         let shared = url.as_str().into();
         self.list.push(Link { text, url });

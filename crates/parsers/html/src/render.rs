@@ -27,7 +27,15 @@ type Outcome = Result<(), Failure>;
 impl<'a> Renderer<'a> {
     pub fn new(links: &'a mut Links) -> Self {
         let (blocks, inline, style) = Default::default();
-        Self { links, blocks, inline, style, heading: None, next_number: None, depth: 0 }
+        Self {
+            links,
+            blocks,
+            inline,
+            style,
+            heading: None,
+            next_number: None,
+            depth: 0,
+        }
     }
 
     /// The Markdown of everything beneath `parent`.
@@ -71,11 +79,10 @@ impl<'a> Renderer<'a> {
             "li" => self.item(node)?,
             "blockquote" => self.contained(node, Blocks::open_quote)?,
             "table" if table::holds_data(node) => self.table(node)?,
-            "address" | "article" | "aside" | "caption" | "center" | "dd" | "details" | "dialog" | "div"
-            | "dl" | "dt" | "fieldset" | "figcaption" | "figure" | "footer" | "form" | "header"
-            | "legend" | "main" | "nav" | "p" | "section" | "summary" | "table" | "td" | "th" | "tr" => {
-                self.block(node)?
-            }
+            "address" | "article" | "aside" | "caption" | "center" | "dd" | "details"
+            | "dialog" | "div" | "dl" | "dt" | "fieldset" | "figcaption" | "figure" | "footer"
+            | "form" | "header" | "legend" | "main" | "nav" | "p" | "section" | "summary"
+            | "table" | "td" | "th" | "tr" => self.block(node)?,
             _ => self.children(node)?,
         }
         Ok(())
@@ -147,22 +154,36 @@ impl<'a> Renderer<'a> {
     }
 
     fn item(&mut self, node: &NodeRef) -> Outcome {
-        let position = self.next_number.map(|next| number(node, "value").unwrap_or(next));
+        let position = self
+            .next_number
+            .map(|next| number(node, "value").unwrap_or(next));
         self.next_number = position.map(|position| position + 1);
         let marker = position.map_or("-".to_owned(), |position| format!("{position}."));
         self.contained(node, |blocks| blocks.open_item(&marker))
     }
 
     fn picture(&mut self, node: &NodeRef) {
-        let source = self.links.resolve(&node.attr_or("src", "")).unwrap_or_default();
+        let source = self
+            .links
+            .resolve(&node.attr_or("src", ""))
+            .unwrap_or_default();
         if let Some(markdown) = picture(&node.attr_or("alt", ""), &source) {
             self.inline.push_markdown(&markdown, &self.style);
         }
     }
 
     fn checkbox(&mut self, node: &NodeRef) {
-        if node.attr_or("type", "").eq_ignore_ascii_case("checkbox") && node.next_sibling().is_some() {
-            self.inline.push(if node.has_attr("checked") { "[x] " } else { "[ ] " }, &self.style);
+        if node.attr_or("type", "").eq_ignore_ascii_case("checkbox")
+            && node.next_sibling().is_some()
+        {
+            self.inline.push(
+                if node.has_attr("checked") {
+                    "[x] "
+                } else {
+                    "[ ] "
+                },
+                &self.style,
+            );
         }
     }
 
@@ -170,18 +191,30 @@ impl<'a> Renderer<'a> {
         let code = tree::text(node);
         if !code.trim().is_empty() {
             let holders = [node.first_element_child(), Some(*node), node.parent()];
-            let language = holders.iter().flatten().find_map(language).unwrap_or_default();
+            let language = holders
+                .iter()
+                .flatten()
+                .find_map(language)
+                .unwrap_or_default();
             self.ready_made(&fenced(&language, code.trim_start_matches('\n')));
         }
     }
 
     fn table(&mut self, node: &NodeRef) -> Outcome {
-        for caption in node.children_it(false).filter(|child| child.has_name("caption")) {
+        for caption in node
+            .children_it(false)
+            .filter(|child| child.has_name("caption"))
+        {
             self.block(&caption)?;
         }
         let markdown = table::render(node, |cell| {
             let (style, depth) = (self.style.clone(), self.depth + 1);
-            Renderer { style, depth, ..Renderer::new(self.links) }.render(cell)
+            Renderer {
+                style,
+                depth,
+                ..Renderer::new(self.links)
+            }
+            .render(cell)
         })?;
         self.ready_made(&markdown);
         Ok(())
@@ -189,7 +222,11 @@ impl<'a> Renderer<'a> {
 }
 
 fn number(node: &NodeRef, attribute: &str) -> Option<i64> {
-    node.attr(attribute)?.trim().parse::<i32>().ok().map(i64::from)
+    node.attr(attribute)?
+        .trim()
+        .parse::<i32>()
+        .ok()
+        .map(i64::from)
 }
 
 fn language(node: &NodeRef) -> Option<String> {
@@ -197,5 +234,7 @@ fn language(node: &NodeRef) -> Option<String> {
     let classes = node.class()?;
     let mut classes = classes.split_ascii_whitespace();
     let name = classes.find_map(|class| prefixes.iter().find_map(|p| class.strip_prefix(p)))?;
-    name.chars().all(|c| c.is_ascii_alphanumeric() || "+#-_".contains(c)).then(|| name.to_owned())
+    name.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "+#-_".contains(c))
+        .then(|| name.to_owned())
 }

@@ -32,10 +32,17 @@ struct Rule {
 
 impl Stylesheet {
     pub fn of(page: &Document) -> Self {
-        let is_partial = page.select_single("link[rel~=stylesheet i], script[src]").exists();
-        let mut sheet = Self { is_partial, ..Self::default() };
+        let is_partial = page
+            .select_single("link[rel~=stylesheet i], script[src]")
+            .exists();
+        let mut sheet = Self {
+            is_partial,
+            ..Self::default()
+        };
         for style in tree::elements(page.root(), "style") {
-            let is_fallback = style.parent().is_some_and(|parent| parent.has_name("noscript"));
+            let is_fallback = style
+                .parent()
+                .is_some_and(|parent| parent.has_name("noscript"));
             if !is_fallback && css::applies_on_screen(&style.attr_or("media", "")) {
                 let text = style.text();
                 sheet.is_partial |= text.contains("@import");
@@ -52,7 +59,11 @@ impl Stylesheet {
         let declarations: Rc<[_]> = declarations.into();
         let mut input = Parser::new(selectors);
         while !input.is_exhausted() {
-            let Selector { text, key, specificity } = Selector::read(&mut input);
+            let Selector {
+                text,
+                key,
+                specificity,
+            } = Selector::read(&mut input);
             let rules = self.rules.entry(key).or_default();
             if text.len() <= MAX_SELECTOR_BYTES
                 && rules.len() < MAX_RULES_PER_KEY
@@ -60,15 +71,23 @@ impl Stylesheet {
             {
                 self.count += 1;
                 let declarations = declarations.clone();
-                rules.push(Rule { matcher, rank: (specificity, self.count), declarations });
+                rules.push(Rule {
+                    matcher,
+                    rank: (specificity, self.count),
+                    declarations,
+                });
             }
         }
     }
 
     /// The declarations for `element`, its `style` attribute's included, weakest first.
     pub fn cascade(&self, element: &NodeRef) -> Vec<Declaration> {
-        let mut declarations: Vec<_> =
-            self.matching(element).iter().flat_map(|rule| &*rule.declarations).cloned().collect();
+        let mut declarations: Vec<_> = self
+            .matching(element)
+            .iter()
+            .flat_map(|rule| &*rule.declarations)
+            .cloned()
+            .collect();
         if let Some(style) = element.attr("style") {
             declarations.extend(css::declarations(&style));
         }
@@ -81,12 +100,16 @@ impl Stylesheet {
             return Vec::new();
         }
         let classes = element.class().unwrap_or_default();
-        let keys = (classes.split_ascii_whitespace().map(|class| format!(".{class}")))
-            .chain(element.id_attr().map(|id| format!("#{id}")))
-            .chain(tree::name(element).map(|name| name.to_string()))
-            .chain([String::new()]);
+        let keys = (classes
+            .split_ascii_whitespace()
+            .map(|class| format!(".{class}")))
+        .chain(element.id_attr().map(|id| format!("#{id}")))
+        .chain(tree::name(element).map(|name| name.to_string()))
+        .chain([String::new()]);
         let candidates = keys.filter_map(|key| self.rules.get(&key)).flatten();
-        let mut rules: Vec<_> = candidates.filter(|rule| element.is_match(&rule.matcher)).collect();
+        let mut rules: Vec<_> = candidates
+            .filter(|rule| element.is_match(&rule.matcher))
+            .collect();
         rules.sort_by_key(|rule| rule.rank);
         rules
     }
@@ -103,7 +126,11 @@ impl<'a> Selector<'a> {
     /// Reads up to and including the next comma.
     fn read(input: &mut Parser<'a>) -> Self {
         let start = input.position();
-        let mut selector = Self { text: "", key: String::new(), specificity: 0 };
+        let mut selector = Self {
+            text: "",
+            key: String::new(),
+            specificity: 0,
+        };
         let mut previous = Token::Comma;
         while let Ok(token) = input.next_including_whitespace().cloned() {
             if matches!(token, Token::Function(_) | Token::SquareBracketBlock) {
@@ -123,7 +150,10 @@ impl<'a> Selector<'a> {
     }
 
     fn note(&mut self, previous: &Token, token: &Token) {
-        if matches!(previous, Token::WhiteSpace(_) | Token::Delim('>' | '+' | '~')) {
+        if matches!(
+            previous,
+            Token::WhiteSpace(_) | Token::Delim('>' | '+' | '~')
+        ) {
             self.key.clear();
         }
         let (weight, key) = match (previous, token) {

@@ -11,7 +11,9 @@ const MAX_SPAN: usize = 1_000;
 pub fn holds_data(table: &NodeRef) -> bool {
     let is_page_part = |node: NodeRef| ["table", "h1", "h2"].iter().any(|name| node.has_name(name));
     let rows = rows(table);
-    let has_header = rows.first().is_some_and(|row| cells(row).any(|cell| cell.has_name("th")));
+    let has_header = rows
+        .first()
+        .is_some_and(|row| cells(row).any(|cell| cell.has_name("th")));
     let has_listing = || table.descendants_it().any(|node| node.has_name("pre"));
     !matches!(&*table.attr_or("role", ""), "presentation" | "none")
         && !table.descendants_it().any(is_page_part)
@@ -47,17 +49,23 @@ pub fn render(
 }
 
 fn span(cell: &NodeRef, attribute: &str) -> usize {
-    cell.attr(attribute).and_then(|span| span.trim().parse().ok()).unwrap_or(1).clamp(1, MAX_SPAN)
+    cell.attr(attribute)
+        .and_then(|span| span.trim().parse().ok())
+        .unwrap_or(1)
+        .clamp(1, MAX_SPAN)
 }
 
 /// In the order that they are shown, which puts a footer last wherever it was written.
 fn rows<'a>(table: &NodeRef<'a>) -> Vec<NodeRef<'a>> {
     let mut sections = table.element_children();
     sections.sort_by_key(|section| (section.has_name("tfoot"), !section.has_name("thead")));
-    let children = sections.iter().flat_map(|section| section.children_it(false));
+    let children = sections
+        .iter()
+        .flat_map(|section| section.children_it(false));
     children.filter(|child| child.has_name("tr")).collect()
 }
 
 fn cells<'a>(row: &NodeRef<'a>) -> impl Iterator<Item = NodeRef<'a>> + use<'a> {
-    row.children_it(false).filter(|child| child.has_name("td") || child.has_name("th"))
+    row.children_it(false)
+        .filter(|child| child.has_name("td") || child.has_name("th"))
 }

@@ -30,13 +30,18 @@ pub fn parse(mut html: &str) -> Result<Document, Failure> {
         parser.tokenizer.sink.trace_handles(&open);
         let (depth, before) = (open.0.get(), nodes);
         nodes = parser.tokenizer.sink.sink.tree.len();
-        steps = steps.saturating_add((nodes - before).saturating_mul(depth.saturating_sub(ORDINARY_DEPTH)));
+        steps = steps
+            .saturating_add((nodes - before).saturating_mul(depth.saturating_sub(ORDINARY_DEPTH)));
         if depth > MAX_DEPTH {
-            return Err(unreadable(format!("the HTML is nested more than {MAX_DEPTH} deep")));
+            return Err(unreadable(format!(
+                "the HTML is nested more than {MAX_DEPTH} deep"
+            )));
         } else if steps > MAX_SEARCH_STEPS {
             return Err(unreadable("the HTML has too many deeply nested elements"));
         } else if nodes > MAX_NODES {
-            return Err(unreadable(format!("the HTML has more than {MAX_NODES} elements and texts")));
+            return Err(unreadable(format!(
+                "the HTML has more than {MAX_NODES} elements and texts"
+            )));
         }
     }
     Ok(parser.finish())
@@ -60,12 +65,16 @@ pub fn name(node: &NodeRef) -> Option<LocalName> {
 
 /// The elements beneath `root` that have the tag `name`.
 pub fn elements<'a>(root: NodeRef<'a>, name: &str) -> impl Iterator<Item = NodeRef<'a>> {
-    let nodes: Vec<_> = root.descendants_it().filter(|node| node.has_name(name)).collect();
+    let nodes: Vec<_> = root
+        .descendants_it()
+        .filter(|node| node.has_name(name))
+        .collect();
     nodes.into_iter()
 }
 
 pub fn is_in_svg(node: &NodeRef) -> bool {
-    node.qual_name_ref().is_some_and(|name| name.ns == html5ever::ns!(svg))
+    node.qual_name_ref()
+        .is_some_and(|name| name.ns == html5ever::ns!(svg))
 }
 
 /// All the text in and beneath `node`, with a line end for each `<br>` and `<div>`.

@@ -19,7 +19,9 @@ extern "C" fn malloc(size: usize) -> *mut u8 {
 
 #[unsafe(no_mangle)]
 extern "C" fn calloc(count: usize, size: usize) -> *mut u8 {
-    let Some(layout) = count.checked_mul(size).and_then(layout) else { return ptr::null_mut() };
+    let Some(layout) = count.checked_mul(size).and_then(layout) else {
+        return ptr::null_mut();
+    };
     // SAFETY: the layout is not empty, and a block that is not null has room for the header.
     unsafe {
         let block = alloc::alloc_zeroed(layout);
@@ -37,7 +39,10 @@ unsafe extern "C" fn free(memory: *mut u8) {
         // SAFETY: C frees only what `calloc` returned, so the header precedes it and holds its size.
         unsafe {
             let block = memory.sub(HEADER);
-            alloc::dealloc(block, Layout::from_size_align_unchecked(block.cast::<usize>().read(), HEADER));
+            alloc::dealloc(
+                block,
+                Layout::from_size_align_unchecked(block.cast::<usize>().read(), HEADER),
+            );
         }
     }
 }

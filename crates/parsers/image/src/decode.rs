@@ -1,25 +1,16 @@
 //! From a file's bytes to upright pixels.
 
-use std::fmt::Display;
 use std::io::Cursor;
 
-use cofferdam_parser_sdk::{Failure, Format, unreadable};
+use cofferdam_parser_sdk::{Failure, Format};
 use image::codecs::gif::GifDecoder;
 use image::codecs::jpeg::JpegDecoder;
 use image::codecs::png::PngDecoder;
 use image::metadata::Orientation;
 use image::{AnimationDecoder, DynamicImage, ImageDecoder, Limits};
 
+use crate::picture::{Picture, check_size, damaged};
 use crate::webp;
-
-const MAX_MEGAPIXELS: u64 = 64;
-
-pub struct Picture {
-    pub pixels: DynamicImage,
-    /// The file was compressed lossily, so a PNG would be several times larger and no better.
-    pub is_photo: bool,
-    pub is_animated: bool,
-}
 
 pub fn decode(content: &[u8], format: Format) -> Result<Picture, Failure> {
     match format {
@@ -30,35 +21,30 @@ pub fn decode(content: &[u8], format: Format) -> Result<Picture, Failure> {
     }
 }
 
-/// Refuses a bomb by its header, before any memory is spent on it.
-pub fn check_size((width, height): (u32, u32)) -> Result<(), Failure> {
-    match u64::from(width) * u64::from(height) {
-        0 => Err(damaged("it has no pixels")),
-        pixels if pixels > MAX_MEGAPIXELS * 1_000_000 => Err(unreadable(format!(
-            "the picture is {width} by {height} pixels, and the limit is {MAX_MEGAPIXELS} megapixels"
-        ))),
-        _ => Ok(()),
-    }
-}
-
-pub fn damaged(cause: impl Display) -> Failure {
-    unreadable(format!("the picture is truncated or damaged: {cause}"))
-}
-
 fn png(content: &[u8]) -> Result<Picture, Failure> {
-    let decoder = PngDecoder::with_limits(Cursor::new(content), Limits::default()).map_err(damaged)?;
+    let decoder =
+        PngDecoder::with_limits(Cursor::new(content), Limits::default()).map_err(damaged)?;
     let is_animated = decoder.is_apng().unwrap_or(false);
-    Ok(Picture { pixels: upright(decoder)?, is_photo: false, is_animated })
+    Ok(Picture {
+        pixels: upright(decoder)?,
+        is_photo: false,
+        is_animated,
+    })
 }
 
 fn jpeg(content: &[u8]) -> Result<Picture, Failure> {
     let decoder = JpegDecoder::new(Cursor::new(content)).map_err(damaged)?;
     check_size(decoder.dimensions())?;
     // The decoder would fill in what is missing with grey.
-    if !first_scan(content).is_some_and(|scan| scan.windows(2).any(|marker| marker == b"\xFF\xD9")) {
+    if !first_scan(content).is_some_and(|scan| scan.windows(2).any(|marker| marker == b"\xFF\xD9"))
+    {
         return Err(damaged("its end is missing"));
     }
-    Ok(Picture { pixels: upright(decoder)?, is_photo: true, is_animated: false })
+    Ok(Picture {
+        pixels: upright(decoder)?,
+        is_photo: true,
+        is_animated: false,
+    })
 }
 
 /// Steps over the segments before the pixels, since a thumbnail in one has an end marker of its own.
@@ -79,9 +65,16 @@ fn gif(content: &[u8]) -> Result<Picture, Failure> {
     check_size(decoder.dimensions())?;
     decoder.set_limits(Limits::default()).map_err(damaged)?;
     let mut frames = decoder.into_frames();
-    let first = frames.next().ok_or_else(|| damaged("it has no frames"))?.map_err(damaged)?;
+    let first = frames
+        .next()
+        .ok_or_else(|| damaged("it has no frames"))?
+        .map_err(damaged)?;
     let is_animated = frames.next().is_some_and(|frame| frame.is_ok());
-    Ok(Picture { pixels: first.into_buffer().into(), is_photo: false, is_animated })
+    Ok(Picture {
+        pixels: first.into_buffer().into(),
+        is_photo: false,
+        is_animated,
+    })
 }
 
 /// Applies the EXIF orientation, which is about to be dropped with the rest of the metadata.

@@ -5,7 +5,7 @@ use image::codecs::jpeg::JpegEncoder;
 use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder};
 
-use crate::decode::Picture;
+use crate::picture::Picture;
 
 const JPEG_QUALITY: u8 = 90;
 
@@ -16,12 +16,23 @@ pub fn encode(picture: Picture) -> Result<Image, Failure> {
     let mut bytes = Vec::new();
     let (media_type, written) = if picture.is_photo && colour != ExtendedColorType::Rgba8 {
         let encoder = JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY);
-        ("image/jpeg", encoder.write_image(&samples, width, height, colour))
+        (
+            "image/jpeg",
+            encoder.write_image(&samples, width, height, colour),
+        )
     } else {
-        ("image/png", PngEncoder::new(&mut bytes).write_image(&samples, width, height, colour))
+        (
+            "image/png",
+            PngEncoder::new(&mut bytes).write_image(&samples, width, height, colour),
+        )
     };
     written.map_err(|error| unreadable(format!("the picture cannot be encoded: {error}")))?;
-    Ok(Image { media_type: media_type.to_owned(), width, height, bytes })
+    Ok(Image {
+        media_type: media_type.to_owned(),
+        width,
+        height,
+        bytes,
+    })
 }
 
 fn samples(pixels: image::DynamicImage) -> (Vec<u8>, ExtendedColorType) {
@@ -35,10 +46,16 @@ fn samples(pixels: image::DynamicImage) -> (Vec<u8>, ExtendedColorType) {
     let mut samples = pixels.into_rgba8().into_raw();
     let (pixels, _) = samples.as_chunks_mut::<4>();
     if pixels.iter().all(|&[.., alpha]| alpha == u8::MAX) {
-        let opaque: Vec<_> = pixels.iter().map(|&[red, green, blue, _]| [red, green, blue]).collect();
+        let opaque: Vec<_> = pixels
+            .iter()
+            .map(|&[red, green, blue, _]| [red, green, blue])
+            .collect();
         return (opaque.into_flattened(), ExtendedColorType::Rgb8);
     }
     // A reader that ignores transparency would see what was drawn there, and a person would not.
-    pixels.iter_mut().filter(|[.., alpha]| *alpha == 0).for_each(|pixel| *pixel = [255, 255, 255, 0]);
+    pixels
+        .iter_mut()
+        .filter(|[.., alpha]| *alpha == 0)
+        .for_each(|pixel| *pixel = [255, 255, 255, 0]);
     (samples, ExtendedColorType::Rgba8)
 }

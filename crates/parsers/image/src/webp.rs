@@ -9,7 +9,7 @@ use image::metadata::Orientation;
 use image::{DynamicImage, RgbaImage};
 use libwebp_sys as c;
 
-use crate::decode::{Picture, check_size, damaged};
+use crate::picture::{Picture, check_size, damaged};
 
 /// The value of `format` for a losslessly compressed picture.
 const LOSSLESS: i32 = 2;
@@ -28,20 +28,31 @@ pub fn decode(content: &[u8]) -> Result<Picture, Failure> {
     if status != c::VP8StatusCode::VP8_STATUS_OK {
         return Err(damaged("its header cannot be read"));
     }
-    check_size((features.width.cast_unsigned(), features.height.cast_unsigned()))?;
+    check_size((
+        features.width.cast_unsigned(),
+        features.height.cast_unsigned(),
+    ))?;
 
-    let mut pixels: DynamicImage =
-        first_frame(content).ok_or_else(|| damaged("its pixels cannot be read"))?.into();
+    let mut pixels: DynamicImage = first_frame(content)
+        .ok_or_else(|| damaged("its pixels cannot be read"))?
+        .into();
     if let Some(orientation) = exif(content).and_then(Orientation::from_exif_chunk) {
         pixels.apply_orientation(orientation);
     }
     let is_animated = features.has_animation != 0;
-    Ok(Picture { pixels, is_photo: features.format != LOSSLESS && !is_animated, is_animated })
+    Ok(Picture {
+        pixels,
+        is_photo: features.format != LOSSLESS && !is_animated,
+        is_animated,
+    })
 }
 
 /// The animation decoder reads still pictures too, and gives RGBA by default.
 fn first_frame(content: &[u8]) -> Option<RgbaImage> {
-    let data = c::WebPData { bytes: content.as_ptr(), size: content.len() };
+    let data = c::WebPData {
+        bytes: content.as_ptr(),
+        size: content.len(),
+    };
     let mut info = c::WebPAnimInfo {
         canvas_width: 0,
         canvas_height: 0,

@@ -31,9 +31,12 @@ fn run() -> Result<(), Box<dyn Error>> {
         let mut value = || arguments.next().ok_or(USAGE);
         match argument.as_str() {
             "--format" => request.format = Some(value()?),
-            "--option" => request
-                .options
-                .push(value()?.split_once('=').map(|(k, v)| (k.into(), v.into())).ok_or(USAGE)?),
+            "--option" => request.options.push(
+                value()?
+                    .split_once('=')
+                    .map(|(k, v)| (k.into(), v.into()))
+                    .ok_or(USAGE)?,
+            ),
             "--output" => output = Some(value()?),
             "--best-of" => runs = Some(value()?.parse::<u32>()?),
             _ if argument.starts_with('-') => return Err(USAGE.into()),
@@ -44,10 +47,16 @@ fn run() -> Result<(), Box<dyn Error>> {
 
     let document = parse(&content, &request)?;
     if let Some(runs) = runs {
-        println!("{:.6}", best_time(runs, || drop(parse(&content, &request))).as_secs_f64());
+        println!(
+            "{:.6}",
+            best_time(runs, || drop(parse(&content, &request))).as_secs_f64()
+        );
         return Ok(());
     }
-    document.warnings.iter().for_each(|warning| eprintln!("native: warning: {warning}"));
+    document
+        .warnings
+        .iter()
+        .for_each(|warning| eprintln!("native: warning: {warning}"));
     if let Some((path, image)) = output.zip(document.image) {
         fs::write(path, image.bytes)?;
     }

@@ -19,9 +19,15 @@ pub fn embedded(package: &mut Package, from: &Part, graphic: Node) -> Result<Str
     let diagram = || from.target(graphic.descendant("relIds")?.attr("dm")?, "diagramData");
     let mut blocks = Blocks::default();
     if let Some(path) = chart() {
-        write_chart(Part::read(package, path)?.xml()?.root_element(), &mut blocks)?;
+        write_chart(
+            Part::read(package, path)?.xml()?.root_element(),
+            &mut blocks,
+        )?;
     } else if let Some(path) = diagram() {
-        write_diagram(Part::read(package, path)?.xml()?.root_element(), &mut blocks);
+        write_diagram(
+            Part::read(package, path)?.xml()?.root_element(),
+            &mut blocks,
+        );
     }
     blocks.finish()
 }
@@ -34,10 +40,16 @@ fn write_chart(chart: Node, blocks: &mut Blocks) -> Result<(), Failure> {
     let mut table = Table::default();
     table.set(0, 0, "Category")?;
     for (column, series) in (1..).zip(chart.descendants().filter(|node| node.name() == "ser")) {
-        let name = series.child("tx").and_then(|name| name.descendant("v")?.text());
+        let name = series
+            .child("tx")
+            .and_then(|name| name.descendant("v")?.text());
         table.set(0, column, name.unwrap_or("Value"))?;
         for (axis, column) in [("cat", 0), ("xVal", 0), ("val", column), ("yVal", column)] {
-            for (index, value) in series.all(axis).flat_map(|axis| axis.descendants()).filter_map(point) {
+            for (index, value) in series
+                .all(axis)
+                .flat_map(|axis| axis.descendants())
+                .filter_map(point)
+            {
                 table.set(index.saturating_add(1), column, value)?;
             }
         }
@@ -59,6 +71,9 @@ fn write_diagram(data: Node, blocks: &mut Blocks) {
 }
 
 fn words(node: Node) -> String {
-    let texts = node.descendants().filter(|node| node.name() == "t").filter_map(|node| node.text());
+    let texts = node
+        .descendants()
+        .filter(|node| node.name() == "t")
+        .filter_map(|node| node.text());
     escape(texts.collect::<String>().trim())
 }

@@ -21,8 +21,15 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     let mut document = Document::new(format.name());
     let package = &mut Package::open(content)?;
     let root = Part::root(package)?;
-    let usual = if format == Format::Docx { "word/document.xml" } else { "ppt/presentation.xml" };
-    let main = Part::read(package, root.targets("officeDocument").next().unwrap_or(usual))?;
+    let usual = if format == Format::Docx {
+        "word/document.xml"
+    } else {
+        "ppt/presentation.xml"
+    };
+    let main = Part::read(
+        package,
+        root.targets("officeDocument").next().unwrap_or(usual),
+    )?;
 
     document.title = title(package, &root);
     match format {
@@ -35,5 +42,13 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
 /// Damaged properties are no reason to withhold the text.
 fn title(package: &mut Package, root: &Part) -> Option<String> {
     let properties = root.related(package, "core-properties").ok()??;
-    Some(properties.xml().ok()?.root_element().child("title")?.text()?.to_owned())
+    Some(
+        properties
+            .xml()
+            .ok()?
+            .root_element()
+            .child("title")?
+            .text()?
+            .to_owned(),
+    )
 }

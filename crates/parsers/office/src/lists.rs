@@ -11,8 +11,11 @@ impl Lists {
     pub fn item(&mut self, blocks: &mut Blocks, level: usize, label: Option<&str>, text: &str) {
         self.close_from(blocks, level);
         self.0.push(level);
-        let is_marker =
-            |label: &str| label.strip_suffix(['.', ')']).is_some_and(|n| n.parse::<u16>().is_ok());
+        let is_marker = |label: &str| {
+            label
+                .strip_suffix(['.', ')'])
+                .is_some_and(|n| n.parse::<u16>().is_ok())
+        };
         blocks.open_item(label.filter(|label| is_marker(label)).unwrap_or("-"));
         match label.filter(|label| !is_marker(label)) {
             Some(label) => blocks.paragraph(&format!("{label} {text}")),

@@ -36,28 +36,49 @@ impl Part {
     }
 
     pub fn read(package: &mut Package, path: &str) -> Result<Self, Failure> {
-        let text = read_text(package, path)?.ok_or_else(|| damaged(format!("{path} is missing")))?;
+        let text =
+            read_text(package, path)?.ok_or_else(|| damaged(format!("{path} is missing")))?;
         Self::with_relationships(package, path, text)
     }
 
     /// The first part of this kind that this one leads to, if the package has it.
     pub fn related(&self, package: &mut Package, kind: &str) -> Result<Option<Self>, Failure> {
-        let Some(path) = self.targets(kind).next() else { return Ok(None) };
-        read_text(package, path)?.map(|text| Self::with_relationships(package, path, text)).transpose()
+        let Some(path) = self.targets(kind).next() else {
+            return Ok(None);
+        };
+        read_text(package, path)?
+            .map(|text| Self::with_relationships(package, path, text))
+            .transpose()
     }
 
-    fn with_relationships(package: &mut Package, path: &str, text: String) -> Result<Self, Failure> {
-        let mut part = Self { path: path.to_owned(), text, relationships: Vec::new(), by_id: HashMap::new() };
+    fn with_relationships(
+        package: &mut Package,
+        path: &str,
+        text: String,
+    ) -> Result<Self, Failure> {
+        let mut part = Self {
+            path: path.to_owned(),
+            text,
+            relationships: Vec::new(),
+            by_id: HashMap::new(),
+        };
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
         let path = format!("{folder}/_rels/{name}.rels");
-        let Some(text) = read_text(package, &path)? else { return Ok(part) };
+        let Some(text) = read_text(package, &path)? else {
+            return Ok(part);
+        };
         for node in parse(&path, &text)?.root_element().all("Relationship") {
-            let [id, kind, target] = ["Id", "Type", "Target"].map(|name| node.attr(name).unwrap_or(""));
+            let [id, kind, target] =
+                ["Id", "Type", "Target"].map(|name| node.attr(name).unwrap_or(""));
             let is_external = node.attr("TargetMode") == Some("External");
             part.by_id.insert(id.to_owned(), part.relationships.len());
             part.relationships.push(Relationship {
                 kind: kind.rsplit('/').next().unwrap_or(kind).to_owned(),
-                target: if is_external { target.to_owned() } else { resolve(folder, target) },
+                target: if is_external {
+                    target.to_owned()
+                } else {
+                    resolve(folder, target)
+                },
             });
         }
         Ok(part)
@@ -68,7 +89,10 @@ impl Part {
     }
 
     pub fn targets(&self, kind: &str) -> impl Iterator<Item = &str> {
-        self.relationships.iter().filter(move |found| found.kind == kind).map(|found| found.target.as_str())
+        self.relationships
+            .iter()
+            .filter(move |found| found.kind == kind)
+            .map(|found| found.target.as_str())
     }
 
     /// Where the relationship `id` leads, if it is of this kind.
@@ -79,29 +103,46 @@ impl Part {
 }
 
 fn read_text(package: &mut Package, path: &str) -> Result<Option<String>, Failure> {
-    let Some((mut reader, size)) = package.part(path)? else { return Ok(None) };
+    let Some((mut reader, size)) = package.part(path)? else {
+        return Ok(None);
+    };
     if size > MAX_PART_BYTES {
-        return Err(unreadable(format!("{path} unpacks to more than {} MiB", MAX_PART_BYTES >> 20)));
+        return Err(unreadable(format!(
+            "{path} unpacks to more than {} MiB",
+            MAX_PART_BYTES >> 20
+        )));
     }
     let mut bytes = Vec::with_capacity(size as usize);
-    reader.read_to_end(&mut bytes).map_err(|error| damaged(format!("{path}: {error}")))?;
-    Ok(Some(decode(&bytes, &Request::default(), None, &mut Vec::new())?.into_owned()))
+    reader
+        .read_to_end(&mut bytes)
+        .map_err(|error| damaged(format!("{path}: {error}")))?;
+    Ok(Some(
+        decode(&bytes, &Request::default(), None, &mut Vec::new())?.into_owned(),
+    ))
 }
 
 fn parse<'a>(path: &str, text: &'a str) -> Result<Document<'a>, Failure> {
-    let options = ParsingOptions { nodes_limit: MAX_NODES, ..ParsingOptions::default() };
+    let options = ParsingOptions {
+        nodes_limit: MAX_NODES,
+        ..ParsingOptions::default()
+    };
     let xml = Document::parse_with_options(text, options).map_err(|error| match error {
-        roxmltree::Error::NodesLimitReached => unreadable(format!("{path} has over {MAX_NODES} XML nodes")),
+        roxmltree::Error::NodesLimitReached => {
+            unreadable(format!("{path} has over {MAX_NODES} XML nodes"))
+        }
         error => damaged(format!("{path}: {error}")),
     })?;
     if is_deeper_than(xml.root(), MAX_DEPTH) {
-        return Err(unreadable(format!("the XML in {path} is nested more than {MAX_DEPTH} deep")));
+        return Err(unreadable(format!(
+            "the XML in {path} is nested more than {MAX_DEPTH} deep"
+        )));
     }
     Ok(xml)
 }
 
 fn is_deeper_than(node: Node, depth: usize) -> bool {
-    node.children().any(|child| depth == 0 || is_deeper_than(child, depth - 1))
+    node.children()
+        .any(|child| depth == 0 || is_deeper_than(child, depth - 1))
 }
 
 fn resolve(folder: &str, target: &str) -> String {

@@ -40,11 +40,15 @@ impl<'a> Element<'a> for Node<'a, 'a> {
     }
 
     fn attr(self, name: &str) -> Option<&'a str> {
-        self.attributes().find(|found| found.name() == name).map(|found| found.value())
+        self.attributes()
+            .find(|found| found.name() == name)
+            .map(|found| found.value())
     }
 
     fn relationship_id(self) -> Option<&'a str> {
-        let id = self.attributes().find(|found| found.name() == "id" && found.namespace().is_some());
+        let id = self
+            .attributes()
+            .find(|found| found.name() == "id" && found.namespace().is_some());
         id.map(|id| id.value())
     }
 }

@@ -30,23 +30,32 @@ impl<'a> Package<'a> {
         for index in 0..archive.len() {
             let part = archive.by_index_raw(index).map_err(damaged)?;
             if part.encrypted() {
-                return Err(unreadable("the file is encrypted: save a copy without its password"));
+                return Err(unreadable(
+                    "the file is encrypted: save a copy without its password",
+                ));
             }
             total = total.saturating_add(part.size());
             let name = key(&String::from_utf8_lossy(part.name_raw()));
             // A blank bitmap shrinks like padding, but is never unpacked.
-            let is_padding = part.size() > HARMLESS_BYTES && part.size() / MAX_RATIO > part.compressed_size();
+            let is_padding =
+                part.size() > HARMLESS_BYTES && part.size() / MAX_RATIO > part.compressed_size();
             if total > MAX_UNPACKED_BYTES || (is_padding && !name.contains("/media/")) {
                 return Err(bomb(total));
             }
             indices.insert(name, index);
         }
-        Ok(Self { archive, indices, unpacked: 0 })
+        Ok(Self {
+            archive,
+            indices,
+            unpacked: 0,
+        })
     }
 
     /// The part at `path` and its size, if there is one.
     pub fn part(&mut self, path: &str) -> Result<Option<(impl Read, u64)>, Failure> {
-        let Some(&index) = self.indices.get(&key(path)) else { return Ok(None) };
+        let Some(&index) = self.indices.get(&key(path)) else {
+            return Ok(None);
+        };
         let part = self.archive.by_index(index).map_err(damaged)?;
         let size = part.size();
         self.unpacked += size;
@@ -59,11 +68,16 @@ impl<'a> Package<'a> {
 
 /// Writers disagree about case and slashes.
 fn key(path: &str) -> String {
-    path.replace('\\', "/").trim_start_matches('/').to_ascii_lowercase()
+    path.replace('\\', "/")
+        .trim_start_matches('/')
+        .to_ascii_lowercase()
 }
 
 fn bomb(bytes: u64) -> Failure {
-    unreadable(format!("the file looks like a zip bomb: it unpacks to {} MiB or more", bytes >> 20))
+    unreadable(format!(
+        "the file looks like a zip bomb: it unpacks to {} MiB or more",
+        bytes >> 20
+    ))
 }
 
 /// The failure for a document whose archive or XML cannot be read.

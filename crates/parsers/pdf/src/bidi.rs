@@ -8,7 +8,16 @@ pub fn is_right_to_left(text: &str) -> bool {
 
 pub fn is_mostly_right_to_left(text: impl Iterator<Item = char>) -> bool {
     let letters = text.filter(|character| character.is_alphabetic());
-    letters.map(|letter| if is_right_to_left_letter(letter) { 1 } else { -1 }).sum::<i64>() > 0
+    letters
+        .map(|letter| {
+            if is_right_to_left_letter(letter) {
+                1
+            } else {
+                -1
+            }
+        })
+        .sum::<i64>()
+        > 0
 }
 
 fn is_right_to_left_letter(character: char) -> bool {
@@ -48,7 +57,8 @@ pub fn reading_order(shown: &str) -> String {
 fn reverse_runs(text: &mut [char], member: fn(char) -> bool, stranger: fn(char) -> bool) {
     for run in text.split_mut(|&character| stranger(character)) {
         let first = run.iter().position(|&character| member(character));
-        if let Some((first, last)) = first.zip(run.iter().rposition(|&character| member(character))) {
+        if let Some((first, last)) = first.zip(run.iter().rposition(|&character| member(character)))
+        {
             run[first..=last].reverse();
         }
     }

@@ -13,7 +13,10 @@ impl Point {
 
     pub fn unit(self) -> Self {
         let length = self.length();
-        Self { x: self.x / length, y: self.y / length }
+        Self {
+            x: self.x / length,
+            y: self.y / length,
+        }
     }
 
     /// How far this point lies in the given direction.
@@ -35,7 +38,16 @@ pub struct Bounds {
 
 impl Bounds {
     pub fn new([x0, y0, x1, y1]: [f32; 4]) -> Self {
-        Self { low: Point { x: x0.min(x1), y: y0.min(y1) }, high: Point { x: x0.max(x1), y: y0.max(y1) } }
+        Self {
+            low: Point {
+                x: x0.min(x1),
+                y: y0.min(y1),
+            },
+            high: Point {
+                x: x0.max(x1),
+                y: y0.max(y1),
+            },
+        }
     }
 
     pub fn contains(&self, point: Point, margin: f32) -> bool {
@@ -68,11 +80,17 @@ impl Matrix {
 
     pub fn vector(self, x: f32, y: f32) -> Point {
         let [a, b, c, d, ..] = self.0;
-        Point { x: a * x + c * y, y: b * x + d * y }
+        Point {
+            x: a * x + c * y,
+            y: b * x + d * y,
+        }
     }
 
     pub fn point(self, x: f32, y: f32) -> Point {
         let moved = self.vector(x, y);
-        Point { x: moved.x + self.0[4], y: moved.y + self.0[5] }
+        Point {
+            x: moved.x + self.0[4],
+            y: moved.y + self.0[5],
+        }
     }
 }

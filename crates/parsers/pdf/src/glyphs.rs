@@ -30,7 +30,10 @@ impl Glyphs {
     pub fn push(&mut self, text: &str, place: Place) {
         let start = self.text.len();
         self.text.push_str(text);
-        self.list.push(Glyph { text: start..self.text.len(), place });
+        self.list.push(Glyph {
+            text: start..self.text.len(),
+            place,
+        });
     }
 
     pub fn text(&self, glyph: &Glyph) -> &str {
@@ -39,7 +42,9 @@ impl Glyphs {
 
     /// Replaces the glyphs from `first` on by one, where the file says what they stand for.
     pub fn replace_from(&mut self, first: usize, text: &str) {
-        let Some(mut place) = self.list.get(first).map(|glyph| glyph.place) else { return };
+        let Some(mut place) = self.list.get(first).map(|glyph| glyph.place) else {
+            return;
+        };
         let ends = self
             .list
             .drain(first..)

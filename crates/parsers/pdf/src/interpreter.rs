@@ -41,11 +41,18 @@ impl Interpreter {
     pub fn run_page(&mut self, page: &Page) -> Result<Glyphs, Failure> {
         self.saw_picture = false;
         let area = page.media_box();
-        self.page = Some(Bounds::new([area.x0, area.y0, area.x1, area.y1].map(|side| side as f32)));
+        self.page = Some(Bounds::new(
+            [area.x0, area.y0, area.x1, area.y1].map(|side| side as f32),
+        ));
         // A page's streams may be cut anywhere, even between an operator and its operands.
         let mut content = Vec::new();
         let list = page.raw().get::<Array>("Contents").unwrap_or_default();
-        for stream in page.raw().get::<Stream>("Contents").into_iter().chain(list.filter_iter()) {
+        for stream in page
+            .raw()
+            .get::<Stream>("Contents")
+            .into_iter()
+            .chain(list.filter_iter())
+        {
             content.extend_from_slice(&self.streams.read(&stream)?);
             content.push(b'\n');
         }
@@ -63,7 +70,11 @@ impl Interpreter {
         let losses = [
             (self.unmapped, "glyph", " that the fonts give no text for"),
             (self.off_page, "character", " drawn outside the page"),
-            (self.streams.damaged, "damaged stream", ", wholly or in part"),
+            (
+                self.streams.damaged,
+                "damaged stream",
+                ", wholly or in part",
+            ),
         ];
         let losses = losses.into_iter().filter(|(number, ..)| *number > 0);
         losses.map(|(number, noun, how)| format!("left out {}{how}", count(number, noun)))
@@ -82,14 +93,20 @@ impl Interpreter {
                 b"q" if saved.len() < MAX_SAVED_STATES => saved.push(state.clone()),
                 b"Q" => state = saved.pop().unwrap_or(state),
                 b"Tf" => {
-                    state.font =
-                        Some(self.font(name(&instruction).and_then(|name| resources.get_font(name)))?)
+                    state.font = Some(
+                        self.font(name(&instruction).and_then(|name| resources.get_font(name)))?,
+                    )
                 }
                 b"Tj" | b"TJ" | b"'" | b"\"" => {
-                    instruction.operands().last().map_or(Ok(()), |text| self.show(text, &mut state))?;
+                    instruction
+                        .operands()
+                        .last()
+                        .map_or(Ok(()), |text| self.show(text, &mut state))?;
                 }
                 b"Do" => match name(&instruction).and_then(|name| resources.get_x_object(name)) {
-                    Some(form) if form.dict().get::<Name>("Subtype").as_deref() == Some(b"Form") => {
+                    Some(form)
+                        if form.dict().get::<Name>("Subtype").as_deref() == Some(b"Form") =>
+                    {
                         self.run_form(&form, resources, state.clone())?;
                     }
                     other => self.saw_picture |= other.is_some(),
@@ -115,11 +132,18 @@ impl Interpreter {
             return Ok(());
         }
         if self.forms.len() == MAX_FORM_DEPTH {
-            return Err(unreadable(format!("the PDF's drawings are nested more than {MAX_FORM_DEPTH} deep")));
+            return Err(unreadable(format!(
+                "the PDF's drawings are nested more than {MAX_FORM_DEPTH} deep"
+            )));
         }
         let content = self.streams.read(form)?;
         let own = form.dict().get::<Dict>("Resources").map(Resources::new);
-        state.to_page = form.dict().get("Matrix").map(Matrix).unwrap_or_default().then(state.to_page);
+        state.to_page = form
+            .dict()
+            .get("Matrix")
+            .map(Matrix)
+            .unwrap_or_default()
+            .then(state.to_page);
         self.forms.push(address);
         match &own {
             Some(own) => self.run(&content, own, state)?,
@@ -155,15 +179,20 @@ impl Interpreter {
             Object::Number(thousandths) => state.kern(thousandths.as_f32()),
             Object::String(string) => {
                 let font = state.font.clone().map_or_else(|| self.font(None), Ok)?;
-                state.show(&font, string.as_bytes(), |symbol, place| match &symbol.text {
-                    _ if self.glyphs.bytes() > MAX_GLYPH_BYTES => {}
-                    _ if self.page.is_some_and(|page| !page.contains(place.origin, place.size)) => {
-                        self.off_page += 1
-                    }
-                    Some(text) => self.glyphs.push(text, place),
-                    None => {
-                        self.unmapped += 1;
-                        self.glyphs.push("", place);
+                state.show(&font, string.as_bytes(), |symbol, place| {
+                    match &symbol.text {
+                        _ if self.glyphs.bytes() > MAX_GLYPH_BYTES => {}
+                        _ if self
+                            .page
+                            .is_some_and(|page| !page.contains(place.origin, place.size)) =>
+                        {
+                            self.off_page += 1
+                        }
+                        Some(text) => self.glyphs.push(text, place),
+                        None => {
+                            self.unmapped += 1;
+                            self.glyphs.push("", place);
+                        }
                     }
                 });
             }
@@ -177,14 +206,28 @@ impl Interpreter {
 }
 
 fn number(operand: &Object) -> Option<f32> {
-    if let Object::Number(number) = operand { Some(number.as_f32()) } else { None }
+    if let Object::Number(number) = operand {
+        Some(number.as_f32())
+    } else {
+        None
+    }
 }
 
 fn name<'a, 'b>(instruction: &Instruction<'a, 'b>) -> Option<&'a Name<'b>> {
-    if let Object::Name(name) = instruction.operands().next()? { Some(name) } else { None }
+    if let Object::Name(name) = instruction.operands().next()? {
+        Some(name)
+    } else {
+        None
+    }
 }
 
 fn actual_text(instruction: &Instruction) -> Option<String> {
-    let Object::Dict(properties) = instruction.operands().last()? else { return None };
-    Some(strings::decode(properties.get::<hayro_syntax::object::String>("ActualText")?.as_bytes()))
+    let Object::Dict(properties) = instruction.operands().last()? else {
+        return None;
+    };
+    Some(strings::decode(
+        properties
+            .get::<hayro_syntax::object::String>("ActualText")?
+            .as_bytes(),
+    ))
 }

@@ -16,8 +16,8 @@ mod words;
 
 use cofferdam_parser_sdk::markdown::Blocks;
 use cofferdam_parser_sdk::{
-    Document, Failure, Format, Request, count, export_parser, identify, page_marker, selected_pages,
-    unreadable,
+    Document, Failure, Format, Request, count, export_parser, identify, page_marker,
+    selected_pages, unreadable,
 };
 use hayro_syntax::{DecryptionError, LoadPdfError, Pdf};
 
@@ -47,7 +47,9 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
             has_scans |= interpreter.saw_picture;
             blank_pages.push(index + 1);
         }
-        document.links.extend(annotations::links(&pages[index], &glyphs));
+        document
+            .links
+            .extend(annotations::links(&pages[index], &glyphs));
         blocks.push(&page_marker(index));
         layout::write(&lines, &mut blocks)?;
         blocks.check_size()?;
@@ -58,9 +60,13 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
         if blank_pages.len() == selected.len() {
             return Err(unreadable("the PDF is truncated"));
         }
-        document.warnings.push("the PDF is truncated, so text may be missing".to_owned());
+        document
+            .warnings
+            .push("the PDF is truncated, so text may be missing".to_owned());
     }
-    document.warnings.extend(no_text(&blank_pages, selected.len(), has_scans));
+    document
+        .warnings
+        .extend(no_text(&blank_pages, selected.len(), has_scans));
     document.warnings.extend(interpreter.warnings());
     document.finish()
 }
@@ -80,16 +86,29 @@ fn open(content: &[u8], password: Option<&str>) -> Result<Pdf, Failure> {
 }
 
 fn is_complete(content: &[u8]) -> bool {
-    let end = content.iter().rposition(|&byte| byte > b' ').map_or(0, |last| last + 1);
-    content[end.saturating_sub(1024)..end].windows(5).any(|window| window == b"%%EOF")
+    let end = content
+        .iter()
+        .rposition(|&byte| byte > b' ')
+        .map_or(0, |last| last + 1);
+    content[end.saturating_sub(1024)..end]
+        .windows(5)
+        .any(|window| window == b"%%EOF")
 }
 
 fn no_text(blank_pages: &[usize], total: usize, has_scans: bool) -> Option<String> {
-    let cause = if has_scans { "; a scan needs OCR, which is not done" } else { "" };
+    let cause = if has_scans {
+        "; a scan needs OCR, which is not done"
+    } else {
+        ""
+    };
     if blank_pages.len() == total {
         return Some(format!("the PDF has no text{cause}"));
     }
-    let mut listed: Vec<_> = blank_pages.iter().take(MAX_LISTED_PAGES).map(usize::to_string).collect();
+    let mut listed: Vec<_> = blank_pages
+        .iter()
+        .take(MAX_LISTED_PAGES)
+        .map(usize::to_string)
+        .collect();
     listed.extend((blank_pages.len() > MAX_LISTED_PAGES).then(|| "...".to_owned()));
     let pages = count(blank_pages.len(), "page");
     (!listed.is_empty()).then(|| format!("no text on {pages} ({}){cause}", listed.join(", ")))

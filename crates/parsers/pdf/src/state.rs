@@ -27,7 +27,9 @@ impl State {
     /// Carries out an operator that only sets numbers, and ignores any other.
     pub fn apply(&mut self, operator: &[u8], numbers: &[f32]) {
         match (operator, numbers) {
-            (b"cm", &[a, b, c, d, e, f]) => self.to_page = Matrix([a, b, c, d, e, f]).then(self.to_page),
+            (b"cm", &[a, b, c, d, e, f]) => {
+                self.to_page = Matrix([a, b, c, d, e, f]).then(self.to_page)
+            }
             (b"BT", _) => self.start_line(Matrix::default()),
             (b"Tm", &[a, b, c, d, e, f]) => self.start_line(Matrix([a, b, c, d, e, f])),
             (b"Td", &[x, y]) => self.start_line(Matrix::translation(x, y).then(self.line)),
@@ -64,9 +66,15 @@ impl State {
         let to_page = self.pen.then(self.to_page);
         let (step, up) = match font.is_vertical {
             true => (to_page.vector(0.0, -1.0), to_page.vector(1.0, 0.0)),
-            false => (to_page.vector(1.0 + self.stretch, 0.0), to_page.vector(0.0, 1.0)),
+            false => (
+                to_page.vector(1.0 + self.stretch, 0.0),
+                to_page.vector(0.0, 1.0),
+            ),
         };
-        let em = Point { x: step.x * self.font_size, y: step.y * self.font_size };
+        let em = Point {
+            x: step.x * self.font_size,
+            y: step.y * self.font_size,
+        };
         let mut place = Place {
             direction: em.unit(),
             size: up.length() * self.font_size.abs() * font.em,
@@ -80,7 +88,11 @@ impl State {
             place.width = symbol.width * em_width;
             draw(symbol, place);
             moved += symbol.width * self.font_size + self.character_spacing;
-            moved += if symbol.takes_word_spacing { self.word_spacing } else { 0.0 };
+            moved += if symbol.takes_word_spacing {
+                self.word_spacing
+            } else {
+                0.0
+            };
         });
         self.advance(if font.is_vertical { -moved } else { moved });
     }

@@ -24,13 +24,21 @@ impl Streams {
     pub fn read<'a>(&mut self, stream: &Stream<'a>) -> Result<Cow<'a, [u8]>, Failure> {
         let filters = stream.filters();
         let expands = |filter: &&Filter| {
-            !matches!(filter, Filter::Ascii85Decode | Filter::AsciiHexDecode | Filter::Crypt)
+            !matches!(
+                filter,
+                Filter::Ascii85Decode | Filter::AsciiHexDecode | Filter::Crypt
+            )
         };
         let data = if filters.iter().all(|&filter| filter == Filter::FlateDecode) {
-            let data =
-                filters.iter().try_fold(stream.raw_data(), |data, _| self.inflate(&data).map(Cow::Owned))?;
+            let data = filters.iter().try_fold(stream.raw_data(), |data, _| {
+                self.inflate(&data).map(Cow::Owned)
+            })?;
             // The library undoes predictors, and is safe to call now that the size is known.
-            if stream.dict().contains_key("DecodeParms") { self.unbounded(stream) } else { data }
+            if stream.dict().contains_key("DecodeParms") {
+                self.unbounded(stream)
+            } else {
+                data
+            }
         } else if filters.iter().filter(expands).count() > 1 {
             return Err(bomb("a stream is compressed several times over"));
         } else {
@@ -45,19 +53,24 @@ impl Streams {
         self.spent = self.spent.saturating_add(bytes.max(OVERHEAD_BYTES));
         if self.spent > MAX_TOTAL_BYTES {
             let limit = MAX_TOTAL_BYTES >> 20;
-            return Err(bomb(&format!("its pages unpack to more than {limit} MiB; try a range of pages")));
+            return Err(bomb(&format!(
+                "its pages unpack to more than {limit} MiB; try a range of pages"
+            )));
         }
         Ok(())
     }
 
     fn inflate(&mut self, data: &[u8]) -> Result<Vec<u8>, Failure> {
         // Writers get the checksum wrong, so the zlib wrapping is ignored.
-        let Some(data) = data.get(ZLIB_HEADER_BYTES..) else { return Ok(Vec::new()) };
+        let Some(data) = data.get(ZLIB_HEADER_BYTES..) else {
+            return Ok(Vec::new());
+        };
         match decompress_to_vec_with_limit(data, MAX_STREAM_BYTES) {
             Ok(data) => Ok(data),
-            Err(error) if error.status == TINFLStatus::HasMoreOutput => {
-                Err(bomb(&format!("a stream unpacks to more than {} MiB", MAX_STREAM_BYTES >> 20)))
-            }
+            Err(error) if error.status == TINFLStatus::HasMoreOutput => Err(bomb(&format!(
+                "a stream unpacks to more than {} MiB",
+                MAX_STREAM_BYTES >> 20
+            ))),
             Err(partial) => {
                 self.damaged += 1;
                 Ok(partial.output)
@@ -66,7 +79,10 @@ impl Streams {
     }
 
     fn unbounded<'a>(&mut self, stream: &Stream<'a>) -> Cow<'a, [u8]> {
-        stream.decoded_data().inspect_err(|_| self.damaged += 1).unwrap_or_default()
+        stream
+            .decoded_data()
+            .inspect_err(|_| self.damaged += 1)
+            .unwrap_or_default()
     }
 }
 

@@ -5,8 +5,14 @@ const DOC_ENCODING: &str = "•†‡…—–ƒ⁄‹›−‰„“”‘’�
 
 pub fn decode(bytes: &[u8]) -> String {
     if let Some((encoding, mark)) = encoding_rs::Encoding::for_bom(bytes) {
-        return encoding.decode_without_bom_handling(&bytes[mark..]).0.into_owned();
+        return encoding
+            .decode_without_bom_handling(&bytes[mark..])
+            .0
+            .into_owned();
     }
     let special = |byte: u8| DOC_ENCODING.chars().nth(byte.checked_sub(128)?.into());
-    bytes.iter().map(|&byte| special(byte).unwrap_or(byte.into())).collect()
+    bytes
+        .iter()
+        .map(|&byte| special(byte).unwrap_or(byte.into()))
+        .collect()
 }

@@ -3,8 +3,7 @@
 use cofferdam_parser_sdk::Failure;
 use cofferdam_parser_sdk::markdown::Table;
 
-use crate::layout::drop_between;
-use crate::lines::Line;
+use crate::lines::{Line, drop_between};
 use crate::words::Cell;
 
 const MIN_ROWS: usize = 3;
@@ -27,8 +26,15 @@ pub fn render(rows: &[Line]) -> Result<Option<String>, Failure> {
     // A merged cell bridges the gap between columns, which the rows without one still show.
     let width = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
     let full: Vec<_> = rows.iter().filter(|row| row.cells.len() == width).collect();
-    let ends = [Some(column_ends(rows)), (full.len() > 1).then(|| column_ends(full))];
-    let Some(ends) = ends.into_iter().flatten().find(|ends| rows.iter().all(|row| fits(row, ends))) else {
+    let ends = [
+        Some(column_ends(rows)),
+        (full.len() > 1).then(|| column_ends(full)),
+    ];
+    let Some(ends) = ends
+        .into_iter()
+        .flatten()
+        .find(|ends| rows.iter().all(|row| fits(row, ends)))
+    else {
         return Ok(None);
     };
     let mut table = Table::default();
@@ -45,7 +51,9 @@ fn column(cell: &Cell, ends: &[f32]) -> u32 {
 }
 
 fn fits(row: &Line, ends: &[f32]) -> bool {
-    row.cells.windows(2).all(|pair| column(&pair[0], ends) != column(&pair[1], ends))
+    row.cells
+        .windows(2)
+        .all(|pair| column(&pair[0], ends) != column(&pair[1], ends))
 }
 
 fn is_marker(text: &str) -> bool {

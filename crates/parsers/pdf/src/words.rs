@@ -34,12 +34,17 @@ pub struct Cell {
 
 /// The cells of a line, in reading order.
 pub fn cells(mut pieces: Vec<Piece>) -> Vec<Cell> {
-    if !pieces.iter().any(|piece| bidi::is_right_to_left(piece.text)) {
+    if !pieces
+        .iter()
+        .any(|piece| bidi::is_right_to_left(piece.text))
+    {
         return cells_as_shown(&pieces);
     }
     pieces.sort_by(|a, b| a.start.total_cmp(&b.start));
     let mut cells = cells_as_shown(&pieces);
-    cells.iter_mut().for_each(|cell| cell.text = bidi::reading_order(&cell.text));
+    cells
+        .iter_mut()
+        .for_each(|cell| cell.text = bidi::reading_order(&cell.text));
     if bidi::is_mostly_right_to_left(cells.iter().flat_map(|cell| cell.text.chars())) {
         cells.reverse();
     }
@@ -107,16 +112,21 @@ impl Cell {
             (None, Some(mark)) => (before.text, mark),
             _ => return before.text == piece.text,
         };
-        let Some(kept) = self.text.strip_suffix(before.text) else { return false };
+        let Some(kept) = self.text.strip_suffix(before.text) else {
+            return false;
+        };
         self.text.truncate(kept.len());
-        self.text.extend(letter.replace('ı', "i").chars().chain([mark]).nfc());
+        self.text
+            .extend(letter.replace('ı', "i").chars().chain([mark]).nfc());
         true
     }
 }
 
 fn combining(text: &str) -> Option<char> {
     let accent: char = text.parse().ok()?;
-    COMBINING.chars().nth(ACCENTS.chars().position(|known| known == accent)?)
+    COMBINING
+        .chars()
+        .nth(ACCENTS.chars().position(|known| known == accent)?)
 }
 
 fn overlaps(a: Piece, b: Piece) -> bool {

@@ -65,13 +65,17 @@ pub enum Failure {
 impl Document {
     /// An empty document of the named format.
     pub fn new(format: &str) -> Self {
-        Self { format: format.to_owned(), ..Self::default() }
+        Self {
+            format: format.to_owned(),
+            ..Self::default()
+        }
     }
 
     /// Removes invisible characters and repeated links, and keeps the result within the limits.
     pub fn finish(mut self) -> Result<Self, Failure> {
         let mut invisible = remove_invisible(&mut self.markdown);
-        self.markdown.truncate(self.markdown.trim_end_matches(['\n', ' ']).len());
+        self.markdown
+            .truncate(self.markdown.trim_end_matches(['\n', ' ']).len());
         if !self.markdown.is_empty() {
             self.markdown.push('\n');
         }
@@ -82,7 +86,10 @@ impl Document {
         self.tidy_links();
         self.tidy_warnings();
         if invisible > 0 {
-            self.warnings.push(format!("left out {}", count(invisible, "invisible character")));
+            self.warnings.push(format!(
+                "left out {}",
+                count(invisible, "invisible character")
+            ));
         }
         Ok(self)
     }
@@ -95,7 +102,10 @@ impl Document {
             seen.insert(link.clone())
         });
         if self.links.len() > MAX_LINKS {
-            self.warnings.push(format!("listed the first {MAX_LINKS} of {} links", seen.len()));
+            self.warnings.push(format!(
+                "listed the first {MAX_LINKS} of {} links",
+                seen.len()
+            ));
             self.links.truncate(MAX_LINKS);
         }
     }
@@ -103,7 +113,8 @@ impl Document {
     fn tidy_warnings(&mut self) {
         if self.warnings.len() > MAX_WARNINGS {
             let more = self.warnings.drain(MAX_WARNINGS..).count();
-            self.warnings.push(format!("and {}", count(more, "more warning")));
+            self.warnings
+                .push(format!("and {}", count(more, "more warning")));
         }
         for warning in &mut self.warnings {
             tidy_label(warning);
@@ -124,7 +135,9 @@ impl Failure {
     pub fn check_size(bytes: usize) -> Result<(), Self> {
         if bytes > MAX_MARKDOWN_BYTES {
             let limit = MAX_MARKDOWN_BYTES >> 20;
-            return Err(unreadable(format!("the document makes more than {limit} MiB of text")));
+            return Err(unreadable(format!(
+                "the document makes more than {limit} MiB of text"
+            )));
         }
         Ok(())
     }

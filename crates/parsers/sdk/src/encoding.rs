@@ -27,8 +27,20 @@ pub fn decode<'a>(
         (Some(label), _) => {
             read(by_label(label).ok_or_else(|| unreadable(format!("unknown encoding {label:?}")))?)
         }
-        (_, Some(Wide { width: 2, big_endian: true })) => read(UTF_16BE),
-        (_, Some(Wide { width: 2, big_endian: false })) => read(UTF_16LE),
+        (
+            _,
+            Some(Wide {
+                width: 2,
+                big_endian: true,
+            }),
+        ) => read(UTF_16BE),
+        (
+            _,
+            Some(Wide {
+                width: 2,
+                big_endian: false,
+            }),
+        ) => read(UTF_16LE),
         (_, Some(utf32)) => utf32.characters(content).collect(),
         (_, None) => {
             let labels = [request.charset(), declared];
@@ -37,9 +49,15 @@ pub fn decode<'a>(
         }
     };
     // The first is a byte-order mark, and the second ends a file written for DOS.
-    let trimmed = text.trim_start_matches('\u{FEFF}').trim_end_matches(['\u{1A}', '\0']);
+    let trimmed = text
+        .trim_start_matches('\u{FEFF}')
+        .trim_end_matches(['\u{1A}', '\0']);
     if trimmed.contains('\r') {
-        text = trimmed.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n").into();
+        text = trimmed
+            .replace("\r\r\n", "\n")
+            .replace("\r\n", "\n")
+            .replace('\r', "\n")
+            .into();
     } else if trimmed.len() < text.len() {
         text = trimmed.to_owned().into();
     }
@@ -50,11 +68,18 @@ fn by_label(label: &str) -> Option<&'static Encoding> {
     Encoding::for_label(label.as_bytes()).filter(|&encoding| encoding != REPLACEMENT)
 }
 
-fn decode_as<'a>(encoding: &'static Encoding, content: &'a [u8], warnings: &mut Vec<String>) -> Cow<'a, str> {
+fn decode_as<'a>(
+    encoding: &'static Encoding,
+    content: &'a [u8],
+    warnings: &mut Vec<String>,
+) -> Cow<'a, str> {
     let (text, had_errors) = encoding.decode_without_bom_handling(content);
     if had_errors {
         let damaged = count(text.matches('\u{FFFD}').count(), "character");
-        warnings.push(format!("{damaged} could not be read as {}", encoding.name()));
+        warnings.push(format!(
+            "{damaged} could not be read as {}",
+            encoding.name()
+        ));
     }
     text
 }
@@ -64,7 +89,9 @@ fn choose<'a>(
     labels: impl Iterator<Item = &'a str>,
     warnings: &mut Vec<String>,
 ) -> &'static Encoding {
-    let mut legacy = labels.filter_map(by_label).filter(|e| e.output_encoding() != UTF_8);
+    let mut legacy = labels
+        .filter_map(by_label)
+        .filter(|e| e.output_encoding() != UTF_8);
     let ascii = Encoding::ascii_valid_up_to(content);
     if ascii == content.len() {
         // ISO-2022-JP spells Japanese in ASCII bytes.
@@ -77,7 +104,9 @@ fn choose<'a>(
         let sample = &content[ascii.saturating_sub(64)..content.len().min(ascii + GUESS_BYTES)];
         let encoding = guess(sample);
         let name = encoding.name();
-        warnings.push(format!("guessed the encoding {name}; the encoding option overrides it"));
+        warnings.push(format!(
+            "guessed the encoding {name}; the encoding option overrides it"
+        ));
         encoding
     })
 }
@@ -98,7 +127,9 @@ fn is_mostly_utf8(content: &[u8]) -> bool {
 fn guess(sample: &[u8]) -> &'static Encoding {
     // Statistics need evidence. A few scattered accents are most often Western European.
     let accents = sample.iter().filter(|byte| !byte.is_ascii()).count();
-    let has_foreign_word = sample.windows(3).any(|run| run.iter().all(|byte| !byte.is_ascii()));
+    let has_foreign_word = sample
+        .windows(3)
+        .any(|run| run.iter().all(|byte| !byte.is_ascii()));
     if accents < 12 && !has_foreign_word {
         return WINDOWS_1252;
     }

@@ -73,7 +73,11 @@ impl Format {
     /// What the request's media type, or else its name, suggests.
     pub fn hinted_by(request: &Request) -> Option<Self> {
         let by_name = || Self::from_name(request.name.as_deref()?.rsplit_once('.')?.1);
-        request.media_type.as_deref().and_then(Self::from_media_type).or_else(by_name)
+        request
+            .media_type
+            .as_deref()
+            .and_then(Self::from_media_type)
+            .or_else(by_name)
     }
 
     /// Servers send `text/plain` for anything, so it suggests nothing.
@@ -82,12 +86,17 @@ impl Format {
         match essence.split_once('/')?.1 {
             "xhtml+xml" => Some(Self::Html),
             "tab-separated-values" => Some(Self::Tsv),
-            subtype => Self::from_name(subtype.rsplit(['+', '-']).next()?).filter(|&f| f != Self::Text),
+            subtype => {
+                Self::from_name(subtype.rsplit(['+', '-']).next()?).filter(|&f| f != Self::Text)
+            }
         }
     }
 
     /// Whether files of this format are text.
     pub fn is_textual(self) -> bool {
-        matches!(self, Self::Html | Self::Text | Self::Markdown | Self::Csv | Self::Tsv | Self::Json)
+        matches!(
+            self,
+            Self::Html | Self::Text | Self::Markdown | Self::Csv | Self::Tsv | Self::Json
+        )
     }
 }

@@ -6,7 +6,11 @@
 /// emoji, Persian and Indic scripts need them. Soft hyphens go without being counted.
 pub fn remove_invisible(text: &mut String) -> usize {
     let is_plain = |byte: u8| matches!(byte, b' '..=b'~' | b'\n' | b'\t');
-    if text.as_bytes().chunks(64).all(|chunk| chunk.iter().fold(true, |all, &b| all & is_plain(b))) {
+    if text
+        .as_bytes()
+        .chunks(64)
+        .all(|chunk| chunk.iter().fold(true, |all, &b| all & is_plain(b)))
+    {
         return 0;
     }
     let mut removed = remove_colours(text);
@@ -31,7 +35,9 @@ pub fn remove_invisible(text: &mut String) -> usize {
 /// Removes a terminal's colour codes whole, since without its escape one would read as `[32m`.
 fn remove_colours(text: &mut String) -> usize {
     let mut pieces = text.split("\u{1B}[");
-    let (Some(first), Some(second)) = (pieces.next(), pieces.next()) else { return 0 };
+    let (Some(first), Some(second)) = (pieces.next(), pieces.next()) else {
+        return 0;
+    };
     let mut plain = first.to_owned();
     let mut removed = 0;
     for piece in std::iter::once(second).chain(pieces) {

@@ -43,7 +43,8 @@ pub use sniff::identify;
 macro_rules! export_parser {
     ($parse:path) => {
         const _: () = {
-            const PARSE: fn(&[u8], &$crate::Request) -> Result<$crate::Document, $crate::Failure> = $parse;
+            const PARSE: fn(&[u8], &$crate::Request) -> Result<$crate::Document, $crate::Failure> =
+                $parse;
 
             #[cfg(not(target_arch = "wasm32"))]
             let _ = PARSE;
@@ -61,7 +62,7 @@ macro_rules! export_parser {
                     }
                 }
 
-        $crate::glue::export!(Component with_types_in $crate::glue);
+                $crate::glue::export!(Component with_types_in $crate::glue);
             };
         };
     };

@@ -20,13 +20,19 @@ pub struct Request {
 impl Request {
     /// The last value given for the option `name`.
     pub fn option(&self, name: &str) -> Option<&str> {
-        self.options.iter().rev().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.options
+            .iter()
+            .rev()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// An option that is `true` or `false`, and false if absent.
     pub fn flag(&self, name: &str) -> Result<bool, Failure> {
         let value = self.option(name).unwrap_or("false");
-        value.parse().map_err(|_| unreadable(format!("{name} is true or false, not {value:?}")))
+        value
+            .parse()
+            .map_err(|_| unreadable(format!("{name} is true or false, not {value:?}")))
     }
 
     /// The `charset` parameter of the media type.

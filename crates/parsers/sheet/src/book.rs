@@ -36,9 +36,20 @@ impl<'a> Book<'a> {
     }
 
     pub fn add(&mut self, name: &str, is_hidden: bool, table: Table) -> Result<(), Failure> {
-        self.blocks.heading(2, &format!("{}{}", escape(name), if is_hidden { " (hidden)" } else { "" }));
+        self.blocks.heading(
+            2,
+            &format!(
+                "{}{}",
+                escape(name),
+                if is_hidden { " (hidden)" } else { "" }
+            ),
+        );
         let table = table.finish_with_titles()?;
-        self.blocks.push(if table.is_empty() { "(no cells)" } else { &table });
+        self.blocks.push(if table.is_empty() {
+            "(no cells)"
+        } else {
+            &table
+        });
         Ok(())
     }
 
@@ -46,8 +57,14 @@ impl<'a> Book<'a> {
         if self.names.is_empty() {
             return Err(unreadable("the file is damaged: it has no sheets"));
         }
-        if let Some(only) = self.only.filter(|&only| self.names.iter().all(|name| name != only)) {
-            return Err(unreadable(format!("there is no sheet {only:?}: the sheets are {:?}", self.names)));
+        if let Some(only) = self
+            .only
+            .filter(|&only| self.names.iter().all(|name| name != only))
+        {
+            return Err(unreadable(format!(
+                "there is no sheet {only:?}: the sheets are {:?}",
+                self.names
+            )));
         }
         selected_pages(self.request, self.names.len())?;
         self.document.pages = u32::try_from(self.names.len()).ok();
@@ -57,7 +74,11 @@ impl<'a> Book<'a> {
 }
 
 pub fn merge(table: &mut Table, ranges: &[Dimensions]) {
-    for Dimensions { start: (top, left), end: (bottom, _) } in ranges {
+    for Dimensions {
+        start: (top, left),
+        end: (bottom, _),
+    } in ranges
+    {
         table.continue_down(top.saturating_add(1)..=*bottom, *left);
     }
 }

@@ -20,11 +20,15 @@ const MAX_SPACES: u32 = 100;
 pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
     let mut package = Package::open(content)?;
     if read_small_part(&mut package, "META-INF/manifest.xml").contains("encryption-data") {
-        return Err(unreadable("the file is encrypted: save a copy without its password"));
+        return Err(unreadable(
+            "the file is encrypted: save a copy without its password",
+        ));
     }
     book.document.title = title(&read_small_part(&mut package, "meta.xml"));
 
-    let (part, _) = package.part("content.xml")?.ok_or_else(|| damaged("content.xml is missing"))?;
+    let (part, _) = package
+        .part("content.xml")?
+        .ok_or_else(|| damaged("content.xml is missing"))?;
     let mut xml = Reader::from_reader(BufReader::new(part));
     xml.config_mut().expand_empty_elements = true;
     let mut sheets = Sheets::default();
@@ -34,9 +38,13 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
         match xml.read_event_into(&mut buffer).map_err(damaged)? {
             // Comments and drawings hold paragraphs that are not the cell's own.
             Event::Start(tag)
-                if matches!(tag.local_name().as_ref(), "annotation" | "frame" | "shapes" | "dde-links") =>
+                if matches!(
+                    tag.local_name().as_ref(),
+                    "annotation" | "frame" | "shapes" | "dde-links"
+                ) =>
             {
-                xml.read_to_end_into(tag.name(), &mut skipped).map_err(damaged)?;
+                xml.read_to_end_into(tag.name(), &mut skipped)
+                    .map_err(damaged)?;
             }
             Event::Start(tag) => sheets.open(&tag),
             Event::End(tag) => sheets.close(tag.local_name().as_ref(), book)?,
@@ -82,11 +90,13 @@ impl Sheets {
             }
             "table" => {
                 self.name = Some(attribute(tag, "name").unwrap_or_default());
-                self.is_hidden =
-                    attribute(tag, "style-name").is_some_and(|style| self.hidden_styles.contains(&style));
+                self.is_hidden = attribute(tag, "style-name")
+                    .is_some_and(|style| self.hidden_styles.contains(&style));
                 self.row = 0;
             }
-            "table-row" => (self.column, self.row_repeats) = (0, amount(tag, "number-rows-repeated")),
+            "table-row" => {
+                (self.column, self.row_repeats) = (0, amount(tag, "number-rows-repeated"))
+            }
             "table-cell" | "covered-table-cell" => self.cell = Cell::read(tag),
             "p" | "h" => self.in_paragraph = true,
             "s" => self.push(&" ".repeat(amount(tag, "c").min(MAX_SPACES) as usize)),
@@ -132,17 +142,26 @@ impl Sheets {
         let cells = (self.row_repeats as usize).saturating_mul(columns.len());
         Failure::check_size(cells.saturating_mul(text.len()))?;
         for row in self.row..self.row.saturating_add(self.row_repeats) {
-            columns.clone().try_for_each(|column| self.table.set(row, column, text))?;
+            columns
+                .clone()
+                .try_for_each(|column| self.table.set(row, column, text))?;
         }
-        let last_row = self.row.saturating_add(self.cell.rows_spanned.saturating_sub(1));
-        self.table.continue_down(self.row.saturating_add(1)..=last_row, columns.start);
+        let last_row = self
+            .row
+            .saturating_add(self.cell.rows_spanned.saturating_sub(1));
+        self.table
+            .continue_down(self.row.saturating_add(1)..=last_row, columns.start);
         Ok(())
     }
 }
 
 impl Cell {
     fn read(tag: &BytesStart) -> Self {
-        let mut cell = Self { repeats: 1, rows_spanned: 1, ..Self::default() };
+        let mut cell = Self {
+            repeats: 1,
+            rows_spanned: 1,
+            ..Self::default()
+        };
         let (mut notation, mut number, mut is_error) = (Notation::Plain, None, false);
         for found in tag.attributes().with_checks(false).flatten() {
             match (found.key.local_name().as_ref(), &*found.value) {
@@ -151,7 +170,9 @@ impl Cell {
                 ("value", text) => number = text.parse().ok(),
                 ("date-value", text) => cell.value = Some(value::iso_date(text)),
                 ("time-value", text) => cell.value = value::iso_duration(text),
-                ("boolean-value", text) => cell.value = Some(value::boolean(text == "true").to_owned()),
+                ("boolean-value", text) => {
+                    cell.value = Some(value::boolean(text == "true").to_owned())
+                }
                 ("number-columns-repeated", text) => cell.repeats = text.parse().unwrap_or(1),
                 ("number-rows-spanned", text) => cell.rows_spanned = text.parse().unwrap_or(1),
                 _ => {}
@@ -170,17 +191,26 @@ fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
         .with_checks(false)
         .flatten()
         .find(|found| found.key.local_name().as_ref() == name)?;
-    Some(found.normalized_value(XmlVersion::Implicit1_0).ok()?.into_owned())
+    Some(
+        found
+            .normalized_value(XmlVersion::Implicit1_0)
+            .ok()?
+            .into_owned(),
+    )
 }
 
 fn amount(tag: &BytesStart, name: &str) -> u32 {
-    attribute(tag, name).and_then(|amount| amount.parse().ok()).unwrap_or(1)
+    attribute(tag, name)
+        .and_then(|amount| amount.parse().ok())
+        .unwrap_or(1)
 }
 
 fn resolve(reference: &BytesRef) -> String {
     match reference.resolve_char_ref() {
         Ok(Some(character)) => character.into(),
-        _ => quick_xml::escape::resolve_xml_entity(&reference.xml10_content()).unwrap_or("").to_owned(),
+        _ => quick_xml::escape::resolve_xml_entity(&reference.xml10_content())
+            .unwrap_or("")
+            .to_owned(),
     }
 }
 

@@ -22,7 +22,13 @@ impl Notation {
     pub fn of(format: &str) -> Self {
         let outside_quotes: String = format.split('"').step_by(2).collect();
         match format.len() {
-            _ if outside_quotes.replace("\\%", "").replace("_%", "").contains('%') => Self::Percent,
+            _ if outside_quotes
+                .replace("\\%", "")
+                .replace("_%", "")
+                .contains('%') =>
+            {
+                Self::Percent
+            }
             length @ 2..=30 if format.bytes().all(|byte| byte == b'0') => Self::Digits(length),
             _ => Self::Plain,
         }
@@ -39,7 +45,9 @@ pub fn text<'a>(value: &'a DataRef, notation: Notation) -> Cow<'a, str> {
         DataRef::Float(value) => number(*value, notation).into(),
         DataRef::DateTime(serial) => serial_date(serial).into(),
         DataRef::DateTimeIso(date) => iso_date(date).into(),
-        DataRef::DurationIso(duration) => iso_duration(duration).map_or(duration.into(), Into::into),
+        DataRef::DurationIso(duration) => {
+            iso_duration(duration).map_or(duration.into(), Into::into)
+        }
         DataRef::Error(error) => error.to_string().into(),
     }
 }
@@ -62,10 +70,16 @@ fn decimal(value: f64) -> String {
         return (value as i64).to_string();
     }
     let is_ordinary = (1e-9..1e18).contains(&value.abs());
-    let shortest = is_ordinary.then(|| value.to_string()).filter(|text| text.len() <= 16);
+    let shortest = is_ordinary
+        .then(|| value.to_string())
+        .filter(|text| text.len() <= 16);
     shortest.unwrap_or_else(|| {
         let rounded: f64 = format!("{value:.14e}").parse().unwrap_or(value);
-        if is_ordinary { rounded.to_string() } else { format!("{rounded:e}") }
+        if is_ordinary {
+            rounded.to_string()
+        } else {
+            format!("{rounded:e}")
+        }
     })
 }
 
@@ -82,7 +96,10 @@ fn serial_date(serial: &ExcelDateTime) -> String {
     let seconds = u32::from(hour) * 3600 + u32::from(minute) * 60 + u32::from(second);
     match (seconds, milli) {
         (0, 0) => date,
-        _ => format!("{date} {}", clock(f64::from(seconds) + f64::from(milli) / 1000.0)),
+        _ => format!(
+            "{date} {}",
+            clock(f64::from(seconds) + f64::from(milli) / 1000.0)
+        ),
     }
 }
 
@@ -90,9 +107,17 @@ fn serial_date(serial: &ExcelDateTime) -> String {
 fn clock(seconds: f64) -> String {
     let sign = if seconds < 0.0 { "-" } else { "" };
     let millis = (seconds.abs() * 1000.0).round() as u64;
-    let time =
-        format!("{sign}{:02}:{:02}:{:02}", millis / 3_600_000, millis / 60_000 % 60, millis / 1000 % 60);
-    if millis.is_multiple_of(1000) { time } else { format!("{time}.{:03}", millis % 1000) }
+    let time = format!(
+        "{sign}{:02}:{:02}:{:02}",
+        millis / 3_600_000,
+        millis / 60_000 % 60,
+        millis / 1000 % 60
+    );
+    if millis.is_multiple_of(1000) {
+        time
+    } else {
+        format!("{time}.{:03}", millis % 1000)
+    }
 }
 
 pub fn iso_date(date: &str) -> String {
@@ -107,7 +132,12 @@ pub fn iso_duration(duration: &str) -> Option<String> {
     let sign = if duration.starts_with('-') { -1.0 } else { 1.0 };
     let mut rest = duration.trim_start_matches('-').strip_prefix('P')?;
     let mut seconds = 0.0;
-    for (unit, size) in [('D', SECONDS_IN_A_DAY), ('H', 3600.0), ('M', 60.0), ('S', 1.0)] {
+    for (unit, size) in [
+        ('D', SECONDS_IN_A_DAY),
+        ('H', 3600.0),
+        ('M', 60.0),
+        ('S', 1.0),
+    ] {
         if let Some((amount, after)) = rest.split_once(unit) {
             seconds += amount.trim_start_matches('T').parse::<f64>().ok()? * size;
             rest = after;

@@ -17,7 +17,10 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
     let mut options = XlsOptions::default();
     options.max_cells = MAX_GRID_CELLS;
     let mut workbook = Xls::new_with_options(Cursor::new(content), options).map_err(explain)?;
-    book.document.title = workbook.workbook_properties().ok().and_then(|properties| properties.title);
+    book.document.title = workbook
+        .workbook_properties()
+        .ok()
+        .and_then(|properties| properties.title);
 
     let formats = Formats::read(content).unwrap_or_default();
     for (index, sheet) in workbook.sheets_metadata().to_vec().into_iter().enumerate() {
@@ -33,7 +36,12 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
             let notation = notations.get(&(row, column)).copied().unwrap_or_default();
             table.set(row, column, &value::text(&borrowed(data), notation))?;
         }
-        merge(&mut table, &workbook.merge_cells_by_sheet_name(&sheet.name).map_err(explain)?);
+        merge(
+            &mut table,
+            &workbook
+                .merge_cells_by_sheet_name(&sheet.name)
+                .map_err(explain)?,
+        );
         book.add(&sheet.name, sheet.visible != SheetVisible::Visible, table)?;
     }
     Ok(())
@@ -47,7 +55,9 @@ fn borrowed(data: &Data) -> DataRef<'_> {
         Data::Bool(value) => DataRef::Bool(*value),
         Data::DateTime(value) => DataRef::DateTime(*value),
         Data::Error(error) => DataRef::Error(error.clone()),
-        Data::String(text) | Data::DateTimeIso(text) | Data::DurationIso(text) => DataRef::SharedString(text),
+        Data::String(text) | Data::DateTimeIso(text) | Data::DurationIso(text) => {
+            DataRef::SharedString(text)
+        }
     }
 }
 

@@ -30,25 +30,39 @@ impl Formats {
     pub fn read(content: &[u8]) -> Option<Self> {
         let mut stream = Vec::new();
         let mut file = cfb::CompoundFile::open(Cursor::new(content)).ok()?;
-        file.open_stream("Workbook").ok()?.read_to_end(&mut stream).ok()?;
+        file.open_stream("Workbook")
+            .ok()?
+            .read_to_end(&mut stream)
+            .ok()?;
 
         let mut formats = HashMap::from(BUILT_IN);
         let (mut styles, mut sheet_offsets) = (Vec::new(), Vec::new());
         for (kind, data) in records(&stream) {
             match kind {
-                FORMAT => formats.extend(word(data, 0).zip(format_code(data).as_deref().map(Notation::of))),
+                FORMAT => formats
+                    .extend(word(data, 0).zip(format_code(data).as_deref().map(Notation::of))),
                 STYLE => styles.push(word(data, 1)?),
                 SHEET => sheet_offsets.push(u32::from_le_bytes(*data.first_chunk()?) as usize),
                 _ => {}
             }
         }
-        let by_style = styles.iter().map(|format| formats.get(format).copied().unwrap_or_default()).collect();
-        Some(Self { stream, sheet_offsets, by_style })
+        let by_style = styles
+            .iter()
+            .map(|format| formats.get(format).copied().unwrap_or_default())
+            .collect();
+        Some(Self {
+            stream,
+            sheet_offsets,
+            by_style,
+        })
     }
 
     /// The notation of each number that has a special one, by row and column.
     pub fn of_sheet(&self, index: usize) -> HashMap<(u32, u32), Notation> {
-        let sheet = self.sheet_offsets.get(index).and_then(|&offset| self.stream.get(offset..));
+        let sheet = self
+            .sheet_offsets
+            .get(index)
+            .and_then(|&offset| self.stream.get(offset..));
         let mut notations = HashMap::new();
         for (kind, data) in records(sheet.unwrap_or_default()) {
             let cells = match kind {
@@ -63,7 +77,10 @@ impl Formats {
 
     /// A record starts with a row and a column. Then each cell has a style and, if short, two words.
     fn cell(&self, data: &[u8], nth: usize) -> Option<((u32, u32), Notation)> {
-        let position = (word(data, 0)?.into(), u32::from(word(data, 1)?) + nth as u32);
+        let position = (
+            word(data, 0)?.into(),
+            u32::from(word(data, 1)?) + nth as u32,
+        );
         let notation = *self.by_style.get(usize::from(word(data, 2 + 3 * nth)?))?;
         (notation != Notation::Plain).then_some((position, notation))
     }
@@ -80,7 +97,11 @@ fn records(mut rest: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
 }
 
 fn word(data: &[u8], index: usize) -> Option<u16> {
-    data.as_chunks().0.get(index).copied().map(u16::from_le_bytes)
+    data.as_chunks()
+        .0
+        .get(index)
+        .copied()
+        .map(u16::from_le_bytes)
 }
 
 /// After the format's number and length, a flag says whether a character takes two bytes.
@@ -88,6 +109,10 @@ fn format_code(data: &[u8]) -> Option<String> {
     let (flags, text) = data.get(4..)?.split_first()?;
     Some(match flags & 1 {
         0 => text.iter().copied().map(char::from).collect(),
-        _ => String::from_utf16_lossy(&(0..).map_while(|index| word(text, index)).collect::<Vec<_>>()),
+        _ => String::from_utf16_lossy(
+            &(0..)
+                .map_while(|index| word(text, index))
+                .collect::<Vec<_>>(),
+        ),
     })
 }

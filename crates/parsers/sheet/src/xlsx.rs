@@ -16,7 +16,10 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
     // Only to refuse a bomb: calamine opens the archive for itself.
     Package::open(content)?;
     let mut workbook = Xlsx::new(Cursor::new(content)).map_err(damaged)?;
-    book.document.title = workbook.workbook_properties().ok().and_then(|properties| properties.title);
+    book.document.title = workbook
+        .workbook_properties()
+        .ok()
+        .and_then(|properties| properties.title);
 
     let mut formulas = 0;
     for sheet in workbook.sheets_metadata().to_vec() {
@@ -27,19 +30,30 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
         if sheet.typ == SheetType::WorkSheet {
             let blanks = read_values(&mut workbook, &sheet.name, &mut table)?;
             formulas += read_formulas(&mut workbook, &sheet.name, &blanks, &mut table)?;
-            merge(&mut table, &workbook.merge_cells_by_sheet_name(&sheet.name).map_err(damaged)?);
+            merge(
+                &mut table,
+                &workbook
+                    .merge_cells_by_sheet_name(&sheet.name)
+                    .map_err(damaged)?,
+            );
         }
         book.add(&sheet.name, sheet.visible != SheetVisible::Visible, table)?;
     }
     if formulas > 0 {
         let formulas = count(formulas, "formula");
-        book.document.warnings.push(format!("shows the text of {formulas} saved with no result"));
+        book.document
+            .warnings
+            .push(format!("shows the text of {formulas} saved with no result"));
     }
     Ok(())
 }
 
 /// Fills `table`, and returns the positions of the cells that have no value, sorted.
-fn read_values(workbook: &mut Workbook, name: &str, table: &mut Table) -> Result<Vec<(u32, u32)>, Failure> {
+fn read_values(
+    workbook: &mut Workbook,
+    name: &str,
+    table: &mut Table,
+) -> Result<Vec<(u32, u32)>, Failure> {
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
     let notations: Vec<_> = cells.styles().iter().map(notation).collect();
     let mut blanks = Vec::new();
@@ -81,5 +95,8 @@ fn read_formulas(
 }
 
 fn notation(style: &Style) -> Notation {
-    style.number_format.as_ref().map_or(Notation::Plain, |format| Notation::of(&format.format_code))
+    style
+        .number_format
+        .as_ref()
+        .map_or(Notation::Plain, |format| Notation::of(&format.format_code))
 }

@@ -20,7 +20,10 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     /// `separator` is ASCII, and lines end with `\n`.
     pub fn new(text: &'a str, separator: u8) -> Self {
-        Self { rest: Some(text), separator }
+        Self {
+            rest: Some(text),
+            separator,
+        }
     }
 
     fn is_boundary(&self, byte: u8) -> bool {
@@ -28,7 +31,11 @@ impl<'a> Fields<'a> {
     }
 
     fn skip_padding(&self, text: &'a str) -> &'a str {
-        if self.separator == b' ' { text } else { text.trim_start_matches(' ') }
+        if self.separator == b' ' {
+            text
+        } else {
+            text.trim_start_matches(' ')
+        }
     }
 
     /// Splits what follows an opening quote at the closing one, if that ends the field.
@@ -39,12 +46,22 @@ impl<'a> Fields<'a> {
             end += 2 + text[end + 2..].find('"')?;
         }
         let (value, rest) = (&text[..end], self.skip_padding(&text[end + 1..]));
-        let value = if has_doubled_quotes { value.replace("\"\"", "\"").into() } else { value.into() };
-        rest.bytes().next().is_none_or(|byte| self.is_boundary(byte)).then_some((value, rest))
+        let value = if has_doubled_quotes {
+            value.replace("\"\"", "\"").into()
+        } else {
+            value.into()
+        };
+        rest.bytes()
+            .next()
+            .is_none_or(|byte| self.is_boundary(byte))
+            .then_some((value, rest))
     }
 
     fn unquoted(&self, text: &'a str) -> (Cow<'a, str>, &'a str) {
-        let end = text.bytes().position(|byte| self.is_boundary(byte)).unwrap_or(text.len());
+        let end = text
+            .bytes()
+            .position(|byte| self.is_boundary(byte))
+            .unwrap_or(text.len());
         (text[..end].into(), &text[end..])
     }
 }
@@ -58,6 +75,10 @@ impl<'a> Iterator for Fields<'a> {
         let has_stray_quote = matches!(quoted, Some(None));
         let (text, rest) = quoted.flatten().unwrap_or_else(|| self.unquoted(start));
         self.rest = rest.get(1..);
-        Some(Field { text, ends_row: rest.is_empty() || rest.starts_with('\n'), has_stray_quote })
+        Some(Field {
+            text,
+            ends_row: rest.is_empty() || rest.starts_with('\n'),
+            has_stray_quote,
+        })
     }
 }

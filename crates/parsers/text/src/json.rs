@@ -10,7 +10,9 @@ pub fn validate(text: &str) -> Result<(), String> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     match values.find_map(Result::err) {
         None => Ok(()),
-        Some(error) if error.is_eof() => Err(format!("the JSON is truncated at line {}", error.line())),
+        Some(error) if error.is_eof() => {
+            Err(format!("the JSON is truncated at line {}", error.line()))
+        }
         Some(error) => Err(format!("the file is not valid JSON: {error}")),
     }
 }
@@ -37,7 +39,9 @@ pub fn indent(json: &str) -> Result<String, Failure> {
         }
         depth += usize::from(matches!(token, "{" | "["));
         if depth > MAX_DEPTH {
-            return Err(unreadable(format!("the JSON is nested more than {MAX_DEPTH} deep")));
+            return Err(unreadable(format!(
+                "the JSON is nested more than {MAX_DEPTH} deep"
+            )));
         }
         previous = token;
     }
@@ -56,7 +60,10 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
         let length = match bytes.first()? {
             b'{' | b'}' | b'[' | b']' | b',' | b':' => 1,
             b'"' => string_length(bytes),
-            _ => bytes.iter().take_while(|b| b.is_ascii_alphanumeric() || b"+-.".contains(b)).count(),
+            _ => bytes
+                .iter()
+                .take_while(|b| b.is_ascii_alphanumeric() || b"+-.".contains(b))
+                .count(),
         };
         let token;
         (token, rest) = rest.split_at_checked(length.max(1))?;

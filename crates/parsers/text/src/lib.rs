@@ -6,11 +6,19 @@ mod json;
 mod separator;
 
 use cofferdam_parser_sdk::markdown::fenced;
-use cofferdam_parser_sdk::{Document, Failure, Format, Request, decode, export_parser, identify, unreadable};
+use cofferdam_parser_sdk::{
+    Document, Failure, Format, Request, decode, export_parser, identify, unreadable,
+};
 
 export_parser!(parse);
 
-const READS: &[Format] = &[Format::Text, Format::Markdown, Format::Csv, Format::Tsv, Format::Json];
+const READS: &[Format] = &[
+    Format::Text,
+    Format::Markdown,
+    Format::Csv,
+    Format::Tsv,
+    Format::Json,
+];
 
 /// Turns a text file into Markdown.
 pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
@@ -23,7 +31,11 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     Failure::check_size(text.len())?;
 
     let is_data = matches!(format, Format::Csv | Format::Tsv | Format::Json);
-    let text = if is_data { unfenced(&text).unwrap_or(&text) } else { &text };
+    let text = if is_data {
+        unfenced(&text).unwrap_or(&text)
+    } else {
+        &text
+    };
 
     let may_guess = request.format.is_none() && format != Format::Markdown;
     if format == Format::Json || (may_guess && text.trim_start().starts_with(['{', '['])) {
@@ -36,7 +48,9 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
             Err(problem) if request.format.is_some() => return Err(unreadable(problem)),
             Err(problem) if format == Format::Json => {
                 document.format = Format::Text.name().to_owned();
-                document.warnings.push(format!("{problem}; it is shown as plain text"));
+                document
+                    .warnings
+                    .push(format!("{problem}; it is shown as plain text"));
             }
             Err(_) => {}
         }
@@ -62,5 +76,9 @@ fn heading(line: &str) -> Option<String> {
 
 /// Data copied out of a chat often keeps the code fence around it.
 fn unfenced(text: &str) -> Option<&str> {
-    text.trim().strip_prefix("```")?.split_once('\n')?.1.strip_suffix("```")
+    text.trim()
+        .strip_prefix("```")?
+        .split_once('\n')?
+        .1
+        .strip_suffix("```")
 }

@@ -29,16 +29,25 @@ pub fn detect(text: &str) -> Option<u8> {
 
 /// Whether text that nobody called a table is one all the same. Prose and code must not pass.
 pub fn is_clearly_a_table(text: &str) -> bool {
-    let Some(fit) = best_fit(text) else { return false };
+    let Some(fit) = best_fit(text) else {
+        return false;
+    };
     let separator = char::from(fit.separator);
-    let mut header = text.trim_start_matches('\n').lines().next().unwrap_or("").split(separator);
+    let mut header = text
+        .trim_start_matches('\n')
+        .lines()
+        .next()
+        .unwrap_or("")
+        .split(separator);
     let is_name = |field: &str| (1..=60).contains(&field.len()) && !field.starts_with([' ', '#']);
     fit.regular_rows == fit.rows && fit.rows >= 3 && header.all(is_name)
 }
 
 /// Whether one name stands above values such as `1,5`, as saved where the comma is a decimal mark.
 pub fn is_one_column_of_numbers(text: &str) -> bool {
-    let Some((name, values)) = text.trim().split_once('\n') else { return false };
+    let Some((name, values)) = text.trim().split_once('\n') else {
+        return false;
+    };
     let is_number = |value: &str| value.replacen(',', "", 1).trim().parse::<f64>().is_ok();
     !name.bytes().any(|byte| CANDIDATES.contains(&byte))
         && values.lines().all(is_number)
@@ -51,17 +60,27 @@ fn best_fit(text: &str) -> Option<Fit> {
         Some((whole_lines, _)) if sample.len() < text.len() => whole_lines,
         _ => sample,
     };
-    let fits = CANDIDATES.into_iter().filter_map(|separator| fit(sample, separator));
+    let fits = CANDIDATES
+        .into_iter()
+        .filter_map(|separator| fit(sample, separator));
     fits.min_by_key(|fit| Reverse(fit.regular_rows))
 }
 
 fn fit(sample: &str, separator: u8) -> Option<Fit> {
     let rows = shapes(sample, separator);
-    let widths = rows.iter().map(|row| row.fields).filter(|&fields| fields > 1);
+    let widths = rows
+        .iter()
+        .map(|row| row.fields)
+        .filter(|&fields| fields > 1);
     let rows_with = |width| rows.iter().filter(move |row| row.fields == width);
     let width = widths.max_by_key(|&width| (rows_with(width).count(), width))?;
     let regular_rows = rows_with(width).filter(|row| !row.has_stray_quote).count();
-    Some(Fit { separator, width, regular_rows, rows: rows.len() })
+    Some(Fit {
+        separator,
+        width,
+        regular_rows,
+        rows: rows.len(),
+    })
 }
 
 #[derive(Default)]

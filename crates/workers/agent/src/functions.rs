@@ -68,9 +68,20 @@ impl Functions {
             Tool::new(documents::read_document, Needs::Nothing),
             Tool::new(documents::fetch, Needs::Nothing),
         ];
-        let tools = tools.map(|tool| Tool { is_built_in: true, ..tool });
-        let tools = BUILT_IN_TOOLS.map(String::from).into_iter().zip(tools).collect();
-        Self { tools, agent: None, sub_agents: BTreeMap::new() }
+        let tools = tools.map(|tool| Tool {
+            is_built_in: true,
+            ..tool
+        });
+        let tools = BUILT_IN_TOOLS
+            .map(String::from)
+            .into_iter()
+            .zip(tools)
+            .collect();
+        Self {
+            tools,
+            agent: None,
+            sub_agents: BTreeMap::new(),
+        }
     }
 
     /// The tools, by name.
@@ -84,7 +95,8 @@ impl Functions {
         name: &str,
         tool: impl AsyncFn(ToolContext, Arguments) -> Result<Output> + 'static,
     ) {
-        self.tools.insert(name.into(), Tool::new(tool, Needs::Programs));
+        self.tools
+            .insert(name.into(), Tool::new(tool, Needs::Programs));
     }
 
     /// Registers the agent.
@@ -112,7 +124,10 @@ impl Functions {
                 return Ok(serve_tool(Service::Function(tool.handler), log));
             }
             Function::Agent => self.agent.take().ok_or(NoFunction::Agent)?,
-            Function::SubAgent(name) => self.sub_agents.remove(&name).ok_or(NoFunction::SubAgent(name))?,
+            Function::SubAgent(name) => self
+                .sub_agents
+                .remove(&name)
+                .ok_or(NoFunction::SubAgent(name))?,
             #[cfg(feature = "mcp")]
             Function::Server(command) => {
                 return Ok(serve_tool(
@@ -127,7 +142,11 @@ impl Functions {
             #[cfg(not(feature = "mcp"))]
             Function::Server(_) | Function::Mcp { .. } => return Err(NoFunction::Mcp),
         };
-        let schemas = self.tools.iter().map(|(name, tool)| (name.clone(), tool.schema)).collect();
+        let schemas = self
+            .tools
+            .iter()
+            .map(|(name, tool)| (name.clone(), tool.schema))
+            .collect();
         Ok(Box::new(|broker| {
             Box::pin(async move {
                 log::install(&broker, &log, AgentRequest::Log)?;
@@ -171,6 +190,11 @@ impl Tool {
             }
             .boxed_local()
         });
-        Self { handler, schema: schema::<Arguments>, needs, is_built_in: false }
+        Self {
+            handler,
+            schema: schema::<Arguments>,
+            needs,
+            is_built_in: false,
+        }
     }
 }

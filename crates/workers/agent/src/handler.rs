@@ -17,14 +17,25 @@ pub(crate) fn schema<Arguments: JsonSchema>() -> Value {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    settings.into_generator().into_root_schema_for::<Arguments>().into()
+    settings
+        .into_generator()
+        .into_root_schema_for::<Arguments>()
+        .into()
 }
 
 /// A worker has no standard error, so a panic's message would otherwise be lost.
 pub(crate) async fn catching_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|panic| {
-        let message =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::new(format!("it panicked: {}", message.unwrap_or("no message"))))
-    })
+    AssertUnwindSafe(work)
+        .catch_unwind()
+        .await
+        .unwrap_or_else(|panic| {
+            let message = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(panic.downcast_ref::<&str>().copied());
+            Err(Error::new(format!(
+                "it panicked: {}",
+                message.unwrap_or("no message")
+            )))
+        })
 }

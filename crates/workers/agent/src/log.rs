@@ -32,16 +32,30 @@ pub fn install<Request: Message + 'static>(
     filter: &str,
     request: fn(String) -> Request,
 ) -> io::Result<()> {
-    let usual = || Targets::new().with_default(Level::INFO).with_target("rmcp", Level::ERROR);
+    let usual = || {
+        Targets::new()
+            .with_default(Level::INFO)
+            .with_target("rmcp", Level::ERROR)
+    };
     let targets = Some(filter)
         .filter(|filter| !filter.is_empty())
         .and_then(|filter| filter.parse().ok())
         .unwrap_or_else(usual);
-    let sender = Sender { broker: broker.try_clone()?.into(), request, due: Instant::now(), dropped: 0 };
-    let lines =
-        tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(Mutex::new(sender));
+    let sender = Sender {
+        broker: broker.try_clone()?.into(),
+        request,
+        due: Instant::now(),
+        dropped: 0,
+    };
+    let lines = tracing_subscriber::fmt::layer()
+        .without_time()
+        .with_target(false)
+        .with_writer(Mutex::new(sender));
     // A program that has set its own subscriber keeps it.
-    _ = tracing_subscriber::registry().with(targets).with(lines).try_init();
+    _ = tracing_subscriber::registry()
+        .with(targets)
+        .with(lines)
+        .try_init();
     Ok(())
 }
 
@@ -54,9 +68,13 @@ impl<Request: Message> Write for Sender<Request> {
             return Ok(event.len());
         }
         self.due = self.due.max(now) + INTERVAL;
-        let mut line = shortened(String::from_utf8_lossy(event).trim(), MAX_LINE_BYTES).into_owned();
+        let mut line =
+            shortened(String::from_utf8_lossy(event).trim(), MAX_LINE_BYTES).into_owned();
         if self.dropped > 0 {
-            line += &format!(" [{} lines before this were dropped]", std::mem::take(&mut self.dropped));
+            line += &format!(
+                " [{} lines before this were dropped]",
+                std::mem::take(&mut self.dropped)
+            );
         }
         _ = self.broker.send(&(self.request)(line));
         Ok(event.len())

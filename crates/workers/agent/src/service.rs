@@ -25,13 +25,26 @@ pub(crate) enum Service {
 impl Service {
     async fn serve(&mut self, cx: ToolContext, order: ToolCommand) -> Result<Vec<u8>> {
         match (self, order) {
-            (Self::Function(handler), ToolCommand::Call(arguments)) => handler(cx, arguments.to_vec()?).await,
-            #[cfg(feature = "mcp")]
-            (Self::Server(server), ToolCommand::CallOffer { name, arguments, wants_fields }) => {
-                server.call(&cx, name, &arguments.to_vec()?, wants_fields).await
+            (Self::Function(handler), ToolCommand::Call(arguments)) => {
+                handler(cx, arguments.to_vec()?).await
             }
             #[cfg(feature = "mcp")]
-            (Self::Server(server), ToolCommand::DescribeOffer(name)) => server.describe(&name).await,
+            (
+                Self::Server(server),
+                ToolCommand::CallOffer {
+                    name,
+                    arguments,
+                    wants_fields,
+                },
+            ) => {
+                server
+                    .call(&cx, name, &arguments.to_vec()?, wants_fields)
+                    .await
+            }
+            #[cfg(feature = "mcp")]
+            (Self::Server(server), ToolCommand::DescribeOffer(name)) => {
+                server.describe(&name).await
+            }
             _ => Err(Error::new("the broker's order does not suit this tool")),
         }
     }
@@ -41,9 +54,17 @@ impl Service {
 pub(crate) async fn serve(broker: OwnedFd, mut service: Service) -> io::Result<()> {
     let broker = Rc::new(Channel::<ToolRequest, ToolCommand>::from(broker).into_async()?);
     while let Ok(order) = broker.receive().await {
-        let cx = ToolContext { broker: broker.clone(), image: Rc::default() };
+        let cx = ToolContext {
+            broker: broker.clone(),
+            image: Rc::default(),
+        };
         let json = catching_panics(service.serve(cx.clone(), order)).await;
-        let output = json.and_then(|json| Ok(ToolOutput { json: Blob::new(&json)?, image: cx.image.take() }));
+        let output = json.and_then(|json| {
+            Ok(ToolOutput {
+                json: Blob::new(&json)?,
+                image: cx.image.take(),
+            })
+        });
         let result = output.map_err(|error| match error.into_refusal() {
             Refusal::Failed(why) => Refusal::Failed(shortened(&why, 32 << 10).into()),
             denied => denied,

@@ -22,7 +22,11 @@ pub struct FrameMasker {
 
 impl FrameMasker {
     pub fn new(masker: Masker) -> Self {
-        Self { masker, unread: Vec::new(), current: None }
+        Self {
+            masker,
+            unread: Vec::new(),
+            current: None,
+        }
     }
 
     /// The frames that `bytes` completes. Nothing of a whole message is held back, since the server
@@ -34,8 +38,12 @@ impl FrameMasker {
             if self.current.is_none() {
                 self.current = read_header(&mut rest)?;
             }
-            let Some((first, left)) = self.current else { break };
-            let Some(payload) = rest.split_off(..left.min(MAX_FRAME_BYTES) as usize) else { break };
+            let Some((first, left)) = self.current else {
+                break;
+            };
+            let Some(payload) = rest.split_off(..left.min(MAX_FRAME_BYTES) as usize) else {
+                break;
+            };
             let left = left - payload.len() as u64;
             // What follows continues this frame, so it has no opcode.
             self.current = (left > 0).then_some((first & !OPCODE, left));
@@ -60,7 +68,9 @@ impl FrameMasker {
 
 /// Takes a frame's header from the start of `bytes`, if all of it is there.
 fn read_header(bytes: &mut &[u8]) -> io::Result<Option<(u8, u64)>> {
-    let [first, second, rest @ ..] = *bytes else { return Ok(None) };
+    let [first, second, rest @ ..] = *bytes else {
+        return Ok(None);
+    };
     if first & RESERVED != 0 || second & IS_MASKED != 0 {
         return Err(io::Error::other(
             "its WebSocket frames are encoded, so they cannot be searched for the secret",
@@ -71,10 +81,17 @@ fn read_header(bytes: &mut &[u8]) -> io::Result<Option<(u8, u64)>> {
         127 => 8,
         _ => 0,
     };
-    let Some((digits, rest)) = rest.split_at_checked(width) else { return Ok(None) };
-    let long = digits.iter().fold(0, |length, digit| length << 8 | u64::from(*digit));
+    let Some((digits, rest)) = rest.split_at_checked(width) else {
+        return Ok(None);
+    };
+    let long = digits
+        .iter()
+        .fold(0, |length, digit| length << 8 | u64::from(*digit));
     *bytes = rest;
-    Ok(Some((*first, if width == 0 { u64::from(*second) } else { long })))
+    Ok(Some((
+        *first,
+        if width == 0 { u64::from(*second) } else { long },
+    )))
 }
 
 fn write_frame(first: u8, payload: &[u8], out: &mut Vec<u8>) {
@@ -117,8 +134,10 @@ mod tests {
             write_frame(FINAL, &text.as_bytes()[cut..], &mut sent);
 
             let (mut masker, size) = (masker(), random.usize(1..20) + sent.len() / 40);
-            let passed: Vec<u8> =
-                sent.chunks(size).flat_map(|piece| masker.feed(piece.into()).unwrap()).collect();
+            let passed: Vec<u8> = sent
+                .chunks(size)
+                .flat_map(|piece| masker.feed(piece.into()).unwrap())
+                .collect();
             let (mut rest, mut message, mut firsts) = (&passed[..], Vec::<u8>::new(), Vec::new());
             while let Some((first, length)) = read_header(&mut rest).unwrap() {
                 let payload = rest.split_off(..length as usize).unwrap();
@@ -126,14 +145,23 @@ mod tests {
                 firsts.extend((first != 0).then_some(first));
             }
             assert_eq!(firsts, [1, FINAL | 9, FINAL]);
-            assert!(message == text.replace(SECRET, &"*".repeat(SECRET.len())).as_bytes(), "round {round}");
+            assert!(
+                message == text.replace(SECRET, &"*".repeat(SECRET.len())).as_bytes(),
+                "round {round}"
+            );
         }
     }
 
     #[test]
     fn a_secret_that_spans_two_messages_loses_its_second_part() {
         let mut masker = masker();
-        assert_eq!(masker.feed(b"\x81\x05made-".into()).unwrap(), b"\x81\x05made-");
-        assert_eq!(masker.feed(b"\x81\x0cmade-up-key!".into()).unwrap(), b"\x81\x0c***********!");
+        assert_eq!(
+            masker.feed(b"\x81\x05made-".into()).unwrap(),
+            b"\x81\x05made-"
+        );
+        assert_eq!(
+            masker.feed(b"\x81\x0cmade-up-key!".into()).unwrap(),
+            b"\x81\x0c***********!"
+        );
     }
 }

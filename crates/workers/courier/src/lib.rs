@@ -77,16 +77,38 @@ impl<E: Into<io::Error>> From<E> for Failure {
 pub fn main(broker: OwnedFd) -> io::Result<()> {
     block_on(async {
         let broker: Broker = Channel::from(broker).into_async()?;
-        let CourierCommand::Serve { origin, roots, secrets } = broker.receive().await? else { return Ok(()) };
+        let CourierCommand::Serve {
+            origin,
+            roots,
+            secrets,
+        } = broker.receive().await?
+        else {
+            return Ok(());
+        };
         let spellings = Spellings::default();
         for (index, (injection, values)) in secrets.iter().enumerate() {
-            values.iter().for_each(|value| spellings.add(index, injection, value));
+            values
+                .iter()
+                .for_each(|value| spellings.add(index, injection, value));
         }
-        let injections = secrets.into_iter().map(|(injection, _)| injection).collect();
-        let courier =
-            Rc::new(Courier { pool: Pool::new(&origin, &roots)?, broker, origin, injections, spellings });
+        let injections = secrets
+            .into_iter()
+            .map(|(injection, _)| injection)
+            .collect();
+        let courier = Rc::new(Courier {
+            pool: Pool::new(&origin, &roots)?,
+            broker,
+            origin,
+            injections,
+            spellings,
+        });
         let mut in_hand = JoinSet::new();
-        while let CourierCommand::Carry { exchange, secrets, reviewed } = courier.broker.receive().await? {
+        while let CourierCommand::Carry {
+            exchange,
+            secrets,
+            reviewed,
+        } = courier.broker.receive().await?
+        {
             while in_hand.try_join_next().is_some() {}
             in_hand.spawn_local(courier.clone().carry(exchange, secrets, reviewed));
         }
@@ -98,7 +120,9 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
 impl Courier {
     fn remember(&self, secrets: &Values) {
         for (index, (injection, value)) in self.injections.iter().zip(secrets).enumerate() {
-            value.iter().for_each(|value| self.spellings.add(index, injection, value));
+            value
+                .iter()
+                .for_each(|value| self.spellings.add(index, injection, value));
         }
     }
 
@@ -109,7 +133,9 @@ impl Courier {
         reviewed: Option<Blob>,
     ) {
         self.remember(&secrets);
-        let Ok(reply_to) = reply_to.into_async() else { return };
+        let Ok(reply_to) = reply_to.into_async() else {
+            return;
+        };
         let ((uploading, upload), progress) = (mpsc::channel(2), Cell::new(Instant::now()));
         let until_hung_up = async {
             while let Ok(mut piece) = reply_to.receive().await {
@@ -168,9 +194,13 @@ impl Courier {
 
         let mut response = send(&secrets).await?;
         if response.status() == StatusCode::UNAUTHORIZED && has_secret {
-            let Renewed(fresh) = ask(&self.broker, |reply_to| CourierRequest::Renew { reply_to }).await?;
-            let fresh: Values =
-                secrets.iter().zip(fresh).map(|(old, new)| old.as_ref().map(|_| new)).collect();
+            let Renewed(fresh) =
+                ask(&self.broker, |reply_to| CourierRequest::Renew { reply_to }).await?;
+            let fresh: Values = secrets
+                .iter()
+                .zip(fresh)
+                .map(|(old, new)| old.as_ref().map(|_| new))
+                .collect();
             self.remember(&fresh);
             if held.is_some() && fresh != secrets && fresh.len() == secrets.len() {
                 response = send(&fresh).await?;
@@ -179,7 +209,14 @@ impl Courier {
         let masker = Masker::new(&self.spellings);
         match (response.status(), request.body, upload) {
             (StatusCode::SWITCHING_PROTOCOLS, http::Body::WebSocket, Some(upload)) => {
-                websocket(response, masker, !self.injections.is_empty(), upload, reply_to).await
+                websocket(
+                    response,
+                    masker,
+                    !self.injections.is_empty(),
+                    upload,
+                    reply_to,
+                )
+                .await
             }
             (StatusCode::SWITCHING_PROTOCOLS, ..) => {
                 Err(io::Error::other("it switched protocols unasked").into())
@@ -216,7 +253,9 @@ async fn hold(upload: &mut Upload, length: u64) -> io::Result<Bytes> {
     if body.len() as u64 == length {
         Ok(body.into())
     } else {
-        Err(io::Error::other("the body is not of the length that was declared"))
+        Err(io::Error::other(
+            "the body is not of the length that was declared",
+        ))
     }
 }
 
@@ -244,8 +283,15 @@ async fn download(
             }
             Piece::End { trailers } => {
                 let trailers = scrubber.masker.headers(trailers);
-                pieces::send(reply_to, Response::Body, Piece::Data(scrubber.finish()?.into())).await?;
-                return Ok(reply_to.send(Response::Body(Piece::End { trailers })).await?);
+                pieces::send(
+                    reply_to,
+                    Response::Body,
+                    Piece::Data(scrubber.finish()?.into()),
+                )
+                .await?;
+                return Ok(reply_to
+                    .send(Response::Body(Piece::End { trailers }))
+                    .await?);
             }
         }
     }
@@ -259,10 +305,16 @@ async fn websocket(
     reply_to: &ReplyChannel,
 ) -> Result<(), Failure> {
     reply_to
-        .send(Response::Head { status: 101, headers: masker.headers(pieces::typed(response.headers())?) })
+        .send(Response::Head {
+            status: 101,
+            headers: masker.headers(pieces::typed(response.headers())?),
+        })
         .await?;
-    let (mut reader, mut writer) =
-        tokio::io::split(TokioIo::new(hyper::upgrade::on(response).await.map_err(io::Error::other)?));
+    let (mut reader, mut writer) = tokio::io::split(TokioIo::new(
+        hyper::upgrade::on(response)
+            .await
+            .map_err(io::Error::other)?,
+    ));
     let outward = async {
         while let Some(Piece::Data(bytes)) = upload.recv().await {
             writer.write_all(&bytes).await?;
@@ -280,7 +332,11 @@ async fn websocket(
             };
             pieces::send(reply_to, Response::Body, Piece::Data(bytes)).await?;
         }
-        Ok(reply_to.send(Response::Body(Piece::End { trailers: Vec::new() })).await?)
+        Ok(reply_to
+            .send(Response::Body(Piece::End {
+                trailers: Vec::new(),
+            }))
+            .await?)
     };
     tokio::select! { done = inward => done, Err(error) = outward => Err(error.into()) }
 }
@@ -299,6 +355,10 @@ mod tests {
             }
         };
         assert!(unless_stalled(patience, &progress, moving).await.is_ok());
-        assert!(unless_stalled(patience, &progress, std::future::pending::<()>()).await.is_err());
+        assert!(
+            unless_stalled(patience, &progress, std::future::pending::<()>())
+                .await
+                .is_err()
+        );
     }
 }

@@ -38,7 +38,10 @@ struct Spelled {
 impl Spellings {
     pub fn add(&self, secret: usize, injection: &Injection, value: &SecretValue) {
         let mut known = self.0.borrow_mut();
-        if known.iter().any(|known| known.secret == secret && known.value == *value) {
+        if known
+            .iter()
+            .any(|known| known.secret == secret && known.value == *value)
+        {
             return;
         }
         if known.iter().filter(|known| known.secret == secret).count() == MAX_MASKED_VALUES
@@ -46,9 +49,15 @@ impl Spellings {
         {
             known.remove(oldest);
         }
-        let finders =
-            spell(injection, value).iter().map(|spelling| Finder::new(spelling).into_owned()).collect();
-        known.push_back(Spelled { secret, value: value.clone(), finders });
+        let finders = spell(injection, value)
+            .iter()
+            .map(|spelling| Finder::new(spelling).into_owned())
+            .collect();
+        known.push_back(Spelled {
+            secret,
+            value: value.clone(),
+            finders,
+        });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -60,7 +69,11 @@ fn spell(injection: &Injection, secret: &SecretValue) -> Vec<String> {
     let basic = matches!(injection, Injection::Basic { .. })
         .then(|| credential(injection, secret).1.replace("Basic ", ""));
     let mut spellings = Vec::new();
-    for plain in basic.into_iter().chain([secret.expose().into()]).filter(|plain| plain.len() >= MIN_BYTES) {
+    for plain in basic
+        .into_iter()
+        .chain([secret.expose().into()])
+        .filter(|plain| plain.len() >= MIN_BYTES)
+    {
         let in_url = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
             true => char::from(byte).into(),
             false => format!("%{byte:02X}"),
@@ -89,7 +102,11 @@ pub struct Masker {
 
 impl Masker {
     pub fn new(spellings: &Spellings) -> Self {
-        Self { spellings: spellings.clone(), held: Vec::new(), passed: 0 }
+        Self {
+            spellings: spellings.clone(),
+            held: Vec::new(),
+            passed: 0,
+        }
     }
 
     pub fn whole(&self, mut bytes: Vec<u8>) -> Vec<u8> {
@@ -97,7 +114,11 @@ impl Masker {
         // All are found first, since one value may be the start of another.
         let finders = known.iter().flat_map(|known| &known.finders);
         let found: Vec<_> = finders
-            .flat_map(|finder| finder.find_iter(&bytes).map(|start| start..start + finder.needle().len()))
+            .flat_map(|finder| {
+                finder
+                    .find_iter(&bytes)
+                    .map(|start| start..start + finder.needle().len())
+            })
             .collect();
         found.into_iter().for_each(|range| bytes[range].fill(b'*'));
         bytes
@@ -105,16 +126,25 @@ impl Masker {
 
     pub fn headers(&self, headers: Headers) -> Headers {
         let name = |name: String| String::from_utf8_lossy(&self.whole(name.into())).into_owned();
-        headers.into_iter().map(|(key, value)| (name(key), self.whole(value.into_vec()).into())).collect()
+        headers
+            .into_iter()
+            .map(|(key, value)| (name(key), self.whole(value.into_vec()).into()))
+            .collect()
     }
 
     /// Holds back only what could be the start of a secret, so that a stream of events is not delayed.
     pub fn piece(&mut self, bytes: Vec<u8>) -> Vec<u8> {
-        let joined =
-            if self.held.is_empty() { bytes } else { [std::mem::take(&mut self.held), bytes].concat() };
+        let joined = if self.held.is_empty() {
+            bytes
+        } else {
+            [std::mem::take(&mut self.held), bytes].concat()
+        };
         let mut bytes = self.whole(joined);
-        let overlap =
-            |needle: &[u8]| (1..needle.len()).rev().find(|length| bytes.ends_with(&needle[..*length]));
+        let overlap = |needle: &[u8]| {
+            (1..needle.len())
+                .rev()
+                .find(|length| bytes.ends_with(&needle[..*length]))
+        };
         let known = self.spellings.0.borrow();
         let doubtful = known
             .iter()
@@ -149,13 +179,17 @@ pub struct Scrubber {
 
 impl Scrubber {
     pub fn new(masker: Masker, headers: &mut HeaderMap, has_body: bool) -> io::Result<Self> {
-        let codings = [CONTENT_ENCODING, hyper::header::TRANSFER_ENCODING].map(|name| headers.get_all(name));
+        let codings =
+            [CONTENT_ENCODING, hyper::header::TRANSFER_ENCODING].map(|name| headers.get_all(name));
         let codings: Vec<_> = codings
             .iter()
             .flatten()
             .map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase())
             .collect();
-        let codings = codings.iter().flat_map(|list| list.split(',')).map(str::trim);
+        let codings = codings
+            .iter()
+            .flat_map(|list| list.split(','))
+            .map(str::trim);
         let decoder = match codings
             .filter(|coding| !["", "identity", "chunked"].contains(coding))
             .collect::<Vec<_>>()[..]
@@ -204,7 +238,9 @@ impl Scrubber {
             Some(Decoder::Gzip(decoder)) => decoder.finish()?,
             Some(Decoder::Deflate(decoder)) => decoder.finish()?,
         };
-        Ok(self.masker.whole([self.masker.held.as_slice(), &rest].concat()))
+        Ok(self
+            .masker
+            .whole([self.masker.held.as_slice(), &rest].concat()))
     }
 }
 
@@ -223,8 +259,14 @@ mod tests {
 
     fn scrubber(coding: &str) -> io::Result<Scrubber> {
         let masker = Masker::new(&Spellings::default());
-        masker.spellings.add(0, &Injection::bearer(), &SecretValue::from(SECRET));
-        Scrubber::new(masker, &mut HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]), true)
+        masker
+            .spellings
+            .add(0, &Injection::bearer(), &SecretValue::from(SECRET));
+        Scrubber::new(
+            masker,
+            &mut HeaderMap::from_iter([(CONTENT_ENCODING, coding.parse().unwrap())]),
+            true,
+        )
     }
 
     #[test]
@@ -232,7 +274,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for round in 0..400 {
             let words = [SECRET, "made-", "made-made-up/", "m", " ", "key"];
-            let text: String = (0..random.usize(..40)).map(|_| random.choice(words).unwrap()).collect();
+            let text: String = (0..random.usize(..40))
+                .map(|_| random.choice(words).unwrap())
+                .collect();
             let (coding, mut body) = (["identity", "gzip"][round % 2], text.clone().into_bytes());
             if coding == "gzip" {
                 let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -244,14 +288,20 @@ mod tests {
                 passed.extend(scrubber.scrub(piece.into()).flat_map(Result::unwrap));
             }
             passed.extend(scrubber.finish().unwrap());
-            assert_eq!(String::from_utf8(passed).unwrap(), text.replace(SECRET, &"*".repeat(SECRET.len())));
+            assert_eq!(
+                String::from_utf8(passed).unwrap(),
+                text.replace(SECRET, &"*".repeat(SECRET.len()))
+            );
         }
     }
 
     #[test]
     fn an_event_is_not_held_back() {
-        let passed: Vec<u8> =
-            scrubber("identity").unwrap().scrub(b"data: made\n\n".into()).flat_map(Result::unwrap).collect();
+        let passed: Vec<u8> = scrubber("identity")
+            .unwrap()
+            .scrub(b"data: made\n\n".into())
+            .flat_map(Result::unwrap)
+            .collect();
         assert_eq!(passed, b"data: made\n\n");
     }
 

@@ -50,23 +50,34 @@ impl Pool {
             .secure
             .then(|| verifier::client_config(&roots.to_vec()?).map_err(io::Error::other))
             .transpose()?;
-        Ok(Self { tls, shared: RefCell::default(), kept: RefCell::default() })
+        Ok(Self {
+            tls,
+            shared: RefCell::default(),
+            kept: RefCell::default(),
+        })
     }
 
     fn take(&self, allows_http2: bool) -> Option<Sender> {
-        if let Some(shared) =
-            self.shared.borrow().as_ref().filter(|shared| allows_http2 && !shared.is_closed())
+        if let Some(shared) = self
+            .shared
+            .borrow()
+            .as_ref()
+            .filter(|shared| allows_http2 && !shared.is_closed())
         {
             return Some(Sender::Two(shared.clone()));
         }
         let mut kept = self.kept.borrow_mut();
         kept.retain(|sender| !sender.is_closed());
-        kept.iter().rposition(|sender| sender.is_ready()).map(|index| Sender::One(kept.remove(index)))
+        kept.iter()
+            .rposition(|sender| sender.is_ready())
+            .map(|index| Sender::One(kept.remove(index)))
     }
 
     fn keep(&self, sender: Sender) {
         match sender {
-            Sender::One(sender) if self.kept.borrow().len() < MAX_KEPT => self.kept.borrow_mut().push(sender),
+            Sender::One(sender) if self.kept.borrow().len() < MAX_KEPT => {
+                self.kept.borrow_mut().push(sender)
+            }
             _ => {}
         }
     }
@@ -76,7 +87,8 @@ impl Courier {
     /// The headers that carry `secrets`, if the origin has any.
     pub(super) fn credentials(&self, secrets: &[Option<SecretValue>]) -> Credentials {
         let values = self.injections.iter().zip(secrets);
-        let headers = values.filter_map(|(injection, secret)| Some(credential(injection, secret.as_ref()?)));
+        let headers =
+            values.filter_map(|(injection, secret)| Some(credential(injection, secret.as_ref()?)));
         (!self.injections.is_empty()).then(|| headers.collect())
     }
 
@@ -99,8 +111,13 @@ impl Courier {
                 None => self.connect(allows_http2).await?,
             };
             let content = next_body.ok_or(io::Error::other("the connection was lost"))?;
-            let request =
-                rebuild(typed, &self.origin, credentials, matches!(sender, Sender::Two(_)), content)?;
+            let request = rebuild(
+                typed,
+                &self.origin,
+                credentials,
+                matches!(sender, Sender::Two(_)),
+                content,
+            )?;
             let sent = match &mut sender {
                 Sender::One(sender) => sender.try_send_request(request).await,
                 Sender::Two(sender) => sender.try_send_request(request).await,
@@ -114,8 +131,10 @@ impl Courier {
             };
             // An origin may close an idle connection just as it is used again.
             let may_repeat = is_harmless || was_not_processed(error.error());
-            next_body =
-                error.take_message().map(hyper::Request::into_body).or_else(|| may_repeat.then(&mut body)?);
+            next_body = error
+                .take_message()
+                .map(hyper::Request::into_body)
+                .or_else(|| may_repeat.then(&mut body)?);
             if !was_reused || next_body.is_none() {
                 return Err(io::Error::other(error.into_error()).into());
             }
@@ -123,17 +142,33 @@ impl Courier {
     }
 
     async fn connect(&self, allows_http2: bool) -> Result<Sender, Failure> {
-        let Connection(socket) = ask(&self.broker, |reply_to| CourierRequest::Dial { reply_to }).await?;
+        let Connection(socket) =
+            ask(&self.broker, |reply_to| CourierRequest::Dial { reply_to }).await?;
         let socket = tcp_stream(socket.map_err(Failure::NotSent)?)?;
-        let Some(mut config) = self.pool.tls.clone() else { return Ok(speak_http1(socket).await?) };
-        config.alpn_protocols =
-            allows_http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
-        let name = ServerName::try_from(self.origin.host.to_string().trim_matches(['[', ']']).to_owned())
-            .map_err(io::Error::other)?;
+        let Some(mut config) = self.pool.tls.clone() else {
+            return Ok(speak_http1(socket).await?);
+        };
+        config.alpn_protocols = allows_http2
+            .then(|| b"h2".into())
+            .into_iter()
+            .chain([b"http/1.1".into()])
+            .collect();
+        let name = ServerName::try_from(
+            self.origin
+                .host
+                .to_string()
+                .trim_matches(['[', ']'])
+                .to_owned(),
+        )
+        .map_err(io::Error::other)?;
         // rustls would ask the kernel for 4 KiB at a time.
         let socket = tokio::io::BufReader::with_capacity(64 << 10, socket);
         let handshake = async {
-            timeout(HANDSHAKE_TIMEOUT, TlsConnector::from(Arc::new(config)).connect(name, socket)).await?
+            timeout(
+                HANDSHAKE_TIMEOUT,
+                TlsConnector::from(Arc::new(config)).connect(name, socket),
+            )
+            .await?
         };
         let secured = handshake.await.map_err(|error: io::Error| {
             let cure = if error.to_string().contains("UnknownIssuer") {
@@ -142,7 +177,12 @@ impl Courier {
                 ""
             };
             Failure::NotSent(
-                format!("cannot secure the connection to {}: {}{cure}", self.origin, explain(&error)).into(),
+                format!(
+                    "cannot secure the connection to {}: {}{cure}",
+                    self.origin,
+                    explain(&error)
+                )
+                .into(),
             )
         })?;
         if secured.get_ref().1.alpn_protocol() != Some(b"h2") {
@@ -150,9 +190,16 @@ impl Courier {
         }
 
         let mut client = http2::Builder::new(SameThread);
-        client.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-        client.max_header_list_size(MAX_HEADER_BYTES as u32).max_frame_size(256 << 10);
-        let (sender, connection) = client.handshake(TokioIo::new(secured)).await.map_err(io::Error::other)?;
+        client
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        client
+            .max_header_list_size(MAX_HEADER_BYTES as u32)
+            .max_frame_size(256 << 10);
+        let (sender, connection) = client
+            .handshake(TokioIo::new(secured))
+            .await
+            .map_err(io::Error::other)?;
         spawn_local(connection);
         self.pool.shared.replace(Some(sender.clone()));
         Ok(Sender::Two(sender))
@@ -167,14 +214,19 @@ fn was_not_processed(error: &hyper::Error) -> bool {
         || cause.starts_with("stream error received: refused stream")
 }
 
-async fn speak_http1(socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> io::Result<Sender> {
+async fn speak_http1(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> io::Result<Sender> {
     let mut client = http1::Builder::new();
     client.title_case_headers(true).max_headers(256);
     // Old servers write these, and the worker gets them mended.
     client
         .allow_obsolete_multiline_headers_in_responses(true)
         .allow_spaces_after_header_name_in_responses(true);
-    let (sender, connection) = client.handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
+    let (sender, connection) = client
+        .handshake(TokioIo::new(socket))
+        .await
+        .map_err(io::Error::other)?;
     spawn_local(connection.with_upgrades());
     Ok(Sender::One(sender))
 }

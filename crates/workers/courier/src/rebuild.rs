@@ -51,10 +51,15 @@ pub type Credentials = Option<Vec<(String, String)>>;
 /// The header that carries `secret`.
 pub fn credential(injection: &Injection, secret: &SecretValue) -> (String, String) {
     match injection {
-        Injection::Header { name, template } => (name.clone(), template.replace("{}", secret.expose())),
+        Injection::Header { name, template } => {
+            (name.clone(), template.replace("{}", secret.expose()))
+        }
         Injection::Basic { user } => (
             "authorization".into(),
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", secret.expose()))),
+            format!(
+                "Basic {}",
+                BASE64_STANDARD.encode(format!("{user}:{}", secret.expose()))
+            ),
         ),
     }
 }
@@ -64,7 +69,10 @@ pub fn is_kept(name: &str, credentials: &Credentials) -> bool {
     // Some servers read `_` as `-`.
     let name = name.to_ascii_lowercase().replace('_', "-");
     let is_credential = CREDENTIALS.contains(&name.as_str())
-        || credentials.iter().flatten().any(|(own, _)| own.eq_ignore_ascii_case(&name));
+        || credentials
+            .iter()
+            .flatten()
+            .any(|(own, _)| own.eq_ignore_ascii_case(&name));
     let is_replaced = is_credential && credentials.is_some();
     !(is_replaced || FRAMING.contains(&name.as_str()) || OVERRIDES.contains(&name.as_str()))
 }
@@ -77,18 +85,29 @@ pub fn rebuild(
     body: Body,
 ) -> io::Result<hyper::Request<Body>> {
     let mut request = hyper::Request::new(body);
-    *request.method_mut() = Method::from_bytes(typed.method.as_bytes()).map_err(io::Error::other)?;
+    *request.method_mut() =
+        Method::from_bytes(typed.method.as_bytes()).map_err(io::Error::other)?;
     let uri = Uri::builder().path_and_query(&typed.target);
-    let uri = if is_http2 { uri.scheme("https").authority(origin.authority()) } else { uri };
+    let uri = if is_http2 {
+        uri.scheme("https").authority(origin.authority())
+    } else {
+        uri
+    };
     *request.uri_mut() = uri.build().map_err(io::Error::other)?;
 
-    let kept = typed.headers.iter().filter(|(name, _)| is_kept(name, credentials));
+    let kept = typed
+        .headers
+        .iter()
+        .filter(|(name, _)| is_kept(name, credentials));
     let mut headers = pieces::header_map(kept.cloned().collect())?;
     if headers.get(TE).is_some_and(|wanted| wanted != "trailers") {
         headers.remove(TE);
     }
     if !is_http2 {
-        headers.insert(HOST, origin.authority().try_into().map_err(io::Error::other)?);
+        headers.insert(
+            HOST,
+            origin.authority().try_into().map_err(io::Error::other)?,
+        );
         join_cookies(&mut headers)?;
     }
     match typed.body {
@@ -103,8 +122,8 @@ pub fn rebuild(
         http::Body::Empty | http::Body::Streamed => {}
     }
     for (name, value) in credentials.iter().flatten() {
-        let mut value =
-            HeaderValue::try_from(value).map_err(|_| io::Error::other("the secret cannot go in a header"))?;
+        let mut value = HeaderValue::try_from(value)
+            .map_err(|_| io::Error::other("the secret cannot go in a header"))?;
         value.set_sensitive(true);
         headers.insert(HeaderName::try_from(name).map_err(io::Error::other)?, value);
     }
@@ -119,9 +138,19 @@ pub fn rebuild(
 
 /// An HTTP/2 client may send each cookie by itself, and an HTTP/1.1 server may read only one header.
 fn join_cookies(headers: &mut HeaderMap) -> io::Result<()> {
-    let cookies: Vec<&[u8]> = headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+    let cookies: Vec<&[u8]> = headers
+        .get_all(COOKIE)
+        .iter()
+        .map(HeaderValue::as_bytes)
+        .collect();
     if cookies.len() > 1 {
-        headers.insert(COOKIE, cookies.join(&b"; "[..]).try_into().map_err(io::Error::other)?);
+        headers.insert(
+            COOKIE,
+            cookies
+                .join(&b"; "[..])
+                .try_into()
+                .map_err(io::Error::other)?,
+        );
     }
     Ok(())
 }

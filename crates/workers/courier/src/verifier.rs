@@ -21,14 +21,23 @@ struct Verifier {
 }
 
 pub fn client_config(roots_pem: &[u8]) -> Result<ClientConfig, Error> {
-    let listed: Vec<_> = CertificateDer::pem_slice_iter(roots_pem).flatten().collect();
+    let listed: Vec<_> = CertificateDer::pem_slice_iter(roots_pem)
+        .flatten()
+        .collect();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(listed.iter().cloned());
     let algorithms = cryptography().signature_verification_algorithms;
-    let verifier = Arc::new(Verifier { listed, roots, algorithms });
-    let builder =
-        ClientConfig::builder_with_provider(cryptography()).with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+    let verifier = Arc::new(Verifier {
+        listed,
+        roots,
+        algorithms,
+    });
+    let builder = ClientConfig::builder_with_provider(cryptography())
+        .with_safe_default_protocol_versions()?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_no_client_auth())
 }
 
 impl ServerCertVerifier for Verifier {
@@ -41,10 +50,17 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let parsed = ParsedCertificate::try_from(leaf)?;
-        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)
-        {
+        match verify_server_cert_signed_by_trust_anchor(
+            &parsed,
+            &self.roots,
+            chain,
+            now,
+            self.algorithms.all,
+        ) {
             // Its dates have been checked by the time that this is noticed.
-            Err(error) if error.to_string().contains("CaUsedAsEndEntity") && self.listed.contains(leaf) => {}
+            Err(error)
+                if error.to_string().contains("CaUsedAsEndEntity")
+                    && self.listed.contains(leaf) => {}
             verified => verified?,
         }
         verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())

@@ -39,21 +39,32 @@ enum Route {
 pub fn main(routes: Routes, broker: OwnedFd) -> io::Result<()> {
     let broker = Channel::<Never, DialerCommand>::from(broker);
     loop {
-        let DialerCommand { role, host, port, reply_to } = broker.receive()?;
+        let DialerCommand {
+            role,
+            host,
+            port,
+            reply_to,
+        } = broker.receive()?;
         let Some(route) = route(&routes, &role, &host, port) else {
             _ = reply_to.offer(&Dialed::Failed("the dialer has no rule for it".into()));
             continue;
         };
         // Looking a name up blocks. If there is no thread to be had, the reply channel closes unanswered.
         _ = std::thread::Builder::new().spawn(move || {
-            reply_to.offer(&dial(&host, port, route).unwrap_or_else(|error| Dialed::Failed(explain(&error))))
+            reply_to.offer(
+                &dial(&host, port, route).unwrap_or_else(|error| Dialed::Failed(explain(&error))),
+            )
         });
     }
 }
 
 /// The broker has checked the rules already, but it must not be able to lend out the whole network.
 fn route(routes: &Routes, role: &str, host: &Host, port: u16) -> Option<Route> {
-    routes.rules.get(role)?.iter().find(|rule| rule.covers(host, port))?;
+    routes
+        .rules
+        .get(role)?
+        .iter()
+        .find(|rule| rule.covers(host, port))?;
     Some(match (routes.network.pinned(host), &routes.proxy) {
         (Some(address), _) => Route::Pinned(address),
         (None, Some(proxy)) if proxy.serves(host) => Route::Through(proxy.clone()),
@@ -82,29 +93,44 @@ fn dial(host: &Host, port: u16, route: Route) -> io::Result<Dialed> {
 
 /// The public ones among `addresses`, or if there are none, one of the others.
 fn check_grant(addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, IpAddr> {
-    let (public, others): (Vec<_>, Vec<_>) =
-        addresses.into_iter().partition(|address| non_public_reason(*address).is_none());
-    others.first().filter(|_| public.is_empty()).map_or(Ok(public), |address| Err(*address))
+    let (public, others): (Vec<_>, Vec<_>) = addresses
+        .into_iter()
+        .partition(|address| non_public_reason(*address).is_none());
+    others
+        .first()
+        .filter(|_| public.is_empty())
+        .map_or(Ok(public), |address| Err(*address))
 }
 
 fn look_up(host: &Host) -> io::Result<Vec<IpAddr>> {
     match host {
         Host::Address(address) => Ok(vec![*address]),
-        Host::Name(name) => Ok((name.as_str(), 0).to_socket_addrs()?.map(|address| address.ip()).collect()),
+        Host::Name(name) => Ok((name.as_str(), 0)
+            .to_socket_addrs()?
+            .map(|address| address.ip())
+            .collect()),
     }
 }
 
 fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
     // Alternate the families, so that a broken one costs a single short wait.
     let first_is_ipv4 = addresses.first().is_some_and(IpAddr::is_ipv4);
-    let (same, other): (Vec<IpAddr>, Vec<IpAddr>) =
-        addresses.iter().partition(|address| address.is_ipv4() == first_is_ipv4);
-    let order = (0..addresses.len()).flat_map(|index| same.get(index).into_iter().chain(other.get(index)));
+    let (same, other): (Vec<IpAddr>, Vec<IpAddr>) = addresses
+        .iter()
+        .partition(|address| address.is_ipv4() == first_is_ipv4);
+    let order =
+        (0..addresses.len()).flat_map(|index| same.get(index).into_iter().chain(other.get(index)));
 
     let (deadline, mut first_error) = (Instant::now() + CONNECT_TIMEOUT, None);
     for (index, address) in order.enumerate() {
-        let Some(left) = deadline.checked_duration_since(Instant::now()) else { break };
-        let patience = if index + 1 == addresses.len() { left } else { left.min(SHORT_TIMEOUT) };
+        let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+            break;
+        };
+        let patience = if index + 1 == addresses.len() {
+            left
+        } else {
+            left.min(SHORT_TIMEOUT)
+        };
         match TcpStream::connect_timeout(&SocketAddr::new(*address, port), patience) {
             Ok(socket) => return Ok(socket),
             Err(error) => _ = first_error.get_or_insert(error),
@@ -115,12 +141,17 @@ fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
 
 fn through(proxy: &Proxy, host: &Host, port: u16) -> io::Result<TcpStream> {
     let mut socket = connect(&look_up(&proxy.host)?, proxy.port)?;
-    let encoded = proxy.credentials.as_ref().map(|credentials| BASE64_STANDARD.encode(credentials.expose()));
-    let authorization =
-        encoded.map(|encoded| format!("Proxy-Authorization: Basic {encoded}\r\n")).unwrap_or_default();
+    let encoded = proxy
+        .credentials
+        .as_ref()
+        .map(|credentials| BASE64_STANDARD.encode(credentials.expose()));
+    let authorization = encoded
+        .map(|encoded| format!("Proxy-Authorization: Basic {encoded}\r\n"))
+        .unwrap_or_default();
     socket.set_read_timeout(Some(CONNECT_TIMEOUT))?;
     socket.write_all(
-        format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{authorization}\r\n").as_bytes(),
+        format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{authorization}\r\n")
+            .as_bytes(),
     )?;
 
     // A byte at a time, since whatever follows the head belongs to the worker.

@@ -55,9 +55,18 @@ impl Gateway {
         denial: Option<Denial>,
     ) -> io::Result<()> {
         let mut opening = [0; 4];
-        let patience = if denial.is_some() { REFUSAL_TIMEOUT } else { CLIENT_TIMEOUT };
+        let patience = if denial.is_some() {
+            REFUSAL_TIMEOUT
+        } else {
+            CLIENT_TIMEOUT
+        };
         _ = timeout(patience, client.peek(&mut opening)).await;
-        let mut session = Session { gateway: self.clone(), to, is_secure: false, denial };
+        let mut session = Session {
+            gateway: self.clone(),
+            to,
+            is_secure: false,
+            denial,
+        };
         let authority = match (opening, &self.authority) {
             ([b'A'..=b'Z', ..], _) => return session.serve(client, &opening == b"PRI ").await,
             ([0x16, ..], Some(authority)) => authority,
@@ -68,7 +77,9 @@ impl Gateway {
             if let Some(named) = started.client_hello().server_name() {
                 self.agree(&session.to, named, None).await?;
             }
-            started.into_stream(authority.impersonate(&session.to.host)?).await
+            started
+                .into_stream(authority.impersonate(&session.to.host)?)
+                .await
         };
         let client = timeout(CLIENT_TIMEOUT, handshake).await??;
         let is_http2 = client.get_ref().1.alpn_protocol() == Some(b"h2");
@@ -88,12 +99,16 @@ impl Session {
             let (session, is_head) = (session.clone(), request.method() == Method::HEAD);
             async move {
                 let reply = session.answer(request).await;
-                Ok::<_, Infallible>(reply.unwrap_or_else(|(status, why)| complaint(status, &why, is_head)))
+                Ok::<_, Infallible>(
+                    reply.unwrap_or_else(|(status, why)| complaint(status, &why, is_head)),
+                )
             }
         });
         let served = if is_http2 {
             let mut server = http2::Builder::new(SameThread);
-            server.auto_date_header(false).max_header_list_size(MAX_HEADER_BYTES as u32);
+            server
+                .auto_date_header(false)
+                .max_header_list_size(MAX_HEADER_BYTES as u32);
             server.serve_connection(TokioIo::new(client), service).await
         } else {
             let mut server = http1::Builder::new();
@@ -116,25 +131,40 @@ impl Session {
         let typed = self.read(&request).await?;
         let (kind, upgrade) = (typed.body, hyper::upgrade::on(&mut request));
         let (near, far) = channel().map_err(failed)?;
-        let sent =
-            self.gateway.broker.send(GatewayRequest::Http(Exchange { request: typed, reply_to: far })).await;
-        let reply_to: Arc<ReplyChannel> =
-            Arc::new(sent.map_err(io::Error::from).and_then(|()| near.into_async()).map_err(failed)?);
+        let sent = self
+            .gateway
+            .broker
+            .send(GatewayRequest::Http(Exchange {
+                request: typed,
+                reply_to: far,
+            }))
+            .await;
+        let reply_to: Arc<ReplyChannel> = Arc::new(
+            sent.map_err(io::Error::from)
+                .and_then(|()| near.into_async())
+                .map_err(failed)?,
+        );
         if matches!(kind, http::Body::Sized(_) | http::Body::Streamed) {
             spawn_local(upload(request.into_body(), reply_to.clone()));
         }
 
-        let (status, headers) =
-            match reply_to.receive().await.map_err(|_| failed(io::Error::other("the courier has gone")))? {
-                Response::Head { status, headers } => (status, headers),
-                Response::NotSent(Refusal::Denied(denial)) => return Err(forbidden(&denial)),
-                Response::NotSent(Refusal::Failed(why)) | Response::Broken(why) => {
-                    return Err((StatusCode::BAD_GATEWAY, why));
-                }
-                Response::Body(_) => {
-                    return Err((StatusCode::BAD_GATEWAY, "the courier sent a body before a head".into()));
-                }
-            };
+        let (status, headers) = match reply_to
+            .receive()
+            .await
+            .map_err(|_| failed(io::Error::other("the courier has gone")))?
+        {
+            Response::Head { status, headers } => (status, headers),
+            Response::NotSent(Refusal::Denied(denial)) => return Err(forbidden(&denial)),
+            Response::NotSent(Refusal::Failed(why)) | Response::Broken(why) => {
+                return Err((StatusCode::BAD_GATEWAY, why));
+            }
+            Response::Body(_) => {
+                return Err((
+                    StatusCode::BAD_GATEWAY,
+                    "the courier sent a body before a head".into(),
+                ));
+            }
+        };
         let mut reply = Reply::new(pieces::whole(""));
         *reply.status_mut() =
             StatusCode::from_u16(status).map_err(|error| failed(io::Error::other(error)))?;
@@ -143,33 +173,58 @@ impl Session {
             pieces::mark_as_websocket(reply.headers_mut());
             spawn_local(websocket(upgrade, reply_to));
         } else {
-            *reply.body_mut() = download(reply_to, reply.headers().contains_key("grpc-status")).await;
+            *reply.body_mut() =
+                download(reply_to, reply.headers().contains_key("grpc-status")).await;
         }
         Ok(reply)
     }
 
-    async fn read(&self, request: &Request<Incoming>) -> Result<http::Request, (StatusCode, String)> {
+    async fn read(
+        &self,
+        request: &Request<Incoming>,
+    ) -> Result<http::Request, (StatusCode, String)> {
         if let Some(denial) = &self.denial {
             return Err(forbidden(denial));
         }
-        let hosts = request.headers().get_all(HOST).iter().map(|host| Authority::try_from(host.as_bytes()));
+        let hosts = request
+            .headers()
+            .get_all(HOST)
+            .iter()
+            .map(|host| Authority::try_from(host.as_bytes()));
         for named in hosts.chain(request.uri().authority().cloned().map(Ok)) {
-            let named =
-                named.map_err(|_| (StatusCode::BAD_REQUEST, "the Host header is not a host".into()))?;
-            let agreed = self.gateway.agree(&self.to, named.host(), named.port_u16()).await;
+            let named = named.map_err(|_| {
+                (
+                    StatusCode::BAD_REQUEST,
+                    "the Host header is not a host".into(),
+                )
+            })?;
+            let agreed = self
+                .gateway
+                .agree(&self.to, named.host(), named.port_u16())
+                .await;
             agreed.map_err(|error| (StatusCode::FORBIDDEN, format!("denied: {error}")))?;
         }
-        let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+        let target = request
+            .uri()
+            .path_and_query()
+            .map_or("/", |target| target.as_str());
         if request.method() == Method::CONNECT {
             return Err((
                 StatusCode::METHOD_NOT_ALLOWED,
                 "this is not a proxy: connect to the host itself".into(),
             ));
         } else if target.len() > MAX_TARGET_BYTES {
-            return Err((StatusCode::URI_TOO_LONG, "the URL is longer than the limit of 32 KiB".into()));
+            return Err((
+                StatusCode::URI_TOO_LONG,
+                "the URL is longer than the limit of 32 KiB".into(),
+            ));
         }
-        let headers = pieces::typed(request.headers())
-            .map_err(|error| (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, error.to_string()))?;
+        let headers = pieces::typed(request.headers()).map_err(|error| {
+            (
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                error.to_string(),
+            )
+        })?;
         let body = match request.body().size_hint().exact() {
             _ if request.method() == Method::GET
                 && pieces::lists(request.headers(), UPGRADE, "websocket") =>
@@ -180,7 +235,11 @@ impl Session {
             Some(length) => http::Body::Sized(length),
             None => http::Body::Streamed,
         };
-        let origin = Origin { secure: self.is_secure, host: self.to.host.clone(), port: self.to.port };
+        let origin = Origin {
+            secure: self.is_secure,
+            host: self.to.host.clone(),
+            port: self.to.port,
+        };
         Ok(http::Request {
             method: request.method().to_string(),
             origin,
@@ -200,11 +259,17 @@ async fn next_piece(reply_to: &ReplyChannel) -> Option<Piece> {
 
 /// A gRPC client believes a status in the head only if the head also ends the stream.
 async fn download(courier: Arc<ReplyChannel>, has_grpc_status: bool) -> Body {
-    let first = if has_grpc_status { next_piece(&courier).await } else { None };
+    let first = if has_grpc_status {
+        next_piece(&courier).await
+    } else {
+        None
+    };
     if matches!(&first, Some(Piece::End { trailers }) if trailers.is_empty()) {
         return pieces::whole("");
     }
-    let rest = stream::unfold(courier, async |courier| Some((next_piece(&courier).await?, courier)));
+    let rest = stream::unfold(courier, async |courier| {
+        Some((next_piece(&courier).await?, courier))
+    });
     pieces::streamed(stream::iter(first).chain(rest))
 }
 
@@ -222,7 +287,8 @@ async fn upload(body: Incoming, courier: Arc<ReplyChannel>) {
 }
 
 async fn websocket(upgrade: OnUpgrade, reply_to: Arc<ReplyChannel>) -> io::Result<()> {
-    let (mut reader, mut writer) = tokio::io::split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
+    let (mut reader, mut writer) =
+        tokio::io::split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
     let outward = async {
         while let piece @ Piece::Data(_) = pieces::read_piece(&mut reader).await? {
             reply_to.send(piece).await?;
@@ -240,16 +306,35 @@ async fn websocket(upgrade: OnUpgrade, reply_to: Arc<ReplyChannel>) -> io::Resul
 }
 
 fn forbidden(denial: &Denial) -> (StatusCode, String) {
-    let remedy = denial.remedy().map(|remedy| format!("\n  to allow it: {}", one_line(&remedy)));
-    (StatusCode::FORBIDDEN, format!("{}{}", one_line(&denial.to_string()), remedy.unwrap_or_default()))
+    let remedy = denial
+        .remedy()
+        .map(|remedy| format!("\n  to allow it: {}", one_line(&remedy)));
+    (
+        StatusCode::FORBIDDEN,
+        format!(
+            "{}{}",
+            one_line(&denial.to_string()),
+            remedy.unwrap_or_default()
+        ),
+    )
 }
 
 fn complaint(status: StatusCode, why: &str, is_head: bool) -> Reply {
     // Over HTTP/2, hyper would send the body even after a HEAD, which clients take for a broken stream.
-    let text = if is_head { String::new() } else { format!("cofferdam: {why}\n") };
+    let text = if is_head {
+        String::new()
+    } else {
+        format!("cofferdam: {why}\n")
+    };
     let mut reply = Reply::new(pieces::whole(text));
     *reply.status_mut() = status;
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    reply.headers_mut().insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+    reply.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; charset=utf-8"),
+    );
+    reply.headers_mut().insert(
+        "x-content-type-options",
+        HeaderValue::from_static("nosniff"),
+    );
     reply
 }

@@ -24,7 +24,9 @@ use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never};
 use cofferdam_net::{ask, block_on, tcp_stream};
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::refusal::Refusal;
-use cofferdam_protocol::worker::{Connection, GatewayCommand, GatewayRequest, Inbound, Passage, Verdict};
+use cofferdam_protocol::worker::{
+    Connection, GatewayCommand, GatewayRequest, Inbound, Passage, Verdict,
+};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
@@ -59,12 +61,25 @@ struct Destination {
 pub fn main(broker: OwnedFd) -> io::Result<()> {
     block_on(async {
         let broker = Channel::<GatewayRequest, GatewayCommand>::from(broker).into_async()?;
-        let GatewayCommand { sockets, roots, published, inbound } = broker.receive().await?;
-        let authority = sockets.trust.map(|files| Authority::install(files, &roots)).transpose()?;
+        let GatewayCommand {
+            sockets,
+            roots,
+            published,
+            inbound,
+        } = broker.receive().await?;
+        let authority = sockets
+            .trust
+            .map(|files| Authority::install(files, &roots))
+            .transpose()?;
         broker.send(GatewayRequest::Ready).await?;
 
         let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        let gateway = Rc::new(Gateway { broker, names: RefCell::default(), authority, room });
+        let gateway = Rc::new(Gateway {
+            broker,
+            names: RefCell::default(),
+            authority,
+            room,
+        });
         spawn_local(gateway.clone().resolve(sockets.resolver));
         for listener in sockets.listeners {
             spawn_local(gateway.clone().accept(listener, Gateway::conduct));
@@ -72,9 +87,9 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
         if let Some(init) = inbound.map(Channel::into_async).transpose()?.map(Rc::new) {
             for (port, listener) in published {
                 let init = init.clone();
-                spawn_local(
-                    gateway.clone().accept(listener, move |_, client| publish(init.clone(), port, client)),
-                );
+                spawn_local(gateway.clone().accept(listener, move |_, client| {
+                    publish(init.clone(), port, client)
+                }));
             }
         }
         _ = gateway.broker.receive().await;
@@ -82,9 +97,15 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
     })
 }
 
-async fn publish(init: Rc<AsyncChannel<Inbound, Never>>, port: u16, client: TcpStream) -> io::Result<()> {
+async fn publish(
+    init: Rc<AsyncChannel<Inbound, Never>>,
+    port: u16,
+    client: TcpStream,
+) -> io::Result<()> {
     match ask(&init, |reply_to| Inbound { port, reply_to }).await? {
-        Connection(Ok(server)) => tunnel::join(&client, &tcp_stream(server)?, async { Ok(()) }).await,
+        Connection(Ok(server)) => {
+            tunnel::join(&client, &tcp_stream(server)?, async { Ok(()) }).await
+        }
         Connection(Err(_)) => client.set_zero_linger(),
     }
 }
@@ -93,11 +114,18 @@ impl Gateway {
     async fn resolve(self: Rc<Self>, socket: Fd) -> io::Result<()> {
         let socket = std::net::UdpSocket::from(socket.0);
         socket.set_nonblocking(true)?;
-        let (socket, room) = (Rc::new(UdpSocket::from_std(socket)?), Arc::new(Semaphore::new(MAX_QUERIES)));
+        let (socket, room) = (
+            Rc::new(UdpSocket::from_std(socket)?),
+            Arc::new(Semaphore::new(MAX_QUERIES)),
+        );
         let mut packet = [0; 1500];
         while let Ok(place) = room.clone().acquire_owned().await {
-            let Ok((length, asker)) = socket.recv_from(&mut packet).await else { continue };
-            let Some(query) = Query::parse(&packet[..length]) else { continue };
+            let Ok((length, asker)) = socket.recv_from(&mut packet).await else {
+                continue;
+            };
+            let Some(query) = Query::parse(&packet[..length]) else {
+                continue;
+            };
             let (gateway, socket) = (self.clone(), socket.clone());
             spawn_local(async move {
                 _ = socket.send_to(&gateway.reply(query).await, asker).await;
@@ -109,14 +137,21 @@ impl Gateway {
 
     /// No query leaves the machine. An allowed name is looked up only when it is dialled.
     async fn reply(&self, query: Query) -> Vec<u8> {
-        let Some(host) = query.host() else { return query.refusal() };
+        let Some(host) = query.host() else {
+            return query.refusal();
+        };
         if !query.wants_ipv4() {
             return query.answer(None);
         }
         if let Some(address) = self.names.borrow().address(&host) {
             return query.answer(Some(address));
         }
-        match ask(&self.broker, |reply_to| GatewayRequest::Resolve { host: host.clone(), reply_to }).await {
+        match ask(&self.broker, |reply_to| GatewayRequest::Resolve {
+            host: host.clone(),
+            reply_to,
+        })
+        .await
+        {
             Ok(Verdict(None)) => query.answer(Some(self.names.borrow_mut().assign(host))),
             _ => query.refusal(),
         }
@@ -146,8 +181,10 @@ impl Gateway {
 
     async fn conduct(self: Rc<Self>, client: TcpStream) -> io::Result<()> {
         let address = client.local_addr()?;
-        let to =
-            Destination { host: self.names.borrow().host(address.ip().to_canonical()), port: address.port() };
+        let to = Destination {
+            host: self.names.borrow().host(address.ip().to_canonical()),
+            port: address.port(),
+        };
         match ask(&self.broker, |reply_to| GatewayRequest::Connect {
             host: to.host.clone(),
             port: to.port,
@@ -157,22 +194,34 @@ impl Gateway {
         {
             Passage::Tunnel(server) => self.tunnel(&to, client, tcp_stream(server)?).await,
             Passage::Inspect => self.inspect(to, client, None).await,
-            Passage::Refused(Refusal::Denied(denial)) => self.inspect(to, client, Some(denial)).await,
+            Passage::Refused(Refusal::Denied(denial)) => {
+                self.inspect(to, client, Some(denial)).await
+            }
             Passage::Refused(Refusal::Failed(_)) => client.set_zero_linger(),
         }
     }
 
     /// Checks a name that the client gave against the one that it connected to.
     async fn agree(&self, to: &Destination, named: &str, port: Option<u16>) -> io::Result<()> {
-        let is_same = named.parse().is_ok_and(|named: Host| named.is_same(&to.host));
+        let is_same = named
+            .parse()
+            .is_ok_and(|named: Host| named.is_same(&to.host));
         if is_same && port.is_none_or(|port| port == to.port) {
             return Ok(());
         }
         let named = port.map_or(named.into(), |port| format!("{named}:{port}"));
         let named = cofferdam_protocol::text::shortened(&named, 300).into_owned();
-        let error =
-            io::Error::other(format!("the connection is to {}:{}, but it names {named:?}", to.host, to.port));
-        self.broker.send(GatewayRequest::Mismatch { host: to.host.clone(), port: to.port, named }).await?;
+        let error = io::Error::other(format!(
+            "the connection is to {}:{}, but it names {named:?}",
+            to.host, to.port
+        ));
+        self.broker
+            .send(GatewayRequest::Mismatch {
+                host: to.host.clone(),
+                port: to.port,
+                named,
+            })
+            .await?;
         Err(error)
     }
 }

@@ -49,11 +49,18 @@ mod tests {
 
     #[test]
     fn an_address_stands_for_one_name_even_after_the_block_is_used_up() {
-        let (mut names, host) = (Names::default(), |number| Host::Name(format!("h{number}.test")));
+        let (mut names, host) = (Names::default(), |number| {
+            Host::Name(format!("h{number}.test"))
+        });
         let first = names.assign(host(0));
-        let last = (1..CAPACITY).map(|number| names.assign(host(number))).last();
+        let last = (1..CAPACITY)
+            .map(|number| names.assign(host(number)))
+            .last();
         assert_eq!(last, Some(Ipv4Addr::new(11, 255, 255, 254)));
         assert_eq!(names.assign(host(CAPACITY)), first);
-        assert_eq!((names.host(first.into()), names.address(&host(0))), (host(CAPACITY), None));
+        assert_eq!(
+            (names.host(first.into()), names.address(&host(0))),
+            (host(CAPACITY), None)
+        );
     }
 }

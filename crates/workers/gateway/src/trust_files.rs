@@ -19,8 +19,14 @@ pub fn write(files: TrustFiles, own: &CertificateDer, roots: &[u8]) -> io::Resul
 }
 
 fn pem(certificate: &CertificateDer) -> Vec<u8> {
-    let lines = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n");
-    format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", lines.collect::<String>()).into()
+    let lines = certificate
+        .chunks(48)
+        .map(|line| BASE64_STANDARD.encode(line) + "\n");
+    format!(
+        "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
+        lines.collect::<String>()
+    )
+    .into()
 }
 
 /// The JKS format, with the password that Java's own list has.
@@ -30,7 +36,9 @@ fn key_store(certificates: &[CertificateDer]) -> Vec<u8> {
     const TRUSTED_CERTIFICATE: u32 = 2;
     let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
 
-    let mut store = [MAGIC, VERSION, certificates.len() as u32].map(u32::to_be_bytes).concat();
+    let mut store = [MAGIC, VERSION, certificates.len() as u32]
+        .map(u32::to_be_bytes)
+        .concat();
     for (index, certificate) in certificates.iter().enumerate() {
         store.extend(TRUSTED_CERTIFICATE.to_be_bytes());
         store.extend(text(&format!("root-{index}")));
@@ -40,7 +48,12 @@ fn key_store(certificates: &[CertificateDer]) -> Vec<u8> {
         store.extend_from_slice(certificate);
     }
     let mut check = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
-    check.update(&"changeit".encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<u8>>());
+    check.update(
+        &"changeit"
+            .encode_utf16()
+            .flat_map(u16::to_be_bytes)
+            .collect::<Vec<u8>>(),
+    );
     check.update(b"Mighty Aphrodite");
     check.update(&store);
     [&store, check.finish().as_ref()].concat()

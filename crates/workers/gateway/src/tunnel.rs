@@ -56,7 +56,9 @@ pub async fn join(
     };
     let relayed = tokio::try_join!(outward, relay(server, client));
     // Passing a cut on as a clean end would make a truncated download look whole.
-    relayed.map(drop).or_else(|_| client.set_zero_linger().and(server.set_zero_linger()))
+    relayed
+        .map(drop)
+        .or_else(|_| client.set_zero_linger().and(server.set_zero_linger()))
 }
 
 /// What the client opens with, and the name in it if that is a TLS hello.
@@ -90,7 +92,9 @@ async fn read_more(from: &TcpStream, bytes: &mut Vec<u8>) -> io::Result<usize> {
 
 async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
-        bytes = &bytes[to.async_io(Interest::WRITABLE, || Ok(nix::unistd::write(to, bytes)?)).await?..];
+        bytes = &bytes[to
+            .async_io(Interest::WRITABLE, || Ok(nix::unistd::write(to, bytes)?))
+            .await?..];
     }
     Ok(())
 }
@@ -110,14 +114,19 @@ async fn relay(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
     let flags = SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE;
     loop {
         let mut held = from
-            .async_io(Interest::READABLE, || Ok(splice(from, None, &writer, None, PIPE_BYTES, flags)?))
+            .async_io(Interest::READABLE, || {
+                Ok(splice(from, None, &writer, None, PIPE_BYTES, flags)?)
+            })
             .await?;
         if held == 0 {
             return finish(to);
         }
         while held > 0 {
-            held -=
-                to.async_io(Interest::WRITABLE, || Ok(splice(&reader, None, to, None, held, flags)?)).await?;
+            held -= to
+                .async_io(Interest::WRITABLE, || {
+                    Ok(splice(&reader, None, to, None, held, flags)?)
+                })
+                .await?;
         }
     }
 }

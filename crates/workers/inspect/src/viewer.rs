@@ -12,11 +12,18 @@ use serde_json::json;
 /// The viewer's whole life.
 pub async fn serve(broker: OwnedFd) -> io::Result<()> {
     let broker = Channel::<ViewerRequest, ViewerCommand>::from(broker).into_async()?;
-    let ViewerCommand { content, hints, form } = broker.receive().await?;
+    let ViewerCommand {
+        content,
+        hints,
+        form,
+    } = broker.receive().await?;
     let viewing = async {
-        let document =
-            documents::parse(async |parse| broker.send(ViewerRequest::Parse(parse)).await, content, hints)
-                .await?;
+        let document = documents::parse(
+            async |parse| broker.send(ViewerRequest::Parse(parse)).await,
+            content,
+            hints,
+        )
+        .await?;
         for warning in document.warnings.iter().filter(|_| form != Form::Json) {
             broker.send(ViewerRequest::Say(warning.clone())).await?;
         }

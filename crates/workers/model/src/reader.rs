@@ -24,16 +24,24 @@ type Broker = AsyncChannel<ReaderRequest, ReaderCommand>;
 pub async fn serve(broker: OwnedFd) -> io::Result<()> {
     let broker: Broker = Channel::from(broker).into_async()?;
     let extracted = read(&broker, broker.receive().await?).await;
-    let extracted = extracted.map_err(|error| shortened(&error.to_string(), 4096).into_owned().into());
+    let extracted =
+        extracted.map_err(|error| shortened(&error.to_string(), 4096).into_owned().into());
     Ok(broker.send(ReaderRequest::Finish(extracted)).await?)
 }
 
 async fn read(
     broker: &Broker,
-    ReaderCommand { document, question, shape }: ReaderCommand,
+    ReaderCommand {
+        document,
+        question,
+        shape,
+    }: ReaderCommand,
 ) -> Result<Extracted> {
     if document.size() > MAX_DOCUMENT_BYTES {
-        return Err(Error::new(format!("a reader takes at most {} MiB", MAX_DOCUMENT_BYTES >> 20)));
+        return Err(Error::new(format!(
+            "a reader takes at most {} MiB",
+            MAX_DOCUMENT_BYTES >> 20
+        )));
     }
     let schema = match &shape {
         Shape::Choices(choices) => {
@@ -43,32 +51,58 @@ async fn read(
     };
     let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
     let invalid = |error| Error::new(format!("the schema is not valid: {error:#}"));
-    compiler.add_resource("urn:answer", schema.clone()).map_err(invalid)?;
-    let compiled = compiler.compile("urn:answer", &mut schemas).map_err(invalid)?;
+    compiler
+        .add_resource("urn:answer", schema.clone())
+        .map_err(invalid)?;
+    let compiled = compiler
+        .compile("urn:answer", &mut schemas)
+        .map_err(invalid)?;
 
     let (model, reply_to) = channel()?;
     broker.send(ReaderRequest::Converse { reply_to }).await?;
-    let (model, document) = (model.into_async()?, text(parse(&document).map_err(Error::new)?));
-    let request = format!("<document>\n{document}\n</document>\n\nQuestion: {question}\n\nSchema: {schema}");
-    let mut turn = Turn { system: SYSTEM.into(), tools: Vec::new(), messages: vec![Message::User(request)] };
+    let (model, document) = (
+        model.into_async()?,
+        text(parse(&document).map_err(Error::new)?),
+    );
+    let request =
+        format!("<document>\n{document}\n</document>\n\nQuestion: {question}\n\nSchema: {schema}");
+    let mut turn = Turn {
+        system: SYSTEM.into(),
+        tools: Vec::new(),
+        messages: vec![Message::User(request)],
+    };
     for _ in 0..ATTEMPTS {
         let reply = complete(&model, &turn).await?;
         let mut readings = readings(&reply).into_iter();
-        match (readings.find(|answer| schemas.validate(answer, compiled).is_ok()), schema["enum"].as_array())
-        {
+        match (
+            readings.find(|answer| schemas.validate(answer, compiled).is_ok()),
+            schema["enum"].as_array(),
+        ) {
             (Some(answer), Some(choices)) if matches!(shape, Shape::Choices(_)) => {
                 return Ok(Extracted::Choice(
-                    choices.iter().position(|choice| *choice == answer).unwrap_or(usize::MAX),
+                    choices
+                        .iter()
+                        .position(|choice| *choice == answer)
+                        .unwrap_or(usize::MAX),
                 ));
             }
-            (Some(answer), _) => return Ok(Extracted::Json(Blob::new(answer.to_string().as_bytes())?)),
+            (Some(answer), _) => {
+                return Ok(Extracted::Json(Blob::new(answer.to_string().as_bytes())?));
+            }
             (None, _) => turn.messages.extend([
-                Message::Assistant(Completion { text: reply, ..Completion::default() }),
-                Message::User("That does not fit the schema. Reply with only the JSON value.".into()),
+                Message::Assistant(Completion {
+                    text: reply,
+                    ..Completion::default()
+                }),
+                Message::User(
+                    "That does not fit the schema. Reply with only the JSON value.".into(),
+                ),
             ]),
         }
     }
-    Err(Error::new(format!("in {ATTEMPTS} attempts, the model gave no answer that fits the schema")))
+    Err(Error::new(format!(
+        "in {ATTEMPTS} attempts, the model gave no answer that fits the schema"
+    )))
 }
 
 async fn complete(model: &AsyncChannel<Turn, ModelReply>, turn: &Turn) -> Result<String> {
@@ -84,8 +118,15 @@ async fn complete(model: &AsyncChannel<Turn, ModelReply>, turn: &Turn) -> Result
 
 /// Models fence their JSON, and leave the quotes off a string.
 fn readings(reply: &str) -> Vec<Value> {
-    let fenced = reply.split("```").nth(1).map(|inside| inside.trim_start_matches("json"));
+    let fenced = reply
+        .split("```")
+        .nth(1)
+        .map(|inside| inside.trim_start_matches("json"));
     let bare = fenced.unwrap_or(reply).trim();
     let word = bare.trim_end_matches('.').to_lowercase();
-    [bare, &word].iter().filter_map(|text| serde_json::from_str(text).ok()).chain([bare.into()]).collect()
+    [bare, &word]
+        .iter()
+        .filter_map(|text| serde_json::from_str(text).ok())
+        .chain([bare.into()])
+        .collect()
 }

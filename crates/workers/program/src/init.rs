@@ -32,12 +32,22 @@ struct Init {
 }
 
 /// Runs `command`, and returns the exit code that a shell would report.
-pub fn main(command: &[OsString], streams: [Option<Fd>; 3], handles: WorkerHandles) -> io::Result<u8> {
-    let WorkerHandles { channel, terminal, resolver } = handles;
+pub fn main(
+    command: &[OsString],
+    streams: [Option<Fd>; 3],
+    handles: WorkerHandles,
+) -> io::Result<u8> {
+    let WorkerHandles {
+        channel,
+        terminal,
+        resolver,
+    } = handles;
     let broker = Channel::<ProgramRequest, ProgramCommand>::from(channel);
     SigSet::all().thread_block()?;
-    let child_changed =
-        SignalFd::with_flags(&SIGCHLD.into(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let child_changed = SignalFd::with_flags(
+        &SIGCHLD.into(),
+        SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
+    )?;
     // Without a pid namespace, orphans would otherwise pass to the zygote, which kills them.
     nix::sys::prctl::set_child_subreaper(true)?;
     let mut inbound = None;
@@ -55,7 +65,13 @@ pub fn main(command: &[OsString], streams: [Option<Fd>; 3], handles: WorkerHandl
         Err(code) => return Ok(code),
     };
 
-    let mut init = Init { broker, job, terminal, in_front: job, is_stopped: false };
+    let mut init = Init {
+        broker,
+        job,
+        terminal,
+        in_front: job,
+        is_stopped: false,
+    };
     loop {
         let sources = [
             Some(child_changed.as_fd()),
@@ -63,8 +79,11 @@ pub fn main(command: &[OsString], streams: [Option<Fd>; 3], handles: WorkerHandl
             resolver.as_ref().map(AsFd::as_fd),
             inbound.as_ref().map(AsFd::as_fd),
         ];
-        let mut polled: Vec<PollFd> =
-            sources.iter().flatten().map(|source| PollFd::new(*source, PollFlags::POLLIN)).collect();
+        let mut polled: Vec<PollFd> = sources
+            .iter()
+            .flatten()
+            .map(|source| PollFd::new(*source, PollFlags::POLLIN))
+            .collect();
         _ = poll(&mut polled, PollTimeout::NONE);
         let mut polled = polled.iter();
         let [_, has_order, has_query, has_inbound] =
@@ -93,10 +112,15 @@ fn spawn(
 ) -> io::Result<Result<Pid, u8>> {
     let (name, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let own = || terminal.ok_or(io::ErrorKind::NotFound)?.try_clone();
-    let [input, output, errors] = streams.map(|stream| stream.map_or_else(own, |stream| Ok(stream.0)));
+    let [input, output, errors] =
+        streams.map(|stream| stream.map_or_else(own, |stream| Ok(stream.0)));
     let mut errors = File::from(errors?);
     let mut program = Command::new(name);
-    program.args(arguments).stdin(input?).stdout(output?).stderr(errors.try_clone()?);
+    program
+        .args(arguments)
+        .stdin(input?)
+        .stdout(output?)
+        .stderr(errors.try_clone()?);
     process::as_job(&mut program, foreground.then(own).and_then(Result::ok));
     let error = match program.spawn() {
         Ok(child) => return Ok(Ok(Pid::from_raw(child.id() as i32))),
@@ -111,7 +135,11 @@ fn spawn(
         io::ErrorKind::NotFound => (NOT_FOUND, describe(&error)),
         _ => (NOT_EXECUTABLE, describe(&error)),
     };
-    _ = writeln!(errors, "cofferdam: {}: {why}", one_line(&name.to_string_lossy()));
+    _ = writeln!(
+        errors,
+        "cofferdam: {}: {why}",
+        one_line(&name.to_string_lossy())
+    );
     Ok(Err(code))
 }
 
@@ -121,8 +149,10 @@ impl Init {
             Control::Go { foreground } => {
                 if let Some(terminal) = &self.terminal {
                     // While this process has the terminal, the job stops as soon as it wants it.
-                    self.in_front =
-                        tcgetpgrp(terminal).ok().filter(|group| *group != getpgrp()).unwrap_or(self.in_front);
+                    self.in_front = tcgetpgrp(terminal)
+                        .ok()
+                        .filter(|group| *group != getpgrp())
+                        .unwrap_or(self.in_front);
                     let next = if foreground { self.in_front } else { getpgrp() };
                     _ = tcsetpgrp(terminal, next).or_else(|_| tcsetpgrp(terminal, self.job));
                 }
@@ -134,7 +164,10 @@ impl Init {
                 // A terminal sends these to the whole job.
                 Ok(signal @ (SIGINT | SIGQUIT | SIGTSTP | SIGHUP | SIGCONT | SIGWINCH)) => {
                     // And SIGCONT after a hang-up, or a stopped process would never see it.
-                    for signal in [signal].into_iter().chain((signal == SIGHUP).then_some(SIGCONT)) {
+                    for signal in [signal]
+                        .into_iter()
+                        .chain((signal == SIGHUP).then_some(SIGCONT))
+                    {
                         _ = killpg(self.job, signal).or_else(|_| kill(self.job, signal));
                     }
                 }
@@ -179,8 +212,12 @@ fn connect_inward(gateway: &Channel<Never, Inbound>) -> io::Result<()> {
     let connect = |address: IpAddr| {
         TcpStream::connect_timeout(&(address, port).into(), std::time::Duration::from_secs(2))
     };
-    let socket = connect(Ipv4Addr::LOCALHOST.into()).or_else(|_| connect(Ipv6Addr::LOCALHOST.into()));
-    _ = reply_to
-        .offer(&Connection(socket.map(|socket| Fd(socket.into())).map_err(|error| describe(&error).into())));
+    let socket =
+        connect(Ipv4Addr::LOCALHOST.into()).or_else(|_| connect(Ipv6Addr::LOCALHOST.into()));
+    _ = reply_to.offer(&Connection(
+        socket
+            .map(|socket| Fd(socket.into()))
+            .map_err(|error| describe(&error).into()),
+    ));
     Ok(())
 }

@@ -28,9 +28,10 @@ pub fn main() -> u8 {
         Ok(CallerReply::Ended(ending)) if ending.limit.is_none() => return ending.code(),
         Ok(CallerReply::Ended(ending)) => (ending.code(), format!("{role} {ending}")),
         Ok(CallerReply::Denied(denial)) => (NOT_EXECUTABLE, denial.to_string()),
-        Ok(CallerReply::RunItYourself(command)) => {
-            (NOT_FOUND, format!("{role}: {}", describe(&run_here(&command, arguments))))
-        }
+        Ok(CallerReply::RunItYourself(command)) => (
+            NOT_FOUND,
+            format!("{role}: {}", describe(&run_here(&command, arguments))),
+        ),
         Ok(CallerReply::Failed(why)) => (FAILED, why),
         Ok(CallerReply::Stopped { .. }) => (FAILED, format!("{role} was stopped")),
         Err(error) => (FAILED, format!("cannot call {role}: {}", describe(&error))),
@@ -40,18 +41,40 @@ pub fn main() -> u8 {
 }
 
 fn call(role: &str, arguments: Vec<OsString>) -> io::Result<CallerReply> {
-    let broker = socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
+    let broker = socket(
+        AddressFamily::Unix,
+        SockType::SeqPacket,
+        SockFlag::SOCK_CLOEXEC,
+        None,
+    )?;
     connect(broker.as_raw_fd(), &UnixAddr::new(CALL_SOCKET)?)?;
     let broker = Channel::<CallerRequest, CallerReply>::from(broker);
-    let [input, output, errors] = [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()]
-        .map(|stream| stream.try_clone_to_owned());
-    let (directory, streams) = (std::env::current_dir()?.into(), [Fd(input?), Fd(output?), Fd(errors?)]);
-    broker.send(&CallerRequest::Run(Invocation { role: role.into(), arguments, directory, streams }))?;
+    let [input, output, errors] = [
+        io::stdin().as_fd(),
+        io::stdout().as_fd(),
+        io::stderr().as_fd(),
+    ]
+    .map(|stream| stream.try_clone_to_owned());
+    let (directory, streams) = (
+        std::env::current_dir()?.into(),
+        [Fd(input?), Fd(output?), Fd(errors?)],
+    );
+    broker.send(&CallerRequest::Run(Invocation {
+        role: role.into(),
+        arguments,
+        directory,
+        streams,
+    }))?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
     let mask = nix::sys::signal::SigSet::thread_get_mask()?;
     let reply = runtime.block_on(async {
-        Caller::new(broker)?.attend(None).await.ok_or(io::Error::other("the broker hung up"))
+        Caller::new(broker)?
+            .attend(None)
+            .await
+            .ok_or(io::Error::other("the broker hung up"))
     });
     mask.thread_set_mask()?;
     reply
@@ -61,9 +84,17 @@ fn call(role: &str, arguments: Vec<OsString>) -> io::Result<CallerReply> {
 fn run_here(command: &[String], arguments: Vec<OsString>) -> io::Error {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let elsewhere = std::env::split_paths(&path).filter(|entry| !entry.starts_with(OWN));
-    let Some((name, fixed)) = command.split_first() else { return io::ErrorKind::NotFound.into() };
-    match elsewhere.map(|entry| entry.join(name)).find(|path| Path::is_file(path)) {
-        Some(program) => std::process::Command::new(program).args(fixed).args(arguments).exec(),
+    let Some((name, fixed)) = command.split_first() else {
+        return io::ErrorKind::NotFound.into();
+    };
+    match elsewhere
+        .map(|entry| entry.join(name))
+        .find(|path| Path::is_file(path))
+    {
+        Some(program) => std::process::Command::new(program)
+            .args(fixed)
+            .args(arguments)
+            .exec(),
         None => io::Error::other("command not found"),
     }
 }

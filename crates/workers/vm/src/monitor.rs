@@ -49,20 +49,25 @@ fn cause(error: impl Into<io::Error>) -> String {
 impl Monitor {
     /// Boots the guest. Nothing untrusted has run in it when this returns.
     pub fn start(
-        Machine { hardware, mut guest }: Machine,
+        Machine {
+            hardware,
+            mut guest,
+        }: Machine,
         endpoints: &mut WorkerEndpoints,
     ) -> Result<Self, WorkerError> {
         let open_files = process_kind::raise_open_files().map_err(cause)?;
         let caught = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGWINCH]);
-        let signals = caught
-            .thread_block()
-            .and_then(|()| SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK));
+        let signals = caught.thread_block().and_then(|()| {
+            SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+        });
         let (vm, stream, emulation) = qemu::boot(&hardware)?;
         endpoints.emulation = emulation;
         let terminal = Arc::<OnceLock<OwnedFd>>::default();
         let lent = terminal.clone();
-        let (link, root) = Link::start(stream.into(), Side::Host, move |purpose| open(purpose, lent.get()))
-            .map_err(cause)?;
+        let (link, root) = Link::start(stream.into(), Side::Host, move |purpose| {
+            open(purpose, lent.get())
+        })
+        .map_err(cause)?;
         let mut monitor = Self {
             vm,
             link,
@@ -75,15 +80,26 @@ impl Monitor {
         // The link tells a program's streams apart by their places, so all three must be there.
         let mut on_terminal = [false; 3];
         if let Job::Program { streams, .. } = &mut guest.job {
-            for (stream, is_terminal) in
-                streams.iter_mut().zip(&mut on_terminal).filter(|(stream, _)| stream.is_none())
+            for (stream, is_terminal) in streams
+                .iter_mut()
+                .zip(&mut on_terminal)
+                .filter(|(stream, _)| stream.is_none())
             {
-                let nothing = File::options().read(true).write(true).open("/dev/null").map_err(cause)?;
+                let nothing = File::options()
+                    .read(true)
+                    .write(true)
+                    .open("/dev/null")
+                    .map_err(cause)?;
                 (*stream, *is_terminal) = (Some(Fd(nothing.into())), true);
             }
         }
-        let host_name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into();
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let host_name = nix::unistd::gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into();
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
         _ = monitor.guest.send(&GuestCommand::Confine {
             guest: Box::new(guest),
             on_terminal,
@@ -91,7 +107,9 @@ impl Monitor {
             now,
             open_files,
         });
-        match monitor.hear(PollTimeout::try_from(hardware.boot_timeout).unwrap_or(PollTimeout::MAX))? {
+        match monitor
+            .hear(PollTimeout::try_from(hardware.boot_timeout).unwrap_or(PollTimeout::MAX))?
+        {
             GuestReport::Confined => Ok(monitor),
             _ => Err("the guest spoke out of turn".into()),
         }
@@ -106,9 +124,14 @@ impl Monitor {
     ) -> io::Result<u8> {
         let (code, trouble) = match self.attend(broker.try_clone()?, terminal, substitute) {
             Ok(ending) => (ending.status.code(), ending.limit.map(Ok)),
-            Err(why) => (FAILED, Some(Err(shortened(&why.to_string(), 1000).into_owned()))),
+            Err(why) => (
+                FAILED,
+                Some(Err(shortened(&why.to_string(), 1000).into_owned())),
+            ),
         };
-        let Some(trouble) = trouble else { return Ok(code) };
+        let Some(trouble) = trouble else {
+            return Ok(code);
+        };
         let text = trouble.as_ref().map_or_else(
             |why| format!("its virtual machine failed: {why}"),
             |limit| format!("it reached {limit}"),
@@ -116,7 +139,9 @@ impl Monitor {
         _ = match self.kind {
             "init" => Channel::<_, Never>::from(broker)
                 .offer(&trouble.map_or_else(ProgramRequest::Failed, ProgramRequest::Reached)),
-            "tool" => Channel::<_, Never>::from(broker).offer(&ToolRequest::Finish(Err(text.into()))),
+            "tool" => {
+                Channel::<_, Never>::from(broker).offer(&ToolRequest::Finish(Err(text.into())))
+            }
             _ => Channel::<_, Never>::from(broker).offer(&AgentRequest::Finish(Err(text.into()))),
         };
         Ok(code)
@@ -129,17 +154,32 @@ impl Monitor {
         substitute: Option<Substitute>,
     ) -> Result<Ending, WorkerError> {
         // By its first order, the gateway has written the trust files and the terminal has its settings.
-        _ = poll(&mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
-        let modes = terminal.as_ref().map(terminal::hand_over).transpose().map_err(cause)?;
+        _ = poll(
+            &mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)],
+            PollTimeout::NONE,
+        );
+        let modes = terminal
+            .as_ref()
+            .map(terminal::hand_over)
+            .transpose()
+            .map_err(cause)?;
         terminal.map(|terminal| self.terminal.set(terminal));
-        let trust =
-            [TRUST_PEM, TRUST_JAVA].map(|path| fs::read(path).and_then(|bytes| Blob::new(&bytes)).ok());
-        _ = self.guest.send(&GuestCommand::Begin { channel: Fd(broker), trust, modes, substitute });
+        let trust = [TRUST_PEM, TRUST_JAVA]
+            .map(|path| fs::read(path).and_then(|bytes| Blob::new(&bytes)).ok());
+        _ = self.guest.send(&GuestCommand::Begin {
+            channel: Fd(broker),
+            trust,
+            modes,
+            substitute,
+        });
         loop {
             match self.hear(PollTimeout::NONE)? {
                 GuestReport::Query { asker, packet } => {
                     _ = resolve(&packet).map(|packet| {
-                        self.guest.offer(&GuestCommand::Answer { asker, packet: packet.into() })
+                        self.guest.offer(&GuestCommand::Answer {
+                            asker,
+                            packet: packet.into(),
+                        })
                     })
                 }
                 GuestReport::Ended(ending) => {
@@ -162,9 +202,11 @@ impl Monitor {
                 return match self.guest.receive() {
                     Ok(GuestReport::Failed(error)) => Err(format!("in the guest, {error}").into()),
                     Ok(report) => Ok(report),
-                    Err(cofferdam_ipc::Error::Closed) => {
-                        Err(self.link.offence().unwrap_or_else(|| self.vm.autopsy()).into())
-                    }
+                    Err(cofferdam_ipc::Error::Closed) => Err(self
+                        .link
+                        .offence()
+                        .unwrap_or_else(|| self.vm.autopsy())
+                        .into()),
                     Err(error) => Err(format!("the guest sent {error}").into()),
                 };
             }
@@ -188,7 +230,12 @@ fn open(purpose: Purpose, terminal: Option<&OwnedFd>) -> io::Result<OwnedFd> {
             connection.set_nodelay(true).map(|()| connection.into())
         }
         Purpose::Call => {
-            let broker = socket(AddressFamily::Unix, SockType::SeqPacket, SockFlag::SOCK_CLOEXEC, None)?;
+            let broker = socket(
+                AddressFamily::Unix,
+                SockType::SeqPacket,
+                SockFlag::SOCK_CLOEXEC,
+                None,
+            )?;
             connect(broker.as_raw_fd(), &UnixAddr::new(CALL_SOCKET)?)?;
             Ok(broker)
         }
@@ -199,5 +246,7 @@ fn resolve(query: &[u8]) -> io::Result<Vec<u8>> {
     let (gateway, mut answer) = (UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?, [0; 1500]);
     gateway.set_read_timeout(Some(DNS_TIMEOUT))?;
     gateway.send_to(query, (Ipv4Addr::LOCALHOST, 53))?;
-    gateway.recv(&mut answer).map(|length| answer[..length].into())
+    gateway
+        .recv(&mut answer)
+        .map(|length| answer[..length].into())
 }

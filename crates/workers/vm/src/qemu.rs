@@ -47,14 +47,20 @@ pub fn boot(hardware: &Hardware) -> Result<(Vm, UnixStream, Option<String>), Wor
 
 fn try_boot(hardware: &Hardware, uses_kvm: bool) -> Result<(Vm, UnixStream), WorkerError> {
     let (mut vm, mut link) = Vm::start(hardware, uses_kvm).map_err(|error| describe(&error))?;
-    let (started, effort) =
-        (Instant::now(), nix::time::clock_getcpuclockid(Pid::from_raw(vm.programs[0].1.id() as i32)));
-    while poll(&mut [PollFd::new(link.as_fd(), PollFlags::POLLIN)], 50u8).is_ok_and(|ready| ready == 0) {
+    let (started, effort) = (
+        Instant::now(),
+        nix::time::clock_getcpuclockid(Pid::from_raw(vm.programs[0].1.id() as i32)),
+    );
+    while poll(&mut [PollFd::new(link.as_fd(), PollFlags::POLLIN)], 50u8)
+        .is_ok_and(|ready| ready == 0)
+    {
         if vm.has_ended() {
             return Err(vm.autopsy().into());
         }
         if uses_kvm
-            && effort.and_then(|clock| clock.now()).is_ok_and(|used| Duration::from(used) > KVM_EFFORT)
+            && effort
+                .and_then(|clock| clock.now())
+                .is_ok_and(|used| Duration::from(used) > KVM_EFFORT)
         {
             return Err("the guest made no progress".into());
         }
@@ -83,50 +89,98 @@ impl Vm {
             }
             kept
         })?;
-        let mut vm = Self { programs: Vec::new(), console: Some(console) };
+        let mut vm = Self {
+            programs: Vec::new(),
+            console: Some(console),
+        };
         // The name is in this worker's own network namespace.
         let address = SocketAddr::from_abstract_name(cofferdam_files::unique_name())?;
-        let (listener, files) = (UnixListener::bind_addr(&address)?, UnixStream::connect_addr(&address)?);
+        let (listener, files) = (
+            UnixListener::bind_addr(&address)?,
+            UnixStream::connect_addr(&address)?,
+        );
         let (link, far) = UnixStream::pair()?;
         let mut start = |name, command: &mut Command| {
             // Away from the workspace, where QEMU would look for its firmware.
+            let child = command
+                .env_clear()
+                .current_dir("/")
+                .process_group(0)
+                .stderr(writer.try_clone()?)
+                .spawn();
             let child =
-                command.env_clear().current_dir("/").process_group(0).stderr(writer.try_clone()?).spawn();
-            let child = child.map_err(|error| io::Error::other(format!("{name}: {}", describe(&error))))?;
+                child.map_err(|error| io::Error::other(format!("{name}: {}", describe(&error))))?;
             vm.programs.push((name, child));
             io::Result::Ok(())
         };
-        start("QEMU", qemu(hardware, uses_kvm).stdin(OwnedFd::from(far)).stdout(OwnedFd::from(files)))?;
+        start(
+            "QEMU",
+            qemu(hardware, uses_kvm)
+                .stdin(OwnedFd::from(far))
+                .stdout(OwnedFd::from(files)),
+        )?;
         start(
             "virtiofsd",
-            virtiofsd(&hardware.virtiofsd).stdin(OwnedFd::from(listener)).stdout(Stdio::null()),
+            virtiofsd(&hardware.virtiofsd)
+                .stdin(OwnedFd::from(listener))
+                .stdout(Stdio::null()),
         )?;
         Ok((vm, link))
     }
 
     pub fn has_ended(&mut self) -> bool {
-        self.programs.iter_mut().any(|(_, child)| child.try_wait().is_ok_and(|status| status.is_some()))
+        self.programs
+            .iter_mut()
+            .any(|(_, child)| child.try_wait().is_ok_and(|status| status.is_some()))
     }
 
     /// Ends it, and says why it had failed. The guest may have written some of that.
     pub fn autopsy(&mut self) -> String {
         // Its streams close a moment before it ends.
-        (0..100).take_while(|_| !self.has_ended()).for_each(|_| thread::sleep(Duration::from_millis(10)));
+        (0..100)
+            .take_while(|_| !self.has_ended())
+            .for_each(|_| thread::sleep(Duration::from_millis(10)));
         let failure = self.programs.iter_mut().find_map(|(name, child)| {
             let status = Status::from(child.try_wait().ok()??);
-            (status != Status::Code(0)).then(|| format!("{name} {}", Ending { status, limit: None }))
+            (status != Status::Code(0)).then(|| {
+                format!(
+                    "{name} {}",
+                    Ending {
+                        status,
+                        limit: None
+                    }
+                )
+            })
         });
         self.end();
-        let console = self.console.take().and_then(|console| console.join().ok()).unwrap_or_default();
+        let console = self
+            .console
+            .take()
+            .and_then(|console| console.join().ok())
+            .unwrap_or_default();
         let console = String::from_utf8_lossy(&console);
-        let lines = || console.lines().map(str::trim).filter(|line| !line.is_empty());
+        let lines = || {
+            console
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty())
+        };
         let own = lines().find_map(|line| {
-            Some(format!("its first process failed: {}", line.split_once("cofferdam: ")?.1))
+            Some(format!(
+                "its first process failed: {}",
+                line.split_once("cofferdam: ")?.1
+            ))
         });
         let panic = lines().find_map(|line| {
-            Some(format!("its kernel panicked: {}", line.split_once("Kernel panic - not syncing: ")?.1))
+            Some(format!(
+                "its kernel panicked: {}",
+                line.split_once("Kernel panic - not syncing: ")?.1
+            ))
         });
-        let last = lines().next_back().map(|line| format!(": {line}")).unwrap_or_default();
+        let last = lines()
+            .next_back()
+            .map(|line| format!(": {line}"))
+            .unwrap_or_default();
         match failure {
             Some(failure) if failure.contains("signal") => failure,
             Some(failure) => failure + &last,
@@ -150,11 +204,18 @@ impl Drop for Vm {
 
 /// Its link is standard input, virtiofsd is standard output, and the console is standard error.
 fn qemu(hardware: &Hardware, uses_kvm: bool) -> Command {
-    let processors =
-        thread::available_parallelism().map_or(1, usize::from).min(if uses_kvm { 32 } else { 2 });
-    let ((user, group), memory) =
-        (cofferdam_sys::privilege::identity(), hardware.memory.div_ceil(2 << 20) * 2);
-    let (accelerator, processor) = if uses_kvm { ("kvm", "host") } else { ("tcg,tb-size=128", "max") };
+    let processors = thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(if uses_kvm { 32 } else { 2 });
+    let ((user, group), memory) = (
+        cofferdam_sys::privilege::identity(),
+        hardware.memory.div_ceil(2 << 20) * 2,
+    );
+    let (accelerator, processor) = if uses_kvm {
+        ("kvm", "host")
+    } else {
+        ("tcg,tb-size=128", "max")
+    };
     // An emulated guest cannot time its clock against microvm's one timer, and would wait for ever.
     let clock = if uses_kvm {
         String::new()
@@ -168,14 +229,23 @@ fn qemu(hardware: &Hardware, uses_kvm: bool) -> Command {
     let mut command = Command::new(&*hardware.qemu);
     command.args(["-nodefaults", "-no-user-config", "-no-reboot"]);
     for option in [
-        ["-machine", "microvm,memory-backend=memory,pit=on,pic=on,rtc=on"],
+        [
+            "-machine",
+            "microvm,memory-backend=memory,pit=on,pic=on,rtc=on",
+        ],
         ["-accel", accelerator],
         ["-cpu", processor],
         ["-smp", &processors.to_string()],
         ["-m", &format!("{memory}M")],
-        ["-object", &format!("memory-backend-memfd,id=memory,size={memory}M,share=on")],
+        [
+            "-object",
+            &format!("memory-backend-memfd,id=memory,size={memory}M,share=on"),
+        ],
         ["-display", "none"],
-        ["-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"],
+        [
+            "-sandbox",
+            "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
+        ],
         ["-kernel", KERNEL],
         ["-initrd", INITRAMFS],
         ["-append", &line],
@@ -185,7 +255,10 @@ fn qemu(hardware: &Hardware, uses_kvm: bool) -> Command {
         ["-device", "virtio-serial-device,max_ports=2"],
         ["-device", "virtserialport,chardev=link"],
         ["-chardev", "socket,id=files,fd=1"],
-        ["-device", &format!("vhost-user-fs-device,chardev=files,tag={SHARE_TAG}")],
+        [
+            "-device",
+            &format!("vhost-user-fs-device,chardev=files,tag={SHARE_TAG}"),
+        ],
     ] {
         command.args(option);
     }
@@ -207,9 +280,15 @@ fn virtiofsd(program: &Path) -> Command {
         false => "-o source=/,sandbox=chroot,modcaps=+setpcap,log_level=err",
     };
     let mut command = Command::new(program);
-    command.args(["--fd=0", "--rlimit-nofile=0"]).args(options.split(' '));
+    command
+        .args(["--fd=0", "--rlimit-nofile=0"])
+        .args(options.split(' '));
     // The guest would have to mount each announced submount by itself, which it may not do from a user namespace.
-    command.args(["--no-announce-submounts"].into_iter().filter(|flag| help.contains(flag)));
+    command.args(
+        ["--no-announce-submounts"]
+            .into_iter()
+            .filter(|flag| help.contains(flag)),
+    );
     command
 }
 
@@ -222,7 +301,11 @@ fn kilohertz() -> u64 {
             .min_by_key(|(before, _, after)| after.wrapping_sub(*before))
             .map(|(stamp, time, _)| (stamp, time))
     };
-    let (first, (), last) = (reading(), thread::sleep(Duration::from_millis(5)), reading());
+    let (first, (), last) = (
+        reading(),
+        thread::sleep(Duration::from_millis(5)),
+        reading(),
+    );
     let rate = |((first, start), (last, end)): ((u64, Instant), (u64, Instant))| {
         last.wrapping_sub(first) as f64 / (end - start).as_secs_f64() / 1000.0
     };

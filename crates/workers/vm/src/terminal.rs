@@ -21,19 +21,31 @@ pub fn hand_over(terminal: &OwnedFd) -> io::Result<Modes> {
     let keys = modes.control_chars.into();
     cfmakeraw(&mut modes);
     tcsetattr(terminal, SetArg::TCSANOW, &modes)?;
-    Ok(Modes { flags, keys, size: size(terminal)? })
+    Ok(Modes {
+        flags,
+        keys,
+        size: size(terminal)?,
+    })
 }
 
 pub fn take_over(
     master: &OwnedFd,
-    Modes { flags: [input, output, control, local], keys, size }: Modes,
+    Modes {
+        flags: [input, output, control, local],
+        keys,
+        size,
+    }: Modes,
 ) -> io::Result<()> {
     let mut modes = tcgetattr(master)?;
     modes.input_flags = InputFlags::from_bits_retain(input);
     modes.output_flags = OutputFlags::from_bits_retain(output);
     modes.control_flags = ControlFlags::from_bits_retain(control);
     modes.local_flags = LocalFlags::from_bits_retain(local);
-    modes.control_chars.iter_mut().zip(keys).for_each(|(own, key)| *own = key);
+    modes
+        .control_chars
+        .iter_mut()
+        .zip(keys)
+        .for_each(|(own, key)| *own = key);
     tcsetattr(master, SetArg::TCSANOW, &modes)?;
     resize(master, size)
 }

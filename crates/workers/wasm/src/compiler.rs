@@ -22,8 +22,9 @@ impl Compiler {
 
     /// Writes the native code for `component` to `code`, and tells the supervisor how it went.
     pub fn serve(self, component: &Blob, code: OwnedFd, supervisor: OwnedFd) -> io::Result<()> {
-        let compiled =
-            self.compile(&component.to_vec()?).and_then(|bytes| Ok(File::from(code).write_all(&bytes)?));
+        let compiled = self
+            .compile(&component.to_vec()?)
+            .and_then(|bytes| Ok(File::from(code).write_all(&bytes)?));
         Ok(Channel::<Compiled, Never>::from(supervisor)
             .send(&Compiled(compiled.map_err(|error| explain(&error).into())))?)
     }

@@ -43,7 +43,9 @@ impl Host {
             if let Some((name, _)) = component.component_type().imports(&engine).next() {
                 wasmtime::bail!("it imports {name:?}, and a parser may import nothing");
             }
-            let linked = Linker::new(&engine).instantiate_pre(&component).and_then(ParserPre::new);
+            let linked = Linker::new(&engine)
+                .instantiate_pre(&component)
+                .and_then(ParserPre::new);
             linked.map_err(|error| error.context("it does not have the parser world"))
         };
         load().map(Self).map_err(|error| explain(&error).into())
@@ -62,14 +64,31 @@ impl Host {
         cofferdam_confine::seccomp::restrict_to_computing()
             .map_err(|error| io::Error::other(error.to_string()))?;
 
-        let Hints { name, media_type, format, url, options } = hints;
-        let request = Request { name, media_type, format, url, options };
+        let Hints {
+            name,
+            media_type,
+            format,
+            url,
+            options,
+        } = hints;
+        let request = Request {
+            name,
+            media_type,
+            format,
+            url,
+            options,
+        };
         let instance = self.0.instantiate(&mut store);
-        let result = instance
-            .and_then(|parser| parser.cofferdam_parser_document().call_parse(&mut store, &bytes, &request));
+        let result = instance.and_then(|parser| {
+            parser
+                .cofferdam_parser_document()
+                .call_parse(&mut store, &bytes, &request)
+        });
         let sent = match result {
             Ok(Ok(parsed)) => deliver(&reply_to, parsed),
-            Ok(Err(Failure::OtherFormat(format))) => reply_to.send(&ParserReply::OtherFormat(cut(&format))),
+            Ok(Err(Failure::OtherFormat(format))) => {
+                reply_to.send(&ParserReply::OtherFormat(cut(&format)))
+            }
             Ok(Err(Failure::Unreadable(why))) => reply_to.send(&ParserReply::Unreadable(cut(&why))),
             Err(error) => reply_to.send(&ParserReply::Unreadable(store.data().blame(&error))),
         };
@@ -79,7 +98,15 @@ impl Host {
 }
 
 fn deliver(reply_to: &ReplyChannel, parsed: Parsed) -> Result<(), cofferdam_ipc::Error> {
-    let Parsed { format, markdown, title, pages, links, mut warnings, image } = parsed;
+    let Parsed {
+        format,
+        markdown,
+        title,
+        pages,
+        links,
+        mut warnings,
+        image,
+    } = parsed;
     if markdown.len() + image.as_ref().map_or(0, |image| image.bytes.len()) > MAX_OUTPUT {
         return reply_to.send(&ParserReply::Unreadable(format!(
             "its text is longer than the limit of {} MiB",
@@ -89,17 +116,34 @@ fn deliver(reply_to: &ReplyChannel, parsed: Parsed) -> Result<(), cofferdam_ipc:
     pieces(&markdown, PIECE_BYTES)
         .try_for_each(|piece| reply_to.send(&ParserReply::Markdown(piece.into())))?;
     warnings.truncate(MAX_WARNINGS - 1);
-    let listed: Vec<_> = links.iter().filter(|link| link.url.len() <= MAX_URL).take(MAX_LINKS).collect();
+    let listed: Vec<_> = links
+        .iter()
+        .filter(|link| link.url.len() <= MAX_URL)
+        .take(MAX_LINKS)
+        .collect();
     if listed.len() < links.len() {
-        warnings.push(format!("{} links were too many or too long to list", links.len() - listed.len()));
+        warnings.push(format!(
+            "{} links were too many or too long to list",
+            links.len() - listed.len()
+        ));
     }
     for some in listed.chunks(LINKS_PER_PIECE) {
         reply_to.send(&ParserReply::Links(
-            some.iter().map(|link| Link { text: cut(&link.text), url: link.url.clone() }).collect(),
+            some.iter()
+                .map(|link| Link {
+                    text: cut(&link.text),
+                    url: link.url.clone(),
+                })
+                .collect(),
         ))?;
     }
-    warnings.iter().try_for_each(|warning| reply_to.send(&ParserReply::Warning(cut(warning))))?;
-    for piece in image.iter().flat_map(|image| image.bytes.chunks(PIECE_BYTES)) {
+    warnings
+        .iter()
+        .try_for_each(|warning| reply_to.send(&ParserReply::Warning(cut(warning))))?;
+    for piece in image
+        .iter()
+        .flat_map(|image| image.bytes.chunks(PIECE_BYTES))
+    {
         reply_to.send(&ParserReply::ImageBytes(piece.to_vec().into()))?;
     }
     let image = image.map(|image| Picture {

@@ -59,7 +59,10 @@ impl wasmtime::CustomCodeMemory for AlreadyExecutable {
 /// Time is limited by ending the whole process, which costs a parser nothing while it runs.
 fn engine() -> wasmtime::Result<Engine> {
     let mut config = Config::new();
-    config.max_wasm_stack(STACK_BYTES).async_stack_size(STACK_BYTES * 2).wasm_backtrace_max_frames(None);
+    config
+        .max_wasm_stack(STACK_BYTES)
+        .async_stack_size(STACK_BYTES * 2)
+        .wasm_backtrace_max_frames(None);
     config.native_unwind_info(false).generate_address_map(false);
     // Sharing memory between instances needs a memfd, and a host has only the one instance.
     config.memory_init_cow(false);
@@ -69,6 +72,13 @@ fn engine() -> wasmtime::Result<Engine> {
 
 /// The first line of each cause. Some go on to print the whole component.
 fn explain(error: &wasmtime::Error) -> String {
-    let causes = error.chain().map(|cause| cause.to_string().lines().next().unwrap_or_default().to_owned());
+    let causes = error.chain().map(|cause| {
+        cause
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned()
+    });
     cofferdam_protocol::text::shortened(&causes.collect::<Vec<_>>().join(": "), 1000).into()
 }

@@ -16,7 +16,10 @@ impl Limiter {
     pub fn blame(&self, error: &wasmtime::Error) -> String {
         match error.downcast_ref::<Trap>() {
             _ if self.was_refused => {
-                format!("it needs more than the limit of {} GiB of memory", MAX_MEMORY >> 30)
+                format!(
+                    "it needs more than the limit of {} GiB of memory",
+                    MAX_MEMORY >> 30
+                )
             }
             Some(Trap::StackOverflow) => "it is nested too deeply".into(),
             Some(Trap::UnreachableCodeReached) => {
@@ -28,13 +31,27 @@ impl Limiter {
 }
 
 impl ResourceLimiter for Limiter {
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         self.memory = self.memory.saturating_add(desired - current);
         self.was_refused = self.memory > MAX_MEMORY;
-        if self.was_refused { wasmtime::bail!("out of memory") } else { Ok(true) }
+        if self.was_refused {
+            wasmtime::bail!("out of memory")
+        } else {
+            Ok(true)
+        }
     }
 
-    fn table_growing(&mut self, _: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    fn table_growing(
+        &mut self,
+        _: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         Ok(desired <= MAX_TABLE_ENTRIES)
     }
 

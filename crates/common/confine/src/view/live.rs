@@ -31,12 +31,18 @@ pub struct LiveView {
 impl LiveView {
     /// Adds `masks`, for running workers and later ones. Returns, for each, whether its path exists.
     pub fn add_masks(&self, masks: &[Mask], proc: &Proc) -> Result<Vec<bool>, SetupError> {
-        let Some(source) = &self.mask_source else { return Ok(vec![true; masks.len()]) };
-        let run = proc.own("ns/mnt", OFlag::O_RDONLY).step("open a mount namespace")?;
+        let Some(source) = &self.mask_source else {
+            return Ok(vec![true; masks.len()]);
+        };
+        let run = proc
+            .own("ns/mnt", OFlag::O_RDONLY)
+            .step("open a mount namespace")?;
         setns(&self.namespace, CloneFlags::CLONE_NEWNS).step("enter a view")?;
         let add = |mask: &Mask| match source.add(mask) {
             Err(error) if is_gone(&error) => Ok(false),
-            added => added.map(|()| true).step(format_args!("mask {}", shown_path(&mask.path))),
+            added => added
+                .map(|()| true)
+                .step(format_args!("mask {}", shown_path(&mask.path))),
         };
         let added = masks.iter().map(add).collect();
         setns(run, CloneFlags::CLONE_NEWNS).step("return to the run's mount namespace")?;

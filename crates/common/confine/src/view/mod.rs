@@ -31,22 +31,40 @@ const MASK_SOURCE: &str = "/.cofferdam/workshop";
 /// Covers a tree of the host's with an overlay, for every view that is built after this.
 pub fn stage(overlay: &Overlay) -> Result<(), SetupError> {
     let attempt = || {
-        Builder { host: handle("/")?, root: handle("/")?, mask_source: None }.overlay(overlay, &overlay.lower)
+        Builder {
+            host: handle("/")?,
+            root: handle("/")?,
+            mask_source: None,
+        }
+        .overlay(overlay, &overlay.lower)
     };
     let staged = attempt();
-    let is_invalid = staged.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput);
-    let advice = if is_invalid { ", which must hold no mount point" } else { "" };
+    let is_invalid = staged
+        .as_ref()
+        .is_err_and(|error| error.kind() == ErrorKind::InvalidInput);
+    let advice = if is_invalid {
+        ", which must hold no mount point"
+    } else {
+        ""
+    };
     staged.step(format_args!("stage {}{advice}", overlay.lower))
 }
 
 /// Builds each view in a mount namespace of its own.
 pub fn build_all(views: &[View], proc: &Proc) -> Result<Vec<LiveView>, SetupError> {
-    let current = || proc.own("ns/mnt", OFlag::O_RDONLY).map(OwnedFd::from).step("open a mount namespace");
+    let current = || {
+        proc.own("ns/mnt", OFlag::O_RDONLY)
+            .map(OwnedFd::from)
+            .step("open a mount namespace")
+    };
     let run = current()?;
     let build_one = |view| {
         unshare(CloneFlags::CLONE_NEWNS).step("create a mount namespace")?;
         let mask_source = build(view)?;
-        let built = LiveView { namespace: current()?, mask_source };
+        let built = LiveView {
+            namespace: current()?,
+            mask_source,
+        };
         setns(&run, CloneFlags::CLONE_NEWNS).step("return to the run's mount namespace")?;
         Ok(built)
     };
@@ -56,11 +74,16 @@ pub fn build_all(views: &[View], proc: &Proc) -> Result<Vec<LiveView>, SetupErro
 /// Returns what it takes to add masks later, if the view is guarded.
 fn build(view: &View) -> Result<Option<MaskSource>, SetupError> {
     let host = handle("/").step("open the root")?;
-    let mut builder = Builder { host, root: namespaces::new_root()?, mask_source: None };
+    let mut builder = Builder {
+        host,
+        root: namespaces::new_root()?,
+        mask_source: None,
+    };
     for entry in &view.entries {
         match builder.add(entry) {
             // Builds and editors remove files all the time, and what is gone needs no mask.
-            Err(error) if error.kind() == ErrorKind::NotFound && entry.content == Content::Masked => {}
+            Err(error)
+                if error.kind() == ErrorKind::NotFound && entry.content == Content::Masked => {}
             added => added.step(format_args!("mount {}", entry.path))?,
         }
     }
@@ -69,7 +92,9 @@ fn build(view: &View) -> Result<Option<MaskSource>, SetupError> {
         builder.mask_source().step("make the masks")?;
     }
     if builder.mask_source.is_some() {
-        builder.mask(Path::new(MASK_SOURCE)).step("hide the masks")?;
+        builder
+            .mask(Path::new(MASK_SOURCE))
+            .step("hide the masks")?;
     }
     namespaces::pivot(&builder.root)?;
     if !view.is_guarded {
@@ -98,15 +123,26 @@ struct MaskSource {
 impl Builder {
     fn add(&mut self, Entry { path, content }: &Entry) -> io::Result<()> {
         match content {
-            Content::Host { source, access: Access::Read } => {
-                self.bind(source, path, Forbid::DEVICES_AND_CHANGES)
-            }
-            Content::Host { source, access: Access::Write } => self.bind(source, path, Forbid::DEVICES),
+            Content::Host {
+                source,
+                access: Access::Read,
+            } => self.bind(source, path, Forbid::DEVICES_AND_CHANGES),
+            Content::Host {
+                source,
+                access: Access::Write,
+            } => self.bind(source, path, Forbid::DEVICES),
             Content::Device => self.bind(path, path, Forbid::CHANGES),
             Content::Borrowed(overlay) => self.overlay(overlay, path),
-            Content::Directory | Content::Link(_) | Content::File { .. } => create(&self.root, path, content),
+            Content::Directory | Content::Link(_) | Content::File { .. } => {
+                create(&self.root, path, content)
+            }
             Content::Masked => self.mask(path),
-            Content::StandIn { bytes, length, executable, modified } => {
+            Content::StandIn {
+                bytes,
+                length,
+                executable,
+                modified,
+            } => {
                 let (directory, name) = self.mask_source()?.next_name();
                 let file = write_file(directory, &name, bytes, *executable)?;
                 file.set_len(*length)?;
@@ -128,7 +164,8 @@ impl Builder {
                 let (directory, name) = self.mask_source()?.next_name();
                 let layers = mount::create(c"tmpfs", &[], Forbid::DEVICES)?;
                 mount::attach(&layers, mount_point(directory, &name, true)?)?;
-                let [upper, work] = ["upper", "work"].map(|name| mount_point(&layers, Path::new(name), true));
+                let [upper, work] =
+                    ["upper", "work"].map(|name| mount_point(&layers, Path::new(name), true));
                 self.mount_layers([handle_beneath(&self.host, lower)?, upper?, work?], path)
             }
         }
@@ -141,12 +178,14 @@ impl Builder {
     }
 
     fn overlay(&self, Overlay { lower, upper, work }: &Overlay, path: &Path) -> io::Result<()> {
-        let [lower, upper, work] = [lower, upper, work].map(|layer| handle_beneath(&self.host, layer));
+        let [lower, upper, work] =
+            [lower, upper, work].map(|layer| handle_beneath(&self.host, layer));
         self.mount_layers([lower?, upper?, work?], path)
     }
 
     fn mount_layers(&self, layers: [OwnedFd; 3], path: &Path) -> io::Result<()> {
-        let name = |index: usize| format!("/proc/self/fd/{}", layers[index].as_raw_fd()).into_bytes();
+        let name =
+            |index: usize| format!("/proc/self/fd/{}", layers[index].as_raw_fd()).into_bytes();
         let (lower, upper, work) = (name(0), name(1), name(2));
         // Unless it is volatile, unmounting an overlay syncs the whole filesystem beneath it.
         let options = [
@@ -159,7 +198,9 @@ impl Builder {
         let overlay = mount::create(c"overlay", &options, Forbid::DEVICES)?;
         // If the kernel cannot make its work directory, it mounts read-only and reports no error.
         if fstatvfs(&overlay)?.flags().contains(FsFlags::ST_RDONLY) {
-            return Err(io::Error::other("the disk that takes its changes is full or read-only"));
+            return Err(io::Error::other(
+                "the disk that takes its changes is full or read-only",
+            ));
         }
         mount::attach(overlay, mount_point(&self.root, path, true)?)
     }
@@ -176,26 +217,45 @@ impl Builder {
     fn mask(&mut self, path: &Path) -> io::Result<()> {
         let target = handle_beneath(&self.root, path)?;
         let mask_source = self.mask_source()?;
-        let mask = if is_directory(&target)? { &mask_source.directory_mask } else { &mask_source.file_mask };
+        let mask = if is_directory(&target)? {
+            &mask_source.directory_mask
+        } else {
+            &mask_source.file_mask
+        };
         // There may be tens of thousands, and this takes half the time of the newer calls.
         let [mask, target] = [mask, &target].map(|handle| handle.as_raw_fd().to_string());
-        Ok(nix::mount::mount(Some(&*mask), &*target, None::<&str>, MsFlags::MS_BIND, None::<&str>)?)
+        Ok(nix::mount::mount(
+            Some(&*mask),
+            &*target,
+            None::<&str>,
+            MsFlags::MS_BIND,
+            None::<&str>,
+        )?)
     }
 
     /// The kernel will not rename or remove a path that is a mount point anywhere in the namespace.
     /// So a second, unreachable copy of the grant takes the mounts, and the one that workers use
     /// stays a single mount, within which everything else can be renamed and linked.
     fn pin(&mut self, view: &View) -> Result<(), SetupError> {
-        let writable = view.entries.iter().filter_map(|entry| match &entry.content {
-            Content::Host { source, access: Access::Write } => Some(source),
-            _ => None,
-        });
+        let writable = view
+            .entries
+            .iter()
+            .filter_map(|entry| match &entry.content {
+                Content::Host {
+                    source,
+                    access: Access::Write,
+                } => Some(source),
+                _ => None,
+            });
         let writable: Vec<&OsPath> = writable.collect();
         let mut copies = HashMap::new();
         let mut deepest_first: Vec<&OsPath> = view.pins.iter().collect();
         deepest_first.sort_by_key(|pin| std::cmp::Reverse(pin.as_os_str().len()));
         for pin in deepest_first {
-            let Some(grant) = writable.iter().find(|grant| pin.starts_with(grant) && pin != **grant) else {
+            let Some(grant) = writable
+                .iter()
+                .find(|grant| pin.starts_with(grant) && pin != **grant)
+            else {
                 continue;
             };
             let copy = Path::new(MASK_SOURCE).join(format!("pins-{}", copies.len()));
@@ -220,7 +280,13 @@ impl Builder {
                 // A socket, because git, grep and dotenv loaders pass over what is not a regular file.
                 mknodat(&directory, "file", SFlag::S_IFSOCK, Mode::empty(), 0)?;
                 mkdirat(&directory, "directory", Mode::empty())?;
-                mknodat(&directory, live::PINNED_FILES, SFlag::S_IFSOCK, Mode::empty(), 0)?;
+                mknodat(
+                    &directory,
+                    live::PINNED_FILES,
+                    SFlag::S_IFSOCK,
+                    Mode::empty(),
+                    0,
+                )?;
                 mkdirat(&directory, live::PINNED_DIRECTORIES, Mode::empty())?;
                 let read_only = |name: &str| {
                     let open = || handle_beneath(&directory, Path::new(name));
@@ -229,7 +295,13 @@ impl Builder {
                 let (file_mask, directory_mask) = (read_only("file")?, read_only("directory")?);
                 // From here, a descriptor's number is a path.
                 nix::unistd::chdir("/proc/self/fd")?;
-                MaskSource { directory, file_mask, directory_mask, made: 0, stand_ins: HashMap::new() }
+                MaskSource {
+                    directory,
+                    file_mask,
+                    directory_mask,
+                    made: 0,
+                    stand_ins: HashMap::new(),
+                }
             }
         };
         Ok(self.mask_source.insert(mask_source))
@@ -250,7 +322,10 @@ fn attach_read_only(source: impl AsFd, target: OwnedFd) -> io::Result<()> {
 }
 
 fn parent_and_name<'a>(root: &OwnedFd, path: &'a Path) -> io::Result<(OwnedFd, &'a Path)> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    let (parent, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(ErrorKind::InvalidInput)?;
     Ok((mount_point(root, parent, true)?, Path::new(name)))
 }
 
@@ -263,10 +338,22 @@ pub(crate) fn mount_point(root: &OwnedFd, path: &Path, directory: bool) -> io::R
     let (parent, name) = parent_and_name(root, path)?;
     let made = match directory {
         true => mkdirat(&parent, name, Mode::from_bits_truncate(0o755)),
-        false => mknodat(&parent, name, SFlag::S_IFREG, Mode::from_bits_truncate(0o644), 0),
+        false => mknodat(
+            &parent,
+            name,
+            SFlag::S_IFREG,
+            Mode::from_bits_truncate(0o644),
+            0,
+        ),
     };
     // Two runs may share a kept HOME.
-    made.or_else(|error| if error == nix::Error::EEXIST { Ok(()) } else { Err(error) })?;
+    made.or_else(|error| {
+        if error == nix::Error::EEXIST {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })?;
     handle_beneath(parent, name)
 }
 
@@ -278,15 +365,25 @@ pub(crate) fn create(root: &OwnedFd, path: &Path, content: &Content) -> io::Resu
             Err(nix::Error::EEXIST) => Ok(()),
             linked => Ok(linked?),
         },
-        Content::File { bytes, executable } => write_file(&parent, name, bytes, *executable).map(drop),
+        Content::File { bytes, executable } => {
+            write_file(&parent, name, bytes, *executable).map(drop)
+        }
         _ => mount_point(&parent, name, true).map(drop),
     }
 }
 
-fn write_file(directory: &OwnedFd, name: &Path, bytes: &[u8], executable: bool) -> io::Result<File> {
+fn write_file(
+    directory: &OwnedFd,
+    name: &Path,
+    bytes: &[u8],
+    executable: bool,
+) -> io::Result<File> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let mut file = File::from(openat(directory, name, flags, Mode::empty())?);
-    fchmod(&file, Mode::from_bits_truncate(if executable { 0o755 } else { 0o644 }))?;
+    fchmod(
+        &file,
+        Mode::from_bits_truncate(if executable { 0o755 } else { 0o644 }),
+    )?;
     file.write_all(bytes)?;
     Ok(file)
 }

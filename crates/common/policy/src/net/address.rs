@@ -21,7 +21,9 @@ fn objection_v4(address: Ipv4Addr) -> Option<&'static str> {
         [0 | 127, ..] => Some(LOOPBACK),
         [10, ..] | [100, 64..=127, ..] | [172, 16..=31, ..] | [192, 168, ..] => Some(PRIVATE),
         [169, 254, ..] => Some(LINK_LOCAL),
-        [192, 0, 0 | 2, _] | [192, 88, 99, _] | [198, 18 | 19, ..] | [198, 51, 100, _] => Some(RESERVED),
+        [192, 0, 0 | 2, _] | [192, 88, 99, _] | [198, 18 | 19, ..] | [198, 51, 100, _] => {
+            Some(RESERVED)
+        }
         [203, 0, 113, _] | [224..=255, ..] => Some(RESERVED),
         // Public by its number, but it is Azure's channel from a machine to its host.
         [168, 63, 129, 16] => Some(RESERVED),
@@ -30,11 +32,14 @@ fn objection_v4(address: Ipv4Addr) -> Option<&'static str> {
 }
 
 fn objection_v6(address: Ipv6Addr) -> Option<&'static str> {
-    let embedded = |high: u16, low: u16| objection_v4((u32::from(high) << 16 | u32::from(low)).into());
+    let embedded =
+        |high: u16, low: u16| objection_v4((u32::from(high) << 16 | u32::from(low)).into());
     match address.segments() {
         [0, 0, 0, 0, 0, 0, 0, 0 | 1] => Some(LOOPBACK),
         // Mapped, NAT64 and 6to4 addresses lead to the IPv4 address inside them.
-        [0, 0, 0, 0, 0, 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] => embedded(high, low),
+        [0, 0, 0, 0, 0, 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] => {
+            embedded(high, low)
+        }
         [0x2002, high, low, ..] => embedded(high, low),
         [0xfc00..=0xfdff | 0xfec0..=0xfeff, ..] => Some(PRIVATE),
         [0xfe80..=0xfebf, ..] => Some(LINK_LOCAL),

@@ -33,7 +33,11 @@ impl Host {
 
     /// The narrowest everyday rule that grants this host on `port`.
     pub fn rule_for(&self, port: u16) -> String {
-        if matches!(port, 80 | 443) { self.to_string() } else { format!("{self}:{port}") }
+        if matches!(port, 80 | 443) {
+            self.to_string()
+        } else {
+            format!("{self}:{port}")
+        }
     }
 
     /// Splits `host[:port]`.
@@ -60,17 +64,25 @@ impl FromStr for Host {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let bare = text
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .unwrap_or(text);
         if let Ok(address) = bare.parse::<IpAddr>() {
             return Ok(Self::Address(address.to_canonical()));
         }
         if !text.is_ascii() {
-            return Err(format!("{text:?} is not ASCII; write an international name in its xn-- form").into());
+            return Err(format!(
+                "{text:?} is not ASCII; write an international name in its xn-- form"
+            )
+            .into());
         }
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_label = |label: &str| {
             (1..=63).contains(&label.len())
-                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+                && label
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         // Resolvers read `127.1` and `0x7f000001` as addresses.
         let last = name.rsplit('.').next().unwrap_or_default();
@@ -118,13 +130,16 @@ pub struct Origin {
 
 /// Splits off `http://` or `https://`, and says whether it was the latter.
 pub(super) fn split_scheme(text: &str) -> Result<(Option<bool>, &str), ValueError> {
-    let Some((scheme, rest)) = text.split_once("://") else { return Ok((None, text)) };
+    let Some((scheme, rest)) = text.split_once("://") else {
+        return Ok((None, text));
+    };
     match scheme.to_ascii_lowercase().as_str() {
         "https" | "wss" => Ok((Some(true), rest)),
         "http" | "ws" => Ok((Some(false), rest)),
-        _ => {
-            Err(format!("the scheme {scheme:?} is not http or https; for plain TCP, write HOST:PORT").into())
-        }
+        _ => Err(format!(
+            "the scheme {scheme:?} is not http or https; for plain TCP, write HOST:PORT"
+        )
+        .into()),
     }
 }
 
@@ -140,7 +155,14 @@ impl Origin {
         };
         let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
         let (host, port) = Host::with_port(authority)?;
-        Ok((Self { secure, host, port: port.unwrap_or(default_port(secure)) }, rest))
+        Ok((
+            Self {
+                secure,
+                host,
+                port: port.unwrap_or(default_port(secure)),
+            },
+            rest,
+        ))
     }
 
     /// Equality, with `localhost` the same as 127.0.0.1.
@@ -151,12 +173,21 @@ impl Origin {
     /// The value of a `Host` header.
     pub fn authority(&self) -> String {
         let Self { secure, host, port } = self;
-        if *port == default_port(*secure) { host.to_string() } else { format!("{host}:{port}") }
+        if *port == default_port(*secure) {
+            host.to_string()
+        } else {
+            format!("{host}:{port}")
+        }
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}://{}", if self.secure { "https" } else { "http" }, self.authority())
+        write!(
+            out,
+            "{}://{}",
+            if self.secure { "https" } else { "http" },
+            self.authority()
+        )
     }
 }

@@ -12,7 +12,11 @@ type Rewrite = fn(&[u8]) -> Vec<u8>;
 /// What a server, or a proxy before it, may do to a path. They differ on which, and on the order.
 const REWRITES: [Rewrite; 5] = [
     percent_decode,
-    |path| path.iter().map(|byte| if *byte == b'\\' { b'/' } else { *byte }).collect(),
+    |path| {
+        path.iter()
+            .map(|byte| if *byte == b'\\' { b'/' } else { *byte })
+            .collect()
+    },
     |path| each_segment(path, |segment| before(b";", segment)),
     |path| each_segment(path, |segment| before(b"?#", segment)),
     |path| each_segment(path, <[u8]>::trim_ascii),
@@ -25,7 +29,10 @@ pub struct RequestPath<'a> {
 
 impl<'a> RequestPath<'a> {
     pub fn parse(target: &'a str) -> Result<Self, &'static str> {
-        if !target.starts_with('/') || target.bytes().any(|byte| byte <= b' ' || byte == 0x7f || byte == b'#')
+        if !target.starts_with('/')
+            || target
+                .bytes()
+                .any(|byte| byte <= b' ' || byte == 0x7f || byte == b'#')
         {
             return Err("its path is not a valid one");
         }
@@ -35,7 +42,8 @@ impl<'a> RequestPath<'a> {
             decoded = percent_decode(&decoded);
         }
         let loose = loose_segments(&decoded);
-        let is_dots = |segment: &Vec<u8>| segment.iter().all(|byte| *byte == b'.') && segment.len() <= 2;
+        let is_dots =
+            |segment: &Vec<u8>| segment.iter().all(|byte| *byte == b'.') && segment.len() <= 2;
         let ambiguous = loose.iter().any(is_dots)
             || decoded.contains(&0)
             || percent_decode(&decoded) != decoded
@@ -65,17 +73,26 @@ impl<'a> RequestPath<'a> {
             loose_segments(&percent_decode(pattern.as_bytes())),
         ];
         let could_fit = |reading: &Vec<u8>| {
-            let paths = [folded(split(reading)), folded(split(reading).map(percent_decode))];
-            patterns.iter().any(|pattern| paths.iter().any(|path| segments_match(pattern, path)))
+            let paths = [
+                folded(split(reading)),
+                folded(split(reading).map(percent_decode)),
+            ];
+            patterns
+                .iter()
+                .any(|pattern| paths.iter().any(|path| segments_match(pattern, path)))
         };
-        self.ambiguous || self.fits(pattern) || self.readings().is_none_or(|all| all.iter().any(could_fit))
+        self.ambiguous
+            || self.fits(pattern)
+            || self.readings().is_none_or(|all| all.iter().any(could_fit))
     }
 
     /// All that [`REWRITES`] can make of the path, unless that is too much.
     fn readings(&self) -> Option<Vec<Vec<u8>>> {
         let mut readings = vec![self.path.as_bytes().to_vec()];
         for next in 0..=MAX_READINGS {
-            let Some(reading) = readings.get(next) else { return Some(readings) };
+            let Some(reading) = readings.get(next) else {
+                return Some(readings);
+            };
             for rewritten in REWRITES.map(|rewrite| rewrite(reading)) {
                 if !readings.contains(&rewritten) {
                     readings.push(rewritten);
@@ -89,7 +106,11 @@ impl<'a> RequestPath<'a> {
 /// The pattern that only `path` fits.
 pub fn literal(path: &str) -> String {
     let spell = |character: char| match character == '*' || character.is_whitespace() {
-        true => character.to_string().bytes().map(|byte| format!("%{byte:02X}")).collect(),
+        true => character
+            .to_string()
+            .bytes()
+            .map(|byte| format!("%{byte:02X}"))
+            .collect(),
         false => character.to_string(),
     };
     path.chars().map(spell).collect()
@@ -97,14 +118,24 @@ pub fn literal(path: &str) -> String {
 
 /// A star that is written `%2A` stands only for itself.
 fn segment_fits(pattern: &str, segment: &[u8]) -> bool {
-    let after_star =
-        |part: &str| [None].into_iter().chain(percent_decode(part.as_bytes()).into_iter().map(Some));
+    let after_star = |part: &str| {
+        [None]
+            .into_iter()
+            .chain(percent_decode(part.as_bytes()).into_iter().map(Some))
+    };
     let steps: Vec<Option<u8>> = pattern.split('*').flat_map(after_star).skip(1).collect();
-    sequence_matches(&steps, segment, Option::is_none, |step, byte| *step == Some(*byte))
+    sequence_matches(&steps, segment, Option::is_none, |step, byte| {
+        *step == Some(*byte)
+    })
 }
 
 fn segments_match(pattern: &[Vec<u8>], path: &[Vec<u8>]) -> bool {
-    sequence_matches(pattern, path, |segment| segment == b"**", |left, right| star_matches(left, right))
+    sequence_matches(
+        pattern,
+        path,
+        |segment| segment == b"**",
+        |left, right| star_matches(left, right),
+    )
 }
 
 fn split(path: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -116,7 +147,10 @@ fn each_segment(path: &[u8], change: fn(&[u8]) -> &[u8]) -> Vec<u8> {
 }
 
 fn before<'a>(marks: &[u8], segment: &'a [u8]) -> &'a [u8] {
-    segment.split(|byte| marks.contains(byte)).next().unwrap_or_default()
+    segment
+        .split(|byte| marks.contains(byte))
+        .next()
+        .unwrap_or_default()
 }
 
 /// In lower case, and without the empty ones.
@@ -129,12 +163,18 @@ fn folded(segments: impl Iterator<Item = impl AsRef<[u8]>>) -> Vec<Vec<u8>> {
 
 /// As the most forgiving server would split them: at `/` and `\`, and with no `;parameters`.
 fn loose_segments(decoded: &[u8]) -> Vec<Vec<u8>> {
-    folded(decoded.split(|byte| b"/\\".contains(byte)).map(|segment| before(b";?#", segment).trim_ascii()))
+    folded(
+        decoded
+            .split(|byte| b"/\\".contains(byte))
+            .map(|segment| before(b";?#", segment).trim_ascii()),
+    )
 }
 
 /// Old decoders read `C0 AE` as a dot.
 fn has_overlong_utf8(bytes: &[u8]) -> bool {
-    bytes.windows(2).any(|pair| matches!(pair, [0xc0 | 0xc1, 0x80..=0xbf] | [0xe0 | 0xf0, 0x80]))
+    bytes
+        .windows(2)
+        .any(|pair| matches!(pair, [0xc0 | 0xc1, 0x80..=0xbf] | [0xe0 | 0xf0, 0x80]))
 }
 
 fn percent_decode(bytes: &[u8]) -> Vec<u8> {

@@ -35,18 +35,25 @@ impl FromStr for NetRule {
     type Err = ValueError;
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
-        Self::parse(text.trim()).map_err(|reason| format!("{text:?} is not a network rule: {reason}").into())
+        Self::parse(text.trim())
+            .map_err(|reason| format!("{text:?} is not a network rule: {reason}").into())
     }
 }
 
 impl NetRule {
     fn parse(text: &str) -> Result<Self, ValueError> {
         let (methods, target) = text.rsplit_once(char::is_whitespace).unwrap_or(("", text));
-        let methods = methods.split([',', '|', ' ', '\t']).filter(|method| !method.is_empty());
+        let methods = methods
+            .split([',', '|', ' ', '\t'])
+            .filter(|method| !method.is_empty());
         let methods: Vec<String> = methods.map(str::to_ascii_uppercase).collect();
-        if let Some(bad) = methods.iter().find(|method| !method.bytes().all(|byte| byte.is_ascii_uppercase()))
+        if let Some(bad) = methods
+            .iter()
+            .find(|method| !method.bytes().all(|byte| byte.is_ascii_uppercase()))
         {
-            return Err(format!("{bad:?} is not an HTTP method; give each host a rule of its own").into());
+            return Err(
+                format!("{bad:?} is not an HTTP method; give each host a rule of its own").into(),
+            );
         }
         let (secure, target) = split_scheme(target)?;
         let (authority, path) = target.split_at(target.find('/').unwrap_or(target.len()));
@@ -61,7 +68,8 @@ impl NetRule {
             }
             _ => Hosts::One(host.parse()?),
         };
-        let is_range = matches!(hosts, Hosts::One(Host::Address(_))) && secure.is_none() && port.is_none();
+        let is_range =
+            matches!(hosts, Hosts::One(Host::Address(_))) && secure.is_none() && port.is_none();
         if is_range && path.get(1..).is_some_and(|bits| bits.parse::<u8>().is_ok()) {
             return Err("address ranges are not supported; name each address".into());
         }
@@ -71,11 +79,20 @@ impl NetRule {
         if !path.is_empty() && RequestPath::parse(path)?.is_ambiguous() {
             return Err("its path holds a `.` or `..` segment".into());
         }
-        let ports = port.or(secure.map(default_port)).map_or(vec![80, 443], |port| vec![port]);
+        let ports = port
+            .or(secure.map(default_port))
+            .map_or(vec![80, 443], |port| vec![port]);
         // A pasted `https://example.com/` means the site, not its front page.
         let is_whole_host = path.is_empty() || (path == "/" && methods.is_empty());
         let path = (!is_whole_host).then(|| path.to_string());
-        Ok(Self { text: text.into(), methods, secure, hosts, ports, path })
+        Ok(Self {
+            text: text.into(),
+            methods,
+            secure,
+            hosts,
+            ports,
+            path,
+        })
     }
 
     /// The rule for one method at one URL.
@@ -98,7 +115,11 @@ impl NetRule {
 
     /// Whether the rule allows a method that does more than read.
     pub fn writes(&self) -> bool {
-        self.methods.is_empty() || self.methods.iter().any(|method| method != "GET" && method != "HEAD")
+        self.methods.is_empty()
+            || self
+                .methods
+                .iter()
+                .any(|method| method != "GET" && method != "HEAD")
     }
 
     /// Whether the rule is for any public host.
@@ -113,7 +134,11 @@ impl NetRule {
 
     /// The rule's host, if that is an address.
     pub fn address(&self) -> Option<IpAddr> {
-        if let Hosts::One(host) = &self.hosts { host.address() } else { None }
+        if let Hosts::One(host) = &self.hosts {
+            host.address()
+        } else {
+            None
+        }
     }
 
     /// Whether `host` is one of the rule's.
@@ -131,7 +156,9 @@ impl NetRule {
         match (&self.hosts, &other.hosts) {
             (Hosts::One(host), _) => other.covers_host(host),
             (_, Hosts::One(host)) => self.covers_host(host),
-            (Hosts::Beneath(one), Hosts::Beneath(other)) => one.ends_with(other) || other.ends_with(one),
+            (Hosts::Beneath(one), Hosts::Beneath(other)) => {
+                one.ends_with(other) || other.ends_with(one)
+            }
             _ => true,
         }
     }
@@ -152,24 +179,32 @@ impl NetRule {
 
     /// Whether the rule is about `origin`.
     pub fn covers_origin(&self, origin: &Origin) -> bool {
-        self.secure.is_none_or(|secure| secure == origin.secure) && self.covers(&origin.host, origin.port)
+        self.secure.is_none_or(|secure| secure == origin.secure)
+            && self.covers(&origin.host, origin.port)
     }
 
     /// Whether this request is surely one of the rule's.
     pub fn admits(&self, method: &str, origin: &Origin, target: &str) -> bool {
-        self.covers_origin(origin) && RequestPath::parse(target).is_ok_and(|path| self.allows(method, &path))
+        self.covers_origin(origin)
+            && RequestPath::parse(target).is_ok_and(|path| self.allows(method, &path))
     }
 
     /// Whether some server could read this request as one of the rule's.
     pub fn might_admit(&self, method: &str, origin: &Origin, target: &str) -> bool {
         self.covers_origin(origin)
-            && RequestPath::parse(target).ok().is_none_or(|path| self.might_mean(method, &path))
+            && RequestPath::parse(target)
+                .ok()
+                .is_none_or(|path| self.might_mean(method, &path))
     }
 
     /// The part of this rule that is about `host`, if any is.
     pub fn narrowed_to(&self, host: &Host) -> Option<Self> {
         let text = format!("{} (for {host})", self.text);
-        self.covers_host(host).then(|| Self { text, hosts: Hosts::One(host.clone()), ..self.clone() })
+        self.covers_host(host).then(|| Self {
+            text,
+            hosts: Hosts::One(host.clone()),
+            ..self.clone()
+        })
     }
 
     fn has_method(&self, method: &str) -> bool {
@@ -183,7 +218,10 @@ impl NetRule {
 
     pub(crate) fn might_mean(&self, method: &str, path: &RequestPath) -> bool {
         self.has_method(&method.to_ascii_uppercase())
-            && self.path.as_ref().is_none_or(|pattern| path.might_fit(pattern))
+            && self
+                .path
+                .as_ref()
+                .is_none_or(|pattern| path.might_fit(pattern))
     }
 }
 

@@ -21,14 +21,20 @@ pub struct PolicyError {
 impl PolicyError {
     /// A fault with no one line to show.
     pub fn new(place: impl ToString, message: impl ToString) -> Self {
-        Self { place: place.to_string(), message: message.to_string(), excerpt: Vec::new() }
+        Self {
+            place: place.to_string(),
+            message: message.to_string(),
+            excerpt: Vec::new(),
+        }
     }
 }
 
 impl fmt::Display for PolicyError {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}: {}", self.place, self.message)?;
-        self.excerpt.iter().try_for_each(|line| write!(out, "\n  {line}"))
+        self.excerpt
+            .iter()
+            .try_for_each(|line| write!(out, "\n  {line}"))
     }
 }
 
@@ -43,8 +49,15 @@ pub struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn new(name: &'a str, text: &'a str) -> Self {
-        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        Self { name, text, line_starts }
+        let line_starts = [0]
+            .into_iter()
+            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
+            .collect();
+        Self {
+            name,
+            text,
+            line_starts,
+        }
     }
 
     fn line_of(&self, offset: usize) -> usize {
@@ -59,7 +72,11 @@ impl<'a> Document<'a> {
         let number = self.line_of(span.start);
         let start = self.line_starts[number - 1];
         let line = self.text[start..].lines().next().unwrap_or_default();
-        let width = |end: usize| line[..line.floor_char_boundary(end - start)].chars().count();
+        let width = |end: usize| {
+            line[..line.floor_char_boundary(end - start)]
+                .chars()
+                .count()
+        };
         let (column, end) = (width(span.start), width(span.end.max(span.start)));
 
         let skipped = column.saturating_sub(MAX_SHOWN / 2);
@@ -70,6 +87,10 @@ impl<'a> Document<'a> {
             format!("{number} | {}", shown.replace('\t', " ")),
             format!("{gutter} | {}{marker}", " ".repeat(column - skipped)),
         ];
-        PolicyError { place: self.source(&span).to_string(), message: message.to_string(), excerpt }
+        PolicyError {
+            place: self.source(&span).to_string(),
+            message: message.to_string(),
+            excerpt,
+        }
     }
 }

@@ -24,8 +24,9 @@ pub const MAX_BYTES: usize = 4 << 20;
 pub const SCHEMA: &str = include_str!("schema.json");
 
 const VERSION: u32 = 1;
-const KEYS: &[&str] =
-    &["version", "extends", "roles", "secrets", "network", "model", "parsers", "flow", "vm"];
+const KEYS: &[&str] = &[
+    "version", "extends", "roles", "secrets", "network", "model", "parsers", "flow", "vm",
+];
 
 impl Policy {
     /// Reads a policy file. `name` is what messages call it.
@@ -40,9 +41,17 @@ impl Policy {
         let document = error::Document::new(name, &text);
         let table = DeTable::parse(&text).map_err(|error| {
             let span = error.span().unwrap_or_default();
-            let has_curly_quotes =
-                text.get(span.start..).is_some_and(|rest| rest.starts_with(['“', '”', '‘', '’']));
-            document.error(span, if has_curly_quotes { "use straight quotes: \"" } else { error.message() })
+            let has_curly_quotes = text
+                .get(span.start..)
+                .is_some_and(|rest| rest.starts_with(['“', '”', '‘', '’']));
+            document.error(
+                span,
+                if has_curly_quotes {
+                    "use straight quotes: \""
+                } else {
+                    error.message()
+                },
+            )
         })?;
         read(Table::root(table.get_ref(), &document))
     }
@@ -53,7 +62,9 @@ fn read(root: Table) -> Parsed<Policy> {
     if let Some(version) = root.get("version")
         && version.number::<u32>()?.value != VERSION
     {
-        return Err(version.error(format!("this Cofferdam reads policies of version {VERSION}; upgrade it")));
+        return Err(version.error(format!(
+            "this Cofferdam reads policies of version {VERSION}; upgrade it"
+        )));
     }
     let root = root.with_keys(KEYS)?;
     root.required("version", "1")?;
@@ -73,10 +84,12 @@ fn read(root: Table) -> Parsed<Policy> {
         own.roles.insert(name_of(&value)?, role::read(&value)?);
     }
     for value in root.named("secrets")? {
-        own.secrets.insert(name_of(&value)?, value.sourced(secret::read(&value)?));
+        own.secrets
+            .insert(name_of(&value)?, value.sourced(secret::read(&value)?));
     }
     for value in root.named("parsers")? {
-        own.parsers.insert(name_of(&value)?.to_ascii_lowercase(), path(value)?);
+        own.parsers
+            .insert(name_of(&value)?.to_ascii_lowercase(), path(value)?);
     }
     policy.extend(own);
     policy.main();
@@ -108,7 +121,9 @@ fn path(value: Value) -> Parsed<Sourced<OsPath>> {
 
 /// `text`, with a leading `$HOME` spelled `~`.
 fn at_home(text: &str) -> OsPath {
-    let rest = ["$HOME", "${HOME}"].iter().find_map(|variable| text.strip_prefix(variable));
+    let rest = ["$HOME", "${HOME}"]
+        .iter()
+        .find_map(|variable| text.strip_prefix(variable));
     rest.filter(|rest| rest.is_empty() || rest.starts_with('/'))
         .map_or(text.into(), |rest| format!("~{rest}").into())
 }
@@ -123,7 +138,9 @@ fn variable(value: Value) -> Parsed<Sourced<Variable>> {
 
 /// Whether the key is there, and true.
 fn is_true(table: &Table, key: &str) -> Parsed<bool> {
-    Ok(table.optional(key, Value::boolean)?.is_some_and(|flag| flag.value))
+    Ok(table
+        .optional(key, Value::boolean)?
+        .is_some_and(|flag| flag.value))
 }
 
 fn json_pointer(value: &Value) -> Parsed<String> {
@@ -137,9 +154,8 @@ fn json_pointer(value: &Value) -> Parsed<String> {
 fn command(value: &Value) -> Parsed<Sourced<Vec<String>>> {
     let words = value.each(|word| Ok(word.text()?.to_string()))?;
     match words.first() {
-        Some(first) if !value.is_list() && first.contains(' ') => {
-            Err(value.error("no shell reads this; write it as a list, like [\"gh\", \"auth\", \"token\"]"))
-        }
+        Some(first) if !value.is_list() && first.contains(' ') => Err(value
+            .error("no shell reads this; write it as a list, like [\"gh\", \"auth\", \"token\"]")),
         Some(first) if !first.is_empty() => Ok(value.sourced(words)),
         _ => Err(value.error("a command starts with the program to run")),
     }
@@ -154,12 +170,15 @@ fn network(value: &Value) -> Parsed<Network> {
     };
     for pin in table.named("hosts")? {
         let (Ok(Host::Name(name)), Err(_)) = (pin.key.parse(), pin.table()) else {
-            return Err(
-                pin.error("a pin is a quoted name and an address: \"db.example.test\" = \"10.0.0.5\"")
-            );
+            return Err(pin.error(
+                "a pin is a quoted name and an address: \"db.example.test\" = \"10.0.0.5\"",
+            ));
         };
-        let address =
-            |text: &str| text.parse::<Host>()?.address().ok_or(format!("{text:?} is not an address").into());
+        let address = |text: &str| {
+            text.parse::<Host>()?
+                .address()
+                .ok_or(format!("{text:?} is not an address").into())
+        };
         network.hosts.insert(name, pin.parsed(address)?);
     }
     Ok(network)
@@ -169,22 +188,40 @@ fn vm(value: &Value) -> Parsed<Vm> {
     let table = value.table()?.with_keys(&["kernel", "boot_timeout"])?;
     Ok(Vm {
         kernel: table.optional("kernel", |kernel| path(*kernel))?,
-        boot_timeout: table.optional("boot_timeout", |time| time.parsed(crate::units::parse_duration))?,
+        boot_timeout: table.optional("boot_timeout", |time| {
+            time.parsed(crate::units::parse_duration)
+        })?,
     })
 }
 
 fn model(value: &Value) -> Parsed<Model> {
-    let table =
-        value.table()?.with_keys(&["name", "api", "base_url", "key_env", "max_tokens", "max_turns"])?;
+    let table = value.table()?.with_keys(&[
+        "name",
+        "api",
+        "base_url",
+        "key_env",
+        "max_tokens",
+        "max_turns",
+    ])?;
     let name = table.required("name", "\"claude-sonnet-5-6\"")?.text()?;
     let api = table.optional("api", |api| {
-        api.choice(&[("openai", Api::OpenAi), ("responses", Api::Responses), ("anthropic", Api::Anthropic)])
+        api.choice(&[
+            ("openai", Api::OpenAi),
+            ("responses", Api::Responses),
+            ("anthropic", Api::Anthropic),
+        ])
     })?;
     let base_url = table.optional("base_url", Value::text)?;
     let mut model = Model::new(name, api.map(|api| api.value), base_url)
         .map_err(|message| table.get("base_url").unwrap_or(*value).error(message))?;
-    model.key = table.optional("key_env", Value::text)?.map_or(model.key, String::from);
-    model.max_tokens = table.optional("max_tokens", Value::number)?.map(|most| most.value);
-    model.max_turns = table.optional("max_turns", Value::number)?.map_or(model.max_turns, |most| most.value);
+    model.key = table
+        .optional("key_env", Value::text)?
+        .map_or(model.key, String::from);
+    model.max_tokens = table
+        .optional("max_tokens", Value::number)?
+        .map(|most| most.value);
+    model.max_turns = table
+        .optional("max_turns", Value::number)?
+        .map_or(model.max_turns, |most| most.value);
     Ok(model)
 }

@@ -41,7 +41,11 @@ const KEYS: &[&str] = &[
     "limits",
 ];
 
-const HOMES: &[(&str, Home)] = &[("fresh", Home::Fresh), ("caches", Home::Caches), ("kept", Home::Kept)];
+const HOMES: &[(&str, Home)] = &[
+    ("fresh", Home::Fresh),
+    ("caches", Home::Caches),
+    ("kept", Home::Kept),
+];
 
 const EFFECTS: &[(&str, Effect)] = &[
     ("reads", Effect::Reads),
@@ -51,7 +55,13 @@ const EFFECTS: &[(&str, Effect)] = &[
     ("spends", Effect::Spends),
 ];
 
-const OFFER_KEYS: &[&str] = &["returns", "effect", "destinations", "trusted_fields", "review"];
+const OFFER_KEYS: &[&str] = &[
+    "returns",
+    "effect",
+    "destinations",
+    "trusted_fields",
+    "review",
+];
 
 pub fn read(value: &Value) -> Parsed<Role> {
     let table = value.table()?.with_keys(KEYS)?;
@@ -90,24 +100,34 @@ fn grants(table: &Table) -> Parsed<Grants> {
 fn kind(table: &Table) -> Parsed<Kind> {
     Ok(Kind {
         command: table.optional("command", command)?,
-        args: table.optional("args", |patterns| patterns.each(|pattern| pattern.parsed(str::parse)))?,
+        args: table.optional("args", |patterns| {
+            patterns.each(|pattern| pattern.parsed(str::parse))
+        })?,
         fallback: table.optional("fallback", Value::boolean)?,
         server: table.optional("server", command)?,
         offers: table.optional("offers", offers)?.unwrap_or_default(),
-        lasts: table.optional("lifetime", |lifetime| lifetime.choice(&[("call", false), ("run", true)]))?,
+        lasts: table.optional("lifetime", |lifetime| {
+            lifetime.choice(&[("call", false), ("run", true)])
+        })?,
         nested: table.optional("nested", Value::boolean)?,
-        vm: table.optional("wall", |wall| wall.choice(&[("process", false), ("vm", true)]))?,
+        vm: table.optional("wall", |wall| {
+            wall.choice(&[("process", false), ("vm", true)])
+        })?,
         is_built_in: false,
     })
 }
 
 fn tool_flow(table: &Table) -> Parsed<ToolFlow> {
     Ok(ToolFlow {
-        returns: table.optional("returns", flow::declared)?.unwrap_or_default(),
+        returns: table
+            .optional("returns", flow::declared)?
+            .unwrap_or_default(),
         effect: table.optional("effect", |effect| effect.choice(EFFECTS))?,
         destinations: table.list("destinations", |name| Ok(word(name)?.value))?,
         trusted_fields: table.list("trusted_fields", |name| Ok(word(name)?.value))?,
-        review: table.optional("review", |when| when.choice(&[("always", true), ("flow", false)]))?,
+        review: table.optional("review", |when| {
+            when.choice(&[("always", true), ("flow", false)])
+        })?,
     })
 }
 
@@ -116,18 +136,32 @@ fn offers(value: &Value) -> Parsed<BTreeMap<String, ToolFlow>> {
     match value.table() {
         Ok(table) => table
             .entries()
-            .map(|offer| Ok((offer.key.into(), tool_flow(&offer.table()?.with_keys(OFFER_KEYS)?)?)))
+            .map(|offer| {
+                Ok((
+                    offer.key.into(),
+                    tool_flow(&offer.table()?.with_keys(OFFER_KEYS)?)?,
+                ))
+            })
             .collect(),
-        Err(_) => Ok(value.each(word)?.into_iter().map(|name| (name.value, ToolFlow::default())).collect()),
+        Err(_) => Ok(value
+            .each(word)?
+            .into_iter()
+            .map(|name| (name.value, ToolFlow::default()))
+            .collect()),
     }
 }
 
 /// A path, or `{ path = "...", optional = true }`.
 fn path_grant(value: Value) -> Parsed<Sourced<PathGrant>> {
-    let Ok(table) = value.table() else { return Ok(value.sourced(path(value)?.value.into())) };
+    let Ok(table) = value.table() else {
+        return Ok(value.sourced(path(value)?.value.into()));
+    };
     let table = table.with_keys(&["path", "optional"])?;
     let path = path(table.required("path", "\"~/notes\"")?)?.value;
-    Ok(value.sourced(PathGrant { is_optional: is_true(&table, "optional")?, ..path.into() }))
+    Ok(value.sourced(PathGrant {
+        is_optional: is_true(&table, "optional")?,
+        ..path.into()
+    }))
 }
 
 fn ceiling(value: &Value) -> Parsed<Ceiling> {
@@ -140,7 +174,9 @@ fn ceiling(value: &Value) -> Parsed<Ceiling> {
 }
 
 fn limits(value: &Value) -> Parsed<Limits> {
-    let table = value.table()?.with_keys(&["memory", "processes", "time", "output", "scratch"])?;
+    let table = value
+        .table()?
+        .with_keys(&["memory", "processes", "time", "output", "scratch"])?;
     let size = |key| table.optional(key, |size| Ok(size.parsed(parse_size)?.value));
     Ok(Limits {
         memory: size("memory")?,

@@ -25,9 +25,13 @@ const KEYS: &[&str] = &[
 pub fn read(value: &Value) -> Parsed<Secret> {
     let table = value.table()?.with_keys(KEYS)?;
     let injection = match (table.get("header"), table.get("basic")) {
-        (Some(_), Some(basic)) => return Err(basic.error("a secret has `header` or `basic`, not both")),
+        (Some(_), Some(basic)) => {
+            return Err(basic.error("a secret has `header` or `basic`, not both"));
+        }
         (Some(header), None) => header.parsed(injection)?.value,
-        (None, Some(user)) => Injection::Basic { user: user.text()?.into() },
+        (None, Some(user)) => Injection::Basic {
+            user: user.text()?.into(),
+        },
         (None, None) => Injection::bearer(),
     };
     let origins = table.required("origin", "\"https://api.example.com\"")?;
@@ -50,16 +54,25 @@ pub fn read(value: &Value) -> Parsed<Secret> {
 fn source(value: &Value) -> Parsed<SecretSource> {
     // The line is not shown, since someone may have pasted the secret itself here.
     let advice = "`from` is one of { env = \"NAME\" }, { file = \"PATH\" } and { command = [...] }";
-    let table = value.table().map_err(|_| crate::PolicyError::new(value.sourced(()).source, advice))?;
+    let table = value
+        .table()
+        .map_err(|_| crate::PolicyError::new(value.sourced(()).source, advice))?;
     if let Some(pointer) = table.get("json") {
         let table = table.with_keys(&["file", "json", "expires"])?;
         return Ok(SecretSource::Json(JsonSource {
-            file: table.required("file", "\"~/.tool/auth.json\"")?.parsed(str::parse)?.value,
+            file: table
+                .required("file", "\"~/.tool/auth.json\"")?
+                .parsed(str::parse)?
+                .value,
             pointer: json_pointer(&pointer)?,
             expires: table.optional("expires", json_pointer)?,
         }));
     }
-    match table.with_keys(&["env", "file", "json", "command"])?.entries().collect::<Vec<_>>()[..] {
+    match table
+        .with_keys(&["env", "file", "json", "command"])?
+        .entries()
+        .collect::<Vec<_>>()[..]
+    {
         [only] if only.key == "env" => Ok(SecretSource::Env(variable(only)?.value.name)),
         [only] if only.key == "file" => Ok(SecretSource::File(path(only)?.value)),
         [only] => Ok(SecretSource::Command(command(&only)?.value)),
@@ -78,23 +91,35 @@ fn renewal(value: Value) -> Parsed<Renewal> {
 fn origin(text: &str) -> Result<Origin, ValueError> {
     match Origin::split_url(text)? {
         (origin, "" | "/") => Ok(origin),
-        (origin, _) => {
-            Err(format!("an origin has no path: write \"{origin}\", and limit paths in the role's `net`")
-                .into())
-        }
+        (origin, _) => Err(format!(
+            "an origin has no path: write \"{origin}\", and limit paths in the role's `net`"
+        )
+        .into()),
     }
 }
 
 fn injection(text: &str) -> Result<Injection, ValueError> {
     let is_name = |name: &str| {
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        !name.is_empty()
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
-    match text.split_once(':').map(|(name, template)| (name.trim(), template.trim())) {
+    match text
+        .split_once(':')
+        .map(|(name, template)| (name.trim(), template.trim()))
+    {
         Some((name, template))
             if is_name(name) && template.contains("{}") && !template.contains(char::is_control) =>
         {
-            Ok(Injection::Header { name: name.to_ascii_lowercase(), template: template.into() })
+            Ok(Injection::Header {
+                name: name.to_ascii_lowercase(),
+                template: template.into(),
+            })
         }
-        _ => Err("a header is a name, a colon and a value with {} for the secret: \"X-Api-Key: {}\"".into()),
+        _ => Err(
+            "a header is a name, a colon and a value with {} for the secret: \"X-Api-Key: {}\""
+                .into(),
+        ),
     }
 }

@@ -8,12 +8,17 @@ pub fn in_home(value: Value) -> Parsed<Sourced<UserPath>> {
     let path: Sourced<UserPath> = value.parsed(str::parse)?;
     match path.in_home() {
         Some(_) => Ok(path),
-        None => Err(value.error("this is shown in the private HOME, so it starts with ~/ and has no ..")),
+        None => {
+            Err(value
+                .error("this is shown in the private HOME, so it starts with ~/ and has no .."))
+        }
     }
 }
 
 pub fn read(value: Value) -> Parsed<Sourced<SettingsFile>> {
-    let table = value.table()?.with_keys(&["path", "keep", "drop", "set", "writable"])?;
+    let table = value
+        .table()?
+        .with_keys(&["path", "keep", "drop", "set", "writable"])?;
     let set = table.optional("set", |set| set.table().and_then(|_| set.to_json()))?;
     Ok(value.sourced(SettingsFile {
         path: in_home(table.required("path", "\"~/.config/tool/settings.json\"")?)?.value,

@@ -25,7 +25,11 @@ impl<'a> Value<'a> {
     }
 
     fn wrong_type(&self, wanted: &str) -> PolicyError {
-        self.error(format!("`{}` takes {wanted}, not this {}", self.key, self.value.get_ref().type_str()))
+        self.error(format!(
+            "`{}` takes {wanted}, not this {}",
+            self.key,
+            self.value.get_ref().type_str()
+        ))
     }
 
     pub fn sourced<T>(&self, value: T) -> Sourced<T> {
@@ -33,47 +37,76 @@ impl<'a> Value<'a> {
     }
 
     pub fn text(&self) -> Parsed<&'a str> {
-        match self.value.get_ref().as_str().ok_or_else(|| self.wrong_type("a string in quotes"))? {
-            text if text.contains('\u{fffd}') => Err(self.error("this is not UTF-8; save the file as UTF-8")),
+        match self
+            .value
+            .get_ref()
+            .as_str()
+            .ok_or_else(|| self.wrong_type("a string in quotes"))?
+        {
+            text if text.contains('\u{fffd}') => {
+                Err(self.error("this is not UTF-8; save the file as UTF-8"))
+            }
             text if text.contains('\0') => Err(self.error("this holds a NUL character")),
             text => Ok(text),
         }
     }
 
     /// A string or a number, through `parse`, whose error is shown on this line.
-    pub fn parsed<T>(&self, parse: impl FnOnce(&str) -> Result<T, ValueError>) -> Parsed<Sourced<T>> {
+    pub fn parsed<T>(
+        &self,
+        parse: impl FnOnce(&str) -> Result<T, ValueError>,
+    ) -> Parsed<Sourced<T>> {
         let parsed = match self.value.get_ref() {
             DeValue::Integer(number) if number.radix() == 10 => parse(number.as_str()),
             DeValue::Float(number) => parse(number.as_str()),
             _ => parse(self.text()?),
         };
-        parsed.map(|value| self.sourced(value)).map_err(|message| self.error(message))
+        parsed
+            .map(|value| self.sourced(value))
+            .map_err(|message| self.error(message))
     }
 
     pub fn number<T: FromStr + Default + PartialEq>(&self) -> Parsed<Sourced<T>> {
-        let positive = |text: &str| text.trim().parse().ok().filter(|number| *number != T::default());
+        let positive = |text: &str| {
+            text.trim()
+                .parse()
+                .ok()
+                .filter(|number| *number != T::default())
+        };
         self.parsed(|text| {
-            positive(text).ok_or(format!("{text} is not a number that `{}` can take", self.key).into())
+            positive(text)
+                .ok_or(format!("{text} is not a number that `{}` can take", self.key).into())
         })
     }
 
     pub fn boolean(&self) -> Parsed<Sourced<bool>> {
-        let value = self.value.get_ref().as_bool().ok_or_else(|| self.wrong_type("true or false"))?;
+        let value = self
+            .value
+            .get_ref()
+            .as_bool()
+            .ok_or_else(|| self.wrong_type("true or false"))?;
         Ok(self.sourced(value))
     }
 
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Parsed<Sourced<T>> {
         let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
         self.parsed(|text| {
-            let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-            chosen.map(|(_, value)| *value).ok_or(format!("`{}` is one of {names:?}", self.key).into())
+            let chosen = choices
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+            chosen
+                .map(|(_, value)| *value)
+                .ok_or(format!("`{}` is one of {names:?}", self.key).into())
         })
     }
 
     /// Each item of a list. A lone item is evidently a list of one.
     pub fn each<T>(&self, read: impl Fn(Value<'a>) -> Parsed<T>) -> Parsed<Vec<T>> {
         match self.value.get_ref().as_array() {
-            Some(items) => items.iter().map(|value| read(Value { value, ..*self })).collect(),
+            Some(items) => items
+                .iter()
+                .map(|value| read(Value { value, ..*self }))
+                .collect(),
             None => Ok(vec![read(*self)?]),
         }
     }
@@ -83,12 +116,17 @@ impl<'a> Value<'a> {
         match self.value.get_ref() {
             DeValue::Boolean(flag) => Ok((*flag).into()),
             DeValue::Integer(_) | DeValue::Float(_) => Ok(self
-                .parsed(|text| text.parse().map_err(|_| format!("{text} is not a JSON number").into()))?
+                .parsed(|text| {
+                    text.parse()
+                        .map_err(|_| format!("{text} is not a JSON number").into())
+                })?
                 .value),
             DeValue::Array(_) => Ok(self.each(Value::to_json)?.into()),
-            DeValue::Table(_) => {
-                self.table()?.entries().map(|field| Ok((field.key, field.to_json()?))).collect()
-            }
+            DeValue::Table(_) => self
+                .table()?
+                .entries()
+                .map(|field| Ok((field.key, field.to_json()?)))
+                .collect(),
             _ => Ok(self.text()?.into()),
         }
     }
@@ -98,8 +136,16 @@ impl<'a> Value<'a> {
     }
 
     pub fn table(&self) -> Parsed<Table<'a>> {
-        let table = self.value.get_ref().as_table().ok_or_else(|| self.wrong_type("a table"))?;
-        Ok(Table { table, span: self.value.span(), document: self.document })
+        let table = self
+            .value
+            .get_ref()
+            .as_table()
+            .ok_or_else(|| self.wrong_type("a table"))?;
+        Ok(Table {
+            table,
+            span: self.value.span(),
+            document: self.document,
+        })
     }
 }
 
@@ -111,22 +157,36 @@ pub struct Table<'a> {
 
 impl<'a> Table<'a> {
     pub fn root(table: &'a DeTable<'a>, document: &'a Document<'a>) -> Self {
-        Self { table, span: 0..0, document }
+        Self {
+            table,
+            span: 0..0,
+            document,
+        }
     }
 
     /// Refuses any key but `known`, and names the nearest of those.
     pub fn with_keys(self, known: &[&str]) -> Parsed<Self> {
-        let unknown = self.table.keys().filter(|key| !known.contains(&key.get_ref().as_ref()));
-        let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(self) };
+        let unknown = self
+            .table
+            .keys()
+            .filter(|key| !known.contains(&key.get_ref().as_ref()));
+        let Some(key) = unknown.min_by_key(|key| key.span().start) else {
+            return Ok(self);
+        };
         let name = key.get_ref();
         let nearest = nearest(name, known.iter().copied()).unwrap_or_default();
-        Err(self
-            .document
-            .error(key.span(), format!("unknown key `{name}`; the nearest known key is `{nearest}`")))
+        Err(self.document.error(
+            key.span(),
+            format!("unknown key `{name}`; the nearest known key is `{nearest}`"),
+        ))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Value<'a>> {
-        self.table.iter().map(|(key, value)| Value { key: key.get_ref(), value, document: self.document })
+        self.table.iter().map(|(key, value)| Value {
+            key: key.get_ref(),
+            value,
+            document: self.document,
+        })
     }
 
     pub fn get(&self, key: &str) -> Option<Value<'a>> {
@@ -135,20 +195,31 @@ impl<'a> Table<'a> {
 
     pub fn required(&self, key: &str, example: &str) -> Parsed<Value<'a>> {
         let missing = || format!("`{key}` is missing; add a line like: {key} = {example}");
-        self.get(key).ok_or_else(|| self.document.error(self.span.clone(), missing()))
+        self.get(key)
+            .ok_or_else(|| self.document.error(self.span.clone(), missing()))
     }
 
-    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Value<'a>) -> Parsed<T>) -> Parsed<Option<T>> {
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Value<'a>) -> Parsed<T>,
+    ) -> Parsed<Option<T>> {
         self.get(key).as_ref().map(read).transpose()
     }
 
     pub fn list<T>(&self, key: &str, read: impl Fn(Value<'a>) -> Parsed<T>) -> Parsed<Vec<T>> {
-        Ok(self.optional(key, |value| value.each(read))?.unwrap_or_default())
+        Ok(self
+            .optional(key, |value| value.each(read))?
+            .unwrap_or_default())
     }
 
     /// The entries of the table `key`, whose keys the user chooses.
     pub fn named(&self, key: &str) -> Parsed<Vec<Value<'a>>> {
-        Ok(self.optional(key, Value::table)?.iter().flat_map(Table::entries).collect())
+        Ok(self
+            .optional(key, Value::table)?
+            .iter()
+            .flat_map(Table::entries)
+            .collect())
     }
 }
 

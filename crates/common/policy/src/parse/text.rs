@@ -14,17 +14,23 @@ pub fn decode(bytes: &[u8]) -> Result<String, ValueError> {
         _ => String::from_utf8_lossy(bytes),
     };
     // DOS editors end a file with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}');
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
 
     // Text pasted from a web page is indented with no-break spaces.
     let is_indent = |character: char| character.is_whitespace() && character != '\n';
-    Ok(text.split_inclusive('\n').map(|line| line.trim_start_matches(is_indent)).collect())
+    Ok(text
+        .split_inclusive('\n')
+        .map(|line| line.trim_start_matches(is_indent))
+        .collect())
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'static, str>, ValueError> {
     let (pairs, odd) = bytes.as_chunks();
     let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
     let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
-    text.map(Cow::Owned).ok_or_else(|| "it looks like UTF-16 but is damaged; save it as UTF-8".into())
+    text.map(Cow::Owned)
+        .ok_or_else(|| "it looks like UTF-16 but is damaged; save it as UTF-8".into())
 }

@@ -47,7 +47,11 @@ pub enum EntryKind {
 
 impl From<std::fs::FileType> for EntryKind {
     fn from(kind: std::fs::FileType) -> Self {
-        if kind.is_dir() { Self::Directory } else { Self::Other }
+        if kind.is_dir() {
+            Self::Directory
+        } else {
+            Self::Other
+        }
     }
 }
 
@@ -74,7 +78,11 @@ enum GitPart {
 impl DirKind {
     /// The kind of `directory`. `parent` is `None` for the top of a granted tree, whose own name
     /// excuses nothing in it. `entry` says what the directory has under a name.
-    pub fn of(parent: Option<Self>, directory: &Path, entry: impl Fn(&str) -> Option<EntryKind>) -> Self {
+    pub fn of(
+        parent: Option<Self>,
+        directory: &Path,
+        entry: impl Fn(&str) -> Option<EntryKind>,
+    ) -> Self {
         let name = name_of(directory);
         let git = match parent.unwrap_or_default().git {
             GitPart::Top if is_one_of(name, &["modules", "worktrees"]) => GitPart::Slots,
@@ -86,11 +94,17 @@ impl DirKind {
             GitPart::Slots => ["HEAD", "config", "commondir", "gitdir"]
                 .iter()
                 .any(|name| entry(name) == Some(EntryKind::Other)),
-            _ => name == b".git" || ["HEAD", "objects", "refs"].iter().all(|name| entry(name).is_some()),
+            _ => {
+                name == b".git"
+                    || ["HEAD", "objects", "refs"]
+                        .iter()
+                        .all(|name| entry(name).is_some())
+            }
         };
         Self {
             git: if is_git { GitPart::Top } else { git },
-            is_dependency: parent.is_some_and(|parent| parent.is_dependency || holds_packages(directory)),
+            is_dependency: parent
+                .is_some_and(|parent| parent.is_dependency || holds_packages(directory)),
             is_fixture: parent
                 .is_some_and(|parent| parent.is_fixture || is_one_of(name, FIXTURE_DIRECTORIES)),
         }
@@ -109,8 +123,8 @@ impl DirKind {
     /// What `path` is, given that it is an entry of such a directory.
     pub fn classify(self, path: &Path, kind: EntryKind, home: &Path) -> PathClass {
         let name = name_of(path);
-        let steers_git =
-            (self.is_git() && is_one_of(name, GIT_CONTROLS)) || (name == b".git" && kind == EntryKind::Other);
+        let steers_git = (self.is_git() && is_one_of(name, GIT_CONTROLS))
+            || (name == b".git" && kind == EntryKind::Other);
         if let Some(concealment) = self.concealment(path, kind, home) {
             PathClass::Secret(concealment)
         } else if steers_git {
@@ -128,16 +142,20 @@ impl DirKind {
         let (name, is_file) = (name_of(path), kind == EntryKind::Other);
         // A directory called `.env` is a Python environment.
         if name == b".env" || name.starts_with(b".env.") {
-            return (is_file && !ends_with_one_of(name, TEMPLATE_ENDINGS)).then_some(Concealment::ByName);
+            return (is_file && !ends_with_one_of(name, TEMPLATE_ENDINGS))
+                .then_some(Concealment::ByName);
         }
         if is_one_of(name, SECRET_NAMES) {
             return Some(Concealment::ByName);
         }
-        let is_real_key =
-            is_file && ends_with_one_of(name, KEY_ENDINGS) && !self.is_fixture && !self.is_dependency;
+        let is_real_key = is_file
+            && ends_with_one_of(name, KEY_ENDINGS)
+            && !self.is_fixture
+            && !self.is_dependency;
         let is_at_home = is_one_of(name, SECRETS_AT_HOME) && path.parent() == Some(home);
         // A directory called `credentials` is source code.
-        let is_at_secret_place = is_at_one_of(path, SECRET_PLACES) && (is_file || name != b"credentials");
+        let is_at_secret_place =
+            is_at_one_of(path, SECRET_PLACES) && (is_file || name != b"credentials");
         (is_real_key || is_at_home || is_at_secret_place).then_some(Concealment::ByPlace)
     }
 }
@@ -156,14 +174,23 @@ impl Tree<'_> {
     /// What `path` is, and the path at or above it that makes it so. A secret in a protected
     /// directory is a secret.
     pub fn classify<'p>(&self, path: &'p Path, kind: EntryKind) -> (PathClass, &'p Path) {
-        let mut steps: Vec<&Path> = path.ancestors().take_while(|each| *each != self.root).collect();
+        let mut steps: Vec<&Path> = path
+            .ancestors()
+            .take_while(|each| *each != self.root)
+            .collect();
         let kind_of = |parent, directory: &Path| {
-            DirKind::of(parent, directory, |name| (self.entry)(&directory.join(name)))
+            DirKind::of(parent, directory, |name| {
+                (self.entry)(&directory.join(name))
+            })
         };
         let (mut parent, mut answer) = (kind_of(None, self.root), (PathClass::Ordinary, path));
         while let Some(step) = steps.pop() {
             let is_last = steps.is_empty();
-            match parent.classify(step, if is_last { kind } else { EntryKind::Directory }, self.home) {
+            match parent.classify(
+                step,
+                if is_last { kind } else { EntryKind::Directory },
+                self.home,
+            ) {
                 secret @ PathClass::Secret(_) => return (secret, step),
                 class if answer.0 != PathClass::Protected => answer = (class, step),
                 _ => {}
@@ -196,13 +223,20 @@ fn is_one_of(name: &[u8], names: &[&str]) -> bool {
 }
 
 fn ends_with_one_of(name: &[u8], endings: &[&str]) -> bool {
-    endings.iter().any(|ending| name.ends_with(ending.as_bytes()))
+    endings
+        .iter()
+        .any(|ending| name.ends_with(ending.as_bytes()))
 }
 
 fn is_at_one_of(path: &Path, places: &[(&str, &str)]) -> bool {
     let name = name_of(path);
-    let is_in = |directory: &str| path.parent().is_some_and(|parent| name_of(parent) == directory.as_bytes());
-    places.iter().any(|(directory, known)| known.as_bytes() == name && is_in(directory))
+    let is_in = |directory: &str| {
+        path.parent()
+            .is_some_and(|parent| name_of(parent) == directory.as_bytes())
+    };
+    places
+        .iter()
+        .any(|(directory, known)| known.as_bytes() == name && is_in(directory))
 }
 
 #[cfg(test)]
@@ -213,7 +247,11 @@ mod tests {
     fn each_path_has_its_class() {
         use Concealment::{ByName, ByPlace};
         use PathClass::{Dependency, Ordinary, Protected, Secret};
-        let tree = Tree { root: Path::new("/tests/p"), home: Path::new("/home"), entry: &|_| None };
+        let tree = Tree {
+            root: Path::new("/tests/p"),
+            home: Path::new("/home"),
+            entry: &|_| None,
+        };
         for (path, class) in [
             ("src/main.rs", Ordinary),
             (".env.example", Ordinary),
@@ -230,7 +268,11 @@ mod tests {
             (".cargo/registry/a/a.key", Dependency),
             ("lib/python3.13/site-packages/a/a.key", Dependency),
         ] {
-            assert_eq!(tree.classify(&tree.root.join(path), EntryKind::Other).0, class, "{path}");
+            assert_eq!(
+                tree.classify(&tree.root.join(path), EntryKind::Other).0,
+                class,
+                "{path}"
+            );
         }
     }
 }

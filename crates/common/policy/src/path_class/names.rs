@@ -57,7 +57,8 @@ pub const SECRETS_AT_HOME: &[&str] = &[".bash_history", ".npmrc", ".yarnrc.yml",
 
 pub const KEY_ENDINGS: &[&str] = &[".key", ".p12", ".pfx", ".ppk", "key.pem"];
 pub const TEMPLATE_ENDINGS: &[&str] = &[".dist", ".example", ".sample", ".template"];
-pub const FIXTURE_DIRECTORIES: &[&str] = &["__tests__", "fixtures", "spec", "test", "testdata", "tests"];
+pub const FIXTURE_DIRECTORIES: &[&str] =
+    &["__tests__", "fixtures", "spec", "test", "testdata", "tests"];
 
 pub const HOST_RUN_NAMES: &[&str] = &[
     ".agents",

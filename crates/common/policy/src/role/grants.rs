@@ -52,7 +52,9 @@ impl Grants {
         self.clipboard = other.clipboard.or(self.clipboard.take());
         self.home = match (self.home.take(), other.home) {
             // Every preset extends the default, which must not undo another's kept HOME.
-            (Some(own), Some(added)) if added.source.is_preset() && added.value < own.value => Some(own),
+            (Some(own), Some(added)) if added.source.is_preset() && added.value < own.value => {
+                Some(own)
+            }
             (own, added) => added.or(own),
         };
         self.may_ask.extend(other.may_ask);
@@ -86,13 +88,19 @@ impl Variable {
         use std::os::unix::ffi::{OsStrExt, OsStringExt};
         let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
         let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+        if name.is_empty()
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
         {
             return Err(format!("{name:?} is not the name of an environment variable").into());
         }
         if text.as_bytes().contains(&0) {
             return Err(format!("the value of {name} holds a NUL byte").into());
         }
-        Ok(Self { name, value: parts.next().map(|value| OsString::from_vec(value.to_vec())) })
+        Ok(Self {
+            name,
+            value: parts.next().map(|value| OsString::from_vec(value.to_vec())),
+        })
     }
 }

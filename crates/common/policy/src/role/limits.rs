@@ -51,7 +51,10 @@ impl Limit {
             Self::Output(_) => ("", "output"),
             Self::Scratch(_) => ("", "scratch"),
         };
-        format!("{}set roles.{role}.limits.{key}", if role == crate::MAIN { flag } else { "" })
+        format!(
+            "{}set roles.{role}.limits.{key}",
+            if role == crate::MAIN { flag } else { "" }
+        )
     }
 }
 

@@ -57,13 +57,22 @@ impl Role {
 
     /// Whether anything can reach the role, or be reached by it, over the network.
     pub fn has_network(&self) -> bool {
-        !(self.grants.net.is_empty() && self.grants.ask.is_empty() && self.grants.publish.is_empty())
+        !(self.grants.net.is_empty()
+            && self.grants.ask.is_empty()
+            && self.grants.publish.is_empty())
     }
 
     /// What the role's tool does. A command acts only by requests, and those are judged one by one.
     pub fn effect(&self) -> Effect {
-        let presumed = if self.kind.command.is_some() { Effect::Reads } else { Effect::Spends };
-        self.flow.effect.as_ref().map_or(presumed, |effect| effect.value)
+        let presumed = if self.kind.command.is_some() {
+            Effect::Reads
+        } else {
+            Effect::Spends
+        };
+        self.flow
+            .effect
+            .as_ref()
+            .map_or(presumed, |effect| effect.value)
     }
 
     /// The program that the role is for, and its first arguments.
@@ -73,7 +82,10 @@ impl Role {
 
     /// Whether one worker serves all of the role's calls. A server is slow to start, and has state.
     pub fn lasts_for_run(&self) -> bool {
-        self.kind.lasts.as_ref().map_or(self.kind.server.is_some(), |lasts| lasts.value)
+        self.kind
+            .lasts
+            .as_ref()
+            .map_or(self.kind.server.is_some(), |lasts| lasts.value)
     }
 
     /// Whether every call to the role is held.
@@ -88,18 +100,30 @@ impl Role {
 
     /// `denial`, with a remedy that suits the way that this role got its grants.
     pub fn own(&self, denial: Denial) -> Denial {
-        Denial { by_flag: denial.by_flag || self.takes_flags, by_main: self.shares_main, ..denial }
+        Denial {
+            by_flag: denial.by_flag || self.takes_flags,
+            by_main: self.shares_main,
+            ..denial
+        }
     }
 
     /// The line that lets this role call `tool`.
     pub fn may_call(&self, tool: &str) -> Option<&Source> {
-        self.tools().iter().find(|listed| listed.value == tool).map(|listed| &listed.source)
+        self.tools()
+            .iter()
+            .find(|listed| listed.value == tool)
+            .map(|listed| &listed.source)
     }
 
     /// The line that lets a caller give this command role `arguments`.
     pub fn accepts(&self, arguments: &[OsString]) -> Option<&Source> {
         let command = self.kind.command.as_ref()?;
-        let Some(patterns) = &self.kind.args else { return Some(&command.source) };
-        patterns.iter().find(|pattern| pattern.matches(arguments)).map(|pattern| &pattern.source)
+        let Some(patterns) = &self.kind.args else {
+            return Some(&command.source);
+        };
+        patterns
+            .iter()
+            .find(|pattern| pattern.matches(arguments))
+            .map(|pattern| &pattern.source)
     }
 }

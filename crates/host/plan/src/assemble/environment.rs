@@ -76,16 +76,37 @@ pub fn build(
 ) -> Vec<(OsString, OsString)> {
     let users = |name: &str| host_env.variables.get(std::ffi::OsStr::new(name)).cloned();
     let mut variables = BTreeMap::<&str, OsString>::new();
-    variables.extend(HARMLESS.iter().filter_map(|name| Some((*name, users(name)?))));
+    variables.extend(
+        HARMLESS
+            .iter()
+            .filter_map(|name| Some((*name, users(name)?))),
+    );
     variables.extend(own);
-    variables
-        .extend(TRUST_VARIABLES.iter().filter(|_| has_trust_files).map(|name| (*name, TRUST_PEM.into())));
+    variables.extend(
+        TRUST_VARIABLES
+            .iter()
+            .filter(|_| has_trust_files)
+            .map(|name| (*name, TRUST_PEM.into())),
+    );
     for variable in &role.grants.env {
-        let value = variable.value.value.clone().or_else(|| users(&variable.name));
+        let value = variable
+            .value
+            .value
+            .clone()
+            .or_else(|| users(&variable.name));
         variables.extend(value.map(|value| (variable.name.as_str(), value)));
     }
-    for placeholder in policy.secrets_of(role).filter_map(|(_, secret)| secret.placeholder.as_ref()) {
-        variables.insert(&placeholder.name, placeholder.value.clone().unwrap_or(PLACEHOLDER.into()));
+    for placeholder in policy
+        .secrets_of(role)
+        .filter_map(|(_, secret)| secret.placeholder.as_ref())
+    {
+        variables.insert(
+            &placeholder.name,
+            placeholder.value.clone().unwrap_or(PLACEHOLDER.into()),
+        );
     }
-    variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    variables
+        .into_iter()
+        .map(|(name, value)| (name.into(), value))
+        .collect()
 }

@@ -22,7 +22,11 @@ pub struct Layout {
 
 impl Layout {
     pub fn extend(&mut self, entries: impl IntoIterator<Item = Entry>) {
-        self.entries.extend(entries.into_iter().map(|entry| (entry.path.to_path_buf(), entry.content)));
+        self.entries.extend(
+            entries
+                .into_iter()
+                .map(|entry| (entry.path.to_path_buf(), entry.content)),
+        );
     }
 
     /// Adds something that is only needed if nothing else is there.
@@ -33,14 +37,19 @@ impl Layout {
     pub fn grant(&mut self, Granted { grant, links, .. }: &Granted, kind: GrantKind) {
         let content = match kind {
             GrantKind::Device => Content::Device,
-            _ => Content::Host { source: grant.path.clone(), access: grant.access },
+            _ => Content::Host {
+                source: grant.path.clone(),
+                access: grant.access,
+            },
         };
         if kind == GrantKind::Directory {
             self.directories.push(grant.path.clone());
         }
         self.extend([entry(&*grant.path, content)]);
         self.rights.push((grant.path.clone(), grant.access));
-        links.iter().for_each(|(link, target)| self.fill(link, Content::Link(target.into())));
+        links
+            .iter()
+            .for_each(|(link, target)| self.fill(link, Content::Link(target.into())));
     }
 
     pub fn add_scratch(&mut self, path: impl Into<PathBuf>) {
@@ -62,12 +71,19 @@ impl Layout {
             if above.is_empty() && self.scratch.iter().any(|scratch| path.starts_with(scratch)) {
                 worker_env.carried.push(entry(path, content.clone()));
             }
-            if !matches!(content, Content::Directory | Content::Link(_) | Content::File { .. }) {
+            if !matches!(
+                content,
+                Content::Directory | Content::Link(_) | Content::File { .. }
+            ) {
                 above.push((path, content));
             }
             view.entries.push(entry(path, content.clone()));
         }
-        view.entries.extend(self.scratch.iter().map(|path| entry(path, Content::Directory)));
+        view.entries.extend(
+            self.scratch
+                .iter()
+                .map(|path| entry(path, Content::Directory)),
+        );
         view.is_guarded = true;
         view.pins = pins.into_iter().map(OsPath::from).collect();
         worker_env.scratch = self.scratch.into_iter().map(OsPath::from).collect();
@@ -93,7 +109,9 @@ fn is_needed(path: &Path, content: &Content, parent: Option<(&Path, &Content)>) 
     let inherited = parent.and_then(|(path, content)| shows_host(path, content));
     match (content, parent) {
         (_, Some((_, Content::Masked))) => false,
-        (Content::Masked | Content::StandIn { .. } | Content::Redirect(_), _) => inherited.is_some(),
+        (Content::Masked | Content::StandIn { .. } | Content::Redirect(_), _) => {
+            inherited.is_some()
+        }
         (Content::Directory | Content::Link(_), _) => inherited.is_none(),
         _ => inherited.is_none() || inherited != shows_host(path, content),
     }

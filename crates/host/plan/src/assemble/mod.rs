@@ -43,32 +43,58 @@ impl Builder<'_> {
         };
         let (view, mut worker_env) = match runs {
             Runs::Function(identity) if self.layers.namespaces => {
-                let (view, worker_env) = self.layout(&facts).finish(facts.masks.pins.iter().cloned());
-                (view, WorkerEnv { identity, ..worker_env })
+                let (view, worker_env) =
+                    self.layout(&facts).finish(facts.masks.pins.iter().cloned());
+                (
+                    view,
+                    WorkerEnv {
+                        identity,
+                        ..worker_env
+                    },
+                )
             }
-            Runs::Function(_) => {
-                (View::default(), WorkerEnv { rights: facts.degraded_rights.clone(), ..WorkerEnv::default() })
-            }
+            Runs::Function(_) => (
+                View::default(),
+                WorkerEnv {
+                    rights: facts.degraded_rights.clone(),
+                    ..WorkerEnv::default()
+                },
+            ),
             Runs::Programs(programs, home) => self.for_programs(&facts, programs, home),
-            Runs::DegradedPrograms(programs, own) => {
-                (View::default(), self.for_degraded_programs(&facts, &programs, &own))
-            }
+            Runs::DegradedPrograms(programs, own) => (
+                View::default(),
+                self.for_degraded_programs(&facts, &programs, &own),
+            ),
         };
         worker_env.directory = self.host_env.directory.clone().into();
         let mut rules = facts.rules;
         rules.protected = facts.masks.read_only;
-        Plan { view, worker_env, profile, rules, labelled_trees: facts.labelled_trees }
+        Plan {
+            view,
+            worker_env,
+            profile,
+            rules,
+            labelled_trees: facts.labelled_trees,
+        }
     }
 
     /// The role's grants, with the masks and read-only mounts on top.
     fn layout(&self, RoleFacts { granted, masks, .. }: &RoleFacts) -> Layout {
         let mut layout = Layout::default();
-        granted.iter().for_each(|(granted, kind)| layout.grant(granted, *kind));
-        let read_only = masks
-            .read_only
+        granted
             .iter()
-            .map(|path| entry(&***path, Content::Host { source: path.value.clone(), access: Access::Read }));
-        layout.extend(read_only.chain(masks.masked.iter().map(|path| entry(path, Content::Masked))));
+            .for_each(|(granted, kind)| layout.grant(granted, *kind));
+        let read_only = masks.read_only.iter().map(|path| {
+            entry(
+                &***path,
+                Content::Host {
+                    source: path.value.clone(),
+                    access: Access::Read,
+                },
+            )
+        });
+        layout
+            .extend(read_only.chain(masks.masked.iter().map(|path| entry(path, Content::Masked))));
         layout.fill(&self.host_env.directory, Content::Directory);
         layout
     }
@@ -81,24 +107,54 @@ impl Builder<'_> {
     ) -> (View, WorkerEnv) {
         let mut layout = self.layout(facts);
         let access_to = |path: &Path| facts.rules.grant_over(path).map(|grant| grant.access);
-        for path in [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &home.inside] {
+        for path in [
+            Path::new("/tmp"),
+            Path::new("/var/tmp"),
+            Path::new("/dev/shm"),
+            &home.inside,
+        ] {
             let is_kept = home.kept.iter().any(|entry| *entry.path == *path);
-            if access_to(path).is_none() && !is_kept && !layout.scratch.iter().any(|scratch| scratch == path)
+            if access_to(path).is_none()
+                && !is_kept
+                && !layout.scratch.iter().any(|scratch| scratch == path)
             {
                 layout.add_scratch(path);
             }
         }
-        layout.rights.extend(home.kept.iter().map(|entry| (entry.path.clone(), Access::Write)));
+        layout.rights.extend(
+            home.kept
+                .iter()
+                .map(|entry| (entry.path.clone(), Access::Write)),
+        );
         layout.extend(home.kept.into_iter().chain(home.shown));
         layout.extend(programs.for_git.drain(..));
-        layout.extend(programs.stubs.iter().flat_map(|(commands, executable)| stubs(commands, executable)));
+        layout.extend(
+            programs
+                .stubs
+                .iter()
+                .flat_map(|(commands, executable)| stubs(commands, executable)),
+        );
         for Entry { path, content } in programs.defaults.drain(..) {
             layout.fill(&path, content);
         }
-        layout.extend(programs.from_kernel.drain(..).chain([entry(PRIVATE, Content::Directory)]));
+        layout.extend(
+            programs
+                .from_kernel
+                .drain(..)
+                .chain([entry(PRIVATE, Content::Directory)]),
+        );
 
-        let proc_access = if self.layers.own_proc { Access::Write } else { Access::Read };
-        layout.rights.extend(programs.devices.iter().map(|path| (path.into(), Access::Write)));
+        let proc_access = if self.layers.own_proc {
+            Access::Write
+        } else {
+            Access::Read
+        };
+        layout.rights.extend(
+            programs
+                .devices
+                .iter()
+                .map(|path| (path.into(), Access::Write)),
+        );
         layout.rights.extend([
             ("/dev/pts".into(), Access::Write),
             ("/proc".into(), proc_access),
@@ -107,13 +163,41 @@ impl Builder<'_> {
         ]);
         let (view, worker_env) = layout.finish(facts.masks.pins.iter().cloned());
 
-        let temporary = if access_to(Path::new("/tmp")) == Some(Access::Read) { "/dev/shm" } else { "/tmp" };
-        let environment = self.environment(&programs, &home.inside, Path::new(temporary), Path::new(OWN));
-        let ProgramFacts { identity, listening: network, stubs, .. } = programs;
-        (view, WorkerEnv { environment, identity, takes_calls: stubs.is_some(), network, ..worker_env })
+        let temporary = if access_to(Path::new("/tmp")) == Some(Access::Read) {
+            "/dev/shm"
+        } else {
+            "/tmp"
+        };
+        let environment = self.environment(
+            &programs,
+            &home.inside,
+            Path::new(temporary),
+            Path::new(OWN),
+        );
+        let ProgramFacts {
+            identity,
+            listening: network,
+            stubs,
+            ..
+        } = programs;
+        (
+            view,
+            WorkerEnv {
+                environment,
+                identity,
+                takes_calls: stubs.is_some(),
+                network,
+                ..worker_env
+            },
+        )
     }
 
-    fn for_degraded_programs(&self, facts: &RoleFacts, programs: &ProgramFacts, own: &Path) -> WorkerEnv {
+    fn for_degraded_programs(
+        &self,
+        facts: &RoleFacts,
+        programs: &ProgramFacts,
+        own: &Path,
+    ) -> WorkerEnv {
         let (home, temporary) = (own.join("home"), own.join("tmp"));
         let mut rights = facts.degraded_rights.clone();
         let writable = programs.devices.iter().chain([&home, &temporary]);
@@ -141,19 +225,47 @@ impl Builder<'_> {
             ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()),
             ("GIT_CONFIG_SYSTEM", own.join("gitconfig").into()),
         ];
-        variables.extend(programs.variables.iter().map(|(name, path)| (*name, path.into())));
-        let has_trust_files = programs.listening.as_ref().is_some_and(|listening| listening.is_inspected);
-        environment::build(self.policy, self.role, self.host_env, variables, has_trust_files)
+        variables.extend(
+            programs
+                .variables
+                .iter()
+                .map(|(name, path)| (*name, path.into())),
+        );
+        let has_trust_files = programs
+            .listening
+            .as_ref()
+            .is_some_and(|listening| listening.is_inspected);
+        environment::build(
+            self.policy,
+            self.role,
+            self.host_env,
+            variables,
+            has_trust_files,
+        )
     }
 }
 
 /// A script on PATH for each command role, and the executable that those run.
 fn stubs(commands: &[String], executable: &Path) -> Vec<Entry> {
-    let (own, script) =
-        (Path::new(OWN), format!("#!{OWN}/self {}\n", ProcessKind::Stub.argument()).into_bytes());
+    let (own, script) = (
+        Path::new(OWN),
+        format!("#!{OWN}/self {}\n", ProcessKind::Stub.argument()).into_bytes(),
+    );
     let stub = |name| {
-        entry(own.join("bin").join(name), Content::File { bytes: script.clone().into(), executable: true })
+        entry(
+            own.join("bin").join(name),
+            Content::File {
+                bytes: script.clone().into(),
+                executable: true,
+            },
+        )
     };
-    let itself = entry(own.join("self"), Content::Host { source: executable.into(), access: Access::Read });
+    let itself = entry(
+        own.join("self"),
+        Content::Host {
+            source: executable.into(),
+            access: Access::Read,
+        },
+    );
     commands.iter().map(stub).chain([itself]).collect()
 }

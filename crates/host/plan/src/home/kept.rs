@@ -14,7 +14,14 @@ use cofferdam_state::HostEnv;
 
 use crate::entry;
 
-const CACHES: &[&str] = &[".cache", ".cargo/git", ".cargo/registry", ".npm", ".m2/repository", "go/pkg"];
+const CACHES: &[&str] = &[
+    ".cache",
+    ".cargo/git",
+    ".cargo/registry",
+    ".npm",
+    ".m2/repository",
+    "go/pkg",
+];
 
 /// Where a whole kept HOME is, in a role's store.
 pub const KEPT: &str = "home";
@@ -34,8 +41,9 @@ pub struct KeptMounts {
 /// Whether an overlay can keep its changes in `directory`.
 pub fn can_hold_layers(directory: &Path) -> bool {
     use nix::sys::statfs::{NFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
-    !statfs(directory)
-        .is_ok_and(|status| [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC].contains(&status.filesystem_type()))
+    !statfs(directory).is_ok_and(|status| {
+        [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC].contains(&status.filesystem_type())
+    })
 }
 
 /// `home` is the HOME inside. Nothing is mounted within `granted`, where the host's own files show.
@@ -47,35 +55,51 @@ pub fn keep(
     host_env: &HostEnv,
 ) -> Result<KeptMounts, SetupError> {
     let mut kept = KeptMounts::default();
-    let mut places: Vec<(PathBuf, String)> =
-        match role.grants.home.as_ref().map_or(Home::Fresh, |home| home.value) {
-            Home::Fresh => Vec::new(),
-            Home::Caches => CACHES
-                .iter()
-                .map(|cache| (home.join(cache), format!("cache-{}", cache.replace('/', "-"))))
-                .collect(),
-            Home::Kept => vec![(home.into(), KEPT.into())],
-        };
+    let mut places: Vec<(PathBuf, String)> = match role
+        .grants
+        .home
+        .as_ref()
+        .map_or(Home::Fresh, |home| home.value)
+    {
+        Home::Fresh => Vec::new(),
+        Home::Caches => CACHES
+            .iter()
+            .map(|cache| {
+                (
+                    home.join(cache),
+                    format!("cache-{}", cache.replace('/', "-")),
+                )
+            })
+            .collect(),
+        Home::Kept => vec![(home.into(), KEPT.into())],
+    };
     for borrowed in &role.grants.borrow {
         let named = host_env.anchor(borrowed);
-        let Some(lower) =
-            resolve(&named).ok().filter(|lower| lower.path.is_dir() && !is_within(&named, granted))
+        let Some(lower) = resolve(&named)
+            .ok()
+            .filter(|lower| lower.path.is_dir() && !is_within(&named, granted))
         else {
             continue;
         };
-        let path = named.strip_prefix(&host_env.home).map_or(named.clone(), |rest| home.join(rest));
+        let path = named
+            .strip_prefix(&host_env.home)
+            .map_or(named.clone(), |rest| home.join(rest));
         if kept.entries.iter().any(|entry| *entry.path == *path) {
             continue;
         }
         places.retain(|(place, _)| *place != path);
         if !can_hold_layers(&host_env.state) {
-            kept.warnings.push(Warning::BorrowedNotKept(borrowed.value.clone()));
-            kept.entries.push(entry(path, Content::BorrowedForRun(lower.path.into())));
+            kept.warnings
+                .push(Warning::BorrowedNotKept(borrowed.value.clone()));
+            kept.entries
+                .push(entry(path, Content::BorrowedForRun(lower.path.into())));
             continue;
         }
         let layers = store.join(format!("borrowed-{}", short_name(&named)));
-        let (layer, lock) =
-            claim_layer(&layers).step(format_args!("borrow {} ({})", borrowed.value, borrowed.source))?;
+        let (layer, lock) = claim_layer(&layers).step(format_args!(
+            "borrow {} ({})",
+            borrowed.value, borrowed.source
+        ))?;
         let content = Content::Borrowed(Overlay {
             lower: lower.path.into(),
             upper: layer.join("upper").into(),
@@ -84,12 +108,21 @@ pub fn keep(
         kept.entries.push(entry(path, content));
         kept.locks.push(lock);
     }
-    for (path, name) in places.into_iter().filter(|(path, _)| !is_within(path, granted)) {
+    for (path, name) in places
+        .into_iter()
+        .filter(|(path, _)| !is_within(path, granted))
+    {
         let source = store.join(name);
         if !source.is_dir() {
             fs::create_dir_all(&source).step(format_args!("create {}", source.display()))?;
         }
-        kept.entries.push(entry(path, Content::Host { source: source.into(), access: Access::Write }));
+        kept.entries.push(entry(
+            path,
+            Content::Host {
+                source: source.into(),
+                access: Access::Write,
+            },
+        ));
     }
     Ok(kept)
 }
@@ -105,5 +138,7 @@ fn claim_layer(layers: &Path) -> io::Result<(PathBuf, File)> {
             return Ok((layer, lock));
         }
     }
-    Err(io::Error::other(format!("{MAX_BORROWERS} runs are borrowing it already")))
+    Err(io::Error::other(format!(
+        "{MAX_BORROWERS} runs are borrowing it already"
+    )))
 }

@@ -56,13 +56,21 @@ pub fn prepare(
     let (mut shown, mut settings) = (Vec::new(), SettingsWriter { scanner, remarks });
     if access_to(&inside).is_none() {
         let is_all_kept = kept.entries.iter().any(|entry| *entry.path == *inside);
-        let private =
-            PrivateHome { inside: &inside, kept: is_all_kept.then(|| store.join(kept::KEPT)), rules };
+        let private = PrivateHome {
+            inside: &inside,
+            kept: is_all_kept.then(|| store.join(kept::KEPT)),
+            rules,
+        };
         private.show_dotfiles(&facts.dotfiles, &mut shown)?;
         settings.add(role, &private, &mut shown)?;
     }
     settings.warn_of_granted(role, rules);
-    Ok(ReadyHome { inside, kept: kept.entries, shown, locks: kept.locks })
+    Ok(ReadyHome {
+        inside,
+        kept: kept.entries,
+        shown,
+        locks: kept.locks,
+    })
 }
 
 /// With no namespaces, a directory in `temp_dir` stands in for the role's private ones. It holds
@@ -75,12 +83,16 @@ pub fn prepare_degraded(
 ) -> Result<PathBuf, SetupError> {
     let role = &scanner.policy.roles[name];
     if !(role.grants.dotfiles.is_empty() && role.grants.settings.is_empty()) {
-        remarks.warnings.push(Warning::DegradedHome { role: name.into() });
+        remarks
+            .warnings
+            .push(Warning::DegradedHome { role: name.into() });
     }
     let own = temp_dir.join(name);
     let create = || {
         private_directory(temp_dir)?;
-        ["home", "tmp"].into_iter().try_for_each(|name| fs::create_dir_all(own.join(name)))?;
+        ["home", "tmp"]
+            .into_iter()
+            .try_for_each(|name| fs::create_dir_all(own.join(name)))?;
         let mut files = GitFiles::new(&scanner.user_git, &own).into_files();
         files.try_for_each(|(name, bytes)| fs::write(own.join(name), bytes))
     };

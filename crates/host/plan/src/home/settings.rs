@@ -33,9 +33,13 @@ impl SettingsWriter<'_> {
         entries: &mut Vec<Entry>,
     ) -> Result<(), SetupError> {
         for (index, file) in role.grants.settings.iter().enumerate() {
-            let is_replaced =
-                role.grants.settings[index + 1..].iter().any(|later| later.path.usual == file.path.usual);
-            let Some(place) = file.path.in_home().filter(|place| !home.is_hosts(place) && !is_replaced)
+            let is_replaced = role.grants.settings[index + 1..]
+                .iter()
+                .any(|later| later.path.usual == file.path.usual);
+            let Some(place) = file
+                .path
+                .in_home()
+                .filter(|place| !home.is_hosts(place) && !is_replaced)
             else {
                 continue;
             };
@@ -48,7 +52,9 @@ impl SettingsWriter<'_> {
             let is_needed = users.is_some() || file.set != "{}";
             let wanted = self.filter(file, users)?;
             match &home.kept {
-                Some(kept) if is_writable => self.merge(file, wanted, is_needed, home, &kept.join(place))?,
+                Some(kept) if is_writable => {
+                    self.merge(file, wanted, is_needed, home, &kept.join(place))?
+                }
                 _ if is_needed => {
                     home.make_room(place, Wanted::File)?;
                     entries.push(entry(inside, Content::Generated(wanted.into())));
@@ -62,13 +68,18 @@ impl SettingsWriter<'_> {
     /// Nothing is left out of a file that a grant shows as it is.
     pub fn warn_of_granted(&mut self, role: &Role, rules: &FileRules) {
         for file in &role.grants.settings {
-            let Ok(real) = self.scanner.host_env.locate(&file.path).canonicalize() else { continue };
+            let Ok(real) = self.scanner.host_env.locate(&file.path).canonicalize() else {
+                continue;
+            };
             if let FileVerdict::Allowed(source) = rules.decide(&real, Access::Read, false) {
                 let name = file.path.to_string();
-                self.remarks.warnings.push(Warning::SettingsGranted { file: name.clone(), grant: source });
-                self.remarks
-                    .notes
-                    .retain(|note| !matches!(note, Note::SettingsFiltered { file, .. } if *file == name));
+                self.remarks.warnings.push(Warning::SettingsGranted {
+                    file: name.clone(),
+                    grant: source,
+                });
+                self.remarks.notes.retain(
+                    |note| !matches!(note, Note::SettingsFiltered { file, .. } if *file == name),
+                );
             }
         }
     }
@@ -77,22 +88,42 @@ impl SettingsWriter<'_> {
         if file.keep.as_ref().is_some_and(Vec::is_empty) {
             return None;
         }
-        match self.scanner.files.read(&self.scanner.host_env.locate(&file.path), MAX_BYTES) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => None,
-            read => read.inspect_err(|error| self.warn_unread(file, &describe(error))).ok(),
+        match self
+            .scanner
+            .files
+            .read(&self.scanner.host_env.locate(&file.path), MAX_BYTES)
+        {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                None
+            }
+            read => read
+                .inspect_err(|error| self.warn_unread(file, &describe(error)))
+                .ok(),
         }
     }
 
     fn warn_unread(&mut self, file: &SettingsFile, why: &dyn std::fmt::Display) {
-        self.remarks
-            .warnings
-            .push(Warning::SettingsNotUsed { file: file.path.to_string(), why: why.to_string() });
+        self.remarks.warnings.push(Warning::SettingsNotUsed {
+            file: file.path.to_string(),
+            why: why.to_string(),
+        });
     }
 
     /// What the role is to see. If the user's file cannot be read, that is only what the policy sets.
-    fn filter(&mut self, file: &SettingsFile, users: Option<Vec<u8>>) -> Result<Vec<u8>, SetupError> {
+    fn filter(
+        &mut self,
+        file: &SettingsFile,
+        users: Option<Vec<u8>>,
+    ) -> Result<Vec<u8>, SetupError> {
         let had_users = users.is_some();
-        let directory = self.scanner.host_env.directory.to_string_lossy().into_owned();
+        let directory = self
+            .scanner
+            .host_env
+            .directory
+            .to_string_lossy()
+            .into_owned();
         let input = Input::UserSettings {
             file: Box::new(file.clone()),
             bytes: users.unwrap_or_default().into(),
@@ -101,7 +132,10 @@ impl SettingsWriter<'_> {
         match self.ask_to_rewrite(input)? {
             Ok(Rewritten { bytes, left_out }) => {
                 if !left_out.is_empty() {
-                    self.remarks.notes.push(Note::SettingsFiltered { file: file.path.to_string(), left_out });
+                    self.remarks.notes.push(Note::SettingsFiltered {
+                        file: file.path.to_string(),
+                        left_out,
+                    });
                 }
                 Ok(bytes.into_vec())
             }
@@ -109,7 +143,10 @@ impl SettingsWriter<'_> {
                 self.warn_unread(file, &why);
                 self.filter(file, None)
             }
-            Err(why) => Err(cofferdam_protocol::setup::failure(format_args!("write {}", file.path), why)),
+            Err(why) => Err(cofferdam_protocol::setup::failure(
+                format_args!("write {}", file.path),
+                why,
+            )),
         }
     }
 
@@ -145,16 +182,19 @@ impl SettingsWriter<'_> {
             Ok(Rewritten { bytes, .. }) => {
                 replace(path, &bytes).step(format_args!("write {}", path.display()))?
             }
-            Err(why) => self
-                .remarks
-                .warnings
-                .push(Warning::SettingsNotMerged { path: path.into(), why: why.to_string() }),
+            Err(why) => self.remarks.warnings.push(Warning::SettingsNotMerged {
+                path: path.into(),
+                why: why.to_string(),
+            }),
         }
         Ok(())
     }
 
     fn ask_to_rewrite(&self, input: Input) -> Result<Result<Rewritten, ValueError>, SetupError> {
-        match helper::ask(Question::Read { layers: self.scanner.layers, input })? {
+        match helper::ask(Question::Read {
+            layers: self.scanner.layers,
+            input,
+        })? {
             Finding::Settings(rewritten) => Ok(rewritten),
             _ => Err(helper::wrong_answer()),
         }
@@ -164,8 +204,14 @@ impl SettingsWriter<'_> {
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = ShortPath::through_no_link(path)?;
     let unfinished = path.with_added_extension(cofferdam_files::unique_name());
-    let file = File::options().write(true).create_new(true).mode(0o600).open(&unfinished);
-    let written = file?.write_all(bytes).and_then(|()| fs::rename(&unfinished, &path));
+    let file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&unfinished);
+    let written = file?
+        .write_all(bytes)
+        .and_then(|()| fs::rename(&unfinished, &path));
     // The first error is the one to report.
     written.inspect_err(|_| _ = fs::remove_file(&unfinished))
 }

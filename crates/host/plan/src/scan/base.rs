@@ -32,14 +32,25 @@ const SYSTEM: &[&str] = &[
 ];
 
 /// Shut for everyone, since a group may be all that it takes to read them.
-const PASSWORDS: &[&str] =
-    &["/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private"];
+const PASSWORDS: &[&str] = &[
+    "/etc/shadow",
+    "/etc/shadow-",
+    "/etc/gshadow",
+    "/etc/gshadow-",
+    "/etc/ssl/private",
+];
 
 /// These hold hundreds of public entries and no secret, and listing them is most of the search.
 const PUBLIC: &[&str] = &["/etc/alternatives", "/etc/fonts", "/etc/X11"];
 
-pub const DEVICES: &[&str] =
-    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+pub const DEVICES: &[&str] = &[
+    "/dev/null",
+    "/dev/zero",
+    "/dev/full",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/tty",
+];
 
 const DEVICE_LINKS: &[(&str, &str)] = &[
     ("/dev/fd", "/proc/self/fd"),
@@ -65,28 +76,53 @@ impl Base {
                 ..Granted::new(tree.path, Access::Read, Source::built_in(what))
             }
         };
-        let system = SYSTEM.iter().filter_map(|path| resolve(Path::new(path)).ok());
+        let system = SYSTEM
+            .iter()
+            .filter_map(|path| resolve(Path::new(path)).ok());
         let system = system.map(granted("the system's directories"));
         let names: Vec<PathBuf> = SYSTEM.iter().map(PathBuf::from).collect();
-        let Toolchains { trees, credentials: mut secrets, variables } =
-            toolchains::find(host_env, &names, untrusted);
+        let Toolchains {
+            trees,
+            credentials: mut secrets,
+            variables,
+        } = toolchains::find(host_env, &names, untrusted);
 
-        secrets.extend(PASSWORDS.iter().map(PathBuf::from).filter(|path| path.symlink_metadata().is_ok()));
+        secrets.extend(
+            PASSWORDS
+                .iter()
+                .map(PathBuf::from)
+                .filter(|path| path.symlink_metadata().is_ok()),
+        );
         if cofferdam_sys::privilege::identity().0 == 0 {
             find_not_for_everyone(Path::new("/etc"), &mut secrets);
         }
-        let granted = system.chain(trees.into_iter().map(granted("a toolchain on PATH"))).collect();
-        Self { granted, secrets, variables }
+        let granted = system
+            .chain(trees.into_iter().map(granted("a toolchain on PATH")))
+            .collect();
+        Self {
+            granted,
+            secrets,
+            variables,
+        }
     }
 }
 
 /// Root owns the system's secrets, and needs no capability to read its own files.
 fn find_not_for_everyone(directory: &Path, found: &mut Vec<PathBuf>) {
     for entry in directory.read_dir().into_iter().flatten().flatten() {
-        let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_symlink()) else { continue };
-        if entry.metadata().is_ok_and(|status| status.mode() & 0o004 == 0) {
+        let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_symlink()) else {
+            continue;
+        };
+        if entry
+            .metadata()
+            .is_ok_and(|status| status.mode() & 0o004 == 0)
+        {
             found.push(entry.path());
-        } else if kind.is_dir() && !PUBLIC.iter().any(|skipped| entry.path() == Path::new(skipped)) {
+        } else if kind.is_dir()
+            && !PUBLIC
+                .iter()
+                .any(|skipped| entry.path() == Path::new(skipped))
+        {
             find_not_for_everyone(&entry.path(), found);
         }
     }
@@ -94,35 +130,66 @@ fn find_not_for_everyone(directory: &Path, found: &mut Vec<PathBuf>) {
 
 /// `/dev` and `/proc`, which each worker then completes with mounts of its own.
 pub fn kernel_entries() -> impl Iterator<Item = Entry> {
-    let devices =
-        DEVICES.iter().filter(|path| Path::new(path).exists()).map(|path| entry(path, Content::Device));
-    let links = DEVICE_LINKS.iter().map(|(path, target)| entry(path, Content::Link(target.into())));
-    let proc = entry("/proc", Content::Host { source: "/proc".into(), access: Access::Write });
-    devices.chain(links).chain([entry("/dev/pts", Content::Directory), proc])
+    let devices = DEVICES
+        .iter()
+        .filter(|path| Path::new(path).exists())
+        .map(|path| entry(path, Content::Device));
+    let links = DEVICE_LINKS
+        .iter()
+        .map(|(path, target)| entry(path, Content::Link(target.into())));
+    let proc = entry(
+        "/proc",
+        Content::Host {
+            source: "/proc".into(),
+            access: Access::Write,
+        },
+    );
+    devices
+        .chain(links)
+        .chain([entry("/dev/pts", Content::Directory), proc])
 }
 
 /// Files of `/etc` that must read differently inside.
 pub fn stand_ins(host_env: &HostEnv, identity: (u32, u32), search_path: &str) -> Vec<Entry> {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
-    let host_name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-    let name = host_env.variable("USER").map_or("user".into(), |name| name.to_string_lossy());
+    let host_name = nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    let name = host_env
+        .variable("USER")
+        .map_or("user".into(), |name| name.to_string_lossy());
     let mut files: Vec<(PathBuf, String)> = vec![
         ("/etc/resolv.conf".into(), "nameserver 127.0.0.1\n".into()),
-        ("/etc/hosts".into(), format!("127.0.0.1 localhost {host_name}\n::1 localhost ip6-localhost\n")),
+        (
+            "/etc/hosts".into(),
+            format!("127.0.0.1 localhost {host_name}\n::1 localhost ip6-localhost\n"),
+        ),
         // A login shell would otherwise forget the toolchains and the command roles.
         (
             "/etc/profile".into(),
-            format!("{}\nexport PATH='{}'\n", read("/etc/profile"), search_path.replace('\'', r"'\''")),
+            format!(
+                "{}\nexport PATH='{}'\n",
+                read("/etc/profile"),
+                search_path.replace('\'', r"'\''")
+            ),
         ),
     ];
     // The directory service that knows the user is out of reach.
     let (user, group) = identity;
-    let account = format!("{name}:x:{user}:{group}::{}:/bin/sh", host_env.home.display());
-    for (path, id, line) in
-        [("/etc/passwd", user, account), ("/etc/group", group, format!("{name}:x:{group}:"))]
-    {
+    let account = format!(
+        "{name}:x:{user}:{group}::{}:/bin/sh",
+        host_env.home.display()
+    );
+    for (path, id, line) in [
+        ("/etc/passwd", user, account),
+        ("/etc/group", group, format!("{name}:x:{group}:")),
+    ] {
         let known = read(path);
-        if !known.lines().any(|line| line.split(':').nth(2) == Some(&id.to_string())) {
+        if !known
+            .lines()
+            .any(|line| line.split(':').nth(2) == Some(&id.to_string()))
+        {
             files.push((path.into(), format!("{known}{line}\n")));
         }
     }
@@ -135,10 +202,16 @@ pub fn stand_ins(host_env: &HostEnv, identity: (u32, u32), search_path: &str) ->
             .flatten()
             .map(|entry| entry.path());
         let included = included.chain(["/etc/crypto-policies/back-ends/openssh.config".into()]);
-        files.extend(included.filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?))));
+        files.extend(
+            included.filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?))),
+        );
     }
-    let existing = files.into_iter().filter(|(path, _)| path.symlink_metadata().is_ok());
-    existing.map(|(path, text)| entry(path, stand_in(text))).collect()
+    let existing = files
+        .into_iter()
+        .filter(|(path, _)| path.symlink_metadata().is_ok());
+    existing
+        .map(|(path, text)| entry(path, stand_in(text)))
+        .collect()
 }
 
 fn stand_in(text: String) -> Content {

@@ -22,17 +22,22 @@ impl Scanner<'_> {
     pub(crate) fn find_dotfiles(&mut self, role: &str) -> Vec<Dotfile> {
         let mut found: Vec<Dotfile> = Vec::new();
         for named in &self.policy.roles[role].grants.dotfiles {
-            let Some(place) = named.in_home().filter(|place| found.iter().all(|other| other.place != *place))
+            let Some(place) = named
+                .in_home()
+                .filter(|place| found.iter().all(|other| other.place != *place))
             else {
                 continue;
             };
             let path = self.host_env.locate(named);
             let mut granted = Vec::from_iter(self.grant_dotfile(&path, &named.source));
             // Installers of skills, and managers of dotfiles, fill such a directory with links.
-            let entries =
-                granted.iter().flat_map(|top| top.grant.path.read_dir().into_iter().flatten().flatten());
-            let links: Vec<PathBuf> =
-                entries.map(|entry| entry.path()).filter(|path| path.is_symlink()).collect();
+            let entries = granted
+                .iter()
+                .flat_map(|top| top.grant.path.read_dir().into_iter().flatten().flatten());
+            let links: Vec<PathBuf> = entries
+                .map(|entry| entry.path())
+                .filter(|path| path.is_symlink())
+                .collect();
             for link in links {
                 // A run in the directory that holds these links could have added one that leads anywhere.
                 if is_instructions(&link) {
@@ -47,23 +52,36 @@ impl Scanner<'_> {
                     });
                 }
             }
-            found.push(Dotfile { place: place.into(), granted });
+            found.push(Dotfile {
+                place: place.into(),
+                granted,
+            });
         }
         found
     }
 
     fn grant_dotfile(&mut self, path: &Path, source: &Source) -> Option<Granted> {
         let why = match self.files.resolve(path) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
                 return None;
             }
             Err(error) => describe(&error),
             Ok(real) if self.files.is_hidden(&real) => "it is hidden".into(),
-            Ok(real) if self.host_env.home.starts_with(&real) => "it leads to your whole home".into(),
-            Ok(real) if !(real.is_file() || real.is_dir()) => "it is not a file or a directory".into(),
+            Ok(real) if self.host_env.home.starts_with(&real) => {
+                "it leads to your whole home".into()
+            }
+            Ok(real) if !(real.is_file() || real.is_dir()) => {
+                "it is not a file or a directory".into()
+            }
             Ok(real) => return Some(Granted::new(real, Access::Read, source.clone())),
         };
-        self.warnings.push(Warning::DotfileNotShown { path: path.into(), named_by: source.clone(), why });
+        self.warnings.push(Warning::DotfileNotShown {
+            path: path.into(),
+            named_by: source.clone(),
+            why,
+        });
         None
     }
 }
@@ -71,5 +89,6 @@ impl Scanner<'_> {
 fn is_instructions(link: &Path) -> bool {
     let is_markdown =
         |target: &Path| target.is_file() && target.extension().is_some_and(|ending| ending == "md");
-    link.canonicalize().is_ok_and(|target| is_markdown(&target) || target.join("SKILL.md").is_file())
+    link.canonicalize()
+        .is_ok_and(|target| is_markdown(&target) || target.join("SKILL.md").is_file())
 }

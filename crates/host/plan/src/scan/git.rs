@@ -58,10 +58,16 @@ impl GitFiles {
             ignored: user.ignored.clone(),
             others: Vec::new(),
         };
-        for (key, value) in user.settings.iter().filter(|(key, _)| CARRIED_OVER.contains(&key.as_str())) {
+        for (key, value) in user
+            .settings
+            .iter()
+            .filter(|(key, _)| CARRIED_OVER.contains(&key.as_str()))
+        {
             let (section, name) = key.split_once('.').unwrap_or_default();
-            files.config +=
-                &format!("[{section}]\n{name} = {}\n", git_config::quoted(&value.to_string_lossy()));
+            files.config += &format!(
+                "[{section}]\n{name} = {}\n",
+                git_config::quoted(&value.to_string_lossy())
+            );
         }
         if !user.ignored.is_empty() {
             let path = files.add("gitignore".into(), user.ignored.clone());
@@ -78,7 +84,9 @@ impl GitFiles {
     }
 
     pub fn into_files(self) -> impl Iterator<Item = (String, Vec<u8>)> {
-        self.others.into_iter().chain([("gitconfig".into(), self.config.into_bytes())])
+        self.others
+            .into_iter()
+            .chain([("gitconfig".into(), self.config.into_bytes())])
     }
 
     /// Git would fail to add, commit or stash anything in a tree with a masked file. So it is told to
@@ -93,18 +101,33 @@ impl GitFiles {
         let mut tops = BTreeMap::new();
         for path in masked {
             let directory = path.parent().unwrap_or(path);
-            if let Some((top, is_filtered)) = *tops.entry(directory).or_insert_with(|| top_of(directory)) {
+            if let Some((top, is_filtered)) =
+                *tops.entry(directory).or_insert_with(|| top_of(directory))
+            {
                 by_top.entry(top).or_default().push((path, is_filtered));
             }
         }
         let mut stand_ins = BTreeMap::new();
         for (top, paths) in by_top {
-            let Some(repository) = Repository::at(top, layers)? else { continue };
+            let Some(repository) = Repository::at(top, layers)? else {
+                continue;
+            };
             let inside = |path: &'_ Path| path.strip_prefix(top).unwrap_or(path).to_owned();
-            let ignored = paths.iter().flat_map(|(path, _)| ignore_line(&inside(path)));
-            let ignored = self.ignored.iter().copied().chain(*b"\n").chain(ignored).collect();
-            let unfiltered: Vec<_> =
-                paths.iter().filter(|(_, is_filtered)| !is_filtered).map(|(path, _)| *path).collect();
+            let ignored = paths
+                .iter()
+                .flat_map(|(path, _)| ignore_line(&inside(path)));
+            let ignored = self
+                .ignored
+                .iter()
+                .copied()
+                .chain(*b"\n")
+                .chain(ignored)
+                .collect();
+            let unfiltered: Vec<_> = paths
+                .iter()
+                .filter(|(_, is_filtered)| !is_filtered)
+                .map(|(path, _)| *path)
+                .collect();
             let mut attributes = Vec::new();
             for (path, tracked) in look_up(&repository, &unfiltered, layers)? {
                 if path.is_file() {
@@ -114,8 +137,10 @@ impl GitFiles {
             }
 
             let number = self.others.len();
-            let mut config =
-                format!("[core]\nexcludesFile = {}\n", self.add(format!("gitignore-{number}"), ignored));
+            let mut config = format!(
+                "[core]\nexcludesFile = {}\n",
+                self.add(format!("gitignore-{number}"), ignored)
+            );
             if !attributes.is_empty() {
                 config += &format!(
                     "attributesFile = {}\n{LOOSE_CHECK}{FILTER}",
@@ -123,8 +148,14 @@ impl GitFiles {
                 );
             }
             let config = self.add(format!("gitconfig-{number}"), config.into());
-            let condition = format!("gitdir:{}", escape_wildcards(&repository.git.to_string_lossy()));
-            self.config += &format!("[includeIf {}]\npath = {config}\n", git_config::quoted(&condition));
+            let condition = format!(
+                "gitdir:{}",
+                escape_wildcards(&repository.git.to_string_lossy())
+            );
+            self.config += &format!(
+                "[includeIf {}]\npath = {config}\n",
+                git_config::quoted(&condition)
+            );
         }
         Ok(stand_ins)
     }
@@ -133,13 +164,20 @@ impl GitFiles {
 /// The top of the working tree that holds `directory`, and whether the tree has filters of its own
 /// on the way. Those would win over ours, and record a stand-in.
 fn top_of(directory: &Path) -> Option<(&Path, bool)> {
-    let top = directory.ancestors().find(|each| each.join(".git").exists())?;
-    let on_the_way = directory.ancestors().take_while(|each| each.starts_with(top));
-    let mut files =
-        on_the_way.map(|each| each.join(".gitattributes")).chain([top.join(".git/info/attributes")]);
+    let top = directory
+        .ancestors()
+        .find(|each| each.join(".git").exists())?;
+    let on_the_way = directory
+        .ancestors()
+        .take_while(|each| each.starts_with(top));
+    let mut files = on_the_way
+        .map(|each| each.join(".gitattributes"))
+        .chain([top.join(".git/info/attributes")]);
     Some((
         top,
-        files.any(|path| read_regular(&path, MAX_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"))),
+        files.any(|path| {
+            read_regular(&path, MAX_CONFIG_BYTES).is_ok_and(|bytes| mentions(&bytes, "filter"))
+        }),
     ))
 }
 
@@ -151,21 +189,37 @@ fn look_up<'a>(
     let Ok(index) = read_through_no_link(&repository.git.join("index"), MAX_INDEX_BYTES) else {
         return Ok(Vec::new());
     };
-    let relative =
-        paths.iter().map(|path| path.strip_prefix(&repository.top).unwrap_or(path).into()).collect();
+    let relative = paths
+        .iter()
+        .map(|path| path.strip_prefix(&repository.top).unwrap_or(path).into())
+        .collect();
     match helper::ask(Question::Read {
         layers,
-        input: Input::GitIndex { index: index.into(), paths: relative },
+        input: Input::GitIndex {
+            index: index.into(),
+            paths: relative,
+        },
     })? {
-        Finding::GitIndex(entries) => {
-            Ok(paths.iter().zip(entries).filter_map(|(path, entry)| Some((*path, entry?))).collect())
-        }
+        Finding::GitIndex(entries) => Ok(paths
+            .iter()
+            .zip(entries)
+            .filter_map(|(path, entry)| Some((*path, entry?)))
+            .collect()),
         _ => Err(helper::wrong_answer()),
     }
 }
 
-fn stand_in(Tracked { length, executable, modified }: Tracked) -> Content {
-    let padded = NOTICE.iter().chain(std::iter::repeat(&b'\n')).take(MAX_PADDING.min(length as usize));
+fn stand_in(
+    Tracked {
+        length,
+        executable,
+        modified,
+    }: Tracked,
+) -> Content {
+    let padded = NOTICE
+        .iter()
+        .chain(std::iter::repeat(&b'\n'))
+        .take(MAX_PADDING.min(length as usize));
     Content::StandIn {
         bytes: padded.copied().collect::<Vec<u8>>().into(),
         length: length.into(),
@@ -176,7 +230,13 @@ fn stand_in(Tracked { length, executable, modified }: Tracked) -> Content {
 
 fn escape_wildcards(text: &str) -> String {
     text.chars()
-        .flat_map(|character| "*?[\\".contains(character).then_some('\\').into_iter().chain([character]))
+        .flat_map(|character| {
+            "*?[\\"
+                .contains(character)
+                .then_some('\\')
+                .into_iter()
+                .chain([character])
+        })
         .collect()
 }
 
@@ -187,7 +247,12 @@ fn attribute_line(path: &Path) -> Vec<u8> {
         b' '..=b'~' if *byte != b'"' => char::from(*byte).into(),
         _ => format!("\\{byte:03o}"),
     };
-    let pattern: String = path.as_os_str().as_encoded_bytes().iter().map(spell).collect();
+    let pattern: String = path
+        .as_os_str()
+        .as_encoded_bytes()
+        .iter()
+        .map(spell)
+        .collect();
     format!("\"/{pattern}\" filter=cofferdam-hidden\n").into()
 }
 

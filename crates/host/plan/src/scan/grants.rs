@@ -22,7 +22,15 @@ pub struct Granted {
 
 impl Granted {
     pub fn new(path: impl Into<OsPath>, access: Access, source: Source) -> Self {
-        Self { grant: FileGrant { path: path.into(), access, source }, links: Vec::new(), part_of: None }
+        Self {
+            grant: FileGrant {
+                path: path.into(),
+                access,
+                source,
+            },
+            links: Vec::new(),
+            part_of: None,
+        }
     }
 
     pub fn step(&self) -> String {
@@ -34,12 +42,17 @@ impl Granted {
     /// warning, and otherwise an error.
     pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Result<Option<Warning>, SetupError> {
         let is_suspect = |link: &&PathBuf| {
-            writable.iter().any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree))
+            writable
+                .iter()
+                .any(|tree| link.starts_with(tree) && !self.grant.path.starts_with(tree))
         };
         match self.links.iter().map(|(link, _)| link).find(is_suspect) {
             Some(link) if !matches!(self.grant.source, Source::Flag(_)) => {
                 let cause = "is a link out of a writable directory, so a worker may have made it; grant its target by name";
-                Err(failure(self.step(), format_args!("{} {cause}", link.display())))
+                Err(failure(
+                    self.step(),
+                    format_args!("{} {cause}", link.display()),
+                ))
             }
             link => Ok(link.map(|link| Warning::FollowsLink {
                 grant: self.grant.source.clone(),
@@ -63,21 +76,39 @@ pub fn resolve_all(
         .collect::<Result<_, SetupError>>()?;
 
     let access_to = |path: &Path| {
-        granted.iter().filter(|each| path.starts_with(&each.grant.path)).map(|each| each.grant.access).max()
+        granted
+            .iter()
+            .filter(|each| path.starts_with(&each.grant.path))
+            .map(|each| each.grant.access)
+            .max()
     };
-    if let Some(wanted) = role.grants.repository.as_ref().filter(|wanted| wanted.value)
+    if let Some(wanted) = role
+        .grants
+        .repository
+        .as_ref()
+        .filter(|wanted| wanted.value)
         && let Some((repository, access)) = repository.zip(access_to(&host_env.directory))
     {
-        let parts = [(&repository.top, Access::Read), (&repository.common, access)];
-        let missing = parts.into_iter().filter(|(path, access)| access_to(path) < Some(*access));
-        let missing: Vec<_> =
-            missing.map(|(path, access)| Granted::new(path, access, wanted.source.clone())).collect();
+        let parts = [
+            (&repository.top, Access::Read),
+            (&repository.common, access),
+        ];
+        let missing = parts
+            .into_iter()
+            .filter(|(path, access)| access_to(path) < Some(*access));
+        let missing: Vec<_> = missing
+            .map(|(path, access)| Granted::new(path, access, wanted.source.clone()))
+            .collect();
         granted.extend(missing);
     }
     Ok(granted)
 }
 
-fn resolve_one(path: &Sourced<PathGrant>, access: Access, host_env: &HostEnv) -> Result<Granted, SetupError> {
+fn resolve_one(
+    path: &Sourced<PathGrant>,
+    access: Access,
+    host_env: &HostEnv,
+) -> Result<Granted, SetupError> {
     let step = step(path);
     let resolved = match resolve(&host_env.anchor(path)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
@@ -101,8 +132,13 @@ fn resolve_one(path: &Sourced<PathGrant>, access: Access, host_env: &HostEnv) ->
 
 /// Fails if `policy` grants what no run would. A path that does not exist yet passes.
 pub fn check_grants(policy: &Policy, host_env: &HostEnv) -> Result<(), SetupError> {
-    let mut paths = policy.roles.values().flat_map(|role| role.grants.read.iter().chain(&role.grants.write));
-    paths.try_for_each(|path| refuse_ungrantable(&resolve_existing_part(&host_env.anchor(path)), path))
+    let mut paths = policy
+        .roles
+        .values()
+        .flat_map(|role| role.grants.read.iter().chain(&role.grants.write));
+    paths.try_for_each(|path| {
+        refuse_ungrantable(&resolve_existing_part(&host_env.anchor(path)), path)
+    })
 }
 
 fn step(path: &Sourced<PathGrant>) -> String {

@@ -23,10 +23,17 @@ pub struct HostFiles {
 }
 
 impl HostFiles {
-    pub(crate) fn new(host_env: &HostEnv, policy: &Policy, granted: &[PathBuf], project: &Path) -> Self {
+    pub(crate) fn new(
+        host_env: &HostEnv,
+        policy: &Policy,
+        granted: &[PathBuf],
+        project: &Path,
+    ) -> Self {
         let real = |path: &cofferdam_policy::OsPath| resolve_existing_part(&host_env.anchor(path));
         let roles = || policy.roles.values();
-        let on_request = roles().flat_map(|role| &role.grants.may_ask.write).map(|path| real(path));
+        let on_request = roles()
+            .flat_map(|role| &role.grants.may_ask.write)
+            .map(|path| real(path));
         let writable = outermost(granted.iter().cloned().chain(on_request));
         let project = (!host_env.home.starts_with(project)).then(|| project.to_owned());
         Self {
@@ -34,7 +41,10 @@ impl HostFiles {
             untrusted: outermost(writable.iter().cloned().chain(project)),
             writable,
             own_state: host_env.own_directories(),
-            hide: roles().flat_map(|role| &role.grants.hide).map(|glob| glob.anchored(real)).collect(),
+            hide: roles()
+                .flat_map(|role| &role.grants.hide)
+                .map(|glob| glob.anchored(real))
+                .collect(),
         }
     }
 
@@ -54,18 +64,30 @@ impl HostFiles {
 
     /// Whether `path` would be hidden in a granted tree.
     pub(crate) fn is_hidden(&self, path: &Path) -> bool {
-        let tree = Tree { root: Path::new("/"), home: &self.home, entry: &|_| None };
-        let kind = if path.is_dir() { EntryKind::Directory } else { EntryKind::Other };
+        let tree = Tree {
+            root: Path::new("/"),
+            home: &self.home,
+            entry: &|_| None,
+        };
+        let kind = if path.is_dir() {
+            EntryKind::Directory
+        } else {
+            EntryKind::Other
+        };
         matches!(tree.classify(path, kind).0, PathClass::Secret(_))
             || is_within(path, &self.own_state)
-            || path.ancestors().any(|each| self.hide.iter().any(|glob| glob.matches(each)))
+            || path
+                .ancestors()
+                .any(|each| self.hide.iter().any(|glob| glob.matches(each)))
     }
 
     /// Where `path` leads, unless a link takes it somewhere that the user may not have meant.
     pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         let resolved = resolve(path)?;
         for (link, _) in &resolved.links {
-            let Some(tree) = self.untrusted.iter().find(|tree| link.starts_with(tree)) else { continue };
+            let Some(tree) = self.untrusted.iter().find(|tree| link.starts_with(tree)) else {
+                continue;
+            };
             if !resolved.path.starts_with(tree) || self.is_hidden(&resolved.path) {
                 let cause = "is a link that a worker or the repository may have made";
                 return Err(io::Error::other(format!("{} {cause}", link.display())));
@@ -90,7 +112,11 @@ impl HostFiles {
 }
 
 fn passes_through(path: &Path, trees: &[PathBuf]) -> bool {
-    let Some(resolved) = path.ancestors().find_map(|existing| resolve(existing).ok()) else { return false };
+    let Some(resolved) = path.ancestors().find_map(|existing| resolve(existing).ok()) else {
+        return false;
+    };
     let links = resolved.links.iter().map(|(link, _)| link.as_path());
-    links.chain([path, &resolved.path]).any(|each| is_within(each, trees))
+    links
+        .chain([path, &resolved.path])
+        .any(|each| is_within(each, trees))
 }

@@ -58,12 +58,21 @@ pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, Se
     for link in &scan.hidden_links {
         finder.mask_target(link);
     }
-    for sealed in rules.sealed.iter().filter(|sealed| rules.grant_over(sealed).is_some()) {
+    for sealed in rules
+        .sealed
+        .iter()
+        .filter(|sealed| rules.grant_over(sealed).is_some())
+    {
         finder.mask(sealed, Concealment::ByPlace);
     }
 
     let host_runs_it = Source::built_in(HOST_RUNS_IT);
-    for path in scan.run_by_host.iter().chain(&scan.partly_granted).chain(&shared.user_git.included) {
+    for path in scan
+        .run_by_host
+        .iter()
+        .chain(&scan.partly_granted)
+        .chain(&shared.user_git.included)
+    {
         finder.protect_unless_granted(path, &host_runs_it);
     }
     if !finder.writable.is_empty() {
@@ -80,7 +89,10 @@ pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, Se
     // Or a worker could swap a granted path for a link, and so choose the next run's grant.
     for granted in &shared.granted {
         finder.pin_with_parents(&granted.grant.path);
-        granted.links.iter().for_each(|(link, _)| finder.pin_with_parents(link));
+        granted
+            .links
+            .iter()
+            .for_each(|(link, _)| finder.pin_with_parents(link));
     }
 
     let mut masks = finder.masks;
@@ -108,7 +120,11 @@ impl Masks {
     }
 
     /// For the hooks and further settings that `config` names, if it is a repository's.
-    pub fn for_git_config(rules: &FileRules, config: &Path, layers: Layers) -> Result<Self, SetupError> {
+    pub fn for_git_config(
+        rules: &FileRules,
+        config: &Path,
+        layers: Layers,
+    ) -> Result<Self, SetupError> {
         let mut finder = Finder::new(rules);
         finder.protect_named_by(config, None, layers)?;
         Ok(finder.masks)
@@ -118,32 +134,48 @@ impl Masks {
     /// of. `uncovering` are its other grants, which the user made.
     pub(crate) fn inherit(&mut self, whole: &Self, rules: &FileRules, uncovering: &[&FileGrant]) {
         let is_named = |path: &Path| uncovering.iter().any(|grant| grant.path.starts_with(path));
-        let masked = whole.masked.iter().filter(|path| rules.grant_over(path).is_some() && !is_named(path));
+        let masked = whole
+            .masked
+            .iter()
+            .filter(|path| rules.grant_over(path).is_some() && !is_named(path));
         self.masked = outermost(self.masked.iter().chain(masked).cloned());
         let is_protected = |path: &&Sourced<OsPath>| {
             rules
                 .grant_over(path)
                 .is_some_and(|grant| grant.access == Access::Write && grant.path != path.value)
         };
-        self.read_only.extend(whole.read_only.iter().filter(is_protected).cloned());
+        self.read_only
+            .extend(whole.read_only.iter().filter(is_protected).cloned());
         self.pins.extend(whole.pins.iter().cloned());
-        self.absent_protected.extend(whole.absent_protected.iter().cloned());
+        self.absent_protected
+            .extend(whole.absent_protected.iter().cloned());
     }
 }
 
 impl<'a> Finder<'a> {
     fn new(rules: &'a FileRules) -> Self {
-        let writable = rules.grants.iter().filter(|grant| grant.access == Access::Write);
+        let writable = rules
+            .grants
+            .iter()
+            .filter(|grant| grant.access == Access::Write);
         let writable = outermost(writable.map(|grant| grant.path.to_path_buf()));
-        Self { rules, writable, masks: Masks::default() }
+        Self {
+            rules,
+            writable,
+            masks: Masks::default(),
+        }
     }
 
     /// What a link with a hidden name leads to is the secret.
     fn mask_target(&mut self, link: &Path) {
-        let Some(target) = self.follow(link) else { return };
+        let Some(target) = self.follow(link) else {
+            return;
+        };
         // A planted link must not be able to hide the system, or a whole grant.
-        let is_inside =
-            self.rules.grant_over(&target).is_some_and(|grant| !grant.is_base() && *grant.path != *target);
+        let is_inside = self
+            .rules
+            .grant_over(&target)
+            .is_some_and(|grant| !grant.is_base() && *grant.path != *target);
         if is_inside && !link.starts_with(&target) {
             self.mask(&target, Concealment::ByPlace);
         }
@@ -151,7 +183,12 @@ impl<'a> Finder<'a> {
 
     /// A grant that names such a file means it.
     fn protect_unless_granted(&mut self, path: &Path, why: &Source) {
-        if !self.rules.grants.iter().any(|grant| grant.access == Access::Write && *grant.path == *path) {
+        if !self
+            .rules
+            .grants
+            .iter()
+            .any(|grant| grant.access == Access::Write && *grant.path == *path)
+        {
             self.protect(path, why);
             if path.ends_with("hooks") || path.ends_with(".husky") {
                 self.protect_linked_hooks(path);
@@ -165,7 +202,12 @@ impl<'a> Finder<'a> {
         user_hooks: Option<&OsPath>,
         layers: Layers,
     ) -> Result<(), SetupError> {
-        self.protect_named(repository::named_by_config(config, user_hooks, &self.rules.home, layers)?);
+        self.protect_named(repository::named_by_config(
+            config,
+            user_hooks,
+            &self.rules.home,
+            layers,
+        )?);
         Ok(())
     }
 
@@ -173,7 +215,10 @@ impl<'a> Finder<'a> {
         for named in paths {
             // The links on the way are pinned even if the end of it does not exist yet.
             named.ancestors().find_map(|part| self.follow(part));
-            self.protect(&resolve_existing_part(&named), &Source::built_in(HOST_RUNS_IT));
+            self.protect(
+                &resolve_existing_part(&named),
+                &Source::built_in(HOST_RUNS_IT),
+            );
             self.protect_linked_hooks(&named);
         }
     }
@@ -198,12 +243,17 @@ impl<'a> Finder<'a> {
     }
 
     fn protect(&mut self, path: &Path, why: &Source) {
-        let is_writable =
-            |path: &Path| self.rules.grant_over(path).is_some_and(|grant| grant.access == Access::Write);
+        let is_writable = |path: &Path| {
+            self.rules
+                .grant_over(path)
+                .is_some_and(|grant| grant.access == Access::Write)
+        };
         match self.follow(path) {
             Some(target)
                 if is_writable(&target)
-                    && !path.parent().is_some_and(|parent| parent.starts_with(&target)) =>
+                    && !path
+                        .parent()
+                        .is_some_and(|parent| parent.starts_with(&target)) =>
             {
                 self.pin_with_parents(target.parent().unwrap_or(&target));
                 self.masks.read_only.push(why.clone().gives(target.into()));
@@ -216,12 +266,18 @@ impl<'a> Finder<'a> {
     /// Where `path` leads, with the links on the way pinned so that it keeps leading there.
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
         let resolved = resolve(path).ok()?;
-        resolved.links.iter().for_each(|(link, _)| self.pin_with_parents(link));
+        resolved
+            .links
+            .iter()
+            .for_each(|(link, _)| self.pin_with_parents(link));
         Some(resolved.path)
     }
 
     fn pin_with_parents(&mut self, path: &Path) {
-        let is_movable = |path: &&Path| path.parent().is_some_and(|parent| is_within(parent, &self.writable));
+        let is_movable = |path: &&Path| {
+            path.parent()
+                .is_some_and(|parent| is_within(parent, &self.writable))
+        };
         for each in path.ancestors().take_while(is_movable) {
             if !self.masks.pins.insert(each.into()) {
                 break;

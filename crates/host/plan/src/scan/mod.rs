@@ -25,7 +25,9 @@ use std::rc::Rc;
 use cofferdam_files::tree::MAX_WALKED_PATH_BYTES;
 use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part, short_name};
 use cofferdam_flow::LabelledTree;
-use cofferdam_policy::{Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, Source, Sourced};
+use cofferdam_policy::{
+    Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, Source, Sourced,
+};
 use cofferdam_protocol::confinement::{Layers, Needs};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, failure};
@@ -93,14 +95,24 @@ impl<'a> Scanner<'a> {
     ) -> Result<Self, SetupError> {
         let repository = Repository::around(host_env, layers)?;
         let resolve_role = |name: &&'a str| {
-            Ok((*name, grants::resolve_all(&policy.roles[*name], host_env, repository.as_ref())?))
+            Ok((
+                *name,
+                grants::resolve_all(&policy.roles[*name], host_env, repository.as_ref())?,
+            ))
         };
-        let granted: BTreeMap<_, _> = roles.iter().map(resolve_role).collect::<Result<_, SetupError>>()?;
+        let granted: BTreeMap<_, _> = roles
+            .iter()
+            .map(resolve_role)
+            .collect::<Result<_, SetupError>>()?;
         let writable = writable_trees(&granted);
-        let planted =
-            granted.values().flatten().filter_map(|each| each.refuse_planted_link(&writable).transpose());
+        let planted = granted
+            .values()
+            .flatten()
+            .filter_map(|each| each.refuse_planted_link(&writable).transpose());
         let warnings = planted.collect::<Result<_, SetupError>>()?;
-        let project = repository.as_ref().map_or(&host_env.directory, |repository| &repository.top);
+        let project = repository
+            .as_ref()
+            .map_or(&host_env.directory, |repository| &repository.top);
         let files = HostFiles::new(host_env, policy, &writable, project);
         let user_git = UserGitConfig::read(host_env, repository.as_ref(), &files);
 
@@ -121,7 +133,9 @@ impl<'a> Scanner<'a> {
             warnings,
         };
         scanner.set_aside(roles, own)?;
-        roles.iter().try_for_each(|name| scanner.restrict_parts(name))?;
+        roles
+            .iter()
+            .try_for_each(|name| scanner.restrict_parts(name))?;
         scanner.writable = writable_trees(&scanner.granted);
         Ok(scanner)
     }
@@ -129,23 +143,43 @@ impl<'a> Scanner<'a> {
     /// The facts for the role `name`, which is one of those given to [`Self::new`].
     pub fn role(&mut self, name: &str, needs: Needs) -> Result<RoleFacts, SetupError> {
         let role = &self.policy.roles[name];
-        let dotfiles = if needs == Needs::Programs { self.find_dotfiles(name) } else { Vec::new() };
+        let dotfiles = if needs == Needs::Programs {
+            self.find_dotfiles(name)
+        } else {
+            Vec::new()
+        };
         let granted = self.with_base(name, role, needs, &dotfiles);
         let rules = self.rules(name, role, &granted, needs)?;
         let scan = self.scan(&rules)?;
         let mut masks = self.masks(&rules, &scan)?;
         if let Some(whole) = self.whole_masks.get(name) {
-            let by_user = self.granted[name].iter().filter(|each| each.part_of.is_none());
-            masks.inherit(whole, &rules, &by_user.map(|each| &each.grant).collect::<Vec<_>>());
+            let by_user = self.granted[name]
+                .iter()
+                .filter(|each| each.part_of.is_none());
+            masks.inherit(
+                whole,
+                &rules,
+                &by_user.map(|each| &each.grant).collect::<Vec<_>>(),
+            );
         }
-        let too_deep = scan.unlisted.iter().filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
-        self.warnings.extend(too_deep.map(|path| Warning::TooDeep(path.into())));
-        if name == MAIN && needs == Needs::Programs && rules.grant_over(&self.host_env.directory).is_none() {
+        let too_deep = scan
+            .unlisted
+            .iter()
+            .filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
+        self.warnings
+            .extend(too_deep.map(|path| Warning::TooDeep(path.into())));
+        if name == MAIN
+            && needs == Needs::Programs
+            && rules.grant_over(&self.host_env.directory).is_none()
+        {
             self.warnings.push(Warning::DirectoryNotGranted);
         }
 
-        let degraded_rights =
-            if self.layers.namespaces { Vec::new() } else { degraded_rights(&rules, &masks) };
+        let degraded_rights = if self.layers.namespaces {
+            Vec::new()
+        } else {
+            degraded_rights(&rules, &masks)
+        };
         let granted = granted
             .into_iter()
             .map(|each| {
@@ -166,13 +200,23 @@ impl<'a> Scanner<'a> {
 
     /// Notes what nothing inside may reach, since it could widen the boundary.
     fn set_aside(&mut self, roles: &[&str], own: &OwnFiles) -> Result<(), SetupError> {
-        let Self { host_env, policy, .. } = *self;
-        let because =
-            |why: &'static str| move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path));
-        let secret_files: Vec<PathBuf> =
-            policy.secrets.values().filter_map(|secret| host_env.file_of(&secret.from)).collect();
-        let state = host_env.own_directories().into_iter().chain(own.audit.clone());
-        self.sealed.extend(state.map(because("it is Cofferdam's own state")));
+        let Self {
+            host_env, policy, ..
+        } = *self;
+        let because = |why: &'static str| {
+            move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path))
+        };
+        let secret_files: Vec<PathBuf> = policy
+            .secrets
+            .values()
+            .filter_map(|secret| host_env.file_of(&secret.from))
+            .collect();
+        let state = host_env
+            .own_directories()
+            .into_iter()
+            .chain(own.audit.clone());
+        self.sealed
+            .extend(state.map(because("it is Cofferdam's own state")));
         self.sealed.extend(
             secret_files
                 .iter()
@@ -180,9 +224,15 @@ impl<'a> Scanner<'a> {
                 .map(because("a secret is read from it")),
         );
 
-        let named =
-            policy.network.roots.iter().chain(policy.parsers.values()).map(|path| host_env.anchor(path));
-        let commands = roles.iter().filter_map(|name| self.program(policy.roles[*name].program()?.first()?));
+        let named = policy
+            .network
+            .roots
+            .iter()
+            .chain(policy.parsers.values())
+            .map(|path| host_env.anchor(path));
+        let commands = roles
+            .iter()
+            .filter_map(|name| self.program(policy.roles[*name].program()?.first()?));
         let depended_on = own
             .policies
             .iter()
@@ -191,17 +241,25 @@ impl<'a> Scanner<'a> {
             .chain(commands)
             .chain(std::env::current_exe())
             .chain(secret_files);
-        self.protected = depended_on.map(because("the sandbox itself depends on it")).collect();
+        self.protected = depended_on
+            .map(because("the sandbox itself depends on it"))
+            .collect();
 
-        for borrowed in roles.iter().flat_map(|name| &policy.roles[*name].grants.borrow) {
-            let Ok(lower) = resolve(&host_env.anchor(borrowed)) else { continue };
+        for borrowed in roles
+            .iter()
+            .flat_map(|name| &policy.roles[*name].grants.borrow)
+        {
+            let Ok(lower) = resolve(&host_env.anchor(borrowed)) else {
+                continue;
+            };
             let granted = Granted {
                 links: lower.links,
                 ..Granted::new(lower.path, Access::Read, borrowed.source.clone())
             };
             granted.refuse_planted_link(&self.writable)?;
             if let Some(sealed) = self.sealed.iter().find(|sealed| {
-                sealed.starts_with(&granted.grant.path) || granted.grant.path.starts_with(&sealed.value)
+                sealed.starts_with(&granted.grant.path)
+                    || granted.grant.path.starts_with(&sealed.value)
             }) {
                 return Err(failure(
                     granted.step(),
@@ -217,45 +275,84 @@ impl<'a> Scanner<'a> {
         if name.contains('/') {
             return Some(self.host_env.anchor(&name.into()));
         }
-        let candidates = self.host_env.search_path().into_iter().map(|entry| entry.join(name));
-        candidates.filter(|path| path.is_file()).find(|path| !self.files.is_writable(path))
+        let candidates = self
+            .host_env
+            .search_path()
+            .into_iter()
+            .map(|entry| entry.join(name));
+        candidates
+            .filter(|path| path.is_file())
+            .find(|path| !self.files.is_writable(path))
     }
 
     /// Where the role `name` keeps its HOME or its caches.
     pub fn store(&self, name: &str) -> PathBuf {
-        let project = self.repository.as_ref().map_or(&self.host_env.directory, |repository| &repository.top);
-        self.host_env.state.join("homes").join(short_name(project)).join(name)
+        let project = self
+            .repository
+            .as_ref()
+            .map_or(&self.host_env.directory, |repository| &repository.top);
+        self.host_env
+            .state
+            .join("homes")
+            .join(short_name(project))
+            .join(name)
     }
 
     /// The trees that labels attach to: the role's own grants, and what lasts of its HOME.
     fn labelled_trees(&self, name: &str, role: &Role, needs: Needs) -> Vec<LabelledTree> {
-        let repository = self.repository.iter().flat_map(|repository| [&repository.top, &repository.common]);
+        let repository = self
+            .repository
+            .iter()
+            .flat_map(|repository| [&repository.top, &repository.common]);
         let project: Vec<_> = repository.chain([&self.host_env.directory]).collect();
         let place = |path: &Path, is_writable, is_in_project| {
             let resolve = |path: &OsPath| resolve_existing_part(&self.host_env.anchor(path));
             cofferdam_flow::label_tree(&self.policy.flow, path, is_writable, is_in_project, resolve)
         };
         let granted = self.granted[name].iter().map(|Granted { grant, .. }| {
-            place(&grant.path, grant.access == Access::Write, is_within(&grant.path, &project))
+            place(
+                &grant.path,
+                grant.access == Access::Write,
+                is_within(&grant.path, &project),
+            )
         });
-        let keeps_home = role.grants.home.as_ref().is_some_and(|home| home.value != Home::Fresh)
+        let keeps_home = role
+            .grants
+            .home
+            .as_ref()
+            .is_some_and(|home| home.value != Home::Fresh)
             || !role.grants.borrow.is_empty();
-        let store = (keeps_home && needs == Needs::Programs).then(|| place(&self.store(name), true, true));
+        let store =
+            (keeps_home && needs == Needs::Programs).then(|| place(&self.store(name), true, true));
         granted.chain(store).collect()
     }
 
     fn base(&mut self) -> Rc<Base> {
-        self.base.get_or_insert_with(|| Rc::new(Base::find(self.host_env, self.files.untrusted()))).clone()
+        self.base
+            .get_or_insert_with(|| Rc::new(Base::find(self.host_env, self.files.untrusted())))
+            .clone()
     }
 
     /// The role's grants, with the stronger one last where two name the same path.
-    fn with_base(&mut self, name: &str, role: &Role, needs: Needs, dotfiles: &[Dotfile]) -> Vec<Granted> {
+    fn with_base(
+        &mut self,
+        name: &str,
+        role: &Role,
+        needs: Needs,
+        dotfiles: &[Dotfile],
+    ) -> Vec<Granted> {
         let mut granted = self.granted[name].clone();
         if needs == Needs::Programs {
-            let program = role.program().and_then(|command| resolve(&self.program(&command[0])?).ok());
+            let program = role
+                .program()
+                .and_then(|command| resolve(&self.program(&command[0])?).ok());
             let program = program.map(|program| Granted {
                 links: program.links,
-                ..Granted::new(program.path, Access::Read, Source::built_in("the role's command"))
+                ..Granted::new(
+                    program.path,
+                    Access::Read,
+                    Source::built_in("the role's command"),
+                )
             });
             let own: Vec<OsPath> = granted.iter().map(|each| each.grant.path.clone()).collect();
             let base = self
@@ -292,18 +389,33 @@ impl<'a> Scanner<'a> {
             protected: Vec::new(),
         };
         if needs == Needs::Programs {
-            let named =
-                |path: &&PathBuf| !self.granted[name].iter().any(|each| each.grant.path.starts_with(path));
-            let secrets = self.base.iter().flat_map(|base| &base.secrets).filter(named);
-            rules
-                .sealed
-                .extend(secrets.map(|path| Source::built_in("it holds credentials").gives(path.into())));
+            let named = |path: &&PathBuf| {
+                !self.granted[name]
+                    .iter()
+                    .any(|each| each.grant.path.starts_with(path))
+            };
+            let secrets = self
+                .base
+                .iter()
+                .flat_map(|base| &base.secrets)
+                .filter(named);
+            rules.sealed.extend(
+                secrets.map(|path| Source::built_in("it holds credentials").gives(path.into())),
+            );
         }
         for granted in &self.granted[name] {
-            if let FileVerdict::Hidden(source) = rules.decide(&granted.grant.path, Access::Read, true) {
-                return Err(failure(granted.step(), format_args!("it is also hidden ({source})")));
+            if let FileVerdict::Hidden(source) =
+                rules.decide(&granted.grant.path, Access::Read, true)
+            {
+                return Err(failure(
+                    granted.step(),
+                    format_args!("it is also hidden ({source})"),
+                ));
             }
-            let exposed = self.sealed.iter().find(|sealed| sealed.starts_with(&granted.grant.path));
+            let exposed = self
+                .sealed
+                .iter()
+                .find(|sealed| sealed.starts_with(&granted.grant.path));
             if let Some(sealed) = exposed.filter(|_| !self.layers.namespaces) {
                 return Err(failure(
                     granted.step(),
@@ -321,7 +433,10 @@ impl<'a> Scanner<'a> {
         let shared = masks::Shared {
             protected: &self.protected,
             granted: self.granted.values().flatten().collect(),
-            git_config: self.repository.as_ref().map(|repository| repository.common.join("config")),
+            git_config: self
+                .repository
+                .as_ref()
+                .map(|repository| repository.common.join("config")),
             user_git: &self.user_git,
             layers: self.layers,
         };
@@ -338,14 +453,13 @@ impl<'a> Scanner<'a> {
                 .map(|grant| grant.path.to_path_buf())
                 .collect::<std::collections::BTreeSet<_>>()
         };
-        let is_anchored = rules
-            .hide
-            .iter()
-            .any(|glob| glob.bases().any(|base| base != Path::new("/") && !is_within(base, paths(rules))));
-        let same = self
-            .scans
-            .iter()
-            .find(|(other, _)| !is_anchored && paths(other) == paths(rules) && other.hide == rules.hide);
+        let is_anchored = rules.hide.iter().any(|glob| {
+            glob.bases()
+                .any(|base| base != Path::new("/") && !is_within(base, paths(rules)))
+        });
+        let same = self.scans.iter().find(|(other, _)| {
+            !is_anchored && paths(other) == paths(rules) && other.hide == rules.hide
+        });
         if let Some((_, scan)) = same {
             return Ok(scan.clone());
         }
@@ -356,19 +470,33 @@ impl<'a> Scanner<'a> {
 
     /// What the user should know about the roles that have been planned.
     pub fn warnings(&self) -> Vec<Warning> {
-        let unmatched = self.unmatched().into_iter().map(|glob| Warning::HidesNothing(glob.source.clone()));
-        let mut warnings: Vec<Warning> =
-            self.warnings.iter().chain(&self.user_git.warnings).cloned().chain(unmatched).collect();
+        let unmatched = self
+            .unmatched()
+            .into_iter()
+            .map(|glob| Warning::HidesNothing(glob.source.clone()));
+        let mut warnings: Vec<Warning> = self
+            .warnings
+            .iter()
+            .chain(&self.user_git.warnings)
+            .cloned()
+            .chain(unmatched)
+            .collect();
         warnings.dedup();
         warnings
     }
 
     /// The `hide` patterns that matched nothing in any role.
     fn unmatched(&self) -> Vec<&Sourced<cofferdam_policy::Glob>> {
-        let all = || self.scans.iter().flat_map(|(rules, scan)| rules.hide.iter().zip(&scan.matched));
+        let all = || {
+            self.scans
+                .iter()
+                .flat_map(|(rules, scan)| rules.hide.iter().zip(&scan.matched))
+        };
         let mut unmatched = Vec::new();
         for (glob, _) in all() {
-            if !all().any(|(other, matched)| *matched && other == glob) && !unmatched.contains(&glob) {
+            if !all().any(|(other, matched)| *matched && other == glob)
+                && !unmatched.contains(&glob)
+            {
                 unmatched.push(glob);
             }
         }
@@ -393,7 +521,10 @@ impl GrantKind {
 }
 
 fn writable_trees(granted: &BTreeMap<&str, Vec<Granted>>) -> Vec<PathBuf> {
-    let writable = granted.values().flatten().filter(|each| each.grant.access == Access::Write);
+    let writable = granted
+        .values()
+        .flatten()
+        .filter(|each| each.grant.access == Access::Write);
     outermost(writable.map(|each| each.grant.path.to_path_buf()))
 }
 
@@ -419,5 +550,10 @@ fn all_but(path: &Path, masked: &[PathBuf]) -> Vec<PathBuf> {
     if !masked.iter().any(|masked| masked.starts_with(path)) {
         return vec![path.into()];
     }
-    path.read_dir().into_iter().flatten().flatten().flat_map(|entry| all_but(&entry.path(), masked)).collect()
+    path.read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .flat_map(|entry| all_but(&entry.path(), masked))
+        .collect()
 }

@@ -27,7 +27,10 @@ const MAX_PORTS: usize = 200;
 /// The file of authorities that the user's own programs trust.
 pub fn system_bundle(host_env: &HostEnv) -> Option<PathBuf> {
     let chosen = host_env.variable("SSL_CERT_FILE").map(PathBuf::from);
-    chosen.into_iter().chain(BUNDLES.iter().map(PathBuf::from)).find(|path| path.is_file())
+    chosen
+        .into_iter()
+        .chain(BUNDLES.iter().map(PathBuf::from))
+        .find(|path| path.is_file())
 }
 
 pub fn listening(
@@ -36,7 +39,11 @@ pub fn listening(
     role: &Role,
     host_env: &HostEnv,
 ) -> Result<Listening, SetupError> {
-    let ports: BTreeSet<u16> = role.ways_out().flat_map(|rule| rule.ports()).copied().collect();
+    let ports: BTreeSet<u16> = role
+        .ways_out()
+        .flat_map(|rule| rule.ports())
+        .copied()
+        .collect();
     let addresses: BTreeSet<_> = role.ways_out().filter_map(|rule| rule.address()).collect();
     if ports.len() + role.grants.publish.len() > MAX_PORTS {
         return Err(failure(
@@ -44,12 +51,21 @@ pub fn listening(
             format_args!("it names more than the limit of {MAX_PORTS} ports"),
         ));
     }
-    if let Some(port) = role.grants.publish.iter().find(|port| ports.contains(&port.value)) {
-        let cause = "a `net` rule has the same port, which the gateway listens on inside; serve on another";
-        return Err(failure(format_args!("publish port {} ({})", port.value, port.source), cause));
+    if let Some(port) = role
+        .grants
+        .publish
+        .iter()
+        .find(|port| ports.contains(&port.value))
+    {
+        let cause =
+            "a `net` rule has the same port, which the gateway listens on inside; serve on another";
+        return Err(failure(
+            format_args!("publish port {} ({})", port.value, port.source),
+            cause,
+        ));
     }
-    let has_own_bundle =
-        system_bundle(host_env).is_some_and(|path| !BUNDLES.iter().any(|usual| path == Path::new(usual)));
+    let has_own_bundle = system_bundle(host_env)
+        .is_some_and(|path| !BUNDLES.iter().any(|usual| path == Path::new(usual)));
     let is_inspected = policy.inspects(role) || !policy.network.roots.is_empty() || has_own_bundle;
     Ok(Listening {
         ports: ports.into_iter().collect(),
@@ -60,31 +76,56 @@ pub fn listening(
 
 /// Points the system's and Java's lists of authorities at the worker's own.
 pub fn trust_redirects(host_env: &HostEnv) -> Vec<Entry> {
-    let on_path =
-        host_env.search_path().into_iter().filter_map(|entry| entry.join("java").canonicalize().ok());
+    let on_path = host_env
+        .search_path()
+        .into_iter()
+        .filter_map(|entry| entry.join("java").canonicalize().ok());
     let java_homes = on_path.filter_map(|java| Some(java.parent()?.parent()?.to_path_buf()));
     let java_homes = java_homes.chain(host_env.variable("JAVA_HOME").map(PathBuf::from));
-    let stores = java_homes
-        .flat_map(|home| ["lib/security/cacerts", "jre/lib/security/cacerts"].map(|store| home.join(store)));
+    let stores = java_homes.flat_map(|home| {
+        ["lib/security/cacerts", "jre/lib/security/cacerts"].map(|store| home.join(store))
+    });
     let stores = stores
-        .chain(["/etc/ssl/certs/java/cacerts".into(), "/etc/pki/java/cacerts".into()])
+        .chain([
+            "/etc/ssl/certs/java/cacerts".into(),
+            "/etc/pki/java/cacerts".into(),
+        ])
         .map(|store| (store, TRUST_JAVA));
-    let all = BUNDLES.iter().map(|bundle| (PathBuf::from(bundle), TRUST_PEM)).chain(stores);
-    let real: BTreeSet<(PathBuf, &str)> =
-        all.filter_map(|(path, own)| Some((path.canonicalize().ok()?, own))).collect();
-    real.into_iter().map(|(path, own)| entry(path, Content::Redirect(own.into()))).collect()
+    let all = BUNDLES
+        .iter()
+        .map(|bundle| (PathBuf::from(bundle), TRUST_PEM))
+        .chain(stores);
+    let real: BTreeSet<(PathBuf, &str)> = all
+        .filter_map(|(path, own)| Some((path.canonicalize().ok()?, own)))
+        .collect();
+    real.into_iter()
+        .map(|(path, own)| entry(path, Content::Redirect(own.into())))
+        .collect()
 }
 
 /// The dialer sees what glibc's resolver reads, and nothing else.
 pub fn dialer() -> (View, WorkerEnv) {
-    let switches = Content::File { bytes: b"hosts: files dns\n".to_vec().into(), executable: false };
+    let switches = Content::File {
+        bytes: b"hosts: files dns\n".to_vec().into(),
+        executable: false,
+    };
     let (mut view, mut worker_env) = (View::default(), WorkerEnv::default());
     view.entries.push(entry("/etc/nsswitch.conf", switches));
     for path in ["/etc/gai.conf", "/etc/hosts", "/etc/resolv.conf"] {
         if let Ok(source) = Path::new(path).canonicalize() {
-            view.entries.push(entry(path, Content::Host { source: source.into(), access: Access::Read }));
+            view.entries.push(entry(
+                path,
+                Content::Host {
+                    source: source.into(),
+                    access: Access::Read,
+                },
+            ));
         }
     }
-    worker_env.rights = view.entries.iter().map(|entry| (entry.path.clone(), Access::Read)).collect();
+    worker_env.rights = view
+        .entries
+        .iter()
+        .map(|entry| (entry.path.clone(), Access::Read))
+        .collect();
     (view, worker_env)
 }

@@ -17,12 +17,19 @@ use crate::scan::masks::Masks;
 impl Scanner<'_> {
     /// Takes from the role's partial grants whatever their trees would not give, and says so.
     pub(crate) fn restrict_parts(&mut self, name: &str) -> Result<(), SetupError> {
-        let Some(whole) = self.masks_of_whole_trees(name)? else { return Ok(()) };
-        let Some(granted) = self.granted.get_mut(name) else { return Ok(()) };
+        let Some(whole) = self.masks_of_whole_trees(name)? else {
+            return Ok(());
+        };
+        let Some(granted) = self.granted.get_mut(name) else {
+            return Ok(());
+        };
         granted.retain_mut(|Granted { grant, part_of, .. }| {
             let is_hidden = is_within(&grant.path, &whole.masked);
             let is_protected = grant.access == Access::Write
-                && whole.read_only.iter().any(|protected| grant.path.starts_with(&protected.value));
+                && whole
+                    .read_only
+                    .iter()
+                    .any(|protected| grant.path.starts_with(&protected.value));
             if part_of.is_none() || !(is_hidden || is_protected) {
                 return true;
             }
@@ -47,12 +54,18 @@ impl Scanner<'_> {
         }
         let source = Source::Flag("the tree around a partial grant".into());
         let grants = Grants {
-            write: trees.into_iter().map(|tree| source.clone().gives(PathGrant::from(tree))).collect(),
+            write: trees
+                .into_iter()
+                .map(|tree| source.clone().gives(PathGrant::from(tree)))
+                .collect(),
             // Whatever the role says, since a secret's name above the directory may be a link into it.
             repository: Some(source.gives(true)),
             ..Grants::default()
         };
-        let whole = Role { grants, ..Role::default() };
+        let whole = Role {
+            grants,
+            ..Role::default()
+        };
         let granted = grants::resolve_all(&whole, self.host_env, self.repository.as_ref())?;
         // Without the role's `hide`, which could keep the scan from a config that names hooks.
         let rules = FileRules {

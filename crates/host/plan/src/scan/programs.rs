@@ -38,7 +38,12 @@ pub struct ProgramFacts {
 impl Scanner<'_> {
     pub fn programs(&mut self, name: &str, facts: &RoleFacts) -> Result<ProgramFacts, SetupError> {
         let (host_env, role) = (self.host_env, &self.policy.roles[name]);
-        let granted: Vec<&Path> = facts.rules.grants.iter().map(|grant| &*grant.path).collect();
+        let granted: Vec<&Path> = facts
+            .rules
+            .grants
+            .iter()
+            .map(|grant| &*grant.path)
+            .collect();
         let commands: Vec<String> = self.command_roles(role).map(String::from).collect();
         let mut search_path = self.search_path(role, &granted);
         if !commands.is_empty() {
@@ -47,7 +52,11 @@ impl Scanner<'_> {
         let mut found = ProgramFacts {
             search_path: std::env::join_paths(search_path).unwrap_or_default(),
             variables: self.base().variables.clone(),
-            devices: base::DEVICES.iter().map(PathBuf::from).filter(|path| path.exists()).collect(),
+            devices: base::DEVICES
+                .iter()
+                .map(PathBuf::from)
+                .filter(|path| path.exists())
+                .collect(),
             ..ProgramFacts::default()
         };
         if !self.layers.namespaces {
@@ -69,7 +78,11 @@ impl Scanner<'_> {
             (0, _) if role.is_nested() => (NESTED_ROOT, NESTED_ROOT),
             identity => identity,
         };
-        found.defaults = base::stand_ins(host_env, found.identity, &found.search_path.to_string_lossy());
+        found.defaults = base::stand_ins(
+            host_env,
+            found.identity,
+            &found.search_path.to_string_lossy(),
+        );
         if role.has_network() {
             let listening = network::listening(self.policy, name, role, host_env)?;
             if listening.is_inspected {
@@ -81,15 +94,28 @@ impl Scanner<'_> {
         Ok(found)
     }
 
-    fn entries_for_git(&self, RoleFacts { rules, masks, .. }: &RoleFacts) -> Result<Vec<Entry>, SetupError> {
+    fn entries_for_git(
+        &self,
+        RoleFacts { rules, masks, .. }: &RoleFacts,
+    ) -> Result<Vec<Entry>, SetupError> {
         let mut git = GitFiles::new(&self.user_git, Path::new(OWN));
-        let in_own_grants =
-            masks.masked.iter().filter(|path| rules.grant_over(path).is_some_and(|grant| !grant.is_base()));
+        let in_own_grants = masks
+            .masked
+            .iter()
+            .filter(|path| rules.grant_over(path).is_some_and(|grant| !grant.is_base()));
         let stand_ins = git.disguise(&in_own_grants.cloned().collect::<Vec<_>>(), self.layers)?;
         let file = |(name, bytes): (String, Vec<u8>)| {
-            entry(Path::new(OWN).join(name), Content::File { bytes: bytes.into(), executable: false })
+            entry(
+                Path::new(OWN).join(name),
+                Content::File {
+                    bytes: bytes.into(),
+                    executable: false,
+                },
+            )
         };
-        let stand_ins = stand_ins.into_iter().map(|(path, content)| entry(path, content));
+        let stand_ins = stand_ins
+            .into_iter()
+            .map(|(path, content)| entry(path, content));
         Ok(stand_ins.chain(git.into_files().map(file)).collect())
     }
 
@@ -98,14 +124,26 @@ impl Scanner<'_> {
     fn search_path(&self, role: &Role, granted: &[&Path]) -> Vec<PathBuf> {
         let is_usable = |entry: &PathBuf| {
             let real = resolve_existing_part(entry);
-            is_within(&real, granted) && !(role.program().is_some() && self.files.is_writable(entry))
+            is_within(&real, granted)
+                && !(role.program().is_some() && self.files.is_writable(entry))
         };
-        self.host_env.search_path().into_iter().filter(is_usable).collect()
+        self.host_env
+            .search_path()
+            .into_iter()
+            .filter(is_usable)
+            .collect()
     }
 
     fn command_roles<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a str> {
-        let is_command =
-            |tool: &&str| self.policy.roles.get(*tool).is_some_and(|role| role.kind.command.is_some());
-        role.tools().iter().map(|tool| tool.as_str()).filter(is_command)
+        let is_command = |tool: &&str| {
+            self.policy
+                .roles
+                .get(*tool)
+                .is_some_and(|role| role.kind.command.is_some())
+        };
+        role.tools()
+            .iter()
+            .map(|tool| tool.as_str())
+            .filter(is_command)
     }
 }

@@ -32,7 +32,10 @@ impl Repository {
     /// The nearest repository at or above the working directory. One that holds the user's whole
     /// home is their dotfiles, not a project.
     pub fn around(host_env: &HostEnv, layers: Layers) -> Result<Option<Self>, SetupError> {
-        let mut candidates = host_env.directory.ancestors().take_while(|top| !host_env.home.starts_with(top));
+        let mut candidates = host_env
+            .directory
+            .ancestors()
+            .take_while(|top| !host_env.home.starts_with(top));
         candidates
             .find(|top| top.join(".git").symlink_metadata().is_ok())
             .map_or(Ok(None), |top| Self::at(top, layers))
@@ -42,10 +45,15 @@ impl Repository {
     /// names any repository, so that one counts only if it points back.
     pub fn at(top: &Path, layers: Layers) -> Result<Option<Self>, SetupError> {
         let dot_git = top.join(".git");
-        let found =
-            |git: &Path, common: &Path| Self { top: top.into(), git: git.into(), common: common.into() };
+        let found = |git: &Path, common: &Path| Self {
+            top: top.into(),
+            git: git.into(),
+            common: common.into(),
+        };
         match dot_git.symlink_metadata() {
-            Ok(status) if status.uid() != cofferdam_sys::privilege::identity().0 => return Ok(None),
+            Ok(status) if status.uid() != cofferdam_sys::privilege::identity().0 => {
+                return Ok(None);
+            }
             Ok(status) if status.is_dir() => return Ok(Some(found(&dot_git, &dot_git))),
             _ => {}
         }
@@ -55,7 +63,9 @@ impl Repository {
         // The common directory is taken from the layout, since `commondir` could name any.
         if let Some(worktrees) = git.parent().filter(|parent| parent.ends_with("worktrees")) {
             let points_back = follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
-            let common = worktrees.parent().filter(|common| points_back && is_whole_repository(common));
+            let common = worktrees
+                .parent()
+                .filter(|common| points_back && is_whole_repository(common));
             return Ok(common.map(|common| found(&git, common)));
         }
         if !is_whole_repository(&git) {
@@ -73,7 +83,10 @@ impl Repository {
 
 /// Whether git itself would take `directory` for a repository's.
 fn is_whole_repository(directory: &Path) -> bool {
-    directory.join("HEAD").is_file() && ["objects", "refs"].iter().all(|name| directory.join(name).is_dir())
+    directory.join("HEAD").is_file()
+        && ["objects", "refs"]
+            .iter()
+            .all(|name| directory.join(name).is_dir())
 }
 
 /// The path that the file `pointer` holds after `prefix`.
@@ -81,7 +94,9 @@ fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
     let bytes = read_regular(pointer, MAX_POINTER_BYTES).ok()?;
     pointer
         .parent()?
-        .join(OsStr::from_bytes(bytes.strip_prefix(prefix)?.trim_ascii_end()))
+        .join(OsStr::from_bytes(
+            bytes.strip_prefix(prefix)?.trim_ascii_end(),
+        ))
         .canonicalize()
         .ok()
 }
@@ -95,8 +110,11 @@ pub fn named_by_config(
     layers: Layers,
 ) -> Result<Vec<PathBuf>, SetupError> {
     let is_config = config.ends_with("config") || config.ends_with("config.worktree");
-    let Some(git) = config.parent().filter(|_| is_config) else { return Ok(Vec::new()) };
-    let (mut hooks, mut trees, mut named) = (Vec::from_iter(user_hooks.cloned()), Vec::new(), Vec::new());
+    let Some(git) = config.parent().filter(|_| is_config) else {
+        return Ok(Vec::new());
+    };
+    let (mut hooks, mut trees, mut named) =
+        (Vec::from_iter(user_hooks.cloned()), Vec::new(), Vec::new());
     let (mut unread, mut seen) = (vec![config.to_owned()], BTreeSet::new());
     while let Some(file) = unread.pop() {
         for (key, value) in settings(&file, &["hookspath", "include"], layers)? {
@@ -105,7 +123,9 @@ pub fn named_by_config(
                 hooks.push(value);
             } else if key == "core.worktree" {
                 trees.push(git.join(value));
-            } else if key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path")) {
+            } else if key == "include.path"
+                || (key.starts_with("includeif.") && key.ends_with(".path"))
+            {
                 let included = value.anchored(file.parent().unwrap_or(git), home);
                 // What a linked file includes is found beside the link.
                 let place = included.parent().map(resolve_existing_part);
@@ -117,7 +137,10 @@ pub fn named_by_config(
         }
         if seen.len() > MAX_INCLUDES {
             let step = format!("read {}", config.display());
-            return Err(failure(step, format!("it includes more than the limit of {MAX_INCLUDES} files")));
+            return Err(failure(
+                step,
+                format!("it includes more than the limit of {MAX_INCLUDES} files"),
+            ));
         }
     }
     if !hooks.is_empty() {
@@ -135,15 +158,31 @@ pub fn named_by_config(
 /// Where git runs the hooks of the directory `git`: in its own tree, or itself if it is bare, and in
 /// each linked tree.
 fn working_trees(git: &Path) -> impl Iterator<Item = PathBuf> {
-    let own = git.parent().filter(|_| git.ends_with(".git")).unwrap_or(git);
-    let linked = git.join("worktrees").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let own = git
+        .parent()
+        .filter(|_| git.ends_with(".git"))
+        .unwrap_or(git);
+    let linked = git
+        .join("worktrees")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     let tree_of = |git: PathBuf| Some(follow(&git.join("gitdir"), b"")?.parent()?.to_owned());
-    linked.chain([git.into()]).filter_map(tree_of).chain([own.into()])
+    linked
+        .chain([git.into()])
+        .filter_map(tree_of)
+        .chain([own.into()])
 }
 
 /// The settings in a repository's `config`, if it has any of these words. Most have none, and
 /// then no helper needs to start.
-fn settings(config: &Path, words: &[&str], layers: Layers) -> Result<Vec<(String, OsString)>, SetupError> {
+fn settings(
+    config: &Path,
+    words: &[&str],
+    layers: Layers,
+) -> Result<Vec<(String, OsString)>, SetupError> {
     let bytes = read_regular(config, MAX_CONFIG_BYTES).unwrap_or_default();
     if !words.iter().any(|word| mentions(&bytes, word)) {
         return Ok(Vec::new());
@@ -152,5 +191,7 @@ fn settings(config: &Path, words: &[&str], layers: Layers) -> Result<Vec<(String
 }
 
 pub fn mentions(bytes: &[u8], word: &str) -> bool {
-    bytes.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
+    bytes
+        .windows(word.len())
+        .any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
 }

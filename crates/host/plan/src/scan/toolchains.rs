@@ -28,14 +28,30 @@ const BESIDE_BIN: &[&str] = &["include", "lib", "lib64", "libexec", "share"];
 /// Programs that keep their toolchains elsewhere: the program, the variable that may say where,
 /// the usual place in the home, and the parts of it that are needed.
 const MANAGERS: &[(&str, &str, &str, &[&str])] = &[
-    ("rustup", "RUSTUP_HOME", ".rustup", &["settings.toml", "toolchains", "update-hashes"]),
-    ("uv", "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python", &[""]),
+    (
+        "rustup",
+        "RUSTUP_HOME",
+        ".rustup",
+        &["settings.toml", "toolchains", "update-hashes"],
+    ),
+    (
+        "uv",
+        "UV_PYTHON_INSTALL_DIR",
+        ".local/share/uv/python",
+        &[""],
+    ),
     ("mise", "MISE_DATA_DIR", ".local/share/mise", &["installs"]),
 ];
 
 /// Where installations keep registry passwords.
-const CREDENTIALS: &[&str] =
-    &[".condarc", "condarc", "credentials", "credentials.toml", "etc/npmrc", "pip.conf"];
+const CREDENTIALS: &[&str] = &[
+    ".condarc",
+    "condarc",
+    "credentials",
+    "credentials.toml",
+    "etc/npmrc",
+    "pip.conf",
+];
 
 #[derive(Debug, Default)]
 pub struct Toolchains {
@@ -65,14 +81,26 @@ struct Finder<'a> {
 }
 
 pub fn find(host_env: &HostEnv, system: &[PathBuf], untrusted: &[PathBuf]) -> Toolchains {
-    let mut finder =
-        Finder { host_env, system, untrusted, visited: Vec::new(), found: Toolchains::default() };
+    let mut finder = Finder {
+        host_env,
+        system,
+        untrusted,
+        visited: Vec::new(),
+        found: Toolchains::default(),
+    };
     let mut entries = host_env.search_path();
     entries.retain(|entry| !is_on_windows_drive(entry));
-    entries.iter().for_each(|entry| finder.add_bin(entry, BinOrigin::Path));
+    entries
+        .iter()
+        .for_each(|entry| finder.add_bin(entry, BinOrigin::Path));
     for (program, variable, usual, parts) in MANAGERS {
-        let place = host_env.variable(variable).map_or(host_env.home.join(usual), PathBuf::from);
-        if place.is_absolute() && place.is_dir() && entries.iter().any(|entry| entry.join(program).exists()) {
+        let place = host_env
+            .variable(variable)
+            .map_or(host_env.home.join(usual), PathBuf::from);
+        if place.is_absolute()
+            && place.is_dir()
+            && entries.iter().any(|entry| entry.join(program).exists())
+        {
             parts.iter().for_each(|part| finder.add(&place.join(part)));
             finder.found.variables.push((variable, place));
         }
@@ -83,7 +111,9 @@ pub fn find(host_env: &HostEnv, system: &[PathBuf], untrusted: &[PathBuf]) -> To
 impl Finder<'_> {
     /// Whether `path` holds much more than programs.
     fn is_too_wide(&self, path: &Path) -> bool {
-        let HostEnv { home, directory, .. } = self.host_env;
+        let HostEnv {
+            home, directory, ..
+        } = self.host_env;
         let shared = [
             home.join(".local/share"),
             home.join(".config"),
@@ -91,19 +121,27 @@ impl Finder<'_> {
             "/var/tmp".into(),
             "/run/user".into(),
         ];
-        shared.iter().chain([directory]).any(|wide| wide.starts_with(path))
+        shared
+            .iter()
+            .chain([directory])
+            .any(|wide| wide.starts_with(path))
             || is_within(path, ["/proc", "/dev", "/sys"])
     }
 
     /// A worker or a repository may have made any link in these places, so none is followed.
     fn resolve(&self, path: &Path) -> Option<Resolved> {
-        resolve(path)
-            .ok()
-            .filter(|resolved| !resolved.links.iter().any(|(link, _)| is_within(link, self.untrusted)))
+        resolve(path).ok().filter(|resolved| {
+            !resolved
+                .links
+                .iter()
+                .any(|(link, _)| is_within(link, self.untrusted))
+        })
     }
 
     fn add(&mut self, path: &Path) {
-        let tree = self.resolve(path).filter(|tree| !self.is_too_wide(&tree.path));
+        let tree = self
+            .resolve(path)
+            .filter(|tree| !self.is_too_wide(&tree.path));
         self.found.trees.extend(tree);
     }
 
@@ -114,10 +152,14 @@ impl Finder<'_> {
             return;
         }
         self.visited.push(bin.into());
-        let Some(Resolved { path: real, .. }) = self.resolve(bin) else { return };
-        let prefix = real
-            .parent()
-            .filter(|_| ["bin", "sbin", "shims", "condabin"].iter().any(|name| real.ends_with(name)));
+        let Some(Resolved { path: real, .. }) = self.resolve(bin) else {
+            return;
+        };
+        let prefix = real.parent().filter(|_| {
+            ["bin", "sbin", "shims", "condabin"]
+                .iter()
+                .any(|name| real.ends_with(name))
+        });
         let is_installation = |prefix: &&Path| {
             let has_python = || real.join("python3").exists() && prefix.join("lib").is_dir();
             let has = |marks: &[&str]| marks.iter().any(|mark| prefix.join(mark).exists());
@@ -134,17 +176,23 @@ impl Finder<'_> {
             (Some(prefix), _) => {
                 self.add(prefix);
                 let credentials = CREDENTIALS.iter().map(|name| prefix.join(name));
-                self.found.credentials.extend(credentials.filter(|path| path.is_file()));
+                self.found
+                    .credentials
+                    .extend(credentials.filter(|path| path.is_file()));
             }
             (None, _) if !is_on_path => return,
-            (None, Some(prefix)) if prefix != self.host_env.home => {
-                BESIDE_BIN.iter().for_each(|name| self.add(&prefix.join(name)))
-            }
+            (None, Some(prefix)) if prefix != self.host_env.home => BESIDE_BIN
+                .iter()
+                .for_each(|name| self.add(&prefix.join(name))),
             (None, _) => {}
         }
         self.add(bin);
         let is_untrusted = origin == BinOrigin::UntrustedLink || is_within(&real, self.untrusted);
-        let next = if is_untrusted { BinOrigin::UntrustedLink } else { BinOrigin::Link };
+        let next = if is_untrusted {
+            BinOrigin::UntrustedLink
+        } else {
+            BinOrigin::Link
+        };
         self.follow_links(&real, next, is_on_path && !is_untrusted);
     }
 
@@ -152,7 +200,9 @@ impl Finder<'_> {
     fn follow_links(&mut self, bin: &Path, origin: BinOrigin, is_trusted: bool) {
         let entries = bin.read_dir().into_iter().flatten().flatten();
         for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-            let Ok(target) = link.path().read_link() else { continue };
+            let Ok(target) = link.path().read_link() else {
+                continue;
+            };
             if target.components().count() == 1 {
                 continue;
             }
@@ -168,21 +218,36 @@ impl Finder<'_> {
 
 /// The directory with the libraries and helper programs that `program` loads from beside itself.
 fn package_around(program: &Path) -> Option<&Path> {
-    let modules = program.ancestors().filter(|each| each.ends_with("node_modules")).last();
+    let modules = program
+        .ancestors()
+        .filter(|each| each.ends_with("node_modules"))
+        .last();
     modules.or_else(|| {
-        program.ancestors().skip(1).take(2).find(|each| each.join("codex-package.json").is_file())
+        program
+            .ancestors()
+            .skip(1)
+            .take(2)
+            .find(|each| each.join("codex-package.json").is_file())
     })
 }
 
 /// WSL adds the Windows PATH to Linux's. Those programs cannot run inside, and lie beside the user's data.
 fn is_on_windows_drive(entry: &Path) -> bool {
-    let Some(letter) = entry.strip_prefix("/mnt").ok().and_then(|rest| rest.iter().next()) else {
+    let Some(letter) = entry
+        .strip_prefix("/mnt")
+        .ok()
+        .and_then(|rest| rest.iter().next())
+    else {
         return false;
     };
-    let is_wsl =
-        || std::fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| release.contains("WSL"));
+    let is_wsl = || {
+        std::fs::read_to_string("/proc/sys/kernel/osrelease")
+            .is_ok_and(|release| release.contains("WSL"))
+    };
     let has_windows = || {
-        ["Windows", "WINDOWS", "Users"].iter().any(|name| Path::new("/mnt").join(letter).join(name).is_dir())
+        ["Windows", "WINDOWS", "Users"]
+            .iter()
+            .any(|name| Path::new("/mnt").join(letter).join(name).is_dir())
     };
     letter.len() == 1 && (has_windows() || is_wsl())
 }

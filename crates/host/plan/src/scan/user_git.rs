@@ -37,11 +37,21 @@ struct Reader<'a> {
 impl UserGitConfig {
     pub fn read(host_env: &HostEnv, repository: Option<&Repository>, files: &HostFiles) -> Self {
         let home = &host_env.home;
-        let xdg =
-            host_env.variable("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from).join("git");
+        let xdg = host_env
+            .variable("XDG_CONFIG_HOME")
+            .map_or(home.join(".config"), PathBuf::from)
+            .join("git");
         let usual = vec![xdg.join("config"), home.join(".gitconfig")];
-        let mut reader = Reader { host_env, repository, files, config: Self::default() };
-        for path in host_env.variable("GIT_CONFIG_GLOBAL").map_or(usual, |only| vec![only.into()]) {
+        let mut reader = Reader {
+            host_env,
+            repository,
+            files,
+            config: Self::default(),
+        };
+        for path in host_env
+            .variable("GIT_CONFIG_GLOBAL")
+            .map_or(usual, |only| vec![only.into()])
+        {
             reader.read(&host_env.anchor(&path.into()), 0, true);
         }
 
@@ -67,19 +77,25 @@ impl UserGitConfig {
 
     /// The same, if it is one directory for every repository.
     pub fn absolute_hooks(&self, home: &Path) -> Option<PathBuf> {
-        self.hooks().map(|hooks| hooks.anchored(Path::new(""), home)).filter(|hooks| hooks.is_absolute())
+        self.hooks()
+            .map(|hooks| hooks.anchored(Path::new(""), home))
+            .filter(|hooks| hooks.is_absolute())
     }
 }
 
 impl Reader<'_> {
     fn read(&mut self, path: &Path, depth: usize, is_includer_trusted: bool) {
-        let Ok(bytes) = read_regular(path, MAX_CONFIG_BYTES) else { return };
+        let Ok(bytes) = read_regular(path, MAX_CONFIG_BYTES) else {
+            return;
+        };
         let is_trusted = is_includer_trusted && !self.files.is_untrusted(path);
         let directory = path.parent().unwrap_or(path);
         for (key, value) in git_config::parse(&bytes) {
             if key == "include.path" || (key.starts_with("includeif.") && key.ends_with(".path")) {
                 let included = OsPath::from(value).anchored(directory, &self.host_env.home);
-                if depth < MAX_INCLUDE_DEPTH && (key == "include.path" || self.applies(&key, directory)) {
+                if depth < MAX_INCLUDE_DEPTH
+                    && (key == "include.path" || self.applies(&key, directory))
+                {
                     self.read(&included, depth + 1, is_trusted);
                 }
                 self.config.included.push(included);
@@ -92,13 +108,23 @@ impl Reader<'_> {
 
     /// Whether the condition in an `includeIf` key holds for this repository.
     fn applies(&self, key: &str, directory: &Path) -> bool {
-        let condition =
-            key.strip_suffix(".path").and_then(|key| key.strip_prefix("includeif.gitdir")?.split_once(':'));
-        let Some(((_, pattern), repository)) = condition.zip(self.repository) else { return false };
-        let anywhere = if pattern.starts_with(['/', '~', '.']) { "" } else { "**/" };
+        let condition = key
+            .strip_suffix(".path")
+            .and_then(|key| key.strip_prefix("includeif.gitdir")?.split_once(':'));
+        let Some(((_, pattern), repository)) = condition.zip(self.repository) else {
+            return false;
+        };
+        let anywhere = if pattern.starts_with(['/', '~', '.']) {
+            ""
+        } else {
+            "**/"
+        };
         let beneath = if pattern.ends_with('/') { "**" } else { "" };
-        format!("{anywhere}{pattern}{beneath}").parse::<Glob>().is_ok_and(|glob| {
-            glob.anchored(|base| base.anchored(directory, &self.host_env.home)).matches(&repository.git)
-        })
+        format!("{anywhere}{pattern}{beneath}")
+            .parse::<Glob>()
+            .is_ok_and(|glob| {
+                glob.anchored(|base| base.anchored(directory, &self.host_env.home))
+                    .matches(&repository.git)
+            })
     }
 }

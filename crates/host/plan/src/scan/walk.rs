@@ -75,9 +75,16 @@ struct TreeScanner<'a> {
 
 pub fn scan(rules: &FileRules) -> Result<Scan, SetupError> {
     let mut scanner = TreeScanner::new(rules);
-    let base = || rules.grants.iter().filter(|grant| grant.is_base()).map(|grant| &grant.path);
+    let base = || {
+        rules
+            .grants
+            .iter()
+            .filter(|grant| grant.is_base())
+            .map(|grant| &grant.path)
+    };
     let in_base = rules.hide.iter().flat_map(|glob| glob.bases());
-    let in_base = in_base.filter(|path| is_within(path, base()) && !is_within(path, &scanner.named));
+    let in_base =
+        in_base.filter(|path| is_within(path, base()) && !is_within(path, &scanner.named));
     for root in outermost(in_base.map(PathBuf::from)) {
         if let Ok(status) = root.symlink_metadata() {
             scanner.visit(
@@ -89,7 +96,11 @@ pub fn scan(rules: &FileRules) -> Result<Scan, SetupError> {
         }
     }
     for path in outermost(scanner.named.iter().map(PathBuf::from)) {
-        let inode = path.metadata().ok().filter(|status| status.is_dir()).map(|status| status.ino());
+        let inode = path
+            .metadata()
+            .ok()
+            .filter(|status| status.is_dir())
+            .map(|status| status.ino());
         scanner.pending.extend(inode.map(|inode| Directory {
             root: path.as_path().into(),
             path,
@@ -107,20 +118,42 @@ pub fn scan_again(
     changed: Vec<Directory>,
     known: &HashSet<Directory>,
 ) -> Result<Scan, SetupError> {
-    TreeScanner { pending: changed, ..TreeScanner::new(rules) }.walk(known)
+    TreeScanner {
+        pending: changed,
+        ..TreeScanner::new(rules)
+    }
+    .walk(known)
 }
 
 impl<'a> TreeScanner<'a> {
     fn new(rules: &'a FileRules) -> Self {
-        let named = rules.grants.iter().filter(|grant| !grant.is_base()).map(|grant| &*grant.path).collect();
-        let scan = Scan { matched: vec![false; rules.hide.len()], ..Scan::default() };
-        Self { rules, named, pending: Vec::new(), entries: 0, scan }
+        let named = rules
+            .grants
+            .iter()
+            .filter(|grant| !grant.is_base())
+            .map(|grant| &*grant.path)
+            .collect();
+        let scan = Scan {
+            matched: vec![false; rules.hide.len()],
+            ..Scan::default()
+        };
+        Self {
+            rules,
+            named,
+            pending: Vec::new(),
+            entries: 0,
+            scan,
+        }
     }
 
     /// A level of the tree at a time, so that a wide one can be shared between threads.
     fn walk(mut self, skipped: &HashSet<Directory>) -> Result<Scan, SetupError> {
         while !self.pending.is_empty() {
-            let (level, next, rules) = (std::mem::take(&mut self.pending), AtomicUsize::new(0), self.rules);
+            let (level, next, rules) = (
+                std::mem::take(&mut self.pending),
+                AtomicUsize::new(0),
+                self.rules,
+            );
             let work = || {
                 let mut part = Self::new(rules);
                 std::iter::from_fn(|| level.get(next.fetch_add(1, Ordering::Relaxed)))
@@ -142,39 +175,63 @@ impl<'a> TreeScanner<'a> {
             });
             parts?.into_iter().for_each(|part| self.absorb(part));
             if self.entries > MAX_ENTRIES {
-                let cause =
-                    format!("it holds more than the limit of {MAX_ENTRIES} files; grant a part of it");
-                return Err(failure(format_args!("grant {}", level[0].root.display()), cause));
+                let cause = format!(
+                    "it holds more than the limit of {MAX_ENTRIES} files; grant a part of it"
+                );
+                return Err(failure(
+                    format_args!("grant {}", level[0].root.display()),
+                    cause,
+                ));
             }
-            self.pending.retain(|directory| !skipped.contains(directory));
+            self.pending
+                .retain(|directory| !skipped.contains(directory));
             self.scan.directories.extend(level);
         }
         Ok(self.scan)
     }
 
     fn absorb(&mut self, part: Self) {
-        let Scan { hidden, hidden_links, unlisted, partly_granted, run_by_host, matched, directories: _ } =
-            part.scan;
+        let Scan {
+            hidden,
+            hidden_links,
+            unlisted,
+            partly_granted,
+            run_by_host,
+            matched,
+            directories: _,
+        } = part.scan;
         self.scan.hidden.extend(hidden);
         self.scan.hidden_links.extend(hidden_links);
         self.scan.unlisted.extend(unlisted);
         self.scan.partly_granted.extend(partly_granted);
         self.scan.run_by_host.extend(run_by_host);
-        self.scan.matched.iter_mut().zip(matched).for_each(|(any, here)| *any |= here);
+        self.scan
+            .matched
+            .iter_mut()
+            .zip(matched)
+            .for_each(|(any, here)| *any |= here);
         self.pending.extend(part.pending);
         self.entries += part.entries;
     }
 
     fn list(
         &mut self,
-        Directory { path: directory, scope, parent, root, .. }: &Directory,
+        Directory {
+            path: directory,
+            scope,
+            parent,
+            root,
+            ..
+        }: &Directory,
     ) -> Result<(), SetupError> {
         if directory.as_os_str().len() > MAX_WALKED_PATH_BYTES {
             self.scan.unlisted.push(directory.clone());
             return Ok(());
         }
         let entries = match entries_of(directory) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
                 return Ok(());
             }
             Err(error) if error.kind() == ErrorKind::PermissionDenied && **directory != **root => {
@@ -185,9 +242,13 @@ impl<'a> TreeScanner<'a> {
         };
         self.entries += entries.len();
         let kind = DirKind::of(*parent, directory, |name| {
-            let is_it =
-                |path: &[u8]| path.strip_suffix(name.as_bytes()).is_some_and(|rest| rest.ends_with(b"/"));
-            let found = entries.iter().find(|(path, ..)| is_it(path.as_os_str().as_encoded_bytes()));
+            let is_it = |path: &[u8]| {
+                path.strip_suffix(name.as_bytes())
+                    .is_some_and(|rest| rest.ends_with(b"/"))
+            };
+            let found = entries
+                .iter()
+                .find(|(path, ..)| is_it(path.as_os_str().as_encoded_bytes()));
             found.map(|(_, kind, _)| (*kind).into())
         });
         for entry in entries {
@@ -196,15 +257,28 @@ impl<'a> TreeScanner<'a> {
         Ok(())
     }
 
-    fn visit(&mut self, (path, kind, inode): Entry, mut scope: Scope, parent: DirKind, root: &Arc<Path>) {
-        if self.rules.sealed.iter().any(|sealed| sealed.as_os_str() == path.as_os_str()) {
+    fn visit(
+        &mut self,
+        (path, kind, inode): Entry,
+        mut scope: Scope,
+        parent: DirKind,
+        root: &Arc<Path>,
+    ) {
+        if self
+            .rules
+            .sealed
+            .iter()
+            .any(|sealed| sealed.as_os_str() == path.as_os_str())
+        {
             return;
         }
         let class = match scope {
             Scope::Base => PathClass::Ordinary,
             Scope::Secret => PathClass::Secret(Concealment::ByPlace),
             // A mount does not stop a connection to a socket, nor a write to a pipe.
-            Scope::Granted if kind.is_socket() || kind.is_fifo() => PathClass::Secret(Concealment::ByName),
+            Scope::Granted if kind.is_socket() || kind.is_fifo() => {
+                PathClass::Secret(Concealment::ByName)
+            }
             Scope::Granted => parent.classify(&path, kind.into(), &self.rules.home),
         };
         let mut concealment = self.hidden_by_pattern(&path);
@@ -228,7 +302,13 @@ impl<'a> TreeScanner<'a> {
             self.scan.run_by_host.push(path.clone());
         }
         if kind.is_dir() {
-            self.pending.push(Directory { path, inode, scope, parent: Some(parent), root: root.clone() });
+            self.pending.push(Directory {
+                path,
+                inode,
+                scope,
+                parent: Some(parent),
+                root: root.clone(),
+            });
         }
     }
 
@@ -238,7 +318,11 @@ impl<'a> TreeScanner<'a> {
         for (glob, matched) in self.rules.hide.iter().zip(&mut self.scan.matched) {
             if glob.matches(path) {
                 *matched = true;
-                let own = if glob.is_by_name_alone() { Concealment::ByName } else { Concealment::ByPlace };
+                let own = if glob.is_by_name_alone() {
+                    Concealment::ByName
+                } else {
+                    Concealment::ByPlace
+                };
                 concealment = concealment.max(Some(own));
             }
         }
@@ -249,12 +333,22 @@ impl<'a> TreeScanner<'a> {
 fn threads_for(directories: usize) -> usize {
     match directories / DIRECTORIES_PER_THREAD {
         0 | 1 => 1,
-        wanted => wanted.min(MAX_THREADS).min(thread::available_parallelism().map_or(1, usize::from)),
+        wanted => wanted
+            .min(MAX_THREADS)
+            .min(thread::available_parallelism().map_or(1, usize::from)),
     }
 }
 
 fn entries_of(directory: &Path) -> std::io::Result<Vec<Entry>> {
-    let describe =
-        |entry: std::fs::DirEntry| Ok((directory.join(entry.file_name()), entry.file_type()?, entry.ino()));
-    tree::entries(directory)?.into_iter().map(describe).collect()
+    let describe = |entry: std::fs::DirEntry| {
+        Ok((
+            directory.join(entry.file_name()),
+            entry.file_type()?,
+            entry.ino(),
+        ))
+    };
+    tree::entries(directory)?
+        .into_iter()
+        .map(describe)
+        .collect()
 }

@@ -19,22 +19,32 @@ impl Kernel {
     /// The newest that is installed and can be used. One that is made for guests boots sooner.
     pub fn installed() -> Result<Self, String> {
         let within = |directory: &str| {
-            Path::new(directory).read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+            Path::new(directory)
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
         };
-        let images = within("/boot").filter(|path| path.to_string_lossy().starts_with("/boot/vmlinuz-"));
+        let images =
+            within("/boot").filter(|path| path.to_string_lossy().starts_with("/boot/vmlinuz-"));
         let mut images: Vec<PathBuf> = images
             .chain(within("/usr/lib/modules").map(|tree| tree.join("vmlinuz")))
             .filter(|path| path.exists())
             .collect();
         images.sort_by_cached_key(|path| {
             let name = path.to_string_lossy();
-            let numbers =
-                name.split(|each: char| !each.is_ascii_digit()).filter_map(|number| number.parse().ok());
+            let numbers = name
+                .split(|each: char| !each.is_ascii_digit())
+                .filter_map(|number| number.parse().ok());
             std::cmp::Reverse((numbers.collect::<Vec<u64>>(), name.contains("cloud")))
         });
         let none = "there is no kernel in /boot: install the package linux-image-cloud-amd64, or name one with --vm-kernel";
-        let mut tried: Vec<_> =
-            images.iter().map(|image| Self::at(image)).chain([Err(none.into())]).collect();
+        let mut tried: Vec<_> = images
+            .iter()
+            .map(|image| Self::at(image))
+            .chain([Err(none.into())])
+            .collect();
         tried.swap_remove(tried.iter().position(Result::is_ok).unwrap_or(0))
     }
 
@@ -46,11 +56,14 @@ impl Kernel {
             }
             _ => failed(describe(&error)),
         })?;
-        let image = image.canonicalize().map_err(|error| failed(describe(&error)))?;
+        let image = image
+            .canonicalize()
+            .map_err(|error| failed(describe(&error)))?;
         // Beside an unpacked package's /boot, or installed.
         let roots = image.ancestors().nth(2).into_iter().chain([Path::new("/")]);
-        let trees = roots
-            .flat_map(|root| ["lib/modules", "usr/lib/modules"].map(|tree| root.join(tree).join(&version)));
+        let trees = roots.flat_map(|root| {
+            ["lib/modules", "usr/lib/modules"].map(|tree| root.join(tree).join(&version))
+        });
         let modules = match trees.into_iter().find(|tree| tree.is_dir()) {
             Some(tree) => modules(&tree).map_err(failed)?,
             // It may have its drivers built in. If not, the guest will say so.
@@ -67,18 +80,22 @@ fn version(image: &Path) -> io::Result<String> {
         File::open(image)?.take(128 << 10).read_to_end(&mut start)?;
     }
     let read = || {
-        let [b'H', b'd', b'r', b'S', .., low, high] = *start.get(0x202..0x210)? else { return None };
+        let [b'H', b'd', b'r', b'S', .., low, high] = *start.get(0x202..0x210)? else {
+            return None;
+        };
         let text = start.get(0x200 + usize::from(u16::from_le_bytes([low, high]))..)?;
         let release = str::from_utf8(text.split(|byte| b" \0".contains(byte)).next()?).ok()?;
         (!release.is_empty() && !release.contains('/')).then(|| release.into())
     };
-    read().ok_or(io::Error::other("it is not a bzImage, such as /boot/vmlinuz-*"))
+    read().ok_or(io::Error::other(
+        "it is not a bzImage, such as /boot/vmlinuz-*",
+    ))
 }
 
 fn modules(tree: &Path) -> Result<Vec<PathBuf>, String> {
     let read = |name: &str| fs::read_to_string(tree.join(name));
-    let dependencies =
-        read("modules.dep").map_err(|_| format!("{} has no modules.dep; run depmod", tree.display()))?;
+    let dependencies = read("modules.dep")
+        .map_err(|_| format!("{} has no modules.dep; run depmod", tree.display()))?;
     let (built_in, mut modules) = (read("modules.builtin").unwrap_or_default(), Vec::new());
     for driver in DRIVERS {
         let file = format!("/{driver}.ko");
@@ -88,7 +105,12 @@ fn modules(tree: &Path) -> Result<Vec<PathBuf>, String> {
             .find(|(module, _)| module.contains(&file))
         {
             Some((module, needed)) => {
-                for path in needed.split_whitespace().rev().chain([module]).map(|path| tree.join(path)) {
+                for path in needed
+                    .split_whitespace()
+                    .rev()
+                    .chain([module])
+                    .map(|path| tree.join(path))
+                {
                     modules.extend((!modules.contains(&path)).then_some(path));
                 }
             }

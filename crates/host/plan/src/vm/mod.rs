@@ -56,24 +56,43 @@ pub fn plan(
         ));
     }
     let named = policy.vm.kernel.as_ref().map(|path| host_env.anchor(path));
-    let Equipment { qemu, virtiofsd, kernel } =
-        Equipment::find(named.as_deref(), |name| planner.program(name)).map_err(|why| failure(&step, why))?;
-    if let Some(path) =
-        named.iter().chain(&kernel.modules).chain([&virtiofsd]).find(|path| planner.files().is_writable(path))
+    let Equipment {
+        qemu,
+        virtiofsd,
+        kernel,
+    } = Equipment::find(named.as_deref(), |name| planner.program(name))
+        .map_err(|why| failure(&step, why))?;
+    if let Some(path) = named
+        .iter()
+        .chain(&kernel.modules)
+        .chain([&virtiofsd])
+        .find(|path| planner.files().is_writable(path))
     {
         return Err(failure(
             step,
-            format_args!("a role can write {}; keep it outside the grants", path.display()),
+            format_args!(
+                "a role can write {}; keep it outside the grants",
+                path.display()
+            ),
         ));
     }
-    let initramfs = initramfs::cached(&kernel, &host_env.cache).step("assemble the guest's initramfs")?;
+    let initramfs =
+        initramfs::cached(&kernel, &host_env.cache).step("assemble the guest's initramfs")?;
 
     let mut monitor = planner.plan(name, Needs::Programs)?;
-    let own = (needs != Needs::Programs).then(|| planner.plan(name, needs)).transpose()?;
+    let own = (needs != Needs::Programs)
+        .then(|| planner.plan(name, needs))
+        .transpose()?;
     let worker = own.as_ref().unwrap_or(&monitor);
-    let entries = worker.view.entries.iter().filter_map(|entry| seen_from_guest(entry).transpose());
+    let entries = worker
+        .view
+        .entries
+        .iter()
+        .filter_map(|entry| seen_from_guest(entry).transpose());
     let view = View {
-        entries: entries.collect::<Result<_, _>>().map_err(|why| failure(step, why))?,
+        entries: entries
+            .collect::<Result<_, _>>()
+            .map_err(|why| failure(step, why))?,
         ..View::default()
     };
     let host_memory = [SysconfVar::_PHYS_PAGES, SysconfVar::PAGE_SIZE]
@@ -83,64 +102,134 @@ pub fn plan(
         virtiofsd: virtiofsd.into(),
         memory: USUAL_MEMORY.min(host_memory[0] * host_memory[1] / 2),
         has_kvm: has_kvm(),
-        boot_timeout: policy.vm.boot_timeout.as_ref().map_or(BOOT_TIMEOUT, |time| time.value),
+        boot_timeout: policy
+            .vm
+            .boot_timeout
+            .as_ref()
+            .map_or(BOOT_TIMEOUT, |time| time.value),
     };
-    let blueprint =
-        Blueprint { hardware, view, worker_env: worker.worker_env.clone(), profile: worker.profile };
-    equip(&mut monitor, [(KERNEL, kernel.image), (INITRAMFS, initramfs)], blueprint.hardware.has_kvm);
-    Ok((Plan { rules: own.map_or(monitor.rules, |own| own.rules), ..monitor }, Some(blueprint)))
+    let blueprint = Blueprint {
+        hardware,
+        view,
+        worker_env: worker.worker_env.clone(),
+        profile: worker.profile,
+    };
+    equip(
+        &mut monitor,
+        [(KERNEL, kernel.image), (INITRAMFS, initramfs)],
+        blueprint.hardware.has_kvm,
+    );
+    Ok((
+        Plan {
+            rules: own.map_or(monitor.rules, |own| own.rules),
+            ..monitor
+        },
+        Some(blueprint),
+    ))
 }
 
 /// The host has already put masks, stand-ins and pins in place, so the guest only binds the trees.
 fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, String> {
     let shared = |access| {
         let source = Path::new(SHARE).join(path.strip_prefix("/").unwrap_or(path));
-        Content::Host { source: source.into(), access }
+        Content::Host {
+            source: source.into(),
+            access,
+        }
     };
     let content = match content {
         Content::Masked | Content::StandIn { .. } | Content::Redirect(_) => return Ok(None),
-        Content::Host { .. } if **path == *Path::new("/proc") || path.ends_with("sys/devices/system/cpu") => {
+        Content::Host { .. }
+            if **path == *Path::new("/proc") || path.ends_with("sys/devices/system/cpu") =>
+        {
             content.clone()
         }
         Content::Host { source, .. } if !source.is_dir() && !source.is_file() => {
-            return Err(format!("the socket or pipe {path} cannot be passed to a guest"));
+            return Err(format!(
+                "the socket or pipe {path} cannot be passed to a guest"
+            ));
         }
-        Content::Device if !DEVICES.iter().any(|name| **path == Path::new("/dev").join(name)) => {
+        Content::Device
+            if !DEVICES
+                .iter()
+                .any(|name| **path == Path::new("/dev").join(name)) =>
+        {
             return Err(format!("the device {path} cannot be passed to a guest"));
         }
         Content::Host { access, .. } => shared(*access),
         Content::Borrowed(_) | Content::BorrowedForRun(_) => shared(Access::Write),
         other => other.clone(),
     };
-    Ok(Some(Entry { path: path.clone(), content }))
+    Ok(Some(Entry {
+        path: path.clone(),
+        content,
+    }))
 }
 
 fn equip(monitor: &mut Plan, files: [(&str, PathBuf); 2], has_kvm: bool) {
-    let Plan { view, worker_env, profile, .. } = monitor;
+    let Plan {
+        view,
+        worker_env,
+        profile,
+        ..
+    } = monitor;
     let file = |(path, source): (&str, PathBuf)| Entry {
         path: path.into(),
-        content: Content::Host { source: source.into(), access: Access::Read },
+        content: Content::Host {
+            source: source.into(),
+            access: Access::Read,
+        },
     };
     view.entries.extend(files.map(file));
     if has_kvm {
-        view.entries.push(Entry { path: "/dev/kvm".into(), content: Content::Device });
+        view.entries.push(Entry {
+            path: "/dev/kvm".into(),
+            content: Content::Device,
+        });
         worker_env.rights.push(("/dev/kvm".into(), Access::Write));
     }
     // virtiofsd serves the guest's root whatever it can open, and its own memory is there.
-    worker_env.rights.retain(|(path, _)| **path != *Path::new("/proc"));
+    worker_env
+        .rights
+        .retain(|(path, _)| **path != *Path::new("/proc"));
     worker_env.rights.push(("/proc/sys".into(), Access::Read));
-    (worker_env.identity, worker_env.environment, *profile) =
-        (cofferdam_sys::privilege::identity(), Vec::new(), Profile::Monitor);
+    (worker_env.identity, worker_env.environment, *profile) = (
+        cofferdam_sys::privilege::identity(),
+        Vec::new(),
+        Profile::Monitor,
+    );
 }
 
 impl Blueprint {
     /// The monitor's job and limits, for a worker that has these. The guest's size is its memory limit.
     pub fn enclose(&self, job: Job, directory: &OsPath, limits: Limits) -> (Job, Limits) {
-        let memory =
-            limits.memory.map_or(self.hardware.memory, |limit| limit.saturating_add(OWN_MEMORY + limit / 32));
-        let worker_env = WorkerEnv { directory: directory.clone(), ..self.worker_env.clone() };
-        let guest = Guest { job, view: self.view.clone(), worker_env, profile: self.profile, limits };
-        let machine = Machine { hardware: Hardware { memory, ..self.hardware.clone() }, guest };
-        (Job::Monitor(Box::new(machine)), Limits { scratch: limits.scratch, ..Limits::default() })
+        let memory = limits.memory.map_or(self.hardware.memory, |limit| {
+            limit.saturating_add(OWN_MEMORY + limit / 32)
+        });
+        let worker_env = WorkerEnv {
+            directory: directory.clone(),
+            ..self.worker_env.clone()
+        };
+        let guest = Guest {
+            job,
+            view: self.view.clone(),
+            worker_env,
+            profile: self.profile,
+            limits,
+        };
+        let machine = Machine {
+            hardware: Hardware {
+                memory,
+                ..self.hardware.clone()
+            },
+            guest,
+        };
+        (
+            Job::Monitor(Box::new(machine)),
+            Limits {
+                scratch: limits.scratch,
+                ..Limits::default()
+            },
+        )
     }
 }

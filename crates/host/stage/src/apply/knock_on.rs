@@ -46,14 +46,19 @@ impl KnockOn {
             return;
         }
         if let Some(repository) = repository {
-            self.repositories.entry(repository.clone()).or_insert_with(|| change.relative.clone());
+            self.repositories
+                .entry(repository.clone())
+                .or_insert_with(|| change.relative.clone());
         }
         if change.changes_kind || (change.kind() == Kind::Directory && change.verb() == "added") {
             self.blocked.insert(change.path());
         }
         // No file is renamed into a repository that was there already.
         let is_content = change.kind() != Kind::Directory || change.verb() == "added";
-        let is_bookkeeping = change.git_directory.as_ref().is_some_and(|git| git.is_dir());
+        let is_bookkeeping = change
+            .git_directory
+            .as_ref()
+            .is_some_and(|git| git.is_dir());
         if change.new.is_some() && is_content && !is_bookkeeping {
             let starts = COMPARED_BYTES
                 .iter()
@@ -83,19 +88,36 @@ impl KnockOn {
     fn reason(&mut self, index: usize, step: &Step, repository: Option<&Path>) -> Option<String> {
         let change = step.change;
         if let Some(first) = repository.and_then(|repository| self.repositories.get(repository)) {
-            return Some(format!("{} was refused, and a repository is applied whole", shown_path(first)));
+            return Some(format!(
+                "{} was refused, and a repository is applied whole",
+                shown_path(first)
+            ));
         }
-        if change.new.is_some() && change.path().ancestors().any(|path| self.blocked.contains(path)) {
+        if change.new.is_some()
+            && change
+                .path()
+                .ancestors()
+                .any(|path| self.blocked.contains(path))
+        {
             return Some("its directory is gone, or something else is in its place".into());
         }
         let stranded = self.stranded.as_ref().filter(|_| step.expected.is_some())?;
         // It may have been renamed, and perhaps added to, before another file took its name.
         let old = self.replaced.entry(index).or_insert_with(|| {
             let file = open(&change.target().ok().filter(|_| !step.is_done())?).ok()?;
-            let size = file.metadata().ok().filter(|old| old.is_file() && old.len() > 0)?.len();
-            let length = COMPARED_BYTES.into_iter().rfind(|length| *length <= size).unwrap_or(size);
+            let size = file
+                .metadata()
+                .ok()
+                .filter(|old| old.is_file() && old.len() > 0)?
+                .len();
+            let length = COMPARED_BYTES
+                .into_iter()
+                .rfind(|length| *length <= size)
+                .unwrap_or(size);
             let was_only_edited = fingerprint(open(&change.staged().ok()?).ok()?, length).ok()?;
-            fingerprint(file, length).ok().filter(|old| *old != was_only_edited)
+            fingerprint(file, length)
+                .ok()
+                .filter(|old| *old != was_only_edited)
         });
         // A link that gives way to a directory takes no content with it.
         let is_removal = change.new.is_none() && !(change.makes_way && change.kind() == Kind::Link);

@@ -76,10 +76,17 @@ impl Stage {
             knock_on: KnockOn::default(),
         };
         transaction.find_conflicts(overwrite, &used);
-        let mut unborn: HashSet<PathBuf> =
-            used.iter().flat_map(|git| repositories::unborn_heads(git)).collect();
+        let mut unborn: HashSet<PathBuf> = used
+            .iter()
+            .flat_map(|git| repositories::unborn_heads(git))
+            .collect();
         // The run itself may have begun a branch with no commits.
-        unborn.extend(changes.iter().filter(|change| change.relative.ends_with("HEAD")).map(Change::path));
+        unborn.extend(
+            changes
+                .iter()
+                .filter(|change| change.relative.ends_with("HEAD"))
+                .map(Change::path),
+        );
         let checked_out = used.clone();
         // The host may have pruned an object that the run went on to use.
         used.retain(|git| !transaction.knock_on.has_refused(git) && is_intact(git));
@@ -87,15 +94,20 @@ impl Stage {
         let _uninterrupted = Uninterrupted::begin(self)?;
         let committed = self.flush_trees().map(|()| transaction.commit());
         for git in used.into_iter().filter(|git| !is_intact(git)) {
-            transaction
-                .refuse_repository(&git, "it needs git objects that have been pruned since the run began");
+            transaction.refuse_repository(
+                &git,
+                "it needs git objects that have been pruned since the run began",
+            );
         }
-        for git in checked_out
-            .iter()
-            .filter(|git| repositories::unborn_heads(git).iter().any(|head| !unborn.contains(head)))
-        {
-            transaction
-                .refuse_repository(git, "it removes a branch that has been checked out since the run began");
+        for git in checked_out.iter().filter(|git| {
+            repositories::unborn_heads(git)
+                .iter()
+                .any(|head| !unborn.contains(head))
+        }) {
+            transaction.refuse_repository(
+                git,
+                "it removes a branch that has been checked out since the run began",
+            );
         }
         self.take_back_refused(&mut transaction.steps)?;
         transaction.set_modes();
@@ -104,21 +116,29 @@ impl Stage {
         committed?;
 
         let Transaction { steps, skipped, .. } = transaction;
-        let is_kept =
-            |index: &&usize| changes[**index].kind() == Kind::File && steps[**index].refusal.is_none();
+        let is_kept = |index: &&usize| {
+            changes[**index].kind() == Kind::File && steps[**index].refusal.is_none()
+        };
         let kept_objects = skipped.iter().filter(is_kept).count();
         Ok(Applied {
-            refused: steps.into_iter().filter_map(|step| Some((step.change, step.refusal?))).collect(),
+            refused: steps
+                .into_iter()
+                .filter_map(|step| Some((step.change, step.refusal?)))
+                .collect(),
             kept_objects,
         })
     }
 
     /// Each spare name is in the nearest directory that is there both before and after.
     fn steps<'a>(&self, changes: &'a [Change]) -> Vec<Step<'a>> {
-        let removed: HashSet<PathBuf> =
-            changes.iter().filter(|change| change.new.is_none()).map(Change::path).collect();
+        let removed: HashSet<PathBuf> = changes
+            .iter()
+            .filter(|change| change.new.is_none())
+            .map(Change::path)
+            .collect();
         let is_lasting = |directory: &Path| {
-            !removed.contains(directory) && ShortPath::through_no_link(&directory.join("entry")).is_ok()
+            !removed.contains(directory)
+                && ShortPath::through_no_link(&directory.join("entry")).is_ok()
         };
         let mut holders = HashMap::<PathBuf, PathBuf>::new();
         let step = |(index, change): (usize, &'a Change)| {
@@ -140,8 +160,10 @@ impl Stage {
 
     /// If this fails, the spare names stay, since one of them has the user's file.
     fn take_back_refused(&self, steps: &mut [Step]) -> io::Result<()> {
-        let mut order: Vec<&mut Step> =
-            steps.iter_mut().filter(|step| step.refusal.is_some() && step.is_done()).collect();
+        let mut order: Vec<&mut Step> = steps
+            .iter_mut()
+            .filter(|step| step.refusal.is_some() && step.is_done())
+            .collect();
         order.sort_by_key(|step| phase(step));
         let mut restored = BTreeMap::<PathBuf, Vec<(PathBuf, Status)>>::new();
         for step in order.into_iter().rev() {
@@ -157,9 +179,13 @@ impl Stage {
             })?;
             let now = change.on_host().as_ref().map(Status::from);
             if let Some(now) = now.filter(|now| {
-                change.old == step.expected && change.old.is_some_and(|old| old.is_still_but_renamed(*now))
+                change.old == step.expected
+                    && change.old.is_some_and(|old| old.is_still_but_renamed(*now))
             }) {
-                restored.entry(change.staged_tree.base()).or_default().push((change.relative.clone(), now));
+                restored
+                    .entry(change.staged_tree.base())
+                    .or_default()
+                    .push((change.relative.clone(), now));
             }
         }
         // The renames have altered their change times. On a full disk, they show as conflicts instead.
@@ -173,15 +199,20 @@ impl Stage {
     /// Removes the files with spare names, also those that a killed `apply` left.
     pub fn remove_leftovers(&self) {
         let mut directories = HashSet::new();
-        for change in
-            self.staged_trees().flat_map(|staged_tree| staged_tree.all_changes().unwrap_or_default())
+        for change in self
+            .staged_trees()
+            .flat_map(|staged_tree| staged_tree.all_changes().unwrap_or_default())
         {
             directories.extend(change.path().parent().map(PathBuf::from));
         }
         let prefix = self.spare_prefix();
         for directory in directories {
-            let names = tree::entries(&directory).into_iter().flatten().map(|entry| entry.file_name());
-            for name in names.filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            let names = tree::entries(&directory)
+                .into_iter()
+                .flatten()
+                .map(|entry| entry.file_name());
+            for name in names.filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+            {
                 // A directory stays if the user has just put something in it.
                 _ = ShortPath::through_no_link(&directory.join(name))
                     .and_then(|path| fs::remove_file(&path).or_else(|_| fs::remove_dir(&path)));
@@ -210,8 +241,10 @@ impl Transaction<'_> {
     fn find_conflicts(&mut self, overwrite: bool, used: &BTreeSet<Rc<Path>>) {
         for (index, step) in self.steps.iter_mut().enumerate() {
             let change = step.change;
-            let used =
-                change.git_directory.as_ref().filter(|git| used.contains(*git) && change.new.is_none());
+            let used = change
+                .git_directory
+                .as_ref()
+                .filter(|git| used.contains(*git) && change.new.is_none());
             if used.is_some() && change.is_git_object() {
                 self.skipped.insert(index);
             } else if !overwrite && change.state() == State::Conflict {
@@ -222,7 +255,9 @@ impl Transaction<'_> {
     }
 
     fn is_wanted(&self, index: usize) -> bool {
-        let has_fallen = self.repositories[index].as_ref().is_some_and(|git| self.knock_on.has_refused(git));
+        let has_fallen = self.repositories[index]
+            .as_ref()
+            .is_some_and(|git| self.knock_on.has_refused(git));
         self.steps[index].refusal.is_none() && !has_fallen && !self.skipped.contains(&index)
     }
 
@@ -239,11 +274,15 @@ impl Transaction<'_> {
                 return self.knock_on.excuse(index);
             }
         }
-        self.knock_on.add(index, step, self.repositories[index].as_ref());
+        self.knock_on
+            .add(index, step, self.repositories[index].as_ref());
     }
 
     fn refuse_repository(&mut self, git: &Path, why: &str) {
-        let steps = self.steps.iter_mut().filter(|step| step.change.git_directory.as_deref() == Some(git));
+        let steps = self
+            .steps
+            .iter_mut()
+            .filter(|step| step.change.git_directory.as_deref() == Some(git));
         for step in steps.filter(|step| step.is_done() && step.change.moves_git_head()) {
             step.refusal.get_or_insert_with(|| why.into());
         }
@@ -263,7 +302,13 @@ impl Transaction<'_> {
     }
 
     fn commit(&mut self) {
-        for current in [Phase::MakeWay, Phase::Add, Phase::Replace, Phase::MoveBranches, Phase::Remove] {
+        for current in [
+            Phase::MakeWay,
+            Phase::Add,
+            Phase::Replace,
+            Phase::MoveBranches,
+            Phase::Remove,
+        ] {
             for index in 0..self.steps.len() {
                 if phase(&self.steps[index]) == current
                     && self.is_wanted(index)

@@ -23,25 +23,49 @@ pub fn of(changes: &[Change]) -> Vec<Option<Rc<Path>>> {
         .filter(|change| change.moves_git_head())
         .filter_map(|change| change.git_directory.clone())
     {
-        by_git.entry(git).or_insert_with_key(|git| working_trees(git));
+        by_git
+            .entry(git)
+            .or_insert_with_key(|git| working_trees(git));
     }
-    let by_tree: HashMap<&Path, &Rc<Path>> =
-        by_git.iter().flat_map(|(git, trees)| trees.iter().map(move |tree| (tree.as_path(), git))).collect();
+    let by_tree: HashMap<&Path, &Rc<Path>> = by_git
+        .iter()
+        .flat_map(|(git, trees)| trees.iter().map(move |tree| (tree.as_path(), git)))
+        .collect();
     let around = |change: &Change| {
         let path = (!by_tree.is_empty()).then(|| change.path())?;
-        path.ancestors().find_map(|tree| by_tree.get(tree)).map(|git| Rc::clone(git))
+        path.ancestors()
+            .find_map(|tree| by_tree.get(tree))
+            .map(|git| Rc::clone(git))
     };
-    changes.iter().map(|change| change.git_directory.clone().or_else(|| around(change))).collect()
+    changes
+        .iter()
+        .map(|change| change.git_directory.clone().or_else(|| around(change)))
+        .collect()
 }
 
 fn working_trees(git: &Path) -> Vec<PathBuf> {
-    let linked = tree::entries(&git.join("worktrees")).into_iter().flatten().filter_map(|entry| {
-        let pointer =
-            read_regular(&git.join("worktrees").join(entry.file_name()).join("gitdir"), MAX_POINTER_BYTES)
-                .ok()?;
-        Some(Path::new(OsStr::from_bytes(pointer.trim_ascii_end())).parent()?.to_owned())
-    });
-    linked.chain(git.parent().filter(|_| git.ends_with(".git")).map(PathBuf::from)).collect()
+    let linked = tree::entries(&git.join("worktrees"))
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| {
+            let pointer = read_regular(
+                &git.join("worktrees").join(entry.file_name()).join("gitdir"),
+                MAX_POINTER_BYTES,
+            )
+            .ok()?;
+            Some(
+                Path::new(OsStr::from_bytes(pointer.trim_ascii_end()))
+                    .parent()?
+                    .to_owned(),
+            )
+        });
+    linked
+        .chain(
+            git.parent()
+                .filter(|_| git.ends_with(".git"))
+                .map(PathBuf::from),
+        )
+        .collect()
 }
 
 /// Whether git has worked in `git` on the host since `time`. It saves every file by a rename, which
@@ -65,12 +89,20 @@ pub fn unborn_heads(git: &Path) -> Vec<PathBuf> {
     let packed = read_regular(&git.join("packed-refs"), MAX_PACKED_BYTES).unwrap_or_default();
     let is_unborn = |head: &PathBuf| {
         let text = read_regular(head, MAX_POINTER_BYTES).unwrap_or_default();
-        let Some(name) = text.trim_ascii_end().strip_prefix(b"ref: ") else { return false };
+        let Some(name) = text.trim_ascii_end().strip_prefix(b"ref: ") else {
+            return false;
+        };
         let ending = [b" ", name].concat();
         !git.join(OsStr::from_bytes(name)).exists()
-            && !packed.split(|byte| *byte == b'\n').any(|line| line.ends_with(&ending))
+            && !packed
+                .split(|byte| *byte == b'\n')
+                .any(|line| line.ends_with(&ending))
     };
     let linked = tree::entries(&git.join("worktrees")).into_iter().flatten();
     let linked = linked.map(|entry| git.join("worktrees").join(entry.file_name()));
-    linked.chain([git.into()]).map(|directory| directory.join("HEAD")).filter(is_unborn).collect()
+    linked
+        .chain([git.into()])
+        .map(|directory| directory.join("HEAD"))
+        .filter(is_unborn)
+        .collect()
 }

@@ -44,8 +44,18 @@ impl<'a> Step<'a> {
     pub fn new(change: &'a Change, spare: PathBuf) -> Self {
         // What it takes the place of will have been removed by then.
         let is_replacing_kind = change.changes_kind && change.new.is_some();
-        let expected = change.on_host().as_ref().map(Status::from).filter(|_| !is_replacing_kind);
-        Self { change, expected, spare, refusal: None, done: None }
+        let expected = change
+            .on_host()
+            .as_ref()
+            .map(Status::from)
+            .filter(|_| !is_replacing_kind);
+        Self {
+            change,
+            expected,
+            spare,
+            refusal: None,
+            done: None,
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -56,16 +66,27 @@ impl<'a> Step<'a> {
     pub fn prepare(&self, links: &mut HardLinks) -> io::Result<()> {
         if self.change.is_too_deep {
             let limit = show_size(MAX_WALKED_PATH_BYTES as u64);
-            return Err(io::Error::other(format!("its path is longer than the limit of {limit}")));
+            return Err(io::Error::other(format!(
+                "its path is longer than the limit of {limit}"
+            )));
         }
-        let Some((kind, _)) = self.change.new else { return Ok(()) };
+        let Some((kind, _)) = self.change.new else {
+            return Ok(());
+        };
         if kind == Kind::Directory {
-            return if self.expected.is_some() { Ok(()) } else { self.prepare_directory() };
+            return if self.expected.is_some() {
+                Ok(())
+            } else {
+                self.prepare_directory()
+            };
         }
         if self.expected.is_some_and(Status::is_directory) {
             return Err(io::Error::other("it has become a directory"));
         }
-        let (staged, spare) = (self.change.staged()?, ShortPath::through_no_link(&self.spare)?);
+        let (staged, spare) = (
+            self.change.staged()?,
+            ShortPath::through_no_link(&self.spare)?,
+        );
         if kind == Kind::Link {
             return symlink(staged.read_link()?, spare);
         }
@@ -74,12 +95,18 @@ impl<'a> Step<'a> {
         if let Some(first) = links.get(&original.ino()) {
             return fs::hard_link(ShortPath::through_no_link(first)?, spare);
         }
-        let to = File::options().write(true).create_new(true).mode(0o600).open(spare)?;
+        let to = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(spare)?;
         content::copy(&from, &to)?;
         if self.change.on_host().is_some_and(|old| old.is_file()) {
             content::inherit(&open(&self.change.target()?)?, &to)?;
         }
-        to.set_permissions(Permissions::from_mode(self.change.permissions().unwrap_or_default()))?;
+        to.set_permissions(Permissions::from_mode(
+            self.change.permissions().unwrap_or_default(),
+        ))?;
         if original.nlink() > 1 {
             links.insert(original.ino(), self.spare.clone());
         }
@@ -87,23 +114,39 @@ impl<'a> Step<'a> {
     }
 
     fn prepare_directory(&self) -> io::Result<()> {
-        let (spare, mode) =
-            (ShortPath::through_no_link(&self.spare)?, self.change.permissions().unwrap_or_default());
+        let (spare, mode) = (
+            ShortPath::through_no_link(&self.spare)?,
+            self.change.permissions().unwrap_or_default(),
+        );
         fs::DirBuilder::new().mode(0o700).create(&spare)?;
         let directory = open(&spare)?;
         set_directory_mode(&directory, mode)?;
-        let can_be_filled =
-            accessat(CWD, &*spare, Access::WRITE_OK | Access::EXEC_OK, AtFlags::EACCESS).is_ok();
-        if can_be_filled { Ok(()) } else { set_directory_mode(&directory, mode | 0o700) }
+        let can_be_filled = accessat(
+            CWD,
+            &*spare,
+            Access::WRITE_OK | Access::EXEC_OK,
+            AtFlags::EACCESS,
+        )
+        .is_ok();
+        if can_be_filled {
+            Ok(())
+        } else {
+            set_directory_mode(&directory, mode | 0o700)
+        }
     }
 
     /// Makes the change, in one step that can be taken back.
     pub fn commit(&mut self) -> io::Result<()> {
         let gone = |_| io::Error::other("its directory is gone, or has become a link");
-        let (target, spare) = (self.change.target().map_err(gone)?, ShortPath::through_no_link(&self.spare)?);
+        let (target, spare) = (
+            self.change.target().map_err(gone)?,
+            ShortPath::through_no_link(&self.spare)?,
+        );
         // Preparing takes time, in which the user may have saved the file.
         if let Some(expected) = self.expected {
-            let now = target.symlink_metadata().map_err(|_| io::Error::other(CHANGED))?;
+            let now = target
+                .symlink_metadata()
+                .map_err(|_| io::Error::other(CHANGED))?;
             if !expected.is_still((&now).into()) {
                 return Err(io::Error::other(CHANGED));
             }
@@ -115,7 +158,9 @@ impl<'a> Step<'a> {
             (None, None) => return Ok(()),
             (None, Some(_)) => rename_to_free(&target, &spare).map(|()| Done::Removed)?,
             (Some((Kind::Directory, _)), Some(old)) if old.is_directory() => Done::FoundDirectory,
-            (Some((Kind::Directory, _)), Some(_)) => return Err(io::Error::other("it has become a file")),
+            (Some((Kind::Directory, _)), Some(_)) => {
+                return Err(io::Error::other("it has become a file"));
+            }
             (Some((Kind::Directory, _)), None) => {
                 rename_to_free(&spare, &target).map(|()| Done::MadeDirectory)?
             }
@@ -145,7 +190,10 @@ impl<'a> Step<'a> {
 
     pub fn take_back(&mut self) -> io::Result<()> {
         let Some(done) = self.done else { return Ok(()) };
-        let (target, spare) = (self.change.target()?, ShortPath::through_no_link(&self.spare)?);
+        let (target, spare) = (
+            self.change.target()?,
+            ShortPath::through_no_link(&self.spare)?,
+        );
         match done {
             Done::Added => rename_to_free(&target, &spare)?,
             Done::Exchanged => exchange(&spare, &target)?,

@@ -16,8 +16,8 @@ pub struct Uninterrupted {
 
 impl Uninterrupted {
     pub fn begin(stage: &Stage) -> io::Result<Self> {
-        let before =
-            SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM]).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let before = SigSet::from_iter([SIGHUP, SIGINT, SIGQUIT, SIGTERM])
+            .thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let marker = stage.path.join(APPLYING);
         // A full disk must not keep the user from applying a removal.
         _ = fs::write(&marker, "");

@@ -35,7 +35,11 @@ pub struct HostCommand {
 }
 
 impl HostCommand {
-    pub fn find(words: &[String], host_env: &HostEnv, files: &HostFiles) -> Result<Self, SecretError> {
+    pub fn find(
+        words: &[String],
+        host_env: &HostEnv,
+        files: &HostFiles,
+    ) -> Result<Self, SecretError> {
         let (name, arguments) = words.split_first().ok_or(SecretError::Empty)?;
         let mut search_path = host_env.search_path();
         search_path.retain(|entry| !files.is_untrusted(entry));
@@ -48,37 +52,61 @@ impl HostCommand {
                 .ok_or_else(|| SecretError::NoProgram(name.clone()))?
         };
         let words = arguments.iter().cloned().chain(interpreter_line(&program));
-        let mut named = words.flat_map(|word| paths_in(&word, host_env)).chain([program.clone()]);
+        let mut named = words
+            .flat_map(|word| paths_in(&word, host_env))
+            .chain([program.clone()]);
         if let Some(path) = named.find(|path| files.is_writable(path)) {
             return Err(SecretError::WritableCommand(path));
         }
 
         // Variables such as BASH_ENV, NODE_OPTIONS and PYTHONPATH make a program run other files.
         let is_safe = |value: &OsString| {
-            !paths_in(&value.to_string_lossy(), host_env).iter().any(|path| files.is_untrusted(path))
+            !paths_in(&value.to_string_lossy(), host_env)
+                .iter()
+                .any(|path| files.is_untrusted(path))
         };
         let mut environment = host_env.variables.clone();
         environment.retain(|name, value| name == "HOME" || is_safe(value));
-        environment.insert("PATH".into(), std::env::join_paths(search_path).unwrap_or_default());
+        environment.insert(
+            "PATH".into(),
+            std::env::join_paths(search_path).unwrap_or_default(),
+        );
         environment.insert("PWD".into(), "/".into());
-        Ok(Self { program, arguments: arguments.into(), environment: environment.into_iter().collect() })
+        Ok(Self {
+            program,
+            arguments: arguments.into(),
+            environment: environment.into_iter().collect(),
+        })
     }
 
     fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
-        command.arg0(self.program.file_name().unwrap_or_default()).args(&self.arguments);
+        command
+            .arg0(self.program.file_name().unwrap_or_default())
+            .args(&self.arguments);
         // Away from the workspace, whose files many programs would take as their settings.
-        command.current_dir("/").env_clear().envs(self.environment.iter().cloned());
+        command
+            .current_dir("/")
+            .env_clear()
+            .envs(self.environment.iter().cloned());
         command
     }
 
     /// At most the first `most` bytes that it prints.
     pub fn output(&self, most: u64) -> Result<Vec<u8>, SecretError> {
         let (program, described) = (self.program.clone(), &SecretError::at(&self.program));
-        let mut child =
-            self.command().stdin(Stdio::null()).stdout(Stdio::piped()).spawn().map_err(described)?;
-        let (output, (sender, receiver)) = (child.stdout.take().ok_or(SecretError::Empty)?, mpsc::channel());
-        let pidfd = cofferdam_sys::process::pidfd(Pid::from_raw(child.id() as i32)).map_err(described)?;
+        let mut child = self
+            .command()
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .spawn()
+            .map_err(described)?;
+        let (output, (sender, receiver)) = (
+            child.stdout.take().ok_or(SecretError::Empty)?,
+            mpsc::channel(),
+        );
+        let pidfd =
+            cofferdam_sys::process::pidfd(Pid::from_raw(child.id() as i32)).map_err(described)?;
         std::thread::spawn(move || {
             let mut bytes = Vec::new();
             let read = output.take(most).read_to_end(&mut bytes);
@@ -91,16 +119,27 @@ impl HostCommand {
             Err(_) => {
                 // It fails only if the program has just ended.
                 _ = cofferdam_sys::process::kill(pidfd);
-                Err(SecretError::CommandTimedOut { program, timeout: OUTPUT_TIMEOUT })
+                Err(SecretError::CommandTimedOut {
+                    program,
+                    timeout: OUTPUT_TIMEOUT,
+                })
             }
         }
     }
 
     /// Runs it until it ends or `is_done`. What it prints may hold tokens, and is thrown away.
-    pub fn run_until(&self, input: &[String], is_done: impl Fn() -> bool) -> Result<(), SecretError> {
+    pub fn run_until(
+        &self,
+        input: &[String],
+        is_done: impl Fn() -> bool,
+    ) -> Result<(), SecretError> {
         let mut command = self.command();
         // In a group of its own, the user's Ctrl-C cannot stop it between getting a token and storing it.
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0);
         let mut child = command.spawn().map_err(SecretError::at(&self.program))?;
         // A server ends when its input does, so that stays open until the work is done.
         let mut open_input = child.stdin.take().filter(|_| !input.is_empty());
@@ -131,13 +170,24 @@ fn wait(child: &mut Child, timeout: Duration, is_done: impl Fn() -> bool) {
 /// The absolute paths in `text`, which may be an option, a list or a line for a shell.
 fn paths_in(text: &str, host_env: &HostEnv) -> Vec<PathBuf> {
     let text = text.replace("${HOME}", "~").replace("$HOME", "~");
-    let pieces = text.split([' ', '=', '\'', '"', ';', '<', ':', ',']).chain([text.as_str()]);
+    let pieces = text
+        .split([' ', '=', '\'', '"', ';', '<', ':', ','])
+        .chain([text.as_str()]);
     let paths = pieces.filter(|piece| piece.starts_with('/') || piece.starts_with("~/"));
     paths.map(|path| host_env.anchor(&path.into())).collect()
 }
 
 fn interpreter_line(program: &Path) -> Option<String> {
     let mut start = Vec::new();
-    std::fs::File::open(program).ok()?.take(MAX_INTERPRETER_BYTES).read_to_end(&mut start).ok()?;
-    Some(String::from_utf8_lossy(start.strip_prefix(b"#!")?).lines().next()?.into())
+    std::fs::File::open(program)
+        .ok()?
+        .take(MAX_INTERPRETER_BYTES)
+        .read_to_end(&mut start)
+        .ok()?;
+    Some(
+        String::from_utf8_lossy(start.strip_prefix(b"#!")?)
+            .lines()
+            .next()?
+            .into(),
+    )
 }

@@ -44,7 +44,10 @@ pub enum SecretError {
     #[error("its command runs unconfined, and a role can write {}", .0.display())]
     WritableCommand(PathBuf),
     #[error("{}: it failed ({status})", program.display())]
-    CommandFailed { program: PathBuf, status: ExitStatus },
+    CommandFailed {
+        program: PathBuf,
+        status: ExitStatus,
+    },
     #[error("{}: it gave no answer in {} seconds", program.display(), timeout.as_secs())]
     CommandTimedOut { program: PathBuf, timeout: Duration },
     #[error("its program gave no new value; log in again, outside the sandbox")]
@@ -56,6 +59,9 @@ pub enum SecretError {
 impl SecretError {
     /// For errors in using `path`.
     pub fn at(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |error| Self::Io { path: path.into(), cause: describe(&error) }
+        move |error| Self::Io {
+            path: path.into(),
+            cause: describe(&error),
+        }
     }
 }

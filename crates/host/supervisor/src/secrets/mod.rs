@@ -57,25 +57,38 @@ impl Secrets {
         host_env: &HostEnv,
         planner: &Planner,
     ) -> Result<Self, SetupError> {
-        let roles = roles.iter().chain(&[MODEL]).filter_map(|name| policy.roles.get(*name));
+        let roles = roles
+            .iter()
+            .chain(&[MODEL])
+            .filter_map(|name| policy.roles.get(*name));
         let used: BTreeMap<_, _> = roles.flat_map(|role| policy.secrets_of(role)).collect();
         let mut secrets = BTreeMap::new();
         for (name, secret) in used {
-            let read =
-                Source::locate(secret, host_env, planner).and_then(|source| Ok((source.read()?, source)));
+            let read = Source::locate(secret, host_env, planner)
+                .and_then(|source| Ok((source.read()?, source)));
             let (current, source) = read.map_err(|why| {
-                let absent =
-                    policy.alternatives(name).skip(1).filter(|(_, other)| !is_present(other, host_env));
+                let absent = policy
+                    .alternatives(name)
+                    .skip(1)
+                    .filter(|(_, other)| !is_present(other, host_env));
                 let others: String = absent
-                    .map(|(other, secret)| format!("\n  nor {other:?}: {}", absence(secret, host_env)))
+                    .map(|(other, secret)| {
+                        format!("\n  nor {other:?}: {}", absence(secret, host_env))
+                    })
                     .collect();
-                failure(format_args!("read the secret {name:?}"), format_args!("{why}{others}"))
+                failure(
+                    format_args!("read the secret {name:?}"),
+                    format_args!("{why}{others}"),
+                )
             })?;
             let renewers = secret
                 .renew
                 .iter()
                 .map(|renew| {
-                    (HostCommand::find(&renew.command, host_env, planner.files()), renew.input.clone())
+                    (
+                        HostCommand::find(&renew.command, host_env, planner.files()),
+                        renew.input.clone(),
+                    )
                 })
                 .collect();
             let state = Mutex::new(State {
@@ -84,7 +97,15 @@ impl Secrets {
                 was_read_again: false,
                 renewed_at: None,
             });
-            secrets.insert(name.into(), Secret { source, refresh: secret.refresh, renewers, state });
+            secrets.insert(
+                name.into(),
+                Secret {
+                    source,
+                    refresh: secret.refresh,
+                    renewers,
+                    state,
+                },
+            );
         }
         Ok(Self(secrets))
     }
@@ -97,28 +118,46 @@ impl Secrets {
         stale: bool,
         warn: impl Fn(Warning),
     ) -> Result<SecretValue, SetupError> {
-        let unreadable = |error: SecretError| failure(format_args!("read the secret {name:?}"), error);
-        let secret = self.0.get(name).ok_or(SecretError::NotInRun).map_err(unreadable)?;
+        let unreadable =
+            |error: SecretError| failure(format_args!("read the secret {name:?}"), error);
+        let secret = self
+            .0
+            .get(name)
+            .ok_or(SecretError::NotInRun)
+            .map_err(unreadable)?;
         let mut state = secret.state.lock().await;
         let age = state.read_at.elapsed();
         let is_due = secret.refresh.is_some_and(|refresh| age >= refresh);
         let is_doubted = stale || is_expiring(&state.current);
         let refused = stale.then(|| state.current.value.clone());
-        let may_have_moved_on = !secret.renewers.is_empty() || !state.was_read_again || age >= MIN_AGE;
+        let may_have_moved_on =
+            !secret.renewers.is_empty() || !state.was_read_again || age >= MIN_AGE;
         if !(is_due || (is_doubted && may_have_moved_on)) {
             return Ok(state.current.value.clone());
         }
 
         // Another program may have renewed it already.
-        state.current = blocking(secret.source.clone(), |source| source.read()).await.map_err(unreadable)?;
+        state.current = blocking(secret.source.clone(), |source| source.read())
+            .await
+            .map_err(unreadable)?;
         (state.read_at, state.was_read_again) = (Instant::now(), true);
-        let is_useless = refused.as_ref() == Some(&state.current.value) || is_expiring(&state.current);
-        let may_renew = state.renewed_at.is_none_or(|time| time.elapsed() >= MIN_RENEWAL_INTERVAL);
+        let is_useless =
+            refused.as_ref() == Some(&state.current.value) || is_expiring(&state.current);
+        let may_renew = state
+            .renewed_at
+            .is_none_or(|time| time.elapsed() >= MIN_RENEWAL_INTERVAL);
         if is_useless && may_renew && !secret.renewers.is_empty() {
             let (renewers, old) = (secret.renewers.clone(), state.current.value.clone());
-            match blocking(secret.source.clone(), move |source| renew(source, &renewers, &old)).await {
+            match blocking(secret.source.clone(), move |source| {
+                renew(source, &renewers, &old)
+            })
+            .await
+            {
                 Ok(renewed) => state.current = renewed,
-                Err(why) => warn(Warning::NotRenewed { name: name.into(), why: why.to_string() }),
+                Err(why) => warn(Warning::NotRenewed {
+                    name: name.into(),
+                    why: why.to_string(),
+                }),
             }
             state.renewed_at = Some(Instant::now());
         }
@@ -127,14 +166,19 @@ impl Secrets {
 }
 
 fn is_expiring(reading: &Reading) -> bool {
-    reading.expires.is_some_and(|time| time <= SystemTime::now() + EXPIRY_MARGIN)
+    reading
+        .expires
+        .is_some_and(|time| time <= SystemTime::now() + EXPIRY_MARGIN)
 }
 
 /// Only the vendor's program writes its file: a second writer would log the user out.
 fn renew(source: &Source, renewers: &[Renewer], old: &SecretValue) -> Result<Reading, SecretError> {
     let renewed = || source.read().ok().filter(|reading| reading.value != *old);
     for (command, input) in renewers {
-        command.as_ref().map_err(Clone::clone)?.run_until(input, || renewed().is_some())?;
+        command
+            .as_ref()
+            .map_err(Clone::clone)?
+            .run_until(input, || renewed().is_some())?;
         if let Some(reading) = renewed() {
             return Ok(reading);
         }
@@ -146,5 +190,7 @@ async fn blocking(
     source: Source,
     work: impl FnOnce(&Source) -> Result<Reading, SecretError> + Send + 'static,
 ) -> Result<Reading, SecretError> {
-    tokio::task::spawn_blocking(move || work(&source)).await.map_err(|_| SecretError::Interrupted)?
+    tokio::task::spawn_blocking(move || work(&source))
+        .await
+        .map_err(|_| SecretError::Interrupted)?
 }

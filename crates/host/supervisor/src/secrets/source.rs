@@ -41,7 +41,10 @@ pub fn is_present(secret: &Secret, host_env: &HostEnv) -> bool {
         SecretSource::File(path) => host_env.anchor(path).exists(),
         SecretSource::Json(field) => read_json(&host_env.locate(&field.file), field).is_ok(),
         SecretSource::Command(words) => words.first().is_some_and(|name| {
-            host_env.search_path().iter().any(|directory| directory.join(name).is_file())
+            host_env
+                .search_path()
+                .iter()
+                .any(|directory| directory.join(name).is_file())
                 || host_env.anchor(&name.into()).is_file()
         }),
     }
@@ -61,13 +64,19 @@ pub fn absence(secret: &Secret, host_env: &HostEnv) -> String {
 }
 
 impl Source {
-    pub fn locate(secret: &Secret, host_env: &HostEnv, planner: &Planner) -> Result<Self, SecretError> {
+    pub fn locate(
+        secret: &Secret,
+        host_env: &HostEnv,
+        planner: &Planner,
+    ) -> Result<Self, SecretError> {
         if let Some(path) = host_env.file_of(&secret.from) {
             refuse_reachable(&path, planner)?;
         }
         Ok(match &secret.from {
             SecretSource::Env(name) => {
-                let value = host_env.variable(name).ok_or_else(|| SecretError::Unset(name.clone()))?;
+                let value = host_env
+                    .variable(name)
+                    .ok_or_else(|| SecretError::Unset(name.clone()))?;
                 Self::Fixed(value.as_encoded_bytes().into())
             }
             SecretSource::File(path) => Self::File(host_env.anchor(path)),
@@ -104,13 +113,20 @@ impl Source {
 /// Its mask would go when the file is rotated, and a worker could read it before the mask is back.
 fn refuse_reachable(path: &Path, planner: &Planner) -> Result<(), SecretError> {
     if let Some(grant) = planner.grant_that_exposes(path) {
-        return Err(SecretError::Reachable { path: path.into(), grant });
+        return Err(SecretError::Reachable {
+            path: path.into(),
+            grant,
+        });
     }
     // A pipe from the shell, as in `<(command)`, resolves to no path.
     if path.starts_with("/dev") || path.starts_with("/proc") {
         return Ok(());
     }
-    planner.files().resolve(path).map(drop).map_err(SecretError::at(path))
+    planner
+        .files()
+        .resolve(path)
+        .map(drop)
+        .map_err(SecretError::at(path))
 }
 
 fn read_file(path: &Path, most: u64) -> Result<Vec<u8>, SecretError> {
@@ -119,17 +135,33 @@ fn read_file(path: &Path, most: u64) -> Result<Vec<u8>, SecretError> {
     read.map(|_| bytes).map_err(SecretError::at(path))
 }
 
-fn read_json(path: &Path, field: &JsonSource) -> Result<(Vec<u8>, Option<SystemTime>), SecretError> {
+fn read_json(
+    path: &Path,
+    field: &JsonSource,
+) -> Result<(Vec<u8>, Option<SystemTime>), SecretError> {
     let text = cofferdam_policy::decode_text(&read_file(path, MAX_JSON_BYTES)?).unwrap_or_default();
     let json: Value = serde_json::from_str(&text).map_err(|_| SecretError::NotJson(path.into()))?;
-    let value = json.pointer(&field.pointer).and_then(Value::as_str).filter(|value| !value.is_empty());
-    let value =
-        value.ok_or_else(|| SecretError::NoField { path: path.into(), pointer: field.pointer.clone() })?;
-    Ok((value.into(), field.expires.as_ref().and_then(|pointer| time(json.pointer(pointer)?))))
+    let value = json
+        .pointer(&field.pointer)
+        .and_then(Value::as_str)
+        .filter(|value| !value.is_empty());
+    let value = value.ok_or_else(|| SecretError::NoField {
+        path: path.into(),
+        pointer: field.pointer.clone(),
+    })?;
+    Ok((
+        value.into(),
+        field
+            .expires
+            .as_ref()
+            .and_then(|pointer| time(json.pointer(pointer)?)),
+    ))
 }
 
 fn jwt_expiry(token: &str) -> Option<SystemTime> {
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    let claims = BASE64_URL_SAFE_NO_PAD
+        .decode(token.split('.').nth(1)?)
+        .ok()?;
     time(&serde_json::from_slice::<Value>(&claims).ok()?["exp"])
 }
 

@@ -12,7 +12,9 @@ use cofferdam_protocol::confinement::{Confinement, WorkerEndpoints};
 use cofferdam_protocol::job::Job;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step, failure};
-use cofferdam_protocol::zygote::{Built, ChildEvent, Readiness, WorkerCommand, WorkerSpec, ZygoteCommand};
+use cofferdam_protocol::zygote::{
+    Built, ChildEvent, Readiness, WorkerCommand, WorkerSpec, ZygoteCommand,
+};
 use cofferdam_sys::process::kill;
 
 use crate::plans::Planned;
@@ -62,7 +64,13 @@ impl Forker {
         substitutions: Option<Substitutions>,
         reporter: Rc<Reporter>,
     ) -> Self {
-        Self { zygote, limiter, substitutions, reporter, has_emulated: Cell::new(false) }
+        Self {
+            zygote,
+            limiter,
+            substitutions,
+            reporter,
+            has_emulated: Cell::new(false),
+        }
     }
 
     /// Has the zygote fork a worker, briefs it, and waits until it is confined.
@@ -73,26 +81,59 @@ impl Forker {
         limits: Limits,
     ) -> Result<(WorkerProcess, WorkerEndpoints), SetupError> {
         const STEP: &str = "start a worker";
-        let Planned { view, worker_env, profile, machine } = planned;
-        let ((spec, control), (child_events, reports)) = (channel().step(STEP)?, channel().step(STEP)?);
-        self.zygote.send(ZygoteCommand::Fork { view, control, child_events: reports }).await.step(STEP)?;
+        let Planned {
+            view,
+            worker_env,
+            profile,
+            machine,
+        } = planned;
+        let ((spec, control), (child_events, reports)) =
+            (channel().step(STEP)?, channel().step(STEP)?);
+        self.zygote
+            .send(ZygoteCommand::Fork {
+                view,
+                control,
+                child_events: reports,
+            })
+            .await
+            .step(STEP)?;
 
         let has_terminal =
             matches!(&job, Job::Program { streams, .. } if streams.iter().any(Option::is_none));
-        let substitute = self.substitutions.as_ref().and_then(|choose| choose(job.kind()));
+        let substitute = self
+            .substitutions
+            .as_ref()
+            .and_then(|choose| choose(job.kind()));
         let (job, limits) = match machine {
             Some(machine) => machine.enclose(job, &worker_env.directory, limits),
             None => (job, limits),
         };
         let (limited, ceilings, cgroups) = self.limiter.limit(limits, profile)?;
-        let confinement = Confinement { profile, worker_env, ceilings, cgroups, has_terminal };
-        let (spec, child_events) = (spec.into_async().step(STEP)?, child_events.into_async().step(STEP)?);
-        let sent =
-            spec.send(WorkerCommand::Confine(Box::new(WorkerSpec { job, confinement, substitute }))).await;
+        let confinement = Confinement {
+            profile,
+            worker_env,
+            ceilings,
+            cgroups,
+            has_terminal,
+        };
+        let (spec, child_events) = (
+            spec.into_async().step(STEP)?,
+            child_events.into_async().step(STEP)?,
+        );
+        let sent = spec
+            .send(WorkerCommand::Confine(Box::new(WorkerSpec {
+                job,
+                confinement,
+                substitute,
+            })))
+            .await;
         let running = match child_events.receive().await.step(STEP)? {
-            ChildEvent::Forked { pidfd } => {
-                WorkerProcess { pidfd: pidfd.0, child_events, control: spec, limited }
-            }
+            ChildEvent::Forked { pidfd } => WorkerProcess {
+                pidfd: pidfd.0,
+                child_events,
+                control: spec,
+                limited,
+            },
             ChildEvent::Failed(error) => return Err(error),
             ChildEvent::Ended(_) => return Err(failure(STEP, "it ended before it was forked")),
         };
@@ -100,7 +141,11 @@ impl Forker {
         match running.control.receive().await {
             Ok(readiness) => {
                 let endpoints = readiness?;
-                if let Some(why) = endpoints.emulation.as_ref().filter(|_| !self.has_emulated.replace(true)) {
+                if let Some(why) = endpoints
+                    .emulation
+                    .as_ref()
+                    .filter(|_| !self.has_emulated.replace(true))
+                {
                     self.reporter.warn(Warning::Emulated { why: why.clone() });
                 }
                 Ok((running, endpoints))
@@ -108,7 +153,10 @@ impl Forker {
             // The worker is still there, as when its descriptors found no room here.
             Err(error) if !matches!(error, cofferdam_ipc::Error::Closed) => Err(error).step(STEP),
             Err(_) => {
-                let ending = Ending { status: running.ended().await, limit: running.limited.reached() };
+                let ending = Ending {
+                    status: running.ended().await,
+                    limit: running.limited.reached(),
+                };
                 Err(failure(STEP, format_args!("it {ending}")))
             }
         }

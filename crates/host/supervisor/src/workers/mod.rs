@@ -75,7 +75,9 @@ impl Workers {
     /// Starts on the worker for the user's command, ahead of the broker's request for it.
     pub fn prepare_main(self: &Rc<Self>, command: Vec<OsString>) {
         let this = self.clone();
-        self.main.set(Some(spawn_local(async move { this.start_main(command).await })));
+        self.main.set(Some(spawn_local(
+            async move { this.start_main(command).await },
+        )));
     }
 
     /// Ends the spares, since their grants are no longer the right ones.
@@ -88,9 +90,19 @@ impl Workers {
             let (this, role) = (self.clone(), role.clone());
             spawn_local(async move { this.start_worker(Worker::Tool { role }).await })
         };
-        let is_called_afresh = self.context.policy.roles.get(&role).is_some_and(|role| !role.lasts_for_run());
-        match is_called_afresh.then(|| self.spares.take(&role, start_spare)).flatten() {
-            Some(spare) => spare.await.map_err(|error| failure("start a tool", error))?,
+        let is_called_afresh = self
+            .context
+            .policy
+            .roles
+            .get(&role)
+            .is_some_and(|role| !role.lasts_for_run());
+        match is_called_afresh
+            .then(|| self.spares.take(&role, start_spare))
+            .flatten()
+        {
+            Some(spare) => spare
+                .await
+                .map_err(|error| failure("start a tool", error))?,
             None => self.start_worker(Worker::Tool { role }).await,
         }
     }
@@ -101,7 +113,9 @@ impl Workers {
         channel: Fd,
         reply_to: Channel<WorkerStatus, Never>,
     ) {
-        let Ok(reply_to) = reply_to.into_async() else { return };
+        let Ok(reply_to) = reply_to.into_async() else {
+            return;
+        };
         let starting = async {
             match worker {
                 Worker::Tool { role } => self.start_tool(role).await,
@@ -134,10 +148,20 @@ impl Workers {
     async fn start_worker(&self, worker: Worker) -> Result<Started, SetupError> {
         let (step, plans) = (format!("start a {}", worker.kind()), self.planning.plans());
         let own = |planned: &Option<Planned>| {
-            planned.clone().ok_or_else(|| failure(&step, "this run has no use for one"))
+            planned
+                .clone()
+                .ok_or_else(|| failure(&step, "this run has no use for one"))
         };
-        let log = self.context.host_env.variable("RUST_LOG").unwrap_or_default().to_string_lossy();
-        let function = |function| Job::Function { function, log: log.to_string() };
+        let log = self
+            .context
+            .host_env
+            .variable("RUST_LOG")
+            .unwrap_or_default()
+            .to_string_lossy();
+        let function = |function| Job::Function {
+            function,
+            log: log.to_string(),
+        };
         let (planned, job, limits) = match worker {
             Worker::Main => return self.take_main().await,
             Worker::Command(invocation) => return self.start_command(invocation).await,
@@ -149,11 +173,16 @@ impl Workers {
                     self.context.limits(MAIN),
                 )
             }
-            Worker::Agent => {
-                (self.role(MAIN)?.planned.clone(), function(Function::Agent), self.context.limits(MAIN))
-            }
+            Worker::Agent => (
+                self.role(MAIN)?.planned.clone(),
+                function(Function::Agent),
+                self.context.limits(MAIN),
+            ),
             Worker::SubAgent(name) => (
-                Planned { profile: Profile::Files, ..own(&plans.empty)? },
+                Planned {
+                    profile: Profile::Files,
+                    ..own(&plans.empty)?
+                },
                 function(Function::SubAgent(name)),
                 self.context.limits(MAIN),
             ),
@@ -172,8 +201,10 @@ impl Workers {
                 )
             }
             Worker::Parser { format } => {
-                let (running, endpoints) =
-                    self.parsers.start(&self.forker, own(&plans.empty)?, &format).await?;
+                let (running, endpoints) = self
+                    .parsers
+                    .start(&self.forker, own(&plans.empty)?, &format)
+                    .await?;
                 return Ok((running, endpoints, Relays::default()));
             }
             Worker::Model => (own(&plans.empty)?, Job::Model, Limits::default()),
@@ -182,7 +213,11 @@ impl Workers {
             Worker::Viewer => (own(&plans.empty)?, Job::Viewer, Limits::default()),
             Worker::Gateway => (own(&plans.empty)?, Job::Gateway, Limits::default()),
             Worker::Courier => (own(&plans.empty)?, Job::Courier, Limits::default()),
-            Worker::Dialer => (own(&plans.dialer)?, Job::Dialer(self.routes.clone()), Limits::default()),
+            Worker::Dialer => (
+                own(&plans.dialer)?,
+                Job::Dialer(self.routes.clone()),
+                Limits::default(),
+            ),
         };
         let (running, endpoints) = self.forker.fork(planned, job, limits).await?;
         Ok((running, endpoints, Relays::default()))
@@ -204,22 +239,38 @@ impl Workers {
             streams::for_main(self.context.terminal.is_some(), limits.output, &self.stderr)
                 .step("connect the command's streams")?;
         let job = Job::Program { command, streams };
-        let (running, mut endpoints) =
-            self.forker.fork(self.role(MAIN)?.planned.clone(), job, limits).await?;
-        let terminal = self.context.terminal.as_ref().zip(endpoints.terminal.take());
+        let (running, mut endpoints) = self
+            .forker
+            .fork(self.role(MAIN)?.planned.clone(), job, limits)
+            .await?;
+        let terminal = self
+            .context
+            .terminal
+            .as_ref()
+            .zip(endpoints.terminal.take());
         let terminal = terminal
             .map(|(terminal, master)| terminal.attach(master.0))
             .transpose()
             .step("attach the terminal")?;
-        let relays = pending.start(terminal, &running.pidfd).step("relay the command's output")?;
+        let relays = pending
+            .start(terminal, &running.pidfd)
+            .step("relay the command's output")?;
         Ok((running, endpoints, relays))
     }
 
     async fn start_command(&self, invocation: Invocation) -> Result<Started, SetupError> {
-        let Invocation { role: name, arguments, directory, streams } = invocation;
+        let Invocation {
+            role: name,
+            arguments,
+            directory,
+            streams,
+        } = invocation;
         let (step, role) = (format!("run {name}"), self.role(&name)?);
         let granted = &self.context.policy.roles[&name];
-        let Some(words) = granted.accepts(&arguments).and(granted.kind.command.as_ref()) else {
+        let Some(words) = granted
+            .accepts(&arguments)
+            .and(granted.kind.command.as_ref())
+        else {
             return Err(failure(step, "the policy does not allow these arguments"));
         };
         let command = [role.command(words, &step)?, arguments].concat();
@@ -228,15 +279,25 @@ impl Workers {
         let (streams, pending) = streams::for_command(streams, limits.output).step(&step)?;
         let mut planned = role.planned.clone();
         planned.worker_env.directory = directory;
-        let (running, endpoints) =
-            self.forker.fork(planned, Job::Program { command, streams }, limits).await?;
+        let (running, endpoints) = self
+            .forker
+            .fork(planned, Job::Program { command, streams }, limits)
+            .await?;
         let relays = pending.start(None, &running.pidfd).step(step)?;
         Ok((running, endpoints, relays))
     }
 
     fn role(&self, name: &str) -> Result<Rc<RolePlan>, SetupError> {
-        self.planning.plans().roles.get(name).cloned().ok_or_else(|| {
-            failure(format_args!("use the role {name:?}"), "it has no command or tool in this run")
-        })
+        self.planning
+            .plans()
+            .roles
+            .get(name)
+            .cloned()
+            .ok_or_else(|| {
+                failure(
+                    format_args!("use the role {name:?}"),
+                    "it has no command or tool in this run",
+                )
+            })
     }
 }

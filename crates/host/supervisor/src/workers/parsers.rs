@@ -63,7 +63,10 @@ impl Parsers {
             digest: parser.digest.into(),
             code: Mutex::default(),
         }));
-        Ok(Self { components: all, cache: host_env.cache.join("parsers") })
+        Ok(Self {
+            components: all,
+            cache: host_env.cache.join("parsers"),
+        })
     }
 
     pub async fn start(
@@ -74,14 +77,20 @@ impl Parsers {
     ) -> Result<(WorkerProcess, WorkerEndpoints), SetupError> {
         let step = format!("read the format {format:?}");
         let reading = |format| {
-            self.components.iter().find(|component| component.formats.iter().any(|name| name == format))
+            self.components
+                .iter()
+                .find(|component| component.formats.iter().any(|name| name == format))
         };
-        let component = [ANY_FORMAT, format, FALLBACK_FORMAT].into_iter().find_map(reading);
+        let component = [ANY_FORMAT, format, FALLBACK_FORMAT]
+            .into_iter()
+            .find_map(reading);
         let component = component.ok_or_else(|| failure(&step, "there is no parser for it"))?;
         let cached = self.cache.join(format!("{}.code", component.digest));
         let start = async |code: &File| {
             let code = Fd(code.try_clone().step(&step)?.into());
-            forker.fork(empty.clone(), Job::Parser { code }, Limits::default()).await
+            forker
+                .fork(empty.clone(), Job::Parser { code }, Limits::default())
+                .await
         };
 
         let mut code = component.code.lock().await;
@@ -97,13 +106,19 @@ impl Parsers {
             return Ok(started);
         }
         if component.bytes.len() > 1 << 20 {
-            forker.reporter.note(Note::Compiling { format: component.formats[0].clone() });
+            forker.reporter.note(Note::Compiling {
+                format: component.formats[0].clone(),
+            });
         }
         let compiled = Self::compile(forker, empty.clone(), &component.bytes).await?;
         start(code.insert(store(compiled, &cached).step(&step)?)).await
     }
 
-    async fn compile(forker: &Forker, empty: Planned, component: &[u8]) -> Result<File, SetupError> {
+    async fn compile(
+        forker: &Forker,
+        empty: Planned,
+        component: &[u8],
+    ) -> Result<File, SetupError> {
         const STEP: &str = "compile the parser";
         let code = File::from(memfd_create(c"code", MFdFlags::MFD_CLOEXEC).step(STEP)?);
         let job = Job::Compiler {
@@ -114,8 +129,10 @@ impl Parsers {
         let (compiler, _) = forker.fork(empty, job, Limits::default()).await?;
         compiler.begin(Fd(reply_to.into()));
         let answer = answer.into_async().step(STEP)?;
-        let Compiled(result) =
-            tokio::time::timeout(MAX_TIME, answer.receive()).await.step(STEP)?.step(STEP)?;
+        let Compiled(result) = tokio::time::timeout(MAX_TIME, answer.receive())
+            .await
+            .step(STEP)?
+            .step(STEP)?;
         result.map(|()| code).map_err(|why| failure(STEP, why))
     }
 }
@@ -126,6 +143,9 @@ fn store(code: File, path: &Path) -> io::Result<File> {
     let saved = write_whole(path, |file| copy(file).and_then(|_| file.sync_data()));
     let saved = saved.and_then(|()| File::open(path));
     saved.or_else(|_| {
-        File::open(PathBuf::from(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&code))))
+        File::open(PathBuf::from(format!(
+            "/proc/self/fd/{}",
+            std::os::fd::AsRawFd::as_raw_fd(&code)
+        )))
     })
 }

@@ -17,7 +17,11 @@ pub struct Spares(RefCell<HashMap<String, VecDeque<JoinHandle<Result<Started, Se
 
 impl Spares {
     pub fn clear(&self) {
-        self.0.take().into_values().flatten().for_each(|spare| spare.abort());
+        self.0
+            .take()
+            .into_values()
+            .flatten()
+            .for_each(|spare| spare.abort());
     }
 
     /// A spare for `role`, unless this is its first call. `start` makes more.

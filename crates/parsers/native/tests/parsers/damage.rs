@@ -22,8 +22,19 @@ fn packages() -> [(&'static str, Parts); 4] {
         + r#"<mergeCells><mergeCell ref="A1:A2"/></mergeCells>"#;
     let row = r#"<table-row><table-cell number-rows-spanned="2" time-value="PT1H"><p>a</p></table-cell></table-row>"#;
     [
-        ("docx", docx(&format!(r#"<tbl><tr><tc><tcPr><gridSpan val="2"/></tcPr>{item}</tc></tr></tbl>"#))),
-        ("pptx", pptx(&[&shape("body", r#"<p><pPr lvl="1"><buAutoNum/></pPr><r><t>a</t></r></p>"#)])),
+        (
+            "docx",
+            docx(&format!(
+                r#"<tbl><tr><tc><tcPr><gridSpan val="2"/></tcPr>{item}</tc></tr></tbl>"#
+            )),
+        ),
+        (
+            "pptx",
+            pptx(&[&shape(
+                "body",
+                r#"<p><pPr lvl="1"><buAutoNum/></pPr><r><t>a</t></r></p>"#,
+            )]),
+        ),
         ("xlsx", xlsx("", &[("S", &grid)])),
         ("ods", ods(row)),
     ]
@@ -38,7 +49,13 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
         ("html", html.into()),
         ("csv", "a,b\n\"1\"\"\",é\n3,4\n".into()),
         ("json", r#"{"a": [1.5e3, "\u00e9", null]}"#.into()),
-        ("pdf", Pdf::new().with_pages(&[&line("one"), "q 2 0 0 2 0 0 cm BT /F 9 Tf [(a) -9 (b)] TJ ET Q"])),
+        (
+            "pdf",
+            Pdf::new().with_pages(&[
+                &line("one"),
+                "q 2 0 0 2 0 0 cm BT /F 9 Tf [(a) -9 (b)] TJ ET Q",
+            ]),
+        ),
         ("xls", xls(false, XLS_CELLS)),
         ("png", picture(ImageFormat::Png)),
         ("jpeg", picture(ImageFormat::Jpeg)),
@@ -73,7 +90,9 @@ fn survives(format: &str, make: impl Fn(&mut Rng) -> Vec<u8>) {
         let content = make(&mut Rng::with_seed(seed));
         match catch_unwind(|| parse(&content, &request)) {
             Ok(Ok(mut document)) => assert_eq!(remove_invisible(&mut document.markdown), 0),
-            Ok(Err(Failure::Unreadable(reason))) => assert!(!reason.is_empty() && !reason.contains('\n')),
+            Ok(Err(Failure::Unreadable(reason))) => {
+                assert!(!reason.is_empty() && !reason.contains('\n'))
+            }
             Ok(Err(redirect)) => panic!("{format}, seed {seed}: a second redirect: {redirect}"),
             Err(_) => panic!("{format}, seed {seed}: the parser panicked"),
         }
@@ -98,13 +117,21 @@ fn damage_inside_a_sound_container_gives_a_document_or_a_reason() {
             parts.zip()
         });
     }
-    survives("xls", |rng| compound_file("Workbook", &damaged(&xls_records(false, XLS_CELLS), rng)));
+    survives("xls", |rng| {
+        compound_file("Workbook", &damaged(&xls_records(false, XLS_CELLS), rng))
+    });
 }
 
 #[test]
 fn half_of_a_binary_file_never_passes_for_all_of_it() {
-    for (format, content) in samples().into_iter().filter(|(format, _)| !["html", "csv"].contains(format)) {
-        let said = match parse(&content[..content.len() / 2], &request(&format!("a.{format}"), &[])) {
+    for (format, content) in samples()
+        .into_iter()
+        .filter(|(format, _)| !["html", "csv"].contains(format))
+    {
+        let said = match parse(
+            &content[..content.len() / 2],
+            &request(&format!("a.{format}"), &[]),
+        ) {
             Ok(document) => document.warnings.concat(),
             Err(failure) => failure.to_string(),
         };

@@ -7,8 +7,14 @@ fn a_heading_is_known_by_its_styles_name_in_transitional_and_strict_files() {
     let body = paragraph(r#"<pStyle val="Kop2"/>"#, "Tides") + &paragraph("", "They turn.");
     let mut parts = docx(&body).with("word/styles.xml", word_part("styles", styles));
     for namespace in [WORD, "http://purl.oclc.org/ooxml/wordprocessingml/main"] {
-        parts.0.iter_mut().for_each(|(_, xml)| *xml = xml.replace(WORD, namespace));
-        assert_eq!(read("a.docx", parts.zip()).markdown, "## Tides\n\nThey turn.\n");
+        parts
+            .0
+            .iter_mut()
+            .for_each(|(_, xml)| *xml = xml.replace(WORD, namespace));
+        assert_eq!(
+            read("a.docx", parts.zip()).markdown,
+            "## Tides\n\nThey turn.\n"
+        );
     }
 }
 
@@ -18,31 +24,49 @@ fn list_items_get_the_labels_that_word_shows() {
         <lvl ilvl="0"><start val="4"/><lvlText val="%1."/></lvl>
         <lvl ilvl="1"><numFmt val="lowerRoman"/><lvlText val="(%2)"/></lvl>
         </abstractNum><num numId="1"><abstractNumId val="0"/></num>"#;
-    let item = |level| paragraph(&format!(r#"<numPr><ilvl val="{level}"/><numId val="1"/></numPr>"#), "a");
+    let item = |level| {
+        paragraph(
+            &format!(r#"<numPr><ilvl val="{level}"/><numId val="1"/></numPr>"#),
+            "a",
+        )
+    };
     let parts = docx(&[0, 1, 1, 0, 1].map(item).concat());
     let parts = parts.with("word/numbering.xml", word_part("numbering", numbering));
-    assert_eq!(read("a.docx", parts.zip()).markdown, "4. a\n   - (i) a\n   - (ii) a\n5. a\n   - (i) a\n");
+    assert_eq!(
+        read("a.docx", parts.zip()).markdown,
+        "4. a\n   - (i) a\n   - (ii) a\n5. a\n   - (i) a\n"
+    );
 }
 
 #[test]
 fn merged_cells_keep_their_columns() {
-    let cell = |properties: &str, text| format!("<tc><tcPr>{properties}</tcPr>{}</tc>", paragraph("", text));
+    let cell = |properties: &str, text| {
+        format!("<tc><tcPr>{properties}</tcPr>{}</tc>", paragraph("", text))
+    };
     let rows = [
         cell(r#"<gridSpan val="2"/>"#, "a") + &cell("", "b"),
         cell(r#"<vMerge val="restart"/>"#, "1") + &cell("", "2") + &cell("", "3"),
         cell("<vMerge/>", "") + &cell("", "4") + &cell("", "5"),
     ];
     let body = format!("<tbl><tr>{}</tr></tbl>", rows.join("</tr><tr>"));
-    assert_eq!(read("a.docx", docx(&body).zip()).markdown, table(&["a |  | b", "1 | 2 | 3", "1 | 4 | 5"]));
+    assert_eq!(
+        read("a.docx", docx(&body).zip()).markdown,
+        table(&["a |  | b", "1 | 2 | 3", "1 | 4 | 5"])
+    );
 }
 
 #[test]
 fn links_and_footnotes_are_kept() {
-    let body =
-        r#"<p><hyperlink r:id="site"><r><t>See</t></r></hyperlink><r><footnoteReference id="2"/></r></p>"#;
-    let notes = word_part("footnotes", &format!(r#"<footnote id="2">{}</footnote>"#, paragraph("", "Ibid.")));
+    let body = r#"<p><hyperlink r:id="site"><r><t>See</t></r></hyperlink><r><footnoteReference id="2"/></r></p>"#;
+    let notes = word_part(
+        "footnotes",
+        &format!(r#"<footnote id="2">{}</footnote>"#, paragraph("", "Ibid.")),
+    );
     let document = read("a.docx", docx(body).with("word/footnotes.xml", notes).zip());
-    assert_eq!(document.markdown, "[See](https://example.com/)[^2]\n\n[^2]: Ibid.\n");
+    assert_eq!(
+        document.markdown,
+        "[See](https://example.com/)[^2]\n\n[^2]: Ibid.\n"
+    );
     assert_eq!(document.links[0].text, "See");
 }
 
@@ -73,5 +97,9 @@ fn deep_nesting_is_refused_by_name() {
 #[test]
 fn entities_are_not_expanded() {
     let xml = r#"<!DOCTYPE d [<!ENTITY a "aaaa">]><document><body>&a;</body></document>"#;
-    assert_refused("a.docx", docx("").with("word/document.xml", xml).zip(), "DTD");
+    assert_refused(
+        "a.docx",
+        docx("").with("word/document.xml", xml).zip(),
+        "DTD",
+    );
 }

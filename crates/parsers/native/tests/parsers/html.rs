@@ -14,7 +14,10 @@ fn structure_becomes_markdown() {
          <ol start=3><li>a<ul><li>b</ul><li>c</ol><blockquote>said</blockquote>",
     );
     assert_eq!(page.title.as_deref(), Some("Tides"));
-    assert_eq!(page.markdown, "# High *water*\n\nOne  \ntwo **bold** end\n\n3. a\n   - b\n4. c\n\n> said\n");
+    assert_eq!(
+        page.markdown,
+        "# High *water*\n\nOne  \ntwo **bold** end\n\n3. a\n   - b\n4. c\n\n> said\n"
+    );
 }
 
 #[test]
@@ -25,21 +28,37 @@ fn code_keeps_its_spaces_and_cannot_close_its_fence() {
 
 #[test]
 fn text_cannot_pass_for_markdown() {
-    assert_eq!(markdown("<p># a *b* [c](d) &lt;e>"), "\\# a \\*b\\* [c\\](d) \\<e>\n");
+    assert_eq!(
+        markdown("<p># a *b* [c](d) &lt;e>"),
+        "\\# a \\*b\\* [c\\](d) \\<e>\n"
+    );
 }
 
 #[test]
 fn spanning_cells_keep_their_columns() {
-    let html = "<table><tr><th>a<th>b<th>c<tr><td rowspan=2>1<td colspan=2>2<tr><td>x|y<td>3</table>";
-    assert_eq!(markdown(html), table(&["a | b | c", "1 | 2 | ", "1 | x\\|y | 3"]));
+    let html =
+        "<table><tr><th>a<th>b<th>c<tr><td rowspan=2>1<td colspan=2>2<tr><td>x|y<td>3</table>";
+    assert_eq!(
+        markdown(html),
+        table(&["a | b | c", "1 | 2 | ", "1 | x\\|y | 3"])
+    );
 }
 
 #[test]
 fn links_are_resolved_and_scripts_are_no_links() {
-    let request = Request { url: Some("https://example.com/a/b".into()), ..request("b.html", &[]) };
-    let page = read_with(&request, "<a href='../c'>up</a> <a href='javascript:go()'>go</a>");
+    let request = Request {
+        url: Some("https://example.com/a/b".into()),
+        ..request("b.html", &[])
+    };
+    let page = read_with(
+        &request,
+        "<a href='../c'>up</a> <a href='javascript:go()'>go</a>",
+    );
     assert_eq!(page.markdown, "[up](https://example.com/c) go\n");
-    assert_eq!(page.links.iter().map(|link| &link.url).collect::<Vec<_>>(), ["https://example.com/c"]);
+    assert_eq!(
+        page.links.iter().map(|link| &link.url).collect::<Vec<_>>(),
+        ["https://example.com/c"]
+    );
 }
 
 #[test]
@@ -66,8 +85,14 @@ fn what_a_person_would_not_see_is_left_out_and_reported() {
 
 #[test]
 fn what_a_stronger_rule_shows_again_stays() {
-    assert_eq!(markdown("<style>#a{display:block} p{display:none}</style><p id=a>seen<p>not"), "seen\n");
-    assert_eq!(markdown("<style>@media print { p {display:none} }</style><p>seen"), "seen\n");
+    assert_eq!(
+        markdown("<style>#a{display:block} p{display:none}</style><p id=a>seen<p>not"),
+        "seen\n"
+    );
+    assert_eq!(
+        markdown("<style>@media print { p {display:none} }</style><p>seen"),
+        "seen\n"
+    );
 }
 
 #[test]
@@ -78,7 +103,10 @@ fn white_text_stays_where_it_may_have_a_background() {
         "<link rel=stylesheet href=dark.css>",
         "<div style='position:absolute'>",
     ] {
-        assert_eq!(markdown(&format!("{background}<p style='color:#fff'>seen")), "seen\n");
+        assert_eq!(
+            markdown(&format!("{background}<p style='color:#fff'>seen")),
+            "seen\n"
+        );
     }
 }
 
@@ -86,23 +114,44 @@ fn white_text_stays_where_it_may_have_a_background() {
 fn declared_and_undeclared_encodings_are_read() {
     let russian = "Съешь же ещё этих мягких французских булок, да выпей чаю";
     for (encoding, head, text) in [
-        (encoding_rs::SHIFT_JIS, "<meta charset=shift_jis>", "潮の満ち引き"),
-        (encoding_rs::KOI8_R, "<meta http-equiv=Content-Type content='text/html; charset=koi8-r'>", "да"),
+        (
+            encoding_rs::SHIFT_JIS,
+            "<meta charset=shift_jis>",
+            "潮の満ち引き",
+        ),
+        (
+            encoding_rs::KOI8_R,
+            "<meta http-equiv=Content-Type content='text/html; charset=koi8-r'>",
+            "да",
+        ),
         (encoding_rs::WINDOWS_1251, "", russian),
         (encoding_rs::WINDOWS_1252, "", "café €5"),
         (encoding_rs::UTF_8, "<meta charset=iso-8859-1>", "café"),
     ] {
         let html = format!("{head}<p>{text}");
-        assert_eq!(read("page.html", encoding.encode(&html).0).markdown.trim_end(), text);
+        assert_eq!(
+            read("page.html", encoding.encode(&html).0)
+                .markdown
+                .trim_end(),
+            text
+        );
     }
 }
 
 #[test]
 fn main_mode_drops_the_navigation() {
     let story = "The tide came in, slowly at first, and then over the wall. ".repeat(12);
-    for content in [format!("<main><p>{story}</main>"), format!("<div class=post><p>{story}</div>")] {
+    for content in [
+        format!("<main><p>{story}</main>"),
+        format!("<div class=post><p>{story}</div>"),
+    ] {
         let html = format!("<nav><a href=/>Home</a></nav>{content}<footer>Imprint</footer>");
-        assert_eq!(read_with(&request("a.html", &[("main", "true")]), html).markdown.trim(), story.trim());
+        assert_eq!(
+            read_with(&request("a.html", &[("main", "true")]), html)
+                .markdown
+                .trim(),
+            story.trim()
+        );
     }
 }
 
@@ -119,17 +168,27 @@ fn main_mode_keeps_every_section_of_a_manual() {
 
 #[test]
 fn a_page_that_needs_scripts_says_so() {
-    assert_warns(&read("page.html", "<div id=app></div><script>start()</script>"), "JavaScript");
+    assert_warns(
+        &read("page.html", "<div id=app></div><script>start()</script>"),
+        "JavaScript",
+    );
 }
 
 #[test]
 fn deep_nesting_is_read_up_to_a_limit_that_is_named() {
-    assert_eq!(markdown(&format!("{}deep", "<span>".repeat(1_000))), "deep\n");
+    assert_eq!(
+        markdown(&format!("{}deep", "<span>".repeat(1_000))),
+        "deep\n"
+    );
     assert_refused("page.html", "<span>".repeat(100_000), "nested more than");
 }
 
 #[test]
 fn unclosed_tags_cannot_multiply_without_end() {
     let unclosed: String = (0..600).map(|number| format!("<b id={number}>")).collect();
-    assert_refused("page.html", format!("<p>{unclosed}{}", "<p>x".repeat(20_000)), "deeply nested");
+    assert_refused(
+        "page.html",
+        format!("<p>{unclosed}{}", "<p>x".repeat(20_000)),
+        "deeply nested",
+    );
 }

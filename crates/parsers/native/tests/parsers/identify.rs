@@ -15,8 +15,14 @@ fn the_content_decides_whatever_the_name() {
 
 #[test]
 fn a_demanded_format_is_obeyed_or_refused() {
-    let demand = |format: &str| Request { format: Some(format.to_owned()), ..Request::default() };
-    assert_eq!(read_with(&demand("text"), "<html><p>a").markdown, "<html><p>a\n");
+    let demand = |format: &str| Request {
+        format: Some(format.to_owned()),
+        ..Request::default()
+    };
+    assert_eq!(
+        read_with(&demand("text"), "<html><p>a").markdown,
+        "<html><p>a\n"
+    );
     assert_refused_with(&demand("pdf"), "<html><p>a", "is html, not pdf");
     assert_refused_with(&demand("dvi"), "a", "unknown format");
 }
@@ -25,8 +31,20 @@ fn a_demanded_format_is_obeyed_or_refused() {
 fn what_no_parser_reads_is_named() {
     assert_refused("a.pdf", "", "empty");
     assert_refused("a.csv", b"\x1F\x8B\x08\0", "gzip");
-    assert_refused("a.docx", Parts::default().with("a.txt", "a").zip(), "a zip archive");
-    assert_refused("a.docx", compound_file("WordDocument", b"a"), "save it as DOCX");
-    assert_refused("a.xlsx", compound_file("EncryptedPackage", b"a"), "encrypted");
+    assert_refused(
+        "a.docx",
+        Parts::default().with("a.txt", "a").zip(),
+        "a zip archive",
+    );
+    assert_refused(
+        "a.docx",
+        compound_file("WordDocument", b"a"),
+        "save it as DOCX",
+    );
+    assert_refused(
+        "a.xlsx",
+        compound_file("EncryptedPackage", b"a"),
+        "encrypted",
+    );
     assert_refused("a.png", [1, 2, 3, 4], "labelled png");
 }

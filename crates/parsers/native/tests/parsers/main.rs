@@ -18,8 +18,15 @@ use cofferdam_parser_sdk::{Document, Failure, Request};
 
 /// A file's name and the options to read it with.
 fn request(name: &str, options: &[(&str, &str)]) -> Request {
-    let options = options.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-    Request { name: Some(name.to_owned()), options, ..Request::default() }
+    let options = options
+        .iter()
+        .map(|&(key, value)| (key.to_owned(), value.to_owned()))
+        .collect();
+    Request {
+        name: Some(name.to_owned()),
+        options,
+        ..Request::default()
+    }
 }
 
 #[track_caller]
@@ -40,7 +47,9 @@ fn assert_refused(name: &str, content: impl AsRef<[u8]>, cause: &str) {
 #[track_caller]
 fn assert_refused_with(request: &Request, content: impl AsRef<[u8]>, cause: &str) {
     match parse(content.as_ref(), request) {
-        Err(Failure::Unreadable(reason)) => assert!(reason.contains(cause), "{reason:?} lacks {cause:?}"),
+        Err(Failure::Unreadable(reason)) => {
+            assert!(reason.contains(cause), "{reason:?} lacks {cause:?}")
+        }
         other => panic!("expected a refusal with {cause:?}, got {other:?}"),
     }
 }
@@ -48,12 +57,21 @@ fn assert_refused_with(request: &Request, content: impl AsRef<[u8]>, cause: &str
 #[track_caller]
 fn assert_warns(document: &Document, words: &str) {
     let warnings = &document.warnings;
-    assert!(warnings.iter().any(|warning| warning.contains(words)), "{warnings:?} lack {words:?}");
+    assert!(
+        warnings.iter().any(|warning| warning.contains(words)),
+        "{warnings:?} lack {words:?}"
+    );
 }
 
 /// The Markdown of a table whose rows are given as `a | b`.
 fn table(rows: &[&str]) -> String {
-    let mut lines: Vec<_> = rows.iter().map(|row| format!("| {row} |\n").replace("|  |", "| |")).collect();
-    lines.insert(1, format!("|{}\n", " --- |".repeat(rows[0].split(" | ").count())));
+    let mut lines: Vec<_> = rows
+        .iter()
+        .map(|row| format!("| {row} |\n").replace("|  |", "| |"))
+        .collect();
+    lines.insert(
+        1,
+        format!("|{}\n", " --- |".repeat(rows[0].split(" | ").count())),
+    );
     lines.concat()
 }

@@ -5,14 +5,19 @@ use crate::{assert_refused, assert_refused_with, assert_warns, read, read_with, 
 
 /// The Markdown of a PDF with one page, without the page's marker.
 fn page(pdf: Pdf, content: &str) -> String {
-    read("a.pdf", pdf.with_pages(&[content])).markdown.replacen("<!-- page 1 -->\n\n", "", 1)
+    read("a.pdf", pdf.with_pages(&[content]))
+        .markdown
+        .replacen("<!-- page 1 -->\n\n", "", 1)
 }
 
 #[test]
 fn pages_are_marked_and_can_be_chosen() {
     let file = Pdf::new().with_pages(&[&line("one"), &line("two"), &line("three")]);
     let document = read_with(&request("a.pdf", &[("pages", "2-")]), &file);
-    assert_eq!(document.markdown, "<!-- page 2 -->\n\ntwo\n\n<!-- page 3 -->\n\nthree\n");
+    assert_eq!(
+        document.markdown,
+        "<!-- page 2 -->\n\ntwo\n\n<!-- page 3 -->\n\nthree\n"
+    );
     assert_eq!(document.pages, Some(3));
     assert_refused_with(&request("a.pdf", &[("pages", "4")]), &file, "has 3 pages");
     assert_refused_with(&request("a.pdf", &[("pages", "3-1")]), &file, "not a range");
@@ -20,12 +25,21 @@ fn pages_are_marked_and_can_be_chosen() {
 
 #[test]
 fn text_cannot_pass_for_a_page_marker() {
-    assert_eq!(page(Pdf::new(), &line("<!-- page 9 -->")), "\\<!-- page 9 -->\n");
+    assert_eq!(
+        page(Pdf::new(), &line("<!-- page 9 -->")),
+        "\\<!-- page 9 -->\n"
+    );
 }
 
 #[test]
 fn a_gap_is_a_space_and_kerning_is_not() {
-    assert_eq!(page(Pdf::new(), "BT /F 10 Tf 50 700 Td [(W) 80 (ater) -250 (line)] TJ ET"), "Water line\n");
+    assert_eq!(
+        page(
+            Pdf::new(),
+            "BT /F 10 Tf 50 700 Td [(W) 80 (ater) -250 (line)] TJ ET"
+        ),
+        "Water line\n"
+    );
 }
 
 #[test]
@@ -33,23 +47,33 @@ fn large_text_is_a_heading_and_a_split_word_is_mended() {
     let content = text_at(50, 740, 20, "Tides")
         + &line("The water rose over the em-")
         + &text_at(50, 688, 10, "bankment.");
-    assert_eq!(page(Pdf::new(), &content), "# Tides\n\nThe water rose over the embankment.\n");
+    assert_eq!(
+        page(Pdf::new(), &content),
+        "# Tides\n\nThe water rose over the embankment.\n"
+    );
 }
 
 #[test]
 fn aligned_gaps_make_a_table() {
     let row = |y, left, right| text_at(50, y, 10, left) + &text_at(200, y, 10, right);
     let content = row(700, "Port", "Height") + &row(685, "Brest", "7.1") + &row(670, "Cork", "4.2");
-    assert_eq!(page(Pdf::new(), &content), table(&["Port | Height", "Brest | 7.1", "Cork | 4.2"]));
+    assert_eq!(
+        page(Pdf::new(), &content),
+        table(&["Port | Height", "Brest | 7.1", "Cork | 4.2"])
+    );
 }
 
 #[test]
 fn a_merged_cell_does_not_undo_a_table() {
     let row = |y, cells: &[&str]| -> String {
-        (1..).zip(cells).map(|(column, text)| text_at(50 * column, y, 10, text)).collect()
+        (1..)
+            .zip(cells)
+            .map(|(column, text)| text_at(50 * column, y, 10, text))
+            .collect()
     };
-    let content =
-        row(700, &["a", "both of these columns"]) + &row(685, &["b", "1", "2"]) + &row(670, &["c", "3", "4"]);
+    let content = row(700, &["a", "both of these columns"])
+        + &row(685, &["b", "1", "2"])
+        + &row(670, &["c", "3", "4"]);
     assert_eq!(
         page(Pdf::new(), &content),
         table(&["a | both of these columns | ", "b | 1 | 2", "c | 3 | 4"])
@@ -63,7 +87,10 @@ fn japanese_is_read_through_adobes_character_maps() {
         "/Font<</F<</Subtype/Type0/Encoding/90ms-RKSJ-H/DescendantFonts[<</Subtype/CIDFontType0\
          /CIDSystemInfo<</Registry(Adobe)/Ordering(Japan1)/Supplement 2>>>>]>>>>",
     );
-    assert_eq!(page(pdf, "BT /F 10 Tf 50 700 Td <93FA967B> Tj ET"), "日本\n");
+    assert_eq!(
+        page(pdf, "BT /F 10 Tf 50 700 Td <93FA967B> Tj ET"),
+        "日本\n"
+    );
 }
 
 #[test]
@@ -71,10 +98,16 @@ fn the_title_and_links_are_reported() {
     let mut pdf = Pdf::new();
     pdf.trailer = format!("/Info {} 0 R", pdf.object("<</Title(Tides)>>"));
     let contents = pdf.stream("", line("here"));
-    pdf.page(contents, "/Annots[<</Subtype/Link/Rect[48 695 90 712]/A<</URI(https://example.com/)>>>>]");
+    pdf.page(
+        contents,
+        "/Annots[<</Subtype/Link/Rect[48 695 90 712]/A<</URI(https://example.com/)>>>>]",
+    );
     let document = read("a.pdf", pdf.finish());
     assert_eq!(document.title.as_deref(), Some("Tides"));
-    assert_eq!((&*document.links[0].text, &*document.links[0].url), ("here", "https://example.com/"));
+    assert_eq!(
+        (&*document.links[0].text, &*document.links[0].url),
+        ("here", "https://example.com/")
+    );
 }
 
 #[test]
@@ -85,7 +118,10 @@ fn a_scan_says_that_it_has_no_text() {
 
 #[test]
 fn text_outside_the_page_is_left_out_and_reported() {
-    let document = read("a.pdf", Pdf::new().with_pages(&[&(line("seen") + &text_at(-900, 0, 10, "secret"))]));
+    let document = read(
+        "a.pdf",
+        Pdf::new().with_pages(&[&(line("seen") + &text_at(-900, 0, 10, "secret"))]),
+    );
     assert_eq!(document.markdown, "<!-- page 1 -->\n\nseen\n");
     assert_warns(&document, "6 characters drawn outside the page");
 }
@@ -94,11 +130,17 @@ fn text_outside_the_page_is_left_out_and_reported() {
 fn an_encrypted_file_asks_for_its_password() {
     let mut pdf = Pdf::new();
     let hash = "ab".repeat(32);
-    let lock = pdf.object(format!("<</Filter/Standard/V 1/R 2/P -1/O<{hash}>/U<{hash}>>>"));
+    let lock = pdf.object(format!(
+        "<</Filter/Standard/V 1/R 2/P -1/O<{hash}>/U<{hash}>>>"
+    ));
     pdf.trailer = format!("/Encrypt {lock} 0 R/ID[<01><01>]");
     let file = pdf.with_pages(&[&line("a")]);
     assert_refused("a.pdf", &file, "give its password");
-    assert_refused_with(&request("a.pdf", &[("password", "guess")]), &file, "password is wrong");
+    assert_refused_with(
+        &request("a.pdf", &[("password", "guess")]),
+        &file,
+        "password is wrong",
+    );
 }
 
 #[test]
@@ -112,7 +154,10 @@ fn a_form_that_draws_itself_is_drawn_once() {
 #[test]
 fn a_decompression_bomb_is_refused() {
     let mut pdf = Pdf::new();
-    let contents = pdf.stream("/Filter/FlateDecode", compress_to_vec_zlib(&vec![b' '; 129 << 20], 1));
+    let contents = pdf.stream(
+        "/Filter/FlateDecode",
+        compress_to_vec_zlib(&vec![b' '; 129 << 20], 1),
+    );
     pdf.page(contents, "");
     assert_refused("a.pdf", pdf.finish(), "decompression bomb");
 }

@@ -13,7 +13,10 @@ fn lossless_formats_keep_every_pixel() {
     let original = gradient(12, 7);
     for format in [ImageFormat::Png, ImageFormat::Gif, ImageFormat::WebP] {
         let image = read("a", encode(&original, format)).image.unwrap();
-        assert_eq!((image.media_type.as_str(), image.width, image.height), ("image/png", 12, 7));
+        assert_eq!(
+            (image.media_type.as_str(), image.width, image.height),
+            ("image/png", 12, 7)
+        );
         assert_eq!(pixels(&image), original, "{format:?}");
     }
 }
@@ -21,10 +24,21 @@ fn lossless_formats_keep_every_pixel() {
 #[test]
 fn a_photo_is_turned_upright_and_loses_its_metadata() {
     let plain = encode(&gradient(12, 7), ImageFormat::Jpeg);
-    let turned = b"\xFF\xE1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
-    let file = [&plain[..2], turned, b"\xFF\xFE\0\x08secret", &plain[2..], b"secret"].concat();
+    let turned =
+        b"\xFF\xE1\0\x22Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
+    let file = [
+        &plain[..2],
+        turned,
+        b"\xFF\xFE\0\x08secret",
+        &plain[2..],
+        b"secret",
+    ]
+    .concat();
     let image = read("a.jpg", file).image.unwrap();
-    assert_eq!((image.media_type.as_str(), pixels(&image).dimensions()), ("image/jpeg", (7, 12)));
+    assert_eq!(
+        (image.media_type.as_str(), pixels(&image).dimensions()),
+        ("image/jpeg", (7, 12))
+    );
     let bytes = String::from_utf8_lossy(&image.bytes);
     assert!(!bytes.contains("secret") && !bytes.contains("Exif"));
 }
@@ -32,7 +46,9 @@ fn a_photo_is_turned_upright_and_loses_its_metadata() {
 #[test]
 fn a_picture_can_be_scaled_down() {
     let file = encode(&gradient(16, 8), ImageFormat::Png);
-    let image = read_with(&request("a.png", &[("max-side", "4")]), file).image.unwrap();
+    let image = read_with(&request("a.png", &[("max-side", "4")]), file)
+        .image
+        .unwrap();
     assert_eq!(pixels(&image).dimensions(), (4, 2));
 }
 

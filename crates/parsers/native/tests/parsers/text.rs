@@ -13,7 +13,10 @@ fn every_usual_encoding_gives_the_same_text() {
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        marked.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect(),
+        marked
+            .chars()
+            .flat_map(|character| u32::from(character).to_le_bytes())
+            .collect(),
         encoding_rs::WINDOWS_1252.encode(text).0.into(),
     ] {
         assert_eq!(read("a.txt", content).markdown, "Größe: 5 €\nfin\n");
@@ -23,7 +26,10 @@ fn every_usual_encoding_gives_the_same_text() {
 #[test]
 fn a_guessed_encoding_is_reported_and_can_be_overridden() {
     assert_warns(&read("a.txt", b"caf\x8E"), "guessed the encoding");
-    assert_eq!(read_with(&request("a.txt", &[("encoding", "macintosh")]), b"caf\x8E").markdown, "café\n");
+    assert_eq!(
+        read_with(&request("a.txt", &[("encoding", "macintosh")]), b"caf\x8E").markdown,
+        "café\n"
+    );
 }
 
 #[test]
@@ -42,8 +48,7 @@ fn prose_with_commas_is_no_table() {
 fn json_keeps_its_digits_and_its_order() {
     let document = read("data", r#"{"z":12345678901234567890.10,"a":["\u00e9",{}]}"#);
     assert_eq!(document.format, "json");
-    let expected =
-        "```json\n{\n  \"z\": 12345678901234567890.10,\n  \"a\": [\n    \"é\",\n    {}\n  ]\n}\n```\n";
+    let expected = "```json\n{\n  \"z\": 12345678901234567890.10,\n  \"a\": [\n    \"é\",\n    {}\n  ]\n}\n```\n";
     assert_eq!(document.markdown, expected);
 }
 
@@ -51,7 +56,10 @@ fn json_keeps_its_digits_and_its_order() {
 fn broken_json_is_shown_as_text_unless_json_was_demanded() {
     assert_warns(&read("a.json", "{\"a\": [1,"), "truncated");
     assert_refused_with(
-        &Request { format: Some("json".into()), ..Request::default() },
+        &Request {
+            format: Some("json".into()),
+            ..Request::default()
+        },
         "{a}",
         "not valid JSON",
     );
@@ -59,7 +67,11 @@ fn broken_json_is_shown_as_text_unless_json_was_demanded() {
 
 #[test]
 fn deep_json_is_refused_by_name() {
-    assert_refused("a.json", "[".repeat(100_000) + &"]".repeat(100_000), "nested more than");
+    assert_refused(
+        "a.json",
+        "[".repeat(100_000) + &"]".repeat(100_000),
+        "nested more than",
+    );
 }
 
 #[test]
@@ -68,7 +80,11 @@ fn any_json_value_survives_its_new_layout() {
     for _ in 0..300 {
         let value = json!([random_value(&mut rng, 4)]);
         let markdown = read("a.json", value.to_string()).markdown;
-        let inside = markdown.trim().trim_matches('`').strip_prefix("json").unwrap();
+        let inside = markdown
+            .trim()
+            .trim_matches('`')
+            .strip_prefix("json")
+            .unwrap();
         assert_eq!(serde_json::from_str::<Value>(inside).unwrap(), value);
     }
 }
@@ -83,7 +99,11 @@ fn random_value(rng: &mut Rng, depth: u32) -> Value {
         0 => rng.i64(..).into(),
         1 => rng.bool().into(),
         2 => string(rng).into(),
-        3 => (0..rng.usize(..4)).map(|_| random_value(rng, depth - 1)).collect(),
-        _ => (0..rng.usize(..4)).map(|_| (string(rng), random_value(rng, depth - 1))).collect(),
+        3 => (0..rng.usize(..4))
+            .map(|_| random_value(rng, depth - 1))
+            .collect(),
+        _ => (0..rng.usize(..4))
+            .map(|_| (string(rng), random_value(rng, depth - 1)))
+            .collect(),
     }
 }

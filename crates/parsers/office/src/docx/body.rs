@@ -46,7 +46,10 @@ impl Reader<'_, '_> {
             // An empty paragraph is spacing, and does not end a list.
         } else if let Some(heading) = properties.heading_level() {
             lists.end(blocks);
-            blocks.heading(heading, format!("{} {text}", label.unwrap_or_default()).trim_start());
+            blocks.heading(
+                heading,
+                format!("{} {text}", label.unwrap_or_default()).trim_start(),
+            );
         } else if list.is_some() {
             lists.item(blocks, level, label.as_deref(), &text);
         } else if properties.quote.is_some() {
@@ -63,11 +66,19 @@ impl Reader<'_, '_> {
     }
 
     fn table(&mut self, part: &Part, node: Node) -> Result<String, Failure> {
-        let number = |node: Option<Node>, name| node?.value(name)?.parse::<u16>().ok().map(u32::from);
+        let number =
+            |node: Option<Node>, name| node?.value(name)?.parse::<u16>().ok().map(u32::from);
         let mut table = Table::default();
-        for (row, cells) in (0..).zip(unwrapped(node).into_iter().filter(|node| node.name() == "tr")) {
+        for (row, cells) in (0..).zip(
+            unwrapped(node)
+                .into_iter()
+                .filter(|node| node.name() == "tr"),
+        ) {
             let mut column = number(cells.child("trPr"), "gridBefore").unwrap_or(0);
-            for cell in unwrapped(cells).into_iter().filter(|node| node.name() == "tc") {
+            for cell in unwrapped(cells)
+                .into_iter()
+                .filter(|node| node.name() == "tc")
+            {
                 let properties = cell.child("tcPr");
                 table.set(row, column, &self.story(part, cell)?)?;
                 let merge = properties.and_then(|properties| properties.child("vMerge"));
@@ -87,7 +98,9 @@ fn unwrapped<'a>(parent: Node<'a, 'a>) -> Vec<Node<'a, 'a>> {
     for child in parent.children() {
         match child.name() {
             "sdt" | "sdtContent" | "customXml" | "ins" | "moveTo" => nodes.extend(unwrapped(child)),
-            "AlternateContent" => nodes.extend(child.first_element_child().into_iter().flat_map(unwrapped)),
+            "AlternateContent" => {
+                nodes.extend(child.first_element_child().into_iter().flat_map(unwrapped))
+            }
             _ => nodes.push(child),
         }
     }

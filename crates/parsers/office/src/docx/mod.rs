@@ -17,8 +17,11 @@ use crate::part::Part;
 use crate::xml::Element;
 
 /// The kinds of note: their part, their element, and the start of their labels.
-const NOTES: [(&str, &str, &str); 3] =
-    [("footnotes", "footnote", ""), ("endnotes", "endnote", "end-"), ("comments", "comment", "comment-")];
+const NOTES: [(&str, &str, &str); 3] = [
+    ("footnotes", "footnote", ""),
+    ("endnotes", "endnote", "end-"),
+    ("comments", "comment", "comment-"),
+];
 
 /// What the parts of one document share while they are read.
 struct Reader<'a, 'b> {
@@ -42,23 +45,41 @@ pub fn read(package: &mut Package, main: &Part, document: &mut Document) -> Resu
         None => Numbering::default(),
     };
     let (links, cited) = (&mut document.links, HashSet::new());
-    let mut reader = Reader { package, styles, numbering, links, cited, hidden_runs: 0, deletions: 0 };
+    let mut reader = Reader {
+        package,
+        styles,
+        numbering,
+        links,
+        cited,
+        hidden_runs: 0,
+        deletions: 0,
+    };
 
     let xml = main.xml()?;
-    let body = xml.root_element().child("body").ok_or_else(|| damaged("the document has no body"))?;
+    let body = xml
+        .root_element()
+        .child("body")
+        .ok_or_else(|| damaged("the document has no body"))?;
     let mut blocks = Blocks::default();
     blocks.push(&reader.story(main, body)?);
     reader.margins(main, &mut blocks)?;
     reader.notes(main, &mut blocks)?;
     document.markdown = blocks.finish()?;
 
-    for (number, noun) in [(reader.hidden_runs, "hidden text"), (reader.deletions, "tracked deletion")] {
+    for (number, noun) in [
+        (reader.hidden_runs, "hidden text"),
+        (reader.deletions, "tracked deletion"),
+    ] {
         if number > 0 {
-            document.warnings.push(format!("left out {}", count(number, noun)));
+            document
+                .warnings
+                .push(format!("left out {}", count(number, noun)));
         }
     }
     if document.markdown.is_empty() {
-        document.warnings.push("the document has no text".to_owned());
+        document
+            .warnings
+            .push("the document has no text".to_owned());
     }
     Ok(())
 }
@@ -81,11 +102,16 @@ impl Reader<'_, '_> {
 
     fn notes(&mut self, main: &Part, blocks: &mut Blocks) -> Result<(), Failure> {
         for (kind, element, prefix) in NOTES {
-            let Some(part) = main.related(self.package, kind)? else { continue };
+            let Some(part) = main.related(self.package, kind)? else {
+                continue;
+            };
             for note in part.xml()?.root_element().all(element) {
                 let label = note_label(prefix, note.attr("id"));
                 if self.cited.remove(&label) {
-                    let author = note.attr("author").map(|name| escape(name) + ": ").unwrap_or_default();
+                    let author = note
+                        .attr("author")
+                        .map(|name| escape(name) + ": ")
+                        .unwrap_or_default();
                     let text = self.story(&part, note)?.replace('\n', "\n    ");
                     blocks.push(&format!("{label}: {author}{text}"));
                 }
@@ -96,5 +122,8 @@ impl Reader<'_, '_> {
 }
 
 fn note_label(prefix: &str, id: Option<&str>) -> String {
-    format!("[^{prefix}{}]", id.and_then(|id| id.parse::<i64>().ok()).unwrap_or(0))
+    format!(
+        "[^{prefix}{}]",
+        id.and_then(|id| id.parse::<i64>().ok()).unwrap_or(0)
+    )
 }

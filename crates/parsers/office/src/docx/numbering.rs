@@ -33,12 +33,24 @@ struct Level {
 
 impl Numbering {
     pub fn read(root: Node) -> Self {
-        let definition =
-            |node: Node| Some((number(node.attr("abstractNumId"))?, by_level(node, "lvl", level)));
+        let definition = |node: Node| {
+            Some((
+                number(node.attr("abstractNumId"))?,
+                by_level(node, "lvl", level),
+            ))
+        };
         let list = |node: Node| {
-            let restarts = by_level(node, "lvlOverride", |node| number(node.value("startOverride")));
+            let restarts = by_level(node, "lvlOverride", |node| {
+                number(node.value("startOverride"))
+            });
             let definition = number(node.value("abstractNumId"))?;
-            Some((number(node.attr("numId"))?, List { definition, restarts }))
+            Some((
+                number(node.attr("numId"))?,
+                List {
+                    definition,
+                    restarts,
+                },
+            ))
         };
         Self {
             definitions: root.all("abstractNum").filter_map(definition).collect(),
@@ -51,13 +63,18 @@ impl Numbering {
         let list = self.lists.get_mut(&list)?;
         let levels = self.definitions.get_mut(&list.definition)?;
         let level = levels.get_mut(depth)?;
-        let next = level.current.map_or(level.start, |current| current.saturating_add(1));
+        let next = level
+            .current
+            .map_or(level.start, |current| current.saturating_add(1));
         level.current = Some(list.restarts[depth].take().unwrap_or(next));
-        levels[depth + 1..].iter_mut().for_each(|deeper| deeper.current = None);
+        levels[depth + 1..]
+            .iter_mut()
+            .for_each(|deeper| deeper.current = None);
 
         let pattern = levels[depth].pattern.clone()?;
-        let fill =
-            |label: String, (n, level): (usize, &Level)| label.replace(&format!("%{n}"), &level.numeral());
+        let fill = |label: String, (n, level): (usize, &Level)| {
+            label.replace(&format!("%{n}"), &level.numeral())
+        };
         Some((1..).zip(&levels[..=depth]).fold(pattern, fill))
     }
 }
@@ -68,16 +85,24 @@ fn number<T: std::str::FromStr>(text: Option<&str>) -> Option<T> {
 
 fn by_level<T: Default>(parent: Node, name: &'static str, read: fn(Node) -> T) -> [T; LEVELS] {
     std::array::from_fn(|depth| {
-        parent.all(name).find(|node| number(node.attr("ilvl")) == Some(depth)).map(read).unwrap_or_default()
+        parent
+            .all(name)
+            .find(|node| number(node.attr("ilvl")) == Some(depth))
+            .map(read)
+            .unwrap_or_default()
     })
 }
 
 fn level(node: Node) -> Level {
     let format = node.value("numFmt").unwrap_or("decimal");
-    let pattern = node.value("lvlText").filter(|text| (1..MAX_PATTERN_BYTES).contains(&text.len()));
+    let pattern = node
+        .value("lvlText")
+        .filter(|text| (1..MAX_PATTERN_BYTES).contains(&text.len()));
     Level {
         format: format.to_owned(),
-        pattern: pattern.filter(|_| !matches!(format, "bullet" | "none")).map(str::to_owned),
+        pattern: pattern
+            .filter(|_| !matches!(format, "bullet" | "none"))
+            .map(str::to_owned),
         start: number(node.value("start")).unwrap_or(1),
         current: None,
     }
@@ -99,13 +124,18 @@ impl Level {
 
 /// After `z`, Word counts `aa`, `bb`.
 fn letters(number: u16) -> String {
-    char::from(b'a' + ((number - 1) % 26) as u8).to_string().repeat(usize::from(number - 1) / 26 + 1)
+    char::from(b'a' + ((number - 1) % 26) as u8)
+        .to_string()
+        .repeat(usize::from(number - 1) / 26 + 1)
 }
 
 fn roman(mut number: u16) -> String {
     let values = [1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1];
     let mut numeral = String::new();
-    for (value, digits) in values.into_iter().zip("m cm d cd c xc l xl x ix v iv i".split(' ')) {
+    for (value, digits) in values
+        .into_iter()
+        .zip("m cm d cd c xc l xl x ix v iv i".split(' '))
+    {
         numeral.push_str(&digits.repeat(usize::from(number / value)));
         number %= value;
     }

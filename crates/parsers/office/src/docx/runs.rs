@@ -27,9 +27,22 @@ pub struct Paragraph<'a, 'b, 'c> {
 type Outcome = Result<(), Failure>;
 
 impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
-    pub(super) fn new(reader: &'a mut Reader<'b, 'c>, part: &'a Part, hidden_by_style: Option<bool>) -> Self {
+    pub(super) fn new(
+        reader: &'a mut Reader<'b, 'c>,
+        part: &'a Part,
+        hidden_by_style: Option<bool>,
+    ) -> Self {
         let (inline, style, link_text, fields, floating) = Default::default();
-        Self { reader, part, hidden_by_style, inline, style, link_text, fields, floating }
+        Self {
+            reader,
+            part,
+            hidden_by_style,
+            inline,
+            style,
+            link_text,
+            fields,
+            floating,
+        }
     }
 
     /// The paragraph's inline Markdown, and the blocks that float beside it.
@@ -51,27 +64,44 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
             "noBreakHyphen" => self.text("-"),
             "br" | "cr" => self.inline.line_break(),
             "hyperlink" => {
-                let url = node.relationship_id().and_then(|id| self.part.target(id, "hyperlink"));
-                let anchor = node.attr("anchor").map(|anchor| format!("#{anchor}")).unwrap_or_default();
+                let url = node
+                    .relationship_id()
+                    .and_then(|id| self.part.target(id, "hyperlink"));
+                let anchor = node
+                    .attr("anchor")
+                    .map(|anchor| format!("#{anchor}"))
+                    .unwrap_or_default();
                 self.link(node, url.map(|url| format!("{url}{anchor}").into()))?;
             }
             "fldSimple" => self.link(node, node.attr("instr").and_then(field_link))?,
             "fldChar" => self.field_boundary(node),
-            "instrText" => self.fields.last_mut().into_iter().for_each(|field| field.extend(node.text())),
+            "instrText" => self
+                .fields
+                .last_mut()
+                .into_iter()
+                .for_each(|field| field.extend(node.text())),
             "footnoteReference" | "endnoteReference" | "commentReference" => self.cite(node),
             "del" => self.reader.deletions += 1,
             "docPr" => {
                 let picture = drawing::described_picture(node);
-                picture.into_iter().for_each(|picture| self.inline.push_markdown(&picture, &self.style));
+                picture
+                    .into_iter()
+                    .for_each(|picture| self.inline.push_markdown(&picture, &self.style));
             }
-            "graphicData" if node.child("chart").or_else(|| node.child("relIds")).is_some() => {
-                self.floating.push(drawing::embedded(self.reader.package, self.part, node)?);
+            "graphicData"
+                if node
+                    .child("chart")
+                    .or_else(|| node.child("relIds"))
+                    .is_some() =>
+            {
+                self.floating
+                    .push(drawing::embedded(self.reader.package, self.part, node)?);
             }
             "txbxContent" => self.floating.push(self.reader.story(self.part, node)?),
             // The other choices say the same again for older programs.
-            "AlternateContent" => {
-                node.first_element_child().map_or(Ok(()), |choice| self.children(choice))?
-            }
+            "AlternateContent" => node
+                .first_element_child()
+                .map_or(Ok(()), |choice| self.children(choice))?,
             "num" => self.formula_part("(", node, ")/")?,
             "den" => self.formula_part("(", node, ")")?,
             "sup" => self.formula_part("^(", node, ")")?,
@@ -94,7 +124,11 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
         self.style.italic = properties.italic == Some(true);
         self.style.struck = properties.struck == Some(true);
         let is_raised = own.and_then(|own| own.value("vertAlign")) == Some("superscript");
-        if is_raised && run.child("t").and_then(|t| t.text()).is_some_and(|t| t.starts_with(char::is_numeric))
+        if is_raised
+            && run
+                .child("t")
+                .and_then(|t| t.text())
+                .is_some_and(|t| t.starts_with(char::is_numeric))
         {
             self.text("^");
         }
@@ -127,7 +161,10 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
     /// Lists the link that has been open until now, and opens the next.
     fn switch_link(&mut self, next: Option<Rc<str>>) {
         if let Some(url) = std::mem::replace(&mut self.style.link, next) {
-            self.reader.links.push(Link { text: std::mem::take(&mut self.link_text), url: url.to_string() });
+            self.reader.links.push(Link {
+                text: std::mem::take(&mut self.link_text),
+                url: url.to_string(),
+            });
         }
     }
 
@@ -140,7 +177,12 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
                 }
             }
             _ => {
-                if self.fields.pop().and_then(|field| field_link(&field)).is_some() {
+                if self
+                    .fields
+                    .pop()
+                    .and_then(|field| field_link(&field))
+                    .is_some()
+                {
                     self.switch_link(None);
                 }
             }
@@ -148,7 +190,10 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
     }
 
     fn cite(&mut self, reference: Node) {
-        for (_, _, prefix) in NOTES.iter().filter(|(_, element, _)| reference.name().starts_with(element)) {
+        for (_, _, prefix) in NOTES
+            .iter()
+            .filter(|(_, element, _)| reference.name().starts_with(element))
+        {
             let label = note_label(prefix, reference.attr("id"));
             self.inline.push_markdown(&label, &Style::default());
             self.reader.cited.insert(label);
@@ -157,6 +202,9 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
 }
 
 fn field_link(instruction: &str) -> Option<Rc<str>> {
-    let arguments = instruction.trim_start().strip_prefix("HYPERLINK")?.trim_start();
+    let arguments = instruction
+        .trim_start()
+        .strip_prefix("HYPERLINK")?
+        .trim_start();
     Some(arguments.strip_prefix('"')?.split_once('"')?.0.into())
 }

@@ -43,29 +43,44 @@ impl Styles {
 
     /// The properties in a `pPr` or `rPr`, over those of the style that it names.
     pub fn resolve(&self, node: Option<Node>) -> Properties {
-        let Some(node) = node else { return Properties::default() };
+        let Some(node) = node else {
+            return Properties::default();
+        };
         let id = node.value("pStyle").or_else(|| node.value("rStyle"));
         let first = id.and_then(|id| self.0.get(id));
         let chain = std::iter::successors(first, |style| self.0.get(style.based_on.as_ref()?));
         let own = Properties::read(node);
-        let resolved = chain.take(MAX_ANCESTORS).fold(own, |above, style| above.over(style.properties));
+        let resolved = chain
+            .take(MAX_ANCESTORS)
+            .fold(own, |above, style| above.over(style.properties));
         // Generated documents often use the built-in styles without defining them.
-        resolved.over(id.filter(|_| first.is_none()).map(Properties::implied_by).unwrap_or_default())
+        resolved.over(
+            id.filter(|_| first.is_none())
+                .map(Properties::implied_by)
+                .unwrap_or_default(),
+        )
     }
 }
 
 fn named(style: Node) -> Named {
     let [paragraph, run] =
         ["pPr", "rPr"].map(|name| style.child(name).map(Properties::read).unwrap_or_default());
-    let properties = Properties::implied_by(style.value("name").unwrap_or("")).over(paragraph).over(run);
-    Named { based_on: style.value("basedOn").map(str::to_owned), properties }
+    let properties = Properties::implied_by(style.value("name").unwrap_or(""))
+        .over(paragraph)
+        .over(run);
+    Named {
+        based_on: style.value("basedOn").map(str::to_owned),
+        properties,
+    }
 }
 
 impl Properties {
     fn read(node: Node) -> Self {
         let numbering = node.child("numPr");
         Self {
-            outline_level: node.value("outlineLvl").and_then(|level| level.parse().ok()),
+            outline_level: node
+                .value("outlineLvl")
+                .and_then(|level| level.parse().ok()),
             list: numbering.and_then(|numbering| numbering.value("numId")?.parse().ok()),
             list_level: numbering.and_then(|numbering| numbering.value("ilvl")?.parse().ok()),
             quote: None,
@@ -79,8 +94,9 @@ impl Properties {
     /// Built-in styles have English names whatever the language of the document.
     fn implied_by(name: &str) -> Self {
         let name = name.to_ascii_lowercase();
-        let heading =
-            name.strip_prefix("heading").and_then(|n| n.trim().parse::<usize>().ok()?.checked_sub(1));
+        let heading = name
+            .strip_prefix("heading")
+            .and_then(|n| n.trim().parse::<usize>().ok()?.checked_sub(1));
         Self {
             outline_level: heading.or((name == "title").then_some(0)),
             quote: name.ends_with("quote").then_some(true),
@@ -102,6 +118,8 @@ impl Properties {
     }
 
     pub fn heading_level(&self) -> Option<usize> {
-        self.outline_level.filter(|&level| level < BODY_LEVEL).map(|level| level + 1)
+        self.outline_level
+            .filter(|&level| level < BODY_LEVEL)
+            .map(|level| level + 1)
     }
 }

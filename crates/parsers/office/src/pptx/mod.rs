@@ -17,26 +17,52 @@ pub fn read(
     document: &mut Document,
 ) -> Result<(), Failure> {
     let xml = main.xml()?;
-    let slides: Vec<_> = xml.root_element().all("sldIdLst").flat_map(|list| list.all("sldId")).collect();
+    let slides: Vec<_> = xml
+        .root_element()
+        .all("sldIdLst")
+        .flat_map(|list| list.all("sldId"))
+        .collect();
     document.pages = u32::try_from(slides.len()).ok();
     if slides.is_empty() {
-        document.warnings.push("the presentation has no slides".to_owned());
+        document
+            .warnings
+            .push("the presentation has no slides".to_owned());
     }
 
     let mut blocks = Blocks::default();
     for index in selected_pages(request, slides.len())? {
-        let path = slides[index].relationship_id().and_then(|id| main.target(id, "slide"));
+        let path = slides[index]
+            .relationship_id()
+            .and_then(|id| main.target(id, "slide"));
         let path = path.ok_or_else(|| damaged(format!("slide {} is missing", index + 1)))?;
         let part = Part::read(package, path)?;
         let xml = part.xml()?;
-        if xml.root_element().attr("show").is_some_and(|show| !is_true(show)) {
-            document.warnings.push(format!("slide {} is hidden in the slide show", index + 1));
+        if xml
+            .root_element()
+            .attr("show")
+            .is_some_and(|show| !is_true(show))
+        {
+            document
+                .warnings
+                .push(format!("slide {} is hidden in the slide show", index + 1));
         }
         blocks.push(&page_marker(index));
-        blocks.push(&Slide { package, part: &part, document }.shapes(xml.root_element())?);
+        blocks.push(
+            &Slide {
+                package,
+                part: &part,
+                document,
+            }
+            .shapes(xml.root_element())?,
+        );
 
         if let Some(part) = part.related(package, "notesSlide")? {
-            let notes = Slide { package, part: &part, document }.notes(part.xml()?.root_element())?;
+            let notes = Slide {
+                package,
+                part: &part,
+                document,
+            }
+            .notes(part.xml()?.root_element())?;
             if !notes.is_empty() {
                 blocks.heading(3, "Notes");
                 blocks.push(&notes);

@@ -29,7 +29,10 @@ impl Slide<'_, '_> {
                 (_, Some("sldNum" | "dt")) => {}
                 ("pic", _) => {
                     blocks.push(
-                        &shape.descendant("cNvPr").and_then(drawing::described_picture).unwrap_or_default(),
+                        &shape
+                            .descendant("cNvPr")
+                            .and_then(drawing::described_picture)
+                            .unwrap_or_default(),
                     );
                 }
                 ("graphicFrame", _) => match shape.descendant("tbl") {
@@ -37,7 +40,9 @@ impl Slide<'_, '_> {
                     None => blocks.push(&drawing::embedded(self.package, self.part, shape)?),
                 },
                 _ if is_title(shape) => {
-                    let lines: Vec<_> = paragraphs(shape).map(|paragraph| self.inline(paragraph)).collect();
+                    let lines: Vec<_> = paragraphs(shape)
+                        .map(|paragraph| self.inline(paragraph))
+                        .collect();
                     blocks.heading(2, lines.join(" ").trim());
                 }
                 // The master gives bullets to the paragraphs of a content placeholder.
@@ -49,8 +54,10 @@ impl Slide<'_, '_> {
 
     pub fn notes(&mut self, notes: Node) -> Result<String, Failure> {
         let mut blocks = Blocks::default();
-        for shape in
-            self.visible_shapes(notes).into_iter().filter(|&shape| placeholder(shape) == Some("body"))
+        for shape in self
+            .visible_shapes(notes)
+            .into_iter()
+            .filter(|&shape| placeholder(shape) == Some("body"))
         {
             self.text(shape, false, &mut blocks);
         }
@@ -60,10 +67,18 @@ impl Slide<'_, '_> {
     fn visible_shapes<'a>(&mut self, parent: Node<'a, 'a>) -> Vec<Node<'a, 'a>> {
         let mut shapes = Vec::new();
         for child in parent.children() {
-            let is_hidden = || child.first_element_child()?.child("cNvPr")?.attr("hidden").map(is_true);
+            let is_hidden = || {
+                child
+                    .first_element_child()?
+                    .child("cNvPr")?
+                    .attr("hidden")
+                    .map(is_true)
+            };
             match child.name() {
                 "sp" | "pic" | "graphicFrame" | "grpSp" if is_hidden() == Some(true) => {
-                    self.document.warnings.push("left out a hidden shape".to_owned());
+                    self.document
+                        .warnings
+                        .push("left out a hidden shape".to_owned());
                 }
                 "sp" | "pic" | "graphicFrame" => shapes.push(child),
                 "cSld" | "spTree" | "grpSp" | "AlternateContent" | "Choice" => {
@@ -85,11 +100,22 @@ impl Slide<'_, '_> {
             }
             let properties = paragraph.child("pPr");
             let has = |name| properties.and_then(|properties| properties.child(name));
-            let level = properties.and_then(|p| p.attr("lvl")?.parse().ok()).unwrap_or(0).min(LEVELS - 1);
+            let level = properties
+                .and_then(|p| p.attr("lvl")?.parse().ok())
+                .unwrap_or(0)
+                .min(LEVELS - 1);
             counters[level + 1..].fill(0);
             if let Some(numbering) = has("buAutoNum") {
-                let start = numbering.attr("startAt").and_then(|n| n.parse::<u16>().ok()).unwrap_or(1);
-                lists.item(blocks, level, Some(&format!("{}.", u32::from(start) + counters[level])), &text);
+                let start = numbering
+                    .attr("startAt")
+                    .and_then(|n| n.parse::<u16>().ok())
+                    .unwrap_or(1);
+                lists.item(
+                    blocks,
+                    level,
+                    Some(&format!("{}.", u32::from(start) + counters[level])),
+                    &text,
+                );
                 counters[level] += 1;
                 continue;
             }
@@ -110,23 +136,38 @@ impl Slide<'_, '_> {
             if run.name() == "br" {
                 inline.line_break();
             }
-            let texts = run.descendants().filter(|node| node.name() == "t").filter_map(|node| node.text());
+            let texts = run
+                .descendants()
+                .filter(|node| node.name() == "t")
+                .filter_map(|node| node.text());
             let text: String = texts.collect();
-            let style = run.child("rPr").map(|properties| self.style(properties)).unwrap_or_default();
+            let style = run
+                .child("rPr")
+                .map(|properties| self.style(properties))
+                .unwrap_or_default();
             inline.push(&text, &style);
-            self.document.links.extend(style.link.map(|url| Link { text, url: url.to_string() }));
+            self.document.links.extend(style.link.map(|url| Link {
+                text,
+                url: url.to_string(),
+            }));
         }
         inline.take()
     }
 
     fn style(&self, properties: Node) -> Style {
-        let link = properties.child("hlinkClick").and_then(|link| link.relationship_id());
+        let link = properties
+            .child("hlinkClick")
+            .and_then(|link| link.relationship_id());
         Style {
             bold: properties.attr("b").is_some_and(is_true),
             italic: properties.attr("i").is_some_and(is_true),
-            struck: properties.attr("strike").is_some_and(|strike| strike != "noStrike"),
+            struck: properties
+                .attr("strike")
+                .is_some_and(|strike| strike != "noStrike"),
             code: false,
-            link: link.and_then(|id| self.part.target(id, "hyperlink")).map(Into::into),
+            link: link
+                .and_then(|id| self.part.target(id, "hyperlink"))
+                .map(Into::into),
         }
     }
 
@@ -137,7 +178,9 @@ impl Slide<'_, '_> {
                 if cell.attr("vMerge").is_some_and(is_true) {
                     table.continue_down(row..=row, column);
                 } else {
-                    let lines: Vec<_> = paragraphs(cell).map(|paragraph| self.inline(paragraph)).collect();
+                    let lines: Vec<_> = paragraphs(cell)
+                        .map(|paragraph| self.inline(paragraph))
+                        .collect();
                     table.set(row, column, &lines.join("\n"))?;
                 }
             }
@@ -151,7 +194,13 @@ fn paragraphs<'a>(shape: Node<'a, 'a>) -> impl Iterator<Item = Node<'a, 'a>> {
 }
 
 fn placeholder<'a>(shape: Node<'a, 'a>) -> Option<&'a str> {
-    Some(shape.first_element_child()?.descendant("ph")?.attr("type").unwrap_or("obj"))
+    Some(
+        shape
+            .first_element_child()?
+            .descendant("ph")?
+            .attr("type")
+            .unwrap_or("obj"),
+    )
 }
 
 fn is_title(shape: Node) -> bool {

@@ -34,7 +34,11 @@ enum Fallback {
 }
 
 impl Composite {
-    pub fn load(font: &Dict, to_unicode: Option<CMap>, streams: &mut Streams) -> Result<Self, Failure> {
+    pub fn load(
+        font: &Dict,
+        to_unicode: Option<CMap>,
+        streams: &mut Streams,
+    ) -> Result<Self, Failure> {
         let descendants = font.get::<Array>("DescendantFonts").unwrap_or_default();
         let descendant = descendants.iter::<Dict>().next().unwrap_or_default();
         let fallback = if to_unicode.is_some() {
@@ -65,7 +69,11 @@ impl Composite {
             if cache.len() == MAX_CACHED_SYMBOLS {
                 cache.clear();
             }
-            visit(cache.entry((code, length)).or_insert_with(|| self.symbol(code, length)));
+            visit(
+                cache
+                    .entry((code, length))
+                    .or_insert_with(|| self.symbol(code, length)),
+            );
             string = &string[length.into()..];
         }
     }
@@ -74,10 +82,19 @@ impl Composite {
     fn next_code(&self, string: &[u8]) -> (u32, u8) {
         let longest = string.len().min(4) as u8;
         let code = |length: u8| {
-            (string[..length.into()].iter().fold(0, |code, &byte| code << 8 | u32::from(byte)), length)
+            (
+                string[..length.into()]
+                    .iter()
+                    .fold(0, |code, &byte| code << 8 | u32::from(byte)),
+                length,
+            )
         };
-        let is_known = |&(code, length): &(u32, u8)| self.encoding.lookup_cid_code(code, length).is_some();
-        (1..=longest).map(code).find(is_known).unwrap_or_else(|| code(longest.min(2)))
+        let is_known =
+            |&(code, length): &(u32, u8)| self.encoding.lookup_cid_code(code, length).is_some();
+        (1..=longest)
+            .map(code)
+            .find(is_known)
+            .unwrap_or_else(|| code(longest.min(2)))
     }
 
     fn symbol(&self, code: u32, length: u8) -> Symbol {
@@ -90,10 +107,18 @@ impl Composite {
             Fallback::Collection(map) => mapped_text(map, cid),
             Fallback::Reversed(characters) => characters.get(&cid).map(char::to_string),
         };
-        let range = self.widths.range(..=cid).next_back().filter(|(_, (last, _))| cid <= *last);
+        let range = self
+            .widths
+            .range(..=cid)
+            .next_back()
+            .filter(|(_, (last, _))| cid <= *last);
         let width = range.map_or(self.default_width, |(_, (_, width))| *width) / 1000.0;
         let width = if self.is_vertical() { 1.0 } else { width };
-        Symbol { text: text.map(plain), width, takes_word_spacing: (code, length) == (32, 1) }
+        Symbol {
+            text: text.map(plain),
+            width,
+            takes_word_spacing: (code, length) == (32, 1),
+        }
     }
 }
 
@@ -104,12 +129,19 @@ fn identity(map: &CMap, code: u32) -> Option<String> {
 
 fn collection(descendant: &Dict) -> Option<CMap> {
     let info = descendant.get::<Dict>("CIDSystemInfo")?;
-    let (registry, ordering) =
-        (info.get::<object::String>("Registry")?, info.get::<object::String>("Ordering")?);
-    predefined(CidFamily::from_registry_ordering(registry.as_bytes(), ordering.as_bytes()).ucs2_cmap()?)
+    let (registry, ordering) = (
+        info.get::<object::String>("Registry")?,
+        info.get::<object::String>("Ordering")?,
+    );
+    predefined(
+        CidFamily::from_registry_ordering(registry.as_bytes(), ordering.as_bytes()).ucs2_cmap()?,
+    )
 }
 
-fn reversed_true_type(descendant: &Dict, streams: &mut Streams) -> Result<HashMap<u32, char>, Failure> {
+fn reversed_true_type(
+    descendant: &Dict,
+    streams: &mut Streams,
+) -> Result<HashMap<u32, char>, Failure> {
     let file = program(descendant, "FontFile2", streams)?;
     let mut by_glyph = HashMap::new();
     if let Ok(font) = FontRef::new(&file)
@@ -121,7 +153,9 @@ fn reversed_true_type(descendant: &Dict, streams: &mut Streams) -> Result<HashMa
             }
         }
     }
-    let Some(glyphs) = descendant.get::<Stream>("CIDToGIDMap") else { return Ok(by_glyph) };
+    let Some(glyphs) = descendant.get::<Stream>("CIDToGIDMap") else {
+        return Ok(by_glyph);
+    };
     let glyphs = streams.read(&glyphs)?;
     let character = |glyph: &[u8; 2]| by_glyph.get(&u16::from_be_bytes(*glyph).into()).copied();
     Ok((0..=0xFFFF)
@@ -138,8 +172,11 @@ fn widths(array: &Array) -> BTreeMap<u32, (u32, f32)> {
         let first = u32::from(first.as_i64() as u16);
         match entries.next() {
             Some(Object::Array(list)) => {
-                widths
-                    .extend((first..=0xFFFF).zip(list.iter::<f32>()).map(|(cid, width)| (cid, (cid, width))));
+                widths.extend(
+                    (first..=0xFFFF)
+                        .zip(list.iter::<f32>())
+                        .map(|(cid, width)| (cid, (cid, width))),
+                );
             }
             Some(Object::Number(last)) => {
                 let width = entries.next().and_then(Object::into_f32).unwrap_or(0.0);

@@ -48,12 +48,18 @@ impl Font {
             });
         }
         let symbols = simple::symbols(font, to_unicode.as_ref(), streams)?;
-        Ok(Self { em: simple::em(font, &symbols), codes: Codes::Simple(symbols), is_vertical: false })
+        Ok(Self {
+            em: simple::em(font, &symbols),
+            codes: Codes::Simple(symbols),
+            is_vertical: false,
+        })
     }
 
     pub fn for_each_symbol(&self, string: &[u8], mut visit: impl FnMut(&Symbol)) {
         match &self.codes {
-            Codes::Simple(symbols) => string.iter().for_each(|&code| visit(&symbols[usize::from(code)])),
+            Codes::Simple(symbols) => string
+                .iter()
+                .for_each(|&code| visit(&symbols[usize::from(code)])),
             Codes::Composite(composite) => composite.for_each_symbol(string, visit),
         }
     }
@@ -64,7 +70,9 @@ fn character_map(font: &Dict, key: &str, streams: &mut Streams) -> Result<Option
     if let Some(stream) = font.get::<Stream>(key) {
         return Ok(CMap::parse(&streams.read(&stream)?, load_embedded));
     }
-    Ok(font.get::<Name>(key).and_then(|name| predefined(CMapName::from_bytes(&name))))
+    Ok(font
+        .get::<Name>(key)
+        .and_then(|name| predefined(CMapName::from_bytes(&name))))
 }
 
 fn predefined(name: CMapName) -> Option<CMap> {
@@ -85,8 +93,14 @@ fn mapped_text(map: &CMap, code: u32) -> Option<String> {
 }
 
 /// The embedded font file under `key`, or nothing.
-fn program<'a>(font: &Dict<'a>, key: &str, streams: &mut Streams) -> Result<Cow<'a, [u8]>, Failure> {
-    let stream = font.get::<Dict>("FontDescriptor").and_then(|descriptor| descriptor.get::<Stream>(key));
+fn program<'a>(
+    font: &Dict<'a>,
+    key: &str,
+    streams: &mut Streams,
+) -> Result<Cow<'a, [u8]>, Failure> {
+    let stream = font
+        .get::<Dict>("FontDescriptor")
+        .and_then(|descriptor| descriptor.get::<Stream>(key));
     stream.map_or(Ok(Cow::default()), |stream| streams.read(&stream))
 }
 

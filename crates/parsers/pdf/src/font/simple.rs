@@ -13,13 +13,22 @@ pub fn symbols(
     to_unicode: Option<&CMap>,
     streams: &mut Streams,
 ) -> Result<Vec<Symbol>, Failure> {
-    let name = font.get::<Name>("BaseFont").map(|name| name.as_str().to_owned()).unwrap_or_default();
+    let name = font
+        .get::<Name>("BaseFont")
+        .map(|name| name.as_str().to_owned())
+        .unwrap_or_default();
     let encoding = Encoding::load(font, &name, to_unicode.is_some(), streams)?;
-    let widths = font.get::<Vec<f32>>("Widths").filter(|widths| !widths.is_empty());
+    let widths = font
+        .get::<Vec<f32>>("Widths")
+        .filter(|widths| !widths.is_empty());
     let first = font.get::<usize>("FirstChar").unwrap_or(0);
-    let missing =
-        font.get::<Dict>("FontDescriptor").and_then(|found| found.get("MissingWidth")).unwrap_or(0.0);
-    let scale = font.get::<[f32; 6]>("FontMatrix").map_or(0.001, |matrix| matrix[0]);
+    let missing = font
+        .get::<Dict>("FontDescriptor")
+        .and_then(|found| found.get("MissingWidth"))
+        .unwrap_or(0.0);
+    let scale = font
+        .get::<[f32; 6]>("FontMatrix")
+        .map_or(0.001, |matrix| matrix[0]);
 
     let symbol = |code: u8| {
         let text = to_unicode
@@ -27,19 +36,28 @@ pub fn symbols(
             .or_else(|| encoding.text(code))
             .map(plain);
         let width = match &widths {
-            Some(widths) => {
-                usize::from(code).checked_sub(first).and_then(|at| widths.get(at)).copied().unwrap_or(missing)
-            }
+            Some(widths) => usize::from(code)
+                .checked_sub(first)
+                .and_then(|at| widths.get(at))
+                .copied()
+                .unwrap_or(missing),
             None => standard::width(&name, text.as_deref().unwrap_or("")),
         };
-        Symbol { text, width: width * scale, takes_word_spacing: code == b' ' }
+        Symbol {
+            text,
+            width: width * scale,
+            takes_word_spacing: code == b' ',
+        }
     };
     Ok((0..=u8::MAX).map(symbol).collect())
 }
 
 /// A Type 3 font may be drawn at any scale, so its em is judged from its letters: about two wide.
 pub fn em(font: &Dict, symbols: &[Symbol]) -> f32 {
-    let widths = symbols.iter().map(|symbol| symbol.width.abs()).filter(|&width| width > 0.0);
+    let widths = symbols
+        .iter()
+        .map(|symbol| symbol.width.abs())
+        .filter(|&width| width > 0.0);
     let mean = widths.clone().sum::<f32>() / widths.count() as f32;
     if font.contains_key("FontMatrix") && mean.is_finite() && !(0.25..1.3).contains(&mean) {
         2.0 * mean

@@ -33,7 +33,11 @@ impl Blocks {
     /// Adds a heading of inline Markdown. Levels run from 1 to 6.
     pub fn heading(&mut self, level: usize, inline: &str) {
         if !inline.is_empty() {
-            self.push(&format!("{} {}", "#".repeat(level.clamp(1, 6)), inline.replace('\n', " ")));
+            self.push(&format!(
+                "{} {}",
+                "#".repeat(level.clamp(1, 6)),
+                inline.replace('\n', " ")
+            ));
         }
     }
 
@@ -58,7 +62,10 @@ impl Blocks {
 
     /// Leaves a blank line, except between the items of a list.
     fn separate(&mut self) {
-        let opens_item = self.containers.iter().any(|c| c.marker.is_some() && !c.has_content);
+        let opens_item = self
+            .containers
+            .iter()
+            .any(|c| c.marker.is_some() && !c.has_content);
         if self.out.is_empty() || (opens_item && self.last_was_in_list) {
             return;
         }
@@ -71,12 +78,18 @@ impl Blocks {
 
     /// Opens a list item with a marker such as `-` or `3.`.
     pub fn open_item(&mut self, marker: &str) {
-        self.containers.push(Container { marker: Some(marker.to_owned()), has_content: false });
+        self.containers.push(Container {
+            marker: Some(marker.to_owned()),
+            has_content: false,
+        });
     }
 
     /// Opens a quote.
     pub fn open_quote(&mut self) {
-        self.containers.push(Container { marker: None, has_content: false });
+        self.containers.push(Container {
+            marker: None,
+            has_content: false,
+        });
     }
 
     /// Closes the innermost item or quote.

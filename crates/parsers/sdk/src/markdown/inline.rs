@@ -77,7 +77,12 @@ impl Inline {
     fn start_run(&mut self, text: &str, style: &Style, is_markdown: bool) {
         let gap = std::mem::take(&mut self.gap);
         let gap = if self.runs.is_empty() { Gap::None } else { gap };
-        self.runs.push(Run { gap, text: text.to_owned(), style: style.clone(), is_markdown });
+        self.runs.push(Run {
+            gap,
+            text: text.to_owned(),
+            style: style.clone(),
+            is_markdown,
+        });
     }
 
     /// Returns the Markdown, with `\n` for each line break, and starts afresh.
@@ -86,8 +91,13 @@ impl Inline {
         let mut open: Vec<Mark> = Vec::new();
         for run in &self.runs {
             let wanted = || run.style.marks();
-            let kept = open.iter().take_while(|&&mark| wanted().any(|m| m == mark)).count();
-            open.drain(kept..).rev().for_each(|mark| mark.close(&mut out));
+            let kept = open
+                .iter()
+                .take_while(|&&mark| wanted().any(|m| m == mark))
+                .count();
+            open.drain(kept..)
+                .rev()
+                .for_each(|mark| mark.close(&mut out));
             out.push_str(run.gap.as_str());
             for mark in wanted() {
                 if !open.contains(&mark) {
@@ -116,8 +126,15 @@ impl Gap {
 impl Style {
     fn marks(&self) -> impl Iterator<Item = Mark<'_>> {
         let emphasis = [(self.bold, "**"), (self.italic, "*"), (self.struck, "~~")];
-        let emphasis = emphasis.into_iter().filter(|(on, _)| *on).map(|(_, m)| Mark::Emphasis(m));
-        self.link.as_deref().map(Mark::Link).into_iter().chain(emphasis)
+        let emphasis = emphasis
+            .into_iter()
+            .filter(|(on, _)| *on)
+            .map(|(_, m)| Mark::Emphasis(m));
+        self.link
+            .as_deref()
+            .map(Mark::Link)
+            .into_iter()
+            .chain(emphasis)
     }
 }
 

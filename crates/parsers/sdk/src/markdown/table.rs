@@ -28,14 +28,25 @@ impl Table {
     pub fn set(&mut self, row: u32, column: u32, text: &str) -> Result<(), Failure> {
         let start = self.text.len();
         let text = text.trim();
-        if text.bytes().any(|byte| matches!(byte, b'|' | b'\n' | b'\r')) {
-            let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
-            self.text.push_str(&lines.collect::<Vec<_>>().join("<br>").replace('|', "\\|"));
+        if text
+            .bytes()
+            .any(|byte| matches!(byte, b'|' | b'\n' | b'\r'))
+        {
+            let lines = text
+                .split(['\n', '\r'])
+                .map(str::trim)
+                .filter(|line| !line.is_empty());
+            self.text
+                .push_str(&lines.collect::<Vec<_>>().join("<br>").replace('|', "\\|"));
         } else {
             self.text.push_str(text);
         }
         if !text.is_empty() {
-            self.cells.push(Cell { row, column, text: start..self.text.len() });
+            self.cells.push(Cell {
+                row,
+                column,
+                text: start..self.text.len(),
+            });
         }
         Failure::check_size(self.text.len() + self.cells.len() * " | ".len())
     }
@@ -60,7 +71,10 @@ impl Table {
         let mut out = String::new();
         let mut cells = self.cells.as_slice();
         for title in rows(cells).take(title_rows(cells)) {
-            let words: Vec<_> = title.iter().map(|cell| &self.text[cell.text.clone()]).collect();
+            let words: Vec<_> = title
+                .iter()
+                .map(|cell| &self.text[cell.text.clone()])
+                .collect();
             push_line(&mut out, &words.join(" "));
             out.push_str("\n\n");
             cells = &cells[title.len()..];
@@ -79,12 +93,20 @@ impl Table {
         let mut bottoms = HashMap::new();
         for (rows, column) in std::mem::take(&mut self.merges) {
             let above = (rows.start().wrapping_sub(1), column);
-            let found = self.cells.binary_search_by_key(&above, |cell| (cell.row, cell.column));
+            let found = self
+                .cells
+                .binary_search_by_key(&above, |cell| (cell.row, cell.column));
             let own = found.ok().map(|at| self.cells[at].text.clone());
-            let Some(text) = bottoms.remove(&above).or(own) else { continue };
+            let Some(text) = bottoms.remove(&above).or(own) else {
+                continue;
+            };
             let reached = &used_rows[used_rows.partition_point(|row| row < rows.start())..];
             let reached = reached.iter().take_while(|row| rows.contains(row));
-            copies.extend(reached.map(|&row| Cell { row, column, text: text.clone() }));
+            copies.extend(reached.map(|&row| Cell {
+                row,
+                column,
+                text: text.clone(),
+            }));
             Failure::check_size(copies.len() * " | ".len())?;
             bottoms.insert((*rows.end(), column), text);
         }
@@ -102,8 +124,13 @@ impl Table {
     fn write(&self, cells: &[Cell], mut out: String) -> Result<String, Failure> {
         let mut columns = BTreeSet::new();
         columns.extend(cells.iter().map(|cell| cell.column));
-        let borders = rows(cells).count().saturating_mul(columns.len()).saturating_mul(" | ".len());
-        let size = cells.iter().fold(borders, |size, cell| size.saturating_add(cell.text.len()));
+        let borders = rows(cells)
+            .count()
+            .saturating_mul(columns.len())
+            .saturating_mul(" | ".len());
+        let size = cells
+            .iter()
+            .fold(borders, |size, cell| size.saturating_add(cell.text.len()));
         Failure::check_size(size)?;
 
         out.reserve(size);

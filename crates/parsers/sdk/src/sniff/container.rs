@@ -6,15 +6,19 @@ use crate::{Failure, Format, unreadable};
 const OPEN_DOCUMENT: &[u8] = b"mimetypeapplication/vnd.oasis.opendocument.";
 
 pub fn zip(content: &[u8]) -> Result<Format, Failure> {
-    let names =
-        zip_names(content).ok_or_else(|| unreadable("the file is a truncated or damaged zip archive"))?;
+    let names = zip_names(content)
+        .ok_or_else(|| unreadable("the file is a truncated or damaged zip archive"))?;
     let has = |prefix: &str| {
         let prefix = prefix.as_bytes();
         let is_same = |(a, b): (&u8, &u8)| a.eq_ignore_ascii_case(b) || (*a, *b) == (b'\\', b'/');
-        names.iter().any(|name| name.len() >= prefix.len() && name.iter().zip(prefix).all(is_same))
+        names
+            .iter()
+            .any(|name| name.len() >= prefix.len() && name.iter().zip(prefix).all(is_same))
     };
     // OpenDocument puts its media type first and uncompressed.
-    let open_document = content.get(30..).and_then(|rest| rest.strip_prefix(OPEN_DOCUMENT));
+    let open_document = content
+        .get(30..)
+        .and_then(|rest| rest.strip_prefix(OPEN_DOCUMENT));
     match open_document {
         Some(kind) if kind.starts_with(b"spreadsheet") => Ok(Format::Ods),
         Some(_) => Err(unsupported("an OpenDocument text, presentation or drawing")),
@@ -31,7 +35,12 @@ pub fn zip(content: &[u8]) -> Result<Format, Failure> {
 fn zip_names(content: &[u8]) -> Option<Vec<&[u8]>> {
     let number = |bytes: &[u8], at: usize, size: usize| {
         let field = bytes.get(at..at + size)?;
-        Some(field.iter().rev().fold(0, |sum, &byte| sum << 8 | usize::from(byte)))
+        Some(
+            field
+                .iter()
+                .rev()
+                .fold(0, |sum, &byte| sum << 8 | usize::from(byte)),
+        )
     };
     let tail = &content[content.len().saturating_sub(66 << 10)..];
     let last = |magic: &[u8]| Some(&tail[tail.windows(4).rposition(|window| window == magic)?..]);
@@ -55,22 +64,32 @@ pub fn compound_file(content: &[u8], hint: Option<Format>) -> Result<Format, Fai
     // Directory entries are 128 bytes long and aligned, and start with a name in UTF-16.
     let has = |name: &str| {
         let name: Vec<_> = name.bytes().chain([0]).flat_map(|byte| [byte, 0]).collect();
-        content.chunks_exact(128).any(|entry| entry[..name.len()].eq_ignore_ascii_case(&name))
+        content
+            .chunks_exact(128)
+            .any(|entry| entry[..name.len()].eq_ignore_ascii_case(&name))
     };
     if has("EncryptedPackage") {
-        return Err(unreadable("the file is encrypted: save a copy without its password"));
+        return Err(unreadable(
+            "the file is encrypted: save a copy without its password",
+        ));
     }
     let is_workbook = has("Workbook") || has("Book");
     // Each of these formats can embed the others.
     if is_workbook && hint == Some(Format::Xls) {
         Ok(Format::Xls)
     } else if has("WordDocument") {
-        Err(unreadable("the file is a Word 97-2003 document: save it as DOCX"))
+        Err(unreadable(
+            "the file is a Word 97-2003 document: save it as DOCX",
+        ))
     } else if has("PowerPoint Document") {
-        Err(unreadable("the file is a PowerPoint 97-2003 presentation: save it as PPTX"))
+        Err(unreadable(
+            "the file is a PowerPoint 97-2003 presentation: save it as PPTX",
+        ))
     } else if is_workbook {
         Ok(Format::Xls)
     } else {
-        Err(unreadable("the file is a truncated, damaged or unknown kind of Office 97-2003 file"))
+        Err(unreadable(
+            "the file is a truncated, damaged or unknown kind of Office 97-2003 file",
+        ))
     }
 }

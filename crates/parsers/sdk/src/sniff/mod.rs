@@ -32,17 +32,26 @@ pub fn identify(content: &[u8], request: &Request, reads: &[Format]) -> Result<F
         Some(name) => confirm(name, content)?,
         None => sniff(content, Format::hinted_by(request))?,
     };
-    if reads.contains(&format) { Ok(format) } else { Err(Failure::OtherFormat(format.name().to_owned())) }
+    if reads.contains(&format) {
+        Ok(format)
+    } else {
+        Err(Failure::OtherFormat(format.name().to_owned()))
+    }
 }
 
 fn confirm(name: &str, content: &[u8]) -> Result<Format, Failure> {
-    let wanted = Format::from_name(name).ok_or_else(|| unreadable(format!("unknown format {name:?}")))?;
+    let wanted =
+        Format::from_name(name).ok_or_else(|| unreadable(format!("unknown format {name:?}")))?;
     let found = sniff(content, Some(wanted))?;
     // Any text can be read as any textual format: HTML as its source, for one.
     if found == wanted || (found.is_textual() && wanted.is_textual()) {
         return Ok(wanted);
     }
-    Err(unreadable(format!("the content is {}, not {}", found.name(), wanted.name())))
+    Err(unreadable(format!(
+        "the content is {}, not {}",
+        found.name(),
+        wanted.name()
+    )))
 }
 
 fn sniff(content: &[u8], hint: Option<Format>) -> Result<Format, Failure> {
@@ -50,12 +59,29 @@ fn sniff(content: &[u8], hint: Option<Format>) -> Result<Format, Failure> {
         [0x89, b'P', b'N', b'G', ..] => return Ok(Format::Png),
         [0xFF, 0xD8, 0xFF, ..] => return Ok(Format::Jpeg),
         [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => return Ok(Format::Gif),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => return Ok(Format::Webp),
+        [
+            b'R',
+            b'I',
+            b'F',
+            b'F',
+            _,
+            _,
+            _,
+            _,
+            b'W',
+            b'E',
+            b'B',
+            b'P',
+            ..,
+        ] => return Ok(Format::Webp),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => return container::zip(content),
         [0xD0, 0xCF, 0x11, 0xE0, ..] => return container::compound_file(content, hint),
         _ => {}
     }
-    if let Some((_, kind)) = UNSUPPORTED.iter().find(|(magic, _)| content.starts_with(magic)) {
+    if let Some((_, kind)) = UNSUPPORTED
+        .iter()
+        .find(|(magic, _)| content.starts_with(magic))
+    {
         return Err(unsupported(kind));
     }
     let text = textual::sniff(content, hint);

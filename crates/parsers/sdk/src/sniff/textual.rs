@@ -57,7 +57,9 @@ pub fn sniff(content: &[u8], hint: Option<Format>) -> Option<Format> {
         // Servers label JSON as HTML by default.
         Some(Format::Html) if start.starts_with("{\"") || start.starts_with("[{") => Format::Text,
         Some(Format::Html) if !head.contains(['<', '&']) && bytes == content => Format::Text,
-        Some(Format::Json | Format::Csv | Format::Tsv) | None if starts_with(FRAGMENT_TAGS) => Format::Html,
+        Some(Format::Json | Format::Csv | Format::Tsv) | None if starts_with(FRAGMENT_TAGS) => {
+            Format::Html
+        }
         Some(hint) => hint,
         None => Format::Text,
     })
@@ -66,7 +68,10 @@ pub fn sniff(content: &[u8], hint: Option<Format>) -> Option<Format> {
 fn is_binary(head: &str) -> bool {
     let head = head.trim_end_matches(['\u{1A}', '\0']);
     // Bells, backspaces and escapes are common in logs.
-    let controls = head.bytes().filter(|byte| matches!(byte, 0..=6 | 14..=26 | 28..=31)).count();
+    let controls = head
+        .bytes()
+        .filter(|byte| matches!(byte, 0..=6 | 14..=26 | 28..=31))
+        .count();
     head.is_empty() || controls * 50 > head.len().max(50)
 }
 
@@ -84,6 +89,8 @@ fn skip_prologue(mut text: &str) -> &str {
 }
 
 fn opens_with(text: &str, tag: &str) -> bool {
-    let rest = text.strip_prefix('<').and_then(|rest| rest.strip_prefix(tag));
+    let rest = text
+        .strip_prefix('<')
+        .and_then(|rest| rest.strip_prefix(tag));
     rest.is_some_and(|rest| rest.starts_with([' ', '\t', '\r', '\n', '>', '/']))
 }

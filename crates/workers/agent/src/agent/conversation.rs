@@ -19,12 +19,18 @@ something is denied, do not look for a way round, but go on without it and tell 
 /// returns its last words. Pass it to [`App::agent`](cofferdam::App::agent), or call it from your own.
 pub async fn converse(cx: AgentContext) -> Result<String> {
     let (model, reply_to) = channel()?;
-    cx.0.broker.send(AgentRequest::Converse { reply_to }).await?;
+    cx.0.broker
+        .send(AgentRequest::Converse { reply_to })
+        .await?;
     let model = model.into_async()?;
     let toolbox = Toolbox::new(cx.clone());
     // The list never changes, since a provider binds its cache, and perhaps its thinking, to it.
     let tools = toolbox.describe().await;
-    let mut turn = Turn { system: SYSTEM.into(), tools, messages: vec![Message::User(cx.task().into())] };
+    let mut turn = Turn {
+        system: SYSTEM.into(),
+        tools,
+        messages: vec![Message::User(cx.task().into())],
+    };
     loop {
         let completion = complete(&cx, &model, &turn).await?;
         if completion.calls.is_empty() {
@@ -33,10 +39,15 @@ pub async fn converse(cx: AgentContext) -> Result<String> {
         let mut results = Vec::new();
         // A model expects a change to be made before the calls that it wrote after it.
         let only_reads = |call: &ToolCall| READING_TOOLS.contains(&call.name.as_str());
-        for together in completion.calls.chunk_by(|one, next| only_reads(one) && only_reads(next)) {
-            results.extend(join_all(together.iter().map(|call| call_tool(&cx, &toolbox, call))).await);
+        for together in completion
+            .calls
+            .chunk_by(|one, next| only_reads(one) && only_reads(next))
+        {
+            results
+                .extend(join_all(together.iter().map(|call| call_tool(&cx, &toolbox, call))).await);
         }
-        turn.messages.extend([Message::Assistant(completion), Message::Results(results)]);
+        turn.messages
+            .extend([Message::Assistant(completion), Message::Results(results)]);
     }
 }
 
@@ -62,9 +73,14 @@ async fn complete(
     let mut is_mid_line = false;
     loop {
         if let Err(error @ cofferdam_ipc::Error::Oversized { .. }) = &sent {
-            return Err(Error::new(format!("the conversation has grown too long: {error}")));
+            return Err(Error::new(format!(
+                "the conversation has grown too long: {error}"
+            )));
         }
-        let reply = model.receive().await.map_err(|_| Error::new("the model client has gone"))?;
+        let reply = model
+            .receive()
+            .await
+            .map_err(|_| Error::new("the model client has gone"))?;
         if let ModelReply::Text(text) = &reply {
             is_mid_line = !text.ends_with('\n');
             cx.write(text).await;
@@ -81,12 +97,28 @@ async fn complete(
 }
 
 async fn call_tool(cx: &AgentContext, toolbox: &Toolbox, call: &ToolCall) -> ToolResult {
-    cx.say(&one_line(&shortened(&format!("{} {}", call.name, call.arguments), 200))).await;
+    cx.say(&one_line(&shortened(
+        &format!("{} {}", call.name, call.arguments),
+        200,
+    )))
+    .await;
     let attempt = async {
-        let arguments = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
-        let invalid =
-            |error| Error::new(format!("the arguments are not valid JSON ({error}); call the tool again"));
-        toolbox.call(&call.name, serde_json::from_str(arguments).map_err(invalid)?).await
+        let arguments = if call.arguments.trim().is_empty() {
+            "{}"
+        } else {
+            &call.arguments
+        };
+        let invalid = |error| {
+            Error::new(format!(
+                "the arguments are not valid JSON ({error}); call the tool again"
+            ))
+        };
+        toolbox
+            .call(
+                &call.name,
+                serde_json::from_str(arguments).map_err(invalid)?,
+            )
+            .await
     };
     let call_id = call.id.clone();
     match attempt.await {
@@ -96,9 +128,12 @@ async fn call_tool(cx: &AgentContext, toolbox: &Toolbox, call: &ToolCall) -> Too
             is_error: false,
             image: image.map(|(kind, bytes)| (kind, bytes.into())),
         },
-        Err(error) => {
-            ToolResult { call_id, text: cut(format!("error: {error}")), is_error: true, image: None }
-        }
+        Err(error) => ToolResult {
+            call_id,
+            text: cut(format!("error: {error}")),
+            is_error: true,
+            image: None,
+        },
     }
 }
 

@@ -11,13 +11,23 @@ pub fn describe(name: &str, mut schema: Value) -> ToolDescription {
         schema = json!({ "properties": { "value": schema }, "required": ["value"] });
     }
     schema["type"] = "object".into();
-    let description = description.as_ref().and_then(Value::as_str).unwrap_or_default().replace('\n', " ");
-    ToolDescription { name: name.into(), description, schema: schema.to_string() }
+    let description = description
+        .as_ref()
+        .and_then(Value::as_str)
+        .unwrap_or_default()
+        .replace('\n', " ");
+    ToolDescription {
+        name: name.into(),
+        description,
+        schema: schema.to_string(),
+    }
 }
 
 /// A schema that allows anything allows an object.
 pub fn is_object(schema: &Value) -> bool {
-    let is_free =
-        |keys: &serde_json::Map<_, _>| keys.keys().all(|key: &String| key == "title" || key == "description");
+    let is_free = |keys: &serde_json::Map<_, _>| {
+        keys.keys()
+            .all(|key: &String| key == "title" || key == "description")
+    };
     schema["type"] == "object" || schema.as_object().is_some_and(is_free)
 }

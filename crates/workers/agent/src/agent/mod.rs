@@ -72,8 +72,16 @@ impl AgentContext {
     /// future cancels the call and ends its worker, so `tokio::time::timeout` gives it a time limit.
     ///
     /// An error here is the broker's refusal. The tool's own error is sealed, as its result is.
-    pub async fn call<Output>(&self, tool: &str, arguments: impl Serialize) -> Result<Sealed<Output>> {
-        Sealed::from_reply(self, self.call_raw(tool, &serde_json::to_value(&arguments)?, false).await?)
+    pub async fn call<Output>(
+        &self,
+        tool: &str,
+        arguments: impl Serialize,
+    ) -> Result<Sealed<Output>> {
+        Sealed::from_reply(
+            self,
+            self.call_raw(tool, &serde_json::to_value(&arguments)?, false)
+                .await?,
+        )
     }
 
     /// Gets `url` as Markdown with the built-in tool `fetch`, which gives the first 48 KiB.
@@ -85,14 +93,30 @@ impl AgentContext {
     /// number of items says something, so they are not sealed: the agent takes on their label.
     pub async fn stream<T>(&self, tool: &str, arguments: impl Serialize) -> Result<Stream<T>> {
         let (items, reply_to) = channel()?;
-        let reply = self.start_call(tool, &serde_json::to_value(&arguments)?, true, Some(reply_to)).await?;
-        Ok(Stream { items: items.into_async()?, reply: Some(reply), kind: std::marker::PhantomData })
+        let reply = self
+            .start_call(
+                tool,
+                &serde_json::to_value(&arguments)?,
+                true,
+                Some(reply_to),
+            )
+            .await?;
+        Ok(Stream {
+            items: items.into_async()?,
+            reply: Some(reply),
+            kind: std::marker::PhantomData,
+        })
     }
 
     /// Gives `task` to the sub-agent `name`, in a worker of its own. It may
     /// call only `tools`, which must be among this agent's, and it starts with this agent's label.
     /// Its answer is sealed, so what it reads leaves this agent as it was.
-    pub async fn delegate<Output>(&self, name: &str, task: &str, tools: &[&str]) -> Result<Sealed<Output>> {
+    pub async fn delegate<Output>(
+        &self,
+        name: &str,
+        task: &str,
+        tools: &[&str],
+    ) -> Result<Sealed<Output>> {
         let tools = tools.iter().map(ToString::to_string).collect();
         Sealed::from_reply(
             self,
@@ -138,7 +162,11 @@ impl AgentContext {
     }
 
     async fn call_raw(&self, tool: &str, arguments: &Value, open: bool) -> Result<ToolReply> {
-        Ok(self.start_call(tool, arguments, open, None).await?.receive().await?)
+        Ok(self
+            .start_call(tool, arguments, open, None)
+            .await?
+            .receive()
+            .await?)
     }
 
     async fn start_call(
@@ -149,9 +177,15 @@ impl AgentContext {
         items: Option<Channel<Item, Never>>,
     ) -> Result<AsyncChannel<Never, ToolReply>> {
         let (tool, inputs) = (shortened(tool, 200).into(), sealed::handles_in(arguments));
-        let call =
-            ToolCall { tool, arguments: Blob::new(arguments.to_string().as_bytes())?, inputs, open, items };
-        self.send(|reply_to| AgentRequest::Call(call, reply_to)).await
+        let call = ToolCall {
+            tool,
+            arguments: Blob::new(arguments.to_string().as_bytes())?,
+            inputs,
+            open,
+            items,
+        };
+        self.send(|reply_to| AgentRequest::Call(call, reply_to))
+            .await
     }
 
     async fn ask<T: Message>(&self, request: impl FnOnce(Answer<T>) -> AgentRequest) -> Result<T> {
@@ -163,11 +197,17 @@ impl AgentContext {
     async fn open(&self, handle: Handle, if_trusted: bool) -> Result<ToolReply> {
         let (answer, reply_to) = match self.0.idle_reply.take() {
             Some(both) => both,
-            None => channel().and_then(|(answer, reply_to)| Ok((answer.into_async()?, reply_to)))?,
+            None => {
+                channel().and_then(|(answer, reply_to)| Ok((answer.into_async()?, reply_to)))?
+            }
         };
         self.0
             .broker
-            .send(AgentRequest::Open { handle, if_trusted, reply_to: reply_to.try_clone()? })
+            .send(AgentRequest::Open {
+                handle,
+                if_trusted,
+                reply_to: reply_to.try_clone()?,
+            })
             .await?;
         let reply = answer.receive().await?;
         self.0.idle_reply.set(Some((answer, reply_to)));
@@ -183,7 +223,10 @@ impl AgentContext {
         self.0.broker.send(request(reply_to)).await?;
         // After the request, which may name a value that was dropped once it had been written down.
         for handles in released.chunks(1000) {
-            self.0.broker.send(AgentRequest::Release(handles.into())).await?;
+            self.0
+                .broker
+                .send(AgentRequest::Release(handles.into()))
+                .await?;
         }
         Ok(answer.into_async()?)
     }
@@ -196,7 +239,11 @@ pub(crate) async fn serve(
     schemas: BTreeMap<String, Schema>,
 ) -> io::Result<()> {
     let broker = Channel::<AgentRequest, AgentCommand>::from(broker).into_async()?;
-    let AgentCommand { task, tools, may_ask } = broker.receive().await?;
+    let AgentCommand {
+        task,
+        tools,
+        may_ask,
+    } = broker.receive().await?;
     let tools = tools
         .into_iter()
         .map(|name| (schemas.get(&name).copied(), name))
@@ -204,8 +251,18 @@ pub(crate) async fn serve(
         .map(|(schema, name)| (name, schema))
         .collect();
     let (released, idle_reply) = Default::default();
-    let cx = AgentContext(Rc::new(Shared { broker, task, tools, may_ask, released, idle_reply }));
-    let answer = catching_panics(handler(cx.clone())).await.and_then(|json| Ok(Blob::new(&json)?));
-    let answer = answer.map_err(|error| shortened(&error.to_string(), 32 << 10).into_owned().into());
+    let cx = AgentContext(Rc::new(Shared {
+        broker,
+        task,
+        tools,
+        may_ask,
+        released,
+        idle_reply,
+    }));
+    let answer = catching_panics(handler(cx.clone()))
+        .await
+        .and_then(|json| Ok(Blob::new(&json)?));
+    let answer =
+        answer.map_err(|error| shortened(&error.to_string(), 32 << 10).into_owned().into());
     Ok(cx.0.broker.send(AgentRequest::Finish(answer)).await?)
 }

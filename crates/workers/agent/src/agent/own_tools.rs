@@ -75,7 +75,10 @@ fn name_of(value: &Sealed<Value>) -> String {
 }
 
 fn said(text: &str) -> Result<ToolOutput> {
-    Ok(ToolOutput { json: Blob::new(json!(text).to_string().as_bytes())?, image: None })
+    Ok(ToolOutput {
+        json: Blob::new(json!(text).to_string().as_bytes())?,
+        image: None,
+    })
 }
 
 impl Shelf {
@@ -87,7 +90,10 @@ impl Shelf {
             ("extract", schema::<Extract>()),
         ];
         let for_values = for_values.into_iter().filter(|_| has_sealing);
-        let all = for_values.chain(cx.0.may_ask.then(|| ("request_access", schema::<Request>())));
+        let all = for_values.chain(
+            cx.0.may_ask
+                .then(|| ("request_access", schema::<Request>())),
+        );
         all.filter(|(name, _)| !cx.0.tools.iter().any(|(other, _)| other == name))
             .map(|(name, schema)| describe(name, schema))
             .collect()
@@ -95,7 +101,9 @@ impl Shelf {
 
     /// What the model is told of `reply`.
     pub fn receive(&self, cx: &AgentContext, reply: ToolReply) -> Result<ToolOutput> {
-        let ToolReply::Sealed(_) = reply else { return opened(reply) };
+        let ToolReply::Sealed(_) = reply else {
+            return opened(reply);
+        };
         let value = Sealed::from_reply(cx, reply)?;
         let name = name_of(&value);
         self.0.borrow_mut().push(value);
@@ -124,26 +132,48 @@ impl Shelf {
     }
 
     /// Carries out one of [`Self::tools`].
-    pub async fn call(&self, cx: &AgentContext, name: &str, arguments: Value) -> Result<ToolOutput> {
+    pub async fn call(
+        &self,
+        cx: &AgentContext,
+        name: &str,
+        arguments: Value,
+    ) -> Result<ToolOutput> {
         match name {
-            "open_sealed" => self.find(&Open::deserialize(arguments)?.handle)?.open_raw(false).await,
-            "show_sealed" => {
-                self.find(&Show::deserialize(arguments)?.handle)?.show().await.and_then(|()| said("shown"))
+            "open_sealed" => {
+                self.find(&Open::deserialize(arguments)?.handle)?
+                    .open_raw(false)
+                    .await
             }
+            "show_sealed" => self
+                .find(&Show::deserialize(arguments)?.handle)?
+                .show()
+                .await
+                .and_then(|()| said("shown")),
             "extract" => {
-                let Extract { handle, question, schema } = Extract::deserialize(arguments)?;
+                let Extract {
+                    handle,
+                    question,
+                    schema,
+                } = Extract::deserialize(arguments)?;
                 let schema = Value::Object(schema);
-                let shape = choices_in(&schema).map_or(Shape::Schema(schema.to_string()), Shape::Choices);
+                let shape =
+                    choices_in(&schema).map_or(Shape::Schema(schema.to_string()), Shape::Choices);
                 self.receive(cx, self.find(&handle)?.ask_reader(&question, shape).await?)
             }
             _ => {
-                let Request { access, target, reason } = Request::deserialize(arguments)?;
+                let Request {
+                    access,
+                    target,
+                    reason,
+                } = Request::deserialize(arguments)?;
                 let grant = match access {
                     Access::Read => Grant::Read(target.into()),
                     Access::Write => Grant::Write(target.into()),
                     Access::Net => Grant::Net(target),
                 };
-                cx.request(grant, &reason).await.and_then(|()| said("granted"))
+                cx.request(grant, &reason)
+                    .await
+                    .and_then(|()| said("granted"))
             }
         }
     }

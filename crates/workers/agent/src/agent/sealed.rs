@@ -58,7 +58,11 @@ impl<T> Untrusted<T> {
 
     /// The value, if it passes `test`.
     pub fn check(self, test: impl FnOnce(&T) -> bool) -> Result<T> {
-        if test(&self.0) { Ok(self.0) } else { Err(Error::new("an untrusted value did not pass its check")) }
+        if test(&self.0) {
+            Ok(self.0)
+        } else {
+            Err(Error::new("an untrusted value did not pass its check"))
+        }
     }
 
     /// Something made from the value, which is no more trusted than it.
@@ -70,10 +74,16 @@ impl<T> Untrusted<T> {
 impl<T> Sealed<T> {
     pub(super) fn from_reply(cx: &AgentContext, reply: ToolReply) -> Result<Self> {
         match reply {
-            ToolReply::Sealed(handle) => Ok(Self(Rc::new(Held { cx: cx.clone(), handle }), PhantomData)),
-            other => {
-                Err(opened(other).err().unwrap_or_else(|| Error::new("the broker opened a value unasked")))
-            }
+            ToolReply::Sealed(handle) => Ok(Self(
+                Rc::new(Held {
+                    cx: cx.clone(),
+                    handle,
+                }),
+                PhantomData,
+            )),
+            other => Err(opened(other)
+                .err()
+                .unwrap_or_else(|| Error::new("the broker opened a value unasked"))),
         }
     }
 
@@ -104,8 +114,14 @@ impl<T> Sealed<T> {
 
     /// Shows it to the user.
     pub async fn show(&self) -> Result<()> {
-        let Done(done) =
-            self.0.cx.ask(|reply_to| AgentRequest::Show { handle: self.0.handle, reply_to }).await?;
+        let Done(done) = self
+            .0
+            .cx
+            .ask(|reply_to| AgentRequest::Show {
+                handle: self.0.handle,
+                reply_to,
+            })
+            .await?;
         done.map_err(Error::refused)
     }
 
@@ -114,17 +130,27 @@ impl<T> Sealed<T> {
     pub async fn extract<Answer: JsonSchema>(&self, question: &str) -> Result<Sealed<Answer>> {
         Sealed::from_reply(
             &self.0.cx,
-            self.ask_reader(question, Shape::Schema(crate::handler::schema::<Answer>().to_string())).await?,
+            self.ask_reader(
+                question,
+                Shape::Schema(crate::handler::schema::<Answer>().to_string()),
+            )
+            .await?,
         )
     }
 
     /// Has a reader choose a `bool`, or a variant of a plain enum, and leaves the agent trusted.
     /// Whoever wrote the value can decide the choice. `flow.choices` limits the number of variants.
-    pub async fn choose<Answer: JsonSchema + DeserializeOwned>(&self, question: &str) -> Result<Answer> {
+    pub async fn choose<Answer: JsonSchema + DeserializeOwned>(
+        &self,
+        question: &str,
+    ) -> Result<Answer> {
         let choices = choices_in(&crate::handler::schema::<Answer>());
-        let choices = choices
-            .ok_or_else(|| Error::new("a choice must be a bool, or an enum whose variants have no fields"))?;
-        typed(opened(self.ask_reader(question, Shape::Choices(choices)).await?)?)
+        let choices = choices.ok_or_else(|| {
+            Error::new("a choice must be a bool, or an enum whose variants have no fields")
+        })?;
+        typed(opened(
+            self.ask_reader(question, Shape::Choices(choices)).await?,
+        )?)
     }
 
     pub(super) async fn ask_reader(&self, question: &str, shape: Shape) -> Result<ToolReply> {
@@ -142,10 +168,20 @@ impl<T> Sealed<T> {
 
 /// Every value that fits `schema`, as JSON, if there are only so many.
 pub(super) fn choices_in(schema: &Value) -> Option<Vec<String>> {
-    match (schema["enum"].as_array(), schema.get("const"), schema["oneOf"].as_array()) {
+    match (
+        schema["enum"].as_array(),
+        schema.get("const"),
+        schema["oneOf"].as_array(),
+    ) {
         (Some(values), ..) => Some(values.iter().map(Value::to_string).collect()),
         (_, Some(value), _) => Some(vec![value.to_string()]),
-        (.., Some(variants)) => Some(variants.iter().map(choices_in).collect::<Option<Vec<_>>>()?.concat()),
+        (.., Some(variants)) => Some(
+            variants
+                .iter()
+                .map(choices_in)
+                .collect::<Option<Vec<_>>>()?
+                .concat(),
+        ),
         _ => (schema["type"] == "boolean").then(|| vec!["true".into(), "false".into()]),
     }
 }
@@ -166,7 +202,9 @@ fn typed<T: DeserializeOwned>(output: ToolOutput) -> Result<T> {
 /// The sealed values that `arguments` name.
 pub(super) fn handles_in(arguments: &Value) -> Vec<Handle> {
     match arguments {
-        Value::Object(fields) if let Some(number) = fields.get(SEALED_KEY).and_then(Value::as_u64) => {
+        Value::Object(fields)
+            if let Some(number) = fields.get(SEALED_KEY).and_then(Value::as_u64) =>
+        {
             vec![Handle(number)]
         }
         Value::Object(fields) => fields.values().flat_map(handles_in).collect(),

@@ -22,7 +22,9 @@ impl<T: DeserializeOwned> Stream<T> {
     /// The next item; or once the tool has returned, nothing or its error.
     pub async fn next(&mut self) -> Result<Option<Untrusted<T>>> {
         if let Ok(Item(json)) = self.items.receive().await {
-            return Ok(Some(Untrusted::new(serde_json::from_slice(&json.to_vec()?)?)));
+            return Ok(Some(Untrusted::new(serde_json::from_slice(
+                &json.to_vec()?,
+            )?)));
         }
         if let Some(reply) = &self.reply {
             let reply = reply.receive().await?;

@@ -22,12 +22,19 @@ pub struct Toolbox {
 
 impl Toolbox {
     pub fn new(cx: AgentContext) -> Self {
-        Self { cx, shelf: Shelf::default(), has_sealing: true }
+        Self {
+            cx,
+            shelf: Shelf::default(),
+            has_sealing: true,
+        }
     }
 
     #[cfg(feature = "mcp")]
     pub fn without_model(cx: AgentContext) -> Self {
-        Self { has_sealing: false, ..Self::new(cx) }
+        Self {
+            has_sealing: false,
+            ..Self::new(cx)
+        }
     }
 
     fn can_seal(&self, tool: &str) -> bool {
@@ -52,15 +59,28 @@ impl Toolbox {
     }
 
     fn own_tools(&self) -> Vec<ToolDescription> {
-        Shelf::tools(&self.cx, self.cx.0.tools.iter().any(|(name, _)| self.can_seal(name)))
+        Shelf::tools(
+            &self.cx,
+            self.cx.0.tools.iter().any(|(name, _)| self.can_seal(name)),
+        )
     }
 
     async fn offered(&self, name: &str) -> Option<ToolDescription> {
-        let Description(json) =
-            self.cx.ask(|reply_to| AgentRequest::Describe { tool: name.into(), reply_to }).await.ok()?;
+        let Description(json) = self
+            .cx
+            .ask(|reply_to| AgentRequest::Describe {
+                tool: name.into(),
+                reply_to,
+            })
+            .await
+            .ok()?;
         let offer: Value = serde_json::from_slice(&json?.to_vec().ok()?).ok()?;
         let description = offer["description"].as_str().unwrap_or_default().into();
-        Some(ToolDescription { name: name.into(), description, schema: offer["inputSchema"].to_string() })
+        Some(ToolDescription {
+            name: name.into(),
+            description,
+            schema: offer["inputSchema"].to_string(),
+        })
     }
 
     pub async fn call(&self, name: &str, mut arguments: Value) -> Result<Shown> {
@@ -70,21 +90,20 @@ impl Toolbox {
         } else {
             let fields = arguments.as_object_mut().filter(|_| self.can_seal(name));
             let is_sealed = fields.and_then(|fields| fields.remove(SEAL)) == Some(true.into());
-            if cx
-                .0
-                .tools
-                .iter()
-                .any(|(tool, schema)| tool == name && schema.is_some_and(|schema| !is_object(&schema())))
-            {
+            if cx.0.tools.iter().any(|(tool, schema)| {
+                tool == name && schema.is_some_and(|schema| !is_object(&schema()))
+            }) {
                 arguments = arguments.get("value").cloned().unwrap_or_default();
             }
             shelf.fill_in(&mut arguments);
             shelf.receive(cx, cx.call_raw(name, &arguments, !is_sealed).await?)?
         };
         let json = output.json.to_vec()?;
-        let text =
-            serde_json::from_slice(&json).unwrap_or_else(|_| String::from_utf8_lossy(&json).into_owned());
-        let image = output.image.map(|(media_type, bytes)| bytes.to_vec().map(|bytes| (media_type, bytes)));
+        let text = serde_json::from_slice(&json)
+            .unwrap_or_else(|_| String::from_utf8_lossy(&json).into_owned());
+        let image = output
+            .image
+            .map(|(media_type, bytes)| bytes.to_vec().map(|bytes| (media_type, bytes)));
         Ok((text, image.transpose()?))
     }
 }

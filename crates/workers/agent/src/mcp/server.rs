@@ -7,8 +7,8 @@ use std::os::fd::OwnedFd;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_worker::{Error, Result};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -36,7 +36,9 @@ impl Handler {
         let (reply, answer) = oneshot::channel();
         _ = self.0.send(task(reply));
         let answer = context.ct.run_until_cancelled(answer).await;
-        answer.and_then(Result::ok).ok_or_else(|| ErrorData::internal_error("it was cancelled", None))
+        answer
+            .and_then(Result::ok)
+            .ok_or_else(|| ErrorData::internal_error("it was cancelled", None))
     }
 }
 
@@ -51,7 +53,9 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        self.ask(context, Task::List).await.map(ListToolsResult::with_all_items)
+        self.ask(context, Task::List)
+            .await
+            .map(ListToolsResult::with_all_items)
     }
 
     async fn call_tool(
@@ -59,7 +63,9 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        self.ask(context, |reply| Task::Call(request, reply)).await.map(Into::into)
+        self.ask(context, |reply| Task::Call(request, reply))
+            .await
+            .map(Into::into)
     }
 }
 
@@ -74,11 +80,14 @@ pub async fn serve(cx: AgentContext, input: OwnedFd, output: OwnedFd) -> Result<
         }
     });
     // As files, since they need not be of a kind that can be polled.
-    let [input, output] = [input, output].map(|stream| tokio::fs::File::from_std(File::from(stream)));
+    let [input, output] =
+        [input, output].map(|stream| tokio::fs::File::from_std(File::from(stream)));
     match Handler(sender).serve((input, output)).await {
         Ok(running) => Ok(running.waiting().await.map(drop)?),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-        Err(error) => Err(Error::new(format!("the client did not begin as MCP does: {error}"))),
+        Err(error) => Err(Error::new(format!(
+            "the client did not begin as MCP does: {error}"
+        ))),
     }
 }
 
@@ -104,7 +113,12 @@ async fn run(toolbox: &Toolbox, task: Task) {
                     let image = image.map(|(media_type, bytes)| {
                         ContentBlock::image(BASE64_STANDARD.encode(bytes), media_type)
                     });
-                    CallToolResult::success([ContentBlock::text(text)].into_iter().chain(image).collect())
+                    CallToolResult::success(
+                        [ContentBlock::text(text)]
+                            .into_iter()
+                            .chain(image)
+                            .collect(),
+                    )
                 }
                 Err(error) => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
             });

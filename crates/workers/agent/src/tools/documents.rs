@@ -58,15 +58,24 @@ impl Part {
             Some((picture, bytes)) if bytes.len() <= MAX_IMAGE_BYTES => {
                 cx.attach(&picture.media_type, &bytes)?
             }
-            Some(_) => document.warnings.push("the picture is too large to show".into()),
+            Some(_) => document
+                .warnings
+                .push("the picture is too large to show".into()),
             None => {}
         }
-        let notes: String = document.warnings.iter().map(|warning| format!("[note: {warning}]\n")).collect();
+        let notes: String = document
+            .warnings
+            .iter()
+            .map(|warning| format!("[note: {warning}]\n"))
+            .collect();
         Ok(window(&(notes + &document.markdown), self.offset))
     }
 }
 
-pub async fn read_document(cx: ToolContext, ReadDocument { path, part }: ReadDocument) -> Result<String> {
+pub async fn read_document(
+    cx: ToolContext,
+    ReadDocument { path, part }: ReadDocument,
+) -> Result<String> {
     let content = Blob::new(&files::read(&cx, &path).await?)?;
     let hints = Hints {
         name: path.file_name().map(|name| name.to_string_lossy().into()),
@@ -74,7 +83,10 @@ pub async fn read_document(cx: ToolContext, ReadDocument { path, part }: ReadDoc
         ..Hints::default()
     };
     let parsed = cx.parse_blob(content, hints).await;
-    part.show(&cx, parsed.map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?)
+    part.show(
+        &cx,
+        parsed.map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?,
+    )
 }
 
 pub async fn fetch(cx: ToolContext, Fetch { url, part }: Fetch) -> Result<String> {
@@ -84,13 +96,21 @@ pub async fn fetch(cx: ToolContext, Fetch { url, part }: Fetch) -> Result<String
 /// Hands a picture to the model, once a parser has encoded it afresh. Returns the words to go with it.
 #[cfg(feature = "mcp")]
 pub async fn show_picture(cx: &ToolContext, bytes: &[u8]) -> Result<String> {
-    let whole = Part { pages: None, offset: None };
-    whole.show(cx, cx.parse_blob(Blob::new(bytes)?, Hints::default()).await?)
+    let whole = Part {
+        pages: None,
+        offset: None,
+    };
+    whole.show(
+        cx,
+        cx.parse_blob(Blob::new(bytes)?, Hints::default()).await?,
+    )
 }
 
 #[cfg(not(feature = "net"))]
 async fn fetch_document(_: &ToolContext, _: &str, _: Vec<(String, String)>) -> Result<Document> {
-    Err(Error::new("this program was built without cofferdam's feature \"net\""))
+    Err(Error::new(
+        "this program was built without cofferdam's feature \"net\"",
+    ))
 }
 
 impl ToolContext {

@@ -52,7 +52,9 @@ pub struct EditFile {
 /// No shell reads these paths, and a directory called `~` is a trap for whoever removes it.
 fn refuse_tilde(path: &Path) -> Result<()> {
     match path.starts_with("~") {
-        true => Err(Error::new("`~` is not expanded here; give an absolute path")),
+        true => Err(Error::new(
+            "`~` is not expanded here; give an absolute path",
+        )),
         false => Ok(()),
     }
 }
@@ -68,7 +70,11 @@ pub async fn read(cx: &ToolContext, path: &Path) -> Result<Vec<u8>> {
 pub async fn read_file(cx: ToolContext, ReadFile { path, offset }: ReadFile) -> Result<String> {
     if let Ok(entries) = fs::read_dir(&path) {
         let line = |entry: fs::DirEntry| {
-            format!("{}{}\n", entry.file_name().display(), if entry.path().is_dir() { "/" } else { "" })
+            format!(
+                "{}{}\n",
+                entry.file_name().display(),
+                if entry.path().is_dir() { "/" } else { "" }
+            )
         };
         let mut lines: Vec<String> = entries.flatten().map(line).collect();
         lines.sort();
@@ -77,18 +83,30 @@ pub async fn read_file(cx: ToolContext, ReadFile { path, offset }: ReadFile) -> 
     let bytes = read(&cx, &path).await?;
     let text = Encoding::of(&bytes).decode(&bytes);
     if text.contains('\0') || bytes.starts_with(b"%PDF-") {
-        return Err(Error::new(format!("{} is not text; try read_document", path.display())));
+        return Err(Error::new(format!(
+            "{} is not text; try read_document",
+            path.display()
+        )));
     }
     Ok(window(text.trim_start_matches('\u{feff}'), offset))
 }
 
 pub async fn write_file(cx: ToolContext, WriteFile { path, content }: WriteFile) -> Result<String> {
     write(&cx, &path, content.as_bytes()).await?;
-    Ok(format!("wrote {} bytes to {}", content.len(), path.display()))
+    Ok(format!(
+        "wrote {} bytes to {}",
+        content.len(),
+        path.display()
+    ))
 }
 
 pub async fn edit_file(cx: ToolContext, edit: EditFile) -> Result<String> {
-    let EditFile { path, mut old_text, mut new_text, replace_all } = edit;
+    let EditFile {
+        path,
+        mut old_text,
+        mut new_text,
+        replace_all,
+    } = edit;
     let bytes = read(&cx, &path).await?;
     let encoding = Encoding::of(&bytes);
     let text = encoding.decode(&bytes);
@@ -101,17 +119,19 @@ pub async fn edit_file(cx: ToolContext, edit: EditFile) -> Result<String> {
         _ if old_text.is_empty() => Err("old_text is empty".into()),
         _ if encoding.encode(&text).as_ref() != Some(&bytes) => Err("the file is not text".into()),
         0 => Err("old_text is not in the file".into()),
-        count @ 2.. if !replace_all => {
-            Err(format!("old_text occurs {count} times; give more of what surrounds it, or set replace_all"))
-        }
+        count @ 2.. if !replace_all => Err(format!(
+            "old_text occurs {count} times; give more of what surrounds it, or set replace_all"
+        )),
         count => Ok(count),
     };
-    let count = count.map_err(|why: String| Error::new(format!("cannot edit {}: {why}", path.display())))?;
+    let count = count
+        .map_err(|why: String| Error::new(format!("cannot edit {}: {why}", path.display())))?;
     let edited = encoding.encode(&text.replace(&old_text, &new_text));
     write(
         &cx,
         &path,
-        &edited.ok_or_else(|| Error::new("the file is not Unicode, and cannot hold the new text"))?,
+        &edited
+            .ok_or_else(|| Error::new("the file is not Unicode, and cannot hold the new text"))?,
     )
     .await?;
     Ok(format!("replaced {count} in {}", path.display()))
@@ -138,7 +158,8 @@ async fn write(cx: &ToolContext, path: &Path, bytes: &[u8]) -> Result<()> {
         if let Err(full @ (nix::Error::ENOSPC | nix::Error::EDQUOT)) = reserved {
             return Err(io::Error::from(full));
         }
-        file.write_all(bytes).and_then(|()| file.set_len(bytes.len() as u64))
+        file.write_all(bytes)
+            .and_then(|()| file.set_len(bytes.len() as u64))
     };
     match attempt() {
         Ok(()) => Ok(()),
@@ -171,8 +192,20 @@ impl Encoding {
         match self {
             Self::Utf8 => String::from_utf8_lossy(bytes).into(),
             Self::Utf16 { is_little } => {
-                let unit = if is_little { u16::from_le_bytes } else { u16::from_be_bytes };
-                String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+                let unit = if is_little {
+                    u16::from_le_bytes
+                } else {
+                    u16::from_be_bytes
+                };
+                String::from_utf16_lossy(
+                    &bytes
+                        .as_chunks()
+                        .0
+                        .iter()
+                        .copied()
+                        .map(unit)
+                        .collect::<Vec<_>>(),
+                )
             }
             Self::Legacy => bytes.iter().copied().map(char::from).collect(),
         }
@@ -183,10 +216,17 @@ impl Encoding {
             Self::Utf8 => Some(text.into()),
             Self::Utf16 { is_little } => Some(
                 text.encode_utf16()
-                    .flat_map(if is_little { u16::to_le_bytes } else { u16::to_be_bytes })
+                    .flat_map(if is_little {
+                        u16::to_le_bytes
+                    } else {
+                        u16::to_be_bytes
+                    })
                     .collect(),
             ),
-            Self::Legacy => text.chars().map(|character| u8::try_from(character).ok()).collect(),
+            Self::Legacy => text
+                .chars()
+                .map(|character| u8::try_from(character).ok())
+                .collect(),
         }
     }
 }

@@ -38,7 +38,9 @@ mod tests {
     fn following_the_offsets_gives_the_whole_text() {
         let mut random = fastrand::Rng::with_seed(1);
         for alphabet in [&['a', 'é', '語', '\n'][..], &['語']] {
-            let text: String = (0..100_000).map(|_| random.choice(alphabet).unwrap()).collect();
+            let text: String = (0..100_000)
+                .map(|_| random.choice(alphabet).unwrap())
+                .collect();
             let mut read = String::new();
             while read.len() < text.len() {
                 let piece = window(&text, Some(read.len()));

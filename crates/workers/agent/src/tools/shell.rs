@@ -28,7 +28,11 @@ pub struct Shell {
 
 pub async fn shell(_: ToolContext, Shell { command }: Shell) -> Result<String> {
     let (mut output, writer) = io::pipe()?;
-    let program = if std::path::Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+    let program = if std::path::Path::new("/bin/bash").exists() {
+        "/bin/bash"
+    } else {
+        "/bin/sh"
+    };
     let mut child = Command::new(program)
         .args(["-c", &command])
         .stdin(Stdio::null())
@@ -40,11 +44,16 @@ pub async fn shell(_: ToolContext, Shell { command }: Shell) -> Result<String> {
     let (mut kept, mut piece, mut last_reads) = (Ends::default(), vec![0; 64 << 10], 32);
     // Something left in the background may hold the pipe open, and write to it for ever.
     while last_reads > 0 {
-        let mut both = [output.as_fd(), ended.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
+        let mut both =
+            [output.as_fd(), ended.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
         poll(&mut both, PollTimeout::NONE)?;
         let [has_output, has_ended] = both.map(|source| source.any() == Some(true));
         last_reads -= i32::from(has_ended);
-        match if has_output { output.read(&mut piece)? } else { 0 } {
+        match if has_output {
+            output.read(&mut piece)?
+        } else {
+            0
+        } {
             0 => break,
             length => kept.add(&piece[..length]),
         }
@@ -69,13 +78,20 @@ impl Ends {
         let (head, tail) = bytes.split_at(bytes.len().min(END_BYTES - self.head.len()));
         self.head.extend(head);
         self.tail.extend(tail);
-        self.dropped += self.tail.drain(..self.tail.len().saturating_sub(END_BYTES)).len();
+        self.dropped += self
+            .tail
+            .drain(..self.tail.len().saturating_sub(END_BYTES))
+            .len();
     }
 
     fn into_text(mut self) -> String {
         if self.dropped > 0 {
             self.head.extend(
-                format!("\n[the output was truncated: {} bytes are cut here]\n", self.dropped).bytes(),
+                format!(
+                    "\n[the output was truncated: {} bytes are cut here]\n",
+                    self.dropped
+                )
+                .bytes(),
             );
         }
         self.head.extend(self.tail);

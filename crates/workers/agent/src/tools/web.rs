@@ -19,22 +19,46 @@ pub(crate) async fn fetch_document(
     url: &str,
     options: Vec<(String, String)>,
 ) -> Result<Document> {
-    let whole = if url.contains("://") { url.into() } else { format!("https://{url}") };
-    let url = Url::parse(&whole).map_err(|error| Error::new(format!("{url:?} is not a URL: {error}")))?;
+    let whole = if url.contains("://") {
+        url.into()
+    } else {
+        format!("https://{url}")
+    };
+    let url =
+        Url::parse(&whole).map_err(|error| Error::new(format!("{url:?} is not a URL: {error}")))?;
     let (url, reply) = follow(cx, url).await?;
-    if let Some(coding) =
-        reply.header("content-encoding").filter(|coding| !coding.is_empty() && coding != "identity")
+    if let Some(coding) = reply
+        .header("content-encoding")
+        .filter(|coding| !coding.is_empty() && coding != "identity")
     {
-        return Err(Error::new(format!("{url} answered in the encoding {coding:?}, though asked not to")));
+        return Err(Error::new(format!(
+            "{url} answered in the encoding {coding:?}, though asked not to"
+        )));
     }
     let content = Blob::new(&reply.body(Blob::LIMIT).await?)?;
-    let name = url.path_segments().and_then(|mut segments| segments.next_back()).map(String::from);
-    let media_type = reply.header("content-type").map(|media_type| shortened(&media_type, 1000).into());
+    let name = url
+        .path_segments()
+        .and_then(|mut segments| segments.next_back())
+        .map(String::from);
+    let media_type = reply
+        .header("content-type")
+        .map(|media_type| shortened(&media_type, 1000).into());
     let parsed = cx
-        .parse_blob(content, Hints { name, media_type, format: None, url: Some(url.to_string()), options })
+        .parse_blob(
+            content,
+            Hints {
+                name,
+                media_type,
+                format: None,
+                url: Some(url.to_string()),
+                options,
+            },
+        )
         .await;
     match (reply.status, parsed) {
-        (200..300, parsed) => parsed.map_err(|error| Error::new(format!("cannot read {url}: {error}"))),
+        (200..300, parsed) => {
+            parsed.map_err(|error| Error::new(format!("cannot read {url}: {error}")))
+        }
         (status, parsed) => Err(Error::new(format!(
             "{url} answered {status}\n{}",
             shortened(&parsed.unwrap_or_default().markdown, 2000)
@@ -51,15 +75,24 @@ async fn follow(cx: &ToolContext, mut url: Url) -> Result<(Url, http::Reply)> {
                 shortened(url.as_str(), 200)
             )));
         }
-        let (origin, _) = Origin::split_url(&url.origin().ascii_serialization()).map_err(Error::new)?;
+        let (origin, _) =
+            Origin::split_url(&url.origin().ascii_serialization()).map_err(Error::new)?;
         let ask = async |exchange| cx.broker.send(ToolRequest::Http(exchange)).await;
         let accept = [("accept", "text/html, text/markdown, */*;q=0.8")];
-        let reply =
-            http::send(ask, &origin, &url[Position::BeforePath..Position::AfterQuery], &accept, None).await?;
+        let reply = http::send(
+            ask,
+            &origin,
+            &url[Position::BeforePath..Position::AfterQuery],
+            &accept,
+            None,
+        )
+        .await?;
         match (reply.status, reply.header("location")) {
             (301 | 302 | 303 | 307 | 308, Some(location)) => url = url.join(&location)?,
             _ => return Ok((url, reply)),
         }
     }
-    Err(Error::new(format!("there were more than {MAX_REDIRECTS} redirects, the last to {url}")))
+    Err(Error::new(format!(
+        "there were more than {MAX_REDIRECTS} redirects, the last to {url}"
+    )))
 }

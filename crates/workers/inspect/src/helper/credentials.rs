@@ -15,7 +15,14 @@ const KEY_WORDS: &[&str] = &[
 ];
 
 /// Tables whose keys the user chooses, so that no name tells a credential from a setting.
-const FREE_TABLES: &[&str] = &["env", "environment", "headers", "httpheaders", "queryparams", "set"];
+const FREE_TABLES: &[&str] = &[
+    "env",
+    "environment",
+    "headers",
+    "httpheaders",
+    "queryparams",
+    "set",
+];
 
 const PREFIXES: &[&str] = &[
     "sk-",
@@ -52,7 +59,10 @@ const PHRASES: &[&str] = &[
 const MIN_RANDOM_BYTES: usize = 20;
 
 fn plain(key: &str) -> String {
-    key.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase()
+    key.chars()
+        .filter(char::is_ascii_alphanumeric)
+        .collect::<String>()
+        .to_ascii_lowercase()
 }
 
 /// Whether text under `key`, or anywhere beneath it, is taken for a credential.
@@ -72,7 +82,9 @@ pub fn is_free_table(key: &str) -> bool {
 pub fn is_plain_setting(key: &str, value: &str) -> bool {
     let is_number = value.len() <= 7 && value.bytes().all(|byte| byte.is_ascii_digit());
     let is_limit = is_number && (!names_credential(key) || key.ends_with("TOKENS"));
-    is_limit || ["true", "false"].contains(&value) || (key.ends_with("MODEL") && !holds_credential(value))
+    is_limit
+        || ["true", "false"].contains(&value)
+        || (key.ends_with("MODEL") && !holds_credential(value))
 }
 
 /// Whether free text, such as a hook's command or a permission rule, seems to quote one.
@@ -83,22 +95,33 @@ pub fn holds_credential(text: &str) -> bool {
             && run.contains(|each: char| each.is_ascii_digit())
             && run.contains(|each: char| each.is_ascii_alphabetic())
     };
-    let has_prefix = |word: &str| word.len() >= 12 && PREFIXES.iter().any(|prefix| word.starts_with(prefix));
-    let has_login = |rest: &str| rest.split(['/', ' ']).next().is_some_and(|host| host.contains('@'));
+    let has_prefix =
+        |word: &str| word.len() >= 12 && PREFIXES.iter().any(|prefix| word.starts_with(prefix));
+    let has_login = |rest: &str| {
+        rest.split(['/', ' '])
+            .next()
+            .is_some_and(|host| host.contains('@'))
+    };
     PHRASES.iter().any(|phrase| lower.contains(phrase))
         || has_login_option(text)
-        || text.split(|each: char| !each.is_ascii_hexdigit() && each != '-').any(is_uuid)
+        || text
+            .split(|each: char| !each.is_ascii_hexdigit() && each != '-')
+            .any(is_uuid)
         || text.split("://").skip(1).any(has_login)
-        || text.split(|each: char| !each.is_ascii_alphanumeric()).any(is_random)
-        || text.split(|each: char| !each.is_ascii_alphanumeric() && !"-_".contains(each)).any(has_prefix)
+        || text
+            .split(|each: char| !each.is_ascii_alphanumeric())
+            .any(is_random)
+        || text
+            .split(|each: char| !each.is_ascii_alphanumeric() && !"-_".contains(each))
+            .any(has_prefix)
 }
 
 /// As in `curl -u me:secret`.
 fn has_login_option(text: &str) -> bool {
     let words: Vec<&str> = text.split_whitespace().collect();
-    words
-        .windows(2)
-        .any(|pair| ["-u", "--user"].contains(&pair[0]) && pair[1].contains(':') && !pair[1].ends_with(":*)"))
+    words.windows(2).any(|pair| {
+        ["-u", "--user"].contains(&pair[0]) && pair[1].contains(':') && !pair[1].ends_with(":*)")
+    })
 }
 
 fn is_uuid(word: &str) -> bool {

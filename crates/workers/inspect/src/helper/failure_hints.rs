@@ -34,9 +34,24 @@ const NOT_WRITTEN: &[&str] = &[
 const OTHERS: &[(FailureHint, &[&str])] = &[
     (
         FailureHint::Network,
-        &["network is unreachable", "enetunreach", "couldn't connect", "connection refused", "econnrefused"],
+        &[
+            "network is unreachable",
+            "enetunreach",
+            "couldn't connect",
+            "connection refused",
+            "econnrefused",
+        ],
     ),
-    (FailureHint::Namespaces, &["namespace", "unshare", "no usable sandbox", "suid sandbox", "bwrap:"]),
+    (
+        FailureHint::Namespaces,
+        &[
+            "namespace",
+            "unshare",
+            "no usable sandbox",
+            "suid sandbox",
+            "bwrap:",
+        ],
+    ),
     (
         FailureHint::Memory,
         &[
@@ -73,8 +88,11 @@ pub fn find(output: &str) -> Vec<FailureHint> {
             .filter(|(_, phrases)| has(phrases))
             .map(|(failure_hint, _)| failure_hint.clone())
             .collect();
-        let access =
-            if has(NOT_WRITTEN) { Some(Access::Write) } else { has(NOT_READ).then_some(Access::Read) };
+        let access = if has(NOT_WRITTEN) {
+            Some(Access::Write)
+        } else {
+            has(NOT_READ).then_some(Access::Read)
+        };
         if let Some(access) = access {
             // Rust programs put the path a few lines above its "Caused by:".
             let first = if index > 0 && lines[index - 1].trim() == "Caused by:" {
@@ -103,23 +121,31 @@ fn paths_in(line: &str) -> impl Iterator<Item = &str> {
     let is_quote = |character: char| "'\"`‘’".contains(character);
     let quoted = line.split(is_quote).skip(1).step_by(2);
     let words = line.split(move |character: char| character.is_whitespace() || is_quote(character));
-    let slashed = words
-        .filter(|word| word.contains('/'))
-        .map(|word| word.trim_end_matches([':', ',', '.', ')']).trim_start_matches('('));
+    let slashed = words.filter(|word| word.contains('/')).map(|word| {
+        word.trim_end_matches([':', ',', '.', ')'])
+            .trim_start_matches('(')
+    });
     let subject = line
         .rsplit(": ")
         .nth(1)
         .and_then(|part| part.rsplit(' ').next())
         .filter(|word| !word.contains(is_quote));
-    quoted.chain(slashed).chain(subject).filter(|path| !path.is_empty() && path.len() < 4096)
+    quoted
+        .chain(slashed)
+        .chain(subject)
+        .filter(|path| !path.is_empty() && path.len() < 4096)
 }
 
 fn without_colours(line: &str) -> String {
     let mut parts = line.split('\x1b');
     let first = parts.next().unwrap_or_default();
-    let after_sequence =
-        |part| str::split_once(part, |last: char| last.is_ascii_alphabetic()).map_or("", |(_, rest)| rest);
-    [first].into_iter().chain(parts.map(after_sequence)).collect()
+    let after_sequence = |part| {
+        str::split_once(part, |last: char| last.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)
+    };
+    [first]
+        .into_iter()
+        .chain(parts.map(after_sequence))
+        .collect()
 }
 
 #[cfg(test)]
@@ -131,9 +157,21 @@ mod tests {
         for (output, path, access) in [
             ("cat: /a/b: No such file or directory", "/a/b", Access::Read),
             ("cat: .env: Permission denied", ".env", Access::Read),
-            ("FileNotFoundError: [Errno 2] No such file or directory: '/a b/c'", "/a b/c", Access::Read),
-            ("\x1b[31mError: EROFS: read-only file system, open 'x'\x1b[0m", "x", Access::Write),
-            ("sh: 1: cannot create out.txt: Read-only file system", "out.txt", Access::Write),
+            (
+                "FileNotFoundError: [Errno 2] No such file or directory: '/a b/c'",
+                "/a b/c",
+                Access::Read,
+            ),
+            (
+                "\x1b[31mError: EROFS: read-only file system, open 'x'\x1b[0m",
+                "x",
+                Access::Write,
+            ),
+            (
+                "sh: 1: cannot create out.txt: Read-only file system",
+                "out.txt",
+                Access::Write,
+            ),
             (
                 "error: failed to read `/a/Cargo.toml`\n\nCaused by:\n  No such file or directory",
                 "/a/Cargo.toml",

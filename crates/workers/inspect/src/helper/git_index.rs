@@ -47,7 +47,9 @@ struct Entry<'a> {
 
 fn entries(index: &[u8]) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
     // The index does not say which hash its repository uses, but only one length will fit.
-    [20, 32].into_iter().find_map(|hash_length| scan(index, hash_length))
+    [20, 32]
+        .into_iter()
+        .find_map(|hash_length| scan(index, hash_length))
 }
 
 fn scan(index: &[u8], hash_length: usize) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
@@ -60,9 +62,14 @@ fn scan(index: &[u8], hash_length: usize) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
     for _ in 0..count {
         let entry = rest;
         let flags = u16::from_be_bytes(*entry.get(STATUS_LENGTH + hash_length..)?.first_chunk()?);
-        rest = entry.get(STATUS_LENGTH + hash_length + if flags & EXTENDED == 0 { 2 } else { 4 }..)?;
+        rest =
+            entry.get(STATUS_LENGTH + hash_length + if flags & EXTENDED == 0 { 2 } else { 4 }..)?;
         let hash_and_flags = &entry[STATUS_LENGTH..entry.len() - rest.len()];
-        let kept = if version == 4 { name.len().checked_sub(variable_number(&mut rest)?)? } else { 0 };
+        let kept = if version == 4 {
+            name.len().checked_sub(variable_number(&mut rest)?)?
+        } else {
+            0
+        };
         let end = rest.iter().position(|byte| *byte == 0)?;
         name.truncate(kept);
         name.extend(&rest[..end]);
@@ -70,15 +77,31 @@ fn scan(index: &[u8], hash_length: usize) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
             return None;
         }
         let used = entry.len() - rest.len() + end + 1;
-        rest = entry.get(if version == 4 { used } else { used.next_multiple_of(8) }..)?;
+        rest = entry.get(
+            if version == 4 {
+                used
+            } else {
+                used.next_multiple_of(8)
+            }..,
+        )?;
         name_bytes += name.len();
         if name_bytes > MAX_NAME_BYTES {
             return None;
         }
         let mode = word(entry, 24)?;
-        let tracked =
-            Tracked { length: word(entry, 36)?, executable: mode & 0o100 != 0, modified: word(entry, 8)? };
-        found.push((name.clone(), Entry { tracked, mode, hash_and_flags }));
+        let tracked = Tracked {
+            length: word(entry, 36)?,
+            executable: mode & 0o100 != 0,
+            modified: word(entry, 8)?,
+        };
+        found.push((
+            name.clone(),
+            Entry {
+                tracked,
+                mode,
+                hash_and_flags,
+            },
+        ));
     }
     // Entries alone can fit the wrong length of hash, so the extensions and the checksum must too.
     while rest.len() > hash_length {
@@ -104,14 +127,25 @@ mod tests {
     use super::*;
 
     fn index_of(version: u8, names: &[&str]) -> Vec<u8> {
-        let mut index = [&b"DIRC"[..], &[0, 0, 0, version, 0, 0, 0, names.len() as u8]].concat();
+        let mut index = [
+            &b"DIRC"[..],
+            &[0, 0, 0, version, 0, 0, 0, names.len() as u8],
+        ]
+        .concat();
         let mut previous = 0;
         for name in names {
             let mut entry = vec![0; 62];
             (entry[27], entry[39], entry[61]) = (0xed, 7, name.len() as u8);
             entry.extend((version == 4).then_some(previous));
             entry.extend(name.bytes().chain([0]));
-            entry.resize(if version == 4 { entry.len() } else { entry.len().next_multiple_of(8) }, 0);
+            entry.resize(
+                if version == 4 {
+                    entry.len()
+                } else {
+                    entry.len().next_multiple_of(8)
+                },
+                0,
+            );
             index.extend(entry);
             previous = name.len() as u8;
         }
@@ -122,8 +156,15 @@ mod tests {
     fn a_long_hash_is_not_taken_for_a_short_one_and_a_name() {
         let header = b"DIRC\0\0\0\x02\0\0\0\x01";
         let index = [&header[..], &[0; 72], b"\0\x04.env\0\0", &[9; 32]].concat();
-        let tracked = Some(Tracked { length: 0, executable: false, modified: 0 });
-        assert_eq!(look_up(&index, &[".env".into(), ".env".into()]), [tracked; 2]);
+        let tracked = Some(Tracked {
+            length: 0,
+            executable: false,
+            modified: 0,
+        });
+        assert_eq!(
+            look_up(&index, &[".env".into(), ".env".into()]),
+            [tracked; 2]
+        );
     }
 
     #[test]
@@ -139,7 +180,14 @@ mod tests {
             let index = index_of(version, &["README", "a/.env"]);
             assert_eq!(
                 look_up(&index, &paths),
-                [Some(Tracked { length: 7, executable: true, modified: 0 }), None]
+                [
+                    Some(Tracked {
+                        length: 7,
+                        executable: true,
+                        modified: 0
+                    }),
+                    None
+                ]
             );
             for _ in 0..2000 {
                 let mut damaged = index[..random.usize(1..=index.len())].to_vec();

@@ -44,19 +44,27 @@ fn read(input: Input, run_substitute: impl FnOnce(Substitute) -> io::Result<()>)
             _ = run_substitute(substitute);
             Finding::FailureHints(Vec::new())
         }
-        Input::Policy { name, bytes } => Finding::Policy(Box::new(UntrustedPolicy::parse(&name, &bytes))),
+        Input::Policy { name, bytes } => {
+            Finding::Policy(Box::new(UntrustedPolicy::parse(&name, &bytes)))
+        }
         Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&bytes)),
         Input::GitIndex { index, paths } => Finding::GitIndex(git_index::look_up(&index, &paths)),
         Input::GitIndexes { before, after } => {
             Finding::SameIndex(git_index::has_same_entries(&before, &after))
         }
-        Input::UserSettings { file, bytes, directory } => {
-            Finding::Settings(settings::filter(&file, &bytes, &directory))
+        Input::UserSettings {
+            file,
+            bytes,
+            directory,
+        } => Finding::Settings(settings::filter(&file, &bytes, &directory)),
+        Input::OwnSettings { file, own, wanted } => {
+            Finding::Settings(settings::merge(&file, &own, &wanted))
         }
-        Input::OwnSettings { file, own, wanted } => Finding::Settings(settings::merge(&file, &own, &wanted)),
         Input::Revision { old, new } => {
             let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
-            let diff = similar::TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(&*old, &*new);
+            let diff = similar::TextDiff::configure()
+                .timeout(DIFF_TIMEOUT)
+                .diff_lines(&*old, &*new);
             Finding::Hunks(diff.unified_diff().to_string())
         }
         Input::StderrTail(bytes) => {
@@ -71,9 +79,17 @@ fn probe(supervisor: &Channel<Finding, Question>) -> io::Result<()> {
     if let Some(child) = cofferdam_sys::process::fork()? {
         return Ok(nix::sys::wait::waitpid(child, None).map(drop)?);
     }
-    let fresh_proc = || mount::create(c"proc", &[], Forbid::PROGRAMS).map(drop).step("mount a fresh /proc");
+    let fresh_proc = || {
+        mount::create(c"proc", &[], Forbid::PROGRAMS)
+            .map(drop)
+            .step("mount a fresh /proc")
+    };
     let own_proc = namespaces.clone().and_then(|()| fresh_proc());
     let namespaces = namespaces.and_then(|()| namespaces::isolate());
     let seccomp = seccomp::restrict(Layers::ALL, Profile::Messages);
-    Ok(supervisor.send(&Finding::Probed { namespaces, own_proc, seccomp })?)
+    Ok(supervisor.send(&Finding::Probed {
+        namespaces,
+        own_proc,
+        seccomp,
+    })?)
 }

@@ -35,11 +35,14 @@ pub fn filter(file: &SettingsFile, bytes: &[u8], directory: &str) -> Result<Rewr
         }
     }
     let quoted = serde_json::Value::from(directory).to_string();
-    let set =
-        serde_json::from_str(&file.set.replace("\"$PWD\"", &quoted)).map_err(|error| error.to_string())?;
+    let set = serde_json::from_str(&file.set.replace("\"$PWD\"", &quoted))
+        .map_err(|error| error.to_string())?;
     add(&mut table, set);
     left_out.dedup();
-    Ok(Rewritten { bytes: write(file, &table)?.into(), left_out })
+    Ok(Rewritten {
+        bytes: write(file, &table)?.into(),
+        left_out,
+    })
 }
 
 /// `own` with the fields of `wanted`, or nothing if it has them already.
@@ -47,12 +50,22 @@ pub fn merge(file: &SettingsFile, own: &[u8], wanted: &[u8]) -> Result<Rewritten
     let before = parse(file, own)?;
     let mut after = before.clone();
     add(&mut after, parse(file, wanted)?);
-    let bytes = if after == before && !own.is_empty() { Vec::new() } else { write(file, &after)? };
-    Ok(Rewritten { bytes: bytes.into(), left_out: Vec::new() })
+    let bytes = if after == before && !own.is_empty() {
+        Vec::new()
+    } else {
+        write(file, &after)?
+    };
+    Ok(Rewritten {
+        bytes: bytes.into(),
+        left_out: Vec::new(),
+    })
 }
 
 fn is_toml(file: &SettingsFile) -> bool {
-    file.path.usual.extension().is_some_and(|ending| ending == "toml")
+    file.path
+        .usual
+        .extension()
+        .is_some_and(|ending| ending == "toml")
 }
 
 /// An error quotes nothing, since the line at fault may hold a credential.
@@ -78,7 +91,11 @@ fn write(file: &SettingsFile, table: &Table) -> Result<Vec<u8>, ValueError> {
 }
 
 fn names(pointer: &str) -> Vec<String> {
-    pointer.split('/').skip(1).map(|name| name.replace("~1", "/").replace("~0", "~")).collect()
+    pointer
+        .split('/')
+        .skip(1)
+        .map(|name| name.replace("~1", "/").replace("~0", "~"))
+        .collect()
 }
 
 fn only(table: &Table, pointers: &[String]) -> Table {
@@ -92,7 +109,10 @@ fn only(table: &Table, pointers: &[String]) -> Table {
         Some(Table::from([(first.clone(), node)]))
     }
     let mut kept = Table::new();
-    for found in pointers.iter().filter_map(|pointer| branch(table, &names(pointer))) {
+    for found in pointers
+        .iter()
+        .filter_map(|pointer| branch(table, &names(pointer)))
+    {
         add(&mut kept, found);
     }
     kept
@@ -102,7 +122,9 @@ fn only(table: &Table, pointers: &[String]) -> Table {
 fn remove(table: &mut Table, names: &[String]) -> bool {
     match names {
         [last] => table.shift_remove(last).is_some(),
-        [first, rest @ ..] if let Some(Node::Table(inner)) = table.get_mut(first) => remove(inner, rest),
+        [first, rest @ ..] if let Some(Node::Table(inner)) = table.get_mut(first) => {
+            remove(inner, rest)
+        }
         _ => false,
     }
 }
@@ -159,9 +181,17 @@ fn is_kept(node: &mut Node, position: &Position, left_out: &mut Vec<String>) -> 
         Node::List(items) if ["command", "args", "notify"].contains(&position.key.as_str()) => {
             let words: Vec<&str> = items
                 .iter()
-                .filter_map(|item| if let Node::Text(word) = item { Some(word.as_str()) } else { None })
+                .filter_map(|item| {
+                    if let Node::Text(word) = item {
+                        Some(word.as_str())
+                    } else {
+                        None
+                    }
+                })
                 .collect();
-            position.is_under_credential || words.len() != items.len() || holds_credential(&words.join(" "))
+            position.is_under_credential
+                || words.len() != items.len()
+                || holds_credential(&words.join(" "))
         }
         Node::List(items) => {
             items.retain_mut(|item| is_kept(item, position, left_out));
@@ -202,14 +232,20 @@ mod tests {
         ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
-            let secret: String = std::iter::repeat_with(|| random.alphabetic()).take(12).collect();
-            let chosen =
-                places.iter().filter(|_| random.bool()).map(|place| place.replacen('@', &secret, 1) + ",");
+            let secret: String = std::iter::repeat_with(|| random.alphabetic())
+                .take(12)
+                .collect();
+            let chosen = places
+                .iter()
+                .filter(|_| random.bool())
+                .map(|place| place.replacen('@', &secret, 1) + ",");
             let text = format!(
                 r#"{{"z": "claude-sonnet-5-6-20261130", {} "b": true,}}"#,
                 chosen.collect::<String>()
             );
-            let shown = filter(&file("~/a.json"), text.as_bytes(), "/p").unwrap().bytes;
+            let shown = filter(&file("~/a.json"), text.as_bytes(), "/p")
+                .unwrap()
+                .bytes;
             let shown = String::from_utf8_lossy(&shown);
             assert!(!shown.contains(&secret), "{shown}");
             assert!(
@@ -221,9 +257,12 @@ mod tests {
 
     #[test]
     fn toml_keeps_its_settings_and_gains_what_is_set() {
-        let file =
-            SettingsFile { set: r#"{"projects":{"$PWD":{"trusted":true}}}"#.into(), ..file("~/a.toml") };
-        let text = b"\xef\xbb\xbfmodel = 'm'\r\nlimit = 5\r\n[p]\r\nexperimental_bearer_token = 'x'\r\n";
+        let file = SettingsFile {
+            set: r#"{"projects":{"$PWD":{"trusted":true}}}"#.into(),
+            ..file("~/a.toml")
+        };
+        let text =
+            b"\xef\xbb\xbfmodel = 'm'\r\nlimit = 5\r\n[p]\r\nexperimental_bearer_token = 'x'\r\n";
         let Rewritten { bytes, left_out } = filter(&file, text, "/a \"b\"").unwrap();
         let expected = "model = 'm'\nlimit = 5\n[p]\n[projects.'/a \"b\"']\ntrusted = true";
         assert_eq!(parse(&file, &bytes), parse(&file, expected.as_bytes()));

@@ -24,7 +24,10 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { is_cached: true, max_tokens: MAX_TOKENS[0] }
+        Self {
+            is_cached: true,
+            max_tokens: MAX_TOKENS[0],
+        }
     }
 }
 
@@ -43,7 +46,8 @@ pub fn request(model: &Model, turn: &Turn, originals: &[Original], options: Opti
     let message = |message: &Message| match message {
         Message::User(text) => json!({ "role": "user", "content": text }),
         Message::Assistant(completion) => {
-            let content = Original::of(completion, originals).unwrap_or_else(|| assistant(completion));
+            let content =
+                Original::of(completion, originals).unwrap_or_else(|| assistant(completion));
             json!({ "role": "assistant", "content": content })
         }
         Message::Results(results) => {
@@ -51,11 +55,14 @@ pub fn request(model: &Model, turn: &Turn, originals: &[Original], options: Opti
         }
     };
     // An empty reply is refused in a history, but two turns of the user's in a row are not.
-    let messages: Value =
-        turn.messages.iter().map(message).filter(|message| message["content"] != json!([])).collect();
+    let messages: Value = turn
+        .messages
+        .iter()
+        .map(message)
+        .filter(|message| message["content"] != json!([]))
+        .collect();
     let max_tokens = model.max_tokens.unwrap_or(options.max_tokens);
-    let mut request =
-        json!({ "model": model.name, "max_tokens": max_tokens, "stream": true, "messages": messages });
+    let mut request = json!({ "model": model.name, "max_tokens": max_tokens, "stream": true, "messages": messages });
     if options.is_cached {
         request["cache_control"] = json!({ "type": "ephemeral" });
     }
@@ -76,15 +83,17 @@ fn assistant(completion: &Completion) -> Vec<Value> {
         Thought::Redacted(data) => json!({ "type": "redacted_thinking", "data": data }),
     });
     let calls = completion.calls.iter().map(|call| json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": past_arguments(&call.arguments) }));
-    thoughts.chain(text_block(&completion.text)).chain(calls).collect()
+    thoughts
+        .chain(text_block(&completion.text))
+        .chain(calls)
+        .collect()
 }
 
 fn result(result: &ToolResult) -> Value {
     let content = match &result.image {
         None => result.text.as_str().into(),
         Some((media_type, bytes)) => {
-            let source =
-                json!({ "type": "base64", "media_type": media_type, "data": BASE64_STANDARD.encode(bytes) });
+            let source = json!({ "type": "base64", "media_type": media_type, "data": BASE64_STANDARD.encode(bytes) });
             text_block(&result.text)
                 .into_iter()
                 .chain([json!({ "type": "image", "source": source })])
@@ -109,7 +118,11 @@ struct Block {
 
 impl Block {
     fn add_to(&self, completion: &mut Completion) {
-        let Self { start, body, signature } = self;
+        let Self {
+            start,
+            body,
+            signature,
+        } = self;
         let field = |key: &str| text(&start[key]).to_owned();
         match text(&start["type"]) {
             "text" => completion.text.extend([text(&start["text"]), body]),
@@ -119,8 +132,16 @@ impl Block {
             }),
             "redacted_thinking" => completion.thoughts.push(Thought::Redacted(field("data"))),
             "tool_use" => {
-                let arguments = if body.is_empty() { start["input"].to_string() } else { body.clone() };
-                completion.calls.push(ToolCall { id: field("id"), name: field("name"), arguments });
+                let arguments = if body.is_empty() {
+                    start["input"].to_string()
+                } else {
+                    body.clone()
+                };
+                completion.calls.push(ToolCall {
+                    id: field("id"),
+                    name: field("name"),
+                    arguments,
+                });
             }
             _ => {}
         }
@@ -144,12 +165,15 @@ impl Assembly for Reply {
             }
             "content_block_delta" => {
                 let block = self.blocks.entry(index).or_default();
-                block.body.extend(["text", "partial_json", "thinking"].map(|key| text(&delta[key])));
+                block
+                    .body
+                    .extend(["text", "partial_json", "thinking"].map(|key| text(&delta[key])));
                 block.signature += text(&delta["signature"]);
                 return text(&delta["text"]).into();
             }
             "message_delta" if let Some(reason) = delta["stop_reason"].as_str() => {
-                (self.stop_reason, self.stop_details) = (Some(reason.into()), delta["stop_details"].clone())
+                (self.stop_reason, self.stop_details) =
+                    (Some(reason.into()), delta["stop_details"].clone())
             }
             // Pings, and whatever the API adds later.
             _ => {}
@@ -160,9 +184,14 @@ impl Assembly for Reply {
     fn add_whole(&mut self, reply: &Value) -> String {
         let blocks = list(&reply["content"]);
         self.blocks = (0..)
-            .zip(blocks.iter().map(|start| Block { start: start.clone(), ..Block::default() }))
+            .zip(blocks.iter().map(|start| Block {
+                start: start.clone(),
+                ..Block::default()
+            }))
             .collect();
-        self.stop_reason = reply["content"].is_array().then(|| text(&reply["stop_reason"]).into());
+        self.stop_reason = reply["content"]
+            .is_array()
+            .then(|| text(&reply["stop_reason"]).into());
         self.stop_details = reply["stop_details"].clone();
         blocks.iter().map(|block| text(&block["text"])).collect()
     }
@@ -171,9 +200,11 @@ impl Assembly for Reply {
         match self.stop_reason.as_deref().unwrap_or_default() {
             "" | "end_turn" | "tool_use" | "stop_sequence" => Stop::Finished,
             "max_tokens" | "model_context_window_exceeded" => Stop::OutOfTokens,
-            "refusal" => {
-                Stop::Refused(self.stop_details["explanation"].as_str().unwrap_or("it gave no reason"))
-            }
+            "refusal" => Stop::Refused(
+                self.stop_details["explanation"]
+                    .as_str()
+                    .unwrap_or("it gave no reason"),
+            ),
             other => Stop::Other(other),
         }
     }
@@ -183,7 +214,8 @@ impl Assembly for Reply {
         for block in self.blocks.values() {
             let mut part = Completion::default();
             block.add_to(&mut part);
-            is_interleaved |= !part.thoughts.is_empty() && original.content.len() > original.thoughts.len();
+            is_interleaved |=
+                !part.thoughts.is_empty() && original.content.len() > original.thoughts.len();
             original.content.extend(assistant(&part));
             original.thoughts.extend(part.thoughts);
         }
@@ -192,7 +224,9 @@ impl Assembly for Reply {
 
     fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion> {
         let mut completion = (self.stop_reason.is_some() || saw_done).then(Completion::default)?;
-        self.blocks.values().for_each(|block| block.add_to(&mut completion));
+        self.blocks
+            .values()
+            .for_each(|block| block.add_to(&mut completion));
         Some(completion)
     }
 }
@@ -208,8 +242,16 @@ mod tests {
             Message::Assistant(Completion::default()),
             Message::User("two".into()),
         ];
-        let turn = Turn { messages: messages.into(), ..Turn::default() };
-        let sent = request(&Model::new("claude-x", None, None).unwrap(), &turn, &[], Options::default());
+        let turn = Turn {
+            messages: messages.into(),
+            ..Turn::default()
+        };
+        let sent = request(
+            &Model::new("claude-x", None, None).unwrap(),
+            &turn,
+            &[],
+            Options::default(),
+        );
         assert_eq!(
             sent["messages"],
             json!([{ "role": "user", "content": "one" }, { "role": "user", "content": "two" }])

@@ -13,7 +13,10 @@ impl Events {
     pub fn feed(&mut self, piece: Option<&[u8]>) -> Vec<String> {
         let mut complete = Vec::new();
         for &byte in piece.unwrap_or(b"\r\r") {
-            match (byte, std::mem::replace(&mut self.after_return, byte == b'\r')) {
+            match (
+                byte,
+                std::mem::replace(&mut self.after_return, byte == b'\r'),
+            ) {
                 (b'\n', true) => {}
                 (b'\n' | b'\r', _) => complete.extend(self.end_line()),
                 _ => self.line.push(byte),
@@ -49,9 +52,15 @@ mod tests {
             let stream = "\u{feff}data: 語\n\n: ping\n\nevent: x\ndata:a\ndata:  b\n\ndata: [DONE]";
             let stream = stream.replace('\n', random.choice(["\n", "\r\n", "\r"]).unwrap());
             let mut events = Events::default();
-            let pieces = stream.as_bytes().chunks(random.usize(1..9)).map(Some).chain([None]);
+            let pieces = stream
+                .as_bytes()
+                .chunks(random.usize(1..9))
+                .map(Some)
+                .chain([None]);
             assert_eq!(
-                pieces.flat_map(|piece| events.feed(piece)).collect::<Vec<_>>(),
+                pieces
+                    .flat_map(|piece| events.feed(piece))
+                    .collect::<Vec<_>>(),
                 ["語", "a\n b", "[DONE]"]
             );
         }

@@ -69,9 +69,13 @@ struct Original {
 
 impl Original {
     fn of(completion: &Completion, originals: &[Self]) -> Option<Vec<Value>> {
-        let is_it =
-            |original: &&Self| !completion.thoughts.is_empty() && original.thoughts == completion.thoughts;
-        originals.iter().rfind(is_it).map(|original| original.content.clone())
+        let is_it = |original: &&Self| {
+            !completion.thoughts.is_empty() && original.thoughts == completion.thoughts
+        };
+        originals
+            .iter()
+            .rfind(is_it)
+            .map(|original| original.content.clone())
     }
 }
 
@@ -94,7 +98,10 @@ pub async fn serve(broker: OwnedFd) -> io::Result<()> {
     let broker = Channel::<ModelRequest, ModelCommand>::from(broker).into_async()?;
     let ModelCommand { model, reply_to } = broker.receive().await?;
     let needs_responses = openai::is_at_openai(&model) && !responses::is_older(&model);
-    let model = model.by_responses().filter(|_| needs_responses).unwrap_or(model);
+    let model = model
+        .by_responses()
+        .filter(|_| needs_responses)
+        .unwrap_or(model);
     let mut client = Client {
         broker,
         agent: reply_to.into_async()?,
@@ -116,7 +123,10 @@ pub async fn serve(broker: OwnedFd) -> io::Result<()> {
         };
         client
             .agent
-            .send(result.map_or_else(|error| ModelReply::Failed(error.to_string()), ModelReply::Complete))
+            .send(result.map_or_else(
+                |error| ModelReply::Failed(error.to_string()),
+                ModelReply::Complete,
+            ))
             .await?;
     }
     Ok(())
@@ -136,7 +146,10 @@ impl Client {
                 }
                 Err(setback) => setback,
             };
-            if setback.objection.is_some_and(|objection| self.give_way(objection, &mut turn)) {
+            if setback
+                .objection
+                .is_some_and(|objection| self.give_way(objection, &mut turn))
+            {
                 continue;
             }
             failures += 1;
@@ -161,7 +174,11 @@ impl Client {
                 turn.messages.last_mut().is_some_and(drop_images)
                     && self.without_images.insert(turn.messages.len() - 1)
             }
-            Objection::ChatCompletions => self.model.by_responses().map(|model| self.model = model).is_some(),
+            Objection::ChatCompletions => self
+                .model
+                .by_responses()
+                .map(|model| self.model = model)
+                .is_some(),
             Objection::Caching => is_anthropic && std::mem::take(&mut self.anthropic.is_cached),
             Objection::MaxTokens => {
                 is_anthropic && self.model.max_tokens.is_none() && self.anthropic.lower_max_tokens()
@@ -170,15 +187,19 @@ impl Client {
     }
 
     async fn attempt(&mut self, turn: &Turn) -> Result<Completion, Setback> {
-        let mut headers =
-            vec![("content-type", "application/json"), ("accept", "text/event-stream, application/json")];
+        let mut headers = vec![
+            ("content-type", "application/json"),
+            ("accept", "text/event-stream, application/json"),
+        ];
         let (body, assembly): (_, Box<dyn Assembly>) = match self.model.api {
-            Api::OpenAi => {
-                (openai::request(&self.model, turn, &self.originals), Box::<openai::Reply>::default())
-            }
-            Api::Responses => {
-                (responses::request(&self.model, turn, &self.originals), Box::<responses::Reply>::default())
-            }
+            Api::OpenAi => (
+                openai::request(&self.model, turn, &self.originals),
+                Box::<openai::Reply>::default(),
+            ),
+            Api::Responses => (
+                responses::request(&self.model, turn, &self.originals),
+                Box::<responses::Reply>::default(),
+            ),
             Api::Anthropic => {
                 headers.push(("anthropic-version", anthropic::VERSION));
                 (
@@ -205,8 +226,13 @@ impl Client {
         self.read(&reply, assembly).await
     }
 
-    async fn read(&mut self, reply: &Reply, mut assembly: Box<dyn Assembly>) -> Result<Completion, Setback> {
-        let (mut events, mut whole, mut size, mut saw_done) = (Events::default(), Some(Vec::new()), 0, false);
+    async fn read(
+        &mut self,
+        reply: &Reply,
+        mut assembly: Box<dyn Assembly>,
+    ) -> Result<Completion, Setback> {
+        let (mut events, mut whole, mut size, mut saw_done) =
+            (Events::default(), Some(Vec::new()), 0, false);
         let (mut ending, mut text, mut next_showing) = (Ok(()), String::new(), Instant::now());
         while !saw_done {
             let piece = reply.piece().await.unwrap_or_else(|trouble| {
@@ -215,13 +241,19 @@ impl Client {
             });
             size += piece.as_ref().map_or(0, Vec::len);
             if size > MAX_REPLY_BYTES {
-                return Err(Setback::fatal("the model's reply is longer than the limit of 64 MiB".into()));
+                return Err(Setback::fatal(
+                    "the model's reply is longer than the limit of 64 MiB".into(),
+                ));
             }
-            whole.iter_mut().for_each(|whole| whole.extend(piece.iter().flatten()));
+            whole
+                .iter_mut()
+                .for_each(|whole| whole.extend(piece.iter().flatten()));
             for data in events.feed(piece.as_deref()) {
                 whole = None;
                 saw_done |= data == "[DONE]";
-                let Ok(event) = serde_json::from_str::<Value>(&data) else { continue };
+                let Ok(event) = serde_json::from_str::<Value>(&data) else {
+                    continue;
+                };
                 let own_error = (event["type"] == "error").then_some(&event);
                 let error = [&event["error"], &event["response"]["error"]]
                     .into_iter()
@@ -244,7 +276,8 @@ impl Client {
         }
         // A server may ignore the grant request for a stream.
         if let Some(whole) = whole.filter(|whole| ending.is_ok() && !whole.is_empty()) {
-            self.show(assembly.add_whole(&serde_json::from_slice(&whole).unwrap_or_default())).await;
+            self.show(assembly.add_whole(&serde_json::from_slice(&whole).unwrap_or_default()))
+                .await;
             let completion = self.finish(assembly, false)?;
             let not_a_reply = || {
                 format!(
@@ -261,18 +294,30 @@ impl Client {
     }
 
     /// A reply that the provider stopped is no answer, and its calls are not to be made.
-    fn finish(&mut self, assembly: Box<dyn Assembly>, saw_done: bool) -> Result<Option<Completion>, Setback> {
+    fn finish(
+        &mut self,
+        assembly: Box<dyn Assembly>,
+        saw_done: bool,
+    ) -> Result<Option<Completion>, Setback> {
         let shown = |why| one_line(&shortened(why, 500)).into_owned();
         let is_cut_short = match assembly.stop() {
             Stop::Refused(why) => {
-                return Err(Setback::fatal(format!("the model's provider refused to go on: {}", shown(why))));
+                return Err(Setback::fatal(format!(
+                    "the model's provider refused to go on: {}",
+                    shown(why)
+                )));
             }
             Stop::Other(reason) => return Err(Setback::of_stop_reason(&shown(reason))),
             stop => stop == Stop::OutOfTokens,
         };
         let original = assembly.original();
-        let completion = assembly.finish(saw_done).inspect(|_| self.originals.extend(original));
-        Ok(completion.map(|completion| Completion { is_cut_short, ..completion }))
+        let completion = assembly
+            .finish(saw_done)
+            .inspect(|_| self.originals.extend(original));
+        Ok(completion.map(|completion| Completion {
+            is_cut_short,
+            ..completion
+        }))
     }
 
     async fn show(&self, text: String) {
@@ -284,9 +329,10 @@ impl Client {
     fn setback(&self, trouble: Trouble) -> Setback {
         match trouble {
             Trouble::NotSent(Refusal::Failed(why)) if self.has_answered => Setback::passing(why),
-            Trouble::NotSent(refusal) => {
-                Setback::fatal(format!("cannot reach the model at {}: {refusal}", self.model.origin))
-            }
+            Trouble::NotSent(refusal) => Setback::fatal(format!(
+                "cannot reach the model at {}: {refusal}",
+                self.model.origin
+            )),
             Trouble::Broken(why) => Setback::passing(why),
         }
     }
@@ -313,18 +359,31 @@ fn mend_calls(completion: &mut Completion, turn: u32, own_names: &HashMap<String
 
 /// Returns whether there were any.
 fn drop_images(message: &mut Message) -> bool {
-    let Message::Results(results) = message else { return false };
-    let shown = results.iter_mut().filter_map(|result| result.image.take().map(|_| &mut result.text));
-    shown.map(|text| text.push_str("\n[the picture is left out, since this model does not take it]")).count()
+    let Message::Results(results) = message else {
+        return false;
+    };
+    let shown = results
+        .iter_mut()
+        .filter_map(|result| result.image.take().map(|_| &mut result.text));
+    shown
+        .map(|text| text.push_str("\n[the picture is left out, since this model does not take it]"))
+        .count()
         > 0
 }
 
 /// The message in an error's body, wherever this server puts it.
 fn complaint(body: &[u8]) -> String {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
-    let error = if json["error"].is_null() { &json } else { &json["error"] };
-    let message = [&error["message"], error, &error["detail"]].into_iter().find_map(Value::as_str);
-    let mut whole = message.map_or_else(|| String::from_utf8_lossy(body).trim().into(), String::from);
+    let error = if json["error"].is_null() {
+        &json
+    } else {
+        &json["error"]
+    };
+    let message = [&error["message"], error, &error["detail"]]
+        .into_iter()
+        .find_map(Value::as_str);
+    let mut whole =
+        message.map_or_else(|| String::from_utf8_lossy(body).trim().into(), String::from);
     // A router's own message says only that the provider behind it failed.
     if let Some(cause) = error["metadata"]["raw"].as_str() {
         whole += &format!(": {cause}");
@@ -342,5 +401,8 @@ fn list(value: &Value) -> &[Value] {
 
 /// The arguments of a past call, as an object. Both APIs refuse a history that has anything else.
 fn past_arguments(arguments: &str) -> Value {
-    serde_json::from_str(arguments).ok().filter(Value::is_object).unwrap_or(Value::Object(Default::default()))
+    serde_json::from_str(arguments)
+        .ok()
+        .filter(Value::is_object)
+        .unwrap_or(Value::Object(Default::default()))
 }

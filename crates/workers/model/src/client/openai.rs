@@ -28,20 +28,28 @@ pub fn request(model: &Model, turn: &Turn, originals: &[Original]) -> Value {
                     .filter_map(image_url)
                     .map(|url| json!({ "type": "image_url", "image_url": { "url": url } }))
                     .collect();
-                messages.extend((!images.is_empty()).then(|| json!({ "role": "user", "content": images })));
+                messages.extend(
+                    (!images.is_empty()).then(|| json!({ "role": "user", "content": images })),
+                );
             }
         }
     }
     let mut request = json!({ "model": model.name, "stream": true, "messages": messages });
     if !turn.tools.is_empty() {
         let functions = turn.tools.iter().map(|tool| json!({ "name": tool.name, "description": tool.description, "parameters": parameters(&tool.schema) }));
-        request["tools"] =
-            functions.map(|function| json!({ "type": "function", "function": function })).collect();
+        request["tools"] = functions
+            .map(|function| json!({ "type": "function", "function": function }))
+            .collect();
     }
     if let Some(most) = model.max_tokens {
         // OpenAI's newer models refuse the name that every other server knows.
-        let is_openai = is_at_openai(model) || model.origin.host.to_string().ends_with(".openai.azure.com");
-        request[if is_openai { "max_completion_tokens" } else { "max_tokens" }] = most.into();
+        let is_openai =
+            is_at_openai(model) || model.origin.host.to_string().ends_with(".openai.azure.com");
+        request[if is_openai {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        }] = most.into();
     }
     request
 }
@@ -81,7 +89,10 @@ pub fn image_url(result: &ToolResult) -> Option<String> {
         .image
         .as_ref()
         .filter(|(media_type, _)| ["image/png", "image/jpeg"].contains(&media_type.as_str()))?;
-    Some(format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(bytes)))
+    Some(format!(
+        "data:{media_type};base64,{}",
+        BASE64_STANDARD.encode(bytes)
+    ))
 }
 
 #[derive(Default)]
@@ -98,9 +109,16 @@ pub struct Reply {
 
 impl Reply {
     fn add_part(&mut self, choice: &Value, part: &Value) -> String {
-        list(&part["tool_calls"]).iter().for_each(|call| self.add_call(call));
-        list(&part["reasoning_details"]).iter().for_each(|detail| self.add_detail(detail));
-        if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
+        list(&part["tool_calls"])
+            .iter()
+            .for_each(|call| self.add_call(call));
+        list(&part["reasoning_details"])
+            .iter()
+            .for_each(|detail| self.add_detail(detail));
+        if let Some(reason) = choice["finish_reason"]
+            .as_str()
+            .filter(|reason| !reason.is_empty())
+        {
             self.finish_reason = Some(reason.to_ascii_lowercase());
         }
         if let Some(more) = part["reasoning_content"].as_str() {
@@ -110,7 +128,9 @@ impl Reply {
             .iter()
             .filter(|block| block["type"] == "text")
             .map(|block| text(&block["text"]));
-        let said: String = blocks.chain([text(&part["content"]), text(&part["refusal"])]).collect();
+        let said: String = blocks
+            .chain([text(&part["content"]), text(&part["refusal"])])
+            .collect();
         self.completion.text += &said;
         said
     }
@@ -118,7 +138,9 @@ impl Reply {
     /// Text and summaries stream in as pieces of one detail.
     fn add_detail(&mut self, piece: &Value) {
         let is_same = |last: &&mut Value| {
-            last["type"] == piece["type"] && last["index"] == piece["index"] && piece["data"].is_null()
+            last["type"] == piece["type"]
+                && last["index"] == piece["index"]
+                && piece["data"].is_null()
         };
         let (Some(Value::Object(last)), Some(fields)) =
             (self.details.last_mut().filter(is_same), piece.as_object())
@@ -135,8 +157,14 @@ impl Reply {
 
     fn thoughts(&self) -> Vec<Thought> {
         let thoughts = [
-            self.reasoning.clone().map(|text| Thought::Signed { text, signature: String::new() }),
-            self.signature.clone().map(|signature| Thought::Signed { text: String::new(), signature }),
+            self.reasoning.clone().map(|text| Thought::Signed {
+                text,
+                signature: String::new(),
+            }),
+            self.signature.clone().map(|signature| Thought::Signed {
+                text: String::new(),
+                signature,
+            }),
             (!self.details.is_empty()).then(|| Thought::Redacted(json!(self.details).to_string())),
         ];
         thoughts.into_iter().flatten().collect()
@@ -147,10 +175,17 @@ impl Reply {
         if let Some(signature) = part["extra_content"]["google"]["thought_signature"].as_str() {
             self.signature.get_or_insert_with(|| signature.into());
         }
-        let (calls, index, id, function) =
-            (&mut self.completion.calls, part["index"].as_u64(), text(&part["id"]), &part["function"]);
+        let (calls, index, id, function) = (
+            &mut self.completion.calls,
+            part["index"].as_u64(),
+            text(&part["id"]),
+            &part["function"],
+        );
         let name = text(&function["name"]);
-        let known = self.indices.iter().rposition(|known| index.is_none() || *known == index);
+        let known = self
+            .indices
+            .iter()
+            .rposition(|known| index.is_none() || *known == index);
         let continues = |call: &ToolCall| {
             if id.is_empty() {
                 index.is_some() || name.is_empty()
@@ -158,11 +193,17 @@ impl Reply {
                 call.id == id || call.id.is_empty()
             }
         };
-        let position = known.filter(|known| continues(&calls[*known])).unwrap_or_else(|| {
-            self.indices.push(index);
-            calls.push(ToolCall { id: String::new(), name: String::new(), arguments: String::new() });
-            calls.len() - 1
-        });
+        let position = known
+            .filter(|known| continues(&calls[*known]))
+            .unwrap_or_else(|| {
+                self.indices.push(index);
+                calls.push(ToolCall {
+                    id: String::new(),
+                    name: String::new(),
+                    arguments: String::new(),
+                });
+                calls.len() - 1
+            });
         let call = &mut calls[position];
         if !id.is_empty() {
             call.id = id.into();
@@ -191,8 +232,8 @@ impl Assembly for Reply {
 
     fn stop(&self) -> Stop<'_> {
         match self.finish_reason.as_deref().unwrap_or_default() {
-            "" | "stop" | "tool_calls" | "function_call" | "end_turn" | "tool_use" | "stop_sequence"
-            | "eos" | "eos_token" => Stop::Finished,
+            "" | "stop" | "tool_calls" | "function_call" | "end_turn" | "tool_use"
+            | "stop_sequence" | "eos" | "eos_token" => Stop::Finished,
             "length" | "max_tokens" | "model_length" => Stop::OutOfTokens,
             "content_filter" => Stop::Refused("its content filter stopped the reply"),
             other => Stop::Other(other),
@@ -200,13 +241,18 @@ impl Assembly for Reply {
     }
 
     fn original(&self) -> Option<Original> {
-        (!self.details.is_empty())
-            .then(|| Original { thoughts: self.thoughts(), content: self.details.clone() })
+        (!self.details.is_empty()).then(|| Original {
+            thoughts: self.thoughts(),
+            content: self.details.clone(),
+        })
     }
 
     fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion> {
         let thoughts = self.thoughts();
-        (self.finish_reason.is_some() || saw_done).then_some(Completion { thoughts, ..self.completion })
+        (self.finish_reason.is_some() || saw_done).then_some(Completion {
+            thoughts,
+            ..self.completion
+        })
     }
 }
 
@@ -219,10 +265,16 @@ mod tests {
         for (url, key) in [
             ("https://api.openai.com/v1", "max_completion_tokens"),
             ("https://eu.api.openai.com/v1", "max_completion_tokens"),
-            ("https://made-up.openai.azure.com/openai/v1", "max_completion_tokens"),
+            (
+                "https://made-up.openai.azure.com/openai/v1",
+                "max_completion_tokens",
+            ),
             ("http://127.0.0.1:8080/v1", "max_tokens"),
         ] {
-            let model = Model { max_tokens: Some(9), ..Model::new("x", None, Some(url)).unwrap() };
+            let model = Model {
+                max_tokens: Some(9),
+                ..Model::new("x", None, Some(url)).unwrap()
+            };
             assert_eq!(request(&model, &Turn::default(), &[])[key], 9, "{url}");
         }
     }

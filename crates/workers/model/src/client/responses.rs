@@ -21,19 +21,25 @@ pub fn request(model: &Model, turn: &Turn, originals: &[Original]) -> Value {
         match message {
             Message::User(text) => input.push(json!({ "role": "user", "content": text })),
             Message::Assistant(completion) => {
-                input.extend(Original::of(completion, originals).unwrap_or_else(|| assistant(completion)));
+                input.extend(
+                    Original::of(completion, originals).unwrap_or_else(|| assistant(completion)),
+                );
             }
             Message::Results(results) => {
                 for result in results {
                     input.push(json!({ "type": "function_call_output", "call_id": result.call_id, "output": result.text }));
                 }
-                let image = |url| json!({ "type": "input_image", "image_url": url, "detail": "auto" });
+                let image =
+                    |url| json!({ "type": "input_image", "image_url": url, "detail": "auto" });
                 let images: Vec<Value> = results.iter().filter_map(image_url).map(image).collect();
-                input.extend((!images.is_empty()).then(|| json!({ "role": "user", "content": images })));
+                input.extend(
+                    (!images.is_empty()).then(|| json!({ "role": "user", "content": images })),
+                );
             }
         }
     }
-    let mut request = json!({ "model": model.name, "stream": true, "store": false, "input": input });
+    let mut request =
+        json!({ "model": model.name, "stream": true, "store": false, "input": input });
     if !is_older(model) {
         request["include"] = json!(["reasoning.encrypted_content"]);
     }
@@ -60,8 +66,8 @@ pub fn request(model: &Model, turn: &Turn, originals: &[Original]) -> Value {
 }
 
 fn assistant(completion: &Completion) -> Vec<Value> {
-    let said =
-        (!completion.text.is_empty()).then(|| json!({ "role": "assistant", "content": completion.text }));
+    let said = (!completion.text.is_empty())
+        .then(|| json!({ "role": "assistant", "content": completion.text }));
     let calls = completion.calls.iter().map(|call| {
         let arguments = past_arguments(&call.arguments).to_string();
         json!({ "type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments })
@@ -83,7 +89,8 @@ impl Reply {
     }
 
     fn parts(&self) -> impl Iterator<Item = &Value> {
-        self.items_of("message").flat_map(|message| list(&message["content"]))
+        self.items_of("message")
+            .flat_map(|message| list(&message["content"]))
     }
 
     fn said(&self) -> String {
@@ -91,8 +98,12 @@ impl Reply {
     }
 
     fn thoughts(&self) -> Vec<Thought> {
-        let encrypted = self.items_of("reasoning").filter_map(|item| item["encrypted_content"].as_str());
-        encrypted.map(|content| Thought::Redacted(content.into())).collect()
+        let encrypted = self
+            .items_of("reasoning")
+            .filter_map(|item| item["encrypted_content"].as_str());
+        encrypted
+            .map(|content| Thought::Redacted(content.into()))
+            .collect()
     }
 }
 
@@ -104,7 +115,9 @@ impl Assembly for Reply {
                 return text(&event["delta"]).into();
             }
             "response.output_item.done" => self.items.push(event["item"].clone()),
-            "response.completed" | "response.incomplete" => return self.add_whole(&event["response"]),
+            "response.completed" | "response.incomplete" => {
+                return self.add_whole(&event["response"]);
+            }
             _ => {}
         }
         String::new()
@@ -115,15 +128,24 @@ impl Assembly for Reply {
             self.items = whole.into();
         }
         self.last = (reply["id"].is_string() || reply["output"].is_array()).then(|| reply.clone());
-        if self.has_streamed_text { String::new() } else { self.said() }
+        if self.has_streamed_text {
+            String::new()
+        } else {
+            self.said()
+        }
     }
 
     fn stop(&self) -> Stop<'_> {
         if let Some(why) = self.parts().find_map(|part| part["refusal"].as_str()) {
             return Stop::Refused(why);
         }
-        let Some(last) = &self.last else { return Stop::Finished };
-        match (text(&last["status"]), text(&last["incomplete_details"]["reason"])) {
+        let Some(last) = &self.last else {
+            return Stop::Finished;
+        };
+        match (
+            text(&last["status"]),
+            text(&last["incomplete_details"]["reason"]),
+        ) {
             (_, "max_output_tokens") => Stop::OutOfTokens,
             (_, "content_filter") => Stop::Refused("its content filter stopped the reply"),
             ("completed" | "", "") => Stop::Finished,
@@ -153,6 +175,11 @@ impl Assembly for Reply {
             arguments: text(&item["arguments"]).into(),
         };
         let calls = self.items_of("function_call").map(call).collect();
-        Some(Completion { text: self.said(), calls, thoughts: self.thoughts(), is_cut_short: false })
+        Some(Completion {
+            text: self.said(),
+            calls,
+            thoughts: self.thoughts(),
+            is_cut_short: false,
+        })
     }
 }

@@ -30,8 +30,13 @@ const LASTING: [&str; 8] = [
 ];
 
 /// How providers say that the conversation does not fit.
-const FULL_CONTEXT: [&str; 5] =
-    ["prompt is too long", "context length", "context window", "context size", "context_length"];
+const FULL_CONTEXT: [&str; 5] = [
+    "prompt is too long",
+    "context length",
+    "context window",
+    "context size",
+    "context_length",
+];
 
 /// A part of the request that an endpoint refuses, and that the request can do without.
 #[derive(Clone, Copy)]
@@ -45,7 +50,16 @@ pub enum Objection {
 
 const OBJECTIONS: [(&[&str], Objection); 4] = [
     (&["/responses", "responses api"], Objection::ChatCompletions),
-    (&["image", "vision", "multimodal", "multi-modal", "must be a string"], Objection::Images),
+    (
+        &[
+            "image",
+            "vision",
+            "multimodal",
+            "multi-modal",
+            "must be a string",
+        ],
+        Objection::Images,
+    ),
     (&["cache_control"], Objection::Caching),
     (&["max_tokens"], Objection::MaxTokens),
 ];
@@ -60,11 +74,19 @@ pub struct Setback {
 
 impl Setback {
     pub fn fatal(why: String) -> Self {
-        Self { why, attempts: 1, asked_wait: None, objection: None }
+        Self {
+            why,
+            attempts: 1,
+            asked_wait: None,
+            objection: None,
+        }
     }
 
     pub fn passing(why: String) -> Self {
-        Self { attempts: ATTEMPTS, ..Self::fatal(why) }
+        Self {
+            attempts: ATTEMPTS,
+            ..Self::fatal(why)
+        }
     }
 
     pub fn of_stop_reason(reason: &str) -> Self {
@@ -84,8 +106,10 @@ impl Setback {
             _ if error["type"] == "overloaded_error" => ATTEMPTS_WHEN_OVERLOADED,
             _ => ATTEMPTS,
         };
-        full_context(&complaint)
-            .unwrap_or(Self { attempts, ..Self::fatal(format!("the model broke off: {complaint}")) })
+        full_context(&complaint).unwrap_or(Self {
+            attempts,
+            ..Self::fatal(format!("the model broke off: {complaint}"))
+        })
     }
 
     pub fn of_status(reply: &Reply, body: &[u8], model: &Model) -> Self {
@@ -98,20 +122,28 @@ impl Setback {
         let advice = match status {
             401 | 403 => format!(" (check {})", model.key),
             300..=399 | 404 | 405 => {
-                format!(" (check the model's name, and the URL {}{})", model.origin, model.path)
+                format!(
+                    " (check the model's name, and the URL {}{})",
+                    model.origin, model.path
+                )
             }
             _ => String::new(),
         };
         let colon = if complaint.is_empty() { "" } else { ": " };
         let is_out_of_quota = String::from_utf8_lossy(body).contains("insufficient_quota");
-        let attempts = match reply.header("x-should-retry").and_then(|advice| advice.parse().ok()) {
+        let attempts = match reply
+            .header("x-should-retry")
+            .and_then(|advice| advice.parse().ok())
+        {
             _ if is_out_of_quota => 1,
             Some(false) => 1,
             Some(true) => attempts_for(status).max(ATTEMPTS),
             None => attempts_for(status),
         };
         let lower = complaint.to_lowercase();
-        let named = OBJECTIONS.iter().find(|(words, _)| words.iter().any(|word| lower.contains(word)));
+        let named = OBJECTIONS
+            .iter()
+            .find(|(words, _)| words.iter().any(|word| lower.contains(word)));
         let objection = match status {
             413 | 415 => Some(Objection::Images),
             400 | 404 | 422 | 500 => named.map(|(_, objection)| *objection),
@@ -132,9 +164,12 @@ impl Setback {
             _ if failures >= self.attempts => {
                 Err(format!("{}; gave up after {failures} attempts", self.why).into())
             }
-            Some(wait) if wait > LONGEST_ASKED_WAIT => {
-                Err(format!("{}; it asks to be left for {} seconds", self.why, wait.as_secs()).into())
-            }
+            Some(wait) if wait > LONGEST_ASKED_WAIT => Err(format!(
+                "{}; it asks to be left for {} seconds",
+                self.why,
+                wait.as_secs()
+            )
+            .into()),
             Some(wait) => Ok(wait),
             None => Ok((FIRST_WAIT * (1 << (failures - 1)))
                 .min(LONGEST_OWN_WAIT)
@@ -144,7 +179,9 @@ impl Setback {
 }
 
 fn is_lasting(error: &Value) -> bool {
-    LASTING.iter().any(|kind| error["type"] == *kind || error["code"] == *kind)
+    LASTING
+        .iter()
+        .any(|kind| error["type"] == *kind || error["code"] == *kind)
 }
 
 fn full_context(complaint: &str) -> Option<Setback> {
@@ -166,12 +203,23 @@ fn attempts_for(status: u16) -> u32 {
 }
 
 fn asked_wait(reply: &Reply) -> Option<Duration> {
-    let seconds =
-        |text: &str, scale: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * scale).ok();
-    let until = |text: &str| {
-        Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+    let seconds = |text: &str, scale: f64| {
+        Duration::try_from_secs_f64(text.parse::<f64>().ok()? * scale).ok()
     };
-    let exact = reply.header("retry-after-ms").and_then(|text| seconds(&text, 0.001));
-    exact
-        .or_else(|| reply.header("retry-after").and_then(|text| seconds(&text, 1.0).or_else(|| until(&text))))
+    let until = |text: &str| {
+        Some(
+            httpdate::parse_http_date(text)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
+    let exact = reply
+        .header("retry-after-ms")
+        .and_then(|text| seconds(&text, 0.001));
+    exact.or_else(|| {
+        reply
+            .header("retry-after")
+            .and_then(|text| seconds(&text, 1.0).or_else(|| until(&text)))
+    })
 }

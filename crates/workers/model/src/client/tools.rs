@@ -18,7 +18,10 @@ const REFUSED_AT_THE_TOP: [&str; 5] = ["allOf", "anyOf", "oneOf", "not", "enum"]
 pub fn rename(turn: &mut Turn) -> HashMap<String, String> {
     for message in &mut turn.messages {
         if let Message::Assistant(completion) = message {
-            completion.calls.iter_mut().for_each(|call| call.name = accepted(&call.name));
+            completion
+                .calls
+                .iter_mut()
+                .for_each(|call| call.name = accepted(&call.name));
         }
     }
     let mut own_names = HashMap::new();
@@ -38,19 +41,31 @@ fn accepted(name: &str) -> String {
     let mut hasher = DefaultHasher::new();
     name.hash(&mut hasher);
     let mark = format!("_{:08x}", hasher.finish() as u32);
-    let plain = name.chars().map(|letter| if is_plain(letter) { letter } else { '_' });
-    plain.take(MAX_NAME_BYTES - mark.len()).chain(mark.chars()).collect()
+    let plain = name
+        .chars()
+        .map(|letter| if is_plain(letter) { letter } else { '_' });
+    plain
+        .take(MAX_NAME_BYTES - mark.len())
+        .chain(mark.chars())
+        .collect()
 }
 
 /// `schema` as a plain object with properties. The fields of its alternatives become optional, and
 /// the model reads the rest in the description. The tool still checks its own arguments.
 pub fn parameters(schema: &str) -> Value {
     let mut top: Map<String, Value> = serde_json::from_str(schema).unwrap_or_default();
-    let rules: Map<_, _> = REFUSED_AT_THE_TOP.iter().filter_map(|key| top.remove_entry(*key)).collect();
+    let rules: Map<_, _> = REFUSED_AT_THE_TOP
+        .iter()
+        .filter_map(|key| top.remove_entry(*key))
+        .collect();
     let mut schema = Value::Object(top);
     (schema["type"], schema["properties"]) = ("object".into(), properties(&schema, &rules));
     if !rules.is_empty() {
-        let said = format!("{} The arguments must also fit: {}", text(&schema["description"]), json!(rules));
+        let said = format!(
+            "{} The arguments must also fit: {}",
+            text(&schema["description"]),
+            json!(rules)
+        );
         schema["description"] = said.trim_start().into();
     }
     schema
@@ -60,16 +75,29 @@ pub fn parameters(schema: &str) -> Value {
 fn properties(schema: &Value, rules: &Map<String, Value>) -> Value {
     let mut fields = BTreeMap::<&str, Vec<&Value>>::new();
     for branch in [schema].into_iter().chain(rules.values().flat_map(list)) {
-        let referred = text(&branch["$ref"]).strip_prefix('#').and_then(|path| schema.pointer(path));
+        let referred = text(&branch["$ref"])
+            .strip_prefix('#')
+            .and_then(|path| schema.pointer(path));
         let parts = [branch].into_iter().chain(referred);
-        for (name, form) in parts.filter_map(|part| part["properties"].as_object()).flatten() {
+        for (name, form) in parts
+            .filter_map(|part| part["properties"].as_object())
+            .flatten()
+        {
             let forms = fields.entry(name).or_default();
             if !forms.contains(&form) {
                 forms.push(form);
             }
         }
     }
-    let either =
-        |forms: &[&Value]| if let [only] = forms { (*only).clone() } else { json!({ "anyOf": forms }) };
-    fields.iter().map(|(name, forms)| (*name, either(forms))).collect()
+    let either = |forms: &[&Value]| {
+        if let [only] = forms {
+            (*only).clone()
+        } else {
+            json!({ "anyOf": forms })
+        }
+    };
+    fields
+        .iter()
+        .map(|(name, forms)| (*name, either(forms)))
+        .collect()
 }

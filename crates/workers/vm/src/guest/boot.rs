@@ -15,8 +15,13 @@ const MODULE_IS_COMPRESSED: ModuleInitFlags = ModuleInitFlags::from_bits_retain(
 
 /// Returns the port that leads to the monitor.
 pub fn boot() -> Result<File, SetupError> {
-    let mut modules: Vec<PathBuf> =
-        Path::new(MODULES).read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut modules: Vec<PathBuf> = Path::new(MODULES)
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     modules.sort();
     for module in modules {
         let flags = if module.extension() == Some("ko".as_ref()) {
@@ -30,15 +35,21 @@ pub fn boot() -> Result<File, SetupError> {
     }
     // The sandbox changes its root by pivoting, which cannot be done from an initramfs.
     attach("tmpfs", "tmpfs", "/root")?;
-    let moved =
-        chdir("/root").and_then(|()| mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>));
-    moved.and_then(|()| chroot(".")).step("leave the initramfs")?;
-    for (kind, place) in
-        [("proc", "/proc"), ("sysfs", "/sys"), ("cgroup2", "/sys/fs/cgroup"), ("devtmpfs", "/dev")]
-    {
+    let moved = chdir("/root")
+        .and_then(|()| mount(Some("."), "/", None::<&str>, MsFlags::MS_MOVE, None::<&str>));
+    moved
+        .and_then(|()| chroot("."))
+        .step("leave the initramfs")?;
+    for (kind, place) in [
+        ("proc", "/proc"),
+        ("sysfs", "/sys"),
+        ("cgroup2", "/sys/fs/cgroup"),
+        ("devtmpfs", "/dev"),
+    ] {
         attach(kind, kind, place)?;
     }
-    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids").step("switch cgroups on")?;
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids")
+        .step("switch cgroups on")?;
     attach("virtiofs", SHARE_TAG, SHARE)?;
 
     // The driver makes the device a moment after it is loaded.
@@ -50,13 +61,24 @@ pub fn boot() -> Result<File, SetupError> {
             _ => std::thread::sleep(Duration::from_millis(2)),
         }
     }
-    Err(failure("reach the monitor", "the kernel has no virtio_console driver"))
+    Err(failure(
+        "reach the monitor",
+        "the kernel has no virtio_console driver",
+    ))
 }
 
 fn attach(kind: &str, source: &str, place: &str) -> Result<(), SetupError> {
     let attempt = || -> io::Result<()> {
         fs::create_dir_all(place)?;
-        Ok(mount(Some(source), place, Some(kind), MsFlags::MS_NOSUID, None::<&str>)?)
+        Ok(mount(
+            Some(source),
+            place,
+            Some(kind),
+            MsFlags::MS_NOSUID,
+            None::<&str>,
+        )?)
     };
-    attempt().step(format_args!("mount {kind}, which the kernel must have built in or as a module"))
+    attempt().step(format_args!(
+        "mount {kind}, which the kernel must have built in or as a module"
+    ))
 }

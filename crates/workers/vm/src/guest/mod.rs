@@ -16,7 +16,9 @@ use cofferdam_protocol::job::{Guest, Job};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::vm::{GuestCommand, GuestReport, SHARE};
-use cofferdam_protocol::zygote::{Built, ChildEvent, Readiness, WorkerCommand, WorkerSpec, ZygoteCommand};
+use cofferdam_protocol::zygote::{
+    Built, ChildEvent, Readiness, WorkerCommand, WorkerSpec, ZygoteCommand,
+};
 use cofferdam_sys::process;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::time::ClockId;
@@ -52,7 +54,8 @@ pub fn main(
         // This waits until the monitor is there. A read would not.
         port.write_all(&[0]).step("reach the monitor")?;
         let refuse = |_| Err(io::ErrorKind::Unsupported.into());
-        let (link, root) = Link::start(port.into(), Side::Guest, refuse).step("reach the monitor")?;
+        let (link, root) =
+            Link::start(port.into(), Side::Guest, refuse).step("reach the monitor")?;
         let monitor = Monitor::from(root);
         _ = monitor.send(
             &serve(&link, &monitor, &zygote, run_substitute)
@@ -72,8 +75,12 @@ pub fn main(
 
 /// It runs as the host's user, whose ids follow the part's name on the kernel's command line.
 fn fork_zygote(run_as: impl FnOnce()) -> io::Result<Zygote> {
-    let id =
-        |index| std::env::args().nth(index).and_then(|id| id.parse().ok()).ok_or(io::ErrorKind::InvalidInput);
+    let id = |index| {
+        std::env::args()
+            .nth(index)
+            .and_then(|id| id.parse().ok())
+            .ok_or(io::ErrorKind::InvalidInput)
+    };
     let (user, group, (near, far)) = (id(2)?, id(3)?, channel()?);
     process::ignore(nix::sys::signal::Signal::SIGPIPE);
     process::clear_environment()?;
@@ -100,8 +107,13 @@ fn serve(
     zygote: &Zygote,
     run_substitute: impl FnOnce(&str, OwnedFd, Substitute) -> io::Result<()>,
 ) -> Result<Ending, SetupError> {
-    let GuestCommand::Confine { mut guest, on_terminal, host_name, now, open_files } =
-        monitor.receive().step(HEAR)?
+    let GuestCommand::Confine {
+        mut guest,
+        on_terminal,
+        host_name,
+        now,
+        open_files,
+    } = monitor.receive().step(HEAR)?
     else {
         return Err(failure(HEAR, "it spoke out of turn"));
     };
@@ -115,11 +127,25 @@ fn serve(
             .zip(on_terminal)
             .for_each(|(stream, is_terminal)| _ = stream.take_if(|_| is_terminal));
     }
-    let Worker { kind, pidfd, control, child_events, mut limited, mut endpoints } =
-        confine(zygote, *guest, on_terminal.contains(&true), open_files)?;
-    monitor.send(&GuestReport::Confined).step("reach the monitor")?;
+    let Worker {
+        kind,
+        pidfd,
+        control,
+        child_events,
+        mut limited,
+        mut endpoints,
+    } = confine(zygote, *guest, on_terminal.contains(&true), open_files)?;
+    monitor
+        .send(&GuestReport::Confined)
+        .step("reach the monitor")?;
 
-    let GuestCommand::Begin { channel, trust, modes, substitute } = monitor.receive().step(HEAR)? else {
+    let GuestCommand::Begin {
+        channel,
+        trust,
+        modes,
+        substitute,
+    } = monitor.receive().step(HEAR)?
+    else {
         return Err(failure(HEAR, "it spoke out of turn"));
     };
     limited.scratch = endpoints.scratch.take();
@@ -135,19 +161,30 @@ fn serve(
                 .and_then(|()| run_substitute(kind, channel.0, substitute))
                 .step("run the substitute")?
         }
-        None => control.send(&WorkerCommand::Begin(channel)).step("begin the worker")?,
+        None => control
+            .send(&WorkerCommand::Begin(channel))
+            .step("begin the worker")?,
     }
     drop(control);
     let ChildEvent::Ended(status) = child_events.receive().step("hear from the zygote")? else {
         return Err(failure("hear from the zygote", "it spoke out of turn"));
     };
     link.finish_reading();
-    Ok(Ending { status, limit: limited.reached() })
+    Ok(Ending {
+        status,
+        limit: limited.reached(),
+    })
 }
 
 fn confine(
     zygote: &Zygote,
-    Guest { job, view, worker_env, profile, limits }: Guest,
+    Guest {
+        job,
+        view,
+        worker_env,
+        profile,
+        limits,
+    }: Guest,
     has_terminal: bool,
     open_files: u64,
 ) -> Result<Worker, SetupError> {
@@ -161,15 +198,38 @@ fn confine(
             guard: None,
         })
         .step(STEP)?;
-    zygote.send(&ZygoteCommand::Build { staged: Vec::new(), views: vec![view] }).step(STEP)?;
+    zygote
+        .send(&ZygoteCommand::Build {
+            staged: Vec::new(),
+            views: vec![view],
+        })
+        .step(STEP)?;
     zygote.receive().step(STEP)??;
-    zygote.send(&ZygoteCommand::Fork { view: 0, control: spec, child_events: reports }).step(STEP)?;
+    zygote
+        .send(&ZygoteCommand::Fork {
+            view: 0,
+            control: spec,
+            child_events: reports,
+        })
+        .step(STEP)?;
     let (limited, ceilings, cgroups) =
         Limiter::new([limits].into_iter(), open_files).limit(limits, profile)?;
-    let (kind, confinement) =
-        (job.kind(), Confinement { profile, worker_env, ceilings, cgroups, has_terminal });
+    let (kind, confinement) = (
+        job.kind(),
+        Confinement {
+            profile,
+            worker_env,
+            ceilings,
+            cgroups,
+            has_terminal,
+        },
+    );
     control
-        .send(&WorkerCommand::Confine(Box::new(WorkerSpec { job, confinement, substitute: None })))
+        .send(&WorkerCommand::Confine(Box::new(WorkerSpec {
+            job,
+            confinement,
+            substitute: None,
+        })))
         .step(STEP)?;
     match child_events.receive().step(STEP)? {
         ChildEvent::Forked { pidfd } => Ok(Worker {

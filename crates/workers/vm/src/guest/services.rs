@@ -32,10 +32,15 @@ pub fn start(
         calls.set_nonblocking(false)?;
         accept(link, move || Ok((Purpose::Call, calls.accept()?.0.into())))?;
     }
-    let resolver = endpoints.network.map(|sockets| network(link, monitor, sockets, trust)).transpose()?;
+    let resolver = endpoints
+        .network
+        .map(|sockets| network(link, monitor, sockets, trust))
+        .transpose()?;
     let monitor = monitor.try_clone()?;
     spawn(move || match (monitor.receive()?, &master, &resolver) {
-        (GuestCommand::Resize(size), Some(master), _) => cofferdam_sys::terminal::resize(master, size),
+        (GuestCommand::Resize(size), Some(master), _) => {
+            cofferdam_sys::terminal::resize(master, size)
+        }
         (GuestCommand::Answer { asker, packet }, _, Some(resolver)) => {
             resolver.send_to(&packet, asker).map(drop).or(Ok(()))
         }
@@ -49,7 +54,10 @@ fn network(
     sockets: Sockets,
     trust: [Option<Blob>; 2],
 ) -> io::Result<UdpSocket> {
-    let files = sockets.trust.into_iter().flat_map(|files| [files.pem, files.java]);
+    let files = sockets
+        .trust
+        .into_iter()
+        .flat_map(|files| [files.pem, files.java]);
     for (file, content) in files.zip(trust) {
         File::from(file.0).write_all(&content.ok_or(io::ErrorKind::NotFound)?.to_vec()?)?;
     }
@@ -70,21 +78,31 @@ fn network(
     let (queries, mut packet) = (resolver.try_clone()?, [0; 1500]);
     spawn(move || {
         let (length, asker) = queries.recv_from(&mut packet)?;
-        Ok(monitor.send(&GuestReport::Query { asker, packet: packet[..length].to_vec().into() })?)
+        Ok(monitor.send(&GuestReport::Query {
+            asker,
+            packet: packet[..length].to_vec().into(),
+        })?)
     })?;
     Ok(resolver)
 }
 
-fn accept(link: &Link, next: impl Fn() -> io::Result<(Purpose, OwnedFd)> + Send + 'static) -> io::Result<()> {
+fn accept(
+    link: &Link,
+    next: impl Fn() -> io::Result<(Purpose, OwnedFd)> + Send + 'static,
+) -> io::Result<()> {
     let link = link.clone();
     spawn(move || {
         link.wait_for_room();
         // A client may have gone again already.
-        next().and_then(|(purpose, client)| link.open(purpose, client)).or(Ok(()))
+        next()
+            .and_then(|(purpose, client)| link.open(purpose, client))
+            .or(Ok(()))
     })
 }
 
 /// Repeats `step` until it fails.
 fn spawn(mut step: impl FnMut() -> io::Result<()> + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().spawn(move || while step().is_ok() {}).map(drop)
+    thread::Builder::new()
+        .spawn(move || while step().is_ok() {})
+        .map(drop)
 }

@@ -30,7 +30,15 @@ pub enum Tag {
     Stop,
 }
 
-const TAGS: [Tag; 7] = [Tag::Open, Tag::Data, Tag::Blob, Tag::Written, Tag::End, Tag::Cut, Tag::Stop];
+const TAGS: [Tag; 7] = [
+    Tag::Open,
+    Tag::Data,
+    Tag::Blob,
+    Tag::Written,
+    Tag::End,
+    Tag::Cut,
+    Tag::Stop,
+];
 
 /// An error that says what the other side did wrong.
 pub fn offence(what: &str) -> io::Error {
@@ -40,18 +48,29 @@ pub fn offence(what: &str) -> io::Error {
 /// Writes one frame.
 pub fn write(mut to: impl Write, tag: Tag, number: u32, bytes: &[u8]) -> io::Result<()> {
     to.write_all(
-        &[&[tag as u8][..], &number.to_le_bytes(), &(bytes.len() as u32).to_le_bytes(), bytes].concat(),
+        &[
+            &[tag as u8][..],
+            &number.to_le_bytes(),
+            &(bytes.len() as u32).to_le_bytes(),
+            bytes,
+        ]
+        .concat(),
     )
 }
 
 /// Reads one frame.
 pub fn read(mut from: impl Read) -> io::Result<(Tag, u32, Vec<u8>)> {
     let (mut tag, mut number, mut length) = ([0], [0; 4], [0; 4]);
-    [&mut tag[..], &mut number, &mut length].into_iter().try_for_each(|field| from.read_exact(field))?;
-    let tag = *TAGS.get(usize::from(tag[0])).ok_or_else(|| offence("a frame of an unknown kind"))?;
+    [&mut tag[..], &mut number, &mut length]
+        .into_iter()
+        .try_for_each(|field| from.read_exact(field))?;
+    let tag = *TAGS
+        .get(usize::from(tag[0]))
+        .ok_or_else(|| offence("a frame of an unknown kind"))?;
     let length @ ..=MAX_BYTES = u32::from_le_bytes(length) as usize else {
         return Err(offence("an oversized frame"));
     };
     let mut bytes = vec![0; length];
-    from.read_exact(&mut bytes).map(|()| (tag, u32::from_le_bytes(number), bytes))
+    from.read_exact(&mut bytes)
+        .map(|()| (tag, u32::from_le_bytes(number), bytes))
 }

@@ -28,7 +28,9 @@ use Kind::*;
 
 impl Kind {
     pub fn numbered(number: u8) -> Option<Self> {
-        [Channel, Stream, Source, Sink, Blob, Twin].get(usize::from(number)).copied()
+        [Channel, Stream, Source, Sink, Blob, Twin]
+            .get(usize::from(number))
+            .copied()
     }
 
     /// The kind of `all[index]`, where `all` came with one datagram. Streams that come together are
@@ -49,9 +51,18 @@ impl Kind {
                 _ => Sink,
             }
         };
-        let identity = |index: usize| fstat(&all[index]).map(|status| (status.st_dev, status.st_ino)).ok();
+        let identity = |index: usize| {
+            fstat(&all[index])
+                .map(|status| (status.st_dev, status.st_ino))
+                .ok()
+        };
         match one(index) {
-            Sink if index > 0 && one(index - 1) == Sink && identity(index) == identity(index - 1) => Twin,
+            Sink if index > 0
+                && one(index - 1) == Sink
+                && identity(index) == identity(index - 1) =>
+            {
+                Twin
+            }
             kind => kind,
         }
     }
@@ -60,13 +71,21 @@ impl Kind {
     /// the end to hand on.
     pub fn stand_in(self) -> io::Result<(OwnedFd, Self, OwnedFd)> {
         if let Channel | Stream = self {
-            let kind = if self == Channel { SockType::SeqPacket } else { SockType::Stream };
+            let kind = if self == Channel {
+                SockType::SeqPacket
+            } else {
+                SockType::Stream
+            };
             let (near, far) = socketpair(AddressFamily::Unix, kind, None, SockFlag::SOCK_CLOEXEC)?;
             return Ok((near, self, far));
         }
         let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
         // The guest's root makes it, and the worker may open it again as /dev/stdout.
         fchmod(&reader, Mode::from_bits_truncate(0o666))?;
-        Ok(if self == Source { (writer, Sink, reader) } else { (reader, Source, writer) })
+        Ok(if self == Source {
+            (writer, Sink, reader)
+        } else {
+            (reader, Source, writer)
+        })
     }
 }

@@ -103,7 +103,8 @@ impl Drop for Parcel {
     fn drop(&mut self) {
         let (link, bytes, count) = &self.charge;
         link.change(|state| {
-            (state.held_bytes, state.unwritten) = (state.held_bytes - bytes, state.unwritten - count)
+            (state.held_bytes, state.unwritten) =
+                (state.held_bytes - bytes, state.unwritten - count)
         });
     }
 }
@@ -126,7 +127,10 @@ impl Link {
         side: Side,
         open: impl Fn(Purpose) -> io::Result<OwnedFd> + Send + Sync + 'static,
     ) -> io::Result<(Self, OwnedFd)> {
-        let (incoming, sending) = (File::from(stream.try_clone()?), Mutex::new((stream.into(), side as u32)));
+        let (incoming, sending) = (
+            File::from(stream.try_clone()?),
+            Mutex::new((stream.into(), side as u32)),
+        );
         let link = Self(Arc::new(Shared {
             side,
             open: Box::new(open),
@@ -186,7 +190,10 @@ impl Link {
     }
 
     fn wait_until(&self, holds: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waited = self.0.changed.wait_while(lock(&self.0.state), |state| !state.is_over && !holds(state));
+        let waited = self
+            .0
+            .changed
+            .wait_while(lock(&self.0.state), |state| !state.is_over && !holds(state));
         waited.unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -198,10 +205,14 @@ impl Link {
         origin: Origin,
         get: impl FnOnce() -> io::Result<OwnedFd> + Send + 'static,
     ) -> io::Result<()> {
-        let (stop, (parcels, queue)) =
-            (Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?), sync_channel(WINDOW + 1));
-        let (is_connection, is_output) =
-            (origin == Origin::Connection, origin == Origin::Output && kind != Kind::Sink);
+        let (stop, (parcels, queue)) = (
+            Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?),
+            sync_channel(WINDOW + 1),
+        );
+        let (is_connection, is_output) = (
+            origin == Origin::Connection,
+            origin == Origin::Output && kind != Kind::Sink,
+        );
         let entry = Entry {
             parcels: Some(parcels),
             stop: stop.clone(),
@@ -218,24 +229,37 @@ impl Link {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         let link = self.clone();
-        thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-            let served = get().and_then(|descriptor| {
-                let object = Object { link: link.clone(), number, kind, descriptor, stop };
-                thread::scope(|scope| {
-                    thread::Builder::new()
-                        .stack_size(STACK_BYTES)
-                        .spawn_scoped(scope, || object.write(queue))?;
-                    object.read();
-                    link.change(|state| state.objects.get_mut(&number).map(|entry| entry.is_output = false));
-                    Ok(())
-                })
-            });
-            if served.is_err() {
-                link.send(Tag::Cut, number);
-            }
-            // Outside the lock, which its last parcels take as they are dropped.
-            drop(link.change(|state| state.objects.remove(&number)));
-        })?;
+        thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || {
+                let served = get().and_then(|descriptor| {
+                    let object = Object {
+                        link: link.clone(),
+                        number,
+                        kind,
+                        descriptor,
+                        stop,
+                    };
+                    thread::scope(|scope| {
+                        thread::Builder::new()
+                            .stack_size(STACK_BYTES)
+                            .spawn_scoped(scope, || object.write(queue))?;
+                        object.read();
+                        link.change(|state| {
+                            state
+                                .objects
+                                .get_mut(&number)
+                                .map(|entry| entry.is_output = false)
+                        });
+                        Ok(())
+                    })
+                });
+                if served.is_err() {
+                    link.send(Tag::Cut, number);
+                }
+                // Outside the lock, which its last parcels take as they are dropped.
+                drop(link.change(|state| state.objects.remove(&number)));
+            })?;
         state.objects.insert(number, entry);
         Ok(())
     }
@@ -253,14 +277,23 @@ impl Link {
     /// Waits for room, and sends `bytes` with the descriptors that came with them.
     fn send_data(&self, number: u32, bytes: &[u8], attached: Vec<OwnedFd>) -> io::Result<()> {
         let mut state = self.wait_until(|state| {
-            state.objects.get(&number).is_none_or(|entry| entry.room > 0 || entry.is_stopped)
+            state
+                .objects
+                .get(&number)
+                .is_none_or(|entry| entry.room > 0 || entry.is_stopped)
         });
-        match state.objects.get_mut(&number).filter(|entry| !entry.is_stopped) {
+        match state
+            .objects
+            .get_mut(&number)
+            .filter(|entry| !entry.is_stopped)
+        {
             Some(entry) => entry.room = entry.room.saturating_sub(1),
             None => return Ok(()),
         }
         drop(state);
-        let kinds: Vec<Kind> = (0..attached.len()).map(|index| Kind::of(&attached, index)).collect();
+        let kinds: Vec<Kind> = (0..attached.len())
+            .map(|index| Kind::of(&attached, index))
+            .collect();
         let ((stream, last), mut head) = (&mut *lock(&self.0.sending), vec![attached.len() as u8]);
         for (kind, descriptor) in kinds.into_iter().zip(attached) {
             *last = last.wrapping_add(2);

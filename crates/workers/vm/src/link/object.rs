@@ -29,9 +29,20 @@ pub struct Object {
 impl Object {
     /// Sends what it reads, until that ends or the other side has had enough.
     pub fn read(&self) {
-        let mut piece = vec![0; if self.kind == Kind::Channel { cofferdam_ipc::FRAME } else { PIECE_BYTES }];
+        let mut piece = vec![
+            0;
+            if self.kind == Kind::Channel {
+                cofferdam_ipc::FRAME
+            } else {
+                PIECE_BYTES
+            }
+        ];
         // A sink is only watched, for its reader's leaving.
-        let events = if self.kind == Kind::Sink { PollFlags::empty() } else { PollFlags::POLLIN };
+        let events = if self.kind == Kind::Sink {
+            PollFlags::empty()
+        } else {
+            PollFlags::POLLIN
+        };
         let ending = loop {
             let mut both = [
                 PollFd::new(self.descriptor.as_fd(), events),
@@ -42,15 +53,14 @@ impl Object {
                 break Tag::End;
             }
             let read = match self.kind {
-                Kind::Channel => {
-                    descriptor::receive(self.descriptor.as_fd(), &mut piece, Wait::No).and_then(|datagram| {
+                Kind::Channel => descriptor::receive(self.descriptor.as_fd(), &mut piece, Wait::No)
+                    .and_then(|datagram| {
                         let fits = !datagram.too_long
                             && !datagram.lost_descriptors
                             && datagram.descriptors.len() <= MAX_ATTACHED;
                         fits.then_some((datagram.length, datagram.descriptors))
                             .ok_or(io::ErrorKind::InvalidData.into())
-                    })
-                }
+                    }),
                 _ => nix::unistd::read(&self.descriptor, &mut piece)
                     .map(|length| (length, Vec::new()))
                     .map_err(Into::into),
@@ -62,7 +72,11 @@ impl Object {
                 Err(_) => break Tag::Cut,
                 Ok((0, _)) => break Tag::End,
                 Ok((length, attached)) => {
-                    if self.link.send_data(self.number, &piece[..length], attached).is_err() {
+                    if self
+                        .link
+                        .send_data(self.number, &piece[..length], attached)
+                        .is_err()
+                    {
                         break Tag::Cut;
                     }
                 }
@@ -98,7 +112,10 @@ impl Object {
                 _ = setsockopt(
                     &self.descriptor,
                     sockopt::Linger,
-                    &nix::libc::linger { l_onoff: 1, l_linger: 0 },
+                    &nix::libc::linger {
+                        l_onoff: 1,
+                        l_linger: 0,
+                    },
                 )
             }
             _ => {}
@@ -106,7 +123,12 @@ impl Object {
         self.link.stop(self.number);
     }
 
-    fn put(&self, Parcel { bytes, attached, .. }: &Parcel) -> io::Result<()> {
+    fn put(
+        &self,
+        Parcel {
+            bytes, attached, ..
+        }: &Parcel,
+    ) -> io::Result<()> {
         if self.kind == Kind::Channel {
             let attached: Vec<_> = attached.iter().map(AsRawFd::as_raw_fd).collect();
             return descriptor::send(self.descriptor.as_fd(), bytes, &attached, Wait::Yes);

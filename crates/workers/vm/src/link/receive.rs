@@ -24,7 +24,10 @@ struct Blobs {
 impl Link {
     /// Returns when the stream ends or the other side breaks a rule, and ends every object.
     pub(super) fn receive(&self, stream: File) {
-        let (mut stream, mut blobs) = (BufReader::with_capacity(frame::MAX_BYTES, stream), Blobs::default());
+        let (mut stream, mut blobs) = (
+            BufReader::with_capacity(frame::MAX_BYTES, stream),
+            Blobs::default(),
+        );
         let error = loop {
             if let Err(error) = frame::read(&mut stream)
                 .and_then(|(tag, number, bytes)| self.obey(tag, number, bytes, &mut blobs))
@@ -34,10 +37,14 @@ impl Link {
         };
         let _queues: Vec<_> = self.change(|state| {
             state.is_over = true;
-            state.offence =
-                (error.kind() == io::ErrorKind::InvalidData).then(|| format!("the guest sent {error}"));
+            state.offence = (error.kind() == io::ErrorKind::InvalidData)
+                .then(|| format!("the guest sent {error}"));
             state.objects.values_mut().for_each(Entry::stop);
-            state.objects.values_mut().map(|entry| entry.parcels.take()).collect()
+            state
+                .objects
+                .values_mut()
+                .map(|entry| entry.parcels.take())
+                .collect()
         });
     }
 
@@ -48,8 +55,14 @@ impl Link {
                     "terminal" => (Purpose::Terminal, Kind::Stream, Origin::Given),
                     "call" => (Purpose::Call, Kind::Channel, Origin::Given),
                     address => {
-                        let address = address.parse().map_err(|_| offence("a purpose that is not known"))?;
-                        (Purpose::Connection(address), Kind::Stream, Origin::Connection)
+                        let address = address
+                            .parse()
+                            .map_err(|_| offence("a purpose that is not known"))?;
+                        (
+                            Purpose::Connection(address),
+                            Kind::Stream,
+                            Origin::Connection,
+                        )
                     }
                 };
                 let link = self.clone();
@@ -63,10 +76,16 @@ impl Link {
                 let file = blobs.files.remove(&number).map_or_else(new_blob, Ok)?;
                 (&file).write_all(&bytes)?;
                 blobs.files.insert(number, file);
-                if blobs.files.len() > MAX_ATTACHED { Err(offence("too many blobs")) } else { Ok(()) }
+                if blobs.files.len() > MAX_ATTACHED {
+                    Err(offence("too many blobs"))
+                } else {
+                    Ok(())
+                }
             }
             Tag::Data => {
-                let (&count, rest) = bytes.split_first().ok_or_else(|| offence("an empty frame"))?;
+                let (&count, rest) = bytes
+                    .split_first()
+                    .ok_or_else(|| offence("an empty frame"))?;
                 let split = rest
                     .split_at_checked(usize::from(count) * ATTACHMENT_BYTES)
                     .filter(|_| usize::from(count) <= MAX_ATTACHED);
@@ -107,7 +126,9 @@ impl Link {
         blobs: &mut Blobs,
     ) -> io::Result<OwnedFd> {
         match Kind::numbered(kind).ok_or_else(|| offence("a descriptor of an unknown kind"))? {
-            Kind::Twin => before.ok_or_else(|| offence("a copy of no descriptor"))?.try_clone(),
+            Kind::Twin => before
+                .ok_or_else(|| offence("a copy of no descriptor"))?
+                .try_clone(),
             Kind::Blob => {
                 let mut file = blobs.files.remove(&number).map_or_else(new_blob, Ok)?;
                 fcntl(
@@ -120,7 +141,8 @@ impl Link {
             }
             kind => {
                 let (near, kind, far) = kind.stand_in()?;
-                self.adopt(number, kind, Origin::Output, || Ok(near)).map(|()| far)
+                self.adopt(number, kind, Origin::Output, || Ok(near))
+                    .map(|()| far)
             }
         }
     }
@@ -155,13 +177,24 @@ impl Link {
         blob_bytes: usize,
     ) -> io::Result<()> {
         let (mut state, size) = (lock(&self.0.state), bytes.len() + blob_bytes);
-        let Some(entry) = state.objects.get_mut(&number) else { return Ok(()) };
-        let parcels = if tag == Tag::Data { entry.parcels.clone() } else { entry.parcels.take() };
+        let Some(entry) = state.objects.get_mut(&number) else {
+            return Ok(());
+        };
+        let parcels = if tag == Tag::Data {
+            entry.parcels.clone()
+        } else {
+            entry.parcels.take()
+        };
         let count = usize::from(!entry.is_connection);
         (state.held_bytes, state.unwritten) = (state.held_bytes + size, state.unwritten + count);
         let is_too_much = state.held_bytes > MAX_HELD_BYTES;
         drop(state);
-        let parcel = Parcel { tag, bytes, attached, charge: (self.clone(), size, count) };
+        let parcel = Parcel {
+            tag,
+            bytes,
+            attached,
+            charge: (self.clone(), size, count),
+        };
         match parcels.map(|parcels| parcels.try_send(parcel)) {
             _ if is_too_much => Err(offence("more than can be held")),
             Some(Err(TrySendError::Full(_))) => Err(offence("more than it had room for")),
@@ -171,5 +204,9 @@ impl Link {
 }
 
 fn new_blob() -> io::Result<File> {
-    Ok(memfd_create(c"cofferdam", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into())
+    Ok(memfd_create(
+        c"cofferdam",
+        MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING,
+    )?
+    .into())
 }

@@ -24,20 +24,37 @@ impl Parts {
     /// Adds the relationships of the part at `path`, each an id, a kind and a target.
     pub fn relating(self, path: &str, relationships: &[(&str, &str, &str)]) -> Self {
         let write = |&(id, kind, target): &(&str, &str, &str)| {
-            let mode = if target.contains("://") { "External" } else { "Internal" };
-            format!(r#"<Relationship Id="{id}" Type="{R}/{kind}" Target="{target}" TargetMode="{mode}"/>"#)
+            let mode = if target.contains("://") {
+                "External"
+            } else {
+                "Internal"
+            };
+            format!(
+                r#"<Relationship Id="{id}" Type="{R}/{kind}" Target="{target}" TargetMode="{mode}"/>"#
+            )
         };
         let list: String = relationships.iter().map(write).collect();
         let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-        self.with(&format!("{folder}_rels/{name}.rels"), format!("<Relationships>{list}</Relationships>"))
+        self.with(
+            &format!("{folder}_rels/{name}.rels"),
+            format!("<Relationships>{list}</Relationships>"),
+        )
     }
 
     pub fn zip(&self) -> Vec<u8> {
         let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
         for (path, text) in &self.0 {
-            let method =
-                if text.len() < 4096 { CompressionMethod::Stored } else { CompressionMethod::Deflated };
-            archive.start_file(path, SimpleFileOptions::default().compression_method(method)).unwrap();
+            let method = if text.len() < 4096 {
+                CompressionMethod::Stored
+            } else {
+                CompressionMethod::Deflated
+            };
+            archive
+                .start_file(
+                    path,
+                    SimpleFileOptions::default().compression_method(method),
+                )
+                .unwrap();
             archive.write_all(text.as_bytes()).unwrap();
         }
         archive.finish().unwrap().into_inner()
@@ -49,7 +66,8 @@ const R: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relations
 
 /// An Office 97 container with one stream.
 pub fn compound_file(name: &str, stream: &[u8]) -> Vec<u8> {
-    let mut file = cfb::CompoundFile::create_with_version(cfb::Version::V3, Cursor::new(Vec::new())).unwrap();
+    let mut file =
+        cfb::CompoundFile::create_with_version(cfb::Version::V3, Cursor::new(Vec::new())).unwrap();
     file.create_stream(name).unwrap().write_all(stream).unwrap();
     file.into_inner().into_inner()
 }

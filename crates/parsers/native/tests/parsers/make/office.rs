@@ -18,7 +18,10 @@ pub fn docx(body: &str) -> Parts {
     ];
     Parts::default()
         .relating("", &[("main", "officeDocument", "word/document.xml")])
-        .with("word/document.xml", word_part("document", &format!("<body>{body}</body>")))
+        .with(
+            "word/document.xml",
+            word_part("document", &format!("<body>{body}</body>")),
+        )
         .relating("word/document.xml", &relationships)
 }
 
@@ -28,14 +31,24 @@ pub fn paragraph(properties: &str, text: &str) -> String {
 
 /// The slides are filed in reverse, as they are after someone has reordered them.
 pub fn pptx(slides: &[&str]) -> Parts {
-    let names: Vec<_> = (1..=slides.len()).rev().map(|number| format!("slide{number}.xml")).collect();
-    let list: String = names.iter().map(|name| format!(r#"<sldId id="1" r:id="{name}"/>"#)).collect();
-    let relationships: Vec<_> = names.iter().map(|name| (&**name, "slide", &**name)).collect();
+    let names: Vec<_> = (1..=slides.len())
+        .rev()
+        .map(|number| format!("slide{number}.xml"))
+        .collect();
+    let list: String = names
+        .iter()
+        .map(|name| format!(r#"<sldId id="1" r:id="{name}"/>"#))
+        .collect();
+    let relationships: Vec<_> = names
+        .iter()
+        .map(|name| (&**name, "slide", &**name))
+        .collect();
     let main = format!(r#"<presentation xmlns:r="{R}"><sldIdLst>{list}</sldIdLst></presentation>"#);
     let parts = Parts::default().with("ppt/presentation.xml", main);
     let parts = parts.relating("ppt/presentation.xml", &relationships);
-    let add =
-        |parts: Parts, (name, shapes): (&String, &&str)| parts.with(&format!("ppt/{name}"), slide(shapes));
+    let add = |parts: Parts, (name, shapes): (&String, &&str)| {
+        parts.with(&format!("ppt/{name}"), slide(shapes))
+    };
     names.iter().zip(slides).fold(parts, add)
 }
 

@@ -13,9 +13,19 @@ pub struct Pdf {
 impl Pdf {
     /// Every page has the font `/F`.
     pub fn new() -> Self {
-        let objects = vec![b"<</Type/Catalog/Pages 2 0 R>>".to_vec(), Vec::new(), Vec::new()];
-        let mut pdf = Self { objects, pages: Vec::new(), trailer: String::new() };
-        pdf.resources("/Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding>>>>");
+        let objects = vec![
+            b"<</Type/Catalog/Pages 2 0 R>>".to_vec(),
+            Vec::new(),
+            Vec::new(),
+        ];
+        let mut pdf = Self {
+            objects,
+            pages: Vec::new(),
+            trailer: String::new(),
+        };
+        pdf.resources(
+            "/Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding>>>>",
+        );
         pdf
     }
 
@@ -50,18 +60,32 @@ impl Pdf {
     }
 
     pub fn finish(mut self) -> Vec<u8> {
-        let kids: String = self.pages.iter().map(|page| format!("{page} 0 R ")).collect();
+        let kids: String = self
+            .pages
+            .iter()
+            .map(|page| format!("{page} 0 R "))
+            .collect();
         self.objects[1] = format!("<</Type/Pages/Count {}/Kids[{kids}]>>", self.pages.len()).into();
         let size = self.objects.len() + 1;
         let mut file = b"%PDF-1.7\n".to_vec();
         let mut index = format!("xref\n0 {size}\n0000000000 65535 f \n");
         for (number, object) in (1..).zip(&self.objects) {
             index += &format!("{:010} 00000 n \n", file.len());
-            file.extend([format!("{number} 0 obj\n").as_bytes(), object, b"\nendobj\n"].concat());
+            file.extend(
+                [
+                    format!("{number} 0 obj\n").as_bytes(),
+                    object,
+                    b"\nendobj\n",
+                ]
+                .concat(),
+            );
         }
         let (start, more) = (file.len(), self.trailer);
-        write!(file, "{index}trailer\n<</Size {size}/Root 1 0 R{more}>>\nstartxref\n{start}\n%%EOF\n")
-            .unwrap();
+        write!(
+            file,
+            "{index}trailer\n<</Size {size}/Root 1 0 R{more}>>\nstartxref\n{start}\n%%EOF\n"
+        )
+        .unwrap();
         file
     }
 }

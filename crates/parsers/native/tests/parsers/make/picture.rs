@@ -5,7 +5,9 @@ use std::io::Cursor;
 use image::{ImageFormat, Rgb, RgbImage};
 
 pub fn gradient(width: u32, height: u32) -> RgbImage {
-    RgbImage::from_fn(width, height, |x, y| Rgb([(x * 16) as u8, (y * 16) as u8, 99]))
+    RgbImage::from_fn(width, height, |x, y| {
+        Rgb([(x * 16) as u8, (y * 16) as u8, 99])
+    })
 }
 
 pub fn encode(pixels: &RgbImage, format: ImageFormat) -> Vec<u8> {
@@ -23,8 +25,13 @@ fn lossless_webp(pixels: &RgbImage) -> Vec<u8> {
     let mut output = std::ptr::null_mut();
     // SAFETY: the sizes describe `pixels`, and libwebp returns the length of what it allocated.
     unsafe {
-        let length =
-            libwebp_sys::WebPEncodeLosslessRGB(pixels.as_ptr(), width, height, width * 3, &mut output);
+        let length = libwebp_sys::WebPEncodeLosslessRGB(
+            pixels.as_ptr(),
+            width,
+            height,
+            width * 3,
+            &mut output,
+        );
         assert!(length > 0);
         let file = std::slice::from_raw_parts(output, length).to_vec();
         libwebp_sys::WebPFree(output.cast());
