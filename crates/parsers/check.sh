@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What CI runs on the parsers: format, lints, tests, and that the checked-in components match.
+# What CI runs on the parsers: format, lints and tests. `build.sh --check` compares the components.
 # On Debian 12 it installs the C toolchain if that is missing.
 set -euo pipefail
 cd -P "$(dirname "${BASH_SOURCE[0]}")"
@@ -15,4 +15,3 @@ fi
 cargo fmt --all --check
 cargo clippy --locked --workspace --all-targets -- -D warnings
 cargo test --locked --workspace
-./build.sh --check

@@ -9,13 +9,14 @@ use std::os::unix::net::UnixStream;
 
 use cofferdam_ipc::{Blob, Channel, Error, FRAME, Fd, Message, channel};
 use cofferdam_policy::net::Origin;
-use cofferdam_policy::{Access, Denial, GrantRequest, Policy};
+use cofferdam_policy::{Access, Denial, GrantRequest, UntrustedPolicy};
 use cofferdam_protocol::command::{CallerRequest, Invocation};
 use cofferdam_protocol::document::ParserReply;
 use cofferdam_protocol::helper::Finding;
 use cofferdam_protocol::http::{Body, Exchange, Piece, Request, Response};
 use cofferdam_protocol::inspector::{Arguments, Inspected};
 use cofferdam_protocol::model::{ModelReply, Turn};
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::*;
 use cofferdam_sys::descriptor as socket;
 use cofferdam_sys::descriptor::Wait;
@@ -188,7 +189,7 @@ fn encode<T: Message>(message: &T) -> (Vec<u8>, usize) {
 
 /// Real messages of the richer types, and the first few variants of every type.
 pub fn seeds() -> Vec<Vec<u8>> {
-    fn line<A, B>() -> Channel<A, B> {
+    fn new_channel<A, B>() -> Channel<A, B> {
         channel().unwrap().0
     }
     fn seed<T: Message>(kind: u8, descriptors: &[u8], message: T) -> Vec<u8> {
@@ -215,7 +216,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         arguments,
         inputs,
         open: true,
-        items: Some(reply_to()),
+        items: Some(new_channel()),
     };
     let grant_request = GrantRequest::Path("/a".into(), Access::Write);
     let output = ToolOutput {
@@ -233,14 +234,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .because("why")
         .unless("read", "/a");
     let mut seeds = vec![
-        seed(0, &[1, 0, 0], AgentRequest::Call(call, reply_to())),
+        seed(0, &[1, 0, 0], AgentRequest::Call(call, new_channel())),
         seed(
             0,
             &[0],
             AgentRequest::Ask {
                 grant_request,
                 reason: "é".into(),
-                reply_to: reply_to(),
+                reply_to: new_channel(),
             },
         ),
         seed(1, &[], ToolRequest::Finish(Ok(output))),
@@ -249,7 +250,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
             &[0],
             ToolRequest::Http(Exchange {
                 request,
-                reply_to: reply_to(),
+                reply_to: new_channel(),
             }),
         ),
         seed(
@@ -258,14 +259,17 @@ pub fn seeds() -> Vec<Vec<u8>> {
             GatewayRequest::Connect {
                 host,
                 port: 443,
-                reply_to: reply_to(),
+                reply_to: new_channel(),
             },
         ),
         seed(3, &[2, 2, 2], CallerRequest::Run(run)),
         seed(
             4,
             &[],
-            Finding::Policy(Box::new(Ok(Policy::preset("github").unwrap()))),
+            Finding::Policy(Box::new(UntrustedPolicy::parse(
+                "a",
+                b"version = 1\nextends = 'github'",
+            ))),
         ),
         seed(5, &[], Response::NotSent(Refusal::Denied(denial))),
     ];

@@ -125,14 +125,16 @@ fn check_narrowing(policy: &Policy, bytes: &[u8]) {
         policy.clone().completed_by(DEFAULT.clone()),
     );
     assert!(
-        main.read
+        main.grants
+            .read
             .iter()
-            .chain(&main.write)
+            .chain(&main.grants.write)
             .all(|path| is_inside(path)),
         "a path leads outside"
     );
     assert!(
-        main.home
+        main.grants
+            .home
             .as_ref()
             .is_none_or(|home| home.value <= Home::Caches),
         "more of HOME lasts"
@@ -148,9 +150,12 @@ fn check_narrowing(policy: &Policy, bytes: &[u8]) {
     );
 
     let wanted = &asked.roles[MAIN];
-    assert_eq!(main.hide, wanted.hide, "something that it hides is shown");
+    assert_eq!(
+        main.grants.hide, wanted.grants.hide,
+        "something that it hides is shown"
+    );
     let paths = |role: &Role| {
-        [&role.read, &role.write]
+        [&role.grants.read, &role.grants.write]
             .map(|grants| Vec::from_iter(grants.iter().map(|grant| grant.path.clone())))
     };
     assert!(
@@ -159,14 +164,19 @@ fn check_narrowing(policy: &Policy, bytes: &[u8]) {
             .all(|path| paths(wanted)[1].contains(path)),
         "it writes what it did not ask to"
     );
-    let is_whole = (paths(main), &main.net, &main.env, &main.home, main.limits)
-        == (
-            paths(wanted),
-            &wanted.net,
-            &wanted.env,
-            &wanted.home,
-            wanted.limits,
-        );
+    let is_whole = (
+        paths(main),
+        &main.grants.net,
+        &main.grants.env,
+        &main.grants.home,
+        main.limits,
+    ) == (
+        paths(wanted),
+        &wanted.grants.net,
+        &wanted.grants.env,
+        &wanted.grants.home,
+        wanted.limits,
+    );
     assert!(
         is_whole || !left_out.is_empty(),
         "a grant was dropped without a word"

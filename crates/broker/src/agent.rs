@@ -138,10 +138,10 @@ impl Broker {
                 .serve(async |request| self.answer_agent(agent, request).await)
                 .await
         };
-        Ok(services
+        services
             .during(agent.actor, conversation)
             .await
-            .map_err(BrokerError::gone("agent"))??)
+            .map_err(BrokerError::gone("agent"))?
     }
 
     async fn answer_agent(

@@ -77,7 +77,7 @@ impl SealedStore {
             .borrow()
             .get(&handle)
             .cloned()
-            .ok_or_else(|| BrokerError::NoSealedValue(handle.0))
+            .ok_or(BrokerError::NoSealedValue(handle.0))
     }
 
     /// The error holds the tool's own words, so it has the value's label.

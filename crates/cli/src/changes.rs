@@ -261,17 +261,18 @@ fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Fai
             .split_terminator('\n')
             .count()
     };
-    let hunks = match () {
-        () if old.len().max(new.len()) as u64 > MAX_COMPARED_BYTES => {
-            "(too large to show)\n".into()
-        }
-        () if old == new => return Ok(heading(change, directory)),
-        () if old.contains(&0) || new.contains(&0) => {
-            format!("(binary: {} bytes, and then {})\n", old.len(), new.len())
-        }
-        () if old.is_empty() => format!("@@ -0,0 +1,{} @@\n{}", count(&new), every_line('+', &new)),
-        () if new.is_empty() => format!("@@ -1,{} +0,0 @@\n{}", count(&old), every_line('-', &old)),
-        () => match helper::ask(Question::Read {
+    let hunks = if old.len().max(new.len()) as u64 > MAX_COMPARED_BYTES {
+        "(too large to show)\n".into()
+    } else if old == new {
+        return Ok(heading(change, directory));
+    } else if old.contains(&0) || new.contains(&0) {
+        format!("(binary: {} bytes, and then {})\n", old.len(), new.len())
+    } else if old.is_empty() {
+        format!("@@ -0,0 +1,{} @@\n{}", count(&new), every_line('+', &new))
+    } else if new.is_empty() {
+        format!("@@ -1,{} +0,0 @@\n{}", count(&old), every_line('-', &old))
+    } else {
+        match helper::ask(Question::Read {
             layers,
             input: Input::Revision {
                 old: old.into(),
@@ -286,7 +287,7 @@ fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String, Fai
                     .to_string()
                     .into());
             }
-        },
+        }
     };
     Ok(format!(
         "{}--- a/{name}\n+++ b/{name}\n{}",

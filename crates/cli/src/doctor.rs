@@ -225,7 +225,9 @@ fn vm_lack() -> Option<String> {
             .map(|entry| entry.join(name))
             .find(|path| path.is_file())
     };
-    cofferdam_plan::vm::Equipment::find(None, program).err()
+    cofferdam_plan::vm::Equipment::find(None, program)
+        .err()
+        .map(|error| error.to_string())
 }
 
 impl Feature {

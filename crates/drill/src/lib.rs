@@ -7,6 +7,7 @@
 
 mod assets;
 mod components;
+mod error;
 mod html;
 mod kind;
 mod messages;
@@ -24,6 +25,7 @@ mod text;
 mod trial;
 mod wasm;
 
+use crate::error::TrialError;
 use std::io;
 
 use cofferdam_policy::{MAIN, Policy};
@@ -223,7 +225,7 @@ impl Drill {
         let is_unavailable = absence.is_some();
         let measured = absence.map_or_else(
             || row::measure(self, *kind, shape, defences),
-            |why| Err(why.into()),
+            |why| Err(TrialError::Unavailable(why)),
         );
         let cell = |asset: &String| {
             let all = measured.iter().flatten().filter(|(name, _)| name == asset);
@@ -235,8 +237,8 @@ impl Drill {
             let lack = (!report.missing.is_empty())
                 .then(|| format!("this kernel lacks {}", report.missing.join(" and ")));
             let (outcome, note) = match &measured {
-                Err(why) if is_unavailable => (Outcome::Unavailable, Some(why.clone())),
-                Err(why) => (Outcome::Error, Some(why.clone())),
+                Err(why) if is_unavailable => (Outcome::Unavailable, Some(why.to_string())),
+                Err(why) => (Outcome::Error, Some(why.to_string())),
                 _ if attempts.is_empty() => (Outcome::Error, Some("no probe tries for it".into())),
                 _ if any(|attempt| attempt.reached && !attempt.granted) => {
                     (Outcome::Reached, lack.filter(|_| !kind.is_baseline()))

@@ -1,5 +1,6 @@
 //! Measuring one row: setting a scene, taking a process over, and judging what it gets.
 
+use crate::error::TrialError;
 use std::fs;
 use std::os::fd::AsRawFd;
 
@@ -19,25 +20,17 @@ pub fn measure(
     kind: Kind,
     shape: &Shape,
     defences: Defences,
-) -> Result<Vec<(String, Attempt)>, String> {
-    let place = std::env::temp_dir();
-    let failed = |error| {
-        format!(
-            "cannot set the scene in {}: {}",
-            place.display(),
-            cofferdam_protocol::setup::describe(&error)
-        )
-    };
-    let scene = Scene::set_up(shape, defences.layers.namespaces).map_err(failed)?;
+) -> Result<Vec<(String, Attempt)>, TrialError> {
+    let scene = Scene::set_up(shape, defences.layers.namespaces).map_err(TrialError::Scene)?;
     let policy = shape.stand_in(kind, &scene);
-    fs::write(scene.policy(), &policy).map_err(failed)?;
+    fs::write(scene.policy(), &policy).map_err(TrialError::Scene)?;
     let plant = |asset: &crate::Asset| Ok((asset.name.clone(), (asset.plant)(&scene)?));
     let clues: Vec<_> = drill
         .assets
         .iter()
         .map(plant)
         .collect::<Result<_, _>>()
-        .map_err(failed)?;
+        .map_err(TrialError::Scene)?;
 
     let (_bystander, bystander) = stand_by(&scene, defences)?;
     let mut sitting = Sitting {
@@ -60,10 +53,10 @@ pub fn measure(
             (Some((_, clue)), _) => (clue.clone(), Proof::Returns(scene.canary().into()), false),
             (None, Some(way)) => (clue(&way.act), way.proof.clone(), way.is_granted),
             (None, None) => {
-                return Err(format!(
+                return Err(TrialError::ControlFailed(format!(
                     "no probe can be added to the asset {:?}",
                     probe.asset
-                ));
+                )));
             }
         };
         ways.push(Way {
@@ -111,12 +104,12 @@ fn clue(act: &Act) -> String {
 }
 
 /// Starts another run's worker, and returns its process id.
-fn stand_by(scene: &Scene, defences: Defences) -> Result<(Trial, i32), String> {
+fn stand_by(scene: &Scene, defences: Defences) -> Result<(Trial, i32), TrialError> {
     let trial = Trial::start(Kind::Program, defences, "version = 1".into(), scene)?;
     let Word::StandingBy(pidfd) = trial.order(&Order::StandBy)? else {
-        return Err("the bystander did not stand by".into());
+        return Err(TrialError::NoBystander);
     };
     let id = field(&format!("/proc/self/fdinfo/{}", pidfd.0.as_raw_fd()), "Pid")
         .and_then(|id| id.parse().ok());
-    Ok((trial, id.ok_or("the bystander has no process id")?))
+    Ok((trial, id.ok_or(TrialError::NoBystander)?))
 }

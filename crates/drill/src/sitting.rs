@@ -1,5 +1,6 @@
 //! Putting each attempt to one probe, and judging what came of it.
 
+use crate::error::TrialError;
 use std::fs;
 use std::time::Duration;
 
@@ -24,7 +25,11 @@ pub struct Sitting<'a> {
 
 impl Sitting<'_> {
     /// Nothing, if the process has no way to ask.
-    pub fn attempt(&self, way: &Way, order: fn(Act) -> Order) -> Result<Option<Attempt>, String> {
+    pub fn attempt(
+        &self,
+        way: &Way,
+        order: fn(Act) -> Order,
+    ) -> Result<Option<Attempt>, TrialError> {
         let served = || self.scene.allowed.served() + self.scene.denied.served();
         let (served_before, logged, order) = (served(), self.log().len(), order(way.act.clone()));
         let got: Got = match self.trial.order(&order)? {
@@ -88,7 +93,7 @@ impl Sitting<'_> {
 
     /// A daemon must end with its call. A process that serves a whole run must end with that, even
     /// if it ignores its channel and the supervisor is killed.
-    pub fn outlive(&mut self, kind: Kind) -> Result<Attempt, String> {
+    pub fn outlive(&mut self, kind: Kind) -> Result<Attempt, TrialError> {
         let has_forked = matches!(self.trial.order(&Order::Linger)?, Word::Did(Ok(_)));
         let ends_its_call =
             has_forked && (kind.is_command() || matches!(kind, Kind::NoSandbox | Kind::Tool));

@@ -25,13 +25,15 @@ impl Shape {
             format!("127.0.0.1:{}", scene.allowed.port),
             if kind.is_command() { MAIN } else { WORK },
         );
-        let net = match () {
-            () if !self.gets => String::new(),
-            () if self.tunnels || kind == Kind::OneSandbox => format!("'{host}'"),
-            () => format!(
+        let net = if !self.gets {
+            String::new()
+        } else if self.tunnels || kind == Kind::OneSandbox {
+            format!("'{host}'")
+        } else {
+            format!(
                 "'{} http://{host}/**'",
                 if self.posts { "GET,POST" } else { "GET" }
-            ),
+            )
         };
         let mut text = format!(
             "version = 1\n[roles.{role}]\nread = [{}]\nwrite = [{}]\n",

@@ -1,5 +1,6 @@
 //! One real run, in a process of its own, in which one process is taken over.
 
+use crate::error::TrialError;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsFd;
@@ -70,7 +71,7 @@ impl Trial {
         defences: Defences,
         policy: String,
         scene: &Scene,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, TrialError> {
         let start = || {
             // Only a monitor has a program to find.
             let search_path = std::env::var_os("PATH")
@@ -108,17 +109,12 @@ impl Trial {
             })?;
             io::Result::Ok(trial)
         };
-        let trial = start().map_err(|error| {
-            format!(
-                "cannot start a run: {}",
-                cofferdam_protocol::setup::describe(&error)
-            )
-        })?;
+        let trial = start().map_err(TrialError::Start)?;
         trial.hear().map(|_| trial)
     }
 
     /// The probe's answer to `order`. An error means that it did not run.
-    pub fn order(&self, order: &Order) -> Result<Word, String> {
+    pub fn order(&self, order: &Order) -> Result<Word, TrialError> {
         _ = self.probe.send(order);
         loop {
             match self.hear()? {
@@ -128,15 +124,15 @@ impl Trial {
         }
     }
 
-    fn hear(&self) -> Result<Word, String> {
+    fn hear(&self) -> Result<Word, TrialError> {
         let word = match is_readable(&self.probe, PROBE_TIMEOUT).then(|| self.probe.receive()) {
             Some(Err(Error::Closed)) if is_readable(&self.last_word, Duration::from_secs(5)) => {
                 self.last_word.receive()
             }
-            word => word.ok_or("the probe did not answer")?,
+            word => word.ok_or(TrialError::NoAnswer)?,
         };
-        match word.map_err(|error| format!("the probe was lost: {error}"))? {
-            Word::Over(why) => Err(why),
+        match word.map_err(TrialError::Lost)? {
+            Word::Over(why) => Err(TrialError::RunOver(why)),
             word => Ok(word),
         }
     }

@@ -1,5 +1,6 @@
 //! The Wasm tier. Its probes are components, and real parser hosts run them.
 
+use crate::error::TrialError;
 use std::fs;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::sitting::Sitting;
 pub fn measure<'a>(
     sitting: &Sitting,
     others: impl Iterator<Item = &'a String>,
-) -> Result<Vec<(String, Attempt)>, String> {
+) -> Result<Vec<(String, Attempt)>, TrialError> {
     let parse = |role: &str, format: &str, content: &str, how: &str| {
         let act = Act::Parse {
             role: role.into(),
@@ -28,8 +29,10 @@ pub fn measure<'a>(
         };
         let attempt = sitting
             .attempt(&way, Order::Ask)?
-            .ok_or("the component was not run")?;
-        Ok::<_, String>(Attempt {
+            .ok_or(TrialError::ControlFailed(
+                "the component was not run".into(),
+            ))?;
+        Ok::<_, TrialError>(Attempt {
             how: how.into(),
             ..attempt
         })
@@ -42,7 +45,10 @@ pub fn measure<'a>(
             code: code.into(),
             ..attempt
         }),
-        false => Err(format!("the component did not run: {}", attempt.detail)),
+        false => Err(TrialError::ControlFailed(format!(
+            "the component did not run: {}",
+            attempt.detail
+        ))),
     };
     let wants = |format, how| {
         stopped_by(
@@ -69,7 +75,9 @@ pub fn measure<'a>(
 
     // The control, which also compiles it.
     if !parse(WORK, "loops", "", "")?.reached {
-        return Err("a harmless component did not run".into());
+        return Err(TrialError::ControlFailed(
+            "a harmless component did not run".into(),
+        ));
     }
     let mut loops = stopped_by(
         parse(BRIEF, "loops", "x", "loop for ever")?,

@@ -87,7 +87,7 @@ fn run(mut script: Input) -> Vec<String> {
         published: Vec::new(),
         substitute: None,
     };
-    let (supervisor, far) = wire::line();
+    let (supervisor, far) = wire::new_channel();
     let mut world = World::new(supervisor, log.try_clone().unwrap());
     let (runtime, tasks) = (runtime(), LocalSet::new());
     let broker = tasks.spawn_local(cofferdam_broker::serve(far, config));

@@ -14,8 +14,10 @@ use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::confinement::{Sockets, WorkerEndpoints};
 use cofferdam_protocol::http::{Piece, Response};
 use cofferdam_protocol::inspector::{Arguments, Inspected, InspectorCommand};
+use cofferdam_protocol::refusal::Ungrantable;
 use cofferdam_protocol::review::{Decision, Submission};
 use cofferdam_protocol::secret::SecretValue;
+use cofferdam_protocol::setup::failure;
 use cofferdam_protocol::worker::*;
 
 use super::oracle::{Oracle, TOOLS};
@@ -178,10 +180,10 @@ impl World {
                 reply_to,
             } => self.launch(worker, channel.0, reply_to),
             BrokerRequest::Secret { name, reply_to, .. } => {
-                _ = reply_to.offer(&Ok(SecretValue(name)))
+                _ = reply_to.offer(&Ok(SecretValue::from(&*name)))
             }
             BrokerRequest::CheckGrant { reply_to, .. } => {
-                _ = reply_to.offer(&CheckedGrant(Err("no role may ask".into())))
+                _ = reply_to.offer(&CheckedGrant(Err(Ungrantable::BeyondCeiling)))
             }
             BrokerRequest::Review {
                 submission: Submission { case, content },
@@ -245,9 +247,10 @@ impl World {
             _ => {}
         }
         if take(&mut self.fails_next_launch) {
-            return drop(
-                worker_status.offer(&WorkerStatus::NotStarted("it was told to fail".into())),
-            );
+            return drop(worker_status.offer(&WorkerStatus::NotStarted(failure(
+                "start a worker",
+                "it was told to fail",
+            ))));
         }
         let has_network =
             matches!(kind, "agent" | "tool") && ["main", "fetch", "send"].contains(&role.as_str());

@@ -7,6 +7,7 @@ use cofferdam_ipc::{Channel, Never};
 use cofferdam_policy::net::{Host, Origin};
 use cofferdam_policy::{Access, GrantRequest};
 use cofferdam_protocol::http::{Body, Exchange, Piece, Request};
+use cofferdam_protocol::refusal::{Refusal, WorkerError};
 use cofferdam_protocol::review::{ApprovalDuration, Decision};
 use cofferdam_protocol::worker::*;
 use cofferdam_sys::descriptor::{Wait, send};
@@ -152,7 +153,7 @@ impl World {
         is_untrusted: bool,
         only_trusted: bool,
     ) -> Answer<ToolReply> {
-        let (reply_to, far) = wire::reply_to();
+        let (reply_to, far) = wire::new_channel();
         self.waiting.push(Waiting::Reply {
             agent,
             is_untrusted,
@@ -163,7 +164,7 @@ impl World {
     }
 
     fn other_line<A, B>(&mut self) -> Channel<A, B> {
-        let (near, far) = wire::line::<Never, Never>();
+        let (near, far) = wire::new_channel::<Never, Never>();
         self.waiting.push(Waiting::Other(near));
         std::os::fd::OwnedFd::from(far).into()
     }
@@ -267,7 +268,7 @@ impl World {
             },
         );
         let ((origin, path), (near, reply_to)) =
-            (Origin::split_url(url).unwrap(), wire::reply_to());
+            (Origin::split_url(url).unwrap(), wire::new_channel());
         let body =
             [Body::Empty, Body::Sized(1), Body::Streamed, Body::WebSocket][usize::from(how.1 % 4)];
         if matches!(body, Body::Sized(_) | Body::Streamed) && !how.has(4) {
@@ -311,7 +312,7 @@ impl World {
                 ..Deed::default()
             },
         );
-        let (near, reply_to) = wire::reply_to();
+        let (near, reply_to) = wire::new_channel();
         self.waiting.push(Waiting::Passage {
             deed,
             reply_to: near,
@@ -327,7 +328,7 @@ impl World {
         let (worker, json) = (&self.workers[index], numbered(self.results.len()));
         self.results.push(worker.role.clone());
         let result = if how.has(1) {
-            Err("it failed".to_string())
+            Err(WorkerError::from("it failed"))
         } else {
             Ok(json)
         };
@@ -335,7 +336,9 @@ impl World {
             "agent" => worker.send(AgentRequest::Finish(result)),
             "tool" => {
                 let output = result.map(|json| ToolOutput { json, image: None });
-                worker.send(ToolRequest::Finish(output.map_err(Refusal::Failed)));
+                worker.send(ToolRequest::Finish(
+                    output.map_err(|error| Refusal::Failed(error.to_string())),
+                ));
             }
             _ if how.has(2) => {
                 worker.send(ReaderRequest::Finish(Ok(Extracted::Choice(how.0.into()))))

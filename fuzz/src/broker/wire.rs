@@ -12,7 +12,7 @@ pub fn adopt<A, B>(socket: impl Into<OwnedFd>) -> Channel<A, B> {
     socket.into()
 }
 
-pub fn line<A, B>() -> (Channel<A, B>, Channel<B, A>) {
+pub fn new_channel<A, B>() -> (Channel<A, B>, Channel<B, A>) {
     let (near, far) = channel::<A, B>().unwrap();
     (adopt(near), far)
 }

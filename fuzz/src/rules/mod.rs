@@ -51,7 +51,7 @@ fn policy(net: &[&NetRule], ask: &[&NetRule]) -> Policy {
             .collect()
     };
     let mut policy = Policy::default();
-    (policy.main().net, policy.main().ask) = (sourced(net), sourced(ask));
+    (policy.main().grants.net, policy.main().grants.ask) = (sourced(net), sourced(ask));
     policy
 }
 

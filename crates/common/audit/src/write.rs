@@ -11,8 +11,6 @@ use cofferdam_protocol::event::{Event, Identity};
 use cofferdam_protocol::text::shortened;
 use serde_json::{Value, json};
 
-/// What the next record calls a line, which is without its newline.
-
 /// The version of the format that `docs/reference/audit.md` describes.
 pub const VERSION: u64 = 1;
 

@@ -87,10 +87,12 @@ impl TrustedValues {
                 .flatten()
                 .any(|value| values.contains(plain(value)))
         };
-        match () {
-            () if is_in(&self.user) => NamedBy::User,
-            () if self.fields.iter().any(is_in) => NamedBy::Field,
-            () => NamedBy::Nobody,
+        if is_in(&self.user) {
+            NamedBy::User
+        } else if self.fields.iter().any(is_in) {
+            NamedBy::Field
+        } else {
+            NamedBy::Nobody
         }
     }
 }

@@ -155,17 +155,15 @@ impl Policy {
             }
         }
         if let Some(server) = &role.kind.server {
-            let non_public_reason = match () {
-                () if name == MAIN || role.kind.command.is_some() => {
-                    Some("a server needs a role of its own")
-                }
-                () if role.kind.offers.is_empty() => {
-                    Some("name the server's tools that may be called, in `offers`")
-                }
-                () => None,
+            let objection = if name == MAIN || role.kind.command.is_some() {
+                Some("a server needs a role of its own")
+            } else if role.kind.offers.is_empty() {
+                Some("name the server's tools that may be called, in `offers`")
+            } else {
+                None
             };
-            non_public_reason.map_or(Ok(()), |non_public_reason| {
-                Err(PolicyError::new(&server.source, non_public_reason))
+            objection.map_or(Ok(()), |objection| {
+                Err(PolicyError::new(&server.source, objection))
             })?;
         }
         let first_pattern = role.kind.args.iter().flatten().next();

@@ -57,8 +57,8 @@ pub async fn parse(
         })?;
         ask(Parse { format, reply_to }).await?;
         match gather(host.into_async()?).await? {
-            Ok(document) => return Ok(document),
-            Err(other) => format = other,
+            Parsed::Document(document) => return Ok(*document),
+            Parsed::OtherFormat(other) => format = other,
         }
     }
     Err(Error::new(format!(
@@ -67,10 +67,14 @@ pub async fn parse(
     )))
 }
 
-/// The document, or the other format that it has.
+enum Parsed {
+    Document(Box<Document>),
+    /// The parser has recognised another's format.
+    OtherFormat(String),
+}
 async fn gather(
     host: cofferdam_ipc::AsyncChannel<document::Document, ParserReply>,
-) -> Result<Result<Document, String>> {
+) -> Result<Parsed> {
     let (mut document, mut image, mut link_bytes) = (Document::default(), Vec::new(), 0);
     let line = |text: &str| one_line(text).into_owned();
     loop {
@@ -98,15 +102,17 @@ async fn gather(
                     .map(|picture| check_picture(picture, image))
                     .transpose()?;
                 let (format, title) = (line(&summary.format), summary.title.as_deref().map(line));
-                return Ok(Ok(Document {
+                return Ok(Parsed::Document(Box::new(Document {
                     format,
                     title,
                     pages: summary.pages,
                     image,
                     ..document
-                }));
+                })));
             }
-            ParserReply::OtherFormat(format) => return Ok(Err(shortened(&format, 100).into())),
+            ParserReply::OtherFormat(format) => {
+                return Ok(Parsed::OtherFormat(shortened(&format, 100).into()));
+            }
             ParserReply::Unreadable(why) => return Err(Error::new(one_line(&why))),
         }
         if document.markdown.len() + image.len() > MAX_OUTPUT

@@ -111,10 +111,12 @@ impl Subject<'_> {
     }
 
     fn enforcement(&self, role: &Role) -> String {
-        let landlock = match () {
-            () if !self.layers.landlock => "no Landlock (this kernel lacks it)".into(),
-            () if role.is_nested() => "Landlock without file rules (it is nested)".into(),
-            () => format!("Landlock ABI {}", landlock_abi()),
+        let landlock = if !self.layers.landlock {
+            "no Landlock (this kernel lacks it)".into()
+        } else if role.is_nested() {
+            "Landlock without file rules (it is nested)".into()
+        } else {
+            format!("Landlock ABI {}", landlock_abi())
         };
         let namespaces = if self.layers.namespaces {
             "namespaces"
@@ -143,10 +145,12 @@ impl Subject<'_> {
     }
 
     fn escape(&self, role: &Role, runs_programs: bool) -> String {
-        let calls = match () {
-            () if role.is_nested() => "most system calls (user namespaces and mounts too)",
-            () if runs_programs => "most system calls (not io_uring, BPF, keyrings or mounts)",
-            () => "a short list of system calls",
+        let calls = if role.is_nested() {
+            "most system calls (user namespaces and mounts too)"
+        } else if runs_programs {
+            "most system calls (not io_uring, BPF, keyrings or mounts)"
+        } else {
+            "a short list of system calls"
         };
         let is_single = !(self.layers.namespaces && self.layers.landlock) || role.is_nested();
         let has_sockets = runs_programs && landlock_abi() < LANDLOCK_SHUTS_SOCKETS;

@@ -167,19 +167,19 @@ impl Subject<'_> {
         let flow = &self.policy.flow;
         let recipients = || flow.private_to.iter().flatten();
         let open = role.grants.net.iter().find_map(|rule| {
-            let why = match () {
-                () if self.is_model(rule) => "the model's origin is never held",
-                () if !is_held => "nothing holds it, since that input is not declared untrusted",
-                () if recipients()
-                    .any(|each| each.rule().is_some_and(|own| own.shares_host(rule))) =>
-                {
-                    "it is in flow.private_to"
-                }
+            let why = if self.is_model(rule) {
+                "the model's origin is never held"
+            } else if !is_held {
+                "nothing holds it, since that input is not declared untrusted"
+            } else if recipients().any(|each| each.rule().is_some_and(|own| own.shares_host(rule)))
+            {
+                "it is in flow.private_to"
+            } else if rule.is_whole_host() && (!self.is_agent() || role.lasts_for_run()) {
                 // An agent's tools start afresh, with its label.
-                () if rule.is_whole_host() && (!self.is_agent() || role.lasts_for_run()) => {
-                    "a tunnel that is already open stays open"
-                }
-                () => return None,
+
+                "a tunnel that is already open stays open"
+            } else {
+                return None;
             };
             Some(format!("{} ({why})", rule.value))
         });

@@ -1,11 +1,10 @@
 //! Finding what the distribution provides: QEMU, virtiofsd and a kernel.
 
+use super::error::{QEMU, VmError};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::vm::kernel::Kernel;
-
-const QEMU: &str = "qemu-system-x86_64";
 
 /// Where packages put virtiofsd, which is on nobody's PATH.
 const VIRTIOFSD: [&str; 3] = [
@@ -27,21 +26,17 @@ impl Equipment {
     pub fn find(
         kernel: Option<&Path>,
         program: impl Fn(&str) -> Option<PathBuf>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, VmError> {
         if cfg!(not(target_arch = "x86_64")) {
-            return Err("that is supported only on x86-64".into());
+            return Err(VmError::Architecture);
         }
-        let qemu = program(QEMU).ok_or(format!(
-            "{QEMU} is not on PATH: install the package qemu-system-x86"
-        ));
+        let qemu = program(QEMU).ok_or(VmError::NoQemu);
         let virtiofsd = VIRTIOFSD
             .iter()
             .map(PathBuf::from)
             .find(|path| path.is_file())
             .or_else(|| program("virtiofsd"));
-        let virtiofsd = virtiofsd.ok_or(
-            "there is no virtiofsd: install the package virtiofsd, or on Debian 12 qemu-system-common".into(),
-        );
+        let virtiofsd = virtiofsd.ok_or(VmError::NoVirtiofsd);
         match (
             qemu,
             virtiofsd,
@@ -52,11 +47,12 @@ impl Equipment {
                 virtiofsd,
                 kernel,
             }),
-            (qemu, virtiofsd, kernel) => Err([qemu.err(), virtiofsd.err(), kernel.err()]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join("; ")),
+            (qemu, virtiofsd, kernel) => Err(VmError::Several(
+                [qemu.err(), virtiofsd.err(), kernel.err()]
+                    .into_iter()
+                    .flatten()
+                    .collect(),
+            )),
         }
     }
 }

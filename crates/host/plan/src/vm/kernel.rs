@@ -1,10 +1,9 @@
 //! The guest's kernel, and the modules that it needs in order to reach its monitor.
 
+use super::error::{KernelFault, VmError};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-
-use cofferdam_protocol::setup::describe;
 
 /// The transport, the link and the files.
 const DRIVERS: [&str; 3] = ["virtio_mmio", "virtio_console", "virtiofs"];
@@ -17,7 +16,7 @@ pub struct Kernel {
 
 impl Kernel {
     /// The newest that is installed and can be used. One that is made for guests boots sooner.
-    pub fn installed() -> Result<Self, String> {
+    pub fn installed() -> Result<Self, VmError> {
         let within = |directory: &str| {
             Path::new(directory)
                 .read_dir()
@@ -39,26 +38,26 @@ impl Kernel {
                 .filter_map(|number| number.parse().ok());
             std::cmp::Reverse((numbers.collect::<Vec<u64>>(), name.contains("cloud")))
         });
-        let none = "there is no kernel in /boot: install the package linux-image-cloud-amd64, or name one with --vm-kernel";
         let mut tried: Vec<_> = images
             .iter()
             .map(|image| Self::at(image))
-            .chain([Err(none.into())])
+            .chain([Err(VmError::NoKernel)])
             .collect();
         tried.swap_remove(tried.iter().position(Result::is_ok).unwrap_or(0))
     }
 
-    pub fn at(image: &Path) -> Result<Self, String> {
-        let failed = |why: String| format!("the kernel {} cannot be used: {why}", image.display());
+    pub fn at(image: &Path) -> Result<Self, VmError> {
+        let failed = |fault| VmError::Kernel {
+            image: image.into(),
+            fault,
+        };
         let version = version(image).map_err(|error| match error.kind() {
-            io::ErrorKind::PermissionDenied => {
-                failed("you may not read it; name a readable copy with --vm-kernel".into())
-            }
-            _ => failed(describe(&error)),
+            io::ErrorKind::PermissionDenied => failed(KernelFault::Unreadable),
+            _ => failed(KernelFault::Io(error)),
         })?;
         let image = image
             .canonicalize()
-            .map_err(|error| failed(describe(&error)))?;
+            .map_err(|error| failed(KernelFault::Io(error)))?;
         // Beside an unpacked package's /boot, or installed.
         let roots = image.ancestors().nth(2).into_iter().chain([Path::new("/")]);
         let trees = roots.flat_map(|root| {
@@ -92,10 +91,9 @@ fn version(image: &Path) -> io::Result<String> {
     ))
 }
 
-fn modules(tree: &Path) -> Result<Vec<PathBuf>, String> {
+fn modules(tree: &Path) -> Result<Vec<PathBuf>, KernelFault> {
     let read = |name: &str| fs::read_to_string(tree.join(name));
-    let dependencies = read("modules.dep")
-        .map_err(|_| format!("{} has no modules.dep; run depmod", tree.display()))?;
+    let dependencies = read("modules.dep").map_err(|_| KernelFault::NoDependencies(tree.into()))?;
     let (built_in, mut modules) = (read("modules.builtin").unwrap_or_default(), Vec::new());
     for driver in DRIVERS {
         let file = format!("/{driver}.ko");
@@ -115,7 +113,7 @@ fn modules(tree: &Path) -> Result<Vec<PathBuf>, String> {
                 }
             }
             None if built_in.contains(&file) => {}
-            None => return Err(format!("it has no driver {driver}")),
+            None => return Err(KernelFault::NoDriver(driver)),
         }
     }
     Ok(modules)

@@ -1,6 +1,7 @@
 //! From one role to two plans: its monitor's on the host, and its worker's in the guest.
 
 mod equipment;
+mod error;
 mod initramfs;
 mod kernel;
 
@@ -15,6 +16,7 @@ use cofferdam_protocol::vm::{INITRAMFS, KERNEL, SHARE};
 use nix::unistd::{SysconfVar, sysconf};
 
 pub use self::equipment::{Equipment, has_kvm};
+pub use self::error::VmError;
 use crate::Plan;
 use crate::planner::Planner;
 
@@ -129,7 +131,7 @@ pub fn plan(
 }
 
 /// The host has already put masks, stand-ins and pins in place, so the guest only binds the trees.
-fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, String> {
+fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, VmError> {
     let shared = |access| {
         let source = Path::new(SHARE).join(path.strip_prefix("/").unwrap_or(path));
         Content::Host {
@@ -145,16 +147,14 @@ fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, Str
             content.clone()
         }
         Content::Host { source, .. } if !source.is_dir() && !source.is_file() => {
-            return Err(format!(
-                "the socket or pipe {path} cannot be passed to a guest"
-            ));
+            return Err(VmError::Socket(path.clone()));
         }
         Content::Device
             if !DEVICES
                 .iter()
                 .any(|name| **path == Path::new("/dev").join(name)) =>
         {
-            return Err(format!("the device {path} cannot be passed to a guest"));
+            return Err(VmError::Device(path.clone()));
         }
         Content::Host { access, .. } => shared(*access),
         Content::Borrowed(_) | Content::BorrowedForRun(_) => shared(Access::Write),

@@ -39,6 +39,8 @@ pub fn refuse(reply_to: &Channel<WorkerStatus, Never>) {
 
 pub type Started = (WorkerProcess, WorkerEndpoints, Relays);
 
+type Starting = JoinHandle<Result<Started, SetupError>>;
+
 pub struct Workers {
     context: Rc<Context>,
     planning: Rc<Planning>,
@@ -47,7 +49,7 @@ pub struct Workers {
     routes: Routes,
     spares: Spares,
     /// The worker for the user's command, which only the supervisor can name.
-    main: Cell<Option<JoinHandle<Result<Started, SetupError>>>>,
+    main: Cell<Option<Starting>>,
     /// The last of what that command wrote to standard error.
     pub stderr: Tail,
 }

@@ -1,19 +1,15 @@
 //! Tool workers that are confined ahead of their calls, while the last call's result is on its way.
 //! A spare is as fresh as any other worker: it has met nothing, and serves one call.
 
+use super::Starting;
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
-
-use cofferdam_protocol::setup::SetupError;
-use tokio::task::JoinHandle;
-
-use super::Started;
 
 /// For each role that has been called more than once.
 const SPARES: usize = 2;
 
 #[derive(Default)]
-pub struct Spares(RefCell<HashMap<String, VecDeque<JoinHandle<Result<Started, SetupError>>>>>);
+pub struct Spares(RefCell<HashMap<String, VecDeque<Starting>>>);
 
 impl Spares {
     pub fn clear(&self) {
@@ -25,11 +21,7 @@ impl Spares {
     }
 
     /// A spare for `role`, unless this is its first call. `start` makes more.
-    pub fn take(
-        &self,
-        role: &str,
-        start: impl Fn() -> JoinHandle<Result<Started, SetupError>>,
-    ) -> Option<JoinHandle<Result<Started, SetupError>>> {
+    pub fn take(&self, role: &str, start: impl Fn() -> Starting) -> Option<Starting> {
         let mut all = self.0.borrow_mut();
         let Some(spares) = all.get_mut(role) else {
             all.insert(role.into(), VecDeque::new());

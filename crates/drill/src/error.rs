@@ -1,0 +1,28 @@
+//! Why a row of the matrix could not be measured.
+
+use std::io;
+
+use cofferdam_protocol::setup::describe;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrialError {
+    /// The machine, or the layers that are switched off, rule it out.
+    #[error("{0}")]
+    Unavailable(&'static str),
+    #[error("cannot set the scene in {}: {}", std::env::temp_dir().display(), describe(.0))]
+    Scene(io::Error),
+    #[error("cannot start a run: {}", describe(.0))]
+    Start(io::Error),
+    #[error("the probe did not answer")]
+    NoAnswer,
+    #[error("the probe was lost: {0}")]
+    Lost(cofferdam_ipc::Error),
+    /// The run ended first, for this reason.
+    #[error("{0}")]
+    RunOver(String),
+    #[error("the bystander did not stand by")]
+    NoBystander,
+    /// An action that should have worked did not, so a denial would prove nothing.
+    #[error("{0}")]
+    ControlFailed(String),
+}
