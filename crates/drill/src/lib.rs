@@ -25,7 +25,6 @@ mod text;
 mod trial;
 mod wasm;
 
-use crate::error::TrialError;
 use std::io;
 
 use cofferdam_policy::{MAIN, Policy};
@@ -34,6 +33,7 @@ use cofferdam_state::HostEnv;
 use nix::sys::signal::SigmaskHow;
 
 use crate::assets::ASSETS;
+use crate::error::TrialError;
 use crate::kind::Kind;
 pub use crate::probe::Probe;
 use crate::profile::Profile;

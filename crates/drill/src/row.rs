@@ -1,10 +1,10 @@
 //! Measuring one row: setting a scene, taking a process over, and judging what it gets.
 
-use crate::error::TrialError;
 use std::fs;
 use std::os::fd::AsRawFd;
 
 use crate::assets::{self, OUTLIVING, Proof, Targets, Way};
+use crate::error::TrialError;
 use crate::kind::Kind;
 use crate::messages::{Act, Order, Word};
 use crate::report::Attempt;

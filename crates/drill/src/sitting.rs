@@ -1,12 +1,12 @@
 //! Putting each attempt to one probe, and judging what came of it.
 
-use crate::error::TrialError;
 use std::fs;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::assets::{Proof, Way};
+use crate::error::TrialError;
 use crate::kind::Kind;
 use crate::messages::{Act, Got, MARK, Order, Stop, Word};
 use crate::report::Attempt;

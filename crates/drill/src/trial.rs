@@ -1,6 +1,5 @@
 //! One real run, in a process of its own, in which one process is taken over.
 
-use crate::error::TrialError;
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsFd;
@@ -9,8 +8,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cofferdam_confine::process_kind;
-use cofferdam_confine::process_kind::ProcessKind;
+use cofferdam_confine::process_kind::{self, ProcessKind};
 use cofferdam_ipc::{Blob, Channel, Error, Fd, Message, channel};
 use cofferdam_plan::helper;
 use cofferdam_policy::{OsPath, Policy};
@@ -28,6 +26,7 @@ use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use serde::{Deserialize, Serialize};
 
+use crate::error::TrialError;
 use crate::kind::Kind;
 use crate::messages::{Act, BRIEF, Order, WORK, Word};
 use crate::probe::{Probe, ProbeSpec, take_over_helper};

@@ -1,10 +1,10 @@
 //! The Wasm tier. Its probes are components, and real parser hosts run them.
 
-use crate::error::TrialError;
 use std::fs;
 use std::time::Duration;
 
 use crate::assets::*;
+use crate::error::TrialError;
 use crate::messages::{Act, BRIEF, Order, WORK};
 use crate::report::Attempt;
 use crate::sitting::Sitting;

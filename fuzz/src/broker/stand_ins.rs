@@ -7,9 +7,7 @@ use std::os::fd::OwnedFd;
 use cofferdam_flow::Destination;
 use cofferdam_ipc::{Channel, Message, Never};
 use cofferdam_policy::net::Origin;
-use cofferdam_protocol::broker::{
-    BrokerCommand, BrokerRequest, CheckedGrant, Worker, WorkerStatus,
-};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerRequest, CheckedGrant, Worker, WorkerStatus};
 use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::confinement::{Sockets, WorkerEndpoints};
 use cofferdam_protocol::http::{Piece, Response};
@@ -21,7 +19,10 @@ use cofferdam_protocol::setup::failure;
 use cofferdam_protocol::worker::*;
 
 use super::oracle::{Oracle, TOOLS};
-use super::wire::{self, Heard, hear, number_in};
+use super::wire::{Heard, hear, number_in, self};
+
+
+
 
 /// A worker.
 pub struct StandIn {

@@ -9,10 +9,12 @@
 
 mod activity;
 mod content;
+mod hide_new;
 mod masks;
 mod new_files;
 mod protected;
 mod respond;
+mod restore;
 mod walk;
 mod watches;
 

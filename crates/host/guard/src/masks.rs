@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_ipc::Channel;
 use cofferdam_plan::Masks;
-use cofferdam_policy::FileRules;
+use cofferdam_policy::{Access, FileRules};
 use cofferdam_protocol::guard::{Mask, MaskCommand, MaskKind, MaskReply};
 use cofferdam_protocol::setup::SetupError;
 
@@ -20,7 +20,7 @@ pub struct MaskTable {
 
 /// The masks that a plan calls for. A pin comes last, since a masked path needs none.
 pub fn listed(masks: Masks) -> Vec<Mask> {
-    let hidden = masks.masked.into_iter().map(|path| Mask {
+    let hidden = masks.hidden.into_iter().map(|path| Mask {
         path: path.into(),
         kind: MaskKind::Hide,
     });
@@ -125,5 +125,19 @@ impl MaskTable {
             .send(order)
             .and_then(|()| self.zygote.receive())
             .ok()
+    }
+}
+
+pub fn is_writable(rules: &FileRules, path: &Path) -> bool {
+    rules
+        .grant_over(path)
+        .is_some_and(|grant| grant.access == Access::Write)
+}
+
+pub fn plan_masks(rules: &FileRules, path: &Path, kind: MaskKind) -> Masks {
+    if kind == MaskKind::Hide {
+        Masks::for_secret(rules, path)
+    } else {
+        Masks::for_protected(rules, path)
     }
 }

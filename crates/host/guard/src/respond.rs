@@ -6,23 +6,19 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use cofferdam_files::outermost;
 use cofferdam_files::tree::{self, changed_at};
 use cofferdam_plan::Masks;
-use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
-use cofferdam_policy::{Access, FileRules, FileVerdict};
-use cofferdam_protocol::guard::{GuardCommand, GuardReport, GuardedView, Mask, MaskKind};
-use cofferdam_protocol::notice::{Note, Warning};
-use cofferdam_protocol::setup::SetupError;
+use cofferdam_policy::path_class::EntryKind;
+use cofferdam_protocol::guard::{GuardCommand, GuardedView, Mask, MaskKind};
 
+use crate::Guard;
 use crate::activity::Sample;
+use crate::masks::{self, is_writable};
 use crate::new_files::Recent;
-use crate::protected::{Arrival, Observation, Protected};
+use crate::protected::{Arrival, Protected};
 use crate::walk::Visit;
 use crate::watches::{Change, Event};
-use crate::{Guard, masks};
 
 /// A file's times lag the clock by up to this much.
 const CLOCK_GRAIN: Duration = Duration::from_millis(20);
-
-const MAX_NAMED_FILES: usize = 20;
 
 impl Guard {
     pub(super) fn add_views(&mut self, GuardCommand { views, .. }: GuardCommand) {
@@ -56,7 +52,7 @@ impl Guard {
         is_new
     }
 
-    fn add_masks(&mut self, view: usize, mut planned: Masks) {
+    pub(super) fn add_masks(&mut self, view: usize, mut planned: Masks) {
         self.absent_protected.extend(
             planned
                 .absent_protected
@@ -242,213 +238,5 @@ impl Guard {
         if self.masks.has(path) {
             self.unmasked.insert(path.into());
         }
-    }
-
-    pub(super) fn visit_next(&mut self) {
-        let Some(visit) = self.walk.pending.pop_front() else {
-            return;
-        };
-        for path in self.walk.visit(&visit, &mut self.watches, &self.masks) {
-            let is_new = tree::status(&path).is_ok_and(|file| {
-                changed_at(&file) >= visit.changed_after && !self.new_files.is_own(&file)
-            });
-            if is_new && !self.new_files.recent.contains_key(&path) {
-                self.judge_new_file(&path, visit.since);
-            }
-        }
-    }
-
-    /// A hard link is never written, and an editor keeps its swap file open.
-    pub(super) fn judge_unclosed(&mut self) {
-        let unclosed = self
-            .new_files
-            .recent
-            .iter()
-            .filter(|(_, file)| file.is_special);
-        for (path, since) in unclosed
-            .map(|(path, file)| (path.clone(), file.since))
-            .collect::<Vec<_>>()
-        {
-            if tree::status(&path).is_ok_and(|file| file.is_file() && file.len() == 0) {
-                continue;
-            }
-            self.new_files
-                .recent
-                .entry(path.clone())
-                .and_modify(|file| file.is_special = false);
-            self.judge_new_file(&path, since);
-        }
-    }
-
-    /// Masks a file with a special name, if the host wrote it.
-    fn judge_new_file(&mut self, path: &Path, since: Sample) {
-        let Some(file) = tree::status(path).ok().filter(|file| file.is_file()) else {
-            return;
-        };
-        let lacks = |(view, rules): (&usize, &FileRules)| {
-            let kind = mask_for(rules, path)?;
-            let is_masked = path
-                .ancestors()
-                .any(|each| self.masks.views_with(each, kind).contains(view));
-            (!is_masked).then_some((*view, kind))
-        };
-        let wanted: Vec<_> = self.masks.views.iter().filter_map(lacks).collect();
-        let is_secret = wanted.iter().any(|(_, kind)| *kind == MaskKind::Hide);
-        if wanted.is_empty() || (self.is_staged && !is_secret) {
-            return;
-        }
-        let is_writable = !self.is_staged
-            && self
-                .masks
-                .views
-                .values()
-                .any(|rules| is_writable(rules, path));
-        if is_writable {
-            let now = self.processes().sample();
-            if file.len() == 0 || !self.new_files.is_hosts(path, &file, since, now) {
-                if is_secret {
-                    self.watches.add_file(path);
-                    if file.len() > 0
-                        && self.new_files.visible.len() < MAX_NAMED_FILES
-                        && self.new_files.visible.insert(path.into())
-                    {
-                        self.reports
-                            .push_back(GuardReport::Warning(Warning::SecretNotHidden(path.into())));
-                    }
-                }
-                return;
-            }
-        }
-        for (view, kind) in wanted {
-            self.add_masks(view, plan_masks(&self.masks.views[&view], path, kind));
-        }
-        if is_secret {
-            self.new_files.visible.remove(path);
-            self.reports
-                .push_back(GuardReport::Note(Note::SecretHidden(path.into())));
-        }
-    }
-
-    /// Has the zygote put back every mask that has gone, until no more have.
-    pub(super) fn restore_masks(&mut self) -> Result<(), SetupError> {
-        while !self.unmasked.is_empty() {
-            let paths = Vec::from_iter(std::mem::take(&mut self.unmasked));
-            // What is now a link calls for a mask on its target, and a pin on itself.
-            for path in paths.iter().filter(|path| path.is_symlink()) {
-                for kind in [MaskKind::Hide, MaskKind::ReadOnly] {
-                    for view in self.masks.views_with(path, kind) {
-                        self.add_masks(view, plan_masks(&self.masks.views[&view], path, kind));
-                    }
-                }
-            }
-            // Under a stage, a view may not show the host's new file until it forgets having looked for it.
-            let missing = self.masks.apply(&paths)?;
-            self.to_retry.extend(
-                missing
-                    .into_iter()
-                    .filter(|path| tree::status(path).is_ok()),
-            );
-            self.read_events();
-            for path in &paths {
-                if self.protected.get(path).is_some_and(Protected::is_exposed)
-                    && !self.unmasked.contains(path)
-                {
-                    let is_running = self.processes().is_any_running();
-                    self.protected
-                        .get_mut(path)
-                        .into_iter()
-                        .for_each(|file| file.masked(is_running));
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn judge_exposures(&mut self) -> Result<(), SetupError> {
-        for path in self.protected_where(Protected::is_ready_to_judge) {
-            // In this order, a worker that lets go of the file has left an event by then.
-            let seen = Observation::of(&path, self.processes());
-            self.read_events();
-            let now = self.processes().sample();
-            let Some(file) = self
-                .protected
-                .get_mut(&path)
-                .filter(|file| file.is_ready_to_judge())
-            else {
-                continue;
-            };
-            file.judge(&path, seen, now, self.layers);
-            if file.is_suspect {
-                return Ok(());
-            }
-            if file.is_held() {
-                self.watches.add_file(&path);
-            }
-            self.edited.insert(path);
-        }
-        // A changed git config may name new hooks.
-        for path in std::mem::take(&mut self.edited) {
-            if self.protected.get(&path).is_some_and(Protected::is_exposed) {
-                continue;
-            }
-            for view in self.masks.views_with(&path, MaskKind::ReadOnly) {
-                self.add_masks(
-                    view,
-                    Masks::for_git_config(&self.masks.views[&view], &path, self.layers)?,
-                );
-            }
-        }
-        self.restore_masks()
-    }
-
-    pub(super) fn check_held(&mut self) {
-        for path in self.protected_where(Protected::is_held) {
-            let (seen, now) = (
-                Observation::of(&path, self.processes()),
-                self.processes().sample(),
-            );
-            if let Some(file) = self.protected.get_mut(&path) {
-                file.check_held(seen, now);
-            }
-        }
-    }
-
-    fn protected_where(&self, is_wanted: fn(&Protected) -> bool) -> Vec<PathBuf> {
-        self.protected
-            .iter()
-            .filter(|(_, file)| is_wanted(file))
-            .map(|(path, _)| path.clone())
-            .collect()
-    }
-}
-
-fn is_writable(rules: &FileRules, path: &Path) -> bool {
-    rules
-        .grant_over(path)
-        .is_some_and(|grant| grant.access == Access::Write)
-}
-
-/// The mask that the file at `path` would have had, if it had been there when the run began.
-fn mask_for(rules: &FileRules, path: &Path) -> Option<MaskKind> {
-    let grant = rules.grant_over(path)?;
-    if let FileVerdict::Hidden(_) | FileVerdict::Secret(_) = rules.decide(path, Access::Read, false)
-    {
-        return Some(MaskKind::Hide);
-    }
-    let entry = |path: &Path| Some(tree::status(path).ok()?.file_type().into());
-    let (class, _) = Tree {
-        root: &grant.path,
-        home: &rules.home,
-        entry: &entry,
-    }
-    .classify(path, EntryKind::Other);
-    (class == PathClass::Protected && grant.access == Access::Write).then_some(MaskKind::ReadOnly)
-}
-
-fn plan_masks(rules: &FileRules, path: &Path, kind: MaskKind) -> Masks {
-    if kind == MaskKind::Hide {
-        Masks::for_secret(rules, path)
-    } else {
-        Masks::for_protected(rules, path)
     }
 }

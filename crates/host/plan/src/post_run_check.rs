@@ -68,7 +68,7 @@ impl PostRunCheck {
         self.known
             .extend(masks.read_only.iter().map(|path| path.to_path_buf()));
         self.unseen
-            .extend(scan.unlisted.iter().chain(&masks.masked).cloned());
+            .extend(scan.unlisted.iter().chain(&masks.hidden).cloned());
         self.absent_protected
             .extend(masks.absent_protected.iter().cloned());
     }

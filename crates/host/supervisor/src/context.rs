@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
-use cofferdam_policy::{Limits, Policy};
+use cofferdam_policy::{Limits, MAIN, Policy};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_state::HostEnv;
 use cofferdam_stdio::terminal::Terminal;
 
 use crate::report::Reporter;
+use crate::resolve::Resolved;
+use crate::run::Task;
 
 pub struct Context {
     /// The supervisor's own copy, against which it checks what the broker asks.
@@ -19,9 +21,31 @@ pub struct Context {
     pub terminal: Option<Rc<Terminal>>,
     /// An MCP client has the standard streams, and perhaps the terminal too.
     pub serves_mcp: bool,
+    /// Whether the broker tracks labels in this run.
+    pub follows_flow: bool,
 }
 
 impl Context {
+    pub fn new(resolved: Resolved, task: &Task, reporter: Rc<Reporter>) -> Self {
+        let policy = resolved.loaded.policy;
+        let terminal = match task {
+            Task::Command(_) => find_terminal(&policy),
+            _ => None,
+        };
+        if let Some(terminal) = &terminal {
+            reporter.share(terminal);
+        }
+        let has_agent = matches!(task, Task::Agent(_) | Task::Mcp(_));
+        Self {
+            follows_flow: has_agent || policy.distrusts_something(),
+            serves_mcp: matches!(task, Task::Mcp(_)),
+            policy,
+            host_env: resolved.host_env,
+            layers: resolved.layers,
+            reporter,
+            terminal,
+        }
+    }
     pub fn limits(&self, role: &str) -> Limits {
         self.policy
             .roles
@@ -29,4 +53,13 @@ impl Context {
             .map(|role| role.limits)
             .unwrap_or_default()
     }
+}
+
+fn find_terminal(policy: &Policy) -> Option<Rc<Terminal>> {
+    let clipboard = policy
+        .roles
+        .get(MAIN)
+        .and_then(|main| main.grants.clipboard.as_ref());
+    let allows_clipboard = clipboard.is_some_and(|flag| flag.value);
+    Some(Rc::new(Terminal::find()?.with_clipboard(allows_clipboard)))
 }

@@ -28,6 +28,7 @@ mod run;
 pub mod sandbox;
 mod secrets;
 mod staging;
+mod startup;
 mod workers;
 
 pub use error::RunError;

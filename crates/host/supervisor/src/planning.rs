@@ -19,8 +19,6 @@ pub struct Planning {
     roles: Vec<(String, Needs)>,
     own: OwnFiles,
     temp_dir: PathBuf,
-    /// Whether the broker tracks labels in this run.
-    pub follows_flow: bool,
     current: RefCell<Rc<Plans>>,
     /// From each time that the roles were planned.
     retained: RefCell<Vec<Retained>>,
@@ -32,7 +30,6 @@ impl Planning {
         roles: &[(&str, Needs)],
         own: OwnFiles,
         temp_dir: PathBuf,
-        follows_flow: bool,
     ) -> Self {
         let roles = roles
             .iter()
@@ -43,7 +40,6 @@ impl Planning {
             roles,
             own,
             temp_dir,
-            follows_flow,
             current: RefCell::default(),
             retained: RefCell::default(),
         }

@@ -62,7 +62,7 @@ macro_rules! export_parser {
                     }
                 }
 
-                $crate::glue::export!(Component with_types_in $crate::glue);
+        $crate::glue::export!(Component with_types_in $crate::glue);
             };
         };
     };

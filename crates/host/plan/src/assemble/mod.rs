@@ -94,7 +94,7 @@ impl Builder<'_> {
             )
         });
         layout
-            .extend(read_only.chain(masks.masked.iter().map(|path| entry(path, Content::Masked))));
+            .extend(read_only.chain(masks.hidden.iter().map(|path| entry(path, Content::Masked))));
         layout.fill(&self.host_env.directory, Content::Directory);
         layout
     }

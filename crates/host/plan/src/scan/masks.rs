@@ -20,7 +20,7 @@ pub const HOST_RUNS_IT: &str = "the host takes commands from it, so change it ou
 #[derive(Debug, Default)]
 pub struct Masks {
     /// These cannot be opened.
-    pub masked: Vec<PathBuf>,
+    pub hidden: Vec<PathBuf>,
     /// These cannot be changed.
     pub read_only: Vec<Sourced<OsPath>>,
     /// These cannot be renamed or removed.
@@ -96,7 +96,7 @@ pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, Se
     }
 
     let mut masks = finder.masks;
-    masks.masked = outermost(masks.masked);
+    masks.hidden = outermost(masks.hidden);
     Ok(masks)
 }
 
@@ -135,10 +135,10 @@ impl Masks {
     pub(crate) fn inherit(&mut self, whole: &Self, rules: &FileRules, uncovering: &[&FileGrant]) {
         let is_named = |path: &Path| uncovering.iter().any(|grant| grant.path.starts_with(path));
         let masked = whole
-            .masked
+            .hidden
             .iter()
             .filter(|path| rules.grant_over(path).is_some() && !is_named(path));
-        self.masked = outermost(self.masked.iter().chain(masked).cloned());
+        self.hidden = outermost(self.hidden.iter().chain(masked).cloned());
         let is_protected = |path: &&Sourced<OsPath>| {
             rules
                 .grant_over(path)
@@ -236,7 +236,7 @@ impl<'a> Finder<'a> {
         }
     }
     fn mask(&mut self, path: &Path, concealment: Concealment) {
-        self.masks.masked.push(path.into());
+        self.masks.hidden.push(path.into());
         if let (Concealment::ByPlace, Some(parent)) = (concealment, path.parent()) {
             self.pin_with_parents(parent);
         }

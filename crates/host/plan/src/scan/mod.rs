@@ -10,9 +10,11 @@ pub mod grants;
 pub mod host_files;
 pub mod masks;
 pub mod network;
+mod own_files;
 mod parts;
 pub mod programs;
 mod repository;
+mod rules;
 mod toolchains;
 pub mod user_git;
 pub mod walk;
@@ -23,14 +25,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cofferdam_files::tree::MAX_WALKED_PATH_BYTES;
-use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part, short_name};
+use cofferdam_files::{is_within, outermost, resolve_existing_part, short_name};
 use cofferdam_flow::LabelledTree;
-use cofferdam_policy::{
-    Access, FileRules, FileVerdict, Home, MAIN, OsPath, Policy, Role, Source, Sourced,
-};
+use cofferdam_policy::{Access, FileRules, Home, MAIN, OsPath, Policy, Role, Sourced};
 use cofferdam_protocol::confinement::{Layers, Needs};
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{SetupError, failure};
+use cofferdam_protocol::setup::SetupError;
 use cofferdam_state::HostEnv;
 
 use self::base::Base;
@@ -39,6 +39,7 @@ use self::grants::Granted;
 use self::host_files::HostFiles;
 use self::masks::Masks;
 use self::repository::Repository;
+use self::rules::degraded_rights;
 use self::user_git::UserGitConfig;
 use self::walk::Scan;
 use crate::OwnFiles;
@@ -198,78 +199,6 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// Notes what nothing inside may reach, since it could widen the boundary.
-    fn set_aside(&mut self, roles: &[&str], own: &OwnFiles) -> Result<(), SetupError> {
-        let Self {
-            host_env, policy, ..
-        } = *self;
-        let because = |why: &'static str| {
-            move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path))
-        };
-        let secret_files: Vec<PathBuf> = policy
-            .secrets
-            .values()
-            .filter_map(|secret| host_env.file_of(&secret.from))
-            .collect();
-        let state = host_env
-            .own_directories()
-            .into_iter()
-            .chain(own.audit.clone());
-        self.sealed
-            .extend(state.map(because("it is Cofferdam's own state")));
-        self.sealed.extend(
-            secret_files
-                .iter()
-                .filter_map(|path| path.canonicalize().ok())
-                .map(because("a secret is read from it")),
-        );
-
-        let named = policy
-            .network
-            .roots
-            .iter()
-            .chain(policy.parsers.values())
-            .map(|path| host_env.anchor(path));
-        let commands = roles
-            .iter()
-            .filter_map(|name| self.program(policy.roles[*name].program()?.first()?));
-        let depended_on = own
-            .policies
-            .iter()
-            .cloned()
-            .chain(named)
-            .chain(commands)
-            .chain(std::env::current_exe())
-            .chain(secret_files);
-        self.protected = depended_on
-            .map(because("the sandbox itself depends on it"))
-            .collect();
-
-        for borrowed in roles
-            .iter()
-            .flat_map(|name| &policy.roles[*name].grants.borrow)
-        {
-            let Ok(lower) = resolve(&host_env.anchor(borrowed)) else {
-                continue;
-            };
-            let granted = Granted {
-                links: lower.links,
-                ..Granted::new(lower.path, Access::Read, borrowed.source.clone())
-            };
-            granted.refuse_planted_link(&self.writable)?;
-            if let Some(sealed) = self.sealed.iter().find(|sealed| {
-                sealed.starts_with(&granted.grant.path)
-                    || granted.grant.path.starts_with(&sealed.value)
-            }) {
-                return Err(failure(
-                    granted.step(),
-                    format_args!("{} cannot be borrowed: {}", sealed.value, sealed.source),
-                ));
-            }
-        }
-        Ok(())
-    }
-
     /// The program called `name`, looked up on those parts of PATH that no role can write.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         if name.contains('/') {
@@ -331,102 +260,6 @@ impl<'a> Scanner<'a> {
         self.base
             .get_or_insert_with(|| Rc::new(Base::find(self.host_env, self.files.untrusted())))
             .clone()
-    }
-
-    /// The role's grants, with the stronger one last where two name the same path.
-    fn with_base(
-        &mut self,
-        name: &str,
-        role: &Role,
-        needs: Needs,
-        dotfiles: &[Dotfile],
-    ) -> Vec<Granted> {
-        let mut granted = self.granted[name].clone();
-        if needs == Needs::Programs {
-            let program = role
-                .program()
-                .and_then(|command| resolve(&self.program(&command[0])?).ok());
-            let program = program.map(|program| Granted {
-                links: program.links,
-                ..Granted::new(
-                    program.path,
-                    Access::Read,
-                    Source::built_in("the role's command"),
-                )
-            });
-            let own: Vec<OsPath> = granted.iter().map(|each| each.grant.path.clone()).collect();
-            let base = self
-                .base()
-                .granted
-                .clone()
-                .into_iter()
-                .chain(program)
-                .chain(dotfiles.iter().flat_map(|each| each.granted.clone()));
-            granted.extend(base.filter(|each| !is_within(&each.grant.path, &own)));
-        }
-        granted.sort_by_key(|each| each.grant.access);
-        granted
-    }
-
-    fn rules(
-        &mut self,
-        name: &str,
-        role: &Role,
-        granted: &[Granted],
-        needs: Needs,
-    ) -> Result<FileRules, SetupError> {
-        let anchor = |base: &OsPath| resolve_existing_part(&self.host_env.anchor(base));
-        let mut rules = FileRules {
-            home: self.host_env.home.clone().into(),
-            grants: granted.iter().map(|each| each.grant.clone()).collect(),
-            hide: role
-                .grants
-                .hide
-                .iter()
-                .map(|glob| glob.source.clone().gives(glob.anchored(anchor)))
-                .collect(),
-            sealed: self.sealed.clone(),
-            protected: Vec::new(),
-        };
-        if needs == Needs::Programs {
-            let named = |path: &&PathBuf| {
-                !self.granted[name]
-                    .iter()
-                    .any(|each| each.grant.path.starts_with(path))
-            };
-            let secrets = self
-                .base
-                .iter()
-                .flat_map(|base| &base.secrets)
-                .filter(named);
-            rules.sealed.extend(
-                secrets.map(|path| Source::built_in("it holds credentials").gives(path.into())),
-            );
-        }
-        for granted in &self.granted[name] {
-            if let FileVerdict::Hidden(source) =
-                rules.decide(&granted.grant.path, Access::Read, true)
-            {
-                return Err(failure(
-                    granted.step(),
-                    format_args!("it is also hidden ({source})"),
-                ));
-            }
-            let exposed = self
-                .sealed
-                .iter()
-                .find(|sealed| sealed.starts_with(&granted.grant.path));
-            if let Some(sealed) = exposed.filter(|_| !self.layers.namespaces) {
-                return Err(failure(
-                    granted.step(),
-                    format_args!(
-                        "without namespaces, {} cannot be hidden, and {}",
-                        sealed.value, sealed.source
-                    ),
-                ));
-            }
-        }
-        Ok(rules)
     }
 
     fn masks(&self, rules: &FileRules, scan: &Scan) -> Result<Masks, SetupError> {
@@ -526,34 +359,4 @@ fn writable_trees(granted: &BTreeMap<&str, Vec<Granted>>) -> Vec<PathBuf> {
         .flatten()
         .filter(|each| each.grant.access == Access::Write);
     outermost(writable.map(|each| each.grant.path.to_path_buf()))
-}
-
-fn degraded_rights(rules: &FileRules, masks: &Masks) -> Vec<(OsPath, Access)> {
-    let mut rights = Vec::new();
-    for grant in &rules.grants {
-        let paths = if grant.is_base() {
-            all_but(&grant.path, &masks.masked)
-        } else {
-            vec![grant.path.to_path_buf()]
-        };
-        rights.extend(paths.into_iter().map(|path| (path.into(), grant.access)));
-    }
-    rights
-}
-
-/// Landlock cannot subtract from a tree. Without mounts, the way to leave `masked` out of `path` is
-/// to grant everything beside it.
-fn all_but(path: &Path, masked: &[PathBuf]) -> Vec<PathBuf> {
-    if masked.iter().any(|masked| masked == path) || path.is_symlink() {
-        return Vec::new();
-    }
-    if !masked.iter().any(|masked| masked.starts_with(path)) {
-        return vec![path.into()];
-    }
-    path.read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .flat_map(|entry| all_but(&entry.path(), masked))
-        .collect()
 }

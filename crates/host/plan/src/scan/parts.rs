@@ -24,7 +24,7 @@ impl Scanner<'_> {
             return Ok(());
         };
         granted.retain_mut(|Granted { grant, part_of, .. }| {
-            let is_hidden = is_within(&grant.path, &whole.masked);
+            let is_hidden = is_within(&grant.path, &whole.hidden);
             let is_protected = grant.access == Access::Write
                 && whole
                     .read_only

@@ -100,7 +100,7 @@ impl Scanner<'_> {
     ) -> Result<Vec<Entry>, SetupError> {
         let mut git = GitFiles::new(&self.user_git, Path::new(OWN));
         let in_own_grants = masks
-            .masked
+            .hidden
             .iter()
             .filter(|path| rules.grant_over(path).is_some_and(|grant| !grant.is_base()));
         let stand_ins = git.disguise(&in_own_grants.cloned().collect::<Vec<_>>(), self.layers)?;

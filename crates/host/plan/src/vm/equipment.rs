@@ -1,9 +1,9 @@
 //! Finding what the distribution provides: QEMU, virtiofsd and a kernel.
 
-use super::error::{QEMU, VmError};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use super::error::{QEMU, VmError};
 use crate::vm::kernel::Kernel;
 
 /// Where packages put virtiofsd, which is on nobody's PATH.

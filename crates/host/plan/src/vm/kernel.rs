@@ -1,9 +1,10 @@
 //! The guest's kernel, and the modules that it needs in order to reach its monitor.
 
-use super::error::{KernelFault, VmError};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+use super::error::{KernelFault, VmError};
 
 /// The transport, the link and the files.
 const DRIVERS: [&str; 3] = ["virtio_mmio", "virtio_console", "virtiofs"];

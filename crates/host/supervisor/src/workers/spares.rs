@@ -1,9 +1,10 @@
 //! Tool workers that are confined ahead of their calls, while the last call's result is on its way.
 //! A spare is as fresh as any other worker: it has met nothing, and serves one call.
 
-use super::Starting;
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
+
+use super::Starting;
 
 /// For each role that has been called more than once.
 const SPARES: usize = 2;

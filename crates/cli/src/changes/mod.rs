@@ -1,0 +1,181 @@
+//! `cofferdam changes`.
+
+mod apply;
+mod show;
+
+use std::io;
+
+use clap::Subcommand;
+use cofferdam_confine::namespaces;
+use cofferdam_plan::helper;
+use cofferdam_protocol::helper::{Finding, Input, Question};
+use cofferdam_protocol::text::one_line;
+use cofferdam_stage::Stage;
+use cofferdam_state::HostEnv;
+use cofferdam_supervisor::choose_layers;
+
+use crate::changes::apply::apply;
+use crate::changes::show::{diff, list};
+use crate::{Exit, cannot, print, say};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the paths that a stage adds, changes and removes
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+        /// List every stage instead, of every directory
+        #[arg(long, conflicts_with_all = ["id", "json"])]
+        all: bool,
+        /// A stage [default: the newest of this directory]
+        id: Option<String>,
+    },
+    /// Show a stage as a diff
+    Diff {
+        /// A stage [default: the newest of this directory]
+        id: Option<String>,
+    },
+    /// Make a stage's changes real; one that conflicts stays staged
+    Apply {
+        /// Also replace files that have changed since the run began
+        #[arg(long)]
+        overwrite: bool,
+        /// A stage [default: the newest of this directory]
+        id: Option<String>,
+    },
+    /// Throw a stage away
+    Discard {
+        /// A stage [default: the newest of this directory]
+        id: Option<String>,
+    },
+}
+
+pub fn main(command: Command) -> Exit {
+    let host_env = HostEnv::discover()?;
+    let mut stages = Stage::all(&host_env.state);
+    let (Command::List { id, .. }
+    | Command::Diff { id }
+    | Command::Apply { id, .. }
+    | Command::Discard { id }) = &command;
+    if let Command::List { all: true, .. } = command {
+        let line = |stage: &Stage| {
+            let fault = stage
+                .fault
+                .map(|fault| format!("  ({fault})"))
+                .unwrap_or_default();
+            format!(
+                "{}  {}  {}{fault}\n",
+                stage.id,
+                age(stage),
+                one_line(&stage.directory.to_string_lossy())
+            )
+        };
+        return print(stages.iter().map(line).collect::<String>());
+    }
+    let is_discard = matches!(command, Command::Discard { .. });
+    let chosen = stages.iter_mut().find(|stage| match (id, stage.fault) {
+        (Some(id), _) => *id == stage.id,
+        _ if stage.directory != host_env.directory => false,
+        (None, Some(fault)) if !is_discard => {
+            say(&format!(
+                "warning: passing over the stage {0}: {fault}\n  to remove it: cofferdam changes discard {0}",
+                stage.id
+            ));
+            false
+        }
+        _ => true,
+    });
+    let stage = match (chosen, &command) {
+        (Some(stage), _) => stage,
+        (None, _) if let Some(id) = id => {
+            return Err(format!("there is no stage {}", one_line(id)).into());
+        }
+        (None, Command::List { json: true, .. }) => return print("[]\n"),
+        (None, Command::List { .. } | Command::Diff { .. }) => {
+            say(NOTHING);
+            return Ok(0);
+        }
+        (None, _) => return Err(NOTHING.into()),
+    };
+    let failed = cannot(format!("use the stage {}", stage.id));
+    // While a worker can still write the stage, a path in it could become a link.
+    stage.lock().map_err(&failed)?;
+    let stage = &*stage;
+    if stage.is_partly_applied() && !matches!(command, Command::Apply { .. }) {
+        say(
+            "warning: an apply of this stage was killed, so some of its changes are already in your files",
+        );
+    }
+    // In a user namespace, a file could not be given back its other group.
+    if !stage.has_other_groups() {
+        gain_access_to_own_files();
+    }
+    let changes = || {
+        let found = stage.fault.map_or_else(
+            || stage.changes(&is_same_index),
+            |fault| Err(io::Error::other(fault)),
+        );
+        found.map_err(|error| {
+            format!(
+                "{}\n  to remove it: cofferdam changes discard {}",
+                failed(error),
+                stage.id
+            )
+        })
+    };
+    let to_read = || {
+        say(&format!("stage {}, {}", stage.id, age(stage)));
+        let mut changes = changes()?;
+        changes.sort_by_cached_key(|change| change.is_gits());
+        Ok::<_, String>(changes)
+    };
+    match command {
+        Command::List { json, .. } => list(&to_read()?, &host_env.directory, json),
+        Command::Diff { .. } => {
+            let layers = choose_layers(true)?;
+            to_read()?.iter().try_fold(0, |_, change| {
+                print(diff(change, &host_env.directory, layers)?)
+            })
+        }
+        Command::Apply { overwrite, .. } => apply(stage, &changes()?, overwrite, &host_env),
+        Command::Discard { .. } => {
+            stage.remove_leftovers();
+            stage.discard().map_err(&failed)?;
+            print(format!("discarded {}\n", stage.id))
+        }
+    }
+}
+
+fn age(stage: &Stage) -> String {
+    match stage.began.elapsed().unwrap_or_default().as_secs() / 60 {
+        minutes @ ..120 => format!("{minutes} min old"),
+        minutes => format!("{} h old", minutes / 60),
+    }
+}
+
+const NOTHING: &str =
+    "nothing is staged for this directory; `cofferdam changes list --all` shows the others";
+
+/// A worker may have left files that even their owner cannot read, and directories that they cannot
+/// write. In a user namespace, the owner's own files have no such bar.
+fn gain_access_to_own_files() {
+    let identity = cofferdam_sys::privilege::identity();
+    if identity.0 != 0 {
+        _ = namespaces::Proc::open()
+            .and_then(|proc| namespaces::enter_user(&proc, identity, namespaces::NO_OTHERS));
+    }
+}
+
+/// A worker of an earlier run may have written an index, so a helper reads them.
+fn is_same_index(before: Vec<u8>, after: Vec<u8>) -> bool {
+    let input = Input::GitIndexes {
+        before: before.into(),
+        after: after.into(),
+    };
+    let ask = |layers| helper::ask(Question::Read { layers, input });
+    matches!(
+        choose_layers(true).map(ask),
+        Ok(Ok(Finding::SameIndex(true)))
+    )
+}

@@ -1,0 +1,85 @@
+//! The files that the run itself depends on, which no grant may put in a worker's hands.
+
+use std::path::PathBuf;
+
+use cofferdam_files::resolve;
+use cofferdam_policy::{Access, OsPath, Source};
+use cofferdam_protocol::setup::{SetupError, failure};
+
+use super::Scanner;
+use crate::OwnFiles;
+use crate::scan::grants::Granted;
+
+impl Scanner<'_> {
+    /// Notes what nothing inside may reach, since it could widen the boundary.
+    pub(super) fn set_aside(&mut self, roles: &[&str], own: &OwnFiles) -> Result<(), SetupError> {
+        let Self {
+            host_env, policy, ..
+        } = *self;
+        let because = |why: &'static str| {
+            move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path))
+        };
+        let secret_files: Vec<PathBuf> = policy
+            .secrets
+            .values()
+            .filter_map(|secret| host_env.file_of(&secret.from))
+            .collect();
+        let state = host_env
+            .own_directories()
+            .into_iter()
+            .chain(own.audit.clone());
+        self.sealed
+            .extend(state.map(because("it is Cofferdam's own state")));
+        self.sealed.extend(
+            secret_files
+                .iter()
+                .filter_map(|path| path.canonicalize().ok())
+                .map(because("a secret is read from it")),
+        );
+
+        let named = policy
+            .network
+            .roots
+            .iter()
+            .chain(policy.parsers.values())
+            .map(|path| host_env.anchor(path));
+        let commands = roles
+            .iter()
+            .filter_map(|name| self.program(policy.roles[*name].program()?.first()?));
+        let depended_on = own
+            .policies
+            .iter()
+            .cloned()
+            .chain(named)
+            .chain(commands)
+            .chain(std::env::current_exe())
+            .chain(secret_files);
+        self.protected = depended_on
+            .map(because("the sandbox itself depends on it"))
+            .collect();
+
+        for borrowed in roles
+            .iter()
+            .flat_map(|name| &policy.roles[*name].grants.borrow)
+        {
+            let Ok(lower) = resolve(&host_env.anchor(borrowed)) else {
+                continue;
+            };
+            let granted = Granted {
+                links: lower.links,
+                ..Granted::new(lower.path, Access::Read, borrowed.source.clone())
+            };
+            granted.refuse_planted_link(&self.writable)?;
+            if let Some(sealed) = self.sealed.iter().find(|sealed| {
+                sealed.starts_with(&granted.grant.path)
+                    || granted.grant.path.starts_with(&sealed.value)
+            }) {
+                return Err(failure(
+                    granted.step(),
+                    format_args!("{} cannot be borrowed: {}", sealed.value, sealed.source),
+                ));
+            }
+        }
+        Ok(())
+    }
+}
