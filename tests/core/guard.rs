@@ -43,12 +43,12 @@ fn descendants(pid: u32, name: &str) -> Vec<u32> {
 }
 
 /// Waits until the worker's own list of mounts has one at `path`.
-fn await_cover(run: &Paused, scene: &Scene, path: &str) {
+fn await_mask(run: &Paused, scene: &Scene, path: &str) {
     let (worker, wanted) = (
         descendants(run.0.id(), "sh")[0],
         format!(" {} ", scene.project.join(path).display()),
     );
-    eventually(&format!("{path} is covered"), || {
+    eventually(&format!("{path} is masked"), || {
         fs::read_to_string(format!("/proc/{worker}/mountinfo"))
             .unwrap()
             .contains(&wanted)
@@ -76,7 +76,7 @@ fn with_guard_stopped(run: &Paused, work: impl FnOnce()) {
     kill(keeper, Signal::SIGCONT).unwrap();
 }
 
-/// Starts a run that does `during` while `.envrc` has no cover, and `after` once it is resumed.
+/// Starts a run that does `during` while `.envrc` has no mask, and `after` once it is resumed.
 fn after_a_lost_race(scene: &Scene, during: &str, after: &str) -> Paused {
     let script = format!(
         "(until [ -e exposed ]; do sleep .01; done; {during}; : > raced; until [ -e go ]; do sleep .01; done; {after}) &"
@@ -106,7 +106,7 @@ fn a_protected_path_stays_so_however_the_host_saves_it() {
     );
     scene.outside("cp -r sub sub2; mv sub gone; mv sub2 sub");
     for path in [".git/config", ".envrc", "sub/.vscode"] {
-        await_cover(&run, &scene, path);
+        await_mask(&run, &scene, path);
     }
     run.resume().gives("# new").says("Read-only file system");
     assert_eq!(scene.outside("grep -rl inside ."), "./plain\n");
@@ -117,7 +117,7 @@ fn a_read_grant_inside_a_write_grant_stays_read_only_when_it_is_replaced() {
     let scene = project();
     let run = scene.paused(&["--read=plain"], "", "echo inside >> plain");
     scene.outside("sed -i s/old/new/ plain");
-    await_cover(&run, &scene, "plain");
+    await_mask(&run, &scene, "plain");
     run.resume().fails_with("Read-only file system");
 }
 
@@ -144,7 +144,7 @@ fn a_hidden_file_stays_hidden_when_the_host_replaces_it_and_so_is_one_that_it_cr
         ));
         secrets
             .iter()
-            .for_each(|path| await_cover(&run, &scene, path));
+            .for_each(|path| await_mask(&run, &scene, path));
         run.resume()
             .prints("control")
             .never_shows(CANARY)
@@ -164,7 +164,7 @@ fn a_workers_own_secrets_stay_usable_and_are_named_afterwards() {
 }
 
 #[test]
-fn what_a_worker_writes_before_the_cover_is_back_stops_the_run_and_is_set_aside() {
+fn what_a_worker_writes_before_the_mask_is_back_stops_the_run_and_is_set_aside() {
     for during in [
         "echo inside >> .envrc",
         "echo inside > mine; mv mine .envrc",
@@ -196,14 +196,14 @@ fn what_a_worker_writes_before_the_cover_is_back_stops_the_run_and_is_set_aside(
 }
 
 #[test]
-fn a_descriptor_or_a_hard_link_that_outlasts_the_cover_is_watched_until_the_run_ends() {
+fn a_descriptor_or_a_hard_link_that_outlasts_the_mask_is_watched_until_the_run_ends() {
     for (during, after) in [
         ("exec 3< .envrc", "echo inside >> /proc/self/fd/3"),
         ("ln .envrc other", "echo inside >> other"),
     ] {
         let scene = project();
         let run = after_a_lost_race(&scene, during, after);
-        await_cover(&run, &scene, ".envrc");
+        await_mask(&run, &scene, ".envrc");
         run.resume()
             .exits(125)
             .says(".envrc may have been changed from inside");
@@ -218,7 +218,7 @@ fn a_descriptor_or_a_hard_link_that_outlasts_the_cover_is_watched_until_the_run_
 fn a_hard_link_that_was_never_used_does_not_outlast_the_run() {
     let scene = project();
     let run = after_a_lost_race(&scene, "ln .envrc other", "true");
-    await_cover(&run, &scene, ".envrc");
+    await_mask(&run, &scene, ".envrc");
     let_the_guard_take_stock();
     run.resume().succeeds().says(".envrc gained a hard link");
     scene.run(&[], "echo inside >> other").succeeds();
@@ -256,7 +256,7 @@ fn after_lost_events_everything_is_searched_again() {
         ));
     });
     for path in [".env", ".env.local", ".envrc"] {
-        await_cover(&run, &scene, path);
+        await_mask(&run, &scene, path);
     }
     run.resume()
         .fails_with("Read-only file system")
@@ -271,7 +271,7 @@ fn covers_are_kept_while_the_supervisor_is_suspended() {
     let supervisor = Pid::from_raw(run.0.id() as i32);
     kill(supervisor, Signal::SIGSTOP).unwrap();
     scene.outside("sed -i s/old/new/ .envrc");
-    await_cover(&run, &scene, ".envrc");
+    await_mask(&run, &scene, ".envrc");
     kill(supervisor, Signal::SIGCONT).unwrap();
     run.resume().fails_with("Read-only file system");
 }
@@ -286,7 +286,7 @@ fn hooks_that_the_host_names_during_a_run_are_protected() {
         "echo inside >> tools/hooks/pre-commit; mv tools moved; touch tools/other",
     );
     scene.outside("printf '[core]\\nhooksPath = tools/hooks\\n' > saved; mv saved .git/config");
-    await_cover(&run, &scene, "tools/hooks");
+    await_mask(&run, &scene, "tools/hooks");
     run.resume()
         .succeeds()
         .says("Read-only file system")
@@ -307,7 +307,7 @@ fn a_secret_is_hidden_when_it_comes_as_a_hard_link_or_stays_open_or_the_top_look
     let open = fs::File::create(scene.project.join(".env.swp")).unwrap();
     std::io::Write::write_all(&mut &open, CANARY.as_bytes()).unwrap();
     for path in [".env.linked", ".env.swp", "app/.env"] {
-        await_cover(&run, &scene, path);
+        await_mask(&run, &scene, path);
     }
     run.resume()
         .never_shows(CANARY)
@@ -325,7 +325,7 @@ fn a_secret_stays_hidden_in_a_directory_that_a_busy_worker_has_renamed() {
     );
     let_the_guard_take_stock();
     scene.outside(&format!("sed -i s/old/{CANARY}/ moved/.env"));
-    await_cover(&run, &scene, "moved/.env");
+    await_mask(&run, &scene, "moved/.env");
     run.resume()
         .never_shows(CANARY)
         .fails_with("Permission denied");
@@ -351,7 +351,7 @@ fn hooks_that_the_host_names_by_editing_the_config_in_place_are_protected() {
     let run = scene.paused(&[], "true", "echo x > scripts/pre-commit");
     let_the_guard_take_stock();
     scene.outside("printf '[core]\\nhooksPath = scripts\\n' >> .git/config");
-    await_cover(&run, &scene, "scripts");
+    await_mask(&run, &scene, "scripts");
     run.resume().fails_with("Read-only file system");
 }
 
@@ -367,7 +367,7 @@ fn a_protected_directory_that_the_host_removes_and_restores_does_not_stop_a_busy
     scene.outside(
         "cp -r sub/.vscode ../saved; rm -r sub/.vscode; sleep .3; mv ../saved sub/.vscode",
     );
-    await_cover(&run, &scene, "sub/.vscode");
+    await_mask(&run, &scene, "sub/.vscode");
     let_the_guard_take_stock();
     run.resume().gives("refused");
 }

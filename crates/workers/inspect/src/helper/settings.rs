@@ -150,9 +150,13 @@ struct Position {
 fn remove_credentials(table: &mut Table, parent: &Position, left_out: &mut Vec<String>) {
     table.retain(|key, node| {
         // Without a rule that denies, a wider one that allows would apply.
-        if matches!(node, Node::Text(text) if ["ask", "deny"].contains(&text.as_str()))
-            && !parent.is_in_free_table
-        {
+        let is_refusal = |word: &str| ["ask", "deny"].contains(&word);
+        let restricts = match node {
+            Node::Text(text) => is_refusal(text),
+            Node::List(_) => is_refusal(key),
+            _ => false,
+        };
+        if restricts && !parent.is_in_free_table {
             return true;
         }
         if holds_credential(key) && !key.starts_with('/') {
@@ -275,14 +279,16 @@ mod tests {
             "formatter": { "x": { "command": ["fmt", "--token", "CANARY"] }, "y": { "command": ["fmt", "-q"] } },
             "auth": "CANARY", "hook": "curl -u me:CANARY a.test", "other": "NTFY_PASS=CANARY notify",
             "id": "123e4567-e89b-12d3-a456-426614174000",
-            "permission": { "*": "allow", "secrets.*": "deny", "gh auth token*": "deny" }
+            "permission": { "*": "allow", "secrets.*": "deny", "gh auth token*": "deny" },
+            "deny": ["Bash(gh --token:*)"]
         }"#;
         let shown = filter(&file("~/a.json"), users, "/").unwrap().bytes;
         assert_eq!(
             serde_json::from_slice::<serde_json::Value>(&shown).unwrap(),
             serde_json::json!({
                 "formatter": { "y": { "command": ["fmt", "-q"] } },
-                "permission": { "*": "allow", "secrets.*": "deny", "gh auth token*": "deny" }
+                "permission": { "*": "allow", "secrets.*": "deny", "gh auth token*": "deny" },
+                "deny": ["Bash(gh --token:*)"]
             })
         );
     }
