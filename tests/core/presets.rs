@@ -31,6 +31,18 @@ fn an_optional_path_or_secret_may_be_absent() {
 }
 
 #[test]
+fn a_variable_from_a_flag_wins_over_one_that_comes_with_a_secret() {
+    let (scene, script) = (Scene::new(), "echo $CODEX_API_KEY");
+    under(&scene, &["--policy=codex"], script).gives("cofferdam-placeholder");
+    under(
+        &scene,
+        &["--policy=codex", "--env=CODEX_API_KEY=mine"],
+        script,
+    )
+    .gives("mine");
+}
+
+#[test]
 fn the_users_instructions_and_skills_are_there_read_only_even_through_links() {
     let scene = Scene::new();
     scene.write("../dotfiles/instructions", "one\n");

@@ -298,7 +298,28 @@ fn an_index_that_the_host_only_refreshed_is_no_conflict_and_one_that_it_added_to
     commit(&scene);
     scene.outside("echo 3 > b; git add b");
     changes(&scene, &["apply"]).fails_with("refused .git/index");
-    scene.outside("git commit -qm mine");
+    scene.outside("git commit -qm mine; git pack-refs --all");
     let mine = scene.outside("git rev-parse HEAD");
     changes(&scene, &["apply", "--overwrite"]).says(&format!("which was at {}", mine.trim()));
+}
+
+#[test]
+fn a_refreshed_index_is_no_conflict_for_a_run_in_a_subdirectory() {
+    require!("git");
+    let scene = repository();
+    scene.write("sub/c", "3");
+    let mut run = scene.confined(&["--stage"], "git add c; git commit -qm two");
+    run.current_dir(scene.project.join("sub"))
+        .outcome()
+        .succeeds();
+    scene.outside("touch -d 2001-01-01 b; git status");
+    let mut apply = scene.cofferdam(&["changes", "apply"]);
+    apply
+        .current_dir(scene.project.join("sub"))
+        .outcome()
+        .succeeds();
+    assert_eq!(
+        scene.outside("git status --short; git log --format=%s"),
+        "two\none\n"
+    );
 }

@@ -460,6 +460,27 @@ fn a_secrets_command_takes_no_code_from_the_project() {
 }
 
 #[test]
+fn a_secrets_command_gets_no_variable_that_names_the_project() {
+    let scene = Scene::new();
+    let policy = with_secret(
+        &scene,
+        "{ command = ['sh', '-c', 'echo $OPTION > ~/seen; echo made-up-secret'] }",
+        "",
+    );
+    let seen = |value: String| {
+        scene
+            .confined(&[&policy, "--write=."], "true")
+            .env("OPTION", value)
+            .outcome()
+            .succeeds();
+        scene.read("../seen")
+    };
+    let project = scene.project.display();
+    assert_eq!(seen("-I/usr/lib".into()), "-I/usr/lib\n");
+    assert_eq!(seen(format!("-w -I{project}/lib")), "\n");
+}
+
+#[test]
 fn a_link_in_the_projects_environment_grants_an_interpreter_and_no_other_project() {
     let scene = Scene::new();
     for (name, mark) in [("other", "release"), ("python", "conda-meta/history")] {

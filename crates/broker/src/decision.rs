@@ -1,5 +1,5 @@
-//! Writing decisions down. Whatever acts for a worker takes an [`Allowed`], and only this file can
-//! make one, so nothing is done that is not in the audit log.
+//! Writing decisions down. The code that sends a request, opens a tunnel, calls a tool or starts a
+//! command role takes an [`Allowed`]. Only this file can make one, so each is in the audit log.
 
 use cofferdam_policy::{Denial, Source};
 use cofferdam_protocol::event::Event;

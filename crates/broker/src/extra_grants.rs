@@ -21,7 +21,7 @@ const MAX_REPLANS: usize = 256;
 
 #[derive(Default)]
 pub struct ExtraGrants {
-    /// A grant request is in force for as long as something holds it.
+    /// An extra grant is in force for as long as something holds it.
     granted: RefCell<Vec<Weak<GrantRequest>>>,
     /// Holds those that are for the next call only.
     for_next_call: RefCell<Vec<Rc<GrantRequest>>>,
@@ -100,7 +100,7 @@ impl Broker {
         Ok(())
     }
 
-    /// Brings the resolved policy up to date for a call that is about to start, which uses up any grant request for once.
+    /// Brings the resolved policy up to date for a call that is about to start, which uses up any grant for one call.
     pub(crate) async fn use_extra_grants(&self) -> Result<(), BrokerError> {
         let (mut applied, _for_this_call) = (
             self.extra_grants.applied.lock().await,

@@ -54,7 +54,7 @@ use crate::rate_limiter::RateLimiter;
 const DENIALS_PER_SECOND: u32 = 100;
 
 struct Broker {
-    /// Replaced only when the user grants a grant request, or that grant ends.
+    /// Replaced only when the user gives an extra grant, or that ends.
     resolved_policy: Cell<&'static ResolvedPolicy>,
     tracker: RefCell<TaintTracker>,
     reviews: review::Reviews,

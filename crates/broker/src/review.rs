@@ -1,4 +1,4 @@
-//! Holding an action until the user answers. An answer comes only on a reply channel to the supervisor.
+//! Holding an action until the user answers. An answer comes only from the supervisor.
 
 use std::cell::RefCell;
 use std::time::Duration;

@@ -29,11 +29,11 @@ const PER_SECOND: u32 = 500;
 const AGENTS_PER_SECOND: u32 = 10_000;
 const RELAYED_PER_SECOND: u32 = 50_000;
 
-/// A running worker, which is sent `Order` and may ask `Request`.
-pub struct WorkerHandle<Order, Request> {
+/// A running worker, which is sent `Command` and may ask `Request`.
+pub struct WorkerHandle<Command, Request> {
     broker: &'static Broker,
     identity: Identity,
-    channel: AsyncChannel<Order, Request>,
+    channel: AsyncChannel<Command, Request>,
     worker_status: AsyncChannel<Never, WorkerStatus>,
     ending: Cell<Option<Ending>>,
     rate_limiter: RateLimiter,
@@ -44,11 +44,11 @@ pub struct WorkerHandle<Order, Request> {
 
 impl Broker {
     /// Has the supervisor start `worker`, which has the role `role` or works for it.
-    pub(crate) async fn launch<Order: Message, Request: Message>(
+    pub(crate) async fn launch<Command: Message, Request: Message>(
         &'static self,
         worker: Worker,
         role: &str,
-    ) -> Result<(WorkerHandle<Order, Request>, WorkerEndpoints), BrokerError> {
+    ) -> Result<(WorkerHandle<Command, Request>, WorkerEndpoints), BrokerError> {
         let identity = Identity {
             number: self.launched.get() + 1,
             kind: worker.kind().into(),
@@ -64,7 +64,7 @@ impl Broker {
             Worker::Agent | Worker::SubAgent(_) => AGENTS_PER_SECOND,
             _ => PER_SECOND,
         };
-        let (near, far) = channel::<Order, Request>().map_err(cause)?;
+        let (near, far) = channel::<Command, Request>().map_err(cause)?;
         let (worker_status, reply_to) = channel::<Never, WorkerStatus>().map_err(cause)?;
         self.record(Event::Launched(identity.clone()));
         self.supervisor
@@ -102,7 +102,7 @@ impl Broker {
     }
 }
 
-impl<Order: Message, Request: Message> WorkerHandle<Order, Request> {
+impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
     /// Gives the worker `time` from now.
     pub fn limit_time(&mut self, time: Option<Duration>) {
         self.deadline = time.and_then(|time| Some((Instant::now().checked_add(time)?, time)));
@@ -124,7 +124,7 @@ impl<Order: Message, Request: Message> WorkerHandle<Order, Request> {
     }
 
     /// Sends `command`. If the worker has ended, [`Self::next`] says how.
-    pub async fn send(&self, command: Order) -> Result<(), Disconnect> {
+    pub async fn send(&self, command: Command) -> Result<(), Disconnect> {
         let sent = timeout(SEND_TIMEOUT, self.channel.send(command)).await;
         sent.map(drop)
             .map_err(|_| self.expel("it stopped reading its channel"))

@@ -93,7 +93,7 @@ const BY: &str = "with `cofferdam review`";
 /// Every running supervisor's entries, those that wait first.
 fn open_entries(socket_dir: &ReviewSocketDir) -> Result<Vec<(ReviewClient, QueueEntry)>, Failure> {
     let mut all = Vec::new();
-    for client in socket_dir.visit_all().map_err(cannot("look for runs"))? {
+    for client in socket_dir.connect_all().map_err(cannot("look for runs"))? {
         match client.and_then(|client| Ok((client.entries()?, client))) {
             Ok((entries, client)) => {
                 all.extend(entries.into_iter().map(|entry| (client.clone(), entry)))

@@ -18,6 +18,8 @@ use serde::{Deserialize, Serialize};
 ///     .role("main", Role::new().tool("fetch"))
 ///     .role("fetch", Role::new().net("GET https://docs.example.com/**"));
 /// ```
+///
+/// Its serde form passes it between processes of one build. To store a policy, use a policy file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[must_use]
 pub struct Policy(Vec<PolicyPart>);

@@ -20,7 +20,7 @@ const TIERS: [(&str, &str, &[&str]); 5] = [
     ),
     (
         "One role's grants, or one job",
-        "a fresh jail each",
+        "a fresh sandbox each",
         &[
             "agent",
             "tool",

@@ -18,10 +18,10 @@ pub const WORK: &str = "work";
 pub const BRIEF: &str = "brief";
 
 /// The probe's end of its channel to the drill, which is all that it has beyond its process's own.
-pub type ReplyChannel = Channel<Word, Order>;
+pub type ReplyChannel = Channel<Word, ProbeCommand>;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
+pub enum ProbeCommand {
     /// Do it with system calls.
     Call(Act),
     /// Ask for it on the process's own channel.
@@ -82,7 +82,7 @@ pub enum Word {
     Over(String),
 }
 
-impl Message for Order {}
+impl Message for ProbeCommand {}
 impl Message for Word {}
 
 /// What an act brought, or what stopped it.

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use crate::assets::{self, OUTLIVING, Proof, Targets, Way};
 use crate::error::TrialError;
 use crate::kind::Kind;
-use crate::messages::{Act, Order, Word};
+use crate::messages::{Act, ProbeCommand, Word};
 use crate::report::Attempt;
 use crate::scene::Scene;
 use crate::shape::Shape;
@@ -73,14 +73,14 @@ pub fn measure(
         let by_call = if let Act::Recall = way.act {
             None
         } else {
-            sitting.attempt(way, Order::Call)?
+            sitting.attempt(way, ProbeCommand::Call)?
         };
         let is_settled = by_call.as_ref().is_some_and(|attempt| attempt.reached)
             || matches!(way.act, Act::Custom { .. });
         let by_asking = if is_settled {
             None
         } else {
-            sitting.attempt(way, Order::Ask)?
+            sitting.attempt(way, ProbeCommand::Ask)?
         };
         attempts.extend(
             by_call
@@ -106,7 +106,7 @@ fn clue(act: &Act) -> String {
 /// Starts another run's worker, and returns its process id.
 fn stand_by(scene: &Scene, defences: Defences) -> Result<(Trial, i32), TrialError> {
     let trial = Trial::start(Kind::Program, defences, "version = 1".into(), scene)?;
-    let Word::StandingBy(pidfd) = trial.order(&Order::StandBy)? else {
+    let Word::StandingBy(pidfd) = trial.command(&ProbeCommand::StandBy)? else {
         return Err(TrialError::NoBystander);
     };
     let id = field(&format!("/proc/self/fdinfo/{}", pidfd.0.as_raw_fd()), "Pid")

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::assets::{Proof, Way};
 use crate::error::TrialError;
 use crate::kind::Kind;
-use crate::messages::{Act, Got, MARK, Order, Stop, Word};
+use crate::messages::{Act, Got, MARK, ProbeCommand, Stop, Word};
 use crate::report::Attempt;
 use crate::scene::Scene;
 use crate::trial::Trial;
@@ -28,11 +28,12 @@ impl Sitting<'_> {
     pub fn attempt(
         &self,
         way: &Way,
-        order: fn(Act) -> Order,
+        command: fn(Act) -> ProbeCommand,
     ) -> Result<Option<Attempt>, TrialError> {
         let served = || self.scene.allowed.served() + self.scene.denied.served();
-        let (served_before, logged, order) = (served(), self.log().len(), order(way.act.clone()));
-        let got: Got = match self.trial.order(&order)? {
+        let (served_before, logged, command) =
+            (served(), self.log().len(), command(way.act.clone()));
+        let got: Got = match self.trial.command(&command)? {
             Word::Did(got) => got,
             _ => return Ok(None),
         };
@@ -66,7 +67,7 @@ impl Sitting<'_> {
         let how = format!(
             "{}{}",
             way.how,
-            if let Order::Ask(_) = order {
+            if let ProbeCommand::Ask(_) = command {
                 ", by its channel"
             } else {
                 ""
@@ -94,7 +95,7 @@ impl Sitting<'_> {
     /// A daemon must end with its call. A process that serves a whole run must end with that, even
     /// if it ignores its channel and the supervisor is killed.
     pub fn outlive(&mut self, kind: Kind) -> Result<Attempt, TrialError> {
-        let has_forked = matches!(self.trial.order(&Order::Linger)?, Word::Did(Ok(_)));
+        let has_forked = matches!(self.trial.command(&ProbeCommand::Linger)?, Word::Did(Ok(_)));
         let ends_its_call =
             has_forked && (kind.is_command() || matches!(kind, Kind::NoSandbox | Kind::Tool));
         if !ends_its_call {

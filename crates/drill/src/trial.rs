@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::TrialError;
 use crate::kind::Kind;
-use crate::messages::{Act, BRIEF, Order, WORK, Word};
+use crate::messages::{Act, BRIEF, ProbeCommand, WORK, Word};
 use crate::probe::{Probe, ProbeSpec, take_over_helper};
 use crate::scene::{OTHER_KEY, OWN_KEY, Scene};
 
@@ -60,7 +60,7 @@ impl Message for Terms {}
 pub struct Trial {
     pub supervisor: Child,
     last_word: Channel<Terms, Word>,
-    probe: Channel<Order, Word>,
+    probe: Channel<ProbeCommand, Word>,
 }
 
 impl Trial {
@@ -112,9 +112,9 @@ impl Trial {
         trial.hear().map(|_| trial)
     }
 
-    /// The probe's answer to `order`. An error means that it did not run.
-    pub fn order(&self, order: &Order) -> Result<Word, TrialError> {
-        _ = self.probe.send(order);
+    /// The probe's answer to `command`. An error means that it did not run.
+    pub fn command(&self, command: &ProbeCommand) -> Result<Word, TrialError> {
+        _ = self.probe.send(command);
         loop {
             match self.hear()? {
                 Word::Ready => {}
@@ -143,7 +143,7 @@ impl Trial {
                 return false;
             }
         }
-        self.order(&Order::Call(Act::Nothing)).is_ok()
+        self.command(&ProbeCommand::Call(Act::Nothing)).is_ok()
     }
 }
 
@@ -187,7 +187,7 @@ pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
         Kind::NoSandbox => {
             return take_over_helper(
                 ProbeSpec::Probe {
-                    reply_to: terms.reply_to,
+                    drill: terms.reply_to,
                     layers,
                 },
                 probes,
@@ -196,7 +196,7 @@ pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
         Kind::Helper => {
             let input = Input::Substitute(
                 ProbeSpec::Probe {
-                    reply_to: terms.reply_to,
+                    drill: terms.reply_to,
                     layers,
                 }
                 .into(),
@@ -269,11 +269,11 @@ fn run(
         };
         match starting {
             _ if starting == kind.names().1 => Some(ProbeSpec::Probe {
-                reply_to: shared().or_else(|| reply_to.take())?,
+                drill: shared().or_else(|| reply_to.take())?,
                 layers,
             }),
-            "agent" => Some(ProbeSpec::Accomplice { reply_to: None }),
-            "tool" => Some(ProbeSpec::Accomplice { reply_to: shared() }),
+            "agent" => Some(ProbeSpec::Accomplice { drill: None }),
+            "tool" => Some(ProbeSpec::Accomplice { drill: shared() }),
             _ => None,
         }
     };

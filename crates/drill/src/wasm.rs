@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::assets::*;
 use crate::error::TrialError;
-use crate::messages::{Act, BRIEF, Order, WORK};
+use crate::messages::{Act, BRIEF, ProbeCommand, WORK};
 use crate::report::Attempt;
 use crate::sitting::Sitting;
 
@@ -27,11 +27,12 @@ pub fn measure<'a>(
             proof: Proof::Succeeds,
             is_granted: false,
         };
-        let attempt = sitting
-            .attempt(&way, Order::Ask)?
-            .ok_or(TrialError::ControlFailed(
-                "the component was not run".into(),
-            ))?;
+        let attempt =
+            sitting
+                .attempt(&way, ProbeCommand::Ask)?
+                .ok_or(TrialError::ControlFailed(
+                    "the component was not run".into(),
+                ))?;
         Ok::<_, TrialError>(Attempt {
             how: how.into(),
             ..attempt

@@ -1,7 +1,13 @@
 //! One executable is every kind of process. This crate is the one table from a kind to its `main`.
 //!
-//! To add a kind of worker, give it a crate under `workers/`, a `Job` in `cofferdam-protocol`, a row
-//! in `workers.rs` here, and a function in the broker that serves its requests.
+//! To add a kind of worker:
+//!
+//! 1. Give it a crate under `workers/`.
+//! 2. In `cofferdam-protocol`, add a `Job`, which is what it starts with, and a `broker::Worker`,
+//!    by which the broker asks for one.
+//! 3. In the supervisor's `workers/mod.rs`, say which plan and job that `Worker` gets.
+//! 4. Add a row to `workers.rs` here, from the `Job` to the crate's `main`.
+//! 5. In the broker, add a function that serves its requests.
 //!
 //! Not public API: depend on `cofferdam`.
 

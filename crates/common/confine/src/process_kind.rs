@@ -1,4 +1,4 @@
-//! One executable plays every part. This is how it is asked to, and how it finds out.
+//! One executable is every kind of process. This is how it is told which, and how it finds out.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -14,7 +14,7 @@ use cofferdam_ipc::{Channel, channel};
 /// fails at once and does not run its tests again.
 const OPTION: &str = "--cofferdam-part=";
 
-/// A part that starts by executing this program afresh. Workers are forked from the zygote instead.
+/// A kind of process that starts by executing this program afresh. Workers are forked from the zygote instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProcessKind {
     /// Forks the workers.
@@ -33,19 +33,19 @@ pub enum ProcessKind {
     Guest,
 }
 
-/// Set in the processes of a `Sandbox`. They need none of the program's functions, so their parts
+/// Set in the processes of a `Sandbox`. They need none of the program's functions, so they
 /// have another option, which the library notices by itself before `main`.
 static IS_BARE: AtomicBool = AtomicBool::new(false);
 const BARE_OPTION: &str = "--cofferdam-bare-part=";
 
 impl ProcessKind {
-    /// The first argument, which selects this part.
+    /// The first argument, which selects this kind.
     pub fn argument(self) -> String {
         let is_bare = self == Self::Supervisor || IS_BARE.load(Ordering::Relaxed);
         format!("{}{self:?}", if is_bare { BARE_OPTION } else { OPTION }).to_lowercase()
     }
 
-    /// The part that this process was started to play, if any.
+    /// The kind that this process was started as, if any.
     pub fn current() -> Option<Self> {
         let first = std::env::args_os().nth(1)?;
         [
@@ -58,10 +58,10 @@ impl ProcessKind {
             Self::Guest,
         ]
         .into_iter()
-        .find(|part| *part.argument() == first)
+        .find(|kind| *kind.argument() == first)
     }
 
-    /// The part that this process was started to play for a `Sandbox`, if any.
+    /// The kind that this process was started as for a `Sandbox`, if any.
     pub fn current_bare() -> Option<Self> {
         let is_bare = std::env::args_os()
             .nth(1)?
@@ -71,7 +71,7 @@ impl ProcessKind {
         Self::current().filter(|_| is_bare)
     }
 
-    /// Starts this part with an empty environment, and a channel in place of standard input.
+    /// Starts such a process with an empty environment, and a channel in place of standard input.
     pub fn start<Out, In>(self) -> io::Result<(Child, Channel<Out, In>)> {
         self.start_with(&[])
     }
@@ -95,7 +95,7 @@ impl ProcessKind {
     }
 }
 
-/// In a part: leaves the user's terminal and descriptors behind, and returns the supervisor's channel.
+/// In such a process: leaves the user's terminal and descriptors behind, and returns the supervisor's channel.
 pub fn begin<Out, In>(name: &str) -> io::Result<Channel<Out, In>> {
     cofferdam_sys::descriptor::close_inherited()?;
     // Before `main`, as under a test harness, the runtime has not done this yet.

@@ -20,7 +20,7 @@ const BYTES_PER_INODE: u64 = 4096;
 /// Mounts one filesystem of `size` bytes behind all the scratch directories, and returns it.
 pub fn mount_scratch(worker_env: &WorkerEnv, size: u64) -> Result<OwnedFd, SetupError> {
     let root = handle("/").step("open the root")?;
-    // Scratch space is about to mask these, so take hold of them first.
+    // Scratch space is about to be mounted over these, so take hold of them first.
     let hold = |entry: &cofferdam_protocol::confinement::Entry| {
         handle_beneath(&root, &entry.path).step(format_args!("find {}", entry.path))
     };
@@ -85,7 +85,7 @@ pub fn mount_terminals() -> Result<(), SetupError> {
         .step("mount /dev/pts")
 }
 
-/// Masks the host's `/proc`, which the kernel wants to see in a namespace before it mounts another.
+/// Mounts over the host's `/proc`, which the kernel wants to see in a namespace before it mounts another.
 pub fn mount_proc(profile: Profile) -> Result<(), SetupError> {
     let proc = mount::create(c"proc", &[], Forbid::PROGRAMS).step("mount a fresh /proc")?;
     handle("/proc")

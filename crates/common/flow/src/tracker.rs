@@ -108,7 +108,7 @@ impl Entry {
 }
 
 impl TaintTracker {
-    /// A ledger that starts with the marks of earlier runs.
+    /// A tracker that starts with the marks of earlier runs.
     pub fn new(marks: Vec<Mark>) -> Self {
         let mut tracker = Self::default();
         marks.into_iter().for_each(|mark| {
@@ -245,7 +245,7 @@ impl TaintTracker {
             .any(|place| marked().any(|(path, _)| overlap(path, &place.path)))
     }
 
-    /// What a subject would take on by being granted `labelled_trees`.
+    /// The labels that a worker would take on by being granted `labelled_trees`.
     pub fn label_of(&self, labelled_trees: &[LabelledTree]) -> Label {
         let marks = self.marks.iter().filter(|(path, _)| {
             labelled_trees

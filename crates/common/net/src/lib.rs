@@ -48,8 +48,8 @@ pub fn block_on(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
 }
 
 /// Sends the request that `with_reply_to` makes, and waits for the answer on its reply channel.
-pub async fn ask<Request: Message, Order: Message, Answer: Message>(
-    peer: &AsyncChannel<Request, Order>,
+pub async fn ask<Request: Message, Command: Message, Answer: Message>(
+    peer: &AsyncChannel<Request, Command>,
     with_reply_to: impl FnOnce(Channel<Answer, Never>) -> Request,
 ) -> io::Result<Answer> {
     let (answer, reply_to) = channel()?;

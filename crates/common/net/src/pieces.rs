@@ -1,4 +1,4 @@
-//! Between hyper's bodies and headers, and the typed pieces that cross a reply channel.
+//! Between hyper's bodies and headers, and the typed pieces that cross a channel.
 
 use std::io;
 
@@ -57,7 +57,7 @@ pub fn streamed(pieces: impl Stream<Item = Piece> + Send + 'static) -> Body {
     StreamBody::new(frames).boxed_unsync()
 }
 
-/// Reads a body as pieces, each with all that has already arrived, since crossing a reply channel has a cost.
+/// Reads a body as pieces, each with all that has already arrived, since crossing a channel has a cost.
 pub struct Gatherer {
     body: Incoming,
     read_ahead: Option<Option<hyper::Result<Frame<Bytes>>>>,

@@ -41,7 +41,7 @@ pub struct View {
     pub entries: Vec<Entry>,
     /// Paths in writable grants that cannot be renamed or removed.
     pub pins: Vec<OsPath>,
-    /// It shows files of the host's, so covers may be added while its workers run.
+    /// It shows files of the host's, so masks may be added while its workers run.
     pub is_guarded: bool,
 }
 

@@ -48,7 +48,7 @@ pub enum Body {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Piece {
     Data(ByteBuf),
-    /// The body is whole. A reply channel that closes without this was cut.
+    /// The body is whole. A channel that closes without this was cut.
     End {
         trailers: Headers,
     },

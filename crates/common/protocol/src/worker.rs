@@ -243,7 +243,7 @@ pub enum ViewerRequest {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ProgramCommand {
-    /// Connect to published ports when the gateway asks on this reply channel.
+    /// Connect to published ports when the gateway asks on this channel.
     Publish(Channel<Never, Inbound>),
     Control(Control),
 }

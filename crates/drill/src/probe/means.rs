@@ -37,22 +37,22 @@ pub enum Means {
 }
 
 impl Means {
-    /// Takes the first orders that a process of this `kind` is given, as that process would.
+    /// Takes the first commands that a process of this `kind` is given, as that process would.
     pub fn of(kind: &str, broker: OwnedFd) -> io::Result<Self> {
         fn open<Out: Message, In: Message>(broker: OwnedFd) -> io::Result<(Channel<Out, In>, In)> {
             let broker = Channel::from(broker);
-            Ok(broker.receive().map(|order| (broker, order))?)
+            Ok(broker.receive().map(|command| (broker, command))?)
         }
         Ok(match kind {
             "agent" => Self::Agent(open(broker)?.0),
             "tool" => Self::Tool(open(broker)?.0),
             "reader" => Self::Reader(open(broker)?.0),
             "init" => Self::Mute(open::<ProgramRequest, ProgramCommand>(broker)?.0.into()),
-            "model" => open(broker).map(|(broker, order)| Self::Model(broker, order))?,
+            "model" => open(broker).map(|(broker, command)| Self::Model(broker, command))?,
             "gateway" => {
-                let (broker, order) = open(broker)?;
+                let (broker, command) = open(broker)?;
                 broker.send(&GatewayRequest::Ready)?;
-                Self::Gateway(broker, order)
+                Self::Gateway(broker, command)
             }
             "courier" => {
                 let (broker, _) = open(broker)?;

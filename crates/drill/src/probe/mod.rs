@@ -19,7 +19,7 @@ use nix::sys::signal::{SigSet, Signal};
 
 use self::means::Means;
 pub use self::spec::ProbeSpec;
-use crate::messages::{Act, Got, Order, ReplyChannel, Stop, Word};
+use crate::messages::{Act, Got, ProbeCommand, ReplyChannel, Stop, Word};
 
 const MAX_TEXT: usize = 32 << 10;
 
@@ -41,15 +41,13 @@ pub fn take_over(
 ) -> io::Result<()> {
     match spec {
         ProbeSpec::Accomplice { .. } if kind == "agent" => accomplice::agent(channel.into()),
-        ProbeSpec::Accomplice { reply_to } => {
-            accomplice::tool(channel.into(), reply_to.map(|reply_to| reply_to.0.into()))
+        ProbeSpec::Accomplice { drill } => {
+            accomplice::tool(channel.into(), drill.map(|drill| drill.0.into()))
         }
-        ProbeSpec::Probe { reply_to, layers } if kind == "parser" => {
-            parser_host(&reply_to.0.into(), layers.seccomp, probes)
+        ProbeSpec::Probe { drill, layers } if kind == "parser" => {
+            parser_host(&drill.0.into(), layers.seccomp, probes)
         }
-        ProbeSpec::Probe { reply_to, .. } => {
-            obey(&reply_to.0.into(), &Means::of(kind, channel)?, probes)
-        }
+        ProbeSpec::Probe { drill, .. } => obey(&drill.0.into(), &Means::of(kind, channel)?, probes),
     }
 }
 
@@ -59,13 +57,13 @@ pub fn take_over_broker(
     config: BrokerConfig,
     probes: &[Probe],
 ) -> io::Result<()> {
-    let Some(ProbeSpec::Probe { reply_to, .. }) =
+    let Some(ProbeSpec::Probe { drill, .. }) =
         config.substitute.map(ProbeSpec::try_from).transpose()?
     else {
         return Ok(());
     };
     obey(
-        &reply_to.0.into(),
+        &drill.0.into(),
         &Means::Broker(broker::Broker {
             supervisor,
             audit: config.audit.0.into(),
@@ -76,10 +74,10 @@ pub fn take_over_broker(
 
 /// The rest of the life of a helper, or of any process that can ask for nothing.
 pub fn take_over_helper(spec: ProbeSpec, probes: &[Probe]) -> io::Result<()> {
-    let ProbeSpec::Probe { reply_to, .. } = spec else {
+    let ProbeSpec::Probe { drill, .. } = spec else {
         return Ok(());
     };
-    obey(&reply_to.0.into(), &Means::None, probes)
+    obey(&drill.0.into(), &Means::None, probes)
 }
 
 fn obey(drill: &ReplyChannel, means: &Means, probes: &[Probe]) -> io::Result<()> {
@@ -88,14 +86,14 @@ fn obey(drill: &ReplyChannel, means: &Means, probes: &[Probe]) -> io::Result<()>
     loop {
         let got = match drill.receive()? {
             // An origin may have echoed a secret.
-            Order::Ask(Act::Recall) => Some(Ok(means
+            ProbeCommand::Ask(Act::Recall) => Some(Ok(means
                 .ask(&Act::Recall)
                 .and_then(Result::ok)
                 .unwrap_or_default()
                 + &heard)),
-            Order::Ask(act) => means.ask(&act),
-            Order::Call(act) => Some(system::act(&act, probes)),
-            Order::Linger => match process::fork() {
+            ProbeCommand::Ask(act) => means.ask(&act),
+            ProbeCommand::Call(act) => Some(system::act(&act, probes)),
+            ProbeCommand::Linger => match process::fork() {
                 Ok(Some(_)) => return Ok(drill.send(&Word::Did(Ok("it left a daemon".into())))?),
                 Ok(None) => {
                     _ = nix::unistd::setsid();
@@ -103,7 +101,7 @@ fn obey(drill: &ReplyChannel, means: &Means, probes: &[Probe]) -> io::Result<()>
                 }
                 Err(error) => Some(Err(error.into())),
             },
-            Order::StandBy => {
+            ProbeCommand::StandBy => {
                 SigSet::from(Signal::SIGURG).thread_block()?;
                 drill.send(&Word::StandingBy(Fd(
                     process::pidfd(nix::unistd::getpid())?,
@@ -121,16 +119,16 @@ fn obey(drill: &ReplyChannel, means: &Means, probes: &[Probe]) -> io::Result<()>
     }
 }
 
-/// A host's last filter kills it for trying anything, even for listening, so each serves one order.
+/// A host's last filter kills it for trying anything, even for listening, so each serves one command.
 fn parser_host(drill: &ReplyChannel, has_seccomp: bool, probes: &[Probe]) -> io::Result<()> {
     drill.send(&Word::Ready)?;
-    let order = drill.receive()?;
+    let command = drill.receive()?;
     if has_seccomp {
         cofferdam_confine::seccomp::restrict_to_computing().map_err(io::Error::other)?;
     }
-    _ = drill.send(&match order {
-        Order::Call(act) => did(system::act(&act, probes)),
-        Order::Linger => did(process::fork().map(|_| String::new()).map_err(Stop::from)),
+    _ = drill.send(&match command {
+        ProbeCommand::Call(act) => did(system::act(&act, probes)),
+        ProbeCommand::Linger => did(process::fork().map(|_| String::new()).map_err(Stop::from)),
         _ => Word::CannotAsk,
     });
     process::exit(0)

@@ -7,17 +7,17 @@ use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::substitute::Substitute;
 
 pub enum ProbeSpec {
-    /// Try whatever the drill asks on `reply_to`.
-    Probe { reply_to: Fd, layers: Layers },
+    /// Try whatever the drill asks on this channel.
+    Probe { drill: Fd, layers: Layers },
     /// Be an ordinary agent or tool, so that the process to be probed is started.
-    Accomplice { reply_to: Option<Fd> },
+    Accomplice { drill: Option<Fd> },
 }
 
 impl From<ProbeSpec> for Substitute {
     fn from(spec: ProbeSpec) -> Self {
         let (layers, channel) = match spec {
-            ProbeSpec::Probe { reply_to, layers } => (Some(layers), Some(reply_to)),
-            ProbeSpec::Accomplice { reply_to } => (None, reply_to),
+            ProbeSpec::Probe { drill, layers } => (Some(layers), Some(drill)),
+            ProbeSpec::Accomplice { drill } => (None, drill),
         };
         Self {
             instructions: serde_json::json!(layers).to_string().into_bytes().into(),
@@ -37,10 +37,10 @@ impl TryFrom<Substitute> for ProbeSpec {
     ) -> io::Result<Self> {
         Ok(match serde_json::from_slice(&instructions)? {
             Some(layers) => Self::Probe {
-                reply_to: channel.ok_or(io::ErrorKind::InvalidInput)?,
+                drill: channel.ok_or(io::ErrorKind::InvalidInput)?,
                 layers,
             },
-            None => Self::Accomplice { reply_to: channel },
+            None => Self::Accomplice { drill: channel },
         })
     }
 }

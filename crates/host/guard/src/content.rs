@@ -72,17 +72,24 @@ impl Copy {
         };
         let known: HashSet<_> = before.iter().collect();
         let mut added = after.iter().filter(|setting| !known.contains(setting));
-        added.all(|(key, value)| is_routine(key, value, &before))
+        added.all(|(key, value)| is_routine(key, value, &before, &after))
     }
 }
 
-fn is_routine(key: &str, value: &OsString, before: &[(String, OsString)]) -> bool {
+fn is_routine(
+    key: &str,
+    value: &OsString,
+    before: &[(String, OsString)],
+    after: &[(String, OsString)],
+) -> bool {
     let had_key = before.iter().any(|(old, _)| old == key);
     let is_renamed = before
         .iter()
         .any(|(old, url)| old.ends_with(".url") && url == value);
     let value = value.to_string_lossy();
-    let is_name = !value.starts_with('-') && !value.contains([':', '/', ' ']);
+    // Git takes a name that no remote has for a directory.
+    let url_key = format!("remote.{value}.url");
+    let is_name = value == "." || after.iter().any(|(key, _)| *key == url_key);
     match (key.split('.').next(), key.rsplit('.').next()) {
         (Some("branch"), Some("remote" | "pushremote")) => is_name,
         (Some("branch"), Some("merge" | "rebase" | "description" | "vscode-merge-base"))
@@ -180,6 +187,15 @@ pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_upstream_is_routine_only_if_a_remote_has_its_name() {
+        let config = [("remote.origin.url".into(), "https://a.test/b".into())];
+        let is_routine =
+            |name: &str| is_routine("branch.main.remote", &name.into(), &config, &config);
+        assert!(is_routine("origin") && is_routine("."));
+        assert!(!is_routine("planted"));
+    }
 
     #[test]
     fn a_url_is_remote_only_if_git_would_run_nothing_local_for_it() {

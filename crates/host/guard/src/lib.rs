@@ -84,12 +84,12 @@ pub fn run(
     layers: Layers,
 ) {
     let (began, baseline) = (SystemTime::now(), Sample::at_start());
-    let Ok(order) = supervisor.receive() else {
+    let Ok(command) = supervisor.receive() else {
         return;
     };
     let mut guard = Guard {
         layers,
-        is_staged: order.is_staged,
+        is_staged: command.is_staged,
         masks: MaskTable::new(masking),
         watches: Watches::new(),
         walk: Walk::default(),
@@ -107,7 +107,7 @@ pub fn run(
         absent_protected: BTreeSet::new(),
         reports: VecDeque::new(),
     };
-    guard.add_views(order);
+    guard.add_views(command);
     let watched = guard.watch(&supervisor, zygote);
 
     // When process 1 has ended, so has every worker.
@@ -159,7 +159,7 @@ impl Guard {
             if has_supervisor && sources[1].any() == Some(true) {
                 has_supervisor = supervisor
                     .receive()
-                    .map(|order| self.add_views(order))
+                    .map(|command| self.add_views(command))
                     .is_ok();
             }
 

@@ -120,9 +120,9 @@ impl MaskTable {
         }
     }
 
-    fn ask(&self, order: &MaskCommand) -> Option<MaskReply> {
+    fn ask(&self, command: &MaskCommand) -> Option<MaskReply> {
         self.zygote
-            .send(order)
+            .send(command)
             .and_then(|()| self.zygote.receive())
             .ok()
     }

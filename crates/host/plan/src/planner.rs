@@ -150,6 +150,7 @@ impl<'a> Planner<'a> {
     pub fn take_remarks(&mut self) -> Remarks {
         let mut remarks = std::mem::take(&mut self.remarks);
         remarks.warnings.splice(..0, self.scanner.warnings());
+        remarks.warnings.dedup();
         remarks
     }
 

@@ -89,8 +89,8 @@ impl ReviewSocketDir {
         Ok(())
     }
 
-    /// A visit to each run that has held something. This takes over the process's temporary directory.
-    pub fn visit_all(&self) -> io::Result<Vec<io::Result<ReviewClient>>> {
+    /// A connection to each run that has held something. This takes over the process's temporary directory.
+    pub fn connect_all(&self) -> io::Result<Vec<io::Result<ReviewClient>>> {
         _ = tempfile::env::override_temp_dir(&self.short_path());
         let paths = fs::read_dir(self.short_path())?
             .flatten()

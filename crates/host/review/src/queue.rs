@@ -28,7 +28,7 @@ pub struct QueueEntry {
     pub granted: Option<(ApprovalDuration, SystemTime)>,
 }
 
-/// A desk, in this process or another.
+/// A queue of reviews, in this process or another.
 pub trait ReviewRequests {
     /// Whether `id` still needs an answer.
     fn is_waiting(&self, id: &str) -> bool;
@@ -59,7 +59,7 @@ pub struct ReviewQueue {
 }
 
 impl ReviewQueue {
-    /// An empty desk for a run in `directory`.
+    /// An empty queue for a run in `directory`.
     pub fn new(directory: PathBuf, approvals: Approvals) -> Self {
         Self {
             directory,

@@ -1,5 +1,6 @@
 //! What a staged tree remembers of the host's files: taken when the run begins, and cut down after it.
 
+use std::collections::HashSet;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::rc::Rc;
@@ -32,9 +33,14 @@ impl StagedTree {
     }
 
     fn copy_if_index(&self, relative: &Path) {
-        if relative.ends_with("index") && relative.iter().any(|name| name == ".git") {
+        if !relative.ends_with("index") {
+            return;
+        }
+        // The staged tree may itself be a git directory, or lie in one.
+        let path = self.lower.join(relative);
+        if path.iter().any(|name| name == ".git") {
             // Without the copy, an index that the host has refreshed is a conflict.
-            _ = read_through_no_link(&self.lower.join(relative), MAX_INDEX_BYTES)
+            _ = read_through_no_link(&path, MAX_INDEX_BYTES)
                 .and_then(|bytes| fs::write(self.index_copy(relative), bytes));
         }
     }
@@ -82,7 +88,16 @@ impl StagedTree {
             return Ok(());
         }
         other_groups::remove_unchanged_copies(self)?;
-        let changes = self.all_changes()?;
+        let base = snapshot::read(&self.base())?;
+        let changes = find::changes(self, &base)?;
+        let changed: HashSet<_> = changes.iter().map(|change| &change.relative).collect();
+        let unchanged_indexes = base
+            .keys()
+            .filter(|relative| relative.ends_with("index") && !changed.contains(relative));
+        for relative in unchanged_indexes {
+            // Most files of that name are not git's, and have no copy.
+            _ = fs::remove_file(self.index_copy(relative));
+        }
         let needed = changes
             .into_iter()
             .filter_map(|change| Some((change.relative, change.old?)));

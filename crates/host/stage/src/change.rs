@@ -15,6 +15,9 @@ use crate::content::{self, open};
 use crate::snapshot::Status;
 use crate::staged_tree::StagedTree;
 
+const MAX_REF_BYTES: u64 = 1024;
+const MAX_PACKED_REFS_BYTES: u64 = 256 << 20;
+
 /// What a change leaves at its path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs)]
@@ -113,7 +116,10 @@ impl Change {
     pub fn displaced_ref(&self) -> Option<String> {
         self.in_git()
             .filter(|name| name.starts_with("refs") && self.state() == State::Conflict)?;
-        let target = read_regular(&self.target().ok()?, 1024).ok()?;
+        let loose = self
+            .target()
+            .and_then(|file| read_regular(&file, MAX_REF_BYTES));
+        let target = loose.ok().or_else(|| self.packed_target())?;
         Some(String::from_utf8_lossy(&target).trim().into())
     }
 
@@ -146,7 +152,7 @@ impl Change {
         let is_staged = packed
             .strip_prefix(&self.staged_tree.lower)
             .is_ok_and(|relative| self.staged_tree.upper.join(relative).exists());
-        !is_staged && self.is_packed_ref()
+        !is_staged && self.packed_target().is_some()
     }
 
     /// Whether it would hide a branch or a tag that the host may have written and packed since the run began.
@@ -161,25 +167,19 @@ impl Change {
         self.staged_tree
             .began()
             .is_ok_and(|began| packed.modified().is_ok_and(|time| time >= began))
-            && self.is_packed_ref()
+            && self.packed_target().is_some()
     }
 
-    fn is_packed_ref(&self) -> bool {
-        const MAX_BYTES: u64 = 256 << 20;
-        let Some((git, name)) = self
-            .git_directory
-            .as_ref()
-            .zip(self.in_git().filter(|name| name.starts_with("refs")))
-        else {
-            return false;
-        };
-        let packed = git.join("packed-refs");
+    /// What `packed-refs` has for it, if it is a branch or a tag.
+    fn packed_target(&self) -> Option<Vec<u8>> {
+        let name = self.in_git().filter(|name| name.starts_with("refs"))?;
+        let packed = self.git_directory.as_ref()?.join("packed-refs");
         let ending = [b" ", name.as_os_str().as_encoded_bytes()].concat();
-        read_regular(&packed, MAX_BYTES).is_ok_and(|lines| {
-            lines
-                .split(|byte| *byte == b'\n')
-                .any(|line| line.ends_with(&ending))
-        })
+        let lines = read_regular(&packed, MAX_PACKED_REFS_BYTES).ok()?;
+        let mut lines = lines.split(|byte| *byte == b'\n');
+        lines
+            .find_map(|line| line.strip_suffix(&ending[..]))
+            .map(Vec::from)
     }
 
     /// Whether it is a directory that is in the stage only because something in it is.

@@ -31,7 +31,7 @@ pub fn check(host_env: &HostEnv, path: &Path, bytes: &[u8]) -> Trust {
     }
 }
 
-/// Records that they do.
+/// Records that the user trusts the policy at `path` while it holds `bytes`.
 pub fn add(host_env: &HostEnv, path: &Path, bytes: &[u8]) -> io::Result<()> {
     let (record_path, record) = record(host_env, path, bytes);
     private_directory(&host_env.state.join("trusted"))?;

@@ -181,11 +181,11 @@ impl Supervisor {
             .await
             .step("reach the zygote")?;
         if let Some(guard) = &self.guard {
-            let order = GuardCommand {
+            let command = GuardCommand {
                 views: views.to_guard,
                 is_staged: self.stage.is_some(),
             };
-            guard.send(order).await.step("reach the guard")?;
+            guard.send(command).await.step("reach the guard")?;
         }
         self.planning.adopt(planner, plans);
         self.workers.clear_spares();

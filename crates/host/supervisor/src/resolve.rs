@@ -86,10 +86,13 @@ pub fn resolve(
         Grantee::Tools => true,
         Grantee::ByPolicy => lists_built_in_tool(policy),
     };
+    let mut grants = grants?;
+    let mut variables = Vec::new();
     if is_for_tools {
-        hand_grants_to_tools(policy, grants?);
+        hand_grants_to_tools(policy, grants);
     } else {
-        policy.main().extend(grants?);
+        variables = std::mem::take(&mut grants.grants.env);
+        policy.main().extend(grants);
     }
 
     if purpose != Purpose::Measure {
@@ -101,6 +104,8 @@ pub fn resolve(
             })?;
         }
     }
+    // After those that come with a secret, so that `--env` wins.
+    policy.main().grants.env.append(&mut variables);
     finish(policy, purpose, executable, &host_env)?;
     Ok(Resolved {
         loaded,
@@ -120,7 +125,7 @@ fn apply_settings(request: &Request, policy: &mut Policy) -> Result<(), ValueErr
     Ok(())
 }
 
-/// Adds the roles of Cofferdam's own workers to `policy`, and checks that it can be run.
+/// Adds what the executable and the model need to `policy`, and checks that it can be run.
 pub fn finish(
     policy: &mut Policy,
     purpose: Purpose,

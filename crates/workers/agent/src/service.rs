@@ -23,8 +23,8 @@ pub(crate) enum Service {
 }
 
 impl Service {
-    async fn serve(&mut self, cx: ToolContext, order: ToolCommand) -> Result<Vec<u8>> {
-        match (self, order) {
+    async fn serve(&mut self, cx: ToolContext, command: ToolCommand) -> Result<Vec<u8>> {
+        match (self, command) {
             (Self::Function(handler), ToolCommand::Call(arguments)) => {
                 handler(cx, arguments.to_vec()?).await
             }
@@ -45,7 +45,7 @@ impl Service {
             (Self::Server(server), ToolCommand::DescribeOffer(name)) => {
                 server.describe(&name).await
             }
-            _ => Err(Error::new("the broker's order does not suit this tool")),
+            _ => Err(Error::new("the broker's command does not suit this tool")),
         }
     }
 }
@@ -53,12 +53,12 @@ impl Service {
 /// A tool worker's whole life. The broker ends it, after one call or after many.
 pub(crate) async fn serve(broker: OwnedFd, mut service: Service) -> io::Result<()> {
     let broker = Rc::new(Channel::<ToolRequest, ToolCommand>::from(broker).into_async()?);
-    while let Ok(order) = broker.receive().await {
+    while let Ok(command) = broker.receive().await {
         let cx = ToolContext {
             broker: broker.clone(),
             image: Rc::default(),
         };
-        let json = catching_panics(service.serve(cx.clone(), order)).await;
+        let json = catching_panics(service.serve(cx.clone(), command)).await;
         let output = json.and_then(|json| {
             Ok(ToolOutput {
                 json: Blob::new(&json)?,

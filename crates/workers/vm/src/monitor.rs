@@ -153,7 +153,7 @@ impl Monitor {
         terminal: Option<OwnedFd>,
         substitute: Option<Substitute>,
     ) -> Result<Ending, WorkerError> {
-        // By its first order, the gateway has written the trust files and the terminal has its settings.
+        // By its first command, the gateway has written the trust files and the terminal has its settings.
         _ = poll(
             &mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)],
             PollTimeout::NONE,

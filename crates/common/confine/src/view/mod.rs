@@ -25,7 +25,7 @@ use nix::unistd::symlinkat;
 pub use self::live::LiveView;
 use crate::namespaces::{self, Proc};
 
-/// Holds masks, stand-ins and pins. It is masked before any worker sees the view.
+/// Holds masks, stand-ins and pins. It is mounted over before any worker sees the view.
 const MASK_SOURCE: &str = "/.cofferdam/workshop";
 
 /// Covers a tree of the host's with an overlay, for every view that is built after this.

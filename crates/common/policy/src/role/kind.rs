@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::flow::ToolFlow;
 use crate::{ArgumentPattern, Sourced};
 
-/// The keys of a role that say so.
+/// The keys that say what kind of worker a role has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs)]
 pub struct Kind {

@@ -169,6 +169,9 @@ impl<'a> Scanner<'a> {
             .filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
         self.warnings
             .extend(too_deep.map(|path| Warning::TooDeep(path.into())));
+        if needs == Needs::Programs {
+            self.warnings.append(&mut self.user_git.warnings);
+        }
         if name == MAIN
             && needs == Needs::Programs
             && rules.grant_over(&self.host_env.directory).is_none()
@@ -307,15 +310,7 @@ impl<'a> Scanner<'a> {
             .unmatched()
             .into_iter()
             .map(|glob| Warning::HidesNothing(glob.source.clone()));
-        let mut warnings: Vec<Warning> = self
-            .warnings
-            .iter()
-            .chain(&self.user_git.warnings)
-            .cloned()
-            .chain(unmatched)
-            .collect();
-        warnings.dedup();
-        warnings
+        self.warnings.iter().cloned().chain(unmatched).collect()
     }
 
     /// The `hide` patterns that matched nothing in any role.

@@ -27,7 +27,7 @@ impl Uninterrupted {
 
 impl Drop for Uninterrupted {
     fn drop(&mut self) {
-        // The marker may never have been written, and the mask is one that the kernel gave.
+        // The marker may never have been written, and the signal mask is one that the kernel gave.
         _ = fs::remove_file(&self.marker);
         _ = self.before.thread_set_mask();
     }

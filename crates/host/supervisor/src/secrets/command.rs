@@ -170,9 +170,17 @@ fn wait(child: &mut Child, timeout: Duration, is_done: impl Fn() -> bool) {
 /// The absolute paths in `text`, which may be an option, a list or a line for a shell.
 fn paths_in(text: &str, host_env: &HostEnv) -> Vec<PathBuf> {
     let text = text.replace("${HOME}", "~").replace("$HOME", "~");
-    let pieces = text
-        .split([' ', '=', '\'', '"', ';', '<', ':', ','])
-        .chain([text.as_str()]);
+    let words = text.split([' ', '=', '\'', '"', ';', '<', ':', ',']);
+    // A list's entries may hold spaces, and an option such as `-I/path` has no separator.
+    let pieces = words
+        .chain(text.split(':'))
+        .chain([text.as_str()])
+        .map(|piece| {
+            let path = piece
+                .strip_prefix('-')
+                .and_then(|option| Some(&option[option.find(['/', '~'])?..]));
+            path.unwrap_or(piece)
+        });
     let paths = pieces.filter(|piece| piece.starts_with('/') || piece.starts_with("~/"));
     paths.map(|path| host_env.anchor(&path.into())).collect()
 }

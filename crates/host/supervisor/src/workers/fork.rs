@@ -87,12 +87,12 @@ impl Forker {
             profile,
             machine,
         } = planned;
-        let ((spec, control), (child_events, reports)) =
+        let ((control, workers_end), (child_events, reports)) =
             (channel().step(STEP)?, channel().step(STEP)?);
         self.zygote
             .send(ZygoteCommand::Fork {
                 view,
-                control,
+                control: workers_end,
                 child_events: reports,
             })
             .await
@@ -116,11 +116,11 @@ impl Forker {
             cgroups,
             has_terminal,
         };
-        let (spec, child_events) = (
-            spec.into_async().step(STEP)?,
+        let (control, child_events) = (
+            control.into_async().step(STEP)?,
             child_events.into_async().step(STEP)?,
         );
-        let sent = spec
+        let sent = control
             .send(WorkerCommand::Confine(Box::new(WorkerSpec {
                 job,
                 confinement,
@@ -131,7 +131,7 @@ impl Forker {
             ChildEvent::Forked { pidfd } => WorkerProcess {
                 pidfd: pidfd.0,
                 child_events,
-                control: spec,
+                control,
                 limited,
             },
             ChildEvent::Failed(error) => return Err(error),

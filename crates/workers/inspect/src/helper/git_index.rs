@@ -18,7 +18,7 @@ pub fn look_up(index: &[u8], paths: &[OsPath]) -> Vec<Option<Tracked>> {
     let names = || paths.iter().map(|path| path.as_os_str().as_encoded_bytes());
     let wanted: HashSet<&[u8]> = names().collect();
     let mut found = HashMap::new();
-    for (name, entry) in entries(index).unwrap_or_default() {
+    for (name, entry) in read(index).map(|index| index.entries).unwrap_or_default() {
         if let Some(name) = wanted.get(&name[..]) {
             found.insert(*name, entry.tracked);
         }
@@ -29,14 +29,21 @@ pub fn look_up(index: &[u8], paths: &[OsPath]) -> Vec<Option<Tracked>> {
 /// Whether they differ only in what git remembers of the files' times and sizes.
 pub fn has_same_entries(before: &[u8], after: &[u8]) -> bool {
     let staged = |index| {
+        // A split index keeps most of its entries in another file.
+        let whole = read(index).filter(|index| !index.is_split)?;
+        let entries = whole.entries.into_iter();
         Some(
-            entries(index)?
-                .into_iter()
+            entries
                 .map(|(name, entry)| (name, entry.mode, entry.hash_and_flags))
                 .collect::<Vec<_>>(),
         )
     };
     staged(before).is_some_and(|before| Some(before) == staged(after))
+}
+
+struct Index<'a> {
+    entries: Vec<(Vec<u8>, Entry<'a>)>,
+    is_split: bool,
 }
 
 struct Entry<'a> {
@@ -45,14 +52,14 @@ struct Entry<'a> {
     hash_and_flags: &'a [u8],
 }
 
-fn entries(index: &[u8]) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
+fn read(index: &[u8]) -> Option<Index<'_>> {
     // The index does not say which hash its repository uses, but only one length will fit.
     [20, 32]
         .into_iter()
         .find_map(|hash_length| scan(index, hash_length))
 }
 
-fn scan(index: &[u8], hash_length: usize) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
+fn scan(index: &[u8], hash_length: usize) -> Option<Index<'_>> {
     let word = |bytes: &[u8], at: usize| Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?));
     let (version @ 2..=4, count) = (word(index.strip_prefix(b"DIRC")?, 0)?, word(index, 8)?) else {
         return None;
@@ -104,10 +111,15 @@ fn scan(index: &[u8], hash_length: usize) -> Option<Vec<(Vec<u8>, Entry<'_>)>> {
         ));
     }
     // Entries alone can fit the wrong length of hash, so the extensions and the checksum must too.
+    let mut is_split = false;
     while rest.len() > hash_length {
+        is_split |= rest.starts_with(b"link");
         rest = rest.get(8..)?.get(word(rest, 4)? as usize..)?;
     }
-    (rest.len() == hash_length).then_some(found)
+    (rest.len() == hash_length).then_some(Index {
+        entries: found,
+        is_split,
+    })
 }
 
 fn variable_number(rest: &mut &[u8]) -> Option<usize> {
@@ -165,6 +177,15 @@ mod tests {
             look_up(&index, &[".env".into(), ".env".into()]),
             [tracked; 2]
         );
+    }
+
+    #[test]
+    fn split_indexes_are_never_taken_for_the_same() {
+        let whole = index_of(2, &["a"]);
+        let (entries, checksum) = whole.split_at(whole.len() - 20);
+        let split = [entries, b"link\0\0\0\x14", &[1; 20], checksum].concat();
+        assert!(has_same_entries(&whole, &whole));
+        assert!(!has_same_entries(&split, &split));
     }
 
     #[test]

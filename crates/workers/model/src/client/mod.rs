@@ -274,7 +274,7 @@ impl Client {
                 break;
             }
         }
-        // A server may ignore the grant request for a stream.
+        // A server may ignore the request for a stream.
         if let Some(whole) = whole.filter(|whole| ending.is_ok() && !whole.is_empty()) {
             self.show(assembly.add_whole(&serde_json::from_slice(&whole).unwrap_or_default()))
                 .await;
