@@ -270,14 +270,13 @@ fn a_commit_is_staged_from_a_subdirectory_and_a_repository_is_applied_whole() {
         "echo z > z && git add z && git commit -qm staged",
     ])
     .succeeds();
-    let before =
-        scene.outside("touch -d yesterday sub/file && git status -s && git rev-parse HEAD");
+    let before = scene.outside("echo y > y && git add y && git rev-parse HEAD");
     in_sub(&["changes", "apply"]).fails_with("a repository is applied whole");
     assert_eq!(scene.outside("git rev-parse HEAD"), before);
     in_sub(&["changes", "apply", "--overwrite"]).succeeds();
     assert_eq!(
         scene.outside("git status -s && git log -1 --format=%s"),
-        "staged\n"
+        "?? y\nstaged\n"
     );
 }
 
