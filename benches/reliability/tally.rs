@@ -16,6 +16,7 @@ impl Tally {
     pub fn has_results(&self) -> bool {
         !(self.figures.is_empty() && self.endings.is_empty())
     }
+
     pub fn count(&mut self, fault: &str, ending: &str) {
         // Ports, process ids and temporary paths would make each message unique.
         let varies =

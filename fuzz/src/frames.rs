@@ -192,6 +192,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     fn new_channel<A, B>() -> Channel<A, B> {
         channel().unwrap().0
     }
+
     fn seed<T: Message>(kind: u8, descriptors: &[u8], message: T) -> Vec<u8> {
         [vec![kind], counted(descriptors), encode(&message).0].concat()
     }

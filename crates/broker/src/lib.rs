@@ -158,8 +158,10 @@ pub async fn serve(
         }
     };
     let outcome = tokio::select! {
-     outcome = broker.carry_out(run_kind) => outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string())),
-     () = obeying => Outcome::Failed("the supervisor ended first".into()),
+        outcome = broker.carry_out(run_kind) => {
+            outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()))
+        }
+        () = obeying => Outcome::Failed("the supervisor ended first".into()),
     };
     let end = broker.audit.borrow().end();
     if broker

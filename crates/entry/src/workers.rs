@@ -44,11 +44,13 @@ pub fn prepare<'a>(
             let host = cofferdam_wasm::host::Host::load(code.0)?;
             blocking(|broker| host.serve(broker))
         }
+
         #[cfg(feature = "wasm")]
         Job::Compiler { component, code } => {
             let compiler = cofferdam_wasm::compiler::Compiler::new()?;
             blocking(move |supervisor| compiler.serve(&component, code.0, supervisor))
         }
+
         #[cfg(feature = "net")]
         Job::Gateway => blocking(cofferdam_gateway::main),
         #[cfg(feature = "net")]

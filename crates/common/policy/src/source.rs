@@ -24,6 +24,7 @@ impl Source {
     pub fn is_preset(&self) -> bool {
         matches!(self, Self::Line(file, _) if file.starts_with(PRESET_PREFIX))
     }
+
     /// A [`Source::BuiltIn`].
     pub fn built_in(what: &str) -> Self {
         Self::BuiltIn(what.into())

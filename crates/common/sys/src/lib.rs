@@ -25,6 +25,7 @@ macro_rules! before_main {
             extern "C" fn before_main() {
                 $function()
             }
+
             #[used]
             #[unsafe(link_section = ".init_array")]
             static BEFORE_MAIN: extern "C" fn() = before_main;

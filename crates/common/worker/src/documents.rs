@@ -72,6 +72,7 @@ enum Parsed {
     /// The parser has recognised another's format.
     OtherFormat(String),
 }
+
 async fn gather(
     host: cofferdam_ipc::AsyncChannel<document::Document, ParserReply>,
 ) -> Result<Parsed> {

@@ -14,6 +14,7 @@ pub struct StagedTree {
     pub upper: PathBuf,
     pub path: PathBuf,
 }
+
 impl StagedTree {
     pub fn open(path: PathBuf) -> io::Result<Self> {
         Ok(Self {

@@ -46,6 +46,7 @@ impl Context {
             terminal,
         }
     }
+
     pub fn limits(&self, role: &str) -> Limits {
         self.policy
             .roles

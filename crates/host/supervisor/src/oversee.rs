@@ -107,17 +107,17 @@ impl Supervisor {
         let outcome = {
             let mut serving = std::pin::pin!(self.serve(&broker, &mut tasks));
             tokio::select! {
-                         outcome = &mut serving => outcome,
-                         why = zygote_failed => {
-                          // Only for the sake of the audit log, which stays unfinished if the broker does not answer.
-                          _ = broker.offer(&BrokerCommand::Stop);
-                          _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
-                          Outcome::Failed(why)
-                         }
-                         never = attending => never,
-                         never = hearing_guard => never,
-            never = showing => never,
-                        }
+                outcome = &mut serving => outcome,
+                why = zygote_failed => {
+                    // Only for the audit log, which stays unfinished if the broker does not answer.
+                    _ = broker.offer(&BrokerCommand::Stop);
+                    _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
+                    Outcome::Failed(why)
+                }
+                never = attending => never,
+                never = hearing_guard => never,
+                never = showing => never,
+            }
         };
         self.context.reporter.log.leave_broker();
         // With the broker gone, each task kills its worker and passes on the last of its output.

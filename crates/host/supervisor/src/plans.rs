@@ -10,7 +10,7 @@ use cofferdam_plan::Planner;
 use cofferdam_plan::vm::Blueprint;
 use cofferdam_policy::{Access, FileRules, MAIN, Policy};
 use cofferdam_protocol::broker::ResolvedPolicy;
-use cofferdam_protocol::confinement::{Content, Needs, Profile, View, WorkerEnv};
+use cofferdam_protocol::confinement::{Content, Entry, Needs, Profile, View, WorkerEnv};
 use cofferdam_protocol::guard::{GuardedView, Mask, MaskKind};
 use cofferdam_protocol::setup::{SetupError, failure};
 
@@ -210,7 +210,10 @@ impl Plans {
 
 /// The mounts of `view` that lie on the host's own files, and so go when the host replaces those.
 fn masks_in(view: &View) -> Vec<Mask> {
-    let is_writable = |entry: &&cofferdam_protocol::confinement::Entry| matches!(&entry.content, Content::Host { source, access: Access::Write } if *source == entry.path);
+    let is_writable = |entry: &&Entry| match &entry.content {
+        Content::Host { source, access } => *access == Access::Write && *source == entry.path,
+        _ => false,
+    };
     let writable: Vec<_> = view
         .entries
         .iter()

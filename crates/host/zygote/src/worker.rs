@@ -38,12 +38,12 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
     let Ok(WorkerCommand::Confine(spec)) = control.receive() else {
         return FAILED;
     };
-    let confine = |WorkerSpec {
-                       job,
-                       confinement,
-                       substitute,
-                   }|
-     -> Result<(Entered, Work), SetupError> {
+    let confine = |spec| -> Result<(Entered, Work), SetupError> {
+        let WorkerSpec {
+            job,
+            confinement,
+            substitute,
+        } = spec;
         let kind = job.kind();
         process_kind::name_process(kind);
         let streams = match &job {

@@ -135,10 +135,12 @@ impl Functions {
                     log,
                 ));
             }
+
             #[cfg(feature = "mcp")]
             Function::Mcp { input, output } => {
                 agent_handler(async |cx| crate::mcp::server::serve(cx, input.0, output.0).await)
             }
+
             #[cfg(not(feature = "mcp"))]
             Function::Server(_) | Function::Mcp { .. } => return Err(NoFunction::Mcp),
         };

@@ -28,6 +28,7 @@ impl Service {
             (Self::Function(handler), ToolCommand::Call(arguments)) => {
                 handler(cx, arguments.to_vec()?).await
             }
+
             #[cfg(feature = "mcp")]
             (
                 Self::Server(server),
@@ -41,6 +42,7 @@ impl Service {
                     .call(&cx, name, &arguments.to_vec()?, wants_fields)
                     .await
             }
+
             #[cfg(feature = "mcp")]
             (Self::Server(server), ToolCommand::DescribeOffer(name)) => {
                 server.describe(&name).await

@@ -235,6 +235,7 @@ impl<'a> Finder<'a> {
             }
         }
     }
+
     fn mask(&mut self, path: &Path, concealment: Concealment) {
         self.masks.hidden.push(path.into());
         if let (Concealment::ByPlace, Some(parent)) = (concealment, path.parent()) {

@@ -108,6 +108,7 @@ impl Workers {
             None => self.start_worker(Worker::Tool { role }).await,
         }
     }
+
     /// Runs `worker` until it ends, or the broker closes `reply_to`.
     pub async fn launch(
         self: &Rc<Self>,

@@ -55,6 +55,7 @@ trait Assembly {
     fn original(&self) -> Option<Original> {
         None
     }
+
     /// The reply, if the event that ends it has come.
     fn finish(self: Box<Self>, saw_done: bool) -> Option<Completion>;
 }
