@@ -371,3 +371,15 @@ fn a_protected_directory_that_the_host_removes_and_restores_does_not_stop_a_busy
     let_the_guard_take_stock();
     run.resume().gives("refused");
 }
+
+#[test]
+fn a_change_inside_a_protected_directory_is_named_when_the_run_ends() {
+    let scene = Scene::new();
+    scene.write(".vscode/tasks.json", "one");
+    scene.run(&[], "true").succeeds().never_shows(".vscode");
+    let run = scene.paused(&[], "", "");
+    scene.outside("sed -i s/one/two/ .vscode/tasks.json");
+    run.resume()
+        .succeeds()
+        .says(".vscode changed during the run");
+}

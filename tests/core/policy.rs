@@ -308,3 +308,16 @@ fn a_working_directory_that_is_not_granted_is_pointed_out() {
         .says("the working directory is not granted");
     scene.run(&[], "true").succeeds().never_shows("not granted");
 }
+
+#[test]
+fn a_question_without_its_path_is_not_taken_for_a_host() {
+    let explain = |words: &[&str]| {
+        Scene::new()
+            .cofferdam(&[&["policy", "explain"], words].concat())
+            .outcome()
+    };
+    explain(&["read"]).exits(2).says("read PATH");
+    explain(&["example"])
+        .succeeds()
+        .prints("connect to example:443");
+}

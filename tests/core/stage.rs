@@ -252,3 +252,16 @@ fn a_renamed_file_is_not_removed_if_its_new_name_is_refused() {
         ("keep\n".into(), "mine".into())
     );
 }
+
+#[test]
+fn a_diff_shows_a_change_of_line_endings() {
+    let scene = Scene::new();
+    scene.write("unix", "a\n");
+    scene.write("windows", "b\r\n");
+    let script = r"printf 'a\r\n' > unix; printf 'c\r\n' > windows; printf d > unfinished";
+    scene.run(&["--stage"], script).succeeds();
+    changes(&scene, &["diff"])
+        .prints("-a\n+a\\r\n")
+        .prints("-b\n+c\n")
+        .prints("+d\n\\ No newline at end of file\n");
+}

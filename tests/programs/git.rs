@@ -351,6 +351,7 @@ fn the_hosts_git_can_set_an_upstream_while_a_worker_is_busy_writing() {
     scene.outside("git init -q --bare ../remote; git remote add up ../remote");
     let busy = "(until [ -e stop ]; do head -c 100000 /dev/zero > built; rm built; done) &";
     let run = scene.paused(&[], busy, ": > stop; wait");
-    scene.outside("for n in $(seq 10); do git branch b$n; git push -qu up b$n; git remote add r$n https://a.test/$n; sleep .1; done");
+    scene.outside("for n in $(seq 10); do sleep .1; git branch b$n; git push -qu up b$n; git remote add r$n https://a.test/$n; done");
+    // With no pause, so that the last save is judged after the workers have ended.
     run.resume().succeeds();
 }

@@ -95,11 +95,15 @@ pub fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String,
         .contents(MAX_COMPARED_BYTES + 1)
         .map_err(cannot(format_args!("read {name}")))?;
     let every_line = |sign: char, bytes: &[u8]| -> String {
-        String::from_utf8_lossy(bytes)
+        let text = String::from_utf8_lossy(bytes);
+        let lines = text
             .split_terminator('\n')
-            .map(|line| format!("{sign}{line}\n"))
-            .collect()
+            .map(|line| format!("{sign}{line}\n"));
+        let unfinished = (!text.ends_with('\n')).then(|| "\\ No newline at end of file\n".into());
+        lines.chain(unfinished).collect()
     };
+    // Where both have them on every line, carriage returns are no part of the change.
+    let hides_returns = has_only_crlf(&old) && has_only_crlf(&new);
     let count = |bytes: &[u8]| {
         String::from_utf8_lossy(bytes)
             .split_terminator('\n')
@@ -133,9 +137,20 @@ pub fn diff(change: &Change, directory: &Path, layers: Layers) -> Result<String,
             }
         }
     };
+    let hunks = if hides_returns {
+        hunks.replace("\r\n", "\n")
+    } else {
+        hunks
+    };
+    let name = name.trim_start_matches('/');
     Ok(format!(
         "{}--- a/{name}\n+++ b/{name}\n{}",
         heading(change, directory),
-        printable(&hunks.replace("\r\n", "\n"))
+        printable(&hunks)
     ))
+}
+
+fn has_only_crlf(text: &[u8]) -> bool {
+    let mut lines = text.split_inclusive(|byte| *byte == b'\n');
+    text.contains(&b'\n') && lines.all(|line| line.ends_with(b"\r\n") || !line.ends_with(b"\n"))
 }

@@ -15,6 +15,8 @@ use cofferdam_supervisor::{Grantee, Purpose, Resolved};
 use crate::grants::Grants;
 use crate::{Exit, Failure, print, say};
 
+const VERBS: [&str; 7] = ["read", "write", "run", "call", "reach", "net", "connect"];
+
 /// The action, and the line that allows it; or the denial.
 type Answer = Result<(String, String), Denial>;
 
@@ -60,7 +62,7 @@ pub fn main(role: &str, grants: &Grants, question: &[OsString], launcher: &Launc
         {
             vec![file(Access::Read)?, file(Access::Write)?]
         }
-        [place] => vec![reach(policy, role, "GET", place)?],
+        [place] if !VERBS.contains(&place) => vec![reach(policy, role, "GET", place)?],
         _ => {
             say(
                 "ask one of: read PATH, write PATH, reach HOST[:PORT], [METHOD] URL, run -- COMMAND [ARG...]",
@@ -128,7 +130,7 @@ fn file(resolved: &Resolved, role: &str, path: &Path, access: Access) -> Result<
                 .denial(role, &path, access)
                 .ok_or("there is no verdict")?;
             Err(denial.because(
-                "it is outside the role's grants; inside, that path is in private scratch space",
+                "it is outside the role's grants; inside, that path is in a private directory that is thrown away",
             ))
         }
         verdict => Err(verdict
@@ -190,7 +192,8 @@ fn call(policy: &Policy, role: &str, tool: &str, arguments: &[OsString]) -> Answ
         format!("run {}", command_line(tool, arguments)),
     );
     let Some(listed) = caller.may_call(tool) else {
-        return Err(caller.deny(role, action).unless("tools", tool));
+        let why = "this role calls no role of that name; a program of that name runs with this role's own grants";
+        return Err(caller.deny(role, action).because(why).unless("tools", tool));
     };
     let callee = &policy.roles[tool];
     match callee.accepts(arguments) {

@@ -52,7 +52,7 @@ pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
     };
     let (rules, variables) = registries::of_user(&host_env);
     let network = match rules.is_empty() {
-        true => "# After a denial, `cofferdam policy suggest` gives the lines that would allow it.\n# net = [\"example.com\"]\n".into(),
+        true => "# After a host is denied, `cofferdam policy suggest` gives the lines that would allow it.\n# net = [\"example.com\"]\n".into(),
         false => format!(
             "# Your package managers' settings name these. `cofferdam policy suggest` finds any others.\n# net = [{}]\n# env = [{}]\n",
             list(&rules),

@@ -118,7 +118,7 @@ fn suggest(file: Option<PathBuf>) -> Exit {
     })?;
     if wanted.is_empty() {
         say(
-            "the broker denied that run nothing that a line of policy would allow; a program's files are not logged",
+            "that run's log has no denial that a line of policy would allow; the files that a program could not open are not logged",
         );
         return Ok(0);
     }

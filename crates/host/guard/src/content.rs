@@ -12,8 +12,7 @@ use std::time::SystemTime;
 
 use cofferdam_files::read_through_no_link;
 use cofferdam_files::tree::{self, ShortPath};
-use cofferdam_plan::helper;
-use cofferdam_protocol::confinement::Layers;
+use cofferdam_git::git_config;
 
 /// A larger protected file is still guarded, but cannot be put back.
 const MAX_BYTES: u64 = 1 << 20;
@@ -65,11 +64,11 @@ impl Copy {
 
     /// Whether `later` adds only what `git push -u`, `git remote add` and their like write. Those
     /// save the config twice in a moment, which would otherwise look like a worker's doing.
-    pub fn is_routine_git_change(&self, later: &Self, layers: Layers) -> bool {
-        let read = |copy: &Self| helper::read_git_config(copy.bytes.clone(), layers);
-        let (Ok(before), Ok(after)) = (read(self), read(later)) else {
-            return false;
-        };
+    ///
+    /// No helper reads them: none can start once the run's processes have ended, and one that was taken
+    /// over could pass any config by its answer alone.
+    pub fn is_routine_git_change(&self, later: &Self) -> bool {
+        let [before, after] = [self, later].map(|copy| git_config::parse(&copy.bytes));
         let known: HashSet<_> = before.iter().collect();
         let mut added = after.iter().filter(|setting| !known.contains(setting));
         added.all(|(key, value)| is_routine(key, value, &before, &after))

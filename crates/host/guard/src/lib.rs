@@ -108,7 +108,11 @@ pub fn run(
         reports: VecDeque::new(),
     };
     guard.add_views(command);
-    let watched = guard.watch(&supervisor, zygote);
+    let watched = match guard.watch(&supervisor, zygote) {
+        // A helper ends with the zygote, and by then no worker is left to need a mask.
+        Err(_) if !guard.masks.has_zygote() => Ok(()),
+        watched => watched,
+    };
 
     // When process 1 has ended, so has every worker.
     _ = cofferdam_sys::process::kill(zygote);
@@ -244,7 +248,7 @@ impl Guard {
             .iter_mut()
             .filter(|(_, file)| file.is_exposed() || file.is_held())
         {
-            file.judge(path, Observation::of(path, &gone), now, self.layers);
+            file.judge(path, Observation::of(path, &gone), now);
             file.check_held(Observation::of(path, &gone), now);
         }
         let suspect = self.protected.iter().filter(|(_, file)| file.is_suspect);

@@ -120,6 +120,10 @@ impl MaskTable {
         }
     }
 
+    pub fn has_zygote(&self) -> bool {
+        self.ask(&MaskCommand::OpenProc).is_some()
+    }
+
     fn ask(&self, command: &MaskCommand) -> Option<MaskReply> {
         self.zygote
             .send(command)

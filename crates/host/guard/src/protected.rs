@@ -8,7 +8,6 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use cofferdam_files::tree;
-use cofferdam_protocol::confinement::Layers;
 
 use crate::activity::{Hold, Processes, Sample};
 use crate::content::{Copy, Identity, fingerprint, tree_digest};
@@ -179,7 +178,7 @@ impl Protected {
 
     /// Ends the exposure, and decides whether a worker may have changed the path during it. The
     /// events up to `seen` have been read, and `now` is from after that.
-    pub fn judge(&mut self, path: &Path, seen: Observation, now: Sample, layers: Layers) {
+    pub fn judge(&mut self, path: &Path, seen: Observation, now: Sample) {
         let Some(exposure) = self.exposure.take() else {
             return;
         };
@@ -188,7 +187,7 @@ impl Protected {
         let is_routine = || {
             let both = self.trusted.as_ref().zip(seen.copy.as_ref());
             path.ends_with("config")
-                && both.is_some_and(|(before, after)| before.is_routine_git_change(after, layers))
+                && both.is_some_and(|(before, after)| before.is_routine_git_change(after))
         };
         // A write by another name raises no event for this one.
         let had_other_way = seen.hold == Some(Hold::Writable)

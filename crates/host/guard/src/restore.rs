@@ -60,7 +60,7 @@ impl Guard {
             else {
                 continue;
             };
-            file.judge(&path, seen, now, self.layers);
+            file.judge(&path, seen, now);
             if file.is_suspect {
                 return Ok(());
             }

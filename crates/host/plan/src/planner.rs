@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
             temp_dir,
             planned: Vec::new(),
             retained: Retained {
-                post_run_check: PostRunCheck::new(!layers.namespaces),
+                post_run_check: PostRunCheck::new(),
                 locks: Vec::new(),
             },
             remarks: Remarks::default(),

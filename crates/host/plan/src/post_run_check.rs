@@ -1,4 +1,4 @@
-//! Noticing, after a run, what the kernel could not prevent: a new file that the host would run.
+//! Noticing, after a run, what the kernel could not prevent: a new or changed file that the host would run.
 
 use std::collections::{BTreeSet, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -26,12 +26,10 @@ pub struct PostRunCheck {
     /// What could not be listed, and so may hold anything.
     unseen: HashSet<PathBuf>,
     absent_protected: BTreeSet<PathBuf>,
-    /// Nothing made the protected directories read-only, so their contents may have changed too.
-    looks_inside: bool,
 }
 
 impl PostRunCheck {
-    pub(crate) fn new(looks_inside: bool) -> Self {
+    pub(crate) fn new() -> Self {
         let (directories, known, unseen, absent_protected) = Default::default();
         Self {
             began: SystemTime::now(),
@@ -40,7 +38,6 @@ impl PostRunCheck {
             known,
             unseen,
             absent_protected,
-            looks_inside,
         }
     }
 
@@ -126,7 +123,7 @@ impl PostRunCheck {
         };
         let inside = || path.read_dir().into_iter().flatten().flatten();
         match status.is_dir() {
-            true => self.looks_inside && inside().any(|entry| self.has_changed(&entry.path())),
+            true => inside().any(|entry| self.has_changed(&entry.path())),
             false => changed_at(&status) >= self.began,
         }
     }
