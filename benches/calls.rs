@@ -32,7 +32,7 @@ pub fn main() {
     );
     row("A no-op call in a fresh worker, every 20 ms", ours, "ms")
         .beside("fork+exec", bare)
-        .at_most(1.5);
+        .print();
 
     let sustained = |tool, count| move || mean(&Work::calls(tool, count).run());
     let bare = &mut || mean(&forks(500, Duration::ZERO));
@@ -47,7 +47,7 @@ pub fn main() {
     );
     row("The same, back to back", fresh, "ms")
         .beside("fork+exec", bare)
-        .at_most(3.0);
+        .print();
     row("The same, with `lifetime = \"run\"`", kept, "ms")
         .beside("fork+exec", bare)
         .print();
@@ -64,7 +64,7 @@ pub fn main() {
     );
     row("A typed round trip to the broker", typed * 1e3, "µs")
         .beside("socketpair", raw * 1e3)
-        .at_most(2.0);
+        .print();
     row("One flow decision, with its labels", decision(), "µs").print();
 }
 

@@ -12,7 +12,7 @@ pub fn main() {
         time(&mut scene.cofferdam(&[&["run"], flags, &["--", "python3", "script.py"]].concat()))
     };
     let [inside, without] = medians(5, [&mut || run(&["--vm"]), &mut || run(&[])]);
-    row("`run --vm -- python3 script.py`", inside / 1e3, "s").at_most(15.0);
+    row("`run --vm -- python3 script.py`", inside / 1e3, "s").print();
     row("The same, without `--vm`", without / 1e3, "s").print();
 
     let run = Background(

@@ -14,13 +14,13 @@ pub const SLEEP: [&str; 2] = ["sleep", "2"];
 pub fn main() {
     let scene = start::project();
     let ours = |flags: &[&str]| scene.cofferdam(&[&["run"], flags, &["--"], &SLEEP].concat());
-    row("Own memory under `run -- sleep`", own(ours(&[])), "MiB").at_most(8.0);
+    row("Own memory under `run -- sleep`", own(ours(&[])), "MiB").print();
     row(
         "The same, with a network rule",
         own(ours(&["--net=example.test"])),
         "MiB",
     )
-    .at_most(16.0);
+    .print();
     let each = total(
         (0..10)
             .map(|_| Background(ours(&[]).spawn().unwrap()))

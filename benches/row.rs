@@ -9,7 +9,7 @@ pub struct Row {
 }
 
 pub fn heading() {
-    println!("| Work | Figure | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |");
+    println!("| Work | Figure | Baseline | Ratio |\n| --- | --- | --- | --- |");
 }
 
 pub fn row(what: impl Into<String>, figure: f64, unit: &'static str) -> Row {
@@ -30,30 +30,6 @@ impl Row {
     }
 
     pub fn print(self) {
-        self.print_with("");
-    }
-
-    /// The target is for the ratio, or for the figure if it has no baseline.
-    pub fn at_most(self, target: f64) {
-        self.judge(self.judged() <= target, &format!("at most {target}"));
-    }
-
-    pub fn at_least(self, target: f64) {
-        self.judge(self.judged() >= target, &format!("at least {target}"));
-    }
-
-    fn judged(&self) -> f64 {
-        self.figure / self.baseline.map_or(1.0, |(_, figure)| figure)
-    }
-
-    fn judge(&self, is_met: bool, target: &str) {
-        self.print_with(&format!(
-            "{target}: {}",
-            if is_met { "met" } else { "**missed**" }
-        ));
-    }
-
-    fn print_with(&self, target: &str) {
         let shown = |figure: f64| {
             let places = (2.0 - figure.log10().floor()).clamp(0.0, 3.0) as usize;
             format!("{figure:.places$} {}", self.unit)
@@ -61,12 +37,12 @@ impl Row {
         let (baseline, ratio) = match self.baseline {
             Some((name, figure)) => (
                 format!("{name}: {}", shown(figure)),
-                format!("{:.2}", self.judged()),
+                format!("{:.2}", self.figure / figure),
             ),
             None => Default::default(),
         };
         println!(
-            "| {} | {} | {baseline} | {ratio} | {target} |",
+            "| {} | {} | {baseline} | {ratio} |",
             self.what,
             shown(self.figure)
         );

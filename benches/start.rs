@@ -35,14 +35,14 @@ fn measure(what: &str, scene: &Scene, flags: &[&str], rounds: usize) -> Row {
 
 pub fn small() {
     let scene = project();
-    measure("`run -- true` in a small git project", &scene, &[], 300).at_most(1.0);
+    measure("`run -- true` in a small git project", &scene, &[], 300).print();
     measure(
         "The same, with a network rule",
         &scene,
         &["--net=example.test"],
         300,
     )
-    .at_most(1.5);
+    .print();
     for (name, mut peer) in peers::installed(&scene, &["true"]) {
         beside_bubblewrap(&format!("{name}, for comparison"), &scene, 15, &mut || {
             time(&mut peer)

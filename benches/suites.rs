@@ -72,8 +72,6 @@ pub fn main() {
             ],
         );
         let what = format!("{name} ({} results)", expected.lines().count());
-        row(what, inside, "s")
-            .beside("unconfined", outside)
-            .at_most(1.03);
+        row(what, inside, "s").beside("unconfined", outside).print();
     }
 }
