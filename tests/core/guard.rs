@@ -5,6 +5,7 @@ use std::fs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::support::processes::Process;
 use crate::support::{CANARY, Paused, Scene, eventually};
 
 fn project() -> Scene {
@@ -22,30 +23,16 @@ fn project() -> Scene {
     scene
 }
 
-/// The processes that descend from `pid`, and are called `name`.
-fn descendants(pid: u32, name: &str) -> Vec<u32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let children: String = threads
-        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
-        .collect();
-    let children = children
-        .split_whitespace()
-        .map(|child| child.parse().unwrap());
-    let is_named =
-        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|own| own.trim() == name);
-    children
-        .flat_map(|child| descendants(child, name))
-        .chain(is_named.then_some(pid))
-        .collect()
+/// The outermost process of the run that is called `name`. Those beneath it come and go.
+fn outermost(run: &Paused, name: &str) -> u32 {
+    let mut processes = Process::of(run.0.id()).descendants().into_iter();
+    processes.rfind(|process| process.name == name).unwrap().id
 }
 
 /// Waits until the worker's own list of mounts has one at `path`.
 fn await_mask(run: &Paused, scene: &Scene, path: &str) {
     let (worker, wanted) = (
-        descendants(run.0.id(), "sh")[0],
+        outermost(run, "sh"),
         format!(" {} ", scene.project.join(path).display()),
     );
     eventually(&format!("{path} is masked"), || {
@@ -62,7 +49,7 @@ fn let_the_guard_take_stock() {
 
 /// Holds the guard still, so that a worker wins any race with it.
 fn with_guard_stopped(run: &Paused, work: impl FnOnce()) {
-    let keeper = Pid::from_raw(descendants(run.0.id(), "cd:keeper")[0] as i32);
+    let keeper = Pid::from_raw(outermost(run, "cd:keeper") as i32);
     let is_in = |state: &str| {
         fs::read_to_string(format!("/proc/{keeper}/stat"))
             .unwrap()

@@ -333,7 +333,7 @@ fn a_full_disk_leaves_a_repository_as_it_was() {
         "C={}; export GIT_OPTIONAL_LOCKS=0; cp -a . ../copy; mount -t tmpfs -o size=2m small $PWD; cd $PWD; cp -a ../copy/. .; git status -s; before=$(git rev-parse HEAD)
          $C run --stage -- sh -c 'echo small > a; head -c 3000000 /dev/zero > large; git add .; git commit -qm large'
          ! $C changes apply && git fsck && test $before = $(git rev-parse HEAD) && git status -s && find . -name '.cofferdam*'
-         mount -o remount,size=9m $PWD; $C changes apply > /dev/null; git log -1 --format=%s",
+         mount --options-mode=ignore -o remount,size=9m $PWD; $C changes apply > /dev/null; git log -1 --format=%s",
         crate::support::binary().display()
     );
     scene
