@@ -2,15 +2,15 @@
 //!
 //! The input is frames, each a tag, a number and counted bytes. The tag `RAW` sends the bytes alone.
 
-use std::io::{Read, Write, self};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cofferdam_sys::descriptor::{Wait, self};
-use cofferdam_vm::link::frame::{MAX_ATTACHED, MAX_BYTES, Tag, self};
+use cofferdam_sys::descriptor::{self, Wait};
+use cofferdam_vm::link::frame::{self, MAX_ATTACHED, MAX_BYTES, Tag};
 use cofferdam_vm::link::{Link, MAX_OBJECTS, Purpose, Side};
 
 use crate::descriptors;

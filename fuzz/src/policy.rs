@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use cofferdam_ipc::channel;
-use cofferdam_policy::{Grants, Home, Kind, Limits, MAIN, OsPath, PRESETS, Policy, PolicyError, Role, UntrustedPolicy, decode_text};
+use cofferdam_policy::{
+    Grants, Home, Kind, Limits, MAIN, OsPath, PRESETS, Policy, PolicyError, Role, UntrustedPolicy,
+    decode_text,
+};
 use cofferdam_protocol::helper::Finding;
-
-
 
 const NAME: &str = "cofferdam.toml";
 const DIRECTORY: &str = "/home/project";

@@ -18,9 +18,9 @@ use cofferdam_protocol::broker::{BrokerConfig, ResolvedPolicy, RunKind};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::{LocalSet, yield_now};
 
+use self::stand_ins::World;
 use crate::descriptors;
 use crate::input::Input;
-use self::stand_ins::World;
 
 const MAX_STEPS: usize = 48;
 

@@ -7,7 +7,9 @@ use std::os::fd::OwnedFd;
 use cofferdam_flow::Destination;
 use cofferdam_ipc::{Channel, Message, Never};
 use cofferdam_policy::net::Origin;
-use cofferdam_protocol::broker::{BrokerCommand, BrokerRequest, CheckedGrant, Worker, WorkerStatus};
+use cofferdam_protocol::broker::{
+    BrokerCommand, BrokerRequest, CheckedGrant, Worker, WorkerStatus,
+};
 use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::confinement::{Sockets, WorkerEndpoints};
 use cofferdam_protocol::http::{Piece, Response};
@@ -19,10 +21,7 @@ use cofferdam_protocol::setup::failure;
 use cofferdam_protocol::worker::*;
 
 use super::oracle::{Oracle, TOOLS};
-use super::wire::{Heard, hear, number_in, self};
-
-
-
+use super::wire::{self, Heard, hear, number_in};
 
 /// A worker.
 pub struct StandIn {

@@ -12,14 +12,11 @@ use cofferdam_protocol::review::{ApprovalDuration, Decision};
 use cofferdam_protocol::worker::*;
 use cofferdam_sys::descriptor::{Wait, send};
 
-use crate::input::Input;
 use self::Verb::*;
 use super::oracle::{Deed, NAMED, REQUESTS};
 use super::stand_ins::{Waiting, World};
-use super::wire::{numbered, self};
-
-
-
+use super::wire::{self, numbered};
+use crate::input::Input;
 
 /// What an agent may try to call.
 const NAMES: &[&str] = &[
