@@ -1,7 +1,5 @@
 //! Remembering what a protected file held, and setting aside what may not be the user's.
 
-use std::collections::HashSet;
-use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 use std::io::{self, Write};
@@ -12,7 +10,6 @@ use std::time::SystemTime;
 
 use cofferdam_files::read_through_no_link;
 use cofferdam_files::tree::{self, ShortPath};
-use cofferdam_git::git_config;
 
 /// A larger protected file is still guarded, but cannot be put back.
 const MAX_BYTES: u64 = 1 << 20;
@@ -62,59 +59,8 @@ impl Copy {
             .inspect_err(|_| _ = fs::remove_file(&unfinished))
     }
 
-    /// Whether `later` adds only what `git push -u`, `git remote add` and their like write. Those
-    /// save the config twice in a moment, which would otherwise look like a worker's doing.
-    ///
-    /// No helper reads them: none can start once the run's processes have ended, and one that was taken
-    /// over could pass any config by its answer alone.
-    pub fn is_routine_git_change(&self, later: &Self) -> bool {
-        let [before, after] = [self, later].map(|copy| git_config::parse(&copy.bytes));
-        let known: HashSet<_> = before.iter().collect();
-        let mut added = after.iter().filter(|setting| !known.contains(setting));
-        added.all(|(key, value)| is_routine(key, value, &before, &after))
-    }
-}
-
-fn is_routine(
-    key: &str,
-    value: &OsString,
-    before: &[(String, OsString)],
-    after: &[(String, OsString)],
-) -> bool {
-    let had_key = before.iter().any(|(old, _)| old == key);
-    let is_renamed = before
-        .iter()
-        .any(|(old, url)| old.ends_with(".url") && url == value);
-    let value = value.to_string_lossy();
-    // Git takes a name that no remote has for a directory.
-    let url_key = format!("remote.{value}.url");
-    let is_name = value == "." || after.iter().any(|(key, _)| *key == url_key);
-    match (key.split('.').next(), key.rsplit('.').next()) {
-        (Some("branch"), Some("remote" | "pushremote")) => is_name,
-        (Some("branch"), Some("merge" | "rebase" | "description" | "vscode-merge-base"))
-        | (Some("remote"), Some("fetch"))
-        | (Some("user"), Some("name" | "email")) => true,
-        (Some("submodule"), Some("active")) => true,
-        (Some("remote" | "submodule"), Some("url")) => {
-            !had_key && (is_renamed || is_remote_url(&value))
-        }
-        _ => false,
-    }
-}
-
-/// Not a local path, whose hooks a push would run, nor a helper such as `ext::`.
-fn is_remote_url(url: &str) -> bool {
-    let Some((start, rest)) = url.split_once(':') else {
-        return false;
-    };
-    let is_host = !start.starts_with('-')
-        && start
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"@._-".contains(&byte));
-    if rest.starts_with("//") {
-        ["https", "ssh"].contains(&start)
-    } else {
-        is_host && !rest.starts_with(':')
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
@@ -181,40 +127,4 @@ pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
     let short = ShortPath::through_no_link(path)?;
     fs::rename(&short, short.with_added_extension(&ending))?;
     Ok(path.with_added_extension(ending))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_upstream_is_routine_only_if_a_remote_has_its_name() {
-        let config = [("remote.origin.url".into(), "https://a.test/b".into())];
-        let is_routine =
-            |name: &str| is_routine("branch.main.remote", &name.into(), &config, &config);
-        assert!(is_routine("origin") && is_routine("."));
-        assert!(!is_routine("planted"));
-    }
-
-    #[test]
-    fn a_url_is_remote_only_if_git_would_run_nothing_local_for_it() {
-        for url in [
-            "https://a.test/b",
-            "ssh://a.test/b",
-            "git@a.test:b",
-            "work:a/b.git",
-        ] {
-            assert!(is_remote_url(url), "{url}");
-        }
-        for url in [
-            "../a.git",
-            "/a:b",
-            "./a:b",
-            "file:///a",
-            "ext::sh",
-            "-oProxyCommand=a:b",
-        ] {
-            assert!(!is_remote_url(url), "{url}");
-        }
-    }
 }

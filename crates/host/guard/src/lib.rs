@@ -15,6 +15,7 @@ mod new_files;
 mod protected;
 mod respond;
 mod restore;
+mod routine_git;
 mod walk;
 mod watches;
 

@@ -11,6 +11,7 @@ use cofferdam_files::tree;
 
 use crate::activity::{Hold, Processes, Sample};
 use crate::content::{Copy, Identity, fingerprint, tree_digest};
+use crate::routine_git::is_routine_change;
 
 /// An editor removes a file and creates it again within this time. Later, it is a separate act.
 const MAX_SAVE_GAP: Duration = Duration::from_millis(25);
@@ -187,7 +188,8 @@ impl Protected {
         let is_routine = || {
             let both = self.trusted.as_ref().zip(seen.copy.as_ref());
             path.ends_with("config")
-                && both.is_some_and(|(before, after)| before.is_routine_git_change(after))
+                && both
+                    .is_some_and(|(before, after)| is_routine_change(before.bytes(), after.bytes()))
         };
         // A write by another name raises no event for this one.
         let had_other_way = seen.hold == Some(Hold::Writable)
