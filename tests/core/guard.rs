@@ -42,9 +42,15 @@ fn await_mask(run: &Paused, scene: &Scene, path: &str) {
     });
 }
 
-/// The guard notes what the workers have written several times a second, and nothing shows when it has.
-fn let_the_guard_take_stock() {
-    std::thread::sleep(std::time::Duration::from_millis(500));
+/// The guard notes what the workers have written each time that it wakes, ten times a second.
+fn let_the_guard_take_stock(run: &Paused) {
+    let guard = Process::of(outermost(run, "cd:keeper"));
+    let sleeps = || guard.status("voluntary_ctxt_switches");
+    for _ in 0..4 {
+        let before = sleeps();
+        std::thread::sleep(std::time::Duration::from_millis(120));
+        eventually("the guard has woken", || sleeps() != before);
+    }
 }
 
 /// Holds the guard still, so that a worker wins any race with it.
@@ -55,7 +61,7 @@ fn with_guard_stopped(run: &Paused, work: impl FnOnce()) {
             .unwrap()
             .contains(state)
     };
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(run);
     eventually("the guard is idle", || is_in(") S "));
     kill(keeper, Signal::SIGSTOP).unwrap();
     eventually("the guard has stopped", || is_in(") T "));
@@ -65,9 +71,9 @@ fn with_guard_stopped(run: &Paused, work: impl FnOnce()) {
 
 /// Starts a run that does `during` while `.envrc` has no mask, and `after` once it is resumed.
 fn after_a_lost_race(scene: &Scene, during: &str, after: &str) -> Paused {
-    let script = format!(
-        "(until [ -e exposed ]; do sleep .01; done; {during}; : > raced; until [ -e go ]; do sleep .01; done; {after}) &"
-    );
+    // The worker waits on pipes, so that it does nothing but what the test names.
+    let script =
+        format!("mkfifo exposed go; (: < exposed; {during}; : > raced; : < go; {after}) &");
     let run = scene.paused(&[], &script, ": > go; wait");
     with_guard_stopped(&run, || {
         scene.outside("sed -i s/old/new/ .envrc; : > exposed");
@@ -206,21 +212,23 @@ fn a_hard_link_that_was_never_used_does_not_outlast_the_run() {
     let scene = project();
     let run = after_a_lost_race(&scene, "ln .envrc other", "true");
     await_mask(&run, &scene, ".envrc");
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(&run);
     run.resume().succeeds().says(".envrc gained a hard link");
     scene.run(&[], "echo inside >> other").succeeds();
     assert_eq!(scene.read(".envrc"), "# new\n");
 }
 
 #[test]
-fn the_hosts_own_saves_never_stop_a_run() {
+fn the_hosts_own_saves_never_stop_a_run_that_is_not_writing() {
     let scene = project();
     let run = scene.paused(&[], "", "cat .envrc");
+    let_the_guard_take_stock(&run);
     for round in 0..20 {
         scene.outside(&format!(
             "sed -i '$a a' .envrc; sed -i '$a b' .envrc; echo c >> .envrc; rm .envrc; echo {round} > .envrc"
         ));
     }
+    let_the_guard_take_stock(&run);
     run.resume().gives("19");
 }
 
@@ -289,7 +297,7 @@ fn a_secret_is_hidden_when_it_comes_as_a_hard_link_or_stays_open_or_the_top_look
     scene.write("../elsewhere", CANARY);
     scene.outside("mkdir objects refs app; touch HEAD");
     let run = scene.paused(&[], "true", "cat .env.linked .env.swp app/.env");
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(&run);
     scene.outside("ln ../elsewhere .env.linked; cp ../elsewhere app/.env");
     let open = fs::File::create(scene.project.join(".env.swp")).unwrap();
     std::io::Write::write_all(&mut &open, CANARY.as_bytes()).unwrap();
@@ -310,7 +318,7 @@ fn a_secret_stays_hidden_in_a_directory_that_a_busy_worker_has_renamed() {
         &format!("mv app moved; {BUSY}"),
         "touch stop; wait; cat moved/.env",
     );
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(&run);
     scene.outside(&format!("sed -i s/old/{CANARY}/ moved/.env"));
     await_mask(&run, &scene, "moved/.env");
     run.resume()
@@ -322,9 +330,9 @@ fn a_secret_stays_hidden_in_a_directory_that_a_busy_worker_has_renamed() {
 fn a_workers_file_cannot_take_the_place_of_one_that_the_host_has_removed() {
     let scene = project();
     let run = scene.paused(&[], "echo planted > mine", "mv mine .envrc; sleep 5");
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(&run);
     scene.outside("rm .envrc");
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(&run);
     run.resume()
         .exits(125)
         .says("may have been changed from inside");
@@ -336,7 +344,7 @@ fn hooks_that_the_host_names_by_editing_the_config_in_place_are_protected() {
     let scene = project();
     scene.write("scripts/pre-commit", "");
     let run = scene.paused(&[], "true", "echo x > scripts/pre-commit");
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(&run);
     scene.outside("printf '[core]\\nhooksPath = scripts\\n' >> .git/config");
     await_mask(&run, &scene, "scripts");
     run.resume().fails_with("Read-only file system");
@@ -350,12 +358,12 @@ fn a_protected_directory_that_the_host_removes_and_restores_does_not_stop_a_busy
         BUSY,
         "touch stop; wait; echo x > sub/.vscode/tasks.json || echo refused",
     );
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(&run);
     scene.outside(
         "cp -r sub/.vscode ../saved; rm -r sub/.vscode; sleep .3; mv ../saved sub/.vscode",
     );
     await_mask(&run, &scene, "sub/.vscode");
-    let_the_guard_take_stock();
+    let_the_guard_take_stock(&run);
     run.resume().gives("refused");
 }
 

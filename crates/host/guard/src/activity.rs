@@ -12,8 +12,8 @@ use std::time::Instant;
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
-/// A process that ends in the middle of a sample spoils it.
-const MAX_ATTEMPTS: usize = 4;
+/// A process that starts or ends in the middle of a sample spoils it.
+const MAX_ATTEMPTS: usize = 16;
 
 /// The run's totals at one moment. Those of an ended process pass to its parent.
 #[derive(Clone, Copy, Debug)]

@@ -31,6 +31,7 @@ use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, describe};
 use cofferdam_protocol::text::shown_path;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::time::ClockId;
 
 use self::activity::{Processes, Sample};
 use self::masks::MaskTable;
@@ -49,6 +50,7 @@ const SHORT_TICK: Duration = Duration::from_millis(20);
 const DUTY: u32 = 20;
 
 const DIRECTORIES_PER_TURN: usize = 16;
+
 struct Guard {
     layers: Layers,
     is_staged: bool,
@@ -69,7 +71,6 @@ struct Guard {
     unmasked: BTreeSet<PathBuf>,
     /// The same, where the view did not show the path yet.
     to_retry: BTreeSet<PathBuf>,
-
     /// Protected files whose new content is still to be looked at.
     edited: BTreeSet<PathBuf>,
     /// What came to be protected during the run, but did not exist.
@@ -103,7 +104,6 @@ pub fn run(
         next_search: None,
         unmasked: BTreeSet::new(),
         to_retry: BTreeSet::new(),
-
         edited: BTreeSet::new(),
         absent_protected: BTreeSet::new(),
         reports: VecDeque::new(),
@@ -222,8 +222,10 @@ impl Guard {
         if Instant::now() < self.next_sample {
             return;
         }
+        // By the wall clock, a busy machine would space the samples seconds apart.
+        let before = processor_time();
         let sample = self.processes().sample();
-        self.next_sample = Instant::now() + sample.taken.elapsed() * DUTY;
+        self.next_sample = Instant::now() + processor_time().saturating_sub(before) * DUTY;
         if self.read_events().1 {
             self.baseline = sample;
         }
@@ -315,4 +317,11 @@ impl Guard {
             "{start}\n  it is now {aside}, with any change of your own, and {in_its_place}\n  to keep it: read it, and then rename it back"
         )
     }
+}
+
+/// How long this thread has run.
+fn processor_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID
+        .now()
+        .map_or(Duration::ZERO, Duration::from)
 }
