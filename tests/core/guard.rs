@@ -9,7 +9,15 @@ use crate::support::processes::Process;
 use crate::support::{CANARY, Paused, Scene, eventually};
 
 fn project() -> Scene {
-    let scene = Scene::new();
+    with_files(Scene::new())
+}
+
+/// On a disk, making a link can dirty a page of metadata, which the guard must take for a write.
+fn project_in_memory() -> Scene {
+    with_files(Scene::beneath("/dev/shm"))
+}
+
+fn with_files(scene: Scene) -> Scene {
     for path in [
         ".git/config",
         ".git/hooks/a",
@@ -194,7 +202,7 @@ fn a_descriptor_or_a_hard_link_that_outlasts_the_mask_is_watched_until_the_run_e
         ("exec 3< .envrc", "echo inside >> /proc/self/fd/3"),
         ("ln .envrc other", "echo inside >> other"),
     ] {
-        let scene = project();
+        let scene = project_in_memory();
         let run = after_a_lost_race(&scene, during, after);
         await_mask(&run, &scene, ".envrc");
         run.resume()
@@ -209,7 +217,7 @@ fn a_descriptor_or_a_hard_link_that_outlasts_the_mask_is_watched_until_the_run_e
 
 #[test]
 fn a_hard_link_that_was_never_used_does_not_outlast_the_run() {
-    let scene = project();
+    let scene = project_in_memory();
     let run = after_a_lost_race(&scene, "ln .envrc other", "true");
     await_mask(&run, &scene, ".envrc");
     let_the_guard_take_stock(&run);

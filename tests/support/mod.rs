@@ -86,7 +86,11 @@ pub struct Scene {
 
 impl Scene {
     pub fn new() -> Self {
-        let root = tempfile::tempdir().unwrap();
+        Self::beneath(std::env::temp_dir())
+    }
+
+    pub fn beneath(parent: impl AsRef<Path>) -> Self {
+        let root = tempfile::tempdir_in(parent).unwrap();
         let home = root.path().canonicalize().unwrap().join("home");
         let scene = Self {
             project: home.join("project"),
