@@ -2,8 +2,7 @@
 
 use std::fs;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
 use crate::support::processes::Process;
 use crate::support::{CANARY, Paused, Scene, eventually};
@@ -32,15 +31,15 @@ fn with_files(scene: Scene) -> Scene {
 }
 
 /// The outermost process of the run that is called `name`. Those beneath it come and go.
-fn outermost(run: &Paused, name: &str) -> u32 {
+fn outermost(run: &Paused, name: &str) -> Process {
     let mut processes = Process::of(run.0.id()).descendants().into_iter();
-    processes.rfind(|process| process.name == name).unwrap().id
+    processes.rfind(|process| process.name == name).unwrap()
 }
 
 /// Waits until the worker's own list of mounts has one at `path`.
 fn await_mask(run: &Paused, scene: &Scene, path: &str) {
     let (worker, wanted) = (
-        outermost(run, "sh"),
+        outermost(run, "sh").id,
         format!(" {} ", scene.project.join(path).display()),
     );
     eventually(&format!("{path} is masked"), || {
@@ -52,7 +51,7 @@ fn await_mask(run: &Paused, scene: &Scene, path: &str) {
 
 /// The guard notes what the workers have written each time that it wakes, ten times a second.
 fn let_the_guard_take_stock(run: &Paused) {
-    let guard = Process::of(outermost(run, "cd:keeper"));
+    let guard = outermost(run, "cd:keeper");
     let sleeps = || guard.status("voluntary_ctxt_switches");
     for _ in 0..4 {
         let before = sleeps();
@@ -63,18 +62,14 @@ fn let_the_guard_take_stock(run: &Paused) {
 
 /// Holds the guard still, so that a worker wins any race with it.
 fn with_guard_stopped(run: &Paused, work: impl FnOnce()) {
-    let keeper = Pid::from_raw(outermost(run, "cd:keeper") as i32);
-    let is_in = |state: &str| {
-        fs::read_to_string(format!("/proc/{keeper}/stat"))
-            .unwrap()
-            .contains(state)
-    };
+    let guard = outermost(run, "cd:keeper");
+    let is_in = |state: char| guard.status("State").starts_with(state);
     let_the_guard_take_stock(run);
-    eventually("the guard is idle", || is_in(") S "));
-    kill(keeper, Signal::SIGSTOP).unwrap();
-    eventually("the guard has stopped", || is_in(") T "));
+    eventually("the guard is idle", || is_in('S'));
+    guard.signal(Signal::SIGSTOP);
+    eventually("the guard has stopped", || is_in('T'));
     work();
-    kill(keeper, Signal::SIGCONT).unwrap();
+    guard.signal(Signal::SIGCONT);
 }
 
 /// Starts a run that does `during` while `.envrc` has no mask, and `after` once it is resumed.
@@ -271,11 +266,11 @@ fn after_lost_events_everything_is_searched_again() {
 fn covers_are_kept_while_the_supervisor_is_suspended() {
     let scene = project();
     let run = scene.paused(&[], "", "echo inside >> .envrc");
-    let supervisor = Pid::from_raw(run.0.id() as i32);
-    kill(supervisor, Signal::SIGSTOP).unwrap();
+    let supervisor = Process::of(run.0.id());
+    supervisor.signal(Signal::SIGSTOP);
     scene.outside("sed -i s/old/new/ .envrc");
     await_mask(&run, &scene, ".envrc");
-    kill(supervisor, Signal::SIGCONT).unwrap();
+    supervisor.signal(Signal::SIGCONT);
     run.resume().fails_with("Read-only file system");
 }
 
