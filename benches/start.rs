@@ -1,6 +1,6 @@
 //! From start to exit of `true`.
 
-use crate::row::{Row, row};
+use crate::row::row;
 use crate::support::Scene;
 use crate::{medians, peers, time};
 
@@ -16,41 +16,34 @@ pub fn start(scene: &Scene, flags: &[&str]) -> f64 {
     time(&mut scene.cofferdam(&[&["run"], flags, &["--", "true"]].concat()))
 }
 
-fn beside_bubblewrap(
-    what: &str,
-    scene: &Scene,
-    rounds: usize,
-    ours: &mut dyn FnMut() -> f64,
-) -> Row {
+fn beside_bubblewrap(what: &str, scene: &Scene, rounds: usize, ours: &mut dyn FnMut() -> f64) {
     let [ours, theirs] = medians(
         rounds,
         [ours, &mut || time(&mut peers::bubblewrap(scene, &["true"]))],
     );
-    row(what, ours, "ms").beside("bubblewrap", theirs)
+    row(what, ours, "ms").beside("bubblewrap", theirs).print();
 }
 
-fn measure(what: &str, scene: &Scene, flags: &[&str], rounds: usize) -> Row {
-    beside_bubblewrap(what, scene, rounds, &mut || start(scene, flags))
+fn measure(what: &str, scene: &Scene, flags: &[&str], rounds: usize) {
+    beside_bubblewrap(what, scene, rounds, &mut || start(scene, flags));
 }
 
 pub fn small() {
     let scene = project();
-    measure("`run -- true` in a small git project", &scene, &[], 300).print();
+    measure("`run -- true` in a small git project", &scene, &[], 300);
     measure(
         "The same, with a network rule",
         &scene,
         &["--net=example.test"],
         300,
-    )
-    .print();
+    );
     for (name, mut peer) in peers::installed(&scene, &["true"]) {
         beside_bubblewrap(&format!("{name}, for comparison"), &scene, 15, &mut || {
             time(&mut peer)
-        })
-        .print();
+        });
     }
     scene.write(".env", "");
-    measure("`run -- true`, with a file to hide", &scene, &[], 100).print();
+    measure("`run -- true`, with a file to hide", &scene, &[], 100);
 }
 
 pub fn large() {
@@ -67,12 +60,11 @@ pub fn large() {
         );
     }
     scene.outside("git init -q");
-    measure("200,000 files", &scene, &[], 9).print();
+    measure("200,000 files", &scene, &[], 9);
     measure(
         "200,000 files, 20,000 of them hidden",
         &scene,
         &["--hide=*.secret"],
         9,
-    )
-    .print();
+    );
 }
