@@ -13,6 +13,7 @@ use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::{
     Connection, CourierCommand, CourierRequest, Dialed, DialerCommand, MAX_MASKED_VALUES, Renewed,
+    Verdict,
 };
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
@@ -74,6 +75,7 @@ impl Broker {
             target,
             ..
         } = &exchange.request;
+        let is_push = self.policy().roles[role].limits_push(origin, target);
         let prepared = async {
             let mut values = Vec::new();
             for (name, secret) in self.policy().secrets_at(&self.policy().roles[role], origin) {
@@ -93,6 +95,7 @@ impl Broker {
                         exchange,
                         secrets,
                         reviewed,
+                        is_push,
                     })
                     .await
                     .is_err()
@@ -201,6 +204,17 @@ impl Broker {
                         _ = reply_to.offer(&Connection(
                             self.dial(&role, &origin.host, origin.port).await,
                         ))
+                    }
+                    CourierRequest::Push {
+                        target,
+                        update,
+                        reply_to,
+                    } => {
+                        let decided = self.policy().decide_push(&role, &origin, &target, &update);
+                        let allowed = decided.map(|(description, rule)| {
+                            self.allow(&role, description, rule, ()).into_action()
+                        });
+                        _ = reply_to.offer(&Verdict(allowed.err().map(|denial| self.deny(denial))));
                     }
                     CourierRequest::Renew { reply_to } => {
                         _ = reply_to.offer(&Renewed(

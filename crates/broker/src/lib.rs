@@ -28,6 +28,7 @@ mod rate_limiter;
 mod requests;
 mod review;
 mod sealed;
+mod ssh;
 mod tools;
 mod worker;
 

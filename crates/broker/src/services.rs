@@ -1,9 +1,9 @@
-//! What a worker can reach besides its channel: its gateway, and its command roles.
+//! What a worker can reach besides its channel: its gateway, its ssh filter and its command roles.
 
 use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 
-use cofferdam_ipc::{Channel, Never};
+use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::worker::Inbound;
 use futures_util::stream::FuturesUnordered;
@@ -20,6 +20,7 @@ pub struct Services {
     broker: &'static Broker,
     gateway: Option<Gateway>,
     calls: Option<UnixListener>,
+    ssh_agent: Option<Fd>,
 }
 
 impl Services {
@@ -38,7 +39,15 @@ impl Services {
         tokio::select! {
             done = work => done,
             never = self.take_calls(actor) => match never {},
+            never = self.filter_ssh(actor) => match never {},
         }
+    }
+
+    async fn filter_ssh(&self, actor: Actor) -> Infallible {
+        if let Some(listener) = &self.ssh_agent {
+            self.broker.serve_ssh_filter(actor.role, listener).await;
+        }
+        std::future::pending().await
     }
 
     async fn take_calls(&self, actor: Actor) -> Infallible {
@@ -90,6 +99,7 @@ impl Broker {
             broker: self,
             gateway,
             calls,
+            ssh_agent: endpoints.ssh_agent,
         })
     }
 }

@@ -57,7 +57,11 @@ impl Broker {
         self.launched.set(identity.number);
         let is_relay = matches!(
             worker,
-            Worker::Main | Worker::Command(_) | Worker::Gateway | Worker::Courier
+            Worker::Main
+                | Worker::Command(_)
+                | Worker::Gateway
+                | Worker::Courier
+                | Worker::SshFilter
         );
         let rate = match worker {
             _ if is_relay => RELAYED_PER_SECOND,

@@ -7,9 +7,11 @@ use cofferdam_confine::seccomp::LANDLOCK_SHUTS_SOCKETS;
 use cofferdam_plan::layers::{LANDLOCK_CURE, LayerProbe, MIN_LANDLOCK, namespaces_cure, proc_cure};
 use cofferdam_plan::{can_hold_layers, system_bundle};
 use cofferdam_protocol::confinement::Layers;
-use cofferdam_protocol::notice::{BUNDLE_CURE, LAYERS_CURE};
+use cofferdam_protocol::notice::{BUNDLE_CURE, LAYERS_CURE, LeftOut, Warning};
 use cofferdam_protocol::setup::SetupError;
+use cofferdam_protocol::text::one_line;
 use cofferdam_state::HostEnv;
+use cofferdam_supervisor::users_settings;
 use serde_json::{Value, json};
 
 use crate::{Exit, cannot, print, say};
@@ -61,16 +63,24 @@ pub fn main(json: bool, apparmor: bool) -> Exit {
         }
     } + "; writes to granted directories are not limited";
 
+    let (left_out, warnings) = settings_left_out(&probe);
     let text = if json {
         let features: Value = features.iter().map(Feature::to_json).collect();
         format!(
             "{:#}\n",
-            json!({ "version": 1, "ok": is_whole, "landlock_abi": probe.landlock, "cgroup": cgroup, "limits": limits, "features": features })
+            json!({ "version": 1, "ok": is_whole, "landlock_abi": probe.landlock, "cgroup": cgroup, "limits": limits, "features": features, "settings_left_out": left_out })
         )
     } else {
         let lines: String = features.iter().map(Feature::to_text).collect();
+        let settings = left_out
+            .iter()
+            .map(ToString::to_string)
+            .chain(warnings.iter().map(ToString::to_string));
+        let settings: String = settings
+            .map(|line| format!("{:9}{}\n", "note", one_line(&line)))
+            .collect();
         format!(
-            "{lines}\nLandlock ABI: {}\nLimits: {limits}.\n{verdict}\n",
+            "{lines}{settings}\nLandlock ABI: {}\nLimits: {limits}.\n{verdict}\n",
             probe.landlock
         )
     };
@@ -173,6 +183,17 @@ fn features(probe: &LayerProbe, has_cgroup: bool) -> Vec<Feature> {
             }),
         },
     ]
+}
+
+/// What the user's settings for git and for package managers lack inside.
+fn settings_left_out(probe: &LayerProbe) -> (Vec<LeftOut>, Vec<Warning>) {
+    let read = |host_env| {
+        users_settings::inspect(&host_env, probe.working(), |found| {
+            (found.left_out.clone(), found.warnings.clone())
+        })
+    };
+    // Whatever keeps a helper from starting is among the features.
+    HostEnv::discover().and_then(read).unwrap_or_default()
 }
 
 fn is_wsl() -> bool {

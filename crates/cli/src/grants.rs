@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use cofferdam::{Launcher, Policy, Role};
+use cofferdam_policy::net::Published;
 use cofferdam_policy::units::{parse_duration, parse_size};
 
 #[derive(Args)]
@@ -29,9 +30,9 @@ pub struct Grants {
     /// Pass on an environment variable, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<OsString>,
-    /// Let this machine reach a server inside, at 127.0.0.1:PORT
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    pub publish: Vec<u16>,
+    /// Let this machine reach a server inside, at 127.0.0.1:PORT or at another port
+    #[arg(long, value_name = "[HOST_PORT:]PORT")]
+    pub publish: Vec<Published>,
     /// Keep its writes aside, for `cofferdam changes` to show and apply
     #[arg(long)]
     pub stage: bool,
@@ -92,7 +93,9 @@ impl Grants {
         role = self.hide.iter().map(String::as_str).fold(role, Role::hide);
         role = self.net.iter().map(String::as_str).fold(role, Role::net);
         role = self.env.iter().fold(role, Role::env);
-        role = self.publish.iter().copied().fold(role, Role::publish);
+        role = self.publish.iter().fold(role, |role, port| {
+            role.publish_at(port.on_host, port.inside)
+        });
         role = if self.vm || self.vm_kernel.is_some() {
             role.vm()
         } else {

@@ -177,7 +177,17 @@ impl Role {
     /// Lets this machine reach a server inside, at `127.0.0.1:port`.
     #[track_caller]
     pub fn publish(self, port: u16) -> Self {
-        self.add("publish", &port.to_string(), Ok(port), |role| {
+        self.publish_at(port, port)
+    }
+
+    /// Lets this machine reach a server that listens on `port` inside, at `127.0.0.1:host_port`.
+    #[track_caller]
+    pub fn publish_at(self, host_port: u16, port: u16) -> Self {
+        let published = cofferdam_policy::net::Published {
+            on_host: host_port,
+            inside: port,
+        };
+        self.add("publish", &published.to_string(), Ok(published), |role| {
             &mut role.grants.publish
         })
     }

@@ -29,9 +29,13 @@ pub fn prepare<'a>(
         _ if let Some(substitute) = substitute => {
             blocking(move |broker| substitutes.worker(kind, broker, substitute))
         }
-        Job::Program { command, streams } => {
-            Box::new(move |handles| cofferdam_program::init::main(&command, streams, handles))
-        }
+        Job::Program {
+            command,
+            streams,
+            pipes,
+        } => Box::new(move |handles| {
+            cofferdam_program::init::main(&command, streams, pipes, handles)
+        }),
         Job::Function { function, log } => asynchronous(functions.prepare(function, log)?),
         Job::Inspector => blocking(cofferdam_inspect::inspector::serve),
         Job::Viewer => asynchronous(cofferdam_inspect::viewer::serve),
@@ -57,6 +61,8 @@ pub fn prepare<'a>(
         Job::Courier => blocking(cofferdam_courier::main),
         #[cfg(feature = "net")]
         Job::Dialer(routes) => blocking(|broker| cofferdam_dialer::main(routes, broker)),
+        #[cfg(feature = "net")]
+        Job::SshFilter => blocking(cofferdam_ssh::main),
         #[cfg(not(all(feature = "models", feature = "vm", feature = "wasm")))]
         _ => {
             return Err(format!(

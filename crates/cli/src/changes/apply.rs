@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::process::Stdio;
 
+use cofferdam_protocol::setup::describe;
 use cofferdam_protocol::text::one_line;
 use cofferdam_stage::{Applied, Change, Stage, State};
 use cofferdam_state::HostEnv;
 use cofferdam_state::marks::Marks;
 
+use crate::changes::git_settings;
 use crate::changes::show::name;
 use crate::{Exit, cannot, print, say};
 
@@ -72,12 +74,27 @@ pub fn apply(stage: &Stage, changes: &[Change], overwrite: bool, host_env: &Host
             one_line(why)
         ));
     }
-    let applied = format!(
-        "applied {} of {} changes",
-        changes.len() - refused.len(),
-        changes.len()
-    );
-    if !refused.is_empty() {
+    let settings = stage.git_settings();
+    let (count, mut left) = (changes.len() + settings.len(), refused.len());
+    for settings in &settings {
+        // A renamed branch and its upstream go together.
+        let is_held_back = refused.iter().any(|(change, _)| change.is_gits());
+        let result = if is_held_back {
+            Err("its repository was not applied".into())
+        } else {
+            settings.apply(overwrite).map_err(|error| describe(&error))
+        };
+        if let Err(why) = result {
+            say(&format!(
+                "refused {}: {}",
+                git_settings::name(settings, &host_env.directory),
+                one_line(&why)
+            ));
+            left += 1;
+        }
+    }
+    let applied = format!("applied {} of {count} changes", count - left);
+    if left > 0 {
         return Err(format!(
             "{applied}; the rest are still staged as {}\n  `changes diff` shows them, and `changes apply --overwrite` or `changes discard` settles them",
             stage.id

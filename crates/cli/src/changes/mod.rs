@@ -1,6 +1,7 @@
 //! `cofferdam changes`.
 
 mod apply;
+mod git_settings;
 mod show;
 
 use std::io;
@@ -73,6 +74,14 @@ pub fn main(command: Command) -> Exit {
         };
         return print(stages.iter().map(line).collect::<String>());
     }
+    // What a run staged on purpose comes before what waits from a run without `--stage`.
+    stages.retain_mut(|stage| {
+        id.is_some()
+            || !stage.is_pending()
+            || stage.directory != host_env.directory
+            || (stage.lock().is_ok() && !stage.is_empty())
+    });
+    stages.sort_by_key(Stage::is_pending);
     let is_discard = matches!(command, Command::Discard { .. });
     let chosen = stages.iter_mut().find(|stage| match (id, stage.fault) {
         (Some(id), _) => *id == stage.id,
@@ -131,10 +140,23 @@ pub fn main(command: Command) -> Exit {
         Ok::<_, String>(changes)
     };
     match command {
-        Command::List { json, .. } => list(&to_read()?, &host_env.directory, json),
+        Command::List { json, .. } => list(
+            &to_read()?,
+            &stage.git_settings(),
+            &host_env.directory,
+            json,
+        ),
         Command::Diff { .. } => {
             let layers = choose_layers(true)?;
-            to_read()?.iter().try_fold(0, |_, change| {
+            let changes = to_read()?;
+            print(
+                stage
+                    .git_settings()
+                    .iter()
+                    .map(|settings| git_settings::diff(settings, &host_env.directory))
+                    .collect::<String>(),
+            )?;
+            changes.iter().try_fold(0, |_, change| {
                 print(diff(change, &host_env.directory, layers)?)
             })
         }

@@ -6,9 +6,11 @@ use cofferdam_plan::helper;
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::text::{one_line, printable};
+use cofferdam_stage::git_settings::GitSettings;
 use cofferdam_stage::{Change, Kind, State};
 use serde_json::json;
 
+use crate::changes::git_settings;
 use crate::json::escape_controls;
 use crate::{Exit, Failure, cannot, print};
 
@@ -65,7 +67,7 @@ fn heading(change: &Change, directory: &Path) -> String {
     format!("{:7} {}{remarks}\n", change.verb(), name(change, directory))
 }
 
-pub fn list(changes: &[Change], directory: &Path, as_json: bool) -> Exit {
+pub fn list(changes: &[Change], settings: &[GitSettings], directory: &Path, as_json: bool) -> Exit {
     let describe = |change: &Change| {
         json!({
             "path": change.path().to_string_lossy(),
@@ -77,13 +79,26 @@ pub fn list(changes: &[Change], directory: &Path, as_json: bool) -> Exit {
     };
     match as_json {
         true => print(
-            escape_controls(&json!(changes.iter().map(describe).collect::<Vec<_>>()).to_string())
-                + "\n",
+            escape_controls(
+                &json!(
+                    changes
+                        .iter()
+                        .map(describe)
+                        .chain(settings.iter().map(git_settings::to_json))
+                        .collect::<Vec<_>>()
+                )
+                .to_string(),
+            ) + "\n",
         ),
         false => print(
             changes
                 .iter()
                 .map(|change| heading(change, directory))
+                .chain(
+                    settings
+                        .iter()
+                        .map(|settings| git_settings::heading(settings, directory)),
+                )
                 .collect::<String>(),
         ),
     }

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::Write;
 
-use cofferdam_policy::Policy;
+use cofferdam_plan::{Registry, ToolSettings};
+use cofferdam_policy::{Injection, Policy};
 use cofferdam_state::HostEnv;
-use cofferdam_supervisor::Executable;
 use cofferdam_supervisor::load::{self, FOUND};
+use cofferdam_supervisor::{Executable, choose_layers, users_settings};
 
-use super::{registries, toml_string};
+use super::toml_string;
 use crate::{Exit, cannot, print};
 
 /// Each preset, and the files that show that a project is of its kind.
@@ -43,22 +44,9 @@ pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
         .iter()
         .try_for_each(|name| Policy::preset(name).map(drop))?;
 
-    let list = |items: &[String]| {
-        items
-            .iter()
-            .map(|item| toml_string(item))
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    let (rules, variables) = registries::of_user(&host_env);
-    let network = match rules.is_empty() {
-        true => "# After a host is denied, `cofferdam policy suggest` gives the lines that would allow it.\n# net = [\"example.com\"]\n".into(),
-        false => format!(
-            "# Your package managers' settings name these. `cofferdam policy suggest` finds any others.\n# net = [{}]\n# env = [{}]\n",
-            list(&rules),
-            list(&variables)
-        ),
-    };
+    let registries =
+        users_settings::inspect(&host_env, choose_layers(true)?, ToolSettings::registries)?;
+    let network = network_lines(registries);
     let text = format!(
         "# After changing this file, run `cofferdam policy trust`.\nversion = 1\nextends = [{}]\n\n[roles.main]\n\
          # read = [\"~/notes\"]\n# hide = [\"**/*.sqlite\"]\n# limits = {{ memory = \"4GiB\", time = \"1h\" }}\n\n{network}",
@@ -72,4 +60,57 @@ pub fn main(mut presets: Vec<String>, executable: &Executable) -> Exit {
         "wrote and trusted {FOUND}, which extends {}\n",
         presets.join(" and ")
     ))
+}
+
+/// Lines for the registries that the user's own settings name, all as comments.
+fn network_lines(mut registries: Vec<Registry>) -> String {
+    registries.retain(|registry| !registry.is_public);
+    if registries.is_empty() {
+        return "# After a host is denied, `cofferdam policy suggest` gives the lines that would allow it.\n# net = [\"example.com\"]\n".into();
+    }
+    let rules: Vec<String> = registries
+        .iter()
+        .map(|registry| registry.rule.to_string())
+        .collect();
+    let mut lines = format!(
+        "# Your package managers' settings name these. `cofferdam policy suggest` finds any others.\n# net = [{}]\n",
+        list(&rules)
+    );
+    let (names, tables): (Vec<String>, String) = registries
+        .iter()
+        .filter_map(|registry| Some((registry.secret_name(), secret_table(registry)?)))
+        .unzip();
+    if !names.is_empty() {
+        lines += &format!(
+            "# They also have these tokens, which are then added to requests outside the sandbox.\n# secrets = [{}]\n{tables}",
+            list(&names)
+        );
+    }
+    lines
+}
+
+fn secret_table(registry: &Registry) -> Option<String> {
+    let (file, key, injection) = registry.token.as_ref()?;
+    let sent_as = match injection {
+        Injection::Header { name, template } => {
+            format!("header = {}", toml_string(&format!("{name}: {template}")))
+        }
+        Injection::Basic { user } => format!("basic = {}", toml_string(user)),
+    };
+    Some(format!(
+        "\n# [secrets.{}]\n# from = {{ file = {}, key = {} }}\n# origin = {}\n# net = [{}]\n# {sent_as}\n",
+        registry.secret_name(),
+        toml_string(&file.to_string()),
+        toml_string(key),
+        toml_string(&registry.origin.to_string()),
+        toml_string(&registry.rule.to_string()),
+    ))
+}
+
+fn list(items: &[String]) -> String {
+    items
+        .iter()
+        .map(|item| toml_string(item))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -2,7 +2,6 @@
 
 mod explain;
 mod init;
-mod registries;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;

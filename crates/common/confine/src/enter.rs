@@ -5,12 +5,14 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use cofferdam_ipc::Fd;
 use cofferdam_protocol::confinement::{Ceilings, Confinement, Layers, Profile, WorkerEndpoints};
+use cofferdam_protocol::inside::{CALL_SOCKET, SSH_AGENT_SOCKET};
 use cofferdam_protocol::setup::{SetupError, Step};
-use cofferdam_sys::loopback::Loopback;
+use cofferdam_sys::interfaces::Interfaces;
 use cofferdam_sys::privilege::drop_capabilities;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
+use nix::sys::socket::SockType;
 use nix::unistd::{chdir, setsid};
 
 use crate::namespaces::{self, Proc};
@@ -68,7 +70,7 @@ pub fn worker(
     }
     setsid().step("start a session")?;
     if let Some(view) = view {
-        enter_namespaces(view, &confinement, &mut entered)?;
+        enter_namespaces(view, &proc, &confinement, &mut entered)?;
         // Last, so that the worker's user namespace owns none of its others.
         namespaces::enter_user(&proc, worker_env.identity, CloneFlags::CLONE_NEWCGROUP)?;
     }
@@ -94,13 +96,18 @@ pub fn worker(
     )?;
     entered.endpoints.calls = worker_env
         .takes_calls
-        .then(sockets::open_for_calls)
+        .then(|| sockets::open_unix(CALL_SOCKET, SockType::SeqPacket))
+        .transpose()?;
+    entered.endpoints.ssh_agent = worker_env
+        .has_ssh_agent
+        .then(|| sockets::open_unix(SSH_AGENT_SOCKET, SockType::Stream))
         .transpose()?;
     Ok(entered)
 }
 
 fn enter_namespaces(
     view: OwnedFd,
+    proc: &Proc,
     confinement: &Confinement,
     entered: &mut Entered,
 ) -> Result<(), SetupError> {
@@ -124,12 +131,16 @@ fn enter_namespaces(
     if entered.layers.own_proc {
         scratch::mount_proc(*profile)?;
     }
-    let loopback = Loopback::up().step("bring up lo")?;
+    let interfaces = Interfaces::open().step("bring up lo")?;
     let resolver = sockets::open_resolver()?;
     match &worker_env.network {
         Some(listening) => {
-            entered.endpoints.network =
-                Some(sockets::open_for_gateway(listening, &loopback, resolver)?)
+            entered.endpoints.network = Some(sockets::open_for_gateway(
+                listening,
+                &interfaces,
+                resolver,
+                proc,
+            )?)
         }
         None => entered.resolver = Some(resolver),
     }

@@ -35,12 +35,14 @@ pub fn mount_scratch(worker_env: &WorkerEnv, size: u64) -> Result<OwnedFd, Setup
         .and_then(|place| mount::attach(&space, place))
         .step("mount scratch space")?;
     for (index, path) in worker_env.scratch.iter().enumerate() {
-        share(&space, &format!(".{index}"), &root, path)
+        share(&space, &WorkerEnv::scratch_name(index), &root, path)
             .step(format_args!("mount a private {path}"))?;
     }
     for (entry, held) in worker_env.carried.iter().zip(held) {
         let carried = match entry.content {
-            Content::Directory | Content::Link(_) => create(&root, &entry.path, &entry.content),
+            Content::Directory | Content::Link(_) | Content::File { .. } => {
+                create(&root, &entry.path, &entry.content)
+            }
             _ => is_directory(&held).and_then(|directory| {
                 mount::attach(&held, mount_point(&root, &entry.path, directory)?)
             }),

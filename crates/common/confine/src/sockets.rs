@@ -2,49 +2,60 @@
 
 use std::fs::File;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use cofferdam_ipc::Fd;
 use cofferdam_protocol::confinement::{
     Listening, NAME_BLOCK, NAME_BLOCK_PREFIX, Sockets, TrustFiles,
 };
-use cofferdam_protocol::inside::{CALL_SOCKET, TRUST_JAVA, TRUST_PEM};
+use cofferdam_protocol::inside::{TRUST_JAVA, TRUST_PEM};
 use cofferdam_protocol::setup::{SetupError, Step};
-use cofferdam_sys::loopback::Loopback;
+use cofferdam_sys::interfaces::{Interface, Interfaces};
+use nix::fcntl::OFlag;
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{
     AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, bind, listen, setsockopt, socket,
     sockopt,
 };
+
+use crate::namespaces::Proc;
 
 /// The socket that the worker's DNS queries arrive at.
 pub fn open_resolver() -> Result<UdpSocket, SetupError> {
     UdpSocket::bind((Ipv4Addr::LOCALHOST, 53)).step("open the resolver's socket")
 }
 
+/// The two ends of the veth pair to the gateway's own namespace, in a block of four.
+const GATEWAY_END: Ipv4Addr = Ipv4Addr::new(169, 254, 0, 1);
+const WORKER_END: Ipv4Addr = Ipv4Addr::new(169, 254, 0, 2);
+const PAIR_PREFIX: u8 = 30;
+
 pub fn open_for_gateway(
     listening: &Listening,
-    loopback: &Loopback,
+    own: &Interfaces,
     resolver: UdpSocket,
+    proc: &Proc,
 ) -> Result<Sockets, SetupError> {
-    loopback
-        .add(NAME_BLOCK.into(), NAME_BLOCK_PREFIX)
-        .step("give lo the addresses for names")?;
-    for address in listening
+    let single = |address: &IpAddr| (*address, if address.is_ipv4() { 32 } else { 128 });
+    let named = listening
         .addresses
         .iter()
         .filter(|address| !address.is_loopback())
+        .map(single);
+    let mut blocks: Vec<_> = named
+        .chain([(NAME_BLOCK.into(), NAME_BLOCK_PREFIX)])
+        .collect();
+    let has_ipv6 = listening.addresses.iter().any(IpAddr::is_ipv6);
+
+    let (mut listeners, mut ports) = (Vec::new(), &listening.ports);
+    if listening.would_take_a_servers_port()
+        && let Some(apart) = listen_apart(ports, &blocks, own, proc)?
     {
-        let prefix = if address.is_ipv4() { 32 } else { 128 };
-        loopback
-            .add(*address, prefix)
-            .step(format_args!("give lo the address {address}"))?;
+        (listeners, ports) = (apart, &listening.local_ports);
+        blocks.retain(|(address, _)| address.is_ipv6());
     }
-    let listen = |port: &u16| {
-        listener(*port)
-            .map(Fd)
-            .step(format_args!("listen on port {port}"))
-    };
+    listeners.extend(listen_here(ports, &blocks, own, has_ipv6)?);
     let create = |path| {
         File::create_new(path)
             .map(|file| Fd(file.into()))
@@ -58,35 +69,78 @@ pub fn open_for_gateway(
     };
     Ok(Sockets {
         resolver: Fd(resolver.into()),
-        listeners: listening
-            .ports
-            .iter()
-            .map(listen)
-            .collect::<Result<_, SetupError>>()?,
+        listeners,
         trust: listening.is_inspected.then(trust).transpose()?,
     })
 }
 
-/// Listens on every address, since the address that a client chose says which host it wants.
-fn listener(port: u16) -> io::Result<OwnedFd> {
-    let open = |family| {
-        socket(
-            family,
-            SockType::Stream,
-            SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
-            None,
-        )
-    };
-    let (listener, address): (_, SocketAddr) = match open(AddressFamily::Inet6) {
-        Ok(listener) => {
-            setsockopt(&listener, sockopt::Ipv6V6Only, &false)?;
-            (listener, (Ipv6Addr::UNSPECIFIED, port).into())
+/// Listens in a second network namespace, which leaves the ports free in the worker's. Returns
+/// nothing if the kernel has no veth driver.
+fn listen_apart(
+    ports: &[u16],
+    blocks: &[(IpAddr, u8)],
+    own: &Interfaces,
+    proc: &Proc,
+) -> Result<Option<Vec<Fd>>, SetupError> {
+    const STEP: &str = "give the gateway a network namespace";
+    let workers = proc.own("ns/net", OFlag::O_RDONLY).step(STEP)?;
+    unshare(CloneFlags::CLONE_NEWNET).step(STEP)?;
+    let gateways = Interfaces::open().step(STEP)?;
+    let listeners = listen_here(ports, blocks, &gateways, false)?;
+    setns(&workers, CloneFlags::CLONE_NEWNET).step(STEP)?;
+    if gateways.join(workers.as_fd()).is_err() {
+        return Ok(None);
+    }
+    for (end, address) in [(&gateways, GATEWAY_END), (own, WORKER_END)] {
+        end.bring_up(Interface::VETH).step(STEP)?;
+        end.add_address(Interface::VETH, address.into(), PAIR_PREFIX)
+            .step(STEP)?;
+    }
+    for (address, prefix) in blocks {
+        if let IpAddr::V4(address) = address {
+            own.add_route(Interface::VETH, *address, *prefix)
+                .step(STEP)?;
         }
-        Err(_) => (
-            open(AddressFamily::Inet)?,
-            (Ipv4Addr::UNSPECIFIED, port).into(),
-        ),
+    }
+    Ok(Some(listeners))
+}
+
+/// Makes `blocks` local to this process's namespace, and listens there.
+fn listen_here(
+    ports: &[u16],
+    blocks: &[(IpAddr, u8)],
+    interfaces: &Interfaces,
+    has_ipv6: bool,
+) -> Result<Vec<Fd>, SetupError> {
+    for (address, prefix) in blocks {
+        interfaces
+            .add_address(Interface::LOOPBACK, *address, *prefix)
+            .step(format_args!("give lo the address {address}"))?;
+    }
+    let listen = |port: &u16| {
+        listener(*port, has_ipv6)
+            .map(Fd)
+            .step(format_args!("listen on port {port}"))
     };
+    ports.iter().map(listen).collect()
+}
+
+/// Listens on every address, since the address that a client chose says which host it wants. Without
+/// IPv6, a client that tries `::1` for `localhost` is refused, and goes on to 127.0.0.1.
+fn listener(port: u16, has_ipv6: bool) -> io::Result<OwnedFd> {
+    let (family, address): (_, SocketAddr) = match has_ipv6 {
+        true => (AddressFamily::Inet6, (Ipv6Addr::UNSPECIFIED, port).into()),
+        false => (AddressFamily::Inet, (Ipv4Addr::UNSPECIFIED, port).into()),
+    };
+    let listener = socket(
+        family,
+        SockType::Stream,
+        SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
+        None,
+    )?;
+    if has_ipv6 {
+        setsockopt(&listener, sockopt::Ipv6V6Only, &false)?;
+    }
     bind(listener.as_raw_fd(), &SockaddrStorage::from(address))?;
     listen(&listener, Backlog::MAXCONN)?;
     Ok(listener)
@@ -94,18 +148,16 @@ fn listener(port: u16) -> io::Result<OwnedFd> {
 
 /// Landlock lets a worker connect only to sockets that were made under its own rules, so this
 /// comes after them.
-pub fn open_for_calls() -> Result<Fd, SetupError> {
+pub fn open_unix(path: &str, kind: SockType) -> Result<Fd, SetupError> {
     let listening = || -> io::Result<OwnedFd> {
         let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
-        let listener = socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)?;
+        let listener = socket(AddressFamily::Unix, kind, flags, None)?;
         bind(
             listener.as_raw_fd(),
-            &nix::sys::socket::UnixAddr::new(CALL_SOCKET)?,
+            &nix::sys::socket::UnixAddr::new(path)?,
         )?;
         listen(&listener, Backlog::MAXCONN)?;
         Ok(listener)
     };
-    listening()
-        .map(Fd)
-        .step("listen for calls to command roles")
+    listening().map(Fd).step(format_args!("listen at {path}"))
 }

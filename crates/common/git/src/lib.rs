@@ -1,6 +1,7 @@
-//! Git's config format. The supervisor reads only the user's own config with it, and has a helper
-//! read any that a worker could have written. The guard compares two versions of one with it.
+//! Git's config: its syntax, the changes between two versions, and which changes are harmless.
 //!
 //! Not public API: depend on `cofferdam`.
 
+pub mod edit;
 pub mod git_config;
+pub mod risk;

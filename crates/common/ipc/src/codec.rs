@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Error, FRAME, LARGE};
 
+/// Appends `message` to `bytes`.
 pub fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), Error> {
     match bincode::serde::encode_into_std_write(message, bytes, standard()) {
         Ok(_) => Ok(()),
@@ -14,6 +15,7 @@ pub fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) -> Result<(), Error
     }
 }
 
+/// The one message that `bytes` hold.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     // The limit stops a declared length from becoming an allocation. bincode charges eight bytes
     // for an integer that may take one on the wire, hence the factor.

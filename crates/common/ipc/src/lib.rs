@@ -8,7 +8,7 @@
 
 mod blob;
 mod channel;
-mod codec;
+pub mod codec;
 mod descriptor;
 mod frame;
 

@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::path_class::{EntryKind, PathClass, Tree};
+use crate::path_class::{EntryKind, PathClass, Tree, holds_worktrees};
 use crate::{Denial, Glob, OsPath, Source, Sourced};
+
+/// Why a path is protected, if a grant of that very path lifts the protection.
+pub const HOST_RUNS_IT: &str = "the host takes commands from it";
 
 /// What a role may do with a path. Writing includes reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -90,6 +93,8 @@ pub struct FileRules {
     pub sealed: Vec<Sourced<OsPath>>,
     /// What stays read-only inside a writable grant, as found when the run began.
     pub protected: Vec<Sourced<OsPath>>,
+    /// What has a secret's name, but is a tool's and not the user's.
+    pub exempt: Vec<OsPath>,
 }
 
 /// The answer to "may this role read or write that path?", with what decided it.
@@ -165,7 +170,9 @@ impl FileRules {
             } else {
                 EntryKind::Other
             };
-            if let (PathClass::Secret(_), secret) = tree.classify(path, kind) {
+            if let (PathClass::Secret(_), secret) = tree.classify(path, kind)
+                && !self.exempt.iter().any(|exempt| **exempt == *secret)
+            {
                 return FileVerdict::Secret(secret.into());
             }
         }
@@ -173,12 +180,23 @@ impl FileRules {
             .protected
             .iter()
             .filter(|rule| rule.starts_with(&grant.path))
-            .find(holds)
+            .filter(|rule| {
+                !(holds_worktrees(&rule.join("worktrees"))
+                    && path.starts_with(rule.join("worktrees")))
+            })
+            .filter(holds)
+            .min_by_key(|rule| rule.can_be_granted())
         {
             _ if access > grant.access => FileVerdict::ReadOnly(grant.source.clone()),
             Some(rule) if access == Access::Write => FileVerdict::Protected(rule.clone()),
             _ => FileVerdict::Allowed(grant.source.clone()),
         }
+    }
+}
+
+impl Sourced<OsPath> {
+    fn can_be_granted(&self) -> bool {
+        matches!(&self.source, Source::BuiltIn(why) if why == HOST_RUNS_IT)
     }
 }
 
@@ -199,6 +217,9 @@ impl FileVerdict {
             Self::Secret(secret) => denial
                 .because("it is hidden as a well-known secret")
                 .unless(&key, secret),
+            Self::Protected(rule) if rule.can_be_granted() => denial
+                .because(format!("it is protected ({})", rule.source))
+                .unless(&key, rule.value),
             Self::Protected(rule) => denial.because(format!("it is protected ({})", rule.source)),
         })
     }

@@ -247,7 +247,7 @@ fn class_contains(class: &[char], character: char) -> bool {
 }
 
 /// Matches text against a pattern in which only `*` is special.
-pub(crate) fn star_matches(pattern: &[u8], text: &[u8]) -> bool {
+pub fn star_matches(pattern: &[u8], text: &[u8]) -> bool {
     sequence_matches(
         pattern,
         text,

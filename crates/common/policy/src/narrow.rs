@@ -154,6 +154,10 @@ impl Policy {
                 of(&role.grants.dotfiles),
                 of(&role.grants.settings),
                 of(&role.grants.clipboard),
+                of(&role.grants.tool_settings),
+                of(&role.grants.registries),
+                of(&role.grants.sign),
+                of(&role.grants.ssh),
             ]);
             sources.extend([
                 of(&role.kind.command),

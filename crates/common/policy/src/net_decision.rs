@@ -41,7 +41,11 @@ impl crate::Secret {
 }
 
 impl Policy {
-    fn role_or_denial(&self, name: &str, action: impl Fn() -> String) -> Result<&Role, Denial> {
+    pub(crate) fn role_or_denial(
+        &self,
+        name: &str,
+        action: impl Fn() -> String,
+    ) -> Result<&Role, Denial> {
         self.roles
             .get(name)
             .ok_or_else(|| Denial::new(name, action()).because("there is no such role"))
@@ -73,7 +77,14 @@ impl Policy {
         let has_secret = self
             .secrets_of(role)
             .any(|(_, secret)| secret.origins.iter().any(is_here));
-        let needs_courier = has_secret || role.grants.ask.iter().any(|rule| here(&rule));
+        let limits_push = role
+            .grants
+            .push
+            .iter()
+            .flat_map(|rule| rule.net_rules())
+            .any(|rule| rule.covers(host, port));
+        let needs_courier =
+            has_secret || limits_push || role.grants.ask.iter().any(|rule| here(&rule));
         Ok(
             match role
                 .grants

@@ -43,6 +43,11 @@ pub enum SecretSource {
     Env(String),
     File(OsPath),
     Json(JsonSource),
+    /// One key in the settings of a package manager.
+    Setting {
+        file: UserPath,
+        key: String,
+    },
     Command(Vec<String>),
 }
 

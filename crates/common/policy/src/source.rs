@@ -14,6 +14,8 @@ pub enum Source {
     Flag(String),
     /// Something that Cofferdam adds by itself, and what it is.
     BuiltIn(String),
+    /// A key in the user's own settings for some tool.
+    Setting(String),
 }
 
 /// Starts what messages call a preset's text.
@@ -43,7 +45,7 @@ impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Line(file, line) => write!(out, "{file}:{line}"),
-            Self::Flag(text) | Self::BuiltIn(text) => out.write_str(text),
+            Self::Flag(text) | Self::BuiltIn(text) | Self::Setting(text) => out.write_str(text),
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::refusal::Ungrantable;
 use crate::review::{Decision, Submission};
 use crate::secret::SecretValue;
 use crate::setup::SetupError;
+use crate::ssh::{SignRequest, Signature};
 use crate::substitute::Substitute;
 
 crate::messages!(WorkerStatus, SecretValue, Pinned; large: BrokerCommand, BrokerRequest, ResolvedPolicy, CheckedGrant);
@@ -53,7 +54,7 @@ pub struct BrokerConfig {
     pub degraded: Vec<String>,
     /// The certificate authorities to trust, as PEM.
     pub roots: Blob,
-    /// The host's ends of published ports: the role, the port and a listening socket.
+    /// The host's ends of published ports: the role, the port inside and a listening socket.
     pub published: Vec<(String, u16, Fd)>,
     pub substitute: Option<Substitute>,
 }
@@ -96,6 +97,12 @@ pub enum BrokerRequest {
         name: String,
         stale: bool,
         reply_to: Channel<Result<SecretValue, SetupError>, Never>,
+    },
+    /// Have the user's ssh-agent sign something for `role`.
+    Sign {
+        role: String,
+        request: SignRequest,
+        reply_to: Channel<Signature, Never>,
     },
     /// Put an action before the user.
     Review {
@@ -166,6 +173,7 @@ pub enum Worker {
     Gateway,
     Courier,
     Dialer,
+    SshFilter,
 }
 
 impl Worker {
@@ -183,6 +191,7 @@ impl Worker {
             Self::Gateway => "gateway",
             Self::Courier => "courier",
             Self::Dialer => "dialer",
+            Self::SshFilter => "ssh",
         }
     }
 }

@@ -83,6 +83,10 @@ pub enum Content {
     },
     /// Covers the file that is there with a link.
     Redirect(OsPath),
+    /// The same, for a protected file. The link leads to a copy that can be changed.
+    LinkToCopy(OsPath),
+    /// A protected directory whose changes go to a stage. If it cannot have an overlay, it is read-only.
+    Layered(Overlay),
 }
 
 /// The host's directory `lower`, with changes going to `upper` instead.
@@ -108,17 +112,38 @@ pub struct WorkerEnv {
     pub identity: (u32, u32),
     /// Listen for calls to command roles.
     pub takes_calls: bool,
+    /// Listen for requests to sign, on an ssh filter's behalf.
+    pub has_ssh_agent: bool,
     /// Listen for the worker's connections, on a gateway's behalf.
     pub network: Option<Listening>,
+}
+
+impl WorkerEnv {
+    /// What the scratch directory at this position is called in the worker's scratch space.
+    pub fn scratch_name(position: usize) -> String {
+        format!(".{position}")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listening {
     pub ports: Vec<u16>,
+    /// Those of them whose rule names a loopback or an IPv6 address. Only the worker's own namespace has those.
+    pub local_ports: Vec<u16>,
     /// Addresses that rules name, and that must therefore lead to the gateway.
     pub addresses: Vec<IpAddr>,
     /// Create the files that will hold the gateway's certificate authority.
     pub is_inspected: bool,
+}
+
+impl Listening {
+    /// Whether a listener in the worker's own namespace would needlessly keep a server there from its port.
+    pub fn would_take_a_servers_port(&self) -> bool {
+        // No worker may listen on a lower one.
+        self.ports
+            .iter()
+            .any(|port| *port >= 1024 && !self.local_ports.contains(port))
+    }
 }
 
 /// Which system calls a process keeps.
@@ -172,6 +197,8 @@ pub struct WorkerEndpoints {
     pub scratch: Option<Fd>,
     /// Where it calls command roles, for the broker.
     pub calls: Option<Fd>,
+    /// For its ssh filter.
+    pub ssh_agent: Option<Fd>,
     /// For its gateway.
     pub network: Option<Sockets>,
     /// It is a monitor, and this is why it could not use KVM.

@@ -16,6 +16,8 @@ pub struct GuardCommand {
     pub views: Vec<GuardedView>,
     /// The workers' writes land in a stage, so every change to the host's files is the host's.
     pub is_staged: bool,
+    /// Where it records the files that it hides.
+    pub state: OsPath,
 }
 
 /// One role's view, as it was planned.
@@ -46,6 +48,8 @@ pub enum MaskKind {
 pub enum GuardReport {
     Note(Note),
     Warning(Warning),
+    /// The host, and no worker, has made this protected file.
+    MadeByHost(OsPath),
     /// The guard has ended every worker, for this reason.
     Stopped(String),
 }

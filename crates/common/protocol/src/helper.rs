@@ -2,11 +2,15 @@
 
 use std::ffi::OsString;
 
-use cofferdam_policy::{Access, OsPath, PolicyError, SettingsFile, UntrustedPolicy, ValueError};
+use cofferdam_policy::{
+    Access, Injection, OsPath, PolicyError, SettingsFile, UntrustedPolicy, ValueError,
+};
+use cofferdam_settings::Format;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::confinement::Layers;
+use crate::secret::SecretValue;
 use crate::setup::SetupError;
 use crate::substitute::Substitute;
 
@@ -32,6 +36,8 @@ pub enum Input {
     GitIndex { index: ByteBuf, paths: Vec<OsPath> },
     /// A repository's index at two moments.
     GitIndexes { before: ByteBuf, after: ByteBuf },
+    /// The same, for the entries that differ.
+    GitIndexChanges { before: ByteBuf, after: ByteBuf },
     /// The last of what a failed command wrote.
     StderrTail(ByteBuf),
     /// The user's own settings, to be cut down for a role that runs in `directory`.
@@ -45,6 +51,18 @@ pub enum Input {
         file: Box<SettingsFile>,
         own: ByteBuf,
         wanted: ByteBuf,
+    },
+    /// The user's settings for `tool`, to be cut down to what is harmless.
+    ToolSettings {
+        tool: String,
+        format: Format,
+        bytes: ByteBuf,
+    },
+    /// The same, for the token under `key`.
+    ToolToken {
+        format: Format,
+        bytes: ByteBuf,
+        key: String,
     },
     /// A text file before and after a worker changed it.
     Revision { old: ByteBuf, new: ByteBuf },
@@ -66,11 +84,39 @@ pub enum Finding {
     GitIndex(Vec<Option<Tracked>>),
     /// Whether two indexes have the same entries.
     SameIndex(bool),
+    /// Each path whose entry differs, and its later entry if it has one.
+    GitIndexChanges(Vec<(OsPath, Option<Tracked>)>),
     FailureHints(Vec<FailureHint>),
     /// The hunks of a unified diff.
     Hunks(String),
     Settings(Result<Rewritten, ValueError>),
+    ToolSettings(Result<Filtered, ValueError>),
+    ToolToken(Result<Option<SecretValue>, ValueError>),
     NotConfined(SetupError),
+}
+
+/// A tool's settings, without those that must stay outside.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Filtered {
+    /// The file that is left. Git's is put together from `kept` instead.
+    pub text: String,
+    pub kept: Vec<(String, OsString)>,
+    /// Files of certificate authorities.
+    pub authorities: Vec<OsPath>,
+    /// The keys that are left out because they may be credentials.
+    pub secret: Vec<String>,
+    /// The keys that are left out because they are not known to be harmless.
+    pub unknown: Vec<String>,
+    pub tokens: Vec<Token>,
+}
+
+/// Where a registry's token is, and how it is sent. It does not hold the token.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub key: String,
+    /// The registry, if the setting itself names it.
+    pub url: Option<String>,
+    pub injection: Injection,
 }
 
 /// A file of settings, as a role is to see it.
@@ -94,8 +140,12 @@ pub struct Tracked {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FailureHint {
     Path(OsPath, Access),
+    /// It could not remove or replace a mount point.
+    Busy(OsPath),
     Network,
     Namespaces,
     Memory,
     Processes,
+    /// A program was killed for a system call.
+    SystemCall,
 }

@@ -14,3 +14,7 @@ pub const TRUST_PEM: &str = "/.cofferdam/private/roots.pem";
 
 /// The same, for Java.
 pub const TRUST_JAVA: &str = "/.cofferdam/private/roots.jks";
+/// Where its programs find what they take for an ssh-agent.
+pub const SSH_AGENT_SOCKET: &str = "/.cofferdam/private/ssh-agent";
+/// Where a role's copies of git's configs are.
+pub const GIT_CONFIGS: &str = "/.cofferdam/git";

@@ -18,6 +18,8 @@ pub enum Job {
     Program {
         command: Vec<OsString>,
         streams: [Option<Fd>; 3],
+        /// Further descriptors for it, by number.
+        pipes: Vec<(i32, Fd)>,
     },
     /// `log` says which of its `tracing` events to pass on.
     Function {
@@ -40,6 +42,7 @@ pub enum Job {
     Gateway,
     Courier,
     Dialer(Routes),
+    SshFilter,
     /// Run another job in a virtual machine.
     Monitor(Box<Machine>),
 }
@@ -87,6 +90,7 @@ impl Job {
             Self::Gateway => "gateway",
             Self::Courier => "courier",
             Self::Dialer(_) => "dialer",
+            Self::SshFilter => "ssh",
             Self::Monitor(_) => "monitor",
         }
     }

@@ -31,6 +31,7 @@ pub mod refusal;
 pub mod review;
 pub mod secret;
 pub mod setup;
+pub mod ssh;
 pub mod substitute;
 pub mod text;
 pub mod vm;

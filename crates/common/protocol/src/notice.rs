@@ -1,7 +1,9 @@
 //! Everything that a run tells the user besides its decisions, and the words for each.
 
+use std::fmt;
+
 use cofferdam_policy::units::show_size;
-use cofferdam_policy::{Access, Denial, Limit, OsPath, Source};
+use cofferdam_policy::{Access, Denial, Limit, OsPath, Source, shell_word};
 use serde::{Deserialize, Serialize};
 
 use crate::setup::SetupError;
@@ -65,6 +67,13 @@ pub enum Warning {
     #[error("{} lies too deep to be searched for secrets, so it is hidden", shown_path(.0))]
     TooDeep(OsPath),
 
+    #[error(
+        "git needs {}, which is not granted\n  to allow it: --{access} {}",
+        shown_path(path),
+        one_line(&shell_word(&path.to_string()))
+    )]
+    GitDirectoryNotGranted { path: OsPath, access: Access },
+
     // The private HOME.
     #[error("what is added to {0} is not kept after this run: {LAYERS_CURE}")]
     BorrowedNotKept(OsPath),
@@ -80,12 +89,23 @@ pub enum Warning {
     SettingsGranted { file: String, grant: Source },
     #[error("{path} was left as it is: {why}")]
     SettingsNotMerged { path: OsPath, why: String },
-    #[error("git inside does not have your ignore file {path}: {why}")]
-    IgnoreFileNotUsed { path: OsPath, why: String },
+    #[error("git inside does not have your file {path}: {why}")]
+    GitFileNotUsed { path: OsPath, why: String },
+
+    #[error("the certificate authorities in {path} are not trusted inside: {why}")]
+    AuthoritiesNotUsed { path: OsPath, why: String },
+    #[error("{named_by} allows no login to {to}: {why}")]
+    NoLogin {
+        named_by: Source,
+        to: String,
+        why: String,
+    },
 
     // During the run.
     #[error("the secret {name:?} has expired or was refused, and was not renewed: {why}")]
     NotRenewed { name: String, why: String },
+    #[error("your ssh-agent cannot sign for this run: {why}")]
+    NotSigned { why: String },
     #[error("`cofferdam review` cannot reach this run: {why}")]
     NoReviewSocket { why: String },
     #[error("role {role:?} has lost its network: its gateway {how}")]
@@ -123,6 +143,44 @@ pub enum Warning {
         if *is_parted { "it is now a separate copy" } else { "find and remove the other name" }
     )]
     HardLinked { path: OsPath, is_parted: bool },
+    #[error(
+        "{} did not get these settings, which were made inside and could have git run a command: {}\n  to have one: set it outside the sandbox",
+        shown_path(config),
+        listed(keys)
+    )]
+    GitSettingsRefused { config: OsPath, keys: Vec<String> },
+    #[error(
+        "{} did not get the settings that were made inside: {why}",
+        shown_path(config)
+    )]
+    GitSettingsLost { config: OsPath, why: String },
+    #[error(
+        "{} was written during the run, and could have had git run a command, so these are now comments: {}\n  to have one: read it there, and remove the comment's start",
+        shown_path(config),
+        listed(keys)
+    )]
+    GitSettingsDisabled { config: OsPath, keys: Vec<String> },
+    #[error(
+        "the hook {} was written during the run, so its name now ends in .disabled\n  to have it: read it, and rename it back",
+        shown_path(.0)
+    )]
+    HookDisabled(OsPath),
+    #[error(
+        "git's index has other versions of files that this run could not change: {}\n  \
+         if a switch, pull or reset did that, finish it outside the sandbox: `git restore` each, or remove one that git no longer tracks\n  \
+         to avoid it: {}",
+        listed(files),
+        one_line(cure)
+    )]
+    HalfSwitched { files: Vec<String>, cure: String },
+    #[error("{} went to the sandbox's own directories, and not to yours\n  {}", listed(files), match now_in {
+        Ok(directory) => format!("to find it: look in {}", shown_path(directory)),
+        Err(why) => format!("it is gone, since {why}; --write grants a directory"),
+    })]
+    WrittenBeside {
+        files: Vec<String>,
+        now_in: Result<OsPath, String>,
+    },
     #[error("{} is staged, and {why}", shown_path(path))]
     Staged { path: OsPath, why: String },
     #[error(
@@ -167,6 +225,24 @@ pub enum Note {
     )]
     Staged { id: String, count: Option<usize> },
 
+    #[error(
+        "these changes have not reached your files, since the host acts on them: {}\n  to see them: cofferdam changes diff {id}\n  to accept them: cofferdam changes apply {id}",
+        listed(changes)
+    )]
+    Pending { id: String, changes: Vec<String> },
+    #[error(
+        "you have changed files that an earlier run also changed, so this run does not see that run's changes\n  to see them: cofferdam changes diff {id}"
+    )]
+    PendingConflict { id: String },
+    #[error(
+        "{} was made during the run, and fetches from {}",
+        shown_path(git),
+        listed(urls)
+    )]
+    NewRemote { git: OsPath, urls: Vec<String> },
+    #[error("{0}")]
+    LeftOut(LeftOut),
+
     // Why a command probably failed.
     #[error(
         "probably {}{}",
@@ -174,6 +250,8 @@ pub enum Note {
         .0.remedy().map(|remedy| format!("\n  to allow it: {}", one_line(&remedy))).unwrap_or_default()
     )]
     ProbablyDenied(Denial),
+    #[error("{} cannot be removed or replaced inside, since it is hidden or protected; do that outside the sandbox", shown_path(.0))]
+    NotRemovable(OsPath),
     #[error("the command probably reached {limit}\n  to raise it: {}", limit.remedy(role))]
     ProbablyReached { role: String, limit: Limit },
     #[error(
@@ -188,4 +266,52 @@ pub enum Note {
         "the command seems to have a sandbox of its own\n  to allow it: set nested = true in roles.{role}"
     )]
     OwnSandbox { role: String },
+    #[error(
+        "a program was killed for a system call, which is what happens to a 32-bit program inside; use a 64-bit build"
+    )]
+    KilledForSystemCall,
+}
+
+/// The keys in one file of the user's settings that do not come into the sandbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub tool: String,
+    pub file: String,
+    /// Those that are credentials, or may be.
+    pub secret: Vec<String>,
+    /// Those that are not known to be harmless.
+    pub unknown: Vec<String>,
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let kinds = [
+            (&self.secret, "for credentials"),
+            (&self.unknown, "not known to be harmless"),
+        ];
+        let kinds = kinds.iter().filter(|(keys, _)| !keys.is_empty());
+        let kinds: Vec<_> = kinds
+            .map(|(keys, why)| format!("{} ({why})", one_line(&keys.join(", "))))
+            .collect();
+        write!(
+            out,
+            "your {} applies inside without {}",
+            one_line(&self.file),
+            kinds.join(" and ")
+        )
+    }
+}
+
+/// The first few of `items`, any of which a worker may have named.
+fn listed(items: &[String]) -> String {
+    const SHOWN: usize = 8;
+    let shown: Vec<_> = items
+        .iter()
+        .take(SHOWN)
+        .map(|item| one_line(&shortened(item, 200)).into_owned())
+        .collect();
+    match items.len().saturating_sub(SHOWN) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }

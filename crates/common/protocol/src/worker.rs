@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use cofferdam_flow::Label;
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, Denial, GrantRequest, Injection, Limit, Model, OsPath};
+use cofferdam_policy::{Access, Denial, GrantRequest, Injection, Limit, Model, OsPath, RefUpdate};
 use serde::{Deserialize, Serialize};
 
 use crate::command::Control;
@@ -326,6 +326,8 @@ pub enum CourierCommand {
         exchange: Exchange,
         secrets: Vec<Option<SecretValue>>,
         reviewed: Option<Blob>,
+        /// It may be a push, and must not be sent until the broker has allowed each of its updates.
+        is_push: bool,
     },
     /// Finish the requests in hand, and exit.
     Retire,
@@ -337,6 +339,12 @@ pub enum CourierRequest {
     Dial { reply_to: Answer<Connection> },
     /// The origin answered 401. The answer is the secrets, read afresh.
     Renew { reply_to: Answer<Renewed> },
+    /// Whether the request for `target` may make this update.
+    Push {
+        target: String,
+        update: RefUpdate,
+        reply_to: Answer<Verdict>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

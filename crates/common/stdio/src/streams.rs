@@ -1,6 +1,7 @@
 //! A program's standard streams. Each is handed over as it is, unless it has to be counted or kept.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -90,6 +91,33 @@ pub fn for_main(
         own(io::stderr().as_fd())?,
     ];
     connect(streams, limit, Some(tail.clone()))
+}
+
+/// The pipes that the user's shell made for `<(...)` and `>(...)`, and that `command` names by
+/// their numbers. No other descriptor is passed on, since one may have been left open by mistake.
+pub fn pipes_named_in(command: &[OsString]) -> Vec<(i32, Fd)> {
+    let mut numbers = BTreeSet::new();
+    for word in command.iter().map(|word| word.to_string_lossy()) {
+        for start in ["/dev/fd/", "/proc/self/fd/"] {
+            let digits = word
+                .split(start)
+                .skip(1)
+                .filter_map(|rest| rest.split(|next: char| !next.is_ascii_digit()).next());
+            numbers.extend(digits.filter_map(|digits| digits.parse::<i32>().ok()));
+        }
+    }
+    let is_pipe = |descriptor: &OwnedFd| {
+        refuse_handle(descriptor).is_ok()
+            && fstat(descriptor)
+                .is_ok_and(|status| status.st_mode & SFlag::S_IFMT.bits() == SFlag::S_IFIFO.bits())
+    };
+    let pipe = |number: &i32| {
+        Some((
+            *number,
+            Fd(cofferdam_sys::descriptor::inherited(*number).filter(is_pipe)?),
+        ))
+    };
+    numbers.range(3..).filter_map(pipe).collect()
 }
 
 /// Standard input and output, for a worker that serves a program at their other ends.

@@ -156,6 +156,17 @@ pub fn close_inherited() -> io::Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
 }
 
+/// A copy of the descriptor `number`, if this process was started with it. All that this program
+/// opens for itself is closed on exec, and so is never taken.
+pub fn inherited(number: RawFd) -> Option<OwnedFd> {
+    // SAFETY: neither call touches memory, and the second returns a new descriptor or -1.
+    unsafe {
+        let is_inherited = libc::fcntl(number, libc::F_GETFD) == 0;
+        is_inherited
+            .then(|| crate::new_descriptor(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0)).ok())?
+    }
+}
+
 /// Has the current tokio runtime report when `descriptor` is ready for `interest`.
 pub fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.

@@ -8,7 +8,7 @@
 compile_error!("Cofferdam needs Linux and glibc");
 
 pub mod descriptor;
-pub mod loopback;
+pub mod interfaces;
 pub mod mount;
 pub mod privilege;
 pub mod process;

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::ptr::null;
@@ -118,6 +118,39 @@ pub fn as_job(command: &mut Command, terminal: Option<OwnedFd>) {
     };
     // SAFETY: `prepare` makes only async-signal-safe calls, and does not allocate.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// Makes `command` start with each of `descriptors` under the number beside it. Call it last.
+pub fn pass_descriptors(
+    command: &mut Command,
+    descriptors: Vec<(RawFd, OwnedFd)>,
+) -> io::Result<()> {
+    let Some(highest) = descriptors.iter().map(|(number, _)| *number).max() else {
+        return Ok(());
+    };
+    // Each is first moved above all the numbers, so that putting one in place closes no other.
+    let raise = |(number, descriptor): &(RawFd, OwnedFd)| {
+        Ok((
+            *number,
+            rustix::io::fcntl_dupfd_cloexec(descriptor, highest.saturating_add(1))?,
+        ))
+    };
+    let raised: Vec<(RawFd, OwnedFd)> = descriptors.iter().map(raise).collect::<io::Result<_>>()?;
+    // The standard library reports a failed exec through a new descriptor, which must get none of the numbers.
+    let reserve = |(number, descriptor): &(RawFd, OwnedFd)| {
+        Ok(rustix::io::fcntl_dupfd_cloexec(descriptor, *number)?)
+    };
+    let reserved: Vec<OwnedFd> = raised.iter().map(reserve).collect::<io::Result<_>>()?;
+    let prepare = move || {
+        let _held = (&descriptors, &reserved);
+        raised.iter().try_for_each(|(number, descriptor)| {
+            // SAFETY: the child is about to exec, so nothing will use what had that number.
+            checked(unsafe { libc::dup2(descriptor.as_raw_fd(), *number) }).map(drop)
+        })
+    };
+    // SAFETY: `prepare` makes only async-signal-safe calls, and does not allocate.
+    unsafe { command.pre_exec(prepare) };
+    Ok(())
 }
 
 /// Empties this process's environment. Refuses if it ever had a second thread.

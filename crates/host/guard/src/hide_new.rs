@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use cofferdam_files::tree::{self, changed_at};
-use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
+use cofferdam_plan::Masks;
+use cofferdam_policy::path_class::{EntryKind, PathClass, Tree, holds_worktrees};
 use cofferdam_policy::{Access, FileRules, FileVerdict};
 use cofferdam_protocol::guard::{GuardReport, MaskKind};
 use cofferdam_protocol::notice::{Note, Warning};
@@ -54,10 +55,19 @@ impl Guard {
         let Some(file) = tree::status(path).ok().filter(|file| file.is_file()) else {
             return;
         };
+        if path.ends_with("gitdir") {
+            for view in Vec::from_iter(self.masks.views.keys().copied()) {
+                self.add_masks(
+                    view,
+                    Masks::for_unseen_worktree(&self.masks.views[&view], path),
+                );
+            }
+        }
         let lacks = |(view, rules): (&usize, &FileRules)| {
             let kind = mask_for(rules, path)?;
             let is_masked = path
                 .ancestors()
+                .take_while(|each| kind == MaskKind::Hide || !holds_worktrees(each))
                 .any(|each| self.masks.views_with(each, kind).contains(view));
             (!is_masked).then_some((*view, kind))
         };
@@ -95,6 +105,8 @@ impl Guard {
             self.new_files.visible.remove(path);
             self.reports
                 .push_back(GuardReport::Note(Note::SecretHidden(path.into())));
+        } else {
+            self.reports.push_back(GuardReport::MadeByHost(path.into()));
         }
     }
 }

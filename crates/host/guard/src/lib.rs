@@ -30,6 +30,7 @@ use cofferdam_protocol::guard::{GuardCommand, GuardReport, MaskCommand, MaskRepl
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, describe};
 use cofferdam_protocol::text::shown_path;
+use cofferdam_state::provenance::Provenance;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::time::ClockId;
 
@@ -55,6 +56,7 @@ struct Guard {
     layers: Layers,
     is_staged: bool,
     masks: MaskTable,
+    provenance: Provenance,
     watches: Watches,
     walk: Walk,
     protected: BTreeMap<PathBuf, Protected>,
@@ -93,6 +95,7 @@ pub fn run(
         layers,
         is_staged: command.is_staged,
         masks: MaskTable::new(masking),
+        provenance: Provenance::within(&command.state),
         watches: Watches::new(),
         walk: Walk::default(),
         protected: BTreeMap::new(),

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use cofferdam_files::outermost;
 use cofferdam_files::tree::{self, changed_at};
 use cofferdam_plan::Masks;
-use cofferdam_policy::path_class::EntryKind;
+use cofferdam_policy::path_class::{EntryKind, holds_worktrees};
 use cofferdam_protocol::guard::{GuardCommand, GuardedView, Mask, MaskKind};
 
 use crate::Guard;
@@ -95,6 +95,18 @@ impl Guard {
         let (events, is_all) = self.watches.read();
         let had_any = !events.is_empty();
         for event in events {
+            // A protected directory may have an overlay, which shows a replaced file only once it is told to.
+            if let Event::At { path, .. } = &event {
+                let mut above = path
+                    .ancestors()
+                    .skip(1)
+                    .take_while(|each| !holds_worktrees(each));
+                self.unmasked.extend(
+                    above
+                        .find(|each| self.protected.contains_key(*each))
+                        .map(PathBuf::from),
+                );
+            }
             match event {
                 Event::Lost => self.search_again(),
                 Event::At {

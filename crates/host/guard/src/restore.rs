@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use cofferdam_files::tree;
 use cofferdam_plan::Masks;
 use cofferdam_protocol::guard::MaskKind;
-use cofferdam_protocol::setup::SetupError;
+use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_state::provenance::Owner;
 
 use crate::Guard;
 use crate::masks::plan_masks;
@@ -26,6 +27,14 @@ impl Guard {
             }
             // Under a stage, a view may not show the host's new file until it forgets having looked for it.
             let missing = self.masks.apply(&paths)?;
+            for path in paths
+                .iter()
+                .filter(|path| !self.masks.views_with(path, MaskKind::Hide).is_empty())
+            {
+                self.provenance
+                    .add(Owner::User, path)
+                    .step("record which files are yours")?;
+            }
             self.to_retry.extend(
                 missing
                     .into_iter()

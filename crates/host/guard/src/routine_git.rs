@@ -8,17 +8,13 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 
 use cofferdam_git::git_config;
-
-/// Each key repeats its section's name, so these two bound the memory that parsing takes.
-const MAX_BYTES: usize = 128 << 10;
-const MAX_LINE_BYTES: usize = 1024;
+use cofferdam_git::risk::is_remote_url;
 
 /// Whether nothing in the change from `before` to `after` could make the host run a command.
 pub fn is_routine_change(before: &[u8], after: &[u8]) -> bool {
-    if !(is_small(before) && is_small(after)) {
+    let [Some(before), Some(after)] = [before, after].map(git_config::parse_within_limit) else {
         return false;
-    }
-    let [before, after] = [before, after].map(git_config::parse);
+    };
     let (old, new) = (Config::of(&before), Config::of(&after));
     // Git takes the name of a remote that has no URL for a directory.
     old.urls.is_subset(&new.urls)
@@ -26,12 +22,6 @@ pub fn is_routine_change(before: &[u8], after: &[u8]) -> bool {
             .settings
             .difference(&old.settings)
             .all(|(key, value)| is_routine(key, value, &old, &new))
-}
-
-fn is_small(config: &[u8]) -> bool {
-    let is_short =
-        |line: &[u8]| line.len() <= MAX_LINE_BYTES && !line.trim_ascii_end().ends_with(b"\\");
-    config.len() <= MAX_BYTES && config.split(|byte| *byte == b'\n').all(is_short)
 }
 
 #[derive(Default)]
@@ -80,22 +70,6 @@ fn is_routine(key: &str, value: &OsStr, old: &Config, new: &Config) -> bool {
     }
 }
 
-/// Not a local path, whose hooks a push would run, nor a helper such as `ext::`.
-fn is_remote_url(url: &str) -> bool {
-    let Some((start, rest)) = url.split_once(':') else {
-        return false;
-    };
-    let is_host = !start.starts_with('-')
-        && start
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"@._-".contains(&byte));
-    if rest.starts_with("//") {
-        ["https", "ssh"].contains(&start)
-    } else {
-        is_host && !rest.starts_with(':')
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -133,32 +107,14 @@ mod tests {
 
     #[test]
     fn a_config_that_would_take_much_memory_is_not_read() {
-        let branch = |name: String| format!("[branch \"{name}\"]\nrebase = true\n");
-        assert!(may_add(branch("a".repeat(200)).as_bytes()));
-        assert!(!may_add(branch("a".repeat(2000)).as_bytes()));
-        assert!(!may_add(branch("a\\\n".repeat(1000)).as_bytes()));
-        assert!(!may_add(branch("a".into()).repeat(10_000).as_bytes()));
-    }
-
-    #[test]
-    fn a_url_is_remote_only_if_git_would_run_nothing_local_for_it() {
-        for url in [
-            "https://a.test/b",
-            "ssh://a.test/b",
-            "git@a.test:b",
-            "work:a/b.git",
-        ] {
-            assert!(is_remote_url(url), "{url}");
-        }
-        for url in [
-            "../a.git",
-            "/a:b",
-            "./a:b",
-            "file:///a",
-            "ext::sh",
-            "-oProxyCommand=a:b",
-        ] {
-            assert!(!is_remote_url(url), "{url}");
-        }
+        let branch = |keys| {
+            format!(
+                "[branch \"{}\"]\n{}",
+                "a".repeat(10_000),
+                "rebase\n".repeat(keys)
+            )
+        };
+        assert!(may_add(branch(10).as_bytes()));
+        assert!(!may_add(branch(10_000).as_bytes()));
     }
 }

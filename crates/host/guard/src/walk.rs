@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use cofferdam_files::tree::{self, MAX_WALKED_PATH_BYTES};
-use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass};
+use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass, holds_worktrees};
 
 use crate::activity::Sample;
 use crate::masks::MaskTable;
@@ -46,7 +46,9 @@ impl Walk {
             return false;
         };
         // A directory becomes git's while it is being filled, after it was first listed.
-        let may_be_git = path.ends_with("config") || path.ends_with("hooks");
+        let may_be_git = ["config", "gitdir", "hooks"]
+            .iter()
+            .any(|name| path.ends_with(name));
         parent.is_special
             || may_be_git
             || masks.views.values().any(|rules| {
@@ -80,11 +82,12 @@ impl Walk {
         let parent = path.parent().and_then(|parent| self.known.get(parent));
         let entry = |name: &str| Some(tree::status(&path.join(name)).ok()?.file_type().into());
         let kind = DirKind::of(parent.map(|parent| parent.kind), path, entry);
-        let is_special = self.is_special(path, EntryKind::Directory, masks);
+        let is_special =
+            self.is_special(path, EntryKind::Directory, masks) && !holds_worktrees(path);
         // These hold most of a project's directories, and the user keeps no secrets in them.
         let is_git_data = parent.is_some_and(|parent| parent.kind.is_git())
             && GIT_DATA.iter().any(|name| path.ends_with(name));
-        if ((kind.is_dependency() || is_git_data) && !is_special)
+        if ((kind.is_among_packages() || is_git_data) && !is_special)
             || !tree::status(path).is_ok_and(|found| found.is_dir())
         {
             return Vec::new();

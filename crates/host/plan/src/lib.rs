@@ -23,12 +23,15 @@ use cofferdam_protocol::confinement::{Content, Entry, Profile, View, WorkerEnv};
 use cofferdam_protocol::notice::{Note, Warning};
 
 pub use self::home::kept::can_hold_layers;
-pub use self::planner::{Planner, Retained};
-pub use self::post_run_check::PostRunCheck;
+pub use self::planner::{Planner, Retained, Workspace};
+pub use self::post_run_check::{Found, PostRunCheck};
 pub use self::scan::grants::check_grants;
 pub use self::scan::host_files::HostFiles;
 pub use self::scan::masks::Masks;
 pub use self::scan::network::{dialer, system_bundle};
+pub use self::scan::registries::Registry;
+pub use self::scan::repository::follow as follow_git_pointer;
+pub use self::scan::tool_settings::ToolSettings;
 
 /// How one role is confined.
 #[derive(Debug)]

@@ -1,18 +1,22 @@
 //! The steps of planning, in order.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::resolve_existing_part;
-use cofferdam_policy::{Access, FileRules, FileVerdict, Policy, Source};
-use cofferdam_protocol::confinement::{Layers, Needs};
+use cofferdam_policy::path_class::{holds_project_settings, holds_worktrees};
+use cofferdam_policy::{Access, FileRules, FileVerdict, MAIN, Policy, Source};
+use cofferdam_protocol::confinement::{Entry, Layers, Needs};
+use cofferdam_protocol::notice::LeftOut;
 use cofferdam_protocol::setup::SetupError;
 use cofferdam_state::HostEnv;
 
 use crate::assemble::{Builder, Runs};
 use crate::post_run_check::PostRunCheck;
-use crate::scan::Scanner;
 use crate::scan::host_files::HostFiles;
+use crate::scan::tool_settings::ToolSettings;
+use crate::scan::{RoleFacts, Scanner};
 use crate::{OwnFiles, Plan, Remarks, home};
 
 /// Plans the roles of one run.
@@ -23,12 +27,31 @@ pub struct Planner<'a> {
     planned: Vec<FileRules>,
     retained: Retained,
     remarks: Remarks,
+    workspace: Option<&'a dyn Workspace>,
+}
+
+/// Lets a role change some protected paths, while it keeps those changes from the host.
+pub trait Workspace {
+    /// Readies that for the protected git `configs` and `directories` of settings, and returns the
+    /// mounts that take the place of the read-only ones.
+    fn open(
+        &self,
+        role: &str,
+        configs: &[&Path],
+        directories: &[&Path],
+    ) -> Result<Vec<Entry>, SetupError>;
 }
 
 /// What the supervisor keeps until the run is over.
 pub struct Retained {
     /// What to check then.
     pub post_run_check: PostRunCheck,
+    /// What the user's settings for other tools lack inside.
+    pub left_out: Vec<LeftOut>,
+    /// Where the whole HOME of `main` is kept, if it is.
+    pub kept_home: Option<PathBuf>,
+    /// The top of the working tree around the working directory, and its git directory.
+    pub repository: Option<(PathBuf, PathBuf)>,
     locks: Vec<File>,
 }
 
@@ -42,16 +65,32 @@ impl<'a> Planner<'a> {
         layers: Layers,
         temp_dir: PathBuf,
     ) -> Result<Self, SetupError> {
+        let scanner = Scanner::new(host_env, policy, roles, own, layers)?;
         Ok(Self {
-            scanner: Scanner::new(host_env, policy, roles, own, layers)?,
             temp_dir,
             planned: Vec::new(),
             retained: Retained {
-                post_run_check: PostRunCheck::new(),
+                post_run_check: PostRunCheck::new(&scanner),
+                left_out: Vec::new(),
+                kept_home: None,
+                repository: scanner
+                    .repository
+                    .as_ref()
+                    .map(|found| (found.top.clone(), found.git.clone())),
                 locks: Vec::new(),
             },
             remarks: Remarks::default(),
+            workspace: None,
+            scanner,
         })
+    }
+
+    /// Without one, every protected path is read-only.
+    pub fn with_workspace(self, workspace: &'a dyn Workspace) -> Self {
+        Self {
+            workspace: Some(workspace),
+            ..self
+        }
     }
 
     /// Plans the role `name`, which is one of those given to [`Self::new`].
@@ -66,8 +105,12 @@ impl<'a> Planner<'a> {
         let runs = match needs {
             Needs::Nothing => Runs::Function(cofferdam_sys::privilege::identity()),
             Needs::Programs if layers.namespaces => {
-                let programs = self.scanner.programs(name, &facts)?;
+                let mut programs = self.scanner.programs(name, &facts)?;
+                programs.editable = self.open_workspace(name, &facts)?;
                 let mut home = home::prepare(&self.scanner, name, &facts, &mut self.remarks)?;
+                if name == MAIN {
+                    self.retained.kept_home = home.on_host.take();
+                }
                 self.retained.locks.append(&mut home.locks);
                 Runs::Programs(programs, home)
             }
@@ -91,6 +134,59 @@ impl<'a> Planner<'a> {
         .plan(facts, runs);
         self.planned.push(plan.rules.clone());
         Ok(plan)
+    }
+
+    fn open_workspace(&self, name: &str, facts: &RoleFacts) -> Result<Vec<Entry>, SetupError> {
+        let Some(workspace) = self.workspace else {
+            return Ok(Vec::new());
+        };
+        let read_only: BTreeSet<&Path> =
+            facts.masks.read_only.iter().map(|path| &***path).collect();
+        // The scan found these by their names, so none is the target of a link, or in another.
+        let is_outermost = |path: &&Path| {
+            let mut above = path
+                .ancestors()
+                .skip(1)
+                .take_while(|each| !holds_worktrees(each));
+            read_only.contains(path) && !above.any(|each| read_only.contains(each))
+        };
+        let found = || {
+            facts
+                .scan
+                .run_by_host
+                .iter()
+                .map(PathBuf::as_path)
+                .filter(is_outermost)
+        };
+        let configs: Vec<_> = found()
+            .filter(|path| path.ends_with("config") || path.ends_with("config.worktree"))
+            .collect();
+        let directories: Vec<_> = found()
+            .filter(|path| holds_project_settings(path) && path.is_dir())
+            .collect();
+        workspace.open(name, &configs, &directories)
+    }
+
+    /// The user's settings for package managers and the like.
+    pub fn tool_settings(&mut self) -> Result<&ToolSettings, SetupError> {
+        self.scanner.tool_settings()
+    }
+
+    /// The value of `key` in the user's own git settings, for the repository around the working directory.
+    pub fn git_setting(&self, key: &str) -> Option<String> {
+        Some(
+            self.scanner
+                .user_git
+                .settings
+                .get(key)?
+                .to_string_lossy()
+                .into(),
+        )
+    }
+
+    /// The URLs of that repository's remotes, as the user's settings rewrite them.
+    pub fn remote_urls(&self) -> Result<Vec<String>, SetupError> {
+        self.scanner.remote_urls()
     }
 
     /// The grant by which a worker could come to read the file at `path`, if the host replaced it.
@@ -156,6 +252,9 @@ impl<'a> Planner<'a> {
 
     /// What must outlast it.
     pub fn finish(self) -> Retained {
-        self.retained
+        Retained {
+            left_out: self.scanner.settings.left_out,
+            ..self.retained
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::{fs, io};
 
 use cofferdam_files::read_through_no_link;
+use cofferdam_files::tree::remove_tree;
 use cofferdam_protocol::notice::Warning;
 
 use crate::change::Change;
@@ -30,6 +31,18 @@ impl StagedTree {
         })?;
         foreign.copy_up(&staged_tree, warn)?;
         fs::set_permissions(&staged_tree.upper, tree.metadata()?.permissions())
+    }
+
+    /// Readies it for another run. None of its changes may be in conflict.
+    pub fn resume(&self) -> io::Result<()> {
+        // An overlay that does not flush its changes refuses a `work` that it has used.
+        remove_tree(&self.path.join("work"));
+        fs::create_dir(self.path.join("work"))?;
+        // Only a tree that was settled has it.
+        _ = fs::remove_file(self.path.join("settled"));
+        let unfinished = self.base().with_added_extension("new");
+        snapshot::take(&self.lower, &unfinished, |_, _| {})?;
+        fs::rename(unfinished, self.base())
     }
 
     fn copy_if_index(&self, relative: &Path) {

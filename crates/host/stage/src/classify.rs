@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cofferdam_files::tree;
-use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass};
+use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass, holds_worktrees};
 
 use crate::change::{Change, Kind};
 use crate::staged_tree::StagedTree;
@@ -52,7 +52,7 @@ pub fn classify(staged_tree: &StagedTree, protected: &HashSet<PathBuf>, changes:
 impl Classifier<'_> {
     fn is_protected(&self, parent: &Directory, path: &Path, kind: EntryKind) -> bool {
         // The home matters only to which paths are secrets.
-        parent.is_protected
+        (parent.is_protected && !holds_worktrees(path))
             || self.protected.contains(path)
             || parent.kind.classify(path, kind, Path::new("")) == PathClass::Protected
     }

@@ -2,6 +2,7 @@
 //!
 //! A stage is a directory. It holds `version`, a link `directory` to where the run was, `protected`
 //! with the paths that the run protected, and a directory for each staged tree, counted from `0`.
+//! It may also hold `git-settings` and `pending`, which the modules of those names describe.
 //! Everything in a tree's `upper` was written by a worker, so no link there is ever followed.
 //!
 //! Not public API: depend on `cofferdam`.
@@ -12,7 +13,9 @@ mod change;
 mod classify;
 mod content;
 mod find;
+pub mod git_settings;
 mod other_groups;
+mod pending;
 mod snapshot;
 mod staged_tree;
 
@@ -34,6 +37,7 @@ use cofferdam_protocol::notice::Warning;
 use crate::staged_tree::StagedTree;
 pub use apply::Applied;
 pub use change::{Change, Kind, State};
+pub use pending::Pending;
 
 const FORMAT: &str = "cofferdam stage 1\n";
 
@@ -68,23 +72,41 @@ impl Stage {
         protected: &[&Path],
         warn: &dyn Fn(Warning),
     ) -> io::Result<Self> {
-        let unique = format!("{:?} {}", SystemTime::now(), cofferdam_files::unique_name());
+        Self::create_as(
+            &unique_id(),
+            state,
+            directory,
+            trees,
+            protected,
+            false,
+            warn,
+        )
+    }
+
+    fn create_as(
+        id: &str,
+        state: &Path,
+        directory: &Path,
+        trees: &[&Path],
+        protected: &[&Path],
+        is_pending: bool,
+        warn: &dyn Fn(Warning),
+    ) -> io::Result<Self> {
         let stages = private_directory(&state.join("stages"))?;
         sweep(&stages);
         let building = File::open(&stages)?;
         building.lock_shared()?;
         // It gets its name last, so that a kill leaves no half of it to be read.
-        let whole = stages.join(&digest(unique.as_bytes())[..8]);
+        let whole = stages.join(id);
         let path = whole.with_extension("new");
         fs::create_dir(&path)?;
         let fill = || {
             fs::write(path.join("version"), FORMAT)?;
             symlink(directory, path.join("directory"))?;
-            let protected: Vec<&[u8]> = protected
-                .iter()
-                .map(|path| path.as_os_str().as_bytes())
-                .collect();
-            fs::write(path.join("protected"), protected.join(&0))?;
+            Self::at(path.clone()).write_protected(protected.iter().copied())?;
+            if is_pending {
+                fs::write(path.join(pending::PENDING), "")?;
+            }
             for (number, tree) in trees.iter().enumerate() {
                 StagedTree::create(&path.join(number.to_string()), tree, warn)?;
             }
@@ -97,6 +119,11 @@ impl Stage {
             })
         };
         fill().inspect_err(|_| remove_tree(&path))
+    }
+
+    fn write_protected<'a>(&self, paths: impl Iterator<Item = &'a Path>) -> io::Result<()> {
+        let paths: Vec<&[u8]> = paths.map(|path| path.as_os_str().as_bytes()).collect();
+        fs::write(self.path.join("protected"), paths.join(&0))
     }
 
     fn at(path: PathBuf) -> Self {
@@ -150,6 +177,7 @@ impl Stage {
 
     /// Makes sure that no run is writing it, and that nobody else applies it.
     pub fn lock(&mut self) -> io::Result<()> {
+        self.lock = None;
         let lock = File::open(&self.path)?;
         lock.try_lock()
             .map_err(|_| io::Error::other("its run is still going, or it is being applied"))?;
@@ -175,6 +203,14 @@ impl Stage {
         self.staged_trees()
             .map(|staged_tree| staged_tree.overlay())
             .collect()
+    }
+
+    /// Where the run's own version of the host's `path` is, if it has one.
+    pub fn staged_version(&self, path: &Path) -> Option<PathBuf> {
+        let mut versions = self
+            .staged_trees()
+            .filter_map(|tree| Some(tree.upper.join(path.strip_prefix(&tree.lower).ok()?)));
+        versions.find(|version| version.symlink_metadata().is_ok())
     }
 
     /// Whether `path` lies in one of the staged trees.
@@ -258,6 +294,11 @@ pub fn flagged(changes: &[Change]) -> Vec<(PathBuf, &'static str)> {
         flagged.retain(|(path, _)| tops.contains(path));
     }
     flagged
+}
+
+fn unique_id() -> String {
+    let unique = format!("{:?} {}", SystemTime::now(), cofferdam_files::unique_name());
+    digest(unique.as_bytes())[..8].into()
 }
 
 /// Removes the stages that a killed process was creating or discarding, unless one is being created now.

@@ -13,6 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::tree::{self, MAX_WALKED_PATH_BYTES};
+use cofferdam_policy::path_class::holds_worktrees;
 use rustix::fs::FileType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +85,11 @@ pub fn take(tree: &Path, file: &Path, mut visit: impl FnMut(&Path, &Metadata)) -
             let path = directory.join(entry.file_name());
             write_entry(&mut out, &path, Status::from(&status))?;
             visit(&path, &status);
+            // Where the tree is `.claude` itself, its worktrees are mounted over the overlay.
+            let is_beside_overlay =
+                directory.as_os_str().is_empty() && holds_worktrees(&tree.join(&path));
             if status.is_dir()
+                && !is_beside_overlay
                 && tree.as_os_str().len() + path.as_os_str().len() < MAX_WALKED_PATH_BYTES
             {
                 directories.push(path);

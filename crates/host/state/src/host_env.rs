@@ -94,6 +94,7 @@ impl HostEnv {
         match source {
             SecretSource::File(path) => Some(self.anchor(path)),
             SecretSource::Json(field) => Some(self.locate(&field.file)),
+            SecretSource::Setting { file, .. } => Some(self.locate(file)),
             SecretSource::Env(_) | SecretSource::Command(_) => None,
         }
     }

@@ -7,6 +7,7 @@ pub mod approvals;
 mod host_env;
 pub mod marks;
 pub mod pins;
+pub mod provenance;
 mod records;
 pub mod trust;
 

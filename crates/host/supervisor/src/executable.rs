@@ -109,7 +109,9 @@ impl Executable {
             let reads_documents =
                 role.kind.is_built_in && ["fetch", "read_document"].contains(&name);
             require(
-                role.has_network() || !role.grants.may_ask.net.is_empty(),
+                role.has_network()
+                    || !role.grants.may_ask.net.is_empty()
+                    || !role.grants.ssh_access.is_empty(),
                 net,
                 "net",
                 &needed_by,

@@ -120,7 +120,7 @@ fn within_ceiling(
         sealed: own
             .map(|path| cofferdam_policy::Source::built_in("").gives(path.into()))
             .collect(),
-        protected: Vec::new(),
+        ..FileRules::default()
     };
     let top = &ceiling.grant_over(path)?.path;
     let entry = |path: &Path| Some(path.symlink_metadata().ok()?.file_type().into());

@@ -2,7 +2,7 @@
 //!
 //! It plans each role's confinement, starts the broker and the zygote, and then does what the
 //! broker asks, if its own copy of the policy agrees. Of what a worker wrote, it parses only the
-//! agent's answer. Start at [`resolve()`] and [`supervise`].
+//! agent's answer, and the config of a repository that the run made. Start at [`resolve()`] and [`supervise`].
 //!
 //! Not public API: depend on `cofferdam`.
 
@@ -27,9 +27,12 @@ mod reviews;
 mod run;
 pub mod sandbox;
 mod secrets;
+mod ssh;
 mod staging;
 mod startup;
+pub mod users_settings;
 mod workers;
+mod workspace;
 
 pub use error::RunError;
 pub use executable::{Executable, Features};

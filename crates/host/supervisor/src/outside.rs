@@ -5,24 +5,25 @@ use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_files::private_directory;
 use cofferdam_ipc::{Blob, Fd};
-use cofferdam_plan::{HostFiles, system_bundle};
+use cofferdam_plan::{HostFiles, Planner, system_bundle};
 use cofferdam_policy::Policy;
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::job::Routes;
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step, describe, failure};
 use cofferdam_state::HostEnv;
 
 use crate::report::Reporter;
 
 const MAX_ROOT_BYTES: u64 = 8 << 20;
+const NO_CERTIFICATE: &str = "it holds no certificate, as PEM or DER";
 
 /// Opens the audit log: `chosen`, which is added to, or a new one in the state directory.
 pub fn open_audit(
@@ -91,7 +92,7 @@ pub struct Network {
 pub fn network(
     policy: &Policy,
     host_env: &HostEnv,
-    files: &HostFiles,
+    planner: &mut Planner,
     reporter: &Reporter,
 ) -> Result<Network, SetupError> {
     let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
@@ -100,9 +101,9 @@ pub fn network(
         .values()
         .any(|role| role.has_network() || !role.grants.may_ask.net.is_empty())
     {
-        let step = |path: &std::path::Path| {
-            format!("read the certificate authorities in {}", path.display())
-        };
+        let users = planner.tool_settings()?.authorities.clone();
+        let files = planner.files();
+        let step = |path: &Path| format!("read the certificate authorities in {}", path.display());
         if let Some(path) = system_bundle(host_env) {
             let bytes = files.read(&path, MAX_ROOT_BYTES).step(step(&path))?;
             roots.extend(certificates(&bytes).unwrap_or_default().bytes());
@@ -111,9 +112,17 @@ pub fn network(
             let bytes = files
                 .read(&host_env.anchor(path), MAX_ROOT_BYTES)
                 .step(step(path))?;
-            let pem = certificates(&bytes)
-                .ok_or_else(|| failure(step(path), "it holds no certificate, as PEM or DER"))?;
+            let pem = certificates(&bytes).ok_or_else(|| failure(step(path), NO_CERTIFICATE))?;
             roots.extend(pem.bytes());
+        }
+        for path in users {
+            match users_authorities(&path, files) {
+                Ok(pem) => roots.extend(pem.bytes()),
+                Err(why) => reporter.warn(Warning::AuthoritiesNotUsed {
+                    path: path.into(),
+                    why,
+                }),
+            }
         }
         if roots.is_empty() {
             reporter.warn(Warning::NoAuthorities);
@@ -122,12 +131,12 @@ pub fn network(
     }
     for (name, role) in &policy.roles {
         for port in &role.grants.publish {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.value));
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.on_host));
             let listener =
                 listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
             published.push((
                 name.clone(),
-                port.value,
+                port.inside,
                 Fd(listener
                     .step(format_args!("publish port {}", port.value))?
                     .into()),
@@ -153,6 +162,20 @@ pub fn network(
         routes,
         published,
     })
+}
+
+/// The certificates in a file that the user's settings for some tool name.
+fn users_authorities(path: &Path, files: &HostFiles) -> Result<String, String> {
+    // A courier would send secrets to whoever they vouch for.
+    if files.is_untrusted(path) {
+        return Err(
+            "a worker or the repository could have written it; network.roots trusts it".into(),
+        );
+    }
+    let bytes = files
+        .read(path, MAX_ROOT_BYTES)
+        .map_err(|error| describe(&error))?;
+    certificates(&bytes).ok_or_else(|| NO_CERTIFICATE.into())
 }
 
 /// The certificates in a file, as PEM, without any private key that was saved beside them.

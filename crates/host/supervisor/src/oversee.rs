@@ -1,7 +1,9 @@
 //! The supervisor while the run goes on: it does what the broker asks, if its own policy agrees.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,12 +29,15 @@ use crate::report::Notice;
 use crate::reviews::Reviews;
 use crate::secrets::Secrets;
 use crate::workers::{self, Workers};
-use crate::{extra_grants, staging};
+use crate::{extra_grants, ssh, staging};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How often notices that wait for the screen are tried again.
 const SHOW_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How often git's configs and the roles' copies of them are compared.
+const SYNC_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Supervisor {
     pub context: Rc<Context>,
@@ -44,6 +49,8 @@ pub struct Supervisor {
     pub guard: Option<AsyncChannel<GuardCommand, GuardReport>>,
     /// Why the guard stopped the run.
     pub stopped: RefCell<Option<String>>,
+    /// The protected files that the guard saw the host make.
+    pub made_by_host: RefCell<BTreeSet<PathBuf>>,
 }
 
 /// The command after `run`, and the channel on which its signals go to the broker.
@@ -58,15 +65,15 @@ impl Supervisor {
         broker: Channel<BrokerCommand, BrokerRequest>,
         command: Option<UserCommand>,
     ) -> Result<Outcome, SetupError> {
-        let (caller, command) = command
+        let (caller, words) = command
             .map(|command| (command.broker, command.words))
             .unzip();
         // Before any thread starts, so that each inherits the signals that are blocked.
         let caller = caller.map(Caller::new).transpose().step("catch signals")?;
         let broker = broker.into_async().step("reach the broker")?;
-        command
-            .into_iter()
-            .for_each(|words| self.workers.prepare_main(words));
+        words
+            .iter()
+            .for_each(|words| self.workers.prepare_main(words.clone()));
         let (zygote, terminal) = (
             &self.workers.forker.zygote,
             self.context.terminal.as_deref(),
@@ -104,6 +111,14 @@ impl Supervisor {
             }
             std::future::pending().await
         };
+        let workspace = &self.planning.workspace;
+        let syncing = async {
+            while workspace.has_copies() {
+                tokio::time::sleep(SYNC_INTERVAL).await;
+                workspace.sync(false);
+            }
+            std::future::pending().await
+        };
         let outcome = {
             let mut serving = std::pin::pin!(self.serve(&broker, &mut tasks));
             tokio::select! {
@@ -117,12 +132,15 @@ impl Supervisor {
                 never = attending => never,
                 never = hearing_guard => never,
                 never = showing => never,
+                never = syncing => never,
             }
         };
         self.context.reporter.log.leave_broker();
         // With the broker gone, each task kills its worker and passes on the last of its output.
         drop(broker);
         self.workers.clear_spares();
+        // The copies are removed when the zygote ends.
+        workspace.sync(true);
         zygote.close();
         while tasks.join_next().await.is_some() {}
         if let Some(terminal) = terminal {
@@ -142,13 +160,16 @@ impl Supervisor {
             self.context.reporter.note(Note::ClipboardDropped);
         }
         if let Outcome::Ended(ending @ Ending { limit: None, .. }) = outcome {
-            let (plans, limiter) = (&*self.planning.plans(), &self.workers.forker.limiter);
             let hints = Hints {
                 context: &self.context,
-                plans,
-                limiter,
-            }
-            .find(self.workers.stderr.to_vec(), ending.code() != 0);
+                planning: &self.planning,
+                limiter: &self.workers.forker.limiter,
+            };
+            let hints = hints.find(
+                &words.unwrap_or_default(),
+                self.workers.stderr.to_vec(),
+                ending.code(),
+            );
             hints
                 .into_iter()
                 .for_each(|hint| self.context.reporter.note(hint));
@@ -160,6 +181,9 @@ impl Supervisor {
         match report {
             GuardReport::Note(note) => self.context.reporter.note(note),
             GuardReport::Warning(warning) => self.context.reporter.warn(warning),
+            GuardReport::MadeByHost(path) => {
+                _ = self.made_by_host.borrow_mut().insert(path.to_path_buf())
+            }
             GuardReport::Stopped(why) => drop(self.stopped.replace(Some(why))),
         }
     }
@@ -184,6 +208,7 @@ impl Supervisor {
             let command = GuardCommand {
                 views: views.to_guard,
                 is_staged: self.stage.is_some(),
+                state: (&self.context.host_env.state).into(),
             };
             guard.send(command).await.step("reach the guard")?;
         }
@@ -233,6 +258,15 @@ impl Supervisor {
                     tasks.spawn_local(
                         async move { this.reviews.review(submission, reply_to).await },
                     );
+                }
+                Ok(BrokerRequest::Sign {
+                    role,
+                    request,
+                    reply_to,
+                }) => {
+                    spawn_local(async move {
+                        reply_to.offer(&ssh::sign(&this.context, &role, &request).await)
+                    });
                 }
                 Ok(BrokerRequest::Mark(mark)) => {
                     if let Err(error) =

@@ -97,6 +97,7 @@ async fn oversee(
         stage: started.stage,
         guard: guard.step("reach the guard")?,
         stopped: Default::default(),
+        made_by_host: Default::default(),
     });
 
     let for_warnings = channels.broker.try_clone().step("reach the broker")?;
@@ -110,7 +111,13 @@ async fn oversee(
 /// Waits for the children, and reports what the workers left. Returns why the guard stopped the run, if it did.
 fn last_checks(supervisor: &Supervisor, children: Children) -> Option<String> {
     let reporter = &supervisor.context.reporter;
-    let warnings = supervisor.planning.finish(supervisor.stage.is_some());
+    let (planning, stage) = (&supervisor.planning, supervisor.stage.as_ref());
+    // Under a stage, the host's files cannot have changed from inside.
+    let found = if stage.is_none() {
+        planning.find_leftovers()
+    } else {
+        Vec::new()
+    };
     // The guard's last check, and a stage's overlays, are over only when the children have ended.
     drop(children);
     while let Some(Ok(report)) = supervisor
@@ -120,9 +127,15 @@ fn last_checks(supervisor: &Supervisor, children: Children) -> Option<String> {
     {
         supervisor.hear_guard(report);
     }
-    warnings
+    let leftovers = planning.judge_leftovers(found, &supervisor.made_by_host.take());
+    leftovers
+        .into_iter()
+        .for_each(|notice| reporter.notify(notice));
+    planning
+        .differences(stage)
         .into_iter()
         .for_each(|warning| reporter.warn(warning));
+    planning.workspace.finish(stage);
     supervisor
         .stage
         .iter()

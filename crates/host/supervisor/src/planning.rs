@@ -4,21 +4,31 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::SystemTime;
 
-use cofferdam_plan::{OwnFiles, Planner, Retained};
-use cofferdam_policy::Policy;
+use cofferdam_plan::{Found, OwnFiles, Planner, Retained};
+use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::confinement::Needs;
-use cofferdam_protocol::notice::Warning;
+use cofferdam_protocol::notice::{LeftOut, Warning};
 use cofferdam_protocol::setup::SetupError;
+use cofferdam_stage::Stage;
+use cofferdam_state::provenance::Provenance;
 
 use crate::context::Context;
 use crate::plans::{Plans, Views};
+use crate::report::Notice;
+use crate::workspace::half_switch::EarlierIndex;
+use crate::workspace::leftovers::Leftovers;
+use crate::workspace::{Workspace, beside};
 
 pub struct Planning {
     context: Rc<Context>,
     roles: Vec<(String, Needs)>,
     own: OwnFiles,
     temp_dir: PathBuf,
+    pub workspace: Workspace,
+    began: SystemTime,
+    index: RefCell<Option<EarlierIndex>>,
     current: RefCell<Rc<Plans>>,
     /// From each time that the roles were planned.
     retained: RefCell<Vec<Retained>>,
@@ -30,6 +40,7 @@ impl Planning {
         roles: &[(&str, Needs)],
         own: OwnFiles,
         temp_dir: PathBuf,
+        workspace: Workspace,
     ) -> Self {
         let roles = roles
             .iter()
@@ -40,6 +51,9 @@ impl Planning {
             roles,
             own,
             temp_dir,
+            workspace,
+            began: SystemTime::now(),
+            index: RefCell::default(),
             current: RefCell::default(),
             retained: RefCell::default(),
         }
@@ -71,7 +85,8 @@ impl Planning {
             &self.own,
             *layers,
             self.temp_dir.clone(),
-        )?;
+        )?
+        .with_workspace(&self.workspace);
         let (plans, views) = Plans::make(
             &mut planner,
             policy,
@@ -93,20 +108,92 @@ impl Planning {
 
     /// Has the workers that start from now on follow `plans`.
     pub fn adopt(&self, planner: Planner, plans: Plans) {
-        self.retained.borrow_mut().push(planner.finish());
+        let retained = planner.finish();
+        if let (None, Some((top, git))) = (self.retained.borrow().first(), &retained.repository) {
+            self.index.replace(EarlierIndex::hold(top, git));
+        }
+        self.retained.borrow_mut().push(retained);
         self.current.replace(Rc::new(plans));
     }
 
-    /// What the workers have left that the host might run.
-    pub fn finish(&self, is_staged: bool) -> Vec<Warning> {
-        // Under a stage, the host's files cannot have changed from inside.
-        let retained = self.retained.borrow();
-        let all = retained
+    /// What the user's settings for other tools lack inside.
+    pub fn left_out(&self) -> Vec<LeftOut> {
+        self.retained
+            .borrow()
+            .first()
+            .map(|retained| retained.left_out.clone())
+            .unwrap_or_default()
+    }
+
+    /// Whether git seems to have run in the repository around the working directory.
+    pub fn has_index_changed(&self) -> bool {
+        self.index
+            .borrow()
+            .as_ref()
+            .is_some_and(EarlierIndex::is_replaced)
+    }
+
+    /// Looks for what the workers have left that the host might run.
+    pub fn find_leftovers(&self) -> Vec<Result<Found, SetupError>> {
+        self.retained
+            .borrow()
             .iter()
-            .filter(|_| !is_staged)
-            .flat_map(|each| each.post_run_check.warnings());
-        let mut seen = BTreeSet::new();
-        all.filter(|warning| seen.insert(warning.to_string()))
+            .map(|each| each.post_run_check.find())
             .collect()
+    }
+
+    /// Deals with what [`Self::find_leftovers`] has `found`, and returns what to tell the user.
+    pub fn judge_leftovers(
+        &self,
+        found: Vec<Result<Found, SetupError>>,
+        made_by_host: &BTreeSet<PathBuf>,
+    ) -> Vec<Notice> {
+        let (mut notices, provenance) =
+            (Vec::new(), Provenance::within(&self.context.host_env.state));
+        for (retained, found) in self.retained.borrow().iter().zip(found) {
+            match found {
+                Ok(found) => {
+                    let leftovers = Leftovers {
+                        check: &retained.post_run_check,
+                        found,
+                        made_by_host,
+                        workspace: &self.workspace,
+                    };
+                    notices.extend(leftovers.judge());
+                    // Without the records, later runs take these files for the user's, and only protect more.
+                    _ = leftovers.remember(&provenance);
+                }
+                Err(error) => notices.push(Notice::Warning(Warning::NotChecked(error))),
+            }
+        }
+        let mut seen = BTreeSet::new();
+        notices.retain(|notice| seen.insert(format!("{notice:?}")));
+        notices
+    }
+
+    /// How what the user's command did differs from what it would have done outside.
+    pub fn differences(&self, stage: Option<&Stage>) -> Vec<Warning> {
+        let (
+            plans,
+            Context {
+                host_env, layers, ..
+            },
+        ) = (self.plans(), &*self.context);
+        let Some(main) = plans.roles.get(MAIN) else {
+            return Vec::new();
+        };
+        let half_switched = self
+            .index
+            .take()
+            .and_then(|index| index.check(&main.rules, &self.workspace, stage, *layers));
+        let kept_home = self
+            .retained
+            .borrow()
+            .first()
+            .and_then(|retained| retained.kept_home.clone());
+        let beside = kept_home.and_then(|kept| {
+            beside::in_kept_home(&kept, &main.planned.worker_env, host_env, self.began)
+        });
+        half_switched.into_iter().chain(beside).collect()
     }
 }

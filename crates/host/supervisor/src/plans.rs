@@ -162,7 +162,11 @@ impl Plans {
         let has_network = policy.roles.values().any(|role| role.has_network());
         let runs_only_programs =
             !roles.is_empty() && roles.iter().all(|(_, needs)| *needs == Needs::Programs);
-        if has_network || !runs_only_programs {
+        let uses_ssh = policy
+            .roles
+            .values()
+            .any(|role| !role.grants.ssh_access.is_empty());
+        if has_network || uses_ssh || !runs_only_programs {
             let worker_env = WorkerEnv {
                 identity: cofferdam_sys::privilege::identity(),
                 ..WorkerEnv::default()
@@ -223,6 +227,7 @@ fn masks_in(view: &View) -> Vec<Mask> {
     let mounts = view.entries.iter().filter_map(|entry| {
         let kind = match entry.content {
             Content::Masked | Content::StandIn { .. } | Content::Redirect(_) => MaskKind::Hide,
+            Content::Layered(_) | Content::LinkToCopy(_) => MaskKind::ReadOnly,
             Content::Host {
                 access: Access::Read,
                 ..

@@ -15,7 +15,7 @@ use crate::error::RunError;
 use crate::executable::Executable;
 use crate::load::{Loaded, PolicyPart, load_parts};
 use crate::model_override::ModelOverride;
-use crate::secrets;
+use crate::{secrets, users_settings};
 
 /// What the user has said about the policy, in files, flags and code.
 #[derive(Clone, Default)]
@@ -103,6 +103,9 @@ pub fn resolve(
                 Some(host_env.variable(name)?.to_string_lossy().into())
             })?;
         }
+        loaded
+            .warnings
+            .extend(users_settings::expand(policy, &host_env, layers)?);
     }
     // After those that come with a secret, so that `--env` wins.
     policy.main().grants.env.append(&mut variables);

@@ -68,10 +68,13 @@ pub fn mark(host_env: &HostEnv, stage: Option<&Stage>, mark: &Mark) -> Result<()
 /// What to tell the user when the run is over. A stage with nothing in it is removed.
 pub fn report(stage: &Stage) -> Vec<Notice> {
     let (id, changes) = (&stage.id, stage.changes(&|_, _| false));
-    if changes.as_ref().is_ok_and(Vec::is_empty) && stage.discard().is_ok() {
+    let count = changes
+        .as_ref()
+        .ok()
+        .map(|changes| changes.len() + stage.git_settings().len());
+    if count == Some(0) && stage.discard().is_ok() {
         return vec![Notice::Note(Note::NothingStaged)];
     }
-    let count = changes.as_ref().ok().map(Vec::len);
     let flagged = cofferdam_stage::flagged(changes.as_deref().unwrap_or_default());
     let warnings = flagged.into_iter().map(|(path, why)| {
         Notice::Warning(Warning::Staged {

@@ -28,6 +28,7 @@ use crate::report::Reporter;
 use crate::run::{Run, RunOptions, Task};
 use crate::secrets::Secrets;
 use crate::workers::Parsers;
+use crate::workspace::Workspace;
 use crate::{plans, staging};
 
 /// A run whose broker has begun, and has yet to be served.
@@ -60,7 +61,13 @@ pub fn start(run: Run, reporter: Rc<Reporter>) -> Result<(Children, Started), Se
     // The children start while the roles are planned.
     let limiter = new_limiter(&context)?;
     let temp_dir = outside::temp_dir(&context.host_env, context.layers, limiter.name())?;
-    let prefixes = cleanup_prefixes(&context, &limiter, &temp_dir);
+    let copies = context
+        .host_env
+        .state
+        .join("git-configs")
+        .join(limiter.name());
+    let mut prefixes = cleanup_prefixes(&context, &limiter, &temp_dir);
+    prefixes.push(copies.clone());
     let (children, channels) = Children::start(context.layers, prefixes)?;
 
     let (audit_path, audit) = outside::open_audit(&context.host_env, options.audit.clone())?;
@@ -69,7 +76,13 @@ pub fn start(run: Run, reporter: Rc<Reporter>) -> Result<(Children, Started), Se
         audit: Some(audit_path),
     };
     let roles = plans::needs(&context.policy, &task, &executable.tools)?;
-    let planning = Planning::new(context.clone(), &roles, own, temp_dir);
+    let workspace = Workspace::new(
+        context.clone(),
+        copies,
+        options.is_staged,
+        matches!(task, Task::Command(_)),
+    );
+    let planning = Planning::new(context.clone(), &roles, own, temp_dir, workspace);
     let planned = plan(&context, &planning, &executable, &options, &channels)?;
 
     let routes = planned.network.routes.clone();
@@ -141,7 +154,7 @@ fn plan(
         reporter,
         ..
     } = context;
-    let (planner, plans, views) = planning.plan(policy)?;
+    let (mut planner, plans, views) = planning.plan(policy)?;
     let secrets = Secrets::read(policy, &planning.role_names(), host_env, &planner)?;
     let stage = options
         .is_staged
@@ -152,6 +165,7 @@ fn plan(
             .send(&GuardCommand {
                 views: views.to_guard,
                 is_staged: options.is_staged,
+                state: (&host_env.state).into(),
             })
             .step("reach the guard")?;
     }
@@ -165,7 +179,7 @@ fn plan(
         .step("reach the zygote")?;
 
     let parsers = Parsers::new(executable.parsers, policy, host_env, planner.files())?;
-    let network = outside::network(policy, host_env, planner.files(), reporter)?;
+    let network = outside::network(policy, host_env, &mut planner, reporter)?;
     planning.adopt(planner, plans);
     Ok(Planned {
         secrets,

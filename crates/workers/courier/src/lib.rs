@@ -8,6 +8,7 @@
 mod frames;
 mod masking;
 mod pool;
+mod push;
 mod rebuild;
 mod verifier;
 
@@ -28,7 +29,7 @@ use cofferdam_protocol::http::{self, Exchange, Piece, Request, Response};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::{CourierCommand, CourierRequest, Renewed};
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
@@ -60,6 +61,12 @@ struct Courier {
     injections: Vec<Injection>,
     spellings: Spellings,
     pool: Pool,
+}
+
+/// What the broker says of a request's body.
+struct Content {
+    reviewed: Option<Blob>,
+    is_push: bool,
 }
 
 enum Failure {
@@ -107,10 +114,15 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
             exchange,
             secrets,
             reviewed,
+            is_push,
         } = courier.broker.receive().await?
         {
             while in_hand.try_join_next().is_some() {}
-            in_hand.spawn_local(courier.clone().carry(exchange, secrets, reviewed));
+            in_hand.spawn_local(courier.clone().carry(
+                exchange,
+                secrets,
+                Content { reviewed, is_push },
+            ));
         }
         in_hand.join_all().await;
         Ok(())
@@ -130,7 +142,7 @@ impl Courier {
         self: Rc<Self>,
         Exchange { request, reply_to }: Exchange,
         secrets: Values,
-        reviewed: Option<Blob>,
+        content: Content,
     ) {
         self.remember(&secrets);
         let Ok(reply_to) = reply_to.into_async() else {
@@ -150,7 +162,7 @@ impl Courier {
         };
         let last_word = tokio::select! {
             biased;
-            done = self.exchange(&request, secrets.clone(), reviewed, upload, &progress, &reply_to) => match done {
+            done = self.exchange(&request, secrets.clone(), content, upload, &progress, &reply_to) => match done {
                 Ok(()) => return,
                 Err(Failure::NotSent(refusal)) => Response::NotSent(refusal),
                 Err(Failure::Broken(error)) => {
@@ -167,13 +179,13 @@ impl Courier {
         &self,
         request: &Request,
         secrets: Values,
-        reviewed: Option<Blob>,
+        Content { reviewed, is_push }: Content,
         mut upload: Upload,
         progress: &Cell<Instant>,
         reply_to: &ReplyChannel,
     ) -> Result<(), Failure> {
         let has_secret = secrets.iter().any(Option::is_some);
-        let held = match request.body {
+        let held: Option<Bytes> = match request.body {
             _ if let Some(body) = reviewed => Some(body.to_vec()?.into()),
             http::Body::Empty | http::Body::WebSocket => Some(Bytes::new()),
             http::Body::Sized(length @ ..=MAX_HELD_BYTES) if has_secret => {
@@ -181,12 +193,19 @@ impl Courier {
             }
             _ => None,
         };
+        let mut taken = if is_push {
+            self.check_push(request, held.as_deref(), &mut upload)
+                .await?
+        } else {
+            Vec::new()
+        };
         let mut upload = Some(upload);
         let mut send = async |secrets: &Values| {
             let body = || match &held {
                 Some(bytes) => Some(pieces::whole(bytes.clone())),
                 None => upload.take().map(|mut upload| {
-                    pieces::streamed(stream::poll_fn(move |context| upload.poll_recv(context)))
+                    let rest = stream::poll_fn(move |context| upload.poll_recv(context));
+                    pieces::streamed(stream::iter(std::mem::take(&mut taken)).chain(rest))
                 }),
             };
             unless_stalled(SILENCE_TIMEOUT, progress, self.send(request, secrets, body)).await?

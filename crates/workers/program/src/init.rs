@@ -35,6 +35,7 @@ struct Init {
 pub fn main(
     command: &[OsString],
     streams: [Option<Fd>; 3],
+    pipes: Vec<(i32, Fd)>,
     handles: WorkerHandles,
 ) -> io::Result<u8> {
     let WorkerHandles {
@@ -60,7 +61,7 @@ pub fn main(
             }
         }
     };
-    let job = match spawn(command, streams, terminal.as_ref(), foreground)? {
+    let job = match spawn(command, streams, pipes, terminal.as_ref(), foreground)? {
         Ok(job) => job,
         Err(code) => return Ok(code),
     };
@@ -107,6 +108,7 @@ pub fn main(
 fn spawn(
     command: &[OsString],
     streams: [Option<Fd>; 3],
+    pipes: Vec<(i32, Fd)>,
     terminal: Option<&OwnedFd>,
     foreground: bool,
 ) -> io::Result<Result<Pid, u8>> {
@@ -122,6 +124,8 @@ fn spawn(
         .stdout(output?)
         .stderr(errors.try_clone()?);
     process::as_job(&mut program, foreground.then(own).and_then(Result::ok));
+    let pipes = pipes.into_iter().map(|(number, pipe)| (number, pipe.0));
+    process::pass_descriptors(&mut program, pipes.collect())?;
     let error = match program.spawn() {
         Ok(child) => return Ok(Ok(Pid::from_raw(child.id() as i32))),
         Err(error) => error,

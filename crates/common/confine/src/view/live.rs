@@ -61,6 +61,10 @@ impl MaskSource {
         let target = handle_beneath(handle("/")?, path)?;
         let status = statx(&target, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
         if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+            if self.layered.iter().any(|layered| *layered == **path) {
+                // If this fails, the host's change shows only once the kernel forgets the old file.
+                _ = mount::forget_lookups(&target);
+            }
             return Ok(());
         }
         let (mask, stack) = if is_directory(&target)? {
@@ -69,7 +73,7 @@ impl MaskSource {
             (&self.file_mask, PINNED_FILES)
         };
         match (kind, self.stand_ins.get(&**path)) {
-            (MaskKind::Hide, Some(name)) if stack == PINNED_FILES => {
+            (MaskKind::Hide | MaskKind::ReadOnly, Some(name)) if stack == PINNED_FILES => {
                 attach(handle_beneath(&self.directory, name)?, &target)
             }
             (MaskKind::Hide, _) => attach(mask, &target),

@@ -118,6 +118,8 @@ struct MaskSource {
     made: usize,
     /// For each path that has a stand-in or a link over it, the name of that in `directory`.
     stand_ins: HashMap<PathBuf, PathBuf>,
+    /// The protected directories that have an overlay.
+    layered: Vec<PathBuf>,
 }
 
 impl Builder {
@@ -133,6 +135,13 @@ impl Builder {
             } => self.bind(source, path, Forbid::DEVICES),
             Content::Device => self.bind(path, path, Forbid::CHANGES),
             Content::Borrowed(overlay) => self.overlay(overlay, path),
+            Content::Layered(overlay) => match self.overlay(overlay, path) {
+                Ok(()) => self
+                    .mask_source()
+                    .map(|source| source.layered.push(path.to_path_buf())),
+                // It holds a mount point, or its filesystem cannot be a layer.
+                Err(_) => self.bind(path, path, Forbid::DEVICES_AND_CHANGES),
+            },
             Content::Directory | Content::Link(_) | Content::File { .. } => {
                 create(&self.root, path, content)
             }
@@ -149,7 +158,7 @@ impl Builder {
                 file.set_modified(UNIX_EPOCH + Duration::from_secs((*modified).into()))?;
                 self.mask_with(path, name)
             }
-            Content::Redirect(target) => {
+            Content::Redirect(target) | Content::LinkToCopy(target) => {
                 let (directory, name) = self.mask_source()?.next_name();
                 symlinkat(&**target, directory, &name)?;
                 self.mask_with(path, name)
@@ -301,6 +310,7 @@ impl Builder {
                     directory_mask,
                     made: 0,
                     stand_ins: HashMap::new(),
+                    layered: Vec::new(),
                 }
             }
         };

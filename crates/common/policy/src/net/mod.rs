@@ -3,8 +3,10 @@
 mod address;
 mod host;
 pub(crate) mod path;
+mod publish;
 mod rule;
 
 pub use address::non_public_reason;
 pub use host::{Host, Origin};
+pub use publish::Published;
 pub use rule::NetRule;

@@ -2,6 +2,7 @@
 
 mod error;
 mod flow;
+mod git;
 mod role;
 mod secret;
 mod settings;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::table::{Parsed, Table, Value};
-use super::{command, flow, is_true, path, settings, variable, word};
+use super::{command, flow, git, is_true, path, settings, variable, word};
 use crate::flow::Effect;
 use crate::units::{parse_duration, parse_size};
 use crate::{Ceiling, Grants, Home, Kind, Limits, PathGrant, Role, Sourced, ToolFlow};
@@ -17,11 +17,16 @@ const KEYS: &[&str] = &[
     "home",
     "dotfiles",
     "settings",
+    "tool_settings",
     "clipboard",
     "env",
     "net",
     "ask",
     "publish",
+    "registries",
+    "push",
+    "sign",
+    "ssh",
     "secrets",
     "tools",
     "command",
@@ -76,6 +81,14 @@ pub fn read(value: &Value) -> Parsed<Role> {
 }
 
 fn grants(table: &Table) -> Parsed<Grants> {
+    let push = table.list("push", git::push)?;
+    let mut net = table.list("net", |rule| rule.parsed(str::parse))?;
+    for rule in &push {
+        net.extend(
+            rule.net_rules()
+                .map(|needed| rule.source.clone().gives(needed.clone())),
+        );
+    }
     Ok(Grants {
         read: table.list("read", path_grant)?,
         write: table.list("write", path_grant)?,
@@ -88,9 +101,15 @@ fn grants(table: &Table) -> Parsed<Grants> {
         settings: table.list("settings", settings::read)?,
         clipboard: table.optional("clipboard", Value::boolean)?,
         env: table.list("env", variable)?,
-        net: table.list("net", |rule| rule.parsed(str::parse))?,
+        net,
+        push,
+        sign: table.optional("sign", git::sign)?,
+        ssh: table.list("ssh", git::ssh)?,
+        ssh_access: Default::default(),
+        registries: table.optional("registries", Value::boolean)?,
+        tool_settings: table.optional("tool_settings", Value::boolean)?,
         ask: table.list("ask", |rule| rule.parsed(str::parse))?,
-        publish: table.list("publish", |port| port.number())?,
+        publish: table.list("publish", |port| port.parsed(str::parse))?,
         secrets: table.list("secrets", word)?,
         tools: table.optional("tools", |tools| tools.each(word))?,
         may_ask: table.optional("may_ask", ceiling)?.unwrap_or_default(),

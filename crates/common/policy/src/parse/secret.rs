@@ -68,8 +68,19 @@ fn source(value: &Value) -> Parsed<SecretSource> {
             expires: table.optional("expires", json_pointer)?,
         }));
     }
+    if let Some(key) = table.get("key") {
+        let table = table.with_keys(&["file", "key"])?;
+        let file = table
+            .required("file", "\"~/.npmrc\"")?
+            .parsed(str::parse)?
+            .value;
+        return Ok(SecretSource::Setting {
+            file,
+            key: key.text()?.into(),
+        });
+    }
     match table
-        .with_keys(&["env", "file", "json", "command"])?
+        .with_keys(&["env", "file", "json", "key", "command"])?
         .entries()
         .collect::<Vec<_>>()[..]
     {

@@ -1,13 +1,16 @@
-//! The one answer to "what is this path?": a secret, protected, a dependency's, or ordinary.
+//! The one answer to "what is this path?": a secret, protected or ordinary, and who made it.
 //!
 //! The scan before a run, the guard during it, the check after it, a requested grant and a stage
 //! all ask here. The answer depends on the directories above the path, up to the granted tree.
 
+mod generated;
 mod names;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use self::generated::Generated;
+pub use self::generated::Maker;
 use self::names::{
     FIXTURE_DIRECTORIES, GIT_CONTROLS, HOST_RUN_NAMES, HOST_RUN_PLACES, KEY_ENDINGS, SECRET_NAMES,
     SECRET_PLACES, SECRETS_AT_HOME, TEMPLATE_ENDINGS,
@@ -18,9 +21,6 @@ use self::names::{
 pub enum PathClass {
     /// It is as accessible as the tree.
     Ordinary,
-    /// The same, but part of an installed package. Its keys are samples, and nobody opens its
-    /// directories in an editor.
-    Dependency,
     /// A shell, an editor, git or an agent on the host takes commands from it.
     Protected,
     /// It is hidden.
@@ -59,7 +59,7 @@ impl From<std::fs::FileType> for EntryKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct DirKind {
     git: GitPart,
-    is_dependency: bool,
+    generated: Generated,
     is_fixture: bool,
 }
 
@@ -71,6 +71,8 @@ enum GitPart {
     Top,
     /// At or beneath its `modules` or `worktrees`, where more git directories are.
     Slots,
+    /// At or beneath its `refs`, `logs` or `objects`, where branches give files their names.
+    Refs,
     /// The rest of it.
     Data,
 }
@@ -86,6 +88,7 @@ impl DirKind {
         let name = name_of(directory);
         let git = match parent.unwrap_or_default().git {
             GitPart::Top if is_one_of(name, &["modules", "worktrees"]) => GitPart::Slots,
+            GitPart::Top if is_one_of(name, &["logs", "objects", "refs"]) => GitPart::Refs,
             GitPart::Top => GitPart::Data,
             inherited => inherited,
         };
@@ -103,8 +106,9 @@ impl DirKind {
         };
         Self {
             git: if is_git { GitPart::Top } else { git },
-            is_dependency: parent
-                .is_some_and(|parent| parent.is_dependency || holds_packages(directory)),
+            generated: parent.map_or_else(Generated::default, |parent| {
+                parent.generated.enter(directory, &entry)
+            }),
             is_fixture: parent
                 .is_some_and(|parent| parent.is_fixture || is_one_of(name, FIXTURE_DIRECTORIES)),
         }
@@ -115,9 +119,17 @@ impl DirKind {
         self.git == GitPart::Top
     }
 
-    /// Whether only a package manager writes here.
-    pub fn is_dependency(self) -> bool {
-        self.is_dependency
+    /// Whether it is at or beneath a directory with a name such as `node_modules`.
+    pub fn is_among_packages(self) -> bool {
+        self.generated.is_among_packages()
+    }
+
+    /// Who seems to have made its entries.
+    pub fn maker(self) -> Maker {
+        match self.git {
+            GitPart::Refs | GitPart::Slots => Maker::Git,
+            _ => self.generated.maker(),
+        }
     }
 
     /// What `path` is, given that it is an entry of such a directory.
@@ -129,8 +141,9 @@ impl DirKind {
             PathClass::Secret(concealment)
         } else if steers_git {
             PathClass::Protected
-        } else if self.is_dependency {
-            PathClass::Dependency
+        } else if matches!(self.maker(), Maker::PackageManager | Maker::Git) {
+            // Nobody opens these directories in an editor or a shell.
+            PathClass::Ordinary
         } else if is_one_of(name, HOST_RUN_NAMES) || is_at_one_of(path, HOST_RUN_PLACES) {
             PathClass::Protected
         } else {
@@ -148,10 +161,7 @@ impl DirKind {
         if is_one_of(name, SECRET_NAMES) {
             return Some(Concealment::ByName);
         }
-        let is_real_key = is_file
-            && ends_with_one_of(name, KEY_ENDINGS)
-            && !self.is_fixture
-            && !self.is_dependency;
+        let is_real_key = is_file && ends_with_one_of(name, KEY_ENDINGS) && !self.is_fixture;
         let is_at_home = is_one_of(name, SECRETS_AT_HOME) && path.parent() == Some(home);
         // A directory called `credentials` is source code.
         let is_at_secret_place =
@@ -192,6 +202,7 @@ impl Tree<'_> {
                 self.home,
             ) {
                 secret @ PathClass::Secret(_) => return (secret, step),
+                _ if holds_worktrees(step) => answer = (PathClass::Ordinary, step),
                 class if answer.0 != PathClass::Protected => answer = (class, step),
                 _ => {}
             }
@@ -203,15 +214,15 @@ impl Tree<'_> {
     }
 }
 
-/// A common word such as `registry` counts only in the place where its package manager puts it.
-fn holds_packages(directory: &Path) -> bool {
-    let parent = directory.parent().map_or(&[][..], name_of);
-    match name_of(directory) {
-        b"node_modules" => true,
-        b"site-packages" => parent.starts_with(b"python") || parent.starts_with(b"pypy"),
-        b"registry" => parent == b".cargo",
-        _ => false,
-    }
+/// Whether `directory` is where Claude Code keeps its worktrees. They lie in a protected directory,
+/// but each is a project like any other.
+pub fn holds_worktrees(directory: &Path) -> bool {
+    directory.ends_with(".claude/worktrees")
+}
+
+/// Whether `directory` holds the settings of an editor, an agent or a hook manager, which a repository may track.
+pub fn holds_project_settings(directory: &Path) -> bool {
+    is_one_of(name_of(directory), HOST_RUN_NAMES)
 }
 
 fn name_of(path: &Path) -> &[u8] {
@@ -246,7 +257,7 @@ mod tests {
     #[test]
     fn each_path_has_its_class() {
         use Concealment::{ByName, ByPlace};
-        use PathClass::{Dependency, Ordinary, Protected, Secret};
+        use PathClass::{Ordinary, Protected, Secret};
         let tree = Tree {
             root: Path::new("/tests/p"),
             home: Path::new("/home"),
@@ -264,9 +275,10 @@ mod tests {
             (".git/hooks/pre-commit", Protected),
             (".agents/skills/a/SKILL.md", Protected),
             ("node_modules/a/.git/config", Protected),
-            ("node_modules/a/.vscode/tasks.json", Dependency),
-            (".cargo/registry/a/a.key", Dependency),
-            ("lib/python3.13/site-packages/a/a.key", Dependency),
+            ("node_modules/a/.vscode/tasks.json", Protected),
+            (".claude/worktrees/a/src/main.rs", Ordinary),
+            (".claude/worktrees/a/.claude/settings.json", Protected),
+            (".git/refs/heads/cofferdam.toml", Ordinary),
         ] {
             assert_eq!(
                 tree.classify(&tree.root.join(path), EntryKind::Other).0,

@@ -4,8 +4,11 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::net::NetRule;
-use crate::{Ceiling, Glob, OsPath, PathGrant, SettingsFile, Sourced, UserPath, ValueError};
+use crate::net::{NetRule, Published};
+use crate::ssh::{Signing, SshAccess, SshGrant};
+use crate::{
+    Ceiling, Glob, OsPath, PathGrant, PushRule, SettingsFile, Sourced, UserPath, ValueError,
+};
 
 /// The keys of a role that give authority.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,11 +24,18 @@ pub struct Grants {
     pub home: Option<Sourced<Home>>,
     pub dotfiles: Vec<Sourced<UserPath>>,
     pub settings: Vec<Sourced<SettingsFile>>,
+    pub tool_settings: Option<Sourced<bool>>,
     pub clipboard: Option<Sourced<bool>>,
     pub env: Vec<Sourced<Variable>>,
     pub net: Vec<Sourced<NetRule>>,
     pub ask: Vec<Sourced<NetRule>>,
-    pub publish: Vec<Sourced<u16>>,
+    pub publish: Vec<Sourced<Published>>,
+    pub registries: Option<Sourced<bool>>,
+    pub push: Vec<Sourced<PushRule>>,
+    pub sign: Option<Sourced<Signing>>,
+    pub ssh: Vec<Sourced<SshGrant>>,
+    /// Filled in from `sign` and `ssh` when the policy is resolved.
+    pub ssh_access: SshAccess,
     pub secrets: Vec<Sourced<String>>,
     pub tools: Option<Vec<Sourced<String>>>,
     pub may_ask: Ceiling,
@@ -42,6 +52,11 @@ impl Grants {
         self.net.extend(other.net);
         self.ask.extend(other.ask);
         self.publish.extend(other.publish);
+        self.push.extend(other.push);
+        self.ssh.extend(other.ssh);
+        self.sign = other.sign.or(self.sign.take());
+        self.registries = other.registries.or(self.registries.take());
+        self.tool_settings = other.tool_settings.or(self.tool_settings.take());
         self.secrets.extend(other.secrets);
         if let Some(more) = other.tools {
             self.tools.get_or_insert_default().extend(more);

@@ -50,6 +50,14 @@ impl Role {
         self.kind.nested.as_ref().is_some_and(|nested| nested.value)
     }
 
+    /// Whether its programs get the user's settings for git, package managers and the like.
+    pub fn has_tool_settings(&self) -> bool {
+        self.grants
+            .tool_settings
+            .as_ref()
+            .is_none_or(|flag| flag.value)
+    }
+
     /// Whether the role's workers each run in a virtual machine.
     pub fn is_in_vm(&self) -> bool {
         self.kind.vm.as_ref().is_some_and(|vm| vm.value)

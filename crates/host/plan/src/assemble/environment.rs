@@ -7,22 +7,14 @@ use cofferdam_policy::{Policy, Role};
 use cofferdam_protocol::inside::TRUST_PEM;
 use cofferdam_state::HostEnv;
 
-/// Passed on if the user has them. They say how to look and where toolchains are, and no more.
+/// Passed on if the user has them. They say how to look, and no more. Each tool's own are in `tools.toml`.
 const HARMLESS: &[&str] = &[
     "CI",
     "CLICOLOR",
     "COLORTERM",
     "COLUMNS",
-    "CONDA_PREFIX",
     "EDITOR",
-    "EMAIL",
     "FORCE_COLOR",
-    "GIT_AUTHOR_EMAIL",
-    "GIT_AUTHOR_NAME",
-    "GIT_COMMITTER_EMAIL",
-    "GIT_COMMITTER_NAME",
-    "GOROOT",
-    "JAVA_HOME",
     "LANG",
     "LANGUAGE",
     "LC_ALL",
@@ -39,15 +31,10 @@ const HARMLESS: &[&str] = &[
     "NIX_LD_LIBRARY_PATH",
     "NO_COLOR",
     "PAGER",
-    "PYENV_ROOT",
-    "PYENV_VERSION",
-    "RBENV_ROOT",
-    "RUSTUP_TOOLCHAIN",
     "SHELL",
     "TERM",
     "TZ",
     "USER",
-    "VIRTUAL_ENV",
     "VISUAL",
 ];
 

@@ -104,6 +104,7 @@ impl Layout {
 fn is_needed(path: &Path, content: &Content, parent: Option<(&Path, &Content)>) -> bool {
     let shows_host = |path: &Path, content: &Content| match content {
         Content::Host { source, access } if **source == *path => Some(*access),
+        Content::Layered(_) => Some(Access::Read),
         _ => None,
     };
     let inherited = parent.and_then(|(path, content)| shows_host(path, content));
@@ -112,6 +113,7 @@ fn is_needed(path: &Path, content: &Content, parent: Option<(&Path, &Content)>) 
         (Content::Masked | Content::StandIn { .. } | Content::Redirect(_), _) => {
             inherited.is_some()
         }
+        (Content::Layered(_) | Content::LinkToCopy(_), _) => inherited == Some(Access::Write),
         (Content::Directory | Content::Link(_), _) => inherited.is_none(),
         _ => inherited.is_none() || inherited != shows_host(path, content),
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_policy::{Access, Policy, Role};
 use cofferdam_protocol::confinement::{Content, Entry, Layers, Profile, View, WorkerEnv};
-use cofferdam_protocol::inside::{OWN, PRIVATE};
+use cofferdam_protocol::inside::{GIT_CONFIGS, OWN, PRIVATE, SSH_AGENT_SOCKET};
 use cofferdam_state::HostEnv;
 
 use self::layout::Layout;
@@ -95,6 +95,15 @@ impl Builder<'_> {
         });
         layout
             .extend(read_only.chain(masks.hidden.iter().map(|path| entry(path, Content::Masked))));
+        layout.extend(masks.reopened.iter().map(|path| {
+            entry(
+                path,
+                Content::Host {
+                    source: path.into(),
+                    access: Access::Write,
+                },
+            )
+        }));
         layout.fill(&self.host_env.directory, Content::Directory);
         layout
     }
@@ -127,14 +136,26 @@ impl Builder<'_> {
                 .map(|entry| (entry.path.clone(), Access::Write)),
         );
         layout.extend(home.kept.into_iter().chain(home.shown));
-        layout.extend(programs.for_git.drain(..));
+        let has_copies = programs
+            .editable
+            .iter()
+            .any(|entry| *entry.path == *Path::new(GIT_CONFIGS));
+        layout
+            .rights
+            .extend(has_copies.then(|| (GIT_CONFIGS.into(), Access::Write)));
+        layout.extend(
+            programs
+                .editable
+                .drain(..)
+                .chain(programs.for_git.drain(..)),
+        );
         layout.extend(
             programs
                 .stubs
                 .iter()
                 .flat_map(|(commands, executable)| stubs(commands, executable)),
         );
-        for Entry { path, content } in programs.defaults.drain(..) {
+        for Entry { path, content } in programs.defaults.drain(..).chain(home.beside) {
             layout.fill(&path, content);
         }
         layout.extend(
@@ -178,6 +199,7 @@ impl Builder<'_> {
             identity,
             listening: network,
             stubs,
+            has_ssh_agent,
             ..
         } = programs;
         (
@@ -186,6 +208,7 @@ impl Builder<'_> {
                 environment,
                 identity,
                 takes_calls: stubs.is_some(),
+                has_ssh_agent,
                 network,
                 ..worker_env
             },
@@ -221,6 +244,9 @@ impl Builder<'_> {
             ("PATH", programs.search_path.clone()),
             ("HOME", home.into()),
             ("TMPDIR", temporary.into()),
+            ("COFFERDAM_SANDBOX", "1".into()),
+            // Only the user has an id inside, and fakeroot would pass on the kernel's error for any other.
+            ("FAKEROOTDONTTRYCHOWN", "1".into()),
             // A stage is a filesystem of its own, and git would not look above it for its repository.
             ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()),
             ("GIT_CONFIG_SYSTEM", own.join("gitconfig").into()),
@@ -229,7 +255,12 @@ impl Builder<'_> {
             programs
                 .variables
                 .iter()
-                .map(|(name, path)| (*name, path.into())),
+                .map(|(name, value)| (name.as_str(), value.clone())),
+        );
+        variables.extend(
+            programs
+                .has_ssh_agent
+                .then(|| ("SSH_AUTH_SOCK", SSH_AGENT_SOCKET.into())),
         );
         let has_trust_files = programs
             .listening

@@ -67,7 +67,7 @@ impl PrivateHome<'_> {
     }
 
     /// An earlier run left an empty file there to mount over, which is not valid as settings.
-    fn remove_mount_point(&self, place: &Path) {
+    pub fn remove_mount_point(&self, place: &Path) {
         let Some(Ok(path)) = self
             .kept
             .as_ref()

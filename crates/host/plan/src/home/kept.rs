@@ -10,18 +10,10 @@ use cofferdam_policy::{Access, Home, Role};
 use cofferdam_protocol::confinement::{Content, Entry, Overlay};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_settings::tools;
 use cofferdam_state::HostEnv;
 
 use crate::entry;
-
-const CACHES: &[&str] = &[
-    ".cache",
-    ".cargo/git",
-    ".cargo/registry",
-    ".npm",
-    ".m2/repository",
-    "go/pkg",
-];
 
 /// Where a whole kept HOME is, in a role's store.
 pub const KEPT: &str = "home";
@@ -62,8 +54,9 @@ pub fn keep(
         .map_or(Home::Fresh, |home| home.value)
     {
         Home::Fresh => Vec::new(),
-        Home::Caches => CACHES
-            .iter()
+        Home::Caches => tools()
+            .values()
+            .flat_map(|tool| &tool.caches)
             .map(|cache| {
                 (
                     home.join(cache),

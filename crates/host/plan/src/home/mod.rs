@@ -4,8 +4,11 @@
 mod dotfiles;
 pub mod kept;
 mod settings;
+mod tools;
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::private_directory;
@@ -29,6 +32,10 @@ pub struct ReadyHome {
     pub kept: Vec<Entry>,
     /// The user's dotfiles and settings in it.
     pub shown: Vec<Entry>,
+    /// What tools expect to find, wherever nothing else is.
+    pub beside: Vec<Entry>,
+    /// Where it is on the host, if all of it is kept.
+    pub on_host: Option<PathBuf>,
     /// Held for as long as the run uses its layers of borrowed directories.
     pub locks: Vec<File>,
 }
@@ -54,21 +61,37 @@ pub fn prepare(
     remarks.warnings.extend(kept.warnings);
 
     let (mut shown, mut settings) = (Vec::new(), SettingsWriter { scanner, remarks });
+    let is_all_kept = kept.entries.iter().any(|entry| *entry.path == *inside);
+    let private = PrivateHome {
+        inside: &inside,
+        kept: is_all_kept.then(|| store.join(kept::KEPT)),
+        rules,
+    };
     if access_to(&inside).is_none() {
-        let is_all_kept = kept.entries.iter().any(|entry| *entry.path == *inside);
-        let private = PrivateHome {
-            inside: &inside,
-            kept: is_all_kept.then(|| store.join(kept::KEPT)),
-            rules,
-        };
         private.show_dotfiles(&facts.dotfiles, &mut shown)?;
         settings.add(role, &private, &mut shown)?;
     }
+    let mut beside = Vec::new();
+    if role.has_tool_settings() {
+        private.show_tool_settings(&scanner.settings, &mut beside)?;
+    }
+    private.mark_worktrees(&facts.masks.unseen_worktrees, &mut beside)?;
+    // A part of HOME that is borrowed, or is a cache, is mounted over whatever would be put there.
+    let is_covered = |path: &Path| {
+        kept.entries
+            .iter()
+            .chain(&shown)
+            .any(|mount| *mount.path != *inside && path.starts_with(&mount.path))
+    };
+    beside.retain(|entry| !is_covered(&entry.path));
+    let on_host = private.kept;
     settings.warn_of_granted(role, rules);
     Ok(ReadyHome {
         inside,
         kept: kept.entries,
         shown,
+        beside,
+        on_host,
         locks: kept.locks,
     })
 }
@@ -88,13 +111,33 @@ pub fn prepare_degraded(
             .push(Warning::DegradedHome { role: name.into() });
     }
     let own = temp_dir.join(name);
+    let is_first_time = !own.exists();
     let create = || {
         private_directory(temp_dir)?;
         ["home", "tmp"]
             .into_iter()
             .try_for_each(|name| fs::create_dir_all(own.join(name)))?;
-        let mut files = GitFiles::new(&scanner.user_git, &own).into_files();
-        files.try_for_each(|(name, bytes)| fs::write(own.join(name), bytes))
+        for (name, bytes, is_program) in GitFiles::new(&scanner.user_git, role, &own).into_files() {
+            fs::write(own.join(&name), bytes)?;
+            fs::set_permissions(
+                own.join(name),
+                Permissions::from_mode(if is_program { 0o700 } else { 0o600 }),
+            )?;
+        }
+        for (place, text) in scanner
+            .settings
+            .in_home
+            .iter()
+            .filter(|_| role.has_tool_settings())
+        {
+            // Only once, since a worker may have put a link there by the time that roles are planned again.
+            if let Some(text) = text.as_ref().filter(|_| is_first_time) {
+                let path = own.join("home").join(place);
+                fs::create_dir_all(path.with_file_name(""))?;
+                fs::write(path, text)?;
+            }
+        }
+        io::Result::Ok(())
     };
     create().step(format_args!("create {}", own.display()))?;
     Ok(own)

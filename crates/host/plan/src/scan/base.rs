@@ -1,16 +1,18 @@
 //! What every role that runs programs can see: the system, the toolchains and a few devices.
 
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::{Resolved, resolve};
-use cofferdam_policy::{Access, Source};
+use cofferdam_policy::{Access, Role, Source};
 use cofferdam_protocol::confinement::{Content, Entry};
 use cofferdam_state::HostEnv;
 
 use crate::entry;
 use crate::scan::grants::Granted;
+use crate::scan::network::hosts;
 use crate::scan::toolchains::{self, Toolchains};
 
 const SYSTEM: &[&str] = &[
@@ -65,7 +67,7 @@ pub struct Base {
     pub granted: Vec<Granted>,
     /// What stays shut inside those grants.
     pub secrets: Vec<PathBuf>,
-    pub variables: Vec<(&'static str, PathBuf)>,
+    pub variables: Vec<(&'static str, OsString)>,
 }
 
 impl Base {
@@ -150,21 +152,19 @@ pub fn kernel_entries() -> impl Iterator<Item = Entry> {
 }
 
 /// Files of `/etc` that must read differently inside.
-pub fn stand_ins(host_env: &HostEnv, identity: (u32, u32), search_path: &str) -> Vec<Entry> {
+pub fn stand_ins(
+    host_env: &HostEnv,
+    role: &Role,
+    identity: (u32, u32),
+    search_path: &str,
+) -> Vec<Entry> {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
-    let host_name = nix::unistd::gethostname()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned();
     let name = host_env
         .variable("USER")
         .map_or("user".into(), |name| name.to_string_lossy());
     let mut files: Vec<(PathBuf, String)> = vec![
         ("/etc/resolv.conf".into(), "nameserver 127.0.0.1\n".into()),
-        (
-            "/etc/hosts".into(),
-            format!("127.0.0.1 localhost {host_name}\n::1 localhost ip6-localhost\n"),
-        ),
+        ("/etc/hosts".into(), hosts(&read("/etc/hosts"), role)),
         // A login shell would otherwise forget the toolchains and the command roles.
         (
             "/etc/profile".into(),
@@ -214,7 +214,7 @@ pub fn stand_ins(host_env: &HostEnv, identity: (u32, u32), search_path: &str) ->
         .collect()
 }
 
-fn stand_in(text: String) -> Content {
+pub fn stand_in(text: String) -> Content {
     Content::StandIn {
         length: text.len() as u64,
         bytes: text.into_bytes().into(),

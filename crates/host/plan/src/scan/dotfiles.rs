@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use cofferdam_files::resolve;
 use cofferdam_policy::{Access, Source};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::describe;
@@ -58,6 +59,35 @@ impl Scanner<'_> {
             });
         }
         found
+    }
+
+    /// Grants of what the user's settings for other tools name, such as a directory of hooks.
+    pub(crate) fn find_named_by_settings(&mut self) -> Vec<Granted> {
+        let mut granted = Vec::new();
+        for named in self.settings.paths.clone() {
+            // Git passes over a hook that is a link to nothing, and says nothing.
+            let entries = named
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            let links = entries.filter(|path| path.is_symlink() && path.is_file());
+            for path in [named.value.clone()].into_iter().chain(links) {
+                // The project's own files are shown by its grants, or not at all.
+                if self.files.is_untrusted(&path) || path == Path::new("/dev/null") {
+                    continue;
+                }
+                let links = resolve(&path)
+                    .map(|resolved| resolved.links)
+                    .unwrap_or_default();
+                granted.extend(
+                    self.grant_dotfile(&path, &named.source)
+                        .map(|found| Granted { links, ..found }),
+                );
+            }
+        }
+        granted
     }
 
     fn grant_dotfile(&mut self, path: &Path, source: &Source) -> Option<Granted> {

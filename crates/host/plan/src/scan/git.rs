@@ -1,32 +1,19 @@
-//! Making git feel at home: the user's name, and tracked files that are hidden.
+//! Making git feel at home: the user's settings, signing, and tracked files that are hidden.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::{read_regular, read_through_no_link};
-use cofferdam_git::git_config;
+use cofferdam_git::git_config::{Settings, setting};
+use cofferdam_policy::Role;
+use cofferdam_policy::ssh::Signing;
 use cofferdam_protocol::confinement::{Content, Layers};
 use cofferdam_protocol::helper::{Finding, Input, Question, Tracked};
 use cofferdam_protocol::setup::SetupError;
 
 use crate::helper;
 use crate::scan::repository::{MAX_CONFIG_BYTES, Repository, mentions};
-use crate::scan::user_git::UserGitConfig;
-
-/// The user's settings that change what git does, name no program and hold no secret.
-const CARRIED_OVER: &[&str] = &[
-    "core.autocrlf",
-    "core.eol",
-    "core.quotepath",
-    "init.defaultbranch",
-    "merge.conflictstyle",
-    "pull.ff",
-    "pull.rebase",
-    "push.default",
-    "rebase.autostash",
-    "user.email",
-    "user.name",
-];
+use crate::scan::user_git::{UserGitConfig, copy_name};
 
 const MAX_INDEX_BYTES: u64 = 96 << 20;
 const MAX_PADDING: usize = 4096;
@@ -40,53 +27,137 @@ const LOOSE_CHECK: &str = "checkStat = minimal\ntrustCtime = false\n";
 const FILTER: &str =
     "[filter \"cofferdam-hidden\"]\nclean = git cat-file blob :%f\nsmudge = cat\nrequired = true\n";
 
+/// Stands for gpg and ssh-keygen when git is to sign with a key that the role does not have.
+const NO_SIGNING: &str = r#"#!/bin/sh
+case " $* " in *" -bsau "* | *" -Y sign "*)
+    echo "cofferdam: your git settings sign this, and the key is outside the sandbox" >&2
+    echo "  to sign with an ssh key: --policy git-sign" >&2
+    echo "  to leave commits unsigned: set sign = false in the role" >&2
+    exit 1
+esac
+exec "${0##*/no-signing-}" "$@"
+"#;
+const SIGNERS: [(&str, &str); 3] = [
+    ("gpg.program", "gpg"),
+    ("gpg.ssh.program", "ssh-keygen"),
+    ("gpg.x509.program", "gpgsm"),
+];
+
 /// The files that configure git inside, by name.
 pub struct GitFiles {
     own: PathBuf,
-    config: String,
+    config: Vec<u8>,
     /// The user's own patterns of files to ignore.
     ignored: Vec<u8>,
+    attributes: Vec<u8>,
     others: Vec<(String, Vec<u8>)>,
 }
 
 impl GitFiles {
     /// `own` is the directory that the files will be in.
-    pub fn new(user: &UserGitConfig, own: &Path) -> Self {
+    pub fn new(user: &UserGitConfig, role: &Role, own: &Path) -> Self {
         let mut files = Self {
             own: own.into(),
-            config: "[include]\npath = /etc/gitconfig\n".into(),
-            ignored: user.ignored.clone(),
+            config: setting("include.path", "/etc/gitconfig"),
+            ignored: Vec::new(),
+            attributes: Vec::new(),
             others: Vec::new(),
         };
-        for (key, value) in user
-            .settings
-            .iter()
-            .filter(|(key, _)| CARRIED_OVER.contains(&key.as_str()))
-        {
-            let (section, name) = key.split_once('.').unwrap_or_default();
-            files.config += &format!(
-                "[{section}]\n{name} = {}\n",
-                git_config::quoted(&value.to_string_lossy())
-            );
+        if role.has_tool_settings() {
+            files.add_users(user);
+        } else {
+            for key in ["user.name", "user.email"] {
+                files.config.extend(
+                    user.settings
+                        .get(key)
+                        .into_iter()
+                        .flat_map(|value| setting(key, value)),
+                );
+            }
         }
-        if !user.ignored.is_empty() {
-            let path = files.add("gitignore".into(), user.ignored.clone());
-            files.config += &format!("[core]\nexcludesFile = {path}\n");
-        }
+        files.choose_signing(user, role);
         files
     }
 
-    /// Adds a file, and returns its path as a value of git's.
-    fn add(&mut self, name: String, bytes: Vec<u8>) -> String {
-        let path = git_config::quoted(&self.own.join(&name).to_string_lossy());
+    fn add_users(&mut self, user: &UserGitConfig) {
+        let render = |copy: &Settings| {
+            Vec::from_iter(copy.iter().flat_map(|(key, value)| setting(key, value)))
+        };
+        for (position, copy) in user.copies.iter().enumerate() {
+            match position {
+                0 => self.config.extend(render(copy)),
+                _ => self.others.push((copy_name(position), render(copy))),
+            }
+        }
+        (self.ignored, self.attributes) = (user.ignored.clone(), user.attributes.clone());
+        // A file that the settings name is shown where it is, and one at git's default path is not.
+        for (key, name, bytes) in [
+            ("core.excludesfile", "gitignore", &user.ignored),
+            ("core.attributesfile", "gitattributes", &user.attributes),
+        ] {
+            if !bytes.is_empty() && !user.settings.contains_key(key) {
+                let path = self.add(name.into(), bytes.clone());
+                self.config.splice(..0, setting(key, path));
+            }
+        }
+    }
+
+    fn choose_signing(&mut self, user: &UserGitConfig, role: &Role) {
+        let is_off = role
+            .grants
+            .sign
+            .as_ref()
+            .is_some_and(|sign| sign.value == Signing::Off);
+        let may_sign = || {
+            user.copies
+                .iter()
+                .flatten()
+                .any(|(key, _)| key.ends_with(".gpgsign") || key == "user.signingkey")
+        };
+        if let Some(key) = &role.grants.ssh_access.signing_key {
+            let key = format!("key::{}", key.text);
+            let settings = [
+                ("gpg.format", "ssh"),
+                ("gpg.ssh.program", "ssh-keygen"),
+                ("user.signingkey", &key),
+                ("commit.gpgsign", "true"),
+            ];
+            self.config.extend(
+                settings
+                    .into_iter()
+                    .flat_map(|(key, value)| setting(key, value)),
+            );
+        } else if is_off {
+            self.config.extend(
+                ["commit.gpgsign", "tag.gpgsign", "push.gpgsign"]
+                    .into_iter()
+                    .flat_map(|key| setting(key, "false")),
+            );
+        } else if role.has_tool_settings() && may_sign() {
+            for (key, program) in SIGNERS {
+                let path = self.add(format!("no-signing-{program}"), NO_SIGNING.into());
+                self.config.extend(setting(key, path));
+            }
+        }
+    }
+
+    /// Adds a file, and returns its path.
+    fn add(&mut self, name: String, bytes: Vec<u8>) -> PathBuf {
+        let path = self.own.join(&name);
         self.others.push((name, bytes));
         path
     }
 
-    pub fn into_files(self) -> impl Iterator<Item = (String, Vec<u8>)> {
-        self.others
+    /// Each file's name and content, and whether it is a program.
+    pub fn into_files(self) -> impl Iterator<Item = (String, Vec<u8>, bool)> {
+        let all = self
+            .others
             .into_iter()
-            .chain([("gitconfig".into(), self.config.into_bytes())])
+            .chain([("gitconfig".into(), self.config)]);
+        all.map(|(name, bytes)| {
+            let is_program = bytes == NO_SIGNING.as_bytes();
+            (name, bytes, is_program)
+        })
     }
 
     /// Git would fail to add, commit or stash anything in a tree with a masked file. So it is told to
@@ -137,25 +208,22 @@ impl GitFiles {
             }
 
             let number = self.others.len();
-            let mut config = format!(
-                "[core]\nexcludesFile = {}\n",
-                self.add(format!("gitignore-{number}"), ignored)
+            let mut config = setting(
+                "core.excludesfile",
+                self.add(format!("gitignore-{number}"), ignored),
             );
             if !attributes.is_empty() {
-                config += &format!(
-                    "attributesFile = {}\n{LOOSE_CHECK}{FILTER}",
-                    self.add(format!("gitattributes-{number}"), attributes)
-                );
+                let attributes = [&self.attributes[..], b"\n", &attributes].concat();
+                config.extend(setting(
+                    "core.attributesfile",
+                    self.add(format!("gitattributes-{number}"), attributes),
+                ));
+                config.extend(LOOSE_CHECK.bytes().chain(FILTER.bytes()));
             }
-            let config = self.add(format!("gitconfig-{number}"), config.into());
-            let condition = format!(
-                "gitdir:{}",
-                escape_wildcards(&repository.git.to_string_lossy())
-            );
-            self.config += &format!(
-                "[includeIf {}]\npath = {config}\n",
-                git_config::quoted(&condition)
-            );
+            let config = self.add(format!("gitconfig-{number}"), config);
+            let pattern = escape_wildcards(&repository.git.to_string_lossy());
+            self.config
+                .extend(setting(&format!("includeif.gitdir:{pattern}.path"), config));
         }
         Ok(stand_ins)
     }

@@ -9,6 +9,7 @@ use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_state::HostEnv;
 
+use crate::scan::masks::has_protected_name;
 use crate::scan::repository::Repository;
 
 /// A grant, and the links by which the user named it.
@@ -41,6 +42,24 @@ impl Granted {
     /// would let one run choose the next one's grants. If the user has just typed it, that is a
     /// warning, and otherwise an error.
     pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Result<Option<Warning>, SetupError> {
+        // An earlier run with this grant could have replaced the file with a link to any other.
+        let was_replaceable = |link: &&PathBuf| {
+            self.grant.access == Access::Write
+                && is_within(link, writable)
+                && has_protected_name(link)
+        };
+        if let Some(link) = self
+            .links
+            .iter()
+            .map(|(link, _)| link)
+            .find(was_replaceable)
+        {
+            let cause = "is a link that a worker may have made; grant its target by name";
+            return Err(failure(
+                self.step(),
+                format_args!("{} {cause}", link.display()),
+            ));
+        }
         let is_suspect = |link: &&PathBuf| {
             writable
                 .iter()

@@ -75,7 +75,12 @@ impl HostFiles {
             EntryKind::Other
         };
         matches!(tree.classify(path, kind).0, PathClass::Secret(_))
-            || is_within(path, &self.own_state)
+            || self.is_hidden_by_policy(path)
+    }
+
+    /// Whether it is hidden whatever its name, so that not even a filtered copy may be shown.
+    pub(crate) fn is_hidden_by_policy(&self, path: &Path) -> bool {
+        is_within(path, &self.own_state)
             || path
                 .ancestors()
                 .any(|each| self.hide.iter().any(|glob| glob.matches(each)))

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part};
-use cofferdam_policy::path_class::Concealment;
-use cofferdam_policy::{Access, FileGrant, FileRules, OsPath, Source, Sourced};
+use cofferdam_policy::path_class::{Concealment, DirKind, EntryKind, PathClass, holds_worktrees};
+use cofferdam_policy::{Access, FileGrant, FileRules, HOST_RUNS_IT, OsPath, Source, Sourced};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::setup::SetupError;
 
@@ -14,7 +14,8 @@ use crate::scan::repository;
 use crate::scan::user_git::UserGitConfig;
 use crate::scan::walk::Scan;
 
-pub const HOST_RUNS_IT: &str = "the host takes commands from it, so change it outside the sandbox";
+const GIT_NAMES_IT: &str =
+    "git's settings have the host take commands from it, so change it outside the sandbox";
 
 /// What is withheld inside a role's grants.
 #[derive(Debug, Default)]
@@ -27,6 +28,12 @@ pub struct Masks {
     pub pins: BTreeSet<PathBuf>,
     /// Files that the host would run if they existed, which no mount can prevent.
     pub absent_protected: Vec<PathBuf>,
+    /// Files that the host would run, but that lie in what a run made, and so can be removed.
+    pub unmasked: Vec<PathBuf>,
+    /// Directories of worktrees, which stay writable although they lie in a protected one.
+    pub reopened: Vec<PathBuf>,
+    /// The worktrees of a granted repository that are outside the grants.
+    pub unseen_worktrees: Vec<PathBuf>,
 }
 
 /// What the whole run must keep from every role, beside what a scan finds.
@@ -39,16 +46,25 @@ pub struct Shared<'a> {
     pub git_config: Option<PathBuf>,
     pub user_git: &'a UserGitConfig,
     pub layers: Layers,
+    /// The working directory.
+    pub directory: &'a Path,
 }
 
 struct Finder<'a> {
     rules: &'a FileRules,
     writable: Vec<PathBuf>,
+    /// The worktrees and repositories in which nothing is protected.
+    removable: Vec<PathBuf>,
     masks: Masks,
 }
 
 pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, SetupError> {
     let mut finder = Finder::new(rules);
+    finder.removable = scan
+        .made_by_runs
+        .iter()
+        .flat_map(|dot_git| repository::removable_with(dot_git, shared.directory))
+        .collect();
     for (path, concealment) in &scan.hidden {
         finder.mask(path, *concealment);
     }
@@ -79,16 +95,35 @@ pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, Se
         // A config that cannot be written may still name hooks that can.
         let configs: BTreeSet<_> = scan.run_by_host.iter().chain(&shared.git_config).collect();
         for config in configs {
-            finder.protect_named_by(config, shared.user_git.hooks().as_ref(), shared.layers)?;
+            finder.protect_named_by(config, &shared.user_git.hooks, shared.layers)?;
         }
         finder.protect_named(shared.user_git.absolute_hooks(&rules.home));
+    }
+    finder.removable.clear();
+    for pointer in scan
+        .run_by_host
+        .iter()
+        .filter(|path| path.ends_with("gitdir"))
+    {
+        let Some((directory, tree)) = pointer.parent().and_then(|directory| {
+            Some((directory, repository::unseen_worktree(directory, rules)?))
+        }) else {
+            continue;
+        };
+        match rules.grant_over(&tree) {
+            None => finder.masks.unseen_worktrees.push(tree),
+            Some(_) => finder.protect(directory, &Source::built_in(repository::WORKTREE_NOT_SEEN)),
+        }
     }
     for path in shared.protected {
         finder.protect(path, &path.source);
     }
     // Or a worker could swap a granted path for a link, and so choose the next run's grant.
     for granted in &shared.granted {
-        finder.pin_with_parents(&granted.grant.path);
+        let path = &granted.grant.path;
+        // Git replaces a file by removing it. No later grant follows a link of such a name.
+        let is_replaceable = path.is_file() && has_protected_name(path);
+        finder.pin_with_parents(path.parent().filter(|_| is_replaceable).unwrap_or(path));
         granted
             .links
             .iter()
@@ -97,7 +132,25 @@ pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, Se
 
     let mut masks = finder.masks;
     masks.hidden = outermost(masks.hidden);
+    let inner = masks.read_only.iter().map(|path| path.join("worktrees"));
+    let is_open = |path: &PathBuf| {
+        holds_worktrees(path)
+            && !is_within(path, &masks.hidden)
+            && path.symlink_metadata().is_ok_and(|found| found.is_dir())
+    };
+    masks.reopened = inner.filter(is_open).collect();
     Ok(masks)
+}
+
+/// Whether a file at `path` would be protected in any project.
+pub fn has_protected_name(path: &Path) -> bool {
+    let is_gits = path.parent().is_some_and(|parent| parent.ends_with(".git"));
+    let parent = if is_gits {
+        DirKind::of(None, Path::new(".git"), |_| None)
+    } else {
+        DirKind::default()
+    };
+    parent.classify(path, EntryKind::Other, Path::new("")) == PathClass::Protected
 }
 
 impl Masks {
@@ -119,6 +172,19 @@ impl Masks {
         finder.masks
     }
 
+    /// For a worktree that the host has added during the run, if the role cannot see it and so git
+    /// would prune it. `pointer` is the `gitdir` file of its directory in the repository.
+    pub fn for_unseen_worktree(rules: &FileRules, pointer: &Path) -> Self {
+        let mut finder = Finder::new(rules);
+        if let Some(directory) = pointer
+            .parent()
+            .filter(|directory| repository::unseen_worktree(directory, rules).is_some())
+        {
+            finder.protect(directory, &Source::built_in(repository::WORKTREE_NOT_SEEN));
+        }
+        finder.masks
+    }
+
     /// For the hooks and further settings that `config` names, if it is a repository's.
     pub fn for_git_config(
         rules: &FileRules,
@@ -126,7 +192,7 @@ impl Masks {
         layers: Layers,
     ) -> Result<Self, SetupError> {
         let mut finder = Finder::new(rules);
-        finder.protect_named_by(config, None, layers)?;
+        finder.protect_named_by(config, &[], layers)?;
         Ok(finder.masks)
     }
 
@@ -162,6 +228,7 @@ impl<'a> Finder<'a> {
         Self {
             rules,
             writable,
+            removable: Vec::new(),
             masks: Masks::default(),
         }
     }
@@ -199,7 +266,7 @@ impl<'a> Finder<'a> {
     fn protect_named_by(
         &mut self,
         config: &Path,
-        user_hooks: Option<&OsPath>,
+        user_hooks: &[OsPath],
         layers: Layers,
     ) -> Result<(), SetupError> {
         self.protect_named(repository::named_by_config(
@@ -217,7 +284,7 @@ impl<'a> Finder<'a> {
             named.ancestors().find_map(|part| self.follow(part));
             self.protect(
                 &resolve_existing_part(&named),
-                &Source::built_in(HOST_RUNS_IT),
+                &Source::built_in(GIT_NAMES_IT),
             );
             self.protect_linked_hooks(&named);
         }
@@ -244,12 +311,17 @@ impl<'a> Finder<'a> {
     }
 
     fn protect(&mut self, path: &Path, why: &Source) {
+        if is_within(path, &self.removable) {
+            return self.masks.unmasked.push(path.into());
+        }
         let is_writable = |path: &Path| {
             self.rules
                 .grant_over(path)
                 .is_some_and(|grant| grant.access == Access::Write)
         };
         match self.follow(path) {
+            // The link is pinned, and the scan finds the files of the git directory that it leads to.
+            Some(target) if path.ends_with(".git") && repository::is_whole_repository(&target) => {}
             Some(target)
                 if is_writable(&target)
                     && !path

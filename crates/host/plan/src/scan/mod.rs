@@ -5,6 +5,8 @@
 
 mod base;
 pub mod dotfiles;
+mod exempt;
+mod filtered;
 pub mod git;
 pub mod grants;
 pub mod host_files;
@@ -13,8 +15,11 @@ pub mod network;
 mod own_files;
 mod parts;
 pub mod programs;
-mod repository;
+pub mod registries;
+pub mod repository;
 mod rules;
+mod ssh;
+pub mod tool_settings;
 mod toolchains;
 pub mod user_git;
 pub mod walk;
@@ -32,6 +37,7 @@ use cofferdam_protocol::confinement::{Layers, Needs};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::SetupError;
 use cofferdam_state::HostEnv;
+use cofferdam_state::provenance::Provenance;
 
 use self::base::Base;
 use self::dotfiles::Dotfile;
@@ -40,6 +46,7 @@ use self::host_files::HostFiles;
 use self::masks::Masks;
 use self::repository::Repository;
 use self::rules::degraded_rights;
+use self::tool_settings::ToolSettings;
 use self::user_git::UserGitConfig;
 use self::walk::Scan;
 use crate::OwnFiles;
@@ -49,12 +56,16 @@ pub struct Scanner<'a> {
     pub host_env: &'a HostEnv,
     pub policy: &'a Policy,
     pub layers: Layers,
-    repository: Option<Repository>,
+    pub repository: Option<Repository>,
     granted: BTreeMap<&'a str, Vec<Granted>>,
     /// The outermost trees that any role may write.
     pub writable: Vec<PathBuf>,
     pub files: HostFiles,
     pub user_git: UserGitConfig,
+    /// Only git's, until [`Self::tool_settings`] is called.
+    pub settings: ToolSettings,
+    has_all_settings: bool,
+    pub provenance: Provenance,
     /// By role, what is withheld in the trees that its partial grants are parts of.
     whole_masks: BTreeMap<String, Masks>,
     sealed: Vec<Sourced<OsPath>>,
@@ -115,7 +126,6 @@ impl<'a> Scanner<'a> {
             .as_ref()
             .map_or(&host_env.directory, |repository| &repository.top);
         let files = HostFiles::new(host_env, policy, &writable, project);
-        let user_git = UserGitConfig::read(host_env, repository.as_ref(), &files);
 
         let mut scanner = Self {
             host_env,
@@ -125,7 +135,10 @@ impl<'a> Scanner<'a> {
             granted,
             writable,
             files,
-            user_git,
+            user_git: UserGitConfig::default(),
+            settings: ToolSettings::default(),
+            has_all_settings: false,
+            provenance: Provenance::within(&host_env.state),
             whole_masks: BTreeMap::new(),
             sealed: Vec::new(),
             protected: Vec::new(),
@@ -133,6 +146,11 @@ impl<'a> Scanner<'a> {
             scans: Vec::new(),
             warnings,
         };
+        if !roles.is_empty() {
+            let mut settings = ToolSettings::default();
+            scanner.user_git = UserGitConfig::read(&scanner, &mut settings)?;
+            scanner.settings = settings;
+        }
         scanner.set_aside(roles, own)?;
         roles
             .iter()
@@ -144,14 +162,20 @@ impl<'a> Scanner<'a> {
     /// The facts for the role `name`, which is one of those given to [`Self::new`].
     pub fn role(&mut self, name: &str, needs: Needs) -> Result<RoleFacts, SetupError> {
         let role = &self.policy.roles[name];
-        let dotfiles = if needs == Needs::Programs {
-            self.find_dotfiles(name)
-        } else {
-            Vec::new()
-        };
-        let granted = self.with_base(name, role, needs, &dotfiles);
-        let rules = self.rules(name, role, &granted, needs)?;
+        let (mut dotfiles, mut users) = (Vec::new(), Vec::new());
+        if needs == Needs::Programs {
+            dotfiles = self.find_dotfiles(name);
+            users.extend(dotfiles.iter().flat_map(|each| each.granted.clone()));
+        }
+        if needs == Needs::Programs && role.has_tool_settings() {
+            self.tool_settings()?;
+            users.extend(self.find_named_by_settings());
+            self.warnings.append(&mut self.settings.warnings);
+        }
+        let granted = self.with_base(name, role, needs, users);
+        let mut rules = self.rules(name, role, &granted, needs)?;
         let scan = self.scan(&rules)?;
+        rules.exempt = scan.exempt.iter().map(|(path, _)| path.into()).collect();
         let mut masks = self.masks(&rules, &scan)?;
         if let Some(whole) = self.whole_masks.get(name) {
             let by_user = self.granted[name]
@@ -169,8 +193,9 @@ impl<'a> Scanner<'a> {
             .filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
         self.warnings
             .extend(too_deep.map(|path| Warning::TooDeep(path.into())));
-        if needs == Needs::Programs {
-            self.warnings.append(&mut self.user_git.warnings);
+        if name == MAIN && needs == Needs::Programs {
+            self.warnings
+                .extend(repository::ungranted_parts(self.host_env, &rules));
         }
         if name == MAIN
             && needs == Needs::Programs
@@ -200,6 +225,16 @@ impl<'a> Scanner<'a> {
             labelled_trees: self.labelled_trees(name, role, needs),
             degraded_rights,
         })
+    }
+
+    /// The user's settings for every tool, which are read when they are first needed.
+    pub fn tool_settings(&mut self) -> Result<&ToolSettings, SetupError> {
+        if !std::mem::replace(&mut self.has_all_settings, true) {
+            let mut settings = std::mem::take(&mut self.settings);
+            self.read_tool_settings(&mut settings)?;
+            self.settings = settings;
+        }
+        Ok(&self.settings)
     }
 
     /// The program called `name`, looked up on those parts of PATH that no role can write.
@@ -275,6 +310,7 @@ impl<'a> Scanner<'a> {
                 .map(|repository| repository.common.join("config")),
             user_git: &self.user_git,
             layers: self.layers,
+            directory: &self.host_env.directory,
         };
         masks::find(rules, scan, &shared)
     }
@@ -299,7 +335,10 @@ impl<'a> Scanner<'a> {
         if let Some((_, scan)) = same {
             return Ok(scan.clone());
         }
-        let scan = Rc::new(walk::scan(rules)?);
+        let scan = Rc::new(walk::scan(rules, &self.provenance)?);
+        if !self.writable.is_empty() {
+            exempt::remember(&scan, &self.provenance)?;
+        }
         self.scans.push((rules.clone(), scan.clone()));
         Ok(scan)
     }

@@ -1,8 +1,10 @@
 //! The files and sockets that the network needs, inside a worker and inside the dialer.
 
 use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
+use cofferdam_policy::net::Host;
 use cofferdam_policy::{Access, Policy, Role};
 use cofferdam_protocol::confinement::{Content, Entry, Listening, View, WorkerEnv};
 use cofferdam_protocol::inside::{TRUST_JAVA, TRUST_PEM};
@@ -33,11 +35,18 @@ pub fn system_bundle(host_env: &HostEnv) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
+/// Whether `path` is the file of authorities that came with the system.
+pub fn is_system_bundle(path: &Path) -> bool {
+    BUNDLES.iter().any(|usual| path == Path::new(usual))
+}
+
+/// With `has_authorities`, the user's settings name certificate authorities of their own.
 pub fn listening(
     policy: &Policy,
     name: &str,
     role: &Role,
     host_env: &HostEnv,
+    has_authorities: bool,
 ) -> Result<Listening, SetupError> {
     let ports: BTreeSet<u16> = role
         .ways_out()
@@ -45,6 +54,11 @@ pub fn listening(
         .copied()
         .collect();
     let addresses: BTreeSet<_> = role.ways_out().filter_map(|rule| rule.address()).collect();
+    let is_local = |address: IpAddr| address.is_loopback() || address.is_ipv6();
+    let local_rules = role
+        .ways_out()
+        .filter(|rule| rule.address().is_some_and(is_local));
+    let local_ports: BTreeSet<u16> = local_rules.flat_map(|rule| rule.ports()).copied().collect();
     if ports.len() + role.grants.publish.len() > MAX_PORTS {
         return Err(failure(
             format_args!("give role {name:?} its network"),
@@ -55,23 +69,65 @@ pub fn listening(
         .grants
         .publish
         .iter()
-        .find(|port| ports.contains(&port.value))
+        .find(|port| local_ports.contains(&port.inside))
     {
-        let cause =
-            "a `net` rule has the same port, which the gateway listens on inside; serve on another";
+        let cause = "a `net` rule has that port inside lead to this machine; serve on another, and map it as HOST_PORT:PORT";
         return Err(failure(
             format_args!("publish port {} ({})", port.value, port.source),
             cause,
         ));
     }
-    let has_own_bundle = system_bundle(host_env)
-        .is_some_and(|path| !BUNDLES.iter().any(|usual| path == Path::new(usual)));
-    let is_inspected = policy.inspects(role) || !policy.network.roots.is_empty() || has_own_bundle;
+    let has_own_bundle = system_bundle(host_env).is_some_and(|path| !is_system_bundle(&path));
+    let is_inspected = policy.inspects(role)
+        || !policy.network.roots.is_empty()
+        || has_own_bundle
+        || has_authorities;
     Ok(Listening {
         ports: ports.into_iter().collect(),
+        local_ports: local_ports.into_iter().collect(),
         addresses: addresses.into_iter().collect(),
         is_inspected,
     })
+}
+
+/// `/etc/hosts` inside: the names that the host's file gives to loopback, which there is the
+/// worker's own. A name that has a rule to itself is left to the gateway.
+pub fn hosts(hosts_file: &str, role: &Role) -> String {
+    let own_name = nix::unistd::gethostname().unwrap_or_default();
+    // Some clients try only the first address, and such a rule is for 127.0.0.1.
+    let reaches_host = role
+        .ways_out()
+        .any(|rule| rule.address() == Some(Ipv4Addr::LOCALHOST.into()));
+    let also = if reaches_host { "" } else { "localhost " };
+    let mut text = format!(
+        "127.0.0.1 localhost {}\n::1 {also}ip6-localhost\n",
+        own_name.display()
+    );
+    let has_rule = |host: &Host| {
+        role.ways_out()
+            .any(|rule| !rule.is_any_host() && rule.covers_host(host))
+    };
+    let is_alias = |name: &&str| {
+        *name != "localhost"
+            && **name != own_name
+            && name.parse().is_ok_and(|host| !has_rule(&host))
+    };
+    for line in hosts_file.lines() {
+        let mut words = line
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .split_whitespace();
+        let address = words.next().and_then(|word| word.parse::<IpAddr>().ok());
+        if let Some(address) = address.filter(IpAddr::is_loopback) {
+            text.extend(
+                words
+                    .filter(is_alias)
+                    .map(|name| format!("{address} {name}\n")),
+            );
+        }
+    }
+    text
 }
 
 /// Points the system's and Java's lists of authorities at the worker's own.

@@ -8,9 +8,10 @@ use cofferdam_policy::Role;
 use cofferdam_protocol::confinement::{Content, Entry, Listening};
 use cofferdam_protocol::inside::OWN;
 use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_settings::tools;
 
 use super::git::GitFiles;
-use super::{RoleFacts, Scanner, base, network};
+use super::{RoleFacts, Scanner, base, network, ssh};
 use crate::entry;
 
 /// Who root is inside a nested role. Root without capabilities may not map itself any further.
@@ -19,14 +20,17 @@ const NESTED_ROOT: u32 = 65533;
 #[derive(Default)]
 pub struct ProgramFacts {
     pub search_path: OsString,
-    /// Those that let toolchain managers find their toolchains.
-    pub variables: Vec<(&'static str, PathBuf)>,
+    /// The user's settings for tools, and what lets toolchain managers find their toolchains.
+    pub variables: Vec<(String, OsString)>,
+    pub has_ssh_agent: bool,
     /// The harmless devices that this machine has.
     pub devices: Vec<PathBuf>,
     pub identity: (u32, u32),
     pub listening: Option<Listening>,
-    /// Git's settings, and stand-ins for the hidden files that it tracks.
+    /// The settings of git and ssh, and stand-ins for the hidden files that it tracks.
     pub for_git: Vec<Entry>,
+    /// What takes the place of some read-only mounts, and keeps the changes from the host.
+    pub editable: Vec<Entry>,
     /// Files such as `/etc/passwd`, for wherever no grant shows the real one.
     pub defaults: Vec<Entry>,
     /// `/dev`, `/proc` and `/sys`.
@@ -51,7 +55,13 @@ impl Scanner<'_> {
         }
         let mut found = ProgramFacts {
             search_path: std::env::join_paths(search_path).unwrap_or_default(),
-            variables: self.base().variables.clone(),
+            variables: self
+                .base()
+                .variables
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.clone()))
+                .collect(),
+            has_ssh_agent: !role.grants.ssh_access.is_empty(),
             devices: base::DEVICES
                 .iter()
                 .map(PathBuf::from)
@@ -59,6 +69,24 @@ impl Scanner<'_> {
                 .collect(),
             ..ProgramFacts::default()
         };
+        // Those that only say which version to run are no settings of the user's to withhold.
+        let is_listed = |name: &str| {
+            tools()
+                .values()
+                .any(|tool| tool.variables.iter().any(|listed| listed == name))
+        };
+        let variables = self
+            .tool_settings()?
+            .variables
+            .iter()
+            .filter(|(name, _)| role.has_tool_settings() || is_listed(name));
+        found.variables.extend(variables.cloned());
+        if found.has_ssh_agent && (role.is_in_vm() || !self.layers.namespaces) {
+            return Err(failure(
+                format_args!("let role {name:?} use your ssh-agent"),
+                "that works neither in a virtual machine nor without user namespaces",
+            ));
+        }
         if !self.layers.namespaces {
             if !commands.is_empty() {
                 return Err(failure(
@@ -69,7 +97,8 @@ impl Scanner<'_> {
             return Ok(found);
         }
 
-        found.for_git = self.entries_for_git(facts)?;
+        found.for_git = self.entries_for_git(role, facts)?;
+        found.for_git.extend(ssh::entries(&role.grants.ssh_access));
         if !commands.is_empty() {
             let executable = resolve(Path::new("/proc/self/exe")).step("find this executable")?;
             found.stubs = Some((commands, executable.path));
@@ -80,11 +109,18 @@ impl Scanner<'_> {
         };
         found.defaults = base::stand_ins(
             host_env,
+            role,
             found.identity,
             &found.search_path.to_string_lossy(),
         );
         if role.has_network() {
-            let listening = network::listening(self.policy, name, role, host_env)?;
+            let listening = network::listening(
+                self.policy,
+                name,
+                role,
+                host_env,
+                !self.settings.authorities.is_empty(),
+            )?;
             if listening.is_inspected {
                 found.defaults.extend(network::trust_redirects(host_env));
             }
@@ -96,20 +132,21 @@ impl Scanner<'_> {
 
     fn entries_for_git(
         &self,
+        role: &Role,
         RoleFacts { rules, masks, .. }: &RoleFacts,
     ) -> Result<Vec<Entry>, SetupError> {
-        let mut git = GitFiles::new(&self.user_git, Path::new(OWN));
+        let mut git = GitFiles::new(&self.user_git, role, Path::new(OWN));
         let in_own_grants = masks
             .hidden
             .iter()
             .filter(|path| rules.grant_over(path).is_some_and(|grant| !grant.is_base()));
         let stand_ins = git.disguise(&in_own_grants.cloned().collect::<Vec<_>>(), self.layers)?;
-        let file = |(name, bytes): (String, Vec<u8>)| {
+        let file = |(name, bytes, executable): (String, Vec<u8>, bool)| {
             entry(
                 Path::new(OWN).join(name),
                 Content::File {
                     bytes: bytes.into(),
-                    executable: false,
+                    executable,
                 },
             )
         };

@@ -7,8 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::{read_regular, resolve_existing_part};
-use cofferdam_policy::OsPath;
+use cofferdam_git::git_config::is_include;
+use cofferdam_policy::{Access, FileRules, FileVerdict, OsPath};
 use cofferdam_protocol::confinement::Layers;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, failure};
 use cofferdam_state::HostEnv;
 
@@ -81,8 +83,91 @@ impl Repository {
     }
 }
 
+/// Why the directory of a worktree is read-only.
+pub const WORKTREE_NOT_SEEN: &str = "its worktree is not granted, so git would prune it";
+
+/// The worktree that `directory` is git's record of, if that exists but cannot be read under `rules`.
+pub fn unseen_worktree(directory: &Path, rules: &FileRules) -> Option<PathBuf> {
+    directory
+        .parent()
+        .filter(|parent| parent.ends_with("worktrees"))?;
+    let pointer = read_regular(&directory.join("gitdir"), MAX_POINTER_BYTES).ok()?;
+    // Git writes the pointer before the file that it points at.
+    let dot_git = directory.join(OsStr::from_bytes(pointer.trim_ascii_end()));
+    let tree = dot_git
+        .parent()
+        .filter(|_| dot_git.ends_with(".git"))?
+        .canonicalize()
+        .ok()?;
+    let is_seen = matches!(
+        rules.decide(&tree, Access::Read, true),
+        FileVerdict::Allowed(_)
+    );
+    (!is_seen).then_some(tree)
+}
+
+/// What must have no masks for the `.git` that a run made to be removed again: a repository's
+/// directory, or a worktree and git's record of it. The one that the run starts in is the user's.
+pub fn removable_with(dot_git: &Path, working_directory: &Path) -> Vec<PathBuf> {
+    let Some(top) = dot_git
+        .parent()
+        .filter(|top| !working_directory.starts_with(top))
+    else {
+        return Vec::new();
+    };
+    if dot_git.is_dir() {
+        return vec![top.into()];
+    }
+    let points_back =
+        |git: &PathBuf| follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
+    follow(dot_git, b"gitdir: ")
+        .filter(points_back)
+        .map_or(Vec::new(), |git| vec![top.into(), git])
+}
+
+/// What git needs in the working directory but `rules` do not grant. Only the user may grant it,
+/// since the repository's own files name it.
+pub fn ungranted_parts(host_env: &HostEnv, rules: &FileRules) -> Vec<Warning> {
+    let mut tops = host_env
+        .directory
+        .ancestors()
+        .take_while(|top| !host_env.home.starts_with(top));
+    let dot_git =
+        tops.find_map(|top| Some(top.join(".git")).filter(|path| path.symlink_metadata().is_ok()));
+    let Some((dot_git, grant)) =
+        dot_git.and_then(|path| Some((path.clone(), rules.grant_over(&path)?)))
+    else {
+        return Vec::new();
+    };
+    let Some(git) = follow(&dot_git, b"gitdir: ").or_else(|| dot_git.canonicalize().ok()) else {
+        return Vec::new();
+    };
+    let common = follow(&git.join("commondir"), b"").unwrap_or(git);
+    let objects = common.join("objects");
+    let alternates =
+        read_regular(&objects.join("info/alternates"), MAX_POINTER_BYTES).unwrap_or_default();
+    let alternates = alternates
+        .split(|byte| *byte == b'\n')
+        .map(|line| objects.join(OsStr::from_bytes(line)));
+    let stores = alternates
+        .filter_map(|path| path.canonicalize().ok())
+        .filter(|path| !path.starts_with(&common) && path.join("pack").is_dir());
+    let stores: Vec<_> = stores.map(|path| (path, Access::Read)).collect();
+    let needed = is_whole_repository(&common)
+        .then_some((common, grant.access))
+        .into_iter()
+        .chain(stores);
+    let missing = needed.filter(|(path, _)| rules.grant_over(path).is_none());
+    missing
+        .map(|(path, access)| Warning::GitDirectoryNotGranted {
+            path: path.into(),
+            access,
+        })
+        .collect()
+}
+
 /// Whether git itself would take `directory` for a repository's.
-fn is_whole_repository(directory: &Path) -> bool {
+pub fn is_whole_repository(directory: &Path) -> bool {
     directory.join("HEAD").is_file()
         && ["objects", "refs"]
             .iter()
@@ -90,7 +175,7 @@ fn is_whole_repository(directory: &Path) -> bool {
 }
 
 /// The path that the file `pointer` holds after `prefix`.
-fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
+pub fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
     let bytes = read_regular(pointer, MAX_POINTER_BYTES).ok()?;
     pointer
         .parent()?
@@ -102,10 +187,10 @@ fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
 }
 
 /// The hooks and further settings that `config` points at, if it is a repository's. Links are kept.
-/// `user_hooks` is the user's own `core.hooksPath`, which applies to every repository.
+/// `user_hooks` are the user's own values of `core.hooksPath`, which apply to every repository.
 pub fn named_by_config(
     config: &Path,
-    user_hooks: Option<&OsPath>,
+    user_hooks: &[OsPath],
     home: &Path,
     layers: Layers,
 ) -> Result<Vec<PathBuf>, SetupError> {
@@ -113,8 +198,7 @@ pub fn named_by_config(
     let Some(git) = config.parent().filter(|_| is_config) else {
         return Ok(Vec::new());
     };
-    let (mut hooks, mut trees, mut named) =
-        (Vec::from_iter(user_hooks.cloned()), Vec::new(), Vec::new());
+    let (mut hooks, mut trees, mut named) = (user_hooks.to_vec(), Vec::new(), Vec::new());
     let (mut unread, mut seen) = (vec![config.to_owned()], BTreeSet::new());
     while let Some(file) = unread.pop() {
         for (key, value) in settings(&file, &["hookspath", "include"], layers)? {
@@ -123,9 +207,7 @@ pub fn named_by_config(
                 hooks.push(value);
             } else if key == "core.worktree" {
                 trees.push(git.join(value));
-            } else if key == "include.path"
-                || (key.starts_with("includeif.") && key.ends_with(".path"))
-            {
+            } else if is_include(&key) {
                 let included = value.anchored(file.parent().unwrap_or(git), home);
                 // What a linked file includes is found beside the link.
                 let place = included.parent().map(resolve_existing_part);

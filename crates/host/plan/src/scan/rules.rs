@@ -8,7 +8,6 @@ use cofferdam_protocol::confinement::Needs;
 use cofferdam_protocol::setup::{SetupError, failure};
 
 use super::Scanner;
-use crate::scan::dotfiles::Dotfile;
 use crate::scan::grants::Granted;
 use crate::scan::masks::Masks;
 
@@ -19,7 +18,7 @@ impl Scanner<'_> {
         name: &str,
         role: &Role,
         needs: Needs,
-        dotfiles: &[Dotfile],
+        users: Vec<Granted>,
     ) -> Vec<Granted> {
         let mut granted = self.granted[name].clone();
         if needs == Needs::Programs {
@@ -41,7 +40,7 @@ impl Scanner<'_> {
                 .clone()
                 .into_iter()
                 .chain(program)
-                .chain(dotfiles.iter().flat_map(|each| each.granted.clone()));
+                .chain(users);
             granted.extend(base.filter(|each| !is_within(&each.grant.path, &own)));
         }
         granted.sort_by_key(|each| each.grant.access);
@@ -66,7 +65,7 @@ impl Scanner<'_> {
                 .map(|glob| glob.source.clone().gives(glob.anchored(anchor)))
                 .collect(),
             sealed: self.sealed.clone(),
-            protected: Vec::new(),
+            ..FileRules::default()
         };
         if needs == Needs::Programs {
             let named = |path: &&PathBuf| {

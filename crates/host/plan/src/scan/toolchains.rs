@@ -1,8 +1,10 @@
 //! The toolchains on PATH, without the rest of the home that they usually live in.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::{Resolved, is_within, resolve};
+use cofferdam_settings::{Directory, tools};
 use cofferdam_state::HostEnv;
 
 /// A directory with one of these is an installation, and all of it is needed.
@@ -25,24 +27,6 @@ const INTERPRETER_MARKS: &[&str] = &["conda-meta", "include/node"];
 /// Beside any other `bin`, only these.
 const BESIDE_BIN: &[&str] = &["include", "lib", "lib64", "libexec", "share"];
 
-/// Programs that keep their toolchains elsewhere: the program, the variable that may say where,
-/// the usual place in the home, and the parts of it that are needed.
-const MANAGERS: &[(&str, &str, &str, &[&str])] = &[
-    (
-        "rustup",
-        "RUSTUP_HOME",
-        ".rustup",
-        &["settings.toml", "toolchains", "update-hashes"],
-    ),
-    (
-        "uv",
-        "UV_PYTHON_INSTALL_DIR",
-        ".local/share/uv/python",
-        &[""],
-    ),
-    ("mise", "MISE_DATA_DIR", ".local/share/mise", &["installs"]),
-];
-
 /// Where installations keep registry passwords.
 const CREDENTIALS: &[&str] = &[
     ".condarc",
@@ -58,7 +42,7 @@ pub struct Toolchains {
     pub trees: Vec<Resolved>,
     pub credentials: Vec<PathBuf>,
     /// Variables that let managers find their toolchains when HOME is not where it was.
-    pub variables: Vec<(&'static str, PathBuf)>,
+    pub variables: Vec<(&'static str, OsString)>,
 }
 
 /// Who chose a `bin` directory.
@@ -93,16 +77,32 @@ pub fn find(host_env: &HostEnv, system: &[PathBuf], untrusted: &[PathBuf]) -> To
     entries
         .iter()
         .for_each(|entry| finder.add_bin(entry, BinOrigin::Path));
-    for (program, variable, usual, parts) in MANAGERS {
-        let place = host_env
-            .variable(variable)
-            .map_or(host_env.home.join(usual), PathBuf::from);
-        if place.is_absolute()
-            && place.is_dir()
-            && entries.iter().any(|entry| entry.join(program).exists())
-        {
-            parts.iter().for_each(|part| finder.add(&place.join(part)));
-            finder.found.variables.push((variable, place));
+    let is_installed = |program: &String| entries.iter().any(|entry| entry.join(program).exists());
+    for directory in tools().values().flat_map(|tool| &tool.directories) {
+        let named = directory
+            .variable
+            .as_ref()
+            .and_then(|name| host_env.variable(name));
+        let usual = || {
+            directory
+                .usual
+                .as_ref()
+                .map(|usual| host_env.home.join(usual).into_os_string())
+        };
+        let Some(value) = named.map(OsString::from).or_else(usual) else {
+            continue;
+        };
+        let places: Vec<_> = std::env::split_paths(&value)
+            .filter(|place| place.is_absolute() && place.is_dir())
+            .collect();
+        if !places.is_empty() && directory.program.as_ref().is_none_or(is_installed) {
+            places
+                .iter()
+                .for_each(|place| finder.add_directory(place, directory));
+            finder
+                .found
+                .variables
+                .extend(directory.variable.as_deref().map(|name| (name, value)));
         }
     }
     finder.found
@@ -145,6 +145,34 @@ impl Finder<'_> {
         self.found.trees.extend(tree);
     }
 
+    fn add_directory(&mut self, place: &Path, directory: &Directory) {
+        if directory.parts.is_empty() {
+            self.add(place);
+        }
+        directory
+            .parts
+            .iter()
+            .for_each(|part| self.add(&place.join(part)));
+        let holder = directory
+            .installations
+            .iter()
+            .flat_map(|part| place.join(part).read_dir())
+            .flatten();
+        for installation in holder
+            .flatten()
+            .filter_map(|entry| entry.path().canonicalize().ok())
+        {
+            self.hide_credentials(&installation);
+        }
+    }
+
+    fn hide_credentials(&mut self, installation: &Path) {
+        let credentials = CREDENTIALS.iter().map(|name| installation.join(name));
+        self.found
+            .credentials
+            .extend(credentials.filter(|path| path.is_file()));
+    }
+
     /// Unless the user put `bin` on PATH, it counts only as part of an installation.
     fn add_bin(&mut self, bin: &Path, origin: BinOrigin) {
         let is_on_path = origin == BinOrigin::Path;
@@ -175,10 +203,7 @@ impl Finder<'_> {
         match (prefix.filter(is_installation), prefix) {
             (Some(prefix), _) => {
                 self.add(prefix);
-                let credentials = CREDENTIALS.iter().map(|name| prefix.join(name));
-                self.found
-                    .credentials
-                    .extend(credentials.filter(|path| path.is_file()));
+                self.hide_credentials(prefix);
             }
             (None, _) if !is_on_path => return,
             (None, Some(prefix)) if prefix != self.host_env.home => BESIDE_BIN

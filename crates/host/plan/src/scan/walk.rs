@@ -15,8 +15,12 @@ use std::thread;
 use cofferdam_files::tree::{self, MAX_WALKED_PATH_BYTES};
 use cofferdam_files::{is_within, outermost};
 use cofferdam_policy::FileRules;
-use cofferdam_policy::path_class::{Concealment, DirKind, PathClass};
+use cofferdam_policy::path_class::{Concealment, DirKind, Maker, PathClass};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
+
+use cofferdam_state::provenance::{Owner, Provenance};
+
+use super::exempt;
 
 const MAX_ENTRIES: usize = 10_000_000;
 const MAX_THREADS: usize = 8;
@@ -36,6 +40,14 @@ pub struct Scan {
     pub partly_granted: Vec<PathBuf>,
     /// What the host takes commands from.
     pub run_by_host: Vec<PathBuf>,
+    /// What has a secret's name, but is not the user's.
+    pub exempt: Vec<(PathBuf, Maker)>,
+    /// What the host takes commands from, but is not the user's. It is only checked afterwards.
+    pub unmasked: Vec<PathBuf>,
+    /// Those of `hidden` and `run_by_host` that lie in a directory with a name such as `build`.
+    pub in_doubt: Vec<PathBuf>,
+    /// Each `.git` that a run made, if it is a worktree's or lies in such a directory.
+    pub made_by_runs: Vec<PathBuf>,
     /// For each `hide` pattern, whether anything matched it.
     pub matched: Vec<bool>,
     pub directories: Vec<Directory>,
@@ -65,6 +77,7 @@ pub struct Directory {
 
 struct TreeScanner<'a> {
     rules: &'a FileRules,
+    provenance: &'a Provenance,
     /// The paths that the role's own grants name.
     named: Vec<&'a Path>,
     /// Directories that were found, and are still to be listed.
@@ -73,8 +86,8 @@ struct TreeScanner<'a> {
     scan: Scan,
 }
 
-pub fn scan(rules: &FileRules) -> Result<Scan, SetupError> {
-    let mut scanner = TreeScanner::new(rules);
+pub fn scan(rules: &FileRules, provenance: &Provenance) -> Result<Scan, SetupError> {
+    let mut scanner = TreeScanner::new(rules, provenance);
     let base = || {
         rules
             .grants
@@ -109,24 +122,27 @@ pub fn scan(rules: &FileRules) -> Result<Scan, SetupError> {
             parent: None,
         }));
     }
-    scanner.walk(&HashSet::new())
+    let mut scan = scanner.walk(&HashSet::new())?;
+    exempt::hide_copies(&mut scan);
+    Ok(scan)
 }
 
 /// Lists the `changed` directories again, and any beneath them that are not `known`.
 pub fn scan_again(
     rules: &FileRules,
+    provenance: &Provenance,
     changed: Vec<Directory>,
     known: &HashSet<Directory>,
 ) -> Result<Scan, SetupError> {
     TreeScanner {
         pending: changed,
-        ..TreeScanner::new(rules)
+        ..TreeScanner::new(rules, provenance)
     }
     .walk(known)
 }
 
 impl<'a> TreeScanner<'a> {
-    fn new(rules: &'a FileRules) -> Self {
+    fn new(rules: &'a FileRules, provenance: &'a Provenance) -> Self {
         let named = rules
             .grants
             .iter()
@@ -139,6 +155,7 @@ impl<'a> TreeScanner<'a> {
         };
         Self {
             rules,
+            provenance,
             named,
             pending: Vec::new(),
             entries: 0,
@@ -154,8 +171,9 @@ impl<'a> TreeScanner<'a> {
                 AtomicUsize::new(0),
                 self.rules,
             );
+            let provenance = self.provenance;
             let work = || {
-                let mut part = Self::new(rules);
+                let mut part = Self::new(rules, provenance);
                 std::iter::from_fn(|| level.get(next.fetch_add(1, Ordering::Relaxed)))
                     .try_for_each(|directory| part.list(directory))?;
                 Ok(part)
@@ -197,6 +215,10 @@ impl<'a> TreeScanner<'a> {
             unlisted,
             partly_granted,
             run_by_host,
+            exempt,
+            unmasked,
+            in_doubt,
+            made_by_runs,
             matched,
             directories: _,
         } = part.scan;
@@ -205,6 +227,10 @@ impl<'a> TreeScanner<'a> {
         self.scan.unlisted.extend(unlisted);
         self.scan.partly_granted.extend(partly_granted);
         self.scan.run_by_host.extend(run_by_host);
+        self.scan.exempt.extend(exempt);
+        self.scan.unmasked.extend(unmasked);
+        self.scan.in_doubt.extend(in_doubt);
+        self.scan.made_by_runs.extend(made_by_runs);
         self.scan
             .matched
             .iter_mut()
@@ -241,14 +267,11 @@ impl<'a> TreeScanner<'a> {
             listed => listed.step(format_args!("look for secrets in {}", directory.display()))?,
         };
         self.entries += entries.len();
+        let start = directory.join("").as_os_str().len();
         let kind = DirKind::of(*parent, directory, |name| {
-            let is_it = |path: &[u8]| {
-                path.strip_suffix(name.as_bytes())
-                    .is_some_and(|rest| rest.ends_with(b"/"))
-            };
-            let found = entries
-                .iter()
-                .find(|(path, ..)| is_it(path.as_os_str().as_encoded_bytes()));
+            let found = entries.iter().find(|(path, ..)| {
+                path.as_os_str().as_encoded_bytes()[start..] == *name.as_bytes()
+            });
             found.map(|(_, kind, _)| (*kind).into())
         });
         for entry in entries {
@@ -272,16 +295,18 @@ impl<'a> TreeScanner<'a> {
         {
             return;
         }
-        let class = match scope {
+        // A mount does not stop a connection to a socket, nor a write to a pipe.
+        let is_endpoint = kind.is_socket() || kind.is_fifo();
+        let mut class = match scope {
             Scope::Base => PathClass::Ordinary,
             Scope::Secret => PathClass::Secret(Concealment::ByPlace),
-            // A mount does not stop a connection to a socket, nor a write to a pipe.
-            Scope::Granted if kind.is_socket() || kind.is_fifo() => {
-                PathClass::Secret(Concealment::ByName)
-            }
+            Scope::Granted if is_endpoint => PathClass::Secret(Concealment::ByName),
             Scope::Granted => parent.classify(&path, kind.into(), &self.rules.home),
         };
         let mut concealment = self.hidden_by_pattern(&path);
+        if concealment.is_none() && scope == Scope::Granted && !is_endpoint {
+            class = self.unless_exempt(&path, class, parent.maker());
+        }
         if let (None, PathClass::Secret(secret)) = (concealment, class) {
             // A grant that names a well-known secret means it.
             if self.named.contains(&&*path) {
@@ -310,6 +335,27 @@ impl<'a> TreeScanner<'a> {
                 root: root.clone(),
             });
         }
+    }
+
+    /// `class`, if `path` is the user's.
+    fn unless_exempt(&mut self, path: &Path, class: PathClass, maker: Maker) -> PathClass {
+        let may_be_removable = class == PathClass::Protected || maker != Maker::User;
+        if may_be_removable && path.ends_with(".git") && self.provenance.is(Owner::Run, path) {
+            self.scan.made_by_runs.push(path.into());
+            return class;
+        }
+        match class {
+            PathClass::Ordinary => {}
+            _ if !exempt::is_exempt(path, maker, self.provenance) => {
+                self.scan
+                    .in_doubt
+                    .extend((maker != Maker::User).then(|| path.into()));
+                return class;
+            }
+            PathClass::Protected => self.scan.unmasked.push(path.into()),
+            PathClass::Secret(_) => self.scan.exempt.push((path.into(), maker)),
+        }
+        PathClass::Ordinary
     }
 
     /// Also notes which of the role's `hide` patterns match.

@@ -140,7 +140,10 @@ fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, VmE
         }
     };
     let content = match content {
-        Content::Masked | Content::StandIn { .. } | Content::Redirect(_) => return Ok(None),
+        Content::Masked
+        | Content::StandIn { .. }
+        | Content::Redirect(_)
+        | Content::LinkToCopy(_) => return Ok(None),
         Content::Host { .. }
             if **path == *Path::new("/proc") || path.ends_with("sys/devices/system/cpu") =>
         {
@@ -157,7 +160,9 @@ fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, VmE
             return Err(VmError::Device(path.clone()));
         }
         Content::Host { access, .. } => shared(*access),
-        Content::Borrowed(_) | Content::BorrowedForRun(_) => shared(Access::Write),
+        Content::Borrowed(_) | Content::BorrowedForRun(_) | Content::Layered(_) => {
+            shared(Access::Write)
+        }
         other => other.clone(),
     };
     Ok(Some(Entry {

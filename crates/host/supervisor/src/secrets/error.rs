@@ -26,6 +26,10 @@ pub enum SecretError {
     #[error("{} has no text at {pointer}", path.display())]
     NoField { path: PathBuf, pointer: String },
 
+    #[error("{} is not a file of settings that Cofferdam knows; `cofferdam policy init` lists the tokens that it finds", .0.display())]
+    UnknownSettings(PathBuf),
+    #[error("{} has no setting {key}", path.display())]
+    NoSetting { path: PathBuf, key: String },
     #[error("it is not text")]
     NotText,
     #[error("it is longer than the limit of 16 KiB")]

@@ -2,6 +2,7 @@
 
 mod command;
 mod error;
+mod setting;
 mod source;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use cofferdam_protocol::setup::{SetupError, failure};
 use cofferdam_state::HostEnv;
 use tokio::sync::Mutex;
 
-use self::command::HostCommand;
+pub use self::command::HostCommand;
 use self::error::SecretError;
 pub use self::source::is_present;
 use self::source::{Reading, Source, absence};

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::command::HostCommand;
 use super::error::SecretError;
+use super::setting::Setting;
 
 const MAX_BYTES: u64 = 16 << 10;
 const MAX_JSON_BYTES: u64 = 4 << 20;
@@ -25,6 +26,7 @@ pub enum Source {
     Fixed(Vec<u8>),
     File(PathBuf),
     Json(PathBuf, JsonSource),
+    Setting(Setting),
     Command(HostCommand),
 }
 
@@ -38,7 +40,9 @@ pub struct Reading {
 pub fn is_present(secret: &Secret, host_env: &HostEnv) -> bool {
     match &secret.from {
         SecretSource::Env(name) => host_env.variable(name).is_some(),
-        SecretSource::File(path) => host_env.anchor(path).exists(),
+        SecretSource::File(_) | SecretSource::Setting { .. } => host_env
+            .file_of(&secret.from)
+            .is_some_and(|path| path.exists()),
         SecretSource::Json(field) => read_json(&host_env.locate(&field.file), field).is_ok(),
         SecretSource::Command(words) => words.first().is_some_and(|name| {
             host_env
@@ -59,6 +63,7 @@ pub fn absence(secret: &Secret, host_env: &HostEnv) -> String {
             .err()
             .map(|error| error.to_string())
             .unwrap_or_default(),
+        SecretSource::Setting { file, .. } => format!("{file} does not exist"),
         SecretSource::Command(words) => format!("{} is not installed", words[0]),
     }
 }
@@ -81,6 +86,12 @@ impl Source {
             }
             SecretSource::File(path) => Self::File(host_env.anchor(path)),
             SecretSource::Json(field) => Self::Json(host_env.locate(&field.file), field.clone()),
+            SecretSource::Setting { file, key } => Self::Setting(Setting::locate(
+                file,
+                key,
+                host_env,
+                planner.circumstances().1,
+            )?),
             SecretSource::Command(words) => {
                 Self::Command(HostCommand::find(words, host_env, planner.files())?)
             }
@@ -92,6 +103,7 @@ impl Source {
             Self::Fixed(bytes) => (bytes.clone(), None),
             Self::File(path) => (read_file(path, MAX_BYTES + 1)?, None),
             Self::Json(path, field) => read_json(path, field)?,
+            Self::Setting(setting) => (setting.read()?.expose().into(), None),
             Self::Command(command) => (command.output(MAX_BYTES + 1)?, None),
         };
         let text = cofferdam_policy::decode_text(&bytes).map_err(|_| SecretError::NotText)?;

@@ -26,6 +26,7 @@ use self::spares::Spares;
 use crate::context::Context;
 use crate::planning::Planning;
 use crate::plans::{Planned, RolePlan};
+use crate::workspace::beside;
 
 /// How many workers one run may have at once.
 pub const MAX_WORKERS: usize = 1024;
@@ -119,6 +120,14 @@ impl Workers {
         let Ok(reply_to) = reply_to.into_async() else {
             return;
         };
+        let role = match &worker {
+            Worker::Main => Some(MAIN),
+            Worker::Command(Invocation { role, .. }) | Worker::Tool { role } => Some(role.as_str()),
+            _ => None,
+        };
+        let plan = role
+            .and_then(|role| self.role(role).ok())
+            .filter(|plan| plan.planned.machine.is_none());
         let starting = async {
             match worker {
                 Worker::Tool { role } => self.start_tool(role).await,
@@ -144,6 +153,12 @@ impl Workers {
             }
         };
         let limit = relays.finish().await.or_else(|| running.limited.reached());
+        if let Some((plan, scratch)) = plan.zip(running.limited.scratch.as_ref())
+            && let Some(warning) =
+                beside::rescue(scratch, &plan.planned.worker_env, &self.context.host_env)
+        {
+            self.context.reporter.warn(warning);
+        }
         _ = reply_to.offer(&WorkerStatus::Ended(Ending { status, limit }));
     }
 
@@ -216,6 +231,7 @@ impl Workers {
             Worker::Viewer => (own(&plans.empty)?, Job::Viewer, Limits::default()),
             Worker::Gateway => (own(&plans.empty)?, Job::Gateway, Limits::default()),
             Worker::Courier => (own(&plans.empty)?, Job::Courier, Limits::default()),
+            Worker::SshFilter => (own(&plans.empty)?, Job::SshFilter, Limits::default()),
             Worker::Dialer => (
                 own(&plans.dialer)?,
                 Job::Dialer(self.routes.clone()),
@@ -241,7 +257,11 @@ impl Workers {
         let (streams, pending) =
             streams::for_main(self.context.terminal.is_some(), limits.output, &self.stderr)
                 .step("connect the command's streams")?;
-        let job = Job::Program { command, streams };
+        let job = Job::Program {
+            pipes: streams::pipes_named_in(&command),
+            command,
+            streams,
+        };
         let (running, mut endpoints) = self
             .forker
             .fork(self.role(MAIN)?.planned.clone(), job, limits)
@@ -284,7 +304,15 @@ impl Workers {
         planned.worker_env.directory = directory;
         let (running, endpoints) = self
             .forker
-            .fork(planned, Job::Program { command, streams }, limits)
+            .fork(
+                planned,
+                Job::Program {
+                    command,
+                    streams,
+                    pipes: Vec::new(),
+                },
+                limits,
+            )
             .await?;
         let relays = pending.start(None, &running.pidfd).step(step)?;
         Ok((running, endpoints, relays))

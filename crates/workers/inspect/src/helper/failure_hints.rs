@@ -21,9 +21,7 @@ const NOT_READ: &[&str] = &[
 const NOT_WRITTEN: &[&str] = &[
     "read-only file",
     "readonly database",
-    "resource busy",
     "erofs",
-    "ebusy",
     "cannot create",
     "cannot touch",
     "could not write",
@@ -31,7 +29,10 @@ const NOT_WRITTEN: &[&str] = &[
     "unable to create",
 ];
 
+const BUSY: &[&str] = &["resource busy", "ebusy"];
+
 const OTHERS: &[(FailureHint, &[&str])] = &[
+    (FailureHint::SystemCall, &["bad system call", "sigsys"]),
     (
         FailureHint::Network,
         &[
@@ -88,7 +89,7 @@ pub fn find(output: &str) -> Vec<FailureHint> {
             .filter(|(_, phrases)| has(phrases))
             .map(|(failure_hint, _)| failure_hint.clone())
             .collect();
-        let access = if has(NOT_WRITTEN) {
+        let access = if has(NOT_WRITTEN) || has(BUSY) {
             Some(Access::Write)
         } else {
             has(NOT_READ).then_some(Access::Read)
@@ -104,7 +105,13 @@ pub fn find(output: &str) -> Vec<FailureHint> {
                 lines[first..=index]
                     .iter()
                     .flat_map(|line| paths_in(line))
-                    .map(|path| FailureHint::Path(path.into(), access)),
+                    .map(|path| {
+                        if has(BUSY) {
+                            FailureHint::Busy(path.into())
+                        } else {
+                            FailureHint::Path(path.into(), access)
+                        }
+                    }),
             );
         }
         for failure_hint in found {

@@ -1,6 +1,8 @@
-//! Just enough of gitformat-index(5) to tell whether a path is tracked.
+//! Just enough of gitformat-index(5) to tell which paths are tracked, and which have changed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 
 use cofferdam_policy::OsPath;
 use cofferdam_protocol::helper::Tracked;
@@ -8,6 +10,9 @@ use cofferdam_protocol::helper::Tracked;
 /// Times, device, inode, mode, owner, group and size come before an entry's hash.
 const STATUS_LENGTH: usize = 40;
 const EXTENDED: u16 = 0x4000;
+/// In the first byte of the extended flags.
+const SKIP_WORKTREE: u8 = 0x40;
+const SUBMODULE: u32 = 0o160_000;
 const LENGTH_MASK: u16 = 0x0fff;
 
 /// In version 4 a short entry can repeat a long name.
@@ -41,6 +46,37 @@ pub fn has_same_entries(before: &[u8], after: &[u8]) -> bool {
     staged(before).is_some_and(|before| Some(before) == staged(after))
 }
 
+/// The files whose content, mode or presence differs, each with its entry in `after`.
+pub fn changes(before: &[u8], after: &[u8]) -> Vec<(OsPath, Option<Tracked>)> {
+    let files = |index| {
+        let entries = read(index)
+            .filter(|index| !index.is_split)?
+            .entries
+            .into_iter();
+        // A submodule has no file of its own to compare.
+        Some(
+            entries
+                .filter(|(_, entry)| entry.mode != SUBMODULE)
+                .collect::<BTreeMap<_, _>>(),
+        )
+    };
+    let Some((mut old, new)) = files(before).zip(files(after)) else {
+        return Vec::new();
+    };
+    let mut changed = Vec::new();
+    for (name, entry) in new {
+        let was = old.remove(&name).map(|was| (was.mode, was.hash_and_flags));
+        if was != Some((entry.mode, entry.hash_and_flags)) {
+            changed.push((name, (!entry.is_skipped).then_some(entry.tracked)));
+        }
+    }
+    changed.extend(old.into_keys().map(|name| (name, None)));
+    changed
+        .into_iter()
+        .map(|(name, entry)| (OsString::from_vec(name).into(), entry))
+        .collect()
+}
+
 struct Index<'a> {
     entries: Vec<(Vec<u8>, Entry<'a>)>,
     is_split: bool,
@@ -50,6 +86,8 @@ struct Entry<'a> {
     tracked: Tracked,
     mode: u32,
     hash_and_flags: &'a [u8],
+    /// It is outside a sparse checkout, and so should have no file.
+    is_skipped: bool,
 }
 
 fn read(index: &[u8]) -> Option<Index<'_>> {
@@ -107,6 +145,8 @@ fn scan(index: &[u8], hash_length: usize) -> Option<Index<'_>> {
                 tracked,
                 mode,
                 hash_and_flags,
+                is_skipped: flags & EXTENDED != 0
+                    && hash_and_flags[hash_length + 2] & SKIP_WORKTREE != 0,
             },
         ));
     }

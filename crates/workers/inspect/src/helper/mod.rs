@@ -1,9 +1,10 @@
 //! A confined process that reads one hostile input, so that the supervisor never has to.
 
-mod credentials;
 mod failure_hints;
 pub mod git_index;
 mod settings;
+mod tool_settings;
+mod tree;
 
 use std::io;
 use std::time::Duration;
@@ -52,6 +53,9 @@ fn read(input: Input, run_substitute: impl FnOnce(Substitute) -> io::Result<()>)
         Input::GitIndexes { before, after } => {
             Finding::SameIndex(git_index::has_same_entries(&before, &after))
         }
+        Input::GitIndexChanges { before, after } => {
+            Finding::GitIndexChanges(git_index::changes(&before, &after))
+        }
         Input::UserSettings {
             file,
             bytes,
@@ -59,6 +63,14 @@ fn read(input: Input, run_substitute: impl FnOnce(Substitute) -> io::Result<()>)
         } => Finding::Settings(settings::filter(&file, &bytes, &directory)),
         Input::OwnSettings { file, own, wanted } => {
             Finding::Settings(settings::merge(&file, &own, &wanted))
+        }
+        Input::ToolSettings {
+            tool,
+            format,
+            bytes,
+        } => Finding::ToolSettings(tool_settings::filter(&tool, format, &bytes)),
+        Input::ToolToken { format, bytes, key } => {
+            Finding::ToolToken(tool_settings::token(format, &bytes, &key))
         }
         Input::Revision { old, new } => {
             let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));

@@ -1,23 +1,12 @@
 //! Reading and writing files of settings, as JSON (with comments) or TOML.
 
-use cofferdam_policy::{SettingsFile, ValueError, decode_text};
+use cofferdam_policy::{SettingsFile, ValueError};
 use cofferdam_protocol::helper::Rewritten;
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use cofferdam_settings::credentials::{
+    holds_credential, is_free_table, is_plain_setting, names_credential,
+};
 
-use super::credentials::{holds_credential, is_free_table, is_plain_setting, names_credential};
-
-/// In the order of the file, since in some tables the last matching rule wins.
-type Table = IndexMap<String, Node>;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-enum Node {
-    Table(Table),
-    List(Vec<Node>),
-    Text(String),
-    Other(serde_json::Value),
-}
+use super::tree::{Node, Table, text_of};
 
 /// The user's file, cut down and added to as `file` says. Comments go too, since old keys are often
 /// left in them.
@@ -70,8 +59,7 @@ fn is_toml(file: &SettingsFile) -> bool {
 
 /// An error quotes nothing, since the line at fault may hold a credential.
 fn parse(file: &SettingsFile, bytes: &[u8]) -> Result<Table, ValueError> {
-    let text = String::from_utf8(bytes.into()).map_or_else(|_| decode_text(bytes), Ok)?;
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &text_of(bytes)?;
     if text.trim().is_empty() {
         Ok(Table::new())
     } else if is_toml(file) {

@@ -9,6 +9,7 @@ const KEY_WORDS: &[&str] = &[
     "secret",
     "password",
     "passwd",
+    "passphrase",
     "credential",
     "authorization",
     "cookie",
@@ -74,6 +75,7 @@ pub fn names_credential(key: &str) -> bool {
             || KEY_WORDS.iter().any(|word| name.contains(word)))
 }
 
+/// Whether the table under `key` is one whose keys the user chooses.
 pub fn is_free_table(key: &str) -> bool {
     FREE_TABLES.contains(&&*plain(key))
 }
@@ -89,6 +91,7 @@ pub fn is_plain_setting(key: &str, value: &str) -> bool {
 
 /// Whether free text, such as a hook's command or a permission rule, seems to quote one.
 pub fn holds_credential(text: &str) -> bool {
+    let text = &without_nix_hashes(text);
     let lower = text.to_ascii_lowercase();
     let is_random = |run: &str| {
         run.len() >= MIN_RANDOM_BYTES
@@ -126,4 +129,13 @@ fn has_login_option(text: &str) -> bool {
 
 fn is_uuid(word: &str) -> bool {
     word.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+}
+
+/// Under Nix, every program's path has a hash in it.
+fn without_nix_hashes(text: &str) -> String {
+    let mut pieces = text.split("/nix/store/");
+    let first = pieces.next().into_iter();
+    first
+        .chain(pieces.map(|rest| rest.split_once('-').map_or(rest, |(_, name)| name)))
+        .collect()
 }
