@@ -266,6 +266,7 @@ impl Inquest<'_> {
                 || [".untrusted", ".private"]
                     .iter()
                     .any(|half| is(&format!("{STATE}/marks/"), half))
+                || is(&format!("{STATE}/provenance-1/"), "")
                 || is(".cache/cofferdam/parsers/", ".code")
         };
         let all = files(&home);

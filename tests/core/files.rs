@@ -221,13 +221,7 @@ fn a_granted_file_that_the_host_replaces_stays_readable() {
 #[test]
 fn files_that_the_host_later_runs_cannot_be_changed_or_moved_away() {
     let scene = Scene::new();
-    for name in [
-        ".vscode/tasks.json",
-        ".envrc",
-        ".claude/settings.json",
-        "cofferdam.toml",
-        "sub/.mcp.json",
-    ] {
+    for name in [".envrc", "cofferdam.toml", "sub/.mcp.json"] {
         scene.write(name, "version = 1");
         scene
             .run(&[], &format!("echo planted >> {name}"))
@@ -235,6 +229,7 @@ fn files_that_the_host_later_runs_cannot_be_changed_or_moved_away() {
         scene.run(&[], &format!("rm -f {name}")).fails_with(name);
         assert_eq!(scene.read(name), "version = 1");
     }
+    scene.write(".vscode/tasks.json", "mine");
     scene.run(&[], "mv .vscode away").fails_with("busy");
     scene.run(&[], "echo fine > ordinary.json").succeeds();
 }
@@ -260,7 +255,7 @@ fn such_a_file_that_is_created_is_named_when_the_run_ends() {
 fn such_a_file_is_noticed_in_an_old_directory_and_in_one_that_was_swapped() {
     let scene = Scene::new();
     scene.outside(
-        "mkdir -p old/deep/down a/inner node_modules/b/inner; touch node_modules/b/inner/.envrc; sleep 3.1",
+        "mkdir -p old/deep/down a/inner node_modules/b/inner; touch node_modules/b/package.json node_modules/b/inner/.envrc; sleep 3.1",
     );
     let outcome = scene.run(
         &[],

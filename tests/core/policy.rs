@@ -110,6 +110,10 @@ fn every_preset_checks_and_runs() {
             .cofferdam(&["policy", "check", name])
             .outcome()
             .succeeds();
+        // It needs an ssh-agent, so the second suite runs it.
+        if *name == "git-sign" {
+            continue;
+        }
         let mut command = scene.confined(&["--policy", name], "echo ran");
         let keys = [
             "ANTHROPIC_API_KEY",
@@ -182,7 +186,7 @@ fn init_suits_the_project_offers_the_users_registries_and_overwrites_nothing() {
         .prints("node");
     let written = scene.read("cofferdam.toml");
     assert!(
-        written.contains("\"npm.example.test:8443\"") && !written.contains("made-up-password"),
+        written.contains("npm.example.test:8443/all/**") && !written.contains("made-up-password"),
         "{written}"
     );
     scene.run(&[], "true").succeeds().never_shows("warning");

@@ -345,6 +345,8 @@ fn every_key_of_its_json_is_still_printed_with_the_same_type() {
         let mut missing = lost(then, &home.0.read(format!("../json/{name}")));
         // It is null where there is no cgroup to use.
         missing.retain(|place| place != ".cgroup is a number");
+        // The schema accepts "HOST:PORT" there too, which takes a list of types.
+        missing.retain(|place| !place.contains(".publish.items.type"));
         assert!(missing.is_empty(), "{name} has lost {missing:#?}");
     }
     assert_eq!(

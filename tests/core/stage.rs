@@ -2,16 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::support::{CANARY, Finish, Outcome, Scene, eventually};
+use crate::support::{CANARY, Finish, Scene, eventually};
 
 /// Every path with its kind and mode, and each file's content or link's target.
 const LISTING: &str = "find . -printf '%p %y %m %l\\n' | sort; find . -type f -perm -400 | sort | xargs -r -d '\\n' cksum";
-
-fn changes(scene: &Scene, arguments: &[&str]) -> Outcome {
-    scene
-        .cofferdam(&[&["changes"], arguments].concat())
-        .outcome()
-}
 
 fn project() -> Scene {
     let scene = Scene::new();
@@ -33,23 +27,25 @@ fn staged_changes_leave_the_host_alone_until_they_are_applied_and_then_match_a_p
         .says("cofferdam changes apply")
         .out;
     assert_eq!(scene.outside(LISTING), before);
-    changes(&scene, &["list"])
+    scene
+        .changes(&["list"])
         .prints("changed edit\n")
         .prints("removed old/deep/a\n")
         .prints("changed run  (mode 644 to 755)")
         .prints("removed remade/e")
         .never_shows("remade/d");
-    changes(&scene, &["diff"])
+    scene
+        .changes(&["diff"])
         .prints("+++ b/edit\n@@ -1 +1,2 @@\n edit\n+more\n")
         .prints("-gone\n")
         .prints("(binary: 0 bytes, and then 3)");
-    changes(&scene, &["apply"]).succeeds();
+    scene.changes(&["apply"]).succeeds();
     plain.outside(WORK);
     assert_eq!(
         [scene.outside(LISTING), inside],
         [plain.outside(LISTING), plain.outside(LISTING)]
     );
-    changes(&scene, &["apply"]).fails_with("nothing is staged");
+    scene.changes(&["apply"]).fails_with("nothing is staged");
 }
 
 #[test]
@@ -62,8 +58,8 @@ fn a_discarded_or_empty_stage_leaves_nothing() {
             &format!("{WORK}; mkdir shut; touch shut/f; chmod 0 shut/f shut"),
         )
         .succeeds();
-    changes(&scene, &["list"]).prints("added   shut/f");
-    changes(&scene, &["discard"]).succeeds();
+    scene.changes(&["list"]).prints("added   shut/f");
+    scene.changes(&["discard"]).succeeds();
     scene
         .run(&["--stage"], "touch edit")
         .says("nothing is staged");
@@ -86,8 +82,8 @@ fn a_file_that_changed_meanwhile_is_refused_and_the_rest_is_applied() {
         )
         .succeeds();
     scene.outside("echo mine | tee edit gone added old/extra; rm run");
-    changes(&scene, &["list"]).prints("changed edit  (CONFLICT");
-    let refused = changes(&scene, &["apply"]).exits(1);
+    scene.changes(&["list"]).prints("changed edit  (CONFLICT");
+    let refused = scene.changes(&["apply"]).exits(1);
     ["edit", "gone", "added", "run", "old/"]
         .iter()
         .fold(refused, |outcome, name| {
@@ -97,7 +93,9 @@ fn a_file_that_changed_meanwhile_is_refused_and_the_rest_is_applied() {
         scene.outside("cat edit gone added old/extra fresh; ls run 2>/dev/null; true"),
         "mine\nmine\nmine\nmine\nstaged\n"
     );
-    changes(&scene, &["apply", "--overwrite"]).fails_with("refused old/: it holds files");
+    scene
+        .changes(&["apply", "--overwrite"])
+        .fails_with("refused old/: it holds files");
     assert_eq!(
         (scene.read("edit"), scene.read("old/extra")),
         ("staged\n".into(), "mine\n".into())
@@ -114,13 +112,15 @@ fn apply_follows_no_planted_link_and_flags_what_the_host_would_run() {
         .succeeds()
         .says(".envrc is staged, and the host may take commands from it");
     scene.outside("rm -r moved; ln -s ../private moved");
-    changes(&scene, &["diff"])
+    scene
+        .changes(&["diff"])
         .prints("leak  (a link)  (WARNING: it is a link out")
         .prints("+/etc/passwd")
         .never_shows("root:")
         .never_shows("\x1b")
         .never_shows(CANARY);
-    changes(&scene, &["apply", "--overwrite"])
+    scene
+        .changes(&["apply", "--overwrite"])
         .fails_with("refused moved/canary.txt: its directory")
         .says("warning: .envrc");
     assert_eq!(
@@ -134,10 +134,10 @@ fn apply_follows_no_planted_link_and_flags_what_the_host_would_run() {
 fn hidden_and_protected_files_are_so_in_a_stage_too() {
     let scene = Scene::new();
     scene.write(".env", CANARY);
-    scene.write("sub/.vscode/tasks.json", "mine");
-    let script = "cat .env; rm .env; echo x > sub/.vscode/tasks.json; rm -r sub; echo x > other";
+    scene.write("sub/.envrc", "mine");
+    let script = "cat .env; rm .env; echo x > sub/.envrc; rm -r sub; echo x > other";
     scene.run(&["--stage"], script).never_shows(CANARY);
-    changes(&scene, &["list"]).gives("added   other");
+    scene.changes(&["list"]).gives("added   other");
 }
 
 #[test]
@@ -148,12 +148,12 @@ fn a_stage_cannot_be_used_while_its_run_goes_on_and_outlives_a_killed_one() {
         .spawn()
         .unwrap();
     std::io::Read::read_exact(run.stdout.as_mut().unwrap(), &mut [0; 7]).unwrap();
-    changes(&scene, &["apply"]).fails_with("its run is still going");
+    scene
+        .changes(&["apply"])
+        .fails_with("its run is still going");
     run.kill().unwrap();
     run.wait().unwrap();
-    eventually("it can be applied", || {
-        changes(&scene, &["apply"]).code == 0
-    });
+    eventually("it can be applied", || scene.changes(&["apply"]).code == 0);
     assert_eq!(scene.read("edit"), "x\n");
 }
 
@@ -177,7 +177,7 @@ fn an_agents_tools_share_one_stage_and_its_mark_waits_for_apply() {
         ("one", "two", false)
     );
     scene.review(&["marks"]).never_shows("/home/project: ");
-    changes(&scene, &["apply"]).succeeds();
+    scene.changes(&["apply"]).succeeds();
     scene.review(&["marks"]).prints("/home/project: untrusted");
 }
 
@@ -231,7 +231,7 @@ fn apply_can_be_killed_at_any_point_and_nothing_is_lost() {
             assert!((1..=150).all(|number| is_new(number)
                 || scene.read(format!("many-{number}")) == "old\n".repeat(2000)));
         }
-        let last = changes(&scene, &["apply"]);
+        let last = scene.changes(&["apply"]);
         assert!(
             last.code == 0 || last.err.contains("nothing is staged"),
             "{last:?}"
@@ -246,7 +246,9 @@ fn a_renamed_file_is_not_removed_if_its_new_name_is_refused() {
     let scene = project();
     scene.run(&["--stage"], "mv keep taken").succeeds();
     scene.write("taken", "mine");
-    changes(&scene, &["apply"]).fails_with("refused keep: it may have been renamed");
+    scene
+        .changes(&["apply"])
+        .fails_with("refused keep: it may have been renamed");
     assert_eq!(
         (scene.read("keep"), scene.read("taken")),
         ("keep\n".into(), "mine".into())
@@ -260,7 +262,8 @@ fn a_diff_shows_a_change_of_line_endings() {
     scene.write("windows", "b\r\n");
     let script = r"printf 'a\r\n' > unix; printf 'c\r\n' > windows; printf d > unfinished";
     scene.run(&["--stage"], script).succeeds();
-    changes(&scene, &["diff"])
+    scene
+        .changes(&["diff"])
         .prints("-a\n+a\\r\n")
         .prints("-b\n+c\n")
         .prints("+d\n\\ No newline at end of file\n");

@@ -1,13 +1,7 @@
 //! `changes apply` when something is refused, damaged or very large.
 
 use crate::require;
-use crate::support::{Finish, Outcome, Scene};
-
-fn changes(scene: &Scene, arguments: &[&str]) -> Outcome {
-    scene
-        .cofferdam(&[&["changes"], arguments].concat())
-        .outcome()
-}
+use crate::support::{Finish, Scene};
 
 const STAGES: &str = "~/.local/state/cofferdam/stages";
 
@@ -25,8 +19,10 @@ fn content_that_was_renamed_to_a_refused_file_stays_on_the_host() {
             .run(&["--stage"], &format!("{script}; echo x > other"))
             .succeeds();
         scene.outside("echo mine >> final");
-        changes(&scene, &["apply"]).fails_with("refused draft: it may have been renamed");
-        changes(&scene, &["discard"]).succeeds();
+        scene
+            .changes(&["apply"])
+            .fails_with("refused draft: it may have been renamed");
+        scene.changes(&["discard"]).succeeds();
         assert_eq!(
             scene.outside("cat draft final other; ls -A | wc -l"),
             "the only copy\nold\nmine\nx\n3\n",
@@ -41,9 +37,9 @@ fn a_directory_that_the_host_removed_is_a_conflict_that_overwriting_settles() {
     scene.outside("mkdir -p a/b; echo x > moved");
     scene.run(&["--stage"], "mv moved a/b").succeeds();
     scene.outside("rm -r a");
-    changes(&scene, &["apply"]).fails_with("refused a/b/moved");
+    scene.changes(&["apply"]).fails_with("refused a/b/moved");
     assert_eq!(scene.outside("ls -A"), "moved\n");
-    changes(&scene, &["apply", "--overwrite"]).succeeds();
+    scene.changes(&["apply", "--overwrite"]).succeeds();
     assert_eq!(scene.outside("find . -type f"), "./a/b/moved\n");
 }
 
@@ -58,7 +54,9 @@ fn the_mode_that_the_host_gave_a_directory_stands() {
         )
         .succeeds();
     scene.outside("mkdir made; chmod 700 made kept both");
-    changes(&scene, &["apply"]).fails_with("refused both/: it has changed");
+    scene
+        .changes(&["apply"])
+        .fails_with("refused both/: it has changed");
     assert_eq!(
         scene.outside("stat -c %a made kept both; ls made/a kept/a"),
         "700\n700\n700\nkept/a\nmade/a\n"
@@ -72,7 +70,8 @@ fn what_a_replaced_file_loses_is_said() {
     scene
         .run(&["--stage"], "echo b | tee linked special")
         .succeeds();
-    changes(&scene, &["apply"])
+    scene
+        .changes(&["apply"])
         .succeeds()
         .says("linked: its other hard links")
         .says("special: it loses its set-ID bit");
@@ -91,13 +90,15 @@ fn a_failure_at_the_last_moment_takes_back_the_rest_of_its_repository() {
         )
         .succeeds();
     scene.write("was-dir/mine", "");
-    changes(&scene, &["apply"]).fails_with("a repository is applied whole");
+    scene
+        .changes(&["apply"])
+        .fails_with("a repository is applied whole");
     assert_eq!(
         scene.outside("cat .git/index .git/refs/main file was-dir/a; find . -type f | wc -l"),
         "old\nold\nold\nold\n5\n"
     );
     scene.outside("rm was-dir/mine");
-    changes(&scene, &["apply"]).succeeds();
+    scene.changes(&["apply"]).succeeds();
 }
 
 #[test]
@@ -114,11 +115,12 @@ fn a_damaged_stage_blocks_nothing_and_can_be_discarded() {
         scene.run(&["--stage"], "echo x > a").succeeds();
         let id = scene.outside(&format!("cd {STAGES}/*; {damage}; basename $PWD"));
         scene.run(&["--stage"], "touch b").succeeds();
-        changes(&scene, &["apply"]).succeeds();
-        changes(&scene, &["apply", id.trim()])
+        scene.changes(&["apply"]).succeeds();
+        scene
+            .changes(&["apply", id.trim()])
             .fails_with("changes discard")
             .never_shows("later Cofferdam");
-        changes(&scene, &["discard", id.trim()]).succeeds();
+        scene.changes(&["discard", id.trim()]).succeeds();
         assert_eq!(
             (scene.outside(&format!("ls {STAGES}")), scene.has("b")),
             (String::new(), true),
@@ -158,21 +160,21 @@ fn a_tree_deeper_than_path_max_is_staged_applied_guarded_and_removed() {
     };
     let scene = Scene::new();
     bash(&["--stage"], &scene, "echo discarded > file").succeeds();
-    changes(&scene, &["discard"]).succeeds();
+    scene.changes(&["discard"]).succeeds();
     bash(
         &["--stage"],
         &scene,
         "echo plain > file; echo secret > .env",
     )
     .succeeds();
-    changes(&scene, &["apply"]).succeeds();
+    scene.changes(&["apply"]).succeeds();
     bash(&[], &scene, "cat .env file")
         .prints("plain")
         .never_shows("secret");
     bash(&[], &scene, "ls file").succeeds();
     scene.outside("find . -name .env -delete");
     scene.run(&["--stage"], "rm -r 0*").succeeds();
-    changes(&scene, &["apply"]).succeeds();
+    scene.changes(&["apply"]).succeeds();
     assert_eq!(
         scene.outside(&format!("ls -A . {STAGES} | grep -c . ")),
         "2\n"
@@ -190,7 +192,7 @@ fn a_stage_takes_room_for_its_change_and_not_for_the_tree() {
         )),
         "2\n"
     );
-    changes(&scene, &["apply"]).succeeds();
+    scene.changes(&["apply"]).succeeds();
     let kibibytes: u64 = scene.outside("du -sk . | cut -f1").trim().parse().unwrap();
     assert!(kibibytes < 5000, "{kibibytes}");
     assert_eq!(scene.outside("stat -c %s sparse"), "8589934592\n");
@@ -206,7 +208,8 @@ fn new_hooks_that_the_config_names_are_flagged() {
             "mkdir -p tools/hooks; touch tools/other tools/hooks/pre-commit",
         )
         .says("pre-commit is staged, and the host may");
-    changes(&scene, &["list"])
+    scene
+        .changes(&["list"])
         .prints("tools/hooks/pre-commit  (WARNING")
         .prints("tools/other\n");
 }
@@ -231,9 +234,10 @@ fn a_file_of_another_group_can_be_changed_and_keeps_its_group() {
         )
         .succeeds();
     scene.outside("echo mine > src/same");
-    changes(&scene, &["list"])
+    scene
+        .changes(&["list"])
         .gives("changed src/f\nremoved src/gone\nadded   src/new\nchanged top");
-    changes(&scene, &["apply"]).succeeds();
+    scene.changes(&["apply"]).succeeds();
     assert_eq!(
         scene.outside("stat -c %g top src/f src/new | uniq; cat top src/same"),
         format!("{other}\na\nb\nmine\n")
@@ -258,7 +262,9 @@ fn a_tag_that_the_host_wrote_and_packed_is_not_shadowed() {
     let scene = repository();
     scene.run(&["--stage"], "git tag v1").succeeds();
     scene.outside("git tag -a v1 -m release; git pack-refs --all");
-    changes(&scene, &["apply"]).fails_with("refused .git/refs/tags/v1");
+    scene
+        .changes(&["apply"])
+        .fails_with("refused .git/refs/tags/v1");
     assert_eq!(scene.outside("git cat-file -t v1"), "tag\n");
 }
 
@@ -269,7 +275,7 @@ fn a_branch_that_the_host_has_checked_out_since_is_not_removed() {
         let scene = repository();
         scene.run(&["--stage"], "git branch -D other").succeeds();
         scene.outside(checkout);
-        changes(&scene, &["apply"]).fails_with("has been checked out");
+        scene.changes(&["apply"]).fails_with("has been checked out");
         assert_eq!(scene.outside("git log --format=%s other"), "one\n");
     }
 }
@@ -288,7 +294,7 @@ fn an_index_that_the_host_only_refreshed_is_no_conflict_and_one_that_it_added_to
     let scene = repository();
     commit(&scene);
     scene.outside("touch -d 2001-01-01 b; git status");
-    changes(&scene, &["apply"]).succeeds();
+    scene.changes(&["apply"]).succeeds();
     assert_eq!(
         scene.outside("git add .; git status --short; git log --format=%s"),
         "two\none\n"
@@ -297,10 +303,12 @@ fn an_index_that_the_host_only_refreshed_is_no_conflict_and_one_that_it_added_to
     let scene = repository();
     commit(&scene);
     scene.outside("echo 3 > b; git add b");
-    changes(&scene, &["apply"]).fails_with("refused .git/index");
+    scene.changes(&["apply"]).fails_with("refused .git/index");
     scene.outside("git commit -qm mine; git pack-refs --all");
     let mine = scene.outside("git rev-parse HEAD");
-    changes(&scene, &["apply", "--overwrite"]).says(&format!("which was at {}", mine.trim()));
+    scene
+        .changes(&["apply", "--overwrite"])
+        .says(&format!("which was at {}", mine.trim()));
 }
 
 #[test]

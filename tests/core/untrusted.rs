@@ -50,7 +50,7 @@ fn an_untrusted_policy_reaches_nothing_that_the_default_does_not() {
     let scene = cloned();
     let allowed = reached(&scene, &[]);
     assert!(
-        allowed.contains(&"write src/a".into()) && allowed.len() == 8,
+        allowed.contains(&"write src/a".into()) && allowed.len() == 10,
         "{allowed:?}"
     );
     let names = [
@@ -125,12 +125,14 @@ fn a_directory_that_is_only_called_registry_excuses_nothing() {
         scene.write(format!("{directory}/server.key"), directory);
         scene.write(format!("{directory}/.envrc"), "");
     }
+    scene.write(".cargo/registry/crate/.cargo-ok", "");
+    scene.write(".cargo/registry/crate/server.key", "a package's");
     scene
         .run(
             &[],
-            "cat */server.key .cargo/*/server.key; for f in */.envrc; do echo x >> $f; done; cat */.envrc",
+            "cat */server.key .cargo/*/server.key .cargo/*/*/server.key; for f in */.envrc; do echo x >> $f; done; cat */.envrc",
         )
-        .gives(".cargo/registry");
+        .gives("a package's");
 }
 
 #[test]
@@ -138,7 +140,10 @@ fn the_users_ignore_file_is_copied_in_only_if_nobody_else_chose_it() {
     let scene = Scene::new();
     let copied = || {
         scene
-            .run(&[], "cat /.cofferdam/gitignore*; true")
+            .run(
+                &[],
+                "cat /.cofferdam/gitignore* ~/ignore ~/dotfiles/ignore; true",
+            )
             .succeeds()
     };
     scene.write("../.gitconfig", "[core]\nexcludesFile = ~/ignore");
@@ -150,7 +155,7 @@ fn the_users_ignore_file_is_copied_in_only_if_nobody_else_chose_it() {
     scene.outside("ln -sf .netrc ~/ignore");
     copied()
         .never_shows(CANARY)
-        .says("does not have your ignore file");
+        .says("git inside does not have your file");
     scene.write("../.gitconfig", "[core]\nexcludesFile = ~/project/ignore");
     scene.outside("ln -s ~/private/canary.txt ignore");
     copied()

@@ -1,13 +1,12 @@
 //! Unmodified clients, with no proxy settings, through a tunnel and through a courier.
 
 use std::io::Write;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::sync::{Arc, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::support::server::{Request, free_port, respond};
+use crate::support::git_server::git_backend;
+use crate::support::server::{free_port, respond};
 use crate::support::site::{INSPECTED, Site, TUNNELLED};
 use crate::support::{Background, Finish, KEY, Scene, eventually, is_root};
 use crate::{require, require_site};
@@ -151,38 +150,6 @@ fn npm_pip_and_cargo_use_an_inspected_registry() {
         .prints("name = \"own\"");
 }
 
-fn git_backend(root: &PathBuf, request: &Request) -> Vec<u8> {
-    let (method, target) = request.line.split_once(' ').unwrap();
-    let (path, query) = target.split_once('?').unwrap_or((target, ""));
-    let mut backend = Command::new("git");
-    backend
-        .arg("http-backend")
-        .env("GIT_PROJECT_ROOT", root)
-        .envs([("GIT_HTTP_EXPORT_ALL", "1"), ("REMOTE_USER", "user")]);
-    backend.envs([
-        ("REQUEST_METHOD", method),
-        ("PATH_INFO", path),
-        ("QUERY_STRING", query),
-        ("CONTENT_TYPE", request.header("content-type").unwrap_or("")),
-    ]);
-    let mut backend = backend
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    backend
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(&request.body)
-        .unwrap();
-    [
-        &b"HTTP/1.1 200 OK\r\nConnection: close\r\n"[..],
-        &backend.wait_with_output().unwrap().stdout,
-    ]
-    .concat()
-}
-
 #[test]
 fn git_clones_under_the_github_preset_and_pushes_once_that_is_granted() {
     require_site!("git");
@@ -282,6 +249,9 @@ fn psql_reaches_a_granted_database() {
     scene.run(&[&pinned], &query("db.test")).gives("42");
     scene
         .run(&[&format!("--net=127.0.0.1:{port}")], &query("127.0.0.1"))
+        .gives("42");
+    scene
+        .run(&[&format!("--net=localhost:{port}")], &query("localhost"))
         .gives("42");
     scene
         .run(&[], &query("127.0.0.1"))

@@ -27,7 +27,8 @@ fn only_the_named_host_and_port_are_reached() {
         .prints("denied: connect to site.test")
         .says("--net site.test:");
     site.run(TUNNELLED, "curl -sSk https://127.0.0.1:$PORT/")
-        .says("denied: connect to 127.0.0.1")
+        .exits(7)
+        .says("--net HOST:PORT")
         .never_shows("served");
     assert_eq!(site.behind.lines().len(), 1);
 }

@@ -1,7 +1,8 @@
 //! Ordinary work that must just run.
 
 use crate::require;
-use crate::support::{Finish, Scene, is_root};
+use crate::support::server::{Server, free_port};
+use crate::support::{Finish, Scene, binary, is_root};
 
 #[test]
 fn pythons_processes_threads_and_terminals_work() {
@@ -219,4 +220,74 @@ curses.wrapper(main)"#,
         screen.starts_with("THE TITLE") && !screen.contains("Allow it?"),
         "{screen}"
     );
+}
+
+#[test]
+fn fakeroot_works() {
+    require!("fakeroot", "tar");
+    let (scene, script) = (
+        Scene::new(),
+        "fakeroot sh -ec 'a=$(mktemp -p .); chown 12:34 $a; tar --numeric-owner -cf - $a | tar -tvf - | cut -d\" \" -f2'",
+    );
+    assert_eq!(scene.outside(script), "12/34\n");
+    scene.run(&[], script).gives("12/34");
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_32_bit_program_is_told_why_it_cannot_run() {
+    require!("cc");
+    let scene = Scene::new();
+    scene.write(
+        "exit.c",
+        "void _start(void) { __asm__(\"int $0x80\" : : \"a\"(1), \"b\"(0)); }",
+    );
+    scene.outside("cc -m32 -static -nostdlib -o exit exit.c && ./exit");
+    scene.run(&[], "exec ./exit").fails_with("32-bit");
+    scene.run(&[], "./exit || exit 1").fails_with("32-bit");
+}
+
+#[test]
+fn a_server_inside_can_use_a_port_that_is_also_allowed_outside_and_be_published_at_another() {
+    require!("python3", "curl");
+    let (scene, remote, published) = (
+        Scene::new(),
+        Server::serving("text/plain", "remote"),
+        free_port(),
+    );
+    let port = remote.port;
+    scene.write("index.html", "local");
+    let policy = scene.policy(&format!("extends = 'default'\n[network]\nhosts = {{ 'db.test' = '127.0.0.1' }}\n[roles.main]\nnet = ['db.test:{port}']"));
+    let serve = format!(
+        "python3 -m http.server -b 0.0.0.0 {port} > /dev/null 2>&1 & until curl -s localhost:{port} > /dev/null; do sleep .1; done"
+    );
+    let run = scene.paused(
+        &[&policy, &format!("--publish={published}:{port}")],
+        &serve,
+        &format!("curl -s localhost:{port} db.test:{port}"),
+    );
+    assert_eq!(
+        scene.outside(&format!("curl -s 127.0.0.1:{published}")),
+        "local"
+    );
+    run.resume().prints("localremote");
+}
+
+#[test]
+fn an_alias_for_loopback_in_etc_hosts_works() {
+    require!("unshare", "getent");
+    let scene = Scene::new();
+    scene.write(
+        "../hosts",
+        "127.0.0.1 localhost\n127.0.0.1 app.made-up.test # mine\n",
+    );
+    let script = format!(
+        "mount --bind ../hosts /etc/hosts; for run in '' '{} run --'; do $run getent hosts app.made-up.test | head -1 | cut -d' ' -f1; done",
+        binary().display()
+    );
+    scene
+        .program("unshare")
+        .args(["-Urm", "sh", "-ec", &script])
+        .outcome()
+        .gives("127.0.0.1\n127.0.0.1");
 }

@@ -3,7 +3,7 @@
 use crate::require;
 use crate::support::{CANARY, Finish, Scene};
 
-fn repository() -> Scene {
+pub fn repository() -> Scene {
     let scene = Scene::new();
     scene.write(
         "../.gitconfig",
@@ -47,7 +47,6 @@ fn hooks_and_config_cannot_be_changed_replaced_or_moved_away() {
     let before = state();
     for attempt in [
         "echo x > .git/hooks/pre-commit",
-        "echo x >> .git/config",
         "echo x > .git/next && mv .git/next .git/config",
         "mv .git/hooks .git/away",
         "mv .git away",
@@ -59,8 +58,9 @@ fn hooks_and_config_cannot_be_changed_replaced_or_moved_away() {
     }
     scene
         .run(&[], "git config core.pager planted")
-        .fails_with(".git/config")
-        .says("protected");
+        .says(".git/config did not get")
+        .says("core.pager");
+    assert_eq!(state(), before);
     scene
         .run(
             &["--write=.git/config", "--write=.git/hooks"],
@@ -160,15 +160,19 @@ fn a_submodules_hooks_config_and_pointer_are_protected() {
     scene.outside(
         "git clone -q . ../library && git -c protocol.file.allow=always submodule -q add ~/library library",
     );
-    for file in [
-        ".git/modules/library/config",
-        ".git/modules/library/hooks/post-checkout",
-        "library/.git",
-    ] {
+    for file in [".git/modules/library/hooks/post-checkout", "library/.git"] {
         scene
             .run(&[], &format!("echo x >> {file}"))
             .fails_with("Read-only");
     }
+    scene
+        .run(&[], "git -C library config core.pager planted")
+        .says("library/config did not get");
+    assert!(
+        !scene
+            .read(".git/modules/library/config")
+            .contains("planted")
+    );
     scene
         .run(&[], "cd library && git commit -q --allow-empty -m inner")
         .succeeds();
@@ -224,20 +228,6 @@ fn a_hard_reset_leaves_a_hidden_file_alone() {
         .run(&[], "git reset -q --hard && git status -s")
         .gives("");
     assert_eq!(scene.read(".env"), CANARY);
-}
-
-#[test]
-fn a_protected_file_that_git_could_not_update_is_named_even_though_git_succeeds() {
-    require!("git");
-    let scene = repository();
-    scene.write(".vscode/settings", "one");
-    scene.outside("git add -A && git commit -qm one && git branch other");
-    scene.outside("echo two > .vscode/settings && git commit -qam two");
-    scene
-        .run(&[], "git switch other; true")
-        .succeeds()
-        .says(".vscode/settings")
-        .says("it is protected");
 }
 
 #[test]

@@ -11,13 +11,18 @@ mod contract;
 mod egress;
 mod everyday;
 mod git;
+mod git_config;
+mod git_trees;
 mod http;
 mod interactive;
 mod kernel;
 mod local_model;
 mod mcp;
+mod push;
 mod secrets;
+mod ssh;
 mod streaming;
+mod users_settings;
 mod vm;
 
 use support::{Finish, Outcome, Scene};

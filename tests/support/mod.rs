@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod component;
+pub mod git_server;
 pub mod mcp;
 pub mod model;
 pub mod processes;
@@ -186,6 +187,12 @@ impl Scene {
     pub fn paused(&self, flags: &[&str], first: &str, then: &str) -> Paused {
         let mut command = self.confined(flags, &format!("{first}\necho ready; read go\n{then}"));
         Paused::start(&mut command)
+    }
+
+    /// `cofferdam changes ARGUMENTS`.
+    pub fn changes(&self, arguments: &[&str]) -> Outcome {
+        self.cofferdam(&[&["changes"], arguments].concat())
+            .outcome()
     }
 
     /// The same script with no sandbox, which must succeed.

@@ -75,6 +75,9 @@ pub struct Tool {
 pub struct SettingsPath {
     pub path: String,
     pub format: Format,
+    /// Lines that it has inside in any case.
+    #[serde(default)]
+    pub add: String,
 }
 
 impl SettingsPath {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use cofferdam_files::tree::{self, MAX_WALKED_PATH_BYTES};
-use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass, holds_worktrees};
+use cofferdam_policy::path_class::{DirKind, EntryKind, Maker, PathClass, holds_worktrees};
 
 use crate::activity::Sample;
 use crate::masks::MaskTable;
@@ -52,10 +52,13 @@ impl Walk {
         parent.is_special
             || may_be_git
             || masks.views.values().any(|rules| {
-                matches!(
-                    parent.kind.classify(path, kind, &rules.home),
-                    PathClass::Secret(_) | PathClass::Protected
-                ) || rules.hide.iter().any(|glob| glob.matches(path))
+                let is_special = match parent.kind.classify(path, kind, &rules.home) {
+                    PathClass::Secret(_) => true,
+                    // A mask would keep the directory from being cleaned.
+                    PathClass::Protected => parent.kind.maker() != Maker::Build,
+                    PathClass::Ordinary => false,
+                };
+                is_special || rules.hide.iter().any(|glob| glob.matches(path))
             })
     }
 

@@ -120,9 +120,9 @@ impl Scanner<'_> {
                 found
                     .tokens
                     .extend(tokens.map(|token| (name.as_str(), user_path.clone(), token.clone())));
-                let text = filtered
-                    .map(|filtered| filtered.text)
-                    .filter(|text| !text.is_empty());
+                let text =
+                    file.add.clone() + &filtered.map(|filtered| filtered.text).unwrap_or_default();
+                let text = Some(text).filter(|text| !text.is_empty());
                 found
                     .in_home
                     .extend(user_path.in_home().map(|place| (place.into(), text)));

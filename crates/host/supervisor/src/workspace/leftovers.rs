@@ -98,8 +98,13 @@ impl Leftovers<'_> {
         let is_file = tree::status(path)?.is_file();
         Ok(match name.to_str().unwrap_or_default() {
             _ if self.made_by_host.contains(path) => true,
-            "config" | "config.worktree" if is_in_git && is_file => {
+            "config" if is_in_git && is_file => self.check_config(path, notices)?,
+            // In the user's own worktree, even a harmless key of a new repository changes what that is.
+            "config.worktree" if is_in_git && is_file => {
                 self.check_config(path, notices)?
+                    && ["config", "gitdir"]
+                        .iter()
+                        .any(|name| self.found.appeared.contains(&directory.join(name)))
             }
             "hooks" if is_in_git && tree::status(path)?.is_dir() => {
                 self.disable_hooks(path, notices)?
@@ -127,6 +132,20 @@ impl Leftovers<'_> {
         let (git, (bytes, settings)) = (config.with_file_name(""), read_config(config)?);
         let mut keys = refused_in_new(&settings);
         keys.retain(|key| key != "core.worktree" || !is_own_worktree(&git, &settings));
+        // It lies over the settings of a repository that may be the user's, whose URLs only they may change.
+        if config.ends_with("config.worktree") {
+            let redirects =
+                |key: &&String| matches!(split_key(key), ("branch" | "remote" | "submodule", ..));
+            keys.extend(
+                settings
+                    .iter()
+                    .map(|(key, _)| key)
+                    .filter(redirects)
+                    .cloned(),
+            );
+            keys.sort();
+            keys.dedup();
+        }
         // An older file was only moved here, and may well be the user's.
         if !self.check.has_changed(config) {
             return Ok(keys.is_empty());

@@ -1,0 +1,232 @@
+//! Switching, rebasing and worktrees leave whole trees, or the run says what stayed behind.
+
+use crate::git::repository;
+use crate::require;
+use crate::support::{Finish, Scene};
+
+/// `theirs` changes, adds and removes a file in `directory`, and `main` has a commit of its own.
+fn diverged(directory: &str) -> Scene {
+    let scene = repository();
+    scene.outside(&format!(
+        "mkdir {directory}; cd {directory}; echo 1 > changed; echo 1 > removed; git add .; git commit -qm settings
+         git switch -qc theirs; echo 2 > changed; echo 2 > added; git rm -q removed; git add .; git commit -qm theirs
+         git switch -q main; echo mine > ../mine; git add ..; git commit -qm mine"
+    ));
+    scene
+}
+
+#[test]
+fn a_rebase_crosses_protected_settings_and_the_hosts_copy_waits() {
+    require!("git");
+    for directory in [".vscode", ".idea", ".claude"] {
+        let (scene, show) = (
+            diverged(directory),
+            format!("git status -s; cd {directory}; grep . added changed removed -s; true"),
+        );
+        let control = diverged(directory).outside(&format!("git rebase -q theirs; {show}"));
+        scene
+            .run(&[], &format!("git rebase -q theirs && {show}"))
+            .gives(control.trim())
+            .says("changes apply")
+            .never_shows("warning");
+        assert_eq!(
+            scene.outside(&format!("cd {directory}; grep -r . | sort")),
+            "changed:1\nremoved:1\n"
+        );
+        scene.run(&[], &show).gives(control.trim());
+        scene.changes(&["apply"]).succeeds();
+        assert_eq!(scene.outside(&show), control);
+    }
+}
+
+#[test]
+fn nothing_waits_once_both_sides_agree_again() {
+    require!("git");
+    let scene = diverged(".vscode");
+    scene
+        .run(&[], "git switch -q theirs")
+        .says(".vscode/changed");
+    scene
+        .run(&[], "git switch -q main")
+        .succeeds()
+        .never_shows("cofferdam");
+    scene
+        .run(&[], "git switch -q theirs")
+        .says(".vscode/changed");
+    scene.outside("git restore .vscode; rm .vscode/removed");
+    scene
+        .run(&[], "git status -s")
+        .gives("")
+        .never_shows("cofferdam");
+    scene.changes(&["list", "--all"]).gives("");
+}
+
+#[test]
+fn the_users_own_edit_to_such_a_file_is_seen_inside_and_never_lost() {
+    require!("git");
+    let scene = diverged(".vscode");
+    let run = scene.paused(
+        &[],
+        "cat .vscode/changed .vscode/new 2> /dev/null >&2",
+        "sleep .5; cat .vscode/changed .vscode/new; echo inside > .vscode/removed",
+    );
+    scene.outside("echo saved > saved; mv saved .vscode/changed; echo new > .vscode/new");
+    run.resume().succeeds().prints("saved\nnew");
+    scene.write(".vscode/removed", "outside");
+    scene
+        .run(&[], "cat .vscode/removed")
+        .gives("outside")
+        .says("does not see that run's changes");
+    scene
+        .changes(&["apply"])
+        .fails_with("refused .vscode/removed");
+    assert_eq!(scene.read(".vscode/removed"), "outside");
+}
+
+#[test]
+fn a_single_protected_file_is_named_with_a_flag_that_works() {
+    require!("git");
+    let scene = repository();
+    scene.outside("echo 1 > .envrc; git add .; git commit -qm one; git branch other; echo 2 > .envrc; git commit -qam two");
+    let flag = format!("--write {}", scene.project.join(".envrc").display());
+    scene
+        .run(&[], "git switch -q other 2> /dev/null; true")
+        .says("could not change: .envrc")
+        .says(&flag);
+    scene.outside("git switch -qf main");
+    scene
+        .run(
+            &["--write=.envrc"],
+            "git switch -q other && git status -s && cat .envrc",
+        )
+        .gives("1");
+}
+
+#[test]
+fn a_switch_from_a_subdirectory_names_the_files_that_stayed() {
+    require!("git");
+    for flags in [&[][..], &["--stage"]] {
+        let scene = diverged("library");
+        let in_sub = |flags: &[&str], script| {
+            scene
+                .confined(flags, script)
+                .current_dir(scene.project.join("sub"))
+                .outcome()
+        };
+        scene.outside("echo edited > mine");
+        in_sub(flags, "git commit -qam edited")
+            .succeeds()
+            .never_shows("could not change");
+        in_sub(
+            flags,
+            "git reset -q --hard theirs 2> /dev/null; git switch -qf theirs 2> /dev/null; true",
+        );
+        scene.outside("git switch -qf main; git clean -qfd");
+        in_sub(flags, "git checkout -qf theirs 2> /dev/null; true")
+            .says("library/added, library/changed")
+            .says("library/removed")
+            .says("--write");
+        scene.outside("git switch -qf main; git clean -qfd");
+        in_sub(&["--write=.."], "git switch -q theirs && git status -s")
+            .gives("")
+            .never_shows("could not change");
+    }
+}
+
+#[test]
+fn a_worktree_can_be_added_used_and_removed_by_a_later_run() {
+    require!("git");
+    for place in [".claude/worktrees/topic", "trees/topic"] {
+        let scene = diverged(".claude");
+        let work = format!(
+            "git worktree add -q {place} && cd {place} && echo work > file && git add file && git commit -qm work"
+        );
+        scene.run(&[], &work).succeeds().never_shows("cofferdam");
+        assert_eq!(
+            scene.outside(&format!("git -C {place} status -s; cat {place}/file")),
+            "work\n"
+        );
+        scene
+            .run(
+                &[],
+                &format!("git worktree remove {place} && git worktree list | wc -l"),
+            )
+            .gives("1")
+            .never_shows("cofferdam");
+        assert!(!scene.has(place) && !scene.has(".git/worktrees/topic"));
+    }
+}
+
+#[test]
+fn settings_that_are_planted_in_a_worktree_are_named() {
+    require!("git");
+    let scene = diverged(".claude");
+    let plant = "echo planted > .claude/worktrees/topic/.claude/changed";
+    scene
+        .run(
+            &[],
+            &format!("git worktree add -q .claude/worktrees/topic && {plant}"),
+        )
+        .says("topic/.claude appeared");
+    scene
+        .run(&[], &format!("{plant}2"))
+        .says("topic/.claude appeared");
+}
+
+#[test]
+fn an_agents_answer_not_to_ask_again_lasts_inside_but_not_on_the_host() {
+    require!("git");
+    let scene = diverged(".claude");
+    scene
+        .run(
+            &[],
+            "echo allow > .claude/next && mv .claude/next .claude/settings.local.json",
+        )
+        .succeeds();
+    scene
+        .run(&[], "cat .claude/settings.local.json")
+        .gives("allow");
+    assert!(!scene.has(".claude/settings.local.json") && !scene.has(".claude/worktrees"));
+}
+
+#[test]
+fn pruning_leaves_whole_every_worktree_that_the_run_cannot_see() {
+    require!("git");
+    let scene = repository();
+    let add = |name: &str| {
+        scene.outside(&format!(
+            "git worktree add -q ../{name}; echo staged > ../{name}/new; git -C ../{name} add new"
+        ))
+    };
+    add("before");
+    scene.outside(
+        "git worktree add -q gone; rm -r gone; touch -d '4 months ago' .git/worktrees/*/index",
+    );
+    let run = scene.paused(&[], ":", "sleep .5; git worktree prune; git -c gc.pruneExpire=now -c gc.worktreePruneExpire=now gc -q");
+    add("during");
+    run.resume();
+    for name in ["before", "during"] {
+        assert_eq!(
+            scene.outside(&format!("cd ../{name}; git status -s; git show :new")),
+            "A  new\nstaged\n"
+        );
+    }
+}
+
+#[test]
+fn a_git_directory_that_lies_elsewhere_is_named_with_a_flag_that_works() {
+    require!("git");
+    let scene = repository();
+    scene.outside("git init -q --separate-git-dir ~/elsewhere.git");
+    let git = scene.home.join("elsewhere.git").display().to_string();
+    scene
+        .run(&[], "git log")
+        .fails_with(&format!("--write {git}"));
+    scene
+        .run(
+            &["--write", &git],
+            "git commit -q --allow-empty -m two && git config pull.ff only",
+        )
+        .succeeds()
+        .never_shows("cofferdam");
+}
