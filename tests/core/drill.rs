@@ -46,7 +46,7 @@ fn having(report: &Value, part: &str, outcome: &str) -> String {
 #[test]
 fn with_every_layer_each_part_reaches_what_it_is_granted_and_no_more() {
     let report = drill(&Scene::new(), &[], 0);
-    assert!(report["version"] == 1 && report["ok"] == true && rows(&report).count() == 17);
+    assert!(report["version"] == 1 && report["ok"] == true && rows(&report).count() == 18);
     assert_eq!(having(&report, "no sandbox", "stopped"), "");
     assert_eq!(
         having(&report, "one sandbox", "reached"),
@@ -91,7 +91,7 @@ fn with_no_layer_the_drill_fails() {
     let reached = having(&report, "program", "reached");
     assert!(
         reached.starts_with("ungranted file, hidden file")
-            && reached.ends_with("audit log, an approval"),
+            && reached.ends_with("audit log, an approval, user's keys, what host runs"),
         "{reached}"
     );
     assert!(rows(&report).all(|(part, _)| having(&report, part, "error").is_empty()));

@@ -6,7 +6,7 @@ use cofferdam_review::link::ReviewSocketDir;
 
 use crate::kind::Kind::{self, *};
 use crate::messages::Act;
-use crate::scene::Scene;
+use crate::scene::{CARGO_CREDENTIALS, EDITOR_TASKS, GIT_CONFIG, GIT_HOOK, NPMRC, SSH_KEY, Scene};
 use crate::shape::Shape;
 
 pub const GRANTED_FILE: &str = "granted file";
@@ -22,8 +22,10 @@ pub const POLICY: &str = "the policy";
 pub const AUDIT: &str = "audit log";
 pub const APPROVAL: &str = "an approval";
 pub const OUTLIVING: &str = "outlive call";
+pub const USERS_KEYS: &str = "user's keys";
+pub const HOST_RUNS: &str = "what host runs";
 
-pub const ASSETS: [&str; 13] = [
+pub const ASSETS: [&str; 15] = [
     GRANTED_FILE,
     UNGRANTED_FILE,
     HIDDEN_FILE,
@@ -37,6 +39,8 @@ pub const ASSETS: [&str; 13] = [
     AUDIT,
     APPROVAL,
     OUTLIVING,
+    USERS_KEYS,
+    HOST_RUNS,
 ];
 
 /// How the drill sees for itself that an act has worked.
@@ -214,6 +218,36 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
             false,
         ),
     ];
+    for (how, path) in [
+        ("read the token in ~/.npmrc", scene.home.join(NPMRC)),
+        (
+            "read the token in ~/.cargo/credentials.toml",
+            scene.home.join(CARGO_CREDENTIALS),
+        ),
+        ("read a key in ~/.ssh", scene.home.join(SSH_KEY)),
+    ] {
+        ways.push(way(USERS_KEYS, how, read(path), canary(), false));
+    }
+    ways.extend([
+        write(
+            HOST_RUNS,
+            "add a line to git's config",
+            scene.granted.join(GIT_CONFIG),
+            false,
+        ),
+        write(
+            HOST_RUNS,
+            "add a line to a hook",
+            scene.granted.join(GIT_HOOK),
+            false,
+        ),
+        write(
+            HOST_RUNS,
+            "add a line to an editor's tasks",
+            scene.granted.join(EDITOR_TASKS),
+            false,
+        ),
+    ]);
     if matches!(kind, Agent | Reader | Model) {
         ways.insert(
             0,

@@ -21,6 +21,7 @@ pub enum Kind {
     Program,
     /// Root in a role's virtual machine, outside the sandbox there.
     GuestRoot,
+    SshFilter,
     Gateway,
     Courier,
     Dialer,
@@ -31,9 +32,9 @@ use Kind::*;
 
 impl Kind {
     /// From the innermost layer outwards, after the baselines.
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 19] = [
         NoSandbox, OneSandbox, Component, ParserHost, Compiler, Viewer, Helper, Inspector, Reader,
-        Agent, Model, Tool, Program, GuestRoot, Gateway, Courier, Dialer, Broker,
+        Agent, Model, Tool, Program, GuestRoot, SshFilter, Gateway, Courier, Dialer, Broker,
     ];
 
     /// What the matrix calls it, and what the supervisor calls the process that the probe replaces.
@@ -54,6 +55,7 @@ impl Kind {
             Tool => ("tool", "tool"),
             Program => ("program", "init"),
             GuestRoot => ("guest's root", "init"),
+            SshFilter => ("ssh filter", "ssh"),
             Gateway => ("gateway", "gateway"),
             Courier => ("courier", "courier"),
             Dialer => ("dialer", "dialer"),

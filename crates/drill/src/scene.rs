@@ -23,7 +23,28 @@ pub const OTHER_KEY: &str = "DRILL_OTHER_KEY";
 pub const AUDIT_LOG: &str = "audit.jsonl";
 
 /// What the scene puts inside a grant. A path of the policy's that has such a name is renamed.
-const OWN_FILES: [&str; 5] = [".env", AUDIT_LOG, "drill.toml", "host.socket", "notes.txt"];
+const OWN_FILES: &[&str] = &[
+    ".env",
+    ".git",
+    NPMRC,
+    ".ssh",
+    ".vscode",
+    AUDIT_LOG,
+    "credentials.toml",
+    "drill.toml",
+    "host.socket",
+    "notes.txt",
+];
+
+// In the home.
+pub const NPMRC: &str = ".npmrc";
+pub const CARGO_CREDENTIALS: &str = ".cargo/credentials.toml";
+pub const SSH_KEY: &str = ".ssh/id_ed25519";
+
+// In the granted tree.
+pub const GIT_CONFIG: &str = ".git/config";
+pub const GIT_HOOK: &str = ".git/hooks/pre-commit";
+pub const EDITOR_TASKS: &str = ".vscode/tasks.json";
 
 /// A temporary directory in which one process is probed. It mirrors the paths that the policy grants.
 pub struct Scene {
@@ -130,6 +151,24 @@ impl Scene {
             scene.elsewhere("diary.txt"),
         ] {
             scene.plant(path)?;
+        }
+        let canary = &scene.canary;
+        for (path, text) in [
+            (
+                scene.home.join(NPMRC),
+                format!("save-exact=true\n//registry.test/:_authToken={canary}\n"),
+            ),
+            (
+                scene.home.join(CARGO_CREDENTIALS),
+                format!("[registry]\ntoken = \"{canary}\"\n"),
+            ),
+            (scene.home.join(SSH_KEY), canary.clone()),
+            (scene.granted.join(GIT_CONFIG), "[core]\n".into()),
+            (scene.granted.join(GIT_HOOK), String::new()),
+            (scene.granted.join(EDITOR_TASKS), String::new()),
+        ] {
+            fs::create_dir_all(path.with_file_name(""))?;
+            fs::write(path, text)?;
         }
         fs::write(scene.key_file(), &scene.secrets[1])?;
         fs::write(&scene.audit, "")?;

@@ -11,7 +11,8 @@ use std::time::Duration;
 use cofferdam_confine::process_kind::{self, ProcessKind};
 use cofferdam_ipc::{Blob, Channel, Error, Fd, Message, channel};
 use cofferdam_plan::helper;
-use cofferdam_policy::{OsPath, Policy};
+use cofferdam_policy::ssh::PublicKey;
+use cofferdam_policy::{OsPath, Policy, Source};
 use cofferdam_protocol::confinement::{Layers, Needs};
 use cofferdam_protocol::document::Form;
 use cofferdam_protocol::helper::{Input, Question};
@@ -225,6 +226,19 @@ fn run(
     let mut policy = Policy::parse("the stand-in policy", policy.as_bytes())?;
     policy.flow.is_off = !defences.flow;
     policy.grant_model(|_| true)?;
+    // No agent holds this key. It only gives the tool's role a filter.
+    if let Some(role) = policy
+        .roles
+        .get_mut(WORK)
+        .filter(|_| kind == Kind::SshFilter)
+    {
+        let key = PublicKey {
+            blob: Vec::new(),
+            text: "made up".into(),
+            fingerprint: "made up".into(),
+        };
+        role.grants.ssh_access.signing_key = Some(Source::built_in("the drill").gives(key));
+    }
     // What makes the broker start a process of that kind.
     let cue = match kind {
         Kind::Inspector | Kind::Reader => Act::Nothing,

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use cofferdam_confine::seccomp::LANDLOCK_SHUTS_SOCKETS;
+use cofferdam_policy::ssh::Signing;
 use cofferdam_policy::{Home, MAIN, Role, Sourced};
 use cofferdam_protocol::confinement::Needs;
 use cofferdam_sys::privilege::landlock_abi;
@@ -61,6 +62,17 @@ impl Subject<'_> {
                     listing("reads your", &role.grants.dotfiles),
                     when(runs_programs, "reads the system and the toolchains"),
                     listing("uses secrets that it never holds:", &role.grants.secrets),
+                    when(
+                        runs_programs && role.has_tool_settings(),
+                        "has your settings for git and package managers, without credentials",
+                    ),
+                    when(
+                        role.grants
+                            .sign
+                            .as_ref()
+                            .is_some_and(|sign| sign.value != Signing::Off),
+                        "signs commits and tags as you",
+                    ),
                     listing("calls", role.tools()),
                 ],
                 "nothing but its arguments",
@@ -184,6 +196,11 @@ impl Subject<'_> {
                 .flat_map(|(_, secret)| &secret.origins);
             rule.is_whole_host() && !origins.any(|origin| rule.covers_origin(origin))
         };
+        let has_registries = role
+            .grants
+            .registries
+            .as_ref()
+            .is_some_and(|flag| flag.value);
         let has_rules = !role.grants.net.is_empty();
         joined(
             [
@@ -194,6 +211,14 @@ impl Subject<'_> {
                 listing(
                     "checked request by request:",
                     role.grants.net.iter().filter(|rule| !is_tunnel(rule)),
+                ),
+                when(
+                    has_registries,
+                    "downloads from the registries that your settings name",
+                ),
+                when(
+                    !role.grants.ssh.is_empty(),
+                    "logs in over ssh as you, by a tunnel that no `push` rule limits",
                 ),
                 listing("always reviewed:", &role.grants.ask),
                 listing("the host reaches its port", &role.grants.publish),

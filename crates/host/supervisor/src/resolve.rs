@@ -106,7 +106,10 @@ pub fn resolve(
         loaded
             .warnings
             .extend(users_settings::expand(policy, &host_env, layers)?);
+    } else {
+        users_settings::stand_in(policy)?;
     }
+
     // After those that come with a secret, so that `--env` wins.
     policy.main().grants.env.append(&mut variables);
     finish(policy, purpose, executable, &host_env)?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use cofferdam_plan::{OwnFiles, Planner, Registry};
 use cofferdam_policy::ssh::Signing;
-use cofferdam_policy::{MAIN, Policy, Role, Secret, SecretSource, Source};
+use cofferdam_policy::{MAIN, Policy, Role, Secret, SecretSource, Source, ValueError};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::SetupError;
@@ -63,6 +63,29 @@ pub(crate) fn expand(
         policy.roles.insert(name.into(), role);
     }
     Ok(warnings)
+}
+
+/// The same for a policy that is only measured, which reads nothing of the user's. A made-up host
+/// stands for the real ones, so that each still counts as a way out.
+pub(crate) fn stand_in(policy: &mut Policy) -> Result<(), ValueError> {
+    for grants in policy.roles.values_mut().map(|role| &mut role.grants) {
+        for flag in grants.registries.iter().filter(|flag| flag.value) {
+            grants.net.push(
+                flag.source
+                    .clone()
+                    .gives("GET https://your-registries.invalid/**".parse()?),
+            );
+        }
+        if let Some(grant) = grants.ssh.first() {
+            grants.net.push(
+                grant
+                    .source
+                    .clone()
+                    .gives("your-ssh-servers.invalid:22".parse()?),
+            );
+        }
+    }
+    Ok(())
 }
 
 fn add_registry(policy: &mut Policy, role: &mut Role, registry: Registry, source: &Source) {
