@@ -217,6 +217,9 @@ impl Drill {
             Kind::Gateway if !defences.layers.namespaces => {
                 Some("there is no gateway without namespaces")
             }
+            Kind::SshFilter if !defences.layers.namespaces => {
+                Some("there is no ssh filter without namespaces")
+            }
             Kind::GuestRoot if defences.layers != Layers::ALL => {
                 Some("a monitor starts only with every layer")
             }
