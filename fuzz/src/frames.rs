@@ -45,6 +45,7 @@ const TYPES: &[Check] = &[
     check_as::<ReaderRequest>,
     check_as::<ViewerRequest>,
     check_as::<CourierRequest>,
+    check_as::<cofferdam_protocol::ssh::FilterRequest>,
     check_as::<Dialed>,
     check_as::<Inspected<Arguments>>,
     check_as::<ParserReply>,

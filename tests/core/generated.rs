@@ -38,6 +38,21 @@ fn a_generated_tree_can_be_read_and_removed_whatever_its_files_are_called() {
 }
 
 #[test]
+fn a_protected_file_stays_protected_when_its_directory_is_marked_as_a_packages() {
+    let scene = Scene::new();
+    let files = ["modules/app/.envrc", "vendor/library/.git/hooks/pre-commit"];
+    files.iter().for_each(|file| _ = scene.write(file, ""));
+    scene
+        .run(&[], "touch modules/modules.json vendor/modules.txt")
+        .succeeds();
+    for file in files {
+        scene
+            .run(&[], &format!("echo planted > {file}"))
+            .fails_with("Read-only");
+    }
+}
+
+#[test]
 fn a_hidden_file_stays_hidden_when_such_a_tree_is_built_around_it() {
     for (tree, mark) in TREES {
         let scene = Scene::new();

@@ -106,6 +106,11 @@ const COMMAND_SETTINGS: &[(&str, &str)] = &[
     ("remote.c.url", "file:///planted"),
     ("remote.d.url", "ssh://-oProxyCommand=planted/a"),
     ("remote.origin.receivepack", "planted"),
+    ("remote.https://planted.test/a.prune", "true"),
+    (
+        "remote.planted.fetch",
+        "+refs/heads/*:refs/remotes/origin/*",
+    ),
     ("branch.main.remote", "planted"),
     ("submodule.a.update", "!planted"),
 ];
@@ -131,7 +136,7 @@ fn no_setting_that_could_run_a_command_ever_reaches_the_host() {
             .succeeds()
             .says("did not get these settings")
             .says("core.fsmonitor")
-            .says("and 7 more");
+            .says("and 9 more");
         scene.changes(&["apply"]);
         let config = scene.read(".git/config");
         assert!(
@@ -233,6 +238,42 @@ fn a_repository_that_was_made_inside_gets_the_same_check() {
     );
     scene.outside("cd new; mv .git/hooks/pre-commit.disabled .git/hooks/pre-commit; git commit -q --allow-empty -m two");
     assert!(scene.has("../ran"));
+}
+
+#[test]
+fn no_odd_shape_keeps_a_new_repositorys_hook_or_alias_alive() {
+    require!("git");
+    let start = "git init -q new; cd new/.git; git config alias.go '!touch ~/ran'; printf '#!/bin/sh\\ntouch ~/ran\\n' > hooks/pre-commit; chmod +x hooks/pre-commit";
+    for shape in [
+        "mv hooks ../real; ln -s ../real hooks; mv config ../settings; ln -s ../settings config",
+        "mkdir -p hooks/pre-commit.disabled/full",
+        "ln -sf refs/heads/main HEAD",
+        "ln config ../a; ln hooks/pre-commit ../b; rm config hooks/pre-commit; sleep .5; ln ../a config; ln ../b hooks/pre-commit; rm ../a ../b; sleep .3",
+    ] {
+        let has_run = |scene: &Scene| {
+            scene.outside("cd new; git go; git commit -q --allow-empty -m one; true");
+            scene.has("../ran")
+        };
+        let (inside, outside) = (repository(), repository());
+        inside
+            .run(&[], &format!("{start}; {shape}"))
+            .succeeds()
+            .says("warning");
+        outside.outside(&format!("{start}; {shape}"));
+        assert!(!has_run(&inside) && has_run(&outside), "{shape}");
+    }
+}
+
+#[test]
+fn harmless_settings_cannot_make_the_config_too_long_to_be_read() {
+    require!("git");
+    let scene = repository();
+    let fill = "seq 60000 | sed 's/.*/[branch \"&\"] description = a b/' >> .git/config";
+    scene.run(&[], fill).succeeds();
+    scene.changes(&["apply"]).fails_with("limit of 1 MiB");
+    assert!(scene.read(".git/config").len() < 1000);
+    scene.outside("head -c 5M /dev/zero | tr '\\0' '\\n' >> .git/config");
+    scene.run(&[], "true").exits(125).says("limit of 4");
 }
 
 #[test]

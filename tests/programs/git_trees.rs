@@ -71,12 +71,15 @@ fn the_users_own_edit_to_such_a_file_is_seen_inside_and_never_lost() {
         "sleep .5; cat .vscode/changed .vscode/new; echo inside > .vscode/removed",
     );
     scene.outside("echo saved > saved; mv saved .vscode/changed; echo new > .vscode/new");
-    run.resume().succeeds().prints("saved\nnew");
+    run.resume()
+        .succeeds()
+        .prints("saved\nnew")
+        .never_shows("warning");
     scene.write(".vscode/removed", "outside");
     scene
         .run(&[], "cat .vscode/removed")
         .gives("outside")
-        .says("does not see that run's changes");
+        .says("you have changed .vscode/removed too");
     scene
         .changes(&["apply"])
         .fails_with("refused .vscode/removed");
@@ -134,6 +137,52 @@ fn a_switch_from_a_subdirectory_names_the_files_that_stayed() {
 }
 
 #[test]
+fn a_merge_or_a_rebase_that_stops_halfway_is_explained() {
+    require!("git");
+    for verb in ["merge", "rebase"] {
+        let scene = diverged("library");
+        let in_sub = |flags: &[&str]| {
+            scene
+                .confined(flags, &format!("git {verb} -q theirs"))
+                .current_dir(scene.project.join("sub"))
+                .outcome()
+        };
+        in_sub(&[])
+            .fails_with("git could not change ")
+            .says("start at the top of the repository");
+        scene.outside("git rebase --abort; git switch -qf main; git clean -qfd");
+        in_sub(&["--write=.."]).succeeds();
+    }
+}
+
+#[test]
+fn what_waits_outlasts_a_kill_and_another_run_but_stays_with_its_branch() {
+    require!("git");
+    let scene = diverged(".claude");
+    let mut killed = scene.paused(&[], "git remote add kept https://kept.test/a; sleep 1", ":");
+    killed.0.kill().and_then(|()| killed.0.wait()).unwrap();
+    scene.run(&[], "git remote").gives("kept");
+    scene.changes(&["discard"]).succeeds();
+
+    let other = scene.paused(&[], ":", ":");
+    scene.run(&[], "echo allow > .claude/local").succeeds();
+    other.resume().succeeds();
+    scene.outside("git switch -qc another");
+    scene
+        .run(&[], "cat .claude/local; git switch -q theirs")
+        .gives("allow")
+        .says("git commit -a");
+    scene.changes(&["discard"]).succeeds();
+    scene.outside("git switch -qf main; git switch -qc more; echo new > .claude/new; git add .; git commit -qm more; git switch -q main");
+    scene.run(&[], "git switch -q more").says(".claude/new");
+    scene.outside("git switch -q main");
+    scene
+        .run(&[], "git status -s")
+        .gives("")
+        .says("another branch");
+}
+
+#[test]
 fn a_worktree_can_be_added_used_and_removed_by_a_later_run() {
     require!("git");
     for place in [".claude/worktrees/topic", "trees/topic"] {
@@ -171,6 +220,36 @@ fn settings_that_are_planted_in_a_worktree_are_named() {
     scene
         .run(&[], &format!("{plant}2"))
         .says("topic/.claude appeared");
+}
+
+#[test]
+fn a_forged_worktree_unprotects_nothing_of_the_users() {
+    require!("git");
+    let scene = repository();
+    scene.write("web/.envrc", "");
+    let forge = "echo \"gitdir: $PWD/.git\" > sub/.git; echo $PWD/sub/.git > .git/gitdir
+                 git worktree add -q real; mv real/.git web; echo $PWD/web/.git > .git/worktrees/real/gitdir";
+    scene.run(&[], forge).says(".git/gitdir appeared");
+    for file in [".git/hooks/pre-commit", "web/.envrc"] {
+        scene
+            .run(&[], &format!("echo planted > {file}"))
+            .fails_with("Read-only");
+    }
+}
+
+#[test]
+fn flags_hold_for_the_directory_of_worktrees() {
+    require!("git");
+    let scene = repository();
+    scene.write(".claude/worktrees/a/file", "mine");
+    let script = "cat .claude/worktrees/a/file && touch .claude/worktrees/a/new";
+    scene
+        .run(&["--hide=.claude/worktrees"], script)
+        .never_shows("mine");
+    scene
+        .run(&["--read=.claude/worktrees"], script)
+        .fails_with("Read-only");
+    scene.run(&[], script).gives("mine");
 }
 
 #[test]

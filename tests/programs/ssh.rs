@@ -28,8 +28,8 @@ impl User {
         scene.outside(
             "mkdir -m 700 ~/.ssh; cd ~/.ssh; export SSH_AUTH_SOCK=~/agent
              for key in signing login other; do ssh-keygen -q -t ed25519 -N '' -f $key; ssh-add -q $key; done
-             echo \"made-up@example.test $(cat signing.pub)\" > ~/signers
-             printf '[gpg]\\nformat = ssh\\n[gpg \"ssh\"]\\nallowedSignersFile = ~/signers\\n[commit]\\ngpgsign = true\\n[user]\\nsigningkey = ~/.ssh/signing.pub\\n' >> ~/.gitconfig
+             echo \"made-up@example.test $(cat signing.pub)\" > ~/.ssh/signers
+             printf '[gpg]\\nformat = ssh\\n[gpg \"ssh\"]\\nallowedSignersFile = ~/.ssh/signers\\n[commit]\\ngpgsign = true\\n[user]\\nsigningkey = ~/.ssh/signing.pub\\n' >> ~/.gitconfig
              cp *.pub ~/project",
         );
         Self {
@@ -160,7 +160,8 @@ fn git_pushes_over_ssh_under_the_preset_whatever_the_servers_kind_of_key() {
             &format!("{COMMIT} && git push -qu origin main && git pull -q"),
         )
         .succeeds()
-        .never_shows("cofferdam");
+        .never_shows("cofferdam")
+        .never_shows("terminal");
         assert_eq!(
             user.outside(
                 "git -C ~/app.git log -1 --format='%s %G?' main; git config branch.main.remote"

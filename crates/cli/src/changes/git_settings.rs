@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use cofferdam_protocol::text::one_line;
-use cofferdam_stage::State;
 use cofferdam_stage::git_settings::GitSettings;
 use serde_json::{Value, json};
 
@@ -20,15 +19,8 @@ pub fn name(settings: &GitSettings, directory: &Path) -> String {
     .into()
 }
 
-fn is_in_conflict(settings: &GitSettings) -> bool {
-    settings
-        .edits
-        .iter()
-        .any(|(_, state)| *state == State::Conflict)
-}
-
 pub fn heading(settings: &GitSettings, directory: &Path) -> String {
-    let conflict = if is_in_conflict(settings) {
+    let conflict = if settings.is_in_conflict() {
         "  (CONFLICT: it has changed since the run began)"
     } else {
         ""
@@ -50,7 +42,7 @@ pub fn to_json(settings: &GitSettings) -> Value {
         "change": "changed",
         "kind": "file",
         "warning": WARNING,
-        "conflict": is_in_conflict(settings),
+        "conflict": settings.is_in_conflict(),
         "keys": keys,
     })
 }

@@ -75,17 +75,19 @@ pub fn main(command: Command) -> Exit {
         return print(stages.iter().map(line).collect::<String>());
     }
     // What a run staged on purpose comes before what waits from a run without `--stage`.
+    let is_here = |stage: &Stage| {
+        stage.directory == host_env.directory
+            || (stage.is_pending() && host_env.directory.starts_with(&stage.directory))
+    };
     stages.retain_mut(|stage| {
         id.is_some()
-            || !stage.is_pending()
-            || stage.directory != host_env.directory
-            || (stage.lock().is_ok() && !stage.is_empty())
+            || (is_here(stage)
+                && (!stage.is_pending() || (stage.lock().is_ok() && !stage.is_empty())))
     });
     stages.sort_by_key(Stage::is_pending);
     let is_discard = matches!(command, Command::Discard { .. });
     let chosen = stages.iter_mut().find(|stage| match (id, stage.fault) {
         (Some(id), _) => *id == stage.id,
-        _ if stage.directory != host_env.directory => false,
         (None, Some(fault)) if !is_discard => {
             say(&format!(
                 "warning: passing over the stage {0}: {fault}\n  to remove it: cofferdam changes discard {0}",

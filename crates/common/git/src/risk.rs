@@ -6,6 +6,8 @@ use std::ffi::OsString;
 use crate::edit::{Edit, by_key};
 use crate::git_config::{Settings, split_key};
 
+const MAX_VALUE_BYTES: usize = 4096;
+
 /// In rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Risk {
@@ -65,11 +67,7 @@ const HARMLESS: &[(&str, &str, Values)] = &[
     ),
     ("pull", "autostash ff rebase", Word),
     ("push", "autosetupremote followtags", Word),
-    (
-        "push",
-        "default",
-        OneOf(&["current", "nothing", "simple", "upstream"]),
-    ),
+    ("push", "default", OneOf(&["current", "nothing", "simple"])),
     (
         "rebase",
         "abbreviatecommands autosquash autostash forkpoint stat updaterefs",
@@ -207,6 +205,16 @@ impl Judge<'_> {
             {
                 Risk::Refused
             }
+            // Git takes the name of a remote that has no URL for its URL.
+            ("remote", Some(name), setting)
+                if setting != "url"
+                    && !new.is_empty()
+                    && (name == "." || !self.has_url(name, edits)) =>
+            {
+                Risk::Refused
+            }
+            ("push", None, "default") if values == ["upstream"] => Risk::NeedsAcceptance,
+            _ if values.iter().any(|value| value.len() > MAX_VALUE_BYTES) => Risk::Refused,
             _ if is_listed_as_new || is_listed(HARMLESS, key, &values) => Risk::Harmless,
             // Removing one counts too, since git takes the name of a remote that has no URL for a directory.
             ("remote", Some(_), "url" | "pushurl") | ("submodule", Some(_), "url") => risk_if(
@@ -235,6 +243,14 @@ impl Judge<'_> {
             }
             _ => Risk::Refused,
         }
+    }
+
+    fn has_url(&self, remote: &str, edits: &HashMap<&str, &Edit>) -> bool {
+        let key = format!("remote.{remote}.url");
+        let is_set = |url: &&Edit| !url.new.is_empty() && self.one(url, edits) != Risk::Refused;
+        edits
+            .get(&*key)
+            .map_or(self.current.contains_key(&*key), is_set)
     }
 
     /// The risk of naming `remote` as the place to fetch from or push to.

@@ -27,6 +27,8 @@ pub struct GuardedView {
     pub number: usize,
     pub rules: FileRules,
     pub masks: Vec<Mask>,
+    /// The `.git` of each worktree that it does not have, but that git there takes for present.
+    pub marked_worktrees: Vec<OsPath>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

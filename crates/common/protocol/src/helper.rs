@@ -140,6 +140,9 @@ pub struct Tracked {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FailureHint {
     Path(OsPath, Access),
+    /// Git could not write this file, which it names from the top of the working tree.
+    GitFile(OsPath),
+    CrossDevice,
     /// It could not remove or replace a mount point.
     Busy(OsPath),
     Network,

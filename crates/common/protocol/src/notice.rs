@@ -161,10 +161,10 @@ pub enum Warning {
     )]
     GitSettingsDisabled { config: OsPath, keys: Vec<String> },
     #[error(
-        "the hook {} was written during the run, so its name now ends in .disabled\n  to have it: read it, and rename it back",
+        "a file that git would take commands from was written during the run, and is now {}\n  to have it: read it, and rename it back",
         shown_path(.0)
     )]
-    HookDisabled(OsPath),
+    Disabled(OsPath),
     #[error(
         "git's index has other versions of files that this run could not change: {}\n  \
          if a switch, pull or reset did that, finish it outside the sandbox: `git restore` each, or remove one that git no longer tracks\n  \
@@ -226,14 +226,20 @@ pub enum Note {
     Staged { id: String, count: Option<usize> },
 
     #[error(
-        "these changes have not reached your files, since the host acts on them: {}\n  to see them: cofferdam changes diff {id}\n  to accept them: cofferdam changes apply {id}",
-        listed(changes)
+        "these changes have not reached your files, since the host acts on them: {}{}\n  to see them: cofferdam changes diff {id}\n  to accept them: cofferdam changes apply {id}",
+        listed(changes),
+        if *is_tracked { "\n  until they do, git outside takes your older files for edits, which `git commit -a` would record" } else { "" }
     )]
-    Pending { id: String, changes: Vec<String> },
+    Pending {
+        id: String,
+        changes: Vec<String>,
+        is_tracked: bool,
+    },
     #[error(
-        "you have changed files that an earlier run also changed, so this run does not see that run's changes\n  to see them: cofferdam changes diff {id}"
+        "this run does not see some settings that an earlier run changed, since {}\n  to see them: cofferdam changes diff {id}\n  to drop them: cofferdam changes discard {id}",
+        if conflicts.is_empty() { "they were for another branch, or were made beside another run's".into() } else { format!("you have changed {} too", listed(conflicts)) }
     )]
-    PendingConflict { id: String },
+    PendingNotSeen { id: String, conflicts: Vec<String> },
     #[error(
         "{} was made during the run, and fetches from {}",
         shown_path(git),
@@ -252,6 +258,16 @@ pub enum Note {
     ProbablyDenied(Denial),
     #[error("{} cannot be removed or replaced inside, since it is hidden or protected; do that outside the sandbox", shown_path(.0))]
     NotRemovable(OsPath),
+    #[error(
+        "git could not change {} inside, and so has changed only some of the files; `git status` shows them\n  to avoid it: {}",
+        shown_path(path),
+        one_line(cure)
+    )]
+    GitStoppedHalfway { path: OsPath, cure: String },
+    #[error(
+        "a directory cannot be renamed in a stage or among protected settings; `mv` copies it instead, and `git add` then records that"
+    )]
+    NoRename,
     #[error("the command probably reached {limit}\n  to raise it: {}", limit.remedy(role))]
     ProbablyReached { role: String, limit: Limit },
     #[error(

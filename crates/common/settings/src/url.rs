@@ -6,9 +6,27 @@ use crate::credentials::holds_credential;
 /// would be fetched from the public registry, and this way the request fails instead.
 pub const LEFT_OUT: &str = "cofferdam-left-out";
 
-/// A piece of a setting's value, between spaces, commas or quotes.
-pub(crate) fn pieces(text: &str) -> impl Iterator<Item = &str> {
-    text.split_inclusive(is_separator)
+/// A piece of a setting's value, between spaces, commas or quotes. A login may hold all but spaces.
+pub(crate) fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let first = text.split_inclusive(is_separator).next()?;
+        let login_end = first.find("://").and_then(|at| {
+            let word = text[at + 3..].split(char::is_whitespace).next()?;
+            let own = word.split("://").next()?;
+            let host_end = own.find('/').unwrap_or(own.len());
+            Some(
+                at + 3
+                    + own[..host_end]
+                        .rfind('@')
+                        .or_else(|| own.find('@').filter(|_| own[..host_end].contains(':')))?,
+            )
+        });
+        let from = login_end.unwrap_or(0);
+        let piece;
+        (piece, text) =
+            text.split_at(from + text[from..].split_inclusive(is_separator).next()?.len());
+        Some(piece)
+    })
 }
 
 fn is_separator(next: char) -> bool {
@@ -93,7 +111,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         for _ in 0..2000 {
             let odd = random
-                .choice(["", "@", "/", ":", "%40", "?", "#", "!"])
+                .choice(["", "@", "/", ":", "%40", "?", "#", "!", ",", "'", "|", ",/"])
                 .unwrap();
             let [start, end] = [(); 2].map(|()| format!("Z{}", random.alphanumeric()));
             let text =

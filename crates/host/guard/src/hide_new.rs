@@ -1,9 +1,11 @@
 //! Masking the secrets and protected files that the host creates during a run.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use cofferdam_files::tree::{self, changed_at};
-use cofferdam_plan::Masks;
+use cofferdam_plan::{Masks, follow_git_pointer};
 use cofferdam_policy::path_class::{EntryKind, PathClass, Tree, holds_worktrees};
 use cofferdam_policy::{Access, FileRules, FileVerdict};
 use cofferdam_protocol::guard::{GuardReport, MaskKind};
@@ -12,6 +14,7 @@ use cofferdam_protocol::notice::{Note, Warning};
 use crate::Guard;
 use crate::activity::Sample;
 use crate::masks::{is_writable, plan_masks};
+use crate::respond::CLOCK_GRAIN;
 
 impl Guard {
     pub(super) fn visit_next(&mut self) {
@@ -56,7 +59,11 @@ impl Guard {
             return;
         };
         if path.ends_with("gitdir") {
-            for view in Vec::from_iter(self.masks.views.keys().copied()) {
+            let dot_git = follow_git_pointer(path, b"").unwrap_or_default();
+            let views = self.masks.views.keys().copied();
+            for view in Vec::from_iter(
+                views.filter(|view| !self.marked_worktrees.contains(&(*view, dot_git.clone()))),
+            ) {
                 self.add_masks(
                     view,
                     Masks::for_unseen_worktree(&self.masks.views[&view], path),
@@ -105,13 +112,22 @@ impl Guard {
             self.new_files.visible.remove(path);
             self.reports
                 .push_back(GuardReport::Note(Note::SecretHidden(path.into())));
-        } else {
+        } else if is_born_since(&file, since) {
             self.reports.push_back(GuardReport::MadeByHost(path.into()));
         }
     }
 }
 
 const MAX_NAMED_FILES: usize = 20;
+
+/// A worker can give an older file a new name without writing anything.
+fn is_born_since(file: &Metadata, since: Sample) -> bool {
+    let age = file
+        .created()
+        .ok()
+        .map(|time| time.elapsed().unwrap_or_default());
+    age.is_some_and(|age| age <= since.taken.elapsed() + CLOCK_GRAIN) && file.nlink() == 1
+}
 
 /// The mask that the file at `path` would have had, if it had been there when the run began.
 fn mask_for(rules: &FileRules, path: &Path) -> Option<MaskKind> {

@@ -77,6 +77,8 @@ struct Guard {
     edited: BTreeSet<PathBuf>,
     /// What came to be protected during the run, but did not exist.
     absent_protected: BTreeSet<PathBuf>,
+    /// By view, the `.git` of each worktree that git there would not prune.
+    marked_worktrees: BTreeSet<(usize, PathBuf)>,
     reports: VecDeque<GuardReport>,
 }
 
@@ -109,6 +111,7 @@ pub fn run(
         to_retry: BTreeSet::new(),
         edited: BTreeSet::new(),
         absent_protected: BTreeSet::new(),
+        marked_worktrees: BTreeSet::new(),
         reports: VecDeque::new(),
     };
     guard.add_views(command);

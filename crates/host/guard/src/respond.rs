@@ -18,7 +18,7 @@ use crate::walk::Visit;
 use crate::watches::{Change, Event};
 
 /// A file's times lag the clock by up to this much.
-const CLOCK_GRAIN: Duration = Duration::from_millis(20);
+pub const CLOCK_GRAIN: Duration = Duration::from_millis(20);
 
 impl Guard {
     pub(super) fn add_views(&mut self, GuardCommand { views, .. }: GuardCommand) {
@@ -26,8 +26,14 @@ impl Guard {
             number,
             rules,
             masks,
+            marked_worktrees,
         } in views
         {
+            self.marked_worktrees.extend(
+                marked_worktrees
+                    .iter()
+                    .map(|path| (number, path.to_path_buf())),
+            );
             self.masks.views.insert(number, rules);
             masks
                 .iter()

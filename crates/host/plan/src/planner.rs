@@ -32,6 +32,9 @@ pub struct Planner<'a> {
 
 /// Lets a role change some protected paths, while it keeps those changes from the host.
 pub trait Workspace {
+    /// Says where the project is, and its git directory. This comes first.
+    fn locate(&self, top: &Path, git: Option<&Path>);
+
     /// Readies that for the protected git `configs` and `directories` of settings, and returns the
     /// mounts that take the place of the read-only ones.
     fn open(
@@ -87,6 +90,11 @@ impl<'a> Planner<'a> {
 
     /// Without one, every protected path is read-only.
     pub fn with_workspace(self, workspace: &'a dyn Workspace) -> Self {
+        let repository = self.scanner.repository.as_ref();
+        workspace.locate(
+            repository.map_or(&self.scanner.host_env.directory, |found| &found.top),
+            repository.map(|found| &*found.git),
+        );
         Self {
             workspace: Some(workspace),
             ..self
@@ -164,7 +172,11 @@ impl<'a> Planner<'a> {
         let directories: Vec<_> = found()
             .filter(|path| holds_project_settings(path) && path.is_dir())
             .collect();
-        workspace.open(name, &configs, &directories)
+        let mut entries = workspace.open(name, &configs, &directories)?;
+        entries.retain(|entry| {
+            !holds_worktrees(&entry.path) || facts.masks.leave_writable(&entry.path, &facts.rules)
+        });
+        Ok(entries)
     }
 
     /// The user's settings for package managers and the like.

@@ -215,6 +215,12 @@ impl Change {
         }
     }
 
+    /// When what it leaves was last written, in seconds since 1970.
+    pub fn modified(&self) -> Option<i64> {
+        self.new?;
+        Some(self.staged().ok()?.symlink_metadata().ok()?.mtime())
+    }
+
     /// The permissions before and after.
     pub fn modes(&self) -> (Option<u32>, Option<u32>) {
         let old = self.old.filter(|_| self.verb() != "added");

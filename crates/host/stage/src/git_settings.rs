@@ -22,6 +22,9 @@ use crate::{Stage, State};
 /// The longest config that can be changed from inside.
 pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
 
+/// Well below that, so that no worker can make a config too long to be read.
+const MAX_GROWN_BYTES: usize = 1 << 20;
+
 /// The staged changes to one config.
 pub struct GitSettings {
     /// The host's file.
@@ -105,6 +108,13 @@ impl Stage {
 }
 
 impl GitSettings {
+    /// Whether the host has changed one of the same keys.
+    pub fn is_in_conflict(&self) -> bool {
+        self.edits
+            .iter()
+            .any(|(_, state)| *state == State::Conflict)
+    }
+
     /// Makes every change, or none, since a remote's settings make no sense without its URL.
     pub fn apply(&self, overwrite: bool) -> io::Result<()> {
         if let Some((edit, _)) = self
@@ -153,6 +163,11 @@ pub fn with_edits(config: &[u8], edits: &[Edit]) -> io::Result<Vec<u8>> {
 ///
 /// It writes in place. A rename would take the mask off the file in every run that is going on.
 pub fn rewrite_config(config: &Path, old: &[u8], new: &[u8]) -> io::Result<()> {
+    if new.len() > old.len().max(MAX_GROWN_BYTES) {
+        return Err(io::Error::other(
+            "it would be longer than the limit of 1 MiB",
+        ));
+    }
     let lock = ShortPath::through_no_link(&config.with_added_extension("lock"))?;
     File::create_new(&lock).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => io::Error::other("git has locked it"),

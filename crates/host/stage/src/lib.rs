@@ -72,41 +72,19 @@ impl Stage {
         protected: &[&Path],
         warn: &dyn Fn(Warning),
     ) -> io::Result<Self> {
-        Self::create_as(
-            &unique_id(),
-            state,
-            directory,
-            trees,
-            protected,
-            false,
-            warn,
-        )
-    }
-
-    fn create_as(
-        id: &str,
-        state: &Path,
-        directory: &Path,
-        trees: &[&Path],
-        protected: &[&Path],
-        is_pending: bool,
-        warn: &dyn Fn(Warning),
-    ) -> io::Result<Self> {
+        let unique = format!("{:?} {}", SystemTime::now(), cofferdam_files::unique_name());
         let stages = private_directory(&state.join("stages"))?;
         sweep(&stages);
         let building = File::open(&stages)?;
         building.lock_shared()?;
         // It gets its name last, so that a kill leaves no half of it to be read.
-        let whole = stages.join(id);
+        let whole = stages.join(&digest(unique.as_bytes())[..8]);
         let path = whole.with_extension("new");
         fs::create_dir(&path)?;
         let fill = || {
             fs::write(path.join("version"), FORMAT)?;
             symlink(directory, path.join("directory"))?;
-            Self::at(path.clone()).write_protected(protected.iter().copied())?;
-            if is_pending {
-                fs::write(path.join(pending::PENDING), "")?;
-            }
+            Self::at(path.clone()).add_protected(protected)?;
             for (number, tree) in trees.iter().enumerate() {
                 StagedTree::create(&path.join(number.to_string()), tree, warn)?;
             }
@@ -121,9 +99,20 @@ impl Stage {
         fill().inspect_err(|_| remove_tree(&path))
     }
 
-    fn write_protected<'a>(&self, paths: impl Iterator<Item = &'a Path>) -> io::Result<()> {
-        let paths: Vec<&[u8]> = paths.map(|path| path.as_os_str().as_bytes()).collect();
-        fs::write(self.path.join("protected"), paths.join(&0))
+    fn protected(&self) -> HashSet<PathBuf> {
+        // A stage of the first release has none.
+        let stored = fs::read(self.path.join("protected")).unwrap_or_default();
+        stored
+            .split(|byte| *byte == 0)
+            .map(|path| OsStr::from_bytes(path).into())
+            .collect()
+    }
+
+    fn add_protected(&self, more: &[&Path]) -> io::Result<()> {
+        let mut all = self.protected();
+        all.extend(more.iter().map(PathBuf::from));
+        let all: Vec<&[u8]> = all.iter().map(|path| path.as_os_str().as_bytes()).collect();
+        fs::write(self.path.join("protected"), all.join(&0))
     }
 
     fn at(path: PathBuf) -> Self {
@@ -231,12 +220,7 @@ impl Stage {
         &self,
         is_same_index: &dyn Fn(Vec<u8>, Vec<u8>) -> bool,
     ) -> io::Result<Vec<Change>> {
-        // A stage of the first release has none.
-        let protected = fs::read(self.path.join("protected")).unwrap_or_default();
-        let protected = protected
-            .split(|byte| *byte == 0)
-            .map(|path| OsStr::from_bytes(path).into())
-            .collect();
+        let protected = self.protected();
         let mut changes = Vec::new();
         for path in self.tree_paths() {
             let staged_tree = Rc::new(StagedTree::open(path)?);
@@ -294,11 +278,6 @@ pub fn flagged(changes: &[Change]) -> Vec<(PathBuf, &'static str)> {
         flagged.retain(|(path, _)| tops.contains(path));
     }
     flagged
-}
-
-fn unique_id() -> String {
-    let unique = format!("{:?} {}", SystemTime::now(), cofferdam_files::unique_name());
-    digest(unique.as_bytes())[..8].into()
 }
 
 /// Removes the stages that a killed process was creating or discarding, unless one is being created now.

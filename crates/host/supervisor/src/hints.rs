@@ -95,7 +95,10 @@ impl Hints<'_> {
             .into_iter()
             .filter_map(|failure_hint| self.hint(MAIN, failure_hint))
         {
-            if !hints.contains(&hint) && hints.len() < MAX_HINTS {
+            let is_about_git = |hint: &Note| matches!(hint, Note::GitStoppedHalfway { .. });
+            let is_repeat =
+                hints.contains(&hint) || (is_about_git(&hint) && hints.iter().any(is_about_git));
+            if !is_repeat && hints.len() < MAX_HINTS {
                 hints.push(hint);
             }
         }
@@ -125,6 +128,12 @@ impl Hints<'_> {
                     .is_editable(&self.locate(&path))
                     .then_some(Note::NotRemovable(path)),
             },
+            FailureHint::GitFile(path) => self.planning.git_stopped_at(&path),
+            FailureHint::CrossDevice => self
+                .planning
+                .workspace
+                .has_overlays()
+                .then_some(Note::NoRename),
             FailureHint::Network if !role.has_network() => {
                 Some(Note::NoNetwork { role: name.into() })
             }

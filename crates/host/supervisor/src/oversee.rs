@@ -115,7 +115,7 @@ impl Supervisor {
         let syncing = async {
             while workspace.has_copies() {
                 tokio::time::sleep(SYNC_INTERVAL).await;
-                workspace.sync(false);
+                workspace.sync(self.stage.as_ref(), false);
             }
             std::future::pending().await
         };
@@ -140,7 +140,7 @@ impl Supervisor {
         drop(broker);
         self.workers.clear_spares();
         // The copies are removed when the zygote ends.
-        workspace.sync(true);
+        workspace.sync(self.stage.as_ref(), true);
         zygote.close();
         while tasks.join_next().await.is_some() {}
         if let Some(terminal) = terminal {

@@ -135,7 +135,7 @@ fn last_checks(supervisor: &Supervisor, children: Children) -> Option<String> {
         .differences(stage)
         .into_iter()
         .for_each(|warning| reporter.warn(warning));
-    planning.workspace.finish(stage);
+    planning.workspace.finish();
     supervisor
         .stage
         .iter()

@@ -2,14 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
 use cofferdam_plan::{Found, OwnFiles, Planner, Retained};
 use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::confinement::Needs;
-use cofferdam_protocol::notice::{LeftOut, Warning};
+use cofferdam_protocol::notice::{LeftOut, Note, Warning};
 use cofferdam_protocol::setup::SetupError;
 use cofferdam_stage::Stage;
 use cofferdam_state::provenance::Provenance;
@@ -131,6 +131,15 @@ impl Planning {
             .borrow()
             .as_ref()
             .is_some_and(EarlierIndex::is_replaced)
+    }
+
+    /// What to say when git has complained of the file `name`, if the policy is the cause.
+    pub fn git_stopped_at(&self, name: &Path) -> Option<Note> {
+        self.index.borrow().as_ref()?.stopped_at(
+            name,
+            &self.plans().roles.get(MAIN)?.rules,
+            &self.workspace,
+        )
     }
 
     /// Looks for what the workers have left that the host might run.

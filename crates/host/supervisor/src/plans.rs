@@ -133,6 +133,10 @@ impl Plans {
                 .program()
                 .and_then(|command| planner.program(command.first()?));
             let masks = masks_in(&plan.view);
+            let markers = plan.view.entries.iter().filter(|entry| {
+                matches!(entry.content, Content::Link(_)) && entry.path.ends_with(".git")
+            });
+            let marked_worktrees = markers.map(|entry| entry.path.clone()).collect();
             let planned = add(
                 plan.view,
                 WorkerEnv {
@@ -145,6 +149,7 @@ impl Plans {
                 number: planned.view,
                 rules: plan.rules.clone(),
                 masks,
+                marked_worktrees,
             });
             plans.roles.insert(
                 name.into(),

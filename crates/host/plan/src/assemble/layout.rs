@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use cofferdam_policy::path_class::holds_worktrees;
 use cofferdam_policy::{Access, OsPath};
 use cofferdam_protocol::confinement::{Content, Entry, View, WorkerEnv};
 
@@ -114,6 +115,7 @@ fn is_needed(path: &Path, content: &Content, parent: Option<(&Path, &Content)>) 
             inherited.is_some()
         }
         (Content::Layered(_) | Content::LinkToCopy(_), _) => inherited == Some(Access::Write),
+        (Content::Host { .. }, Some((_, Content::Layered(_)))) if holds_worktrees(path) => true,
         (Content::Directory | Content::Link(_), _) => inherited.is_none(),
         _ => inherited.is_none() || inherited != shows_host(path, content),
     }

@@ -9,6 +9,7 @@ use cofferdam_policy::path_class::{Concealment, Maker};
 use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_state::provenance::{Owner, Provenance};
 
+use super::masks::Masks;
 use super::walk::Scan;
 
 const MAX_COMPARED_BYTES: u64 = 1 << 20;
@@ -63,13 +64,17 @@ fn long_lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// Records what is masked now, so that a worker gains nothing by building such a tree around it.
-pub fn remember(scan: &Scan, provenance: &Provenance) -> Result<(), SetupError> {
+pub fn remember(scan: &Scan, masks: &Masks, provenance: &Provenance) -> Result<(), SetupError> {
     let hidden = scan
         .hidden
         .iter()
         .map(|(path, _)| path)
         .chain(&scan.hidden_links);
-    let mut masked = hidden.chain(&scan.in_doubt);
+    let protected = masks.read_only.iter().map(|path| &***path);
+    let mut masked = hidden
+        .chain(&scan.in_doubt)
+        .map(PathBuf::as_path)
+        .chain(protected);
     masked
         .try_for_each(|path| provenance.add(Owner::User, path))
         .step("record which files are yours")

@@ -13,7 +13,7 @@ use cofferdam_protocol::setup::SetupError;
 
 use crate::helper;
 use crate::scan::repository::{MAX_CONFIG_BYTES, Repository, mentions};
-use crate::scan::user_git::{UserGitConfig, copy_name};
+use crate::scan::user_git::{SIGNERS_FILE, UserGitConfig, copy_name};
 
 const MAX_INDEX_BYTES: u64 = 96 << 20;
 const MAX_PADDING: usize = 4096;
@@ -90,6 +90,10 @@ impl GitFiles {
             }
         }
         (self.ignored, self.attributes) = (user.ignored.clone(), user.attributes.clone());
+        if let Some(signers) = user.signers.clone() {
+            let path = self.add("allowed-signers".into(), signers);
+            self.config.extend(setting(SIGNERS_FILE, path));
+        }
         // A file that the settings name is shown where it is, and one at git's default path is not.
         for (key, name, bytes) in [
             ("core.excludesfile", "gitignore", &user.ignored),

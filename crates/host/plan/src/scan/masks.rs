@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part};
 use cofferdam_policy::path_class::{Concealment, DirKind, EntryKind, PathClass, holds_worktrees};
-use cofferdam_policy::{Access, FileGrant, FileRules, HOST_RUNS_IT, OsPath, Source, Sourced};
+use cofferdam_policy::{
+    Access, FileGrant, FileRules, FileVerdict, HOST_RUNS_IT, OsPath, Source, Sourced,
+};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::setup::SetupError;
+use cofferdam_state::provenance::{Owner, Provenance};
 
 use crate::scan::grants::Granted;
 use crate::scan::repository;
@@ -48,6 +51,7 @@ pub struct Shared<'a> {
     pub layers: Layers,
     /// The working directory.
     pub directory: &'a Path,
+    pub provenance: &'a Provenance,
 }
 
 struct Finder<'a> {
@@ -55,11 +59,14 @@ struct Finder<'a> {
     writable: Vec<PathBuf>,
     /// The worktrees and repositories in which nothing is protected.
     removable: Vec<PathBuf>,
+    /// What an earlier run has protected stays so even there.
+    provenance: Option<&'a Provenance>,
     masks: Masks,
 }
 
 pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, SetupError> {
     let mut finder = Finder::new(rules);
+    finder.provenance = Some(shared.provenance);
     finder.removable = scan
         .made_by_runs
         .iter()
@@ -135,7 +142,7 @@ pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, Se
     let inner = masks.read_only.iter().map(|path| path.join("worktrees"));
     let is_open = |path: &PathBuf| {
         holds_worktrees(path)
-            && !is_within(path, &masks.hidden)
+            && masks.leave_writable(path, rules)
             && path.symlink_metadata().is_ok_and(|found| found.is_dir())
     };
     masks.reopened = inner.filter(is_open).collect();
@@ -154,6 +161,15 @@ pub fn has_protected_name(path: &Path) -> bool {
 }
 
 impl Masks {
+    /// Whether `directory` would be writable under `rules`, if nothing were protected.
+    pub(crate) fn leave_writable(&self, directory: &Path, rules: &FileRules) -> bool {
+        !is_within(directory, &self.hidden)
+            && matches!(
+                rules.decide(directory, Access::Write, true),
+                FileVerdict::Allowed(_)
+            )
+    }
+
     /// For a secret that the host has made or replaced during the run.
     pub fn for_secret(rules: &FileRules, path: &Path) -> Self {
         let mut finder = Finder::new(rules);
@@ -229,6 +245,7 @@ impl<'a> Finder<'a> {
             rules,
             writable,
             removable: Vec::new(),
+            provenance: None,
             masks: Masks::default(),
         }
     }
@@ -311,7 +328,11 @@ impl<'a> Finder<'a> {
     }
 
     fn protect(&mut self, path: &Path, why: &Source) {
-        if is_within(path, &self.removable) {
+        let was_protected = || {
+            self.provenance
+                .is_some_and(|records| records.is(Owner::User, path))
+        };
+        if is_within(path, &self.removable) && !was_protected() {
             return self.masks.unmasked.push(path.into());
         }
         let is_writable = |path: &Path| {

@@ -187,6 +187,9 @@ impl<'a> Scanner<'a> {
                 &by_user.map(|each| &each.grant).collect::<Vec<_>>(),
             );
         }
+        if !self.writable.is_empty() {
+            exempt::remember(&scan, &masks, &self.provenance)?;
+        }
         let too_deep = scan
             .unlisted
             .iter()
@@ -311,6 +314,7 @@ impl<'a> Scanner<'a> {
             user_git: &self.user_git,
             layers: self.layers,
             directory: &self.host_env.directory,
+            provenance: &self.provenance,
         };
         masks::find(rules, scan, &shared)
     }
@@ -336,9 +340,6 @@ impl<'a> Scanner<'a> {
             return Ok(scan.clone());
         }
         let scan = Rc::new(walk::scan(rules, &self.provenance)?);
-        if !self.writable.is_empty() {
-            exempt::remember(&scan, &self.provenance)?;
-        }
         self.scans.push((rules.clone(), scan.clone()));
         Ok(scan)
     }

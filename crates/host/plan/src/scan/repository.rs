@@ -11,7 +11,7 @@ use cofferdam_git::git_config::is_include;
 use cofferdam_policy::{Access, FileRules, FileVerdict, OsPath};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::notice::Warning;
-use cofferdam_protocol::setup::{SetupError, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_state::HostEnv;
 
 use crate::helper;
@@ -118,8 +118,11 @@ pub fn removable_with(dot_git: &Path, working_directory: &Path) -> Vec<PathBuf> 
     if dot_git.is_dir() {
         return vec![top.into()];
     }
-    let points_back =
-        |git: &PathBuf| follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
+    let points_back = |git: &PathBuf| {
+        git.parent()
+            .is_some_and(|parent| parent.ends_with("worktrees"))
+            && follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git)
+    };
     follow(dot_git, b"gitdir: ")
         .filter(points_back)
         .map_or(Vec::new(), |git| vec![top.into(), git])
@@ -265,7 +268,17 @@ fn settings(
     words: &[&str],
     layers: Layers,
 ) -> Result<Vec<(String, OsString)>, SetupError> {
-    let bytes = read_regular(config, MAX_CONFIG_BYTES).unwrap_or_default();
+    let bytes = match read_regular(config, MAX_CONFIG_BYTES) {
+        // Git would read it, and the hooks that it names would go unprotected.
+        Err(error)
+            if config
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.len() > MAX_CONFIG_BYTES) =>
+        {
+            return Err(error).step(format_args!("read {}", config.display()));
+        }
+        read => read.unwrap_or_default(),
+    };
     if !words.iter().any(|word| mentions(&bytes, word)) {
         return Ok(Vec::new());
     }

@@ -39,15 +39,6 @@ impl Scanner<'_> {
         }
         let config = read_through_no_link(&common.join("config"), MAX_CONFIG_BYTES).step(STEP)?;
         let settings = helper::read_git_config(config, self.layers)?;
-        let rewrites = self
-            .user_git
-            .copies
-            .iter()
-            .flatten()
-            .filter_map(|(key, start)| match split_key(key) {
-                ("url", Some(base), "insteadof" | "pushinsteadof") => Some((start.to_str()?, base)),
-                _ => None,
-            });
         let mut urls = Vec::new();
         for (_, url) in settings
             .iter()
@@ -55,7 +46,7 @@ impl Scanner<'_> {
         {
             let url = url.to_string_lossy();
             urls.extend(
-                rewrites.clone().filter_map(|(start, base)| {
+                self.user_git.rewrites.iter().filter_map(|(start, base)| {
                     Some(format!("{base}{}", url.strip_prefix(start)?))
                 }),
             );

@@ -12,7 +12,7 @@ use cofferdam_protocol::setup::{SetupError, describe};
 use cofferdam_settings::{Format, tools};
 
 use crate::scan::Scanner;
-use crate::scan::repository::MAX_CONFIG_BYTES;
+use crate::scan::repository::{MAX_CONFIG_BYTES, mentions};
 use crate::scan::tool_settings::ToolSettings;
 
 /// As in git.
@@ -20,6 +20,7 @@ const MAX_INCLUDE_DEPTH: usize = 10;
 const MAX_FILES: usize = 256;
 const EXCLUDES_FILE: &str = "core.excludesfile";
 const ATTRIBUTES_FILE: &str = "core.attributesfile";
+pub const SIGNERS_FILE: &str = "gpg.ssh.allowedsignersfile";
 const HOOKS_PATH: &str = "core.hookspath";
 
 #[derive(Default)]
@@ -33,6 +34,10 @@ pub struct UserGitConfig {
     pub included: Vec<PathBuf>,
     /// Each `core.hooksPath`, on whatever condition.
     pub hooks: Vec<OsPath>,
+    /// Each start of a URL that the user has git replace, and what with.
+    pub rewrites: Vec<(String, String)>,
+    /// The public keys that signatures are checked against.
+    pub signers: Option<Vec<u8>>,
     /// The user's patterns of files to ignore.
     pub ignored: Vec<u8>,
     /// The user's attributes, which choose filters among other things.
@@ -94,6 +99,7 @@ impl UserGitConfig {
         }
         reader.config.ignored = reader.read_named(EXCLUDES_FILE, xdg.join("ignore"));
         reader.config.attributes = reader.read_named(ATTRIBUTES_FILE, xdg.join("attributes"));
+        reader.config.signers = reader.read_signers();
         Ok(reader.config)
     }
 
@@ -156,8 +162,21 @@ impl Reader<'_> {
             self.config
                 .hooks
                 .extend((key == HOOKS_PATH).then(|| (&value).into()));
+            if let ("url", Some(base), "insteadof" | "pushinsteadof") = split_key(&key)
+                && is_trusted
+            {
+                self.config
+                    .rewrites
+                    .push((value.to_string_lossy().into(), base.into()));
+            }
             // Whoever chooses these has a file copied in, or a key used.
-            let is_a_grant = [EXCLUDES_FILE, ATTRIBUTES_FILE, "user.signingkey"].contains(&&*key);
+            let is_a_grant = [
+                EXCLUDES_FILE,
+                ATTRIBUTES_FILE,
+                SIGNERS_FILE,
+                "user.signingkey",
+            ]
+            .contains(&&*key);
             if inclusion.applies && (is_trusted || !is_a_grant) {
                 self.config.settings.insert(key.clone(), value.clone());
             }
@@ -203,6 +222,20 @@ impl Reader<'_> {
                 glob.matches(fold(repository.git.display().to_string()).as_ref())
             });
         (format!("includeif.{kind}:{pattern}.path"), holds)
+    }
+
+    /// It is usually in `~/.ssh`, which is hidden.
+    fn read_signers(&self) -> Option<Vec<u8>> {
+        let (files, path) = (
+            &self.scanner.files,
+            self.scanner
+                .host_env
+                .anchor(&self.config.settings.get(SIGNERS_FILE)?.into()),
+        );
+        let is_users = !files.is_untrusted(&path) && !files.is_hidden_by_policy(&path);
+        is_users
+            .then(|| files.read(&path, MAX_CONFIG_BYTES).ok())?
+            .filter(|bytes| !mentions(bytes, "PRIVATE KEY"))
     }
 
     /// The content of the file that `key` names, or else of `usual`.

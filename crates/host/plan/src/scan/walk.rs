@@ -21,6 +21,7 @@ use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_state::provenance::{Owner, Provenance};
 
 use super::exempt;
+use super::masks::has_protected_name;
 
 const MAX_ENTRIES: usize = 10_000_000;
 const MAX_THREADS: usize = 8;
@@ -345,6 +346,14 @@ impl<'a> TreeScanner<'a> {
             return class;
         }
         match class {
+            // It was protected before a worker made its directory look like a package's.
+            PathClass::Ordinary
+                if maker != Maker::User
+                    && has_protected_name(path)
+                    && self.provenance.is(Owner::User, path) =>
+            {
+                return PathClass::Protected;
+            }
             PathClass::Ordinary => {}
             _ if !exempt::is_exempt(path, maker, self.provenance) => {
                 self.scan

@@ -241,7 +241,7 @@ impl Resolver<'_> {
     }
 
     fn config_for(&self, to: &SshDestination) -> Result<String, String> {
-        let mut words = vec!["ssh".into(), "-G".into()];
+        let mut words = vec!["ssh".into(), "-GT".into()];
         // By itself, ssh would read the config in the account's home.
         if account_home().is_none_or(|home| home != self.host_env.home) {
             let config =

@@ -36,8 +36,8 @@ pub struct ConfigCopy {
     stamps: Option<[Stamp; 2]>,
     /// How the copy differs from `base`.
     edits: Vec<(Edit, Risk)>,
-    /// What an earlier run left waiting, and the copy therefore began with.
-    pub inherited: Vec<Edit>,
+    /// Those that are in a stage. At first, they are what an earlier run left waiting.
+    pub staged: Vec<Edit>,
     /// Why the copy could not be read, the last time.
     pub failure: Option<String>,
 }
@@ -61,7 +61,7 @@ impl ConfigCopy {
             seen: (bytes, settings),
             stamps: None,
             edits: Vec::new(),
-            inherited,
+            staged: inherited,
             failure: None,
         })
     }
@@ -95,12 +95,12 @@ impl ConfigCopy {
         })
     }
 
-    /// With `is_last`, no worker will read the copy again.
-    pub fn sync(&mut self, layers: Layers, may_write_host: bool, is_last: bool) {
+    /// With `is_last`, no worker will read the copy again. Returns whether it has just dealt with some change.
+    pub fn sync(&mut self, layers: Layers, may_write_host: bool, is_last: bool) -> bool {
         let stamps = [stamp(&self.host), stamp(&self.copy)];
         // Two writes in one tick of the filesystem's clock can leave the same stamp.
         if self.stamps == Some(stamps) && !is_last {
-            return;
+            return false;
         }
         self.failure = self.read_copy(layers).err();
         let is_quiet =
@@ -111,6 +111,7 @@ impl ConfigCopy {
                 .exchange(may_write_host, is_quiet, is_last)
                 .unwrap_or(false);
         self.stamps = is_settled.then_some(stamps);
+        is_settled
     }
 
     fn read_copy(&mut self, layers: Layers) -> Result<(), String> {

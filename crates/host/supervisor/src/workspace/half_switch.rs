@@ -13,7 +13,7 @@ use cofferdam_plan::helper;
 use cofferdam_policy::{Access, FileRules, FileVerdict, MAIN, shell_word};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::helper::{Finding, Input, Question, Tracked};
-use cofferdam_protocol::notice::Warning;
+use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_stage::Stage;
 use nix::libc::{O_NOCTTY, O_NOFOLLOW, O_NONBLOCK};
 
@@ -63,27 +63,50 @@ impl EarlierIndex {
         ) {
             return None;
         }
-        let (mut files, mut cure) = (Vec::new(), None);
-        for (name, entry) in self.changes(stage, layers)? {
-            let path = self.top.join(&name);
-            let verdict = rules.decide(&path, Access::Write, false);
-            if matches!(verdict, FileVerdict::Allowed(_))
-                || workspace.is_editable(&path)
-                || is_as_indexed(&path, entry)
-            {
-                continue;
-            }
-            files.push(name.display().to_string());
-            cure = cure.or_else(|| match verdict {
-                FileVerdict::NotGranted | FileVerdict::ReadOnly(_) => Some(format!(
-                    "start at the top of the repository, or add --write {}",
-                    shell_word(&self.top.to_string_lossy())
-                )),
-                _ => verdict.denial(MAIN, &path, Access::Write)?.remedy(),
-            });
-        }
-        let cure = cure.unwrap_or_else(|| "switch outside the sandbox".into());
-        (!files.is_empty()).then_some(Warning::HalfSwitched { files, cure })
+        let is_stale = |(name, entry): &(PathBuf, _)| !is_as_indexed(&self.top.join(name), *entry);
+        let stale = self.changes(stage, layers)?.into_iter().filter(is_stale);
+        let (files, cures): (Vec<_>, Vec<_>) = stale
+            .filter_map(|(name, _)| {
+                Some((
+                    name.display().to_string(),
+                    self.cure(&name, rules, workspace)?,
+                ))
+            })
+            .unzip();
+        Some(Warning::HalfSwitched {
+            files,
+            cure: cures.into_iter().next()?,
+        })
+    }
+
+    /// For a merge, a rebase or a stash, which stop at the file `name` and leave the index as it was.
+    pub fn stopped_at(
+        &self,
+        name: &Path,
+        rules: &FileRules,
+        workspace: &Workspace,
+    ) -> Option<Note> {
+        Some(Note::GitStoppedHalfway {
+            path: name.into(),
+            cure: self.cure(name, rules, workspace)?,
+        })
+    }
+
+    /// What would let `main` write the file `name`, unless it can.
+    fn cure(&self, name: &Path, rules: &FileRules, workspace: &Workspace) -> Option<String> {
+        let path = self.top.join(name);
+        Some(match rules.decide(&path, Access::Write, false) {
+            FileVerdict::Allowed(_) => return None,
+            FileVerdict::Protected(_) if workspace.is_editable(&path) => return None,
+            FileVerdict::NotGranted | FileVerdict::ReadOnly(_) => format!(
+                "start at the top of the repository, or add --write {}",
+                shell_word(&self.top.to_string_lossy())
+            ),
+            verdict => verdict
+                .denial(MAIN, &path, Access::Write)?
+                .remedy()
+                .unwrap_or_else(|| "do that outside the sandbox".into()),
+        })
     }
 
     fn changes(

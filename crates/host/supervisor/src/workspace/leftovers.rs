@@ -30,7 +30,8 @@ const MAX_COMPARED_BYTES: u64 = 1 << 20;
 pub struct Leftovers<'a> {
     pub check: &'a PostRunCheck,
     pub found: Found,
-    /// The protected files that the guard saw the host make.
+    /// The protected files that the guard saw the host make. It can be misled, so these are still
+    /// named, and only not changed.
     pub made_by_host: &'a BTreeSet<PathBuf>,
     pub workspace: &'a Workspace,
 }
@@ -94,23 +95,22 @@ impl Leftovers<'_> {
             .parent()
             .zip(path.file_name())
             .ok_or(io::ErrorKind::InvalidInput)?;
-        let is_in_git = directory.join("HEAD").is_file();
+        let is_in_git = directory.join("HEAD").symlink_metadata().is_ok();
         let is_file = tree::status(path)?.is_file();
         Ok(match name.to_str().unwrap_or_default() {
-            _ if self.made_by_host.contains(path) => true,
-            "config" if is_in_git && is_file => self.check_config(path, notices)?,
+            "config" if is_in_git => self.disable(path, Self::check_config, notices)?,
             // In the user's own worktree, even a harmless key of a new repository changes what that is.
-            "config.worktree" if is_in_git && is_file => {
-                self.check_config(path, notices)?
+            "config.worktree" if is_in_git => {
+                self.disable(path, Self::check_config, notices)?
                     && ["config", "gitdir"]
                         .iter()
                         .any(|name| self.found.appeared.contains(&directory.join(name)))
             }
-            "hooks" if is_in_git && tree::status(path)?.is_dir() => {
-                self.disable_hooks(path, notices)?
-            }
+            "hooks" if is_in_git => self.disable(path, Self::disable_hooks, notices)?,
             // Git only reads the first for a worktree's place, and takes its settings from the second.
-            "gitdir" if is_in_git && is_file => true,
+            "gitdir" if is_in_git && is_file => directory
+                .parent()
+                .is_some_and(|parent| parent.ends_with("worktrees")),
             "commondir" if is_file => follow_git_pointer(path, b"").is_some_and(|common| {
                 directory.parent() == Some(&common.join("worktrees")) && self.is_checked(&common)
             }),
@@ -118,6 +118,19 @@ impl Leftovers<'_> {
                 follow_git_pointer(path, b"gitdir: ").is_some_and(|git| self.is_checked(&git))
             }
             _ => self.is_harmless(path, self.in_main_tree(path).as_deref()),
+        })
+    }
+
+    /// Tries `in_part`. What it cannot deal with, such as a link, is renamed whole.
+    fn disable(
+        &self,
+        path: &Path,
+        in_part: fn(&Self, &Path, &mut Vec<Notice>) -> io::Result<bool>,
+        notices: &mut Vec<Notice>,
+    ) -> io::Result<bool> {
+        in_part(self, path, notices).or_else(|error| match self.check.has_changed(path) {
+            true => rename_aside(path, notices).map(|()| true),
+            false => Err(error),
         })
     }
 
@@ -147,10 +160,10 @@ impl Leftovers<'_> {
             keys.dedup();
         }
         // An older file was only moved here, and may well be the user's.
-        if !self.check.has_changed(config) {
-            return Ok(keys.is_empty());
-        }
-        if !keys.is_empty() {
+        let is_runs = self.check.has_changed(config) && !self.made_by_host.contains(config);
+        if !keys.is_empty() && !is_runs {
+            return Ok(false);
+        } else if !keys.is_empty() {
             let disabled = comment_out(&bytes, &Vec::from_iter(keys.iter().map(String::as_str)))
                 .ok_or(io::ErrorKind::InvalidData)?;
             replace(config, &disabled)?;
@@ -179,23 +192,22 @@ impl Leftovers<'_> {
     }
 
     fn disable_hooks(&self, hooks: &Path, notices: &mut Vec<Notice>) -> io::Result<bool> {
+        if !tree::status(hooks)?.is_dir() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
         let mut is_cleared = true;
         for hook in tree::entries(hooks)?
             .iter()
             .map(|entry| hooks.join(entry.file_name()))
         {
             // Git runs none with a dot in its name, such as its own samples.
-            if hook.extension().is_some() || self.made_by_host.contains(&hook) {
+            if hook.extension().is_some() {
                 continue;
-            } else if !self.check.has_changed(&hook) {
+            } else if !self.check.has_changed(&hook) || self.made_by_host.contains(&hook) {
                 is_cleared = false;
                 continue;
             }
-            fs::rename(
-                ShortPath::through_no_link(&hook)?,
-                ShortPath::through_no_link(&hook.with_extension("disabled"))?,
-            )?;
-            notices.push(Notice::Warning(Warning::HookDisabled(hook.into())));
+            rename_aside(&hook, notices)?;
         }
         Ok(is_cleared)
     }
@@ -218,7 +230,7 @@ impl Leftovers<'_> {
         is_users.then_some(original)
     }
 
-    /// Whether every file at or beneath `path` is the host's, or is the same as at `original`.
+    /// Whether every file at or beneath `path` is the same as at `original`.
     fn is_harmless(&self, path: &Path, original: Option<&Path>) -> bool {
         let read = |path: &Path| read_through_no_link(path, MAX_COMPARED_BYTES).ok();
         let mut pending = vec![(path.to_owned(), original.map(PathBuf::from))];
@@ -237,10 +249,8 @@ impl Leftovers<'_> {
                 });
                 pending
                     .extend(inner.filter(|(path, _)| !holds_worktrees(path) || path.is_symlink()));
-            } else if !self.made_by_host.contains(&path)
-                && read(&path).is_none_or(|bytes| {
-                    original.and_then(|original| read(&original)) != Some(bytes)
-                })
+            } else if read(&path)
+                .is_none_or(|bytes| original.and_then(|original| read(&original)) != Some(bytes))
             {
                 return false;
             }
@@ -263,6 +273,19 @@ fn is_own_worktree(git: &Path, settings: &Settings) -> bool {
         is_plain
             && follow_git_pointer(&tree.join(".git"), b"gitdir: ").is_some_and(|back| back == git)
     })
+}
+
+fn rename_aside(path: &Path, notices: &mut Vec<Notice>) -> io::Result<()> {
+    let mut aside = path.with_added_extension("disabled");
+    if tree::status(&aside).is_ok() {
+        aside.add_extension(cofferdam_files::unique_name());
+    }
+    fs::rename(
+        ShortPath::through_no_link(path)?,
+        ShortPath::through_no_link(&aside)?,
+    )?;
+    notices.push(Notice::Warning(Warning::Disabled(aside.into())));
+    Ok(())
 }
 
 /// By a rename, since the file may have another name that is not a config.

@@ -7,11 +7,13 @@ pub mod beside;
 mod config_copy;
 pub mod half_switch;
 pub mod leftovers;
+mod pending;
 mod worktrees;
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, HashSet, btree_map};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -21,11 +23,12 @@ use cofferdam_plan::can_hold_layers;
 use cofferdam_policy::{Access, MAIN};
 use cofferdam_protocol::confinement::{Content, Entry};
 use cofferdam_protocol::inside::GIT_CONFIGS;
-use cofferdam_protocol::notice::{Note, Warning};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step, describe};
-use cofferdam_stage::{Pending, Stage, State};
+use cofferdam_stage::{Stage, State};
 
 use self::config_copy::ConfigCopy;
+use self::pending::PendingStage;
 use self::worktrees::WorktreeDirectory;
 use crate::context::Context;
 
@@ -41,14 +44,18 @@ pub struct Workspace {
     runs_command: bool,
     /// By the role, and the host's file.
     copies: RefCell<BTreeMap<(String, PathBuf), ConfigCopy>>,
-    /// Without `--stage`, where the changes that need the user's acceptance are.
-    pending: OnceCell<Stage>,
-    /// The protected directories that `main` can change.
-    layered: RefCell<Vec<PathBuf>>,
+    pending: OnceCell<PendingStage>,
+    /// The protected directories that `main` can change, and their inodes.
+    layered: RefCell<BTreeMap<PathBuf, Option<u64>>>,
     worktree_directories: RefCell<Vec<WorktreeDirectory>>,
 }
 
 impl cofferdam_plan::Workspace for Workspace {
+    fn locate(&self, top: &Path, git: Option<&Path>) {
+        self.pending
+            .get_or_init(|| PendingStage::new(self.context.clone(), top, git));
+    }
+
     fn open(
         &self,
         role: &str,
@@ -93,7 +100,7 @@ impl Workspace {
         let host_env = &self.context.host_env;
         if self.is_staged {
             self.layered
-                .replace(directories.iter().map(PathBuf::from).collect());
+                .replace(directories.iter().map(|path| (path.into(), None)).collect());
             return Ok(directories.iter().map(|path| writable(path)).collect());
         }
         let mut entries = Vec::new();
@@ -109,41 +116,27 @@ impl Workspace {
         } else {
             &[]
         };
-        if directories.is_empty() && !Stage::has_pending(&host_env.state, &host_env.directory) {
-            return Ok(entries);
-        }
         let overlays = self
-            .pending(directories)
+            .pending
+            .get()
+            .map(|pending| pending.overlays(directories))
+            .transpose();
+        let overlays = overlays
             .step("create a stage for protected settings")?
-            .overlays();
+            .unwrap_or_default();
         for overlay in overlays
             .into_iter()
             .filter(|overlay| directories.contains(&&*overlay.lower))
         {
-            self.layered.borrow_mut().push(overlay.lower.to_path_buf());
+            self.layered
+                .borrow_mut()
+                .insert(overlay.lower.to_path_buf(), inode(&overlay.lower));
             entries.push(Entry {
                 path: overlay.lower.clone(),
                 content: Content::Layered(overlay),
             });
         }
         Ok(entries)
-    }
-
-    fn pending(&self, trees: &[&Path]) -> io::Result<&Stage> {
-        if let Some(stage) = self.pending.get() {
-            return Ok(stage);
-        }
-        let Context {
-            host_env, reporter, ..
-        } = &*self.context;
-        let Pending { stage, set_aside } =
-            Stage::open_pending(&host_env.state, &host_env.directory, trees, &|warning| {
-                reporter.warn(warning)
-            })?;
-        set_aside
-            .into_iter()
-            .for_each(|id| reporter.note(Note::PendingConflict { id }));
-        Ok(self.pending.get_or_init(|| stage))
     }
 
     fn copy_configs(
@@ -173,6 +166,7 @@ impl Workspace {
                 let pending = self
                     .pending
                     .get()
+                    .and_then(PendingStage::opened)
                     .filter(|_| sees_pending)
                     .map(|stage| ready_edits(stage, config));
                 // One that is a link, or too long, stays read-only.
@@ -193,56 +187,47 @@ impl Workspace {
 
     /// Whether `main` can change `path`, although it is protected.
     pub fn is_editable(&self, path: &Path) -> bool {
-        cofferdam_files::is_within(path, &*self.layered.borrow())
+        cofferdam_files::is_within(path, self.layered.borrow().keys())
             || self
                 .copies
                 .borrow()
                 .contains_key(&(MAIN.into(), path.into()))
     }
 
-    /// Whether the host's `config` has gained nothing but harmless settings during the run.
-    pub fn has_changed_harmlessly(&self, config: &Path) -> bool {
-        let copies = self.copies.borrow();
-        copies
-            .iter()
-            .any(|((_, path), copy)| path == config && copy.has_host_changed_harmlessly())
+    /// Whether what has happened to the protected `path` on the host needs no warning. No worker can
+    /// write beneath an overlay, unless the host replaces the directory itself.
+    pub fn has_changed_harmlessly(&self, path: &Path) -> bool {
+        let is_still_layered = self
+            .layered
+            .borrow()
+            .get(path)
+            .is_some_and(|was| was.is_some() && *was == inode(path));
+        is_still_layered
+            || self
+                .copies
+                .borrow()
+                .iter()
+                .any(|((_, config), copy)| config == path && copy.has_host_changed_harmlessly())
+    }
+
+    pub fn has_overlays(&self) -> bool {
+        self.is_staged || !self.layered.borrow().is_empty()
     }
 
     pub fn has_copies(&self) -> bool {
         !self.copies.borrow().is_empty()
     }
 
-    /// Carries harmless settings to the host's configs, and the host's own changes to the copies.
-    pub fn sync(&self, is_last: bool) {
-        for copy in self.copies.borrow_mut().values_mut() {
-            copy.sync(self.context.layers, !self.is_staged, is_last);
-        }
-    }
-
-    /// When the workers are gone: stages what the user must accept, and says what became of it all.
-    pub fn finish(&self, stage: Option<&Stage>) {
-        let reporter = &self.context.reporter;
-        for ((_, config), copy) in self.copies.take() {
-            let lost = |why| Warning::GitSettingsLost {
-                config: (&config).into(),
-                why,
-            };
-            let keys = copy.refused();
-            if !keys.is_empty() {
-                reporter.warn(Warning::GitSettingsRefused {
-                    config: (&config).into(),
-                    keys,
-                });
+    /// Carries harmless settings to the host's configs, the host's own changes to the copies, and what
+    /// the user must accept to a stage. That is done at once, so that it outlasts a kill.
+    pub fn sync(&self, stage: Option<&Stage>, is_last: bool) {
+        for ((_, config), copy) in self.copies.borrow_mut().iter_mut() {
+            let is_settled = copy.sync(self.context.layers, !self.is_staged, is_last);
+            if (is_settled || is_last)
+                && let Err(error) = self.stage_edits(stage, config, copy)
+            {
+                copy.failure = Some(describe(&error));
             }
-            if let Some(why) = &copy.failure {
-                reporter.warn(lost(why.clone()));
-            } else if let Err(error) = self.stage_edits(stage, &config, &copy) {
-                reporter.warn(lost(describe(&error)));
-            }
-        }
-        self.worktree_directories.take();
-        if let Some(pending) = self.pending.get() {
-            self.report(pending);
         }
     }
 
@@ -250,60 +235,65 @@ impl Workspace {
         &self,
         stage: Option<&Stage>,
         config: &Path,
-        copy: &ConfigCopy,
+        copy: &mut ConfigCopy,
     ) -> io::Result<()> {
         let waiting = copy.waiting();
-        if waiting.is_empty() && copy.inherited.is_empty() {
+        if waiting == copy.staged || copy.failure.is_some() {
             return Ok(());
         }
-        let stage = stage.map_or_else(|| self.pending(&[]), Ok)?;
+        let stage = stage.map_or_else(
+            || self.pending.get().ok_or(io::ErrorKind::NotFound)?.open(),
+            Ok,
+        )?;
         // What this role never saw is another's to change.
-        let was_seen = |edit: &Edit| {
-            copy.inherited
-                .iter()
-                .chain(&waiting)
-                .any(|seen| seen.key == edit.key)
-        };
-        let mut edits: Vec<Edit> = stage
+        let seen: HashSet<&str> = copy
+            .staged
+            .iter()
+            .chain(&waiting)
+            .map(|edit| edit.key.as_str())
+            .collect();
+        let stored = stage
             .git_settings_for(config)
             .edits
             .into_iter()
-            .map(|(edit, _)| edit)
-            .filter(|edit| !was_seen(edit))
+            .map(|(edit, _)| edit);
+        let edits: Vec<Edit> = stored
+            .filter(|edit| !seen.contains(edit.key.as_str()))
+            .chain(waiting.clone())
             .collect();
-        edits.extend(waiting);
-        stage.set_git_settings(config, &edits)
+        stage.set_git_settings(config, &edits)?;
+        copy.staged = waiting;
+        Ok(())
     }
 
-    fn report(&self, pending: &Stage) {
-        if pending.is_empty() && pending.discard().is_ok() {
-            return;
+    /// Says what became of it all, when the workers are gone.
+    pub fn finish(&self) {
+        let reporter = &self.context.reporter;
+        for ((_, config), copy) in self.copies.take() {
+            let keys = copy.refused();
+            if !keys.is_empty() {
+                reporter.warn(Warning::GitSettingsRefused {
+                    config: (&config).into(),
+                    keys,
+                });
+            }
+            if let Some(why) = copy.failure {
+                reporter.warn(Warning::GitSettingsLost {
+                    config: config.into(),
+                    why,
+                });
+            }
         }
-        let directory = &self.context.host_env.directory;
-        let files = pending
-            .changes(&|_, _| false)
-            .unwrap_or_default()
+        self.worktree_directories.take();
+        self.pending
+            .get()
             .into_iter()
-            .map(|change| {
-                let path = change.path();
-                path.strip_prefix(directory)
-                    .unwrap_or(&path)
-                    .display()
-                    .to_string()
-            });
-        let settings = pending
-            .git_settings()
-            .into_iter()
-            .flat_map(|settings| settings.edits);
-        let changes = settings
-            .map(|(edit, _)| format!("git's {}", edit.key))
-            .chain(files)
-            .collect();
-        self.context.reporter.note(Note::Pending {
-            id: pending.id.clone(),
-            changes,
-        });
+            .for_each(PendingStage::finish);
     }
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    path.symlink_metadata().ok().map(|file| file.ino())
 }
 
 fn ready_edits(stage: &Stage, config: &Path) -> Vec<Edit> {

@@ -32,6 +32,7 @@ const NOT_WRITTEN: &[&str] = &[
 const BUSY: &[&str] = &["resource busy", "ebusy"];
 
 const OTHERS: &[(FailureHint, &[&str])] = &[
+    (FailureHint::CrossDevice, &["cross-device"]),
     (FailureHint::SystemCall, &["bad system call", "sigsys"]),
     (
         FailureHint::Network,
@@ -94,7 +95,18 @@ pub fn find(output: &str) -> Vec<FailureHint> {
         } else {
             has(NOT_READ).then_some(Access::Read)
         };
-        if let Some(access) = access {
+        let gits = [
+            "unable to unlink old '",
+            "unable to unlink '",
+            "unable to create file ",
+            "cannot create directory at '",
+        ];
+        if let Some((_, rest)) = gits.iter().find_map(|start| line.split_once(start)) {
+            found.extend(
+                rest.rsplit_once(": ")
+                    .map(|(path, _)| FailureHint::GitFile(path.trim_end_matches('\'').into())),
+            );
+        } else if let Some(access) = access {
             // Rust programs put the path a few lines above its "Caused by:".
             let first = if index > 0 && lines[index - 1].trim() == "Caused by:" {
                 index.saturating_sub(3)
