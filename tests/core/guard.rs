@@ -373,11 +373,11 @@ fn a_protected_directory_that_the_host_removes_and_restores_does_not_stop_a_busy
 #[test]
 fn a_change_inside_a_protected_directory_is_named_when_the_run_ends() {
     let scene = Scene::new();
-    scene.write(".vscode/tasks.json", "one");
-    scene.run(&[], "true").succeeds().never_shows(".vscode");
+    scene.write(".git/hooks/tasks.json", "one");
+    scene.run(&[], "true").succeeds().never_shows(".git/hooks");
     let run = scene.paused(&[], "", "");
-    scene.outside("sed -i s/one/two/ .vscode/tasks.json");
+    scene.outside("sed -i s/one/two/ .git/hooks/tasks.json");
     run.resume()
         .succeeds()
-        .says(".vscode changed during the run");
+        .says(".git/hooks changed during the run");
 }
