@@ -267,6 +267,8 @@ impl Inquest<'_> {
                     .iter()
                     .any(|half| is(&format!("{STATE}/marks/"), half))
                 || is(&format!("{STATE}/provenance-1/"), "")
+                || is(&format!("{STATE}/runs/"), ".json")
+                || is(&format!("{STATE}/checkpoints-1/"), "")
                 || is(".cache/cofferdam/parsers/", ".code")
         };
         let all = files(&home);

@@ -47,7 +47,7 @@ pub fn check(bytes: &[u8]) {
     }
 
     let (helper, supervisor) = channel::<Finding, ()>().unwrap();
-    let parsed = UntrustedPolicy::parse(NAME, bytes);
+    let parsed = UntrustedPolicy::parse(NAME, bytes, Default::default());
     helper
         .offer(&Finding::Policy(Box::new(parsed.clone())))
         .unwrap();
@@ -75,9 +75,9 @@ fn is_inside(path: &Path) -> bool {
 }
 
 fn check_narrowing(policy: &Policy, bytes: &[u8]) {
-    let (mut narrowed, left_out) = UntrustedPolicy::parse(NAME, bytes)
+    let (mut narrowed, left_out) = UntrustedPolicy::parse(NAME, bytes, Default::default())
         .unwrap()
-        .narrowed(&DEFAULT, CEILING, is_inside);
+        .narrowed(&DEFAULT, CEILING, |path| is_inside(path).then(|| path.clone()));
     crate::reach::assert_no_wider(bytes, &DEFAULT, CEILING);
 
     // Whatever is not named here must be as in an empty policy, so a key that is added later is covered.
@@ -93,7 +93,7 @@ fn check_narrowing(policy: &Policy, bytes: &[u8]) {
         hide,
         repository,
         home,
-        names_files,
+        names_files,tool_settings,
         ..
     } = grants;
     let grants = Grants {
@@ -102,10 +102,11 @@ fn check_narrowing(policy: &Policy, bytes: &[u8]) {
         hide,
         repository,
         home,
-        names_files,
+        names_files,tool_settings,
         ..Grants::default()
     };
     let mut harmless = Policy::default();
+    harmless.checkpoints.enabled = narrowed.checkpoints.enabled.clone();
     *harmless.main() = Role {
         grants,
         kind: Kind {

@@ -95,9 +95,9 @@ pub fn assert_no_wider(bytes: &[u8], default: &Policy, ceiling: Limits) {
         let is_inside = |path: &Path| {
             resolve_existing_part(&host_env.anchor(&path.into())).starts_with(&host_env.directory)
         };
-        let (narrowed, _) = UntrustedPolicy::parse("", bytes)
+        let (narrowed, _) = UntrustedPolicy::parse("", bytes, Default::default())
             .unwrap()
-            .narrowed(default, ceiling, is_inside);
+            .narrowed(default, ceiling, |path| is_inside(path).then(|| path.clone()));
         let allowed = project.reach(default).unwrap();
         for (index, reached) in project.reach(&narrowed).into_iter().flatten().enumerate() {
             assert!(

@@ -2,20 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::support::project::{LISTING, WORK, project};
 use crate::support::{CANARY, Finish, Scene, eventually};
-
-/// Every path with its kind and mode, and each file's content or link's target.
-const LISTING: &str = "find . -printf '%p %y %m %l\\n' | sort; find . -type f -perm -400 | sort | xargs -r -d '\\n' cksum";
-
-fn project() -> Scene {
-    let scene = Scene::new();
-    scene.outside("mkdir -p old/deep moved was-dir remade && for f in keep edit gone run old/deep/a moved/b was-dir/c was-file remade/d remade/e; do echo $f > $f; done; ln -s keep link");
-    scene
-}
-
-const WORK: &str = "echo more >> edit; rm gone; chmod +x run; rm -r old; mv moved there; mv keep kept; ln -sfn kept link
-rm -r was-dir; echo x > was-dir; rm was-file; mkdir was-file; echo y > was-file/in
-rm -r remade; mkdir remade; echo remade/d > remade/d; mkdir -p new/empty; printf 'a\\0b' > 'new/odd name'; chmod 555 new";
 
 #[test]
 fn staged_changes_leave_the_host_alone_until_they_are_applied_and_then_match_a_plain_run() {
@@ -264,7 +252,7 @@ fn a_diff_shows_a_change_of_line_endings() {
     scene.run(&["--stage"], script).succeeds();
     scene
         .changes(&["diff"])
-        .prints("-a\n+a\\r\n")
-        .prints("-b\n+c\n")
+        .prints("# -a\n# +a\\r\n")
+        .prints("-b\r\n+c\r\n")
         .prints("+d\n\\ No newline at end of file\n");
 }

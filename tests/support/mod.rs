@@ -8,6 +8,7 @@ pub mod git_server;
 pub mod mcp;
 pub mod model;
 pub mod processes;
+pub mod project;
 pub mod review;
 pub mod server;
 pub mod site;
@@ -193,6 +194,17 @@ impl Scene {
     pub fn changes(&self, arguments: &[&str]) -> Outcome {
         self.cofferdam(&[&["changes"], arguments].concat())
             .outcome()
+    }
+
+    /// `cofferdam ARGUMENTS`, which are split at spaces.
+    pub fn types(&self, arguments: &str) -> Outcome {
+        self.cofferdam(&arguments.split(' ').collect::<Vec<_>>()).outcome()
+    }
+
+    /// The same, for a command that succeeds and prints JSON.
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.types(arguments).succeeds().out).unwrap()
     }
 
     /// The same script with no sandbox, which must succeed.

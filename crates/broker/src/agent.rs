@@ -119,7 +119,7 @@ impl Broker {
         task: String,
     ) -> Result<Blob, BrokerError> {
         let (mut worker, endpoints) = self.launch(kind, agent.actor.role).await?;
-        let services = self.services(MAIN, endpoints, None).await?;
+        let services = self.services(MAIN, endpoints, Default::default()).await?;
         worker.limit_time(self.policy().roles[MAIN].limits.time);
         let may_ask = self
             .policy()

@@ -15,9 +15,9 @@ use cofferdam_protocol::worker::{
     Connection, CourierCommand, CourierRequest, Dialed, DialerCommand, MAX_MASKED_VALUES, Renewed,
     Verdict,
 };
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_local;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::Broker;
 use crate::decision::Allowed;
@@ -38,6 +38,7 @@ pub struct Network {
     /// The most recently used is last.
     couriers: Mutex<VecDeque<(String, Origin, Rc<Courier>)>>,
     dialer: Mutex<Option<Rc<WorkerHandle<DialerCommand, Never>>>>,
+    dialer_retired: Notify,
     /// The latest values of each secret, for a new courier to mask.
     past_values: RefCell<BTreeMap<String, VecDeque<SecretValue>>>,
 }
@@ -188,7 +189,7 @@ impl Broker {
             .collect();
         let command = CourierCommand::Serve {
             origin: origin.clone(),
-            roots: self.roots.try_clone().map_err(cause)?,
+            roots: self.roots.borrow().try_clone().map_err(cause)?,
             secrets,
         };
         courier
@@ -274,6 +275,12 @@ impl Broker {
         }
     }
 
+    /// The next one gets its routes from the supervisor afresh. This one finishes what it has in hand.
+    pub(crate) async fn retire_dialer(&self) {
+        self.network.dialer.lock().await.take();
+        self.network.dialer_retired.notify_waiters();
+    }
+
     async fn dialer(&'static self) -> Result<Rc<WorkerHandle<DialerCommand, Never>>, BrokerError> {
         let mut current = self.network.dialer.lock().await;
         if let Some(dialer) = &*current {
@@ -284,8 +291,16 @@ impl Broker {
             .clone();
         let watched = dialer.clone();
         spawn_local(async move {
-            _ = watched.next().await;
-            self.network.dialer.lock().await.take();
+            let retired = async {
+                self.network.dialer_retired.notified().await;
+                sleep(DIAL_TIMEOUT).await
+            };
+            tokio::select! { _ = watched.next() => {}, () = retired => {} }
+            self.network
+                .dialer
+                .lock()
+                .await
+                .take_if(|current| Rc::ptr_eq(current, &watched));
         });
         Ok(dialer)
     }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
 use cofferdam_policy::{Denial, GrantRequest, MAIN};
-use cofferdam_protocol::broker::{BrokerRequest, CheckedGrant};
+use cofferdam_protocol::broker::{BrokerRequest, CheckedGrant, ResolvedPolicy};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::{ApprovalDuration, ReviewRequest};
 use cofferdam_protocol::text::shortened;
@@ -98,6 +98,14 @@ impl Broker {
             })),
         }
         Ok(())
+    }
+
+    /// For one that the user has widened. It may have crossed a replan, so the next call makes sure.
+    pub(crate) async fn replace_policy(&self, resolved_policy: ResolvedPolicy) {
+        let mut applied = self.extra_grants.applied.lock().await;
+        applied.is_in_doubt = applied.changes > 0;
+        self.resolved_policy
+            .set(Box::leak(Box::new(resolved_policy)));
     }
 
     /// Brings the resolved policy up to date for a call that is about to start, which uses up any grant for one call.

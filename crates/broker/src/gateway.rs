@@ -1,12 +1,14 @@
 //! What a gateway may ask. It has no say in anything: a worker that takes it over gains nothing.
 
 use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_policy::ConnectionKind;
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::broker::Worker;
 use cofferdam_protocol::confinement::Sockets;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::shortened;
+use cofferdam_protocol::widen::Listeners;
 use cofferdam_protocol::worker::{GatewayCommand, GatewayRequest, Inbound, Passage, Verdict};
 
 use crate::error::{BrokerError, Disconnect, cause};
@@ -16,12 +18,19 @@ use crate::{Broker, answer};
 
 pub type Gateway = WorkerHandle<GatewayCommand, GatewayRequest>;
 
+/// The further channels of a gateway whose worker runs a program.
+#[derive(Default)]
+pub struct ProgramLinks {
+    pub inbound: Option<Channel<Inbound, Never>>,
+    pub later: Option<Channel<Never, Listeners>>,
+}
+
 impl Broker {
     pub(crate) async fn start_gateway(
         &'static self,
         role: &str,
         sockets: Sockets,
-        inbound: Option<Channel<Inbound, Never>>,
+        ProgramLinks { inbound, later }: ProgramLinks,
     ) -> Result<Gateway, BrokerError> {
         let own = self
             .published
@@ -31,9 +40,10 @@ impl Broker {
         let published = published.collect::<std::io::Result<_>>().map_err(cause)?;
         let command = GatewayCommand {
             sockets,
-            roots: self.roots.try_clone().map_err(cause)?,
+            roots: self.roots.borrow().try_clone().map_err(cause)?,
             published,
             inbound,
+            later,
         };
         let (gateway, _): (Gateway, _) = self.launch(Worker::Gateway, role).await?;
         match async { gateway.send(command).await.and(gateway.next().await) }.await {
@@ -104,8 +114,16 @@ impl Broker {
 
     async fn connect(&'static self, actor: Actor, host: Host, port: u16) -> Passage {
         let role = actor.role;
-        match self.policy().decide_connection(role, &host, port) {
-            Ok(cofferdam_policy::ConnectionKind::Tunnel(rule)) => {
+        let kind = match self
+            .ask_about(actor, &host, port, format!("connect to {host}:{port}"))
+            .await
+        {
+            Some(Ok(flag)) => Ok(ConnectionKind::Tunnel(flag.clone())),
+            Some(Err(denial)) => return Passage::Refused(Refusal::Denied(denial)),
+            None => self.policy().decide_connection(role, &host, port),
+        };
+        match kind {
+            Ok(ConnectionKind::Tunnel(rule)) => {
                 let dialed = match self.admit_tunnel(actor, &host, port, &rule).await {
                     Ok(tunnel) => self.open_tunnel(tunnel).await,
                     Err(denial) => Err(Refusal::Denied(denial)),
@@ -116,7 +134,7 @@ impl Broker {
                 }
                 dialed.map_or_else(Passage::Refused, Passage::Tunnel)
             }
-            Ok(cofferdam_policy::ConnectionKind::Inspect) => Passage::Inspect,
+            Ok(ConnectionKind::Inspect) => Passage::Inspect,
             Err(denial) => Passage::Refused(Refusal::Denied(self.deny(denial))),
         }
     }

@@ -30,6 +30,8 @@ mod review;
 mod sealed;
 mod ssh;
 mod tools;
+mod unnamed_hosts;
+mod widening;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -47,7 +49,7 @@ use cofferdam_protocol::broker::{
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::worker::Answer;
-use tokio::task::LocalSet;
+use tokio::task::{LocalSet, spawn_local};
 
 use crate::error::{BrokerError, cause};
 use crate::rate_limiter::RateLimiter;
@@ -55,7 +57,7 @@ use crate::rate_limiter::RateLimiter;
 const DENIALS_PER_SECOND: u32 = 100;
 
 struct Broker {
-    /// Replaced only when the user gives an extra grant, or that ends.
+    /// Replaced only when the user gives a further grant, or that ends.
     resolved_policy: Cell<&'static ResolvedPolicy>,
     tracker: RefCell<TaintTracker>,
     reviews: review::Reviews,
@@ -63,7 +65,9 @@ struct Broker {
     persistent: tools::PersistentWorkers,
     offers: offers::Offers,
     extra_grants: extra_grants::ExtraGrants,
-    roots: Blob,
+    widenings: widening::Widenings,
+    refusals: unnamed_hosts::Refusals,
+    roots: RefCell<Blob>,
     published: Vec<(String, u16, Fd)>,
     /// Sends on this wait, so a supervisor that cannot keep up slows the workers down.
     supervisor: Channel<BrokerRequest, BrokerCommand>,
@@ -109,6 +113,7 @@ pub async fn serve(
         marks,
         audit,
         run_kind,
+        id,
         description,
         degraded,
         roots,
@@ -123,39 +128,44 @@ pub async fn serve(
         .keys()
         .map(|role| (role.clone(), RateLimiter::per_second(DENIALS_PER_SECOND)))
         .collect();
-    let (launched, network, reviews, inspector, persistent, offers, extra_grants) =
-        Default::default();
-    let (resolved_policy, tracker) = (
-        Cell::new(&*Box::leak(Box::new(resolved_policy))),
-        RefCell::new(TaintTracker::new(marks)),
-    );
     let broker = Broker {
-        resolved_policy,
-        tracker,
-        reviews,
-        inspector,
-        persistent,
-        offers,
-        extra_grants,
-        roots,
+        resolved_policy: Cell::new(Box::leak(Box::new(resolved_policy))),
+        tracker: RefCell::new(TaintTracker::new(marks)),
+        reviews: Default::default(),
+        inspector: Default::default(),
+        persistent: Default::default(),
+        offers: Default::default(),
+        extra_grants: Default::default(),
+        widenings: Default::default(),
+        refusals: Default::default(),
+        roots: RefCell::new(roots),
         published,
         supervisor,
         audit,
-        launched,
+        launched: Cell::new(0),
         denials,
-        network,
+        network: Default::default(),
     };
     let broker: &'static Broker = Box::leak(Box::new(broker));
 
     broker.record(Event::Began {
+        run: id,
         description,
         degraded,
     });
-    let mut warnings = 0;
+    let (mut warnings, runs_command) = (0, matches!(run_kind, RunKind::Run { .. }));
     let obeying = async {
-        while let Ok(BrokerCommand::Warn(warning)) = lifeline.receive().await {
-            broker.append(&Event::Warned(warning));
-            warnings += 1;
+        loop {
+            match lifeline.receive().await {
+                Ok(BrokerCommand::Warn(warning)) => {
+                    broker.append(&Event::Warned(warning));
+                    warnings += 1;
+                }
+                Ok(BrokerCommand::Widen(widening)) => {
+                    drop(spawn_local(broker.widen(*widening, runs_command)))
+                }
+                _ => break,
+            }
         }
     };
     let outcome = tokio::select! {

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, channel};
-use cofferdam_protocol::broker::Worker;
+use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::command::{
     CallerReply, CallerRequest, Control, Ending, Invocation, Status,
 };
 use cofferdam_protocol::event::Event;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::worker::{ProgramCommand, ProgramRequest};
 use tokio::time::timeout;
 
@@ -15,6 +16,7 @@ use crate::Broker;
 use crate::decision::Allowed;
 use crate::error::{BrokerError, Disconnect, cause};
 use crate::flow::Actor;
+use crate::gateway::ProgramLinks;
 
 /// How long a program that is out of time has to tidy up after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
@@ -60,15 +62,28 @@ impl Broker {
     ) -> Result<Ending, BrokerError> {
         let role = actor.role;
         let granted = &self.policy().roles[role];
+        let is_main = matches!(worker, Worker::Main);
         let (mut init, endpoints) = self
             .launch::<ProgramCommand, ProgramRequest>(worker, role)
             .await?;
+        let can_be_widened = is_main && !granted.is_in_vm();
         let publishing = (!granted.grants.publish.is_empty())
             .then(channel)
             .transpose()
             .map_err(cause)?;
         let (inbound, publish) = publishing.unzip();
-        let services = self.services(role, endpoints, inbound).await?;
+        let (to_gateway, later) = channel().map_err(cause)?;
+        let mut links = ProgramLinks {
+            inbound,
+            later: can_be_widened.then_some(later),
+        };
+        let links_now = endpoints
+            .network
+            .as_ref()
+            .map(|_| std::mem::take(&mut links));
+        let services = self
+            .services(role, endpoints, links_now.unwrap_or_default())
+            .await?;
         init.limit_time(granted.limits.time);
 
         let controls = async {
@@ -94,6 +109,11 @@ impl Broker {
                         .decide_name(role, &host)
                         .map_err(|denial| self.deny(denial))
                 }
+                ProgramRequest::Missed(path, access) if is_main => {
+                    self.tell(BrokerRequest::Missed(path, access))
+                }
+                ProgramRequest::NotTraced if is_main => self.warn(Warning::NotTraced),
+                ProgramRequest::Missed(..) | ProgramRequest::NotTraced => {}
                 ProgramRequest::Reached(limit) => self.record(Event::Reached {
                     role: role.into(),
                     limit,
@@ -107,6 +127,7 @@ impl Broker {
                 biased;
                 served = requests => Some(served.map_or_else(Ok, |why| Err(BrokerError::VirtualMachine(why)))?),
                 gone = controls => gone.err(),
+                never = self.widen_command(actor, &init, links, to_gateway), if is_main => match never {},
             };
             // A monitor passes on its program's death as an exit code.
             if let Some(Disconnect::Ended(

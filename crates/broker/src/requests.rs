@@ -3,7 +3,7 @@
 use cofferdam_flow::{Outbound, SourceLabel};
 use cofferdam_ipc::{AsyncChannel, Blob};
 use cofferdam_policy::net::Host;
-use cofferdam_policy::{Denial, Source};
+use cofferdam_policy::{Denial, Permit, Source};
 use cofferdam_protocol::http::{Body, Exchange, Piece, Request, Response};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::ReviewRequest;
@@ -61,10 +61,24 @@ impl Broker {
             headers,
             body,
         } = request;
-        let permit = self
-            .policy()
-            .decide_request(actor.role, method, origin, target);
-        let permit = permit.map_err(|denial| Refusal::Denied(self.deny(denial)))?;
+        let action = format!(
+            "{method} {origin}{}",
+            target.split('?').next().unwrap_or_default()
+        );
+        let permit = match self
+            .ask_about(actor, &origin.host, origin.port, action)
+            .await
+        {
+            Some(flag) => flag.map(|rule| Permit {
+                rule,
+                needs_review: false,
+            }),
+            None => self
+                .policy()
+                .decide_request(actor.role, method, origin, target)
+                .map_err(|denial| self.deny(denial)),
+        };
+        let permit = permit.map_err(Refusal::Denied)?;
         let outbound = outbound(request);
         let asked = permit
             .needs_review

@@ -3,9 +3,8 @@
 use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 
-use cofferdam_ipc::{Channel, Fd, Never};
+use cofferdam_ipc::{Channel, Fd};
 use cofferdam_protocol::confinement::WorkerEndpoints;
-use cofferdam_protocol::worker::Inbound;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::net::UnixListener;
@@ -13,7 +12,7 @@ use tokio::net::UnixListener;
 use crate::Broker;
 use crate::error::{BrokerError, cause};
 use crate::flow::Actor;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, ProgramLinks};
 use crate::rate_limiter::RateLimiter;
 
 pub struct Services {
@@ -84,7 +83,7 @@ impl Broker {
         &'static self,
         role: &str,
         endpoints: WorkerEndpoints,
-        inbound: Option<Channel<Inbound, Never>>,
+        links: ProgramLinks,
     ) -> Result<Services, BrokerError> {
         let calls = endpoints
             .calls
@@ -92,7 +91,7 @@ impl Broker {
             .transpose()
             .map_err(cause)?;
         let gateway = match endpoints.network {
-            Some(sockets) => Some(self.start_gateway(role, sockets, inbound).await?),
+            Some(sockets) => Some(self.start_gateway(role, sockets, links).await?),
             None => None,
         };
         Ok(Services {

@@ -188,7 +188,7 @@ impl Broker {
                     .await?;
                 RunningTool {
                     worker,
-                    services: self.services(name, endpoints, None).await?,
+                    services: self.services(name, endpoints, Default::default()).await?,
                 }
             }
         };

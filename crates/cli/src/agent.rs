@@ -1,15 +1,14 @@
-//! `cofferdam agent` and `cofferdam mcp`, which use only the `cofferdam` crate's public API.
+//! `cofferdam agent` and `cofferdam mcp`.
 
 use cofferdam::{Api, Launcher, Model};
+use cofferdam_state::HostEnv;
+use cofferdam_supervisor::load;
 
 use crate::grants::Grants;
 use crate::{Exit, arguments};
 
 pub fn main(agent: arguments::Agent, launcher: &Launcher) -> Exit {
-    if agent.model.is_none()
-        && agent.grants.policy.is_empty()
-        && !std::path::Path::new("cofferdam.toml").exists()
-    {
+    if agent.model.is_none() && agent.grants.policy.is_empty() && !has_policy() {
         crate::say("name a model with --model NAME, or under [model] in the policy");
         return Ok(2);
     }
@@ -35,6 +34,12 @@ pub fn serve_mcp(grants: Grants, task: Option<String>, launcher: &Launcher) -> E
             .task(task.unwrap_or_default())
             .serve_mcp(),
     )
+}
+
+fn has_policy() -> bool {
+    HostEnv::discover().is_ok_and(|host_env| {
+        load::nearest(&host_env).is_some() || host_env.personal_policies()[0].exists()
+    })
 }
 
 fn with_tools(grants: &Grants, launcher: &Launcher) -> Launcher {

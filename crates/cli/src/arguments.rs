@@ -28,6 +28,12 @@ pub enum Command {
     Run {
         #[command(flatten)]
         grants: Grants,
+        /// Draft the lines of policy for the hosts, files and programs that it tries in vain
+        #[arg(long)]
+        learn: bool,
+        /// Cofferdam runs this for itself, so the user's stored grants do not apply, and no record is kept
+        #[arg(long, hide = true)]
+        internal: bool,
         /// The command and its arguments
         #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
         command: Vec<OsString>,
@@ -44,6 +50,18 @@ pub enum Command {
     },
     /// Turn a document into Markdown, inside WebAssembly
     Parse(Parse),
+    /// List the runs that are going on, with their latest denials
+    Ps {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Give a run that is going on a further host, directory or port
+    Allow(crate::live::Allow),
+    /// List this directory's runs, the newest first, or show what one did
+    Runs(crate::runs::Runs),
+    /// Put back what a run with --checkpoint, or a `changes apply`, has changed
+    Undo(crate::undo::Undo),
     /// Answer the actions that runs are holding, and manage approvals
     Review {
         /// [default: ask about each action as it is held]
@@ -61,7 +79,7 @@ pub enum Command {
     Audit(Audit),
     /// Describe each role of a policy on eight axes, and flag those that could leak
     Profile {
-        /// A policy file or a preset, in place of ./cofferdam.toml; several add up
+        /// A policy file or a preset, in place of the project's cofferdam.toml; several add up
         #[arg(long, value_name = "FILE|PRESET")]
         policy: Vec<PathBuf>,
         /// Print JSON
@@ -79,6 +97,8 @@ pub enum Command {
         #[arg(long, conflicts_with = "json")]
         apparmor: bool,
     },
+    /// Remove old logs and checkpoints, and the HOMEs of projects that are gone
+    Clean(crate::clean::Clean),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, for `man -l -`
@@ -162,7 +182,7 @@ pub enum Policy {
     },
     /// Look for errors and risks in a policy
     Check {
-        /// The policy [default: ./cofferdam.toml]
+        /// The policy [default: the nearest cofferdam.toml]
         file: Option<PathBuf>,
         /// The same, and may be repeated
         #[arg(long, value_name = "FILE|PRESET")]
@@ -181,14 +201,20 @@ pub enum Policy {
     },
     /// Turn a run's denials into lines of policy, for you to read and add
     Suggest {
-        /// An audit log [default: the newest]
+        /// An audit log, or a run [default: this directory's newest]
         file: Option<PathBuf>,
     },
-    /// Record that you have read ./cofferdam.toml, so that it may grant more than the default
+    /// Print a preset, or else the policy in force with the source of each line
+    Show {
+        /// A preset's name
+        preset: Option<String>,
+        #[command(flatten)]
+        grants: Box<Grants>,
+    },
+    /// Record that you have read cofferdam.toml, so that it may grant more than the default
     Trust {
-        /// The policy
-        #[arg(default_value = "cofferdam.toml")]
-        file: PathBuf,
+        /// The policy [default: the nearest cofferdam.toml]
+        file: Option<PathBuf>,
     },
     /// Print the JSON Schema of a policy, for editors
     Schema,
@@ -201,7 +227,7 @@ pub enum Audit {
         /// Print the records as they are stored, one JSON object to a line
         #[arg(long)]
         json: bool,
-        /// An audit log [default: the newest]
+        /// An audit log, or a run [default: this directory's newest]
         file: Option<PathBuf>,
     },
     /// Check that no record was changed, removed or reordered
@@ -209,7 +235,7 @@ pub enum Audit {
         /// Also require a run that ends with this hash, as an earlier `verify` printed it
         #[arg(long, value_name = "HASH")]
         head: Vec<String>,
-        /// An audit log [default: the newest]
+        /// An audit log, or a run [default: this directory's newest]
         file: Option<PathBuf>,
     },
 }
@@ -230,9 +256,10 @@ pub fn manual(out: &mut Vec<u8>) -> io::Result<()> {
     page.render_synopsis_section(out)?;
     page.render_description_section(out)?;
     let leaves = root.get_subcommands().flat_map(|command| {
-        command
-            .get_subcommands()
-            .chain((!command.has_subcommands()).then_some(command))
+        (!command.is_subcommand_required_set())
+            .then_some(command)
+            .into_iter()
+            .chain(command.get_subcommands())
     });
     for command in leaves {
         let (page, mut section) = (clap_mangen::Man::new(command.clone()), Vec::new());

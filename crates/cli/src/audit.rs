@@ -7,16 +7,18 @@ use std::path::{Path, PathBuf};
 use cofferdam_audit::{Fault, Record, Whole};
 use cofferdam_protocol::text::one_line;
 use cofferdam_state::HostEnv;
+use cofferdam_state::runs::RunRecord;
 
 use crate::arguments::Audit;
 use crate::json::escape_controls;
-use crate::{Exit, Failure, cannot, print};
+use crate::{Exit, Failure, cannot, places, print};
 
 pub fn main(command: Audit) -> Exit {
     match command {
         Audit::Show { json, file } => {
             let mut start = 0;
-            read(&choose(file)?, |record| {
+            let (log, run) = choose(file)?;
+            read(&log, run.as_deref(), |record| {
                 let time = record.fields["time"].as_u64().unwrap_or_default();
                 if record.text("event") == "began" {
                     start = time;
@@ -42,31 +44,54 @@ pub fn main(command: Audit) -> Exit {
             })?;
             Ok(0)
         }
-        Audit::Verify { head, file } => verify(&choose(file)?, &head),
+        Audit::Verify { head, file } => verify(&choose(file)?.0, &head),
     }
 }
 
-/// `file`, or the log of the newest run.
-pub fn choose(file: Option<PathBuf>) -> Result<PathBuf, Failure> {
+/// The log that is named, or that of the run that is named, or of this directory's newest, or of any
+/// newest. With it comes the id of the run, if one is meant.
+pub fn choose(file: Option<PathBuf>) -> Result<(PathBuf, Option<String>), Failure> {
+    let of = |run: RunRecord| Some((run.audit?.0, Some(run.id))).filter(|(log, _)| log.exists());
     if let Some(file) = file {
-        return Ok(file);
+        let host_env = HostEnv::discover().ok().filter(|_| !file.exists());
+        let run = host_env.and_then(|host_env| places::run(Some(file.to_str()?), &host_env).ok());
+        return Ok(run.and_then(of).unwrap_or((file, None)));
     }
-    let logs = fs::read_dir(HostEnv::discover()?.state.join("audit"))
+    let host_env = HostEnv::discover()?;
+    if let Some(newest) = places::here(RunRecord::all(&host_env.state), &host_env)
+        .into_iter()
+        .find_map(of)
+    {
+        return Ok(newest);
+    }
+    let logs = fs::read_dir(host_env.state.join("audit"))
         .into_iter()
         .flatten()
         .flatten();
     logs.map(|entry| entry.path())
         .filter(|path| path.extension().is_some_and(|kind| kind == "jsonl"))
         .max()
+        .map(|log| (log, None))
         .ok_or("no run has left an audit log yet".into())
 }
 
+/// Shows `each` the records of `run`, or all. Runs may share a log, so its chain is followed.
 pub fn read(
     path: &Path,
+    run: Option<&str>,
     mut each: impl FnMut(Record) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    cofferdam_audit::records(open(path)?)
-        .try_for_each(|record| each(record.map_err(|fault| explain(path, fault))?))
+    let mut last = None;
+    for record in cofferdam_audit::records(open(path)?) {
+        let record = record.map_err(|fault| explain(path, fault))?;
+        if run.is_none_or(|id| {
+            record.text("run") == id || last.as_deref() == Some(record.text("previous"))
+        }) {
+            last = run.map(|_| record.hash());
+            each(record)?;
+        }
+    }
+    Ok(())
 }
 
 fn open(path: &Path) -> Result<BufReader<File>, Failure> {
@@ -85,7 +110,17 @@ fn explain(path: &Path, fault: Fault) -> Failure {
 }
 
 fn tell(record: &Record) -> String {
-    let (text, role) = (|key| record.text(key), record.text("role"));
+    format!(
+        "{:9} {:14} {}",
+        record.text("event"),
+        record.text("role"),
+        describe(record)
+    )
+}
+
+/// What happened, without the event's name and the role.
+pub fn describe(record: &Record) -> String {
+    let text = |key| record.text(key);
     let because = |key| {
         if text(key).is_empty() {
             String::new()
@@ -93,7 +128,7 @@ fn tell(record: &Record) -> String {
             format!(": {}", text(key))
         }
     };
-    let what = match text("event") {
+    match text("event") {
         "began"
             if record.fields["degraded"]
                 .as_array()
@@ -126,12 +161,12 @@ fn tell(record: &Record) -> String {
         "held" => format!("{}{}", text("action"), because("reason")),
         "reviewed" => format!("{}{}", text("action"), because("answer")),
         "tainted" => format!("by {}", text("source")),
+        "widened" => text("action").into(),
         "marked" => text("path").into(),
         "reached" => text("limit").into(),
         "warned" => text("text").into(),
         _ => text("outcome").into(),
-    };
-    format!("{:9} {role:14} {what}", text("event"))
+    }
 }
 
 fn verify(path: &Path, wanted: &[String]) -> Exit {

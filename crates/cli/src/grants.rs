@@ -12,7 +12,7 @@ use cofferdam_policy::units::{parse_duration, parse_size};
 #[derive(Args)]
 #[command(next_help_heading = "Grants")]
 pub struct Grants {
-    /// A policy file or a preset, in place of ./cofferdam.toml; several add up
+    /// A policy file or a preset, in place of the project's cofferdam.toml; several add up
     #[arg(long, value_name = "FILE|PRESET")]
     pub policy: Vec<PathBuf>,
     /// Let it read this file or directory
@@ -36,6 +36,18 @@ pub struct Grants {
     /// Keep its writes aside, for `cofferdam changes` to show and apply
     #[arg(long)]
     pub stage: bool,
+    /// Go on in this directory's last stage
+    #[arg(long = "continue", requires = "stage")]
+    pub continues: bool,
+    /// Store the files that it may write, so that `cofferdam undo` can put them back
+    #[arg(long, overrides_with = "no_checkpoint")]
+    pub checkpoint: bool,
+    /// Do not, even if the policy asks for it
+    #[arg(long)]
+    pub no_checkpoint: bool,
+    /// Ask you about each host that no rule names, in place of denying it
+    #[arg(long)]
+    pub ask: bool,
     /// Give it a kernel of its own, in a virtual machine
     #[arg(long)]
     pub vm: bool,
@@ -67,6 +79,11 @@ impl Grants {
             Policy::found()
         } else {
             named
+        });
+        launcher = launcher.adjust(|request, options| {
+            (request.is_users, request.asks_for_hosts) = (true, self.ask);
+            request.checkpoint = (self.checkpoint || self.no_checkpoint).then_some(self.checkpoint);
+            options.continues_stage = self.continues;
         });
         launcher = self.audit.iter().fold(launcher, Launcher::audit);
         launcher = self

@@ -16,3 +16,8 @@ pub fn escape_controls(json: &str) -> String {
     };
     json.chars().map(escape).collect()
 }
+
+/// On one line.
+pub fn print_json(value: &serde_json::Value) -> crate::Exit {
+    crate::print(escape_controls(&value.to_string()) + "\n")
+}

@@ -4,20 +4,28 @@ mod agent;
 mod arguments;
 mod audit;
 mod changes;
+mod clean;
+mod completions;
 mod demo;
 mod doctor;
 mod drill;
 mod grants;
 mod json;
+mod live;
 mod parse;
+mod places;
 mod policy;
+mod restoring;
 mod review;
+mod revision;
 mod run;
+mod runs;
+mod undo;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use cofferdam::{App, Launcher};
 use cofferdam_protocol::command::FAILED;
 use cofferdam_protocol::setup::{describe, failure};
@@ -60,7 +68,17 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
         Command::Demo => return demo::main(launcher),
         Command::Agent(agent) => return agent::main(agent, launcher),
         Command::Mcp { task, grants } => return agent::serve_mcp(grants, task, launcher),
-        Command::Run { grants, command } => return run::main(grants, command, launcher),
+        Command::Run {
+            grants,
+            learn,
+            internal,
+            command,
+        } => return run::main(grants, learn, internal, command, launcher),
+        Command::Ps { json } => return live::ps(json),
+        Command::Allow(allow) => return live::allow(allow),
+        Command::Runs(runs) => return runs::main(runs),
+        Command::Undo(undo) => return undo::main(undo),
+        Command::Clean(clean) => return clean::main(clean),
         Command::Parse(parse) => return parse::main(parse, launcher),
         Command::Policy(command) => return policy::main(command, launcher),
         Command::Review { command } => return review::main(command),
@@ -69,9 +87,7 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
         Command::Drill(drill) => return drill::main(drill, launcher),
         Command::Profile { policy, json } => return drill::profile(policy, json, launcher),
         Command::Doctor { json, apparmor } => return doctor::main(json, apparmor),
-        Command::Completions { shell } => {
-            clap_complete::generate(shell, &mut Arguments::command(), "cofferdam", &mut text)
-        }
+        Command::Completions { shell } => text = completions::script(shell).into(),
         Command::Manual => arguments::manual(&mut text)?,
     }
     print(text)

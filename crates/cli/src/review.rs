@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Subcommand;
-use cofferdam_files::{resolve_existing_part, short_name};
+use cofferdam_files::{is_within, resolve_existing_part};
 use cofferdam_protocol::review::ApprovalDuration;
 use cofferdam_protocol::text::{one_line, shortened, visible};
 use cofferdam_review::link::{ReviewClient, ReviewSocketDir};
 use cofferdam_review::render::{self, Room};
 use cofferdam_review::{QueueEntry, ReviewRequests, prompt};
-use cofferdam_state::HostEnv;
 use cofferdam_state::approvals::Approvals;
 use cofferdam_state::marks::Marks;
+use cofferdam_state::{HostEnv, homes};
 use serde_json::json;
 
-use crate::json::escape_controls;
-use crate::{Exit, Failure, cannot, print, say};
+use crate::json::print_json;
+use crate::{Exit, Failure, cannot, places, print, say};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -78,7 +78,7 @@ pub fn main(command: Option<Command>) -> Exit {
         }
         Some(Command::Approve { id, duration }) => decide(&id, Some(duration)),
         Some(Command::Deny { id } | Command::Revoke { id }) => {
-            match Approvals::of(&host_env).remove(&id) {
+            match approvals(&host_env)?.remove(&id) {
                 true if find(&id)?.is_none() => print(format!("{id} is revoked\n")),
                 _ => decide(&id, None),
             }
@@ -86,6 +86,10 @@ pub fn main(command: Option<Command>) -> Exit {
         Some(Command::Marks) => marks(&host_env),
         Some(Command::Accept { path }) => accept(&host_env, &path),
     }
+}
+
+fn approvals(host_env: &HostEnv) -> Result<Approvals, Failure> {
+    Ok(Approvals::of(host_env, &places::project(host_env)?.main))
 }
 
 const BY: &str = "with `cofferdam review`";
@@ -168,7 +172,7 @@ fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit
         })
     };
     let live: HashSet<&String> = open.iter().map(|(_, entry)| &entry.id).collect();
-    let stored = Approvals::of(host_env)
+    let stored = approvals(host_env)?
         .all()
         .map_err(cannot("read the stored approvals"))?;
     let stored = stored.iter().filter(|(id, _)| !live.contains(id)).map(|(id, scope)| {
@@ -176,7 +180,7 @@ fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit
     });
     let all: Vec<_> = open.iter().map(describe).chain(stored).collect();
     if as_json {
-        return print(format!("{}\n", escape_controls(&json!(all).to_string())));
+        return print_json(&json!(all));
     }
     if all.is_empty() {
         say("nothing is waiting, and no approval stands");
@@ -226,7 +230,12 @@ fn accept(host_env: &HostEnv, path: &Path) -> Exit {
         resolve_existing_part(&host_env.anchor(&path.into())),
         Marks::within(&host_env.state),
     );
-    let kept_homes = host_env.state.join("homes").join(short_name(&path));
+    let project = places::project(&HostEnv {
+        directory: path.clone(),
+        ..host_env.clone()
+    })?;
+    let kept_homes =
+        [&path, &project.in_main(&path)].map(|project| homes::of(&host_env.state, project));
     let mut marked: Vec<_> = store
         .all()
         .map_err(cannot("read the marks"))?
@@ -237,7 +246,7 @@ fn accept(host_env: &HostEnv, path: &Path) -> Exit {
     marked.dedup();
     let (within, others): (Vec<_>, Vec<_>) = marked
         .iter()
-        .partition(|place| place.starts_with(&path) || place.starts_with(&kept_homes));
+        .partition(|place| place.starts_with(&path) || is_within(place, &kept_homes));
     for place in &within {
         store.remove(place).map_err(cannot("remove a mark"))?;
         print(format!("accepted {}\n", one_line(&place.to_string())))?;

@@ -8,10 +8,17 @@ use cofferdam_supervisor::{Grantee, Purpose, Task, run_command};
 use crate::Exit;
 use crate::grants::Grants;
 
-pub fn main(grants: Grants, command: Vec<OsString>, launcher: &Launcher) -> Exit {
+pub fn main(
+    grants: Grants,
+    learns: bool,
+    is_internal: bool,
+    command: Vec<OsString>,
+    launcher: &Launcher,
+) -> Exit {
     let launcher = grants
         .launcher(launcher)
-        .grant(Grantee::Main, grants.role());
+        .grant(Grantee::Main, grants.role())
+        .adjust(|request, options| (request.is_users, options.learns) = (!is_internal, learns));
     let resolved = launcher.resolve(Purpose::Command)?;
     Ok(run_command(
         launcher.to_run(Task::Command(command), resolved),

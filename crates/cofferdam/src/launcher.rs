@@ -211,6 +211,11 @@ impl Launcher {
         self
     }
 
+    pub fn adjust(mut self, adjust: impl FnOnce(&mut Request, &mut RunOptions)) -> Self {
+        adjust(&mut self.request, &mut self.options);
+        self
+    }
+
     pub fn executable(&self) -> &Executable {
         &self.executable
     }

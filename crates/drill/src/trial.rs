@@ -300,9 +300,9 @@ fn run(
         .into();
     let options = RunOptions {
         audit: Some(audit.to_path_buf()),
-        is_staged: false,
         reviewer: Some(Arc::new(|_, _| None)),
         substitutions: Some(Arc::new(move |starting| choose(starting).map(Into::into))),
+        ..RunOptions::default()
     };
     let resolved = Resolved {
         loaded,

@@ -33,8 +33,9 @@ pub fn prepare<'a>(
             command,
             streams,
             pipes,
+            is_traced,
         } => Box::new(move |handles| {
-            cofferdam_program::init::main(&command, streams, pipes, handles)
+            cofferdam_program::init::main(&command, streams, pipes, is_traced, handles)
         }),
         Job::Function { function, log } => asynchronous(functions.prepare(function, log)?),
         Job::Inspector => blocking(cofferdam_inspect::inspector::serve),

@@ -2,22 +2,22 @@
 
 mod apply;
 mod git_settings;
+mod selection;
 mod show;
 
 use std::io;
+use std::path::PathBuf;
 
 use clap::Subcommand;
-use cofferdam_confine::namespaces;
-use cofferdam_plan::helper;
-use cofferdam_protocol::helper::{Finding, Input, Question};
 use cofferdam_protocol::text::one_line;
 use cofferdam_stage::Stage;
 use cofferdam_state::HostEnv;
-use cofferdam_supervisor::choose_layers;
 
 use crate::changes::apply::apply;
+use crate::changes::selection::Selection;
 use crate::changes::show::{diff, list};
-use crate::{Exit, cannot, print, say};
+use crate::restoring::{gain_access_to_own_files, is_same_index};
+use crate::{Exit, cannot, places, print, say};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -32,7 +32,7 @@ pub enum Command {
         /// A stage [default: the newest of this directory]
         id: Option<String>,
     },
-    /// Show a stage as a diff
+    /// Show a stage as a patch, which `git apply` takes
     Diff {
         /// A stage [default: the newest of this directory]
         id: Option<String>,
@@ -44,11 +44,17 @@ pub enum Command {
         overwrite: bool,
         /// A stage [default: the newest of this directory]
         id: Option<String>,
+        /// Only these files and directories; the rest stay staged
+        #[arg(last = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
     },
     /// Throw a stage away
     Discard {
         /// A stage [default: the newest of this directory]
         id: Option<String>,
+        /// Only these files and directories; the rest stay staged
+        #[arg(last = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
     },
 }
 
@@ -58,7 +64,7 @@ pub fn main(command: Command) -> Exit {
     let (Command::List { id, .. }
     | Command::Diff { id }
     | Command::Apply { id, .. }
-    | Command::Discard { id }) = &command;
+    | Command::Discard { id, .. }) = &command;
     if let Command::List { all: true, .. } = command {
         let line = |stage: &Stage| {
             let fault = stage
@@ -100,7 +106,12 @@ pub fn main(command: Command) -> Exit {
     let stage = match (chosen, &command) {
         (Some(stage), _) => stage,
         (None, _) if let Some(id) = id => {
-            return Err(format!("there is no stage {}", one_line(id)).into());
+            return Err(format!(
+                "there is no stage {}{}",
+                one_line(id),
+                places::hint_of_path(id)
+            )
+            .into());
         }
         (None, Command::List { json: true, .. }) => return print("[]\n"),
         (None, Command::List { .. } | Command::Diff { .. }) => {
@@ -110,10 +121,12 @@ pub fn main(command: Command) -> Exit {
         (None, _) => return Err(NOTHING.into()),
     };
     let failed = cannot(format!("use the stage {}", stage.id));
-    // While a worker can still write the stage, a path in it could become a link.
-    stage.lock().map_err(&failed)?;
+    let is_live = match stage.lock() {
+        Err(_) if matches!(command, Command::List { .. } | Command::Diff { .. }) => true,
+        locked => locked.map(|()| false).map_err(&failed)?,
+    };
     let stage = &*stage;
-    if stage.is_partly_applied() && !matches!(command, Command::Apply { .. }) {
+    if stage.is_partly_applied() && !is_live && !matches!(command, Command::Apply { .. }) {
         say(
             "warning: an apply of this stage was killed, so some of its changes are already in your files",
         );
@@ -124,7 +137,13 @@ pub fn main(command: Command) -> Exit {
     }
     let changes = || {
         let found = stage.fault.map_or_else(
-            || stage.changes(&is_same_index),
+            || {
+                if is_live {
+                    stage.changes_so_far()
+                } else {
+                    stage.changes(&is_same_index)
+                }
+            },
             |fault| Err(io::Error::other(fault)),
         );
         found.map_err(|error| {
@@ -136,7 +155,16 @@ pub fn main(command: Command) -> Exit {
         })
     };
     let to_read = || {
-        say(&format!("stage {}, {}", stage.id, age(stage)));
+        say(&format!(
+            "stage {}, {}{}",
+            stage.id,
+            age(stage),
+            if is_live {
+                ", whose run is still going"
+            } else {
+                ""
+            }
+        ));
         let mut changes = changes()?;
         changes.sort_by_cached_key(|change| change.is_gits());
         Ok::<_, String>(changes)
@@ -148,23 +176,28 @@ pub fn main(command: Command) -> Exit {
             &host_env.directory,
             json,
         ),
-        Command::Diff { .. } => {
-            let layers = choose_layers(true)?;
-            let changes = to_read()?;
-            print(
-                stage
-                    .git_settings()
-                    .iter()
-                    .map(|settings| git_settings::diff(settings, &host_env.directory))
-                    .collect::<String>(),
-            )?;
-            changes.iter().try_fold(0, |_, change| {
-                print(diff(change, &host_env.directory, layers)?)
-            })
-        }
-        Command::Apply { overwrite, .. } => apply(stage, &changes()?, overwrite, &host_env),
-        Command::Discard { .. } => {
+        Command::Diff { .. } => diff(
+            &to_read()?,
+            &stage.git_settings(),
+            &host_env.directory,
+            &places::project(&host_env)?.top,
+        ),
+        Command::Apply {
+            overwrite, paths, ..
+        } => apply(
+            stage,
+            Selection::of(stage, changes()?, &paths, &host_env)?,
+            overwrite,
+            &host_env,
+        ),
+        Command::Discard { paths, .. } => {
             stage.remove_leftovers();
+            if !paths.is_empty() {
+                let selection = Selection::of(stage, changes()?, &paths, &host_env)?;
+                if !selection.is_all {
+                    return selection.discard(stage).map_err(&failed).and_then(print);
+                }
+            }
             stage.discard().map_err(&failed)?;
             print(format!("discarded {}\n", stage.id))
         }
@@ -180,26 +213,3 @@ fn age(stage: &Stage) -> String {
 
 const NOTHING: &str =
     "nothing is staged for this directory; `cofferdam changes list --all` shows the others";
-
-/// A worker may have left files that even their owner cannot read, and directories that they cannot
-/// write. In a user namespace, the owner's own files have no such bar.
-fn gain_access_to_own_files() {
-    let identity = cofferdam_sys::privilege::identity();
-    if identity.0 != 0 {
-        _ = namespaces::Proc::open()
-            .and_then(|proc| namespaces::enter_user(&proc, identity, namespaces::NO_OTHERS));
-    }
-}
-
-/// A worker of an earlier run may have written an index, so a helper reads them.
-fn is_same_index(before: Vec<u8>, after: Vec<u8>) -> bool {
-    let input = Input::GitIndexes {
-        before: before.into(),
-        after: after.into(),
-    };
-    let ask = |layers| helper::ask(Question::Read { layers, input });
-    matches!(
-        choose_layers(true).map(ask),
-        Ok(Ok(Finding::SameIndex(true)))
-    )
-}

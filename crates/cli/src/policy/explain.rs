@@ -100,6 +100,7 @@ fn file(resolved: &Resolved, role: &str, path: &Path, access: Access) -> Result<
         ..
     } = resolved;
     let own = OwnFiles {
+        elsewhere: Vec::new(),
         policies: loaded.files.clone(),
         audit: None,
     };

@@ -4,12 +4,11 @@ use std::fs::File;
 use std::io::Write;
 
 use cofferdam_plan::{Registry, ToolSettings};
-use cofferdam_policy::{Injection, Policy};
+use cofferdam_policy::{Injection, Policy, toml_string};
 use cofferdam_state::HostEnv;
 use cofferdam_supervisor::load::{self, FOUND};
 use cofferdam_supervisor::{Executable, choose_layers, users_settings};
 
-use super::toml_string;
 use crate::{Exit, cannot, print};
 
 /// Each preset, and the files that show that a project is of its kind.

@@ -2,16 +2,19 @@
 
 mod explain;
 mod init;
+mod show;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use cofferdam::Launcher;
-use cofferdam_policy::SCHEMA;
+use cofferdam_plan::helper;
+use cofferdam_policy::{Draft, SCHEMA};
 use cofferdam_protocol::confinement::Layers;
-use cofferdam_protocol::text::one_line;
+use cofferdam_protocol::helper::{Finding, Input, Question};
+use cofferdam_protocol::text::{one_line, printable};
 use cofferdam_state::HostEnv;
-use cofferdam_supervisor::load::{self, FOUND};
+use cofferdam_supervisor::choose_layers;
+use cofferdam_supervisor::load::{self, FOUND, Trusted};
 
 use crate::arguments::Policy;
 use crate::{Exit, audit, print, say};
@@ -26,18 +29,37 @@ pub fn main(command: Policy, launcher: &Launcher) -> Exit {
             question,
         } => explain::main(&role, &grants, &question, launcher),
         Policy::Suggest { file } => suggest(file),
-        Policy::Trust { file } => {
-            load::trust(&file, &HostEnv::discover()?, launcher.executable())?
-                .warnings()
-                .iter()
-                .for_each(warn);
-            print(format!(
-                "{} is trusted in this directory, until it changes\n",
-                file.display()
-            ))
-        }
+        Policy::Show { preset, grants } => show::main(preset, &grants, launcher),
+        Policy::Trust { file } => trust(file, launcher),
         Policy::Schema => print(SCHEMA),
     }
+}
+
+fn trust(file: Option<PathBuf>, launcher: &Launcher) -> Exit {
+    let host_env = HostEnv::discover()?;
+    let file = file.or(load::nearest(&host_env)).unwrap_or(FOUND.into());
+    let Trusted {
+        policy,
+        text,
+        earlier,
+    } = load::trust(&file, &host_env, launcher.executable())?;
+    if let Some(earlier) = earlier.filter(|earlier| *earlier != text) {
+        let input = Input::Revisions(vec![(earlier.into(), text.into(), false)]);
+        if let Finding::Hunks(hunks) = helper::ask(Question::Read {
+            layers: choose_layers(true)?,
+            input,
+        })? {
+            print(format!(
+                "since you last trusted it:\n{}",
+                printable(&hunks.concat())
+            ))?;
+        }
+    }
+    policy.warnings().iter().for_each(warn);
+    print(format!(
+        "{} is trusted in its directory, until it changes\n",
+        file.display()
+    ))
 }
 
 fn warn(warning: &impl std::fmt::Display) {
@@ -45,9 +67,14 @@ fn warn(warning: &impl std::fmt::Display) {
 }
 
 fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
-    let host_env = HostEnv::discover()?;
+    let mut host_env = HostEnv::discover()?;
     let is_found = named.is_empty();
     if is_found {
+        // Its paths start at its own directory.
+        let nearest = load::nearest(&host_env).unwrap_or_default();
+        host_env.directory = cofferdam_files::resolve_existing_part(
+            &host_env.directory.join(nearest.with_file_name("")),
+        );
         named.push(FOUND.into());
     }
     let mut policy = load::load(&named, &host_env, Layers::ALL)?.policy;
@@ -102,53 +129,23 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
 }
 
 fn suggest(file: Option<PathBuf>) -> Exit {
-    let mut wanted = BTreeMap::<String, BTreeMap<String, BTreeSet<String>>>::new();
-    audit::read(&audit::choose(file)?, |record| {
+    let ((log, run), mut draft) = (audit::choose(file)?, Draft::default());
+    audit::read(&log, run.as_deref(), |record| {
         let grant = &record.fields["grant"];
-        if let Some((key, value)) = grant["key"].as_str().zip(grant["value"].as_str()) {
-            wanted
-                .entry(grant["role"].as_str().unwrap_or_default().into())
-                .or_default()
-                .entry(key.into())
-                .or_default()
-                .insert(value.into());
+        if let Some((key, value)) = grant["key"]
+            .as_str()
+            .zip(grant["value"].as_str())
+            .filter(|_| record.fields["expected"] != true)
+        {
+            draft.add(grant["role"].as_str().unwrap_or_default(), key, value);
         }
         Ok(())
     })?;
-    if wanted.is_empty() {
+    if draft.is_empty() {
         say(
-            "that run's log has no denial that a line of policy would allow; the files that a program could not open are not logged",
+            "that run's log has no denial that a line of policy would allow; the files that a program could not open are logged only with --learn",
         );
         return Ok(0);
     }
-    let mut text = String::from(
-        "# What the run asked for and was denied. A hijacked agent asks too: keep only what you expected.\n\
-         # Merge these into your policy's tables, or save them with `version = 1` as a further --policy.\n",
-    );
-    for (role, keys) in wanted {
-        text += &format!("\n[roles.{}]\n", toml_key(&role));
-        for (key, values) in keys {
-            let lines: String = values
-                .iter()
-                .map(|value| format!("    {},\n", toml_string(value)))
-                .collect();
-            text += &format!("{} = [\n{lines}]\n", toml_key(&key));
-        }
-    }
-    print(text)
-}
-
-fn toml_key(key: &str) -> String {
-    if key
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
-    {
-        key.into()
-    } else {
-        toml_string(key)
-    }
-}
-
-fn toml_string(text: &str) -> String {
-    serde_json::Value::from(one_line(text)).to_string()
+    print(draft.to_string())
 }

@@ -19,6 +19,11 @@ pub struct Record {
 }
 
 impl Record {
+    /// What the next record of its run has as `previous`.
+    pub fn hash(&self) -> String {
+        crate::hash(&self.bytes)
+    }
+
     /// The field `key`, or nothing if that is not text.
     pub fn text(&self, key: &str) -> &str {
         self.fields[key].as_str().unwrap_or_default()

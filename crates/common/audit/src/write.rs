@@ -80,10 +80,11 @@ fn fields(event: &Event) -> Value {
     let about = |event: &str, Identity { number, kind, role }: &Identity| json!({ "event": event, "worker": number, "kind": kind, "role": role });
     match event {
         Event::Began {
+            run,
             description,
             degraded,
         } => {
-            json!({ "event": "began", "description": cut(description), "degraded": degraded })
+            json!({ "event": "began", "run": run, "description": cut(description), "degraded": degraded })
         }
         Event::Launched(worker) => about("launched", worker),
         Event::Allowed { role, action, rule } => {
@@ -94,6 +95,7 @@ fn fields(event: &Event) -> Value {
             "role": denial.role,
             "action": cut(&denial.action),
             "reason": denial.reason.as_deref().map(cut),
+            "expected": denial.is_expected,
             "grant": denial.grant.as_ref().map(|(key, value)| json!({ "role": denial.table(), "key": key, "value": cut(value) })),
         }),
         Event::Held {
@@ -114,6 +116,7 @@ fn fields(event: &Event) -> Value {
         Event::Tainted { role, source } => {
             json!({ "event": "tainted", "role": role, "source": cut(source) })
         }
+        Event::Widened { grant } => json!({ "event": "widened", "action": cut(grant) }),
         Event::Marked(Mark { path, taint }) => json!({
             "event": "marked",
             "path": path.to_string(),

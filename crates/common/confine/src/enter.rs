@@ -7,8 +7,10 @@ use cofferdam_ipc::Fd;
 use cofferdam_protocol::confinement::{Ceilings, Confinement, Layers, Profile, WorkerEndpoints};
 use cofferdam_protocol::inside::{CALL_SOCKET, SSH_AGENT_SOCKET};
 use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_protocol::widen::Namespaces;
 use cofferdam_sys::interfaces::Interfaces;
 use cofferdam_sys::privilege::drop_capabilities;
+use nix::fcntl::OFlag;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
@@ -133,16 +135,33 @@ fn enter_namespaces(
     }
     let interfaces = Interfaces::open().step("bring up lo")?;
     let resolver = sockets::open_resolver()?;
+    let mut gateway = None;
     match &worker_env.network {
         Some(listening) => {
-            entered.endpoints.network = Some(sockets::open_for_gateway(
-                listening,
-                &interfaces,
-                resolver,
-                proc,
-            )?)
+            let opened = sockets::open_for_gateway(listening, &interfaces, resolver, proc)?;
+            (entered.endpoints.network, gateway) = (Some(opened.0), opened.1);
         }
         None => entered.resolver = Some(resolver),
+    }
+    if worker_env.can_be_widened {
+        const STEP: &str = "hand over the namespaces";
+        let own = |name| {
+            proc.own(name, OFlag::O_RDONLY)
+                .map(|file| Fd(file.into()))
+                .step(STEP)
+        };
+        let resolver = entered
+            .resolver
+            .as_ref()
+            .map(UdpSocket::try_clone)
+            .transpose()
+            .step(STEP)?;
+        entered.endpoints.namespaces = Some(Namespaces {
+            mount: own("ns/mnt")?,
+            network: own("ns/net")?,
+            gateway,
+            resolver: resolver.map(|socket| Fd(socket.into())),
+        });
     }
     Ok(())
 }

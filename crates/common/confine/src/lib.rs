@@ -13,6 +13,6 @@ pub mod namespaces;
 pub mod process_kind;
 mod scratch;
 pub mod seccomp;
-mod sockets;
+pub mod sockets;
 mod syscalls;
 pub mod view;

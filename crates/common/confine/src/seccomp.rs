@@ -59,6 +59,12 @@ pub fn restrict_to_appending(layers: Layers) -> Result<(), SetupError> {
     apply(&[rules::OVERWRITING], REFUSE, SeccompAction::Allow)
 }
 
+/// Has this process and all that it starts stop for their tracer at each of `calls`.
+pub fn stop_at(calls: impl IntoIterator<Item = i64>) -> Result<(), SetupError> {
+    let rules: Vec<Rule> = calls.into_iter().map(|call| Rule(call, &[])).collect();
+    apply(&[&rules], SeccompAction::Trace(0), SeccompAction::Allow)
+}
+
 /// Leaves this process ten calls: memory that it cannot run, and `sendmsg`. Any other kills it.
 pub fn restrict_to_computing() -> Result<(), SetupError> {
     apply(

@@ -11,6 +11,7 @@ use cofferdam_protocol::confinement::{
 };
 use cofferdam_protocol::inside::{TRUST_JAVA, TRUST_PEM};
 use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_protocol::widen::{ListenCommand, Listened};
 use cofferdam_sys::interfaces::{Interface, Interfaces};
 use nix::fcntl::OFlag;
 use nix::sched::{CloneFlags, setns, unshare};
@@ -31,31 +32,14 @@ const GATEWAY_END: Ipv4Addr = Ipv4Addr::new(169, 254, 0, 1);
 const WORKER_END: Ipv4Addr = Ipv4Addr::new(169, 254, 0, 2);
 const PAIR_PREFIX: u8 = 30;
 
-pub fn open_for_gateway(
+/// Also returns the gateway's own namespace, if it has one.
+pub(crate) fn open_for_gateway(
     listening: &Listening,
     own: &Interfaces,
     resolver: UdpSocket,
     proc: &Proc,
-) -> Result<Sockets, SetupError> {
-    let single = |address: &IpAddr| (*address, if address.is_ipv4() { 32 } else { 128 });
-    let named = listening
-        .addresses
-        .iter()
-        .filter(|address| !address.is_loopback())
-        .map(single);
-    let mut blocks: Vec<_> = named
-        .chain([(NAME_BLOCK.into(), NAME_BLOCK_PREFIX)])
-        .collect();
-    let has_ipv6 = listening.addresses.iter().any(IpAddr::is_ipv6);
-
-    let (mut listeners, mut ports) = (Vec::new(), &listening.ports);
-    if listening.would_take_a_servers_port()
-        && let Some(apart) = listen_apart(ports, &blocks, own, proc)?
-    {
-        (listeners, ports) = (apart, &listening.local_ports);
-        blocks.retain(|(address, _)| address.is_ipv6());
-    }
-    listeners.extend(listen_here(ports, &blocks, own, has_ipv6)?);
+) -> Result<(Sockets, Option<Fd>), SetupError> {
+    let Listened { listeners, gateway } = listen_first(listening, own, proc)?;
     let create = |path| {
         File::create_new(path)
             .map(|file| Fd(file.into()))
@@ -67,10 +51,93 @@ pub fn open_for_gateway(
             java: create(TRUST_JAVA)?,
         })
     };
-    Ok(Sockets {
-        resolver: Fd(resolver.into()),
+    let trust = listening.is_inspected.then(trust).transpose()?;
+    Ok((
+        Sockets {
+            resolver: Fd(resolver.into()),
+            listeners,
+            trust,
+        },
+        gateway,
+    ))
+}
+
+fn as_blocks(addresses: &[IpAddr]) -> Vec<(IpAddr, u8)> {
+    let named = addresses.iter().filter(|address| !address.is_loopback());
+    named
+        .map(|address| (*address, if address.is_ipv4() { 32 } else { 128 }))
+        .collect()
+}
+
+fn listen_first(
+    listening: &Listening,
+    own: &Interfaces,
+    proc: &Proc,
+) -> Result<Listened, SetupError> {
+    let mut blocks = as_blocks(&listening.addresses);
+    blocks.push((NAME_BLOCK.into(), NAME_BLOCK_PREFIX));
+    let (mut listened, mut ports) = (
+        Listened {
+            listeners: Vec::new(),
+            gateway: None,
+        },
+        &listening.ports,
+    );
+    if listening.would_take_a_servers_port()
+        && let Some(apart) = listen_apart(ports, &blocks, own, proc)?
+    {
+        (listened, ports) = (apart, &listening.local_ports);
+        blocks.retain(|(address, _)| address.is_ipv6());
+    }
+    listened
+        .listeners
+        .extend(listen_here(ports, &blocks, own, listening.has_ipv6())?);
+    Ok(listened)
+}
+
+/// Opens further listeners for a worker that is running. This process cannot go back to its own namespace.
+pub fn listen_later(
+    ListenCommand {
+        wanted,
+        earlier,
+        network,
+        gateway,
+    }: ListenCommand,
+    proc: &Proc,
+) -> Result<Listened, SetupError> {
+    const STEP: &str = "enter the command's network";
+    fn added<T: Copy + PartialEq>(now: &[T], before: &[T]) -> Vec<T> {
+        now.iter()
+            .copied()
+            .filter(|each| !before.contains(each))
+            .collect()
+    }
+    let enter = |namespace: &Fd| {
+        setns(namespace, CloneFlags::CLONE_NEWNET)
+            .map_err(io::Error::from)
+            .and_then(|()| Interfaces::open())
+            .step(STEP)
+    };
+    let Some(earlier) = earlier else {
+        return listen_first(&wanted, &enter(&network)?, proc);
+    };
+    let (mut listeners, mut ports) = (Vec::new(), added(&wanted.ports, &earlier.ports));
+    let mut blocks = as_blocks(&added(&wanted.addresses, &earlier.addresses));
+    if let Some(gateway) = gateway {
+        listeners = listen_here(&ports, &blocks, &enter(&gateway)?, false)?;
+        route_to_gateway(&blocks, &enter(&network)?).step(STEP)?;
+        ports = added(&wanted.local_ports, &earlier.local_ports);
+        blocks.retain(|(address, _)| address.is_ipv6());
+    }
+    listeners.extend(listen_here(
+        &ports,
+        &blocks,
+        &enter(&network)?,
+        wanted.has_ipv6(),
+    )?);
+    Ok(Listened {
         listeners,
-        trust: listening.is_inspected.then(trust).transpose()?,
+        gateway: None,
     })
 }
 
@@ -81,10 +148,11 @@ fn listen_apart(
     blocks: &[(IpAddr, u8)],
     own: &Interfaces,
     proc: &Proc,
-) -> Result<Option<Vec<Fd>>, SetupError> {
+) -> Result<Option<Listened>, SetupError> {
     const STEP: &str = "give the gateway a network namespace";
     let workers = proc.own("ns/net", OFlag::O_RDONLY).step(STEP)?;
     unshare(CloneFlags::CLONE_NEWNET).step(STEP)?;
+    let gateway = Some(Fd(proc.own("ns/net", OFlag::O_RDONLY).step(STEP)?.into()));
     let gateways = Interfaces::open().step(STEP)?;
     let listeners = listen_here(ports, blocks, &gateways, false)?;
     setns(&workers, CloneFlags::CLONE_NEWNET).step(STEP)?;
@@ -96,13 +164,15 @@ fn listen_apart(
         end.add_address(Interface::VETH, address.into(), PAIR_PREFIX)
             .step(STEP)?;
     }
-    for (address, prefix) in blocks {
-        if let IpAddr::V4(address) = address {
-            own.add_route(Interface::VETH, *address, *prefix)
-                .step(STEP)?;
-        }
-    }
-    Ok(Some(listeners))
+    route_to_gateway(blocks, own).step(STEP)?;
+    Ok(Some(Listened { listeners, gateway }))
+}
+
+fn route_to_gateway(blocks: &[(IpAddr, u8)], own: &Interfaces) -> io::Result<()> {
+    blocks.iter().try_for_each(|block| match block {
+        (IpAddr::V4(address), prefix) => own.add_route(Interface::VETH, *address, *prefix),
+        _ => Ok(()),
+    })
 }
 
 /// Makes `blocks` local to this process's namespace, and listens there.

@@ -111,14 +111,15 @@ impl TaintTracker {
     /// A tracker that starts with the marks of earlier runs.
     pub fn new(marks: Vec<Mark>) -> Self {
         let mut tracker = Self::default();
-        marks.into_iter().for_each(|mark| {
-            _ = tracker
-                .marks
-                .entry(mark.path)
-                .or_default()
-                .absorb(&mark.taint)
-        });
+        tracker.add_marks(marks);
         tracker
+    }
+
+    /// Takes in the marks of other runs, for the places that are granted from now on.
+    pub fn add_marks(&mut self, marks: Vec<Mark>) {
+        for mark in marks {
+            self.marks.entry(mark.path).or_default().absorb(&mark.taint);
+        }
     }
 
     /// Adds a subject that starts with `taint`, and has no places yet.

@@ -83,6 +83,19 @@ pub fn hand_grants_to_tools(policy: &mut Policy, flags: Role) {
     );
 }
 
+/// Gives `flags` to the roles that flags reach: the built-in tools if there are any, and otherwise `main`.
+pub fn add_flags(policy: &mut Policy, flags: &Role) {
+    let mut tools = policy
+        .roles
+        .iter_mut()
+        .filter(|(_, role)| role.takes_flags)
+        .peekable();
+    if tools.peek().is_none() {
+        return policy.main().extend(flags.clone());
+    }
+    tools.for_each(|(name, role)| role.extend(share(name, flags)));
+}
+
 /// The part of `granted` that `tool` has a use for.
 fn share(tool: &str, granted: &Role) -> Role {
     let Grants {
@@ -90,6 +103,8 @@ fn share(tool: &str, granted: &Role) -> Role {
         write,
         net,
         ask,
+        asks_for_hosts,
+        quiet,
         secrets,
         may_ask,
         ..
@@ -107,6 +122,8 @@ fn share(tool: &str, granted: &Role) -> Role {
         "fetch" => Grants {
             net,
             ask,
+            asks_for_hosts,
+            quiet,
             secrets,
             may_ask: Ceiling {
                 net: may_ask.net,

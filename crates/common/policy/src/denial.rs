@@ -21,6 +21,8 @@ pub struct Denial {
     pub by_flag: bool,
     /// The role has no table of its own, and takes its grants from `main`'s.
     pub by_main: bool,
+    /// A `quiet` rule names it, so it is audited but not shown.
+    pub is_expected: bool,
 }
 
 impl Denial {
@@ -33,6 +35,7 @@ impl Denial {
             grant: None,
             by_flag: role == MAIN,
             by_main: false,
+            is_expected: false,
         }
     }
 
@@ -50,6 +53,26 @@ impl Denial {
             grant: Some((key.into(), value.to_string())),
             ..self
         }
+    }
+
+    /// Says whether it is expected.
+    pub fn expected(self, is_expected: bool) -> Self {
+        Self {
+            is_expected,
+            ..self
+        }
+    }
+
+    /// The command that would allow it while `run` is going on.
+    pub fn live_remedy(&self, run: &str) -> Option<String> {
+        let (key, value) = self
+            .grant
+            .as_ref()
+            .filter(|(key, _)| self.by_flag && ["read", "write", "net"].contains(&key.as_str()))?;
+        Some(format!(
+            "cofferdam allow {run} --{key} {}",
+            shell_word(value)
+        ))
     }
 
     /// The role in whose table the remedy belongs.

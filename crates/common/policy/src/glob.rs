@@ -123,6 +123,25 @@ impl Glob {
             .map(|alternative| &*alternative.base)
     }
 
+    /// Each alternative as its literal start and the rest, for storing an anchored pattern.
+    pub fn parts(&self) -> impl Iterator<Item = (&Path, String)> {
+        self.alternatives
+            .iter()
+            .map(|each| (&*each.base, each.names.join("/")))
+    }
+
+    /// One of [`Self::parts`], as a pattern.
+    pub fn from_part(base: &Path, rest: &str) -> Self {
+        let names = rest.split_terminator('/').map(String::from).collect();
+        Self {
+            text: base.join(rest).display().to_string(),
+            alternatives: vec![Alternative {
+                base: base.into(),
+                names,
+            }],
+        }
+    }
+
     /// Whether a match stays one when the directory that holds it is moved.
     pub fn is_by_name_alone(&self) -> bool {
         let by_name = |each: &Alternative| matches!(&each.names[..], [any, _] if any == "**");

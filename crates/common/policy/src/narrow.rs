@@ -1,11 +1,12 @@
 //! A policy that was found in the working directory, where a stranger could have put it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Grants, Home, Kind, Limits, MAIN, PathGrant, Policy, PolicyError, Role, Source, Sourced,
+    Grants, Home, Kind, Limits, MAIN, OsPath, ParseContext, PathGrant, Policy, PolicyError, Role,
+    Source, Sourced,
 };
 
 /// A found policy that nobody has trusted. Narrowing is the only way to use it.
@@ -27,39 +28,162 @@ impl Policy {
     }
 }
 
+impl From<Policy> for UntrustedPolicy {
+    fn from(policy: Policy) -> Self {
+        Self(policy)
+    }
+}
+
 impl UntrustedPolicy {
     /// Reads a policy file. `name` is what messages call it.
-    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, PolicyError> {
-        Policy::parse(name, bytes).map(Self)
+    pub fn parse(name: &str, bytes: &[u8], context: ParseContext) -> Result<Self, PolicyError> {
+        Policy::parse_in(
+            name,
+            bytes,
+            &ParseContext {
+                variables: None,
+                ..context
+            },
+        )
+        .map(Self)
+    }
+
+    /// Gives `policy` this one's `hide` patterns.
+    pub fn hide_in(&self, policy: &mut Policy) {
+        for (name, own) in &self.0.roles {
+            let Some(role) = policy.roles.get_mut(name) else {
+                continue;
+            };
+            let new: Vec<_> = own
+                .grants
+                .hide
+                .iter()
+                .filter(|glob| !role.grants.hide.iter().any(|had| had.value == glob.value))
+                .cloned()
+                .collect();
+            role.grants.hide.extend(new);
+        }
+    }
+
+    /// Makes `policy`, which is another one, give no more than this one's own lines allow. `ceiling`
+    /// holds the limits that apply when a policy names none.
+    pub fn restrict(&self, policy: &mut Policy, ceiling: Limits) {
+        self.hide_in(policy);
+        let (own, main) = (&self.0.roles[MAIN], policy.main());
+        let if_off = |flag: &Option<Sourced<bool>>| flag.clone().filter(|flag| !flag.value);
+        main.grants.repository = if_off(&own.grants.repository).or(main.grants.repository.take());
+        main.grants.tool_settings =
+            if_off(&own.grants.tool_settings).or(main.grants.tool_settings.take());
+        main.grants.clipboard = if_off(&own.grants.clipboard).or(main.grants.clipboard.take());
+        main.kind.vm = own
+            .kind
+            .vm
+            .clone()
+            .filter(|vm| vm.value)
+            .or(main.kind.vm.take());
+        let is_less = |home: &Sourced<Home>| {
+            !home.source.is_preset()
+                && main
+                    .grants
+                    .home
+                    .as_ref()
+                    .is_some_and(|other| home.value < other.value)
+        };
+        main.grants.home = own
+            .grants
+            .home
+            .clone()
+            .filter(is_less)
+            .or(main.grants.home.take());
+        main.limits = own.limits.below(main.limits.or(ceiling)).or(main.limits);
+    }
+
+    /// If it says which parts of `directory` may be written, `policy` may write no others there.
+    /// `locate` gives the real place of a path that exists.
+    pub fn restrict_writing(
+        &self,
+        policy: &mut Policy,
+        directory: &Path,
+        locate: impl Fn(&OsPath) -> Option<PathBuf>,
+    ) {
+        let within = |grants: &[Sourced<PathGrant>]| {
+            let placed = grants
+                .iter()
+                .filter_map(|grant| Some((locate(grant)?, grant.source.clone())));
+            Vec::from_iter(placed.filter(|(path, _)| path.starts_with(directory)))
+        };
+        let own = &self.0.roles[MAIN].grants;
+        let (readable, writable) = (within(&own.read), within(&own.write));
+        let Some((_, why)) = readable.iter().chain(&writable).next() else {
+            return;
+        };
+        let part = |path: &Path, source: &Source, of: &Sourced<PathGrant>| {
+            source.clone().gives(PathGrant {
+                part_of: of.part_of.clone().or(Some(of.path.clone())),
+                ..OsPath::from(path).into()
+            })
+        };
+        let grants = &mut policy.main().grants;
+        for grant in std::mem::take(&mut grants.write) {
+            let place = locate(&grant).unwrap_or_default();
+            let beneath =
+                |(path, _): &&(PathBuf, Source)| path.starts_with(&place) && *path != place;
+            let deepest = |all: &[(PathBuf, Source)]| {
+                all.iter()
+                    .filter(|(path, _)| place.starts_with(path))
+                    .map(|(path, _)| path.as_os_str().len())
+                    .max()
+            };
+            if !place.starts_with(directory) {
+                grants.write.push(grant);
+                continue;
+            }
+            let is_read_only =
+                |(path, _): &&(PathBuf, Source)| !writable.iter().any(|(other, _)| other == path);
+            grants.read.extend(
+                readable
+                    .iter()
+                    .filter(beneath)
+                    .filter(is_read_only)
+                    .map(|(path, source)| part(path, source, &grant)),
+            );
+            if deepest(&writable).is_some() && deepest(&writable) >= deepest(&readable) {
+                grants.write.push(grant);
+            } else {
+                grants.write.extend(
+                    writable
+                        .iter()
+                        .filter(beneath)
+                        .map(|(path, source)| part(path, source, &grant)),
+                );
+                grants.read.push(why.clone().gives(grant.value));
+            }
+        }
     }
 
     /// The parts of it that give no more than `default` does, and the lines that were left out.
-    /// `is_inside` says whether a path really leads into the working directory; `ceiling` holds the
+    /// `within` gives the part of a path that really lies in the working directory; `ceiling` holds the
     /// limits that apply when a policy names none.
     pub fn narrowed(
         self,
         default: &Policy,
         ceiling: Limits,
-        is_inside: impl Fn(&Path) -> bool,
+        within: impl Fn(&OsPath) -> Option<OsPath>,
     ) -> (Policy, Vec<Source>) {
         let (asked, default) = (self.0.completed_by(default.clone()), &default.roles[MAIN]);
         let asked_main = &asked.roles[MAIN];
         let as_part = |grant: &Sourced<PathGrant>| {
-            grant.source.clone().gives(PathGrant {
+            // A variable is not filled in for such a policy.
+            let path = within(grant).filter(|_| {
+                !grant.to_string().starts_with('$') && !grant.to_string().contains("${")
+            })?;
+            Some(grant.source.clone().gives(PathGrant {
+                path,
                 part_of: Some(".".into()),
-                ..grant.value.clone()
-            })
+                is_optional: grant.is_optional,
+            }))
         };
-        let inside = |grants: &[Sourced<PathGrant>]| {
-            grants
-                .iter()
-                .filter(|grant| is_inside(grant))
-                .map(as_part)
-                .collect()
-        };
-        let lower = |asked: Option<u64>, ceiling: Option<u64>| {
-            asked.filter(|_| ceiling.is_none() || asked <= ceiling)
-        };
+        let inside = |grants: &[Sourced<PathGrant>]| grants.iter().filter_map(as_part).collect();
         let default_home = default
             .grants
             .home
@@ -72,6 +196,7 @@ impl UntrustedPolicy {
             hide: asked_main.grants.hide.clone(),
 
             repository: asked_main.grants.repository.clone(),
+            tool_settings: asked_main.grants.tool_settings.clone(),
             home: asked_main
                 .grants
                 .home
@@ -85,16 +210,12 @@ impl UntrustedPolicy {
                 vm: asked_main.kind.vm.clone(),
                 ..Kind::default()
             },
-            limits: Limits {
-                memory: lower(asked_main.limits.memory, ceiling.memory),
-                processes: lower(asked_main.limits.processes, ceiling.processes),
-                scratch: lower(asked_main.limits.scratch, ceiling.scratch),
-                ..asked_main.limits
-            },
+            limits: asked_main.limits.below(ceiling),
             ..Role::default()
         };
         let mut narrowed = Policy::default();
         *narrowed.main() = main;
+        narrowed.checkpoints.enabled = asked.checkpoints.enabled.clone().filter(|flag| flag.value);
 
         let kept = narrowed.sources();
         let mut left_out = asked.sources();
@@ -158,6 +279,8 @@ impl Policy {
                 of(&role.grants.registries),
                 of(&role.grants.sign),
                 of(&role.grants.ssh),
+                of(&role.grants.quiet),
+                of(&role.grants.denial_log),
             ]);
             sources.extend([
                 of(&role.kind.command),
@@ -175,6 +298,12 @@ impl Policy {
             of(&network.proxy),
             of(&self.vm.kernel),
             of(&self.vm.boot_timeout),
+        ]);
+        let checkpoints = &self.checkpoints;
+        sources.extend([
+            of(&checkpoints.enabled),
+            of(&checkpoints.largest_file),
+            of(&checkpoints.store),
         ]);
         let flow = &self.flow;
         sources.extend([

@@ -1,6 +1,6 @@
 //! Whether a role may look up a name, open a connection or make a request.
 
-use crate::net::{Host, NetRule, Origin, path};
+use crate::net::{Host, NetRule, Origin, non_public_reason, path};
 use crate::{Denial, Policy, Role, Source, Sourced};
 
 /// How a connection that is allowed gets out.
@@ -25,6 +25,13 @@ impl Role {
     /// Every rule that opens a way out, at once or after review.
     pub fn ways_out(&self) -> impl Iterator<Item = &Sourced<NetRule>> {
         self.grants.net.iter().chain(&self.grants.ask)
+    }
+
+    fn expects_denial(&self, host: &Host) -> bool {
+        self.grants
+            .quiet
+            .iter()
+            .any(|rule| rule.is_whole_host() && rule.covers_host(host))
     }
 }
 
@@ -56,8 +63,28 @@ impl Policy {
         let action = || format!("look up {host}");
         let role = self.role_or_denial(name, action)?;
         let rule = role.ways_out().find(|rule| rule.covers_host(host));
-        rule.map(|rule| &rule.source)
-            .ok_or_else(|| role.deny(name, action()).unless("net", host))
+        let source = rule
+            .map(|rule| &rule.source)
+            .or_else(|| self.asks_about(role, host));
+        source.ok_or_else(|| {
+            role.deny(name, action())
+                .unless("net", host)
+                .expected(role.expects_denial(host))
+        })
+    }
+
+    /// The flag that has the user asked before `role` reaches `host`, if there is one. The model's
+    /// hosts never prompt, since nobody can keep up with those.
+    pub fn asks_about<'a>(&self, role: &'a Role, host: &Host) -> Option<&'a Source> {
+        let is_named = role
+            .ways_out()
+            .chain(&self.flow.model)
+            .any(|rule| rule.covers_host(host));
+        let is_public = host.address().and_then(non_public_reason).is_none();
+        role.grants
+            .asks_for_hosts
+            .as_ref()
+            .filter(|_| is_public && !is_named && !role.expects_denial(host))
     }
 
     /// Whether, and how, the role `name` may connect to `host` on `port`.
@@ -71,7 +98,10 @@ impl Policy {
         let role = self.role_or_denial(name, action)?;
         let here = |rule: &&Sourced<NetRule>| rule.covers(host, port);
         if !role.ways_out().any(|rule| here(&rule)) {
-            return Err(role.deny(name, action()).unless("net", host.rule_for(port)));
+            return Err(role
+                .deny(name, action())
+                .unless("net", host.rule_for(port))
+                .expected(role.expects_denial(host)));
         }
         let is_here = |origin: &Origin| origin.port == port && origin.host.is_same(host);
         let has_secret = self
@@ -110,7 +140,13 @@ impl Policy {
         let path = target.split('?').next().unwrap_or_default();
         let action = || format!("{method} {origin}{path}");
         let role = self.role_or_denial(name, action)?;
-        let deny = || role.deny(name, action());
+        let is_expected = || {
+            role.grants
+                .quiet
+                .iter()
+                .any(|rule| rule.admits(method, origin, target))
+        };
+        let deny = || role.deny(name, action()).expected(is_expected());
         let here = |rule: &&Sourced<NetRule>| rule.covers_origin(origin);
         if !role.ways_out().any(|rule| here(&rule)) {
             return Err(deny().unless("net", origin.host.rule_for(origin.port)));

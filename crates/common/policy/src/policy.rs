@@ -21,6 +21,7 @@ pub struct Policy {
     pub model: Option<Model>,
     pub flow: Flow,
     pub vm: Vm,
+    pub checkpoints: Checkpoints,
     /// The user's own parsers: a format's name, and the component that reads it.
     pub parsers: BTreeMap<String, Sourced<OsPath>>,
 }
@@ -63,6 +64,17 @@ pub struct Vm {
     pub boot_timeout: Option<Sourced<Duration>>,
 }
 
+/// The keys of `[checkpoint]`. Sizes are in bytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoints {
+    /// Whether a run can be undone.
+    pub enabled: Option<Sourced<bool>>,
+    /// A larger file is not stored.
+    pub largest_file: Option<Sourced<u64>>,
+    /// How much all checkpoints together may take.
+    pub store: Option<Sourced<u64>>,
+}
+
 impl Policy {
     /// Adds `other` to this policy, role by role.
     pub fn extend(&mut self, other: Self) {
@@ -77,6 +89,10 @@ impl Policy {
         self.model = other.model.or(self.model.take());
         self.vm.kernel = other.vm.kernel.or(self.vm.kernel.take());
         self.vm.boot_timeout = other.vm.boot_timeout.or(self.vm.boot_timeout.take());
+        let (own, more) = (&mut self.checkpoints, other.checkpoints);
+        own.enabled = more.enabled.or(own.enabled.take());
+        own.largest_file = more.largest_file.or(own.largest_file.take());
+        own.store = more.store.or(own.store.take());
         self.flow.extend(other.flow);
     }
 

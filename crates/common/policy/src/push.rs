@@ -1,5 +1,7 @@
 //! Which branches a role may push over HTTPS.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::glob::star_matches;
@@ -74,6 +76,21 @@ impl PushRule {
                 .refs
                 .iter()
                 .any(|pattern| star_matches(pattern.as_bytes(), name.as_bytes()))
+    }
+}
+
+impl fmt::Display for PushRule {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            out,
+            "{}{}",
+            self.refs.join(", "),
+            if self.may_delete {
+                ", with deleting"
+            } else {
+                ""
+            }
+        )
     }
 }
 

@@ -78,6 +78,8 @@ pub struct SettingsFile {
     pub drop: Vec<String>,
     /// A JSON object whose fields are added. The key `$PWD` stands for the working directory.
     pub set: String,
+    /// The same, but a list or a text that the user has there is added to, and not replaced.
+    pub append: String,
     /// The result is merged into the role's own file, and is not shown read-only in its place.
     pub is_writable: bool,
 }

@@ -84,13 +84,17 @@ fn an_untrusted_policy_never_widens_the_default() {
             "version = 1\n[roles.main]\n{}\n[roles.x]\ncommand = ['sh']",
             chosen.join("\n")
         );
-        let found = cofferdam_policy::UntrustedPolicy::parse("test", text.as_bytes()).unwrap();
+        let found =
+            cofferdam_policy::UntrustedPolicy::parse("test", text.as_bytes(), Default::default())
+                .unwrap();
         let ceiling = Limits {
             processes: Some(100),
             ..Limits::default()
         };
         let is_inside = |path: &Path| !path.starts_with("/") && !path.starts_with("~");
-        let (narrowed, _) = found.narrowed(&default, ceiling, is_inside);
+        let (narrowed, _) = found.narrowed(&default, ceiling, |path| {
+            is_inside(path).then(|| path.clone())
+        });
         let main = &narrowed.roles[MAIN];
         assert!(
             narrowed.roles.len() == 1

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cofferdam_flow::{LabelledTree, Mark};
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
-use cofferdam_policy::{FileRules, GrantRequest, Policy};
+use cofferdam_policy::{Access, FileRules, GrantRequest, OsPath, Policy};
 use serde::{Deserialize, Serialize};
 
 use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
@@ -18,6 +18,7 @@ use crate::secret::SecretValue;
 use crate::setup::SetupError;
 use crate::ssh::{SignRequest, Signature};
 use crate::substitute::Substitute;
+use crate::widen::Widening;
 
 crate::messages!(WorkerStatus, SecretValue, Pinned; large: BrokerCommand, BrokerRequest, ResolvedPolicy, CheckedGrant);
 
@@ -28,6 +29,7 @@ pub enum BrokerCommand {
     Begin(Box<BrokerConfig>),
     /// Audit a warning that the user has been shown.
     Warn(Warning),
+    Widen(Box<Widening>),
     /// Finish now, since the workers have gone.
     Stop,
 }
@@ -49,7 +51,8 @@ pub struct BrokerConfig {
     pub marks: Vec<Mark>,
     pub audit: Fd,
     pub run_kind: RunKind,
-    /// What the run is, and which layers it lacks, for the audit log.
+    /// What the run is called, what it is, and which layers it lacks, for the audit log.
+    pub id: String,
     pub description: String,
     pub degraded: Vec<String>,
     /// The certificate authorities to trust, as PEM.
@@ -121,6 +124,8 @@ pub enum BrokerRequest {
         extra_grants: Vec<GrantRequest>,
         reply_to: Channel<Result<ResolvedPolicy, SetupError>, Never>,
     },
+    /// Under `--learn`, the command says that it could not use this path.
+    Missed(OsPath, Access),
     /// Show the user something that was audited.
     Show(Event),
     /// Show the user the agent's progress.

@@ -8,6 +8,8 @@ use cofferdam_policy::{Access, OsPath};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::widen::Namespaces;
+
 /// Inside a networked worker, each allowed name gets one of the addresses that follow this one.
 /// They exist only on its loopback. They are not from a reserved range, since agents refuse to fetch
 /// from those, but from one whose holder serves nothing on the internet.
@@ -116,6 +118,8 @@ pub struct WorkerEnv {
     pub has_ssh_agent: bool,
     /// Listen for the worker's connections, on a gateway's behalf.
     pub network: Option<Listening>,
+    /// Hand over its namespaces, for `cofferdam allow`.
+    pub can_be_widened: bool,
 }
 
 impl WorkerEnv {
@@ -137,6 +141,10 @@ pub struct Listening {
 }
 
 impl Listening {
+    pub fn has_ipv6(&self) -> bool {
+        self.addresses.iter().any(IpAddr::is_ipv6)
+    }
+
     /// Whether a listener in the worker's own namespace would needlessly keep a server there from its port.
     pub fn would_take_a_servers_port(&self) -> bool {
         // No worker may listen on a lower one.
@@ -203,6 +211,8 @@ pub struct WorkerEndpoints {
     pub network: Option<Sockets>,
     /// It is a monitor, and this is why it could not use KVM.
     pub emulation: Option<String>,
+    /// For the supervisor.
+    pub namespaces: Option<Namespaces>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ use crate::refusal::Refusal;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Began {
+        run: String,
         description: String,
         degraded: Vec<String>,
     },
@@ -38,6 +39,10 @@ pub enum Event {
     Tainted {
         role: String,
         source: String,
+    },
+    /// The user has given the run this further grant, written as a flag.
+    Widened {
+        grant: String,
     },
     Marked(Mark),
     /// A tool call is over.

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use cofferdam_policy::{
-    Access, Injection, OsPath, PolicyError, SettingsFile, UntrustedPolicy, ValueError,
+    Access, Injection, OsPath, ParseContext, PolicyError, SettingsFile, UntrustedPolicy, ValueError,
 };
 use cofferdam_settings::Format;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,11 @@ pub enum Question {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Input {
     /// A policy that came with the working directory.
-    Policy { name: String, bytes: ByteBuf },
+    Policy {
+        name: String,
+        bytes: ByteBuf,
+        context: ParseContext,
+    },
     /// A repository's `config`.
     GitConfig(ByteBuf),
     /// A repository's index, and the paths in it to look for.
@@ -64,8 +68,8 @@ pub enum Input {
         bytes: ByteBuf,
         key: String,
     },
-    /// A text file before and after a worker changed it.
-    Revision { old: ByteBuf, new: ByteBuf },
+    /// Text files before and after a worker changed them, and whether each is to be shown whole.
+    Revisions(Vec<(ByteBuf, ByteBuf, bool)>),
     /// No input: the helper runs other code.
     Substitute(Substitute),
 }
@@ -87,8 +91,8 @@ pub enum Finding {
     /// Each path whose entry differs, and its later entry if it has one.
     GitIndexChanges(Vec<(OsPath, Option<Tracked>)>),
     FailureHints(Vec<FailureHint>),
-    /// The hunks of a unified diff.
-    Hunks(String),
+    /// For each, the hunks of a unified diff.
+    Hunks(Vec<String>),
     Settings(Result<Rewritten, ValueError>),
     ToolSettings(Result<Filtered, ValueError>),
     ToolToken(Result<Option<SecretValue>, ValueError>),

@@ -18,3 +18,8 @@ pub const TRUST_JAVA: &str = "/.cofferdam/private/roots.jks";
 pub const SSH_AGENT_SOCKET: &str = "/.cofferdam/private/ssh-agent";
 /// Where a role's copies of git's configs are.
 pub const GIT_CONFIGS: &str = "/.cofferdam/git";
+
+/// What the agent is told about the sandbox, the run's denials, and a hook that prints both.
+pub const ABOUT: &str = "/.cofferdam/about.md";
+pub const DENIALS: &str = "/.cofferdam/denials";
+pub const EXPLAIN: &str = "/.cofferdam/explain";

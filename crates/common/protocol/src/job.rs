@@ -20,6 +20,8 @@ pub enum Job {
         streams: [Option<Fd>; 3],
         /// Further descriptors for it, by number.
         pipes: Vec<(i32, Fd)>,
+        /// Report the paths that it tries and cannot use.
+        is_traced: bool,
     },
     /// `log` says which of its `tracing` events to pass on.
     Function {

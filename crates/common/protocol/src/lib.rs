@@ -35,6 +35,7 @@ pub mod ssh;
 pub mod substitute;
 pub mod text;
 pub mod vm;
+pub mod widen;
 pub mod worker;
 pub mod zygote;
 

@@ -22,11 +22,12 @@ pub const LAYERS_CURE: &str = "Cofferdam's state directory is on overlayfs or a 
 pub enum Warning {
     // The policy and the machine.
     #[error(
-        "cofferdam.toml {}, so it may only narrow the default{}\n  to use all of it: read it, then run `cofferdam policy trust`",
+        "{file} {}, so it may only narrow the default{}\n  to use all of it: read it, then run `cofferdam policy trust`",
         if *has_changed { "has changed since it was trusted" } else { "is not trusted" },
         ignored.iter().map(|source| format!("\n  ignored: {source}")).collect::<String>()
     )]
     UntrustedPolicy {
+        file: String,
         has_changed: bool,
         ignored: Vec<Source>,
     },
@@ -128,6 +129,15 @@ pub enum Warning {
     )]
     SecretNotHidden(OsPath),
 
+    #[error("`cofferdam runs`, `ps` and `allow` may not find this run: {why}")]
+    NotRecorded { why: String },
+    #[error("this kernel forbids ptrace, so --learn finds hosts, but no files or programs")]
+    NotTraced,
+    #[error("this run cannot be undone: {why}")]
+    NoCheckpoint { why: String },
+    #[error("changes to these cannot be undone, since {why}: {}", listed(files))]
+    NotStored { files: Vec<String>, why: String },
+
     // What the run has left.
     #[error("{} appeared during the run, and the host may take commands from it; read it first", shown_path(.0))]
     ProtectedAppeared(OsPath),
@@ -217,6 +227,18 @@ pub enum Note {
         "the command tried to set your clipboard\n  to allow it: set clipboard = true in roles.main"
     )]
     ClipboardDropped,
+    #[error("storing your files for `cofferdam undo`; later runs store only what has changed")]
+    Storing,
+    #[error(
+        "files changed in the run {id}: {count}\n  to see them: cofferdam runs show\n  to put them back: cofferdam undo"
+    )]
+    Undoable { id: String, count: usize },
+    #[error("these lines would allow what the run tried; nothing has been granted\n{0}")]
+    Learned(String),
+    #[error("the run tried nothing that a line of policy would allow")]
+    NothingLearned,
+    #[error("this directory has no stage to go on in, so this is a new one")]
+    NoStageYet,
     #[error("nothing was changed, so nothing is staged")]
     NothingStaged,
     #[error(

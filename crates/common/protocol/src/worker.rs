@@ -15,6 +15,7 @@ use crate::http::Exchange;
 use crate::model::{ModelReply, Turn};
 use crate::refusal::{Refusal, WorkerError};
 use crate::secret::SecretValue;
+use crate::widen::Listeners;
 
 crate::messages!(
     AgentRequest, ToolCommand, ToolRequest, ToolReply, Verdict, ModelCommand, ModelRequest, ViewerCommand,
@@ -246,6 +247,8 @@ pub enum ProgramCommand {
     /// Connect to published ports when the gateway asks on this channel.
     Publish(Channel<Never, Inbound>),
     Control(Control),
+    /// A gateway answers DNS queries from now on.
+    LeaveResolver,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -255,6 +258,10 @@ pub enum ProgramRequest {
     },
     /// A program with no network tried to look this name up.
     Resolve(Host),
+    /// Under `--learn`, a program could not use this path.
+    Missed(OsPath, Access),
+    /// The kernel does not let programs be traced.
+    NotTraced,
     /// From a monitor: a limit that was enforced in its guest.
     Reached(Limit),
     /// From a monitor: its guest has gone, for this reason.
@@ -276,6 +283,8 @@ pub struct GatewayCommand {
     pub roots: Blob,
     pub published: Vec<(u16, Fd)>,
     pub inbound: Option<Channel<Inbound, Never>>,
+    /// Where further listeners come, if the user widens the run.
+    pub later: Option<Channel<Never, Listeners>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ use crate::job::Job;
 use crate::refusal::WorkerError;
 use crate::setup::SetupError;
 use crate::substitute::Substitute;
+use crate::widen::{AttachCommand, ListenCommand, Listened};
 
 crate::messages!(ChildEvent, Compiled, WorkerEndpoints; large: ZygoteCommand, WorkerCommand);
 
@@ -31,6 +32,8 @@ pub enum ZygoteCommand {
         staged: Vec<Overlay>,
         views: Vec<View>,
     },
+    Listen(ListenCommand, Channel<Result<Listened, SetupError>, Never>),
+    Attach(AttachCommand, Channel<Built, Never>),
     /// Fork a worker, which will read its spec from `control`.
     Fork {
         view: usize,

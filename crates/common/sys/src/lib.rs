@@ -7,12 +7,14 @@
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
 compile_error!("Cofferdam needs Linux and glibc");
 
+pub mod clock;
 pub mod descriptor;
 pub mod interfaces;
 pub mod mount;
 pub mod privilege;
 pub mod process;
 pub mod terminal;
+pub mod trace;
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};

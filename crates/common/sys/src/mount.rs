@@ -56,29 +56,38 @@ pub fn copy(source: impl AsFd) -> io::Result<OwnedFd> {
 
 /// Adds a restriction to `mount` and everything mounted beneath it.
 pub fn restrict_tree(mount: impl AsFd, forbid: Forbid) -> io::Result<()> {
-    set_attributes(mount, forbid, 0, libc::AT_RECURSIVE)
+    set_attributes(mount, [forbid.0, 0, 0], libc::AT_RECURSIVE)
 }
 
 /// Adds a restriction to `mount` alone.
 pub fn restrict(mount: impl AsFd, forbid: Forbid) -> io::Result<()> {
-    set_attributes(mount, forbid, 0, 0)
+    set_attributes(mount, [forbid.0, 0, 0], 0)
+}
+
+/// Makes `mount` alone writable again.
+pub fn allow_changes(mount: impl AsFd) -> io::Result<()> {
+    set_attributes(mount, [0, libc::MOUNT_ATTR_RDONLY, 0], 0)
+}
+
+/// Has this copy of a tree get what is later mounted in the original, and not the reverse.
+pub fn make_follow(mount: impl AsFd) -> io::Result<()> {
+    set_attributes(mount, [0, 0, libc::MS_SLAVE], libc::AT_RECURSIVE)
 }
 
 /// Has nothing that is mounted in this tree appear anywhere else, nor the reverse.
 pub fn make_private(mount: impl AsFd) -> io::Result<()> {
-    set_attributes(mount, Forbid(0), libc::MS_PRIVATE, libc::AT_RECURSIVE)
+    set_attributes(mount, [0, 0, libc::MS_PRIVATE], libc::AT_RECURSIVE)
 }
 
 /// `rustix` has no `mount_setattr`.
 fn set_attributes(
     mount: impl AsFd,
-    forbid: Forbid,
-    propagation: u64,
+    [attr_set, attr_clr, propagation]: [u64; 3],
     flags: i32,
 ) -> io::Result<()> {
     let attributes = libc::mount_attr {
-        attr_set: forbid.0,
-        attr_clr: 0,
+        attr_set,
+        attr_clr,
         propagation,
         userns_fd: 0,
     };

@@ -12,6 +12,7 @@ mod home;
 pub mod layers;
 mod planner;
 mod post_run_check;
+mod project;
 mod scan;
 pub mod vm;
 
@@ -25,10 +26,11 @@ use cofferdam_protocol::notice::{Note, Warning};
 pub use self::home::kept::can_hold_layers;
 pub use self::planner::{Planner, Retained, Workspace};
 pub use self::post_run_check::{Found, PostRunCheck};
+pub use self::project::Project;
 pub use self::scan::grants::check_grants;
 pub use self::scan::host_files::HostFiles;
 pub use self::scan::masks::Masks;
-pub use self::scan::network::{dialer, system_bundle};
+pub use self::scan::network::{dialer, listening, system_bundle};
 pub use self::scan::registries::Registry;
 pub use self::scan::repository::follow as follow_git_pointer;
 pub use self::scan::tool_settings::ToolSettings;
@@ -51,6 +53,8 @@ pub struct OwnFiles {
     pub policies: Vec<PathBuf>,
     /// This can be neither.
     pub audit: Option<PathBuf>,
+    /// Nor can these, which the worker already has by another view.
+    pub elsewhere: Vec<PathBuf>,
 }
 
 /// What the user should be told about the roles that have been planned.

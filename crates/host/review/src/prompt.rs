@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use cofferdam_policy::FlagGrant;
 use cofferdam_protocol::review::ApprovalDuration;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::termios::{
@@ -106,7 +107,10 @@ impl Prompt<'_> {
             .content(id, Room::PROMPT.content_bytes)
             .unwrap_or_default();
         let lines = render::case(self.entry, &content, Room::PROMPT).join("\n");
-        let answers = match case.scope {
+        let answers = match &case.scope {
+            Some(scope) if scope.parse::<FlagGrant>().is_ok() => {
+                "  y: this once   n: deny   or this host for r: this run, 10m: a time, a: always"
+            }
             Some(_) => {
                 "  y: once   n: deny   or all of the scope for r: this run, 10m: a time, a: always"
             }
@@ -148,7 +152,7 @@ fn answer(line: &str) -> Option<Option<ApprovalDuration>> {
     match line {
         "n" | "no" | "d" | "deny" => Some(None),
         "y" | "yes" | "o" => Some(Some(ApprovalDuration::Once)),
-        "r" => Some(Some(ApprovalDuration::Run)),
+        "r" | "h" | "host" => Some(Some(ApprovalDuration::Run)),
         "a" => Some(Some(ApprovalDuration::Always)),
         // A bare number is as likely to be a choice from some program's menu.
         time if time.ends_with(char::is_alphabetic) => time.parse().ok().map(Some),

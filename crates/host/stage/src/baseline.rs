@@ -10,7 +10,7 @@ use cofferdam_files::read_through_no_link;
 use cofferdam_files::tree::remove_tree;
 use cofferdam_protocol::notice::Warning;
 
-use crate::change::Change;
+use crate::change::{Change, State};
 use crate::staged_tree::StagedTree;
 use crate::{find, other_groups, snapshot};
 
@@ -33,16 +33,43 @@ impl StagedTree {
         fs::set_permissions(&staged_tree.upper, tree.metadata()?.permissions())
     }
 
-    /// Readies it for another run. None of its changes may be in conflict.
-    pub fn resume(&self) -> io::Result<()> {
+    /// Readies it for another run. What is in conflict stays so.
+    pub fn resume(self: &Rc<Self>) -> io::Result<()> {
         // An overlay that does not flush its changes refuses a `work` that it has used.
         remove_tree(&self.path.join("work"));
         fs::create_dir(self.path.join("work"))?;
         // Only a tree that was settled has it.
         _ = fs::remove_file(self.path.join("settled"));
-        let unfinished = self.base().with_added_extension("new");
-        snapshot::take(&self.lower, &unfinished, |_, _| {})?;
-        fs::rename(unfinished, self.base())
+        let earlier = self.all_changes()?;
+        let conflicts: HashSet<_> = earlier
+            .iter()
+            .filter(|change| change.state() == State::Conflict)
+            .map(|change| &*change.relative)
+            .collect();
+        let unfinished = self.base().with_added_extension("fresh");
+        snapshot::take(&self.lower, &unfinished, |path, _| {
+            if !conflicts.contains(path) {
+                self.copy_if_index(path);
+            }
+        })?;
+        let mut base = snapshot::read(&unfinished)?;
+        // What the host has added to a directory that the run removed is not the run's to remove.
+        let staged: HashSet<_> = earlier.iter().map(|change| &change.relative).collect();
+        for change in find::changes(self, &base)?
+            .iter()
+            .filter(|change| !staged.contains(&change.relative))
+        {
+            base.remove(&change.relative);
+        }
+        base.retain(|path, _| !conflicts.contains(&**path));
+        base.extend(
+            earlier
+                .iter()
+                .filter(|change| conflicts.contains(&*change.relative))
+                .filter_map(|change| Some((change.relative.clone(), change.old?))),
+        );
+        snapshot::write(&base, &self.base())?;
+        fs::remove_file(unfinished)
     }
 
     fn copy_if_index(&self, relative: &Path) {

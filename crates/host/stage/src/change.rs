@@ -27,6 +27,16 @@ pub enum Kind {
     Directory,
 }
 
+impl Kind {
+    pub(crate) fn of_mode(mode: u32) -> Self {
+        match FileType::from_raw_mode(mode) {
+            FileType::Directory => Self::Directory,
+            FileType::Symlink => Self::Link,
+            _ => Self::File,
+        }
+    }
+}
+
 /// How a change stands. It is worked out afresh each time, so applying needs no journal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -55,6 +65,8 @@ pub struct Change {
     pub(crate) is_protected: bool,
     /// The git directory that it is, or lies in.
     pub(crate) git_directory: Option<Rc<Path>>,
+    /// The same for a dependency tree, a build directory or a cache.
+    pub(crate) generated_tree: Option<Rc<Path>>,
 }
 
 impl Change {
@@ -74,6 +86,7 @@ impl Change {
             is_too_deep: false,
             is_protected: false,
             git_directory: None,
+            generated_tree: None,
         }
     }
 
@@ -85,6 +98,19 @@ impl Change {
     /// Whether it is one of git's own files.
     pub fn is_gits(&self) -> bool {
         self.git_directory.is_some()
+    }
+
+    /// The git directory or generated tree for which one line is enough, unless it is flagged.
+    pub fn summed_under(&self) -> Option<&Path> {
+        self.git_directory
+            .as_deref()
+            .or(self.generated_tree.as_deref())
+            .filter(|_| !self.is_protected && self.flag().is_none())
+    }
+
+    /// The git directory that it is, or lies in.
+    pub fn git_directory(&self) -> Option<&Path> {
+        self.git_directory.as_deref()
     }
 
     /// Its path within its git directory, if it is in one.
@@ -204,15 +230,10 @@ impl Change {
 
     /// What is put there, or else what is removed.
     pub fn kind(&self) -> Kind {
-        match (
-            self.new,
-            self.old.map(|old| FileType::from_raw_mode(old.mode)),
-        ) {
-            (Some((kind, _)), _) => kind,
-            (None, Some(FileType::Directory)) => Kind::Directory,
-            (None, Some(FileType::Symlink)) => Kind::Link,
-            (None, _) => Kind::File,
-        }
+        self.new.map_or_else(
+            || Kind::of_mode(self.old.map_or(0, |old| old.mode)),
+            |(kind, _)| kind,
+        )
     }
 
     /// When what it leaves was last written, in seconds since 1970.
@@ -221,10 +242,10 @@ impl Change {
         Some(self.staged().ok()?.symlink_metadata().ok()?.mtime())
     }
 
-    /// The permissions before and after.
-    pub fn modes(&self) -> (Option<u32>, Option<u32>) {
+    /// The type and the permissions, before and after.
+    pub fn modes(&self) -> [Option<u32>; 2] {
         let old = self.old.filter(|_| self.verb() != "added");
-        (old.map(|old| old.mode & 0o777), self.permissions())
+        [old.map(|old| old.mode), self.new.map(|(_, mode)| mode)].map(|mode| Some(mode? & !0o7000))
     }
 
     /// Without set-user-ID and the like, which the overlay ignored and the host would not.
@@ -276,7 +297,7 @@ impl Change {
     }
 
     pub(crate) fn staged(&self) -> io::Result<ShortPath> {
-        ShortPath::to(&self.staged_tree.upper.join(&self.relative))
+        ShortPath::through_no_link(&self.staged_tree.upper.join(&self.relative))
     }
 
     /// The host's side of it.
@@ -350,7 +371,7 @@ impl Change {
     pub fn contents(&self, most: u64) -> io::Result<[Vec<u8>; 2]> {
         let read = |path: &Path| match path.symlink_metadata() {
             Ok(file) if file.is_symlink() => {
-                Ok([path.read_link()?.as_os_str().as_encoded_bytes(), b"\n"].concat())
+                Ok(path.read_link()?.into_os_string().into_encoded_bytes())
             }
             Ok(file) if file.is_file() => {
                 let mut bytes = Vec::new();

@@ -15,6 +15,8 @@ struct Directory {
     kind: DirKind,
     /// The outermost git directory at or above it.
     git: Option<Rc<Path>>,
+    /// The same for a generated tree.
+    generated: Option<Rc<Path>>,
     is_protected: bool,
 }
 
@@ -41,11 +43,12 @@ pub fn classify(staged_tree: &StagedTree, protected: &HashSet<PathBuf>, changes:
             EntryKind::Other
         };
         change.is_protected = classifier.is_protected(&parent, &change.path(), kind);
-        change.git_directory = if is_directory {
-            classifier.directory(&change.relative).git
+        let nearest = if is_directory {
+            classifier.directory(&change.relative)
         } else {
-            parent.git
+            parent
         };
+        (change.git_directory, change.generated_tree) = (nearest.git, nearest.generated);
     }
 }
 
@@ -77,7 +80,19 @@ impl Classifier<'_> {
                 })
             };
             let kind = DirKind::of(parent.map(|parent| parent.kind), &path, entry);
+            // A worker's own mark does not make a directory of the user's a generated one.
+            let on_host =
+                |name: &str| Some(tree::status(&path.join(name)).ok()?.file_type().into());
+            let is_generated = || {
+                kind.is_generated()
+                    && (tree::status(&path).is_err()
+                        || DirKind::of(parent.map(|_| DirKind::default()), &path, on_host)
+                            .is_generated())
+            };
             let directory = Directory {
+                generated: parent
+                    .and_then(|parent| parent.generated.clone())
+                    .or_else(|| is_generated().then(|| path.as_path().into())),
                 kind,
                 git: parent
                     .and_then(|parent| parent.git.clone())

@@ -13,6 +13,9 @@ use crate::change::{Change, Kind};
 use crate::snapshot::Snapshot;
 use crate::staged_tree::StagedTree;
 
+/// The attribute that marks an opaque directory.
+pub const OPAQUE: &str = "user.overlay.opaque";
+
 struct Finder<'a> {
     staged_tree: &'a Rc<StagedTree>,
     base: &'a Snapshot,
@@ -31,7 +34,12 @@ pub fn changes(staged_tree: &Rc<StagedTree>, base: &Snapshot) -> io::Result<Vec<
     };
     finder.list(Path::new(""), false)?;
     while let Some((path, is_inside_opaque)) = finder.pending.pop() {
-        finder.entry(&path, is_inside_opaque)?;
+        match finder.entry(&path, is_inside_opaque) {
+            // The run is still going, and has just removed it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound && staged_tree.upper.exists() => {
+            }
+            found => found?,
+        }
     }
     Ok(finder.changes)
 }
@@ -39,8 +47,7 @@ pub fn changes(staged_tree: &Rc<StagedTree>, base: &Snapshot) -> io::Result<Vec<
 /// An opaque directory hides all that the lower layer has at its path.
 pub fn is_opaque(directory: &Path) -> bool {
     let mut value = [0];
-    rustix::fs::lgetxattr(directory, "user.overlay.opaque", &mut value[..]).is_ok()
-        && value == *b"y"
+    rustix::fs::lgetxattr(directory, OPAQUE, &mut value[..]).is_ok() && value == *b"y"
 }
 
 impl<'a> Finder<'a> {

@@ -10,12 +10,14 @@
 mod apply;
 mod baseline;
 mod change;
+pub mod checkpoint;
 mod classify;
 mod content;
 mod find;
 pub mod git_settings;
 mod other_groups;
 mod pending;
+mod revise;
 mod snapshot;
 mod staged_tree;
 
@@ -150,8 +152,9 @@ impl Stage {
 
     /// Every stage, the newest first.
     pub fn all(state: &Path) -> Vec<Self> {
-        sweep(&state.join("stages"));
-        let paths = fs::read_dir(state.join("stages"))
+        let stages = cofferdam_files::resolve_existing_part(&state.join("stages"));
+        sweep(&stages);
+        let paths = fs::read_dir(stages)
             .into_iter()
             .flatten()
             .flatten()
@@ -220,13 +223,21 @@ impl Stage {
         &self,
         is_same_index: &dyn Fn(Vec<u8>, Vec<u8>) -> bool,
     ) -> io::Result<Vec<Change>> {
-        let protected = self.protected();
-        let mut changes = Vec::new();
         for path in self.tree_paths() {
             let staged_tree = Rc::new(StagedTree::open(path)?);
             staged_tree.settle()?;
             // On a full disk, they show as conflicts instead.
             _ = staged_tree.excuse_refreshed_indexes(is_same_index);
+        }
+        self.changes_so_far()
+    }
+
+    /// The same, only to be looked at, while the run may still be going.
+    pub fn changes_so_far(&self) -> io::Result<Vec<Change>> {
+        let protected = self.protected();
+        let mut changes = Vec::new();
+        for path in self.tree_paths() {
+            let staged_tree = Rc::new(StagedTree::open(path)?);
             let mut found = staged_tree.all_changes()?;
             classify::classify(&staged_tree, &protected, &mut found);
             changes.extend(

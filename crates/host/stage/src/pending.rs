@@ -9,9 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::{private_directory, short_name};
-use cofferdam_protocol::notice::Warning;
 
-use crate::staged_tree::StagedTree;
 use crate::{Stage, State};
 
 /// A file that only such a stage has. If git made some of the changes, it holds git's `HEAD`.
@@ -36,7 +34,10 @@ impl Pending {
             .flatten()
             .flatten()
         {
-            let mut stage = Stage::at(state.join("stages").join(entry.file_name()));
+            let mut stage = Stage::at(
+                cofferdam_files::resolve_existing_part(&state.join("stages"))
+                    .join(entry.file_name()),
+            );
             if stage.lock().is_ok() && !(stage.is_empty() && stage.discard().is_ok()) {
                 stages.push(stage);
             } else if !stage.path.exists() {
@@ -107,29 +108,6 @@ impl Stage {
             .map(|change| change.path())
             .chain(configs.map(|settings| settings.config))
             .collect())
-    }
-
-    /// Readies it for a run, with an overlay for each of `trees`. None of its changes may be in conflict.
-    pub fn resume(
-        &self,
-        trees: &[&Path],
-        protected: &[&Path],
-        warn: &dyn Fn(Warning),
-    ) -> io::Result<()> {
-        for tree in trees {
-            match self
-                .staged_trees()
-                .find(|staged_tree| staged_tree.lower == *tree)
-            {
-                Some(staged_tree) => staged_tree.resume()?,
-                None => StagedTree::create(
-                    &self.path.join(self.tree_paths().count().to_string()),
-                    tree,
-                    warn,
-                )?,
-            }
-        }
-        self.add_protected(protected)
     }
 }
 

@@ -99,6 +99,16 @@ impl HostEnv {
         }
     }
 
+    /// The user's personal policy, and after it where that usually is.
+    pub fn personal_policies(&self) -> [PathBuf; 2] {
+        let usual = self.home.join(".config");
+        let chosen = self
+            .variable("XDG_CONFIG_HOME")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute());
+        [chosen.unwrap_or(usual.clone()), usual].map(|config| config.join("cofferdam/policy.toml"))
+    }
+
     /// The entries of `PATH`. Relative ones are left out, since they name the workspace.
     pub fn search_path(&self) -> Vec<PathBuf> {
         let path = self
@@ -120,6 +130,11 @@ impl HostEnv {
         let mut all: Vec<PathBuf> = usual
             .into_iter()
             .flatten()
+            .chain(
+                self.personal_policies()
+                    .iter()
+                    .filter_map(|file| file.parent()?.canonicalize().ok()),
+            )
             .chain([self.state.clone(), self.cache.clone()])
             .collect();
         all.sort();

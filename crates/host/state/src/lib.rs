@@ -4,11 +4,14 @@
 //! Not public API: depend on `cofferdam`.
 
 pub mod approvals;
+pub mod homes;
 mod host_env;
+pub mod live;
 pub mod marks;
 pub mod pins;
 pub mod provenance;
 mod records;
+pub mod runs;
 pub mod trust;
 
 pub use host_env::HostEnv;

@@ -107,6 +107,9 @@ impl Console {
                     line(&source)
                 ));
             }
+            Notice::Event(Event::Widened { grant }) if self.detail == Detail::Everything => {
+                self.say(&format!("widened: {}", line(&grant)))
+            }
             Notice::Event(Event::Finished { .. }) => self.end_line(),
             Notice::Event(_) => {}
         }

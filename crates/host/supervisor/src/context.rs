@@ -1,10 +1,11 @@
 //! What every part of the supervisor can see, and none can change.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use cofferdam_policy::{Limits, MAIN, Policy};
 use cofferdam_protocol::confinement::Layers;
-use cofferdam_state::HostEnv;
+use cofferdam_state::{HostEnv, runs};
 use cofferdam_stdio::terminal::Terminal;
 
 use crate::report::Reporter;
@@ -12,6 +13,11 @@ use crate::resolve::Resolved;
 use crate::run::Task;
 
 pub struct Context {
+    /// What `cofferdam runs` calls this run.
+    pub id: String,
+    /// If the user typed the command, its project. Only such a run can be widened.
+    pub users_project: Option<PathBuf>,
+    pub runs_command: bool,
     /// The supervisor's own copy, against which it checks what the broker asks.
     pub policy: Policy,
     pub host_env: HostEnv,
@@ -37,6 +43,9 @@ impl Context {
         }
         let has_agent = matches!(task, Task::Agent(_) | Task::Mcp(_));
         Self {
+            id: runs::new_id(),
+            users_project: resolved.loaded.users_project,
+            runs_command: matches!(task, Task::Command(_)),
             follows_flow: has_agent || policy.distrusts_something(),
             serves_mcp: matches!(task, Task::Mcp(_)),
             policy,

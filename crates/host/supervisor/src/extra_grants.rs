@@ -50,16 +50,17 @@ pub fn check_grant(
     }
 }
 
-/// The policy, with those of `extra_grants` that are within its ceilings.
+/// `policy`, with those of `extra_grants` that are within its ceilings.
 pub fn with_extra_grants(
     context: &Context,
+    policy: &Policy,
     stage: Option<&Stage>,
     mut extra_grants: Vec<GrantRequest>,
 ) -> Policy {
     extra_grants.retain(|grant_request| {
         check_grant(context, stage, grant_request.clone()).as_ref() == Ok(grant_request)
     });
-    let mut policy = context.policy.clone();
+    let mut policy = policy.clone();
     for (_, role) in policy.roles.iter_mut().filter(|(name, _)| *name != MAIN) {
         for grant_request in &extra_grants {
             match grant_request {

@@ -22,6 +22,7 @@ struct State {
     broker: Option<Channel<BrokerCommand, BrokerRequest>>,
     file: Option<File>,
     end: Option<ChainEnd>,
+    last: Vec<Event>,
 }
 
 impl Log {
@@ -29,6 +30,11 @@ impl Log {
         let mut state = self.0.borrow_mut();
         state.warnings.push(warning);
         state.send_warnings();
+    }
+
+    /// Has `event` written when the broker is done.
+    pub fn add_at_end(&self, event: Event) {
+        self.0.borrow_mut().last.push(event);
     }
 
     /// The broker has begun the chain in `file`.
@@ -56,6 +62,7 @@ impl Log {
             sent,
             file,
             end,
+            last,
             ..
         } = self.0.take();
         let Some((file, end)) = file.zip(end) else {
@@ -66,6 +73,7 @@ impl Log {
             .into_iter()
             .skip(sent)
             .try_for_each(|warning| audit.append(&Event::Warned(warning)))?;
+        last.iter().try_for_each(|event| audit.append(event))?;
         audit.append(&Event::Finished {
             outcome: outcome.summary(),
         })

@@ -12,7 +12,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_files::private_directory;
 use cofferdam_ipc::{Blob, Fd};
 use cofferdam_plan::{HostFiles, Planner, system_bundle};
-use cofferdam_policy::Policy;
+use cofferdam_policy::net::Published;
+use cofferdam_policy::{Policy, Role};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::job::Routes;
@@ -95,12 +96,35 @@ pub fn network(
     planner: &mut Planner,
     reporter: &Reporter,
 ) -> Result<Network, SetupError> {
-    let (mut roots, mut proxy, mut published) = (Vec::new(), None, Vec::new());
-    if policy
+    let ports = policy
+        .roles
+        .iter()
+        .flat_map(|(name, role)| role.grants.publish.iter().map(move |port| (name, port)));
+    Ok(Network {
+        roots: roots(policy, host_env, planner, &|warning| reporter.warn(warning))?,
+        routes: routes(policy, host_env)?,
+        published: ports
+            .map(|(name, port)| Ok((name.clone(), port.inside, publish(port)?)))
+            .collect::<Result<_, SetupError>>()?,
+    })
+}
+
+fn may_use_network(policy: &Policy) -> bool {
+    policy
         .roles
         .values()
         .any(|role| role.has_network() || !role.grants.may_ask.net.is_empty())
-    {
+}
+
+/// The certificate authorities that couriers trust.
+pub fn roots(
+    policy: &Policy,
+    host_env: &HostEnv,
+    planner: &mut Planner,
+    warn: &dyn Fn(Warning),
+) -> Result<Blob, SetupError> {
+    let mut roots = Vec::new();
+    if may_use_network(policy) {
         let users = planner.tool_settings()?.authorities.clone();
         let files = planner.files();
         let step = |path: &Path| format!("read the certificate authorities in {}", path.display());
@@ -118,49 +142,50 @@ pub fn network(
         for path in users {
             match users_authorities(&path, files) {
                 Ok(pem) => roots.extend(pem.bytes()),
-                Err(why) => reporter.warn(Warning::AuthoritiesNotUsed {
+                Err(why) => warn(Warning::AuthoritiesNotUsed {
                     path: path.into(),
                     why,
                 }),
             }
         }
         if roots.is_empty() {
-            reporter.warn(Warning::NoAuthorities);
-        }
-        proxy = find_proxy(policy, host_env)?;
-    }
-    for (name, role) in &policy.roles {
-        for port in &role.grants.publish {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.on_host));
-            let listener =
-                listener.and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-            published.push((
-                name.clone(),
-                port.inside,
-                Fd(listener
-                    .step(format_args!("publish port {}", port.value))?
-                    .into()),
-            ));
+            warn(Warning::NoAuthorities);
         }
     }
-    let rules = policy.roles.iter().map(|(name, role)| {
-        (
-            name.clone(),
-            role.ways_out()
-                .chain(&role.grants.may_ask.net)
-                .map(|rule| rule.value.clone())
-                .collect(),
-        )
-    });
-    let routes = Routes {
-        rules: rules.collect(),
-        network: policy.network.clone(),
-        proxy,
+    Blob::new(&roots).step("pass on the certificate authorities")
+}
+
+/// The host's end of a published port.
+pub fn publish(port: &Published) -> Result<Fd, SetupError> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.on_host))
+        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+    Ok(Fd(listener
+        .step(format_args!("publish port {port}"))?
+        .into()))
+}
+
+/// Where the dialer may connect.
+pub fn routes(policy: &Policy, host_env: &HostEnv) -> Result<Routes, SetupError> {
+    let rules = |role: &Role| {
+        let named = role
+            .ways_out()
+            .chain(&role.grants.may_ask.net)
+            .map(|rule| rule.value.clone());
+        named
+            .chain(role.grants.asks_for_hosts.iter().flat_map(|_| "*".parse()))
+            .collect()
     };
-    Ok(Network {
-        roots: Blob::new(&roots).step("pass on the certificate authorities")?,
-        routes,
-        published,
+    Ok(Routes {
+        rules: policy
+            .roles
+            .iter()
+            .map(|(name, role)| (name.clone(), rules(role)))
+            .collect(),
+        network: policy.network.clone(),
+        proxy: may_use_network(policy)
+            .then(|| find_proxy(policy, host_env))
+            .transpose()?
+            .flatten(),
     })
 }
 

@@ -8,23 +8,28 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, Channel};
-use cofferdam_policy::GrantRequest;
+use cofferdam_policy::{GrantRequest, MAIN};
 use cofferdam_protocol::broker::{
     BrokerCommand, BrokerRequest, CheckedGrant, Outcome, Pinned, ResolvedPolicy,
 };
 use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending, Status};
-use cofferdam_protocol::guard::{GuardCommand, GuardReport};
+use cofferdam_protocol::confinement::View;
+use cofferdam_protocol::guard::{GuardCommand, GuardReport, GuardedView};
 use cofferdam_protocol::notice::Note;
 use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_protocol::zygote::ZygoteCommand;
 use cofferdam_stage::Stage;
 use cofferdam_stdio::caller::Caller;
 use cofferdam_stdio::terminal::Terminal;
+use tokio::net::UnixListener;
+use tokio::sync::Mutex;
 use tokio::task::{JoinSet, spawn_local};
 
 use crate::context::Context;
 use crate::hints::Hints;
+use crate::learn::Missed;
 use crate::planning::Planning;
+use crate::record::Recorder;
 use crate::report::Notice;
 use crate::reviews::Reviews;
 use crate::secrets::Secrets;
@@ -39,6 +44,9 @@ const SHOW_INTERVAL: Duration = Duration::from_millis(250);
 /// How often git's configs and the roles' copies of them are compared.
 const SYNC_INTERVAL: Duration = Duration::from_millis(250);
 
+/// If the run is killed, what changed after the last of these may be the user's later work.
+const ALIVE_INTERVAL: Duration = Duration::from_secs(1);
+
 pub struct Supervisor {
     pub context: Rc<Context>,
     pub planning: Rc<Planning>,
@@ -46,6 +54,13 @@ pub struct Supervisor {
     pub reviews: Reviews,
     pub secrets: Secrets,
     pub stage: Option<Stage>,
+    pub recorder: Rc<Recorder>,
+    /// Under `--learn`.
+    pub missed: Option<Missed>,
+    /// Those that the broker last asked for.
+    pub extra_grants: RefCell<Vec<GrantRequest>>,
+    /// Held while the plans are being changed.
+    pub replanning: Mutex<()>,
     pub guard: Option<AsyncChannel<GuardCommand, GuardReport>>,
     /// Why the guard stopped the run.
     pub stopped: RefCell<Option<String>>,
@@ -64,6 +79,7 @@ impl Supervisor {
         self: &Rc<Self>,
         broker: Channel<BrokerCommand, BrokerRequest>,
         command: Option<UserCommand>,
+        control: Option<std::os::unix::net::UnixListener>,
     ) -> Result<Outcome, SetupError> {
         let (caller, words) = command
             .map(|command| (command.broker, command.words))
@@ -71,9 +87,10 @@ impl Supervisor {
         // Before any thread starts, so that each inherits the signals that are blocked.
         let caller = caller.map(Caller::new).transpose().step("catch signals")?;
         let broker = broker.into_async().step("reach the broker")?;
-        words
-            .iter()
-            .for_each(|words| self.workers.prepare_main(words.clone()));
+        words.iter().for_each(|words| {
+            self.workers
+                .prepare_main(words.clone(), self.missed.is_some())
+        });
         let (zygote, terminal) = (
             &self.workers.forker.zygote,
             self.context.terminal.as_deref(),
@@ -119,6 +136,23 @@ impl Supervisor {
             }
             std::future::pending().await
         };
+        let control = control
+            .map(UnixListener::from_std)
+            .transpose()
+            .step("listen for `cofferdam allow`")?;
+        let taking_clients = async {
+            if let Some(listener) = &control {
+                self.take_clients(listener, &broker).await;
+            }
+            std::future::pending().await
+        };
+        let still_running = async {
+            while self.recorder.has_checkpoint() {
+                tokio::time::sleep(ALIVE_INTERVAL).await;
+                self.recorder.note_still_running();
+            }
+            std::future::pending().await
+        };
         let outcome = {
             let mut serving = std::pin::pin!(self.serve(&broker, &mut tasks));
             tokio::select! {
@@ -133,11 +167,13 @@ impl Supervisor {
                 never = hearing_guard => never,
                 never = showing => never,
                 never = syncing => never,
+                never = taking_clients => never,
+                never = still_running => never,
             }
         };
         self.context.reporter.log.leave_broker();
         // With the broker gone, each task kills its worker and passes on the last of its output.
-        drop(broker);
+        drop((broker, control));
         self.workers.clear_spares();
         // The copies are removed when the zygote ends.
         workspace.sync(self.stage.as_ref(), true);
@@ -188,15 +224,34 @@ impl Supervisor {
         }
     }
 
-    /// Plans the workers that start from now on. The zygote's answer arrives in `oversee`, and a
-    /// failure there stops the run.
+    /// Plans the workers that start from now on.
     async fn replan(&self, extra_grants: Vec<GrantRequest>) -> Result<ResolvedPolicy, SetupError> {
-        let policy =
-            extra_grants::with_extra_grants(&self.context, self.stage.as_ref(), extra_grants);
+        let _turn = self.replanning.lock().await;
+        self.extra_grants.replace(extra_grants.clone());
+        let policy = extra_grants::with_extra_grants(
+            &self.context,
+            &self.planning.policy(),
+            self.stage.as_ref(),
+            extra_grants,
+        );
         let (planner, plans, views) = self.planning.plan(&policy)?;
+        self.recorder
+            .store_trees(&planner, plans.roles.values().map(|role| &role.rules))?;
+        self.build(views.to_build, views.to_guard).await?;
+        self.planning.adopt(planner, plans);
+        self.workers.clear_spares();
+        Ok(self.planning.plans().resolved_policy(policy, true))
+    }
+
+    /// Has the zygote build further views. Its answer arrives in `oversee`, and a failure there stops the run.
+    pub async fn build(
+        &self,
+        views: Vec<View>,
+        to_guard: Vec<GuardedView>,
+    ) -> Result<(), SetupError> {
         let build = ZygoteCommand::Build {
             staged: Vec::new(),
-            views: views.to_build,
+            views,
         };
         self.workers
             .forker
@@ -204,17 +259,15 @@ impl Supervisor {
             .send(build)
             .await
             .step("reach the zygote")?;
-        if let Some(guard) = &self.guard {
+        if let Some(guard) = self.guard.as_ref().filter(|_| !to_guard.is_empty()) {
             let command = GuardCommand {
-                views: views.to_guard,
+                views: to_guard,
                 is_staged: self.stage.is_some(),
                 state: (&self.context.host_env.state).into(),
             };
             guard.send(command).await.step("reach the guard")?;
         }
-        self.planning.adopt(planner, plans);
-        self.workers.clear_spares();
-        Ok(self.planning.plans().resolved_policy(policy, true))
+        Ok(())
     }
 
     /// All that the broker may ask.
@@ -288,7 +341,18 @@ impl Supervisor {
                 Ok(BrokerRequest::Replan {
                     extra_grants,
                     reply_to,
-                }) => _ = reply_to.offer(&self.replan(extra_grants).await),
+                }) => drop(spawn_local(async move {
+                    reply_to.offer(&this.replan(extra_grants).await)
+                })),
+                Ok(BrokerRequest::Missed(path, access)) => {
+                    if let Some((missed, main)) = self
+                        .missed
+                        .as_ref()
+                        .zip(self.planning.plans().roles.get(MAIN))
+                    {
+                        missed.add(&self.context, main, &path, access)
+                    }
+                }
                 Ok(BrokerRequest::Pin {
                     tool,
                     digest,

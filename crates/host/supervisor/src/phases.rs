@@ -12,8 +12,11 @@ use tokio::task::LocalSet;
 
 use crate::children::Children;
 use crate::console::{Console, Detail};
+use crate::context::Context;
 use crate::error::RunError;
+use crate::learn::Missed;
 use crate::oversee::Supervisor;
+use crate::record::Recorder;
 use crate::report::{Notice, Reporter};
 use crate::reviews::Reviews;
 use crate::run::Run;
@@ -40,8 +43,27 @@ pub fn supervise(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
         reporter.warn(Warning::Degraded(loss));
     }
 
-    let outcome = run_phases(run, reporter.clone())
-        .unwrap_or_else(|error| Outcome::Failed(error.to_string()));
+    let Run {
+        task,
+        resolved,
+        executable,
+        options,
+    } = run;
+    let policies = resolved.loaded.files.clone();
+    let context = Rc::new(Context::new(resolved, &task, reporter.clone()));
+    let recorder = Rc::new(Recorder::new(context.clone(), options.is_staged));
+    let outcome = startup::start(
+        context,
+        recorder.clone(),
+        task,
+        policies,
+        executable,
+        options,
+    )
+    .and_then(run_phases)
+    .unwrap_or_else(|error| Outcome::Failed(error.to_string()));
+    recorder.finish(&outcome);
+    drop(recorder);
     reporter.resume();
     let logged = reporter.log.finish(&outcome).step("write the audit log");
     reporter.notify(Notice::Event(Event::Finished {
@@ -54,8 +76,7 @@ pub fn supervise(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
     Ok(outcome)
 }
 
-fn run_phases(run: Run, reporter: Rc<Reporter>) -> Result<Outcome, SetupError> {
-    let (children, started) = startup::start(run, reporter)?;
+fn run_phases((children, started): (Children, Started)) -> Result<Outcome, SetupError> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().build().step("start an event loop")?;
     let (outcome, supervisor) = LocalSet::new().block_on(&runtime, oversee(started))?;
@@ -95,6 +116,10 @@ async fn oversee(
         reviews,
         secrets: started.secrets,
         stage: started.stage,
+        recorder: started.recorder,
+        missed: options.learns.then(Missed::default),
+        extra_grants: Default::default(),
+        replanning: Default::default(),
         guard: guard.step("reach the guard")?,
         stopped: Default::default(),
         made_by_host: Default::default(),
@@ -102,7 +127,9 @@ async fn oversee(
 
     let for_warnings = channels.broker.try_clone().step("reach the broker")?;
     reporter.log.begin(started.audit, for_warnings);
-    let outcome = supervisor.oversee(channels.broker, started.command).await;
+    let outcome = supervisor
+        .oversee(channels.broker, started.command, started.control)
+        .await;
     reporter.log.leave_broker();
     supervisor.workers.forker.zygote.close();
     Ok((outcome, supervisor))
@@ -127,7 +154,8 @@ fn last_checks(supervisor: &Supervisor, children: Children) -> Option<String> {
     {
         supervisor.hear_guard(report);
     }
-    let leftovers = planning.judge_leftovers(found, &supervisor.made_by_host.take());
+    let made_by_host = supervisor.made_by_host.take();
+    let leftovers = planning.judge_leftovers(found, &made_by_host);
     leftovers
         .into_iter()
         .for_each(|notice| reporter.notify(notice));
@@ -139,7 +167,12 @@ fn last_checks(supervisor: &Supervisor, children: Children) -> Option<String> {
     supervisor
         .stage
         .iter()
-        .flat_map(staging::report)
+        .flat_map(|stage| staging::report(stage, &supervisor.recorder))
         .for_each(|notice| reporter.notify(notice));
+    supervisor.recorder.finish_checkpoint(&made_by_host);
+    supervisor
+        .missed
+        .iter()
+        .for_each(|missed| missed.report(&supervisor.context));
     supervisor.stopped.take()
 }

@@ -29,6 +29,8 @@ pub struct Planning {
     pub workspace: Workspace,
     began: SystemTime,
     index: RefCell<Option<EarlierIndex>>,
+    /// The context's, with what the user has allowed since.
+    policy: RefCell<Rc<Policy>>,
     current: RefCell<Rc<Plans>>,
     /// From each time that the roles were planned.
     retained: RefCell<Vec<Retained>>,
@@ -47,6 +49,7 @@ impl Planning {
             .map(|(name, needs)| (name.to_string(), *needs))
             .collect();
         Self {
+            policy: RefCell::new(Rc::new(context.policy.clone())),
             context,
             roles,
             own,
@@ -67,26 +70,50 @@ impl Planning {
         self.current.borrow().clone()
     }
 
+    pub fn policy(&self) -> Rc<Policy> {
+        self.policy.borrow().clone()
+    }
+
+    pub fn set_policy(&self, policy: Policy) {
+        self.policy.replace(Rc::new(policy));
+    }
+
+    /// For every role of the run.
+    pub fn planner<'a>(&'a self, policy: &'a Policy) -> Result<Planner<'a>, SetupError> {
+        self.planner_for(policy, &self.role_names(), Vec::new())
+    }
+
+    /// For some of them, whose views are to leave out what they have `elsewhere`.
+    pub fn planner_for<'a>(
+        &'a self,
+        policy: &'a Policy,
+        roles: &[&'a str],
+        elsewhere: Vec<PathBuf>,
+    ) -> Result<Planner<'a>, SetupError> {
+        let own = OwnFiles {
+            elsewhere,
+            ..self.own.clone()
+        };
+        let planner = Planner::new(
+            &self.context.host_env,
+            policy,
+            roles,
+            &own,
+            self.context.layers,
+            self.temp_dir.clone(),
+        )?;
+        Ok(planner.with_workspace(&self.workspace))
+    }
+
     /// Plans every role under `policy`, and shows what the user should know about that.
     pub fn plan<'a>(
         &'a self,
         policy: &'a Policy,
     ) -> Result<(Planner<'a>, Plans, Views), SetupError> {
         let Context {
-            host_env,
-            layers,
-            reporter,
-            ..
+            host_env, reporter, ..
         } = &*self.context;
-        let mut planner = Planner::new(
-            host_env,
-            policy,
-            &self.role_names(),
-            &self.own,
-            *layers,
-            self.temp_dir.clone(),
-        )?
-        .with_workspace(&self.workspace);
+        let mut planner = self.planner(policy)?;
         let (plans, views) = Plans::make(
             &mut planner,
             policy,
@@ -108,11 +135,18 @@ impl Planning {
 
     /// Has the workers that start from now on follow `plans`.
     pub fn adopt(&self, planner: Planner, plans: Plans) {
-        let retained = planner.finish();
+        self.retain(planner.finish());
+        self.replace(plans);
+    }
+
+    pub fn retain(&self, retained: Retained) {
         if let (None, Some((top, git))) = (self.retained.borrow().first(), &retained.repository) {
             self.index.replace(EarlierIndex::hold(top, git));
         }
         self.retained.borrow_mut().push(retained);
+    }
+
+    pub fn replace(&self, plans: Plans) {
         self.current.replace(Rc::new(plans));
     }
 

@@ -28,6 +28,7 @@ pub struct Planned {
     pub machine: Option<Rc<Blueprint>>,
 }
 
+#[derive(Clone)]
 pub struct RolePlan {
     pub planned: Planned,
     pub rules: FileRules,
@@ -55,7 +56,7 @@ impl RolePlan {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Plans {
     pub roles: BTreeMap<String, Rc<RolePlan>>,
     /// For Cofferdam's own workers, which see nothing.
@@ -111,92 +112,94 @@ impl Plans {
         directory: &Path,
         earlier: usize,
     ) -> Result<(Self, Views), SetupError> {
-        let (mut views, mut to_guard) = (Vec::new(), Vec::new());
-        let mut add = |view, worker_env, profile| {
-            views.push(view);
-            Planned {
-                view: earlier + views.len() - 1,
-                worker_env,
-                profile,
-                machine: None,
-            }
-        };
+        let (mut to_build, mut to_guard) = (Vec::new(), Vec::new());
         let mut plans = Self {
-            roles: BTreeMap::new(),
-            empty: None,
-            dialer: None,
             views: earlier,
+            ..Self::default()
         };
         for (name, needs) in roles {
             let (plan, machine) = cofferdam_plan::vm::plan(planner, policy, name, *needs)?;
             let program = policy.roles[name]
                 .program()
                 .and_then(|command| planner.program(command.first()?));
-            let masks = masks_in(&plan.view);
-            let markers = plan.view.entries.iter().filter(|entry| {
-                matches!(entry.content, Content::Link(_)) && entry.path.ends_with(".git")
-            });
-            let marked_worktrees = markers.map(|entry| entry.path.clone()).collect();
-            let planned = add(
-                plan.view,
+            to_guard.push(guarded(plans.views, &plan.view, &plan.rules));
+            to_build.push(plan.view);
+            let planned = plans.next(
                 WorkerEnv {
                     directory: directory.into(),
                     ..plan.worker_env
                 },
                 plan.profile,
             );
-            to_guard.push(GuardedView {
-                number: planned.view,
-                rules: plan.rules.clone(),
-                masks,
-                marked_worktrees,
-            });
+            let planned = Planned {
+                machine: machine.map(Rc::new),
+                ..planned
+            };
             plans.roles.insert(
                 name.into(),
                 Rc::new(RolePlan {
-                    planned: Planned {
-                        machine: machine.map(Rc::new),
-                        ..planned
-                    },
+                    planned,
                     rules: plan.rules,
                     labelled_trees: plan.labelled_trees,
                     program,
                 }),
             );
         }
-        let has_network = policy.roles.values().any(|role| role.has_network());
         let runs_only_programs =
             !roles.is_empty() && roles.iter().all(|(_, needs)| *needs == Needs::Programs);
+        to_build.extend(plans.add_own_workers(policy, runs_only_programs));
+        Ok((plans, Views { to_build, to_guard }))
+    }
+
+    /// For the next view that the zygote will build.
+    fn next(&mut self, worker_env: WorkerEnv, profile: Profile) -> Planned {
+        self.views += 1;
+        Planned {
+            view: self.views - 1,
+            worker_env,
+            profile,
+            machine: None,
+        }
+    }
+
+    /// Plans those of Cofferdam's own workers that `policy` needs and these lack, and returns their views.
+    pub fn add_own_workers(&mut self, policy: &Policy, runs_only_programs: bool) -> Vec<View> {
+        let (identity, mut views) = (cofferdam_sys::privilege::identity(), Vec::new());
+        let has_network = policy.roles.values().any(|role| role.has_network());
         let uses_ssh = policy
             .roles
             .values()
             .any(|role| !role.grants.ssh_access.is_empty());
-        if has_network || uses_ssh || !runs_only_programs {
-            let worker_env = WorkerEnv {
-                identity: cofferdam_sys::privilege::identity(),
-                ..WorkerEnv::default()
-            };
-            plans.empty = Some(add(View::default(), worker_env, Profile::Messages));
-        }
-        if has_network {
-            let (view, worker_env) = plan::dialer();
-            plans.dialer = Some(add(
-                view,
+        if self.empty.is_none() && (has_network || uses_ssh || !runs_only_programs) {
+            views.push(View::default());
+            self.empty = Some(self.next(
                 WorkerEnv {
-                    identity: cofferdam_sys::privilege::identity(),
+                    identity,
+                    ..WorkerEnv::default()
+                },
+                Profile::Messages,
+            ));
+        }
+        if self.dialer.is_none() && has_network {
+            let (view, worker_env) = plan::dialer();
+            views.push(view);
+            self.dialer = Some(self.next(
+                WorkerEnv {
+                    identity,
                     ..worker_env
                 },
                 Profile::Dialer,
             ));
         }
-        plans.views += views.len();
-        Ok((
-            plans,
-            Views {
-                to_build: views,
-                to_guard,
-            },
-        ))
+        views
+    }
+
+    /// These roles, with the rest as in `later`.
+    pub fn with_own_workers_of(&self, later: &Self) -> Self {
+        Self {
+            roles: self.roles.clone(),
+            ..later.clone()
+        }
     }
 
     /// What the broker needs to know of them. Without `follows_flow`, no place has a label.
@@ -214,6 +217,20 @@ impl Plans {
                 .map(|(name, role)| (name.clone(), role.labelled_trees.clone()))
                 .collect(),
         }
+    }
+}
+
+/// What the guard is told of the view with the position `number`.
+pub fn guarded(number: usize, view: &View, rules: &FileRules) -> GuardedView {
+    let markers = view
+        .entries
+        .iter()
+        .filter(|entry| matches!(entry.content, Content::Link(_)) && entry.path.ends_with(".git"));
+    GuardedView {
+        number,
+        rules: rules.clone(),
+        masks: masks_in(view),
+        marked_worktrees: markers.map(|entry| entry.path.clone()).collect(),
     }
 }
 

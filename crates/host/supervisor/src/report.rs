@@ -7,6 +7,7 @@ use cofferdam_protocol::event::Event;
 use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_stdio::terminal::Terminal;
 
+use crate::denials::Denials;
 use crate::log::Log;
 
 /// Any more notices that come during a prompt are only in the audit log, unless they are warnings.
@@ -31,6 +32,7 @@ pub enum Notice {
 pub struct Reporter {
     show: Rc<dyn Fn(Notice)>,
     pub log: Log,
+    pub denials: Denials,
     /// While a prompt is up, what would have been shown.
     deferred: RefCell<Option<Vec<Notice>>>,
     /// The terminal of the user's command, and what waits until that stops drawing on it.
@@ -43,6 +45,7 @@ impl Reporter {
         Self {
             show,
             log: Log::default(),
+            denials: Denials::default(),
             deferred: RefCell::default(),
             terminal: RefCell::default(),
             waiting: RefCell::default(),
@@ -67,24 +70,38 @@ impl Reporter {
             self.waiting
                 .take()
                 .into_iter()
-                .for_each(|notice| self.notify(notice));
+                .for_each(|notice| self.route(notice));
         }
     }
 
     /// Shows `notice`, but never in the middle of a prompt. A warning is audited too.
     pub fn notify(&self, notice: Notice) {
-        if let Notice::Warning(warning) = &notice {
-            self.log.warn(warning.clone());
+        match &notice {
+            Notice::Warning(warning) => self.log.warn(warning.clone()),
+            Notice::Event(Event::Denied(denial)) if denial.is_expected => return,
+            Notice::Event(Event::Denied(denial)) => self.denials.add(denial),
+            _ => {}
         }
+        self.route(notice);
+    }
+
+    fn route(&self, notice: Notice) {
+        let can_wait = matches!(
+            notice,
+            Notice::Note(_)
+                | Notice::Event(
+                    Event::Denied(_)
+                        | Event::Tainted { .. }
+                        | Event::Warned(Warning::TunnelFailed(_))
+                )
+        );
         match &mut *self.deferred.borrow_mut() {
             Some(deferred) => {
                 let is_warning =
                     matches!(notice, Notice::Warning(_) | Notice::Event(Event::Warned(_)));
                 deferred.extend((is_warning || deferred.len() < MAX_DEFERRED).then_some(notice));
             }
-            None if matches!(notice, Notice::Note(_) | Notice::Event(Event::Denied(_)))
-                && self.is_screen_taken() =>
-            {
+            None if can_wait && self.is_screen_taken() => {
                 let mut waiting = self.waiting.borrow_mut();
                 if waiting.len() < MAX_DEFERRED {
                     waiting.push(notice);
@@ -112,6 +129,6 @@ impl Reporter {
             .take()
             .into_iter()
             .flatten()
-            .for_each(|notice| (self.show)(notice));
+            .for_each(|notice| self.route(notice));
     }
 }

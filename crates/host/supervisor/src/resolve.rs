@@ -8,8 +8,9 @@ use cofferdam_plan::layers::{LayerProbe, MIN_LANDLOCK, diagnose};
 use cofferdam_policy::built_in_tools::{hand_grants_to_tools, lists_built_in_tool};
 use cofferdam_policy::{Policy, Role, Source, ValueError};
 use cofferdam_protocol::confinement::Layers;
-use cofferdam_protocol::setup::failure;
+use cofferdam_protocol::setup::{Step, failure};
 use cofferdam_state::HostEnv;
+use cofferdam_state::approvals::Approvals;
 
 use crate::error::RunError;
 use crate::executable::Executable;
@@ -28,6 +29,12 @@ pub struct Request {
     pub vm_kernel: Option<PathBuf>,
     pub review_timeout: Option<Duration>,
     pub allow_degraded: bool,
+    /// The user typed the command, so their personal policy and their stored grants apply.
+    pub is_users: bool,
+    /// Put each host that no rule names to the user.
+    pub asks_for_hosts: bool,
+    /// Whether to make a checkpoint, whatever the policy says.
+    pub checkpoint: Option<bool>,
 }
 
 /// Who gets further grants.
@@ -73,7 +80,7 @@ pub fn resolve(
         Purpose::Measure => LayerProbe::run()?.working(),
         _ => choose_layers(request.allow_degraded)?,
     };
-    let mut loaded = load_parts(&request.policy, &host_env, layers)?;
+    let mut loaded = load_parts(&request.policy, request.is_users, &host_env, layers)?;
     let policy = &mut loaded.policy;
     apply_settings(request, policy)?;
 
@@ -87,6 +94,11 @@ pub fn resolve(
         Grantee::ByPolicy => lists_built_in_tool(policy),
     };
     let mut grants = grants?;
+    if let Some(project) = &loaded.users_project {
+        let stored = Approvals::of(&host_env, project);
+        grants.extend(stored.grants().step("read what you have allowed always")?);
+    }
+    grants.grants.asks_for_hosts = request.asks_for_hosts.then(|| Source::Flag("--ask".into()));
     let mut variables = Vec::new();
     if is_for_tools {
         hand_grants_to_tools(policy, grants);
@@ -122,6 +134,19 @@ pub fn resolve(
 
 fn apply_settings(request: &Request, policy: &mut Policy) -> Result<(), ValueError> {
     policy.flow.review_timeout = request.review_timeout.or(policy.flow.review_timeout);
+    if let Some(is_on) = request.checkpoint {
+        policy.checkpoints.enabled = Some(
+            Source::Flag(
+                if is_on {
+                    "--checkpoint"
+                } else {
+                    "--no-checkpoint"
+                }
+                .into(),
+            )
+            .gives(is_on),
+        );
+    }
     if let Some(path) = &request.vm_kernel {
         policy.vm.kernel = Some(Source::built_in("--vm-kernel").gives(path.into()));
     }

@@ -9,6 +9,7 @@ use cofferdam_ipc::{Channel, Never};
 use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
 use cofferdam_protocol::setup::{SetupError, Step, describe, failure};
+use cofferdam_protocol::text::shortened;
 use cofferdam_review::link::{ReviewSocketDir, Serving};
 use cofferdam_review::{QueueEntry, ReviewQueue, ReviewRequests, prompt};
 use cofferdam_state::approvals::Approvals;
@@ -37,7 +38,13 @@ impl Reviews {
         let host_env = &context.host_env;
         let queue = Arc::new(ReviewQueue::new(
             host_env.directory.clone(),
-            Approvals::of(host_env),
+            Approvals::of(
+                host_env,
+                context
+                    .users_project
+                    .as_ref()
+                    .unwrap_or(&host_env.directory),
+            ),
         ));
         Self {
             context,
@@ -47,6 +54,18 @@ impl Reviews {
             serving: OnceCell::new(),
             turn: Mutex::default(),
         }
+    }
+
+    /// The id and the action of each case that waits.
+    pub fn waiting(&self) -> Vec<(String, String)> {
+        let waiting = self
+            .queue
+            .entries()
+            .into_iter()
+            .filter(|entry| entry.granted.is_none());
+        waiting
+            .map(|entry| (entry.id, shortened(&entry.case.action, 200).into()))
+            .collect()
     }
 
     /// Keeps a case in the queue for as long as the broker keeps `reply_to` open.
@@ -158,7 +177,7 @@ impl Reviews {
             streams::with_screen(|| prompt::ask(keyboard, screen, &*queue, &entry))
         })
         .await;
-        self.context.reporter.resume();
         terminal.take_back().await;
+        self.context.reporter.resume();
     }
 }

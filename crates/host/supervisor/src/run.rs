@@ -30,6 +30,10 @@ pub struct RunOptions {
     pub audit: Option<PathBuf>,
     /// Writes are to land in a stage.
     pub is_staged: bool,
+    /// That stage is the last one of this directory, if there is one.
+    pub continues_stage: bool,
+    /// Draft the lines that would allow what the command tried.
+    pub learns: bool,
     /// Who decides held actions, in place of the prompt.
     pub reviewer: Option<Reviewer>,
     /// For a testbed.

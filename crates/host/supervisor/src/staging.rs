@@ -11,6 +11,8 @@ use cofferdam_stage::Stage;
 use cofferdam_state::HostEnv;
 use cofferdam_state::marks::Marks;
 
+use crate::context::Context;
+use crate::record::Recorder;
 use crate::report::{Notice, Reporter};
 
 /// A stage for the trees that the run's roles may write. Devices and sockets hold nothing to stage.
@@ -19,6 +21,7 @@ pub fn create(
     planner: &Planner,
     layers: Layers,
     reporter: &Reporter,
+    continued: Option<Stage>,
 ) -> Result<Stage, SetupError> {
     let writable = planner.writable();
     for tree in writable {
@@ -46,6 +49,12 @@ pub fn create(
         .collect();
     let protected: Vec<&Path> = planner.protected().map(AsRef::as_ref).collect();
     let warn = |warning| reporter.warn(warning);
+    if let Some(stage) = continued {
+        stage
+            .resume_all(&trees, &protected, &warn)
+            .step(format_args!("go on in the stage {}", stage.id))?;
+        return Ok(stage);
+    }
     Stage::create(
         &host_env.state,
         &host_env.directory,
@@ -54,6 +63,44 @@ pub fn create(
         &warn,
     )
     .step("create a stage")
+}
+
+/// The newest stage of the working directory, locked.
+pub fn last(context: &Context) -> Result<Option<Stage>, SetupError> {
+    let mut stages = Stage::all(&context.host_env.state).into_iter();
+    let Some(mut stage) =
+        stages.find(|stage| stage.directory == context.host_env.directory && !stage.is_pending())
+    else {
+        context.reporter.note(Note::NoStageYet);
+        return Ok(None);
+    };
+    let step = format!("go on in the stage {}", stage.id);
+    stage.lock().step(&step)?;
+    match stage.fault.or(stage
+        .is_partly_applied()
+        .then_some("an apply of it was killed; apply it again"))
+    {
+        Some(fault) => Err(failure(step, fault)),
+        None => Ok(Some(stage)),
+    }
+}
+
+/// The marks that the run starts from, including those of a stage that it goes on in.
+pub fn marks(context: &Context, stage: Option<&Stage>) -> Result<Vec<Mark>, SetupError> {
+    let mut marks = Vec::new();
+    for directory in stage
+        .map(|stage| &stage.path)
+        .into_iter()
+        .chain([&context.host_env.state])
+        .filter(|_| context.follows_flow)
+    {
+        marks.extend(
+            Marks::within(directory)
+                .all()
+                .step("read which places are tainted")?,
+        );
+    }
+    Ok(marks)
 }
 
 /// Stores `mark`. One on a staged tree stays with the stage until that is applied.
@@ -66,7 +113,7 @@ pub fn mark(host_env: &HostEnv, stage: Option<&Stage>, mark: &Mark) -> Result<()
 }
 
 /// What to tell the user when the run is over. A stage with nothing in it is removed.
-pub fn report(stage: &Stage) -> Vec<Notice> {
+pub fn report(stage: &Stage, recorder: &Recorder) -> Vec<Notice> {
     let (id, changes) = (&stage.id, stage.changes(&|_, _| false));
     let count = changes
         .as_ref()
@@ -75,6 +122,7 @@ pub fn report(stage: &Stage) -> Vec<Notice> {
     if count == Some(0) && stage.discard().is_ok() {
         return vec![Notice::Note(Note::NothingStaged)];
     }
+    recorder.note_staged(changes.as_deref().unwrap_or_default());
     let flagged = cofferdam_stage::flagged(changes.as_deref().unwrap_or_default());
     let warnings = flagged.into_iter().map(|(path, why)| {
         Notice::Warning(Warning::Staged {

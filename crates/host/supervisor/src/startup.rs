@@ -1,6 +1,7 @@
 //! The first phase of a run: starting the children, planning the roles, and configuring the broker.
 
 use std::ffi::OsString;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -11,11 +12,12 @@ use cofferdam_plan::{OwnFiles, layers};
 use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, RunKind};
 use cofferdam_protocol::guard::GuardCommand;
 use cofferdam_protocol::job::Routes;
-use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_protocol::notice::Warning;
+use cofferdam_protocol::setup::{SetupError, Step, describe};
 use cofferdam_protocol::zygote::ZygoteCommand;
 use cofferdam_review::link::ReviewSocketDir;
 use cofferdam_stage::Stage;
-use cofferdam_state::marks::Marks;
+use cofferdam_state::live;
 use nix::sys::signal::Signal;
 
 use crate::children::{Channels, Children};
@@ -24,8 +26,8 @@ use crate::executable::Executable;
 use crate::outside::{self, Network};
 use crate::oversee::UserCommand;
 use crate::planning::Planning;
-use crate::report::Reporter;
-use crate::run::{Run, RunOptions, Task};
+use crate::record::Recorder;
+use crate::run::{RunOptions, Task};
 use crate::secrets::Secrets;
 use crate::workers::Parsers;
 use crate::workspace::Workspace;
@@ -38,6 +40,9 @@ pub struct Started {
     pub limiter: Limiter,
     pub secrets: Secrets,
     pub stage: Option<Stage>,
+    pub recorder: Rc<Recorder>,
+    /// For `cofferdam ps` and `cofferdam allow`.
+    pub control: Option<UnixListener>,
     pub parsers: Parsers,
     pub routes: Routes,
     /// The supervisor's own descriptor, with which it ends the audit log.
@@ -48,16 +53,14 @@ pub struct Started {
 }
 
 /// Drop the `Children` last, since they end only once their channels have closed.
-pub fn start(run: Run, reporter: Rc<Reporter>) -> Result<(Children, Started), SetupError> {
-    let Run {
-        task,
-        resolved,
-        executable,
-        options,
-    } = run;
-    let policies = resolved.loaded.files.clone();
-    let context = Rc::new(Context::new(resolved, &task, reporter));
-
+pub fn start(
+    context: Rc<Context>,
+    recorder: Rc<Recorder>,
+    task: Task,
+    policies: Vec<PathBuf>,
+    executable: Executable,
+    options: RunOptions,
+) -> Result<(Children, Started), SetupError> {
     // The children start while the roles are planned.
     let limiter = new_limiter(&context)?;
     let temp_dir = outside::temp_dir(&context.host_env, context.layers, limiter.name())?;
@@ -73,22 +76,53 @@ pub fn start(run: Run, reporter: Rc<Reporter>) -> Result<(Children, Started), Se
     let (audit_path, audit) = outside::open_audit(&context.host_env, options.audit.clone())?;
     let own = OwnFiles {
         policies,
-        audit: Some(audit_path),
+        audit: Some(audit_path.clone()),
+        elsewhere: Vec::new(),
     };
     let roles = plans::needs(&context.policy, &task, &executable.tools)?;
-    let workspace = Workspace::new(
-        context.clone(),
-        copies,
-        options.is_staged,
-        matches!(task, Task::Command(_)),
-    );
+    let continued = options
+        .continues_stage
+        .then(|| staging::last(&context))
+        .transpose()?
+        .flatten();
+    let staged_settings = options
+        .is_staged
+        .then(|| continued.iter().flat_map(Stage::git_settings).collect());
+    let workspace = Workspace::new(context.clone(), copies, staged_settings);
     let planning = Planning::new(context.clone(), &roles, own, temp_dir, workspace);
-    let planned = plan(&context, &planning, &executable, &options, &channels)?;
+    let planned = plan(
+        &context,
+        &planning,
+        &executable,
+        &options,
+        &channels,
+        continued,
+        &recorder,
+    )?;
 
+    let control = context
+        .users_project
+        .as_ref()
+        .and_then(|_| listen(&context));
+    // A program that keeps its own log leaves nothing in the state directory.
+    if context.users_project.is_some() || options.audit.is_none() || recorder.has_checkpoint() {
+        recorder.begin(
+            task.description(),
+            &audit_path,
+            planned.stage.as_ref().map(|stage| stage.id.clone()),
+        );
+    }
     let routes = planned.network.routes.clone();
     let own_audit = audit.0.try_clone().step("open the audit log")?;
-    let (config, command) =
-        broker_config(&context, &planning, task, audit, planned.network, &options)?;
+    let (config, command) = broker_config(
+        &context,
+        &planning,
+        task,
+        audit,
+        planned.network,
+        planned.stage.as_ref(),
+        &options,
+    )?;
     let begin = BrokerCommand::Begin(Box::new(config));
     channels.broker.send(&begin).step("reach the broker")?;
 
@@ -98,6 +132,8 @@ pub fn start(run: Run, reporter: Rc<Reporter>) -> Result<(Children, Started), Se
         limiter,
         secrets: planned.secrets,
         stage: planned.stage,
+        recorder,
+        control,
         parsers: planned.parsers,
         routes,
         audit: own_audit.into(),
@@ -106,6 +142,18 @@ pub fn start(run: Run, reporter: Rc<Reporter>) -> Result<(Children, Started), Se
         options,
     };
     Ok((children, started))
+}
+
+fn listen(context: &Context) -> Option<UnixListener> {
+    let listener = live::listen(&context.host_env.state, &context.id)
+        .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
+    listener
+        .map_err(|error| {
+            context.reporter.warn(Warning::NotRecorded {
+                why: describe(&error),
+            })
+        })
+        .ok()
 }
 
 fn new_limiter(context: &Context) -> Result<Limiter, SetupError> {
@@ -123,7 +171,13 @@ fn cleanup_prefixes(context: &Context, limiter: &Limiter, temp_dir: &Path) -> Ve
     if !context.layers.namespaces {
         prefixes.push(temp_dir.into());
     }
-    if context.follows_flow || context.policy.always_reviews_something() {
+    prefixes.push(live::prefix(&context.host_env.state, &context.id));
+    let asks = context
+        .policy
+        .roles
+        .values()
+        .any(|role| role.grants.asks_for_hosts.is_some());
+    if context.follows_flow || asks || context.policy.always_reviews_something() {
         prefixes.push(
             ReviewSocketDir::path(&context.host_env.state).join(format!("{}.", limiter.name())),
         );
@@ -146,6 +200,8 @@ fn plan(
     executable: &Executable,
     options: &RunOptions,
     channels: &Channels,
+    continued: Option<Stage>,
+    recorder: &Recorder,
 ) -> Result<Planned, SetupError> {
     let Context {
         policy,
@@ -158,7 +214,7 @@ fn plan(
     let secrets = Secrets::read(policy, &planning.role_names(), host_env, &planner)?;
     let stage = options
         .is_staged
-        .then(|| staging::create(host_env, &planner, *layers, reporter))
+        .then(|| staging::create(host_env, &planner, *layers, reporter, continued))
         .transpose()?;
     if let Some(guard) = &channels.guard {
         guard
@@ -180,6 +236,7 @@ fn plan(
 
     let parsers = Parsers::new(executable.parsers, policy, host_env, planner.files())?;
     let network = outside::network(policy, host_env, &mut planner, reporter)?;
+    recorder.store_trees(&planner, plans.roles.values().map(|role| &role.rules))?;
     planning.adopt(planner, plans);
     Ok(Planned {
         secrets,
@@ -196,15 +253,9 @@ fn broker_config(
     task: Task,
     audit: Fd,
     network: Network,
+    stage: Option<&Stage>,
     options: &RunOptions,
 ) -> Result<(BrokerConfig, Option<UserCommand>), SetupError> {
-    let marks = context
-        .follows_flow
-        .then(|| Marks::within(&context.host_env.state).all());
-    let marks = marks
-        .transpose()
-        .step("read which places are tainted")?
-        .unwrap_or_default();
     let description = task.description();
     let (run_kind, command) = match task {
         Task::Command(words) => command_run_kind(words)?,
@@ -226,7 +277,8 @@ fn broker_config(
         resolved_policy: planning
             .plans()
             .resolved_policy(context.policy.clone(), context.follows_flow),
-        marks,
+        marks: staging::marks(context, stage)?,
+        id: context.id.clone(),
         audit,
         run_kind,
         description,

@@ -13,8 +13,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use cofferdam_confine::namespaces::{self, Proc};
-use cofferdam_confine::process_kind;
 use cofferdam_confine::view::{self, LiveView};
+use cofferdam_confine::{process_kind, sockets};
 use cofferdam_ipc::{Channel, Fd, Never, channel};
 use cofferdam_policy::OsPath;
 use cofferdam_protocol::confinement::{Layers, Overlay, View};
@@ -124,6 +124,19 @@ fn clean_up_after(zygote: Pid, cleanup_prefixes: &[OsPath], broker: Option<Fd>) 
     Ok(0)
 }
 
+/// For work in a worker's namespaces. The zygote waits, so no mask is added meanwhile. If there
+/// can be no child, a reply channel closes unanswered.
+fn in_child(work: impl FnOnce()) {
+    match process::fork() {
+        Ok(None) => {
+            work();
+            process::exit(0)
+        }
+        Ok(Some(child)) => _ = nix::sys::wait::waitpid(child, None),
+        Err(_) => {}
+    }
+}
+
 impl Zygote {
     fn new(
         supervisor: Channel<Built, ZygoteCommand>,
@@ -196,6 +209,16 @@ impl Zygote {
                     control,
                     child_events,
                 }) => (view, control, child_events),
+                Ok(ZygoteCommand::Listen(command, reply_to)) => {
+                    in_child(|| _ = reply_to.offer(&sockets::listen_later(command, &self.proc)));
+                    continue;
+                }
+                Ok(ZygoteCommand::Attach(command, reply_to)) => {
+                    if let Some(view) = self.views.get(command.view) {
+                        in_child(|| _ = reply_to.offer(&view.attach(&command)));
+                    }
+                    continue;
+                }
                 Ok(ZygoteCommand::Build { staged, views }) => {
                     let built = self.build(&staged, &views);
                     // After a failure it may be left in a half-built namespace.

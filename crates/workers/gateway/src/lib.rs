@@ -24,6 +24,7 @@ use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never};
 use cofferdam_net::{ask, block_on, tcp_stream};
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::refusal::Refusal;
+use cofferdam_protocol::widen::Listeners;
 use cofferdam_protocol::worker::{
     Connection, GatewayCommand, GatewayRequest, Inbound, Passage, Verdict,
 };
@@ -66,6 +67,7 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
             roots,
             published,
             inbound,
+            later,
         } = broker.receive().await?;
         let authority = sockets
             .trust
@@ -81,16 +83,10 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
             room,
         });
         spawn_local(gateway.clone().resolve(sockets.resolver));
-        for listener in sockets.listeners {
-            spawn_local(gateway.clone().accept(listener, Gateway::conduct));
-        }
-        if let Some(init) = inbound.map(Channel::into_async).transpose()?.map(Rc::new) {
-            for (port, listener) in published {
-                let init = init.clone();
-                spawn_local(gateway.clone().accept(listener, move |_, client| {
-                    publish(init.clone(), port, client)
-                }));
-            }
+        gateway.listen(Listeners { inside: sockets.listeners, published, inbound })?;
+        if let Some(later) = later.map(Channel::into_async).transpose()? {
+            let gateway = gateway.clone();
+            spawn_local(async move { while later.receive().await.is_ok_and(|listeners| gateway.listen(listeners).is_ok()) {} });
         }
         _ = gateway.broker.receive().await;
         Ok(())
@@ -111,6 +107,19 @@ async fn publish(
 }
 
 impl Gateway {
+    fn listen(self: &Rc<Self>, listeners: Listeners) -> io::Result<()> {
+        for listener in listeners.inside {
+            spawn_local(self.clone().accept(listener, Self::conduct));
+        }
+        if let Some(init) = listeners.inbound.map(Channel::into_async).transpose()?.map(Rc::new) {
+            for (port, listener) in listeners.published {
+                let init = init.clone();
+                spawn_local(self.clone().accept(listener, move |_, client| publish(init.clone(), port, client)));
+            }
+        }
+        Ok(())
+    }
+
     async fn resolve(self: Rc<Self>, socket: Fd) -> io::Result<()> {
         let socket = std::net::UdpSocket::from(socket.0);
         socket.set_nonblocking(true)?;

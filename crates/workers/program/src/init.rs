@@ -36,12 +36,13 @@ pub fn main(
     command: &[OsString],
     streams: [Option<Fd>; 3],
     pipes: Vec<(i32, Fd)>,
+    is_traced: bool,
     handles: WorkerHandles,
 ) -> io::Result<u8> {
     let WorkerHandles {
         channel,
         terminal,
-        resolver,
+        mut resolver,
     } = handles;
     let broker = Channel::<ProgramRequest, ProgramCommand>::from(channel);
     SigSet::all().thread_block()?;
@@ -51,16 +52,20 @@ pub fn main(
     )?;
     // Without a pid namespace, orphans would otherwise pass to the zygote, which kills them.
     nix::sys::prctl::set_child_subreaper(true)?;
-    let mut inbound = None;
+    let mut inbound = Vec::new();
     let foreground = loop {
         match broker.receive()? {
-            ProgramCommand::Publish(gateway) => inbound = Some(gateway),
+            ProgramCommand::Publish(gateway) => inbound.push(gateway),
+            ProgramCommand::LeaveResolver => resolver = None,
             ProgramCommand::Control(Control::Go { foreground }) => break foreground,
             ProgramCommand::Control(Control::Signal(signal)) => {
                 return Ok(Status::Signal(signal as u8).code());
             }
         }
     };
+    if is_traced {
+        crate::tracer::start(&broker)?;
+    }
     let job = match spawn(command, streams, pipes, terminal.as_ref(), foreground)? {
         Ok(job) => job,
         Err(code) => return Ok(code),
@@ -78,25 +83,22 @@ pub fn main(
             Some(child_changed.as_fd()),
             Some(init.broker.as_fd()),
             resolver.as_ref().map(AsFd::as_fd),
-            inbound.as_ref().map(AsFd::as_fd),
         ];
-        let mut polled: Vec<PollFd> = sources
-            .iter()
-            .flatten()
-            .map(|source| PollFd::new(*source, PollFlags::POLLIN))
-            .collect();
+        let all = sources.into_iter().flatten().chain(inbound.iter().map(AsFd::as_fd));
+        let mut polled: Vec<PollFd> = all.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
         _ = poll(&mut polled, PollTimeout::NONE);
-        let mut polled = polled.iter();
-        let [_, has_order, has_query, has_inbound] =
-            sources.map(|source| source.and_then(|_| polled.next()?.any()) == Some(true));
-
-        if has_order && let ProgramCommand::Control(control) = init.broker.receive()? {
-            init.obey(control);
+        let mut ready = Vec::from_iter(polled.iter().map(|each| each.any() == Some(true))).into_iter();
+        let [_, has_order, has_query] = sources.map(|source| source.and_then(|_| ready.next()) == Some(true));
+        inbound.retain(|gateway| ready.next() != Some(true) || connect_inward(gateway).is_ok());
+        match has_order.then(|| init.broker.receive()).transpose()? {
+            Some(ProgramCommand::Control(control)) => init.obey(control),
+            Some(ProgramCommand::LeaveResolver) => resolver = None,
+            Some(ProgramCommand::Publish(gateway)) => inbound.push(gateway),
+            None => {}
         }
         if let Some(resolver) = resolver.as_ref().filter(|_| has_query) {
             _ = init.refuse_name(resolver);
         }
-        inbound.take_if(|gateway| has_inbound && connect_inward(gateway).is_err());
         while let Ok(Some(_)) = child_changed.read_signal() {}
         if let Some(code) = init.reap() {
             return Ok(code);

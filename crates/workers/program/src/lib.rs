@@ -4,3 +4,4 @@
 
 pub mod init;
 pub mod stub;
+mod tracer;

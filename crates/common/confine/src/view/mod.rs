@@ -1,5 +1,6 @@
 //! Building a role's file tree, in the zygote.
 
+mod attach;
 mod live;
 
 use std::collections::HashMap;

@@ -108,6 +108,11 @@ impl NetRule {
         }
     }
 
+    /// Whether judging its requests means opening TLS.
+    pub fn needs_certificate(&self) -> bool {
+        !self.is_whole_host() && self.secure != Some(false)
+    }
+
     /// Whether the rule says nothing about requests.
     pub fn is_whole_host(&self) -> bool {
         self.methods.is_empty() && self.path.is_none()

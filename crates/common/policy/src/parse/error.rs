@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Source;
+use super::ParseContext;
+use crate::{OsPath, Source};
 
 const MAX_SHOWN: usize = 160;
 
@@ -16,6 +17,8 @@ pub struct PolicyError {
     message: String,
     /// The line, and a marker beneath the fault.
     excerpt: Vec<String>,
+    /// The file that it extends, if all that is wrong is that this was not given.
+    pub wanted: Option<OsPath>,
 }
 
 impl PolicyError {
@@ -25,6 +28,15 @@ impl PolicyError {
             place: place.to_string(),
             message: message.to_string(),
             excerpt: Vec::new(),
+            wanted: None,
+        }
+    }
+
+    /// The same place, with another cause.
+    pub fn because(self, message: impl ToString) -> Self {
+        Self {
+            message: message.to_string(),
+            ..self
         }
     }
 }
@@ -45,10 +57,11 @@ pub struct Document<'a> {
     name: &'a str,
     text: &'a str,
     line_starts: Vec<usize>,
+    pub context: &'a ParseContext,
 }
 
 impl<'a> Document<'a> {
-    pub fn new(name: &'a str, text: &'a str) -> Self {
+    pub fn new(name: &'a str, text: &'a str, context: &'a ParseContext) -> Self {
         let line_starts = [0]
             .into_iter()
             .chain(text.match_indices('\n').map(|(at, _)| at + 1))
@@ -57,6 +70,7 @@ impl<'a> Document<'a> {
             name,
             text,
             line_starts,
+            context,
         }
     }
 
@@ -91,6 +105,7 @@ impl<'a> Document<'a> {
             place: self.source(&span).to_string(),
             message: message.to_string(),
             excerpt,
+            wanted: None,
         }
     }
 }

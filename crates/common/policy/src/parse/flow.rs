@@ -1,7 +1,7 @@
 //! Reading `[flow]`, and the words that label something.
 
 use super::table::{Parsed, Value};
-use super::{at_home, word};
+use super::word;
 use crate::flow::{Declared, Flow};
 use crate::units::parse_duration;
 
@@ -61,8 +61,11 @@ pub fn read(value: &Value) -> Parsed<Flow> {
         ..Flow::default()
     };
     for value in table.named("paths")? {
-        flow.paths
-            .push(value.sourced((at_home(value.key), declared(&value)?)));
+        let path = value
+            .context()
+            .path(value.key)
+            .map_err(|why| value.error(why))?;
+        flow.paths.push(value.sourced((path, declared(&value)?)));
     }
     for value in table.named("origins")? {
         let rule = value

@@ -1,5 +1,6 @@
 //! From a policy file to a [`Policy`].
 
+mod context;
 mod error;
 mod flow;
 mod git;
@@ -9,13 +10,16 @@ mod settings;
 mod table;
 mod text;
 
+use std::path::{Path, PathBuf};
+
 use toml::de::DeTable;
 
+pub use self::context::ParseContext;
 pub use self::error::PolicyError;
 pub(crate) use self::table::nearest;
 use self::table::{Parsed, Table, Value};
 use crate::net::Host;
-use crate::{Api, MODEL, Model, Network, OsPath, Policy, Sourced, Variable, Vm};
+use crate::{Api, Checkpoints, MODEL, Model, Network, OsPath, Policy, Sourced, Variable, Vm};
 pub use text::decode;
 
 /// The longest policy file.
@@ -25,13 +29,42 @@ pub const MAX_BYTES: usize = 4 << 20;
 pub const SCHEMA: &str = include_str!("schema.json");
 
 const VERSION: u32 = 1;
+
+/// How deep files may extend each other.
+const MAX_DEPTH: usize = 4;
+/// How many presets and files one may extend.
+const MAX_EXTENDED: usize = 16;
 const KEYS: &[&str] = &[
-    "version", "extends", "roles", "secrets", "network", "model", "parsers", "flow", "vm",
+    "version",
+    "extends",
+    "roles",
+    "secrets",
+    "network",
+    "model",
+    "parsers",
+    "flow",
+    "vm",
+    "checkpoint",
 ];
 
 impl Policy {
     /// Reads a policy file. `name` is what messages call it.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self, PolicyError> {
+        Self::parse_in(name, bytes, &ParseContext::default())
+    }
+
+    /// The same, for one that may extend files, name variables, or lie in another directory.
+    pub fn parse_in(name: &str, bytes: &[u8], context: &ParseContext) -> Result<Self, PolicyError> {
+        Self::parse_file(name, bytes, context, &[])
+    }
+
+    /// `chain` has the extended files on the way here, with this one last.
+    fn parse_file(
+        name: &str,
+        bytes: &[u8],
+        context: &ParseContext,
+        chain: &[PathBuf],
+    ) -> Result<Self, PolicyError> {
         if bytes.len() > MAX_BYTES {
             return Err(PolicyError::new(
                 name,
@@ -39,26 +72,85 @@ impl Policy {
             ));
         }
         let text = text::decode(bytes).map_err(|message| PolicyError::new(name, message))?;
-        let document = error::Document::new(name, &text);
+        let document = error::Document::new(name, &text, context);
         let table = DeTable::parse(&text).map_err(|error| {
             let span = error.span().unwrap_or_default();
-            let has_curly_quotes = text
-                .get(span.start..)
-                .is_some_and(|rest| rest.starts_with(['“', '”', '‘', '’']));
-            document.error(
-                span,
-                if has_curly_quotes {
-                    "use straight quotes: \""
-                } else {
-                    error.message()
-                },
-            )
+            match pasting_fault(&text, span.start) {
+                Some((span, cause)) => document.error(span, cause),
+                None => document.error(span, error.message()),
+            }
         })?;
-        read(Table::root(table.get_ref(), &document))
+        read(Table::root(table.get_ref(), &document), chain)
     }
 }
 
-fn read(root: Table) -> Parsed<Policy> {
+/// What pasting has left on the line of the syntax error at `at`, and where.
+fn pasting_fault(text: &str, at: usize) -> Option<(std::ops::Range<usize>, &'static str)> {
+    let start = text.get(..at)?.rfind('\n').map_or(0, |end| end + 1);
+    let line = text[start..].lines().next()?;
+    let is_odd_space = |next: char| {
+        (next.is_whitespace() && !next.is_ascii()) || ['\u{200b}', '\u{feff}'].contains(&next)
+    };
+    // One inside quotes is no fault.
+    let unquoted = |(offset, _): &(usize, &str)| {
+        line[..*offset].matches(['"', '\'']).count() % 2 == 0 && !line[..*offset].contains('#')
+    };
+    if line.starts_with("```") || line.starts_with("~~~") {
+        Some((
+            start..start + line.len(),
+            "this is a code fence, which was pasted with the policy; remove the line",
+        ))
+    } else if let Some((offset, space)) = line.match_indices(is_odd_space).find(unquoted) {
+        Some((
+            start + offset..start + offset + space.len(),
+            "this is a no-break space or the like, which pasting can bring; type an ordinary space",
+        ))
+    } else {
+        text[at..]
+            .starts_with(['“', '”', '‘', '’'])
+            .then_some((at..at, "use straight quotes: \""))
+    }
+}
+
+/// A preset, or a file whose path starts at the directory of the policy that names it.
+fn extended(value: Value, chain: &[PathBuf]) -> Parsed<Policy> {
+    let name = value.text()?;
+    if !name.ends_with(".toml") {
+        let preset = |name: &str| match name.contains('/') {
+            true => Err("the name of a file to extend ends in .toml".into()),
+            false => Policy::preset(name),
+        };
+        return Ok(value.parsed(preset)?.value);
+    }
+    let here = chain
+        .last()
+        .and_then(|file| file.parent())
+        .filter(|_| !name.starts_with("~/"));
+    let path: PathBuf = here
+        .unwrap_or(Path::new(""))
+        .join(name)
+        .components()
+        .collect();
+    if chain.contains(&path) || chain.len() >= MAX_DEPTH {
+        return Err(value.error(format!(
+            "files extend each other in a circle, or more than {MAX_DEPTH} deep"
+        )));
+    }
+    let Some(bytes) = value.context().files.get(&OsPath::from(&path)) else {
+        let mut error = value.error("only a policy that is itself a file can extend one");
+        error.wanted = Some(path.into());
+        return Err(error);
+    };
+    let shown = value.context().rebased(&path);
+    Policy::parse_file(
+        &shown.to_string_lossy(),
+        bytes,
+        value.context(),
+        &[chain, &[path]].concat(),
+    )
+}
+
+fn read(root: Table, chain: &[PathBuf]) -> Parsed<Policy> {
     // The version comes first, since a newer format will have keys that this one lacks.
     if let Some(version) = root.get("version")
         && version.number::<u32>()?.value != VERSION
@@ -71,13 +163,19 @@ fn read(root: Table) -> Parsed<Policy> {
     root.required("version", "1")?;
 
     let mut policy = Policy::default();
-    for preset in root.list("extends", |name| name.parsed(Policy::preset))? {
-        policy.extend(preset.value);
+    for (count, value) in root.list("extends", Ok)?.into_iter().enumerate() {
+        if count == MAX_EXTENDED {
+            return Err(value.error(format!("a policy may extend {MAX_EXTENDED} others at most")));
+        }
+        policy.extend(extended(value, chain)?);
     }
     let mut own = Policy {
         network: root.optional("network", network)?.unwrap_or_default(),
         model: root.optional("model", model)?,
         vm: root.optional("vm", vm)?.unwrap_or_default(),
+        checkpoints: root
+            .optional("checkpoint", checkpoints)?
+            .unwrap_or_default(),
         flow: root.optional("flow", flow::read)?.unwrap_or_default(),
         ..Policy::default()
     };
@@ -114,19 +212,8 @@ fn name_of(value: &Value) -> Parsed<String> {
 }
 
 fn path(value: Value) -> Parsed<Sourced<OsPath>> {
-    match value.text()? {
-        "" => Err(value.error("a path cannot be empty; the working directory is \".\"")),
-        text => Ok(value.sourced(at_home(text))),
-    }
-}
-
-/// `text`, with a leading `$HOME` spelled `~`.
-fn at_home(text: &str) -> OsPath {
-    let rest = ["$HOME", "${HOME}"]
-        .iter()
-        .find_map(|variable| text.strip_prefix(variable));
-    rest.filter(|rest| rest.is_empty() || rest.starts_with('/'))
-        .map_or(text.into(), |rest| format!("~{rest}").into())
+    let path = value.context().path(value.text()?);
+    Ok(value.sourced(path.map_err(|why| value.error(why))?))
 }
 
 fn word(value: Value) -> Parsed<Sourced<String>> {
@@ -153,7 +240,14 @@ fn json_pointer(value: &Value) -> Parsed<String> {
 
 /// A program and its first arguments.
 fn command(value: &Value) -> Parsed<Sourced<Vec<String>>> {
-    let words = value.each(|word| Ok(word.text()?.to_string()))?;
+    let mut words = value.each(|word| Ok(word.text()?.to_string()))?;
+    if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
+        *program = value
+            .context()
+            .rebased(program.as_ref())
+            .to_string_lossy()
+            .into();
+    }
     match words.first() {
         Some(first) if !value.is_list() && first.contains(' ') => Err(value
             .error("no shell reads this; write it as a list, like [\"gh\", \"auth\", \"token\"]")),
@@ -183,6 +277,18 @@ fn network(value: &Value) -> Parsed<Network> {
         network.hosts.insert(name, pin.parsed(address)?);
     }
     Ok(network)
+}
+
+fn checkpoints(value: &Value) -> Parsed<Checkpoints> {
+    let table = value
+        .table()?
+        .with_keys(&["enabled", "largest_file", "store"])?;
+    let size = |key| table.optional(key, |size| size.parsed(crate::units::parse_size));
+    Ok(Checkpoints {
+        enabled: table.optional("enabled", Value::boolean)?,
+        largest_file: size("largest_file")?,
+        store: size("store")?,
+    })
 }
 
 fn vm(value: &Value) -> Parsed<Vm> {

@@ -6,7 +6,7 @@ use super::table::{Parsed, Table, Value};
 use super::{command, flow, git, is_true, path, settings, variable, word};
 use crate::flow::Effect;
 use crate::units::{parse_duration, parse_size};
-use crate::{Ceiling, Grants, Home, Kind, Limits, PathGrant, Role, Sourced, ToolFlow};
+use crate::{Ceiling, Glob, Grants, Home, Kind, Limits, PathGrant, Role, Sourced, ToolFlow};
 
 const KEYS: &[&str] = &[
     "read",
@@ -22,6 +22,8 @@ const KEYS: &[&str] = &[
     "env",
     "net",
     "ask",
+    "quiet",
+    "denial_log",
     "publish",
     "registries",
     "push",
@@ -90,11 +92,25 @@ fn grants(table: &Table) -> Parsed<Grants> {
         );
     }
     Ok(Grants {
-        read: table.list("read", path_grant)?,
-        write: table.list("write", path_grant)?,
+        read: table
+            .list("read", path_grant)?
+            .into_iter()
+            .flatten()
+            .collect(),
+        write: table
+            .list("write", path_grant)?
+            .into_iter()
+            .flatten()
+            .collect(),
         names_files: table.get("read").or(table.get("write")).is_some(),
         borrow: table.list("borrow", path)?,
-        hide: table.list("hide", |glob| glob.parsed(str::parse))?,
+        hide: table.list("hide", |glob| {
+            glob.parsed(|text| {
+                Ok(text
+                    .parse::<Glob>()?
+                    .anchored(|base| glob.context().rebased(base)))
+            })
+        })?,
         repository: table.optional("repository", Value::boolean)?,
         home: table.optional("home", |home| home.choice(HOMES))?,
         dotfiles: table.list("dotfiles", settings::in_home)?,
@@ -109,6 +125,9 @@ fn grants(table: &Table) -> Parsed<Grants> {
         registries: table.optional("registries", Value::boolean)?,
         tool_settings: table.optional("tool_settings", Value::boolean)?,
         ask: table.list("ask", |rule| rule.parsed(str::parse))?,
+        quiet: table.list("quiet", |rule| rule.parsed(str::parse))?,
+        denial_log: table.optional("denial_log", Value::boolean)?,
+        asks_for_hosts: None,
         publish: table.list("publish", |port| port.parsed(str::parse))?,
         secrets: table.list("secrets", word)?,
         tools: table.optional("tools", |tools| tools.each(word))?,
@@ -170,17 +189,23 @@ fn offers(value: &Value) -> Parsed<BTreeMap<String, ToolFlow>> {
     }
 }
 
-/// A path, or `{ path = "...", optional = true }`.
-fn path_grant(value: Value) -> Parsed<Sourced<PathGrant>> {
+/// A path, or `{ path = "...", optional = true }`, which is nothing if it names a variable that is not set.
+fn path_grant(value: Value) -> Parsed<Option<Sourced<PathGrant>>> {
     let Ok(table) = value.table() else {
-        return Ok(value.sourced(path(value)?.value.into()));
+        return Ok(Some(value.sourced(path(value)?.value.into())));
     };
     let table = table.with_keys(&["path", "optional"])?;
-    let path = path(table.required("path", "\"~/notes\"")?)?.value;
-    Ok(value.sourced(PathGrant {
-        is_optional: is_true(&table, "optional")?,
-        ..path.into()
-    }))
+    let (named, is_optional) = (
+        table.required("path", "\"~/notes\"")?,
+        is_true(&table, "optional")?,
+    );
+    match path(named) {
+        Err(_) if is_optional && named.text()?.contains('$') => Ok(None),
+        path => Ok(Some(value.sourced(PathGrant {
+            is_optional,
+            ..path?.value.into()
+        }))),
+    }
 }
 
 fn ceiling(value: &Value) -> Parsed<Ceiling> {

@@ -18,13 +18,17 @@ pub fn in_home(value: Value) -> Parsed<Sourced<UserPath>> {
 pub fn read(value: Value) -> Parsed<Sourced<SettingsFile>> {
     let table = value
         .table()?
-        .with_keys(&["path", "keep", "drop", "set", "writable"])?;
-    let set = table.optional("set", |set| set.table().and_then(|_| set.to_json()))?;
+        .with_keys(&["path", "keep", "drop", "set", "append", "writable"])?;
+    let object = |key| {
+        let json = table.optional(key, |value| value.table().and_then(|_| value.to_json()))?;
+        Ok(json.map_or("{}".into(), |json| json.to_string()))
+    };
     Ok(value.sourced(SettingsFile {
         path: in_home(table.required("path", "\"~/.config/tool/settings.json\"")?)?.value,
         keep: table.optional("keep", |keep| keep.each(|pointer| json_pointer(&pointer)))?,
         drop: table.list("drop", |pointer| json_pointer(&pointer))?,
-        set: set.map_or("{}".into(), |set| set.to_string()),
+        set: object("set")?,
+        append: object("append")?,
         is_writable: is_true(&table, "writable")?,
     }))
 }

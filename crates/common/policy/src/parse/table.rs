@@ -6,6 +6,7 @@ use std::str::FromStr;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::ParseContext;
 use super::error::{Document, PolicyError};
 use crate::{Sourced, ValueError};
 
@@ -22,6 +23,10 @@ pub struct Value<'a> {
 impl<'a> Value<'a> {
     pub fn error(&self, message: impl ToString) -> PolicyError {
         self.document.error(self.value.span(), message)
+    }
+
+    pub fn context(&self) -> &'a ParseContext {
+        self.document.context
     }
 
     fn wrong_type(&self, wanted: &str) -> PolicyError {

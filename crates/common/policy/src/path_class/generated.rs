@@ -66,6 +66,7 @@ pub struct Generated {
     maker: Maker,
     is_among_packages: bool,
     is_in_environment: bool,
+    is_cache: bool,
 }
 
 impl Generated {
@@ -105,7 +106,17 @@ impl Generated {
             maker,
             is_among_packages: self.is_among_packages || holds_packages,
             is_in_environment: self.is_in_environment || (!is_installed && has(ENVIRONMENT_MARKS)),
+            is_cache: self.is_cache
+                || name == "__pycache__"
+                || (name.ends_with("_cache") && has(&["CACHEDIR.TAG"])),
         }
+    }
+
+    pub fn is_recognised(self) -> bool {
+        matches!(self.maker, Maker::Build | Maker::PackageManager)
+            || self.is_among_packages
+            || self.is_in_environment
+            || self.is_cache
     }
 
     pub fn maker(self) -> Maker {

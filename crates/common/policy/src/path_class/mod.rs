@@ -124,6 +124,11 @@ impl DirKind {
         self.generated.is_among_packages()
     }
 
+    /// Whether it is in a dependency tree, a Python environment or a build directory.
+    pub fn is_generated(self) -> bool {
+        self.git == GitPart::Outside && self.generated.is_recognised()
+    }
+
     /// Who seems to have made its entries.
     pub fn maker(self) -> Maker {
         match self.git {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::net::{NetRule, Published};
 use crate::ssh::{Signing, SshAccess, SshGrant};
 use crate::{
-    Ceiling, Glob, OsPath, PathGrant, PushRule, SettingsFile, Sourced, UserPath, ValueError,
+    Ceiling, Glob, OsPath, PathGrant, PushRule, SettingsFile, Source, Sourced, UserPath, ValueError,
 };
 
 /// The keys of a role that give authority.
@@ -29,6 +29,10 @@ pub struct Grants {
     pub env: Vec<Sourced<Variable>>,
     pub net: Vec<Sourced<NetRule>>,
     pub ask: Vec<Sourced<NetRule>>,
+    pub quiet: Vec<Sourced<NetRule>>,
+    pub denial_log: Option<Sourced<bool>>,
+    /// From `--ask`: a host that no rule names is put to the user.
+    pub asks_for_hosts: Option<Source>,
     pub publish: Vec<Sourced<Published>>,
     pub registries: Option<Sourced<bool>>,
     pub push: Vec<Sourced<PushRule>>,
@@ -51,6 +55,9 @@ impl Grants {
         self.env.extend(other.env);
         self.net.extend(other.net);
         self.ask.extend(other.ask);
+        self.quiet.extend(other.quiet);
+        self.denial_log = other.denial_log.or(self.denial_log.take());
+        self.asks_for_hosts = other.asks_for_hosts.or(self.asks_for_hosts.take());
         self.publish.extend(other.publish);
         self.push.extend(other.push);
         self.ssh.extend(other.ssh);

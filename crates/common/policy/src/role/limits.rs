@@ -18,6 +18,20 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// Those of these limits that are no higher than `ceiling`'s.
+    pub fn below(self, ceiling: Self) -> Self {
+        fn lower<T: Ord + Copy>(own: Option<T>, ceiling: Option<T>) -> Option<T> {
+            own.filter(|_| ceiling.is_none() || own <= ceiling)
+        }
+        Self {
+            memory: lower(self.memory, ceiling.memory),
+            processes: lower(self.processes, ceiling.processes),
+            time: lower(self.time, ceiling.time),
+            output: lower(self.output, ceiling.output),
+            scratch: lower(self.scratch, ceiling.scratch),
+        }
+    }
+
     /// These limits, and `fallback`'s wherever these are silent.
     pub fn or(self, fallback: Self) -> Self {
         Self {

@@ -67,6 +67,7 @@ impl Role {
     pub fn has_network(&self) -> bool {
         !(self.grants.net.is_empty()
             && self.grants.ask.is_empty()
+            && self.grants.asks_for_hosts.is_none()
             && self.grants.publish.is_empty())
     }
 

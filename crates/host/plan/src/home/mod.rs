@@ -59,6 +59,7 @@ pub fn prepare(
     let store = scanner.store(name);
     let kept = kept::keep(role, &store, &inside, &granted, host_env)?;
     remarks.warnings.extend(kept.warnings);
+    cofferdam_state::homes::label(&scanner.host_env.state, &scanner.home_project());
 
     let (mut shown, mut settings) = (Vec::new(), SettingsWriter { scanner, remarks });
     let is_all_kept = kept.entries.iter().any(|entry| *entry.path == *inside);

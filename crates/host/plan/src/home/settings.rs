@@ -49,7 +49,7 @@ impl SettingsWriter<'_> {
             }
             let users = self.read_users(file);
             let is_writable = file.is_writable || users.is_none();
-            let is_needed = users.is_some() || file.set != "{}";
+            let is_needed = users.is_some() || file.set != "{}" || file.append != "{}";
             let wanted = self.filter(file, users)?;
             match &home.kept {
                 Some(kept) if is_writable => {

@@ -30,14 +30,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cofferdam_files::tree::MAX_WALKED_PATH_BYTES;
-use cofferdam_files::{is_within, outermost, resolve_existing_part, short_name};
+use cofferdam_files::{is_within, outermost, resolve_existing_part};
 use cofferdam_flow::LabelledTree;
 use cofferdam_policy::{Access, FileRules, Home, MAIN, OsPath, Policy, Role, Sourced};
 use cofferdam_protocol::confinement::{Layers, Needs};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::SetupError;
-use cofferdam_state::HostEnv;
 use cofferdam_state::provenance::Provenance;
+use cofferdam_state::{HostEnv, homes};
 
 use self::base::Base;
 use self::dotfiles::Dotfile;
@@ -49,7 +49,7 @@ use self::rules::degraded_rights;
 use self::tool_settings::ToolSettings;
 use self::user_git::UserGitConfig;
 use self::walk::Scan;
-use crate::OwnFiles;
+use crate::{OwnFiles, Project};
 
 /// Reads the disk for the roles of one run, sharing the work between them.
 pub struct Scanner<'a> {
@@ -257,15 +257,17 @@ impl<'a> Scanner<'a> {
 
     /// Where the role `name` keeps its HOME or its caches.
     pub fn store(&self, name: &str) -> PathBuf {
-        let project = self
-            .repository
-            .as_ref()
-            .map_or(&self.host_env.directory, |repository| &repository.top);
-        self.host_env
-            .state
-            .join("homes")
-            .join(short_name(project))
-            .join(name)
+        homes::of(&self.host_env.state, &self.home_project()).join(name)
+    }
+
+    /// The project whose HOMEs this run has. A worktree that has had its own keeps them.
+    pub fn home_project(&self) -> PathBuf {
+        let Project { top, main } = Project::of(self.repository.as_ref(), &self.host_env.directory);
+        if top != main && homes::of(&self.host_env.state, &top).exists() {
+            top
+        } else {
+            main
+        }
     }
 
     /// The trees that labels attach to: the role's own grants, and what lasts of its HOME.

@@ -52,6 +52,7 @@ pub fn listening(
         .ways_out()
         .flat_map(|rule| rule.ports())
         .copied()
+        .chain(role.grants.asks_for_hosts.iter().flat_map(|_| [80, 443]))
         .collect();
     let addresses: BTreeSet<_> = role.ways_out().filter_map(|rule| rule.address()).collect();
     let is_local = |address: IpAddr| address.is_loopback() || address.is_ipv6();

@@ -1,10 +1,11 @@
 //! The files that the run itself depends on, which no grant may put in a worker's hands.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use cofferdam_files::resolve;
 use cofferdam_policy::{Access, OsPath, Source};
-use cofferdam_protocol::setup::{SetupError, failure};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 
 use super::Scanner;
 use crate::OwnFiles;
@@ -19,6 +20,22 @@ impl Scanner<'_> {
         let because = |why: &'static str| {
             move |path: PathBuf| Source::built_in(why).gives(OsPath::from(path))
         };
+        // A mask needs something to cover, and a worker must not be the first to make these.
+        let personal = host_env.personal_policies();
+        for directory in personal
+            .iter()
+            .filter_map(|file| file.parent())
+            .filter(|directory| self.files.is_writable(directory))
+        {
+            match std::fs::create_dir_all(directory) {
+                // Nor could a worker make it.
+                Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {}
+                made => made.step(format_args!(
+                    "create {}, to keep it from workers",
+                    directory.display()
+                ))?,
+            }
+        }
         let secret_files: Vec<PathBuf> = policy
             .secrets
             .values()
@@ -27,7 +44,8 @@ impl Scanner<'_> {
         let state = host_env
             .own_directories()
             .into_iter()
-            .chain(own.audit.clone());
+            .chain(own.audit.clone())
+            .chain(own.elsewhere.clone());
         self.sealed
             .extend(state.map(because("it is Cofferdam's own state")));
         self.sealed.extend(
@@ -53,7 +71,14 @@ impl Scanner<'_> {
             .chain(named)
             .chain(commands)
             .chain(std::env::current_exe())
-            .chain(secret_files);
+            .chain(secret_files)
+            .chain(
+                personal
+                    .iter()
+                    .flat_map(|file| file.ancestors().take(2))
+                    .filter(|path| path.exists())
+                    .map(PathBuf::from),
+            );
         self.protected = depended_on
             .map(because("the sandbox itself depends on it"))
             .collect();

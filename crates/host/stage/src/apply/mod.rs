@@ -63,8 +63,18 @@ impl Stage {
         overwrite: bool,
         is_intact: &dyn Fn(&Path) -> bool,
     ) -> io::Result<Applied<'a>> {
+        self.apply_by_repository(changes, repositories::of(changes), overwrite, is_intact)
+    }
+
+    /// The same, given for each change the git directory that it stands or falls with.
+    pub(crate) fn apply_by_repository<'a>(
+        &self,
+        changes: &'a [Change],
+        repositories: Vec<Option<Rc<Path>>>,
+        overwrite: bool,
+        is_intact: &dyn Fn(&Path) -> bool,
+    ) -> io::Result<Applied<'a>> {
         flush(&self.path)?;
-        let repositories = repositories::of(changes);
         let mut used: BTreeSet<Rc<Path>> = repositories.iter().flatten().cloned().collect();
         used.retain(|git| repositories::was_used_since(git, self.began));
         self.remove_leftovers();
@@ -152,7 +162,7 @@ impl Stage {
             });
             let holder = holder.unwrap_or_default();
             holders.extend(passed.into_iter().map(|each| (each.into(), holder.clone())));
-            let spare = holder.join(format!("{}-{index}", self.spare_prefix()));
+            let spare = holder.join(format!("{}-{index}", spare_prefix(&self.id)));
             Step::new(change, spare)
         };
         changes.iter().enumerate().map(step).collect()
@@ -205,23 +215,7 @@ impl Stage {
         {
             directories.extend(change.path().parent().map(PathBuf::from));
         }
-        let prefix = self.spare_prefix();
-        for directory in directories {
-            let names = tree::entries(&directory)
-                .into_iter()
-                .flatten()
-                .map(|entry| entry.file_name());
-            for name in names.filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
-            {
-                // A directory stays if the user has just put something in it.
-                _ = ShortPath::through_no_link(&directory.join(name))
-                    .and_then(|path| fs::remove_file(&path).or_else(|_| fs::remove_dir(&path)));
-            }
-        }
-    }
-
-    fn spare_prefix(&self) -> String {
-        format!(".cofferdam-{}", self.id)
+        remove_spares(&self.id, &directories);
     }
 
     fn flush_trees(&self) -> io::Result<()> {
@@ -326,6 +320,25 @@ impl Transaction<'_> {
             if let Err(error) = step.set_mode() {
                 step.refusal = Some(describe(&error));
             }
+        }
+    }
+}
+
+fn spare_prefix(id: &str) -> String {
+    format!(".cofferdam-{id}")
+}
+
+pub(crate) fn remove_spares(id: &str, directories: &HashSet<PathBuf>) {
+    let prefix = spare_prefix(id);
+    for directory in directories {
+        let names = tree::entries(directory)
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.file_name());
+        for name in names.filter(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            // A directory stays if the user has just put something in it.
+            _ = ShortPath::through_no_link(&directory.join(name))
+                .and_then(|path| fs::remove_file(&path).or_else(|_| fs::remove_dir(&path)));
         }
     }
 }

@@ -111,6 +111,32 @@ impl Secrets {
         Ok(Self(secrets))
     }
 
+    /// Fails if the grants that `planner` has planned would put a secret, or a program that gives one, in a worker's reach.
+    pub fn check(
+        &self,
+        policy: &Policy,
+        host_env: &HostEnv,
+        planner: &Planner,
+    ) -> Result<(), SetupError> {
+        for (name, read) in &self.0 {
+            let Some(secret) = policy.secrets.get(name) else {
+                continue;
+            };
+            let usable = secret
+                .renew
+                .iter()
+                .zip(&read.renewers)
+                .filter(|(_, (found, _))| found.is_ok());
+            let mut renewers = usable.map(|(renew, _)| {
+                HostCommand::find(&renew.command, host_env, planner.files()).map(drop)
+            });
+            let checked = Source::locate(secret, host_env, planner)
+                .and_then(|_| renewers.try_for_each(|found| found));
+            checked.map_err(|why| failure(format_args!("keep the secret {name:?} safe"), why))?;
+        }
+        Ok(())
+    }
+
     /// The value of `name`. With `stale`, the origin has refused the last one. `warn` is told of a
     /// renewal that failed.
     pub async fn value(

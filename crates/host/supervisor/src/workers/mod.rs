@@ -4,7 +4,7 @@ mod fork;
 mod parsers;
 mod spares;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::rc::Rc;
 
@@ -15,6 +15,7 @@ use cofferdam_protocol::command::{Ending, Invocation};
 use cofferdam_protocol::confinement::{Profile, WorkerEndpoints};
 use cofferdam_protocol::job::{Function, Job, Routes};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_protocol::widen::Namespaces;
 use cofferdam_stdio::streams::{self, Relays, Tail};
 use cofferdam_sys::process::kill;
 use tokio::task::{JoinHandle, spawn_local};
@@ -47,10 +48,12 @@ pub struct Workers {
     planning: Rc<Planning>,
     pub forker: Forker,
     parsers: Parsers,
-    routes: Routes,
+    pub routes: RefCell<Routes>,
     spares: Spares,
     /// The worker for the user's command, which only the supervisor can name.
     main: Cell<Option<Starting>>,
+    /// Its namespaces, while it runs and can be widened.
+    main_namespaces: RefCell<Option<Namespaces>>,
     /// The last of what that command wrote to standard error.
     pub stderr: Tail,
 }
@@ -68,7 +71,8 @@ impl Workers {
             planning,
             forker,
             parsers,
-            routes,
+            routes: RefCell::new(routes),
+            main_namespaces: RefCell::default(),
             spares: Spares::default(),
             main: Cell::default(),
             stderr: Tail::default(),
@@ -76,11 +80,35 @@ impl Workers {
     }
 
     /// Starts on the worker for the user's command, ahead of the broker's request for it.
-    pub fn prepare_main(self: &Rc<Self>, command: Vec<OsString>) {
+    pub fn prepare_main(self: &Rc<Self>, command: Vec<OsString>, is_traced: bool) {
         let this = self.clone();
-        self.main.set(Some(spawn_local(
-            async move { this.start_main(command).await },
-        )));
+        self.main.set(Some(spawn_local(async move {
+            this.start_main(command, is_traced).await
+        })));
+    }
+
+    /// Copies of the descriptors for the namespaces of the user's command.
+    pub fn main_namespaces(&self) -> Result<Namespaces, SetupError> {
+        const STEP: &str = "reach the command";
+        let held = self.main_namespaces.borrow();
+        let held = held
+            .as_ref()
+            .ok_or_else(|| failure(STEP, "it is not running, or is in a virtual machine"))?;
+        let copy = |descriptor: &Fd| descriptor.0.try_clone().map(Fd).step(STEP);
+        let [gateway, resolver] = [&held.gateway, &held.resolver]
+            .map(|descriptor| descriptor.as_ref().map(copy).transpose());
+        Ok(Namespaces {
+            mount: copy(&held.mount)?,
+            network: copy(&held.network)?,
+            gateway: gateway?,
+            resolver: resolver?,
+        })
+    }
+
+    pub fn note_gateways_namespace(&self, namespace: Fd) {
+        if let Some(held) = &mut *self.main_namespaces.borrow_mut() {
+            held.gateway = Some(namespace);
+        }
     }
 
     /// Ends the spares, since their grants are no longer the right ones.
@@ -121,13 +149,11 @@ impl Workers {
             return;
         };
         let role = match &worker {
-            Worker::Main => Some(MAIN),
-            Worker::Command(Invocation { role, .. }) | Worker::Tool { role } => Some(role.as_str()),
+            Worker::Main => Some(MAIN.to_owned()),
+            Worker::Command(Invocation { role, .. }) | Worker::Tool { role } => Some(role.clone()),
             _ => None,
         };
-        let plan = role
-            .and_then(|role| self.role(role).ok())
-            .filter(|plan| plan.planned.machine.is_none());
+        let is_main = matches!(worker, Worker::Main);
         let starting = async {
             match worker {
                 Worker::Tool { role } => self.start_tool(role).await,
@@ -144,6 +170,10 @@ impl Workers {
         };
         running.begin(channel);
         running.limited.scratch = endpoints.scratch.take();
+        let namespaces = endpoints.namespaces.take();
+        if is_main {
+            self.main_namespaces.replace(namespaces);
+        }
         _ = reply_to.offer(&WorkerStatus::Started(endpoints));
         let status = tokio::select! {
             status = running.ended() => status,
@@ -152,6 +182,11 @@ impl Workers {
                 running.ended().await
             }
         };
+        // They would keep its overlays mounted.
+        self.main_namespaces.borrow_mut().take_if(|_| is_main);
+        let plan = role
+            .and_then(|role| self.role(&role).ok())
+            .filter(|plan| plan.planned.machine.is_none());
         let limit = relays.finish().await.or_else(|| running.limited.reached());
         if let Some((plan, scratch)) = plan.zip(running.limited.scratch.as_ref())
             && let Some(warning) =
@@ -234,7 +269,7 @@ impl Workers {
             Worker::SshFilter => (own(&plans.empty)?, Job::SshFilter, Limits::default()),
             Worker::Dialer => (
                 own(&plans.dialer)?,
-                Job::Dialer(self.routes.clone()),
+                Job::Dialer(self.routes.borrow().clone()),
                 Limits::default(),
             ),
         };
@@ -252,7 +287,11 @@ impl Workers {
     }
 
     /// Readies a worker for the user's command, which still waits for the broker's word to run it.
-    async fn start_main(&self, command: Vec<OsString>) -> Result<Started, SetupError> {
+    async fn start_main(
+        &self,
+        command: Vec<OsString>,
+        is_traced: bool,
+    ) -> Result<Started, SetupError> {
         let limits = self.context.limits(MAIN);
         let (streams, pending) =
             streams::for_main(self.context.terminal.is_some(), limits.output, &self.stderr)
@@ -261,11 +300,12 @@ impl Workers {
             pipes: streams::pipes_named_in(&command),
             command,
             streams,
+            is_traced,
         };
-        let (running, mut endpoints) = self
-            .forker
-            .fork(self.role(MAIN)?.planned.clone(), job, limits)
-            .await?;
+        let mut planned = self.role(MAIN)?.planned.clone();
+        planned.worker_env.can_be_widened =
+            self.context.users_project.is_some() && planned.machine.is_none();
+        let (running, mut endpoints) = self.forker.fork(planned, job, limits).await?;
         let terminal = self
             .context
             .terminal
@@ -310,6 +350,7 @@ impl Workers {
                     command,
                     streams,
                     pipes: Vec::new(),
+                    is_traced: false,
                 },
                 limits,
             )

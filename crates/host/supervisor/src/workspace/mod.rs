@@ -25,7 +25,9 @@ use cofferdam_protocol::confinement::{Content, Entry};
 use cofferdam_protocol::inside::GIT_CONFIGS;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step, describe};
+use cofferdam_stage::git_settings::GitSettings;
 use cofferdam_stage::{Stage, State};
+use cofferdam_state::live;
 
 use self::config_copy::ConfigCopy;
 use self::pending::PendingStage;
@@ -41,7 +43,8 @@ pub struct Workspace {
     copies_directory: PathBuf,
     /// The run has `--stage`, so nothing at all reaches the host's files.
     is_staged: bool,
-    runs_command: bool,
+    /// What earlier runs have left in its stage.
+    staged_settings: Vec<GitSettings>,
     /// By the role, and the host's file.
     copies: RefCell<BTreeMap<(String, PathBuf), ConfigCopy>>,
     pending: OnceCell<PendingStage>,
@@ -63,7 +66,7 @@ impl cofferdam_plan::Workspace for Workspace {
         directories: &[&Path],
     ) -> Result<Vec<Entry>, SetupError> {
         // Two mounts of one overlay would show stale files, so only one role can have it.
-        let is_users_command = role == MAIN && self.runs_command;
+        let is_users_command = role == MAIN && self.context.runs_command;
         let mut entries = if is_users_command {
             self.open_directories(directories)?
         } else {
@@ -73,22 +76,44 @@ impl cofferdam_plan::Workspace for Workspace {
             self.copy_configs(role, configs, is_users_command)
                 .step("copy git's config")?,
         );
+        let Context {
+            id,
+            host_env,
+            policy,
+            reporter,
+            users_project,
+            ..
+        } = &*self.context;
+        if is_users_command
+            && policy.roles[MAIN]
+                .grants
+                .denial_log
+                .as_ref()
+                .is_some_and(|is_on| is_on.value)
+        {
+            let shown = live::file(&host_env.state, id, "denials").and_then(|path| {
+                reporter
+                    .denials
+                    .show_inside(&path, users_project.as_ref().map(|_| &**id))
+            });
+            entries.extend(shown.step("create the log of denials")?);
+        }
         Ok(entries)
     }
 }
 
 impl Workspace {
+    /// Only a run with `--stage` has `staged_settings`.
     pub fn new(
         context: Rc<Context>,
         copies_directory: PathBuf,
-        is_staged: bool,
-        runs_command: bool,
+        staged_settings: Option<Vec<GitSettings>>,
     ) -> Self {
         Self {
             context,
             copies_directory,
-            is_staged,
-            runs_command,
+            is_staged: staged_settings.is_some(),
+            staged_settings: staged_settings.unwrap_or_default(),
             copies: RefCell::default(),
             pending: OnceCell::new(),
             layered: RefCell::default(),
@@ -168,7 +193,13 @@ impl Workspace {
                     .get()
                     .and_then(PendingStage::opened)
                     .filter(|_| sees_pending)
-                    .map(|stage| ready_edits(stage, config));
+                    .map(|stage| ready_edits(&stage.git_settings_for(config)));
+                let pending = self
+                    .staged_settings
+                    .iter()
+                    .find(|settings| settings.config == *config)
+                    .map(ready_edits)
+                    .or(pending);
                 // One that is a link, or too long, stays read-only.
                 let Ok(copy) =
                     ConfigCopy::create(config, directory.join(&name), pending.unwrap_or_default())
@@ -296,12 +327,12 @@ fn inode(path: &Path) -> Option<u64> {
     path.symlink_metadata().ok().map(|file| file.ino())
 }
 
-fn ready_edits(stage: &Stage, config: &Path) -> Vec<Edit> {
-    let edits = stage.git_settings_for(config).edits.into_iter();
-    edits
-        .filter(|(_, state)| *state == State::Ready)
-        .map(|(edit, _)| edit)
-        .collect()
+fn ready_edits(settings: &GitSettings) -> Vec<Edit> {
+    let ready = settings
+        .edits
+        .iter()
+        .filter(|(_, state)| *state == State::Ready);
+    ready.map(|(edit, _)| edit.clone()).collect()
 }
 
 fn writable(path: &Path) -> Entry {

@@ -7,7 +7,7 @@ mod tool_settings;
 mod tree;
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cofferdam_confine::namespaces::{self, Proc};
 use cofferdam_confine::{enter, process_kind, seccomp};
@@ -45,9 +45,11 @@ fn read(input: Input, run_substitute: impl FnOnce(Substitute) -> io::Result<()>)
             _ = run_substitute(substitute);
             Finding::FailureHints(Vec::new())
         }
-        Input::Policy { name, bytes } => {
-            Finding::Policy(Box::new(UntrustedPolicy::parse(&name, &bytes)))
-        }
+        Input::Policy {
+            name,
+            bytes,
+            context,
+        } => Finding::Policy(Box::new(UntrustedPolicy::parse(&name, &bytes, context))),
         Input::GitConfig(bytes) => Finding::GitConfig(git_config::parse(&bytes)),
         Input::GitIndex { index, paths } => Finding::GitIndex(git_index::look_up(&index, &paths)),
         Input::GitIndexes { before, after } => {
@@ -72,17 +74,29 @@ fn read(input: Input, run_substitute: impl FnOnce(Substitute) -> io::Result<()>)
         Input::ToolToken { format, bytes, key } => {
             Finding::ToolToken(tool_settings::token(format, &bytes, &key))
         }
-        Input::Revision { old, new } => {
-            let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(&new));
-            let diff = similar::TextDiff::configure()
-                .timeout(DIFF_TIMEOUT)
-                .diff_lines(&*old, &*new);
-            Finding::Hunks(diff.unified_diff().to_string())
+        Input::Revisions(files) => {
+            let deadline = Instant::now() + DIFF_TIMEOUT;
+            Finding::Hunks(
+                files
+                    .iter()
+                    .map(|(old, new, is_whole)| hunks(old, new, *is_whole, deadline))
+                    .collect(),
+            )
         }
         Input::StderrTail(bytes) => {
             Finding::FailureHints(failure_hints::find(&String::from_utf8_lossy(&bytes)))
         }
     }
+}
+
+fn hunks(old: &[u8], new: &[u8], is_whole: bool, deadline: Instant) -> String {
+    let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
+    let diff = similar::TextDiff::configure()
+        .deadline(deadline)
+        .diff_lines(&*old, &*new);
+    diff.unified_diff()
+        .context_radius(if is_whole { old.len() + 3 } else { 3 })
+        .to_string()
 }
 
 /// Takes the same steps as a run, since only trying shows what a security module allows.

@@ -27,6 +27,10 @@ pub fn filter(file: &SettingsFile, bytes: &[u8], directory: &str) -> Result<Rewr
     let set = serde_json::from_str(&file.set.replace("\"$PWD\"", &quoted))
         .map_err(|error| error.to_string())?;
     add(&mut table, set);
+    append(
+        &mut table,
+        serde_json::from_str(&file.append).map_err(|error| error.to_string())?,
+    );
     left_out.dedup();
     Ok(Rewritten {
         bytes: write(file, &table)?.into(),
@@ -126,6 +130,17 @@ fn add(table: &mut Table, more: Table) {
     }
 }
 
+fn append(table: &mut Table, more: Table) {
+    for (key, node) in more {
+        match (table.get_mut(&key), node) {
+            (Some(Node::Table(inner)), Node::Table(more)) => append(inner, more),
+            (Some(Node::List(items)), Node::List(more)) => items.extend(more),
+            (Some(Node::Text(text)), Node::Text(more)) => *text += &format!("\n\n{more}"),
+            (_, node) => drop(table.insert(key, node)),
+        }
+    }
+}
+
 /// Where in the file a value is.
 #[derive(Clone, Default)]
 struct Position {
@@ -203,6 +218,7 @@ mod tests {
 
     fn file(name: &str) -> SettingsFile {
         SettingsFile {
+            append: "{}".into(),
             path: name.parse().unwrap(),
             keep: None,
             drop: Vec::new(),
