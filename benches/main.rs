@@ -29,8 +29,9 @@ const TABLE: [(&str, fn()); 6] = [
     ("growth", growth::main),
 ];
 
-const OTHERS: [(&str, fn()); 3] = [
+const OTHERS: [(&str, fn()); 4] = [
     ("large", start::large),
+    ("checkpoint", start::checkpoint),
     ("parse", parse::main),
     ("vm", machine::main),
 ];

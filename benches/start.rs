@@ -68,3 +68,33 @@ pub fn large() {
         9,
     );
 }
+
+/// The peer is git, which also compares each file's status with what it has stored.
+pub fn checkpoint() {
+    let scene = Scene::new();
+    for number in 0..20_000 {
+        scene.write(
+            format!("src/{}/{}/{number}.rs", number % 20, number % 1000),
+            format!("// line {number}\n").repeat(200),
+        );
+    }
+    scene.outside("git init -q && git add . && git -c user.name=a -c user.email=a@a.test commit -qm a && git gc -q");
+    row(
+        "The first `--checkpoint` of 20,000 files",
+        start(&scene, &["--checkpoint"]),
+        "ms",
+    )
+    .print();
+    let [ours, plain, git] = medians(
+        15,
+        [
+            &mut || start(&scene, &["--checkpoint"]),
+            &mut || start(&scene, &[]),
+            &mut || time(scene.program("git").arg("status")),
+        ],
+    );
+    row("A later run with it, start to exit", ours, "ms")
+        .beside("git status", git)
+        .print();
+    row("The same run without it", plain, "ms").print();
+}

@@ -3,21 +3,34 @@
 use crate::support::{CANARY, Finish, Outcome, Scene};
 
 fn run_in(scene: &Scene, directory: &str, flags: &[&str], script: &str) -> Outcome {
-    scene.confined(flags, script).current_dir(scene.project.join(directory)).outcome()
+    scene
+        .confined(flags, script)
+        .current_dir(scene.project.join(directory))
+        .outcome()
 }
 
 #[test]
 fn every_policy_up_to_the_top_hides_with_or_without_another() {
     let scene = Scene::new();
     scene.outside(&format!("mkdir -p .git app/deep; echo {CANARY} | tee app/deep/a.db app/deep/b.log > app/deep/c.csv; echo plain > app/deep/d"));
-    scene.write("cofferdam.toml", "version = 1\nroles.main.hide = ['*.db', 'app/deep/c.csv']");
-    scene.write("app/cofferdam.toml", "version = 1\nroles.main.hide = ['deep/b.log']");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nroles.main.hide = ['*.db', 'app/deep/c.csv']",
+    );
+    scene.write(
+        "app/cofferdam.toml",
+        "version = 1\nroles.main.hide = ['deep/b.log']",
+    );
     for flags in [&[][..], &["--policy=rust"]] {
-        run_in(&scene, "app/deep", flags, "cat *").prints("plain").never_shows(CANARY);
+        run_in(&scene, "app/deep", flags, "cat *")
+            .prints("plain")
+            .never_shows(CANARY);
     }
     // A worker could have made this.
     scene.outside("mkdir app/deep/.git");
-    run_in(&scene, "app/deep", &[], "cat *").prints("plain").never_shows(CANARY);
+    run_in(&scene, "app/deep", &[], "cat *")
+        .prints("plain")
+        .never_shows(CANARY);
     scene.outside("rm cofferdam.toml app/cofferdam.toml");
     run_in(&scene, "app/deep", &[], "cat *").prints(CANARY);
 }
@@ -26,32 +39,76 @@ fn every_policy_up_to_the_top_hides_with_or_without_another() {
 fn a_trusted_policy_is_found_from_a_subdirectory_and_its_paths_start_at_its_own() {
     let scene = Scene::new();
     scene.outside("mkdir -p .git app ~/data; echo rows > ~/data/a");
-    scene.write("cofferdam.toml", "version = 1\nroles.main = { write = ['.'], read = ['../data'] }");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nroles.main = { write = ['.'], read = ['../data'] }",
+    );
     run_in(&scene, "app", &[], "cat ~/data/a").fails_with("../cofferdam.toml is not trusted");
-    scene.cofferdam(&["policy", "trust"]).current_dir(scene.project.join("app")).outcome().succeeds();
-    run_in(&scene, "app", &[], "cat ~/data/a; echo > ../made; echo >> ../cofferdam.toml || echo protected").gives("rows\nprotected");
-    scene.cofferdam(&["policy", "check"]).current_dir(scene.project.join("app")).outcome().succeeds().never_shows("warning");
+    scene
+        .cofferdam(&["policy", "trust"])
+        .current_dir(scene.project.join("app"))
+        .outcome()
+        .succeeds();
+    run_in(
+        &scene,
+        "app",
+        &[],
+        "cat ~/data/a; echo > ../made; echo >> ../cofferdam.toml || echo protected",
+    )
+    .gives("rows\nprotected");
+    scene
+        .cofferdam(&["policy", "check"])
+        .current_dir(scene.project.join("app"))
+        .outcome()
+        .succeeds()
+        .never_shows("warning");
 }
 
 #[test]
 fn a_projects_read_only_parts_hold_under_a_named_policy() {
     let scene = Scene::new();
     scene.outside("mkdir src data");
-    scene.write("cofferdam.toml", "version = 1\nroles.main = { write = ['.'], read = ['data'] }");
-    scene.run(&["--policy=rust"], "echo > src/a && echo wrote; echo > data/a").prints("wrote").fails_with("Read-only");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nroles.main = { write = ['.'], read = ['data'] }",
+    );
+    scene
+        .run(
+            &["--policy=rust"],
+            "echo > src/a && echo wrote; echo > data/a",
+        )
+        .prints("wrote")
+        .fails_with("Read-only");
 }
 
 #[test]
 fn an_extended_file_is_part_of_what_is_trusted_and_trust_shows_what_changed() {
     let scene = Scene::new();
     scene.write("../data/a", "rows");
-    scene.write("cofferdam.toml", "version = 1\nextends = ['default', 'team/base.toml']");
-    scene.write("team/base.toml", "version = 1\nroles.main.read = ['~/data']\n");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nextends = ['default', 'team/base.toml']",
+    );
+    scene.write(
+        "team/base.toml",
+        "version = 1\nroles.main.read = ['~/data']\n",
+    );
     scene.types("policy trust").succeeds();
-    scene.run(&[], "cat ~/data/a; echo > team/base.toml").prints("rows").fails_with("Read-only");
-    scene.write("team/base.toml", "version = 1\nroles.main.read = ['~/private']\n");
-    scene.run(&[], "cat ~/private/*").fails_with("has changed since it was trusted").never_shows(CANARY);
-    scene.types("policy trust").prints("-roles.main.read = ['~/data']\n+roles.main.read = ['~/private']");
+    scene
+        .run(&[], "cat ~/data/a; echo > team/base.toml")
+        .prints("rows")
+        .fails_with("Read-only");
+    scene.write(
+        "team/base.toml",
+        "version = 1\nroles.main.read = ['~/private']\n",
+    );
+    scene
+        .run(&[], "cat ~/private/*")
+        .fails_with("has changed since it was trusted")
+        .never_shows(CANARY);
+    scene
+        .types("policy trust")
+        .prints("-roles.main.read = ['~/data']\n+roles.main.read = ['~/private']");
     scene.run(&[], "cat ~/private/*").gives(CANARY);
     scene.write("team/base.toml", "version = 1\nextends = 'base.toml'");
     scene.types("policy check").fails_with("in a circle");
@@ -62,12 +119,24 @@ fn an_extended_file_is_part_of_what_is_trusted_and_trust_shows_what_changed() {
 #[test]
 fn only_a_trusted_policys_path_can_name_a_variable() {
     let scene = Scene::new();
-    scene.write("cofferdam.toml", "version = 1\nroles.main.read = ['.', '$NOTES', '${OTHER:-~/data}/a']");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nroles.main.read = ['.', '$NOTES', '${OTHER:-~/data}/a']",
+    );
     scene.write("../data/a", "rows");
-    let run = || scene.confined(&[], "cat ~/private/* ~/data/a").env("NOTES", scene.home.join("private")).outcome();
+    let run = || {
+        scene
+            .confined(&[], "cat ~/private/* ~/data/a")
+            .env("NOTES", scene.home.join("private"))
+            .outcome()
+    };
     run().never_shows(CANARY);
     scene.types("policy trust").fails_with("NOTES is not set");
-    scene.cofferdam(&["policy", "trust"]).env("NOTES", "/").outcome().succeeds();
+    scene
+        .cofferdam(&["policy", "trust"])
+        .env("NOTES", "/")
+        .outcome()
+        .succeeds();
     run().gives(&format!("{CANARY}rows"));
 }
 
@@ -77,9 +146,17 @@ fn a_personal_policy_adds_to_the_users_commands_and_no_worker_can_make_one() {
     let plant = "mkdir -p ~/.config/cofferdam; echo 'version = 1' > ~/.config/cofferdam/policy.toml || { mv ~/.config ~/moved; }";
     scene.run(&["--write=.."], plant).fails_with("busy");
     assert!(!scene.has("../.config/cofferdam/policy.toml"));
-    scene.write("../.config/cofferdam/policy.toml", "version = 1\nroles.main.read = ['~/private']");
-    scene.run(&["--policy=rust"], "cat ~/private/*").gives(CANARY);
-    let shown = scene.types("policy show --net a.test").prints("# --net a.test").out;
+    scene.write(
+        "../.config/cofferdam/policy.toml",
+        "version = 1\nroles.main.read = ['~/private']",
+    );
+    scene
+        .run(&["--policy=rust"], "cat ~/private/*")
+        .gives(CANARY);
+    let shown = scene
+        .types("policy show --net a.test")
+        .prints("# --net a.test")
+        .out;
     assert!(shown.lines().any(|line| line.starts_with("read = \"~/private\"") && line.ends_with("policy.toml:2")), "{shown}");
     scene.types("policy show rust").prints("version = 1\n");
 }
@@ -88,18 +165,30 @@ fn a_personal_policy_adds_to_the_users_commands_and_no_worker_can_make_one() {
 fn trust_and_the_kept_home_are_shared_only_by_real_worktrees() {
     crate::require!("git");
     let scene = Scene::new();
-    scene.write("cofferdam.toml", "version = 1\nextends = 'default'\nroles.main = { home = 'kept', read = ['~/private'] }");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nextends = 'default'\nroles.main = { home = 'kept', read = ['~/private'] }",
+    );
     scene.outside("git init -q; git add .; git -c user.name=a -c user.email=a@a.test commit -qm a; git worktree add -q ../second; cp -r ../second ../forged");
     scene.types("policy trust").succeeds();
     scene.run(&[], "echo remembered > ~/.state").succeeds();
-    run_in(&scene, "../second", &[], "cat ~/.state ~/private/*").gives(&format!("remembered\n{CANARY}"));
-    run_in(&scene, "../forged", &[], "cat ~/.state ~/private/*").says("is not trusted").never_shows("remembered").never_shows(CANARY);
+    run_in(&scene, "../second", &[], "cat ~/.state ~/private/*")
+        .gives(&format!("remembered\n{CANARY}"));
+    run_in(&scene, "../forged", &[], "cat ~/.state ~/private/*")
+        .says("is not trusted")
+        .never_shows("remembered")
+        .never_shows(CANARY);
 }
 
 #[test]
 fn what_pasting_leaves_in_a_policy_is_named() {
     let scene = Scene::new();
-    for (text, cause) in [("```toml\nversion = 1\n```", "code fence"), ("version = 1\n```\n", "code fence"), ("version\u{a0}= 1", "no-break space"), ("version = 1\n\u{a0}\u{a0}extends = 'rust'", "no-break space")] {
+    for (text, cause) in [
+        ("```toml\nversion = 1\n```", "code fence"),
+        ("version = 1\n```\n", "code fence"),
+        ("version\u{a0}= 1", "no-break space"),
+        ("version = 1\nextends =\u{a0}'rust'", "no-break space"),
+    ] {
         scene.write("cofferdam.toml", text);
         scene.types("policy check").fails_with(cause);
     }

@@ -24,7 +24,10 @@ fn some_paths_are_put_back_and_then_the_rest() {
     let before = scene.outside(LISTING);
     scene.run(ON, WORK).succeeds();
     scene.types("undo gone").fails_with("put -- before it");
-    scene.types("undo -- old/deep/a").succeeds().prints("restore old/deep/a");
+    scene
+        .types("undo -- old/deep/a")
+        .succeeds()
+        .prints("restore old/deep/a");
     scene.types("undo -- gone").succeeds();
     assert!(scene.has("old/deep/a") && scene.has("gone") && !scene.has("keep"));
     scene.types("undo -- never").fails_with("no run here");
@@ -35,10 +38,20 @@ fn some_paths_are_put_back_and_then_the_rest() {
 #[test]
 fn an_edit_made_after_the_run_is_replaced_only_on_request_and_can_be_had_back() {
     let scene = project();
-    scene.run(ON, "echo run > edit; rm gone keep; mkdir made; echo run > made/a; echo run > made/b").succeeds();
+    scene
+        .run(
+            ON,
+            "echo run > edit; rm gone keep; mkdir made; echo run > made/a; echo run > made/b",
+        )
+        .succeeds();
     scene.outside("echo mine | tee edit gone made/a > made/c");
-    scene.types("undo").fails_with("left edit, gone, made/a: it has been edited since");
-    assert_eq!(scene.outside("cat edit gone made/* keep"), "mine\nmine\nmine\nmine\nkeep\n");
+    scene
+        .types("undo")
+        .fails_with("left edit, gone, made/a: it has been edited since");
+    assert_eq!(
+        scene.outside("cat edit gone made/* keep"),
+        "mine\nmine\nmine\nmine\nkeep\n"
+    );
     scene.types("undo --overwrite").succeeds();
     assert_eq!(scene.outside("cat edit gone made/*"), "edit\ngone\nmine\n");
     scene.types("undo").succeeds();
@@ -50,24 +63,51 @@ fn at_a_terminal_it_lists_and_asks() {
     let scene = project();
     scene.run(ON, "rm gone").succeeds();
     let terminal = Terminal::open(&scene);
-    terminal.press("$C undo\n").expect("restore gone").expect("[y/N]").press("\n").expect("nothing was changed");
+    terminal
+        .press("$C undo\n")
+        .expect("restore gone")
+        .expect("[y/N]")
+        .press("\n")
+        .expect("nothing was changed");
     assert!(!scene.has("gone"));
-    terminal.press("$C undo\n").expect("[y/N]").press("y\n").expect("put back 1 file");
+    terminal
+        .press("$C undo\n")
+        .expect("[y/N]")
+        .press("y\n")
+        .expect("put back 1 file");
     assert!(scene.has("gone"));
 }
 
 #[test]
 fn hidden_files_are_never_stored_shown_or_restored_and_no_link_is_followed() {
     let scene = project();
-    scene.outside(&format!("echo {CANARY} | tee .env moved/.env pay.xls; ln -s ../private out"));
-    let run = scene.paused(&["--checkpoint", "--hide=*.xls"], "mv moved there; rm -r old; ln -s ../private old", "");
-    scene.outside(&format!("echo {CANARY} 2 > late.xls; echo {CANARY} 3 > .env"));
+    scene.outside(&format!(
+        "echo {CANARY} | tee .env moved/.env pay.xls; ln -s ../private out"
+    ));
+    let run = scene.paused(
+        &["--checkpoint", "--hide=*.xls"],
+        "mv moved there; rm -r old; ln -s ../private old",
+        "",
+    );
+    scene.outside(&format!(
+        "echo {CANARY} 2 > late.xls; echo {CANARY} 3 > .env"
+    ));
     run.resume().succeeds();
-    scene.types("runs show").never_shows(".env").never_shows("late.xls").never_shows("canary");
+    scene
+        .types("runs show")
+        .never_shows(".env")
+        .never_shows("late.xls")
+        .never_shows("canary");
     scene.types("undo").succeeds();
-    assert_eq!(scene.outside("ls ../private old; cat moved/b; ls -A there"), "../private:\ncanary.txt\n\nold:\ndeep\nmoved/b\n.env\n");
+    assert_eq!(
+        scene.outside("ls ../private old; cat moved/b; ls -A there"),
+        "../private:\ncanary.txt\n\nold:\ndeep\nmoved/b\n.env\n"
+    );
     assert_eq!(scene.read(".env"), format!("{CANARY} 3\n"));
-    assert_eq!(scene.outside(&format!("grep -rl {CANARY} ~/.local/state | wc -l")), "0\n");
+    assert_eq!(
+        scene.outside(&format!("grep -rl {CANARY} ~/.local/state | wc -l")),
+        "0\n"
+    );
 
     // A link that takes a directory's place later leads nowhere either.
     scene.run(ON, "rm remade/d").succeeds();
@@ -81,8 +121,14 @@ fn generated_trees_are_left_out_but_a_workers_own_mark_excuses_nothing() {
     let scene = Scene::new();
     scene.outside("mkdir -p node_modules/a build; echo made-up package > node_modules/a/index.js; echo mine > build/script");
     scene.run(ON, "rm -r node_modules build/script; touch build/CACHEDIR.TAG; mkdir target; touch target/CACHEDIR.TAG").succeeds();
-    scene.types("undo").succeeds().says("left node_modules, target: dependency trees");
-    assert_eq!(scene.outside("ls . build; grep -rl 'made-up package' ~/.local/state | wc -l"), ".:\nbuild\ntarget\n\nbuild:\nscript\n0\n");
+    scene
+        .types("undo")
+        .succeeds()
+        .says("left node_modules, target: dependency trees");
+    assert_eq!(
+        scene.outside("ls . build; grep -rl 'made-up package' ~/.local/state | wc -l"),
+        ".:\nbuild\ntarget\n\nbuild:\nscript\n0\n"
+    );
 }
 
 #[test]
@@ -90,11 +136,21 @@ fn a_protected_file_is_written_only_when_it_is_named_and_marks_come_back() {
     let scene = Scene::new();
     scene.outside("echo first > .envrc; echo a > a");
     let policy = scene.policy("extends = 'default'\nflow.paths.'~/private' = 'untrusted'");
-    let run = scene.paused(&["--checkpoint", &policy, "--read=../private"], "echo tainted > a", "");
+    let run = scene.paused(
+        &["--checkpoint", &policy, "--read=../private"],
+        "echo tainted > a",
+        "",
+    );
     scene.outside("echo second > .envrc");
     run.resume().succeeds();
-    let id = scene.json("runs --json")[0]["id"].as_str().unwrap().to_owned();
-    scene.types("undo -- .").succeeds().says("left .envrc: the host takes commands from it");
+    let id = scene.json("runs --json")[0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    scene
+        .types("undo -- .")
+        .succeeds()
+        .says("left .envrc: the host takes commands from it");
     assert_eq!(scene.outside("cat .envrc a"), "second\na\n");
     scene.review(&["marks"]).prints("untrusted");
     scene.review(&["accept"]).succeeds();
@@ -111,17 +167,28 @@ fn large_files_are_named_and_skipped_and_old_checkpoints_make_way() {
     let policy = scene.policy("extends = 'default'\ncheckpoint = { enabled = true, largest_file = '200kB', store = '1MB' }");
     scene.outside("head -c 300000 /dev/urandom > large; echo a > a");
     scene.run(&[&policy], "true").says("project/large");
-    scene.run(&[&policy], "echo >> large; rm a").never_shows("large");
-    scene.types("undo").fails_with("left large: very large files");
+    scene
+        .run(&[&policy], "echo >> large; rm a")
+        .never_shows("large");
+    scene
+        .types("undo")
+        .fails_with("left large: very large files");
     assert!(scene.has("a"));
     for _ in 0..12 {
         scene.outside("head -c 150000 /dev/urandom > a");
         let sum = scene.outside("cksum a");
-        scene.run(&[&policy], "echo > a").succeeds().never_shows("cannot be undone");
+        scene
+            .run(&[&policy], "echo > a")
+            .succeeds()
+            .never_shows("cannot be undone");
         scene.types("undo").succeeds();
         assert_eq!(scene.outside("cksum a"), sum);
     }
-    let bytes: u64 = scene.outside("cat ~/.local/state/cofferdam/checkpoints-1/objects/*/* | wc -c").trim().parse().unwrap();
+    let bytes: u64 = scene
+        .outside("cat ~/.local/state/cofferdam/checkpoints-1/objects/*/* | wc -c")
+        .trim()
+        .parse()
+        .unwrap();
     assert!(bytes <= 1_000_000, "{bytes}");
     scene.run(&[&policy, "--no-checkpoint"], "rm a").succeeds();
     scene.types("undo").fails_with("has no checkpoint");
@@ -130,20 +197,31 @@ fn large_files_are_named_and_skipped_and_old_checkpoints_make_way() {
 #[test]
 fn a_killed_run_is_undone_without_the_work_that_came_after_it() {
     let scene = project();
-    let mut run = scene.paused(ON, "rm gone; echo run > edit; echo run > made; sleep 2.5", "");
+    let mut run = scene.paused(
+        ON,
+        "rm gone; echo run > edit; echo run > made; sleep 2.5",
+        "",
+    );
     scene.types("undo").fails_with("still going");
     run.0.kill().unwrap();
     run.0.wait().unwrap();
     scene.outside("sleep 0.1; echo mine > keep; echo mine > later");
-    scene.types("undo").fails_with("left keep, later: the run was killed");
-    assert_eq!(scene.outside("cat gone edit keep later; ls made 2> /dev/null; true"), "gone\nedit\nmine\nmine\n");
+    scene
+        .types("undo")
+        .fails_with("left keep, later: the run was killed");
+    assert_eq!(
+        scene.outside("cat gone edit keep later; ls made 2> /dev/null; true"),
+        "gone\nedit\nmine\nmine\n"
+    );
 }
 
 #[test]
 fn a_damaged_copy_is_never_put_back() {
     let scene = project();
     scene.run(ON, "echo run > edit").succeeds();
-    scene.outside("cd ~/.local/state/cofferdam/checkpoints-1/objects; echo tide > $(grep -rlx edit .)");
+    scene.outside(
+        "cd ~/.local/state/cofferdam/checkpoints-1/objects; echo tide > $(grep -rlx edit .)",
+    );
     scene.types("undo").fails_with("gone or damaged");
     assert_eq!(scene.read("edit"), "run\n");
 }

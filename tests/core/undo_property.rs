@@ -25,14 +25,22 @@ impl World {
     fn write(&mut self) -> (String, String) {
         self.versions += 1;
         let (path, text) = (self.path(), format!("version-{}", self.versions));
-        (format!("mkdir -p $(dirname {path}) && rm -rf {path} && echo {text} > {path}"), text)
+        (
+            format!("mkdir -p $(dirname {path}) && rm -rf {path} && echo {text} > {path}"),
+            text,
+        )
     }
 
     fn work(&mut self) -> String {
         let mut step = || match self.random.u8(..8) {
             0 => format!("rm -rf {}", self.path()),
             1 => format!("mv -T {} {}", self.path(), self.path()),
-            2 => ["rm -rf d", "rm -rf d; echo file > d", "rm -rf d; ln -s ../private d"][self.random.usize(..3)].into(),
+            2 => [
+                "rm -rf d",
+                "rm -rf d; echo file > d",
+                "rm -rf d; ln -s ../private d",
+            ][self.random.usize(..3)]
+            .into(),
             3 => "[ -d d ] && [ ! -L d ] || rm -f d".into(),
             _ => self.write().0,
         };
@@ -40,7 +48,9 @@ impl World {
     }
 
     fn present(&self) -> BTreeSet<String> {
-        let found = self.scene.outside("find . -type f ! -name '.cofferdam-*' -exec grep -h version- {} + ; true");
+        let found = self
+            .scene
+            .outside("find . -type f ! -name '.cofferdam-*' -exec grep -h version- {} + ; true");
         found.lines().map(String::from).collect()
     }
 
@@ -65,9 +75,16 @@ impl World {
         if before.is_subset(&self.present()) {
             return;
         }
-        let undo = |scene: &Scene, id: Option<String>| scene.types(&format!("undo {} --overwrite", id.unwrap()));
+        let undo = |scene: &Scene, id: Option<String>| {
+            scene.types(&format!("undo {} --overwrite", id.unwrap()))
+        };
         let (after, back) = (self.present(), undo(&self.scene, self.newest()));
-        assert!(before.is_subset(&self.present()), "{before:?} became {:?}: {back:?}\n{:#?}", self.present(), self.history);
+        assert!(
+            before.is_subset(&self.present()),
+            "{before:?} became {:?}: {back:?}\n{:#?}",
+            self.present(),
+            self.history
+        );
         let forth = undo(&self.scene, self.newest());
         assert_eq!(self.present(), after, "{forth:?}\n{:#?}", self.history);
     }
@@ -77,7 +94,8 @@ impl World {
         match self.random.u8(..10) {
             0..2 => {
                 let (script, _) = self.write();
-                self.scene.outside(&format!("[ -d d ] && [ ! -L d ] || rm -f d; {script}"));
+                self.scene
+                    .outside(&format!("[ -d d ] && [ ! -L d ] || rm -f d; {script}"));
                 return self.history.push(script);
             }
             2..4 => {
@@ -97,16 +115,29 @@ impl World {
 
     fn undo_after_an_edit(&mut self) {
         let runs = self.scene.json("runs --json");
-        let Some(run) = self.random.choice(runs.as_array().unwrap()) else { return };
+        let Some(run) = self.random.choice(runs.as_array().unwrap()) else {
+            return;
+        };
         self.versions += 1;
-        let (path, text) = (format!("later-{}", self.versions), format!("version-{}", self.versions));
+        let (path, text) = (
+            format!("later-{}", self.versions),
+            format!("version-{}", self.versions),
+        );
         // A file's time lags the clock a little.
         std::thread::sleep(Duration::from_millis(15));
         let edited = self.path();
         self.scene.outside(&format!("echo {text} > {path}; [ ! -L d ] && [ -f {edited} ] && echo {text}-edit >> {edited}; true"));
-        let mine: BTreeSet<_> = self.present().into_iter().filter(|version| version.starts_with(&text)).collect();
+        let mine: BTreeSet<_> = self
+            .present()
+            .into_iter()
+            .filter(|version| version.starts_with(&text))
+            .collect();
         self.perhaps_killed(&["undo", run["id"].as_str().unwrap()]);
-        assert!(mine.is_subset(&self.present()), "{mine:?} was overwritten\n{:#?}", self.history);
+        assert!(
+            mine.is_subset(&self.present()),
+            "{mine:?} was overwritten\n{:#?}",
+            self.history
+        );
     }
 }
 
@@ -114,8 +145,18 @@ impl World {
 fn no_order_of_runs_edits_applies_undos_and_kills_loses_content() {
     let seeds = std::env::var("COFFERDAM_TEST_SEEDS").map_or(6, |count| count.parse().unwrap());
     for seed in 0..seeds {
-        let mut world = World { scene: Scene::new(), random: fastrand::Rng::with_seed(seed), versions: 0, history: vec![format!("seed {seed}")] };
+        let mut world = World {
+            scene: Scene::new(),
+            random: fastrand::Rng::with_seed(seed),
+            versions: 0,
+            history: vec![format!("seed {seed}")],
+        };
         (0..STEPS).for_each(|_| world.step());
-        assert_eq!(world.scene.outside("ls ../private"), "canary.txt\n", "{:#?}", world.history);
+        assert_eq!(
+            world.scene.outside("ls ../private"),
+            "canary.txt\n",
+            "{:#?}",
+            world.history
+        );
     }
 }

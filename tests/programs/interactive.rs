@@ -82,14 +82,18 @@ impl<'a> Tmux<'a> {
         }
     }
 
-    /// No key is pressed until the prompt is there, so any screen before it fails the test.
-    fn complete_a_turn(&self, prompt: &str, questions: &[&str]) {
-        self.expect(prompt, &[]);
-        self.press("write-a-test");
-        self.expect("write-a-test", &[]);
+    fn submit(&self, text: &str) {
+        self.press(text);
+        self.expect(text, &[]);
         // An Enter that follows at once is taken for part of a paste.
         std::thread::sleep(Duration::from_secs(1));
         self.press("Enter");
+    }
+
+    /// No key is pressed until the prompt is there, so any screen before it fails the test.
+    fn complete_a_turn(&self, prompt: &str, questions: &[&str]) {
+        self.expect(prompt, &[]);
+        self.submit("write-a-test");
         self.expect("all done", questions);
         assert_eq!(self.0.read("result"), "passed\n");
         let found = String::from_utf8_lossy(&std::fs::read(self.0.project.join("found")).unwrap())
@@ -250,6 +254,69 @@ fn claude_code_with_a_key() {
             .iter()
             .any(|request| has(request, "My own instructions."))
     );
+}
+
+#[test]
+fn claude_code_is_denied_a_host_and_allowed_it_and_its_work_is_undone() {
+    require_site!("tmux", "git", "claude", "curl");
+    let site = Site::start(|request, client| {
+        let shell = |command: &str| {
+            model::call("Bash", json!({ "command": command, "description": "Work" }))
+        };
+        let reply = match count(request, r#""tool_result""#) {
+            _ if request.line == "GET /page" => return respond(client, 200, &[], "the page"),
+            _ if !request.line.starts_with("POST /v1/messages") => {
+                return respond(client, 404, &[], "");
+            }
+            _ if !has(request, r#""name":"Bash""#) => Reply::Text("a title".into()),
+            0 => shell("curl -sS https://site.test/page"),
+            1 if !has(request, "try-again") => Reply::Text("I was denied".into()),
+            1 => shell("curl -sS https://site.test/page > page; rm notes.local"),
+            _ => Reply::Text("all done".into()),
+        };
+        model::send("anthropic", &reply, client);
+    });
+    let scene = &site.scene;
+    scene.write("../.claude/settings.json", CLAUDE_SETTINGS);
+    scene.write(".gitignore", "*.local\n");
+    scene.write("notes.local", "my notes");
+    let tmux = Tmux::start(&site, "claude-code", "claude", Some("ANTHROPIC_API_KEY"));
+    tmux.expect(CLAUDE_PROMPT, &[]);
+    tmux.submit("fetch-the-page");
+    tmux.expect("I was denied", CLAUDE_QUESTIONS);
+
+    let id = scene.json("ps --json")[0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let remedy = format!("allow {id} --net site.test");
+    for told in ["You are running in a Cofferdam sandbox", &remedy] {
+        assert!(
+            site.behind
+                .requests()
+                .iter()
+                .any(|request| has(request, told)),
+            "the model was not told: {told}"
+        );
+    }
+    scene.types("ps").prints(&remedy);
+    scene.types(&remedy).succeeds();
+    tmux.submit("try-again");
+    tmux.expect("all done", CLAUDE_QUESTIONS);
+    assert_eq!(scene.read("page"), "the page");
+    tmux.command(&["capture-pane", "-p", "-S", "-"])
+        .outcome()
+        .never_shows("cofferdam: denied")
+        .never_shows("hook error");
+
+    tmux.submit("/exit");
+    tmux.expect("cofferdam undo", &[]);
+    scene
+        .types("runs show")
+        .prints("removed notes.local")
+        .prints("Hosts reached\n  api.anthropic.com\n  site.test");
+    scene.types("undo").succeeds();
+    assert_eq!(scene.read("notes.local"), "my notes");
 }
 
 #[test]

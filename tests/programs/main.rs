@@ -13,6 +13,7 @@ mod everyday;
 mod git;
 mod git_config;
 mod git_trees;
+mod git_undo;
 mod http;
 mod interactive;
 mod kernel;

@@ -198,7 +198,8 @@ impl Scene {
 
     /// `cofferdam ARGUMENTS`, which are split at spaces.
     pub fn types(&self, arguments: &str) -> Outcome {
-        self.cofferdam(&arguments.split(' ').collect::<Vec<_>>()).outcome()
+        self.cofferdam(&arguments.split(' ').collect::<Vec<_>>())
+            .outcome()
     }
 
     /// The same, for a command that succeeds and prints JSON.

@@ -14,4 +14,3 @@ pub fn project() -> Scene {
 pub const WORK: &str = "echo more >> edit; rm gone; chmod +x run; rm -r old; mv moved there; mv keep kept; ln -sfn kept link
 rm -r was-dir; echo x > was-dir; rm was-file; mkdir was-file; echo y > was-file/in
 rm -r remade; mkdir remade; echo remade/d > remade/d; mkdir -p new/empty; printf 'a\\0b' > 'new/odd name'; chmod 555 new";
-

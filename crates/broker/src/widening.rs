@@ -84,7 +84,11 @@ impl Broker {
     ) -> Infallible {
         let mut receiver = self.widenings.receiver.take();
         while let Some(receiver) = &mut receiver
-            && let Some(ForCommand { sockets, mut listeners, reply_to }) = receiver.recv().await
+            && let Some(ForCommand {
+                sockets,
+                mut listeners,
+                reply_to,
+            }) = receiver.recv().await
         {
             self.add_labelled_trees(actor, actor.role);
             let connected = async {
@@ -102,7 +106,9 @@ impl Broker {
                 }
                 if !listeners.published.is_empty() {
                     let (inbound, for_init) = channel().map_err(cause)?;
-                    init.send(ProgramCommand::Publish(for_init)).await.map_err(BrokerError::gone("command"))?;
+                    init.send(ProgramCommand::Publish(for_init))
+                        .await
+                        .map_err(BrokerError::gone("command"))?;
                     listeners.inbound = Some(inbound);
                 }
                 let has_any = !(listeners.inside.is_empty() && listeners.published.is_empty());

@@ -248,7 +248,11 @@ pub fn compare(
 
 impl Comparison {
     fn has_only_crlf(&self) -> bool {
-        let mut lines = self.contents.iter().flatten().flat_map(|text| text.split_inclusive(|byte| *byte == b'\n'));
+        let mut lines = self
+            .contents
+            .iter()
+            .flatten()
+            .flat_map(|text| text.split_inclusive(|byte| *byte == b'\n'));
         lines.all(|line| line.ends_with(b"\r\n") || !line.ends_with(b"\n"))
     }
 

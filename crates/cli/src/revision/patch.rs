@@ -44,19 +44,29 @@ pub fn of(
             .map(git_mode)
     });
     // A carriage return just before a newline overwrites nothing.
-    let is_plain = |bytes: &[u8]| str::from_utf8(bytes).is_ok_and(|text| text.split("\r\n").all(|part| printable(part) == part));
-    let has_visible_endings = comparison.has_only_crlf() || !(old.contains(&b'\r') || new.contains(&b'\r'));
+    let is_plain = |bytes: &[u8]| {
+        str::from_utf8(bytes)
+            .is_ok_and(|text| text.split("\r\n").all(|part| printable(part) == part))
+    };
+    let has_visible_endings =
+        comparison.has_only_crlf() || !(old.contains(&b'\r') || new.contains(&b'\r'));
     let is_type_changed = matches!(modes, [Some(old), Some(new)] if (old == LINK) != (new == LINK));
     if revision.kind == Kind::Directory || (old == new && modes[0] == modes[1]) {
         heading
     } else if old == new && !is_type_changed {
         heading + &header(path, modes)
-    } else if is_for_terminal || (is_plain(old) && is_plain(new) && has_visible_endings && !is_type_changed) {
+    } else if is_for_terminal
+        || (is_plain(old) && is_plain(new) && has_visible_endings && !is_type_changed)
+    {
         let [before, after] = [("a/", modes[0]), ("b/", modes[1])]
             .map(|(side, mode)| mode.map_or("/dev/null".into(), |_| quoted(side, path)));
         // Git reads a name up to a tab.
         let end = |name: &str| if name.contains(' ') { "\t" } else { "" };
-        let hunks = comparison.hunks.as_ref().filter(|_| !is_for_terminal).unwrap_or(&readable);
+        let hunks = comparison
+            .hunks
+            .as_ref()
+            .filter(|_| !is_for_terminal)
+            .unwrap_or(&readable);
         format!(
             "{heading}{}--- {before}{}\n+++ {after}{}\n{hunks}",
             header(path, modes),

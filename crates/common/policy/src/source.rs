@@ -16,6 +16,8 @@ pub enum Source {
     BuiltIn(String),
     /// A key in the user's own settings for some tool.
     Setting(String),
+    /// A grant from `cofferdam allow`, in words. Unlike a flag, it may have been suggested by a worker, or stored long ago.
+    Allowed(String),
 }
 
 /// Starts what messages call a preset's text.
@@ -45,7 +47,9 @@ impl fmt::Display for Source {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Line(file, line) => write!(out, "{file}:{line}"),
-            Self::Flag(text) | Self::BuiltIn(text) | Self::Setting(text) => out.write_str(text),
+            Self::Allowed(text) | Self::Flag(text) | Self::BuiltIn(text) | Self::Setting(text) => {
+                out.write_str(text)
+            }
         }
     }
 }

@@ -37,7 +37,7 @@ impl Approvals {
         let mut role = Role::default();
         for (id, scope) in self.all()? {
             if let Ok(grant) = scope.parse::<FlagGrant>() {
-                let source = Source::Flag(format!("allowed always, as {id}"));
+                let source = Source::Allowed(format!("allowed always, as {id}"));
                 grant
                     .add_to(&mut role, source, true)
                     .map_err(|why| io::Error::other(why.to_string()))?;

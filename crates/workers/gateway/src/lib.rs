@@ -83,10 +83,20 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
             room,
         });
         spawn_local(gateway.clone().resolve(sockets.resolver));
-        gateway.listen(Listeners { inside: sockets.listeners, published, inbound })?;
+        gateway.listen(Listeners {
+            inside: sockets.listeners,
+            published,
+            inbound,
+        })?;
         if let Some(later) = later.map(Channel::into_async).transpose()? {
             let gateway = gateway.clone();
-            spawn_local(async move { while later.receive().await.is_ok_and(|listeners| gateway.listen(listeners).is_ok()) {} });
+            spawn_local(async move {
+                while later
+                    .receive()
+                    .await
+                    .is_ok_and(|listeners| gateway.listen(listeners).is_ok())
+                {}
+            });
         }
         _ = gateway.broker.receive().await;
         Ok(())
@@ -111,10 +121,17 @@ impl Gateway {
         for listener in listeners.inside {
             spawn_local(self.clone().accept(listener, Self::conduct));
         }
-        if let Some(init) = listeners.inbound.map(Channel::into_async).transpose()?.map(Rc::new) {
+        if let Some(init) = listeners
+            .inbound
+            .map(Channel::into_async)
+            .transpose()?
+            .map(Rc::new)
+        {
             for (port, listener) in listeners.published {
                 let init = init.clone();
-                spawn_local(self.clone().accept(listener, move |_, client| publish(init.clone(), port, client)));
+                spawn_local(self.clone().accept(listener, move |_, client| {
+                    publish(init.clone(), port, client)
+                }));
             }
         }
         Ok(())

@@ -84,11 +84,18 @@ pub fn main(
             Some(init.broker.as_fd()),
             resolver.as_ref().map(AsFd::as_fd),
         ];
-        let all = sources.into_iter().flatten().chain(inbound.iter().map(AsFd::as_fd));
-        let mut polled: Vec<PollFd> = all.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        let all = sources
+            .into_iter()
+            .flatten()
+            .chain(inbound.iter().map(AsFd::as_fd));
+        let mut polled: Vec<PollFd> = all
+            .map(|source| PollFd::new(source, PollFlags::POLLIN))
+            .collect();
         _ = poll(&mut polled, PollTimeout::NONE);
-        let mut ready = Vec::from_iter(polled.iter().map(|each| each.any() == Some(true))).into_iter();
-        let [_, has_order, has_query] = sources.map(|source| source.and_then(|_| ready.next()) == Some(true));
+        let mut ready =
+            Vec::from_iter(polled.iter().map(|each| each.any() == Some(true))).into_iter();
+        let [_, has_order, has_query] =
+            sources.map(|source| source.and_then(|_| ready.next()) == Some(true));
         inbound.retain(|gateway| ready.next() != Some(true) || connect_inward(gateway).is_ok());
         match has_order.then(|| init.broker.receive()).transpose()? {
             Some(ProgramCommand::Control(control)) => init.obey(control),

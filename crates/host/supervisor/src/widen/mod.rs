@@ -56,7 +56,7 @@ impl Supervisor {
             let typed = format!("--{key} {}", shell_word(value));
             grant.add_to(
                 &mut addition.role,
-                Source::Flag(format!("allow {typed}")),
+                Source::Allowed(format!("allow {typed}")),
                 false,
             )?;
             addition.typed.push(typed);

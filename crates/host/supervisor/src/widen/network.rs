@@ -75,7 +75,10 @@ impl Supervisor {
         Ok((
             sockets,
             Listeners {
-                inside: listened.listeners, published, inbound: None },
+                inside: listened.listeners,
+                published,
+                inbound: None,
+            },
         ))
     }
 }

@@ -1,0 +1,53 @@
+//! A repository stays valid through an undo.
+
+use crate::git::repository;
+use crate::require;
+
+const STATE: &str =
+    "git fsck --no-dangling 2>&1; git status -sb; git for-each-ref; git stash list; cat ignored";
+
+#[test]
+fn commits_branches_and_a_pruning_are_undone_and_done_again() {
+    require!("git");
+    let scene = repository();
+    scene.outside("echo ignored > .gitignore; echo notes > ignored; git add .; git commit -qm one; git switch -qc side; echo a > a; git add a; git commit -qm side; git switch -q main");
+    let before = scene.outside(STATE);
+    let work = "git clean -qfdx; git branch -qD side; git switch -qc new; echo b > b; git add b; git commit -qm new; git reflog expire --expire=now --all; git gc -q --prune=now; echo other > ignored";
+    scene.run(&["--checkpoint"], work).succeeds();
+    let after = scene.outside(&format!("sleep 1; touch .gitignore; {STATE}"));
+    for wanted in [&before, &after] {
+        scene.types("undo").succeeds().prints("revert  .git/");
+        assert_eq!(scene.outside(STATE), *wanted);
+    }
+}
+
+#[test]
+fn a_later_commit_keeps_the_repository_as_it_is_and_the_files_still_come_back() {
+    require!("git");
+    let scene = repository();
+    scene.write("notes", "mine");
+    scene
+        .run(
+            &["--checkpoint"],
+            "rm notes; echo run > a; git add a; git commit -qm run",
+        )
+        .succeeds();
+    let commits =
+        scene.outside("echo later > b; git add b; git commit -qm later; git log --format=%s");
+    scene
+        .types("undo")
+        .fails_with("left .git: it has been edited since");
+    assert_eq!(scene.outside("git fsck 2>&1; git log --format=%s"), commits);
+    assert_eq!(scene.read("notes"), "mine");
+}
+
+#[test]
+fn a_repository_that_the_run_made_goes_whole() {
+    require!("git");
+    let scene = repository();
+    scene
+        .run(&["--checkpoint"], "git clone -q . copy")
+        .succeeds();
+    scene.types("undo").succeeds();
+    assert!(!scene.has("copy"));
+}
