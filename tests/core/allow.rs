@@ -372,3 +372,17 @@ fn ask_puts_each_unnamed_host_to_the_user_and_the_answer_lasts_as_they_say() {
         .outcome()
         .prints("status 200\nstatus none");
 }
+
+#[test]
+fn a_live_grant_uncovers_nothing_through_a_link() {
+    let scene = Scene::new();
+    scene.outside(&format!(
+        "mkdir ../shared; echo plain > ../shared/a; echo {CANARY} | tee ../shared/production > b.key; ln -s ../shared/production .env"
+    ));
+    let run = scene.paused(&[], "ln -s b.key notes", "cat notes ../shared/*; true");
+    scene
+        .types("allow --read notes")
+        .fails_with("a link that a worker may have made");
+    scene.types("allow --read ../shared").succeeds();
+    run.resume().gives("plain").never_shows(CANARY);
+}

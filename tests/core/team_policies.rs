@@ -193,3 +193,52 @@ fn what_pasting_leaves_in_a_policy_is_named() {
         scene.types("policy check").fails_with(cause);
     }
 }
+
+#[test]
+fn an_untrusted_policy_cannot_write_what_the_users_only_reads() {
+    let scene = Scene::new();
+    scene.outside("mkdir docs src");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nroles.main = { read = ['.'], write = ['docs', 'src'] }",
+    );
+    let policy = scene.policy("roles.main = { write = ['.'], read = ['docs'] }");
+    scene
+        .run(&[&policy], "echo > src/a && echo wrote; echo > docs/a")
+        .prints("wrote")
+        .fails_with("Read-only");
+}
+
+#[test]
+fn a_git_directory_that_a_worker_made_loses_none_of_the_limits_above_it() {
+    let scene = Scene::new();
+    scene.outside("mkdir -p .git app/.git app/data");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nroles.main = { write = ['.'], read = ['app/data'], limits.output = '1KiB' }",
+    );
+    run_in(&scene, "app", &[], "echo > a && echo wrote; echo > data/a")
+        .prints("wrote")
+        .fails_with("Read-only");
+    run_in(&scene, "app", &[], "yes").fails_with("the output limit");
+}
+
+#[test]
+fn a_path_that_leaves_the_project_is_trusted_only_in_worktrees_where_it_means_the_same() {
+    crate::require!("git");
+    let scene = Scene::new();
+    scene.write("../shared/a", "plain");
+    scene.write(
+        "cofferdam.toml",
+        "version = 1\nextends = 'default'\nroles.main.read = ['../shared']",
+    );
+    scene.outside(
+        "git init -q; git add .; git -c user.name=a -c user.email=a@a.test commit -qm a
+        git worktree add -q ../beside; git worktree add -q inner; ln -s ~/private shared",
+    );
+    scene.types("policy trust").succeeds();
+    run_in(&scene, "../beside", &[], "cat ../shared/*").gives("plain");
+    run_in(&scene, "inner", &[], "cat ../shared/* ~/private/*")
+        .says("is not trusted")
+        .never_shows(CANARY);
+}

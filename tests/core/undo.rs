@@ -235,3 +235,44 @@ fn an_apply_is_undone() {
     scene.types("undo").succeeds();
     assert_eq!(scene.outside(LISTING), before);
 }
+
+#[test]
+fn files_that_look_like_gits_keep_nothing_from_view_or_from_an_undo() {
+    let scene = Scene::new();
+    scene.write("src/a", "old\n");
+    let work = "cd src; touch HEAD objects refs; mkdir logs; echo new | tee a > logs/b";
+    scene.run(&["--stage"], work).succeeds();
+    scene.changes(&["diff"]).prints("-old\n+new");
+    let before = scene.outside(LISTING);
+    scene.run(ON, work).succeeds();
+    scene.types("runs show").prints("changed src/a");
+    scene.types("undo").succeeds();
+    assert_eq!(scene.outside(LISTING), before);
+}
+
+#[test]
+fn what_a_hidden_name_links_to_is_neither_stored_nor_restored() {
+    let scene = Scene::new();
+    scene.outside(&format!(
+        "echo {CANARY} > production; ln -s production .env"
+    ));
+    let run = scene.paused(ON, "echo > made", "");
+    scene.write("production", "renewed");
+    run.resume().succeeds();
+    scene.types("undo").succeeds();
+    assert_eq!(scene.read("production"), "renewed");
+    assert_eq!(
+        scene.outside(&format!("grep -rl {CANARY} ~/.local/state; true")),
+        ""
+    );
+}
+
+#[test]
+fn a_run_cannot_keep_a_file_from_being_put_back_by_making_it_huge() {
+    let scene = Scene::new();
+    scene.write("notes", "mine");
+    scene.run(ON, "truncate -s 100M notes").succeeds();
+    scene.types("undo").fails_with("gone for good");
+    scene.types("undo --overwrite").succeeds();
+    assert_eq!(scene.read("notes"), "mine");
+}

@@ -168,7 +168,9 @@ fn openai(text: &str, calls: &[(String, String)]) -> Vec<String> {
 }
 
 fn anthropic(text: &str, calls: &[(String, String)]) -> Vec<String> {
-    let message = json!({ "id": "msg", "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": { "input_tokens": 1, "output_tokens": 1 } });
+    // Claude Code drops a call whose id it has met before.
+    let turn = fastrand::u32(..);
+    let message = json!({ "id": format!("msg{turn}"), "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": { "input_tokens": 1, "output_tokens": 1 } });
     let mut events = vec![json!({ "type": "message_start", "message": message })];
     let said = (!text.is_empty()).then(|| {
         (
@@ -180,7 +182,7 @@ fn anthropic(text: &str, calls: &[(String, String)]) -> Vec<String> {
     });
     let used = calls.iter().enumerate().map(|(index, (name, arguments))| {
         (
-            json!({ "type": "tool_use", "id": format!("id{index}"), "name": name, "input": {} }),
+            json!({ "type": "tool_use", "id": format!("id{turn}_{index}"), "name": name, "input": {} }),
             "input_json_delta",
             "partial_json",
             arguments.as_str(),

@@ -216,6 +216,11 @@ fn report_left(plan: &UndoPlan, run: &RunRecord, directory: &Path) -> bool {
                 shell_word(&names[0])
             ),
             Left::NotStored(why) => why.reason().into(),
+            Left::Irreversible(why) => format!(
+                "what the run left there would be gone for good, since {}\n  to go ahead all the same: cofferdam undo {} --overwrite",
+                why.reason(),
+                run.id
+            ),
             Left::Failed(why) => one_line(why).into(),
         };
         let more = names

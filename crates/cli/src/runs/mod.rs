@@ -178,8 +178,9 @@ fn show(run: RunRecord, as_json: bool, page: Option<PathBuf>, host_env: &HostEnv
             // A worker may have left a link of that name.
             let unfinished =
                 tempfile::NamedTempFile::new_in(host_env.directory.join(&path).with_file_name(""));
-            let written = unfinished.and_then(|file| {
-                std::fs::write(&file, page).and_then(|()| Ok(file.persist(&path)?))
+            let written = unfinished.and_then(|mut file| {
+                std::io::Write::write_all(&mut file, page.as_ref())?;
+                Ok(file.persist(&path)?)
             });
             written.map_err(cannot(format_args!("write {}", path.display())))?;
             print(format!("wrote {}\n", path.display()))

@@ -49,7 +49,7 @@ impl UntrustedPolicy {
     }
 
     /// Gives `policy` this one's `hide` patterns.
-    pub fn hide_in(&self, policy: &mut Policy) {
+    fn hide_in(&self, policy: &mut Policy) {
         for (name, own) in &self.0.roles {
             let Some(role) = policy.roles.get_mut(name) else {
                 continue;
@@ -124,6 +124,11 @@ impl UntrustedPolicy {
             })
         };
         let grants = &mut policy.main().grants;
+        let read_only: Vec<PathBuf> = grants
+            .read
+            .iter()
+            .filter_map(|grant| locate(grant))
+            .collect();
         for grant in std::mem::take(&mut grants.write) {
             let place = locate(&grant).unwrap_or_default();
             let beneath =
@@ -150,10 +155,15 @@ impl UntrustedPolicy {
             if deepest(&writable).is_some() && deepest(&writable) >= deepest(&readable) {
                 grants.write.push(grant);
             } else {
+                let was_writable = |(path, _): &&(PathBuf, Source)| {
+                    let mut above = path.ancestors().take_while(|each| *each != place);
+                    !above.any(|each| read_only.iter().any(|other| other == each))
+                };
                 grants.write.extend(
                     writable
                         .iter()
                         .filter(beneath)
+                        .filter(was_writable)
                         .map(|(path, source)| part(path, source, &grant)),
                 );
                 grants.read.push(why.clone().gives(grant.value));

@@ -25,6 +25,8 @@ pub struct Planner<'a> {
     temp_dir: PathBuf,
     /// The rules of each role that has been planned.
     planned: Vec<FileRules>,
+    /// What is masked for any of them.
+    hidden: Vec<PathBuf>,
     retained: Retained,
     remarks: Remarks,
     workspace: Option<&'a dyn Workspace>,
@@ -72,6 +74,7 @@ impl<'a> Planner<'a> {
         Ok(Self {
             temp_dir,
             planned: Vec::new(),
+            hidden: Vec::new(),
             retained: Retained {
                 post_run_check: PostRunCheck::new(&scanner),
                 left_out: Vec::new(),
@@ -99,6 +102,12 @@ impl<'a> Planner<'a> {
             workspace: Some(workspace),
             ..self
         }
+    }
+
+    /// For a planner of further grants to the role `name`: withholds all that `whole`, which has its
+    /// earlier grants too, would.
+    pub fn continue_from(&mut self, mut whole: Planner, name: &str) -> Result<(), SetupError> {
+        self.scanner.continue_from(&mut whole.scanner, name)
     }
 
     /// Plans the role `name`, which is one of those given to [`Self::new`].
@@ -133,6 +142,7 @@ impl<'a> Planner<'a> {
         self.retained
             .post_run_check
             .add(&facts.rules, &facts.scan, &facts.masks);
+        self.hidden.extend(facts.masks.hidden.iter().cloned());
         let plan = Builder {
             policy,
             role: &policy.roles[name],
@@ -252,6 +262,11 @@ impl<'a> Planner<'a> {
     /// The protected paths in those trees.
     pub fn protected(&self) -> impl Iterator<Item = &PathBuf> {
         self.retained.post_run_check.protected()
+    }
+
+    /// The paths that some role cannot open.
+    pub fn hidden(&self) -> &[PathBuf] {
+        &self.hidden
     }
 
     /// What to tell the user. Call it once, when every role has been planned.

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use cofferdam_files::read_regular;
 use cofferdam_files::tree::ShortPath;
 use cofferdam_policy::OsPath;
+use cofferdam_policy::path_class::is_named_as_git;
 use rustix::fs::FileType;
 
 use crate::content::{self, open};
@@ -104,6 +105,7 @@ impl Change {
     pub fn summed_under(&self) -> Option<&Path> {
         self.git_directory
             .as_deref()
+            .filter(|git| is_named_as_git(git))
             .or(self.generated_tree.as_deref())
             .filter(|_| !self.is_protected && self.flag().is_none())
     }

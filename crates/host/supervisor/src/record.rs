@@ -81,6 +81,7 @@ impl Recorder {
         );
         rules.for_each(|rules| scope.hide_as(rules));
         scope.protected.extend(planner.protected().cloned());
+        scope.sealed.extend(planner.hidden().iter().cloned());
         match self.try_to_store(scope, planner.writable()) {
             Err(error) if !self.is_asked_by_flag() => {
                 self.wants_checkpoint.set(false);

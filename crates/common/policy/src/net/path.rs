@@ -103,9 +103,9 @@ impl<'a> RequestPath<'a> {
     }
 }
 
-/// The pattern that only `path` fits.
+/// The pattern that only `path` fits. It has no quotes, since it is passed on in commands and in JSON.
 pub fn literal(path: &str) -> String {
-    let spell = |character: char| match character == '*' || character.is_whitespace() {
+    let spell = |character: char| match "*'\"\\".contains(character) || character.is_whitespace() {
         true => character
             .to_string()
             .bytes()
@@ -198,6 +198,7 @@ mod tests {
     fn an_encoded_star_is_no_wildcard() {
         let fits = |pattern: &str, path| RequestPath::parse(path).unwrap().fits(pattern);
         assert_eq!(literal("/**/a\u{a0}"), "/%2A%2A/a%C2%A0");
+        assert_eq!(literal(r#"/'"\"#), "/%27%22%5C");
         assert!(fits("/%2A%2A", "/**") && !fits("/%2A%2A", "/a/b") && !fits("/a%2a", "/ab"));
     }
 }

@@ -175,6 +175,12 @@ impl DirKind {
     }
 }
 
+/// Whether a git directory's changes may be summed up in a line. Three empty files make any directory
+/// a git directory, so its name must say so too.
+pub fn is_named_as_git(directory: &Path) -> bool {
+    name_of(directory).ends_with(b".git")
+}
+
 /// A granted tree, for asking about one path in it.
 pub struct Tree<'a> {
     /// Its top.

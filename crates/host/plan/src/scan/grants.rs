@@ -43,17 +43,14 @@ impl Granted {
     /// warning, and otherwise an error.
     pub fn refuse_planted_link(&self, writable: &[PathBuf]) -> Result<Option<Warning>, SetupError> {
         // An earlier run with this grant could have replaced the file with a link to any other.
-        let was_replaceable = |link: &&PathBuf| {
-            self.grant.access == Access::Write
-                && is_within(link, writable)
-                && has_protected_name(link)
+        let was_replaceable =
+            |link: &Path| self.grant.access == Access::Write && has_protected_name(link);
+        // The user may be typing what a worker asked for, and naming a hidden file uncovers it.
+        let is_allowed_later = matches!(self.grant.source, Source::Allowed(_));
+        let is_refused = |link: &&PathBuf| {
+            is_within(link, writable) && (is_allowed_later || was_replaceable(link))
         };
-        if let Some(link) = self
-            .links
-            .iter()
-            .map(|(link, _)| link)
-            .find(was_replaceable)
-        {
+        if let Some(link) = self.links.iter().map(|(link, _)| link).find(is_refused) {
             let cause = "is a link that a worker may have made; grant its target by name";
             return Err(failure(
                 self.step(),

@@ -4,9 +4,11 @@
 //! granted, and all that would be withheld there is withheld from the parts too.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use cofferdam_files::is_within;
 use cofferdam_policy::{Access, FileRules, Grants, PathGrant, Role, Source};
+use cofferdam_protocol::confinement::Needs;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::SetupError;
 
@@ -43,6 +45,35 @@ impl Scanner<'_> {
             !is_hidden
         });
         self.whole_masks.insert(name.into(), whole);
+        Ok(())
+    }
+
+    /// For a scanner of further grants to the running role `name`. `whole` has the earlier grants too.
+    /// A worker may have planted links in those, and their own links may lead into the new trees.
+    pub(crate) fn continue_from(
+        &mut self,
+        whole: &mut Scanner,
+        name: &str,
+    ) -> Result<(), SetupError> {
+        // These are the links that this scanner followed, which `whole` may not have met.
+        for granted in &self.granted[name] {
+            granted.refuse_planted_link(&whole.writable)?;
+        }
+        let mut masks = whole.role(name, Needs::Programs)?.masks;
+        let is_new = |path: &Path| {
+            self.granted[name]
+                .iter()
+                .any(|each| path.starts_with(&each.grant.path))
+                && !self
+                    .sealed
+                    .iter()
+                    .any(|sealed| path.starts_with(&sealed.value))
+        };
+        masks.hidden.retain(|path| is_new(path));
+        masks.read_only.retain(|path| is_new(path));
+        masks.pins.retain(|path| is_new(path));
+        masks.absent_protected.retain(|path| is_new(path));
+        self.whole_masks.insert(name.into(), masks);
         Ok(())
     }
 

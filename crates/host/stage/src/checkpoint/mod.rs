@@ -21,7 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use cofferdam_files::tree::remove_tree;
 use cofferdam_files::{is_within, private_directory, short_name};
-use cofferdam_policy::path_class::{EntryKind, PathClass, Tree};
+use cofferdam_policy::path_class::{EntryKind, PathClass, Tree, is_named_as_git};
 use cofferdam_policy::units::show_size;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_state::marks::Marks;
@@ -314,7 +314,10 @@ impl Checkpoint {
         for change in changes {
             let (path, git_depth) = (
                 change.path(),
-                change.git_directory.as_deref().map_or(0, depth),
+                change
+                    .git_directory()
+                    .filter(|git| is_named_as_git(git))
+                    .map_or(0, depth),
             );
             let tree = Tree {
                 root: &change.staged_tree.lower,

@@ -10,14 +10,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use cofferdam_files::digest;
 use cofferdam_files::tree::ShortPath;
-use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass, holds_worktrees};
+use cofferdam_policy::path_class::{
+    DirKind, EntryKind, PathClass, holds_worktrees, is_named_as_git,
+};
 
 use super::listing::{Class, Content, Entry, Listing, Skipped, Stamp};
 use super::scope::Scope;
 use super::store::Store;
 use crate::content::open;
 
-/// A tree with more cannot have a checkpoint.
+/// A tree with more cannot have a checkpoint. If a run makes more, the rest of what it added is skipped.
 const MAX_ENTRIES: usize = 1_000_000;
 /// Well within what the kernel takes, even with the store's own path in front.
 const MAX_PATH_BYTES: usize = 3000;
@@ -66,7 +68,7 @@ impl Scanner<'_> {
         while let Some((directory, parent, entry)) = pending.pop() {
             let entry = self.directory(&directory, parent, entry, &mut listing, &mut pending);
             listing.insert(directory.into(), entry);
-            if listing.len() > MAX_ENTRIES {
+            if listing.len() > MAX_ENTRIES && !self.is_afterwards {
                 return Err(io::Error::other(format!(
                     "{} has more than the limit of {MAX_ENTRIES} files",
                     top.display()
@@ -103,6 +105,8 @@ impl Scanner<'_> {
         };
         if let Some(why) = earlier.and_then(Entry::skipped) {
             return skipped(why);
+        } else if earlier.is_none() && listing.len() > MAX_ENTRIES {
+            return skipped(Skipped::NoRoom);
         }
         let Some((held, entries)) = list(path) else {
             return if earlier.is_some() {
@@ -125,7 +129,7 @@ impl Scanner<'_> {
         if kind.is_generated() && earlier.is_none() && !parent.is_some_and(DirKind::is_generated) {
             return skipped(Skipped::Generated);
         }
-        if kind.is_git() && own.class.git_depth == 0 {
+        if kind.is_git() && is_named_as_git(path) && own.class.git_depth == 0 {
             own.class.git_depth = path.components().count();
         }
         for (name, status) in &entries {
@@ -194,7 +198,7 @@ impl Scanner<'_> {
             known.stamp == stamp
                 && known.mode == mode
                 && !known.is_recent
-                && known.object().is_some()
+                && (known.object().is_some() || self.is_afterwards)
         };
         if let Some(known) = self.known.get(path.as_os_str()).filter(is_current) {
             return Entry {
@@ -235,9 +239,9 @@ impl Scanner<'_> {
         } else if self
             .store
             .as_ref()
-            .is_some_and(|store| store.refused > self.scope.store)
+            .is_some_and(|store| store.offered / 2 > self.scope.store)
         {
-            // Or a worker's sparse files could keep this reading for hours.
+            // Or a worker's sparse files or hard links could keep this reading for hours.
             return Err(Skipped::NoRoom);
         }
         (self.on_read)();

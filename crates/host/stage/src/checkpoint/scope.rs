@@ -21,12 +21,13 @@ const MAX_LARGEST_FILE: u64 = 1 << 30;
 pub struct Scope {
     /// What the host takes commands from, besides what is known by its name.
     pub protected: HashSet<PathBuf>,
+    /// What is hidden, besides what is known by its name or matches a pattern.
+    pub sealed: HashSet<PathBuf>,
     pub(super) home: PathBuf,
     pub(super) trees: Vec<PathBuf>,
     pub(super) largest_file: u64,
     pub(super) store: u64,
     hide: Vec<Glob>,
-    sealed: Vec<PathBuf>,
 }
 
 impl Scope {
@@ -54,8 +55,6 @@ impl Scope {
         self.hide.extend(new.collect::<Vec<_>>());
         self.sealed
             .extend(rules.sealed.iter().map(|path| path.to_path_buf()));
-        self.sealed.sort();
-        self.sealed.dedup();
     }
 
     /// Takes in the scope of trees that are added later. The earlier ones must not lose anything by that.
@@ -71,10 +70,7 @@ impl Scope {
     }
 
     pub(super) fn hides(&self, path: &Path) -> bool {
-        self.sealed
-            .iter()
-            .any(|sealed| sealed.as_os_str() == path.as_os_str())
-            || self.hide.iter().any(|glob| glob.matches(path))
+        self.sealed.contains(path) || self.hide.iter().any(|glob| glob.matches(path))
     }
 
     pub(super) fn write(&self, path: &Path) -> io::Result<()> {
@@ -123,7 +119,7 @@ impl Scope {
                 b"largest_file" => scope.largest_file = text.parse().unwrap_or_default(),
                 b"store" => scope.store = text.parse().unwrap_or_default(),
                 b"tree" => scope.trees.push(path),
-                b"sealed" => scope.sealed.push(path),
+                b"sealed" => _ = scope.sealed.insert(path),
                 b"protected" => _ = scope.protected.insert(path),
                 b"hide" => scope.hide.push(Glob::from_part(&path, &text)),
                 b"end" => return Ok(scope),

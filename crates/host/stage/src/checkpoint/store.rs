@@ -40,6 +40,8 @@ pub struct Store {
     uncounted: u64,
     /// The bytes that it had no room for.
     pub refused: u64,
+    /// All the bytes that it was given, whether or not it had them already.
+    pub offered: u64,
     _lock: File,
 }
 
@@ -61,6 +63,7 @@ impl Store {
             room: limit.saturating_sub(used).min(free),
             uncounted: 0,
             refused: 0,
+            offered: 0,
             _lock: lock,
         })
     }
@@ -71,6 +74,7 @@ impl Store {
             digest(bytes),
             (bytes.len() as u64).next_multiple_of(BLOCK_BYTES),
         );
+        self.offered += size;
         let path = object(&self.root, &name);
         if path
             .metadata()

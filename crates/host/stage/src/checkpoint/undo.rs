@@ -46,6 +46,8 @@ pub enum Left {
     Protected,
     /// It could not be put back, or what is there could not be stored first.
     NotStored(Skipped),
+    /// What the run left there cannot be stored, so putting it back could not be undone.
+    Irreversible(Skipped),
     /// Putting it back failed.
     Failed(String),
 }
@@ -138,9 +140,12 @@ impl Checkpoint {
             let is_as_left = now.is_like(&new)
                 || (now.is_directory() && !wanted.exists())
                 || is_only_refreshed();
+            let runs_own_file = now
+                .skipped()
+                .filter(|_| is_as_left && !now.is_directory() && !new.is_doubtful);
             let left = match wanted
                 .skipped()
-                .or(now.skipped())
+                .or(now.skipped().filter(|_| runs_own_file.is_none()))
                 .or(new.skipped().filter(|_| now.is_directory()))
             {
                 Some(why) => Some(Left::NotStored(why)),
@@ -149,6 +154,9 @@ impl Checkpoint {
                     && !is_named_as_protected(&step.path, named) =>
                 {
                     Some(Left::Protected)
+                }
+                None if let Some(why) = runs_own_file => {
+                    (!overwrite).then_some(Left::Irreversible(why))
                 }
                 None => (!overwrite && (!is_as_left || (new.is_doubtful && !now.is_directory())))
                     .then_some(Left::EditedSince),
@@ -214,7 +222,9 @@ impl UndoPlan<'_> {
         let is_obstacle = |path: &Path, why: &Left| match why {
             Left::Protected => false,
             // Whether git can do without a pack is checked afterwards.
-            Left::NotStored(_) => !path.iter().any(|name| name == "objects"),
+            Left::NotStored(_) | Left::Irreversible(_) => {
+                !path.iter().any(|name| name == "objects")
+            }
             _ => true,
         };
         let obstacles: Vec<PathBuf> = self
@@ -299,8 +309,8 @@ impl UndoPlan<'_> {
                 Some(Entry {
                     content: Content::Skipped(why),
                     ..
-                }) => Some(Left::NotStored(*why)),
-                Some(now) if now.content == step.old.content => self
+                }) if step.old.skipped().is_none() => Some(Left::NotStored(*why)),
+                Some(now) if now.is_like(&step.old) => self
                     .put_in_stage(&step, &staged_tree)
                     .err()
                     .map(|error| Left::Failed(describe(&error))),

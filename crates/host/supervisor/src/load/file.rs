@@ -63,6 +63,14 @@ impl PolicyFile {
             .collect()
     }
 
+    /// Whether one of its paths may have `..` in it.
+    pub fn may_name_a_parent(&self) -> bool {
+        let texts = self.texts.joined();
+        texts
+            .windows(3)
+            .any(|three| matches!(three, [b'.', b'.', b'/' | b'"' | b'\'']))
+    }
+
     fn locate(&self, name: &OsPath, host_env: &HostEnv) -> PathBuf {
         name.anchored(&self.path.with_file_name(""), &host_env.home)
     }

@@ -28,14 +28,14 @@ struct Found {
     /// All of it, if the user trusts it.
     trusted: Option<Policy>,
     was_trusted: bool,
-    /// It belongs to a repository that holds this one.
+    /// It belongs to a repository that holds this one, and so can only narrow.
     is_outer: bool,
     /// It has been added as a policy, and so need not narrow as well.
     is_chosen: bool,
 }
 
 /// The directories to look in, the nearest first. They go beyond the nearest repository, since a
-/// worker could have made a `.git` in order to lose the `hide` lines above it.
+/// worker could have made a `.git` in order to lose the narrowing lines above it.
 fn directories(host_env: &HostEnv) -> Vec<&Path> {
     let mut all: Vec<&Path> = host_env
         .directory
@@ -82,8 +82,13 @@ impl FoundPolicies {
                 base: base.into(),
                 ..PolicyFile::new(name, path, bytes)
             };
-            let trust = Trust::new(&host_env.state, directory, &project.in_main(directory));
-            let trusted = file.parse_if_trusted(&trust, host_env)?;
+            let mut trust = Trust::new(&host_env.state, directory, &project.in_main(directory));
+            let mut trusted = file.parse_if_trusted(&trust, host_env)?;
+            // A worker can put a worktree where `..` leads to links of its own making.
+            if project.top.parent() != project.main.parent() && file.may_name_a_parent() {
+                trust = Trust::new(&host_env.state, directory, directory);
+                trusted = trusted.filter(|_| trust.covers(&file.texts));
+            }
             let narrowing = match trusted.clone() {
                 Some(policy) => policy.into(),
                 None => file.parse_confined(host_env, layers)?,
@@ -160,17 +165,12 @@ impl FoundPolicies {
         for Found {
             file,
             narrowing,
-            is_outer,
             is_chosen,
             ..
         } in self.0
         {
-            if is_outer {
-                narrowing.hide_in(&mut loaded.policy);
-            } else {
-                narrowing.restrict(&mut loaded.policy, limits::defaults());
-            }
-            if !(is_outer || is_chosen || named.contains(&resolve_existing_part(&file.path))) {
+            narrowing.restrict(&mut loaded.policy, limits::defaults());
+            if !(is_chosen || named.contains(&resolve_existing_part(&file.path))) {
                 narrowing.restrict_writing(
                     &mut loaded.policy,
                     &file.path.with_file_name(""),

@@ -68,8 +68,6 @@ impl Supervisor {
         grants.repository = Some(Source::built_in("a further grant").gives(false));
         let namespaces = self.workers.main_namespaces()?;
 
-        // Only the whole policy shows whether a worker could have planted a link on the way.
-        self.planning.planner(&addition.policy)?;
         let earlier = main
             .rules
             .grants
@@ -79,6 +77,7 @@ impl Supervisor {
         let kept =
             outermost(earlier.filter(|path| is_within(path, &added) && !added.contains(path)));
         let mut planner = self.planning.planner_for(&policy, &[MAIN], kept.clone())?;
+        planner.continue_from(self.planning.planner(&addition.policy)?, MAIN)?;
         let plan = planner.plan(MAIN, Needs::Nothing)?;
 
         let tops = outermost(
