@@ -314,7 +314,8 @@ fn claude_code_is_denied_a_host_and_allowed_it_and_its_work_is_undone() {
     scene
         .types("runs show")
         .prints("removed notes.local")
-        .prints("Hosts reached\n  api.anthropic.com\n  site.test");
+        .prints("Hosts reached\n  api.anthropic.com")
+        .prints("\n  site.test\n");
     scene.types("undo").succeeds();
     assert_eq!(scene.read("notes.local"), "my notes");
 }
