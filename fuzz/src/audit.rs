@@ -64,7 +64,8 @@ fn write(mut script: Input) -> (Vec<u8>, usize) {
         .map(|_| Audit::new(file.try_clone().unwrap()))
         .collect();
     for run in &mut runs {
-        run.append(&Event::Began { run: String::new(),
+        run.append(&Event::Began {
+            run: String::new(),
             description: script.text(),
             degraded: Vec::new(),
         })

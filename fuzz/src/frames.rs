@@ -270,7 +270,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
             &[],
             Finding::Policy(Box::new(UntrustedPolicy::parse(
                 "a",
-                b"version = 1\nextends = 'github'", Default::default(),
+                b"version = 1\nextends = 'github'",
+                Default::default(),
             ))),
         ),
         seed(5, &[], Response::NotSent(Refusal::Denied(denial))),

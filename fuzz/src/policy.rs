@@ -77,7 +77,9 @@ fn is_inside(path: &Path) -> bool {
 fn check_narrowing(policy: &Policy, bytes: &[u8]) {
     let (mut narrowed, left_out) = UntrustedPolicy::parse(NAME, bytes, Default::default())
         .unwrap()
-        .narrowed(&DEFAULT, CEILING, |path| is_inside(path).then(|| path.clone()));
+        .narrowed(&DEFAULT, CEILING, |path| {
+            is_inside(path).then(|| path.clone())
+        });
     crate::reach::assert_no_wider(bytes, &DEFAULT, CEILING);
 
     // Whatever is not named here must be as in an empty policy, so a key that is added later is covered.
@@ -93,7 +95,8 @@ fn check_narrowing(policy: &Policy, bytes: &[u8]) {
         hide,
         repository,
         home,
-        names_files,tool_settings,
+        names_files,
+        tool_settings,
         ..
     } = grants;
     let grants = Grants {
@@ -102,7 +105,8 @@ fn check_narrowing(policy: &Policy, bytes: &[u8]) {
         hide,
         repository,
         home,
-        names_files,tool_settings,
+        names_files,
+        tool_settings,
         ..Grants::default()
     };
     let mut harmless = Policy::default();

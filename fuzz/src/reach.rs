@@ -97,7 +97,9 @@ pub fn assert_no_wider(bytes: &[u8], default: &Policy, ceiling: Limits) {
         };
         let (narrowed, _) = UntrustedPolicy::parse("", bytes, Default::default())
             .unwrap()
-            .narrowed(default, ceiling, |path| is_inside(path).then(|| path.clone()));
+            .narrowed(default, ceiling, |path| {
+                is_inside(path).then(|| path.clone())
+            });
         let allowed = project.reach(default).unwrap();
         for (index, reached) in project.reach(&narrowed).into_iter().flatten().enumerate() {
             assert!(

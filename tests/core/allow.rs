@@ -90,6 +90,9 @@ fn a_port_is_published_while_its_server_runs() {
     scene
         .types(&format!("allow --publish {port}:8000"))
         .succeeds();
+    scene
+        .types(&format!("allow --always --publish {port}:8000"))
+        .succeeds();
     let mut answer = String::new();
     TcpStream::connect(("127.0.0.1", port))
         .unwrap()
@@ -385,4 +388,27 @@ fn a_live_grant_uncovers_nothing_through_a_link() {
         .fails_with("a link that a worker may have made");
     scene.types("allow --read ../shared").succeeds();
     run.resume().gives("plain").never_shows(CANARY);
+}
+
+#[test]
+fn a_denial_is_shown_at_a_shells_prompt() {
+    let scene = Scene::new();
+    Terminal::open(&scene)
+        .press("$C run --env 'PS1=in''ner> ' -- bash --norc -i\n")
+        .expect("inner> ")
+        .press("(sleep 0.5; getent hosts a.test) &\r")
+        .expect("denied: look up a.test");
+}
+
+#[test]
+fn a_stored_grant_does_not_depend_on_where_it_was_typed() {
+    let scene = Scene::new();
+    scene.outside("mkdir -p .git/objects .git/refs src; echo 'ref: refs/heads/main' > .git/HEAD");
+    scene
+        .cofferdam(&["allow", "--always", "--read", "../../private"])
+        .current_dir(scene.project.join("src"))
+        .outcome()
+        .succeeds();
+    scene.outside("rmdir src");
+    scene.run(&[], "cat ~/private/*").gives(CANARY);
 }

@@ -119,3 +119,15 @@ fn what_the_host_would_run_is_shown_whole_even_in_a_tree_that_is_summed_up() {
         .prints("+planted")
         .prints("+theirs");
 }
+
+#[test]
+fn a_diff_takes_paths() {
+    let scene = Scene::new();
+    scene
+        .run(&["--stage"], "echo one > a; echo two > b")
+        .succeeds();
+    scene
+        .changes(&["diff", "--", "a"])
+        .prints("+one")
+        .never_shows("+two");
+}

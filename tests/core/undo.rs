@@ -124,7 +124,7 @@ fn generated_trees_are_left_out_but_a_workers_own_mark_excuses_nothing() {
     scene
         .types("undo")
         .succeeds()
-        .says("left node_modules, target: dependency trees");
+        .says("cannot put back node_modules, target: dependency trees");
     assert_eq!(
         scene.outside("ls . build; grep -rl 'made-up package' ~/.local/state | wc -l"),
         ".:\nbuild\ntarget\n\nbuild:\nscript\n0\n"
@@ -172,7 +172,7 @@ fn large_files_are_named_and_skipped_and_old_checkpoints_make_way() {
         .never_shows("large");
     scene
         .types("undo")
-        .fails_with("left large: very large files");
+        .fails_with("cannot put back large: very large files");
     assert!(scene.has("a"));
     for _ in 0..12 {
         scene.outside("head -c 150000 /dev/urandom > a");
@@ -275,4 +275,19 @@ fn a_run_cannot_keep_a_file_from_being_put_back_by_making_it_huge() {
     scene.types("undo").fails_with("gone for good");
     scene.types("undo --overwrite").succeeds();
     assert_eq!(scene.read("notes"), "mine");
+}
+
+#[test]
+fn advice_stays_with_the_named_paths_and_a_directory_that_stays_is_named() {
+    let scene = Scene::new();
+    scene.outside("mkdir conf; touch a b conf/c conf/.env");
+    scene
+        .run(ON, "echo run | tee a > b; mv conf moved")
+        .succeeds();
+    scene.write("a", "mine");
+    scene.types("undo -- a").fails_with("--overwrite -- a\n");
+    scene
+        .types("undo -- conf moved")
+        .succeeds()
+        .says("left moved: the run made it");
 }

@@ -27,7 +27,8 @@ pub fn script(shell: Shell) -> String {
             &format!(":{{compadd {presets}; _files}}"),
         ),
         Shell::Fish => format!(
-            "{script}complete -c cofferdam -n '__fish_prev_arg_in --policy; or __fish_seen_subcommand_from init' -a '{presets}'\n\
+            "{script}complete -c cofferdam -n 'not __fish_use_subcommand' -l policy -r -a '{presets}'\n\
+             complete -c cofferdam -n '__fish_seen_subcommand_from init' -a '{presets}'\n\
              complete -c cofferdam -n '__fish_seen_subcommand_from policy; and __fish_seen_subcommand_from show' -a '{presets}'\n\
              complete -c cofferdam -n '__fish_seen_subcommand_from allow undo runs' -a '({LIST_RUNS})'\n"
         ),

@@ -109,7 +109,12 @@ impl Allow {
     fn grants(&self, host_env: &HostEnv) -> Result<Vec<FlagGrant>, Failure> {
         // Links stay as they are, for the run to see whether a worker could have planted one.
         let path = |path: &PathBuf| {
-            let whole = host_env.anchor(&path.into());
+            // A stored grant must not depend on the directory that it was typed in.
+            let up = path.iter().take_while(|name| *name == "..").count();
+            let whole = match host_env.directory.ancestors().nth(up).filter(|_| up > 0) {
+                Some(above) => above.iter().chain(path.iter().skip(up)).collect(),
+                None => host_env.anchor(&path.into()),
+            };
             whole
                 .metadata()
                 .map_err(cannot(format_args!("grant {}", path.display())))?;

@@ -44,6 +44,15 @@ pub fn main(undo: Undo) -> Exit {
     let mut plan = checkpoint
         .plan_undo(&named, undo.overwrite, &is_same_index)
         .map_err(&failed)?;
+    let words = undo
+        .paths
+        .iter()
+        .map(|path| format!(" {}", one_line(&shell_word(&path.to_string_lossy()))));
+    let only = match words.collect::<String>() {
+        none if none.is_empty() => none,
+        words => format!(" --{words}"),
+    };
+    let report_left = |plan: &UndoPlan| report_left(plan, &run, &only, &host_env.directory);
     let title = format!(
         "the run {} of {}: {}",
         run.id,
@@ -52,25 +61,22 @@ pub fn main(undo: Undo) -> Exit {
     );
     if plan.steps().next().is_none() {
         say(&format!("nothing is to be put back from {title}"));
-        return Ok(report_left(&plan, &run, &host_env.directory).into());
+        return Ok(report_left(&plan).into());
     }
     say(&format!("undoing {title}"));
     print(steps(&plan, &host_env.directory))?;
-    if !undo.yes
-        && io::stdin().is_terminal()
-        && !is_confirmed(&plan, &run, &host_env.directory).map_err(cannot("ask"))?
-    {
-        return Err("nothing was changed".into());
+    if !undo.yes && io::stdin().is_terminal() {
+        report_left(&plan);
+        if !is_confirmed().map_err(cannot("ask"))? {
+            return Err("nothing was changed".into());
+        }
     }
 
     let mut record = RunRecord::new(runs::new_id(), &run.directory.0, format!("undo {}", run.id));
     record.partly_undoes = Some(run.id.clone());
     let _lock = record.store(&host_env.state).map_err(&failed)?;
     plan.carry_out(&record.id, &is_intact).map_err(&failed)?;
-    let (id, has_failed) = (
-        record.id.clone(),
-        report_left(&plan, &run, &host_env.directory),
-    );
+    let (id, has_failed) = (record.id.clone(), report_left(&plan));
     let count = plan
         .steps()
         .filter(|step| step.kind() != Kind::Directory && step.git_directory().is_none())
@@ -82,6 +88,9 @@ pub fn main(undo: Undo) -> Exit {
     record
         .finish(&host_env.state, outcome.clone(), Some(has_failed.into()))
         .map_err(&failed)?;
+    if run.command.starts_with("changes apply") {
+        say("what was applied does not return to its stage; undoing this undo applies it again");
+    }
     print(format!("{outcome}\n  to undo this: cofferdam undo {id}\n"))?;
     Ok(has_failed.into())
 }
@@ -114,6 +123,10 @@ fn choose(
     }
     let mut run = places::run(id, host_env)?;
     if let Some(undone) = run.partly_undoes.as_deref().filter(|_| id.is_none()) {
+        say(&format!(
+            "the last undo did only a part, so this one goes on with the rest\n  to take that one back: cofferdam undo {}",
+            run.id
+        ));
         run = places::run(Some(undone), host_env)?;
     }
     match open(&run)? {
@@ -172,8 +185,7 @@ fn steps(plan: &UndoPlan, directory: &Path) -> String {
     text
 }
 
-fn is_confirmed(plan: &UndoPlan, run: &RunRecord, directory: &Path) -> io::Result<bool> {
-    report_left(plan, run, directory);
+fn is_confirmed() -> io::Result<bool> {
     write!(
         io::stderr(),
         "Your own edits during that run are among these. Go on? [y/N] "
@@ -183,8 +195,8 @@ fn is_confirmed(plan: &UndoPlan, run: &RunRecord, directory: &Path) -> io::Resul
     Ok(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
 }
 
-/// Returns whether any of it makes the undo a failure.
-fn report_left(plan: &UndoPlan, run: &RunRecord, directory: &Path) -> bool {
+/// Returns whether any of it makes the undo a failure. `only` ends a command that is for the same paths.
+fn report_left(plan: &UndoPlan, run: &RunRecord, only: &str, directory: &Path) -> bool {
     let mut by_reason = BTreeMap::<&Left, Vec<String>>::new();
     for (path, why) in &plan.left {
         // Git's own files mean nothing to the user one by one.
@@ -202,13 +214,17 @@ fn report_left(plan: &UndoPlan, run: &RunRecord, directory: &Path) -> bool {
         names.dedup();
         let reason = match why {
             Left::EditedSince if run.ended.is_none() => format!(
-                "the run was killed, and it may have been edited since\n  to put it back all the same: cofferdam undo {} --overwrite",
+                "the run was killed, and it may have been edited since\n  to put it back all the same: cofferdam undo {} --overwrite{only}",
                 run.id
             ),
             Left::EditedSince => format!(
-                "it has been edited since\n  to put it back all the same: cofferdam undo {} --overwrite",
+                "it has been edited since\n  to put it back all the same: cofferdam undo {} --overwrite{only}",
                 run.id
             ),
+            Left::InUse => {
+                "the run made it, and it still holds a hidden file or one that is not the run's"
+                    .into()
+            }
             Left::Repository => "a repository is put back whole or not at all".into(),
             Left::Protected => format!(
                 "the host takes commands from it\n  to put it back, name it: cofferdam undo {} -- {}",
@@ -217,7 +233,7 @@ fn report_left(plan: &UndoPlan, run: &RunRecord, directory: &Path) -> bool {
             ),
             Left::NotStored(why) => why.reason().into(),
             Left::Irreversible(why) => format!(
-                "what the run left there would be gone for good, since {}\n  to go ahead all the same: cofferdam undo {} --overwrite",
+                "what the run left there would be gone for good, since {}\n  to go ahead all the same: cofferdam undo {} --overwrite{only}",
                 why.reason(),
                 run.id
             ),
@@ -227,12 +243,20 @@ fn report_left(plan: &UndoPlan, run: &RunRecord, directory: &Path) -> bool {
             .len()
             .checked_sub(MAX_NAMED + 1)
             .map_or(String::new(), |more| format!(" and {} more", more + 1));
+        let verb = if matches!(why, Left::NotStored(_)) {
+            "cannot put back"
+        } else {
+            "left"
+        };
         say(&format!(
-            "left {}{more}: {reason}",
+            "{verb} {}{more}: {reason}",
             names[..names.len().min(MAX_NAMED)].join(", ")
         ));
     }
-    by_reason
-        .keys()
-        .any(|why| !matches!(why, Left::Protected | Left::NotStored(Skipped::Generated)))
+    by_reason.keys().any(|why| {
+        !matches!(
+            why,
+            Left::Protected | Left::InUse | Left::NotStored(Skipped::Generated)
+        )
+    })
 }

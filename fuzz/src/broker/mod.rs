@@ -70,7 +70,8 @@ fn runtime() -> Runtime {
 
 fn run(mut script: Input) -> Vec<String> {
     let mut log = descriptors::memory_file();
-    let config = BrokerConfig { id: String::new(),
+    let config = BrokerConfig {
+        id: String::new(),
         resolved_policy: ResolvedPolicy {
             policy: POLICY.clone(),
             files: [].into(),

@@ -36,6 +36,9 @@ pub enum Command {
     Diff {
         /// A stage [default: the newest of this directory]
         id: Option<String>,
+        /// Only these files and directories
+        #[arg(last = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
     },
     /// Make a stage's changes real; one that conflicts stays staged
     Apply {
@@ -62,7 +65,7 @@ pub fn main(command: Command) -> Exit {
     let host_env = HostEnv::discover()?;
     let mut stages = Stage::all(&host_env.state);
     let (Command::List { id, .. }
-    | Command::Diff { id }
+    | Command::Diff { id, .. }
     | Command::Apply { id, .. }
     | Command::Discard { id, .. }) = &command;
     if let Command::List { all: true, .. } = command {
@@ -176,12 +179,17 @@ pub fn main(command: Command) -> Exit {
             &host_env.directory,
             json,
         ),
-        Command::Diff { .. } => diff(
-            &to_read()?,
-            &stage.git_settings(),
-            &host_env.directory,
-            &places::project(&host_env)?.top,
-        ),
+        Command::Diff { paths, .. } => {
+            let Selection {
+                changes, settings, ..
+            } = Selection::of(stage, to_read()?, &paths, &host_env)?;
+            diff(
+                &changes,
+                &settings,
+                &host_env.directory,
+                &places::project(&host_env)?.top,
+            )
+        }
         Command::Apply {
             overwrite, paths, ..
         } => apply(

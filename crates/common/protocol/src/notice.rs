@@ -235,7 +235,9 @@ pub enum Note {
     Undoable { id: String, count: usize },
     #[error("these lines would allow what the run tried; nothing has been granted\n{0}")]
     Learned(String),
-    #[error("the run tried nothing that a line of policy would allow")]
+    #[error(
+        "there is no line of policy to draft; none is ever drafted for a private address or a hidden file"
+    )]
     NothingLearned,
     #[error("this directory has no stage to go on in, so this is a new one")]
     NoStageYet,

@@ -14,7 +14,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::termios::{
     LocalFlags, OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr,
 };
-use nix::unistd::{getpgrp, read, tcgetpgrp, write};
+use nix::unistd::{Pid, getpgid, getpgrp, read, tcgetpgrp, write};
 use tokio::sync::Notify;
 
 use crate::escapes::EscapeFilter;
@@ -121,12 +121,11 @@ impl Terminal {
 
     /// Whether the worker reads single keys, as a program that draws the whole screen does.
     pub fn is_drawn_on(&self) -> bool {
-        let mode = self
-            .master
-            .get()
-            .filter(|_| self.is_engaged())
-            .and_then(|master| tcgetattr(master).ok());
-        mode.is_some_and(|mode| !mode.local_flags.contains(LocalFlags::ICANON))
+        let Some(master) = self.master.get().filter(|_| self.is_engaged()) else {
+            return false;
+        };
+        tcgetattr(master).is_ok_and(|mode| !mode.local_flags.contains(LocalFlags::ICANON))
+            && !tcgetpgrp(master).is_ok_and(is_shell_at_its_prompt)
     }
 
     /// Undoes what a full-screen program would have, had it been able to finish.
@@ -219,6 +218,21 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         self.release();
     }
+}
+
+/// A shell's line editor reads single keys too, but is used to messages from the background.
+fn is_shell_at_its_prompt(group: Pid) -> bool {
+    let read =
+        |file: &str| std::fs::read_to_string(format!("/proc/{group}/{file}")).unwrap_or_default();
+    let is_in_group = |child: &str| {
+        child
+            .parse()
+            .is_ok_and(|child| getpgid(Some(Pid::from_raw(child))) == Ok(group))
+    };
+    ["bash", "zsh", "fish"].contains(&read("comm").trim())
+        && !read(&format!("task/{group}/children"))
+            .split_whitespace()
+            .any(is_in_group)
 }
 
 fn copy_keys(keyboard: BorrowedFd, master: BorrowedFd, stop: BorrowedFd) -> nix::Result<()> {

@@ -40,6 +40,8 @@ const GITS_HISTORY: [&str; 7] = [
 pub enum Left {
     /// It has changed since the run ended, or may have if the run was killed.
     EditedSince,
+    /// It is a directory that the run made, and holds something that is not named otherwise.
+    InUse,
     /// Something else in its git directory is left.
     Repository,
     /// The host takes commands from it, and it was not named.
@@ -261,8 +263,13 @@ impl UndoPlan<'_> {
                 })
             };
             if step.old.is_directory() && !step.new.is_directory() && !is_emptied() {
-                self.left
-                    .extend(step.new.exists().then_some((step.path, Left::EditedSince)));
+                let next = self.left.range(step.path.clone()..).next();
+                let is_explained = next.is_some_and(|(left, _)| left.starts_with(&step.path));
+                if step.new.exists() {
+                    self.left.insert(step.path, Left::EditedSince);
+                } else if !is_explained && step.git_directory().is_none() {
+                    self.left.insert(step.path, Left::InUse);
+                }
                 continue;
             }
             going.extend((!step.new.exists()).then(|| step.path.clone()));

@@ -47,9 +47,12 @@ impl Supervisor {
         }
 
         let namespaces = self.workers.main_namespaces()?;
+        let in_force = self.planning.policy();
+        let had = &in_force.roles[MAIN].grants.publish;
         let published = added
             .publish
             .iter()
+            .filter(|port| !had.iter().any(|other| other.value == port.value))
             .map(|port| Ok((port.inside, outside::publish(port)?)))
             .collect::<Result<_, SetupError>>()?;
         let resolver = namespaces.resolver.filter(|_| earlier.is_none());
