@@ -78,7 +78,7 @@ pub fn checkpoint() {
             format!("// line {number}\n").repeat(200),
         );
     }
-    scene.outside("git init -q && git add . && git -c user.name=a -c user.email=a@a.test commit -qm a && git gc -q");
+    scene.outside("git init -q && git add . && git -c user.name=a -c user.email=a@a.test -c gc.auto=0 commit -qm a && git gc -q");
     row(
         "The first `--checkpoint` of 20,000 files",
         start(&scene, &["--checkpoint"]),
