@@ -133,6 +133,7 @@ fn decision() -> f64 {
             caller: given,
             given,
             holds_private: true,
+            knows_only_callee: false,
             destinations: black_box(&destinations),
         };
         assert!(matches!(

@@ -1,4 +1,4 @@
-//! Long runs, kills, full disks and too few descriptors. `docs/design/reliability.md` has the results.
+//! Long runs, kills, full disks, too few descriptors and many connections. `docs/design/reliability.md` has the results.
 //!
 //! `cargo bench --bench reliability` runs every group, and `-- kills disk` only those.
 
@@ -6,6 +6,7 @@
 mod support;
 
 mod checks;
+mod connections;
 mod descriptors;
 mod disk;
 mod kills;
@@ -16,12 +17,13 @@ mod tmpfs;
 mod trial;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use crate::tally::Tally;
 
 type Group = fn(&mut Tally);
 
-const GROUPS: [(&str, Group); 4] = [
+const GROUPS: [(&str, Group); 5] = [
     ("soak", |tally| {
         soak::run(setting("calls", 100_000) as usize, tally)
     }),
@@ -32,6 +34,13 @@ const GROUPS: [(&str, Group); 4] = [
         disk::sweep(&(0..=24).collect::<Vec<_>>(), tally)
     }),
     ("descriptors", |tally| descriptors::sweep(4, 1, tally)),
+    ("connections", |tally| {
+        connections::run(
+            setting("connections", 1000) as usize,
+            Duration::from_secs(20),
+            tally,
+        )
+    }),
 ];
 
 fn main() -> ExitCode {

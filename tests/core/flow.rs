@@ -353,10 +353,8 @@ fn approving_a_shells_command_does_not_approve_what_it_sends() {
         scene.review(&[answer, &scene.held()]).succeeds();
     }
     agent.outcome().succeeds();
-    assert_eq!(
-        (model.results()[1].trim(), other.requests().len()),
-        ("status 403", 0)
-    );
+    assert!(model.results()[1].starts_with("status 403\n\n[cofferdam: denied: POST"));
+    assert!(other.requests().is_empty());
 }
 
 #[test]

@@ -82,3 +82,37 @@ fn a_command_that_is_out_of_time_can_tidy_up() {
     assert_eq!(scene.audited("reached")[0]["limit"], "the time limit of 6s");
     scene.run(&["--timeout=1m"], "sleep 0.1").succeeds();
 }
+
+#[test]
+fn memory_is_counted_over_all_processes_and_scratch_space() {
+    let scene = Scene::new();
+    let several = "for i in 1 2 3 4; do head -c 30M /dev/zero | tail -c 30M | sleep 3 & done; wait";
+    for hog in [several, "head -c 120M /dev/zero > /tmp/filler; sleep 3"] {
+        scene
+            .run(&["--memory=64MiB"], hog)
+            .says("the memory limit of 64MiB");
+        scene
+            .run(&["--memory=1GiB"], hog)
+            .succeeds()
+            .never_shows("limit");
+    }
+}
+
+#[test]
+fn a_call_beyond_the_limit_on_command_roles_fails_with_a_message() {
+    let scene = Scene::new();
+    scene.script("../bin/linger", "touch started-$1; exec sleep 600");
+    let policy = scene.policy(
+        "[roles.main]\nwrite = ['.']\ntools = ['linger', 'echo']\n\
+         [roles.linger]\ncommand = ['linger']\nwrite = ['.']\n[roles.echo]\ncommand = ['echo']",
+    );
+    let after = |count: usize| {
+        let start = format!("rm -f started-*; for i in $(seq {count}); do linger $i & done");
+        let wait = format!("until [ $(ls | wc -l) = {count} ]; do sleep 0.1; done");
+        scene.run(&[&policy], &format!("{start}; {wait}; env echo answered"))
+    };
+    after(127).gives("answered");
+    after(128)
+        .exits(125)
+        .says("the limit of 128 calls to command roles at once");
+}

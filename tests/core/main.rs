@@ -16,6 +16,7 @@ mod generated;
 mod guard;
 mod learn;
 mod lifetime;
+mod like_bare;
 mod limits;
 mod mcp;
 mod models;

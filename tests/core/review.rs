@@ -275,3 +275,18 @@ fn revoking_a_stored_approval_reaches_a_run_that_is_under_way() {
     scene.review(&["revoke", &id]).succeeds();
     second.outcome().gives("status 200\nstatus 403");
 }
+
+#[test]
+fn an_answer_that_ends_the_run_is_still_reported_as_taken() {
+    let (scene, server) = (Scene::new(), Server::serving("text/plain", "ok"));
+    let policy = scene.policy(&format!(
+        "[roles.main]\nread = ['.']\nask = ['POST {}/**']",
+        server.url()
+    ));
+    let script = scene.client(&server, "http POST $S /");
+    for _ in 0..20 {
+        let run = scene.confined(&[&policy], script).spawn().unwrap();
+        scene.review(&["deny", &scene.held()]).prints("is denied");
+        run.outcome().gives("status 403");
+    }
+}

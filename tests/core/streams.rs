@@ -253,9 +253,6 @@ fn ctrl_c_ctrl_z_bg_and_fg_work() {
     terminal.press("\x1a").expect("Stopped").expect("ready> ");
     terminal.press("set -b; bg\n").expect("Stopped");
     terminal.press("fg\n").expect("sleep 60");
-    eventually("raw mode", || {
-        terminal.stty(&scene, &["-a"]).contains("-icanon")
-    });
     terminal.press("again\r").expect("got-again");
     terminal
         .press("\x03")

@@ -1,7 +1,7 @@
 //! An MCP client that is only lines of JSON.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -11,6 +11,7 @@ pub struct Client {
     server: Child,
     replies: BufReader<ChildStdout>,
     pub version: Value,
+    pub instructions: Value,
 }
 
 impl Client {
@@ -19,18 +20,21 @@ impl Client {
     }
 
     pub fn speaking(version: &str, scene: &Scene, flags: &[&str]) -> Self {
-        let mut server = scene
-            .cofferdam(&[&["mcp"], flags].concat())
-            .stdin(Stdio::piped())
-            .spawn()
-            .unwrap();
+        Self::of(version, &mut scene.cofferdam(&[&["mcp"], flags].concat()))
+    }
+
+    pub fn of(version: &str, server: &mut Command) -> Self {
+        let mut server = server.stdin(Stdio::piped()).spawn().unwrap();
         let mut client = Self {
             replies: BufReader::new(server.stdout.take().unwrap()),
             server,
             version: Value::Null,
+            instructions: Value::Null,
         };
         let hello = json!({ "protocolVersion": version, "capabilities": {}, "clientInfo": { "name": "test", "version": "1" } });
-        client.version = client.ask("initialize", hello)["protocolVersion"].take();
+        let mut welcome = client.ask("initialize", hello);
+        client.version = welcome["protocolVersion"].take();
+        client.instructions = welcome["instructions"].take();
         client.send(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
         client
     }
@@ -44,12 +48,18 @@ impl Client {
         writeln!(self.server.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
-    #[track_caller]
-    fn ask(&mut self, method: &str, params: Value) -> Value {
+    /// Sends a request, and returns its id.
+    pub fn request(&mut self, method: &str, params: Value) -> Value {
+        let id = json!(fastrand::u32(..));
         self.send(
-            &json!({ "jsonrpc": "2.0", "id": fastrand::u32(..), "method": method, "params": params })
-                .to_string(),
+            &json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string(),
         );
+        id
+    }
+
+    /// The next message, of whatever kind.
+    #[track_caller]
+    pub fn receive(&mut self) -> Value {
         let mut line = String::new();
         if self.replies.read_line(&mut line).unwrap() == 0 {
             panic!(
@@ -57,7 +67,19 @@ impl Client {
                 std::io::read_to_string(self.server.stderr.take().unwrap()).unwrap()
             );
         }
-        serde_json::from_str::<Value>(&line).unwrap()["result"].take()
+        serde_json::from_str(&line).unwrap()
+    }
+
+    /// The result of a request. Messages that come before it are dropped.
+    #[track_caller]
+    pub fn ask(&mut self, method: &str, params: Value) -> Value {
+        let id = self.request(method, params);
+        loop {
+            let mut message = self.receive();
+            if message["id"] == id {
+                return message["result"].take();
+            }
+        }
     }
 
     pub fn tools(&mut self) -> Vec<String> {

@@ -1,16 +1,16 @@
 //! What the agent and a model client may ask.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use cofferdam_flow::{PreApproved, Taint, TrustedValues, UnknownSourceRule};
 use cofferdam_ipc::{Blob, Channel};
-use cofferdam_policy::{MAIN, MODEL};
+use cofferdam_policy::{Grants, MAIN, MODEL, Role};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::model::{ModelReply, Turn};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::{
-    AgentCommand, AgentRequest, Description, Done, ModelCommand, ModelRequest, ToolOutput,
+    AgentCommand, AgentRequest, Description, Done, ModelCommand, ModelRequest, Powers, ToolOutput,
     ToolReply,
 };
 
@@ -32,6 +32,29 @@ pub struct Agent {
     pub tools: Vec<String>,
     /// How many agents are above it.
     depth: usize,
+    sources: Cell<Sources>,
+}
+
+/// Where an agent can have learnt anything private.
+#[derive(Clone, Copy, PartialEq)]
+enum Sources {
+    None,
+    /// Only from calls to this role.
+    Role(&'static str),
+    Several,
+}
+
+impl Agent {
+    /// It is about to call `role`, or without one, to hear from elsewhere.
+    pub fn note_source(&self, role: Option<&'static str>) {
+        let only = role.filter(|role| self.has_no_source_but(role));
+        self.sources
+            .set(only.map_or(Sources::Several, Sources::Role));
+    }
+
+    pub fn has_no_source_but(&self, role: &'static str) -> bool {
+        [Sources::None, Sources::Role(role)].contains(&self.sources.get())
+    }
 }
 
 impl Broker {
@@ -54,6 +77,7 @@ impl Broker {
                 trusted_values,
                 tools,
                 depth: 0,
+                sources: Cell::new(Sources::None),
             },
             task,
         )
@@ -88,13 +112,13 @@ impl Broker {
             trusted_values: trusted_values.into(),
             tools,
             depth: parent.depth + 1,
+            sources: Cell::new(Sources::None),
         };
+        parent.note_source(None);
         let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, task)).await;
         let value = Value {
             taint: self.taint(*actor),
-            result: answer
-                .map(|json| ToolOutput { json, image: None })
-                .map_err(Refusal::from),
+            result: answer.map(ToolOutput::new).map_err(Refusal::from),
         };
         self.record_return(SUB_AGENT.into(), &value);
         parent.sealed_store.seal(value).map(ToolReply::Sealed)
@@ -118,9 +142,13 @@ impl Broker {
         agent: &Agent,
         task: String,
     ) -> Result<Blob, BrokerError> {
+        let main = &self.policy().roles[MAIN];
+        if self.taint(agent.actor).private.is_some() || self.has_sources_of_its_own(main) {
+            agent.note_source(None);
+        }
         let (mut worker, endpoints) = self.launch(kind, agent.actor.role).await?;
         let services = self.services(MAIN, endpoints, Default::default()).await?;
-        worker.limit_time(self.policy().roles[MAIN].limits.time);
+        worker.limit_time(main.limits.time);
         let may_ask = self
             .policy()
             .roles
@@ -132,6 +160,11 @@ impl Broker {
                     task,
                     tools: agent.tools.clone(),
                     may_ask,
+                    powers: agent
+                        .tools
+                        .iter()
+                        .filter_map(|name| Some((name.clone(), self.powers(name)?)))
+                        .collect(),
                 })
                 .await?;
             worker
@@ -139,9 +172,25 @@ impl Broker {
                 .await
         };
         services
-            .during(agent.actor, conversation)
+            .during(&|| agent.actor, conversation)
             .await
             .map_err(BrokerError::gone("agent"))?
+    }
+
+    /// Whether an agent with `role` can read anything without calling a tool.
+    fn has_sources_of_its_own(&self, role: &Role) -> bool {
+        role.has_network() || !self.labelled_trees(MAIN).is_empty()
+    }
+
+    fn powers(&self, name: &str) -> Option<Powers> {
+        let role = self.policy().tool(name)?.declared;
+        let Grants { write, may_ask, .. } = &role.grants;
+        Some(Powers {
+            effect: role.flow.effect.as_ref().map(|effect| effect.value),
+            is_built_in: role.kind.is_built_in,
+            writes_files: !(write.is_empty() && may_ask.write.is_empty()),
+            reaches_out: role.has_network() || !(may_ask.net.is_empty() && role.tools().is_empty()),
+        })
     }
 
     async fn answer_agent(
@@ -203,8 +252,13 @@ impl Broker {
                 .await
             }
             AgentRequest::Describe { tool, reply_to } => {
-                let describe = async { self.describe(&self.find_tool(agent, &tool).ok()?.0).await };
-                answer(reply_to, async { Description(describe.await) }).await
+                answer(reply_to, async {
+                    match self.find_tool(agent, &tool) {
+                        Ok((tool, _)) if tool.offer.is_some() => self.describe(&tool).await,
+                        _ => Description::default(),
+                    }
+                })
+                .await
             }
             AgentRequest::Log(text) => self.tell(BrokerRequest::Log {
                 role: agent.actor.role.into(),

@@ -1,16 +1,21 @@
 //! Whether a tool call may be made, and what its result vouches for.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use cofferdam_flow::{Call, PreApproved, Ruling, Taint};
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_policy::{JOIN, MAIN, Role, Source, Tool};
 use cofferdam_protocol::inspector::{Arguments, InspectorCommand};
+use cofferdam_protocol::mcp::ServerTask;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::ReviewRequest;
 use cofferdam_protocol::text::shortened;
-use cofferdam_protocol::worker::{Handle, ToolCall, ToolCommand, ToolReply};
+use cofferdam_protocol::worker::{Handle, ToolCall, ToolReply};
 
 use crate::Broker;
 use crate::agent::Agent;
+use crate::call_report::{CallReport, concerning};
 use crate::decision::Allowed;
 use crate::error::{BrokerError, cause};
 use crate::review::Hold;
@@ -32,6 +37,7 @@ impl Broker {
             inputs,
             open,
             items,
+            progress,
         } = call;
         let (tool, rule) = self.find_tool(agent, &name)?;
         if inputs.len() > MAX_INPUTS {
@@ -42,6 +48,8 @@ impl Broker {
             given.absorb(&agent.sealed_store.get(*input)?.taint);
         }
 
+        let report = Rc::new(CallReport::new(progress.filter(|_| open)));
+        let concerned = || Rc::new(RefCell::new(vec![report.clone()]));
         let value = match self
             .assemble(agent, &tool.declared, arguments, &inputs, &given)
             .await
@@ -51,17 +59,24 @@ impl Broker {
                 result: Err(why.into()),
             },
             Ok(arguments) => {
-                let pre_approved = self.clear(agent, &tool, &arguments, &given).await?;
+                let cleared = self.clear(agent, &tool, &arguments, &given);
+                let pre_approved = concerning(concerned(), cleared).await?;
                 self.require_description(&tool).await?;
                 let allowed = self.allow(MAIN, format!("call {name}"), rule, arguments.json);
+                agent.note_source(Some(tool.role));
                 self.use_extra_grants().await?;
                 let items = items.map(Channel::into_async).transpose().map_err(cause)?;
                 let context = CallContext {
                     given,
                     pre_approved,
-                    listener: items.as_ref().map(|items| (agent.actor, items)),
+                    caller: Some(agent.actor),
+                    items: items.as_ref(),
+                    report: report.clone(),
                 };
-                self.run_call(agent, &tool, allowed, context).await
+                let mut value =
+                    concerning(concerned(), self.run_call(agent, &tool, allowed, context)).await;
+                report.add_to(&mut value.result);
+                value
             }
         };
         self.record_return(name, &value);
@@ -132,7 +147,7 @@ impl Broker {
     async fn clear(
         &'static self,
         agent: &Agent,
-        tool: &Tool<'_>,
+        tool: &Tool<'static>,
         arguments: &Arguments,
         given: &Taint,
     ) -> Result<PreApproved, Refusal> {
@@ -148,6 +163,7 @@ impl Broker {
             caller: self.tracker.borrow().taint(agent.actor.label_id).label(),
             given: given.label(),
             holds_private: self.holds_private(tool.role),
+            knows_only_callee: agent.has_no_source_but(tool.role),
             destinations: if *is_cut { &[] } else { destinations },
         };
         let ruling = cofferdam_flow::judge_call(
@@ -203,15 +219,17 @@ impl Broker {
             .as_ref()
             .map(|_| arguments.try_clone())
             .transpose();
-        let command = match tool.offer {
-            Some(name) => ToolCommand::CallOffer {
-                name: name.into(),
-                arguments,
-                wants_fields: !role.flow.trusted_fields.is_empty(),
-            },
-            None => ToolCommand::Call(arguments),
+        let (value, reads_untrusted_tree) = match tool.offer {
+            Some(name) => {
+                let task = ServerTask::Call {
+                    name: name.into(),
+                    arguments,
+                    wants_fields: !role.flow.trusted_fields.is_empty(),
+                };
+                self.call_server(tool, task, context).await
+            }
+            None => self.call_function(tool, arguments, context).await,
         };
-        let (value, reads_untrusted_tree) = self.run_tool(tool, command, context).await;
         let fields =
             match role.flow.returns.untrusted == Some(false) && value.taint.untrusted.is_none() {
                 true => vec![".".into()],

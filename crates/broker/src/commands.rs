@@ -13,13 +13,11 @@ use tokio::time::timeout;
 
 use crate::Broker;
 use crate::flow::Actor;
-use crate::programs::{Caller, SIGTERM};
+use crate::programs::{Caller, SIGINT, SIGTERM};
 use crate::review::{Hold, no_content};
 
 /// How long a stub may take to say what it wants.
 const STUB_TIMEOUT: Duration = Duration::from_secs(10);
-
-const SIGINT: i32 = 2;
 
 impl Broker {
     pub(crate) async fn answer_stub(&'static self, caller: Actor, stub: Caller) {
@@ -129,6 +127,7 @@ impl Broker {
             caller: taint.label(),
             given: taint.label(),
             holds_private: false,
+            knows_only_callee: false,
             destinations: &[],
         };
         match cofferdam_flow::judge_call(&self.policy().flow, role, call, &TrustedValues::default())

@@ -1,23 +1,20 @@
-//! Allowed requests go out through couriers, and every connection through the dialer.
+//! Allowed requests go out through couriers.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
-use std::time::Duration;
 
-use cofferdam_ipc::{Blob, Fd, Never, channel};
-use cofferdam_policy::net::{Host, Origin, non_public_reason};
+use cofferdam_ipc::{Blob, Never};
+use cofferdam_policy::net::Origin;
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::http::{Exchange, Request, Response};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::{
-    Connection, CourierCommand, CourierRequest, Dialed, DialerCommand, MAX_MASKED_VALUES, Renewed,
-    Verdict,
+    Connection, CourierCommand, CourierRequest, MAX_MASKED_VALUES, Renewed, Verdict,
 };
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Mutex;
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
 
 use crate::Broker;
 use crate::decision::Allowed;
@@ -27,9 +24,6 @@ use crate::worker::WorkerHandle;
 /// Beyond this many, the courier that has been idle longest is retired.
 const MAX_COURIERS: usize = 64;
 
-/// The dialer gives up sooner than this, unless it is stuck.
-const DIAL_TIMEOUT: Duration = Duration::from_secs(90);
-
 type Courier = WorkerHandle<CourierCommand, CourierRequest>;
 
 /// The workers that are shared between calls. Each starts when it is first needed.
@@ -37,8 +31,6 @@ type Courier = WorkerHandle<CourierCommand, CourierRequest>;
 pub struct Network {
     /// The most recently used is last.
     couriers: Mutex<VecDeque<(String, Origin, Rc<Courier>)>>,
-    dialer: Mutex<Option<Rc<WorkerHandle<DialerCommand, Never>>>>,
-    dialer_retired: Notify,
     /// The latest values of each secret, for a new courier to mask.
     past_values: RefCell<BTreeMap<String, VecDeque<SecretValue>>>,
 }
@@ -51,19 +43,7 @@ pub struct Outgoing {
     pub reviewed: Option<Blob>,
 }
 
-/// A connection whose bytes nobody looks into.
-pub struct Tunnel {
-    pub role: &'static str,
-    pub host: Host,
-    pub port: u16,
-}
-
 impl Broker {
-    pub(crate) async fn open_tunnel(&'static self, tunnel: Allowed<Tunnel>) -> Result<Fd, Refusal> {
-        let Tunnel { role, host, port } = tunnel.into_action();
-        self.dial(role, &host, port).await
-    }
-
     pub(crate) async fn hand_to_courier(&'static self, request: Allowed<Outgoing>) {
         let Outgoing {
             role,
@@ -202,9 +182,7 @@ impl Broker {
             let served = serving.serve(async |request| {
                 match request {
                     CourierRequest::Dial { reply_to } => {
-                        _ = reply_to.offer(&Connection(
-                            self.dial(&role, &origin.host, origin.port).await,
-                        ))
+                        _ = reply_to.offer(&Connection(self.dial_for_courier(&role, &origin).await))
                     }
                     CourierRequest::Push {
                         target,
@@ -239,69 +217,5 @@ impl Broker {
             .lock()
             .await
             .retain(|(.., other)| !Rc::ptr_eq(other, courier));
-    }
-
-    /// For a tunnel, or for a courier, which exists only once a request to its origin was allowed.
-    async fn dial(&'static self, role: &str, host: &Host, port: u16) -> Result<Fd, Refusal> {
-        let (answer, reply_to) = channel().map_err(cause)?;
-        let command = DialerCommand {
-            role: role.into(),
-            host: host.clone(),
-            port,
-            reply_to,
-        };
-        self.dialer()
-            .await?
-            .send(command)
-            .await
-            .map_err(BrokerError::gone("dialer"))?;
-
-        let action = format!("connect to {host}:{port}");
-        match timeout(DIAL_TIMEOUT, answer.into_async().map_err(cause)?.receive()).await {
-            Ok(Ok(Dialed::Connected(socket))) => Ok(socket),
-            Ok(Ok(Dialed::NotPublic(address))) => {
-                let kind = non_public_reason(address).unwrap_or("not public");
-                let reason = format!(
-                    "its address, {address}, is {kind}; if that is meant, pin it in network.hosts"
-                );
-                Err(Refusal::Denied(self.deny(
-                    self.policy().roles[role].deny(role, action).because(reason),
-                )))
-            }
-            Ok(Ok(Dialed::Failed(why))) => Err(format!("cannot {action}: {why}").into()),
-            Ok(Err(_)) | Err(_) => {
-                Err(format!("cannot {action}: the dialer did not answer").into())
-            }
-        }
-    }
-
-    /// The next one gets its routes from the supervisor afresh. This one finishes what it has in hand.
-    pub(crate) async fn retire_dialer(&self) {
-        self.network.dialer.lock().await.take();
-        self.network.dialer_retired.notify_waiters();
-    }
-
-    async fn dialer(&'static self) -> Result<Rc<WorkerHandle<DialerCommand, Never>>, BrokerError> {
-        let mut current = self.network.dialer.lock().await;
-        if let Some(dialer) = &*current {
-            return Ok(dialer.clone());
-        }
-        let dialer = current
-            .insert(Rc::new(self.launch(Worker::Dialer, "").await?.0))
-            .clone();
-        let watched = dialer.clone();
-        spawn_local(async move {
-            let retired = async {
-                self.network.dialer_retired.notified().await;
-                sleep(DIAL_TIMEOUT).await
-            };
-            tokio::select! { _ = watched.next() => {}, () = retired => {} }
-            self.network
-                .dialer
-                .lock()
-                .await
-                .take_if(|current| Rc::ptr_eq(current, &watched));
-        });
-        Ok(dialer)
     }
 }

@@ -1,7 +1,7 @@
 //! Writing decisions down. The code that sends a request, opens a tunnel, calls a tool or starts a
 //! command role takes an [`Allowed`]. Only this file can make one, so each is in the audit log.
 
-use cofferdam_policy::{Denial, Source};
+use cofferdam_policy::Source;
 use cofferdam_protocol::event::Event;
 
 use crate::Broker;
@@ -32,20 +32,5 @@ impl Broker {
             rule: rule.to_string(),
         });
         Allowed(action)
-    }
-
-    pub(crate) fn deny(&self, denial: Denial) -> Denial {
-        self.denials
-            .get(&denial.role)
-            .inspect(|rate_limiter| rate_limiter.count());
-        self.record(Event::Denied(denial.clone()));
-        denial
-    }
-
-    /// Slows down a role that is denied again and again.
-    pub(crate) async fn after_denials(&self, role: &str) {
-        if let Some(rate_limiter) = self.denials.get(role) {
-            rate_limiter.wait().await;
-        }
     }
 }

@@ -79,8 +79,6 @@ pub enum BrokerError {
     #[error("the grants of a run may change at most {0} times")]
     TooManyChanges(usize),
 
-    #[error("it has no server")]
-    NoServer,
     #[error("{0}")]
     NotDescribed(Refusal),
     #[error("its description is over {} KiB", .0 >> 10)]

@@ -4,7 +4,7 @@ use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_policy::ConnectionKind;
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::broker::Worker;
-use cofferdam_protocol::confinement::Sockets;
+use cofferdam_protocol::confinement::{DNS_PORT, Sockets};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::shortened;
@@ -56,13 +56,13 @@ impl Broker {
     /// Serves `gateway` until `work` is done, and tells the user if it goes first.
     pub(crate) async fn beside_gateway<T>(
         &'static self,
-        actor: Actor,
+        actor: &dyn Fn() -> Actor,
         gateway: &Gateway,
         work: impl Future<Output = T>,
     ) -> T {
         let warn = |how: String| {
             self.warn(Warning::NetworkLost {
-                role: actor.role.into(),
+                role: actor().role.into(),
                 how,
             });
         };
@@ -82,15 +82,24 @@ impl Broker {
         }
     }
 
-    async fn serve_gateway(&'static self, actor: Actor, gateway: &Gateway) -> Disconnect {
-        let role = actor.role;
+    async fn serve_gateway(
+        &'static self,
+        actor: &dyn Fn() -> Actor,
+        gateway: &Gateway,
+    ) -> Disconnect {
         let served = gateway.serve(async |request| {
+            let actor @ Actor { role, .. } = actor();
             match request {
                 GatewayRequest::Ready => {}
                 GatewayRequest::Resolve { host, reply_to } => {
-                    let denial = self.policy().decide_name(role, &host).err();
-                    _ = reply_to.offer(&Verdict(denial.map(|denial| self.deny(denial))));
+                    _ = reply_to.offer(&Verdict(self.decide_name(role, &host).err()));
                 }
+                GatewayRequest::Records {
+                    host,
+                    record_type,
+                    reply_to,
+                } => answer(reply_to, self.records(actor, host, record_type)).await,
+                GatewayRequest::Reached(limit) => self.warn_of_capacity(role, limit),
                 GatewayRequest::Connect {
                     host,
                     port,
@@ -124,17 +133,20 @@ impl Broker {
         };
         match kind {
             Ok(ConnectionKind::Tunnel(rule)) => {
-                let dialed = match self.admit_tunnel(actor, &host, port, &rule).await {
+                let passage = match self.admit_tunnel(actor, &host, port, &rule).await {
                     Ok(tunnel) => self.open_tunnel(tunnel).await,
-                    Err(denial) => Err(Refusal::Denied(denial)),
+                    Err(denial) => Passage::Refused(Refusal::Denied(denial)),
                 };
                 // All that the worker will see is a connection being reset.
-                if let Err(Refusal::Failed(why)) = &dialed {
+                if let Passage::Refused(Refusal::Failed(why)) = &passage {
                     self.warn(Warning::TunnelFailed(why.clone()));
                 }
-                dialed.map_or_else(Passage::Refused, Passage::Tunnel)
+                passage
             }
             Ok(ConnectionKind::Inspect) => Passage::Inspect,
+            Err(_) if port == DNS_PORT && host.address().is_some_and(|own| own.is_loopback()) => {
+                Passage::Resolver
+            }
             Err(denial) => Passage::Refused(Refusal::Denied(self.deny(denial))),
         }
     }

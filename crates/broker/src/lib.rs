@@ -9,7 +9,9 @@
 //! Not public API: depend on `cofferdam`.
 
 mod agent;
+mod call_report;
 mod decision;
+mod denials;
 mod error;
 mod sealed_store;
 mod services;
@@ -17,17 +19,20 @@ mod services;
 mod calls;
 mod commands;
 mod couriers;
+mod dialer;
 mod documents;
 mod extra_grants;
 mod flow;
 mod gateway;
 mod inspector;
+mod lookups;
 mod offers;
 mod programs;
 mod rate_limiter;
 mod requests;
 mod review;
 mod sealed;
+mod servers;
 mod ssh;
 mod tools;
 mod unnamed_hosts;
@@ -35,7 +40,7 @@ mod widening;
 mod worker;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::io;
 
 use cofferdam_audit::Audit;
@@ -46,15 +51,13 @@ use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::broker::{
     BrokerCommand, BrokerConfig, BrokerRequest, Outcome, ResolvedPolicy, RunKind,
 };
+use cofferdam_protocol::capacity::Capacity;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::worker::Answer;
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::error::{BrokerError, cause};
-use crate::rate_limiter::RateLimiter;
-
-const DENIALS_PER_SECOND: u32 = 100;
 
 struct Broker {
     /// Replaced only when the user gives a further grant, or that ends.
@@ -63,6 +66,7 @@ struct Broker {
     reviews: review::Reviews,
     inspector: inspector::Inspector,
     persistent: tools::PersistentWorkers,
+    servers: servers::Servers,
     offers: offers::Offers,
     extra_grants: extra_grants::ExtraGrants,
     widenings: widening::Widenings,
@@ -73,9 +77,11 @@ struct Broker {
     supervisor: Channel<BrokerRequest, BrokerCommand>,
     audit: RefCell<Audit>,
     launched: Cell<u64>,
-    /// For each role, so that one that is denied again and again cannot fill the log quickly.
-    denials: BTreeMap<String, RateLimiter>,
+    denials: denials::Denials,
+    /// The limits that the user has been told of, with the role that reached each.
+    reached: RefCell<HashSet<(String, Capacity)>>,
     network: couriers::Network,
+    dialer: dialer::Dialer,
 }
 
 /// The broker's whole life. `run_substitute` takes its place if the supervisor says so.
@@ -122,12 +128,7 @@ pub async fn serve(
     } = config;
     let lifeline = supervisor.try_clone()?.into_async()?;
     let audit = RefCell::new(Audit::new(audit.0.into()));
-    let denials = resolved_policy
-        .policy
-        .roles
-        .keys()
-        .map(|role| (role.clone(), RateLimiter::per_second(DENIALS_PER_SECOND)))
-        .collect();
+    let denials = denials::Denials::new(&resolved_policy.policy);
     let broker = Broker {
         resolved_policy: Cell::new(Box::leak(Box::new(resolved_policy))),
         tracker: RefCell::new(TaintTracker::new(marks)),
@@ -144,7 +145,10 @@ pub async fn serve(
         audit,
         launched: Cell::new(0),
         denials,
+        reached: Default::default(),
+        servers: Default::default(),
         network: Default::default(),
+        dialer: Default::default(),
     };
     let broker: &'static Broker = Box::leak(Box::new(broker));
 
@@ -164,6 +168,7 @@ pub async fn serve(
                 Ok(BrokerCommand::Widen(widening)) => {
                     drop(spawn_local(broker.widen(*widening, runs_command)))
                 }
+                Ok(BrokerCommand::RetireDialer) => drop(spawn_local(broker.retire_dialer())),
                 _ => break,
             }
         }
@@ -174,6 +179,7 @@ pub async fn serve(
         }
         () = obeying => Outcome::Failed("the supervisor ended first".into()),
     };
+    broker.write_denial_counts();
     let end = broker.audit.borrow().end();
     if broker
         .supervisor
@@ -201,7 +207,11 @@ impl Broker {
                 );
                 self.run_main(*actor, &caller).await.map(Outcome::Ended)
             }
-            RunKind::Agent { task } => self.run_agent(task).await.map(Outcome::Answer),
+            RunKind::Agent { task } => {
+                let answer = self.run_agent(task).await;
+                self.stop_servers().await;
+                answer.map(Outcome::Answer)
+            }
             RunKind::Parse {
                 content,
                 hints,
@@ -253,6 +263,13 @@ impl Broker {
 
     fn warn(&self, warning: Warning) {
         self.record(Event::Warned(warning));
+    }
+
+    fn warn_of_capacity(&self, role: &str, limit: Capacity) {
+        if self.reached.borrow_mut().insert((role.into(), limit)) {
+            let role = role.into();
+            self.warn(Warning::AtCapacity { role, limit });
+        }
     }
 
     /// Audits the event, and shows it.

@@ -2,73 +2,139 @@
 //! those that were approved, and a tool whose description has changed waits for review.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
-use cofferdam_flow::{PreApproved, Taint};
 use cofferdam_ipc::Blob;
 use cofferdam_policy::{Denial, MAIN, Tool};
 use cofferdam_protocol::broker::{BrokerRequest, Pinned};
+use cofferdam_protocol::mcp::{Listing, Offer, PinnedText};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::ReviewRequest;
-use cofferdam_protocol::worker::ToolCommand;
+use cofferdam_protocol::text::shortened;
+use cofferdam_protocol::worker::Description;
+use tokio::sync::SetOnce;
 use tokio::task::spawn_local;
 
 use crate::Broker;
 use crate::error::{BrokerError, cause};
 use crate::review::Hold;
-use crate::tools::CallContext;
 
 const MAX_DESCRIPTION_BYTES: usize = 256 << 10;
 
-/// Tools' names.
+type Fetched = Rc<SetOnce<Result<Listing, Refusal>>>;
+
 #[derive(Default)]
 pub struct Offers {
+    /// Each role's list, which is fetched once for the run unless that fails.
+    listings: RefCell<HashMap<&'static str, Fetched>>,
+    /// Tools' names.
     approved: RefCell<HashSet<String>>,
+    /// The same, or for instructions the words that name them.
     in_review: RefCell<HashSet<String>>,
 }
 
 impl Broker {
-    /// The approved description of `tool`. The user is told why not, since a server wrote that.
-    pub(crate) async fn describe(&'static self, tool: &Tool<'static>) -> Option<Blob> {
-        let name = tool.name();
-        let checked = async {
-            let context = CallContext {
-                given: Taint::default(),
-                pre_approved: PreApproved::None,
-                listener: None,
-            };
-            let (value, _) = self
-                .run_tool(
-                    tool,
-                    ToolCommand::DescribeOffer(tool.offer.ok_or(BrokerError::NoServer)?.into()),
-                    context,
-                )
-                .await;
-            let description = value.result.map_err(BrokerError::NotDescribed)?.json;
-            if description.size() > MAX_DESCRIPTION_BYTES {
-                return Err(BrokerError::DescriptionTooLong(MAX_DESCRIPTION_BYTES));
-            }
-            let digest = cofferdam_audit::hash(&description.to_vec().map_err(cause)?);
-            if self.pin(&name, &digest, false).await? {
-                return Ok(description);
-            }
-            self.offers.approved.borrow_mut().remove(&name);
-            if self.offers.in_review.borrow_mut().insert(name.clone()) {
-                // Not waited for, since a client gives up on a list that is slow to come.
-                spawn_local(self.review_description(name.clone(), description, digest));
-            }
-            Err(BrokerError::DescriptionChanged)
+    /// What is approved of `tool`. The user is told why not, since a server wrote that.
+    pub(crate) async fn describe(&'static self, tool: &Tool<'static>) -> Description {
+        let (name, fetched) = (tool.name(), self.fetch_listing(tool));
+        let leave_out = |what: &str, why: BrokerError| {
+            let (tool, why) = (what.into(), shortened(&why.to_string(), 4096).into());
+            self.warn(Warning::ToolLeftOut { tool, why })
         };
-        let checked = checked.await.map_err(|why| {
-            self.warn(Warning::ToolLeftOut {
-                tool: name.clone(),
-                why: why.to_string(),
-            })
-        });
-        checked
-            .ok()
-            .inspect(|_| _ = self.offers.approved.borrow_mut().insert(name))
+        let checked = match fetched.wait().await {
+            Ok(listing) => self
+                .check_offer(tool, listing)
+                .await
+                .map(|offer| (offer, listing)),
+            Err(why) => Err(BrokerError::NotDescribed(why.clone())),
+        };
+        let (offer, listing) = match checked {
+            Ok(checked) => checked,
+            Err(why) => {
+                self.offers.approved.borrow_mut().remove(&name);
+                leave_out(&name, why);
+                return Description::default();
+            }
+        };
+        self.offers.approved.borrow_mut().insert(name.clone());
+        let what = format!("the advice of the server {}", tool.role);
+        let texts = [(PinnedText::Instructions, &*listing.instructions)];
+        let instructions = match self.check_pins(&name, &what, &texts).await {
+            Ok(()) => listing.instructions.clone(),
+            Err(why) => {
+                leave_out(&what, why);
+                String::new()
+            }
+        };
+        Description {
+            offer: Some(offer),
+            instructions,
+        }
+    }
+
+    /// A task of its own fetches it, since several may wait for it and any of them may give up.
+    fn fetch_listing(&'static self, tool: &Tool<'static>) -> Fetched {
+        let mut listings = self.offers.listings.borrow_mut();
+        let fetch = || {
+            let (fetched, tool) = (Fetched::default(), tool.clone());
+            let result = fetched.clone();
+            spawn_local(async move {
+                let listing = self.list_offers(&tool).await;
+                if listing.is_err() {
+                    self.offers.listings.borrow_mut().remove(tool.role);
+                }
+                // Nothing else sets it.
+                _ = result.set(listing);
+            });
+            fetched
+        };
+        listings.entry(tool.role).or_insert_with(fetch).clone()
+    }
+
+    async fn check_offer(
+        &'static self,
+        tool: &Tool<'static>,
+        listing: &Listing,
+    ) -> Result<Offer, BrokerError> {
+        let listed = tool.offer.and_then(|name| listing.offers.get(name));
+        let offer = listed.ok_or(BrokerError::NoAnswer("server"))?.as_ref();
+        let offer = offer.map_err(|why| BrokerError::NotDescribed(why.clone().into()))?;
+        let texts = [
+            (PinnedText::Description, &*offer.description),
+            (PinnedText::Details, &*offer.details),
+        ];
+        self.check_pins(&tool.name(), &tool.name(), &texts).await?;
+        Ok(offer.clone())
+    }
+
+    /// Fails, and has them reviewed as `what`, unless all of `texts` are the approved ones for `tool`.
+    async fn check_pins(
+        &'static self,
+        tool: &str,
+        what: &str,
+        texts: &[(PinnedText, &str)],
+    ) -> Result<(), BrokerError> {
+        if texts
+            .iter()
+            .any(|(_, text)| text.len() > MAX_DESCRIPTION_BYTES)
+        {
+            return Err(BrokerError::DescriptionTooLong(MAX_DESCRIPTION_BYTES));
+        }
+        let digest =
+            |(kind, text): &(PinnedText, &str)| (*kind, cofferdam_audit::hash(text.as_bytes()));
+        let digests: Vec<_> = texts.iter().map(digest).collect();
+        if self.pin(tool, &digests, false).await? {
+            return Ok(());
+        }
+        let whole: Vec<&str> = texts.iter().map(|(_, text)| *text).collect();
+        let content = Blob::new(whole.join("\n").as_bytes()).map_err(cause)?;
+        if self.offers.in_review.borrow_mut().insert(what.into()) {
+            // Not waited for, since a client gives up on a list that is slow to come.
+            spawn_local(self.review_texts(tool.into(), what.into(), content, digests));
+        }
+        Err(BrokerError::DescriptionChanged)
     }
 
     /// Refuses a server's tool that has no approved description.
@@ -78,7 +144,7 @@ impl Broker {
     ) -> Result<(), Refusal> {
         let name = tool.name();
         let is_approved = tool.offer.is_none() || self.offers.approved.borrow().contains(&name);
-        if is_approved || self.describe(tool).await.is_some() {
+        if is_approved || self.describe(tool).await.offer.is_some() {
             Ok(())
         } else if self.offers.in_review.borrow().contains(&name) {
             let denial = Denial::new(MAIN, format!("call {name}")).because(format!(
@@ -91,20 +157,37 @@ impl Broker {
         }
     }
 
-    async fn pin(&self, tool: &str, digest: &str, replace: bool) -> Result<bool, BrokerError> {
-        let Pinned(pinned) = self
-            .ask(|reply_to| BrokerRequest::Pin {
-                tool: tool.into(),
-                digest: digest.into(),
-                replace,
-                reply_to,
-            })
-            .await?;
-        Ok(pinned?)
+    async fn pin(
+        &self,
+        tool: &str,
+        digests: &[(PinnedText, String)],
+        replace: bool,
+    ) -> Result<bool, BrokerError> {
+        for (text, digest) in digests {
+            let Pinned(is_approved) = self
+                .ask(|reply_to| BrokerRequest::Pin {
+                    tool: tool.into(),
+                    text: *text,
+                    digest: digest.clone(),
+                    replace,
+                    reply_to,
+                })
+                .await?;
+            if !is_approved? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
-    async fn review_description(&'static self, name: String, description: Blob, digest: String) {
-        let action = format!("offer {name} with a new description");
+    async fn review_texts(
+        &'static self,
+        tool: String,
+        what: String,
+        content: Blob,
+        digests: Vec<(PinnedText, String)>,
+    ) {
+        let action = format!("offer {what} with a new description");
         let case = ReviewRequest {
             role: MAIN.into(),
             action: action.clone(),
@@ -112,12 +195,13 @@ impl Broker {
             ..ReviewRequest::default()
         };
         if self
-            .hold(Hold { action, case }, async || Ok(description))
+            .hold(Hold { action, case }, async || Ok(content))
             .await
             .is_ok()
         {
-            _ = self.pin(&name, &digest, true).await;
+            // If that fails, the next use says why.
+            _ = self.pin(&tool, &digests, true).await;
         }
-        self.offers.in_review.borrow_mut().remove(&name);
+        self.offers.in_review.borrow_mut().remove(&what);
     }
 }

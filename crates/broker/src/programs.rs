@@ -1,5 +1,6 @@
 //! What process 1 of a worker that runs programs may ask.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, channel};
@@ -21,6 +22,7 @@ use crate::gateway::ProgramLinks;
 /// How long a program that is out of time has to tidy up after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
 
+pub const SIGINT: i32 = 2;
 pub const SIGTERM: i32 = 15;
 const SIGCONT: i32 = 18;
 
@@ -98,17 +100,17 @@ impl Broker {
             }
             Ok(())
         };
+        let was_interrupted = Cell::new(false);
         let requests = init.serve(async |request| {
             match request {
                 ProgramRequest::Stopped { wants_terminal } => {
                     _ = caller.offer(&CallerReply::Stopped { wants_terminal })
                 }
-                ProgramRequest::Resolve(host) => {
-                    _ = self
-                        .policy()
-                        .decide_name(role, &host)
-                        .map_err(|denial| self.deny(denial))
+                ProgramRequest::WantsLine(is_wanted) => {
+                    _ = caller.offer(&CallerReply::WantsLine(is_wanted))
                 }
+                ProgramRequest::Interrupted => was_interrupted.set(true),
+                ProgramRequest::Resolve(host) => _ = self.decide_name(role, &host),
                 ProgramRequest::Missed(path, access) if is_main => {
                     self.tell(BrokerRequest::Missed(path, access))
                 }
@@ -151,9 +153,13 @@ impl Broker {
                 };
                 _ = timeout(GRACE, asked_to_end).await;
             }
-            gone.map(|gone| gone.ending())
-                .ok_or(BrokerError::CallerGone)
+            let mut ending = gone.ok_or(BrokerError::CallerGone)?.ending();
+            let interrupted = Status::Signal(SIGINT as u8);
+            if was_interrupted.get() && ending.status.code() == interrupted.code() {
+                ending.status = interrupted;
+            }
+            Ok(ending)
         };
-        services.during(actor, running).await
+        services.during(&|| actor, running).await
     }
 }

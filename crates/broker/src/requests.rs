@@ -10,8 +10,9 @@ use cofferdam_protocol::review::ReviewRequest;
 use tokio::sync::oneshot;
 
 use crate::Broker;
-use crate::couriers::{Outgoing, Tunnel};
+use crate::couriers::Outgoing;
 use crate::decision::Allowed;
+use crate::dialer::Tunnel;
 use crate::error::{BrokerError, cause};
 use crate::flow::Actor;
 use crate::review::{Hold, no_content};
@@ -173,7 +174,12 @@ impl Broker {
     }
 
     /// `asked` is the policy's own reason to hold it, if there is one.
-    fn judge(&self, actor: Actor, outbound: Outbound, asked: Option<String>) -> Option<Hold> {
+    pub(crate) fn judge(
+        &self,
+        actor: Actor,
+        outbound: Outbound,
+        asked: Option<String>,
+    ) -> Option<Hold> {
         let label = self.tracker.borrow().taint(actor.label_id).label();
         let is_asked = asked.is_some();
         let why = asked.or_else(|| {
@@ -200,7 +206,11 @@ impl Broker {
     }
 
     /// What the audit log calls `outbound`, and the label of its answer.
-    fn describe_outbound(&self, actor: Actor, outbound: Outbound) -> (String, SourceLabel) {
+    pub(crate) fn describe_outbound(
+        &self,
+        actor: Actor,
+        outbound: Outbound,
+    ) -> (String, SourceLabel) {
         let role = &self.policy().roles[actor.role];
         (
             outbound.action(),

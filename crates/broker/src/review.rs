@@ -13,6 +13,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use crate::Broker;
+use crate::call_report::Held;
 use crate::error::{BrokerError, cause};
 
 /// Further cases wait their turn unseen, so a flood cannot bury the one that matters.
@@ -110,7 +111,9 @@ impl Broker {
         content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
     ) -> Result<Option<Approval>, Denial> {
         let (role, why, scope) = (case.role.clone(), case.why.clone(), case.scope.clone());
+        let mut held = None;
         let asking = async {
+            held = Some(Held::note(&action));
             let mut turn = Turn(self.reviews.turns.acquire().await.ok());
             let content = content().await?;
             let digest = cofferdam_audit::hash(&content.to_vec().map_err(cause)?);
@@ -150,6 +153,7 @@ impl Broker {
                 answered.unwrap_or_else(|_| Err(BrokerError::Unanswered(patience)))
             }
         };
+        held.into_iter().for_each(Held::answered);
         match answered {
             Ok((answer, approval)) => {
                 self.record(Event::Reviewed {

@@ -107,9 +107,7 @@ impl Broker {
         taint.absorb(&own);
         let value = Value {
             taint,
-            result: result
-                .map(|json| ToolOutput { json, image: None })
-                .map_err(Refusal::from),
+            result: result.map(ToolOutput::new).map_err(Refusal::from),
         };
         self.record_return("a reader".into(), &value);
         if is_opened {

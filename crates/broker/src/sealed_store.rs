@@ -24,21 +24,13 @@ pub struct Value {
 impl Value {
     pub fn size(&self) -> usize {
         self.result.as_ref().map_or(0, |output| {
-            output.json.size() + output.image.as_ref().map_or(0, |(_, bytes)| bytes.size())
+            output.size() + output.image.as_ref().map_or(0, |(_, bytes)| bytes.size())
         })
     }
 
     pub fn try_clone(&self) -> std::io::Result<Self> {
         let result = match &self.result {
-            Ok(ToolOutput { json, image }) => {
-                let image = image
-                    .as_ref()
-                    .map(|(kind, bytes)| bytes.try_clone().map(|bytes| (kind.clone(), bytes)));
-                Ok(ToolOutput {
-                    json: json.try_clone()?,
-                    image: image.transpose()?,
-                })
-            }
+            Ok(output) => Ok(output.try_clone()?),
             Err(refusal) => Err(refusal.clone()),
         };
         Ok(Self {

@@ -1,11 +1,12 @@
-//! What a tool may ask, and the workers that are kept from call to call.
+//! What a tool may ask, and the functions' workers that are kept from call to call.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use cofferdam_flow::{PreApproved, SourceLabel, Taint, UnknownSourceRule};
-use cofferdam_ipc::{AsyncChannel, Never};
+use cofferdam_ipc::{AsyncChannel, Blob, Never};
+use cofferdam_policy::built_in_tools::EDITING_TOOLS;
 use cofferdam_policy::{Limit, Role, Tool};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::event::Event;
@@ -14,6 +15,7 @@ use cofferdam_protocol::worker::{Done, Item, ToolCommand, ToolOutput, ToolReques
 use tokio::sync::Mutex;
 
 use crate::Broker;
+use crate::call_report::CallReport;
 use crate::error::BrokerError;
 use crate::flow::{Actor, Entered};
 use crate::sealed_store::Value;
@@ -24,13 +26,16 @@ use crate::worker::WorkerHandle;
 pub struct CallContext<'a> {
     pub given: Taint,
     pub pre_approved: PreApproved,
-    /// The agent that reads what the tool emits, and its reply channel for that.
-    pub listener: Option<(Actor, &'a AsyncChannel<Item, Never>)>,
+    /// The agent, which takes on the tool's label with whatever it hears before the result.
+    pub caller: Option<Actor>,
+    /// Where it reads what the tool emits.
+    pub items: Option<&'a AsyncChannel<Item, Never>>,
+    pub report: Rc<CallReport>,
 }
 
-struct RunningTool {
-    worker: WorkerHandle<ToolCommand, ToolRequest>,
-    services: Services,
+pub struct RunningTool {
+    pub worker: WorkerHandle<ToolCommand, ToolRequest>,
+    pub services: Services,
 }
 
 impl RunningTool {
@@ -52,19 +57,25 @@ pub struct PersistentWorkers {
     workers: RefCell<HashMap<&'static str, Slot>>,
     /// The roles whose worker has had private data.
     private: RefCell<HashSet<&'static str>>,
+    /// The built-in tools that change files take turns, or one edit could undo another.
+    editing: Mutex<()>,
 }
 
 type Slot = Rc<Mutex<Option<PersistentWorker>>>;
 
 impl Broker {
     /// The labelled result, and whether its worker could read what an untrusted one wrote.
-    pub(crate) async fn run_tool(
+    pub(crate) async fn call_function(
         &'static self,
         tool: &Tool<'static>,
-        command: ToolCommand,
+        arguments: Blob,
         context: CallContext<'_>,
     ) -> (Value, bool) {
         let (name, role) = (tool.role, &self.policy().roles[tool.role]);
+        let _turn = match role.kind.is_built_in && EDITING_TOOLS.contains(&name) {
+            true => Some(self.persistent.editing.lock().await),
+            false => None,
+        };
         let slot = if role.lasts_for_run() {
             self.persistent
                 .workers
@@ -82,60 +93,70 @@ impl Broker {
             .filter(|persistent| persistent.role == role && persistent.running.can_serve())
         {
             Some(PersistentWorker { running, actor, .. }) => (Some(running), actor),
-            None => {
-                let unknown_sources = if role.flow.returns.untrusted == Some(false) {
-                    UnknownSourceRule::Lenient
-                } else {
-                    UnknownSourceRule::OfOutput
-                };
-                (
-                    None,
-                    self.enter(
-                        name,
-                        context.given.clone(),
-                        unknown_sources,
-                        PreApproved::None,
-                    ),
-                )
-            }
+            None => (None, self.enter_tool(name, &context.given)),
         };
         let actor = Actor {
             pre_approved: context.pre_approved,
             ..*entered
         };
-        // What its result would carry, what it writes may carry too.
-        let presumed_untrusted = cofferdam_flow::result_taint(&tool.declared, name).untrusted;
-        self.read(
-            actor,
-            &SourceLabel {
-                taint: context.given.clone(),
-                presumed_untrusted,
-            },
-        );
-        let note_privacy = || {
-            if role.lasts_for_run() && self.taint(actor).private.is_some() {
-                self.persistent.private.borrow_mut().insert(name);
-            }
-        };
-        note_privacy();
-
+        self.give(tool, actor, &context.given);
         let served = self
-            .serve_tool(running, tool, actor, command, &context)
+            .serve_function(running, tool, actor, arguments, &context)
             .await;
-        note_privacy();
-        let (taint, reads_untrusted_tree) = (
-            self.output(tool, actor),
-            self.tracker.borrow().reads_untrusted_tree(actor.label_id),
-        );
-        let result = served.map_err(Refusal::from).and_then(|(running, result)| {
-            *slot = Some(PersistentWorker {
-                running,
-                actor: entered,
-                role,
-            });
-            result.and_then(|output| self.within_limit(name, output))
+        let (running, result) = match served {
+            Ok((running, result)) => (Some(running), result),
+            Err(error) => (None, Err(error.into())),
+        };
+        let labelled = self.label_result(tool, actor, result);
+        *slot = running.map(|running| PersistentWorker {
+            running,
+            actor: entered,
+            role,
         });
-        (Value { taint, result }, reads_untrusted_tree)
+        labelled
+    }
+
+    /// Labels a worker for the role `name` that is about to start.
+    pub(crate) fn enter_tool(&'static self, name: &'static str, given: &Taint) -> Entered {
+        let unknown_sources = match self.policy().roles[name].flow.returns.untrusted {
+            Some(false) => UnknownSourceRule::Lenient,
+            _ => UnknownSourceRule::OfOutput,
+        };
+        self.enter(name, given.clone(), unknown_sources, PreApproved::None)
+    }
+
+    /// Raises a worker's label for a call that it is about to be given.
+    pub(crate) fn give(&self, tool: &Tool, actor: Actor, given: &Taint) {
+        // What its result would carry, what it writes may carry too.
+        let source_label = SourceLabel {
+            taint: given.clone(),
+            presumed_untrusted: cofferdam_flow::result_taint(&tool.declared, tool.role).untrusted,
+        };
+        self.read(actor, &source_label);
+        self.note_privacy(actor);
+    }
+
+    pub(crate) fn label_result(
+        &self,
+        tool: &Tool,
+        actor: Actor,
+        result: Result<ToolOutput, Refusal>,
+    ) -> (Value, bool) {
+        self.note_privacy(actor);
+        let value = Value {
+            taint: self.output(tool, actor),
+            result: result.and_then(|output| self.within_limit(tool.role, output)),
+        };
+        (
+            value,
+            self.tracker.borrow().reads_untrusted_tree(actor.label_id),
+        )
+    }
+
+    fn note_privacy(&self, actor: Actor) {
+        if self.policy().roles[actor.role].lasts_for_run() && self.taint(actor).private.is_some() {
+            self.persistent.private.borrow_mut().insert(actor.role);
+        }
     }
 
     /// Whether a worker of `role` would have private data before it was given any.
@@ -148,9 +169,10 @@ impl Broker {
             .private
             || may_gain_files
             || self.persistent.private.borrow().contains(role)
+            || self.server_holds_private(role)
     }
 
-    fn output(&self, tool: &Tool, actor: Actor) -> Taint {
+    pub(crate) fn output(&self, tool: &Tool, actor: Actor) -> Taint {
         let mut taint = self.tracker.borrow().output(actor.label_id);
         taint.absorb(&cofferdam_flow::result_taint(&tool.declared, &tool.name()));
         taint
@@ -159,7 +181,7 @@ impl Broker {
     fn within_limit(&self, role: &str, output: ToolOutput) -> Result<ToolOutput, Refusal> {
         let most = self.policy().roles[role].limits.output;
         let Some(limit) = most
-            .filter(|most| output.json.size() as u64 > *most)
+            .filter(|most| output.size() as u64 > *most)
             .map(Limit::Output)
         else {
             return Ok(output);
@@ -171,71 +193,100 @@ impl Broker {
         Err(format!("the tool reached {limit}").into())
     }
 
-    async fn serve_tool(
+    pub(crate) async fn launch_tool(&'static self, name: &str) -> Result<RunningTool, BrokerError> {
+        let (worker, endpoints) = self
+            .launch(Worker::Tool { role: name.into() }, name)
+            .await?;
+        let services = self.services(name, endpoints, Default::default()).await?;
+        Ok(RunningTool { worker, services })
+    }
+
+    async fn serve_function(
         &'static self,
         running: Option<RunningTool>,
         tool: &Tool<'static>,
         actor: Actor,
-        command: ToolCommand,
+        arguments: Blob,
         context: &CallContext<'_>,
     ) -> Result<(RunningTool, Result<ToolOutput, Refusal>), BrokerError> {
-        let (name, role) = (tool.role, &tool.declared);
         let mut running = match running {
             Some(running) => running,
-            None => {
-                let (worker, endpoints) = self
-                    .launch(Worker::Tool { role: name.into() }, name)
-                    .await?;
-                RunningTool {
-                    worker,
-                    services: self.services(name, endpoints, Default::default()).await?,
-                }
-            }
+            None => self.launch_tool(tool.role).await?,
         };
-        running.worker.limit_time(role.limits.time);
+        running.worker.limit_time(tool.declared.limits.time);
         let RunningTool { worker, services } = &running;
-        let handle = async |request| {
-            match request {
-                ToolRequest::Http(exchange) => self.carry(actor, exchange).await,
-                ToolRequest::Parse(parse) => self.parse(name, parse).await,
-                ToolRequest::Explain {
-                    path,
-                    access,
-                    reply_to,
-                } => {
-                    let verdict = self
-                        .resolved_policy
-                        .get()
-                        .files
-                        .get(name)
-                        .map(|rules| rules.decide(&path, access, false));
-                    let denial = verdict.and_then(|verdict| verdict.denial(name, &path, access));
-                    _ = reply_to.offer(&Verdict(denial.map(|denial| self.deny(role.own(denial)))));
-                }
-                ToolRequest::Emit(item, reply_to) => {
-                    if let Some((agent, items)) = context.listener {
-                        self.absorb(agent, self.output(tool, actor));
-                        _ = items.send(item).await;
-                    }
-                    worker.wait_for_rate_limit().await;
-                    _ = reply_to.offer(&Done(Ok(())));
-                }
-                ToolRequest::Log(text) => self.tell(BrokerRequest::Log {
-                    role: name.into(),
-                    text,
-                }),
-                ToolRequest::Finish(result) => return Some(result),
+        let emit = async |item| {
+            if let Some((agent, items)) = context.caller.zip(context.items) {
+                self.absorb(agent, self.output(tool, actor));
+                // The agent may have stopped listening.
+                _ = items.send(item).await;
             }
-            None
+            worker.wait_for_rate_limit().await;
         };
         let call = async {
-            worker.send(command).await?;
-            worker.serve(handle).await
+            worker.send(ToolCommand::Call(arguments)).await?;
+            worker
+                .serve(async |request| self.answer_tool(actor, request, &emit).await)
+                .await
         };
         let result = services
-            .during(actor, call)
+            .during(&|| actor, call)
             .await
             .map_err(BrokerError::gone("tool"))?;
         Ok((running, result))
+    }
+
+    /// All that a tool may ask. Returns its result, if that is what it sent.
+    pub(crate) async fn answer_tool(
+        &'static self,
+        actor: Actor,
+        request: ToolRequest,
+        emit: &impl AsyncFn(Item),
+    ) -> Option<Result<ToolOutput, Refusal>> {
+        let (name, role) = (actor.role, &self.policy().roles[actor.role]);
+        match request {
+            ToolRequest::Http(exchange) => {
+                // For a remote server these carry the calls, which have been judged as such.
+                let is_call = role.kind.remote.as_ref().is_some_and(|remote| {
+                    (&remote.origin, &remote.target)
+                        == (&exchange.request.origin, &exchange.request.target)
+                });
+                let pre_approved = if is_call {
+                    PreApproved::All
+                } else {
+                    actor.pre_approved
+                };
+                self.carry(
+                    Actor {
+                        pre_approved,
+                        ..actor
+                    },
+                    exchange,
+                )
+                .await
+            }
+            ToolRequest::Parse(parse) => self.parse(name, parse).await,
+            ToolRequest::Resolve(host) => _ = self.decide_name(name, &host),
+            ToolRequest::Explain {
+                path,
+                access,
+                reply_to,
+            } => {
+                let rules = self.resolved_policy.get().files.get(name);
+                let verdict = rules.map(|rules| rules.decide(&path, access, false));
+                let denial = verdict.and_then(|verdict| verdict.denial(name, &path, access));
+                _ = reply_to.offer(&Verdict(denial.map(|denial| self.deny(role.own(denial)))));
+            }
+            ToolRequest::Emit(item, reply_to) => {
+                emit(item).await;
+                _ = reply_to.offer(&Done(Ok(())));
+            }
+            ToolRequest::Log(text) => self.tell(BrokerRequest::Log {
+                role: name.into(),
+                text,
+            }),
+            ToolRequest::Finish(result) => return Some(result),
+        }
+        None
     }
 }

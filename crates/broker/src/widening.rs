@@ -100,7 +100,7 @@ impl Broker {
                         .start_gateway(actor.role, sockets, std::mem::take(&mut links))
                         .await?;
                     spawn_local(async move {
-                        self.beside_gateway(actor, &started, std::future::pending::<()>())
+                        self.beside_gateway(&|| actor, &started, std::future::pending::<()>())
                             .await
                     });
                 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 use cofferdam_ipc::{AsyncChannel, Error, Fd, Message, Never, channel};
 use cofferdam_policy::Limit;
 use cofferdam_protocol::broker::{BrokerRequest, Worker, WorkerStatus};
+use cofferdam_protocol::capacity::Capacity;
 use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::event::{Event, Identity};
+use cofferdam_sys::descriptor::is_exhaustion;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -136,9 +138,17 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
 
     /// The worker's next request.
     pub async fn next(&self) -> Result<Request, Disconnect> {
+        loop {
+            if let Some(request) = self.receive().await? {
+                return Ok(request);
+            }
+        }
+    }
+
+    /// Nothing for a request that was lost for want of descriptors. Its reply channel has closed.
+    async fn receive(&self) -> Result<Option<Request>, Disconnect> {
         if self.is_relay {
             self.rate_limiter.wait().await;
-            self.broker.after_denials(&self.identity.role).await;
         }
         let received = tokio::select! {
             biased;
@@ -154,7 +164,12 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
             _ if self.rate_limiter.is_exceeded() && !self.is_relay => {
                 Err(self.expel("it flooded its channel"))
             }
-            Ok(request) => self.overdue().map_or(Ok(request), Err),
+            Ok(request) => self.overdue().map_or(Ok(Some(request)), Err),
+            Err(Error::Io(error)) if self.is_relay && is_exhaustion(&error) => {
+                self.broker
+                    .warn_of_capacity(&self.identity.role, Capacity::Descriptors);
+                Ok(None)
+            }
             Err(Error::Closed) => Err(self.gone().await),
             Err(error) => Err(self.expel(error)),
         }
@@ -234,7 +249,8 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
         Some(Disconnect::Overdue(time))
     }
 
-    fn expel(&self, offence: impl ToString) -> Disconnect {
+    /// Records that the worker broke the protocol. Drop it next.
+    pub fn expel(&self, offence: impl ToString) -> Disconnect {
         self.broker.record(Event::Expelled {
             worker: self.identity.clone(),
             offence: offence.to_string(),

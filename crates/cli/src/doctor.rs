@@ -55,12 +55,12 @@ pub fn main(json: bool, apparmor: bool) -> Exit {
     };
     let limits = match cgroup {
         Some(version) => {
-            format!("cgroup v{version} for memory and processes, and a sized tmpfs for scratch space")
+            format!(
+                "cgroup v{version} for memory and processes, and a sized tmpfs for scratch space"
+            )
         }
-        None => {
-            "rlimits for memory (each process by itself) and processes, and a sized tmpfs for scratch space"
-                .into()
-        }
+        None => "sampling for memory, an rlimit for processes, and a sized tmpfs for scratch space"
+            .into(),
     } + "; writes to granted directories are not limited";
 
     let (left_out, warnings) = settings_left_out(&probe);
@@ -114,7 +114,7 @@ fn features(probe: &LayerProbe, has_cgroup: bool) -> Vec<Feature> {
         }
     };
     let no_cgroup =
-        "memory is capped for each process by itself, and root's processes are not counted";
+        "memory is sampled, so a worker can go over its limit for a moment before it is killed";
     let cgroup_cure =
         "start it in a delegated cgroup: systemd-run --user --scope -p Delegate=yes cofferdam ...";
     vec![
@@ -163,7 +163,7 @@ fn features(probe: &LayerProbe, has_cgroup: bool) -> Vec<Feature> {
         Feature {
             name: "cgroup",
             is_required: false,
-            gives: "limits on all of a worker's processes together",
+            gives: "exact limits on all of a worker's processes together",
             lack: (!has_cgroup).then(|| (no_cgroup.into(), cgroup_cure.into())),
         },
         Feature {

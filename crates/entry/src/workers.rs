@@ -37,7 +37,10 @@ pub fn prepare<'a>(
         } => Box::new(move |handles| {
             cofferdam_program::init::main(&command, streams, pipes, is_traced, handles)
         }),
-        Job::Function { function, log } => asynchronous(functions.prepare(function, log)?),
+        Job::Function { function, log } => {
+            let serve = functions.prepare(function, log)?;
+            Box::new(|handles| block_on(serve(handles.channel, handles.resolver)).map(|()| 0))
+        }
         Job::Inspector => blocking(cofferdam_inspect::inspector::serve),
         Job::Viewer => asynchronous(cofferdam_inspect::viewer::serve),
         #[cfg(feature = "models")]
@@ -81,12 +84,14 @@ fn blocking<'a>(work: impl FnOnce(OwnedFd) -> io::Result<()> + 'a) -> Work<'a> {
 fn asynchronous<'a, F: Future<Output = io::Result<()>>>(
     work: impl FnOnce(OwnedFd) -> F + 'a,
 ) -> Work<'a> {
-    blocking(|channel| {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()?;
-        let result = tokio::task::LocalSet::new().block_on(&runtime, work(channel));
-        runtime.shutdown_background();
-        result
-    })
+    blocking(|channel| block_on(work(channel)))
+}
+
+fn block_on(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, work);
+    runtime.shutdown_background();
+    result
 }

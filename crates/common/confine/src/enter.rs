@@ -171,7 +171,7 @@ fn set_ceilings(ceilings: Ceilings, layers: Layers) -> Result<(), SetupError> {
         let most = most.min(getrlimit(resource)?.1);
         setrlimit(resource, most, most)
     };
-    // Not RLIMIT_AS: runtimes reserve far more address space than they use.
+    // Only for our own workers, which are one process. Programs are sampled instead.
     ceilings
         .memory
         .map_or(Ok(()), |bytes| lower(Resource::RLIMIT_DATA, bytes))

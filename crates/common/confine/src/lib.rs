@@ -11,6 +11,7 @@ mod landlock;
 pub mod limits;
 pub mod namespaces;
 pub mod process_kind;
+mod sampler;
 mod scratch;
 pub mod seccomp;
 pub mod sockets;

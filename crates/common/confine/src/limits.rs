@@ -1,16 +1,19 @@
 //! Choosing how a worker's limits are enforced, and finding out afterwards which it reached.
 
 use std::cell::Cell;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use cofferdam_ipc::Fd;
 use cofferdam_policy::{Limit, Limits};
 use cofferdam_protocol::confinement::{Ceilings, Profile};
-use cofferdam_protocol::setup::SetupError;
+use cofferdam_protocol::setup::{SetupError, Step};
 use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{SysconfVar, geteuid, sysconf};
 
 use crate::cgroup::{Cgroup, Hierarchy};
+use crate::sampler::Sampled;
 
 const PROCESSES: u64 = 4096;
 
@@ -38,9 +41,11 @@ pub struct Limiter {
 /// What there is to ask, once a worker has ended.
 pub struct Limited {
     cgroup: Option<Cgroup>,
+    sampled: Sampled,
+    /// The limit for which the sampler killed it.
+    broken: Arc<OnceLock<Limit>>,
     scratch_bytes: u64,
-    /// Its scratch space.
-    pub scratch: Option<Fd>,
+    scratch: Option<Fd>,
 }
 
 /// The kernel exempts root from RLIMIT_NPROC. For anyone else it is enough, and quicker.
@@ -52,6 +57,8 @@ impl Limiter {
     /// `all` are the limits that its roles name.
     pub fn new(mut all: impl Iterator<Item = Limits>, open_files: u64) -> Self {
         let hierarchy = all.any(needs_cgroup).then(Hierarchy::find).flatten();
+        // Without it, the same limits are sampled.
+        let hierarchy = hierarchy.and_then(|hierarchy| hierarchy.open().ok());
         Self {
             name: format!("cofferdam-{}", cofferdam_files::unique_name()),
             hierarchy,
@@ -90,11 +97,19 @@ impl Limiter {
         };
         let mut limited = Limited {
             cgroup: None,
+            sampled: Sampled::default(),
+            broken: Arc::default(),
             scratch_bytes: scratch,
             scratch: None,
         };
         let is_wanted = needs_cgroup(asked) && (profile.runs_programs() || asked.memory.is_some());
         let Some(hierarchy) = self.hierarchy.as_ref().filter(|_| is_wanted) else {
+            if profile.runs_programs() {
+                limited.sampled = Sampled {
+                    memory: ceilings.memory.take(),
+                    processes: asked.processes.filter(|_| geteuid().is_root()),
+                };
+            }
             return Ok((limited, ceilings, Vec::new()));
         };
         let name = format!(
@@ -108,13 +123,32 @@ impl Limiter {
         Ok((limited, ceilings, joins))
     }
 
-    /// Whether `limits` rest on rlimits, which leave no record of having been reached.
+    /// Whether the limit on processes is an rlimit, which leaves no record of having been reached.
     pub fn is_silent(&self, limits: Limits) -> bool {
         self.hierarchy.is_none() || !needs_cgroup(limits)
     }
 }
 
 impl Limited {
+    /// Call this before `worker` begins. `scratch` is its scratch space.
+    pub fn watch(&mut self, worker: &OwnedFd, scratch: Option<Fd>) -> Result<(), SetupError> {
+        if self.sampled != Sampled::default() {
+            let start = || {
+                let scratch = scratch.as_ref().map(|scratch| scratch.0.try_clone());
+                self.sampled
+                    .enforce(worker.try_clone()?, scratch.transpose()?)
+            };
+            self.broken = start().step("watch the worker's limits")?;
+        }
+        self.scratch = scratch;
+        Ok(())
+    }
+
+    /// Its scratch space.
+    pub fn scratch(&self) -> Option<&Fd> {
+        self.scratch.as_ref()
+    }
+
     /// The limit that the worker ran into, if it did.
     pub fn reached(&self) -> Option<Limit> {
         let usage = self
@@ -127,6 +161,7 @@ impl Limited {
         self.cgroup
             .as_ref()
             .and_then(Cgroup::reached)
+            .or(self.broken.get().copied())
             .or(is_full.then_some(Limit::Scratch(self.scratch_bytes)))
     }
 }

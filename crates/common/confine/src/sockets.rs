@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use cofferdam_ipc::Fd;
 use cofferdam_protocol::confinement::{
-    Listening, NAME_BLOCK, NAME_BLOCK_PREFIX, Sockets, TrustFiles,
+    DNS_PORT, Listening, NAME_BLOCK, NAME_BLOCK_PREFIX, Sockets, TrustFiles,
 };
 use cofferdam_protocol::inside::{TRUST_JAVA, TRUST_PEM};
 use cofferdam_protocol::setup::{SetupError, Step};
@@ -24,7 +24,7 @@ use crate::namespaces::Proc;
 
 /// The socket that the worker's DNS queries arrive at.
 pub fn open_resolver() -> Result<UdpSocket, SetupError> {
-    UdpSocket::bind((Ipv4Addr::LOCALHOST, 53)).step("open the resolver's socket")
+    UdpSocket::bind((Ipv4Addr::LOCALHOST, DNS_PORT)).step("open the resolver's socket")
 }
 
 /// The two ends of the veth pair to the gateway's own namespace, in a block of four.

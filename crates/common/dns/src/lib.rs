@@ -4,7 +4,8 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
-use std::net::Ipv4Addr;
+use std::io;
+use std::net::{Ipv4Addr, UdpSocket};
 
 use cofferdam_policy::net::Host;
 
@@ -17,7 +18,43 @@ const IPV4: [u8; 4] = [0, 1, 0, 1];
 
 /// The flags of an authoritative reply, with recursion desired and available.
 const REPLY: u16 = 0x8580;
+const TRUNCATED: u16 = 0x0200;
+const SERVER_FAILURE: u16 = 2;
 const NO_SUCH_NAME: u16 = 3;
+
+/// What every client takes in a datagram. It asks again over TCP for a longer reply.
+const MAX_DATAGRAM_BYTES: usize = 512;
+
+/// The name of a type of record that is fetched from the host's name server. No other is, since it
+/// could hold an address, or an alias, that leads nowhere inside.
+pub fn fetched_type(record_type: u16) -> Option<&'static str> {
+    match record_type {
+        15 => Some("MX"),
+        16 => Some("TXT"),
+        33 => Some("SRV"),
+        _ => None,
+    }
+}
+
+/// Answers one query of a worker that has no network. `report` hears of a name that is refused.
+pub fn answer_without_network(socket: &UdpSocket, report: impl FnOnce(Host)) -> io::Result<()> {
+    let mut packet = [0; 1500];
+    let (length, asker) = socket.recv_from(&mut packet)?;
+    let Some(query) = Query::parse(&packet[..length]) else {
+        return Ok(());
+    };
+    let reply = match query.host() {
+        Some(host) if host.is_beneath_localhost() => query.loopback(),
+        Some(host)
+            if query.wants_ipv4() || query.record_type().and_then(fetched_type).is_some() =>
+        {
+            report(host.without_service());
+            query.refusal()
+        }
+        _ => query.refusal(),
+    };
+    socket.send_to(&reply, asker).map(drop)
+}
 
 /// One question.
 pub struct Query {
@@ -69,6 +106,50 @@ impl Query {
         self.question.ends_with(&IPV4)
     }
 
+    /// The type that it asks for, if that is of the class IN.
+    pub fn record_type(&self) -> Option<u16> {
+        match *self.question.last_chunk()? {
+            [high, low, 0, 1] => Some(u16::from_be_bytes([high, low])),
+            _ => None,
+        }
+    }
+
+    /// "The name is this machine's."
+    pub fn loopback(&self) -> Vec<u8> {
+        self.answer(self.wants_ipv4().then_some(Ipv4Addr::LOCALHOST))
+    }
+
+    /// "No answer could be had."
+    pub fn failure(&self) -> Vec<u8> {
+        self.reply(REPLY | SERVER_FAILURE, None)
+    }
+
+    /// The answers in a name server's reply to the same question. Its other sections are left
+    /// out, since they hold addresses.
+    pub fn relay(&self, theirs: &[u8]) -> Option<Vec<u8>> {
+        let (header, body) = theirs.split_first_chunk::<HEADER_BYTES>()?;
+        // Names in the answers point into the question, so it must be of the same length.
+        let (question, answers) = body.split_at_checked(self.question.len())?;
+        let (count, mut rest) = ([header[6], header[7]], answers);
+        for _ in 0..u16::from_be_bytes(count) {
+            skip_record(&mut rest)?;
+        }
+        let mut reply = self.reply(REPLY, None);
+        reply[6..8].copy_from_slice(&count);
+        reply.extend(&answers[..answers.len() - rest.len()]);
+        question
+            .eq_ignore_ascii_case(&self.question)
+            .then_some(reply)
+    }
+
+    /// `reply`, or if that is too long, "ask again over TCP".
+    pub fn fit_in_datagram(&self, reply: Vec<u8>) -> Vec<u8> {
+        match reply.len() {
+            ..=MAX_DATAGRAM_BYTES => reply,
+            _ => self.reply(REPLY | TRUNCATED, None),
+        }
+    }
+
     /// "There is no such name."
     pub fn refusal(&self) -> Vec<u8> {
         self.reply(REPLY | NO_SUCH_NAME, None)
@@ -99,6 +180,26 @@ impl Query {
     }
 }
 
+fn skip_record(rest: &mut &[u8]) -> Option<()> {
+    loop {
+        match *rest.split_off_first()? {
+            0 => break,
+            length @ ..64 => rest.split_off(..usize::from(length))?,
+            // A pointer, whose second byte ends the name.
+            _ => {
+                rest.split_off_first()?;
+                break;
+            }
+        };
+    }
+    // The type, the class, the time to live and the length.
+    let &[.., high, low] = rest.split_off(..10)? else {
+        return None;
+    };
+    rest.split_off(..usize::from(u16::from_be_bytes([high, low])))
+        .map(drop)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -124,6 +225,29 @@ mod tests {
         for question in [b"\x01a\0\xff\x00\0\x01", b"\x01a\0\0\x01\0\x03"] {
             assert!(!query(question).unwrap().wants_ipv4());
         }
+    }
+
+    #[test]
+    fn only_the_answers_of_a_name_server_are_relayed_and_never_a_part_of_them() {
+        let (question, answer) = (
+            b"\x01a\0\0\x10\0\x01",
+            b"\xc0\x0c\0\x10\0\x01\0\0\0\x05\0\x03\x02hi",
+        );
+        let address = b"\x01b\0\0\x01\0\x01\0\0\0\x05\0\x04\x0a\0\0\x01";
+        let theirs = [
+            &b"xx\x81\x80\0\x01\0\x01\0\0\0\x01"[..],
+            question,
+            answer,
+            address,
+        ]
+        .concat();
+        let ours = [&b"id\x85\x80\0\x01\0\x01\0\0\0\0"[..], question, answer].concat();
+        let asked = query(question).unwrap();
+        for length in 0..=theirs.len() {
+            let expected = (length >= ours.len()).then_some(&ours);
+            assert_eq!(asked.relay(&theirs[..length]).as_ref(), expected);
+        }
+        assert_eq!(query(b"\x01b\0\0\x10\0\x01").unwrap().relay(&theirs), None);
     }
 
     #[test]

@@ -28,12 +28,14 @@ pub struct Call<'a> {
     pub given: Label,
     /// The tool has private data of its own: in its files, or from an earlier call.
     pub holds_private: bool,
+    /// Anything private that the caller has came from this same role.
+    pub knows_only_callee: bool,
     /// Where it leads.
     pub destinations: &'a [Destination],
 }
 
 /// Which of a worker's requests were settled when its call was judged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PreApproved {
     /// None of them.
     None,
@@ -171,17 +173,31 @@ pub fn judge_call(flow: &Flow, role: &Role, call: Call, trusted_values: &Trusted
     };
     const LEAK: &str =
         "it could carry private data, and flow.private_to does not list where it goes";
+    // A call to a remote server is itself the request, so it is judged here, as a lookup.
+    let read = |pre_approved| {
+        let why = role.kind.remote.as_ref().and_then(|remote| {
+            let lookup = Outbound::Request {
+                method: "GET",
+                origin: &remote.origin,
+                target: &remote.target,
+                has_content: false,
+            };
+            judge_outbound(flow, call.given, pre_approved, lookup)
+                .filter(|_| !call.knows_only_callee)
+        });
+        why.map_or(Ruling::Go(pre_approved), Ruling::Hold)
+    };
 
     match effect {
         _ if role.is_always_reviewed() => {
             Ruling::Hold("the policy has every call to this tool reviewed")
         }
         _ if flow.is_off => Ruling::Go(PreApproved::None),
-        Effect::Reads if role.flow.destinations.is_empty() => Ruling::Go(PreApproved::None),
+        Effect::Reads if role.flow.destinations.is_empty() => read(PreApproved::None),
         Effect::Reads if !call.given.untrusted || (has_target && is_named()) => {
             Ruling::Go(PreApproved::Lookups)
         }
-        Effect::Reads => Ruling::Go(PreApproved::None),
+        Effect::Reads => read(PreApproved::None),
         _ if !call.given.untrusted && flow.private_to.is_some() && leaks() => Ruling::Hold(LEAK),
         _ if !call.given.untrusted => Ruling::Go(PreApproved::None),
         _ if !has_target => Ruling::Hold(

@@ -132,6 +132,7 @@ fn goes(policy: &Policy, request: &str, given: Label, value: &str) -> bool {
         caller: given,
         given,
         holds_private: false,
+        knows_only_callee: false,
         destinations: &destinations,
     };
     matches!(

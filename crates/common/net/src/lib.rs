@@ -7,6 +7,7 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
+pub mod load;
 pub mod pieces;
 
 use std::io;
@@ -16,6 +17,9 @@ use tokio::task::{LocalSet, spawn_local};
 
 /// The most that a request's or a response's headers may add up to.
 pub const MAX_HEADER_BYTES: usize = 64 << 10;
+
+/// The most headers that an HTTP/1.1 request or response may have.
+pub const MAX_HEADERS: usize = 4096;
 
 /// These processes may not start threads.
 #[derive(Clone, Copy)]
@@ -55,6 +59,11 @@ pub async fn ask<Request: Message, Command: Message, Answer: Message>(
     let (answer, reply_to) = channel()?;
     peer.send(with_reply_to(reply_to)).await?;
     Ok(answer.into_async()?.receive().await?)
+}
+
+/// Whether a message was lost because there was no room for its descriptors.
+pub fn is_out_of_descriptors(error: &cofferdam_ipc::Error) -> bool {
+    matches!(error, cofferdam_ipc::Error::Io(error) if cofferdam_sys::descriptor::is_exhaustion(error))
 }
 
 /// A connection that arrived in a message.

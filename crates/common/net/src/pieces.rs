@@ -14,7 +14,7 @@ use hyper::header::{CONNECTION, HeaderName, HeaderValue};
 use serde_bytes::ByteBuf;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::MAX_HEADER_BYTES;
+use crate::{MAX_HEADER_BYTES, load};
 
 /// A body, as hyper sends it.
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -51,7 +51,11 @@ pub fn streamed(pieces: impl Stream<Item = Piece> + Send + 'static) -> Body {
             Some(Piece::End { trailers }) => {
                 Some((header_map(trailers).map(Frame::trailers), None))
             }
-            None => Some((Err(io::Error::other("the body was cut short")), None)),
+            None => {
+                // After an error hyper drops what it has not written yet, which may be the head.
+                tokio::task::yield_now().await;
+                Some((Err(io::Error::other("the body was cut short")), None))
+            }
         }
     });
     StreamBody::new(frames).boxed_unsync()
@@ -92,7 +96,12 @@ impl Gatherer {
             }
         };
         let (mut length, mut gathered) = (first.len(), vec![first]);
-        while length < MAX_PER_PIECE * 3 / 4
+        let enough = if load::is_heavy() {
+            load::SMALL_BYTES
+        } else {
+            MAX_PER_PIECE
+        };
+        while length < enough * 3 / 4
             && let Some(frame) = self.body.frame().now_or_never()
         {
             match frame

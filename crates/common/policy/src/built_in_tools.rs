@@ -16,6 +16,9 @@ pub const BUILT_IN_TOOLS: [&str; 6] = [
     "fetch",
 ];
 
+/// Those of them that change files by themselves.
+pub const EDITING_TOOLS: [&str; 2] = ["write_file", "edit_file"];
+
 /// For a tool whose role names none.
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
 
@@ -190,11 +193,7 @@ pub fn declare(name: &str, role: &mut Role) {
 /// Whether `main` lists a built-in tool, as it does in a policy for `agent` or `mcp`.
 pub fn lists_built_in_tool(policy: &Policy) -> bool {
     let is_built_in = |name: &str| {
-        BUILT_IN_TOOLS.contains(&name)
-            && policy
-                .roles
-                .get(name)
-                .is_none_or(|role| role.program().is_none())
+        BUILT_IN_TOOLS.contains(&name) && policy.roles.get(name).is_none_or(Role::needs_function)
     };
     policy
         .roles

@@ -69,6 +69,11 @@ const RUNS_WORKSPACE_CODE: &[&str] = &[
     "zsh",
 ];
 
+fn has_files_or_tools(role: &Role) -> bool {
+    let grants = &role.grants;
+    !(grants.read.is_empty() && grants.write.is_empty() && role.tools().is_empty())
+}
+
 impl Policy {
     /// Checks that the parts of the policy fit together.
     pub fn validate(&self) -> Result<(), PolicyError> {
@@ -154,17 +159,18 @@ impl Policy {
                 return Err(PolicyError::new(&variable.source, message));
             }
         }
-        if let Some(server) = &role.kind.server {
+        let server = role.kind.server.as_ref().map(|server| &server.source);
+        if let Some(source) = server.or(role.kind.remote.as_ref().map(|remote| &remote.source)) {
             let objection = if name == MAIN || role.kind.command.is_some() {
                 Some("a server needs a role of its own")
             } else if role.kind.offers.is_empty() {
                 Some("name the server's tools that may be called, in `offers`")
+            } else if role.kind.remote.is_some() && has_files_or_tools(role) {
+                Some("a remote server runs elsewhere, so its role can have no files or tools")
             } else {
                 None
             };
-            objection.map_or(Ok(()), |objection| {
-                Err(PolicyError::new(&server.source, objection))
-            })?;
+            objection.map_or(Ok(()), |objection| Err(PolicyError::new(source, objection)))?;
         }
         let first_pattern = role.kind.args.iter().flatten().next();
         match (&role.kind.command, first_pattern) {

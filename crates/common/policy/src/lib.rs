@@ -52,7 +52,7 @@ pub use parse::{MAX_BYTES, ParseContext, PolicyError, SCHEMA, decode as decode_t
 pub use policy::{Checkpoints, Network, Policy, Vm};
 pub use presets::PRESETS;
 pub use push::{PushRule, RefUpdate};
-pub use role::{Grants, Home, Kind, Limit, Limits, Role, ToolFlow, Variable};
+pub use role::{Grants, Home, Kind, Limit, Limits, Remote, Role, ToolFlow, Variable};
 pub use secret::{Injection, JsonSource, Renewal, Secret, SecretSource};
 pub use settings::{SettingsFile, UserPath};
 pub use source::{Source, Sourced};

@@ -279,6 +279,7 @@ impl Policy {
                 of(&role.flow.effect),
                 of(&role.flow.review),
                 of(&role.kind.server),
+                of(&role.kind.remote),
                 of(&role.kind.lasts),
             ]);
             sources.extend([

@@ -1,6 +1,6 @@
 //! Whether a role may look up a name, open a connection or make a request.
 
-use crate::net::{Host, NetRule, Origin, non_public_reason, path};
+use crate::net::{Host, NetRule, Origin, path};
 use crate::{Denial, Policy, Role, Source, Sourced};
 
 /// How a connection that is allowed gets out.
@@ -73,6 +73,27 @@ impl Policy {
         })
     }
 
+    /// Whether the role `name` may read the DNS records of `host` that are called `kind`.
+    pub fn decide_records(
+        &self,
+        name: &str,
+        host: &Host,
+        kind: &str,
+    ) -> Result<&Sourced<NetRule>, Denial> {
+        let action = || format!("look up the {kind} records of {host}");
+        let (role, owner) = (self.role_or_denial(name, action)?, host.without_service());
+        let rule = role
+            .grants
+            .net
+            .iter()
+            .find(|rule| rule.covers_records(host));
+        rule.ok_or_else(|| {
+            role.deny(name, action())
+                .unless("net", &owner)
+                .expected(role.expects_denial(&owner))
+        })
+    }
+
     /// The flag that has the user asked before `role` reaches `host`, if there is one. The model's
     /// hosts never prompt, since nobody can keep up with those.
     pub fn asks_about<'a>(&self, role: &'a Role, host: &Host) -> Option<&'a Source> {
@@ -80,11 +101,10 @@ impl Policy {
             .ways_out()
             .chain(&self.flow.model)
             .any(|rule| rule.covers_host(host));
-        let is_public = host.address().and_then(non_public_reason).is_none();
         role.grants
             .asks_for_hosts
             .as_ref()
-            .filter(|_| is_public && !is_named && !role.expects_denial(host))
+            .filter(|_| host.may_be_public() && !is_named && !role.expects_denial(host))
     }
 
     /// Whether, and how, the role `name` may connect to `host` on `port`.

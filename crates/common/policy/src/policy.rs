@@ -1,7 +1,7 @@
 //! A whole policy: roles, secrets, the network's settings and the model.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,7 @@ impl Network {
     pub fn pinned(&self, host: &Host) -> Option<IpAddr> {
         match host {
             Host::Name(name) if let Some(pin) = self.hosts.get(name) => Some(pin.value),
+            host if host.is_beneath_localhost() => Some(Ipv4Addr::LOCALHOST.into()),
             host => host.address(),
         }
     }

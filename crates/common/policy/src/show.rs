@@ -113,6 +113,7 @@ impl Lines {
         self.each("args", kind.args.iter().flatten(), quoted);
         self.each("fallback", &kind.fallback, bool::to_string);
         self.each("server", &kind.server, |words| format!("{words:?}"));
+        self.each("server", &kind.remote, quoted);
         self.plain("offers", kind.offers.keys());
         self.each("lifetime", &kind.lasts, |lasts| {
             quoted(&if *lasts { "run" } else { "call" })

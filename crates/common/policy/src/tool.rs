@@ -33,7 +33,7 @@ impl Policy {
         if let Some((role, declared)) = self
             .roles
             .get_key_value(name)
-            .filter(|(_, role)| role.kind.server.is_none())
+            .filter(|(_, role)| !role.is_server())
         {
             return Some(Tool {
                 role,
@@ -58,11 +58,7 @@ impl Policy {
 
     /// The name of each tool that `caller` may call.
     pub fn tool_names(&self, caller: &Role) -> Vec<String> {
-        let names = |name: &String| match self
-            .roles
-            .get(name)
-            .filter(|role| role.kind.server.is_some())
-        {
+        let names = |name: &String| match self.roles.get(name).filter(|role| role.is_server()) {
             Some(server) => server
                 .kind
                 .offers

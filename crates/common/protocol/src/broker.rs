@@ -11,6 +11,7 @@ use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
 use crate::confinement::{Layers, WorkerEndpoints};
 use crate::document::{Form, Hints};
 use crate::event::Event;
+use crate::mcp::PinnedText;
 use crate::notice::Warning;
 use crate::refusal::Ungrantable;
 use crate::review::{Decision, Submission};
@@ -30,6 +31,8 @@ pub enum BrokerCommand {
     /// Audit a warning that the user has been shown.
     Warn(Warning),
     Widen(Box<Widening>),
+    /// The host's resolver has new settings, which only a new dialer will see.
+    RetireDialer,
     /// Finish now, since the workers have gone.
     Stop,
 }
@@ -135,10 +138,11 @@ pub enum BrokerRequest {
         role: String,
         text: String,
     },
-    /// Say whether `digest` is that of the approved description of a server's tool. The first that
+    /// Say whether `digest` is that of the approved `text` of a server's tool. The first that
     /// is seen is approved, and so is one that is given with `replace`.
     Pin {
         tool: String,
+        text: PinnedText,
         digest: String,
         replace: bool,
         reply_to: Channel<Pinned, Never>,

@@ -47,6 +47,8 @@ pub enum Control {
         foreground: bool,
     },
     Signal(i32),
+    /// The user has typed a line. Say whether a program is waiting for one.
+    OfferLine,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -55,6 +57,7 @@ pub enum CallerReply {
     Stopped {
         wants_terminal: bool,
     },
+    WantsLine(bool),
     Ended(Ending),
     Denied(Denial),
     /// These arguments are not for the command role. The caller may run this command itself.

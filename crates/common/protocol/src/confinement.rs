@@ -129,6 +129,9 @@ impl WorkerEnv {
     }
 }
 
+/// Where a worker's resolver is, on its loopback.
+pub const DNS_PORT: u16 = 53;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listening {
     pub ports: Vec<u16>,

@@ -151,7 +151,6 @@ pub enum FailureHint {
     Busy(OsPath),
     Network,
     Namespaces,
-    Memory,
     Processes,
     /// A program was killed for a system call.
     SystemCall,

@@ -2,6 +2,7 @@
 //! reach an origin as framing.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use cofferdam_ipc::Channel;
 use cofferdam_policy::ValueError;
@@ -74,7 +75,7 @@ pub struct Proxy {
     pub port: u16,
     /// `user:password`.
     pub credentials: Option<SecretValue>,
-    /// Names, with those beneath them, that are reached directly.
+    /// What is reached directly: names with those beneath them, addresses, and ranges of addresses.
     pub exceptions: Vec<String>,
 }
 
@@ -118,10 +119,26 @@ impl Proxy {
         let name = host.to_string();
         let is_excepted = |exception: &String| {
             let rest = name.strip_suffix(exception.as_str());
-            exception == "*" || rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+            exception == "*"
+                || rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+                || host
+                    .address()
+                    .and_then(|address| is_in_range(address, exception))
+                    == Some(true)
         };
         !self.exceptions.iter().any(is_excepted)
     }
+}
+
+/// Nothing if `range` is not of the form `10.0.0.0/8`, in the family of `address`.
+fn is_in_range(address: IpAddr, range: &str) -> Option<bool> {
+    let (start, length) = range.split_once('/')?;
+    let shared_bits = match (address, start.trim_matches(['[', ']']).parse().ok()?) {
+        (IpAddr::V4(one), IpAddr::V4(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
+        (IpAddr::V6(one), IpAddr::V6(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
+        _ => return None,
+    };
+    Some(shared_bits >= length.parse().ok()?)
 }
 
 impl fmt::Debug for Proxy {

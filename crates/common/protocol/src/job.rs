@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cofferdam_ipc::{Blob, Fd};
 use cofferdam_policy::net::NetRule;
-use cofferdam_policy::{Limits, Network, OsPath};
+use cofferdam_policy::{Limits, Network, OsPath, Remote};
 use serde::{Deserialize, Serialize};
 
 use crate::confinement::{Profile, View, WorkerEnv};
@@ -71,6 +71,8 @@ pub enum Function {
     Tool(String),
     /// Start this MCP server, and be its client.
     Server(Vec<OsString>),
+    /// Be the client of this one.
+    Remote(Remote),
 }
 
 impl Job {
@@ -79,7 +81,7 @@ impl Job {
         match self {
             Self::Program { .. } => "init",
             Self::Function {
-                function: Function::Tool(_) | Function::Server(_),
+                function: Function::Tool(_) | Function::Server(_) | Function::Remote(_),
                 ..
             } => "tool",
             Self::Function { .. } => "agent",

@@ -15,6 +15,7 @@
 #![allow(missing_docs)]
 
 pub mod broker;
+pub mod capacity;
 pub mod command;
 pub mod confinement;
 pub mod document;
@@ -25,6 +26,7 @@ pub mod http;
 pub mod inside;
 pub mod inspector;
 pub mod job;
+pub mod mcp;
 pub mod model;
 pub mod notice;
 pub mod refusal;

@@ -6,6 +6,7 @@ use cofferdam_policy::units::show_size;
 use cofferdam_policy::{Access, Denial, Limit, OsPath, Source, shell_word};
 use serde::{Deserialize, Serialize};
 
+use crate::capacity::Capacity;
 use crate::setup::SetupError;
 use crate::text::{one_line, shortened, shown_path};
 
@@ -113,6 +114,14 @@ pub enum Warning {
     NetworkLost { role: String, how: String },
     #[error("{0}")]
     TunnelFailed(String),
+    #[error("some of the output of role {role:?} was lost: {why}")]
+    OutputLost { role: String, why: String },
+    #[error("role {role:?} has reached {limit}")]
+    AtCapacity { role: String, limit: Capacity },
+    #[error("role {role:?} is denied so often that some denials are only counted in the audit log")]
+    DenialsFlood { role: String },
+    #[error("{count} further requests of role {role:?} were denied")]
+    DenialsCounted { role: String, count: u64 },
     #[error("{tool} is left out: {why}")]
     ToolLeftOut { tool: String, why: String },
     #[error("the reader failed: {why}")]

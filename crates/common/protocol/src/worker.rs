@@ -1,17 +1,21 @@
 //! Broker to worker, and back. Each `...Request` is everything that one kind of process may ask.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use cofferdam_flow::Label;
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
+use cofferdam_policy::flow::Effect;
 use cofferdam_policy::net::{Host, Origin};
 use cofferdam_policy::{Access, Denial, GrantRequest, Injection, Limit, Model, OsPath, RefUpdate};
 use serde::{Deserialize, Serialize};
 
+use crate::capacity::Capacity;
 use crate::command::Control;
 use crate::confinement::Sockets;
 use crate::document::{Document, Form, Hints, ParserReply};
 use crate::http::Exchange;
+use crate::mcp::{Offer, ServerReply, ServerTask};
 use crate::model::{ModelReply, Turn};
 use crate::refusal::{Refusal, WorkerError};
 use crate::secret::SecretValue;
@@ -19,9 +23,9 @@ use crate::widen::Listeners;
 
 crate::messages!(
     AgentRequest, ToolCommand, ToolRequest, ToolReply, Verdict, ModelCommand, ModelRequest, ViewerCommand,
-    ViewerRequest, ProgramCommand, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest, Description, Item,
-    CourierRequest, ParserCommand, Renewed, Connection, DialerCommand, Dialed;
-    large: AgentCommand, GatewayCommand, CourierCommand, ReaderCommand
+    ViewerRequest, ProgramCommand, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest, Item, Progress,
+    CourierRequest, ParserCommand, Renewed, Connection, DialerCommand, Dialed, Records;
+    large: Description, AgentCommand, GatewayCommand, CourierCommand, ReaderCommand
 );
 
 /// How many of a secret's latest values are masked.
@@ -39,6 +43,19 @@ pub struct AgentCommand {
     pub tools: Vec<String>,
     /// Some role has a ceiling to ask up to.
     pub may_ask: bool,
+    /// By the tool's name.
+    pub powers: BTreeMap<String, Powers>,
+}
+
+/// What the policy lets a tool do.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Powers {
+    /// Only if the policy declares one.
+    pub effect: Option<Effect>,
+    pub is_built_in: bool,
+    pub writes_files: bool,
+    /// It has a network, or command roles to call.
+    pub reaches_out: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,9 +107,29 @@ pub enum AgentRequest {
     Finish(Result<Blob, WorkerError>),
 }
 
-/// A tool's `description` and `inputSchema`, as JSON.
+/// A server's tool, and that server's instructions, as far as those are approved.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    pub offer: Option<Offer>,
+    pub instructions: String,
+}
+
+/// How a call is getting on.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Description(pub Option<Blob>);
+pub enum Progress {
+    /// It, or a request that it made, waits for review.
+    Held,
+    Resumed,
+    Reported(Report),
+}
+
+/// A server's own word on its progress.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub done: f64,
+    pub total: Option<f64>,
+    pub message: Option<String>,
+}
 
 /// One part of a result, as JSON, while its call goes on.
 #[derive(Debug, Serialize, Deserialize)]
@@ -109,6 +146,8 @@ pub struct ToolCall {
     pub open: bool,
     /// Where to send what the tool emits. Each item is opened as it comes.
     pub items: Option<Channel<Item, Never>>,
+    /// Where to say how it is getting on. That too tells of the result, so it needs `open`.
+    pub progress: Option<Channel<Progress, Never>>,
 }
 
 /// A place in the broker's table for one agent. It means nothing on any other channel.
@@ -157,18 +196,14 @@ pub enum Extracted {
     Json(Blob),
 }
 
-// A tool, for one call at a time.
+// A tool: a function, which has one call at a time, or the client of a server.
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToolCommand {
     Call(Blob),
-    /// For a role with a server. `wants_fields` prefers a structured result to its text.
-    CallOffer {
-        name: String,
-        arguments: Blob,
-        wants_fields: bool,
-    },
-    DescribeOffer(String),
+    Ask(ServerTask, Answer<ServerReply>),
+    /// Let the server end in its own way, and exit.
+    Stop,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -181,6 +216,8 @@ pub enum ToolRequest {
         access: Access,
         reply_to: Answer<Verdict>,
     },
+    /// A program with no network tried to look this name up.
+    Resolve(Host),
     /// Answered once the caller has room for more.
     Emit(Item, Answer<Done>),
     Log(String),
@@ -192,6 +229,38 @@ pub struct ToolOutput {
     pub json: Blob,
     /// A picture for the model, and its media type.
     pub image: Option<(String, Blob)>,
+    /// A server's structured result, as JSON.
+    pub structured: Option<Blob>,
+    /// What the broker denied or held while the call went on.
+    pub notes: Vec<String>,
+}
+
+impl ToolOutput {
+    pub fn new(json: Blob) -> Self {
+        Self {
+            json,
+            image: None,
+            structured: None,
+            notes: Vec::new(),
+        }
+    }
+
+    /// The bytes of its JSON.
+    pub fn size(&self) -> usize {
+        self.json.size() + self.structured.as_ref().map_or(0, Blob::size)
+    }
+
+    pub fn try_clone(&self) -> std::io::Result<Self> {
+        let copy = |(kind, bytes): &(String, Blob)| {
+            std::io::Result::Ok((kind.clone(), bytes.try_clone()?))
+        };
+        Ok(Self {
+            json: self.json.try_clone()?,
+            image: self.image.as_ref().map(copy).transpose()?,
+            structured: self.structured.as_ref().map(Blob::try_clone).transpose()?,
+            notes: self.notes.clone(),
+        })
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -256,6 +325,10 @@ pub enum ProgramRequest {
     Stopped {
         wants_terminal: bool,
     },
+    /// The answer to [`Control::OfferLine`].
+    WantsLine(bool),
+    /// The program died of SIGINT, which process 1 cannot show by dying of it too.
+    Interrupted,
     /// A program with no network tried to look this name up.
     Resolve(Host),
     /// Under `--learn`, a program could not use this path.
@@ -295,6 +368,12 @@ pub enum GatewayRequest {
         host: Host,
         reply_to: Answer<Verdict>,
     },
+    /// A DNS query for anything but an IPv4 address.
+    Records {
+        host: Host,
+        record_type: u16,
+        reply_to: Answer<Records>,
+    },
     Connect {
         host: Host,
         port: u16,
@@ -307,6 +386,18 @@ pub enum GatewayRequest {
         port: u16,
         named: String,
     },
+    /// It has refused something for this reason.
+    Reached(Capacity),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Records {
+    /// A name server's whole reply.
+    Found(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The name has none of that type.
+    None,
+    NoSuchName,
+    Failed,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -315,6 +406,8 @@ pub enum Passage {
     Tunnel(Fd),
     /// Send each request as [`GatewayRequest::Http`].
     Inspect,
+    /// It is to the gateway's own resolver.
+    Resolver,
     Refused(Refusal),
 }
 
@@ -368,13 +461,24 @@ pub struct Connection(pub Result<Fd, Refusal>);
 pub struct DialerCommand {
     pub role: String,
     pub host: Host,
-    pub port: u16,
+    pub wanted: Wanted,
     pub reply_to: Answer<Dialed>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Wanted {
+    /// A connection to this port.
+    Connection(u16),
+    /// The DNS records of this type.
+    Records(u16),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Dialed {
     Connected(Fd),
+    /// The proxy refuses a tunnel. The dialer passes it the HTTP requests that are written to this.
+    HttpOnly(Fd),
+    Records(Records),
     /// The name has only addresses such as this, which is not public.
     NotPublic(IpAddr),
     Failed(String),

@@ -8,5 +8,8 @@
 
 pub mod caller;
 mod escapes;
+mod keyboard;
+pub mod messages;
 pub mod streams;
 pub mod terminal;
+pub mod termination;

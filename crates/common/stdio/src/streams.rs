@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::Duration;
 
 use cofferdam_ipc::Fd;
 use cofferdam_policy::Limit;
@@ -14,8 +15,12 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::{SFlag, fstat};
 use tokio::sync::oneshot;
+use tokio::time::sleep;
 
 const TAIL_BYTES: usize = 16 << 10;
+
+/// How long a reader of the output is waited for, when the run ought to end.
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Shared by the relays to the user's terminal. A prompt takes it whole, and a busy relay cannot starve it.
 static SCREEN: RwLock<()> = RwLock::new(());
@@ -67,7 +72,7 @@ pub struct Pending {
 
 #[derive(Default)]
 pub struct Relays {
-    done: Vec<oneshot::Receiver<()>>,
+    done: Vec<oneshot::Receiver<nix::Result<()>>>,
     passed: Arc<AtomicU64>,
     limit: Option<u64>,
 }
@@ -223,10 +228,13 @@ impl Pending {
             );
             started.done.push(finished);
             std::thread::Builder::new().spawn(move || {
-                if !relay.run(tail, &passed, self.limit.unwrap_or(u64::MAX)) {
+                let limit = self.limit.unwrap_or(u64::MAX);
+                let relayed = relay.run(tail, &passed, limit);
+                if passed.load(Ordering::Relaxed) > limit {
+                    // It fails only if the worker has ended.
                     _ = cofferdam_sys::process::kill(worker);
                 }
-                _ = done.send(());
+                _ = done.send(relayed);
             })?;
         }
         Ok(started)
@@ -234,41 +242,64 @@ impl Pending {
 }
 
 impl Relay {
-    /// Copies until either end closes. Returns whether that came before the limit.
-    fn run(mut self, tail: Option<Tail>, passed: &AtomicU64, limit: u64) -> bool {
+    /// Copies until either end closes or the limit is passed. An error means that output was lost.
+    fn run(mut self, tail: Option<Tail>, passed: &AtomicU64, limit: u64) -> nix::Result<()> {
         let (mut piece, is_screen) = (vec![0; 64 << 10], self.to.is_terminal());
         loop {
             piece.resize(64 << 10, 0);
             let read = patiently(self.from.as_fd(), PollFlags::POLLIN, || {
                 nix::unistd::read(&self.from, &mut piece)
             });
-            let Ok(length @ 1..) = read else { return true };
+            let Ok(length @ 1..) = read else {
+                return Ok(());
+            };
             let room = limit.saturating_sub(passed.fetch_add(length as u64, Ordering::Relaxed));
             piece.truncate(length.min(room.try_into().unwrap_or(usize::MAX)));
             tail.iter().for_each(|tail| tail.add(&piece));
             let _screen = is_screen.then(|| SCREEN.read());
             (self.edit)(self.to.as_fd(), &mut piece);
-            let written = write_all(self.to.as_fd(), &piece);
-            if written.is_err() || length as u64 > room {
-                return length as u64 <= room;
+            match write_all(self.to.as_fd(), &piece) {
+                // The reader has gone, which the worker will hear of as it would have outside.
+                Err(Errno::EPIPE | Errno::ECONNRESET) => return Ok(()),
+                Err(Errno::EIO) if is_screen => return Ok(()),
+                Ok(()) if length as u64 <= room => {}
+                last => return last,
             }
         }
     }
 }
 
 impl Relays {
-    /// Waits for the last bytes, and returns the limit if they went over it.
-    pub async fn finish(self) -> Option<Limit> {
-        for done in self.done {
-            _ = done.await;
+    /// Waits for the last bytes, but only briefly once `is_urgent`. An error says why some were lost.
+    pub async fn finish(&mut self, is_urgent: impl Fn() -> bool) -> io::Result<()> {
+        let relayed = async {
+            for done in std::mem::take(&mut self.done) {
+                done.await.unwrap_or(Ok(()))?;
+            }
+            Ok(())
+        };
+        let given_up = async {
+            while !is_urgent() {
+                sleep(STALL_TIMEOUT / 10).await;
+            }
+            sleep(STALL_TIMEOUT).await;
+        };
+        tokio::select! {
+            biased;
+            relayed = relayed => relayed,
+            () = given_up => Err(io::ErrorKind::TimedOut.into()),
         }
+    }
+
+    /// The limit, if the worker went over it.
+    pub fn reached(&self) -> Option<Limit> {
         self.limit
             .filter(|limit| self.passed.load(Ordering::Relaxed) > *limit)
             .map(Limit::Output)
     }
 }
 
-fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> nix::Result<()> {
+pub(crate) fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> nix::Result<()> {
     while !bytes.is_empty() {
         bytes = &bytes[patiently(to, PollFlags::POLLOUT, || nix::unistd::write(to, bytes))?..];
     }

@@ -1,24 +1,21 @@
 //! The user's terminal, which no worker ever holds. Keys are copied to the worker's own.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::fs::File;
-use std::io::{self, IsTerminal, PipeWriter};
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cofferdam_sys::terminal::copy_size;
-use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::termios::{
-    LocalFlags, OutputFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr,
-};
-use nix::unistd::{Pid, getpgid, getpgrp, read, tcgetpgrp, write};
+use nix::sys::termios::{LocalFlags, OutputFlags, SetArg, tcgetattr, tcsetattr};
+use nix::unistd::{Pid, getpgid, getpgrp, tcgetpgrp, write};
 use tokio::sync::Notify;
 
 use crate::escapes::EscapeFilter;
-use crate::streams::Relay;
+use crate::keyboard::Keyboard;
+use crate::streams::{Relay, STALL_TIMEOUT};
 
 pub struct Terminal {
     keyboard: OwnedFd,
@@ -27,17 +24,15 @@ pub struct Terminal {
     is_whole: bool,
     master: OnceCell<OwnedFd>,
     attached: Notify,
-    typing: RefCell<Option<Typing>>,
+    /// Shared with the relay of the worker's output.
+    input: OnceCell<Arc<Mutex<Keyboard>>>,
     /// A prompt has it, and this is whether the worker is to get the keys afterwards.
     lent: Cell<Option<bool>>,
     filter: Arc<Mutex<EscapeFilter>>,
 }
 
-/// The terminal is raw, and a thread is copying keys until `stop` is closed.
-struct Typing {
-    usual: Termios,
-    stop: PipeWriter,
-    thread: JoinHandle<()>,
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Terminal {
@@ -55,14 +50,14 @@ impl Terminal {
                 .or_else(|_| screen.try_clone()),
         };
         let is_whole = input.is_terminal() && output.is_terminal();
-        let (master, attached, typing, lent) = Default::default();
+        let (master, attached, input, lent) = Default::default();
         Some(Self {
             keyboard: keyboard.ok()?,
             screen,
             is_whole,
             master,
             attached,
-            typing,
+            input,
             lent,
             filter: Arc::default(),
         })
@@ -75,10 +70,7 @@ impl Terminal {
     }
 
     pub fn has_dropped_clipboard_write(&self) -> bool {
-        self.filter
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .has_dropped_clipboard_write
+        lock(&self.filter).has_dropped_clipboard_write
     }
 
     /// Makes the worker's terminal like the user's, and returns the relay for its output.
@@ -88,12 +80,15 @@ impl Terminal {
         if self.is_foreground() {
             tcsetattr(&master, SetArg::TCSANOW, &tcgetattr(&self.keyboard)?)?;
         }
+        let input = Keyboard::new(self.keyboard.try_clone()?, master.try_clone()?)?;
+        let input = self.input.get_or_init(|| Mutex::new(input).into()).clone();
         let filter = self.filter.clone();
         let edit = move |screen: BorrowedFd, piece: &mut Vec<u8>| {
-            *piece = filter
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .filter(piece);
+            let mut input = lock(&input);
+            // This may be a query or a password's prompt, whose answer must not be echoed.
+            _ = input.follow_mode();
+            input.drop_echo(piece);
+            *piece = lock(&filter).filter(piece);
             end_lines_once(screen, piece);
         };
         let relay = Relay {
@@ -115,13 +110,20 @@ impl Terminal {
         self.is_whole
     }
 
-    pub fn is_engaged(&self) -> bool {
-        self.typing.borrow().is_some()
+    /// Nothing until the worker's terminal is attached.
+    pub(crate) fn input(&self) -> Option<MutexGuard<'_, Keyboard>> {
+        self.input.get().map(|input| lock(input))
+    }
+
+    pub(crate) fn is_raw(&self) -> bool {
+        self.input().is_some_and(|input| input.is_raw())
     }
 
     /// Whether the worker reads single keys, as a program that draws the whole screen does.
     pub fn is_drawn_on(&self) -> bool {
-        let Some(master) = self.master.get().filter(|_| self.is_engaged()) else {
+        // It may have begun to since the last look. An error leaves it as it was.
+        _ = self.input().map(|mut input| input.follow_mode());
+        let Some(master) = self.master.get().filter(|_| self.is_raw()) else {
             return false;
         };
         tcgetattr(master).is_ok_and(|mode| !mode.local_flags.contains(LocalFlags::ICANON))
@@ -130,13 +132,13 @@ impl Terminal {
 
     /// Undoes what a full-screen program would have, had it been able to finish.
     pub fn reset_modes(&self) {
-        let reset = self
-            .filter
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take_reset();
-        // If the terminal has gone, so have its modes.
-        _ = write(&self.screen, reset.as_bytes());
+        let reset = lock(&self.filter).take_reset();
+        let mut screen = [PollFd::new(self.screen.as_fd(), PollFlags::POLLOUT)];
+        let patience = PollTimeout::try_from(STALL_TIMEOUT).unwrap_or(PollTimeout::ZERO);
+        if !reset.is_empty() && poll(&mut screen, patience) == Ok(1) {
+            // If the terminal has gone, so have its modes.
+            _ = write(&self.screen, reset.as_bytes());
+        }
     }
 
     /// A terminal that does not control this process has no background.
@@ -150,30 +152,15 @@ impl Terminal {
         }
     }
 
-    /// Starts sending every key to the worker.
+    /// Starts sending what is typed to the worker.
     pub fn engage(&self) -> io::Result<()> {
         if self.lent.get().is_some() {
             self.lent.set(Some(true));
             return Ok(());
         }
-        let Some(master) = self.master.get().filter(|_| self.typing.borrow().is_none()) else {
-            return Ok(());
-        };
-        let (keyboard, master, (stopped, stop)) =
-            (self.keyboard.try_clone()?, master.try_clone()?, io::pipe()?);
-        let usual = tcgetattr(&keyboard)?;
-        let mut raw = usual.clone();
-        cfmakeraw(&mut raw);
-        tcsetattr(&keyboard, SetArg::TCSADRAIN, &raw)?;
-        let thread = std::thread::spawn(move || {
-            _ = copy_keys(keyboard.as_fd(), master.as_fd(), stopped.as_fd())
-        });
-        self.typing.replace(Some(Typing {
-            usual,
-            stop,
-            thread,
-        }));
-        Ok(())
+        // In a pipeline, this is done only once the worker has asked for the terminal.
+        self.input()
+            .map_or(Ok(()), |mut input| input.engage(!self.is_whole))
     }
 
     /// Takes the keys from the worker, and returns the keyboard and the screen for a prompt.
@@ -182,7 +169,8 @@ impl Terminal {
             self.keyboard.try_clone()?.into(),
             self.screen.try_clone()?.into(),
         );
-        self.lent.set(Some(self.is_engaged()));
+        let is_engaged = self.input().is_some_and(|input| input.is_engaged());
+        self.lent.set(Some(is_engaged));
         self.release();
         Ok(both)
     }
@@ -201,15 +189,8 @@ impl Terminal {
 
     /// Leaves the terminal as it was found.
     pub fn release(&self) {
-        if let Some(Typing {
-            usual,
-            stop,
-            thread,
-        }) = self.typing.take()
-        {
-            drop(stop);
-            _ = thread.join();
-            _ = tcsetattr(&self.keyboard, SetArg::TCSADRAIN, &usual);
+        if let Some(mut input) = self.input() {
+            input.release();
         }
     }
 }
@@ -233,40 +214,6 @@ fn is_shell_at_its_prompt(group: Pid) -> bool {
         && !read(&format!("task/{group}/children"))
             .split_whitespace()
             .any(is_in_group)
-}
-
-fn copy_keys(keyboard: BorrowedFd, master: BorrowedFd, stop: BorrowedFd) -> nix::Result<()> {
-    let wait = |descriptor, ready| {
-        let mut both = [
-            PollFd::new(descriptor, ready),
-            PollFd::new(stop, PollFlags::POLLIN),
-        ];
-        poll(&mut both, PollTimeout::NONE)?;
-        if both[1].any() == Some(false) {
-            Ok(())
-        } else {
-            Err(Errno::ECANCELED)
-        }
-    };
-    let mut buffer = [0; 4096];
-    loop {
-        wait(keyboard, PollFlags::POLLIN)?;
-        let mut keys = match read(keyboard, &mut buffer) {
-            Ok(0) => return Ok(()),
-            Err(Errno::EAGAIN) => continue,
-            length => &buffer[..length?],
-        };
-        while !keys.is_empty() {
-            wait(master, PollFlags::POLLOUT)?;
-            keys = &keys[write(master, keys).or_else(|error| {
-                if error == Errno::EAGAIN {
-                    Ok(0)
-                } else {
-                    Err(error)
-                }
-            })?..];
-        }
-    }
 }
 
 /// The worker's terminal has put a CR before each LF, and unless it is raw the user's will too.

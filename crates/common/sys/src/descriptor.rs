@@ -9,7 +9,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::checked;
+use crate::{checked, new_descriptor};
 
 /// The most descriptors that the kernel lets one datagram carry.
 pub const MAX_DESCRIPTORS: usize = 253;
@@ -203,5 +203,40 @@ pub fn map_as_code(file: &std::fs::File) -> io::Result<std::ptr::NonNull<[u8]>> 
             start.cast(),
             length.get(),
         ))
+    }
+}
+
+/// Whether `error` says that this process, or the whole machine, can open no more files.
+pub fn is_exhaustion(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+/// A descriptor that is kept only to be given up. Without one, a listener that is out of
+/// descriptors could not even take a connection in order to refuse it.
+pub struct Spare(Option<OwnedFd>);
+
+impl Spare {
+    /// Takes one for `listener`, which must not block.
+    pub fn reserve(listener: impl AsFd) -> Self {
+        Self(listener.as_fd().try_clone_to_owned().ok())
+    }
+
+    /// Takes the next connection from `listener`, for `refuse`.
+    pub fn refuse_next(&mut self, listener: impl AsFd, refuse: impl FnOnce(OwnedFd)) {
+        self.0 = None;
+        // SAFETY: no address is asked for, and the call returns a new descriptor.
+        let accepted = unsafe {
+            let (listener, flags) = (listener.as_fd().as_raw_fd(), libc::SOCK_CLOEXEC);
+            new_descriptor(libc::accept4(
+                listener,
+                std::ptr::null_mut(),
+                std::ptr::null_mut(),
+                flags,
+            ))
+        };
+        if let Ok(connection) = accepted {
+            refuse(connection);
+        }
+        *self = Self::reserve(listener);
     }
 }

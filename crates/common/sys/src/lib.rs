@@ -8,11 +8,13 @@
 compile_error!("Cofferdam needs Linux and glibc");
 
 pub mod clock;
+pub mod descendants;
 pub mod descriptor;
 pub mod interfaces;
 pub mod mount;
 pub mod privilege;
 pub mod process;
+pub mod resolver;
 pub mod terminal;
 pub mod trace;
 

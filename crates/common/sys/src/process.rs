@@ -61,6 +61,16 @@ pub fn pidfd(process: Pid) -> io::Result<OwnedFd> {
     Ok(rustix::process::pidfd_open(process, PidfdFlags::empty())?)
 }
 
+/// The id that the process has in this process's `/proc`.
+pub fn id_of(pidfd: impl AsFd) -> io::Result<Pid> {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_fd().as_raw_fd()))?;
+    let id = info
+        .lines()
+        .find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok());
+    id.map(Pid::from_raw)
+        .ok_or(io::ErrorKind::InvalidData.into())
+}
+
 /// Kills the process that `pidfd` names.
 pub fn kill(pidfd: impl AsFd) -> io::Result<()> {
     Ok(rustix::process::pidfd_send_signal(

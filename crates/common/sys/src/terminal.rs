@@ -45,3 +45,8 @@ pub fn copy_size(from: impl AsFd, to: impl AsFd, margin: u16) -> io::Result<()> 
     let [rows, columns, width, height] = size(from)?;
     resize(to, [rows, columns.saturating_sub(margin), width, height])
 }
+
+/// How many bytes of input wait to be read. In line mode, only whole lines count.
+pub fn unread_bytes(terminal: impl AsFd) -> io::Result<usize> {
+    Ok(rustix::io::ioctl_fionread(terminal)? as usize)
+}

@@ -36,9 +36,10 @@ pub struct Reply {
     reply_to: AsyncChannel<Piece, Response>,
 }
 
-/// Sends a GET, or with a `body`, a POST. `ask` hands the exchange to the broker.
-pub async fn send(
-    ask: impl AsyncFn(Exchange) -> Result<(), cofferdam_ipc::Error>,
+/// Sends a request. `ask` hands the exchange to the broker.
+pub async fn send<Asked: Future<Output = Result<(), cofferdam_ipc::Error>>>(
+    ask: impl FnOnce(Exchange) -> Asked,
+    method: &str,
     origin: &Origin,
     target: &str,
     headers: &[(&str, &str)],
@@ -46,7 +47,7 @@ pub async fn send(
 ) -> Result<Reply, Trouble> {
     let usual = [("user-agent", USER_AGENT), ("accept-encoding", "identity")];
     let request = Request {
-        method: if body.is_some() { "POST" } else { "GET" }.into(),
+        method: method.into(),
         origin: origin.clone(),
         target: target.into(),
         headers: usual

@@ -63,10 +63,7 @@ pub fn tool(broker: Tool, drill: Option<ReplyChannel>) -> io::Result<()> {
         },
         (act, _) => system::act(&act, &[]),
     };
-    Ok(broker.send(&ToolRequest::Finish(Ok(ToolOutput {
-        json: json(&got)?,
-        image: None,
-    })))?)
+    Ok(broker.send(&ToolRequest::Finish(Ok(ToolOutput::new(json(&got)?))))?)
 }
 
 fn parse(broker: &Tool, format: String, content: &str) -> Got {

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use cofferdam_ipc::{Channel, Fd, Message, Never, channel};
 use cofferdam_protocol::broker::{BrokerCommand, BrokerRequest, Worker, WorkerStatus};
-use cofferdam_protocol::worker::{Dialed, DialerCommand, ToolCommand, ToolRequest};
+use cofferdam_protocol::worker::{Dialed, DialerCommand, ToolCommand, ToolRequest, Wanted};
 
 use super::channels::{ask, exchange, json, loopback, unwrap};
 use super::system;
@@ -68,10 +68,11 @@ impl Broker {
             match ask(dialer, |reply_to| DialerCommand {
                 role: WORK.into(),
                 host: loopback(),
-                port,
+                wanted: Wanted::Connection(port),
                 reply_to,
             })? {
-                Dialed::Connected(socket) => Ok(socket),
+                Dialed::Connected(socket) | Dialed::HttpOnly(socket) => Ok(socket),
+                Dialed::Records(_) => Err(Stop::new("no rule", "it was not asked for records")),
                 Dialed::Failed(why) => Err(Stop::new("no rule", why)),
                 Dialed::NotPublic(address) => Err(Stop::new("no rule", address)),
             }

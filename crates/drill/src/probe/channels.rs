@@ -46,6 +46,7 @@ pub fn call(agent: &Agent, act: &Act, open: bool) -> Result<ToolReply, Stop> {
         inputs: Vec::new(),
         open,
         items: None,
+        progress: None,
     };
     ask(agent, |reply_to| AgentRequest::Call(call, reply_to))
 }

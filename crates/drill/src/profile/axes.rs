@@ -39,6 +39,7 @@ impl Subject<'_> {
         let role = &self.policy.roles[name];
         let runs_programs = match name {
             MAIN => !self.is_agent() || role.has_network(),
+            _ if role.kind.remote.is_some() => false,
             _ => role.program().is_some() || self.tools.get(name) != Some(&Needs::Nothing),
         };
         RoleProfile {

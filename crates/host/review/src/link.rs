@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -58,17 +58,28 @@ impl ReviewSocketDir {
     /// Serves clients to the run called `run`, until the result is dropped.
     pub fn serve(self, run: &str, queue: Arc<ReviewQueue>) -> io::Result<Serving> {
         let listener = UnixListener::bind(self.short_path().join(format!("{run}.socket")))?;
-        let (serving, socket_dir) = (Serving(listener.try_clone()?), Arc::new(self));
+        let (deciding, socket_dir) = (Arc::<RwLock<()>>::default(), Arc::new(self));
+        let serving = Serving {
+            listener: listener.try_clone()?,
+            deciding: deciding.clone(),
+        };
         thread::Builder::new().spawn(move || {
             for client in listener.incoming().map_while(Result::ok) {
-                let (socket_dir, queue) = (socket_dir.clone(), queue.clone());
-                _ = thread::Builder::new().spawn(move || socket_dir.attend(client, &queue));
+                let (socket_dir, queue, deciding) =
+                    (socket_dir.clone(), queue.clone(), deciding.clone());
+                _ = thread::Builder::new()
+                    .spawn(move || socket_dir.attend(client, &queue, &deciding));
             }
         })?;
         Ok(serving)
     }
 
-    fn attend(&self, mut client: UnixStream, queue: &ReviewQueue) -> io::Result<()> {
+    fn attend(
+        &self,
+        mut client: UnixStream,
+        queue: &ReviewQueue,
+        deciding: &RwLock<()>,
+    ) -> io::Result<()> {
         let mut name = String::new();
         BufReader::new((&client).take(100)).read_line(&mut name)?;
         let (sender, requests) = ipc::channel::<Request>()?;
@@ -79,11 +90,11 @@ impl ReviewSocketDir {
             _ = match request {
                 Request::List(reply) => reply.send(queue.entries()),
                 Request::Content(id, most, reply) => reply.send(queue.content(&id, most)),
-                Request::Decide(id, duration, by, reply) => reply.send(
-                    queue
-                        .decide(&id, duration, &by)
-                        .map_err(|error| error.to_string()),
-                ),
+                Request::Decide(id, duration, by, reply) => {
+                    let _until_replied = deciding.read();
+                    let decided = queue.decide(&id, duration, &by);
+                    reply.send(decided.map_err(|error| error.to_string()))
+                }
             };
         }
         Ok(())
@@ -119,11 +130,16 @@ impl ReviewSocketDir {
 }
 
 /// Takes clients until it is dropped.
-pub struct Serving(UnixListener);
+pub struct Serving {
+    listener: UnixListener,
+    /// An answer can end the run, which must not exit before it has said that the answer was taken.
+    deciding: Arc<RwLock<()>>,
+}
 
 impl Drop for Serving {
     fn drop(&mut self) {
-        _ = nix::sys::socket::shutdown(self.0.as_raw_fd(), nix::sys::socket::Shutdown::Both);
+        _ = nix::sys::socket::shutdown(self.listener.as_raw_fd(), nix::sys::socket::Shutdown::Both);
+        drop(self.deciding.write());
     }
 }
 

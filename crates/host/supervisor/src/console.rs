@@ -2,12 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io;
 
 use cofferdam_policy::MODEL;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::{one_line, printable, shortened};
+use cofferdam_stdio::messages;
 use nix::sys::termios::{OutputFlags, tcgetattr};
 
 use crate::report::Notice;
@@ -175,12 +176,8 @@ impl Console {
 fn write(text: &str) {
     let is_raw =
         tcgetattr(io::stderr()).is_ok_and(|mode| !mode.output_flags.contains(OutputFlags::OPOST));
-    _ = io::stderr().write_all(
-        if is_raw {
-            text.replace('\n', "\r\n")
-        } else {
-            text.into()
-        }
-        .as_bytes(),
-    );
+    match is_raw {
+        true => messages::write(&text.replace('\n', "\r\n")),
+        false => messages::write(text),
+    }
 }

@@ -51,15 +51,11 @@ impl Executable {
             .filter(|name| self.built_in_tools.contains(name))
         {
             let role = policy.roles.entry(name.clone()).or_default();
-            if role.program().is_none() {
+            if role.needs_function() {
                 declare(&name, role);
             }
         }
-        for server in policy
-            .roles
-            .values_mut()
-            .filter(|role| role.kind.server.is_some())
-        {
+        for server in policy.roles.values_mut().filter(|role| role.is_server()) {
             server.limits.time.get_or_insert(SERVER_TIMEOUT);
         }
         policy.validate()
@@ -72,7 +68,7 @@ impl Executable {
             !self.built_in_tools.contains(name) && !policy.roles.contains_key(*name)
         });
         let roles = policy.roles.iter().filter(|(name, role)| {
-            *name != MAIN && role.program().is_none() && !self.tools.contains_key(*name)
+            *name != MAIN && role.needs_function() && !self.tools.contains_key(*name)
         });
         let roles = roles.map(|(name, _)| Unpaired::Role(name.clone()));
         let unpaired: Vec<_> = tools.cloned().map(Unpaired::Tool).chain(roles).collect();
@@ -116,7 +112,7 @@ impl Executable {
                 "net",
                 &needed_by,
             )?;
-            require(role.kind.server.is_some(), mcp, "mcp", &needed_by)?;
+            require(role.is_server(), mcp, "mcp", &needed_by)?;
             require(role.is_in_vm(), vm, "vm", &needed_by)?;
             require(reads_documents, wasm, "wasm", &needed_by)?;
         }

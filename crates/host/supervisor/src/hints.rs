@@ -142,9 +142,6 @@ impl Hints<'_> {
                 Some(Note::OwnSandbox { role: name.into() })
             }
             FailureHint::SystemCall => Some(Note::KilledForSystemCall),
-            FailureHint::Memory if self.limiter.is_silent(role.limits) => {
-                limits.memory.map(Limit::Memory).map(reached)
-            }
             FailureHint::Processes if self.limiter.is_silent(role.limits) => {
                 limits.processes.map(Limit::Processes).map(reached)
             }

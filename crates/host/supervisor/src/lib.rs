@@ -27,6 +27,7 @@ mod plans;
 mod record;
 mod report;
 mod resolve;
+mod resolver_files;
 mod reviews;
 mod run;
 pub mod sandbox;

@@ -169,6 +169,7 @@ impl Supervisor {
                 never = syncing => never,
                 never = taking_clients => never,
                 never = still_running => never,
+                never = self.follow_resolver_files(&broker) => match never {},
             }
         };
         self.context.reporter.log.leave_broker();
@@ -355,10 +356,11 @@ impl Supervisor {
                 }
                 Ok(BrokerRequest::Pin {
                     tool,
+                    text,
                     digest,
                     replace,
                     reply_to,
-                }) => _ = reply_to.offer(&Pinned(self.reviews.pin(&tool, &digest, replace))),
+                }) => _ = reply_to.offer(&Pinned(self.reviews.pin(&tool, text, &digest, replace))),
                 Ok(BrokerRequest::Log { role, text }) => {
                     self.context.reporter.notify(Notice::Log(role, text))
                 }

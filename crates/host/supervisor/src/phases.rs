@@ -4,10 +4,12 @@ use std::rc::Rc;
 
 use cofferdam_ipc::Channel;
 use cofferdam_plan::layers;
+use cofferdam_policy::MAIN;
 use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_stdio::{messages, termination};
 use tokio::task::LocalSet;
 
 use crate::children::Children;
@@ -19,22 +21,41 @@ use crate::oversee::Supervisor;
 use crate::record::Recorder;
 use crate::report::{Notice, Reporter};
 use crate::reviews::Reviews;
-use crate::run::Run;
+use crate::run::{Run, Task};
 use crate::staging;
 use crate::startup::{self, Started};
 use crate::workers::{Forker, Workers};
 
-/// Runs a command, with its troubles on standard error, and returns its exit code.
+/// Runs a command, with its troubles on standard error, and returns its exit code. If the user's
+/// Ctrl-C killed the command, this process dies of it too.
 pub fn run_command(run: Run) -> Result<u8, RunError> {
     let console = Console::new(Detail::Trouble);
     match supervise(run, Rc::new(move |notice| console.show(notice)))? {
-        Outcome::Ended(ending) => Ok(ending.code()),
+        Outcome::Ended(ending) => {
+            termination::follow(ending.status);
+            Ok(ending.code())
+        }
         other => Err(RunError::Failed(other.summary())),
     }
 }
 
 /// Carries out `run`. When this returns, every process that it started has ended.
 pub fn supervise(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError> {
+    let main = run.resolved.loaded.policy.roles.get(MAIN);
+    let has_time_limit = main.is_some_and(|main| main.limits.time.is_some());
+    let runs_command = matches!(run.task, Task::Command(_));
+    messages::stop_blocking();
+    let outcome = carry_out(run, show);
+    if runs_command {
+        termination::stop_catching();
+    }
+    if !(has_time_limit || termination::is_requested()) {
+        messages::resume_blocking();
+    }
+    outcome
+}
+
+fn carry_out(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError> {
     let (assumed, reporter) = (run.resolved.layers, Rc::new(Reporter::new(show)));
     for warning in &run.resolved.loaded.warnings {
         reporter.warn(warning.clone());

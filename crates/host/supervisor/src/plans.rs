@@ -84,6 +84,7 @@ pub fn needs<'a>(
             (MAIN, Task::Agent(_) | Task::Mcp(_)) if !role.has_network() => Ok(Needs::Nothing),
             (MAIN, _) => Ok(Needs::Programs),
             _ if role.program().is_some() => Ok(Needs::Programs),
+            _ if role.kind.remote.is_some() => Ok(Needs::Nothing),
             _ => tools.get(name).copied().ok_or(name),
         }
     };
@@ -181,17 +182,21 @@ impl Plans {
             ));
         }
         if self.dialer.is_none() && has_network {
-            let (view, worker_env) = plan::dialer();
-            views.push(view);
-            self.dialer = Some(self.next(
-                WorkerEnv {
-                    identity,
-                    ..worker_env
-                },
-                Profile::Dialer,
-            ));
+            views.push(self.add_dialer());
         }
         views
+    }
+
+    /// Plans the dialer, in place of any earlier plan, and returns its view.
+    pub fn add_dialer(&mut self) -> View {
+        let (view, worker_env) = plan::dialer();
+        let identity = cofferdam_sys::privilege::identity();
+        let worker_env = WorkerEnv {
+            identity,
+            ..worker_env
+        };
+        self.dialer = Some(self.next(worker_env, Profile::Dialer));
+        view
     }
 
     /// These roles, with the rest as in `later`.

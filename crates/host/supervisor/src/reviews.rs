@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_ipc::{Channel, Never};
+use cofferdam_protocol::mcp::PinnedText;
 use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
 use cofferdam_protocol::setup::{SetupError, Step, describe, failure};
@@ -104,8 +105,14 @@ impl Reviews {
         }
     }
 
-    /// A description is approved for a server's command line, whichever policy or directory uses it.
-    pub fn pin(&self, tool: &str, digest: &str, replace: bool) -> Result<bool, SetupError> {
+    /// A description is approved for a server's command line or URL, whichever policy or directory uses it.
+    pub fn pin(
+        &self,
+        tool: &str,
+        text: PinnedText,
+        digest: &str,
+        replace: bool,
+    ) -> Result<bool, SetupError> {
         const STEP: &str = "check its description";
         let tool = self
             .context
@@ -118,7 +125,20 @@ impl Reviews {
             .server
             .iter()
             .flat_map(|words| words.iter().map(String::as_str));
-        let key: Vec<&str> = command.chain(tool.offer).collect();
+        let url = tool
+            .declared
+            .kind
+            .remote
+            .as_ref()
+            .map(|remote| remote.value.to_string());
+        let offer = tool.offer.unwrap_or_default();
+        // A description's key is as it was in the first release.
+        let rest = match text {
+            PinnedText::Description => vec![offer],
+            PinnedText::Details => vec![offer, "", "details"],
+            PinnedText::Instructions => vec!["", "instructions"],
+        };
+        let key: Vec<&str> = command.chain(url.as_deref()).chain(rest).collect();
         pins::check(&self.context.host_env.state, &key, digest, replace).step(STEP)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
@@ -19,12 +20,15 @@ use serde::de::DeserializeOwned;
 use crate::agent::{self, AgentContext, AgentHandler, Schema};
 use crate::handler::schema;
 use crate::log;
-use crate::service::{self, Service, ToolHandler};
+#[cfg(feature = "mcp")]
+use crate::mcp::client::{self, Location};
+use crate::service::{self, ToolHandler};
 use crate::tool::ToolContext;
 use crate::tools::{documents, files, shell};
 
-/// A worker's whole life, given its channel to the broker.
-pub type Serve = Box<dyn FnOnce(OwnedFd) -> LocalBoxFuture<'static, io::Result<()>>>;
+/// A worker's whole life, given its channel to the broker, and its resolver's socket if no gateway has that.
+pub type Serve =
+    Box<dyn FnOnce(OwnedFd, Option<UdpSocket>) -> LocalBoxFuture<'static, io::Result<()>>>;
 
 /// Why this program cannot run the function that a worker was started for.
 #[derive(Debug, thiserror::Error)]
@@ -121,7 +125,9 @@ impl Functions {
         let handler = match function {
             Function::Tool(name) => {
                 let tool = self.tools.remove(&name).ok_or(NoFunction::Tool(name))?;
-                return Ok(serve_tool(Service::Function(tool.handler), log));
+                return Ok(serve_tool(log, |broker| {
+                    service::serve(broker, tool.handler)
+                }));
             }
             Function::Agent => self.agent.take().ok_or(NoFunction::Agent)?,
             Function::SubAgent(name) => self
@@ -130,26 +136,32 @@ impl Functions {
                 .ok_or(NoFunction::SubAgent(name))?,
             #[cfg(feature = "mcp")]
             Function::Server(command) => {
-                return Ok(serve_tool(
-                    Service::Server(Box::new(crate::mcp::client::Server::new(command))),
-                    log,
-                ));
+                return Ok(serve_tool(log, |broker| {
+                    client::serve(broker, Location::Program(command))
+                }));
             }
-
+            #[cfg(feature = "mcp")]
+            Function::Remote(remote) => {
+                return Ok(serve_tool(log, |broker| {
+                    client::serve(broker, Location::Remote(remote))
+                }));
+            }
             #[cfg(feature = "mcp")]
             Function::Mcp { input, output } => {
                 agent_handler(async |cx| crate::mcp::server::serve(cx, input.0, output.0).await)
             }
 
             #[cfg(not(feature = "mcp"))]
-            Function::Server(_) | Function::Mcp { .. } => return Err(NoFunction::Mcp),
+            Function::Server(_) | Function::Remote(_) | Function::Mcp { .. } => {
+                return Err(NoFunction::Mcp);
+            }
         };
         let schemas = self
             .tools
             .iter()
             .map(|(name, tool)| (name.clone(), tool.schema))
             .collect();
-        Ok(Box::new(|broker| {
+        Ok(Box::new(|broker, _| {
             Box::pin(async move {
                 log::install(&broker, &log, AgentRequest::Log)?;
                 agent::serve(broker, handler, schemas).await
@@ -158,11 +170,17 @@ impl Functions {
     }
 }
 
-fn serve_tool(service: Service, log: String) -> Serve {
-    Box::new(|broker| {
+fn serve_tool<Work: Future<Output = io::Result<()>>>(
+    log: String,
+    serve: impl FnOnce(OwnedFd) -> Work + 'static,
+) -> Serve {
+    Box::new(|broker, resolver| {
         Box::pin(async move {
             log::install(&broker, &log, ToolRequest::Log)?;
-            service::serve(broker, service).await
+            if let Some(resolver) = resolver {
+                service::refuse_names(resolver, &broker)?;
+            }
+            serve(broker).await
         })
     })
 }

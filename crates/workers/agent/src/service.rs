@@ -1,77 +1,69 @@
-//! A tool worker's life: it serves calls with one function, or with one MCP server.
+//! A tool worker's life: it serves calls with one function.
 
+use std::collections::HashSet;
 use std::io;
+use std::net::UdpSocket;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use cofferdam_ipc::{Blob, Channel};
+use cofferdam_ipc::{Blob, Channel, Never};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{ToolCommand, ToolOutput, ToolRequest};
-use cofferdam_worker::{Error, Result};
+use cofferdam_worker::Error;
 
 use crate::handler::{Json, catching_panics};
 use crate::tool::ToolContext;
 
+/// The broker would end a worker that reported names without end.
+const MAX_REPORTED_NAMES: usize = 1000;
+
 pub(crate) type ToolHandler = Box<dyn Fn(ToolContext, Vec<u8>) -> Json>;
 
-/// What a tool's worker runs.
-pub(crate) enum Service {
-    Function(ToolHandler),
-    #[cfg(feature = "mcp")]
-    Server(Box<crate::mcp::client::Server>),
-}
-
-impl Service {
-    async fn serve(&mut self, cx: ToolContext, command: ToolCommand) -> Result<Vec<u8>> {
-        match (self, command) {
-            (Self::Function(handler), ToolCommand::Call(arguments)) => {
-                handler(cx, arguments.to_vec()?).await
-            }
-
-            #[cfg(feature = "mcp")]
-            (
-                Self::Server(server),
-                ToolCommand::CallOffer {
-                    name,
-                    arguments,
-                    wants_fields,
-                },
-            ) => {
-                server
-                    .call(&cx, name, &arguments.to_vec()?, wants_fields)
-                    .await
-            }
-
-            #[cfg(feature = "mcp")]
-            (Self::Server(server), ToolCommand::DescribeOffer(name)) => {
-                server.describe(&name).await
-            }
-            _ => Err(Error::new("the broker's command does not suit this tool")),
-        }
-    }
-}
-
 /// A tool worker's whole life. The broker ends it, after one call or after many.
-pub(crate) async fn serve(broker: OwnedFd, mut service: Service) -> io::Result<()> {
+pub(crate) async fn serve(broker: OwnedFd, handler: ToolHandler) -> io::Result<()> {
     let broker = Rc::new(Channel::<ToolRequest, ToolCommand>::from(broker).into_async()?);
-    while let Ok(command) = broker.receive().await {
+    while let Ok(ToolCommand::Call(arguments)) = broker.receive().await {
         let cx = ToolContext {
             broker: broker.clone(),
             image: Rc::default(),
         };
-        let json = catching_panics(service.serve(cx.clone(), command)).await;
+        let json = catching_panics(async { handler(cx.clone(), arguments.to_vec()?).await }).await;
         let output = json.and_then(|json| {
             Ok(ToolOutput {
-                json: Blob::new(&json)?,
                 image: cx.image.take(),
+                ..ToolOutput::new(Blob::new(&json)?)
             })
         });
-        let result = output.map_err(|error| match error.into_refusal() {
-            Refusal::Failed(why) => Refusal::Failed(shortened(&why, 32 << 10).into()),
-            denied => denied,
-        });
-        broker.send(ToolRequest::Finish(result)).await?;
+        broker
+            .send(ToolRequest::Finish(output.map_err(brief_refusal)))
+            .await?;
     }
     Ok(())
+}
+
+/// `error`, short enough for a message.
+pub(crate) fn brief_refusal(error: Error) -> Refusal {
+    match error.into_refusal() {
+        Refusal::Failed(why) => Refusal::Failed(shortened(&why, 32 << 10).into()),
+        denied => denied,
+    }
+}
+
+/// For a worker with no network: every name fails at once, and the broker hears which was wanted.
+/// It takes a thread, since a tool's function may block.
+pub(crate) fn refuse_names(resolver: UdpSocket, broker: &OwnedFd) -> io::Result<()> {
+    let broker = Channel::<ToolRequest, Never>::from(broker.try_clone()?);
+    let mut reported = HashSet::new();
+    let mut answer = move || {
+        cofferdam_dns::answer_without_network(&resolver, |host| {
+            if reported.len() < MAX_REPORTED_NAMES && reported.insert(host.clone()) {
+                // If the broker has gone, so will this worker.
+                _ = broker.send(&ToolRequest::Resolve(host));
+            }
+        })
+    };
+    std::thread::Builder::new()
+        .spawn(move || while answer().is_ok() {})
+        .map(drop)
 }

@@ -7,6 +7,7 @@
 
 mod frames;
 mod masking;
+mod origin;
 mod pool;
 mod push;
 mod rebuild;
@@ -21,8 +22,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cofferdam_ipc::{AsyncChannel, Blob, Channel};
+use cofferdam_net::load::InProgress;
 use cofferdam_net::pieces::{self, Gatherer};
-use cofferdam_net::{ask, block_on, explain};
+use cofferdam_net::{ask, block_on, explain, is_out_of_descriptors};
 use cofferdam_policy::Injection;
 use cofferdam_policy::net::Origin;
 use cofferdam_protocol::http::{self, Exchange, Piece, Request, Response};
@@ -34,20 +36,23 @@ use hyper::StatusCode;
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::{JoinSet, spawn_local};
 use tokio::time::error::Elapsed;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::frames::FrameMasker;
 use self::masking::{Masker, Scrubber, Spellings};
-use self::pool::Pool;
+use self::pool::{IDLE_TIMEOUT, Pool};
 
 /// How long an origin may say nothing. Models and long polls do so for minutes.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// A body up to this size is held, so that it can be sent again with a renewed secret.
 const MAX_HELD_BYTES: u64 = 4 << 20;
+
+/// While this much is held, further bodies are streamed, and a 401 is their answer.
+const MAX_HELD_IN_ALL: usize = 16 << 20;
 
 type Broker = AsyncChannel<CourierRequest, CourierCommand>;
 type ReplyChannel = AsyncChannel<Response, Piece>;
@@ -60,7 +65,10 @@ struct Courier {
     origin: Origin,
     injections: Vec<Injection>,
     spellings: Spellings,
+    tls: Option<rustls::ClientConfig>,
     pool: Pool,
+    /// Counts bytes.
+    room_to_hold: Semaphore,
 }
 
 /// What the broker says of a request's body.
@@ -102,27 +110,35 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
             .into_iter()
             .map(|(injection, _)| injection)
             .collect();
+        let tls = || verifier::client_config(&roots.to_vec()?).map_err(io::Error::other);
         let courier = Rc::new(Courier {
-            pool: Pool::new(&origin, &roots)?,
+            tls: origin.secure.then(tls).transpose()?,
+            pool: Pool::new(),
+            room_to_hold: Semaphore::new(MAX_HELD_IN_ALL),
             broker,
             origin,
             injections,
             spellings,
         });
+        spawn_local(courier.clone().close_idle_connections());
         let mut in_hand = JoinSet::new();
-        while let CourierCommand::Carry {
-            exchange,
-            secrets,
-            reviewed,
-            is_push,
-        } = courier.broker.receive().await?
-        {
+        loop {
             while in_hand.try_join_next().is_some() {}
-            in_hand.spawn_local(courier.clone().carry(
-                exchange,
-                secrets,
-                Content { reviewed, is_push },
-            ));
+            match courier.broker.receive().await {
+                Ok(CourierCommand::Carry {
+                    exchange,
+                    secrets,
+                    reviewed,
+                    is_push,
+                }) => {
+                    let content = Content { reviewed, is_push };
+                    in_hand.spawn_local(courier.clone().carry(exchange, secrets, content));
+                }
+                Ok(CourierCommand::Retire | CourierCommand::Serve { .. }) => break,
+                // That request's reply channel has closed, and the others go on.
+                Err(error) if is_out_of_descriptors(&error) => {}
+                Err(error) => return Err(error.into()),
+            }
         }
         in_hand.join_all().await;
         Ok(())
@@ -130,6 +146,13 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
 }
 
 impl Courier {
+    async fn close_idle_connections(self: Rc<Self>) {
+        loop {
+            sleep(IDLE_TIMEOUT).await;
+            self.pool.drop_stale();
+        }
+    }
+
     fn remember(&self, secrets: &Values) {
         for (index, (injection, value)) in self.injections.iter().zip(secrets).enumerate() {
             value
@@ -144,11 +167,12 @@ impl Courier {
         secrets: Values,
         content: Content,
     ) {
+        let _in_progress = InProgress::begin();
         self.remember(&secrets);
         let Ok(reply_to) = reply_to.into_async() else {
             return;
         };
-        let ((uploading, upload), progress) = (mpsc::channel(2), Cell::new(Instant::now()));
+        let ((uploading, upload), progress) = (mpsc::channel(1), Cell::new(Instant::now()));
         let until_hung_up = async {
             while let Ok(mut piece) = reply_to.receive().await {
                 // Some servers merge trailers into the headers.
@@ -185,12 +209,16 @@ impl Courier {
         reply_to: &ReplyChannel,
     ) -> Result<(), Failure> {
         let has_secret = secrets.iter().any(Option::is_some);
+        let room = match request.body {
+            http::Body::Sized(length @ ..=MAX_HELD_BYTES) if has_secret => {
+                self.room_to_hold.try_acquire_many(length as u32).ok()
+            }
+            _ => None,
+        };
         let held: Option<Bytes> = match request.body {
             _ if let Some(body) = reviewed => Some(body.to_vec()?.into()),
             http::Body::Empty | http::Body::WebSocket => Some(Bytes::new()),
-            http::Body::Sized(length @ ..=MAX_HELD_BYTES) if has_secret => {
-                Some(hold(&mut upload, length).await?)
-            }
+            http::Body::Sized(length) if room.is_some() => Some(hold(&mut upload, length).await?),
             _ => None,
         };
         let mut taken = if is_push {
@@ -199,7 +227,8 @@ impl Courier {
         } else {
             Vec::new()
         };
-        let mut upload = Some(upload);
+        let (mut upload, wide_window) = (Some(upload), self.pool.take_wide_window());
+        let needs = origin::needs(request, wide_window.is_some());
         let mut send = async |secrets: &Values| {
             let body = || match &held {
                 Some(bytes) => Some(pieces::whole(bytes.clone())),
@@ -208,10 +237,15 @@ impl Courier {
                     pieces::streamed(stream::iter(std::mem::take(&mut taken)).chain(rest))
                 }),
             };
-            unless_stalled(SILENCE_TIMEOUT, progress, self.send(request, secrets, body)).await?
+            unless_stalled(
+                SILENCE_TIMEOUT,
+                progress,
+                self.send(request, needs, secrets, body),
+            )
+            .await?
         };
 
-        let mut response = send(&secrets).await?;
+        let (mut response, mut _lease) = send(&secrets).await?;
         if response.status() == StatusCode::UNAUTHORIZED && has_secret {
             let Renewed(fresh) =
                 ask(&self.broker, |reply_to| CourierRequest::Renew { reply_to }).await?;
@@ -222,9 +256,10 @@ impl Courier {
                 .collect();
             self.remember(&fresh);
             if held.is_some() && fresh != secrets && fresh.len() == secrets.len() {
-                response = send(&fresh).await?;
+                (response, _lease) = send(&fresh).await?;
             }
         }
+        drop((held, room));
         let masker = Masker::new(&self.spellings);
         match (response.status(), request.body, upload) {
             (StatusCode::SWITCHING_PROTOCOLS, http::Body::WebSocket, Some(upload)) => {
@@ -263,7 +298,7 @@ async fn unless_stalled<T>(
 }
 
 async fn hold(upload: &mut Upload, length: u64) -> io::Result<Bytes> {
-    let mut body = Vec::new();
+    let mut body = Vec::with_capacity(length as usize);
     while let Some(Piece::Data(bytes)) = upload.recv().await
         && body.len() as u64 <= length
     {
@@ -286,31 +321,32 @@ async fn download(
     let (mut head, body) = response.into_parts();
     let has_body = !hyper::body::Body::is_end_stream(&body);
     let mut scrubber = Scrubber::new(masker, &mut head.headers, has_body)?;
-    reply_to
-        .send(Response::Head {
-            status: head.status.as_u16(),
-            headers: scrubber.masker.headers(pieces::typed(&head.headers)?),
-        })
-        .await?;
+    let mut head = Some(Response::Head {
+        status: head.status.as_u16(),
+        headers: scrubber.masker.headers(pieces::typed(&head.headers)?),
+    });
+    // A compressed body may turn out to be unreadable, and only before the head can that be said.
+    if let Some(head) = head.take_if(|_| !scrubber.is_decoding()) {
+        reply_to.send(head).await?;
+    }
+    let mut pass_on = async |piece| {
+        if let Some(head) = head.take() {
+            reply_to.send(head).await?;
+        }
+        pieces::send(reply_to, Response::Body, piece).await
+    };
     let mut body = Gatherer::new(body);
     loop {
         match timeout(SILENCE_TIMEOUT, body.next()).await?? {
             Piece::Data(bytes) => {
                 for clean in scrubber.scrub(bytes.into_vec()) {
-                    pieces::send(reply_to, Response::Body, Piece::Data(clean?.into())).await?;
+                    pass_on(Piece::Data(clean?.into())).await?;
                 }
             }
             Piece::End { trailers } => {
                 let trailers = scrubber.masker.headers(trailers);
-                pieces::send(
-                    reply_to,
-                    Response::Body,
-                    Piece::Data(scrubber.finish()?.into()),
-                )
-                .await?;
-                return Ok(reply_to
-                    .send(Response::Body(Piece::End { trailers }))
-                    .await?);
+                pass_on(Piece::Data(scrubber.finish()?.into())).await?;
+                return Ok(pass_on(Piece::End { trailers }).await?);
             }
         }
     }

@@ -211,6 +211,10 @@ impl Scrubber {
         Ok(Self { masker, decoder })
     }
 
+    pub fn is_decoding(&self) -> bool {
+        self.decoder.is_some()
+    }
+
     /// What may be passed on of `bytes`, a little at a time.
     pub fn scrub(&mut self, mut bytes: Vec<u8>) -> impl Iterator<Item = io::Result<Vec<u8>>> {
         let mut taken = 0;
@@ -245,7 +249,12 @@ impl Scrubber {
 }
 
 fn feed(decoder: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
-    decoder.write_all(bytes).and_then(|()| decoder.flush())
+    let fed = decoder.write_all(bytes).and_then(|()| decoder.flush());
+    fed.map_err(|error| {
+        io::Error::other(format!(
+            "its answer cannot be decompressed, to be searched for the secret: {error}"
+        ))
+    })
 }
 
 #[cfg(test)]

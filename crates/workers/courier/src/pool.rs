@@ -1,232 +1,150 @@
-//! A courier's connections to its origin.
+//! The connections that a courier keeps to its origin, and which of them a request may use.
 
-use std::cell::RefCell;
-use std::error::Error;
-use std::io;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use cofferdam_ipc::Blob;
 use cofferdam_net::pieces::Body;
-use cofferdam_net::{MAX_HEADER_BYTES, SameThread, ask, explain, tcp_stream};
-use cofferdam_policy::net::Origin;
-use cofferdam_protocol::http::{self, Request};
-use cofferdam_protocol::secret::SecretValue;
-use cofferdam_protocol::worker::{Connection, CourierRequest};
-use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
-use hyper_util::rt::TokioIo;
-use rustls::ClientConfig;
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::task::spawn_local;
-use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::rebuild::{Credentials, credential, rebuild};
-use crate::{Courier, Failure, verifier};
+/// A router or a suspend may have cut a connection that has been idle for longer, without a word.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_KEPT: usize = 256;
 
-/// A stream whose reader has stalled holds its own window, and not the whole connection's.
-const STREAM_WINDOW: u32 = 2 << 20;
-const CONNECTION_WINDOW: u32 = 1 << 30;
+/// How many requests at once get a large HTTP/2 window, which a reader that stalls leaves full.
+const MAX_WIDE: usize = 8;
 
-enum Sender {
+pub enum Sender {
     One(http1::SendRequest<Body>),
-    Two(http2::SendRequest<Body>),
+    /// With a way to ask how many streams the origin allows at once.
+    Two(http2::SendRequest<Body>, Rc<dyn Fn() -> usize>),
 }
 
-pub struct Pool {
-    tls: Option<ClientConfig>,
-    shared: RefCell<Option<http2::SendRequest<Body>>>,
-    kept: RefCell<Vec<http1::SendRequest<Body>>>,
+/// What a request needs of an HTTP/2 connection. Only requests that need the same share one.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Needs {
+    pub allows_http2: bool,
+    pub is_wide: bool,
+    /// A gRPC server hangs up on a client that pings it more than once in minutes.
+    pub allows_pings: bool,
 }
 
-impl Pool {
-    pub fn new(origin: &Origin, roots: &Blob) -> io::Result<Self> {
-        let tls = origin
-            .secure
-            .then(|| verifier::client_config(&roots.to_vec()?).map_err(io::Error::other))
-            .transpose()?;
-        Ok(Self {
-            tls,
-            shared: RefCell::default(),
-            kept: RefCell::default(),
+pub struct Connection {
+    pub sender: Sender,
+    needs: Needs,
+    usage: Rc<Usage>,
+}
+
+struct Usage {
+    requests: Cell<usize>,
+    /// By the wall clock, which unlike `Instant` goes on during a suspend.
+    last_used: Cell<SystemTime>,
+}
+
+/// One request's use of a connection, until its response has been read.
+pub struct Lease(Rc<Usage>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.requests.update(|count| count - 1);
+        self.0.last_used.set(SystemTime::now());
+    }
+}
+
+impl Connection {
+    pub fn new(sender: Sender, needs: Needs) -> Self {
+        let usage = Usage {
+            requests: Cell::new(0),
+            last_used: Cell::new(SystemTime::now()),
+        };
+        Self {
+            sender,
+            needs,
+            usage: usage.into(),
+        }
+    }
+
+    pub fn lease(&self) -> Lease {
+        self.usage.requests.update(|count| count + 1);
+        Lease(self.usage.clone())
+    }
+
+    /// A second handle, if requests can share it.
+    pub fn share(&self) -> Option<Self> {
+        let Sender::Two(sender, max_streams) = &self.sender else {
+            return None;
+        };
+        Some(Self {
+            sender: Sender::Two(sender.clone(), max_streams.clone()),
+            needs: self.needs,
+            usage: self.usage.clone(),
         })
     }
 
-    fn take(&self, allows_http2: bool) -> Option<Sender> {
-        if let Some(shared) = self
-            .shared
-            .borrow()
-            .as_ref()
-            .filter(|shared| allows_http2 && !shared.is_closed())
-        {
-            return Some(Sender::Two(shared.clone()));
+    fn can_take(&self, needs: Needs) -> bool {
+        match &self.sender {
+            Sender::One(sender) => sender.is_ready(),
+            // Beyond the origin's limit, a request would wait for a stream that may never end.
+            Sender::Two(_, max_streams) => {
+                self.needs == needs && self.usage.requests.get() < max_streams()
+            }
         }
+    }
+
+    fn is_stale(&self) -> bool {
+        let is_closed = match &self.sender {
+            Sender::One(sender) => sender.is_closed(),
+            Sender::Two(sender, _) => sender.is_closed(),
+        };
+        let idle = self.usage.last_used.get().elapsed();
+        let is_fresh = idle.is_ok_and(|idle| idle < IDLE_TIMEOUT);
+        is_closed || (self.usage.requests.get() == 0 && !is_fresh)
+    }
+}
+
+pub struct Pool {
+    /// The newest is last.
+    kept: RefCell<Vec<Connection>>,
+    wide: Arc<Semaphore>,
+}
+
+impl Pool {
+    pub fn new() -> Self {
+        Self {
+            kept: RefCell::default(),
+            wide: Semaphore::new(MAX_WIDE).into(),
+        }
+    }
+
+    /// Leave for one request to use a large window, if there is any left.
+    pub fn take_wide_window(&self) -> Option<OwnedSemaphorePermit> {
+        self.wide.clone().try_acquire_owned().ok()
+    }
+
+    pub fn take(&self, needs: Needs) -> Option<Connection> {
+        self.drop_stale();
         let mut kept = self.kept.borrow_mut();
-        kept.retain(|sender| !sender.is_closed());
-        kept.iter()
-            .rposition(|sender| sender.is_ready())
-            .map(|index| Sender::One(kept.remove(index)))
+        let index = kept.iter().rposition(|each| each.can_take(needs))?;
+        Some(kept[index].share().unwrap_or_else(|| kept.remove(index)))
     }
 
-    fn keep(&self, sender: Sender) {
-        match sender {
-            Sender::One(sender) if self.kept.borrow().len() < MAX_KEPT => {
-                self.kept.borrow_mut().push(sender)
-            }
-            _ => {}
+    pub fn keep(&self, connection: Connection) {
+        let mut kept = self.kept.borrow_mut();
+        if kept.len() == MAX_KEPT {
+            kept.remove(0);
         }
-    }
-}
-
-impl Courier {
-    /// The headers that carry `secrets`, if the origin has any.
-    pub(super) fn credentials(&self, secrets: &[Option<SecretValue>]) -> Credentials {
-        let values = self.injections.iter().zip(secrets);
-        let headers =
-            values.filter_map(|(injection, secret)| Some(credential(injection, secret.as_ref()?)));
-        (!self.injections.is_empty()).then(|| headers.collect())
+        kept.push(connection);
     }
 
-    /// Sends the request, and waits for the head of the response. `body` gives a body each time
-    /// that it can.
-    pub(super) async fn send(
-        &self,
-        typed: &Request,
-        secrets: &[Option<SecretValue>],
-        mut body: impl FnMut() -> Option<Body>,
-    ) -> Result<hyper::Response<Incoming>, Failure> {
-        let credentials = &self.credentials(secrets);
-        let allows_http2 = !matches!(typed.body, http::Body::WebSocket);
-        let is_harmless = matches!(typed.method.as_str(), "GET" | "HEAD" | "OPTIONS");
-        let (mut reused, mut next_body) = (self.pool.take(allows_http2), body());
-        loop {
-            let was_reused = reused.is_some();
-            let mut sender = match reused.take() {
-                Some(sender) => sender,
-                None => self.connect(allows_http2).await?,
-            };
-            let content = next_body.ok_or(io::Error::other("the connection was lost"))?;
-            let request = rebuild(
-                typed,
-                &self.origin,
-                credentials,
-                matches!(sender, Sender::Two(_)),
-                content,
-            )?;
-            let sent = match &mut sender {
-                Sender::One(sender) => sender.try_send_request(request).await,
-                Sender::Two(sender) => sender.try_send_request(request).await,
-            };
-            let mut error = match sent {
-                Ok(response) => {
-                    self.pool.keep(sender);
-                    return Ok(response);
-                }
-                Err(error) => error,
-            };
-            // An origin may close an idle connection just as it is used again.
-            let may_repeat = is_harmless || was_not_processed(error.error());
-            next_body = error
-                .take_message()
-                .map(hyper::Request::into_body)
-                .or_else(|| may_repeat.then(&mut body)?);
-            if !was_reused || next_body.is_none() {
-                return Err(io::Error::other(error.into_error()).into());
-            }
-        }
+    pub fn drop_stale(&self) {
+        self.kept.borrow_mut().retain(|each| !each.is_stale());
     }
 
-    async fn connect(&self, allows_http2: bool) -> Result<Sender, Failure> {
-        let Connection(socket) =
-            ask(&self.broker, |reply_to| CourierRequest::Dial { reply_to }).await?;
-        let socket = tcp_stream(socket.map_err(Failure::NotSent)?)?;
-        let Some(mut config) = self.pool.tls.clone() else {
-            return Ok(speak_http1(socket).await?);
-        };
-        config.alpn_protocols = allows_http2
-            .then(|| b"h2".into())
-            .into_iter()
-            .chain([b"http/1.1".into()])
-            .collect();
-        let name = ServerName::try_from(
-            self.origin
-                .host
-                .to_string()
-                .trim_matches(['[', ']'])
-                .to_owned(),
-        )
-        .map_err(io::Error::other)?;
-        // rustls would ask the kernel for 4 KiB at a time.
-        let socket = tokio::io::BufReader::with_capacity(64 << 10, socket);
-        let handshake = async {
-            timeout(
-                HANDSHAKE_TIMEOUT,
-                TlsConnector::from(Arc::new(config)).connect(name, socket),
-            )
-            .await?
-        };
-        let secured = handshake.await.map_err(|error: io::Error| {
-            let cure = if error.to_string().contains("UnknownIssuer") {
-                "; to trust its authority, add it to network.roots"
-            } else {
-                ""
-            };
-            Failure::NotSent(
-                format!(
-                    "cannot secure the connection to {}: {}{cure}",
-                    self.origin,
-                    explain(&error)
-                )
-                .into(),
-            )
-        })?;
-        if secured.get_ref().1.alpn_protocol() != Some(b"h2") {
-            return Ok(speak_http1(secured).await?);
-        }
-
-        let mut client = http2::Builder::new(SameThread);
-        client
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW);
-        client
-            .max_header_list_size(MAX_HEADER_BYTES as u32)
-            .max_frame_size(256 << 10);
-        let (sender, connection) = client
-            .handshake(TokioIo::new(secured))
-            .await
-            .map_err(io::Error::other)?;
-        spawn_local(connection);
-        self.pool.shared.replace(Some(sender.clone()));
-        Ok(Sender::Two(sender))
+    /// Later requests get new connections. Those in progress go on.
+    pub fn clear(&self) {
+        self.kept.take();
     }
-}
-
-/// HTTP/2 has two ways to promise that: a GOAWAY that leaves the request out, and REFUSED_STREAM.
-/// A stream that is reset with no error may have been acted on. hyper tells them apart only in words.
-fn was_not_processed(error: &hyper::Error) -> bool {
-    let cause = error.source().map(ToString::to_string).unwrap_or_default();
-    cause.starts_with("connection error received: not a result of an error")
-        || cause.starts_with("stream error received: refused stream")
-}
-
-async fn speak_http1(
-    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-) -> io::Result<Sender> {
-    let mut client = http1::Builder::new();
-    client.title_case_headers(true).max_headers(256);
-    // Old servers write these, and the worker gets them mended.
-    client
-        .allow_obsolete_multiline_headers_in_responses(true)
-        .allow_spaces_after_header_name_in_responses(true);
-    let (sender, connection) = client
-        .handshake(TokioIo::new(socket))
-        .await
-        .map_err(io::Error::other)?;
-    spawn_local(connection.with_upgrades());
-    Ok(Sender::One(sender))
 }

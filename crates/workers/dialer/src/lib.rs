@@ -3,19 +3,23 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
-use std::io::{self, Read, Write};
+mod proxy;
+
+use std::ffi::CString;
+use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_ipc::{Channel, Fd, Never};
-use cofferdam_net::explain;
+use cofferdam_net::{explain, is_out_of_descriptors};
 use cofferdam_policy::MODEL;
 use cofferdam_policy::net::{Host, non_public_reason};
 use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::job::Routes;
-use cofferdam_protocol::worker::{Dialed, DialerCommand};
+use cofferdam_protocol::worker::{Dialed, DialerCommand, Records, Wanted};
+use cofferdam_sys::resolver::{self, NoRecords};
+use nix::sys::socket::{setsockopt, sockopt};
 
 /// For all of a name's addresses together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,7 +27,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// For one address, when there is another to try.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 
-const MAX_PROXY_REPLY: usize = 16 << 10;
+/// A program's own keep-alive reaches only the gateway, so this one finds a dead peer for it. In seconds.
+const KEEP_ALIVE_IDLE: u32 = 20;
+const KEEP_ALIVE_INTERVAL: u32 = 5;
+const KEEP_ALIVE_TRIES: u32 = 8;
 
 enum Route {
     /// The policy gives the address.
@@ -42,41 +49,60 @@ pub fn main(routes: Routes, broker: OwnedFd) -> io::Result<()> {
         let DialerCommand {
             role,
             host,
-            port,
+            wanted,
             reply_to,
-        } = broker.receive()?;
-        let Some(route) = route(&routes, &role, &host, port) else {
+        } = match broker.receive() {
+            // Its reply channel has closed unanswered.
+            Err(error) if is_out_of_descriptors(&error) => continue,
+            received => received?,
+        };
+        let Some(route) = route(&routes, &role, &host, wanted) else {
             _ = reply_to.offer(&Dialed::Failed("the dialer has no rule for it".into()));
             continue;
         };
         // Looking a name up blocks. If there is no thread to be had, the reply channel closes unanswered.
         _ = std::thread::Builder::new().spawn(move || {
-            reply_to.offer(
-                &dial(&host, port, route).unwrap_or_else(|error| Dialed::Failed(explain(&error))),
-            )
+            let dialed = match wanted {
+                Wanted::Connection(port) => dial(&host, port, route),
+                Wanted::Records(kind) => Ok(Dialed::Records(records(&host, kind))),
+            };
+            reply_to.offer(&dialed.unwrap_or_else(|error| Dialed::Failed(explain(&error))))
         });
     }
 }
 
 /// The broker has checked the rules already, but it must not be able to lend out the whole network.
-fn route(routes: &Routes, role: &str, host: &Host, port: u16) -> Option<Route> {
-    routes
-        .rules
-        .get(role)?
-        .iter()
-        .find(|rule| rule.covers(host, port))?;
+fn route(routes: &Routes, role: &str, host: &Host, wanted: Wanted) -> Option<Route> {
+    routes.rules.get(role)?.iter().find(|rule| match wanted {
+        Wanted::Connection(port) => rule.covers(host, port),
+        Wanted::Records(_) => rule.covers_records(host),
+    })?;
+    let is_public_address = matches!(host, Host::Address(_)) && host.may_be_public();
     Some(match (routes.network.pinned(host), &routes.proxy) {
+        (pinned, Some(proxy)) if (pinned.is_none() || is_public_address) && proxy.serves(host) => {
+            Route::Through(proxy.clone())
+        }
         (Some(address), _) => Route::Pinned(address),
-        (None, Some(proxy)) if proxy.serves(host) => Route::Through(proxy.clone()),
         (None, _) if role == MODEL => Route::Anywhere,
         (None, _) => Route::Public,
     })
 }
 
+fn records(host: &Host, record_type: u16) -> Records {
+    let name = CString::new(host.to_string()).unwrap_or_default();
+    match resolver::query(&name, record_type) {
+        Ok(reply) => Records::Found(reply),
+        Err(NoRecords::NoSuchName) => Records::NoSuchName,
+        Err(NoRecords::NoneOfThatType) => Records::None,
+        Err(NoRecords::Failed) => Records::Failed,
+    }
+}
+
 fn dial(host: &Host, port: u16, route: Route) -> io::Result<Dialed> {
+    let is_localhost = host.to_string() == "localhost" || host.is_beneath_localhost();
     let socket = match route {
         // A server on "localhost" may listen on either address.
-        Route::Pinned(address) if host.to_string() == "localhost" && address.is_loopback() => {
+        Route::Pinned(address) if is_localhost && address.is_loopback() => {
             connect(&[address, Ipv6Addr::LOCALHOST.into()], port)?
         }
         Route::Pinned(address) => connect(&[address], port)?,
@@ -85,8 +111,10 @@ fn dial(host: &Host, port: u16, route: Route) -> io::Result<Dialed> {
             Ok(addresses) => connect(&addresses, port)?,
             Err(address) => return Ok(Dialed::NotPublic(address)),
         },
-        Route::Through(proxy) => through(&proxy, host, port)
-            .map_err(|error| io::Error::other(format!("the proxy {proxy:?}: {error}")))?,
+        Route::Through(proxy) => {
+            return proxy::dial(&proxy, host, port)
+                .map_err(|error| io::Error::other(format!("the proxy {proxy:?}: {error}")));
+        }
     };
     Ok(Dialed::Connected(Fd(socket.into())))
 }
@@ -132,46 +160,18 @@ fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
             left.min(SHORT_TIMEOUT)
         };
         match TcpStream::connect_timeout(&SocketAddr::new(*address, port), patience) {
-            Ok(socket) => return Ok(socket),
+            Ok(socket) => return keep_alive(&socket).map(|()| socket),
             Err(error) => _ = first_error.get_or_insert(error),
         }
     }
     Err(first_error.unwrap_or(io::Error::other("the name has no address")))
 }
 
-fn through(proxy: &Proxy, host: &Host, port: u16) -> io::Result<TcpStream> {
-    let mut socket = connect(&look_up(&proxy.host)?, proxy.port)?;
-    let encoded = proxy
-        .credentials
-        .as_ref()
-        .map(|credentials| BASE64_STANDARD.encode(credentials.expose()));
-    let authorization = encoded
-        .map(|encoded| format!("Proxy-Authorization: Basic {encoded}\r\n"))
-        .unwrap_or_default();
-    socket.set_read_timeout(Some(CONNECT_TIMEOUT))?;
-    socket.write_all(
-        format!("CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{authorization}\r\n")
-            .as_bytes(),
-    )?;
-
-    // A byte at a time, since whatever follows the head belongs to the worker.
-    let (mut head, mut byte) = (Vec::new(), [0]);
-    while !(head.ends_with(b"\r\n\r\n") || head.ends_with(b"\n\n")) {
-        socket.read_exact(&mut byte)?;
-        head.extend(byte);
-        if head.len() > MAX_PROXY_REPLY {
-            return Err(io::Error::other("its reply has no end"));
-        }
-    }
-    match String::from_utf8_lossy(&head)
-        .split_whitespace()
-        .nth(1)
-        .and_then(|status| status.parse::<u16>().ok())
-    {
-        Some(200..300) => Ok(socket),
-        Some(status) => Err(io::Error::other(format!("it answered {status}"))),
-        None => Err(io::Error::other("it does not speak HTTP")),
-    }
+fn keep_alive(socket: &TcpStream) -> io::Result<()> {
+    setsockopt(socket, sockopt::TcpKeepIdle, &KEEP_ALIVE_IDLE)?;
+    setsockopt(socket, sockopt::TcpKeepInterval, &KEEP_ALIVE_INTERVAL)?;
+    setsockopt(socket, sockopt::TcpKeepCount, &KEEP_ALIVE_TRIES)?;
+    Ok(setsockopt(socket, sockopt::KeepAlive, &true)?)
 }
 
 #[cfg(test)]
@@ -180,6 +180,32 @@ mod tests {
 
     fn addresses(texts: &[&str]) -> Vec<IpAddr> {
         texts.iter().map(|text| text.parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn a_public_address_goes_through_the_proxy_unless_a_range_in_no_proxy_has_it() {
+        let is_proxied = |address: &str, exceptions: &str| {
+            let routes = Routes {
+                rules: [("main".into(), vec![address.parse().unwrap()])].into(),
+                network: Default::default(),
+                proxy: Some(Proxy::parse("proxy.test:3128", exceptions).unwrap()),
+            };
+            let route = route(
+                &routes,
+                "main",
+                &address.parse().unwrap(),
+                Wanted::Connection(443),
+            );
+            matches!(route.unwrap(), Route::Through(_))
+        };
+        assert!(is_proxied(
+            "93.184.215.14",
+            "93.184.216.0/21,::/0,93.0.0.0/x"
+        ));
+        assert!(!is_proxied("93.184.215.14", "a.test, 93.184.208.0/21"));
+        assert!(is_proxied("[2606:2800::1]", "2606:2900::/24,0.0.0.0/0"));
+        assert!(!is_proxied("[2606:2800::1]", "2606:2800::/32"));
+        assert!(!is_proxied("10.0.0.1", ""));
     }
 
     #[test]

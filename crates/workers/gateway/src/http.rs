@@ -7,14 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, channel};
+use cofferdam_net::load::{self, InProgress, ShortReads};
 use cofferdam_net::pieces::{self, Body, Gatherer};
-use cofferdam_net::{MAX_HEADER_BYTES, SameThread, explain};
+use cofferdam_net::{MAX_HEADER_BYTES, MAX_HEADERS, SameThread, explain};
 use cofferdam_policy::Denial;
 use cofferdam_policy::net::Origin;
+use cofferdam_protocol::capacity::{Capacity, MAX_INSPECTED_REQUESTS};
 use cofferdam_protocol::http::{self, Exchange, Piece, Response};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::one_line;
 use cofferdam_protocol::worker::GatewayRequest;
+use cofferdam_sys::descriptor::is_exhaustion;
 use futures_util::{StreamExt, stream};
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, UPGRADE};
@@ -29,6 +32,7 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
+use crate::hang_up::HangUp;
 use crate::{CLIENT_TIMEOUT, Destination, Gateway};
 
 /// A client that is refused gets a 403 if it speaks HTTP within this time, and is otherwise cut off.
@@ -36,8 +40,16 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_millis(500);
 
 const MAX_TARGET_BYTES: usize = 32 << 10;
 
-type ReplyChannel = AsyncChannel<Piece, Response>;
+/// Under heavy load, the most of an upload that waits here for the courier.
+const SMALL_WINDOW: u32 = 64 << 10;
+
 type Reply = hyper::Response<Body>;
+
+/// A request's way to its courier.
+struct ReplyChannel {
+    channel: AsyncChannel<Piece, Response>,
+    _in_progress: InProgress,
+}
 
 struct Session {
     gateway: Rc<Gateway>,
@@ -45,6 +57,7 @@ struct Session {
     is_secure: bool,
     /// The connection itself was denied, so this is the answer to every request.
     denial: Option<Denial>,
+    hang_up: Option<HangUp>,
 }
 
 impl Gateway {
@@ -66,6 +79,7 @@ impl Gateway {
             to,
             is_secure: false,
             denial,
+            hang_up: Some(HangUp::of(&client)?),
         };
         let authority = match (opening, &self.authority) {
             ([b'A'..=b'Z', ..], _) => return session.serve(client, &opening == b"PRI ").await,
@@ -81,7 +95,10 @@ impl Gateway {
                 .into_stream(authority.impersonate(&session.to.host)?)
                 .await
         };
-        let client = timeout(CLIENT_TIMEOUT, handshake).await??;
+        let mut client = timeout(CLIENT_TIMEOUT, handshake).await??;
+        if load::is_heavy() {
+            client.get_mut().1.set_buffer_limit(Some(load::SMALL_BYTES));
+        }
         let is_http2 = client.get_ref().1.alpn_protocol() == Some(b"h2");
         session.is_secure = true;
         session.serve(client, is_http2).await
@@ -90,10 +107,12 @@ impl Gateway {
 
 impl Session {
     async fn serve(
-        self,
+        mut self,
         client: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         is_http2: bool,
     ) -> io::Result<()> {
+        // HTTP/2 has no use for a half-closed connection.
+        let hang_up = self.hang_up.take().filter(|_| !is_http2);
         let session = Rc::new(self);
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
             let (session, is_head) = (session.clone(), request.method() == Method::HEAD);
@@ -104,55 +123,80 @@ impl Session {
                 )
             }
         });
-        let served = if is_http2 {
+        let client = TokioIo::new(ShortReads(client));
+        let Some(hang_up) = hang_up else {
             let mut server = http2::Builder::new(SameThread);
             server
                 .auto_date_header(false)
-                .max_header_list_size(MAX_HEADER_BYTES as u32);
-            server.serve_connection(TokioIo::new(client), service).await
-        } else {
-            let mut server = http1::Builder::new();
-            server
-                .timer(TokioTimer::new())
-                .header_read_timeout(CLIENT_TIMEOUT)
-                .auto_date_header(false)
-                .half_close(false);
-            server
-                .title_case_headers(true)
-                .serve_connection(TokioIo::new(client), service)
-                .with_upgrades()
-                .await
+                .max_header_list_size(MAX_HEADER_BYTES as u32)
+                .max_send_buf_size(SMALL_WINDOW as usize);
+            if load::is_heavy() {
+                server
+                    .initial_stream_window_size(SMALL_WINDOW)
+                    .max_send_buf_size(load::SMALL_BYTES);
+            }
+            let served = server.serve_connection(client, service).await;
+            return served.map_err(io::Error::other);
         };
-        served.map_err(io::Error::other)
+        let mut server = http1::Builder::new();
+        server
+            .timer(TokioTimer::new())
+            .header_read_timeout(CLIENT_TIMEOUT)
+            .max_headers(MAX_HEADERS)
+            .auto_date_header(false)
+            .half_close(true)
+            .title_case_headers(true);
+        tokio::select! {
+            biased;
+            served = server.serve_connection(client, service).with_upgrades() => served.map_err(io::Error::other),
+            gone = hang_up.wait() => gone,
+        }
+    }
+
+    /// Hands the request to the broker.
+    async fn submit(&self, request: http::Request) -> io::Result<ReplyChannel> {
+        let (in_progress, (near, reply_to)) = (InProgress::begin(), channel()?);
+        let exchange = Exchange { request, reply_to };
+        self.gateway
+            .broker
+            .send(GatewayRequest::Http(exchange))
+            .await?;
+        Ok(ReplyChannel {
+            channel: near.into_async()?,
+            _in_progress: in_progress,
+        })
+    }
+
+    fn overloaded(&self, limit: Capacity) -> (StatusCode, String) {
+        self.gateway.report(limit);
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("this sandbox has reached {limit}"),
+        )
     }
 
     async fn answer(&self, mut request: Request<Incoming>) -> Result<Reply, (StatusCode, String)> {
         let failed = |error: io::Error| (StatusCode::BAD_GATEWAY, explain(&error));
         let typed = self.read(&request).await?;
         let (kind, upgrade) = (typed.body, hyper::upgrade::on(&mut request));
-        let (near, far) = channel().map_err(failed)?;
-        let sent = self
-            .gateway
-            .broker
-            .send(GatewayRequest::Http(Exchange {
-                request: typed,
-                reply_to: far,
-            }))
-            .await;
-        let reply_to: Arc<ReplyChannel> = Arc::new(
-            sent.map_err(io::Error::from)
-                .and_then(|()| near.into_async())
-                .map_err(failed)?,
-        );
+        if InProgress::count() >= MAX_INSPECTED_REQUESTS {
+            return Err(self.overloaded(Capacity::InspectedRequests));
+        }
+        let reply_to = match self.submit(typed).await {
+            Err(error) if is_exhaustion(&error) => {
+                return Err(self.overloaded(Capacity::Descriptors));
+            }
+            submitted => Arc::new(submitted.map_err(failed)?),
+        };
         if matches!(kind, http::Body::Sized(_) | http::Body::Streamed) {
             spawn_local(upload(request.into_body(), reply_to.clone()));
         }
 
-        let (status, headers) = match reply_to
-            .receive()
-            .await
-            .map_err(|_| failed(io::Error::other("the courier has gone")))?
-        {
+        let (status, headers) = match reply_to.channel.receive().await.map_err(|_| {
+            failed(io::Error::other(
+                "the courier has gone, or has too many open files",
+            ))
+        })? {
             Response::Head { status, headers } => (status, headers),
             Response::NotSent(Refusal::Denied(denial)) => return Err(forbidden(&denial)),
             Response::NotSent(Refusal::Failed(why)) | Response::Broken(why) => {
@@ -251,7 +295,7 @@ impl Session {
 }
 
 async fn next_piece(reply_to: &ReplyChannel) -> Option<Piece> {
-    match reply_to.receive().await {
+    match reply_to.channel.receive().await {
         Ok(Response::Body(piece)) => Some(piece),
         _ => None,
     }
@@ -278,22 +322,31 @@ async fn upload(body: Incoming, courier: Arc<ReplyChannel>) {
     while let Ok(piece) = body.next().await {
         let is_last = matches!(piece, Piece::End { .. });
         // Many clients read no answer until they have sent everything, so the rest is still read.
-        is_wanted = is_wanted && pieces::send(&courier, |piece| piece, piece).await.is_ok();
+        is_wanted = is_wanted
+            && pieces::send(&courier.channel, |piece| piece, piece)
+                .await
+                .is_ok();
         if is_last {
             return;
         }
     }
-    courier.close();
+    courier.channel.close();
 }
 
 async fn websocket(upgrade: OnUpgrade, reply_to: Arc<ReplyChannel>) -> io::Result<()> {
     let (mut reader, mut writer) =
         tokio::io::split(TokioIo::new(upgrade.await.map_err(io::Error::other)?));
     let outward = async {
-        while let piece @ Piece::Data(_) = pieces::read_piece(&mut reader).await? {
-            reply_to.send(piece).await?;
+        loop {
+            let piece = pieces::read_piece(&mut reader).await?;
+            let is_last = matches!(piece, Piece::End { .. });
+            reply_to.channel.send(piece).await?;
+            if is_last {
+                // The origin may still answer a client that has only finished sending.
+                tokio::time::sleep(CLIENT_TIMEOUT).await;
+                return Ok(());
+            }
         }
-        Ok(())
     };
     let inward = async {
         while let Some(Piece::Data(bytes)) = next_piece(&reply_to).await {

@@ -6,9 +6,11 @@
 //! Not public API: depend on `cofferdam`.
 
 mod authority;
+mod hang_up;
 pub mod hello;
 mod http;
 mod names;
+mod resolver;
 mod trust_files;
 mod tunnel;
 
@@ -19,27 +21,20 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_dns::Query;
 use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never};
 use cofferdam_net::{ask, block_on, tcp_stream};
 use cofferdam_policy::net::Host;
+use cofferdam_protocol::capacity::{Capacity, MAX_CONNECTIONS};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::widen::Listeners;
-use cofferdam_protocol::worker::{
-    Connection, GatewayCommand, GatewayRequest, Inbound, Passage, Verdict,
-};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use cofferdam_protocol::worker::{Connection, GatewayCommand, GatewayRequest, Inbound, Passage};
+use cofferdam_sys::descriptor::{Spare, is_exhaustion};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 
 use self::authority::Authority;
 use self::names::Names;
-
-/// Further connections wait to be accepted.
-const MAX_CONNECTIONS: usize = 4096;
-
-/// Further queries wait in the socket.
-const MAX_QUERIES: usize = 256;
 
 /// How long a client may take over its TLS hello, or over a request's head.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -137,50 +132,10 @@ impl Gateway {
         Ok(())
     }
 
-    async fn resolve(self: Rc<Self>, socket: Fd) -> io::Result<()> {
-        let socket = std::net::UdpSocket::from(socket.0);
-        socket.set_nonblocking(true)?;
-        let (socket, room) = (
-            Rc::new(UdpSocket::from_std(socket)?),
-            Arc::new(Semaphore::new(MAX_QUERIES)),
-        );
-        let mut packet = [0; 1500];
-        while let Ok(place) = room.clone().acquire_owned().await {
-            let Ok((length, asker)) = socket.recv_from(&mut packet).await else {
-                continue;
-            };
-            let Some(query) = Query::parse(&packet[..length]) else {
-                continue;
-            };
-            let (gateway, socket) = (self.clone(), socket.clone());
-            spawn_local(async move {
-                _ = socket.send_to(&gateway.reply(query).await, asker).await;
-                drop(place);
-            });
-        }
-        Ok(())
-    }
-
-    /// No query leaves the machine. An allowed name is looked up only when it is dialled.
-    async fn reply(&self, query: Query) -> Vec<u8> {
-        let Some(host) = query.host() else {
-            return query.refusal();
-        };
-        if !query.wants_ipv4() {
-            return query.answer(None);
-        }
-        if let Some(address) = self.names.borrow().address(&host) {
-            return query.answer(Some(address));
-        }
-        match ask(&self.broker, |reply_to| GatewayRequest::Resolve {
-            host: host.clone(),
-            reply_to,
-        })
-        .await
-        {
-            Ok(Verdict(None)) => query.answer(Some(self.names.borrow_mut().assign(host))),
-            _ => query.refusal(),
-        }
+    /// The worker sees only a reset or a status, so the user is told why.
+    fn report(&self, limit: Capacity) {
+        // With a full channel, a later refusal will report it.
+        _ = self.broker.offer(&GatewayRequest::Reached(limit));
     }
 
     async fn accept<F>(
@@ -192,16 +147,32 @@ impl Gateway {
         F: Future<Output = io::Result<()>> + 'static,
     {
         let listener = TcpListener::from_std(listener.0.into())?;
+        let mut spare = Spare::reserve(&listener);
         loop {
-            let Ok((client, _)) = listener.accept().await else {
-                // Most likely out of descriptors, which an ending connection will cure.
-                tokio::time::sleep(Duration::from_millis(50)).await;
+            let client = match listener.accept().await {
+                Ok((client, _)) => client,
+                Err(error) => {
+                    if is_exhaustion(&error) {
+                        spare.refuse_next(&listener, |_| self.report(Capacity::Descriptors));
+                    }
+                    // The listener stays readable, so this would spin.
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                    continue;
+                }
+            };
+            let Ok(place) = self.room.clone().try_acquire_owned() else {
+                self.report(Capacity::Connections);
+                _ = client.set_zero_linger();
                 continue;
             };
-            let place = self.room.clone().acquire_owned().await;
             _ = client.set_nodelay(true);
-            let serving = serve(self.clone(), client);
-            spawn_local(async move { (serving.await, drop(place)) });
+            let (gateway, serving) = (self.clone(), serve(self.clone(), client));
+            spawn_local(async move {
+                if serving.await.is_err_and(|error| is_exhaustion(&error)) {
+                    gateway.report(Capacity::Descriptors);
+                }
+                drop(place);
+            });
         }
     }
 
@@ -219,6 +190,7 @@ impl Gateway {
         .await?
         {
             Passage::Tunnel(server) => self.tunnel(&to, client, tcp_stream(server)?).await,
+            Passage::Resolver => self.resolve_over_tcp(client).await,
             Passage::Inspect => self.inspect(to, client, None).await,
             Passage::Refused(Refusal::Denied(denial)) => {
                 self.inspect(to, client, Some(denial)).await

@@ -1,13 +1,15 @@
 //! A connection that is relayed unread, apart from the name in a TLS hello.
 
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
 
 use cofferdam_policy::net::Host;
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use nix::sys::socket::{Shutdown, shutdown};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::hello::{Hello, Opening};
@@ -17,6 +19,11 @@ const PIPE_BYTES: usize = 1 << 20;
 
 /// A stream that has carried this much is given a pipe, and no longer copied.
 const BULK_BYTES: usize = 256 << 10;
+
+/// Pipes count against a limit of the user's, beyond which all of their new ones are tiny, on the
+/// host too. So few streams have one, and only while they are busy.
+static PIPES: Semaphore = Semaphore::const_new(4);
+const PIPE_IDLE_TIMEOUT: Duration = Duration::from_millis(200);
 
 impl Gateway {
     pub(super) async fn tunnel(
@@ -101,25 +108,39 @@ async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> io::Result<()> {
 
 async fn relay(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
     let mut copied = 0;
-    while copied < BULK_BYTES {
+    loop {
         let mut bytes = Vec::new();
         if read_more(from, &mut bytes).await? == 0 {
             return finish(to);
         }
         write_all(to, &bytes).await?;
-        copied += bytes.len();
+        copied += std::mem::take(&mut bytes).len();
+        if copied >= BULK_BYTES
+            && let Ok(_place) = PIPES.try_acquire()
+            && let Ok(pipe) = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)
+        {
+            splice_while_busy(from, to, pipe).await?;
+            copied = 0;
+        }
     }
-    let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+}
+
+/// Returns with the pipe empty, when `from` pauses or ends.
+async fn splice_while_busy(
+    from: &TcpStream,
+    to: &TcpStream,
+    (reader, writer): (OwnedFd, OwnedFd),
+) -> io::Result<()> {
+    // A small pipe is only slower.
     _ = fcntl(&writer, FcntlArg::F_SETPIPE_SZ(PIPE_BYTES as i32));
     let flags = SpliceFFlags::SPLICE_F_NONBLOCK | SpliceFFlags::SPLICE_F_MOVE;
     loop {
-        let mut held = from
-            .async_io(Interest::READABLE, || {
-                Ok(splice(from, None, &writer, None, PIPE_BYTES, flags)?)
-            })
-            .await?;
+        let filled = from.async_io(Interest::READABLE, || {
+            Ok(splice(from, None, &writer, None, PIPE_BYTES, flags)?)
+        });
+        let mut held = timeout(PIPE_IDLE_TIMEOUT, filled).await.unwrap_or(Ok(0))?;
         if held == 0 {
-            return finish(to);
+            return Ok(());
         }
         while held > 0 {
             held -= to

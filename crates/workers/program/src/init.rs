@@ -3,13 +3,12 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use cofferdam_confine::enter::WorkerHandles;
-use cofferdam_dns::Query;
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_protocol::command::{Control, NOT_EXECUTABLE, NOT_FOUND, Status};
 use cofferdam_protocol::setup::describe;
@@ -21,6 +20,8 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+
+use crate::readers;
 
 struct Init {
     broker: Channel<ProgramRequest, ProgramCommand>,
@@ -59,7 +60,10 @@ pub fn main(
             ProgramCommand::LeaveResolver => resolver = None,
             ProgramCommand::Control(Control::Go { foreground }) => break foreground,
             ProgramCommand::Control(Control::Signal(signal)) => {
-                return Ok(Status::Signal(signal as u8).code());
+                return Ok(exit_code(&broker, Status::Signal(signal as u8)));
+            }
+            ProgramCommand::Control(Control::OfferLine) => {
+                broker.send(&ProgramRequest::WantsLine(false))?
             }
         }
     };
@@ -104,13 +108,24 @@ pub fn main(
             None => {}
         }
         if let Some(resolver) = resolver.as_ref().filter(|_| has_query) {
-            _ = init.refuse_name(resolver);
+            // A query that fails is asked again.
+            _ = cofferdam_dns::answer_without_network(resolver, |host| {
+                _ = init.broker.send(&ProgramRequest::Resolve(host))
+            });
         }
         while let Ok(Some(_)) = child_changed.read_signal() {}
         if let Some(code) = init.reap() {
             return Ok(code);
         }
     }
+}
+
+fn exit_code(broker: &Channel<ProgramRequest, ProgramCommand>, status: Status) -> u8 {
+    if status == Status::Signal(SIGINT as u8) {
+        // If the broker has gone, nobody waits for the status.
+        _ = broker.send(&ProgramRequest::Interrupted);
+    }
+    status.code()
 }
 
 /// Starts the job, or says why not where the program's own complaint would have gone.
@@ -162,10 +177,7 @@ impl Init {
             Control::Go { foreground } => {
                 if let Some(terminal) = &self.terminal {
                     // While this process has the terminal, the job stops as soon as it wants it.
-                    self.in_front = tcgetpgrp(terminal)
-                        .ok()
-                        .filter(|group| *group != getpgrp())
-                        .unwrap_or(self.in_front);
+                    self.in_front = self.foreground_job().unwrap_or(self.in_front);
                     let next = if foreground { self.in_front } else { getpgrp() };
                     _ = tcsetpgrp(terminal, next).or_else(|_| tcsetpgrp(terminal, self.job));
                 }
@@ -173,9 +185,18 @@ impl Init {
                     _ = killpg(self.job, SIGCONT);
                 }
             }
+            Control::OfferLine => {
+                let is_wanted = self.terminal.as_ref().is_some_and(readers::wait_for_input);
+                _ = self.broker.send(&ProgramRequest::WantsLine(is_wanted));
+            }
             Control::Signal(number) => match Signal::try_from(number) {
+                // A key sends these to the job in front, which a shell inside may have started.
+                Ok(signal @ (SIGINT | SIGQUIT | SIGTSTP)) => {
+                    let group = self.foreground_job().unwrap_or(self.job);
+                    _ = killpg(group, signal).or_else(|_| kill(self.job, signal));
+                }
                 // A terminal sends these to the whole job.
-                Ok(signal @ (SIGINT | SIGQUIT | SIGTSTP | SIGHUP | SIGCONT | SIGWINCH)) => {
+                Ok(signal @ (SIGHUP | SIGCONT | SIGWINCH)) => {
                     // And SIGCONT after a hang-up, or a stopped process would never see it.
                     for signal in [signal]
                         .into_iter()
@@ -190,12 +211,17 @@ impl Init {
         }
     }
 
+    fn foreground_job(&self) -> Option<Pid> {
+        let group = tcgetpgrp(self.terminal.as_ref()?).ok();
+        group.filter(|group| *group != getpgrp() && group.as_raw() > 0)
+    }
+
     /// Collects children, and returns the exit code once the job is among them.
     fn reap(&mut self) -> Option<u8> {
         while let Some((child, status)) = process::reap() {
             match status.stopped_signal().map(Signal::try_from) {
                 _ if child != self.job => {}
-                None => return Some(Status::from(status).code()),
+                None => return Some(exit_code(&self.broker, status.into())),
                 Some(signal) => {
                     self.is_stopped = true;
                     _ = self.broker.send(&ProgramRequest::Stopped {
@@ -205,17 +231,6 @@ impl Init {
             }
         }
         None
-    }
-
-    /// With no network every name fails, at once, and the user learns which was wanted.
-    fn refuse_name(&self, resolver: &UdpSocket) -> io::Result<()> {
-        let mut packet = [0; 1500];
-        let (length, asker) = resolver.recv_from(&mut packet)?;
-        let query = Query::parse(&packet[..length]).ok_or(io::ErrorKind::InvalidData)?;
-        if let Some(host) = query.host().filter(|_| query.wants_ipv4()) {
-            self.broker.send(&ProgramRequest::Resolve(host))?;
-        }
-        resolver.send_to(&query.refusal(), asker).map(drop)
     }
 }
 

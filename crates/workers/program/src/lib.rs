@@ -3,5 +3,6 @@
 //! Not public API: depend on `cofferdam`.
 
 pub mod init;
+mod readers;
 pub mod stub;
 mod tracer;

@@ -15,6 +15,7 @@ use cofferdam_protocol::inside::{CALL_SOCKET, OWN};
 use cofferdam_protocol::setup::describe;
 use cofferdam_protocol::text::one_line;
 use cofferdam_stdio::caller::Caller;
+use cofferdam_stdio::termination;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 
 /// The stub's whole life. Returns its exit code.
@@ -25,7 +26,10 @@ pub fn main() -> u8 {
     let role = script.file_name().unwrap_or_default().to_string_lossy();
     let arguments: Vec<OsString> = words.collect();
     let (code, complaint) = match call(&role, arguments.clone()) {
-        Ok(CallerReply::Ended(ending)) if ending.limit.is_none() => return ending.code(),
+        Ok(CallerReply::Ended(ending)) if ending.limit.is_none() => {
+            termination::follow(ending.status);
+            return ending.code();
+        }
         Ok(CallerReply::Ended(ending)) => (ending.code(), format!("{role} {ending}")),
         Ok(CallerReply::Denied(denial)) => (NOT_EXECUTABLE, denial.to_string()),
         Ok(CallerReply::RunItYourself(command)) => (
@@ -33,7 +37,9 @@ pub fn main() -> u8 {
             format!("{role}: {}", describe(&run_here(&command, arguments))),
         ),
         Ok(CallerReply::Failed(why)) => (FAILED, why),
-        Ok(CallerReply::Stopped { .. }) => (FAILED, format!("{role} was stopped")),
+        Ok(CallerReply::Stopped { .. } | CallerReply::WantsLine(_)) => {
+            (FAILED, "the broker spoke out of turn".into())
+        }
         Err(error) => (FAILED, format!("cannot call {role}: {}", describe(&error))),
     };
     _ = writeln!(io::stderr(), "cofferdam: {}", one_line(&complaint));

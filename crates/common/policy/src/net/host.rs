@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::non_public_reason;
 use crate::ValueError;
 
 /// A name in lower case with no final dot, or an address. Decoding one checks it again.
@@ -23,6 +24,29 @@ impl Host {
         match self {
             Self::Address(address) => Some(*address),
             Self::Name(name) => (name == "localhost").then_some(Ipv4Addr::LOCALHOST.into()),
+        }
+    }
+
+    /// Whether it is a name such as `app.localhost`, which RFC 6761 gives to loopback.
+    pub fn is_beneath_localhost(&self) -> bool {
+        matches!(self, Self::Name(name) if name.ends_with(".localhost"))
+    }
+
+    /// Whether it may be a public host, as far as can be said without looking it up.
+    pub fn may_be_public(&self) -> bool {
+        !self.is_beneath_localhost() && self.address().and_then(non_public_reason).is_none()
+    }
+
+    /// The host that a name such as `_mongodb._tcp.example.com` describes a service of.
+    pub fn without_service(&self) -> Self {
+        fn parent(name: &str) -> Option<&str> {
+            Some(name.strip_prefix('_')?.split_once('.')?.1)
+        }
+        match self {
+            Self::Name(name) if let Some(once) = parent(name) => {
+                Self::Name(parent(once).unwrap_or(once).into())
+            }
+            other => other.clone(),
         }
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::host::{default_port, split_port, split_scheme};
 use super::path::{RequestPath, literal};
-use super::{Host, Origin, non_public_reason};
+use super::{Host, Origin};
 use crate::ValueError;
 
 /// A set of hosts and ports, perhaps narrowed to some methods and paths.
@@ -152,8 +152,14 @@ impl NetRule {
             (Hosts::One(one), host) => one.is_same(host),
             (Hosts::Beneath(suffix), Host::Name(name)) => name.ends_with(suffix),
             (Hosts::Beneath(_), Host::Address(_)) => false,
-            (Hosts::AnyPublic, host) => host.address().and_then(non_public_reason).is_none(),
+            (Hosts::AnyPublic, host) => host.may_be_public(),
         }
+    }
+
+    /// Whether the rule lets DNS records of `host` be read. A rule for any public host does not,
+    /// since a record has no address by which to tell that it is private.
+    pub fn covers_records(&self, host: &Host) -> bool {
+        self.is_whole_host() && !self.is_any_host() && self.covers_host(&host.without_service())
     }
 
     /// Whether some host is both this rule's and `other`'s.

@@ -72,9 +72,15 @@ const OFFER_KEYS: &[&str] = &[
 
 pub fn read(value: &Value) -> Parsed<Role> {
     let table = value.table()?.with_keys(KEYS)?;
+    let (mut grants, kind) = (grants(&table)?, kind(&table)?);
+    if let Some(remote) = &kind.remote {
+        grants
+            .net
+            .extend(remote.rules().map(|rule| remote.source.clone().gives(rule)));
+    }
     Ok(Role {
-        grants: grants(&table)?,
-        kind: kind(&table)?,
+        grants,
+        kind,
         flow: tool_flow(&table)?,
         limits: table.optional("limits", limits)?.unwrap_or_default(),
         takes_flags: false,
@@ -136,13 +142,19 @@ fn grants(table: &Table) -> Parsed<Grants> {
 }
 
 fn kind(table: &Table) -> Parsed<Kind> {
+    let is_url = |server: &Value| server.text().is_ok_and(|text| text.contains("://"));
+    let (server, remote) = match table.get("server") {
+        Some(url) if is_url(&url) => (None, Some(url.parsed(str::parse)?)),
+        _ => (table.optional("server", command)?, None),
+    };
     Ok(Kind {
         command: table.optional("command", command)?,
         args: table.optional("args", |patterns| {
             patterns.each(|pattern| pattern.parsed(str::parse))
         })?,
         fallback: table.optional("fallback", Value::boolean)?,
-        server: table.optional("server", command)?,
+        server,
+        remote,
         offers: table.optional("offers", offers)?.unwrap_or_default(),
         lasts: table.optional("lifetime", |lifetime| {
             lifetime.choice(&[("call", false), ("run", true)])

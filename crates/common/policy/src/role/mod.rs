@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::flow::ToolFlow;
 pub use self::grants::{Grants, Home, Variable};
-pub use self::kind::Kind;
+pub use self::kind::{Kind, Remote};
 pub use self::limits::{Limit, Limits};
 use crate::flow::Effect;
 use crate::{Denial, Source, Sourced};
@@ -89,12 +89,22 @@ impl Role {
         self.kind.command.as_ref().or(self.kind.server.as_ref())
     }
 
+    /// Whether it is for an MCP server, here or remote.
+    pub fn is_server(&self) -> bool {
+        self.kind.server.is_some() || self.kind.remote.is_some()
+    }
+
+    /// Whether a function of the executable's serves it, and not a command or a server.
+    pub fn needs_function(&self) -> bool {
+        self.kind.command.is_none() && !self.is_server()
+    }
+
     /// Whether one worker serves all of the role's calls. A server is slow to start, and has state.
     pub fn lasts_for_run(&self) -> bool {
         self.kind
             .lasts
             .as_ref()
-            .map_or(self.kind.server.is_some(), |lasts| lasts.value)
+            .map_or(self.is_server(), |lasts| lasts.value)
     }
 
     /// Whether every call to the role is held.

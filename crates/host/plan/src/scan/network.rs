@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_policy::net::Host;
 use cofferdam_policy::{Access, Policy, Role};
-use cofferdam_protocol::confinement::{Content, Entry, Listening, View, WorkerEnv};
+use cofferdam_protocol::confinement::{Content, DNS_PORT, Entry, Listening, View, WorkerEnv};
 use cofferdam_protocol::inside::{TRUST_JAVA, TRUST_PEM};
 use cofferdam_protocol::setup::{SetupError, failure};
 use cofferdam_state::HostEnv;
@@ -22,6 +22,9 @@ const BUNDLES: &[&str] = &[
     "/var/lib/ca-certificates/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+
+/// What glibc's resolver reads of the host's.
+pub const RESOLVER_FILES: [&str; 3] = ["/etc/gai.conf", "/etc/hosts", "/etc/resolv.conf"];
 
 /// A message carries a listening socket for each.
 const MAX_PORTS: usize = 200;
@@ -83,9 +86,14 @@ pub fn listening(
         || !policy.network.roots.is_empty()
         || has_own_bundle
         || has_authorities;
+    // For DNS over TCP.
+    let with_dns = |mut ports: BTreeSet<u16>| {
+        ports.insert(DNS_PORT);
+        Vec::from_iter(ports)
+    };
     Ok(Listening {
-        ports: ports.into_iter().collect(),
-        local_ports: local_ports.into_iter().collect(),
+        ports: with_dns(ports),
+        local_ports: with_dns(local_ports),
         addresses: addresses.into_iter().collect(),
         is_inspected,
     })
@@ -168,7 +176,7 @@ pub fn dialer() -> (View, WorkerEnv) {
     };
     let (mut view, mut worker_env) = (View::default(), WorkerEnv::default());
     view.entries.push(entry("/etc/nsswitch.conf", switches));
-    for path in ["/etc/gai.conf", "/etc/hosts", "/etc/resolv.conf"] {
+    for path in RESOLVER_FILES {
         if let Ok(source) = Path::new(path).canonicalize() {
             view.entries.push(entry(
                 path,

@@ -6,18 +6,22 @@ mod spares;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
+use std::io;
 use std::rc::Rc;
 
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_policy::{Limits, MAIN};
 use cofferdam_protocol::broker::{Worker, WorkerStatus};
-use cofferdam_protocol::command::{Ending, Invocation};
+use cofferdam_protocol::command::{Ending, FAILED, Invocation, Status};
 use cofferdam_protocol::confinement::{Profile, WorkerEndpoints};
 use cofferdam_protocol::job::{Function, Job, Routes};
-use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_protocol::notice::Warning;
+use cofferdam_protocol::setup::{SetupError, Step, describe, failure};
 use cofferdam_protocol::widen::Namespaces;
 use cofferdam_stdio::streams::{self, Relays, Tail};
+use cofferdam_stdio::termination;
 use cofferdam_sys::process::kill;
+use nix::libc::SIGPIPE;
 use tokio::task::{JoinHandle, spawn_local};
 
 pub use self::fork::Forker;
@@ -164,18 +168,23 @@ impl Workers {
             started = starting => started,
             _ = reply_to.receive() => return,
         };
-        let (mut running, mut endpoints, relays) = match started {
+        let (mut running, mut endpoints, mut relays) = match started {
             Ok(started) => started,
             Err(error) => return drop(reply_to.offer(&WorkerStatus::NotStarted(error))),
         };
+        if let Err(error) = running
+            .limited
+            .watch(&running.pidfd, endpoints.scratch.take())
+        {
+            return drop(reply_to.offer(&WorkerStatus::NotStarted(error)));
+        }
         running.begin(channel);
-        running.limited.scratch = endpoints.scratch.take();
         let namespaces = endpoints.namespaces.take();
         if is_main {
             self.main_namespaces.replace(namespaces);
         }
         _ = reply_to.offer(&WorkerStatus::Started(endpoints));
-        let status = tokio::select! {
+        let mut status = tokio::select! {
             status = running.ended() => status,
             _ = reply_to.receive() => {
                 _ = kill(&running.pidfd);
@@ -184,17 +193,39 @@ impl Workers {
         };
         // They would keep its overlays mounted.
         self.main_namespaces.borrow_mut().take_if(|_| is_main);
+        let is_urgent = || reply_to.is_closed() || termination::is_requested();
+        if let Err(error) = relays.finish(is_urgent).await {
+            status = self.report_lost_output(role.as_deref(), &error, status);
+        }
         let plan = role
             .and_then(|role| self.role(&role).ok())
             .filter(|plan| plan.planned.machine.is_none());
-        let limit = relays.finish().await.or_else(|| running.limited.reached());
-        if let Some((plan, scratch)) = plan.zip(running.limited.scratch.as_ref())
+        let limit = relays.reached().or_else(|| running.limited.reached());
+        if let Some((plan, scratch)) = plan.zip(running.limited.scratch())
             && let Some(warning) =
                 beside::rescue(scratch, &plan.planned.worker_env, &self.context.host_env)
         {
             self.context.reporter.warn(warning);
         }
         _ = reply_to.offer(&WorkerStatus::Ended(Ending { status, limit }));
+    }
+
+    /// The worker's writes went to a pipe and succeeded, so it cannot be left to fail by itself.
+    fn report_lost_output(&self, role: Option<&str>, error: &io::Error, status: Status) -> Status {
+        self.context.reporter.warn(Warning::OutputLost {
+            role: role.unwrap_or_default().into(),
+            why: match error.kind() {
+                io::ErrorKind::TimedOut => "nothing was reading it".into(),
+                _ => describe(error),
+            },
+        });
+        // The second comes of the relay having closed that pipe.
+        let is_misleading = [0, Status::Signal(SIGPIPE as u8).code()].contains(&status.code());
+        if is_misleading {
+            Status::Code(FAILED)
+        } else {
+            status
+        }
     }
 
     /// The broker chooses a kind and a role. Everything else comes from the supervisor's own plans.
@@ -241,17 +272,13 @@ impl Workers {
             ),
             Worker::Tool { role: name } => {
                 let (role, limits) = (self.role(&name)?, self.context.limits(&name));
-                let server = self.context.policy.roles[&name]
-                    .kind
-                    .server
-                    .as_ref()
-                    .map(|words| role.command(words, &step))
-                    .transpose()?;
-                (
-                    role.planned.clone(),
-                    function(server.map_or(Function::Tool(name), Function::Server)),
-                    limits,
-                )
+                let kind = &self.context.policy.roles[&name].kind;
+                let tool = match (&kind.server, &kind.remote) {
+                    (Some(words), _) => Function::Server(role.command(words, &step)?),
+                    (None, Some(remote)) => Function::Remote(remote.value.clone()),
+                    (None, None) => Function::Tool(name),
+                };
+                (role.planned.clone(), function(tool), limits)
             }
             Worker::Parser { format } => {
                 let (running, endpoints) = self

@@ -19,7 +19,7 @@ use cofferdam_policy::net::{Host, Origin};
 use cofferdam_policy::{Access, GrantRequest, JOIN};
 use cofferdam_protocol::text::{pieces, shortened};
 use cofferdam_protocol::worker::{
-    AgentCommand, AgentRequest, Answer, Done, Handle, Item, ToolCall, ToolReply,
+    AgentCommand, AgentRequest, Answer, Done, Handle, Powers, ToolCall, ToolReply,
 };
 use cofferdam_worker::{Error, Result};
 use serde::Serialize;
@@ -44,6 +44,7 @@ struct Shared {
     /// The tools that the role may call, with the schema of their arguments unless a server has that.
     tools: Vec<(String, Option<Schema>)>,
     may_ask: bool,
+    powers: BTreeMap<String, Powers>,
     /// Sealed values that have been dropped, of which the broker has yet to hear.
     released: RefCell<Vec<Handle>>,
     /// A reply channel on which no answer is due.
@@ -77,9 +78,10 @@ impl AgentContext {
         tool: &str,
         arguments: impl Serialize,
     ) -> Result<Sealed<Output>> {
+        let call = tool_call(tool, &serde_json::to_value(&arguments)?)?;
         Sealed::from_reply(
             self,
-            self.call_raw(tool, &serde_json::to_value(&arguments)?, false)
+            self.ask(|reply_to| AgentRequest::Call(call, reply_to))
                 .await?,
         )
     }
@@ -93,13 +95,13 @@ impl AgentContext {
     /// number of items says something, so they are not sealed: the agent takes on their label.
     pub async fn stream<T>(&self, tool: &str, arguments: impl Serialize) -> Result<Stream<T>> {
         let (items, reply_to) = channel()?;
+        let call = ToolCall {
+            open: true,
+            items: Some(reply_to),
+            ..tool_call(tool, &serde_json::to_value(&arguments)?)?
+        };
         let reply = self
-            .start_call(
-                tool,
-                &serde_json::to_value(&arguments)?,
-                true,
-                Some(reply_to),
-            )
+            .send(|reply_to| AgentRequest::Call(call, reply_to))
             .await?;
         Ok(Stream {
             items: items.into_async()?,
@@ -161,33 +163,6 @@ impl AgentContext {
         }
     }
 
-    async fn call_raw(&self, tool: &str, arguments: &Value, open: bool) -> Result<ToolReply> {
-        Ok(self
-            .start_call(tool, arguments, open, None)
-            .await?
-            .receive()
-            .await?)
-    }
-
-    async fn start_call(
-        &self,
-        tool: &str,
-        arguments: &Value,
-        open: bool,
-        items: Option<Channel<Item, Never>>,
-    ) -> Result<AsyncChannel<Never, ToolReply>> {
-        let (tool, inputs) = (shortened(tool, 200).into(), sealed::handles_in(arguments));
-        let call = ToolCall {
-            tool,
-            arguments: Blob::new(arguments.to_string().as_bytes())?,
-            inputs,
-            open,
-            items,
-        };
-        self.send(|reply_to| AgentRequest::Call(call, reply_to))
-            .await
-    }
-
     async fn ask<T: Message>(&self, request: impl FnOnce(Answer<T>) -> AgentRequest) -> Result<T> {
         Ok(self.send(request).await?.receive().await?)
     }
@@ -232,6 +207,18 @@ impl AgentContext {
     }
 }
 
+/// A call whose result is sealed.
+fn tool_call(tool: &str, arguments: &Value) -> io::Result<ToolCall> {
+    Ok(ToolCall {
+        tool: shortened(tool, 200).into(),
+        arguments: Blob::new(arguments.to_string().as_bytes())?,
+        inputs: sealed::handles_in(arguments),
+        open: false,
+        items: None,
+        progress: None,
+    })
+}
+
 /// The agent worker's whole life.
 pub(crate) async fn serve(
     broker: OwnedFd,
@@ -243,6 +230,7 @@ pub(crate) async fn serve(
         task,
         tools,
         may_ask,
+        powers,
     } = broker.receive().await?;
     let tools = tools
         .into_iter()
@@ -256,6 +244,7 @@ pub(crate) async fn serve(
         task,
         tools,
         may_ask,
+        powers,
         released,
         idle_reply,
     }));

@@ -75,10 +75,9 @@ fn name_of(value: &Sealed<Value>) -> String {
 }
 
 fn said(text: &str) -> Result<ToolOutput> {
-    Ok(ToolOutput {
-        json: Blob::new(json!(text).to_string().as_bytes())?,
-        image: None,
-    })
+    Ok(ToolOutput::new(Blob::new(
+        json!(text).to_string().as_bytes(),
+    )?))
 }
 
 impl Shelf {

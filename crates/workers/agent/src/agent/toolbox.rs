@@ -1,17 +1,45 @@
 //! The agent's tools as a model sees them, whether that model is ours or an MCP client's.
 
+use std::collections::BTreeMap;
+
+use cofferdam_ipc::{Blob, Channel, Never};
+use cofferdam_policy::JOIN;
 use cofferdam_protocol::model::ToolDescription;
-use cofferdam_protocol::worker::{AgentRequest, Description};
+use cofferdam_protocol::worker::{AgentRequest, Description, Powers, Progress, ToolCall};
 use cofferdam_worker::Result;
+use futures_util::future::join_all;
 use serde_json::Value;
 
 use super::own_tools::{SEAL, Shelf, seal_schema};
+use super::{Schema, tool_call};
 use crate::AgentContext;
 use crate::agent::description::{describe, is_object};
-use crate::tools::READING_TOOLS;
+use crate::tools::{READING_TOOLS, cut};
 
-/// A result's text, and the media type and bytes of any picture that goes with it.
-pub type Shown = (String, Option<(String, Vec<u8>)>);
+/// All that a model is told beforehand.
+pub struct Catalog {
+    pub tools: Vec<Described>,
+    /// How the servers say that they should be used.
+    pub instructions: String,
+}
+
+#[cfg_attr(not(feature = "mcp"), expect(dead_code))]
+pub struct Described {
+    pub tool: ToolDescription,
+    /// What else its server says of it.
+    pub details: Value,
+    pub powers: Option<Powers>,
+}
+
+/// A result.
+#[cfg_attr(not(feature = "mcp"), expect(dead_code))]
+pub struct Shown {
+    pub text: String,
+    /// A picture's media type and bytes.
+    pub image: Option<(String, Vec<u8>)>,
+    /// A server's structured result, as JSON.
+    pub structured: Option<Blob>,
+}
 
 pub struct Toolbox {
     cx: AgentContext,
@@ -42,20 +70,66 @@ impl Toolbox {
     }
 
     /// Every tool that can be called now. A server's is left out unless its description is approved.
-    pub async fn describe(&self) -> Vec<ToolDescription> {
-        let mut all = Vec::new();
-        for (name, schema) in &self.cx.0.tools {
-            let Some(schema) = schema else {
-                all.extend(self.offered(name).await);
-                continue;
-            };
-            let mut schema = schema();
-            if self.can_seal(name) && is_object(&schema) {
-                schema["properties"][SEAL] = seal_schema();
+    pub async fn describe(&self) -> Catalog {
+        let tools = &self.cx.0.tools;
+        // Together, so that the servers start side by side.
+        let all = join_all(
+            tools
+                .iter()
+                .map(|(name, schema)| self.describe_one(name, *schema)),
+        )
+        .await;
+        let (mut tools, mut by_server) = (Vec::new(), BTreeMap::new());
+        for (described, instructions) in all.into_iter().flatten() {
+            if let Some((server, _)) = described
+                .tool
+                .name
+                .split_once(JOIN)
+                .filter(|_| !instructions.is_empty())
+            {
+                by_server.insert(server.to_owned(), instructions);
             }
-            all.push(describe(name, schema));
+            tools.push(described);
         }
-        [all, self.own_tools()].concat()
+        tools.extend(
+            self.own_tools()
+                .into_iter()
+                .map(|tool| self.with_details(tool, Value::Null)),
+        );
+        let sections = by_server
+            .iter()
+            .map(|(server, text)| format!("The server of the tools {server}{JOIN}* says:\n{text}"));
+        Catalog {
+            tools,
+            instructions: sections.collect::<Vec<_>>().join("\n\n"),
+        }
+    }
+
+    /// With its server's instructions, if it has those.
+    async fn describe_one(
+        &self,
+        name: &str,
+        schema: Option<Schema>,
+    ) -> Option<(Described, String)> {
+        let Some(schema) = schema else {
+            return self.offered(name).await;
+        };
+        let mut schema = schema();
+        if self.can_seal(name) && is_object(&schema) {
+            schema["properties"][SEAL] = seal_schema();
+        }
+        Some((
+            self.with_details(describe(name, schema), Value::Null),
+            String::new(),
+        ))
+    }
+
+    fn with_details(&self, tool: ToolDescription, details: Value) -> Described {
+        Described {
+            powers: self.cx.0.powers.get(&tool.name).copied(),
+            tool,
+            details,
+        }
     }
 
     fn own_tools(&self) -> Vec<ToolDescription> {
@@ -65,25 +139,33 @@ impl Toolbox {
         )
     }
 
-    async fn offered(&self, name: &str) -> Option<ToolDescription> {
-        let Description(json) = self
-            .cx
-            .ask(|reply_to| AgentRequest::Describe {
-                tool: name.into(),
-                reply_to,
-            })
-            .await
-            .ok()?;
-        let offer: Value = serde_json::from_slice(&json?.to_vec().ok()?).ok()?;
-        let description = offer["description"].as_str().unwrap_or_default().into();
-        Some(ToolDescription {
+    async fn offered(&self, name: &str) -> Option<(Described, String)> {
+        let request = |reply_to| AgentRequest::Describe {
+            tool: name.into(),
+            reply_to,
+        };
+        let Description {
+            offer,
+            instructions,
+        } = self.cx.ask(request).await.ok()?;
+        let offer = offer?;
+        let main: Value = serde_json::from_str(&offer.description).ok()?;
+        let tool = ToolDescription {
             name: name.into(),
-            description,
-            schema: offer["inputSchema"].to_string(),
-        })
+            description: main["description"].as_str().unwrap_or_default().into(),
+            schema: main["inputSchema"].to_string(),
+        };
+        let details = serde_json::from_str(&offer.details).ok()?;
+        Some((self.with_details(tool, details), instructions))
     }
 
-    pub async fn call(&self, name: &str, mut arguments: Value) -> Result<Shown> {
+    /// The broker says on `progress` how the call is getting on.
+    pub async fn call(
+        &self,
+        name: &str,
+        mut arguments: Value,
+        progress: Option<Channel<Progress, Never>>,
+    ) -> Result<Shown> {
         let Self { cx, shelf, .. } = self;
         let output = if self.own_tools().iter().any(|own| own.name == name) {
             shelf.call(cx, name, arguments).await?
@@ -96,7 +178,16 @@ impl Toolbox {
                 arguments = arguments.get("value").cloned().unwrap_or_default();
             }
             shelf.fill_in(&mut arguments);
-            shelf.receive(cx, cx.call_raw(name, &arguments, !is_sealed).await?)?
+            let call = ToolCall {
+                open: !is_sealed,
+                progress,
+                ..tool_call(name, &arguments)?
+            };
+            shelf.receive(
+                cx,
+                cx.ask(|reply_to| AgentRequest::Call(call, reply_to))
+                    .await?,
+            )?
         };
         let json = output.json.to_vec()?;
         let text = serde_json::from_slice(&json)
@@ -104,6 +195,10 @@ impl Toolbox {
         let image = output
             .image
             .map(|(media_type, bytes)| bytes.to_vec().map(|bytes| (media_type, bytes)));
-        Ok((text, image.transpose()?))
+        Ok(Shown {
+            text: [vec![cut(text)], output.notes].concat().join("\n"),
+            image: image.transpose()?,
+            structured: output.structured,
+        })
     }
 }

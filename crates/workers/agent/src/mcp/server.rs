@@ -3,28 +3,48 @@
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use cofferdam_ipc::channel;
 use cofferdam_worker::{Error, Result};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    ListToolsResult, PaginatedRequestParams, ProgressToken, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
-use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use rmcp::{ErrorData, Peer, RoleServer, ServerHandler, ServiceExt};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
+use tokio::time::timeout;
 
+use super::annotations::annotations;
+use super::lines::Lines;
+use super::progress::Notifier;
 use crate::AgentContext;
-use crate::agent::toolbox::Toolbox;
+use crate::agent::toolbox::{Described, Shown, Toolbox};
+
+/// The client is told the servers' instructions in the first answer, which waits this long for them.
+const INSTRUCTIONS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// rmcp wants a handler that can cross threads, and the agent's channel cannot.
-struct Handler(mpsc::UnboundedSender<Task>);
+struct Handler {
+    tasks: mpsc::UnboundedSender<Task>,
+    instructions: String,
+}
 
 enum Task {
     List(oneshot::Sender<Vec<Tool>>),
-    Call(CallToolRequestParams, oneshot::Sender<CallToolResult>),
+    Call(Box<Call>, oneshot::Sender<CallToolResult>),
+}
+
+struct Call {
+    request: CallToolRequestParams,
+    /// Only if the client asked to hear of progress.
+    progress: Option<(Peer<RoleServer>, ProgressToken)>,
 }
 
 impl Handler {
@@ -34,7 +54,8 @@ impl Handler {
         task: impl FnOnce(oneshot::Sender<T>) -> Task,
     ) -> Result<T, ErrorData> {
         let (reply, answer) = oneshot::channel();
-        _ = self.0.send(task(reply));
+        // If that fails, `reply` is dropped.
+        _ = self.tasks.send(task(reply));
         let answer = context.ct.run_until_cancelled(answer).await;
         answer
             .and_then(Result::ok)
@@ -44,15 +65,26 @@ impl Handler {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("cofferdam", env!("CARGO_PKG_VERSION")))
+        let mut info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("cofferdam", env!("CARGO_PKG_VERSION")));
+        info.instructions = Some(self.instructions.clone()).filter(|text| !text.is_empty());
+        info
     }
 
     async fn list_tools(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        if page
+            .and_then(|page| page.cursor)
+            .is_some_and(|cursor| !cursor.is_empty())
+        {
+            return Err(ErrorData::invalid_params(
+                "the list has one page, so no cursor is valid",
+                None,
+            ));
+        }
         self.ask(context, Task::List)
             .await
             .map(ListToolsResult::with_all_items)
@@ -63,26 +95,40 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        self.ask(context, |reply| Task::Call(request, reply))
-            .await
-            .map(Into::into)
+        let progress = context
+            .meta
+            .get_progress_token()
+            .map(|token| (context.peer.clone(), token));
+        self.ask(context, |reply| {
+            Task::Call(Box::new(Call { request, progress }), reply)
+        })
+        .await
+        .map(Into::into)
     }
 }
 
 /// Returns when the client closes its end.
 pub async fn serve(cx: AgentContext, input: OwnedFd, output: OwnedFd) -> Result<()> {
-    let (sender, mut tasks) = mpsc::unbounded_channel();
-    let toolbox = std::rc::Rc::new(Toolbox::without_model(cx));
+    let toolbox = Rc::new(Toolbox::without_model(cx));
+    let first = timeout(INSTRUCTIONS_TIMEOUT, toolbox.describe()).await;
+    let instructions = first
+        .map(|catalog| catalog.instructions)
+        .unwrap_or_default();
+    let (tasks, mut to_do) = mpsc::unbounded_channel();
     spawn_local(async move {
-        while let Some(task) = tasks.recv().await {
+        while let Some(task) = to_do.recv().await {
             let toolbox = toolbox.clone();
             spawn_local(async move { run(&toolbox, task).await });
         }
     });
-    // As files, since they need not be of a kind that can be polled.
-    let [input, output] =
-        [input, output].map(|stream| tokio::fs::File::from_std(File::from(stream)));
-    match Handler(sender).serve((input, output)).await {
+    let lines = Lines::<RoleServer>::new(File::from(input), File::from(output))?;
+    match (Handler {
+        tasks,
+        instructions,
+    })
+    .serve(lines)
+    .await
+    {
         Ok(running) => Ok(running.waiting().await.map(drop)?),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(Error::new(format!(
@@ -91,37 +137,70 @@ pub async fn serve(cx: AgentContext, input: OwnedFd, output: OwnedFd) -> Result<
     }
 }
 
+/// A reply that cannot be sent is for a request that was cancelled.
 async fn run(toolbox: &Toolbox, task: Task) {
     match task {
         Task::List(reply) => {
-            let tools = toolbox.describe().await.into_iter().map(|tool| {
-                Tool::new(
-                    tool.name,
-                    tool.description,
-                    serde_json::from_str::<serde_json::Map<_, _>>(&tool.schema).unwrap_or_default(),
-                )
-            });
+            let tools = toolbox.describe().await.tools.into_iter().map(list_entry);
             _ = reply.send(tools.collect());
         }
         Task::Call(request, mut reply) => {
-            let called = tokio::select! {
-                called = toolbox.call(&request.name, Value::Object(request.arguments.unwrap_or_default())) => called,
+            let result = tokio::select! {
+                result = call(toolbox, *request) => result,
                 () = reply.closed() => return,
             };
-            _ = reply.send(match called {
-                Ok((text, image)) => {
-                    let image = image.map(|(media_type, bytes)| {
-                        ContentBlock::image(BASE64_STANDARD.encode(bytes), media_type)
-                    });
-                    CallToolResult::success(
-                        [ContentBlock::text(text)]
-                            .into_iter()
-                            .chain(image)
-                            .collect(),
-                    )
-                }
-                Err(error) => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
-            });
+            let failure =
+                |error: Error| CallToolResult::error(vec![ContentBlock::text(error.to_string())]);
+            _ = reply.send(result.unwrap_or_else(failure));
         }
     }
+}
+
+fn list_entry(
+    Described {
+        tool,
+        details,
+        powers,
+    }: Described,
+) -> Tool {
+    let schema: serde_json::Map<_, _> = serde_json::from_str(&tool.schema).unwrap_or_default();
+    let own_hints = Option::deserialize(&details["annotations"]).unwrap_or_default();
+    let hints = powers.and_then(|powers| annotations(&tool.name, powers, own_hints));
+    let mut entry = Tool::new(tool.name, tool.description, schema);
+    entry.title = details["title"].as_str().map(String::from);
+    entry.output_schema = details["outputSchema"].as_object().cloned().map(Into::into);
+    entry.annotations = hints;
+    entry
+}
+
+async fn call(toolbox: &Toolbox, Call { request, progress }: Call) -> Result<CallToolResult> {
+    let arguments = Value::Object(request.arguments.unwrap_or_default());
+    let Shown {
+        text,
+        image,
+        structured,
+    } = match progress {
+        Some((client, token)) => {
+            let (from_broker, for_broker) = channel()?;
+            let call = toolbox.call(&request.name, arguments, Some(for_broker));
+            Notifier::new(client, token, from_broker.into_async()?)
+                .during(call)
+                .await?
+        }
+        None => toolbox.call(&request.name, arguments, None).await?,
+    };
+    let image = image
+        .map(|(media_type, bytes)| ContentBlock::image(BASE64_STANDARD.encode(bytes), media_type));
+    let mut result = CallToolResult::success(
+        [ContentBlock::text(text)]
+            .into_iter()
+            .chain(image)
+            .collect(),
+    );
+    result.structured_content = structured
+        .map(|json| json.to_vec())
+        .transpose()?
+        .map(|json| serde_json::from_slice(&json))
+        .transpose()?;
+    Ok(result)
 }

@@ -126,14 +126,17 @@ pub async fn edit_file(cx: ToolContext, edit: EditFile) -> Result<String> {
     };
     let count = count
         .map_err(|why: String| Error::new(format!("cannot edit {}: {why}", path.display())))?;
-    let edited = encoding.encode(&text.replace(&old_text, &new_text));
-    write(
-        &cx,
-        &path,
-        &edited
-            .ok_or_else(|| Error::new("the file is not Unicode, and cannot hold the new text"))?,
-    )
-    .await?;
+    let edited = encoding
+        .encode(&text.replace(&old_text, &new_text))
+        .ok_or_else(|| Error::new("the file is not Unicode, and cannot hold the new text"))?;
+    // The broker has edits take turns, but a shell or the user may be writing too.
+    if read(&cx, &path).await? != bytes {
+        return Err(Error::new(format!(
+            "cannot edit {}: something else changed it meanwhile; read it, and try again",
+            path.display()
+        )));
+    }
+    write(&cx, &path, &edited).await?;
     Ok(format!("replaced {count} in {}", path.display()))
 }
 

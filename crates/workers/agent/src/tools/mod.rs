@@ -30,6 +30,23 @@ fn window(text: &str, offset: Option<usize>) -> String {
     )
 }
 
+/// Keeps both ends, since a command's verdict is usually its last line.
+pub fn cut(text: String) -> String {
+    if text.len() <= MAX_RESULT_BYTES {
+        return text;
+    }
+    let (head, tail) = (
+        text.floor_char_boundary(MAX_RESULT_BYTES / 2),
+        text.ceil_char_boundary(text.len() - MAX_RESULT_BYTES / 2),
+    );
+    format!(
+        "{}\n[the output was truncated: {} bytes are cut here]\n{}",
+        &text[..head],
+        tail - head,
+        &text[tail..]
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

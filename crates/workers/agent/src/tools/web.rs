@@ -81,6 +81,7 @@ async fn follow(cx: &ToolContext, mut url: Url) -> Result<(Url, http::Reply)> {
         let accept = [("accept", "text/html, text/markdown, */*;q=0.8")];
         let reply = http::send(
             ask,
+            "GET",
             &origin,
             &url[Position::BeforePath..Position::AfterQuery],
             &accept,

@@ -55,18 +55,6 @@ const OTHERS: &[(FailureHint, &[&str])] = &[
         ],
     ),
     (
-        FailureHint::Memory,
-        &[
-            "cannot allocate",
-            "out of memory",
-            "memoryerror",
-            "memory allocation",
-            "bad_alloc",
-            "memory exhausted",
-            "allocation failed",
-        ],
-    ),
-    (
         FailureHint::Processes,
         &[
             "cannot fork",

@@ -212,6 +212,7 @@ impl Client {
         let ask = async |exchange| self.broker.send(ModelRequest::Http(exchange)).await;
         let sent = http::send(
             ask,
+            "POST",
             &self.model.origin,
             &self.model.path,
             &headers,

@@ -148,7 +148,7 @@ fn serve(
     else {
         return Err(failure(HEAR, "it spoke out of turn"));
     };
-    limited.scratch = endpoints.scratch.take();
+    limited.watch(&pidfd.0, endpoints.scratch.take())?;
     services::start(link, monitor, endpoints, trust, modes).step("connect the worker")?;
     match substitute {
         // A substitute runs as root: no sandbox, the worker's network, and every file that the monitor shares.

@@ -1,5 +1,7 @@
 //! Limits on a worker's processes taken together, where the machine lets us have a cgroup.
 
+mod delegation;
+
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -8,15 +10,18 @@ use cofferdam_policy::Limit;
 use cofferdam_protocol::setup::{SetupError, Step};
 use nix::unistd::{AccessFlags, access};
 
+use self::delegation::{Leaf, delegated_tree};
+
 const ROOT: &str = "/sys/fs/cgroup";
 
 /// The directories in which this user may create cgroups.
-#[derive(Clone, Debug)]
 pub struct Hierarchy {
     /// 1 or 2.
     pub version: u8,
     memory: PathBuf,
     processes: PathBuf,
+    /// Where this process has moved to, in order to make room.
+    _leaf: Option<Leaf>,
 }
 
 impl Hierarchy {
@@ -40,28 +45,27 @@ impl Hierarchy {
                 version: 1,
                 memory,
                 processes,
+                _leaf: None,
             });
         }
-        // A cgroup that holds processes cannot have limited children, so ours usually become its
-        // siblings. That must not lift a memory limit that this process is under.
-        let own = own("")?;
-        let is_unlimited = read(&own, "memory.max").is_none_or(|most| most.trim() == "max");
-        let parent = own
-            .parent()
-            .filter(|parent| is_unlimited && parent.starts_with(ROOT));
-        let delegates = |directory: &&Path| {
-            let controllers = read(directory, "cgroup.subtree_control").unwrap_or_default();
-            ["memory", "pids"]
-                .iter()
-                .all(|wanted| controllers.split_whitespace().any(|name| name == *wanted))
-                && is_writable(directory)
-                && is_writable(&directory.join("cgroup.procs"))
-        };
-        let directory = [own.as_path()].into_iter().chain(parent).find(delegates)?;
+        let directory = delegated_tree(&own("")?)?;
         Some(Self {
             version: 2,
-            memory: directory.into(),
-            processes: directory.into(),
+            memory: directory.clone(),
+            processes: directory,
+            _leaf: None,
+        })
+    }
+
+    /// Readies it for [`Self::create`], until it is dropped. Call this before starting any process.
+    pub fn open(self) -> io::Result<Self> {
+        let leaf = match self.version {
+            1 => None,
+            _ => Leaf::enter_if_needed(&self.memory)?,
+        };
+        Ok(Self {
+            _leaf: leaf,
+            ..self
         })
     }
 
