@@ -245,8 +245,6 @@ fn after_lost_events_everything_is_searched_again() {
         .parse()
         .unwrap();
 
-    // Or what the worker dirtied as it started could pass for the new file.
-    let_the_guard_take_stock(&run);
     with_guard_stopped(&run, || {
         for number in 0..queue {
             scene.write(format!("noise-{}", number % 2), "");

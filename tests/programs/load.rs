@@ -89,13 +89,13 @@ for _ in range(150):
     connection = http.client.HTTPSConnection('site.test', int(os.environ['PORT']), timeout=60, context=context)
     connection.request('GET', '/')
     held.append(connection.getresponse())
-print({response.status for response in held})",
+print({response.status == 200 or response.read() for response in held})",
     );
     site.run(
         "net = ['GET https://site.test:PORT/**']",
         "python3 client.py",
     )
-    .gives("{200}");
+    .gives("{True}");
 }
 
 #[test]
@@ -286,8 +286,8 @@ def answer(client):
     finally: client.close()
 connect = lambda: socket.create_connection(('127.0.0.1', {}), timeout=60)
 held = [connect() for _ in range(120)]
-print(b'HTTP/1.1 200' not in answer(held.pop()))
-[answer(each) for each in held]
+time.sleep(2)
+print({{answer(each) == b'HTTP/1.1 200' for each in held}})
 while answer(connect()) != b'HTTP/1.1 200': time.sleep(0.1)",
         server.port
     );
@@ -298,7 +298,7 @@ while answer(connect()) != b'HTTP/1.1 200': time.sleep(0.1)",
             .arg(binary())
             .args(["run", "--timeout=90s", "--net", &rule]);
         let outcome = limited.args(["--", "python3", "-c", &program]).outcome();
-        outcome.gives("True").says("Too many open files");
+        outcome.gives("{False, True}").says("Too many open files");
     }
 }
 
@@ -345,7 +345,7 @@ fn shared_memory_counts_against_the_limit_once() {
     let scene = Scene::new();
     let fill = |mapping: &str, mebibytes: u32| {
         let program = format!(
-            "import mmap, os, time
+            "import ctypes, mmap, os, time
 size = {mebibytes} << 20
 file = {mapping}
 if file >= 0: os.ftruncate(file, size)
@@ -359,7 +359,7 @@ time.sleep(2)"
     };
     for mapping in [
         "-1",
-        "os.memfd_create('m')",
+        "ctypes.CDLL(None).memfd_create(b'm', 0)",
         "os.open('/dev/shm/m', os.O_RDWR | os.O_CREAT)",
     ] {
         fill(mapping, 80).succeeds().never_shows("limit");

@@ -173,7 +173,8 @@ fn the_flow_rules_judge_calls_to_a_remote_server() {
             .call("s__linger", json!({}))
             .contains("no role in `tools` offers it")
     );
-    assert!(measure(&mut client).contains("\"length\": 1"));
+    let measured = measure(&mut client);
+    assert!(measured.contains("\"length\":1"), "{measured}");
     client.call("read_file", json!({ "path": "server.py" }));
     assert!(measure(&mut client).contains("it could carry private data out"));
 }
@@ -294,10 +295,9 @@ fn told_by_codex(
         .outcome()
         .prints("all done");
     let last = model.requests().pop().unwrap().json();
-    let output = last["input"].as_array().unwrap().last().unwrap()["output"].to_string();
-    output
-        .split_once("Output:")
-        .map_or(output.clone(), |(_, rest)| rest.into())
+    let output = &last["input"].as_array().unwrap().last().unwrap()["output"];
+    let output = output.as_str().map_or(output.to_string(), String::from);
+    output.rsplit("Output:").next().unwrap().into()
 }
 
 #[test]
@@ -321,7 +321,8 @@ fn codex_calls_tools_and_gets_the_same_structured_result_as_it_does_directly() {
         "s__measure",
         text,
     );
-    assert_eq!(through, directly);
+    let fields = |told: &str| serde_json::from_str::<Value>(told).unwrap();
+    assert_eq!(fields(&through), fields(&directly));
 
     scene.write("note", "hello there");
     let read = told_by_codex(

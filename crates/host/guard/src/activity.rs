@@ -103,6 +103,11 @@ impl Processes {
         let processes = self.list();
         let (mut totals, mut unreadable) = (Totals::default(), None::<DefaultHasher>);
         for process in &processes {
+            // The zygote has the counts of the workers that have ended, and its own, which are no worker's.
+            let own = process
+                .ends_with("1")
+                .then(|| fs::read_to_string(process.join("task/1/io")));
+            let own = own.and_then(Result::ok).unwrap_or_default();
             let Ok(counts) = fs::read_to_string(process.join("io")) else {
                 process.file_name().hash(unreadable.get_or_insert_default());
                 continue;
@@ -110,8 +115,12 @@ impl Processes {
             if ignores_children(process) {
                 return None;
             }
-            totals.written += field(&counts, "wchar:")?.parse::<u64>().ok()?;
-            totals.dirtied += field(&counts, "write_bytes:")?.parse::<u64>().ok()?;
+            let count = |name| {
+                let number = |text| field(text, name)?.parse::<u64>().ok();
+                number(&counts)?.checked_sub(number(&own).unwrap_or_default())
+            };
+            totals.written += count("wchar:")?;
+            totals.dirtied += count("write_bytes:")?;
         }
         totals.unreadable = unreadable.map_or(0, |hasher| hasher.finish());
         (!processes.is_empty() && self.list() == processes).then_some(totals)

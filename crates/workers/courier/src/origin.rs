@@ -147,7 +147,7 @@ impl Courier {
         )
         .map_err(io::Error::other)?;
         // rustls would ask the kernel for 4 KiB at a time.
-        let read_ahead = if load::is_heavy() { 0 } else { 64 << 10 };
+        let read_ahead = if load::is_heavy() { 4 << 10 } else { 64 << 10 };
         let socket = tokio::io::BufReader::with_capacity(read_ahead, socket);
         let handshake = async {
             timeout(
