@@ -219,12 +219,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
         inputs,
         open: true,
         items: Some(new_channel()),
+        progress: None,
     };
     let grant_request = GrantRequest::Path("/a".into(), Access::Write);
-    let output = ToolOutput {
-        json: Blob::new(b"1").unwrap(),
-        image: None,
-    };
+    let output = ToolOutput::new(Blob::new(b"1").unwrap());
     let streams = [(); 3].map(|()| Fd(Kind::Stream.open(b"")));
     let run = Invocation {
         role: "git".into(),

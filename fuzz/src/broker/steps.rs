@@ -203,6 +203,7 @@ impl World {
             inputs,
             open: how.has(1),
             items,
+            progress: None,
         };
         // With an input that is a failure, the tool is never run.
         let is_untrusted =
@@ -335,7 +336,7 @@ impl World {
         match worker.kind {
             "agent" => worker.send(AgentRequest::Finish(result)),
             "tool" => {
-                let output = result.map(|json| ToolOutput { json, image: None });
+                let output = result.map(ToolOutput::new);
                 worker.send(ToolRequest::Finish(
                     output.map_err(|error| Refusal::Failed(error.to_string())),
                 ));
