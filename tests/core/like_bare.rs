@@ -110,6 +110,39 @@ fn a_password_is_not_shown() {
 }
 
 #[test]
+fn a_line_typed_before_a_prompt_that_discards_it_reaches_nobody() {
+    require!("python3");
+    let scene = Scene::new();
+    let script = "import getpass, os, time\nprint('begun')\n\
+                  while not os.path.exists('typed'): time.sleep(0.02)\n\
+                  print('got-' + getpass.getpass('ask:'))";
+    scene.write("prompt.py", script);
+    let terminal = Terminal::open(&scene);
+    for wrapper in WRAPPERS {
+        terminal
+            .press(&format!("rm -f typed; {wrapper} python3 prompt.py\n"))
+            .expect("begun")
+            .press("early\n")
+            .expect("early");
+        scene.write("typed", "");
+        terminal.expect("ask:").press("late\n").expect("got-late");
+    }
+}
+
+#[test]
+fn lines_reach_the_shell_again_once_the_command_has_restored_its_terminal() {
+    let scene = Scene::new();
+    let script = "read -s -p as$((1))k: word; sleep 2; echo be$((1))gun; sleep 0.5";
+    Terminal::open(&scene)
+        .press(&format!("$C run -- bash -c '{script}'\n"))
+        .expect("as1k")
+        .press("secret\r")
+        .expect("be1gun")
+        .press("echo ty$((1))ped\n")
+        .expect("ty1ped");
+}
+
+#[test]
 fn output_that_cannot_be_written_fails_the_run() {
     let scene = Scene::new();
     let to = |path: &str, flags: &[&str]| {

@@ -99,6 +99,14 @@ fn memory_is_counted_over_all_processes_and_scratch_space() {
 }
 
 #[test]
+fn memory_is_not_counted_twice_while_a_child_borrows_it() {
+    crate::require!("python3");
+    let script = "python3 -c 'import os\nheld = bytes([1]) * (150 << 20)\n\
+                  for _ in range(1500): os.waitpid(os.posix_spawn(\"/bin/true\", [\"true\"], {}), 0)'";
+    Scene::new().run(&["--memory=220MiB"], script).succeeds();
+}
+
+#[test]
 fn a_call_beyond_the_limit_on_command_roles_fails_with_a_message() {
     let scene = Scene::new();
     scene.script("../bin/linger", "touch started-$1; exec sleep 600");

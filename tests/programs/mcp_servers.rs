@@ -91,6 +91,18 @@ fn calls_overlap_and_a_server_keeps_its_state_until_it_ends_in_its_own_way() {
 }
 
 #[test]
+fn a_server_that_still_answers_keeps_its_state_when_a_call_runs_out_of_time() {
+    require!("mcp", "python3");
+    let scene = scene();
+    let mut client = Client::start(&scene, &[&local(&scene, "limits.time = '1s'")]);
+    eventually("the list", || client.tools().len() == 3);
+    assert_eq!(client.call("s__count", json!({})), "1");
+    let late = client.call("s__linger", json!({ "steps": 1000 }));
+    assert!(late.contains("the time limit"), "{late}");
+    assert_eq!(client.call("s__count", json!({})), "2");
+}
+
+#[test]
 fn a_servers_progress_reaches_the_client_and_gives_its_call_more_time() {
     require!("mcp", "python3");
     let scene = scene();
@@ -149,7 +161,7 @@ fn a_remote_server_gets_its_token_from_the_courier_in_each_style() {
         remote
             .client(OFFERS, "made-up-and-wrong")
             .close()
-            .says("s__count is left out: cannot reach the server: it answered 401");
+            .says("the server s is left out: cannot reach the server: it answered 401");
     }
 }
 

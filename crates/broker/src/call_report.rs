@@ -27,8 +27,10 @@ tokio::task_local! {
 pub struct CallReport {
     progress: Option<Channel<Progress, Never>>,
     denials: RefCell<Vec<Denial>>,
-    /// The actions that have been held, and have had no answer.
-    unanswered: RefCell<Vec<String>>,
+    /// The actions that wait for review.
+    waiting: RefCell<Vec<String>>,
+    /// Those that the tool gave up before they had an answer.
+    withdrawn: RefCell<Vec<String>>,
     was_held: Cell<bool>,
 }
 
@@ -56,26 +58,42 @@ pub fn note_denial(denial: &Denial) {
 pub struct Held {
     action: String,
     calls: Vec<Rc<CallReport>>,
+    is_answered: bool,
 }
 
 impl Held {
     pub fn note(action: &str) -> Self {
         let (action, calls) = (shortened(action, MAX_NOTE_BYTES).into_owned(), concerned());
         for call in &calls {
-            call.unanswered.borrow_mut().push(action.clone());
+            call.waiting.borrow_mut().push(action.clone());
             call.tell(Progress::Held);
         }
-        Self { action, calls }
+        Self {
+            action,
+            calls,
+            is_answered: false,
+        }
     }
 
-    pub fn answered(self) {
+    pub fn answered(mut self) {
+        self.is_answered = true;
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
         for call in &self.calls {
-            let mut unanswered = call.unanswered.borrow_mut();
-            if let Some(index) = unanswered.iter().position(|each| *each == self.action) {
-                unanswered.remove(index);
+            let (mut waiting, mut withdrawn) =
+                (call.waiting.borrow_mut(), call.withdrawn.borrow_mut());
+            if let Some(index) = waiting.iter().position(|each| *each == self.action) {
+                waiting.remove(index);
+            }
+            if !self.is_answered && withdrawn.len() < MAX_NOTES && !withdrawn.contains(&self.action)
+            {
+                withdrawn.push(self.action.clone());
             }
             call.was_held.set(true);
-            if unanswered.is_empty() {
+            if waiting.is_empty() {
                 call.tell(Progress::Resumed);
             }
         }
@@ -103,12 +121,16 @@ impl CallReport {
 
     /// Whether it has waited for a review since this was last asked.
     pub fn has_been_held(&self) -> bool {
-        self.was_held.take() || !self.unanswered.borrow().is_empty()
+        self.was_held.take() || !self.waiting.borrow().is_empty()
     }
 
     /// Adds the notes to `result`. They name what the tool chose, so they need its label.
     pub fn add_to(&self, result: &mut Result<ToolOutput, Refusal>) {
-        let (denials, unanswered) = (self.denials.borrow(), self.unanswered.borrow());
+        let (denials, waiting, withdrawn) = (
+            self.denials.borrow(),
+            self.waiting.borrow(),
+            self.withdrawn.borrow(),
+        );
         let is_told = |denial: &&Denial| matches!(&result, Err(error) if error.to_string().contains(&denial.to_string()));
         let denied = denials
             .iter()
@@ -117,10 +139,13 @@ impl CallReport {
                 Some(remedy) => format!("{denial}; the user can allow it: {remedy}"),
                 None => denial.to_string(),
             });
-        let held = unanswered.iter().map(|action| {
+        let waiting = waiting
+            .iter()
+            .map(|action| format!("still held for review, and may yet be sent: {action}"));
+        let withdrawn = withdrawn.iter().map(|action| {
             format!("held for review, and given up before it had an answer: {action}")
         });
-        let notes = denied.chain(held).take(MAX_NOTES);
+        let notes = denied.chain(waiting).chain(withdrawn).take(MAX_NOTES);
         let notes: Vec<String> = notes
             .map(|note| format!("[cofferdam: {}]", shortened(&note, MAX_NOTE_BYTES)))
             .collect();

@@ -1,5 +1,6 @@
 //! Every connection and every DNS query goes out through the dialer.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -20,12 +21,16 @@ use crate::worker::WorkerHandle;
 /// The dialer gives up sooner than this, unless it is stuck.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(90);
 
-type Handle = Rc<WorkerHandle<DialerCommand, Never>>;
+struct Running {
+    worker: WorkerHandle<DialerCommand, Never>,
+    /// It passes a courier's requests to a proxy, and they would end with it.
+    is_relaying: Cell<bool>,
+}
 
 /// It starts when it is first needed.
 #[derive(Default)]
 pub struct Dialer {
-    current: Mutex<Option<Handle>>,
+    current: Mutex<Option<Rc<Running>>>,
     retired: Notify,
 }
 
@@ -120,11 +125,17 @@ impl Broker {
         };
         let dialer = self.dialer().await?;
         dialer
+            .worker
             .send(command)
             .await
             .map_err(BrokerError::gone("dialer"))?;
         match timeout(DIAL_TIMEOUT, answer.into_async().map_err(cause)?.receive()).await {
-            Ok(Ok(dialed)) => Ok(dialed),
+            Ok(Ok(dialed)) => {
+                if matches!(dialed, Dialed::HttpOnly(_)) {
+                    dialer.is_relaying.set(true);
+                }
+                Ok(dialed)
+            }
             Ok(Err(cofferdam_ipc::Error::Io(error))) => Err(error.into()),
             Ok(Err(_)) | Err(_) => Err(BrokerError::NoAnswer("dialer")),
         }
@@ -136,21 +147,24 @@ impl Broker {
         self.dialer.retired.notify_waiters();
     }
 
-    async fn dialer(&'static self) -> Result<Handle, BrokerError> {
+    async fn dialer(&'static self) -> Result<Rc<Running>, BrokerError> {
         let mut current = self.dialer.current.lock().await;
         if let Some(dialer) = &*current {
             return Ok(dialer.clone());
         }
-        let dialer = current
-            .insert(Rc::new(self.launch(Worker::Dialer, "").await?.0))
-            .clone();
+        let running = Running {
+            worker: self.launch(Worker::Dialer, "").await?.0,
+            is_relaying: Cell::new(false),
+        };
+        let dialer = current.insert(Rc::new(running)).clone();
         let watched = dialer.clone();
         spawn_local(async move {
             let retired = async {
                 self.dialer.retired.notified().await;
-                sleep(DIAL_TIMEOUT).await
+                sleep(DIAL_TIMEOUT).await;
+                !watched.is_relaying.get()
             };
-            tokio::select! { _ = watched.next() => {}, () = retired => {} }
+            tokio::select! { _ = watched.worker.next() => {}, true = retired => {} }
             self.dialer
                 .current
                 .lock()

@@ -39,22 +39,15 @@ impl Broker {
     /// What is approved of `tool`. The user is told why not, since a server wrote that.
     pub(crate) async fn describe(&'static self, tool: &Tool<'static>) -> Description {
         let (name, fetched) = (tool.name(), self.fetch_listing(tool));
-        let leave_out = |what: &str, why: BrokerError| {
-            let (tool, why) = (what.into(), shortened(&why.to_string(), 4096).into());
-            self.warn(Warning::ToolLeftOut { tool, why })
+        let Ok(listing) = fetched.wait().await else {
+            self.offers.approved.borrow_mut().remove(&name);
+            return Description::default();
         };
-        let checked = match fetched.wait().await {
-            Ok(listing) => self
-                .check_offer(tool, listing)
-                .await
-                .map(|offer| (offer, listing)),
-            Err(why) => Err(BrokerError::NotDescribed(why.clone())),
-        };
-        let (offer, listing) = match checked {
-            Ok(checked) => checked,
+        let offer = match self.check_offer(tool, listing).await {
+            Ok(offer) => offer,
             Err(why) => {
                 self.offers.approved.borrow_mut().remove(&name);
-                leave_out(&name, why);
+                self.leave_out(&name, why);
                 return Description::default();
             }
         };
@@ -64,7 +57,7 @@ impl Broker {
         let instructions = match self.check_pins(&name, &what, &texts).await {
             Ok(()) => listing.instructions.clone(),
             Err(why) => {
-                leave_out(&what, why);
+                self.leave_out(&what, why);
                 String::new()
             }
         };
@@ -72,6 +65,11 @@ impl Broker {
             offer: Some(offer),
             instructions,
         }
+    }
+
+    fn leave_out(&self, what: &str, why: impl ToString) {
+        let (tool, why) = (what.into(), shortened(&why.to_string(), 4096).into());
+        self.warn(Warning::ToolLeftOut { tool, why })
     }
 
     /// A task of its own fetches it, since several may wait for it and any of them may give up.
@@ -82,7 +80,8 @@ impl Broker {
             let result = fetched.clone();
             spawn_local(async move {
                 let listing = self.list_offers(&tool).await;
-                if listing.is_err() {
+                if let Err(why) = &listing {
+                    self.leave_out(&format!("the server {}", tool.role), why);
                     self.offers.listings.borrow_mut().remove(tool.role);
                 }
                 // Nothing else sets it.
@@ -153,7 +152,10 @@ impl Broker {
             ));
             Err(Refusal::Denied(self.deny(denial)))
         } else {
-            Err(format!("the server of {name} did not describe it").into())
+            Err(format!(
+                "the server of {name} did not describe it; Cofferdam's standard error says why"
+            )
+            .into())
         }
     }
 

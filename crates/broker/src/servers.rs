@@ -1,19 +1,19 @@
 //! The workers of MCP servers. Each is served for as long as it lives, and its calls overlap.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_flow::{PreApproved, Taint};
-use cofferdam_ipc::{Error, channel};
+use cofferdam_ipc::{AsyncChannel, Error, Never, channel};
 use cofferdam_policy::{Limit, Role, Tool};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::mcp::{Listing, ServerReply, ServerTask};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::{Progress, ToolCommand};
 use futures_util::future::join_all;
-use tokio::sync::{Mutex, SetOnce};
+use tokio::sync::{Mutex, Notify, SetOnce};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -29,6 +29,9 @@ const MAX_TIME_FACTOR: u32 = 10;
 
 /// How long a server has to end, once it is told to.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long a server whose call has run out of time has to show that it is not stuck.
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Reports of progress are read no faster, since no other limit covers a reply channel.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(1);
@@ -55,12 +58,20 @@ struct State {
     /// The calls in progress, and in the same order what was settled for each.
     calls: Concerned,
     pre_approved: RefCell<Vec<PreApproved>>,
+    /// The least that was settled for the calls that were given up lately, and when the last was.
+    /// The server may still be working on them.
+    abandoned: Cell<Option<(PreApproved, Instant)>>,
+    /// A call has been given up, perhaps because the server is stuck.
+    needs_ping: Notify,
+    /// When it was sent a ping that it has yet to answer.
+    pinged: Cell<Option<Instant>>,
     gone: SetOnce<Refusal>,
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         self.serving.abort();
+        self.state.running.worker.kill();
     }
 }
 
@@ -69,15 +80,57 @@ impl State {
     fn actor(&self) -> Actor {
         let least = self.pre_approved.borrow().iter().copied().min();
         Actor {
-            pre_approved: least.unwrap_or(PreApproved::None),
+            pre_approved: least.map_or(PreApproved::None, |least| self.with_abandoned(least)),
             ..*self.actor
         }
     }
 
+    fn with_abandoned(&self, settled: PreApproved) -> PreApproved {
+        match self.abandoned.get() {
+            Some((least, when)) if when.elapsed() < self.time_limit() => least.min(settled),
+            _ => settled,
+        }
+    }
+
+    fn time_limit(&self) -> Duration {
+        self.role.limits.time.unwrap_or(Duration::MAX)
+    }
+
     fn can_serve(&self, role: &Role) -> bool {
         let RunningTool { worker, services } = &self.running;
+        let is_stuck = self
+            .pinged
+            .get()
+            .is_some_and(|when| when.elapsed() > self.time_limit());
         self.role == role
-            && !(self.gone.initialized() || worker.has_hung_up() || services.have_lost_network())
+            && !(is_stuck
+                || self.gone.initialized()
+                || worker.has_hung_up()
+                || services.have_lost_network())
+    }
+
+    async fn ask(&self, task: ServerTask) -> Result<AsyncChannel<Never, ServerReply>, BrokerError> {
+        let (replies, reply_to) = channel().map_err(cause)?;
+        let sent = self.running.worker.send(ToolCommand::Ask(task, reply_to));
+        sent.await.map_err(BrokerError::gone("tool"))?;
+        replies.into_async().map_err(cause)
+    }
+
+    async fn answers_ping(&self) -> bool {
+        match self.ask(ServerTask::Ping).await {
+            Ok(replies) => matches!(replies.receive().await, Ok(ServerReply::Answered)),
+            Err(_) => false,
+        }
+    }
+
+    async fn ping_when_needed(&self) -> Never {
+        loop {
+            self.needs_ping.notified().await;
+            self.pinged.set(self.pinged.get().or(Some(Instant::now())));
+            if self.answers_ping().await {
+                self.pinged.set(None);
+            }
+        }
     }
 
     async fn stop(&self) {
@@ -92,22 +145,36 @@ impl State {
 }
 
 /// A call that counts as in progress until this is dropped.
-struct InProgress<'a>(&'a State, &'a Rc<CallReport>);
+struct InProgress<'a> {
+    state: &'a State,
+    report: &'a Rc<CallReport>,
+    is_answered: bool,
+}
 
 impl<'a> InProgress<'a> {
     fn begin(state: &'a State, context: &'a CallContext) -> Self {
         state.calls.borrow_mut().push(context.report.clone());
         state.pre_approved.borrow_mut().push(context.pre_approved);
-        Self(state, &context.report)
+        Self {
+            state,
+            report: &context.report,
+            is_answered: false,
+        }
     }
 }
 
 impl Drop for InProgress<'_> {
     fn drop(&mut self) {
-        let mut calls = self.0.calls.borrow_mut();
-        if let Some(index) = calls.iter().position(|call| Rc::ptr_eq(call, self.1)) {
-            calls.remove(index);
-            self.0.pre_approved.borrow_mut().remove(index);
+        let (state, mut calls) = (self.state, self.state.calls.borrow_mut());
+        let Some(index) = calls.iter().position(|call| Rc::ptr_eq(call, self.report)) else {
+            return;
+        };
+        calls.remove(index);
+        let settled = state.pre_approved.borrow_mut().remove(index);
+        if !self.is_answered {
+            let least = state.with_abandoned(settled);
+            state.abandoned.set(Some((least, Instant::now())));
+            state.needs_ping.notify_one();
         }
     }
 }
@@ -211,6 +278,9 @@ impl Broker {
             actor,
             calls: Concerned::default(),
             pre_approved: RefCell::default(),
+            abandoned: Cell::default(),
+            needs_ping: Notify::new(),
+            pinged: Cell::default(),
             gone: SetOnce::new(),
         });
         let serving = spawn_local(concerning(
@@ -226,7 +296,13 @@ impl Broker {
             self.answer_tool(state.actor(), request, &async |_| ())
                 .await
         });
-        let why = match services.during(&|| state.actor(), requests).await {
+        let actor = || state.actor();
+        let served = tokio::select! {
+            served = services.during(&actor, requests) => served,
+            never = state.ping_when_needed() => match never {},
+        };
+        worker.kill();
+        let why = match served {
             // A monitor says so why its guest has gone.
             Ok(result) => result
                 .err()
@@ -247,22 +323,23 @@ impl Broker {
     ) -> Result<ServerReply, Refusal> {
         let state = &*server.state;
         self.give(tool, state.actor(), &context.given);
-        let in_progress = InProgress::begin(state, context);
+        let mut in_progress = InProgress::begin(state, context);
         let reply = tokio::select! {
             biased;
             reply = self.await_reply(state, tool, task, context) => reply,
             why = state.gone.wait() => return Err(why.clone()),
         };
+        in_progress.is_answered = reply.is_ok();
         drop(in_progress);
-        match reply {
+        match &reply {
             Ok(_) if !state.role.lasts_for_run() => state.stop().await,
             Ok(_) => {}
-            // It may be stuck, so the next call gets a new one.
-            Err(_) => self
-                .servers
-                .running
-                .borrow_mut()
-                .retain(|_, other| !Rc::ptr_eq(other, server)),
+            Err(_) if timeout(PING_TIMEOUT, state.answers_ping()).await == Ok(true) => {}
+            Err(error) => {
+                let mut running = self.servers.running.borrow_mut();
+                running.retain(|_, other| !Rc::ptr_eq(other, server));
+                return Err(format!("{error}; the next call gets a new server").into());
+            }
         }
         match reply? {
             ServerReply::Failed(refusal) => Err(refusal),
@@ -278,16 +355,8 @@ impl Broker {
         context: &CallContext<'_>,
     ) -> Result<ServerReply, BrokerError> {
         let (worker, gone) = (&state.running.worker, BrokerError::gone("tool"));
-        let (replies, reply_to) = channel().map_err(cause)?;
-        worker
-            .send(ToolCommand::Ask(task, reply_to))
-            .await
-            .map_err(&gone)?;
-        let replies = replies.into_async().map_err(cause)?;
-        let (start, limit) = (
-            Instant::now(),
-            state.role.limits.time.unwrap_or(Duration::MAX),
-        );
+        let replies = state.ask(task).await?;
+        let (start, limit) = (Instant::now(), state.time_limit());
         let most = limit.saturating_mul(MAX_TIME_FACTOR);
         while let Some(left) = most.checked_sub(start.elapsed()) {
             match timeout(limit.min(left), replies.receive()).await {
@@ -305,7 +374,10 @@ impl Broker {
                     sleep(STOP_TIMEOUT).await;
                     return Err(BrokerError::NoAnswer("tool"));
                 }
-                Ok(Err(error)) => return Err(gone(worker.expel(error))),
+                Ok(Err(error)) => {
+                    worker.kill();
+                    return Err(gone(worker.expel(error)));
+                }
                 Err(_) if context.report.has_been_held() => {}
                 Err(_) => break,
             }

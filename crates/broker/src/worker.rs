@@ -124,6 +124,11 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
         self.channel.is_closed()
     }
 
+    /// For a holder that cannot drop it yet.
+    pub fn kill(&self) {
+        self.worker_status.close();
+    }
+
     /// Waits, if need be, so that a worker which asks again at once is not taken for a flood.
     pub async fn wait_for_rate_limit(&self) {
         self.rate_limiter.wait_with_room().await;

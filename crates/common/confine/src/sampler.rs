@@ -39,12 +39,19 @@ impl Sampled {
         worker: OwnedFd,
         scratch: Option<OwnedFd>,
     ) -> io::Result<Arc<OnceLock<Limit>>> {
+        if !descendants::are_listed() {
+            return Err(io::Error::other(
+                "there is no cgroup to use, and this kernel lacks CONFIG_PROC_CHILDREN",
+            ));
+        }
         let (id, reached) = (process::id_of(&worker)?, Arc::<OnceLock<Limit>>::default());
         let report = reached.clone();
         std::thread::Builder::new().spawn(move || {
             loop {
                 let start = Instant::now();
-                let pause = match self.sample(&descendants::with_threads(id), scratch.as_ref()) {
+                let sample = || self.sample(&descendants::with_threads(id), scratch.as_ref());
+                // Shares of pages add up to too much if a process ends while they are counted.
+                let pause = match sample().or_else(|_| sample()) {
                     Ok(pause) => pause.max(start.elapsed() * COST_FACTOR).min(MAX_INTERVAL),
                     Err(limit) => {
                         report.get_or_init(|| limit);
@@ -76,8 +83,9 @@ impl Sampled {
         let Some(most) = self.memory else {
             return Ok(MIN_INTERVAL);
         };
+        let owners = all.iter().filter(|each| !each.shares_memory_with_parent());
         // A process's first thread may have ended, and then shows no memory.
-        let processes = all.iter().filter_map(|each| each.threads.last());
+        let processes = owners.filter_map(|each| each.threads.last());
         let processes: Vec<&Path> = processes.map(AsRef::as_ref).collect();
         let files = MemoryFiles::of(&processes, scratch);
         let total = |measure: &dyn Fn(&Path) -> u64| {

@@ -1,8 +1,8 @@
 //! Which calls and requests wait for review.
 
-use cofferdam_policy::Role;
 use cofferdam_policy::flow::{Effect, Flow};
 use cofferdam_policy::net::{Host, NetRule, Origin};
+use cofferdam_policy::{Remote, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::trusted_values::NamedBy;
@@ -143,6 +143,34 @@ pub fn minds_destinations(flow: &Flow, role: &Role, given: Label) -> bool {
 
 /// Judges a call to the tool that has `role`.
 pub fn judge_call(flow: &Flow, role: &Role, call: Call, trusted_values: &TrustedValues) -> Ruling {
+    // A remote server gets the arguments, whatever the call does and wherever it leads from there.
+    let leaks_to = |remote: &Remote| {
+        let lookup = Outbound::Request {
+            method: "GET",
+            origin: &remote.origin,
+            target: &remote.target,
+            has_content: false,
+        };
+        !call.knows_only_callee
+            && judge_outbound(flow, call.given, PreApproved::None, lookup).is_some()
+    };
+    match judge_effect(flow, role, call, trusted_values) {
+        Ruling::Go(_)
+            if role
+                .kind
+                .remote
+                .as_ref()
+                .is_some_and(|remote| leaks_to(remote)) =>
+        {
+            Ruling::Hold(
+                "it could carry private data out, and flow.private_to does not list its server",
+            )
+        }
+        ruling => ruling,
+    }
+}
+
+fn judge_effect(flow: &Flow, role: &Role, call: Call, trusted_values: &TrustedValues) -> Ruling {
     let named_by = |destination: &Destination| match call.caller.untrusted || destination.is_sealed
     {
         true => trusted_values.of(&destination.value),
@@ -173,33 +201,22 @@ pub fn judge_call(flow: &Flow, role: &Role, call: Call, trusted_values: &Trusted
     };
     const LEAK: &str =
         "it could carry private data, and flow.private_to does not list where it goes";
-    // A call to a remote server is itself the request, so it is judged here, as a lookup.
-    let read = |pre_approved| {
-        let why = role.kind.remote.as_ref().and_then(|remote| {
-            let lookup = Outbound::Request {
-                method: "GET",
-                origin: &remote.origin,
-                target: &remote.target,
-                has_content: false,
-            };
-            judge_outbound(flow, call.given, pre_approved, lookup)
-                .filter(|_| !call.knows_only_callee)
-        });
-        why.map_or(Ruling::Go(pre_approved), Ruling::Hold)
-    };
 
     match effect {
         _ if role.is_always_reviewed() => {
             Ruling::Hold("the policy has every call to this tool reviewed")
         }
         _ if flow.is_off => Ruling::Go(PreApproved::None),
-        Effect::Reads if role.flow.destinations.is_empty() => read(PreApproved::None),
+        Effect::Reads if role.flow.destinations.is_empty() => Ruling::Go(PreApproved::None),
         Effect::Reads if !call.given.untrusted || (has_target && is_named()) => {
             Ruling::Go(PreApproved::Lookups)
         }
-        Effect::Reads => read(PreApproved::None),
+        Effect::Reads => Ruling::Go(PreApproved::None),
         _ if !call.given.untrusted && flow.private_to.is_some() && leaks() => Ruling::Hold(LEAK),
         _ if !call.given.untrusted => Ruling::Go(PreApproved::None),
+        _ if !has_target && role.flow.effect.is_some() => Ruling::Hold(
+            "untrusted content could have steered it, and it has no destination to check",
+        ),
         _ if !has_target => Ruling::Hold(
             "untrusted content could have steered it, and it has no destination to check (a tool that only reads needs effect = \"reads\")",
         ),

@@ -208,12 +208,16 @@ impl Policy {
                         format!("runs {program}, {risk}; a caller may gain all that the role has"),
                     );
                 }
-                if !reachable.contains(&name.as_str()) {
-                    warn(
-                        &command.source,
-                        "is in no caller's `tools`, so nothing can run it".into(),
-                    );
-                }
+            }
+            let kind = &role.kind;
+            let program = kind.command.as_ref().or(kind.server.as_ref());
+            let source = program.map(|program| &program.source);
+            let source = source.or(kind.remote.as_ref().map(|remote| &remote.source));
+            if let Some(source) = source.filter(|_| !reachable.contains(&name.as_str())) {
+                warn(
+                    source,
+                    "is in no caller's `tools`, so nothing can run it".into(),
+                );
             }
             for rule in role.grants.net.iter().filter(|rule| rule.is_any_host()) {
                 warn(

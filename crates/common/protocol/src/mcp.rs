@@ -21,6 +21,8 @@ pub enum ServerTask {
         arguments: Blob,
         wants_fields: bool,
     },
+    /// Reply once the server has shown that it still answers.
+    Ping,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,6 +32,7 @@ pub enum ServerReply {
     Listed(Listing),
     Returned(ToolOutput),
     Failed(Refusal),
+    Answered,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -20,8 +20,9 @@ use tokio::time::{Instant, sleep};
 use crate::terminal::Terminal;
 use crate::termination;
 
-/// How often the terminal is looked at, while only lines are passed on.
+/// How often the terminal is looked at, while only lines are passed on, and while every key is.
 const LOOK_INTERVAL: Duration = Duration::from_millis(25);
+const RAW_LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The pause between asking whether a line that was typed is wanted, which doubles each time.
 const MIN_ASK_INTERVAL: Duration = Duration::from_millis(1);
@@ -73,7 +74,13 @@ impl Caller {
     /// Hands over each line that is typed, once a program waits for it.
     async fn pass_lines(&self, terminal: &Terminal, mut answers: mpsc::Receiver<bool>) -> Never {
         let (mut pause, mut next_ask) = (MIN_ASK_INTERVAL, Instant::now());
-        while !terminal.is_raw() {
+        loop {
+            while terminal.is_raw() {
+                sleep(RAW_LOOK_INTERVAL).await;
+                if let Some(mut input) = terminal.input() {
+                    input.return_to_lines();
+                }
+            }
             let has_line = terminal.is_foreground()
                 && terminal.input().is_some_and(|mut input| {
                     // It fails only if a terminal has gone.
@@ -100,7 +107,6 @@ impl Caller {
             })
             .await;
         }
-        std::future::pending().await
     }
 
     /// Passes signals one way, and stops the other. `answers` gets the replies to an offered line.

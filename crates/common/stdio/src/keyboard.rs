@@ -2,32 +2,37 @@
 //!
 //! What is taken from a terminal cannot be put back. So while the worker's terminal is in the mode
 //! that it started in, the user's stays as it is, and a line is taken only when a program waits for
-//! one. The rest is left for the user's shell. Once the worker changes the mode, it gets every key.
+//! one. The rest is left for the user's shell. While the worker has another mode, it gets every key.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread::JoinHandle;
 
-use cofferdam_sys::terminal::unread_bytes;
+use cofferdam_sys::terminal::{INPUT_FLUSHED, report_flushes, unread_bytes};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::termios::SpecialCharacterIndices::{VEOF, VINTR};
-use nix::sys::termios::{LocalFlags, SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
-use nix::unistd::{read, write};
+use nix::sys::termios::SpecialCharacterIndices::{VEOF, VINTR, VLNEXT};
+use nix::sys::termios::{
+    FlushArg, LocalFlags, SetArg, Termios, cfmakeraw, tcflush, tcgetattr, tcsetattr,
+};
+use nix::unistd::{Pid, read, tcgetpgrp, write};
 
 use crate::termination;
 
 /// The most that a terminal holds of one line.
 const LINE_BYTES: usize = 4096;
 
+/// A line editor leaves its mode for a moment after each line, so one look is not enough.
+const LOOKS_BEFORE_LINES: u8 = 4;
+
 pub struct Keyboard {
     users: OwnedFd,
     master: OwnedFd,
     first_mode: Termios,
     state: State,
-    /// The worker has wanted single keys, and is from then on taken to want them.
-    wants_keys: bool,
+    /// Other programs of a pipeline write to the user's terminal too.
+    is_shared: bool,
     /// What the worker's terminal is about to echo, though the user's has shown it already.
     echo: VecDeque<u8>,
     /// How much was waiting at the last look.
@@ -42,17 +47,22 @@ enum State {
         usual: Termios,
         stop: PipeWriter,
         thread: JoinHandle<()>,
+        /// The job that changed the mode.
+        job: Option<Pid>,
+        /// How many looks in a row have found that job in front, in the first mode.
+        calm_looks: u8,
     },
 }
 
 impl Keyboard {
-    pub fn new(users: OwnedFd, master: OwnedFd) -> io::Result<Self> {
+    pub fn new(users: OwnedFd, master: OwnedFd, is_shared: bool) -> io::Result<Self> {
+        report_flushes(&master)?;
         Ok(Self {
             first_mode: tcgetattr(&master)?,
             users,
             master,
             state: State::Released,
-            wants_keys: false,
+            is_shared,
             echo: VecDeque::new(),
             waiting: 0,
         })
@@ -70,12 +80,13 @@ impl Keyboard {
         matches!(self.state, State::Lines)
     }
 
-    /// Starts passing input on. With `wants_keys`, it is not held back line by line.
-    pub fn engage(&mut self, wants_keys: bool) -> io::Result<()> {
+    /// Starts passing input on.
+    pub fn engage(&mut self) -> io::Result<()> {
         if !self.is_engaged() {
-            let mode = tcgetattr(&self.users)?;
-            self.wants_keys |= wants_keys || !mode.local_flags.contains(LocalFlags::ICANON);
             self.state = State::Lines;
+            if !is_canonical(&tcgetattr(&self.users)?) {
+                return self.pass_keys();
+            }
         }
         self.follow_mode()
     }
@@ -85,14 +96,71 @@ impl Keyboard {
         if !self.passes_lines() {
             return Ok(());
         }
-        self.wants_keys |= tcgetattr(&self.master)? != self.first_mode;
-        if !self.wants_keys {
-            return Ok(());
+        let is_changed = tcgetattr(&self.master)? != self.first_mode;
+        // A password's prompt discards what was typed too early, just before it changes the mode.
+        self.follow_flush();
+        if is_changed { self.pass_keys() } else { Ok(()) }
+    }
+
+    /// Goes back from keys to lines once the first mode has lasted. Call this at intervals.
+    pub fn return_to_lines(&mut self) {
+        let State::Keys {
+            usual,
+            job,
+            calm_looks,
+            ..
+        } = &mut self.state
+        else {
+            return;
+        };
+        // The jobs of a shell inside get their signals from the worker's terminal, so keys go there.
+        let is_calm = is_canonical(usual)
+            && tcgetattr(&self.master).is_ok_and(|mode| mode == self.first_mode)
+            && tcgetpgrp(&self.master).ok() == *job;
+        *calm_looks = if is_calm { *calm_looks + 1 } else { 0 };
+        if *calm_looks == LOOKS_BEFORE_LINES {
+            self.release();
+            self.state = State::Lines;
         }
+    }
+
+    /// Reads what the worker has written. A report from its terminal counts as nothing yet.
+    pub fn read_output(&mut self, buffer: &mut [u8]) -> nix::Result<usize> {
+        match read(&self.master, buffer)? {
+            0 => Ok(0),
+            length @ 2.. if buffer[0] == 0 => {
+                buffer.copy_within(1..length, 0);
+                Ok(length - 1)
+            }
+            _ => {
+                if buffer[0] & INPUT_FLUSHED != 0 && self.passes_lines() {
+                    // The input that the worker meant to discard has been held back here.
+                    tcflush(&self.users, FlushArg::TCIFLUSH)?;
+                    self.waiting = 0;
+                }
+                Err(Errno::EAGAIN)
+            }
+        }
+    }
+
+    fn follow_flush(&mut self) {
+        let mut master = [PollFd::new(self.master.as_fd(), PollFlags::POLLPRI)];
+        let has_report = poll(&mut master, PollTimeout::ZERO) == Ok(1)
+            && master[0].revents() == Some(PollFlags::POLLPRI);
+        if has_report {
+            // One byte is only ever a report.
+            _ = self.read_output(&mut [0]);
+        }
+    }
+
+    fn pass_keys(&mut self) -> io::Result<()> {
         let (users, master) = (self.users.try_clone()?, self.master.try_clone()?);
         let ((stopped, stop), usual) = (io::pipe()?, tcgetattr(&users)?);
         let (mut raw, interrupt) = (usual.clone(), usual.control_chars[VINTR as usize]);
         cfmakeraw(&mut raw);
+        if self.is_shared {
+            raw.output_flags = usual.output_flags;
+        }
         tcsetattr(&users, SetArg::TCSANOW, &raw)?;
         let thread = std::thread::spawn(move || {
             // It ends with an error when it is told to stop, or when either terminal has gone.
@@ -102,6 +170,8 @@ impl Keyboard {
             usual,
             stop,
             thread,
+            job: tcgetpgrp(&self.master).ok(),
+            calm_looks: 0,
         };
         Ok(())
     }
@@ -123,6 +193,7 @@ impl Keyboard {
 
     /// Returns whether there was one.
     pub fn pass_line(&mut self) -> bool {
+        self.follow_flush();
         let mut line = vec![0; LINE_BYTES];
         let Some(Ok(length)) = self.has_line().then(|| read(&self.users, &mut line)) else {
             return false;
@@ -132,10 +203,18 @@ impl Keyboard {
         if self.first_mode.local_flags.contains(LocalFlags::ECHO) {
             self.echo.extend(&line);
         }
-        if !matches!(line.last(), Some(b'\n' | b'\r')) {
-            line.push(self.first_mode.control_chars[VEOF as usize]);
+        let (special, mut keys) = (&self.first_mode.control_chars, Vec::new());
+        for byte in &line {
+            // The user's terminal let it through, so it was quoted there.
+            if *byte != 0 && special.contains(byte) {
+                keys.push(special[VLNEXT as usize]);
+            }
+            keys.push(*byte);
         }
-        write(&self.master, &line).is_ok()
+        if !matches!(line.last(), Some(b'\n' | b'\r')) {
+            keys.push(special[VEOF as usize]);
+        }
+        write(&self.master, &keys).is_ok()
     }
 
     /// Removes the second echo of a line from the start of the worker's `output`.
@@ -162,6 +241,7 @@ impl Keyboard {
             usual,
             stop,
             thread,
+            ..
         } = std::mem::replace(&mut self.state, State::Released)
         {
             drop(stop);
@@ -170,6 +250,10 @@ impl Keyboard {
             _ = tcsetattr(&self.users, SetArg::TCSANOW, &usual);
         }
     }
+}
+
+fn is_canonical(mode: &Termios) -> bool {
+    mode.local_flags.contains(LocalFlags::ICANON)
 }
 
 fn copy_keys(

@@ -57,8 +57,12 @@ impl Tail {
 pub struct Relay {
     pub from: OwnedFd,
     pub to: OwnedFd,
+    pub read: Read,
     pub edit: Edit,
 }
+
+/// Reads a piece from the descriptor.
+pub type Read = Box<dyn FnMut(BorrowedFd, &mut [u8]) -> nix::Result<usize> + Send>;
 
 /// Adjusts a piece just before it is written to the descriptor.
 pub type Edit = Box<dyn FnMut(BorrowedFd, &mut Vec<u8>) + Send>;
@@ -163,6 +167,7 @@ fn connect(
             Relay {
                 from: from.into(),
                 to,
+                read: Box::new(|from, buffer| nix::unistd::read(from, buffer)),
                 edit: Box::new(|_, _| {}),
             },
             tail,
@@ -248,7 +253,7 @@ impl Relay {
         loop {
             piece.resize(64 << 10, 0);
             let read = patiently(self.from.as_fd(), PollFlags::POLLIN, || {
-                nix::unistd::read(&self.from, &mut piece)
+                (self.read)(self.from.as_fd(), &mut piece)
             });
             let Ok(length @ 1..) = read else {
                 return Ok(());

@@ -80,9 +80,13 @@ impl Terminal {
         if self.is_foreground() {
             tcsetattr(&master, SetArg::TCSANOW, &tcgetattr(&self.keyboard)?)?;
         }
-        let input = Keyboard::new(self.keyboard.try_clone()?, master.try_clone()?)?;
+        let input = Keyboard::new(
+            self.keyboard.try_clone()?,
+            master.try_clone()?,
+            !self.is_whole,
+        )?;
         let input = self.input.get_or_init(|| Mutex::new(input).into()).clone();
-        let filter = self.filter.clone();
+        let (filter, reader) = (self.filter.clone(), input.clone());
         let edit = move |screen: BorrowedFd, piece: &mut Vec<u8>| {
             let mut input = lock(&input);
             // This may be a query or a password's prompt, whose answer must not be echoed.
@@ -94,6 +98,7 @@ impl Terminal {
         let relay = Relay {
             from: master.try_clone()?,
             to: self.screen.try_clone()?,
+            read: Box::new(move |_, buffer| lock(&reader).read_output(buffer)),
             edit: Box::new(edit),
         };
         self.master.get_or_init(|| master);
@@ -158,9 +163,7 @@ impl Terminal {
             self.lent.set(Some(true));
             return Ok(());
         }
-        // In a pipeline, this is done only once the worker has asked for the terminal.
-        self.input()
-            .map_or(Ok(()), |mut input| input.engage(!self.is_whole))
+        self.input().map_or(Ok(()), |mut input| input.engage())
     }
 
     /// Takes the keys from the worker, and returns the keyboard and the screen for a prompt.

@@ -50,3 +50,12 @@ pub fn copy_size(from: impl AsFd, to: impl AsFd, margin: u16) -> io::Result<()> 
 pub fn unread_bytes(terminal: impl AsFd) -> io::Result<usize> {
     Ok(rustix::io::ioctl_fionread(terminal)? as usize)
 }
+
+/// In a report, the bit that says that input was discarded (`TIOCPKT_FLUSHREAD`).
+pub const INPUT_FLUSHED: u8 = 1;
+
+/// From now on, a read from `master` gives a zero and then output, or one other byte as a report.
+pub fn report_flushes(master: impl AsFd) -> io::Result<()> {
+    // SAFETY: the call reads one live integer.
+    checked(unsafe { libc::ioctl(master.as_fd().as_raw_fd(), libc::TIOCPKT, &1i32) }).map(drop)
+}

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use cofferdam_ipc::{Channel, Message, Never};
 use cofferdam_protocol::text::shortened;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
@@ -35,7 +35,7 @@ pub fn install<Request: Message + 'static>(
     let usual = || {
         Targets::new()
             .with_default(Level::INFO)
-            .with_target("rmcp", Level::ERROR)
+            .with_target("rmcp", LevelFilter::OFF)
     };
     let targets = Some(filter)
         .filter(|filter| !filter.is_empty())

@@ -18,7 +18,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::rt::Executor;
-use hyper::{Method, Request, Response, StatusCode, Uri, client, server};
+use hyper::{Request, Response, StatusCode, Uri, client, server};
 use hyper_util::rt::TokioIo;
 
 use crate::{CONNECT_TIMEOUT, connect, look_up};
@@ -93,7 +93,8 @@ async fn forward(
         .path_and_query()
         .map_or("/", |target| target.as_str());
     // The first would open a tunnel, and the second can make the proxy echo its password.
-    if [Method::CONNECT, Method::TRACE].contains(request.method()) || !target.starts_with('/') {
+    let is_method = |name| request.method().as_str().eq_ignore_ascii_case(name);
+    if is_method("CONNECT") || is_method("TRACE") || !target.starts_with('/') {
         return Err(io::ErrorKind::InvalidInput.into());
     }
     *request.uri_mut() =

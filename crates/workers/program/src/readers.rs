@@ -30,7 +30,9 @@ pub fn wait_for_input(terminal: &OwnedFd) -> bool {
         return true;
     };
     // Without a `/proc` of its own, this process cannot find its children there.
-    if !fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&getpid().to_string())) {
+    let has_own_proc =
+        fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&getpid().to_string()));
+    if !(has_own_proc && descendants::are_listed()) {
         return true;
     }
     let programs = descendants::with_threads(getpid()).into_iter().skip(1);

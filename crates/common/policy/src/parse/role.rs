@@ -147,6 +147,10 @@ fn kind(table: &Table) -> Parsed<Kind> {
         Some(url) if is_url(&url) => (None, Some(url.parsed(str::parse)?)),
         _ => (table.optional("server", command)?, None),
     };
+    if let Some(server) = server.as_ref().filter(|server| server[0].contains("://")) {
+        let message = "a remote server's URL is written as a string, and not in a list";
+        return Err(crate::PolicyError::new(&server.source, message));
+    }
     Ok(Kind {
         command: table.optional("command", command)?,
         args: table.optional("args", |patterns| {

@@ -28,7 +28,8 @@ pub async fn converse(cx: AgentContext) -> Result<String> {
     let Catalog {
         tools,
         instructions,
-    } = toolbox.describe().await;
+        ..
+    } = toolbox.describe(std::time::Duration::MAX).await;
     let mut turn = Turn {
         system: format!("{SYSTEM}\n\n{instructions}").trim_end().into(),
         tools: tools.into_iter().map(|described| described.tool).collect(),

@@ -1,6 +1,7 @@
 //! The agent's tools as a model sees them, whether that model is ours or an MCP client's.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use cofferdam_ipc::{Blob, Channel, Never};
 use cofferdam_policy::JOIN;
@@ -9,6 +10,7 @@ use cofferdam_protocol::worker::{AgentRequest, Description, Powers, Progress, To
 use cofferdam_worker::Result;
 use futures_util::future::join_all;
 use serde_json::Value;
+use tokio::time::timeout;
 
 use super::own_tools::{SEAL, Shelf, seal_schema};
 use super::{Schema, tool_call};
@@ -21,6 +23,9 @@ pub struct Catalog {
     pub tools: Vec<Described>,
     /// How the servers say that they should be used.
     pub instructions: String,
+    /// The tools that are left out because their servers were slow.
+    #[cfg_attr(not(feature = "mcp"), expect(dead_code))]
+    pub late: Vec<String>,
 }
 
 #[cfg_attr(not(feature = "mcp"), expect(dead_code))]
@@ -69,18 +74,21 @@ impl Toolbox {
         self.has_sealing && READING_TOOLS.contains(&tool)
     }
 
-    /// Every tool that can be called now. A server's is left out unless its description is approved.
-    pub async fn describe(&self) -> Catalog {
-        let tools = &self.cx.0.tools;
+    /// Every tool that can be called now. A server's is left out unless its description is approved,
+    /// and comes within `patience`.
+    pub async fn describe(&self, patience: Duration) -> Catalog {
         // Together, so that the servers start side by side.
-        let all = join_all(
-            tools
-                .iter()
-                .map(|(name, schema)| self.describe_one(name, *schema)),
-        )
+        let all = join_all(self.cx.0.tools.iter().map(async |(name, schema)| {
+            let described = timeout(patience, self.describe_one(name, *schema)).await;
+            described.map_err(|_| name.to_string())
+        }))
         .await;
+        let late = all
+            .iter()
+            .filter_map(|each| each.as_ref().err().cloned())
+            .collect();
         let (mut tools, mut by_server) = (Vec::new(), BTreeMap::new());
-        for (described, instructions) in all.into_iter().flatten() {
+        for (described, instructions) in all.into_iter().flatten().flatten() {
             if let Some((server, _)) = described
                 .tool
                 .name
@@ -101,6 +109,7 @@ impl Toolbox {
             .map(|(server, text)| format!("The server of the tools {server}{JOIN}* says:\n{text}"));
         Catalog {
             tools,
+            late,
             instructions: sections.collect::<Vec<_>>().join("\n\n"),
         }
     }

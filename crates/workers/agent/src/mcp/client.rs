@@ -150,6 +150,15 @@ impl Server {
 
     async fn carry_out(&self, task: ServerTask, replies: &Replies) -> Result<ServerReply> {
         match task {
+            ServerTask::Ping => {
+                let session = self.session.lock().await.clone();
+                if let Some(session) = session {
+                    let ping = ClientRequest::PingRequest(Default::default());
+                    // An error is an answer too, and a server that has ended is started again.
+                    _ = session.client.send_request(ping).await;
+                }
+                Ok(ServerReply::Answered)
+            }
             ServerTask::List(names) => self
                 .session()
                 .await?
@@ -231,7 +240,11 @@ impl Server {
             }
             Err(error) => format!("the server did not begin as MCP does: {error}"),
         };
-        Err(ending_or(process.as_ref(), why).await)
+        let ending = ending(process.as_ref()).await;
+        let hint = "if it could not find a file, its role needs a `read` grant for that";
+        Err(Error::new(
+            ending.map_or(why, |ending| format!("{ending}; {hint}")),
+        ))
     }
 }
 
@@ -305,11 +318,10 @@ impl Session {
             Err(error) => error.to_string(),
         };
         self.has_failed.set(self.process.is_some());
-        Err(ending_or(
-            self.process.as_ref(),
-            format!("the server has failed: {why}"),
-        )
-        .await)
+        let ending = ending(self.process.as_ref()).await;
+        Err(Error::new(
+            ending.unwrap_or(format!("the server has failed: {why}")),
+        ))
     }
 }
 
@@ -364,11 +376,9 @@ fn offer(tool: &Tool) -> Offer {
     }
 }
 
-async fn ending_or(process: Option<&Process>, why: String) -> Error {
-    match process {
-        Some(process) => Error::new(process.ending().await.unwrap_or(why)),
-        None => Error::new(why),
-    }
+/// How the server ended, if it is a program and has.
+async fn ending(process: Option<&Process>) -> Option<String> {
+    process?.ending().await
 }
 
 /// rmcp wraps a transport's error in the names of its types.

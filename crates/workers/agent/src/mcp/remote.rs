@@ -177,10 +177,11 @@ fn cause(trouble: Trouble) -> io::Error {
 }
 
 fn refusal(reply: &Reply, body: &[u8]) -> io::Error {
+    let said = String::from_utf8_lossy(body).trim().to_owned();
     let detail = match (reply.status, reply.header("location")) {
-        (401, _) => "it wants a valid token, as a secret in the role's `secrets`".into(),
+        (401, _) => format!("it wants a valid token, as a secret in the role's `secrets`. {said}"),
         (301..=308, Some(location)) => format!("it has moved to {location}; name that in `server`"),
-        _ => String::from_utf8_lossy(body).trim().to_owned(),
+        _ => said,
     };
     let detail = one_line(&shortened(&detail, 300)).into_owned();
     io::Error::other(format!("it answered {}: {detail}", reply.status))

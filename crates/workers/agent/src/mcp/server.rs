@@ -19,16 +19,18 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
-use tokio::time::timeout;
 
 use super::annotations::annotations;
 use super::lines::Lines;
 use super::progress::Notifier;
 use crate::AgentContext;
-use crate::agent::toolbox::{Described, Shown, Toolbox};
+use crate::agent::toolbox::{Catalog, Described, Shown, Toolbox};
 
 /// The client is told the servers' instructions in the first answer, which waits this long for them.
 const INSTRUCTIONS_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Clients give up on a list after half a minute or so, and would then have no tool at all.
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// rmcp wants a handler that can cross threads, and the agent's channel cannot.
 struct Handler {
@@ -110,10 +112,7 @@ impl ServerHandler for Handler {
 /// Returns when the client closes its end.
 pub async fn serve(cx: AgentContext, input: OwnedFd, output: OwnedFd) -> Result<()> {
     let toolbox = Rc::new(Toolbox::without_model(cx));
-    let first = timeout(INSTRUCTIONS_TIMEOUT, toolbox.describe()).await;
-    let instructions = first
-        .map(|catalog| catalog.instructions)
-        .unwrap_or_default();
+    let instructions = toolbox.describe(INSTRUCTIONS_TIMEOUT).await.instructions;
     let (tasks, mut to_do) = mpsc::unbounded_channel();
     spawn_local(async move {
         while let Some(task) = to_do.recv().await {
@@ -141,8 +140,11 @@ pub async fn serve(cx: AgentContext, input: OwnedFd, output: OwnedFd) -> Result<
 async fn run(toolbox: &Toolbox, task: Task) {
     match task {
         Task::List(reply) => {
-            let tools = toolbox.describe().await.tools.into_iter().map(list_entry);
-            _ = reply.send(tools.collect());
+            let Catalog { tools, late, .. } = toolbox.describe(LIST_TIMEOUT).await;
+            if !late.is_empty() {
+                tracing::warn!("left out until a slow server answers: {}", late.join(", "));
+            }
+            _ = reply.send(tools.into_iter().map(list_entry).collect());
         }
         Task::Call(request, mut reply) => {
             let result = tokio::select! {
