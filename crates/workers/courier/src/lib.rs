@@ -52,7 +52,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const MAX_HELD_BYTES: u64 = 4 << 20;
 
 /// While this much is held, further bodies are streamed, and a 401 is their answer.
-const MAX_HELD_IN_ALL: usize = 16 << 20;
+const MAX_HELD_IN_ALL: usize = 8 << 20;
 
 type Broker = AsyncChannel<CourierRequest, CourierCommand>;
 type ReplyChannel = AsyncChannel<Response, Piece>;

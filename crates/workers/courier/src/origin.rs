@@ -79,13 +79,18 @@ impl Courier {
     ) -> Result<(hyper::Response<Incoming>, Lease), Failure> {
         let credentials = &self.credentials(secrets);
         let is_harmless = matches!(typed.method.as_str(), "GET" | "HEAD" | "OPTIONS");
-        let (mut reused, mut next_body) = (self.pool.take(needs), body());
+        let (mut reused, mut next_body, mut turn) = (self.pool.take(needs), body(), None);
+        if reused.is_none() && self.tls.is_some() && needs.allows_http2 {
+            turn = self.pool.wait_to_open().await;
+            reused = self.pool.take(needs);
+        }
         loop {
             let was_reused = reused.is_some();
             let mut connection = match reused.take() {
                 Some(connection) => connection,
                 None => self.connect(needs).await?,
             };
+            drop(turn.take());
             let lease = connection.lease();
             let is_http2 = matches!(connection.sender, Sender::Two(..));
             let content = next_body.ok_or(io::Error::other("the connection was lost"))?;
@@ -176,6 +181,9 @@ impl Courier {
             )
         })?;
         if secured.get_ref().1.alpn_protocol() != Some(b"h2") {
+            if needs.allows_http2 {
+                self.pool.stop_waiting_to_open();
+            }
             return Ok(speak_http1(secured).await?);
         }
         Ok(speak_http2(secured, needs).await?)

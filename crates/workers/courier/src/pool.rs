@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use cofferdam_net::pieces::Body;
 use hyper::client::conn::{http1, http2};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::time::timeout;
 
 /// A router or a suspend may have cut a connection that has been idle for longer, without a word.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -16,6 +17,11 @@ const MAX_KEPT: usize = 256;
 
 /// How many requests at once get a large HTTP/2 window, which a reader that stalls leaves full.
 const MAX_WIDE: usize = 8;
+
+/// How many connections are opened at once to an origin that may speak HTTP/2, and how long a
+/// further request waits to see whether it can share one of them.
+const MAX_OPENING: usize = 8;
+const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub enum Sender {
     One(http1::SendRequest<Body>),
@@ -109,6 +115,7 @@ pub struct Pool {
     /// The newest is last.
     kept: RefCell<Vec<Connection>>,
     wide: Arc<Semaphore>,
+    opening: Semaphore,
 }
 
 impl Pool {
@@ -116,7 +123,19 @@ impl Pool {
         Self {
             kept: RefCell::default(),
             wide: Semaphore::new(MAX_WIDE).into(),
+            opening: Semaphore::new(MAX_OPENING),
         }
+    }
+
+    /// Without this, each request of a burst would open a connection of its own.
+    pub async fn wait_to_open(&self) -> Option<SemaphorePermit<'_>> {
+        let turn = timeout(OPENING_TIMEOUT, self.opening.acquire()).await;
+        turn.ok()?.ok()
+    }
+
+    /// For an origin that has turned out not to speak HTTP/2.
+    pub fn stop_waiting_to_open(&self) {
+        self.opening.close();
     }
 
     /// Leave for one request to use a large window, if there is any left.

@@ -12,7 +12,7 @@ use cofferdam_net::pieces::{self, Body, Gatherer};
 use cofferdam_net::{MAX_HEADER_BYTES, MAX_HEADERS, SameThread, explain};
 use cofferdam_policy::Denial;
 use cofferdam_policy::net::Origin;
-use cofferdam_protocol::capacity::{Capacity, MAX_INSPECTED_REQUESTS};
+use cofferdam_protocol::capacity::{Capacity, MAX_CONNECTIONS, MAX_INSPECTED_REQUESTS};
 use cofferdam_protocol::http::{self, Exchange, Piece, Response};
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::one_line;
@@ -40,6 +40,9 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_millis(500);
 
 const MAX_TARGET_BYTES: usize = 32 << 10;
 
+/// Beyond this many connections, a new one gets small buffers.
+const MAX_ROOMY_CONNECTIONS: usize = 64;
+
 /// Under heavy load, the most of an upload that waits here for the courier.
 const SMALL_WINDOW: u32 = 64 << 10;
 
@@ -61,6 +64,11 @@ struct Session {
 }
 
 impl Gateway {
+    /// A client may open all of its connections before it makes a request on any.
+    fn is_busy(&self) -> bool {
+        load::is_heavy() || MAX_CONNECTIONS - self.room.available_permits() > MAX_ROOMY_CONNECTIONS
+    }
+
     pub(super) async fn inspect(
         self: Rc<Self>,
         to: Destination,
@@ -96,7 +104,7 @@ impl Gateway {
                 .await
         };
         let mut client = timeout(CLIENT_TIMEOUT, handshake).await??;
-        if load::is_heavy() {
+        if self.is_busy() {
             client.get_mut().1.set_buffer_limit(Some(load::SMALL_BYTES));
         }
         let is_http2 = client.get_ref().1.alpn_protocol() == Some(b"h2");
@@ -113,7 +121,7 @@ impl Session {
     ) -> io::Result<()> {
         // HTTP/2 has no use for a half-closed connection.
         let hang_up = self.hang_up.take().filter(|_| !is_http2);
-        let session = Rc::new(self);
+        let (is_busy, session) = (self.gateway.is_busy(), Rc::new(self));
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
             let (session, is_head) = (session.clone(), request.method() == Method::HEAD);
             async move {
@@ -130,7 +138,7 @@ impl Session {
                 .auto_date_header(false)
                 .max_header_list_size(MAX_HEADER_BYTES as u32)
                 .max_send_buf_size(SMALL_WINDOW as usize);
-            if load::is_heavy() {
+            if is_busy {
                 server
                     .initial_stream_window_size(SMALL_WINDOW)
                     .max_send_buf_size(load::SMALL_BYTES);
@@ -146,6 +154,9 @@ impl Session {
             .auto_date_header(false)
             .half_close(true)
             .title_case_headers(true);
+        if is_busy {
+            server.max_buf_size(MAX_TARGET_BYTES + MAX_HEADER_BYTES + load::SMALL_BYTES);
+        }
         tokio::select! {
             biased;
             served = server.serve_connection(client, service).with_upgrades() => served.map_err(io::Error::other),
