@@ -2,7 +2,7 @@
 
 use cofferdam_flow::Outbound;
 use cofferdam_policy::Denial;
-use cofferdam_policy::net::Host;
+use cofferdam_policy::net::{Host, fetched_type};
 use cofferdam_protocol::worker::Records;
 
 use crate::Broker;
@@ -36,7 +36,7 @@ impl Broker {
             Records::NoSuchName
         };
         // A query for an IPv6 address comes with one for IPv4, whose denial is the one to record.
-        let Some(kind) = cofferdam_dns::fetched_type(record_type) else {
+        let Some(kind) = fetched_type(record_type) else {
             return nothing;
         };
         let rule = match policy.decide_records(actor.role, &host, kind) {

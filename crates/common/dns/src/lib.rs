@@ -7,7 +7,7 @@
 use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
 
-use cofferdam_policy::net::Host;
+use cofferdam_policy::net::{Host, fetched_type};
 
 const HEADER_BYTES: usize = 12;
 const MAX_NAME_BYTES: usize = 255;
@@ -24,17 +24,6 @@ const NO_SUCH_NAME: u16 = 3;
 
 /// What every client takes in a datagram. It asks again over TCP for a longer reply.
 const MAX_DATAGRAM_BYTES: usize = 512;
-
-/// The name of a type of record that is fetched from the host's name server. No other is, since it
-/// could hold an address, or an alias, that leads nowhere inside.
-pub fn fetched_type(record_type: u16) -> Option<&'static str> {
-    match record_type {
-        15 => Some("MX"),
-        16 => Some("TXT"),
-        33 => Some("SRV"),
-        _ => None,
-    }
-}
 
 /// Answers one query of a worker that has no network. `report` hears of a name that is refused.
 pub fn answer_without_network(socket: &UdpSocket, report: impl FnOnce(Host)) -> io::Result<()> {
