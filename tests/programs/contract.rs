@@ -226,21 +226,13 @@ fn time_is_limited(wall: Wall) {
 }
 
 fn memory_is_limited(wall: Wall) {
-    let hog = |size: &str| format!("dd if=/dev/zero of=/dev/null count=1 bs={size} 2>/dev/null");
-    let script = format!(
-        "{} && echo fits; {} || {{ echo stopped; exit 1; }}",
-        hog("8M"),
-        hog("200M")
-    );
-    let outcome = wall
-        .confined(&Scene::new(), &["--memory=64MiB"], &script)
-        .outcome();
-    let outcome = outcome.exits(1).prints("fits\nstopped");
-    // An rlimit leaves no record, and a guest always has a cgroup.
-    assert!(
-        wall.0.is_empty() || outcome.err.contains("reached the memory limit of 64MiB"),
-        "{outcome:?}"
-    );
+    let hog = |size: &str| format!("dd if=/dev/zero of=/dev/null count=50 bs={size} 2>/dev/null");
+    let script = format!("{} && echo fits; {}", hog("8M"), hog("200M"));
+    wall.confined(&Scene::new(), &["--memory=64MiB"], &script)
+        .outcome()
+        .exits(137)
+        .prints("fits")
+        .says("reached the memory limit of 64MiB");
 }
 
 fn processes_and_scratch_space_are_limited(wall: Wall) {
