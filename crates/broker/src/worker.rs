@@ -10,7 +10,6 @@ use cofferdam_protocol::capacity::Capacity;
 use cofferdam_protocol::command::{Ending, Status};
 use cofferdam_protocol::confinement::WorkerEndpoints;
 use cofferdam_protocol::event::{Event, Identity};
-use cofferdam_sys::descriptor::is_exhaustion;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -170,7 +169,7 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
                 Err(self.expel("it flooded its channel"))
             }
             Ok(request) => self.overdue().map_or(Ok(Some(request)), Err),
-            Err(Error::Io(error)) if self.is_relay && is_exhaustion(&error) => {
+            Err(error) if self.is_relay && error.is_out_of_descriptors() => {
                 self.broker
                     .warn_of_capacity(&self.identity.role, Capacity::Descriptors);
                 Ok(None)

@@ -63,6 +63,13 @@ pub enum Error {
     Io(std::io::Error),
 }
 
+impl Error {
+    /// Whether a message was lost because there was no room for its descriptors.
+    pub fn is_out_of_descriptors(&self) -> bool {
+        matches!(self, Self::Io(error) if cofferdam_sys::descriptor::is_exhaustion(error))
+    }
+}
+
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         use std::io::ErrorKind::{BrokenPipe, ConnectionReset};

@@ -61,11 +61,6 @@ pub async fn ask<Request: Message, Command: Message, Answer: Message>(
     Ok(answer.into_async()?.receive().await?)
 }
 
-/// Whether a message was lost because there was no room for its descriptors.
-pub fn is_out_of_descriptors(error: &cofferdam_ipc::Error) -> bool {
-    matches!(error, cofferdam_ipc::Error::Io(error) if cofferdam_sys::descriptor::is_exhaustion(error))
-}
-
 /// A connection that arrived in a message.
 pub fn tcp_stream(socket: cofferdam_ipc::Fd) -> io::Result<tokio::net::TcpStream> {
     let socket = std::net::TcpStream::from(socket.0);

@@ -159,8 +159,7 @@ impl Policy {
                 return Err(PolicyError::new(&variable.source, message));
             }
         }
-        let server = role.kind.server.as_ref().map(|server| &server.source);
-        if let Some(source) = server.or(role.kind.remote.as_ref().map(|remote| &remote.source)) {
+        if let Some(source) = role.server_source() {
             let objection = if name == MAIN || role.kind.command.is_some() {
                 Some("a server needs a role of its own")
             } else if role.kind.offers.is_empty() {
@@ -209,10 +208,8 @@ impl Policy {
                     );
                 }
             }
-            let kind = &role.kind;
-            let program = kind.command.as_ref().or(kind.server.as_ref());
-            let source = program.map(|program| &program.source);
-            let source = source.or(kind.remote.as_ref().map(|remote| &remote.source));
+            let command = role.kind.command.as_ref().map(|command| &command.source);
+            let source = command.or(role.server_source());
             if let Some(source) = source.filter(|_| !reachable.contains(&name.as_str())) {
                 warn(
                     source,

@@ -24,7 +24,7 @@ use bytes::Bytes;
 use cofferdam_ipc::{AsyncChannel, Blob, Channel};
 use cofferdam_net::load::InProgress;
 use cofferdam_net::pieces::{self, Gatherer};
-use cofferdam_net::{ask, block_on, explain, is_out_of_descriptors};
+use cofferdam_net::{ask, block_on, explain};
 use cofferdam_policy::Injection;
 use cofferdam_policy::net::Origin;
 use cofferdam_protocol::http::{self, Exchange, Piece, Request, Response};
@@ -136,7 +136,7 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
                 }
                 Ok(CourierCommand::Retire | CourierCommand::Serve { .. }) => break,
                 // That request's reply channel has closed, and the others go on.
-                Err(error) if is_out_of_descriptors(&error) => {}
+                Err(error) if error.is_out_of_descriptors() => {}
                 Err(error) => return Err(error.into()),
             }
         }

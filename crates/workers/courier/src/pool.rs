@@ -2,12 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use cofferdam_net::pieces::Body;
 use hyper::client::conn::{http1, http2};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
 /// A router or a suspend may have cut a connection that has been idle for longer, without a word.
@@ -114,7 +113,7 @@ impl Connection {
 pub struct Pool {
     /// The newest is last.
     kept: RefCell<Vec<Connection>>,
-    wide: Arc<Semaphore>,
+    wide: Semaphore,
     opening: Semaphore,
 }
 
@@ -122,7 +121,7 @@ impl Pool {
     pub fn new() -> Self {
         Self {
             kept: RefCell::default(),
-            wide: Semaphore::new(MAX_WIDE).into(),
+            wide: Semaphore::new(MAX_WIDE),
             opening: Semaphore::new(MAX_OPENING),
         }
     }
@@ -139,8 +138,8 @@ impl Pool {
     }
 
     /// Leave for one request to use a large window, if there is any left.
-    pub fn take_wide_window(&self) -> Option<OwnedSemaphorePermit> {
-        self.wide.clone().try_acquire_owned().ok()
+    pub fn take_wide_window(&self) -> Option<SemaphorePermit<'_>> {
+        self.wide.try_acquire().ok()
     }
 
     pub fn take(&self, needs: Needs) -> Option<Connection> {

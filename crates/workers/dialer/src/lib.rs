@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use cofferdam_ipc::{Channel, Fd, Never};
-use cofferdam_net::{explain, is_out_of_descriptors};
+use cofferdam_net::explain;
 use cofferdam_policy::MODEL;
 use cofferdam_policy::net::{Host, non_public_reason};
 use cofferdam_protocol::http::Proxy;
@@ -53,7 +53,7 @@ pub fn main(routes: Routes, broker: OwnedFd) -> io::Result<()> {
             reply_to,
         } = match broker.receive() {
             // Its reply channel has closed unanswered.
-            Err(error) if is_out_of_descriptors(&error) => continue,
+            Err(error) if error.is_out_of_descriptors() => continue,
             received => received?,
         };
         let Some(route) = route(&routes, &role, &host, wanted) else {

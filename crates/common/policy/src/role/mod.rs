@@ -91,7 +91,13 @@ impl Role {
 
     /// Whether it is for an MCP server, here or remote.
     pub fn is_server(&self) -> bool {
-        self.kind.server.is_some() || self.kind.remote.is_some()
+        self.server_source().is_some()
+    }
+
+    /// The line that names that server.
+    pub(crate) fn server_source(&self) -> Option<&Source> {
+        let local = self.kind.server.as_ref().map(|server| &server.source);
+        local.or(self.kind.remote.as_ref().map(|remote| &remote.source))
     }
 
     /// Whether a function of the executable's serves it, and not a command or a server.
