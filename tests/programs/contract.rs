@@ -227,12 +227,22 @@ fn time_is_limited(wall: Wall) {
 
 fn memory_is_limited(wall: Wall) {
     let hog = |size: &str| format!("dd if=/dev/zero of=/dev/null count=50 bs={size} 2>/dev/null");
-    let script = format!("{} && echo fits; {}", hog("8M"), hog("200M"));
-    wall.confined(&Scene::new(), &["--memory=64MiB"], &script)
+    let script = format!(
+        "{} && echo fits; {} || {{ echo stopped; exit 1; }}",
+        hog("8M"),
+        hog("200M")
+    );
+    let scene = Scene::new();
+    let outcome = wall
+        .confined(&scene, &["--memory=64MiB"], &script)
         .outcome()
-        .exits(137)
-        .prints("fits")
         .says("reached the memory limit of 64MiB");
+    // A guest always has a cgroup, which kills only the process that is too large.
+    if wall.0.is_empty() && scene.types("doctor").out.contains("sampling for memory") {
+        outcome.exits(137).prints("fits");
+    } else {
+        outcome.exits(1).prints("fits\nstopped");
+    }
 }
 
 fn processes_and_scratch_space_are_limited(wall: Wall) {
