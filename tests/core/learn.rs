@@ -59,7 +59,7 @@ fn a_traced_command_can_be_stopped_continued_and_interrupted() {
         .press("line\n")
         .expect("got line");
     terminal
-        .press("\x03")
+        .interrupt_sleep()
         .expect("ready> ")
         .press("echo code $?\n")
         .expect("code 130");

@@ -29,7 +29,7 @@ fn ctrl_c_stops_a_script_whether_or_not_the_command_has_changed_its_terminal() {
             format!("for i in 1 2; do {step}; touch went-on; done"),
         );
         terminal.press("bash loop.sh\n").expect("begun");
-        terminal.press("\x03").expect("ready> ");
+        terminal.interrupt_sleep().expect("ready> ");
         terminal.press("echo code $?\n").expect("code 130");
         assert!(!scene.has("went-on"), "{wrapper}, after {first}");
     }

@@ -255,7 +255,7 @@ fn ctrl_c_ctrl_z_bg_and_fg_work() {
     terminal.press("fg\n").expect("sleep 60");
     terminal.press("again\r").expect("got-again");
     terminal
-        .press("\x03")
+        .interrupt_sleep()
         .expect("ready> ")
         .press("echo code $?\n")
         .expect("code 130");

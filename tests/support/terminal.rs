@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::processes::Process;
 use super::{Background, Finish, Scene, binary};
 
 pub struct Terminal {
@@ -65,6 +66,13 @@ impl Terminal {
     pub fn press(&self, keys: &str) -> &Self {
         (&self.keyboard).write_all(keys.as_bytes()).unwrap();
         self
+    }
+
+    /// Presses Ctrl-C once `sleep` is running. dash loses one that comes while it starts a program.
+    #[track_caller]
+    pub fn interrupt_sleep(&self) -> &Self {
+        Process::of(self.shell.0.id()).wait_for("sleep");
+        self.press("\x03")
     }
 
     /// Waits for `text` on the screen, and forgets everything up to its end.
