@@ -4,7 +4,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::support::processes::Process;
+use crate::support::processes::{Process, let_the_guard_take_stock, outermost};
 use crate::support::{CANARY, Paused, Scene, eventually};
 
 fn project() -> Scene {
@@ -30,12 +30,6 @@ fn with_files(scene: Scene) -> Scene {
     scene
 }
 
-/// The outermost process of the run that is called `name`. Those beneath it come and go.
-fn outermost(run: &Paused, name: &str) -> Process {
-    let mut processes = Process::of(run.0.id()).descendants().into_iter();
-    processes.rfind(|process| process.name == name).unwrap()
-}
-
 /// Waits until the worker's own list of mounts has one at `path`.
 fn await_mask(run: &Paused, scene: &Scene, path: &str) {
     let (worker, wanted) = (
@@ -47,17 +41,6 @@ fn await_mask(run: &Paused, scene: &Scene, path: &str) {
             .unwrap()
             .contains(&wanted)
     });
-}
-
-/// The guard notes what the workers have written each time that it wakes, ten times a second.
-fn let_the_guard_take_stock(run: &Paused) {
-    let guard = outermost(run, "cd:keeper");
-    let sleeps = || guard.status("voluntary_ctxt_switches");
-    for _ in 0..4 {
-        let before = sleeps();
-        std::thread::sleep(std::time::Duration::from_millis(120));
-        eventually("the guard has woken", || sleeps() != before);
-    }
 }
 
 /// Holds the guard still, so that a worker wins any race with it.

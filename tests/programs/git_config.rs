@@ -176,6 +176,8 @@ fn both_sides_see_each_others_settings_during_a_run() {
     eventually("the setting from inside", || {
         settings(&scene).contains("pull.ff=only")
     });
+    // Two saves with no mask between them, while a worker writes, rightly stop the run.
+    crate::support::processes::let_the_guard_take_stock(&run);
     scene.outside("git config core.editor mine");
     run.resume().succeeds().prints("mine");
     let now = settings(&scene);

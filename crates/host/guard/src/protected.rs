@@ -169,6 +169,19 @@ impl Protected {
         }
     }
 
+    /// Clears the workers of the saves so far, if by `now` they have written too little to have made
+    /// one. Waiting for the judgement would count what they wrote after the mask was back.
+    pub fn clear_saves(&mut self, path: &Path, now: Sample) {
+        let (Some(exposure), Some(directory)) = (&mut self.exposure, path.parent()) else {
+            return;
+        };
+        if !now.could_have_filled(exposure.since, directory, 1) {
+            exposure
+                .doubtful
+                .retain(|arrival| *arrival != Arrival::Saved);
+        }
+    }
+
     /// Whether the exposure is over, so that once the waiting events are read it can be judged.
     pub fn is_ready_to_judge(&self) -> bool {
         self.exposure

@@ -46,10 +46,11 @@ impl Guard {
                     && !self.unmasked.contains(path)
                 {
                     let is_running = self.processes().is_any_running();
-                    self.protected
-                        .get_mut(path)
-                        .into_iter()
-                        .for_each(|file| file.masked(is_running));
+                    let now = self.processes().sample();
+                    if let Some(file) = self.protected.get_mut(path) {
+                        file.masked(is_running);
+                        file.clear_saves(path, now);
+                    }
                 }
             }
         }
