@@ -211,6 +211,13 @@ impl Broker {
         Ok(courier)
     }
 
+    /// Their connections, and what they were told of secrets, are from before the rules changed.
+    pub(crate) async fn end_couriers(&self) {
+        for (.., courier) in self.network.couriers.lock().await.drain(..) {
+            courier.kill();
+        }
+    }
+
     async fn forget(&self, courier: &Rc<Courier>) {
         self.network
             .couriers

@@ -103,6 +103,10 @@ impl Broker {
                 let denial = self.policy().roles[role].deny(role, action);
                 return Err(Refusal::Denied(self.deny(denial.because(reason))));
             }
+            Ok(Dialed::Closed(reason)) => {
+                let denial = self.policy().roles[role].deny(role, action);
+                return Err(Refusal::Denied(self.deny(denial.because(reason))));
+            }
             Ok(Dialed::Failed(why)) => why,
             Ok(Dialed::Records(_)) => BrokerError::NoAnswer("dialer").to_string(),
             Err(error) => error.to_string(),

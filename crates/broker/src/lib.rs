@@ -24,6 +24,7 @@ mod documents;
 mod extra_grants;
 mod flow;
 mod gateway;
+mod images;
 mod inspector;
 mod lookups;
 mod offers;
@@ -217,6 +218,7 @@ impl Broker {
                 hints,
                 form,
             } => self.view(content, hints, form).await.map(Outcome::Answer),
+            RunKind::Image { pulls } => self.get_image(pulls).await.map(Outcome::Answer),
         }
     }
 

@@ -68,7 +68,6 @@ impl Broker {
         let (mut init, endpoints) = self
             .launch::<ProgramCommand, ProgramRequest>(worker, role)
             .await?;
-        let can_be_widened = is_main && !granted.is_in_vm();
         let publishing = (!granted.grants.publish.is_empty())
             .then(channel)
             .transpose()
@@ -77,7 +76,7 @@ impl Broker {
         let (to_gateway, later) = channel().map_err(cause)?;
         let mut links = ProgramLinks {
             inbound,
-            later: can_be_widened.then_some(later),
+            later: is_main.then_some(later),
         };
         let links_now = endpoints
             .network

@@ -53,6 +53,7 @@ impl Broker {
             roots,
             sockets,
             listeners,
+            replaces_rules,
             reply_to,
         } = widening;
         grants
@@ -62,6 +63,9 @@ impl Broker {
         self.roots.replace(roots);
         self.retire_dialer().await;
         self.replace_policy(resolved_policy).await;
+        if replaces_rules {
+            self.end_couriers().await;
+        }
         // Either fails only when the run is ending.
         if runs_command {
             _ = self.widenings.sender.send(ForCommand {
@@ -111,7 +115,8 @@ impl Broker {
                         .map_err(BrokerError::gone("command"))?;
                     listeners.inbound = Some(inbound);
                 }
-                let has_any = !(listeners.inside.is_empty() && listeners.published.is_empty());
+                let has_any = listeners.cuts_connections
+                    || !(listeners.inside.is_empty() && listeners.published.is_empty());
                 has_any
                     .then(|| gateway.offer(&listeners))
                     .transpose()

@@ -28,6 +28,9 @@ pub enum Command {
     Run {
         #[command(flatten)]
         grants: Grants,
+        /// Run it in this OCI image, such as python:3.13, which is pulled if it is not stored
+        #[arg(long, value_name = "IMAGE")]
+        image: Option<cofferdam_policy::ImageName>,
         /// Draft the lines of policy for the hosts, files and programs that it tries in vain
         #[arg(long)]
         learn: bool,
@@ -48,6 +51,11 @@ pub enum Command {
         #[command(flatten)]
         grants: Grants,
     },
+    /// Serve sandboxes over HTTP, to E2B's SDKs
+    Serve(crate::serve::Serve),
+    /// Pull, import, list and remove OCI images
+    #[command(subcommand)]
+    Image(crate::image::Command),
     /// Turn a document into Markdown, inside WebAssembly
     Parse(Parse),
     /// List the runs that are going on, with their latest denials

@@ -11,6 +11,7 @@ use cofferdam_files::tree::remove_tree;
 use cofferdam_policy::units::parse_duration;
 use cofferdam_stage::Stage;
 use cofferdam_stage::checkpoint::Checkpoint;
+use cofferdam_state::images::Images;
 use cofferdam_state::runs::RunRecord;
 use cofferdam_state::{HostEnv, homes};
 
@@ -132,6 +133,9 @@ pub fn main(
     }
     if !dry_run {
         Checkpoint::sweep(state).map_err(cannot("free the store of checkpoints"))?;
+        Images::within(state)
+            .sweep()
+            .map_err(cannot("free the store of images"))?;
     }
     if has_removed {
         Ok(0)

@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod drill;
 mod grants;
+mod image;
 mod json;
 mod live;
 mod parse;
@@ -20,6 +21,7 @@ mod review;
 mod revision;
 mod run;
 mod runs;
+mod serve;
 mod undo;
 
 use std::io::{self, Write};
@@ -70,10 +72,13 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
         Command::Mcp { task, grants } => return agent::serve_mcp(grants, task, launcher),
         Command::Run {
             grants,
+            image,
             learn,
             internal,
             command,
-        } => return run::main(grants, learn, internal, command, launcher),
+        } => return run::main(grants, image, learn, internal, command, launcher),
+        Command::Serve(serve) => return serve::main(serve, launcher),
+        Command::Image(command) => return image::main(command, launcher),
         Command::Ps { json } => return live::ps(json),
         Command::Allow(allow) => return live::allow(allow),
         Command::Runs(runs) => return runs::main(runs),

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use cofferdam::Launcher;
+use cofferdam_policy::ImageName;
 use cofferdam_supervisor::{Grantee, Purpose, Task, run_command};
 
 use crate::Exit;
@@ -10,6 +11,7 @@ use crate::grants::Grants;
 
 pub fn main(
     grants: Grants,
+    image: Option<ImageName>,
     learns: bool,
     is_internal: bool,
     command: Vec<OsString>,
@@ -18,7 +20,9 @@ pub fn main(
     let launcher = grants
         .launcher(launcher)
         .grant(Grantee::Main, grants.role())
-        .adjust(|request, options| (request.is_users, options.learns) = (!is_internal, learns));
+        .adjust(|request, options| {
+            (request.is_users, request.image, options.learns) = (!is_internal, image, learns)
+        });
     let resolved = launcher.resolve(Purpose::Command)?;
     Ok(run_command(
         launcher.to_run(Task::Command(command), resolved),

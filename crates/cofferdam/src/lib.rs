@@ -26,7 +26,7 @@
 //! [`App::run`] or [`App::enter`] happens in them too. Let it only register. Tests need
 //! [`test_entry!`].
 //!
-//! Every Cargo feature is on by default: `net`, `wasm`, `vm`, `mcp`, `models` and `drill`. A policy
+//! Every Cargo feature is on by default: `net`, `wasm`, `vm`, `mcp`, `models`, `images` and `drill`. A policy
 //! that needs one that is off stops the run, and names it.
 //!
 //! | To | Start at |

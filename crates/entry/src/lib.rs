@@ -45,6 +45,22 @@ pub fn run_as(kind: ProcessKind, functions: Functions, substitutes: &dyn Substit
         )),
         #[cfg(not(feature = "vm"))]
         ProcessKind::Guest => Ok(FAILED),
+        ProcessKind::Sudo => Ok(cofferdam_program::sudo::main()),
+        #[cfg(feature = "serve")]
+        ProcessKind::Api => {
+            cofferdam_api::main(|server, substitute| substitutes.worker("api", server, substitute))
+                .map(|()| 0)
+        }
+        #[cfg(feature = "serve")]
+        ProcessKind::Sandbox => {
+            cofferdam_supervisor::served::main(&executable(&functions)).map(|()| 0)
+        }
+        #[cfg(feature = "serve")]
+        ProcessKind::Copier => {
+            cofferdam_image::copier::main(|substitute| substitutes.helper(substitute)).map(|()| 0)
+        }
+        #[cfg(not(feature = "serve"))]
+        ProcessKind::Api | ProcessKind::Sandbox | ProcessKind::Copier => Ok(FAILED),
         ProcessKind::Extension => substitutes.extension().map(|()| 0),
     };
     cofferdam_sys::process::exit(code.unwrap_or(FAILED))
@@ -62,6 +78,7 @@ pub fn executable(functions: &Functions) -> Executable {
         #[cfg(not(feature = "wasm"))]
         parsers: &[],
         features: Features {
+            images: cfg!(feature = "images"),
             mcp: cfg!(feature = "mcp"),
             models: cfg!(feature = "models"),
             net: cfg!(feature = "net"),

@@ -67,7 +67,20 @@ pub fn prepare<'a>(
         Job::Dialer(routes) => blocking(|broker| cofferdam_dialer::main(routes, broker)),
         #[cfg(feature = "net")]
         Job::SshFilter => blocking(cofferdam_ssh::main),
-        #[cfg(not(all(feature = "models", feature = "vm", feature = "wasm")))]
+        #[cfg(feature = "images")]
+        Job::Puller(pull) => asynchronous(|broker| cofferdam_image::puller::main(pull, broker)),
+        #[cfg(feature = "images")]
+        Job::Unpacker(unpack) => blocking(|broker| cofferdam_image::unpacker::main(unpack, broker)),
+        #[cfg(feature = "serve")]
+        Job::Daemon(server) => {
+            Box::new(|handles| block_on(cofferdam_daemon::main(server, handles)).map(|()| 0))
+        }
+        #[cfg(not(all(
+            feature = "models",
+            feature = "serve",
+            feature = "vm",
+            feature = "wasm"
+        )))]
         _ => {
             return Err(format!(
                 "this program was built without the feature of cofferdam's that a {kind} needs"

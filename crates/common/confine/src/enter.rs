@@ -2,14 +2,18 @@
 
 use std::net::UdpSocket;
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::Path;
 
 use cofferdam_ipc::Fd;
-use cofferdam_protocol::confinement::{Ceilings, Confinement, Layers, Profile, WorkerEndpoints};
-use cofferdam_protocol::inside::{CALL_SOCKET, SSH_AGENT_SOCKET};
+use cofferdam_policy::Access;
+use cofferdam_protocol::confinement::{
+    Ceilings, Confinement, Content, Entry, Layers, Profile, View, WorkerEndpoints,
+};
+use cofferdam_protocol::inside::{CALL_SOCKET, HOST_NAME, SSH_AGENT_SOCKET};
 use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_protocol::widen::Namespaces;
 use cofferdam_sys::interfaces::Interfaces;
-use cofferdam_sys::privilege::drop_capabilities;
+use cofferdam_sys::privilege::{drop_capabilities, keep_only_file_override};
 use nix::fcntl::OFlag;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -28,6 +32,7 @@ const OOM_PREFERENCE: &str = "500";
 pub struct Entered {
     layers: Layers,
     profile: Profile,
+    pretends_root: bool,
     /// For the supervisor.
     pub endpoints: WorkerEndpoints,
     /// The worker's own terminal, if it asked for one.
@@ -39,6 +44,9 @@ pub struct Entered {
 impl Entered {
     /// Applies the last layer.
     pub fn lock(&self) -> Result<(), SetupError> {
+        if self.pretends_root {
+            seccomp::pretend_root()?;
+        }
         seccomp::restrict(self.layers, self.profile)
     }
 }
@@ -60,6 +68,7 @@ pub fn worker(
     let mut entered = Entered {
         layers,
         profile: *profile,
+        pretends_root: worker_env.pretends_root,
         endpoints: WorkerEndpoints::default(),
         terminal: None,
         resolver: None,
@@ -75,6 +84,9 @@ pub fn worker(
         enter_namespaces(view, &proc, &confinement, &mut entered)?;
         // Last, so that the worker's user namespace owns none of its others.
         namespaces::enter_user(&proc, worker_env.identity, CloneFlags::CLONE_NEWCGROUP)?;
+        if worker_env.is_tenant {
+            proc.share_inotify();
+        }
     }
     if confinement.has_terminal {
         let (master, terminal) =
@@ -125,6 +137,9 @@ fn enter_namespaces(
     unshare(own).step("create the worker's namespaces")?;
     // It gets the masks that are later added to the view, and gives the view none of its own mounts.
     namespaces::set_propagation(nix::mount::MsFlags::MS_SLAVE).step("follow the view's mounts")?;
+    if worker_env.is_tenant {
+        nix::unistd::sethostname(HOST_NAME).step("set the host name")?;
+    }
     if !profile.runs_programs() {
         return Ok(());
     }
@@ -205,6 +220,30 @@ pub fn alone(layers: Layers, on_orphaning: Option<Signal>) -> Result<(), SetupEr
     nix::sys::prctl::set_pdeathsig(on_orphaning).step("tie this process to the supervisor")?;
     landlock::restrict(layers, Profile::Messages, &[], &[])?;
     seccomp::restrict(layers, Profile::Messages)
+}
+
+/// Confines a part that needs nothing but `trees`: each a path of the host's, where it is to be, and
+/// the access to it. It can open the user's files there whatever their modes.
+pub fn with_trees(trees: &[(&Path, &str, Access)]) -> Result<(), SetupError> {
+    let entry = |(source, path, access): &(&Path, &str, Access)| Entry {
+        path: (*path).into(),
+        content: Content::Host {
+            source: (*source).into(),
+            access: *access,
+        },
+    };
+    let view = View {
+        entries: trees.iter().map(entry).collect(),
+        ..View::default()
+    };
+    namespaces::leave_host()?;
+    crate::view::enter(&view)?;
+    keep_only_file_override().step("drop capabilities")?;
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).step("tie this process to its parent")?;
+    let right = |(_, path, access): &(&Path, &str, Access)| ((*path).into(), *access);
+    let rights: Vec<_> = trees.iter().map(right).collect();
+    landlock::restrict(Layers::ALL, Profile::Trees, &rights, &[])?;
+    seccomp::restrict(Layers::ALL, Profile::Trees)
 }
 
 /// Keeps this process's memory from the user's other processes, and out of core dumps.

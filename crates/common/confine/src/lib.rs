@@ -17,3 +17,5 @@ pub mod seccomp;
 pub mod sockets;
 mod syscalls;
 pub mod view;
+
+pub use sampler::usage;

@@ -108,6 +108,7 @@ impl Limiter {
                 limited.sampled = Sampled {
                     memory: ceilings.memory.take(),
                     processes: asked.processes.filter(|_| geteuid().is_root()),
+                    kills_largest: false,
                 };
             }
             return Ok((limited, ceilings, Vec::new()));
@@ -142,6 +143,11 @@ impl Limited {
         }
         self.scratch = scratch;
         Ok(())
+    }
+
+    /// Has the worker outlast its memory limit, at the cost of its largest program, as under a cgroup.
+    pub fn spare_first_process(&mut self) {
+        self.sampled.kills_largest = self.sampled.memory.is_some();
     }
 
     /// Its scratch space.

@@ -34,6 +34,14 @@ impl Proc {
         .into())
     }
 
+    /// Leaves this user namespace a part of the user's inotify instances and watches, which one
+    /// tenant could otherwise take from all the others. Where `/proc/sys` is read-only, it cannot.
+    pub(crate) fn share_inotify(&self) {
+        for (name, most) in [("instances", "16"), ("watches", "16384")] {
+            _ = self.set(&format!("../sys/user/max_inotify_{name}"), most);
+        }
+    }
+
     pub(crate) fn set(&self, name: &str, value: &str) -> io::Result<()> {
         self.own(name, OFlag::O_WRONLY)?.write_all(value.as_bytes())
     }
@@ -73,6 +81,11 @@ pub(crate) fn set_propagation(kind: MsFlags) -> nix::Result<()> {
 pub(crate) fn new_root() -> Result<OwnedFd, SetupError> {
     let root =
         mount::create(c"tmpfs", &[(c"mode", b"755")], Forbid::DEVICES).step("create a root")?;
+    attach_root(root)
+}
+
+/// Puts `root` on top of the present one.
+pub(crate) fn attach_root(root: OwnedFd) -> Result<OwnedFd, SetupError> {
     handle("/")
         .and_then(|old| mount::attach(&root, old))
         .step("attach the new root")?;
@@ -82,6 +95,11 @@ pub(crate) fn new_root() -> Result<OwnedFd, SetupError> {
 /// Makes `root` read-only and the root of this mount namespace, and drops all else.
 pub(crate) fn pivot(root: impl AsFd) -> Result<(), SetupError> {
     mount::restrict(&root, Forbid::CHANGES).step("make the root read-only")?;
+    pivot_writable(root)
+}
+
+/// The same, for a root that can be changed.
+pub(crate) fn pivot_writable(root: impl AsFd) -> Result<(), SetupError> {
     fchdir(&root)
         .and_then(|()| pivot_root(".", "."))
         .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
@@ -91,10 +109,15 @@ pub(crate) fn pivot(root: impl AsFd) -> Result<(), SetupError> {
 
 /// For the parts that the zygote does not fork: no files, no network, nothing shared.
 pub fn isolate() -> Result<(), SetupError> {
+    leave_host()?;
+    pivot(new_root()?)
+}
+
+/// Moves into namespaces of this process's own, which still have the host's mounts.
+pub(crate) fn leave_host() -> Result<(), SetupError> {
     let all = CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWNET
         | CloneFlags::CLONE_NEWIPC
         | CloneFlags::CLONE_NEWUTS;
-    enter_user(&Proc::open()?, identity(), all)?;
-    pivot(new_root()?)
+    enter_user(&Proc::open()?, identity(), all)
 }

@@ -31,6 +31,14 @@ pub enum ProcessKind {
     Extension,
     /// Process 1 of a virtual machine.
     Guest,
+    /// The HTTP front of `cofferdam serve`.
+    Api,
+    /// The supervisor of one sandbox of that server.
+    Sandbox,
+    /// Measures or copies what such a sandbox wrote.
+    Copier,
+    /// Stands for `sudo` in a worker with a root of its own.
+    Sudo,
 }
 
 /// Set in the processes of a `Sandbox`. They need none of the program's functions, so they
@@ -56,6 +64,10 @@ impl ProcessKind {
             Self::Supervisor,
             Self::Extension,
             Self::Guest,
+            Self::Api,
+            Self::Sandbox,
+            Self::Copier,
+            Self::Sudo,
         ]
         .into_iter()
         .find(|kind| *kind.argument() == first)

@@ -11,11 +11,13 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use cofferdam_policy::Limit;
+use cofferdam_protocol::sandbox::Usage;
 use cofferdam_sys::{descendants, process};
 use nix::libc::makedev;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::fstat;
 use nix::sys::statvfs::fstatvfs;
+use nix::unistd::{Pid, SysconfVar, sysconf};
 
 /// About as fast as a few threads can touch new memory. The next sample comes before that could use up the rest.
 const BYTES_PER_MILLISECOND: u64 = 4 << 20;
@@ -30,6 +32,8 @@ const COST_FACTOR: u32 = 10;
 pub struct Sampled {
     pub memory: Option<u64>,
     pub processes: Option<u64>,
+    /// Too much memory costs only the largest program, while there is one.
+    pub kills_largest: bool,
 }
 
 impl Sampled {
@@ -53,6 +57,7 @@ impl Sampled {
                 // Shares of pages add up to too much if a process ends while they are counted.
                 let pause = match sample().or_else(|_| sample()) {
                     Ok(pause) => pause.max(start.elapsed() * COST_FACTOR).min(MAX_INTERVAL),
+                    Err(Limit::Memory(_)) if self.kills_largest && kill_largest(id) => MIN_INTERVAL,
                     Err(limit) => {
                         report.get_or_init(|| limit);
                         // It fails only if the worker has ended.
@@ -75,6 +80,9 @@ impl Sampled {
         all: &[descendants::Descendant],
         scratch: Option<&OwnedFd>,
     ) -> Result<Duration, Limit> {
+        if self.kills_largest && all.len() == 1 {
+            return Ok(MAX_INTERVAL);
+        }
         // The first is the worker's own process 1.
         let threads = all.iter().skip(1).map(|each| each.threads.len() as u64);
         if let Some(most) = self.processes.filter(|most| threads.sum::<u64>() > *most) {
@@ -99,6 +107,51 @@ impl Sampled {
         let room = most.checked_sub(used).ok_or(Limit::Memory(most))?;
         Ok(MIN_INTERVAL.max(Duration::from_millis(room / BYTES_PER_MILLISECOND)))
     }
+}
+
+/// Returns false if `first` has no descendant. One that is dying is still the largest, or is gone.
+fn kill_largest(first: Pid) -> bool {
+    let all = descendants::with_threads(first);
+    let programs = all.iter().skip(1).filter_map(|each| each.threads.last());
+    let Some(largest) = programs.max_by_key(|thread| resident_bytes(thread)) else {
+        return false;
+    };
+    // The path is /proc/PROCESS/task/THREAD.
+    let id = largest
+        .iter()
+        .nth(2)
+        .and_then(|id| id.to_str()?.parse().ok());
+    let opened = id.and_then(|id| process::pidfd(Pid::from_raw(id)).ok());
+    // Since it was listed, it may have ended and left its id to a stranger.
+    let is_listed = |each: &descendants::Descendant| each.threads.contains(largest);
+    if let Some(pidfd) = opened.filter(|_| descendants::with_threads(first).iter().any(is_listed)) {
+        // It fails only if the program has ended.
+        _ = process::kill(pidfd);
+    }
+    true
+}
+
+/// What `first` and its descendants use now, and the processor time of those that have ended too.
+pub fn usage(first: Pid) -> Usage {
+    let ticks_per_second = sysconf(SysconfVar::CLK_TCK).ok().flatten().unwrap_or(100) as u64;
+    let mut usage = Usage::default();
+    for each in descendants::with_threads(first) {
+        let Some(process) = each
+            .threads
+            .last()
+            .and_then(|thread| thread.ancestors().nth(2))
+        else {
+            continue;
+        };
+        let status = fs::read(process.join("stat")).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        let fields = status.rsplit(") ").take(1).flat_map(|rest| rest.split(' '));
+        // Its own and its children's, in the program and in the kernel.
+        let ticks = fields.skip(11).take(4).flat_map(str::parse::<u64>);
+        usage.processor_milliseconds += ticks.sum::<u64>() * 1000 / ticks_per_second;
+        usage.memory += resident_bytes(process);
+    }
+    usage
 }
 
 /// Files that are held in memory, whether or not they are mapped.

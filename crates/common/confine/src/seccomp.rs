@@ -25,6 +25,11 @@ pub fn restrict(layers: Layers, profile: Profile) -> Result<(), SetupError> {
         _ if !layers.seccomp => Ok(()),
         Profile::Messages => apply(&[memory, messages], SeccompAction::Allow, REFUSE),
         Profile::Files => apply(&[memory, messages, files], SeccompAction::Allow, REFUSE),
+        Profile::Trees => apply(
+            &[memory, messages, files, rules::TREES],
+            SeccompAction::Allow,
+            REFUSE,
+        ),
         Profile::Dialer => apply(
             &[memory, messages, files, rules::DIALING],
             SeccompAction::Allow,
@@ -49,6 +54,15 @@ pub fn restrict(layers: Layers, profile: Profile) -> Result<(), SetupError> {
             apply(&refused, REFUSE, SeccompAction::Allow)
         }
     }
+}
+
+/// Has this process, and all that it starts, seem to be root. It gains no right by that.
+pub fn pretend_root() -> Result<(), SetupError> {
+    apply(
+        &[rules::AS_ROOT],
+        SeccompAction::Errno(0),
+        SeccompAction::Allow,
+    )
 }
 
 /// Leaves this process no way to write a file that it has open for appending, except at the end.

@@ -158,6 +158,23 @@ pub const FILES: &[Rule] = &[
     any(38 /* renameat */),
 ];
 
+/// Making and reading whole trees, with their links, modes and times.
+pub const TREES: &[Rule] = &[
+    any(SYS_openat2),
+    any(SYS_symlinkat),
+    any(SYS_linkat),
+    any(SYS_fchmodat),
+    any(SYS_utimensat),
+    any(SYS_copy_file_range),
+    // With no capability in the host's namespace, this makes only pipes and whiteouts.
+    any(SYS_mknodat),
+    any(SYS_flistxattr),
+    any(SYS_fgetxattr),
+    any(SYS_fsetxattr),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_rmdir),
+];
+
 /// Outgoing connections, and what glibc's resolver needs.
 pub const DIALING: &[Rule] = &[
     Rule(
@@ -165,6 +182,7 @@ pub const DIALING: &[Rule] = &[
         &[&[Is(0, ALL, AF_INET)], &[Is(0, ALL, AF_INET6)]],
     ),
     any(SYS_connect),
+    any(SYS_getpeername),
     any(SYS_setsockopt),
     any(SYS_sendmmsg),
     any(SYS_uname),
@@ -302,4 +320,26 @@ pub const ALREADY_DONE: &[Rule] = &[
     any(SYS_capset),
     Rule(SYS_capget, &[&[IsNot(1, 0)]]),
     Rule(SYS_prctl, &[&[Is(0, ALL, PR_CAPBSET_DROP)]]),
+];
+
+/// For a program that is to take itself for root, these return 0 and do nothing. A worker has a
+/// single id, so a package manager could otherwise give no file to another, nor become one.
+pub const AS_ROOT: &[Rule] = &[
+    any(SYS_getuid),
+    any(SYS_geteuid),
+    any(SYS_getgid),
+    any(SYS_getegid),
+    any(SYS_setuid),
+    any(SYS_setgid),
+    any(SYS_setreuid),
+    any(SYS_setregid),
+    any(SYS_setresuid),
+    any(SYS_setresgid),
+    any(SYS_setgroups),
+    any(SYS_fchown),
+    any(SYS_fchownat),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_chown),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_lchown),
 ];

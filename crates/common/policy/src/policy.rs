@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::flow::Flow;
 use crate::names::MAIN;
-use crate::net::{Host, Origin};
-use crate::{Model, OsPath, Role, Secret, Sourced};
+use crate::net::{AddressRange, Host, NetRule, Origin};
+use crate::{Model, OsPath, Role, Secret, Serve, Sourced};
 
 /// Everything that a run may do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,7 @@ pub struct Policy {
     pub flow: Flow,
     pub vm: Vm,
     pub checkpoints: Checkpoints,
+    pub serve: Serve,
     /// The user's own parsers: a format's name, and the component that reads it.
     pub parsers: BTreeMap<String, Sourced<OsPath>>,
 }
@@ -35,6 +36,14 @@ pub struct Network {
     pub roots: Vec<Sourced<OsPath>>,
     /// The proxy to go through. Empty means none, whatever the environment says.
     pub proxy: Option<Sourced<String>>,
+    /// A registry that the user has named, whose address may therefore be private. No file sets this.
+    pub named_registry: Option<Host>,
+    /// Addresses that a sandbox's client has closed. No file sets this.
+    pub denied: Vec<AddressRange>,
+    /// The hosts that the client has excepted from that.
+    pub never_denied: Vec<NetRule>,
+    /// The port of this machine on which the sandbox's own server listens. No file sets this.
+    pub servers_port: Option<u16>,
 }
 
 impl Network {
@@ -44,6 +53,14 @@ impl Network {
             Host::Name(name) if let Some(pin) = self.hosts.get(name) => Some(pin.value),
             host if host.is_beneath_localhost() => Some(Ipv4Addr::LOCALHOST.into()),
             host => host.address(),
+        }
+    }
+
+    /// The ranges in which `host` may not be reached.
+    pub fn denied_for(&self, host: &Host) -> &[AddressRange] {
+        match self.never_denied.iter().any(|rule| rule.covers_host(host)) {
+            true => &[],
+            false => &self.denied,
         }
     }
 
@@ -94,6 +111,7 @@ impl Policy {
         own.enabled = more.enabled.or(own.enabled.take());
         own.largest_file = more.largest_file.or(own.largest_file.take());
         own.store = more.store.or(own.store.take());
+        self.serve.extend(other.serve);
         self.flow.extend(other.flow);
     }
 

@@ -49,6 +49,8 @@ pub enum SecretSource {
         key: String,
     },
     Command(Vec<String>),
+    /// A sandbox's client has given the value.
+    Client,
 }
 
 /// One field of a JSON file.

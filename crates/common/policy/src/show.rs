@@ -5,7 +5,9 @@ use std::fmt::Display;
 use crate::flow::Declared;
 use crate::ssh::Signing;
 use crate::units::{show_duration, show_size};
-use crate::{Injection, Policy, Role, Secret, SecretSource, Source, Sourced, ToolFlow};
+use crate::{
+    Injection, KeySource, Policy, Role, Secret, SecretSource, Serve, Source, Sourced, ToolFlow,
+};
 
 /// A line, and where it came from if that is known.
 type Line = (String, Option<Source>);
@@ -118,6 +120,7 @@ impl Lines {
         self.each("lifetime", &kind.lasts, |lasts| {
             quoted(&if *lasts { "run" } else { "call" })
         });
+        self.each("image", &kind.image, quoted);
         self.each("nested", &kind.nested, bool::to_string);
         self.each("wall", &kind.vm, |vm| {
             quoted(&if *vm { "vm" } else { "process" })
@@ -146,6 +149,24 @@ impl Lines {
         });
     }
 
+    fn serve(&mut self, serve: &Serve) {
+        self.table("serve");
+        self.each("sandboxes", &serve.sandboxes, u32::to_string);
+        self.each("disk", &serve.disk, |size| quoted(&show_size(*size)));
+        self.each("public_ports", &serve.public_ports, bool::to_string);
+        for (name, key) in &serve.keys {
+            self.table(format_args!("serve.keys.{name}"));
+            self.each("from", [key], |key| match &key.from {
+                KeySource::Env(name) => format!("{{ env = {name:?} }}"),
+                KeySource::File(path) => format!("{{ file = {} }}", quoted(path)),
+            });
+            self.plain("sandboxes", key.sandboxes);
+            self.plain("stored", key.stored);
+            self.plain("rate", key.rate);
+            self.plain("metrics", key.metrics.then_some(true));
+        }
+    }
+
     fn secret(&mut self, name: &str, secret: &Sourced<Secret>) {
         self.table(format_args!("secrets.{name}"));
         self.each("from", [secret], |secret| match &secret.from {
@@ -159,6 +180,7 @@ impl Lines {
             SecretSource::Setting { file, key } => {
                 format!("{{ file = {}, key = {key:?} }}", quoted(file))
             }
+            SecretSource::Client => quoted(&"the client"),
             SecretSource::Command(words) => format!("{{ command = {words:?} }}"),
         });
         self.plain("origin", &secret.origins);
@@ -237,6 +259,7 @@ impl Policy {
         lines.each("boot_timeout", &self.vm.boot_timeout, |time| {
             quoted(&show_duration(*time))
         });
+        lines.serve(&self.serve);
         lines.table("parsers");
         self.parsers
             .iter()

@@ -88,6 +88,10 @@ pub enum RunKind {
         hints: Hints,
         form: Form,
     },
+    /// Unpack an image, after pulling it if it is not at hand.
+    Image {
+        pulls: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -183,6 +187,8 @@ pub enum Worker {
     Courier,
     Dialer,
     SshFilter,
+    Puller,
+    Unpacker,
 }
 
 impl Worker {
@@ -201,6 +207,8 @@ impl Worker {
             Self::Courier => "courier",
             Self::Dialer => "dialer",
             Self::SshFilter => "ssh",
+            Self::Puller => "puller",
+            Self::Unpacker => "unpacker",
         }
     }
 }

@@ -39,6 +39,8 @@ impl Layers {
 /// The file tree of one role. It is built once in a run, and each worker starts from a copy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
+    /// What is mounted at `/`, and can be changed. Otherwise the root is empty and read-only.
+    pub root: Option<Content>,
     /// Parents come before their children.
     pub entries: Vec<Entry>,
     /// Paths in writable grants that cannot be renamed or removed.
@@ -89,6 +91,12 @@ pub enum Content {
     LinkToCopy(OsPath),
     /// A protected directory whose changes go to a stage. If it cannot have an overlay, it is read-only.
     Layered(Overlay),
+    /// The host's directories `lower`, the first on top, with changes going to `upper`.
+    Stack {
+        lower: Vec<OsPath>,
+        upper: OsPath,
+        work: OsPath,
+    },
 }
 
 /// The host's directory `lower`, with changes going to `upper` instead.
@@ -120,6 +128,10 @@ pub struct WorkerEnv {
     pub network: Option<Listening>,
     /// Hand over its namespaces, for `cofferdam allow`.
     pub can_be_widened: bool,
+    /// It seems to be root, so the calls that change owners and ids succeed and do nothing.
+    pub pretends_root: bool,
+    /// It is one of many tenants, and may use only a part of what the kernel gives each user.
+    pub is_tenant: bool,
 }
 
 impl WorkerEnv {
@@ -164,6 +176,8 @@ pub enum Profile {
     Messages,
     /// Also threads and files: the agent, and tools that run no programs.
     Files,
+    /// Also links and modes, for the unpacker and the copier.
+    Trees,
     /// Also the host's network.
     Dialer,
     /// All but the calls that are known to be dangerous, for programs that we did not write.
@@ -239,4 +253,6 @@ pub enum Needs {
     Nothing,
     /// The base: it runs programs, or may open connections by itself.
     Programs,
+    /// Its own root, and nothing of the user's: it is process 1 of a server's sandbox.
+    Daemon,
 }

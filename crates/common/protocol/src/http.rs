@@ -2,11 +2,10 @@
 //! reach an origin as framing.
 
 use std::fmt;
-use std::net::IpAddr;
 
 use cofferdam_ipc::Channel;
 use cofferdam_policy::ValueError;
-use cofferdam_policy::net::{Host, Origin};
+use cofferdam_policy::net::{AddressRange, Host, Origin};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -121,24 +120,11 @@ impl Proxy {
             let rest = name.strip_suffix(exception.as_str());
             exception == "*"
                 || rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
-                || host
-                    .address()
-                    .and_then(|address| is_in_range(address, exception))
-                    == Some(true)
+                || (host.address().zip(exception.parse::<AddressRange>().ok()))
+                    .is_some_and(|(address, range)| range.contains(address))
         };
         !self.exceptions.iter().any(is_excepted)
     }
-}
-
-/// Nothing if `range` is not of the form `10.0.0.0/8`, in the family of `address`.
-fn is_in_range(address: IpAddr, range: &str) -> Option<bool> {
-    let (start, length) = range.split_once('/')?;
-    let shared_bits = match (address, start.trim_matches(['[', ']']).parse().ok()?) {
-        (IpAddr::V4(one), IpAddr::V4(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
-        (IpAddr::V6(one), IpAddr::V6(other)) => (one.to_bits() ^ other.to_bits()).leading_zeros(),
-        _ => return None,
-    };
-    Some(shared_bits >= length.parse().ok()?)
 }
 
 impl fmt::Debug for Proxy {

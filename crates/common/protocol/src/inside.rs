@@ -23,3 +23,13 @@ pub const GIT_CONFIGS: &str = "/.cofferdam/git";
 pub const ABOUT: &str = "/.cofferdam/about.md";
 pub const DENIALS: &str = "/.cofferdam/denials";
 pub const EXPLAIN: &str = "/.cofferdam/explain";
+/// The programs that Cofferdam adds: command roles, and `sudo` in a root of the worker's own.
+pub const PROGRAMS: &str = "/.cofferdam/bin";
+/// The account that a sandbox's programs have, with its id and its home.
+pub const ACCOUNT: &str = "user";
+pub const ACCOUNT_ID: u32 = 1000;
+pub const ACCOUNT_HOME: &str = "/home/user";
+/// What a sandbox calls its machine.
+pub const HOST_NAME: &str = "sandbox";
+/// Holds `PATH` a second time, since a login shell in an image would replace that.
+pub const PATH_VARIABLE: &str = "COFFERDAM_PATH";

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use cofferdam_ipc::{Blob, Fd};
+use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::net::NetRule;
 use cofferdam_policy::{Limits, Network, OsPath, Remote};
 use serde::{Deserialize, Serialize};
 
 use crate::confinement::{Profile, View, WorkerEnv};
+use crate::daemon::DaemonCommand;
 use crate::http::Proxy;
+use crate::image::{Pull, Unpack};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
@@ -45,6 +47,10 @@ pub enum Job {
     Courier,
     Dialer(Routes),
     SshFilter,
+    Puller(Pull),
+    Unpacker(Unpack),
+    /// Be process 1 of a sandbox, and obey its server.
+    Daemon(Channel<Never, DaemonCommand>),
     /// Run another job in a virtual machine.
     Monitor(Box<Machine>),
 }
@@ -95,6 +101,9 @@ impl Job {
             Self::Courier => "courier",
             Self::Dialer(_) => "dialer",
             Self::SshFilter => "ssh",
+            Self::Puller(_) => "puller",
+            Self::Unpacker(_) => "unpacker",
+            Self::Daemon(_) => "daemon",
             Self::Monitor(_) => "monitor",
         }
     }

@@ -34,6 +34,8 @@ pub struct Widening {
     /// For the command's first gateway, if it had none.
     pub sockets: Option<Sockets>,
     pub listeners: Listeners,
+    /// A sandbox's client has replaced its rules, so nothing that was opened under the old ones may stay.
+    pub replaces_rules: bool,
     pub reply_to: Channel<Result<(), SetupError>, Never>,
 }
 
@@ -46,6 +48,8 @@ pub struct Listeners {
     pub published: Vec<(u16, Fd)>,
     /// The way to the worker's process 1, if those need one.
     pub inbound: Option<Channel<Inbound, Never>>,
+    /// First cut every connection that is open.
+    pub cuts_connections: bool,
 }
 
 /// For the zygote: open what `wanted` has and `earlier` had not, in a worker's namespaces.

@@ -481,5 +481,7 @@ pub enum Dialed {
     Records(Records),
     /// The name has only addresses such as this, which is not public.
     NotPublic(IpAddr),
+    /// It may not be reached, for this reason.
+    Closed(String),
     Failed(String),
 }

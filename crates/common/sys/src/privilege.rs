@@ -10,6 +10,15 @@ use rustix::thread::{
 
 /// Gives up every capability, and every way of getting one back by running a program.
 pub fn drop_capabilities() -> io::Result<()> {
+    keep_only(CapabilitySet::empty())
+}
+
+/// The same, but for the one that overrides modes. In a user namespace, it covers only the user's own files.
+pub fn keep_only_file_override() -> io::Result<()> {
+    keep_only(CapabilitySet::DAC_OVERRIDE)
+}
+
+fn keep_only(kept: CapabilitySet) -> io::Result<()> {
     nix::sys::prctl::set_no_new_privs()?;
     // The loop ends at the first number that the kernel does not know, or at once in a process that
     // never had capabilities, which `no_new_privs` keeps so.
@@ -18,13 +27,12 @@ pub fn drop_capabilities() -> io::Result<()> {
             break;
         }
     }
-    let none = CapabilitySet::empty();
     Ok(set_capabilities(
         None,
         CapabilitySets {
-            effective: none,
-            permitted: none,
-            inheritable: none,
+            effective: kept,
+            permitted: kept,
+            inheritable: CapabilitySet::empty(),
         },
     )?)
 }

@@ -130,6 +130,24 @@ pub fn as_job(command: &mut Command, terminal: Option<OwnedFd>) {
     unsafe { command.pre_exec(prepare) };
 }
 
+/// Makes `command` start in a session of its own, after `prepare` has run in the new process. If its
+/// standard input is a terminal, that controls it. Refuses if this process ever had a second thread.
+pub fn in_own_session(
+    command: &mut Command,
+    mut prepare: impl FnMut() -> io::Result<()> + Send + Sync + 'static,
+) -> io::Result<()> {
+    require_one_thread()?;
+    let prepare = move || {
+        nix::unistd::setsid()?;
+        // It fails if that is no terminal.
+        _ = rustix::process::ioctl_tiocsctty(io::stdin());
+        prepare()
+    };
+    // SAFETY: there is one thread, so the child may do anything that the parent could.
+    unsafe { command.pre_exec(prepare) };
+    Ok(())
+}
+
 /// Makes `command` start with each of `descriptors` under the number beside it. Call it last.
 pub fn pass_descriptors(
     command: &mut Command,

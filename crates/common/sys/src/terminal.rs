@@ -10,18 +10,23 @@ use crate::{checked, new_descriptor};
 /// Opens a new terminal and makes it the controlling one of this process, which must lead a session.
 /// Returns the master, then the end that programs use.
 pub fn open_controlling() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (master, terminal) = open()?;
+    rustix::process::ioctl_tiocsctty(&terminal)?;
+    Ok((master, terminal))
+}
+
+/// The same, for a terminal that controls nothing yet.
+pub fn open() -> io::Result<(OwnedFd, OwnedFd)> {
     let master = File::options()
         .read(true)
         .write(true)
         .custom_flags(libc::O_NOCTTY)
         .open("/dev/ptmx")?;
     let flags = libc::O_RDWR | libc::O_NOCTTY | libc::O_CLOEXEC;
-    // SAFETY: TIOCSPTLCK reads one live integer; TIOCGPTPEER returns a new descriptor; TIOCSCTTY
-    // takes no pointer.
+    // SAFETY: TIOCSPTLCK reads one live integer, and TIOCGPTPEER returns a new descriptor.
     unsafe {
         checked(libc::ioctl(master.as_raw_fd(), libc::TIOCSPTLCK, &0i32))?;
         let terminal = new_descriptor(libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, flags))?;
-        checked(libc::ioctl(terminal.as_raw_fd(), libc::TIOCSCTTY, 0))?;
         Ok((master.into(), terminal))
     }
 }

@@ -73,7 +73,7 @@ impl Broker {
             })? {
                 Dialed::Connected(socket) | Dialed::HttpOnly(socket) => Ok(socket),
                 Dialed::Records(_) => Err(Stop::new("no rule", "it was not asked for records")),
-                Dialed::Failed(why) => Err(Stop::new("no rule", why)),
+                Dialed::Failed(why) | Dialed::Closed(why) => Err(Stop::new("no rule", why)),
                 Dialed::NotPublic(address) => Err(Stop::new("no rule", address)),
             }
         })

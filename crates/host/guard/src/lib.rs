@@ -90,7 +90,11 @@ pub fn run(
     layers: Layers,
 ) {
     let (began, baseline) = (SystemTime::now(), Sample::at_start());
-    let Ok(command) = supervisor.receive() else {
+    // A sandbox that has none of the host's files needs no guard, unless it is given some later.
+    let mut both =
+        [supervisor.as_fd(), zygote.as_fd()].map(|each| PollFd::new(each, PollFlags::POLLIN));
+    while poll(&mut both, PollTimeout::NONE).is_err() {}
+    let Some(Ok(command)) = (both[0].any() == Some(true)).then(|| supervisor.receive()) else {
         return;
     };
     let mut guard = Guard {

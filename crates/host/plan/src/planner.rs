@@ -8,13 +8,17 @@ use cofferdam_files::resolve_existing_part;
 use cofferdam_policy::path_class::{holds_project_settings, holds_worktrees};
 use cofferdam_policy::{Access, FileRules, FileVerdict, MAIN, Policy, Source};
 use cofferdam_protocol::confinement::{Entry, Layers, Needs};
+use cofferdam_protocol::image::Root;
 use cofferdam_protocol::notice::LeftOut;
-use cofferdam_protocol::setup::SetupError;
+use cofferdam_protocol::setup::{SetupError, failure};
 use cofferdam_state::HostEnv;
 
 use crate::assemble::{Builder, Runs};
 use crate::post_run_check::PostRunCheck;
+use crate::scan::base::kernel_entries;
 use crate::scan::host_files::HostFiles;
+use crate::scan::network::listening;
+use crate::scan::own_root::OwnRoot;
 use crate::scan::tool_settings::ToolSettings;
 use crate::scan::{RoleFacts, Scanner};
 use crate::{OwnFiles, Plan, Remarks, home};
@@ -104,6 +108,12 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Gives `main` a root of its own.
+    pub fn with_root(mut self, root: Option<&'a Root>) -> Self {
+        self.scanner.root = root;
+        self
+    }
+
     /// For a planner of further grants to the role `name`: withholds all that `whole`, which has its
     /// earlier grants too, would.
     pub fn continue_from(&mut self, mut whole: Planner, name: &str) -> Result<(), SetupError> {
@@ -118,8 +128,21 @@ impl<'a> Planner<'a> {
             layers,
             ..
         } = self.scanner;
+        let role = &policy.roles[name];
+        let root = self.scanner.root_of(name);
+        if root.is_some() && !(layers.namespaces && layers.own_proc) {
+            let why = "that needs user namespaces, and a /proc of its own";
+            return Err(failure("give the command a root of its own", why));
+        }
         let facts = self.scanner.role(name, needs)?;
         let runs = match needs {
+            Needs::Daemon => {
+                let root = root.ok_or_else(|| failure("plan the sandbox", "it has no root"))?;
+                // Its client may add a header at any time, and that needs the gateway's certificate.
+                let listening = || listening(policy, name, role, host_env, true);
+                let listening = role.has_network().then(listening).transpose()?;
+                Runs::Sandbox(OwnRoot::find(root)?, listening, kernel_entries().collect())
+            }
             Needs::Nothing => Runs::Function(cofferdam_sys::privilege::identity()),
             Needs::Programs if layers.namespaces => {
                 let mut programs = self.scanner.programs(name, &facts)?;
@@ -145,7 +168,7 @@ impl<'a> Planner<'a> {
         self.hidden.extend(facts.masks.hidden.iter().cloned());
         let plan = Builder {
             policy,
-            role: &policy.roles[name],
+            role,
             host_env,
             layers,
         }

@@ -95,7 +95,7 @@ impl HostEnv {
             SecretSource::File(path) => Some(self.anchor(path)),
             SecretSource::Json(field) => Some(self.locate(&field.file)),
             SecretSource::Setting { file, .. } => Some(self.locate(file)),
-            SecretSource::Env(_) | SecretSource::Command(_) => None,
+            SecretSource::Env(_) | SecretSource::Command(_) | SecretSource::Client => None,
         }
     }
 

@@ -6,6 +6,7 @@
 pub mod approvals;
 pub mod homes;
 mod host_env;
+pub mod images;
 pub mod live;
 pub mod marks;
 pub mod pins;

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use cofferdam_policy::{Limits, MAIN, Policy};
 use cofferdam_protocol::confinement::Layers;
-use cofferdam_state::{HostEnv, runs};
+use cofferdam_protocol::image::Root;
+use cofferdam_state::HostEnv;
 use cofferdam_stdio::terminal::Terminal;
 
 use crate::report::Reporter;
@@ -29,10 +30,18 @@ pub struct Context {
     pub serves_mcp: bool,
     /// Whether the broker tracks labels in this run.
     pub follows_flow: bool,
+    /// What `main` has in place of the host's system.
+    pub root: Option<Root>,
 }
 
 impl Context {
-    pub fn new(resolved: Resolved, task: &Task, reporter: Rc<Reporter>) -> Self {
+    pub fn new(
+        id: String,
+        resolved: Resolved,
+        task: &Task,
+        root: Option<Root>,
+        reporter: Rc<Reporter>,
+    ) -> Self {
         let policy = resolved.loaded.policy;
         let terminal = match task {
             Task::Command(_) => find_terminal(&policy),
@@ -43,9 +52,10 @@ impl Context {
         }
         let has_agent = matches!(task, Task::Agent(_) | Task::Mcp(_));
         Self {
-            id: runs::new_id(),
+            id,
+            root,
             users_project: resolved.loaded.users_project,
-            runs_command: matches!(task, Task::Command(_)),
+            runs_command: matches!(task, Task::Command(_) | Task::Sandbox(_)),
             follows_flow: has_agent || policy.distrusts_something(),
             serves_mcp: matches!(task, Task::Mcp(_)),
             policy,

@@ -30,6 +30,7 @@ pub struct Executable {
 #[derive(Clone, Copy, Default)]
 #[expect(missing_docs)]
 pub struct Features {
+    pub images: bool,
     pub mcp: bool,
     pub models: bool,
     pub net: bool,
@@ -82,6 +83,7 @@ impl Executable {
     /// Checks that this program has every kind of worker that `policy` can come to need.
     pub(crate) fn check_features(&self, policy: &Policy, serves_mcp: bool) -> Result<(), RunError> {
         let Features {
+            images,
             mcp,
             models,
             net,
@@ -112,6 +114,7 @@ impl Executable {
                 "net",
                 &needed_by,
             )?;
+            require(role.kind.image.is_some(), images, "images", &needed_by)?;
             require(role.is_server(), mcp, "mcp", &needed_by)?;
             require(role.is_in_vm(), vm, "vm", &needed_by)?;
             require(reads_documents, wasm, "wasm", &needed_by)?;

@@ -33,6 +33,7 @@ use crate::record::Recorder;
 use crate::report::Notice;
 use crate::reviews::Reviews;
 use crate::secrets::Secrets;
+use crate::served::Served;
 use crate::workers::{self, Workers};
 use crate::{extra_grants, ssh, staging};
 
@@ -74,16 +75,28 @@ pub struct UserCommand {
     pub broker: Channel<CallerRequest, CallerReply>,
 }
 
+/// What the supervisor keeps of the run's task.
+pub enum Main {
+    Command(UserCommand),
+    /// With the channel on which the supervisor is the daemon's caller.
+    Sandbox(Box<Served>, Channel<CallerRequest, CallerReply>),
+    Other,
+}
+
 impl Supervisor {
     pub async fn oversee(
         self: &Rc<Self>,
         broker: Channel<BrokerCommand, BrokerRequest>,
-        command: Option<UserCommand>,
+        main: Main,
         control: Option<std::os::unix::net::UnixListener>,
     ) -> Result<Outcome, SetupError> {
-        let (caller, words) = command
-            .map(|command| (command.broker, command.words))
-            .unzip();
+        let (caller, words, served) = match main {
+            Main::Command(command) => (Some(command.broker), Some(command.words), None),
+            Main::Sandbox(served, caller) => {
+                (None, None, Some(self.begin_sandbox(*served, caller)?))
+            }
+            Main::Other => (None, None, None),
+        };
         // Before any thread starts, so that each inherits the signals that are blocked.
         let caller = caller.map(Caller::new).transpose().step("catch signals")?;
         let broker = broker.into_async().step("reach the broker")?;
@@ -153,6 +166,12 @@ impl Supervisor {
             }
             std::future::pending().await
         };
+        let dismissed = async {
+            match &served {
+                Some(served) => self.obey_server(served, &broker).await,
+                None => std::future::pending().await,
+            }
+        };
         let outcome = {
             let mut serving = std::pin::pin!(self.serve(&broker, &mut tasks));
             tokio::select! {
@@ -162,6 +181,11 @@ impl Supervisor {
                     _ = broker.offer(&BrokerCommand::Stop);
                     _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
                     Outcome::Failed(why)
+                }
+                () = dismissed => {
+                    _ = broker.offer(&BrokerCommand::Stop);
+                    _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
+                    Outcome::Ended(Ending { status: Status::Signal(nix::libc::SIGKILL as u8), limit: None })
                 }
                 never = attending => never,
                 never = hearing_guard => never,
@@ -196,17 +220,15 @@ impl Supervisor {
         if terminal.is_some_and(Terminal::has_dropped_clipboard_write) {
             self.context.reporter.note(Note::ClipboardDropped);
         }
-        if let Outcome::Ended(ending @ Ending { limit: None, .. }) = outcome {
+        if let (Outcome::Ended(ending @ Ending { limit: None, .. }), Some(words)) =
+            (&outcome, words)
+        {
             let hints = Hints {
                 context: &self.context,
                 planning: &self.planning,
                 limiter: &self.workers.forker.limiter,
             };
-            let hints = hints.find(
-                &words.unwrap_or_default(),
-                self.workers.stderr.to_vec(),
-                ending.code(),
-            );
+            let hints = hints.find(&words, self.workers.stderr.to_vec(), ending.code());
             hints
                 .into_iter()
                 .for_each(|hint| self.context.reporter.note(hint));

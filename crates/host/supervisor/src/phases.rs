@@ -9,6 +9,7 @@ use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_state::runs;
 use cofferdam_stdio::{messages, termination};
 use tokio::task::LocalSet;
 
@@ -22,9 +23,9 @@ use crate::record::Recorder;
 use crate::report::{Notice, Reporter};
 use crate::reviews::Reviews;
 use crate::run::{Run, Task};
-use crate::staging;
 use crate::startup::{self, Started};
 use crate::workers::{Forker, Workers};
+use crate::{images, staging};
 
 /// Runs a command, with its troubles on standard error, and returns its exit code. If the user's
 /// Ctrl-C killed the command, this process dies of it too.
@@ -55,7 +56,12 @@ pub fn supervise(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
     outcome
 }
 
-fn carry_out(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError> {
+fn carry_out(mut run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError> {
+    let id = match &run.task {
+        Task::Sandbox(served) => served.id.clone(),
+        _ => runs::new_id(),
+    };
+    let _image = images::use_for_command(&mut run, &id)?;
     let (assumed, reporter) = (run.resolved.layers, Rc::new(Reporter::new(show)));
     for warning in &run.resolved.loaded.warnings {
         reporter.warn(warning.clone());
@@ -71,7 +77,13 @@ fn carry_out(run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError> {
         options,
     } = run;
     let policies = resolved.loaded.files.clone();
-    let context = Rc::new(Context::new(resolved, &task, reporter.clone()));
+    let context = Rc::new(Context::new(
+        id,
+        resolved,
+        &task,
+        options.root.clone(),
+        reporter.clone(),
+    ));
     let recorder = Rc::new(Recorder::new(context.clone(), options.is_staged));
     let outcome = startup::start(
         context,
@@ -129,6 +141,7 @@ async fn oversee(
         forker,
         started.parsers,
         started.routes,
+        started.own_jobs,
     );
     let supervisor = Rc::new(Supervisor {
         context,
@@ -149,7 +162,7 @@ async fn oversee(
     let for_warnings = channels.broker.try_clone().step("reach the broker")?;
     reporter.log.begin(started.audit, for_warnings);
     let outcome = supervisor
-        .oversee(channels.broker, started.command, started.control)
+        .oversee(channels.broker, started.main, started.control)
         .await;
     reporter.log.leave_broker();
     supervisor.workers.forker.zygote.close();

@@ -113,7 +113,7 @@ impl Planning {
         let Context {
             host_env, reporter, ..
         } = &*self.context;
-        let mut planner = self.planner(policy)?;
+        let mut planner = self.planner(policy)?.with_root(self.context.root.as_ref());
         let (plans, views) = Plans::make(
             &mut planner,
             policy,

@@ -8,12 +8,14 @@ use std::rc::Rc;
 use cofferdam_flow::LabelledTree;
 use cofferdam_plan::Planner;
 use cofferdam_plan::vm::Blueprint;
-use cofferdam_policy::{Access, FileRules, MAIN, Policy};
+use cofferdam_policy::{Access, FileRules, MAIN, OsPath, Policy};
 use cofferdam_protocol::broker::ResolvedPolicy;
 use cofferdam_protocol::confinement::{Content, Entry, Needs, Profile, View, WorkerEnv};
 use cofferdam_protocol::guard::{GuardedView, Mask, MaskKind};
+use cofferdam_protocol::image;
 use cofferdam_protocol::setup::{SetupError, failure};
 
+use crate::images::ImageTask;
 use crate::run::Task;
 
 use cofferdam_plan as plan;
@@ -62,6 +64,8 @@ pub struct Plans {
     /// For Cofferdam's own workers, which see nothing.
     pub empty: Option<Planned>,
     pub dialer: Option<Planned>,
+    pub puller: Option<Planned>,
+    pub unpacker: Option<Planned>,
     /// How many views the zygote has, once it has built these.
     pub views: usize,
 }
@@ -82,6 +86,8 @@ pub fn needs<'a>(
         let role = &policy.roles[name];
         match (name, task) {
             (MAIN, Task::Agent(_) | Task::Mcp(_)) if !role.has_network() => Ok(Needs::Nothing),
+            (MAIN, Task::Image(_)) => Ok(Needs::Nothing),
+            (MAIN, Task::Sandbox(_)) => Ok(Needs::Daemon),
             (MAIN, _) => Ok(Needs::Programs),
             _ if role.program().is_some() => Ok(Needs::Programs),
             _ if role.kind.remote.is_some() => Ok(Needs::Nothing),
@@ -91,7 +97,8 @@ pub fn needs<'a>(
     let mut needs = Vec::new();
     for name in policy.reachable_from(MAIN) {
         match (need(name), task) {
-            (_, Task::Parse { .. }) | (Err(_), Task::Command(_)) => {}
+            (_, Task::Parse { .. })
+            | (Err(_), Task::Command(_) | Task::Image(_) | Task::Sandbox(_)) => {}
             (Ok(need), _) => needs.push((name, need)),
             (Err(_), Task::Agent(_) | Task::Mcp(_)) => {
                 return Err(failure(
@@ -147,7 +154,7 @@ impl Plans {
             );
         }
         let runs_only_programs =
-            !roles.is_empty() && roles.iter().all(|(_, needs)| *needs == Needs::Programs);
+            !roles.is_empty() && roles.iter().all(|(_, needs)| *needs != Needs::Nothing);
         to_build.extend(plans.add_own_workers(policy, runs_only_programs));
         Ok((plans, Views { to_build, to_guard }))
     }
@@ -197,6 +204,34 @@ impl Plans {
         };
         self.dialer = Some(self.next(worker_env, Profile::Dialer));
         view
+    }
+
+    /// Plans the puller and the unpacker, and returns their views.
+    pub fn add_image_workers(&mut self, task: &ImageTask) -> [View; 2] {
+        let mut add = |trees: Vec<(&str, PathBuf, Access)>, profile| {
+            let (mut view, mut worker_env) = (View::default(), WorkerEnv::default());
+            for (path, source, access) in trees {
+                let (path, source) = (OsPath::from(path), source.into());
+                worker_env.rights.push((path.clone(), access));
+                let content = Content::Host { source, access };
+                view.entries.push(Entry { path, content });
+            }
+            worker_env.identity = cofferdam_sys::privilege::identity();
+            (self.next(worker_env, profile), view)
+        };
+        let layout = (image::LAYOUT, task.work.join("layout"), Access::Write);
+        let mut unpackers = vec![(image::WORK, task.work.clone(), Access::Write)];
+        unpackers.extend(
+            task.source
+                .clone()
+                .map(|source| (image::SOURCE, source, Access::Read)),
+        );
+        let (puller, unpacker) = (
+            add(vec![layout], Profile::Files),
+            add(unpackers, Profile::Trees),
+        );
+        (self.puller, self.unpacker) = (Some(puller.0), Some(unpacker.0));
+        [puller.1, unpacker.1]
     }
 
     /// These roles, with the rest as in `later`.

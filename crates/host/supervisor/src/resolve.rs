@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cofferdam_plan::layers::{LayerProbe, MIN_LANDLOCK, diagnose};
 use cofferdam_policy::built_in_tools::{hand_grants_to_tools, lists_built_in_tool};
-use cofferdam_policy::{Policy, Role, Source, ValueError};
+use cofferdam_policy::{ImageName, Policy, Role, Source, ValueError};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::setup::{Step, failure};
 use cofferdam_state::HostEnv;
@@ -16,7 +16,7 @@ use crate::error::RunError;
 use crate::executable::Executable;
 use crate::load::{Loaded, PolicyPart, load_parts};
 use crate::model_override::ModelOverride;
-use crate::{secrets, users_settings};
+use crate::{images, secrets, users_settings};
 
 /// What the user has said about the policy, in files, flags and code.
 #[derive(Clone, Default)]
@@ -26,6 +26,7 @@ pub struct Request {
     /// Further grants, or the first mistake in them.
     pub grants: Option<(Grantee, Result<Role, ValueError>)>,
     pub model: Option<ModelOverride>,
+    pub image: Option<ImageName>,
     pub vm_kernel: Option<PathBuf>,
     pub review_timeout: Option<Duration>,
     pub allow_degraded: bool,
@@ -147,6 +148,10 @@ fn apply_settings(request: &Request, policy: &mut Policy) -> Result<(), ValueErr
             .gives(is_on),
         );
     }
+    if let Some(name) = &request.image {
+        policy.main().kind.image =
+            Some(Source::Flag(format!("--image {name}")).gives(name.clone()));
+    }
     if let Some(path) = &request.vm_kernel {
         policy.vm.kernel = Some(Source::built_in("--vm-kernel").gives(path.into()));
     }
@@ -167,6 +172,9 @@ pub fn finish(
         executable.check_pairs(policy)?;
     }
     executable.complete(policy)?;
+    if purpose != Purpose::Measure {
+        images::check_roles(policy, purpose == Purpose::Command)?;
+    }
     match purpose {
         Purpose::Agent => {
             policy.grant_model(|name| host_env.variable(name).is_some())?;

@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use cofferdam_ipc::Blob;
 use cofferdam_protocol::document::{Form, Hints};
+use cofferdam_protocol::image::Root;
 use cofferdam_protocol::review::ApprovalDuration;
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::text::{command_line, shortened};
 use cofferdam_review::QueueEntry;
 
 use crate::executable::Executable;
+use crate::images::ImageTask;
 use crate::resolve::Resolved;
+use crate::served::Served;
 
 /// All that [`supervise`](crate::supervise) needs.
 #[expect(missing_docs)]
@@ -36,6 +39,8 @@ pub struct RunOptions {
     pub learns: bool,
     /// Who decides held actions, in place of the prompt.
     pub reviewer: Option<Reviewer>,
+    /// What the command has in place of the host's system. For an image, the supervisor fills it in.
+    pub root: Option<Root>,
     /// For a testbed.
     pub substitutions: Option<Substitutions>,
 }
@@ -58,6 +63,10 @@ pub enum Task {
         hints: Hints,
         form: Form,
     },
+    /// Get an image into the store.
+    Image(Box<ImageTask>),
+    /// Be one sandbox of a server's.
+    Sandbox(Box<Served>),
 }
 
 impl Task {
@@ -67,6 +76,8 @@ impl Task {
             Self::Command(command) => command_line("run", command),
             Self::Agent(task) => format!("agent {:?}", shortened(task, 4096)),
             Self::Mcp(task) => format!("mcp {:?}", shortened(task, 4096)),
+            Self::Image(task) => task.description.clone(),
+            Self::Sandbox(_) => "serve".into(),
             Self::Parse { hints, .. } => {
                 format!("parse {:?}", hints.name.as_deref().unwrap_or("-"))
             }

@@ -1,6 +1,5 @@
 //! The first phase of a run: starting the children, planning the roles, and configuring the broker.
 
-use std::ffi::OsString;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -11,7 +10,7 @@ use cofferdam_ipc::{Fd, channel};
 use cofferdam_plan::{OwnFiles, layers};
 use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, RunKind};
 use cofferdam_protocol::guard::GuardCommand;
-use cofferdam_protocol::job::Routes;
+use cofferdam_protocol::job::{Job, Routes};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step, describe};
 use cofferdam_protocol::zygote::ZygoteCommand;
@@ -24,7 +23,7 @@ use crate::children::{Channels, Children};
 use crate::context::Context;
 use crate::executable::Executable;
 use crate::outside::{self, Network};
-use crate::oversee::UserCommand;
+use crate::oversee::{Main, UserCommand};
 use crate::planning::Planning;
 use crate::record::Recorder;
 use crate::run::{RunOptions, Task};
@@ -47,7 +46,9 @@ pub struct Started {
     pub routes: Routes,
     /// The supervisor's own descriptor, with which it ends the audit log.
     pub audit: std::fs::File,
-    pub command: Option<UserCommand>,
+    pub main: Main,
+    /// For the puller and the unpacker.
+    pub own_jobs: Vec<Job>,
     pub channels: Channels,
     pub options: RunOptions,
 }
@@ -92,6 +93,7 @@ pub fn start(
     let planning = Planning::new(context.clone(), &roles, own, temp_dir, workspace);
     let planned = plan(
         &context,
+        &task,
         &planning,
         &executable,
         &options,
@@ -105,7 +107,10 @@ pub fn start(
         .as_ref()
         .and_then(|_| listen(&context));
     // A program that keeps its own log leaves nothing in the state directory.
-    if context.users_project.is_some() || options.audit.is_none() || recorder.has_checkpoint() {
+    let is_kept =
+        context.users_project.is_some() || options.audit.is_none() || recorder.has_checkpoint();
+    // A sandbox is recorded when a client gets it.
+    if is_kept && !matches!(task, Task::Sandbox(_)) {
         recorder.begin(
             task.description(),
             &audit_path,
@@ -114,10 +119,12 @@ pub fn start(
     }
     let routes = planned.network.routes.clone();
     let own_audit = audit.0.try_clone().step("open the audit log")?;
-    let (config, command) = broker_config(
+    let description = task.description();
+    let (run_kind, main, own_jobs) = split(task)?;
+    let config = broker_config(
         &context,
         &planning,
-        task,
+        (run_kind, description),
         audit,
         planned.network,
         planned.stage.as_ref(),
@@ -137,7 +144,8 @@ pub fn start(
         parsers: planned.parsers,
         routes,
         audit: own_audit.into(),
-        command,
+        main,
+        own_jobs,
         channels,
         options,
     };
@@ -194,8 +202,10 @@ struct Planned {
 }
 
 /// Plans every role, and has the zygote build their views.
+#[expect(clippy::too_many_arguments)]
 fn plan(
     context: &Context,
+    task: &Task,
     planning: &Planning,
     executable: &Executable,
     options: &RunOptions,
@@ -210,13 +220,22 @@ fn plan(
         reporter,
         ..
     } = context;
-    let (mut planner, plans, views) = planning.plan(policy)?;
+    let (mut planner, mut plans, mut views) = planning.plan(policy)?;
+    if let Task::Image(task) = task {
+        views.to_build.extend(plans.add_image_workers(task));
+    }
+    // With hundreds of sandboxes, their idle guards would use up the user's inotify instances.
+    let needs_guard = !matches!(task, Task::Sandbox(_))
+        || plans
+            .roles
+            .values()
+            .any(|role| !role.rules.grants.is_empty());
     let secrets = Secrets::read(policy, &planning.role_names(), host_env, &planner)?;
     let stage = options
         .is_staged
         .then(|| staging::create(host_env, &planner, *layers, reporter, continued))
         .transpose()?;
-    if let Some(guard) = &channels.guard {
+    if let Some(guard) = channels.guard.as_ref().filter(|_| needs_guard) {
         guard
             .send(&GuardCommand {
                 views: views.to_guard,
@@ -246,34 +265,17 @@ fn plan(
     })
 }
 
-/// All that the broker is told, and the supervisor's end of a command.
+/// All that the broker is told.
 fn broker_config(
     context: &Context,
     planning: &Planning,
-    task: Task,
+    (run_kind, description): (RunKind, String),
     audit: Fd,
     network: Network,
     stage: Option<&Stage>,
     options: &RunOptions,
-) -> Result<(BrokerConfig, Option<UserCommand>), SetupError> {
-    let description = task.description();
-    let (run_kind, command) = match task {
-        Task::Command(words) => command_run_kind(words)?,
-        Task::Agent(task) | Task::Mcp(task) => (RunKind::Agent { task }, None),
-        Task::Parse {
-            content,
-            hints,
-            form,
-        } => (
-            RunKind::Parse {
-                content,
-                hints,
-                form,
-            },
-            None,
-        ),
-    };
-    let config = BrokerConfig {
+) -> Result<BrokerConfig, SetupError> {
+    Ok(BrokerConfig {
         resolved_policy: planning
             .plans()
             .resolved_policy(context.policy.clone(), context.follows_flow),
@@ -289,12 +291,49 @@ fn broker_config(
             .substitutions
             .as_ref()
             .and_then(|choose| choose("broker")),
-    };
-    Ok((config, command))
+    })
 }
 
-/// The broker is not told the command, so it cannot change it.
-fn command_run_kind(words: Vec<OsString>) -> Result<(RunKind, Option<UserCommand>), SetupError> {
-    let (broker, caller) = channel().step("reach the broker")?;
-    Ok((RunKind::Run { caller }, Some(UserCommand { words, broker })))
+/// The broker's part of `task`, and the supervisor's. The broker is not told a command, nor which
+/// image to get, so it cannot change them.
+fn split(task: Task) -> Result<(RunKind, Main, Vec<Job>), SetupError> {
+    let calling = || channel().step("reach the broker");
+    let (run_kind, main) = match task {
+        Task::Command(words) => {
+            let (broker, caller) = calling()?;
+            (
+                RunKind::Run { caller },
+                Main::Command(UserCommand { words, broker }),
+            )
+        }
+        Task::Sandbox(served) => {
+            let (broker, caller) = calling()?;
+            (RunKind::Run { caller }, Main::Sandbox(served, broker))
+        }
+        Task::Agent(task) | Task::Mcp(task) => (RunKind::Agent { task }, Main::Other),
+        Task::Parse {
+            content,
+            hints,
+            form,
+        } => (
+            RunKind::Parse {
+                content,
+                hints,
+                form,
+            },
+            Main::Other,
+        ),
+        Task::Image(task) => {
+            let run_kind = RunKind::Image {
+                pulls: task.pull.is_some(),
+            };
+            let jobs = task
+                .pull
+                .map(Job::Puller)
+                .into_iter()
+                .chain([Job::Unpacker(task.unpack)]);
+            return Ok((run_kind, Main::Other, jobs.collect()));
+        }
+    };
+    Ok((run_kind, main, Vec::new()))
 }

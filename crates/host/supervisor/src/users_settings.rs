@@ -13,7 +13,7 @@ use cofferdam_state::HostEnv;
 use crate::ssh;
 
 /// Adds the rules, secrets and keys that those come to on this machine.
-pub(crate) fn expand(
+pub fn expand(
     policy: &mut Policy,
     host_env: &HostEnv,
     layers: Layers,

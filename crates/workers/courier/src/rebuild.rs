@@ -5,7 +5,7 @@ use std::io;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cofferdam_net::pieces::{self, Body};
 use cofferdam_policy::Injection;
-use cofferdam_policy::net::Origin;
+use cofferdam_policy::net::{OVERRIDING_HEADERS, Origin};
 use cofferdam_protocol::http::{self, Request};
 use cofferdam_protocol::secret::SecretValue;
 use hyper::header::{
@@ -15,22 +15,6 @@ use hyper::{HeaderMap, Method, Uri};
 
 /// The courier writes these itself.
 const FRAMING: [&str; 3] = ["host", "content-length", "expect"];
-
-/// Servers let these stand for the method, path or host that the policy was asked about.
-const OVERRIDES: [&str; 12] = [
-    "x-http-method-override",
-    "x-http-method",
-    "x-method-override",
-    "x-original-url",
-    "x-rewrite-url",
-    "x-original-uri",
-    "x-forwarded-host",
-    "x-forwarded-uri",
-    "x-forwarded-prefix",
-    "x-host",
-    "x-http-host-override",
-    "forwarded",
-];
 
 /// Where there is a secret, a worker's own credential could send data to someone else's account.
 const CREDENTIALS: [&str; 9] = [
@@ -74,7 +58,9 @@ pub fn is_kept(name: &str, credentials: &Credentials) -> bool {
             .flatten()
             .any(|(own, _)| own.eq_ignore_ascii_case(&name));
     let is_replaced = is_credential && credentials.is_some();
-    !(is_replaced || FRAMING.contains(&name.as_str()) || OVERRIDES.contains(&name.as_str()))
+    !(is_replaced
+        || FRAMING.contains(&name.as_str())
+        || OVERRIDING_HEADERS.contains(&name.as_str()))
 }
 
 pub fn rebuild(

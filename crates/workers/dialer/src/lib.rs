@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_net::explain;
 use cofferdam_policy::MODEL;
-use cofferdam_policy::net::{Host, non_public_reason};
+use cofferdam_policy::net::{AddressRange, Host, non_public_reason};
 use cofferdam_protocol::http::Proxy;
 use cofferdam_protocol::job::Routes;
 use cofferdam_protocol::worker::{Dialed, DialerCommand, Records, Wanted};
@@ -42,6 +42,12 @@ enum Route {
     Through(Proxy),
 }
 
+/// What a sandbox may not reach, whatever its rules say.
+struct Closed {
+    ranges: Vec<AddressRange>,
+    own_port: Option<u16>,
+}
+
 /// The dialer's whole life.
 pub fn main(routes: Routes, broker: OwnedFd) -> io::Result<()> {
     let broker = Channel::<Never, DialerCommand>::from(broker);
@@ -60,10 +66,14 @@ pub fn main(routes: Routes, broker: OwnedFd) -> io::Result<()> {
             _ = reply_to.offer(&Dialed::Failed("the dialer has no rule for it".into()));
             continue;
         };
+        let closed = Closed {
+            ranges: routes.network.denied_for(&host).into(),
+            own_port: routes.network.servers_port,
+        };
         // Looking a name up blocks. If there is no thread to be had, the reply channel closes unanswered.
         _ = std::thread::Builder::new().spawn(move || {
             let dialed = match wanted {
-                Wanted::Connection(port) => dial(&host, port, route),
+                Wanted::Connection(port) => dial(&host, port, route, &closed),
                 Wanted::Records(kind) => Ok(Dialed::Records(records(&host, kind))),
             };
             reply_to.offer(&dialed.unwrap_or_else(|error| Dialed::Failed(explain(&error))))
@@ -84,6 +94,7 @@ fn route(routes: &Routes, role: &str, host: &Host, wanted: Wanted) -> Option<Rou
         }
         (Some(address), _) => Route::Pinned(address),
         (None, _) if role == MODEL => Route::Anywhere,
+        (None, _) if routes.network.named_registry.as_ref() == Some(host) => Route::Anywhere,
         (None, _) => Route::Public,
     })
 }
@@ -98,24 +109,38 @@ fn records(host: &Host, record_type: u16) -> Records {
     }
 }
 
-fn dial(host: &Host, port: u16, route: Route) -> io::Result<Dialed> {
+fn dial(host: &Host, port: u16, route: Route, closed: &Closed) -> io::Result<Dialed> {
     let is_localhost = host.to_string() == "localhost" || host.is_beneath_localhost();
-    let socket = match route {
+    let addresses = match route {
         // A server on "localhost" may listen on either address.
         Route::Pinned(address) if is_localhost && address.is_loopback() => {
-            connect(&[address, Ipv6Addr::LOCALHOST.into()], port)?
+            vec![address, Ipv6Addr::LOCALHOST.into()]
         }
-        Route::Pinned(address) => connect(&[address], port)?,
-        Route::Anywhere => connect(&look_up(host)?, port)?,
+        Route::Pinned(address) => vec![address],
+        Route::Anywhere => look_up(host)?,
         Route::Public => match check_grant(look_up(host)?) {
-            Ok(addresses) => connect(&addresses, port)?,
+            Ok(addresses) => addresses,
             Err(address) => return Ok(Dialed::NotPublic(address)),
         },
+        Route::Through(_) if !closed.ranges.is_empty() => {
+            let why = "its client denies some addresses, and only the proxy knows this one's";
+            return Ok(Dialed::Closed(why.into()));
+        }
         Route::Through(proxy) => {
             return proxy::dial(&proxy, host, port)
                 .map_err(|error| io::Error::other(format!("the proxy {proxy:?}: {error}")));
         }
     };
+    let is_denied = |address: &&IpAddr| closed.ranges.iter().any(|range| range.contains(**address));
+    if let Some(address) = addresses.iter().find(is_denied) {
+        return Ok(Dialed::Closed(format!("its client denies {address}")));
+    }
+    let socket = connect(&addresses, port)?;
+    // Only a connection shows whether an address is this machine's.
+    let (near, far) = (socket.local_addr()?.ip(), socket.peer_addr()?.ip());
+    if closed.own_port == Some(port) && (far.is_loopback() || near == far) {
+        return Ok(Dialed::Closed("that is the sandbox's own server".into()));
+    }
     Ok(Dialed::Connected(Fd(socket.into())))
 }
 

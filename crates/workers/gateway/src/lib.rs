@@ -30,7 +30,7 @@ use cofferdam_protocol::widen::Listeners;
 use cofferdam_protocol::worker::{Connection, GatewayCommand, GatewayRequest, Inbound, Passage};
 use cofferdam_sys::descriptor::{Spare, is_exhaustion};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 use tokio::task::spawn_local;
 
 use self::authority::Authority;
@@ -44,6 +44,8 @@ struct Gateway {
     names: RefCell<Names>,
     authority: Option<Authority>,
     room: Arc<Semaphore>,
+    /// Ends every connection that is open.
+    cut: Notify,
 }
 
 /// Where a client meant to connect.
@@ -76,12 +78,14 @@ pub fn main(broker: OwnedFd) -> io::Result<()> {
             names: RefCell::default(),
             authority,
             room,
+            cut: Notify::new(),
         });
         spawn_local(gateway.clone().resolve(sockets.resolver));
         gateway.listen(Listeners {
             inside: sockets.listeners,
             published,
             inbound,
+            cuts_connections: false,
         })?;
         if let Some(later) = later.map(Channel::into_async).transpose()? {
             let gateway = gateway.clone();
@@ -113,6 +117,9 @@ async fn publish(
 
 impl Gateway {
     fn listen(self: &Rc<Self>, listeners: Listeners) -> io::Result<()> {
+        if listeners.cuts_connections {
+            self.cut.notify_waiters();
+        }
         for listener in listeners.inside {
             spawn_local(self.clone().accept(listener, Self::conduct));
         }
@@ -168,7 +175,11 @@ impl Gateway {
             _ = client.set_nodelay(true);
             let (gateway, serving) = (self.clone(), serve(self.clone(), client));
             spawn_local(async move {
-                if serving.await.is_err_and(|error| is_exhaustion(&error)) {
+                let served = tokio::select! {
+                    served = serving => served,
+                    () = gateway.cut.notified() => Ok(()),
+                };
+                if served.is_err_and(|error| is_exhaustion(&error)) {
                     gateway.report(Capacity::Descriptors);
                 }
                 drop(place);

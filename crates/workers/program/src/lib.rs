@@ -5,4 +5,5 @@
 pub mod init;
 mod readers;
 pub mod stub;
+pub mod sudo;
 mod tracer;

@@ -137,7 +137,7 @@ impl Monitor {
             |limit| format!("it reached {limit}"),
         );
         _ = match self.kind {
-            "init" => Channel::<_, Never>::from(broker)
+            "init" | "daemon" => Channel::<_, Never>::from(broker)
                 .offer(&trouble.map_or_else(ProgramRequest::Failed, ProgramRequest::Reached)),
             "tool" => {
                 Channel::<_, Never>::from(broker).offer(&ToolRequest::Finish(Err(text.into())))

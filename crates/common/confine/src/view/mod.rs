@@ -1,6 +1,7 @@
 //! Building a role's file tree, in the zygote.
 
 mod attach;
+mod layers;
 mod live;
 
 use std::collections::HashMap;
@@ -20,7 +21,6 @@ use nix::fcntl::{OFlag, openat};
 use nix::mount::MsFlags;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::{Mode, SFlag, fchmod, mkdirat, mknodat};
-use nix::sys::statvfs::{FsFlags, fstatvfs};
 use nix::unistd::symlinkat;
 
 pub use self::live::LiveView;
@@ -72,12 +72,21 @@ pub fn build_all(views: &[View], proc: &Proc) -> Result<Vec<LiveView>, SetupErro
     views.iter().map(build_one).collect()
 }
 
+/// Makes `view` the root of this process, which must have a mount namespace to itself.
+pub(crate) fn enter(view: &View) -> Result<(), SetupError> {
+    build(view).map(drop)
+}
+
 /// Returns what it takes to add masks later, if the view is guarded.
 fn build(view: &View) -> Result<Option<MaskSource>, SetupError> {
     let host = handle("/").step("open the root")?;
+    let (root, own_directories) = match &view.root {
+        Some(content) => layers::writable_root(&host, content)?,
+        None => (namespaces::new_root()?, Vec::new()),
+    };
     let mut builder = Builder {
         host,
-        root: namespaces::new_root()?,
+        root,
         mask_source: None,
     };
     for entry in &view.entries {
@@ -97,7 +106,13 @@ fn build(view: &View) -> Result<Option<MaskSource>, SetupError> {
             .mask(Path::new(MASK_SOURCE))
             .step("hide the masks")?;
     }
-    namespaces::pivot(&builder.root)?;
+    for directory in own_directories {
+        mount::restrict(directory, Forbid::CHANGES).step("protect Cofferdam's own files")?;
+    }
+    match view.root {
+        Some(_) => namespaces::pivot_writable(&builder.root)?,
+        None => namespaces::pivot(&builder.root)?,
+    }
     if !view.is_guarded {
         return Ok(None);
     }
@@ -143,6 +158,10 @@ impl Builder {
                 // It holds a mount point, or its filesystem cannot be a layer.
                 Err(_) => self.bind(path, path, Forbid::DEVICES_AND_CHANGES),
             },
+            Content::Stack { lower, upper, work } => mount::attach(
+                layers::stack(&self.host, lower, upper, work)?,
+                mount_point(&self.root, path, true)?,
+            ),
             Content::Directory | Content::Link(_) | Content::File { .. } => {
                 create(&self.root, path, content)
             }
@@ -193,25 +212,8 @@ impl Builder {
         self.mount_layers([lower?, upper?, work?], path)
     }
 
-    fn mount_layers(&self, layers: [OwnedFd; 3], path: &Path) -> io::Result<()> {
-        let name =
-            |index: usize| format!("/proc/self/fd/{}", layers[index].as_raw_fd()).into_bytes();
-        let (lower, upper, work) = (name(0), name(1), name(2));
-        // Unless it is volatile, unmounting an overlay syncs the whole filesystem beneath it.
-        let options = [
-            (c"lowerdir", &*lower),
-            (c"upperdir", &upper),
-            (c"workdir", &work),
-            (c"userxattr", b""),
-            (c"volatile", b""),
-        ];
-        let overlay = mount::create(c"overlay", &options, Forbid::DEVICES)?;
-        // If the kernel cannot make its work directory, it mounts read-only and reports no error.
-        if fstatvfs(&overlay)?.flags().contains(FsFlags::ST_RDONLY) {
-            return Err(io::Error::other(
-                "the disk that takes its changes is full or read-only",
-            ));
-        }
+    fn mount_layers(&self, [lower, upper, work]: [OwnedFd; 3], path: &Path) -> io::Result<()> {
+        let overlay = layers::overlay(&[lower], &upper, &work)?;
         mount::attach(overlay, mount_point(&self.root, path, true)?)
     }
 

@@ -21,6 +21,8 @@ pub struct NetRule {
     hosts: Hosts,
     ports: Vec<u16>,
     path: Option<String>,
+    /// It is, or is a part of, a rule for any public host.
+    is_public_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +91,7 @@ impl NetRule {
             text: text.into(),
             methods,
             secure,
+            is_public_only: hosts == Hosts::AnyPublic,
             hosts,
             ports,
             path,
@@ -105,6 +108,7 @@ impl NetRule {
             hosts: Hosts::One(origin.host.clone()),
             ports: vec![origin.port],
             path: Some(literal(path)),
+            is_public_only: false,
         }
     }
 
@@ -159,7 +163,7 @@ impl NetRule {
     /// Whether the rule lets DNS records of `host` be read. A rule for any public host does not,
     /// since a record has no address by which to tell that it is private.
     pub fn covers_records(&self, host: &Host) -> bool {
-        self.is_whole_host() && !self.is_any_host() && self.covers_host(&host.without_service())
+        self.is_whole_host() && !self.is_public_only && self.covers_host(&host.without_service())
     }
 
     /// Whether some host is both this rule's and `other`'s.
@@ -179,6 +183,7 @@ impl NetRule {
         match (&self.hosts, &other.hosts) {
             (_, Hosts::One(host)) => self.covers_host(host),
             (Hosts::Beneath(outer), Hosts::Beneath(inner)) => inner.ends_with(outer),
+            (Hosts::AnyPublic, Hosts::Beneath(inner)) => !inner.ends_with(".localhost"),
             (hosts, _) => *hosts == Hosts::AnyPublic,
         }
     }
@@ -214,6 +219,19 @@ impl NetRule {
         self.covers_host(host).then(|| Self {
             text,
             hosts: Hosts::One(host.clone()),
+            is_public_only: false,
+            ..self.clone()
+        })
+    }
+
+    /// The part of this rule that is about the hosts of `other`, if any is.
+    pub fn within_hosts_of(&self, other: &Self) -> Option<Self> {
+        if other.has_hosts_of(self) {
+            return Some(self.clone());
+        }
+        self.has_hosts_of(other).then(|| Self {
+            text: format!("{self} (for {other})"),
+            hosts: other.hosts.clone(),
             ..self.clone()
         })
     }

@@ -6,6 +6,7 @@ mod flow;
 mod git;
 mod role;
 mod secret;
+mod serve;
 mod settings;
 mod table;
 mod text;
@@ -45,6 +46,7 @@ const KEYS: &[&str] = &[
     "flow",
     "vm",
     "checkpoint",
+    "serve",
 ];
 
 impl Policy {
@@ -176,6 +178,7 @@ fn read(root: Table, chain: &[PathBuf]) -> Parsed<Policy> {
         checkpoints: root
             .optional("checkpoint", checkpoints)?
             .unwrap_or_default(),
+        serve: root.optional("serve", serve::read)?.unwrap_or_default(),
         flow: root.optional("flow", flow::read)?.unwrap_or_default(),
         ..Policy::default()
     };

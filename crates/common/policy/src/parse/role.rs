@@ -38,6 +38,7 @@ const KEYS: &[&str] = &[
     "offers",
     "lifetime",
     "nested",
+    "image",
     "wall",
     "returns",
     "effect",
@@ -164,6 +165,7 @@ fn kind(table: &Table) -> Parsed<Kind> {
             lifetime.choice(&[("call", false), ("run", true)])
         })?,
         nested: table.optional("nested", Value::boolean)?,
+        image: table.optional("image", |name| name.parsed(str::parse))?,
         vm: table.optional("wall", |wall| {
             wall.choice(&[("process", false), ("vm", true)])
         })?,

@@ -154,6 +154,7 @@ impl<'a> Value<'a> {
     }
 }
 
+#[derive(Clone)]
 pub struct Table<'a> {
     table: &'a DeTable<'a>,
     span: Range<usize>,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::flow::ToolFlow;
 use crate::net::{NetRule, Origin};
-use crate::{ArgumentPattern, Sourced, ValueError};
+use crate::{ArgumentPattern, ImageName, Sourced, ValueError};
 
 /// The keys that say what kind of worker a role has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Kind {
     /// Whether `lifetime` is `"run"`.
     pub lasts: Option<Sourced<bool>>,
     pub nested: Option<Sourced<bool>>,
+    /// The image that takes the place of the host's system.
+    pub image: Option<Sourced<ImageName>>,
     /// Whether `wall` is `"vm"`.
     pub vm: Option<Sourced<bool>>,
     /// It belongs to one of Cofferdam's own tools.
@@ -45,6 +47,7 @@ impl Kind {
         self.lasts = other.lasts.or(self.lasts.take());
         self.fallback = other.fallback.or(self.fallback.take());
         self.nested = other.nested.or(self.nested.take());
+        self.image = other.image.or(self.image.take());
         self.vm = other.vm.or(self.vm.take());
     }
 }

@@ -53,7 +53,16 @@ const TRUST_VARIABLES: &[&str] = &[
 
 const PLACEHOLDER: &str = "cofferdam-placeholder";
 
-/// The harmless variables, then `own`, then the role's.
+/// Those of the user's variables that any program may have.
+pub fn harmless(host_env: &HostEnv) -> Vec<(&'static str, OsString)> {
+    let users = |name: &str| host_env.variables.get(std::ffi::OsStr::new(name)).cloned();
+    let found = HARMLESS
+        .iter()
+        .filter_map(|name| Some((*name, users(name)?)));
+    found.collect()
+}
+
+/// `own`, and then the role's.
 pub fn build(
     policy: &Policy,
     role: &Role,
@@ -62,13 +71,7 @@ pub fn build(
     has_trust_files: bool,
 ) -> Vec<(OsString, OsString)> {
     let users = |name: &str| host_env.variables.get(std::ffi::OsStr::new(name)).cloned();
-    let mut variables = BTreeMap::<&str, OsString>::new();
-    variables.extend(
-        HARMLESS
-            .iter()
-            .filter_map(|name| Some((*name, users(name)?))),
-    );
-    variables.extend(own);
+    let mut variables = BTreeMap::from_iter(own);
     variables.extend(
         TRUST_VARIABLES
             .iter()

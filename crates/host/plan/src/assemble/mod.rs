@@ -2,19 +2,23 @@
 
 mod environment;
 mod layout;
+mod own_root;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_policy::{Access, Policy, Role};
-use cofferdam_protocol::confinement::{Content, Entry, Layers, Profile, View, WorkerEnv};
-use cofferdam_protocol::inside::{GIT_CONFIGS, OWN, PRIVATE, SSH_AGENT_SOCKET};
+use cofferdam_protocol::confinement::{
+    Content, Entry, Layers, Listening, Profile, View, WorkerEnv,
+};
+use cofferdam_protocol::inside::{GIT_CONFIGS, OWN, PRIVATE, PROGRAMS, SSH_AGENT_SOCKET};
 use cofferdam_state::HostEnv;
 
 use self::layout::Layout;
 use crate::home::ReadyHome;
 use crate::scan::RoleFacts;
+use crate::scan::own_root::OwnRoot;
 use crate::scan::programs::ProgramFacts;
 use crate::{Plan, entry};
 
@@ -25,6 +29,8 @@ pub enum Runs {
     Programs(ProgramFacts, ReadyHome),
     /// Programs with no namespaces, and the directory that stands in for their private ones.
     DegradedPrograms(ProgramFacts, PathBuf),
+    /// A sandbox of the server's, with its `/dev` and `/proc`.
+    Sandbox(OwnRoot, Option<Listening>, Vec<Entry>),
 }
 
 pub struct Builder<'a> {
@@ -38,8 +44,9 @@ impl Builder<'_> {
     pub fn plan(&self, facts: RoleFacts, runs: Runs) -> Plan {
         let profile = match runs {
             Runs::Function(_) => Profile::Files,
-            Runs::Programs(..) if self.role.is_nested() => Profile::NestedPrograms,
-            Runs::Programs(..) | Runs::DegradedPrograms(..) => Profile::Programs,
+            Runs::DegradedPrograms(..) => Profile::Programs,
+            _ if self.role.is_nested() => Profile::NestedPrograms,
+            Runs::Programs(..) | Runs::Sandbox(..) => Profile::Programs,
         };
         let (view, mut worker_env) = match runs {
             Runs::Function(identity) if self.layers.namespaces => {
@@ -61,6 +68,9 @@ impl Builder<'_> {
                 },
             ),
             Runs::Programs(programs, home) => self.for_programs(&facts, programs, home),
+            Runs::Sandbox(root, listening, devices) => {
+                self.for_sandbox(&facts, &root, listening, devices)
+            }
             Runs::DegradedPrograms(programs, own) => (
                 View::default(),
                 self.for_degraded_programs(&facts, &programs, &own),
@@ -78,8 +88,15 @@ impl Builder<'_> {
         }
     }
 
+    /// The role's grants, and the working directory.
+    fn layout(&self, facts: &RoleFacts) -> Layout {
+        let mut layout = self.grants(facts);
+        layout.fill(&self.host_env.directory, Content::Directory);
+        layout
+    }
+
     /// The role's grants, with the masks and read-only mounts on top.
-    fn layout(&self, RoleFacts { granted, masks, .. }: &RoleFacts) -> Layout {
+    fn grants(&self, RoleFacts { granted, masks, .. }: &RoleFacts) -> Layout {
         let mut layout = Layout::default();
         granted
             .iter()
@@ -104,7 +121,6 @@ impl Builder<'_> {
                 },
             )
         }));
-        layout.fill(&self.host_env.directory, Content::Directory);
         layout
     }
 
@@ -155,6 +171,10 @@ impl Builder<'_> {
                 .iter()
                 .flat_map(|(commands, executable)| stubs(commands, executable)),
         );
+        if let Some(own_root) = &programs.own_root {
+            let listening = programs.listening.as_ref();
+            layout.extend(self.own_root_entries(own_root, &programs.host_name, listening));
+        }
         for Entry { path, content } in programs.defaults.drain(..).chain(home.beside) {
             layout.fill(&path, content);
         }
@@ -182,7 +202,11 @@ impl Builder<'_> {
             (OWN.into(), Access::Read),
             (PRIVATE.into(), Access::Write),
         ]);
-        let (view, worker_env) = layout.finish(facts.masks.pins.iter().cloned());
+        let (mut view, mut worker_env) = layout.finish(facts.masks.pins.iter().cloned());
+        if let Some(own_root) = &programs.own_root {
+            own_root.install(&mut view, &mut worker_env);
+            worker_env.pretends_root = true;
+        }
 
         let temporary = if access_to(Path::new("/tmp")) == Some(Access::Read) {
             "/dev/shm"
@@ -240,8 +264,12 @@ impl Builder<'_> {
         temporary: &Path,
         own: &Path,
     ) -> Vec<(OsString, OsString)> {
-        let mut variables = vec![
-            ("PATH", programs.search_path.clone()),
+        let mut variables = environment::harmless(self.host_env);
+        match &programs.own_root {
+            Some(own_root) => variables.extend(own_root.variables()),
+            None => variables.push(("PATH", programs.search_path.clone())),
+        }
+        variables.extend([
             ("HOME", home.into()),
             ("TMPDIR", temporary.into()),
             ("COFFERDAM_SANDBOX", "1".into()),
@@ -250,7 +278,7 @@ impl Builder<'_> {
             // A stage is a filesystem of its own, and git would not look above it for its repository.
             ("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1".into()),
             ("GIT_CONFIG_SYSTEM", own.join("gitconfig").into()),
-        ];
+        ]);
         variables.extend(
             programs
                 .variables
@@ -278,19 +306,9 @@ impl Builder<'_> {
 
 /// A script on PATH for each command role, and the executable that those run.
 fn stubs(commands: &[String], executable: &Path) -> Vec<Entry> {
-    let (own, script) = (
-        Path::new(OWN),
-        format!("#!{OWN}/self {}\n", ProcessKind::Stub.argument()).into_bytes(),
-    );
-    let stub = |name| {
-        entry(
-            own.join("bin").join(name),
-            Content::File {
-                bytes: script.clone().into(),
-                executable: true,
-            },
-        )
-    };
+    let own = Path::new(OWN);
+    let interpreter = format!("{OWN}/self {}", ProcessKind::Stub.argument());
+    let stub = |name| script(Path::new(PROGRAMS).join(name), &interpreter, "");
     let itself = entry(
         own.join("self"),
         Content::Host {
@@ -299,4 +317,10 @@ fn stubs(commands: &[String], executable: &Path) -> Vec<Entry> {
         },
     );
     commands.iter().map(stub).chain([itself]).collect()
+}
+
+fn script(path: PathBuf, interpreter: &str, text: &str) -> Entry {
+    let bytes = format!("#!{interpreter}\n{text}").into_bytes().into();
+    let executable = true;
+    entry(path, Content::File { bytes, executable })
 }

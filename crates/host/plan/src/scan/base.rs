@@ -12,8 +12,10 @@ use cofferdam_state::HostEnv;
 
 use crate::entry;
 use crate::scan::grants::Granted;
-use crate::scan::network::hosts;
+use crate::scan::network::{host_name, hosts};
 use crate::scan::toolchains::{self, Toolchains};
+
+pub const PROCESSORS: &str = "/sys/devices/system/cpu";
 
 const SYSTEM: &[&str] = &[
     "/usr",
@@ -30,7 +32,7 @@ const SYSTEM: &[&str] = &[
     "/run/current-system/sw",
     // openSUSE's certificate authorities, which /etc/ssl links to.
     "/var/lib/ca-certificates",
-    "/sys/devices/system/cpu",
+    PROCESSORS,
 ];
 
 /// Shut for everyone, since a group may be all that it takes to read them.
@@ -62,7 +64,7 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Base {
     pub granted: Vec<Granted>,
     /// What stays shut inside those grants.
@@ -164,7 +166,10 @@ pub fn stand_ins(
         .map_or("user".into(), |name| name.to_string_lossy());
     let mut files: Vec<(PathBuf, String)> = vec![
         ("/etc/resolv.conf".into(), "nameserver 127.0.0.1\n".into()),
-        ("/etc/hosts".into(), hosts(&read("/etc/hosts"), role)),
+        (
+            "/etc/hosts".into(),
+            hosts(&read("/etc/hosts"), &host_name(), role),
+        ),
         // A login shell would otherwise forget the toolchains and the command roles.
         (
             "/etc/profile".into(),

@@ -3,7 +3,7 @@
 //! A file such as `.env` is hidden in three steps: `cofferdam_policy::path_class` says that it is a
 //! secret, [`walk`] finds it, and [`masks`] lists it among the role's masks.
 
-mod base;
+pub mod base;
 pub mod dotfiles;
 mod exempt;
 mod filtered;
@@ -13,6 +13,7 @@ pub mod host_files;
 pub mod masks;
 pub mod network;
 mod own_files;
+pub mod own_root;
 mod parts;
 pub mod programs;
 pub mod registries;
@@ -34,6 +35,7 @@ use cofferdam_files::{is_within, outermost, resolve_existing_part};
 use cofferdam_flow::LabelledTree;
 use cofferdam_policy::{Access, FileRules, Home, MAIN, OsPath, Policy, Role, Sourced};
 use cofferdam_protocol::confinement::{Layers, Needs};
+use cofferdam_protocol::image::Root;
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::SetupError;
 use cofferdam_state::provenance::Provenance;
@@ -57,6 +59,8 @@ pub struct Scanner<'a> {
     pub policy: &'a Policy,
     pub layers: Layers,
     pub repository: Option<Repository>,
+    /// What `main` has in place of the host's system.
+    pub root: Option<&'a Root>,
     granted: BTreeMap<&'a str, Vec<Granted>>,
     /// The outermost trees that any role may write.
     pub writable: Vec<PathBuf>,
@@ -132,6 +136,7 @@ impl<'a> Scanner<'a> {
             policy,
             layers,
             repository,
+            root: None,
             granted,
             writable,
             files,
@@ -299,7 +304,14 @@ impl<'a> Scanner<'a> {
         granted.chain(store).collect()
     }
 
-    fn base(&mut self) -> Rc<Base> {
+    pub fn root_of(&self, name: &str) -> Option<&'a Root> {
+        self.root.filter(|_| name == MAIN)
+    }
+
+    fn base(&mut self, name: &str) -> Rc<Base> {
+        if self.root_of(name).is_some() {
+            return Rc::default();
+        }
         self.base
             .get_or_insert_with(|| Rc::new(Base::find(self.host_env, self.files.untrusted())))
             .clone()

@@ -99,27 +99,27 @@ pub fn listening(
     })
 }
 
+/// What this machine calls itself.
+pub fn host_name() -> String {
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    name.to_string_lossy().into()
+}
+
 /// `/etc/hosts` inside: the names that the host's file gives to loopback, which there is the
 /// worker's own. A name that has a rule to itself is left to the gateway.
-pub fn hosts(hosts_file: &str, role: &Role) -> String {
-    let own_name = nix::unistd::gethostname().unwrap_or_default();
+pub fn hosts(hosts_file: &str, own_name: &str, role: &Role) -> String {
     // Some clients try only the first address, and such a rule is for 127.0.0.1.
     let reaches_host = role
         .ways_out()
         .any(|rule| rule.address() == Some(Ipv4Addr::LOCALHOST.into()));
     let also = if reaches_host { "" } else { "localhost " };
-    let mut text = format!(
-        "127.0.0.1 localhost {}\n::1 {also}ip6-localhost\n",
-        own_name.display()
-    );
+    let mut text = format!("127.0.0.1 localhost {own_name}\n::1 {also}ip6-localhost\n");
     let has_rule = |host: &Host| {
         role.ways_out()
             .any(|rule| !rule.is_any_host() && rule.covers_host(host))
     };
     let is_alias = |name: &&str| {
-        *name != "localhost"
-            && **name != own_name
-            && name.parse().is_ok_and(|host| !has_rule(&host))
+        *name != "localhost" && *name != own_name && name.parse().is_ok_and(|host| !has_rule(&host))
     };
     for line in hosts_file.lines() {
         let mut words = line

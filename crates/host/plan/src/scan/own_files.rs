@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use cofferdam_files::resolve;
-use cofferdam_policy::{Access, OsPath, Source};
+use cofferdam_policy::{Access, KeySource, OsPath, Source};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 
 use super::Scanner;
@@ -40,6 +40,16 @@ impl Scanner<'_> {
             .secrets
             .values()
             .filter_map(|secret| host_env.file_of(&secret.from))
+            .chain(
+                policy
+                    .serve
+                    .keys
+                    .values()
+                    .filter_map(|key| match &key.from {
+                        KeySource::File(path) => Some(host_env.anchor(path)),
+                        KeySource::Env(_) => None,
+                    }),
+            )
             .collect();
         let state = host_env
             .own_directories()

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use cofferdam_files::{is_within, resolve, resolve_existing_part};
 use cofferdam_policy::Role;
 use cofferdam_protocol::confinement::{Content, Entry, Listening};
-use cofferdam_protocol::inside::OWN;
+use cofferdam_protocol::inside::{OWN, PROGRAMS};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_settings::tools;
 
 use super::git::GitFiles;
+use super::own_root::OwnRoot;
 use super::{RoleFacts, Scanner, base, network, ssh};
 use crate::entry;
 
@@ -37,6 +38,8 @@ pub struct ProgramFacts {
     pub from_kernel: Vec<Entry>,
     /// The command roles that it may call, and this executable, which their stubs run.
     pub stubs: Option<(Vec<String>, PathBuf)>,
+    pub own_root: Option<OwnRoot>,
+    pub host_name: String,
 }
 
 impl Scanner<'_> {
@@ -51,12 +54,12 @@ impl Scanner<'_> {
         let commands: Vec<String> = self.command_roles(role).map(String::from).collect();
         let mut search_path = self.search_path(role, &granted);
         if !commands.is_empty() {
-            search_path.insert(0, Path::new(OWN).join("bin"));
+            search_path.insert(0, PROGRAMS.into());
         }
         let mut found = ProgramFacts {
             search_path: std::env::join_paths(search_path).unwrap_or_default(),
             variables: self
-                .base()
+                .base(name)
                 .variables
                 .iter()
                 .map(|(name, value)| (name.to_string(), value.clone()))
@@ -103,16 +106,22 @@ impl Scanner<'_> {
             let executable = resolve(Path::new("/proc/self/exe")).step("find this executable")?;
             found.stubs = Some((commands, executable.path));
         }
-        found.identity = match cofferdam_sys::privilege::identity() {
+        found.own_root = self.root_of(name).map(OwnRoot::find).transpose()?;
+        found.host_name = network::host_name();
+        let has_image = found.own_root.is_some();
+        let identity = if has_image {
+            (0, 0)
+        } else {
+            cofferdam_sys::privilege::identity()
+        };
+        found.identity = match identity {
             (0, _) if role.is_nested() => (NESTED_ROOT, NESTED_ROOT),
             identity => identity,
         };
-        found.defaults = base::stand_ins(
-            host_env,
-            role,
-            found.identity,
-            &found.search_path.to_string_lossy(),
-        );
+        if !has_image {
+            let path = found.search_path.to_string_lossy();
+            found.defaults = base::stand_ins(host_env, role, found.identity, &path);
+        }
         if role.has_network() {
             let listening = network::listening(
                 self.policy,
@@ -121,7 +130,8 @@ impl Scanner<'_> {
                 host_env,
                 !self.settings.authorities.is_empty(),
             )?;
-            if listening.is_inspected {
+            // A mount over an image's list would keep its package manager from updating that.
+            if listening.is_inspected && !has_image {
                 found.defaults.extend(network::trust_redirects(host_env));
             }
             found.listening = Some(listening);

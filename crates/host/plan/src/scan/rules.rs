@@ -35,7 +35,7 @@ impl Scanner<'_> {
             });
             let own: Vec<OsPath> = granted.iter().map(|each| each.grant.path.clone()).collect();
             let base = self
-                .base()
+                .base(name)
                 .granted
                 .clone()
                 .into_iter()

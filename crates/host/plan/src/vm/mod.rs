@@ -19,6 +19,8 @@ pub use self::equipment::{Equipment, has_kvm};
 pub use self::error::VmError;
 use crate::Plan;
 use crate::planner::Planner;
+use crate::scan::base::PROCESSORS;
+use crate::scan::own_root::host_system;
 
 /// For the guest's kernel and first process, beside the role's memory limit.
 const OWN_MEMORY: u64 = 320 << 20;
@@ -26,6 +28,8 @@ const OWN_MEMORY: u64 = 320 << 20;
 /// Without a limit, a guest may grow to this, or to half of the host's memory.
 const USUAL_MEMORY: u64 = 4 << 30;
 
+/// Where a monitor has the root of a guest that has one of its own.
+const GUESTS_ROOT: &str = "/.cofferdam/root";
 const BOOT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The devices that a guest has of its own.
@@ -81,10 +85,9 @@ pub fn plan(
     let initramfs =
         initramfs::cached(&kernel, &host_env.cache).step("assemble the guest's initramfs")?;
 
-    let mut monitor = planner.plan(name, Needs::Programs)?;
-    let own = (needs != Needs::Programs)
-        .then(|| planner.plan(name, needs))
-        .transpose()?;
+    let is_function = needs == Needs::Nothing;
+    let mut monitor = planner.plan(name, if is_function { Needs::Programs } else { needs })?;
+    let own = is_function.then(|| planner.plan(name, needs)).transpose()?;
     let worker = own.as_ref().unwrap_or(&monitor);
     let entries = worker
         .view
@@ -92,6 +95,10 @@ pub fn plan(
         .iter()
         .filter_map(|entry| seen_from_guest(entry).transpose());
     let view = View {
+        root: worker.view.root.as_ref().map(|_| Content::Host {
+            source: Path::new(SHARE).join(&GUESTS_ROOT[1..]).into(),
+            access: Access::Write,
+        }),
         entries: entries
             .collect::<Result<_, _>>()
             .map_err(|why| failure(step, why))?,
@@ -116,6 +123,7 @@ pub fn plan(
         worker_env: worker.worker_env.clone(),
         profile: worker.profile,
     };
+    set_root_aside(&mut monitor);
     equip(
         &mut monitor,
         [(KERNEL, kernel.image), (INITRAMFS, initramfs)],
@@ -169,6 +177,31 @@ fn seen_from_guest(Entry { path, content }: &Entry) -> Result<Option<Entry>, VmE
         path: path.clone(),
         content,
     }))
+}
+
+/// A monitor runs the host's QEMU, so it has the host's system, and the guest's root beside that.
+fn set_root_aside(
+    Plan {
+        view, worker_env, ..
+    }: &mut Plan,
+) {
+    let Some(root) = view.root.take() else { return };
+    let mut entries = host_system();
+    let trees = entries
+        .iter()
+        .filter(|entry| !matches!(entry.content, Content::Link(_)));
+    let rights = &mut worker_env.rights;
+    rights.retain(|(path, _)| **path != *Path::new("/"));
+    rights.extend(trees.map(|entry| (entry.path.clone(), Access::Read)));
+    rights.extend([
+        (PROCESSORS.into(), Access::Read),
+        (GUESTS_ROOT.into(), Access::Write),
+    ]);
+    view.entries.retain(|entry| !entries.contains(entry));
+    entries.append(&mut view.entries);
+    entries.push(crate::entry(GUESTS_ROOT, root));
+    view.entries = entries;
+    (worker_env.pretends_root, worker_env.is_tenant) = (false, false);
 }
 
 fn equip(monitor: &mut Plan, files: [(&str, PathBuf); 2], has_kvm: bool) {

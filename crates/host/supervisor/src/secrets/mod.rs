@@ -5,6 +5,7 @@ mod error;
 mod setting;
 mod source;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -48,7 +49,11 @@ struct State {
 }
 
 /// The secrets that this run's roles use, and no others.
-pub struct Secrets(BTreeMap<String, Secret>);
+pub struct Secrets {
+    read: BTreeMap<String, Secret>,
+    /// The headers of a sandbox's client.
+    given: RefCell<BTreeMap<String, SecretValue>>,
+}
 
 impl Secrets {
     /// Reads each one now, so that one that is missing stops the run before it starts.
@@ -108,7 +113,15 @@ impl Secrets {
                 },
             );
         }
-        Ok(Self(secrets))
+        Ok(Self {
+            read: secrets,
+            given: RefCell::default(),
+        })
+    }
+
+    /// Replaces those that a sandbox's client has given.
+    pub fn give(&self, values: impl Iterator<Item = (String, SecretValue)>) {
+        self.given.replace(values.collect());
     }
 
     /// Fails if the grants that `planner` has planned would put a secret, or a program that gives one, in a worker's reach.
@@ -118,7 +131,7 @@ impl Secrets {
         host_env: &HostEnv,
         planner: &Planner,
     ) -> Result<(), SetupError> {
-        for (name, read) in &self.0 {
+        for (name, read) in &self.read {
             let Some(secret) = policy.secrets.get(name) else {
                 continue;
             };
@@ -147,8 +160,11 @@ impl Secrets {
     ) -> Result<SecretValue, SetupError> {
         let unreadable =
             |error: SecretError| failure(format_args!("read the secret {name:?}"), error);
+        if let Some(value) = self.given.borrow().get(name) {
+            return Ok(value.clone());
+        }
         let secret = self
-            .0
+            .read
             .get(name)
             .ok_or(SecretError::NotInRun)
             .map_err(unreadable)?;

@@ -39,6 +39,7 @@ pub struct Reading {
 /// Whether there is anything to read. A command is not run to find out.
 pub fn is_present(secret: &Secret, host_env: &HostEnv) -> bool {
     match &secret.from {
+        SecretSource::Client => false,
         SecretSource::Env(name) => host_env.variable(name).is_some(),
         SecretSource::File(_) | SecretSource::Setting { .. } => host_env
             .file_of(&secret.from)
@@ -65,6 +66,7 @@ pub fn absence(secret: &Secret, host_env: &HostEnv) -> String {
             .unwrap_or_default(),
         SecretSource::Setting { file, .. } => format!("{file} does not exist"),
         SecretSource::Command(words) => format!("{} is not installed", words[0]),
+        SecretSource::Client => SecretError::NotInRun.to_string(),
     }
 }
 
@@ -84,6 +86,7 @@ impl Source {
                     .ok_or_else(|| SecretError::Unset(name.clone()))?;
                 Self::Fixed(value.as_encoded_bytes().into())
             }
+            SecretSource::Client => return Err(SecretError::NotInRun),
             SecretSource::File(path) => Self::File(host_env.anchor(path)),
             SecretSource::Json(field) => Self::Json(host_env.locate(&field.file), field.clone()),
             SecretSource::Setting { file, key } => Self::Setting(Setting::locate(

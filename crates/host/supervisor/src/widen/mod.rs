@@ -3,6 +3,7 @@
 //! All that can be checked is checked first. Then the broker audits the grants and raises the
 //! labels, and only then does a command get the files.
 
+mod client;
 mod files;
 mod network;
 
@@ -21,7 +22,7 @@ use crate::oversee::Supervisor;
 use crate::staging;
 use crate::{extra_grants, outside};
 
-type Broker = AsyncChannel<BrokerCommand, BrokerRequest>;
+pub type Broker = AsyncChannel<BrokerCommand, BrokerRequest>;
 
 /// What is asked for.
 struct Addition {
@@ -29,6 +30,8 @@ struct Addition {
     role: Role,
     /// The run's policy with that.
     policy: Policy,
+    /// It is a sandbox's client that asks, so `policy` may give less than the run had.
+    replaces_rules: bool,
 }
 
 /// For what only the start of a run can arrange.
@@ -50,6 +53,7 @@ impl Supervisor {
             typed: Vec::new(),
             role: Role::default(),
             policy: (*self.planning.policy()).clone(),
+            replaces_rules: false,
         };
         for grant in grants {
             let (key, value) = grant.parts();
@@ -202,6 +206,7 @@ impl Supervisor {
             roots,
             sockets,
             listeners,
+            replaces_rules: addition.replaces_rules,
             reply_to,
         };
         broker

@@ -80,7 +80,7 @@ impl Supervisor {
             Listeners {
                 inside: listened.listeners,
                 published,
-                inbound: None,
+                ..Listeners::default()
             },
         ))
     }

@@ -108,7 +108,10 @@ impl Forker {
             Some(machine) => machine.enclose(job, &worker_env.directory, limits),
             None => (job, limits),
         };
-        let (limited, ceilings, cgroups) = self.limiter.limit(limits, profile)?;
+        let (mut limited, ceilings, cgroups) = self.limiter.limit(limits, profile)?;
+        if worker_env.is_tenant {
+            limited.spare_first_process();
+        }
         let confinement = Confinement {
             profile,
             worker_env,

@@ -4,9 +4,10 @@ mod fork;
 mod parsers;
 mod spares;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use cofferdam_ipc::{Channel, Fd, Never};
@@ -29,6 +30,7 @@ use self::fork::WorkerProcess;
 pub use self::parsers::Parsers;
 use self::spares::Spares;
 use crate::context::Context;
+use crate::images;
 use crate::planning::Planning;
 use crate::plans::{Planned, RolePlan};
 use crate::workspace::beside;
@@ -56,6 +58,10 @@ pub struct Workers {
     spares: Spares,
     /// The worker for the user's command, which only the supervisor can name.
     main: Cell<Option<Starting>>,
+    /// The puller's and the unpacker's, which each start only once.
+    own_jobs: RefCell<Vec<Job>>,
+    /// The pidfd of the user's command, once it has started.
+    pub main_process: OnceCell<OwnedFd>,
     /// Its namespaces, while it runs and can be widened.
     main_namespaces: RefCell<Option<Namespaces>>,
     /// The last of what that command wrote to standard error.
@@ -69,6 +75,7 @@ impl Workers {
         forker: Forker,
         parsers: Parsers,
         routes: Routes,
+        own_jobs: Vec<Job>,
     ) -> Self {
         Self {
             context,
@@ -79,6 +86,8 @@ impl Workers {
             main_namespaces: RefCell::default(),
             spares: Spares::default(),
             main: Cell::default(),
+            own_jobs: RefCell::new(own_jobs),
+            main_process: OnceCell::new(),
             stderr: Tail::default(),
         }
     }
@@ -89,6 +98,23 @@ impl Workers {
         self.main.set(Some(spawn_local(async move {
             this.start_main(command, is_traced).await
         })));
+    }
+
+    /// The same, for a sandbox's daemon.
+    pub fn prepare_daemon(self: &Rc<Self>, job: Job) {
+        let this = self.clone();
+        self.main.set(Some(spawn_local(async move {
+            let limits = this.context.limits(MAIN);
+            let (running, endpoints) = this.forker.fork(this.main_plan()?, job, limits).await?;
+            Ok((running, endpoints, Relays::default()))
+        })));
+    }
+
+    fn main_plan(&self) -> Result<Planned, SetupError> {
+        let mut planned = self.role(MAIN)?.planned.clone();
+        planned.worker_env.can_be_widened =
+            self.context.users_project.is_some() && planned.machine.is_none();
+        Ok(planned)
     }
 
     /// Copies of the descriptors for the namespaces of the user's command.
@@ -182,6 +208,11 @@ impl Workers {
         let namespaces = endpoints.namespaces.take();
         if is_main {
             self.main_namespaces.replace(namespaces);
+            // Without it, a sandbox's use of the machine only goes unmeasured.
+            _ = running
+                .pidfd
+                .try_clone()
+                .map(|pidfd| self.main_process.set(pidfd));
         }
         _ = reply_to.offer(&WorkerStatus::Started(endpoints));
         let mut status = tokio::select! {
@@ -199,7 +230,7 @@ impl Workers {
         }
         let plan = role
             .and_then(|role| self.role(&role).ok())
-            .filter(|plan| plan.planned.machine.is_none());
+            .filter(|plan| plan.planned.machine.is_none() && !plan.planned.worker_env.is_tenant);
         let limit = relays.reached().or_else(|| running.limited.reached());
         if let Some((plan, scratch)) = plan.zip(running.limited.scratch())
             && let Some(warning) =
@@ -245,6 +276,11 @@ impl Workers {
         let function = |function| Job::Function {
             function,
             log: log.to_string(),
+        };
+        let own_job = |kind: &str| {
+            let mut jobs = self.own_jobs.borrow_mut();
+            let job = jobs.extract_if(.., |job| job.kind() == kind).next();
+            job.ok_or_else(|| failure(&step, "it may run only once"))
         };
         let (planned, job, limits) = match worker {
             Worker::Main => return self.take_main().await,
@@ -294,6 +330,8 @@ impl Workers {
             Worker::Gateway => (own(&plans.empty)?, Job::Gateway, Limits::default()),
             Worker::Courier => (own(&plans.empty)?, Job::Courier, Limits::default()),
             Worker::SshFilter => (own(&plans.empty)?, Job::SshFilter, Limits::default()),
+            Worker::Puller => (own(&plans.puller)?, own_job("puller")?, images::LIMITS),
+            Worker::Unpacker => (own(&plans.unpacker)?, own_job("unpacker")?, images::LIMITS),
             Worker::Dialer => (
                 own(&plans.dialer)?,
                 Job::Dialer(self.routes.borrow().clone()),
@@ -329,10 +367,7 @@ impl Workers {
             streams,
             is_traced,
         };
-        let mut planned = self.role(MAIN)?.planned.clone();
-        planned.worker_env.can_be_widened =
-            self.context.users_project.is_some() && planned.machine.is_none();
-        let (running, mut endpoints) = self.forker.fork(planned, job, limits).await?;
+        let (running, mut endpoints) = self.forker.fork(self.main_plan()?, job, limits).await?;
         let terminal = self
             .context
             .terminal

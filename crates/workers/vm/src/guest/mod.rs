@@ -212,8 +212,11 @@ fn confine(
             child_events: reports,
         })
         .step(STEP)?;
-    let (limited, ceilings, cgroups) =
+    let (mut limited, ceilings, cgroups) =
         Limiter::new([limits].into_iter(), open_files).limit(limits, profile)?;
+    if worker_env.is_tenant {
+        limited.spare_first_process();
+    }
     let (kind, confinement) = (
         job.kind(),
         Confinement {
