@@ -231,11 +231,7 @@ impl From<ServiceError> for Failure {
 
 impl Failure {
     fn json(&self) -> serde_json::Value {
-        let mut body = json!({ "code": self.problem.status, "message": self.problem.message });
-        if self.fault == Some(Fault::NoTemplate) {
-            body["error_code"] = "template_not_found".into();
-        }
-        body
+        json!({ "code": self.problem.status, "message": self.problem.message })
     }
 
     fn response(&self, is_rpc: bool) -> Response {

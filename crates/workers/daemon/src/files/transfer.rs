@@ -19,6 +19,7 @@ use crate::{Daemon, about};
 
 /// So much of a compressed body is opened at a time. It can grow a thousandfold.
 const COMPRESSED_BYTES: usize = 2048;
+const UNPAUSED_BYTES: usize = 1 << 20;
 /// What one block of the filesystem can hold.
 const MAX_METADATA_BYTES: usize = 3072;
 
@@ -110,7 +111,7 @@ impl Daemon {
             return Ok(cofferdam_web::json(200, &json!([written])));
         };
         let (mut form, mut written) = (
-            multer::Multipart::new(one_at_a_time(pieces), boundary),
+            multer::Multipart::new(with_pauses(pieces), boundary),
             Vec::new(),
         );
         while let Some(field) = form.next_field().await.map_err(Problem::invalid)? {
@@ -203,11 +204,18 @@ fn gunzipped(pieces: Pieces) -> Pieces {
 }
 
 /// The reader of forms keeps all that is ready, which from a fast client is the whole upload.
-fn one_at_a_time(pieces: Pieces) -> Pieces {
-    pieces
-        .then(async |piece| {
-            tokio::task::yield_now().await;
+fn with_pauses(pieces: Pieces) -> Pieces {
+    let mut length = 0;
+    let paced = pieces.then(move |piece| {
+        length += piece.as_ref().map_or(0, Bytes::len);
+        let is_due = length > UNPAUSED_BYTES;
+        length %= UNPAUSED_BYTES;
+        async move {
+            if is_due {
+                tokio::task::yield_now().await;
+            }
             piece
-        })
-        .boxed()
+        }
+    });
+    paced.boxed()
 }
