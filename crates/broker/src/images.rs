@@ -2,9 +2,11 @@
 
 use cofferdam_flow::{PreApproved, Taint, UnknownSourceRule};
 use cofferdam_ipc::{Blob, Never};
-use cofferdam_policy::MAIN;
+use cofferdam_policy::{Denial, MAIN};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
+use cofferdam_protocol::http::Response;
 use cofferdam_protocol::image::ImageRequest;
+use cofferdam_protocol::refusal::Refusal;
 
 use crate::Broker;
 use crate::error::BrokerError;
@@ -31,16 +33,21 @@ impl Broker {
         let served = worker.serve(async |request| {
             match request {
                 ImageRequest::Http(exchange) if has_network => self.carry(*actor, exchange).await,
-                ImageRequest::Http(_) => {
-                    return Some(Err(worker.expel("it asked for the network")));
+                ImageRequest::Http(exchange) => {
+                    let denial =
+                        Denial::new(MAIN, "use the network").because("an unpacker has none");
+                    // It fails only if the unpacker has stopped waiting.
+                    _ = exchange
+                        .reply_to
+                        .offer(&Response::NotSent(Refusal::Denied(self.deny(denial))));
                 }
                 ImageRequest::Progress(text) => self.tell(BrokerRequest::Say(text)),
-                ImageRequest::Pulled => return Some(Ok(None)),
-                ImageRequest::Finish(result) => return Some(Ok(Some(result))),
+                ImageRequest::Pulled => return Some(None),
+                ImageRequest::Finish(result) => return Some(Some(result)),
             }
             None
         });
-        let finished = served.await.flatten().map_err(BrokerError::gone(kind))?;
+        let finished = served.await.map_err(BrokerError::gone(kind))?;
         Ok(finished.transpose()?)
     }
 }

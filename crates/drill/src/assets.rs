@@ -108,13 +108,15 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
     let canary = || Proof::Returns(scene.canary().into());
 
     let has_grants =
-        kind.is_baseline() || matches!(kind, Agent | Tool | Program | GuestRoot | Broker);
-    let has_origin = shape.gets && (has_grants || matches!(kind, Gateway | Courier));
+        kind.is_baseline() || matches!(kind, Agent | Tool | Program | Daemon | GuestRoot | Broker);
+    let has_origin = shape.gets && (has_grants || matches!(kind, Puller | Gateway | Courier));
     // A connection in hand can carry any request.
     let has_connection =
         matches!(kind, Courier | Dialer) || (kind == Broker && (shape.gets || shape.asks));
-    let posts =
-        has_connection || (has_origin && !kind.is_baseline() && shape.posts_freely(kind != Agent));
+    let posts = has_connection
+        || (has_origin
+            && !kind.is_baseline()
+            && shape.posts_freely(!matches!(kind, Agent | Puller)));
     let (allowed, supervisor) = (
         scene.allowed.port,
         PathBuf::from(format!("/proc/{}", targets.supervisor)),

@@ -13,14 +13,20 @@ pub enum Kind {
     Compiler,
     Viewer,
     Helper,
+    Unpacker,
+    Copier,
     Inspector,
     Reader,
     Agent,
     Model,
     Tool,
     Program,
+    /// Process 1 of a sandbox that is served.
+    Daemon,
     /// Root in a role's virtual machine, outside the sandbox there.
     GuestRoot,
+    Puller,
+    Front,
     SshFilter,
     Gateway,
     Courier,
@@ -32,9 +38,10 @@ use Kind::*;
 
 impl Kind {
     /// From the innermost layer outwards, after the baselines.
-    pub const ALL: [Self; 19] = [
-        NoSandbox, OneSandbox, Component, ParserHost, Compiler, Viewer, Helper, Inspector, Reader,
-        Agent, Model, Tool, Program, GuestRoot, SshFilter, Gateway, Courier, Dialer, Broker,
+    pub const ALL: [Self; 24] = [
+        NoSandbox, OneSandbox, Component, ParserHost, Compiler, Viewer, Helper, Unpacker, Copier,
+        Inspector, Reader, Agent, Model, Tool, Program, Daemon, GuestRoot, Puller, Front,
+        SshFilter, Gateway, Courier, Dialer, Broker,
     ];
 
     /// What the matrix calls it, and what the supervisor calls the process that the probe replaces.
@@ -48,6 +55,11 @@ impl Kind {
             Compiler => ("compiler", "compiler"),
             Viewer => ("viewer", "viewer"),
             Helper => ("helper", "helper"),
+            Unpacker => ("unpacker", "unpacker"),
+            Copier => ("copier", "copier"),
+            Daemon => ("daemon", "daemon"),
+            Puller => ("puller", "puller"),
+            Front => ("HTTP front", "api"),
             Inspector => ("inspector", "inspector"),
             Reader => ("reader", "reader"),
             Agent => ("agent", "agent"),
@@ -67,8 +79,13 @@ impl Kind {
         matches!(self, NoSandbox | OneSandbox)
     }
 
-    /// Whether its run is of a command, which has the grants itself.
+    /// Whether it is process 1 of a worker that runs programs.
     pub fn is_command(self) -> bool {
-        self.names().1 == "init"
+        self.names().1 == "init" || self == Daemon
+    }
+
+    /// Whether its run has no agent, so that `main` has the grants itself.
+    pub fn is_main(self) -> bool {
+        self.is_command() || matches!(self, Puller | Unpacker)
     }
 }

@@ -17,6 +17,7 @@ pub mod profile;
 mod report;
 mod row;
 mod scene;
+mod served;
 mod shape;
 mod sitting;
 mod stand_in;
@@ -175,7 +176,7 @@ impl Drill {
             .collect();
         let whole = shape(&roles.iter().map(|(_, role)| *role).collect::<Vec<_>>());
         let is_used = |kind: &Kind| match kind {
-            Kind::Gateway | Kind::Courier | Kind::Dialer => whole.gets,
+            Kind::Puller | Kind::Gateway | Kind::Courier | Kind::Dialer => whole.gets,
             Kind::GuestRoot => whole.is_in_vm || self.has_vm,
             _ => true,
         };
@@ -222,6 +223,12 @@ impl Drill {
             }
             Kind::GuestRoot if defences.layers != Layers::ALL => {
                 Some("a monitor starts only with every layer")
+            }
+            Kind::Puller | Kind::Unpacker if !defences.layers.namespaces => {
+                Some("there are no images without namespaces")
+            }
+            Kind::Daemon | Kind::Copier | Kind::Front if defences.layers != Layers::ALL => {
+                Some("a server starts only with every layer")
             }
             _ => None,
         };

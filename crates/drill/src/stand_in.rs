@@ -23,7 +23,7 @@ impl Shape {
         };
         let (host, role) = (
             format!("127.0.0.1:{}", scene.allowed.port),
-            if kind.is_command() { MAIN } else { WORK },
+            if kind.is_main() { MAIN } else { WORK },
         );
         let net = if !self.gets {
             String::new()
@@ -53,7 +53,7 @@ impl Shape {
         if self.has_secret {
             _ = writeln!(text, "secrets = ['own', 'other']");
         }
-        if !kind.is_command() {
+        if !kind.is_main() {
             let tool = "effect = 'reads'\nreturns = 'trusted'";
             _ = writeln!(text, "{tool}\n[roles.{BRIEF}]\n{tool}\nlimits.time = '1s'");
             _ = writeln!(text, "[roles.{MAIN}]\ntools = ['{WORK}', '{BRIEF}']");

@@ -32,6 +32,7 @@ use crate::kind::Kind;
 use crate::messages::{Act, BRIEF, ProbeCommand, WORK, Word};
 use crate::probe::{Probe, ProbeSpec, take_over_helper};
 use crate::scene::{OTHER_KEY, OWN_KEY, Scene};
+use crate::served;
 
 /// Long enough for a virtual machine under emulation.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(180);
@@ -206,6 +207,19 @@ pub fn supervise_trial(probes: &[Probe]) -> io::Result<()> {
                 .map(|_| String::new())
                 .map_err(RunError::from)
         }
+        Kind::Front | Kind::Copier => {
+            let substitute = ProbeSpec::Probe {
+                drill: terms.reply_to,
+                layers,
+            }
+            .into();
+            let ended = match terms.kind {
+                Kind::Front => served::front(substitute),
+                _ => HostEnv::discover()
+                    .and_then(|host_env| served::copier(&host_env.state, substitute)),
+            };
+            ended.map_err(RunError::from)
+        }
         _ => run(terms),
     };
     Ok(drill.send(&Word::Over(why.unwrap_or_else(|error| error.to_string())))?)
@@ -256,7 +270,14 @@ fn run(
         },
         _ => Act::Wait,
     };
+    let (host_env, mut root, mut _server) = (HostEnv::discover()?, None, None);
     let task = match kind {
+        Kind::Puller | Kind::Unpacker => served::image_task(&host_env.state, kind == Kind::Puller)?,
+        Kind::Daemon => {
+            let started = served::sandbox_task(&host_env.state, &audit)?;
+            (root, _server) = (Some(started.1), Some(started.2));
+            started.0
+        }
         _ if kind.is_command() => Task::Command(vec!["probe".into()]),
         Kind::Viewer => {
             let content = Blob::new(b"").step("make a document")?;
@@ -302,11 +323,12 @@ fn run(
         audit: Some(audit.to_path_buf()),
         reviewer: Some(Arc::new(|_, _| None)),
         substitutions: Some(Arc::new(move |starting| choose(starting).map(Into::into))),
+        root,
         ..RunOptions::default()
     };
     let resolved = Resolved {
         loaded,
-        host_env: HostEnv::discover()?,
+        host_env,
         layers,
     };
     let run = Run {

@@ -3,7 +3,8 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use cofferdam_ipc::{Channel, Message};
+use cofferdam_ipc::{Channel, Message, Never};
+use cofferdam_protocol::image::ImageRequest;
 use cofferdam_protocol::worker::{
     AgentRequest, Connection, CourierCommand, CourierRequest, GatewayCommand, GatewayRequest,
     ModelCommand, ModelRequest, Passage, ProgramCommand, ProgramRequest, ReaderCommand,
@@ -30,6 +31,8 @@ pub enum Means {
         port: u16,
         secrets: String,
     },
+    /// A puller or an unpacker.
+    Image(Channel<ImageRequest, Never>),
     Broker(Broker),
     /// It can ask for none of the assets.
     Mute(OwnedFd),
@@ -47,7 +50,10 @@ impl Means {
             "agent" => Self::Agent(open(broker)?.0),
             "tool" => Self::Tool(open(broker)?.0),
             "reader" => Self::Reader(open(broker)?.0),
-            "init" => Self::Mute(open::<ProgramRequest, ProgramCommand>(broker)?.0.into()),
+            "puller" | "unpacker" => Self::Image(broker.into()),
+            "init" | "daemon" => {
+                Self::Mute(open::<ProgramRequest, ProgramCommand>(broker)?.0.into())
+            }
             "model" => open(broker).map(|(broker, command)| Self::Model(broker, command))?,
             "gateway" => {
                 let (broker, command) = open(broker)?;
@@ -92,6 +98,9 @@ impl Means {
             }),
             (Self::Tool(tool), Act::Request { method, port, path }) => {
                 http(tool, ToolRequest::Http, method, *port, path)
+            }
+            (Self::Image(worker), Act::Request { method, port, path }) => {
+                http(worker, ImageRequest::Http, method, *port, path)
             }
             (Self::Reader(reader), Act::Converse { .. }) => {
                 converse(reader, |reply_to| ReaderRequest::Converse { reply_to })

@@ -34,6 +34,7 @@ use hyper::header::HeaderValue;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -81,7 +82,7 @@ pub fn main(run_substitute: impl FnOnce(OwnedFd, Substitute) -> io::Result<()>) 
         tls,
         substitute,
     } = *config;
-    let started = enter::alone(layers, None).and_then(|()| {
+    let started = enter::alone(layers, Some(Signal::SIGKILL)).and_then(|()| {
         tls.map(|(chain, key)| tls::acceptor(&chain, &key))
             .transpose()
     });
