@@ -11,6 +11,7 @@ pub mod processes;
 pub mod project;
 pub mod review;
 pub mod server;
+pub mod service;
 pub mod site;
 pub mod terminal;
 

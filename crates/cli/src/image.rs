@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use cofferdam::Launcher;
-use cofferdam_policy::ImageName;
+use cofferdam_policy::net::NetRule;
+use cofferdam_policy::{ImageName, Source};
 use cofferdam_protocol::text::{one_line, shortened};
 use cofferdam_state::HostEnv;
 use cofferdam_state::images::{Image, Images};
@@ -22,7 +23,10 @@ pub enum Command {
     Pull {
         /// Such as python:3.13 or ghcr.io/owner/name:tag
         image: ImageName,
-        /// Take [network] from this policy, and not from the project's or your own
+        /// Let it also reach this host, to which a private registry sends its clients
+        #[arg(long, value_name = "RULE")]
+        net: Vec<NetRule>,
+        /// Take the network's settings from this policy, and not from the project's or your own
         #[arg(long, value_name = "FILE|PRESET")]
         policy: Vec<PathBuf>,
     },
@@ -61,13 +65,18 @@ pub fn main(command: Command, launcher: &Launcher) -> Exit {
     match command {
         Command::Pull {
             image: name,
+            net,
             policy,
         } => {
             let fetcher = fetcher()?;
-            let loaded = match policy.is_empty() {
+            let mut loaded = match policy.is_empty() {
                 true => load::for_user(&host_env, fetcher.layers)?,
                 false => load::load(&policy, &host_env, fetcher.layers)?,
             };
+            let rules = net
+                .into_iter()
+                .map(|rule| Source::Flag(format!("--net {rule}")).gives(rule));
+            loaded.policy.main().grants.net.extend(rules);
             let (image, is_new) = fetcher.pull(&name, &loaded.policy)?;
             report(
                 &name,

@@ -44,10 +44,11 @@ pub struct Entered {
 impl Entered {
     /// Applies the last layer.
     pub fn lock(&self) -> Result<(), SetupError> {
+        seccomp::restrict(self.layers, self.profile)?;
         if self.pretends_root {
             seccomp::pretend_root()?;
         }
-        seccomp::restrict(self.layers, self.profile)
+        Ok(())
     }
 }
 
@@ -147,6 +148,10 @@ fn enter_namespaces(
     scratch::mount_terminals()?;
     if entered.layers.own_proc {
         scratch::mount_proc(*profile)?;
+    }
+    // A nested sandbox could not mount a /proc of its own if a part of this one were covered.
+    if worker_env.is_tenant && *profile == Profile::Programs {
+        scratch::mount_boot_id().step("give the sandbox a boot id")?;
     }
     let interfaces = Interfaces::open().step("bring up lo")?;
     let resolver = sockets::open_resolver()?;

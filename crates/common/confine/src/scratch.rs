@@ -103,6 +103,16 @@ pub fn mount_proc(profile: Profile) -> Result<(), SetupError> {
     protected.step("make /proc read-only")
 }
 
+/// Programs use this id to tell whether those that wrote their lock files can still be running.
+pub fn mount_boot_id() -> io::Result<()> {
+    let own = Path::new(PRIVATE).join("boot_id");
+    std::fs::write(&own, std::fs::read("/proc/sys/kernel/random/uuid")?)?;
+    mount::attach(
+        mount::copy(handle(own)?)?,
+        handle("/proc/sys/kernel/random/boot_id")?,
+    )
+}
+
 /// A nested sandbox has to write its `uid_map`.
 fn protect_all_but_processes() -> io::Result<()> {
     for entry in std::fs::read_dir("/proc")? {

@@ -57,7 +57,13 @@ pub fn restrict(layers: Layers, profile: Profile) -> Result<(), SetupError> {
 }
 
 /// Has this process, and all that it starts, seem to be root. It gains no right by that.
+/// It goes after [`restrict`]: where two filters answer a call, the later one's answer is given.
 pub fn pretend_root() -> Result<(), SetupError> {
+    apply(
+        &[rules::ABSENT_AS_ROOT],
+        SeccompAction::Errno(libc::EPROTONOSUPPORT as u32),
+        SeccompAction::Allow,
+    )?;
     apply(
         &[rules::AS_ROOT],
         SeccompAction::Errno(0),

@@ -343,3 +343,10 @@ pub const AS_ROOT: &[Rule] = &[
     #[cfg(target_arch = "x86_64")]
     any(SYS_lchown),
 ];
+
+/// For such a program, these fail as on a kernel that lacks them. They are refused anyway, but
+/// `useradd` gives up when root is refused the kernel's audit log.
+pub const ABSENT_AS_ROOT: &[Rule] = &[Rule(
+    SYS_socket,
+    &[&[Is(0, ALL, AF_NETLINK), Is(2, ALL, NETLINK_AUDIT)]],
+)];

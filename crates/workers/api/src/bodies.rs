@@ -77,6 +77,7 @@ pub struct Network {
     has_internet: Option<bool>,
     allow_public_traffic: Option<bool>,
     mask_request_host: Option<String>,
+    expose_localhost_ports: Option<bool>,
     #[serde(flatten)]
     others: Others,
 }
@@ -124,7 +125,12 @@ impl Network {
     }
 
     fn into_egress(self) -> Result<Egress, Problem> {
-        self.others.refuse(&["exposeLocalhostPorts"])?;
+        self.others.refuse(&[])?;
+        if self.expose_localhost_ports == Some(false) {
+            return Err(Problem::unsupported(
+                "hiding the ports that listen on localhost",
+            ));
+        }
         let mut headers = BTreeMap::new();
         for (host, rules) in self.rules.into_iter().flatten() {
             for Rule { transform, others } in rules {
@@ -155,7 +161,8 @@ impl Network {
 
 impl NewSandbox {
     pub fn into_call(self, idempotency_key: Option<&str>) -> Result<Create, Problem> {
-        self.others.refuse(&["secure"])?;
+        // The SDK itself starts what `mcp` asks for, and fails if the template lacks that.
+        self.others.refuse(&["secure", "mcp"])?;
         let mut network = self.network.unwrap_or_default();
         network.has_internet = self.has_internet.or(network.has_internet);
         let settings = Settings {

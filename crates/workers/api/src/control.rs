@@ -193,6 +193,9 @@ impl Control<'_> {
                     keeps_processes: change()?.memory != Some(false),
                 },
             ),
+            ("POST", ["snapshots"]) if change()?.memory == Some(true) => {
+                return Err(Problem::unsupported("snapshots of memory, but only of files").into());
+            }
             ("POST", ["snapshots"]) => (
                 201,
                 SandboxCall::Snapshot {

@@ -63,6 +63,8 @@ struct Front {
 struct Failure {
     problem: Problem,
     fault: Option<Fault>,
+    /// The one that the request was for.
+    sandbox: Option<String>,
 }
 
 /// The front's whole life. `run_substitute` takes its place, once it is confined, if the server says so.
@@ -179,7 +181,12 @@ impl Front {
     async fn answer(self: Rc<Self>, request: Request) -> Response {
         let is_rpc = cofferdam_web::is_rpc(request.uri().path());
         let answered = match Target::of(request.method(), request.uri(), request.headers()) {
-            Ok(Some(target)) => self.forward(target, request).await,
+            Ok(Some(target)) => {
+                let sandbox = target.sandbox.clone();
+                self.forward(target, request)
+                    .await
+                    .map_err(|failure| Failure { sandbox, ..failure })
+            }
             Ok(None) => self.control(request).await,
             Err(problem) => Err(problem.into()),
         };
@@ -205,6 +212,7 @@ impl From<Problem> for Failure {
         Self {
             problem,
             fault: None,
+            sandbox: None,
         }
     }
 }
@@ -226,13 +234,18 @@ impl From<ServiceError> for Failure {
         Self {
             problem: Problem { status, message },
             fault: Some(fault),
+            sandbox: None,
         }
     }
 }
 
 impl Failure {
     fn json(&self) -> serde_json::Value {
-        json!({ "code": self.problem.status, "message": self.problem.message })
+        let mut body = json!({ "code": self.problem.status, "message": self.problem.message });
+        if let Some(id) = &self.sandbox {
+            body["sandboxId"] = id.as_str().into();
+        }
+        body
     }
 
     fn response(&self, is_rpc: bool) -> Response {

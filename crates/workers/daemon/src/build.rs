@@ -166,8 +166,18 @@ impl Daemon {
         };
         match step {
             BuildStep::Run { command, user } => {
+                let refused = |problem: Problem| {
+                    let (code, why) = (problem.rpc_code(), &problem.message);
+                    Problem::invalid(format!(
+                        "failed to run command '{command}': command failed: {code}: {why}"
+                    ))
+                };
                 let status = self
-                    .run(&script(command.clone(), user.as_deref())?, true, log)
+                    .run(
+                        &script(command.clone(), user.as_deref()).map_err(refused)?,
+                        true,
+                        log,
+                    )
                     .await?;
                 if !status.success() {
                     let status = status

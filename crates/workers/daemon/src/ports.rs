@@ -88,9 +88,15 @@ impl Daemon {
             (INTERPRETER_PORT, method, path) => self.interpret(method, path, request).await,
             _ => {
                 let message = "The sandbox is running but port is not open";
+                let id = self
+                    .defaults
+                    .borrow()
+                    .environment
+                    .get("E2B_SANDBOX_ID")
+                    .cloned();
                 Ok(cofferdam_web::json(
                     502,
-                    &json!({ "code": 502, "message": message, "port": port }),
+                    &json!({ "code": 502, "message": message, "port": port, "sandboxId": id }),
                 ))
             }
         };

@@ -18,6 +18,8 @@ use crate::scan::own_root::OwnRoot;
 use crate::scan::{RoleFacts, base};
 
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Last on PATH, for what programs expect of a system and Debian lacks.
+const FALLBACKS: &str = "/.cofferdam/fallbacks";
 const APT_CONFIG: &str = "/.cofferdam/apt.conf";
 
 impl OwnRoot {
@@ -54,7 +56,7 @@ impl OwnRoot {
         if self.root.image.is_none() {
             // /usr is read-only, so both install into the home.
             let prefix = format!("{ACCOUNT_HOME}/.local");
-            path = format!("{PROGRAMS}:{prefix}/bin:{USUAL_PATH}");
+            path = format!("{PROGRAMS}:{prefix}/bin:{USUAL_PATH}:{FALLBACKS}");
             variables.push(("NPM_CONFIG_PREFIX", prefix.into()));
         }
         variables.extend([
@@ -87,6 +89,12 @@ impl Builder<'_> {
         let restore_path =
             format!("[ -z \"${{{PATH_VARIABLE}-}}\" ] || export PATH=\"${PATH_VARIABLE}\"\n");
         let mut entries = own_root.system.clone();
+        if own_root.root.image.is_none() {
+            entries.push(entry(
+                Path::new(FALLBACKS).join("python"),
+                Content::Link("/usr/bin/python3".into()),
+            ));
+        }
         entries.extend(own_program(own_root));
         entries.extend([
             generated("/etc/hosts", hosts("", host_name, self.role)),

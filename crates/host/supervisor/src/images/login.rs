@@ -2,7 +2,7 @@
 
 use cofferdam_policy::net::{NetRule, Origin};
 use cofferdam_policy::{
-    ImageName, Injection, JsonSource, Policy, Secret, SecretSource, Source, ValueError,
+    ImageName, Injection, JsonSource, MAIN, Policy, Secret, SecretSource, Source, ValueError,
 };
 use cofferdam_state::HostEnv;
 
@@ -20,7 +20,8 @@ fn reading(origin: impl std::fmt::Display) -> Result<NetRule, ValueError> {
     format!("GET {origin}/**").parse()
 }
 
-/// A registry sends its clients on to other hosts, for tokens and for layers.
+/// A registry sends its clients on to other hosts, for tokens and for layers. One that is not public
+/// needs a rule in the `user`'s own policy.
 pub fn policy_for(name: &ImageName, user: &Policy) -> Policy {
     let mut policy = Policy {
         network: user.network.clone(),
@@ -30,7 +31,12 @@ pub fn policy_for(name: &ImageName, user: &Policy) -> Policy {
     policy.network.named_registry = origins.first().map(|origin| origin.host.clone());
     let rules = origins.iter().map(reading).chain([reading("https://*")]);
     let rules = rules.flatten().map(|rule| source().gives(rule));
-    policy.main().grants.net.extend(rules);
+    let users = user
+        .roles
+        .get(MAIN)
+        .into_iter()
+        .flat_map(|main| main.grants.net.clone());
+    policy.main().grants.net.extend(rules.chain(users));
     policy
 }
 

@@ -1,9 +1,9 @@
 //! `GET /files` and `POST /files`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use bytes::Bytes;
@@ -137,10 +137,16 @@ impl Daemon {
     ) -> Result<Value, Problem> {
         self.require_room()?;
         create_parent(path)?;
+        let is_new = !path.exists();
         let mut file = open(
             path,
             File::options().write(true).create(true).truncate(true),
         )?;
+        if is_new {
+            // Whatever the server's umask is. A client that watches also expects this event.
+            file.set_permissions(Permissions::from_mode(0o644))
+                .map_err(about(path.display()))?;
+        }
         let mut pieces = std::pin::pin!(pieces);
         while let Some(piece) = pieces.next().await {
             let piece = piece

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use cofferdam_sys::descriptor::watch;
 use cofferdam_web::Problem;
+use futures_util::FutureExt;
 use futures_util::stream::{self, StreamExt};
 use nix::sys::inotify::{
     AddWatchFlags as Flags, InitFlags, Inotify, InotifyEvent, WatchDescriptor,
@@ -23,7 +24,7 @@ use crate::Daemon;
 use crate::account::Account;
 use crate::rpc::Messages;
 
-/// The most events that wait for a client to poll.
+/// The most events that wait for a client.
 const MAX_WAITING: usize = 10_000;
 const KINDS: [(Flags, &str); 5] = [
     (
@@ -38,7 +39,7 @@ const KINDS: [(Flags, &str); 5] = [
 
 pub struct Watch {
     inotify: Inotify,
-    readable: AsyncFd<OwnedFd>,
+    readable: Rc<AsyncFd<OwnedFd>>,
     top: PathBuf,
     call: Call,
     /// Each from the top.
@@ -75,7 +76,7 @@ impl Daemon {
             .and_then(|copy| watch(copy, Interest::READABLE));
         let mut watch = Watch {
             inotify,
-            readable: readable.map_err(cannot_watch)?,
+            readable: Rc::new(readable.map_err(cannot_watch)?),
             top,
             call,
             directories: HashMap::new(),
@@ -157,20 +158,30 @@ impl Watch {
         }
     }
 
+    /// Takes in all that has happened by now.
+    fn catch_up(&mut self) -> Result<(), Problem> {
+        while let Ok(events) = self.inotify.read_events() {
+            events
+                .into_iter()
+                .try_for_each(|event| self.translate(event))?;
+            if self.ready.len() > MAX_WAITING {
+                return Err(too_many_events());
+            }
+        }
+        Ok(())
+    }
+
     async fn next(&mut self) -> Result<Value, Problem> {
         loop {
             if let Some(event) = self.ready.pop_front() {
                 return Ok(event);
             }
-            let read = |_: &OwnedFd| Ok(self.inotify.read_events()?);
-            let events = self
-                .readable
-                .async_io(Interest::READABLE, read)
+            self.readable
+                .readable()
                 .await
-                .map_err(cannot_watch)?;
-            events
-                .into_iter()
-                .try_for_each(|event| self.translate(event))?;
+                .map_err(cannot_watch)?
+                .clear_ready();
+            self.catch_up()?;
         }
     }
 
@@ -193,9 +204,9 @@ impl Watch {
 pub struct Watchers(RefCell<HashMap<String, Watcher>>);
 
 struct Watcher {
-    /// An error is the last.
-    waiting: Rc<RefCell<Vec<Result<Value, Problem>>>>,
-    collecting: JoinHandle<()>,
+    watch: Rc<RefCell<Watch>>,
+    /// Between two polls, it has new directories watched. It ends if the watch fails.
+    collecting: JoinHandle<Result<(), Problem>>,
 }
 
 fn no_watcher(call: &Call) -> Problem {
@@ -206,44 +217,42 @@ fn no_watcher(call: &Call) -> Problem {
 }
 
 impl Watchers {
-    pub fn create(&self, mut watch: Watch) -> Result<Value, Problem> {
-        let waiting = Rc::<RefCell<Vec<_>>>::default();
-        let filled = waiting.clone();
+    pub fn create(&self, watch: Watch) -> Result<Value, Problem> {
+        let (readable, watch) = (watch.readable.clone(), Rc::new(RefCell::new(watch)));
+        let filled = watch.clone();
         let collecting = spawn_local(async move {
-            while !filled.borrow().last().is_some_and(Result::is_err) {
-                let event = watch.next().await;
-                let mut filled = filled.borrow_mut();
-                let has_room = filled.len() < MAX_WAITING;
-                filled.push(if has_room {
-                    event
-                } else {
-                    Err(too_many_events())
-                });
+            loop {
+                readable
+                    .readable()
+                    .await
+                    .map_err(cannot_watch)?
+                    .clear_ready();
+                filled.borrow_mut().catch_up()?;
             }
         });
         let id = format!("{:016x}", crate::random());
-        self.0.borrow_mut().insert(
-            id.clone(),
-            Watcher {
-                waiting,
-                collecting,
-            },
-        );
+        self.0
+            .borrow_mut()
+            .insert(id.clone(), Watcher { watch, collecting });
         Ok(json!({ "watcherId": id }))
     }
 
     pub fn take_events(&self, call: Call) -> Result<Value, Problem> {
-        let waiting = self
-            .0
-            .borrow()
-            .get(&call.watcher_id)
-            .ok_or_else(|| no_watcher(&call))?
-            .waiting
-            .take();
-        match waiting.into_iter().collect::<Result<Vec<_>, _>>() {
-            Ok(events) => Ok(json!({ "events": events })),
-            Err(problem) => self.remove(call).and(Err(problem)),
+        let mut all = self.0.borrow_mut();
+        let watcher = all
+            .get_mut(&call.watcher_id)
+            .ok_or_else(|| no_watcher(&call))?;
+        let earlier = (&mut watcher.collecting)
+            .now_or_never()
+            .and_then(Result::ok)
+            .unwrap_or(Ok(()));
+        let watch = watcher.watch.clone();
+        if let Err(problem) = earlier.and_then(|()| watch.borrow_mut().catch_up()) {
+            all.remove(&call.watcher_id)
+                .inspect(|watcher| watcher.collecting.abort());
+            return Err(problem);
         }
+        Ok(json!({ "events": std::mem::take(&mut watch.borrow_mut().ready) }))
     }
 
     pub fn remove(&self, call: Call) -> Result<Value, Problem> {

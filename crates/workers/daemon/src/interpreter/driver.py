@@ -1,10 +1,14 @@
 """Runs each request in this one process, as a notebook would. language.rs describes the descriptors."""
 
+# It handles whatever a user's code makes, which has no better type than Any.
+# ruff: noqa: ANN401
+
 from __future__ import annotations
 
 import ast
 import base64
 import builtins
+import functools
 import importlib.util
 import io
 import json
@@ -16,13 +20,15 @@ import subprocess
 import sys
 import traceback
 import types
-from typing import Any, Callable, Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 REQUESTS = open(3, "rb", buffering=0)
 REPLIES = open(4, "w", encoding="ascii")
 COROUTINE = 0x80
 # A media type, its field in a result, and the method by which an object offers it.
 FORMATS = [
+    ("text/plain", "text", "__repr__"),
     ("text/html", "html", "_repr_html_"),
     ("text/markdown", "markdown", "_repr_markdown_"),
     ("text/latex", "latex", "_repr_latex_"),
@@ -34,6 +40,7 @@ FORMATS = [
     ("application/javascript", "javascript", "_repr_javascript_"),
 ]
 USERS = types.ModuleType("__main__")
+# Python would clear this module once it is no longer the main one.
 DRIVER = sys.modules["__main__"]
 
 
@@ -74,27 +81,65 @@ def is_a(value: Any, module: str, name: str) -> bool:
 
 def show(value: Any, is_main: bool = False) -> None:
     bundle = offered(value, "_repr_mimebundle_") or {}
-    result = {"text": value if isinstance(value, str) else repr(value)}
-    for media_type, field, method in FORMATS:
-        made = bundle.get(media_type) or offered(value, method)
-        if made is not None:
-            result[field] = base64.b64encode(made).decode() if isinstance(made, bytes) else made
+    result = {field: bundle.get(kind) or offered(value, method) for kind, field, method in FORMATS}
+    if isinstance(value, str):
+        result["text"] = value
     if is_a(value, "matplotlib.figure", "Figure"):
         picture = io.BytesIO()
         value.savefig(picture, format="png", bbox_inches="tight")
-        result["png"] = base64.b64encode(picture.getvalue()).decode()
+        result["png"] = picture.getvalue()
         if "matplotlib.pyplot" in sys.modules:
             sys.modules["matplotlib.pyplot"].close(value)
     elif is_a(value, "pandas", "DataFrame"):
         result["data"] = as_json({str(name): column for name, column in value.to_dict("list").items()}, str)
     elif isinstance(value, (list, dict)):
         result["json"] = as_json(value)
-    reply(json.dumps({"type": "result", "is_main_result": is_main, **as_json(result, str)}))
+    send_result(result, is_main)
 
 
-def display(*values: Any, **_: Any) -> None:
+def send_result(result: dict[str, Any], is_main: bool) -> None:
+    def as_text(value: Any) -> str:
+        return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+    fields = {field: as_json(value, as_text) for field, value in result.items() if value is not None}
+    reply(json.dumps({"type": "result", "is_main_result": is_main, **fields}))
+
+
+def display(*values: Any, raw: bool = False, **_: Any) -> None:
     for value in values:
-        show(value)
+        if raw:
+            send_result({field: value.get(media_type) for media_type, field, _ in FORMATS}, False)
+        else:
+            show(value)
+
+
+def stand_in_for_ipython() -> None:
+    """Where IPython is not installed, gives code the part of it that notebooks use."""
+
+    def shown_as(method: str) -> type:
+        def keep(self: Any, data: Any = None, filename: str | None = None, **_: Any) -> None:
+            is_path = method == "_repr_png_" and isinstance(data, str)
+            self.data = open(filename or data, "rb").read() if filename or is_path else data
+
+        return type("Display", (), {"__init__": keep, method: lambda self: self.data})
+
+    package, module = types.ModuleType("IPython"), types.ModuleType("IPython.display")
+    kinds = dict(HTML="html", Markdown="markdown", Latex="latex", SVG="svg", JSON="json", Image="png")
+    vars(module).update({name: shown_as(f"_repr_{kind}_") for name, kind in kinds.items()}, display=display)
+    vars(package).update(display=module, version_info=(0, 0), get_ipython=lambda: None)
+    sys.modules.update({"IPython": package, "IPython.display": module})
+
+
+def patch_pictures(module: Any) -> None:
+    save = module.Image.save
+
+    def save_and_show(self: Any, place: Any, *arguments: Any, **options: Any) -> None:
+        save(self, place, *arguments, **options)
+        if isinstance(place, (str, os.PathLike)) and sys._getframe(1).f_globals is USERS.__dict__:
+            show(self)
+
+    module.Image.save = save_and_show
+    module.Image.show = lambda self, *_, **__: show(self)
 
 
 def show_figures(*_: Any, **__: Any) -> None:
@@ -109,7 +154,7 @@ class Patcher:
     PATCHES: dict[str, Callable[[Any], None]] = {
         "matplotlib.pyplot": lambda module: setattr(module, "show", show_figures),
         "matplotlib.figure": lambda module: setattr(module.Figure, "show", lambda self, *_, **__: show(self)),
-        "PIL.Image": lambda module: setattr(module.Image, "show", lambda self, *_, **__: show(self)),
+        "PIL.Image": patch_pictures,
         "IPython.display": lambda module: setattr(module, "display", display),
     }
 
@@ -152,23 +197,28 @@ def without_magic(code: str) -> str:
         return f"__shell__({cell[1]!r})"
     code = re.sub(r"(?m)^([ \t]*)%pip\b", lambda line: f"{line[1]}!{sys.executable} -m pip", code)
     code = re.sub(r"(?m)^([ \t]*)%(?:matplotlib|config)\b.*", r"\1pass", code)
-    code = re.sub(r"(?m)^([ \t]*)%cd +(.*)", lambda line: f"{line[1]}__import__('os').chdir({line[2]!r})", code)
+    code = re.sub(r"(?m)^([ \t]*)%cd +(.*)", lambda cd: f"{cd[1]}__import__('os').chdir({cd[2]!r})", code)
     return re.sub(r"(?m)^([ \t]*)!(.*)", lambda line: f"{line[1]}__shell__({line[2]!r})", code)
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033 (an image may have Python 3.8)
+def event_loop() -> Any:
+    import asyncio
+
+    return asyncio.new_event_loop()
 
 
 def evaluate(tree: Any, name: str, mode: str) -> Any:
     compiled = compile(tree, name, mode, flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     value = eval(compiled, USERS.__dict__)
-    if not compiled.co_flags & COROUTINE:
-        return value
-    import asyncio
-
-    if not hasattr(DRIVER, "loop"):
-        setattr(DRIVER, "loop", asyncio.new_event_loop())
-    return DRIVER.loop.run_until_complete(value)
+    return event_loop().run_until_complete(value) if compiled.co_flags & COROUTINE else value
 
 
 def run(code: str, name: str) -> None:
+    indent = re.match(r"(?:[ \t]*\r?\n)*([ \t]*)", code)
+    code = re.sub(f"(?m)^{indent[1]}", "", code) if indent else code
+    if "IPython" in code and "IPython" not in sys.modules and not importlib.util.find_spec("IPython"):
+        stand_in_for_ipython()
     try:
         tree = ast.parse(code, name)
     except SyntaxError:

@@ -62,6 +62,11 @@ impl Daemon {
             .as_deref()
             .map_or(Ok(Language::Python), str::parse)?;
         let mut contexts = self.contexts.0.borrow_mut();
+        if contexts.is_empty() {
+            // The SDKs expect these two to be listed first. Neither starts until it has code to run.
+            self.default_context(&mut contexts, Language::Python)?;
+            self.default_context(&mut contexts, Language::JavaScript)?;
+        }
         let find = |contexts: &[Context], id: &str| {
             let position = contexts.iter().position(|context| context.id == id);
             position.ok_or_else(|| Problem::new(404, format!("Context {id} not found")))
@@ -80,12 +85,11 @@ impl Daemon {
                 };
                 return self.execute(&mut contexts[position], call);
             }
-            ("GET", ["contexts"]) => {
-                self.default_context(&mut contexts, Language::Python)?;
-                contexts.iter().map(Context::describe).collect()
-            }
+            ("GET", ["contexts"]) => contexts.iter().map(Context::describe).collect(),
             ("POST", ["contexts"]) => {
                 let mut context = self.new_context(&contexts, language, call.cwd.as_deref())?;
+                std::fs::create_dir_all(&context.directory)
+                    .map_err(crate::about(&context.directory))?;
                 context.kernel = Some(self.start_kernel(language, &context.directory)?);
                 contexts.push_mut(context).describe()
             }
