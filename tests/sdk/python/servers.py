@@ -1,0 +1,97 @@
+"""Real servers, each in a home of its own, and the sites that their sandboxes may reach."""
+
+import os
+import socket
+import ssl
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.server import ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+from echo import Echo
+
+KEY = "e2b_" + "5d" * 20
+DOMAIN = "sandboxes.localhost"
+SITES = ["site.test", "other.test", "unlisted.test"]
+
+
+class Certificates:
+    """An authority, and one certificate from it for the sites and for the server's domain."""
+
+    def __init__(self, directory: Path) -> None:
+        self.authority, self.certificate, self.key = (directory / name for name in ["ca", "cert", "key"])
+        new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+        names = ",".join(f"DNS:{name}" for name in [*SITES, f"*.{DOMAIN}"])
+        for options in [
+            "-subj /CN=authority -keyout ca-key -out ca -addext keyUsage=keyCertSign",
+            "-subj /CN=site -keyout key -out cert -CA ca -CAkey ca-key"
+            f" -addext basicConstraints=CA:FALSE -addext subjectAltName={names}",
+        ]:
+            subprocess.run(f"{new} {options}".split(), cwd=directory, check=True, capture_output=True)
+
+
+@dataclass
+class Server:
+    url: str
+    log: Path
+    http: httpx.Client
+
+    @property
+    def port(self) -> int:
+        return int(self.url.rpartition(":")[2])
+
+    def call(self, method: str, path: str) -> httpx.Response:
+        return self.http.request(method, path, headers={"X-API-Key": KEY}).raise_for_status()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def serve(*options: str, policy: str | None = None, port: int = 0) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory() as home:
+        if policy is not None:
+            Path(home, "policy.toml").write_text(f"version = 1\n{policy}")
+            options += ("--policy", "policy.toml")
+        # It must not outlive a suite that is ended for hanging.
+        command = ["setpriv", "--pdeathsig=KILL", os.environ["COFFERDAM_TEST_BINARY"], "serve"]
+        log = Path(home, "log")
+        with log.open("w") as errors:
+            process = subprocess.Popen(
+                [*command, "--listen", f"127.0.0.1:{port}", *options],
+                cwd=home,
+                env={"HOME": home, "PATH": os.environ["PATH"], "COFFERDAM_API_KEY": KEY},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                text=True,
+            )
+        with process:
+            try:
+                announced = process.stdout.readline()
+                assert announced.startswith("export E2B_"), log.read_text()
+                url = announced.partition("=")[2].strip()
+                with httpx.Client(base_url=url, timeout=60) as http:
+                    yield Server(url, log, http)
+            finally:
+                process.terminate()
+        assert process.returncode == 0, log.read_text()[-4000:]
+
+
+@contextmanager
+def site(certificates: Certificates) -> Iterator[ThreadingHTTPServer]:
+    """Serves every name in `SITES`, over HTTPS."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificates.certificate, certificates.key)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
