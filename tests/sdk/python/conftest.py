@@ -77,11 +77,17 @@ def server_with_policy(certificates: Certificates, site_port: int) -> Iterator[S
         yield server
 
 
+@pytest.fixture(scope="module")
+def server_with_image() -> Iterator[Server]:
+    with serve(has_image=True) as server:
+        yield server
+
+
 @pytest.fixture
 def server(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[Server]:
-    """The one that the SDK's variables name. It has a policy if the test asks for `with_policy`."""
-    has_policy = "with_policy" in request.fixturenames
-    server = request.getfixturevalue("server_with_policy" if has_policy else "server_without_policy")
+    """The one that the SDK's variables name. A test may ask for it `with_policy` or `with_image`."""
+    asked = (kind for kind in ["with_policy", "with_image"] if kind in request.fixturenames)
+    server = request.getfixturevalue(f"server_{next(asked, 'without_policy')}")
     monkeypatch.setenv("E2B_API_KEY", KEY)
     monkeypatch.setenv("E2B_API_URL", server.url)
     monkeypatch.setenv("E2B_SANDBOX_URL", server.url)
@@ -101,6 +107,11 @@ def server(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> I
 @pytest.fixture
 def with_policy() -> None:
     """Ports may be public, and sandboxes may reach site.test and other.test."""
+
+
+@pytest.fixture
+def with_image() -> None:
+    """The template `debian` is an OCI image."""
 
 
 @pytest.fixture(params=["sync", "async"])

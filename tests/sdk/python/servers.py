@@ -17,6 +17,7 @@ from echo import Echo
 
 KEY = "e2b_" + "5d" * 20
 DOMAIN = "sandboxes.localhost"
+IMAGE = "site.test/debian:12"
 SITES = ["site.test", "other.test", "unlisted.test"]
 
 
@@ -55,19 +56,27 @@ def free_port() -> int:
 
 
 @contextmanager
-def serve(*options: str, policy: str | None = None, port: int = 0) -> Iterator[Server]:
+def serve(
+    *options: str, policy: str | None = None, port: int = 0, has_image: bool = False
+) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as home:
         if policy is not None:
             Path(home, "policy.toml").write_text(f"version = 1\n{policy}")
             options += ("--policy", "policy.toml")
+        binary = os.environ["COFFERDAM_TEST_BINARY"]
+        variables = {"HOME": home, "PATH": os.environ["PATH"], "COFFERDAM_API_KEY": KEY}
+        if has_image:
+            archive = os.environ["COFFERDAM_TEST_IMAGE"]
+            subprocess.run([binary, "image", "import", archive, IMAGE], env=variables, check=True)
+            options += ("--template", f"debian={IMAGE}")
         # It must not outlive a suite that is ended for hanging.
-        command = ["setpriv", "--pdeathsig=KILL", os.environ["COFFERDAM_TEST_BINARY"], "serve"]
+        command = ["setpriv", "--pdeathsig=KILL", binary, "serve"]
         log = Path(home, "log")
         with log.open("w") as errors:
             process = subprocess.Popen(
                 [*command, "--listen", f"127.0.0.1:{port}", *options],
                 cwd=home,
-                env={"HOME": home, "PATH": os.environ["PATH"], "COFFERDAM_API_KEY": KEY},
+                env=variables,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -2,10 +2,12 @@
 
 import io
 import random
+import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 import e2b
+import httpx
 import pytest
 from e2b import FileNotFoundException, FileType, InvalidArgumentException, Sandbox
 from servers import Server
@@ -201,3 +203,14 @@ def test_a_signed_url_is_good_for_one_path_one_verb_and_a_while(sandbox: Sandbox
     ]:
         assert (answer.status_code, answer.json()) == (401, {"code": 401, "message": why})
     assert server.http.get(url).text == "yes"
+
+
+def test_a_signed_url_stops_working_when_it_expires(sandbox: Sandbox, server: Server) -> None:
+    sandbox.files.write("note", "text")
+    url = httpx.URL(sandbox.download_url("note", use_signature_expiration=3))
+    assert server.http.get(url).text == "text"
+    expiry = int(url.params["signature_expiration"])
+    time.sleep(max(0, expiry + 1 - time.time()))
+    assert server.http.get(url).json() == {"code": 401, "message": "signature is already expired"}
+    lengthened = url.copy_set_param("signature_expiration", expiry + 600)
+    assert server.http.get(lengthened).json() == {"code": 401, "message": "invalid signature"}

@@ -102,6 +102,16 @@ def test_a_timeout_pauses_a_sandbox_that_asks_for_that(sdk: Sdk, keeps_memory: b
     assert (sandbox.files.read("note"), has_sleeper(sandbox)) == ("kept", keeps_memory)
 
 
+def test_a_client_that_waits_for_a_command_does_not_undo_a_pause(sdk: Sdk) -> None:
+    sandbox = sdk.Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
+    handle = sandbox.commands.run("sleep 600", background=True, timeout=2)
+    sandbox.pause()
+    # When its stream breaks, the SDK asks the sandbox whether it is alive.
+    with pytest.raises(e2b.SandboxException):
+        handle.wait()
+    assert sandbox.get_info().state == SandboxState.PAUSED
+
+
 def test_a_request_wakes_a_sandbox_that_resumes_itself(sdk: Sdk, server: Server) -> None:
     sandbox = sdk.Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
     start_echo(sandbox)
@@ -142,6 +152,14 @@ def test_a_snapshot_has_the_files_of_its_moment_and_no_processes(sdk: Sdk, sandb
     one.files.write("note", "changed")
     assert other.files.read("note") == "then"
     assert (has_sleeper(sandbox), has_sleeper(one)) == (True, False)
+
+
+def test_what_is_removed_stays_removed_in_a_snapshot_and_a_fork(sdk: Sdk, sandbox: Sandbox) -> None:
+    sandbox.commands.run("mkdir directory; touch file kept directory/file")
+    [child] = sandbox.fork()
+    child.commands.run("rm -r file directory")
+    copies = [*child.fork(), sdk.Sandbox.create(child.create_snapshot().snapshot_id)]
+    assert [output(each, "ls") for each in copies] == ["kept\n"] * 2
 
 
 def test_snapshots_are_listed_by_sandbox_and_by_name(sdk: Sdk, sandbox: Sandbox) -> None:
