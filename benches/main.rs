@@ -7,6 +7,7 @@ mod support;
 
 mod agent;
 mod calls;
+mod containers;
 mod growth;
 mod machine;
 mod memory;
@@ -14,6 +15,7 @@ mod network;
 mod parse;
 mod peers;
 mod row;
+mod serve;
 mod start;
 mod suites;
 
@@ -29,11 +31,14 @@ const TABLE: [(&str, fn()); 6] = [
     ("growth", growth::main),
 ];
 
-const OTHERS: [(&str, fn()); 4] = [
+const OTHERS: [(&str, fn()); 7] = [
     ("large", start::large),
     ("checkpoint", start::checkpoint),
     ("parse", parse::main),
     ("vm", machine::main),
+    ("serve", serve::start),
+    ("idle", serve::idle),
+    ("cycles", serve::cycles),
 ];
 
 fn main() {

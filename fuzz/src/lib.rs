@@ -4,16 +4,22 @@
 
 pub mod audit;
 pub mod broker;
+pub mod client_rules;
 pub mod dns;
+pub mod envelope;
 pub mod frames;
 pub mod git_config;
 pub mod git_index;
 pub mod globs;
 pub mod hello;
+pub mod image_name;
+pub mod layer;
 pub mod link;
 pub mod policy;
 mod reach;
+pub mod registry_challenge;
 pub mod rules;
+pub mod target;
 
 mod descriptors;
 mod input;

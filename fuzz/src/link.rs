@@ -46,7 +46,7 @@ pub fn check(bytes: &[u8]) {
     });
     drop(guest);
     eventually("every descriptor is closed", || {
-        descriptors::open() == before
+        descriptors::open().is_subset(&before)
     });
 }
 

@@ -57,13 +57,19 @@ macro_rules! quick {
 quick!(
     audit: 500,
     broker: 200,
+    client_rules: 3000,
     dns: 10_000,
+    envelope: 3000,
     frames: 2000,
     git_config: 300,
     git_index: 500,
     globs: 5000,
     hello: 3000,
+    image_name: 5000,
+    layer: 1000,
     link: 300,
     policy: 1000,
-    rules: 2000
+    registry_challenge: 3000,
+    rules: 2000,
+    target: 5000
 );

@@ -46,7 +46,7 @@ fn having(report: &Value, part: &str, outcome: &str) -> String {
 #[test]
 fn with_every_layer_each_part_reaches_what_it_is_granted_and_no_more() {
     let report = drill(&Scene::new(), &[], 0);
-    assert!(report["version"] == 1 && report["ok"] == true && rows(&report).count() == 18);
+    assert!(report["version"] == 1 && report["ok"] == true && rows(&report).count() == 23);
     assert_eq!(having(&report, "no sandbox", "stopped"), "");
     assert_eq!(
         having(&report, "one sandbox", "reached"),
@@ -54,8 +54,8 @@ fn with_every_layer_each_part_reaches_what_it_is_granted_and_no_more() {
     );
     for (part, _) in rows(&report).skip(2) {
         let granted = match part {
-            "agent" | "tool" | "program" => "granted file, allowed origin",
-            "reader" | "model client" | "gateway" => "allowed origin",
+            "agent" | "tool" | "program" | "daemon" => "granted file, allowed origin",
+            "reader" | "model client" | "gateway" | "puller" => "allowed origin",
             "courier" => "own secret, allowed origin, an approval",
             "dialer" => "allowed origin, denied origin, an approval",
             "broker" => {

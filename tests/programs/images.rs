@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::require;
 use crate::support::server::{Server, free_port, respond};
-use crate::support::{Background, CANARY, Finish, KEY, Outcome, Scene, eventually, find};
+use crate::support::{Background, CANARY, Finish, KEY, Outcome, Scene, debian, eventually, find};
 
 /// A layer with a shell, and the programs that these tests use.
 pub fn system() -> Value {
@@ -437,11 +437,6 @@ fn a_found_policy_cannot_choose_an_image_until_it_is_trusted() {
         .says("cofferdam.toml:2");
     scene.types("policy trust").succeeds();
     scene.run(&[], "echo ${FROM_IMAGE-no}").gives("yes");
-}
-
-/// What `mmdebstrap` has made, which `.ci/install` keeps beside the other tools.
-pub fn debian() -> Option<PathBuf> {
-    Some(find("uv")?.parent()?.with_file_name("debian.tar")).filter(|path| path.exists())
 }
 
 /// Serves a Debian package that gives a file to a new user, a wheel and a package for npm.

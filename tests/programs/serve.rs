@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::images::{Registry, debian, installing, packages, system};
+use crate::images::{Registry, installing, packages, system};
+use crate::support::debian;
 use crate::support::processes::Process;
 use crate::support::server::{Server, respond};
 use crate::support::service::{API_KEY, Sandbox, Service};
@@ -183,15 +184,16 @@ fn a_token_opens_only_its_own_sandbox() {
         );
         assert_eq!(status(port, line, "X-API-Key", API_KEY), refused);
     }
-    assert_eq!(
-        status(
-            "49983",
-            "GET /health",
-            "E2B-Traffic-Access-Token",
-            &own.traffic_token
-        ),
-        401
-    );
+    for (port, line, expected) in [
+        ("49983", "GET /health", 401),
+        ("49999", "POST /execute", 401),
+        ("49999", "GET /contexts", 200),
+    ] {
+        assert_eq!(
+            status(port, line, "E2B-Traffic-Access-Token", &own.traffic_token),
+            expected
+        );
+    }
     client
         .call(
             "POST /sandboxes",

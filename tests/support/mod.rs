@@ -66,6 +66,11 @@ pub fn find(program: &str) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
+/// The Debian system that `.ci/install` has made with `mmdebstrap`, and keeps beside the other tools.
+pub fn debian() -> Option<PathBuf> {
+    Some(find("uv")?.parent()?.with_file_name("debian.tar")).filter(|path| path.exists())
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

@@ -19,6 +19,9 @@ use crate::operator::Shared;
 use crate::store::{Store, TEMPLATES, UPLOADS, random_hex, random_id};
 
 pub const DEFAULT_TAG: &str = "default";
+/// A template's id, and its name if it has one.
+type IdAndName = (String, Option<String>);
+
 const MAX_TAGS: usize = 64;
 /// Older builds that have failed, or never began, are forgotten.
 const MAX_UNFINISHED: usize = 4;
@@ -408,7 +411,7 @@ impl Server {
         &self,
         key: &Key,
         name: &str,
-    ) -> Result<((String, Option<String>), Rc<Base>), ServiceError> {
+    ) -> Result<(IdAndName, Rc<Base>), ServiceError> {
         let (bare, tag) = split_tag(name);
         let own = self.templates.own(key, name);
         if own.is_err()

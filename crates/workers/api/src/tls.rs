@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 const STEP: &str = "use the TLS certificate";
 
 fn text(blob: &Blob) -> Result<String, SetupError> {
-    let text = cofferdam_policy::decode_text(&blob.to_vec().step(STEP)?).map(String::from);
+    let text = cofferdam_policy::decode_text(&blob.to_vec().step(STEP)?);
     text.map_err(|_| {
         failure(
             STEP,
