@@ -1,6 +1,6 @@
 //! The framing of a client's stream. The input is the size of a piece, and then the stream.
 
-use cofferdam_daemon::envelope::{Unwrapper, wrap};
+use cofferdam_web::envelope::{Position, Unwrapper, wrap};
 
 /// The messages in `pieces`, and whether the stream was whole.
 fn unwrapped<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> (Vec<Vec<u8>>, bool) {
@@ -36,6 +36,16 @@ pub fn check(bytes: &[u8]) {
     let (again, is_whole) = (wrapped(&at_once.0), at_once.1);
     assert!(stream.starts_with(&again), "a message was changed");
     assert_eq!(is_whole, again == stream, "bytes were lost in silence");
+
+    let mut position = Position::default();
+    again
+        .chunks(usize::from(*size) + 1)
+        .for_each(|piece| position.pass(piece));
+    assert!(position.is_between_messages());
+    for byte in &wrap(0, stream)[..stream.len() + 4] {
+        position.pass(&[*byte]);
+        assert!(!position.is_between_messages());
+    }
 }
 
 /// Streams of none, one and several messages.

@@ -2,6 +2,8 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
+pub mod envelope;
+
 use std::io;
 use std::pin::Pin;
 

@@ -96,8 +96,12 @@ impl Control<'_> {
         };
         let answered = match (method, unversioned) {
             ("POST", ["sandboxes"]) => {
-                let create = parse_json::<NewSandbox>(&self.body)?
+                let mut create = parse_json::<NewSandbox>(&self.body)?
                     .into_call(header(&self.headers, "idempotency-key"))?;
+                // The SDKs that use this route ask for public ports with any network setting.
+                if path == unversioned {
+                    create.settings.is_public.take_if(|is_public| *is_public);
+                }
                 Some(self.respond(201, self.call(Call::Create(create)).await?)?)
             }
             ("GET", ["sandboxes"]) => Some(self.list_sandboxes().await?),

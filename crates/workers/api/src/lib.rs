@@ -9,6 +9,7 @@ mod control;
 mod describe;
 mod pages;
 mod proxy;
+mod streams;
 pub mod target;
 mod templates;
 mod tls;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use cofferdam_ipc::Fd;
 use cofferdam_protocol::daemon::ENVD_PORT;
 use cofferdam_protocol::service::{Fault, FrontRequest, Reply};
-use cofferdam_web::{Body, Problem, Request, Response, header};
+use cofferdam_web::{Body, Problem, Request, Response, envelope, header};
 use http_body_util::BodyExt;
 use hyper::header::{
     CONNECTION, CONTENT_SECURITY_POLICY, EXPECT, HOST, HeaderValue, UPGRADE, X_CONTENT_TYPE_OPTIONS,
@@ -17,6 +17,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 use tokio::task::spawn_local;
 
+use crate::streams::Completed;
 use crate::target::{ACCESS_TOKEN, ID, PORT, TRAFFIC_TOKEN, Target};
 use crate::{Failure, Front, MAX_HEAD_BYTES, out_of_turn};
 
@@ -98,11 +99,17 @@ impl Front {
             headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         }
         *response.version_mut() = hyper::Version::HTTP_11;
+        let is_stream = header(response.headers(), "content-type") == Some(envelope::MEDIA_TYPE);
         Ok(response.map(|body| -> Body {
-            Box::pin(body.map_err(move |error| {
+            let sandbox = in_hand.1.clone();
+            let body = Box::pin(body.map_err(move |error| {
                 let _counted_until_now = &in_hand;
                 io::Error::other(error)
-            }))
+            }));
+            match is_stream && port == ENVD_PORT {
+                true => Box::pin(Completed::new(body, sandbox)),
+                false => body,
+            }
         }))
     }
 

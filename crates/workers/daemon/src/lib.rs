@@ -10,7 +10,6 @@ mod account;
 mod build;
 mod children;
 mod copy;
-pub mod envelope;
 mod files;
 mod interpreter;
 mod pipe;

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cofferdam_web::envelope::{self, END, MAX_BYTES, Unwrapper};
 use cofferdam_web::{Problem, Request, Response, header, parse_json, read_whole};
 use futures_util::stream::{self, LocalBoxStream, StreamExt};
 use http_body_util::BodyExt;
@@ -13,9 +14,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Daemon;
-use crate::envelope::{self, END, MAX_BYTES, Unwrapper};
 
-const STREAM_TYPE: &str = "application/connect+json";
 const USUAL_KEEPALIVE: Duration = Duration::from_secs(50);
 
 /// What a call answers with, one message after another.
@@ -67,7 +66,7 @@ impl Daemon {
     pub async fn call(self: &Rc<Self>, path: &str, request: Request) -> Response {
         let (head, body) = request.into_parts();
         let media_type = header(&head.headers, "content-type").unwrap_or_default();
-        if media_type.starts_with(STREAM_TYPE) {
+        if media_type.starts_with(envelope::MEDIA_TYPE) {
             return self.call_for_stream(path, &head.headers, body).await;
         }
         let answered = match media_type.starts_with("application/json") {
@@ -156,7 +155,7 @@ impl Daemon {
             pause.unwrap_or(USUAL_KEEPALIVE),
             deadline,
         );
-        cofferdam_web::typed(200, STREAM_TYPE, body)
+        cofferdam_web::typed(200, envelope::MEDIA_TYPE, body)
     }
 }
 

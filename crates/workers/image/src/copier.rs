@@ -26,6 +26,9 @@ const UPPER: &str = "/upper";
 const BASES: &str = "/bases";
 /// Marks a directory that hides what the layers beneath have there.
 const OPAQUE: &str = "user.overlay.opaque";
+/// Marks a directory that may have whiteouts. In one that only a single layer has, the overlay would
+/// otherwise list them as files.
+const ORIGIN: &str = "user.overlay.origin";
 const MAX_DEPTH: usize = 512;
 const BYTES_PER_ENTRY: u64 = 4096;
 
@@ -174,6 +177,9 @@ impl Merger<'_> {
         let kind_in =
             |layer: Option<&OwnedFd>| layer.map_or(Ok(None), |layer| kind_of(layer, name));
         let (above, beneath) = (kind_in(upper)?, kind_in(base)?);
+        if above.or(beneath) == Some(FileType::CharacterDevice) {
+            fs::fsetxattr(into, ORIGIN, b"", XattrFlags::empty())?;
+        }
         match (upper.zip(above), base.zip(beneath)) {
             (Some((upper, kind)), _) if !kind.is_dir() => self.copy(upper, into, path, name),
             (None, Some((base, kind))) if !kind.is_dir() => {

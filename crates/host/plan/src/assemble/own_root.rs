@@ -54,10 +54,12 @@ impl OwnRoot {
             .rfind(|(name, _)| name == "PATH");
         let mut path = format!("{PROGRAMS}:{}", path.map_or(USUAL_PATH, |(_, path)| path));
         if self.root.image.is_none() {
-            // /usr is read-only, so both install into the home.
+            // /usr is read-only, so npm and pip install into the home, also for root.
             let prefix = format!("{ACCOUNT_HOME}/.local");
             path = format!("{PROGRAMS}:{prefix}/bin:{USUAL_PATH}:{FALLBACKS}");
-            variables.push(("NPM_CONFIG_PREFIX", prefix.into()));
+            variables.extend(
+                ["NPM_CONFIG_PREFIX", "PYTHONUSERBASE"].map(|name| (name, prefix.clone().into())),
+            );
         }
         variables.extend([
             ("PATH", path.clone().into()),

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use cofferdam_web::envelope::MAX_BYTES;
 use cofferdam_web::{Problem, Request, Response, parse_json, read_whole};
 use futures_util::stream;
 use serde::Deserialize;
@@ -16,7 +17,6 @@ use tokio::sync::mpsc;
 use self::kernel::{Execution, Kernel};
 use self::language::Language;
 use crate::Daemon;
-use crate::envelope::MAX_BYTES;
 
 const MAX_CONTEXTS: usize = 64;
 /// An interpreter waits while its client has this many lines still to read.

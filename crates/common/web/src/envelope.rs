@@ -1,10 +1,13 @@
 //! The Connect protocol's framing of a stream: one byte of flags, a 32-bit length, and a message.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use cofferdam_web::{Problem, too_long};
+
+use crate::{Problem, too_long};
 
 /// The longest message, or body of a call. Input for a program comes in Base64.
 pub const MAX_BYTES: usize = 16 << 20;
+/// What a stream's `Content-Type` is.
+pub const MEDIA_TYPE: &str = "application/connect+json";
 /// The flag on a stream's last message.
 pub const END: u8 = 2;
 const HEAD_BYTES: usize = 5;
@@ -48,5 +51,36 @@ impl Unwrapper {
     /// Whether a message has begun, and is not whole.
     pub fn is_cut(&self) -> bool {
         !self.0.is_empty()
+    }
+}
+
+/// Follows a stream that is passed on, and keeps none of its messages.
+#[derive(Default)]
+pub struct Position {
+    head: Vec<u8>,
+    left_of_message: usize,
+}
+
+impl Position {
+    /// Moves past the next piece.
+    pub fn pass(&mut self, mut piece: &[u8]) {
+        loop {
+            let skipped = self.left_of_message.min(piece.len());
+            self.left_of_message -= skipped;
+            let Some((byte, rest)) = piece[skipped..].split_first() else {
+                return;
+            };
+            piece = rest;
+            self.head.push(*byte);
+            if let Some([_, length @ ..]) = self.head.first_chunk::<HEAD_BYTES>() {
+                self.left_of_message = u32::from_be_bytes(*length) as usize;
+                self.head.clear();
+            }
+        }
+    }
+
+    /// Whether another message could be put in here.
+    pub fn is_between_messages(&self) -> bool {
+        self.head.is_empty() && self.left_of_message == 0
     }
 }
