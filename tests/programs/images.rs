@@ -257,6 +257,30 @@ fn a_token_goes_only_to_its_registry() {
 }
 
 #[test]
+fn a_host_that_a_registry_redirects_to_cannot_ask_for_its_password() {
+    let scene = Scene::new();
+    let other = Server::start(|request, client| {
+        let realm = format!(
+            r#"Bearer realm="http://{}/token""#,
+            request.header("host").unwrap()
+        );
+        respond(client, 401, &[("WWW-Authenticate", &realm)], "")
+    });
+    let elsewhere = other.url();
+    let registry =
+        Server::start(move |_, client| respond(client, 307, &[("Location", &elsewhere)], ""));
+    let config = json!({ "auths": { registry.address(): { "auth": "bWU6cHc=" } } });
+    scene.write("../.docker/config.json", config.to_string());
+    let pull = format!(
+        "image pull {}/tool --net {}",
+        registry.address(),
+        other.address()
+    );
+    scene.types(&pull).fails_with("which refuses it (401)");
+    assert_eq!(other.lines(), ["GET /"]);
+}
+
+#[test]
 fn a_blob_that_does_not_match_its_digest_is_refused() {
     require!("busybox", "python3");
     let scene = Scene::new();

@@ -302,10 +302,13 @@ fn one_sandbox_reaches_neither_another_nor_the_api() {
     let (scene, allowed) = (Scene::new(), Server::serving("text/plain", "allowed"));
     let port = crate::support::server::free_port();
     let policy = scene.policy(&format!(
-        "roles.main.net = ['{}', 'localhost:{port}']",
-        allowed.address()
+        "roles.main.net = ['{}', 'localhost:{port}', '*.boxes.test:{}']
+        network.hosts = {{ 'api.boxes.test' = '127.0.0.1' }}",
+        allowed.address(),
+        allowed.port
     ));
-    let mut command = scene.cofferdam(&["serve", &policy, &format!("--listen={port}")]);
+    let listen = format!("--listen={port}");
+    let mut command = scene.cofferdam(&["serve", &policy, &listen, "--domain=boxes.test"]);
     let service = Service::start(&scene, command.env("COFFERDAM_API_KEY", API_KEY));
     let mut client = service.client();
     let (own, other) = (client.create(json!({})), client.create(json!({})));
@@ -320,6 +323,9 @@ fn one_sandbox_reaches_neither_another_nor_the_api() {
         .gives("allowed");
     client
         .run(&own, &format!("curl -s localhost:{port}/healthz"))
+        .prints("the sandbox's own server");
+    client
+        .run(&own, &format!("curl -s api.boxes.test:{}", allowed.port))
         .prints("the sandbox's own server");
     client
         .about(&own, "GET /denials", Value::Null)

@@ -1,5 +1,8 @@
 //! The limits of `cofferdam serve`. A sandbox that reaches one costs only itself.
 
+use std::io::Write;
+use std::net::TcpStream;
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -190,6 +193,12 @@ fn a_bad_or_long_body_is_refused_with_its_cause() {
     let create = |body: Value| service.client().call("POST /sandboxes", body);
     create(json!({ "metadata": { "a": "x".repeat(1_050_000) } })).says(413, "limit of 1 MiB");
     create(json!({ "metadata": { "a": "x".repeat(300_000) } })).says(413, "limit of 256 KiB");
+    let rules = |host: String, count| {
+        let headers = Value::from_iter((0..count).map(|number: u32| (format!("h{number}"), "v")));
+        json!({ "network": { "rules": { host: [{ "transform": { "headers": headers } }] } } })
+    };
+    create(rules("x".repeat(400_000), 40_000)).says(400, "300 bytes for a host");
+    create(rules("a.test".into(), 40_000)).says(400, "256 headers");
     create(json!({ "timeout": -1 })).says(400, "JSON is wrong");
     create(json!({ "timeout": u64::MAX })).says(400, "limit of 86400 seconds");
     create(json!({ "envVars": { "A=B": "c" } })).says(400, "variable");
@@ -229,4 +238,78 @@ fn a_sandbox_whose_processes_die_takes_no_other_with_it() {
                 == survivor.id
         });
     }
+}
+
+#[test]
+fn a_front_that_dies_is_replaced_and_no_sandbox_is_lost() {
+    let scene = Scene::new();
+    let (service, sandbox, _) = pair(&scene, "");
+    service
+        .client()
+        .run(&sandbox, "sleep 100 &> /dev/null &")
+        .succeeds();
+    service.process().wait_for("cd:api").signal(Signal::SIGKILL);
+    eventually("its end", || service.log().contains("front failed"));
+    service.client().run(&sandbox, "pgrep -c sleep").gives("1");
+}
+
+#[test]
+fn a_sandbox_that_runs_while_it_is_paused_keeps_only_its_files() {
+    let scene = Scene::new();
+    let (service, restless, still) = pair(&scene, "");
+    let mut client = service.client();
+    let spins = "echo kept > file; cp /bin/yes spin; ./spin &> /dev/null &";
+    client.run(&restless, spins).succeeds();
+    client.run(&still, "sleep 100 &> /dev/null &").succeeds();
+    let program = service.process().wait_for("spin");
+    for sandbox in [&restless, &still] {
+        client.about(sandbox, "POST /pause", json!({})).is(204);
+    }
+    // As a timer of its own could.
+    program.signal(Signal::SIGCONT);
+    eventually("its end", || !program.is_alive());
+    assert_eq!(service.log().matches("ran while paused").count(), 1);
+    for sandbox in [&restless, &still] {
+        client.about(sandbox, "POST /connect", json!({})).is(201);
+    }
+    client.run(&restless, "cat file").gives("kept");
+    client.run(&still, "pgrep -c sleep").gives("1");
+}
+
+#[test]
+fn snapshots_of_snapshots_cannot_pile_up_variables() {
+    let scene = Scene::new();
+    let service = scene.serve(&[]);
+    let (mut client, mut template) = (service.client(), json!("base"));
+    for (round, status) in [201, 201, 413].into_iter().enumerate() {
+        let variables =
+            Value::from_iter((0..2).map(|each| (format!("V{round}{each}"), "x".repeat(110_000))));
+        let sandbox = client.create(json!({ "templateID": template, "envVars": variables }));
+        let snapshot = client
+            .about(&sandbox, "POST /snapshots", json!({}))
+            .is(status);
+        template = snapshot.json()["snapshotID"].clone();
+    }
+}
+
+#[test]
+fn an_upload_that_is_under_way_counts_in_full() {
+    let scene = Scene::new();
+    let service = scene.serve(&[&scene.policy("serve.disk = '1GiB'"), "--prepared=0"]);
+    let mut client = service.client();
+    client
+        .call("POST /v3/templates", json!({ "name": "t" }))
+        .is(202);
+    let mut request = |hash: &str| {
+        let offered = client.get(&format!("/templates/t/files/{hash}")).json();
+        let (_, token) = offered["url"].as_str().unwrap().rsplit_once('/').unwrap();
+        format!("PUT /uploads/{token}")
+    };
+    let mut slow = TcpStream::connect(&service.address).unwrap();
+    let head = "HTTP/1.1\r\nHost: a\r\nContent-Length: 1073741824\r\n\r\n";
+    write!(slow, "{} {head}start", request("large")).unwrap();
+    let mut small = || service.client().send(&request("small"), &[], b"x").status;
+    eventually("the limit", || small() != 200);
+    drop(slow);
+    eventually("its end", || small() == 200);
 }

@@ -158,6 +158,30 @@ fn a_drain_finishes_what_is_in_hand_and_keeps_each_sandboxs_files() {
         .succeeds();
 }
 
+/// As systemd stops a service, unless it has `KillMode=mixed`.
+#[test]
+fn files_are_kept_when_sigterm_reaches_every_process() {
+    let scene = Scene::new();
+    let service = scene.serve(&[]);
+    let sandbox = service.client().create(json!({}));
+    service
+        .client()
+        .run(&sandbox, "echo kept > file")
+        .succeeds();
+    let all = service.process().descendants();
+    service.process().signal(Signal::SIGTERM);
+    for each in all {
+        // It may have ended with another.
+        _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(each.id as i32), Signal::SIGTERM);
+    }
+    eventually("the server's end", || !service.process().is_alive());
+
+    let service = scene.serve(&[]);
+    let mut client = service.client();
+    client.about(&sandbox, "POST /connect", json!({})).is(201);
+    client.run(&sandbox, "cat file").gives("kept");
+}
+
 #[test]
 fn a_store_of_a_later_version_stops_the_server_and_is_left_alone() {
     let scene = Scene::new();

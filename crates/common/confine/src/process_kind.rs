@@ -133,3 +133,10 @@ pub fn raise_open_files() -> io::Result<u64> {
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
     Ok(soft)
 }
+
+/// Makes this process's allocations fail beyond `bytes`, or beyond a lower limit that it already has.
+pub fn limit_memory(bytes: u64) -> io::Result<()> {
+    use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    let most = getrlimit(Resource::RLIMIT_DATA)?.0.min(bytes);
+    Ok(setrlimit(Resource::RLIMIT_DATA, most, most)?)
+}

@@ -1,15 +1,21 @@
 //! Working on a tree that a worker may have made: of any depth, and with links anywhere.
 
-use std::fs::{self, Permissions};
+use std::ffi::OsStr;
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cofferdam_sys::descriptor::{MAX_PATH_BYTES, handle, handle_beneath};
-use nix::sys::stat::fstat;
+use nix::dir::{Dir, Entry};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag, openat, renameat};
+use nix::sys::stat::{FchmodatFlags, Mode, fchmod, fchmodat, fstat};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 
 /// No walk goes beyond a path of this length, since the paths of a deep tree take memory as the
 /// square of its depth.
@@ -17,6 +23,10 @@ pub const MAX_WALKED_PATH_BYTES: usize = 32 << 10;
 
 /// The longest name of a directory's entry, with its slash.
 const MAX_NAME_BYTES: usize = 256;
+
+const AS_DIRECTORY: OFlag = OFlag::O_DIRECTORY
+    .union(OFlag::O_NOFOLLOW)
+    .union(OFlag::O_CLOEXEC);
 
 /// Another name for a path, which the kernel accepts however long the real one is.
 pub struct ShortPath {
@@ -90,44 +100,52 @@ pub fn entries(directory: &Path) -> io::Result<Vec<fs::DirEntry>> {
 /// Removes as much as it can of a tree, even one whose directories deny their owner.
 ///
 /// Each directory's children are first moved up to the top, so depth costs no stack or descriptors.
+/// No link is followed, even one that takes a directory's place meanwhile.
 pub fn remove_tree(top: &Path) {
     // What cannot be removed stays, and the caller has no better cure.
-    let mut directories = remove_files(top);
-    let mut moved = 0_u64;
-    while let Some(directory) = directories.pop() {
-        for child in remove_files(&directory) {
-            moved += 1;
-            let raised = top.join(format!(".{}-{moved}", std::process::id()));
-            if open_up(&child)
-                .and_then(|()| fs::rename(&child, &raised))
-                .is_ok()
-            {
-                directories.push(raised);
+    if let Ok(top) = open_up(AT_FDCWD, top) {
+        let (mut directories, mut moved) = (remove_files(&top), 0_u64);
+        while let Some(name) = directories.pop() {
+            if let Ok(directory) = open_up(&top, &name) {
+                for child in remove_files(&directory) {
+                    moved += 1;
+                    let raised = PathBuf::from(format!(".{}-{moved}", std::process::id()));
+                    let raise = |_| renameat(&directory, &child, &top, &raised);
+                    if open_up(&directory, &child).and_then(raise).is_ok() {
+                        directories.push(raised);
+                    }
+                }
             }
+            _ = unlinkat(&top, &name, UnlinkatFlags::RemoveDir);
         }
-        _ = fs::remove_dir(directory);
     }
     _ = fs::remove_dir(top).or_else(|_| fs::remove_file(top));
 }
 
-/// Removes all entries of `directory` but its directories, and returns those.
-fn remove_files(directory: &Path) -> Vec<PathBuf> {
-    let Ok(entries) = open_up(directory).and_then(|()| directory.read_dir()) else {
+/// Removes all entries of `directory` but its directories, and returns the names of those.
+fn remove_files(directory: &OwnedFd) -> Vec<PathBuf> {
+    let Ok(entries) = Dir::openat(directory, ".", AS_DIRECTORY, Mode::empty()) else {
         return Vec::new();
     };
-    let paths = entries.flatten().map(|entry| entry.path());
-    paths
-        .filter(|path| {
-            fs::remove_file(path).is_err_and(|error| error.kind() == ErrorKind::IsADirectory)
-        })
+    let name = |entry: Entry| PathBuf::from(OsStr::from_bytes(entry.file_name().to_bytes()));
+    let names = entries.into_iter().map_while(Result::ok).map(name);
+    names
+        .filter(|name| name.file_name().is_some())
+        .filter(|name| unlinkat(directory, name, UnlinkatFlags::NoRemoveDir) == Err(Errno::EISDIR))
         .collect()
 }
 
-fn open_up(directory: &Path) -> io::Result<()> {
-    if !directory.symlink_metadata()?.is_dir() {
-        return Err(ErrorKind::NotADirectory.into());
-    }
-    fs::set_permissions(directory, Permissions::from_mode(0o700))
+/// Opens a directory, and gives its owner every right to it.
+fn open_up(parent: impl AsFd, name: &Path) -> nix::Result<OwnedFd> {
+    let open = || openat(&parent, name, AS_DIRECTORY, Mode::empty());
+    let directory = match open() {
+        Err(Errno::EACCES) => {
+            fchmodat(&parent, name, Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink)?;
+            open()?
+        }
+        opened => opened?,
+    };
+    fchmod(&directory, Mode::S_IRWXU).map(|()| directory)
 }
 
 /// Whether `descriptor` names a directory.

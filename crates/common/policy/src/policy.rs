@@ -44,9 +44,17 @@ pub struct Network {
     pub never_denied: Vec<NetRule>,
     /// The port of this machine on which the sandbox's own server listens. No file sets this.
     pub servers_port: Option<u16>,
+    /// The name beneath which clients reach that server. No file sets this.
+    pub servers_domain: Option<String>,
 }
 
 impl Network {
+    /// Whether `host` is beneath the domain of the sandbox's own server, and so may lead there through a proxy.
+    pub fn is_servers_name(&self, host: &Host) -> bool {
+        let is_beneath = |domain: &String| host.to_string().ends_with(&format!(".{domain}"));
+        self.servers_domain.iter().any(is_beneath)
+    }
+
     /// The address that the policy itself gives `host`, which then needs no vetting.
     pub fn pinned(&self, host: &Host) -> Option<IpAddr> {
         match host {

@@ -14,6 +14,21 @@ crate::messages!(StepReport, Outcome; large: DaemonCommand);
 pub const ENVD_PORT: u16 = 49983;
 pub const INTERPRETER_PORT: u16 = 49999;
 
+/// Which requests to the daemon's own ports a client has shown its right to.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Scope {
+    All,
+    /// The traffic token is for handing to others, so it runs no code. But the SDKs send no other
+    /// with their calls about contexts.
+    Contexts,
+    /// What a signed URL names.
+    File {
+        path: String,
+        user: String,
+        writes: bool,
+    },
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum DaemonCommand {
     /// Always first.
@@ -26,7 +41,7 @@ pub enum DaemonCommand {
     /// What programs start with from now on.
     Configure { defaults: Defaults, processors: u32 },
     /// Serve HTTP on `socket`, as if it had connected to `port`.
-    Accept { port: u16, socket: Fd },
+    Accept { port: u16, scope: Scope, socket: Fd },
     /// Stop every program, or let them go on. With `cuts`, also end every connection.
     Freeze {
         is_frozen: bool,

@@ -64,6 +64,8 @@ pub enum FrontRequest {
     /// The file that an upload's URL stands for.
     Upload {
         token: SecretValue,
+        /// How long the archive will be, if the client says.
+        length: Option<u64>,
         reply_to: Answer<Answered>,
     },
 }

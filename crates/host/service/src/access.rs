@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use cofferdam_ipc::Fd;
-use cofferdam_protocol::daemon::{DaemonCommand, ENVD_PORT, INTERPRETER_PORT};
+use cofferdam_protocol::daemon::{DaemonCommand, ENVD_PORT, INTERPRETER_PORT, Scope};
 use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::service::{Answered, Fault, Proof, Reply, ServiceError, Signed, Size};
 use cofferdam_protocol::setup::Step;
@@ -16,25 +16,29 @@ use crate::Server;
 use crate::keys::is_same;
 use crate::sandbox::Sandbox;
 
-/// Whether the holder of `token` has made `signed`.
-fn is_signed_with(signed: &Signed, token: &SecretValue) -> bool {
-    let Signed {
-        path,
-        writes,
-        user,
-        expires,
-        signature,
-    } = signed;
-    let operation = if *writes { "write" } else { "read" };
-    let expiry = expires.map(|time| format!(":{time}")).unwrap_or_default();
-    let digest = Sha256::digest(format!(
-        "{path}:{operation}:{user}:{}{expiry}",
-        token.expose()
-    ));
-    is_same(
-        &format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(digest)),
-        signature.expose(),
-    )
+/// A signed URL, with the part that the client chose hashed once for all the tokens that are tried.
+struct Signature<'a> {
+    signed: &'a Signed,
+    start: Sha256,
+}
+
+impl<'a> Signature<'a> {
+    fn new(signed: &'a Signed) -> Self {
+        let Signed { path, user, .. } = signed;
+        let operation = if signed.writes { "write" } else { "read" };
+        let start = Sha256::new_with_prefix(format!("{path}:{operation}:{user}:"));
+        Self { signed, start }
+    }
+
+    fn is_by_holder_of(&self, token: &SecretValue) -> bool {
+        let expiry = self.signed.expires.map(|time| format!(":{time}"));
+        let whole = self.start.clone().chain_update(token.expose());
+        let digest = whole.chain_update(expiry.unwrap_or_default()).finalize();
+        let expected = format!("v1_{}", BASE64_STANDARD_NO_PAD.encode(digest));
+        let presented = self.signed.signature.expose();
+        // Its length is no secret, and a long one would be slow to compare.
+        presented.len() == expected.len() && is_same(&expected, presented)
+    }
 }
 
 fn not_found() -> ServiceError {
@@ -44,8 +48,11 @@ fn not_found() -> ServiceError {
 impl Server {
     pub async fn open_port(&'static self, id: Option<&str>, port: u16, proof: Proof) -> Answered {
         let sandbox = self.find_target(id, &proof)?;
-        self.check_proof(&sandbox, port, &proof)?;
+        // Withdrawing a key also withdraws the tokens that it was given.
+        let key = self.keys.named(&sandbox.owner).ok_or_else(not_found)?;
+        let scope = self.check_proof(&sandbox, port, &proof)?;
         sandbox.rate.count("the sandbox")?;
+        let _in_hand = key.in_hand.count()?;
         if sandbox.is_paused() && sandbox.record.borrow().settings.resumes_itself {
             let _turn = sandbox.turn.lock().await;
             let timeout = sandbox.record.borrow().timeout;
@@ -63,6 +70,7 @@ impl Server {
         running
             .tell_daemon(DaemonCommand::Accept {
                 port,
+                scope,
                 socket: Fd(far.into()),
             })
             .await?;
@@ -81,10 +89,10 @@ impl Server {
         let found = match (id, &proof.signed) {
             (Some(id), _) => sandboxes.get(id).ok_or_else(not_found)?,
             (None, signed) => {
+                let signature = signed.as_ref().map(Signature::new);
                 let has_signed = |sandbox: &&Rc<Sandbox>| {
-                    signed.as_ref().is_some_and(|signed| {
-                        is_signed_with(signed, &sandbox.record.borrow().access_token)
-                    })
+                    let token = &sandbox.record.borrow().access_token;
+                    signature.iter().any(|each| each.is_by_holder_of(token))
                 };
                 sandboxes
                     .values()
@@ -92,12 +100,18 @@ impl Server {
                     .ok_or_else(|| Fault::Unauthorized.because("invalid signature"))?
             }
         };
-        // Withdrawing a key also withdraws the tokens that it was given.
-        let is_offered = !found.is_build && self.keys.named(&found.owner).is_some();
-        is_offered.then(|| found.clone()).ok_or_else(not_found)
+        (!found.is_build)
+            .then(|| found.clone())
+            .ok_or_else(not_found)
     }
 
-    fn check_proof(&self, sandbox: &Sandbox, port: u16, proof: &Proof) -> Result<(), ServiceError> {
+    /// What `proof` is good for.
+    fn check_proof(
+        &self,
+        sandbox: &Sandbox,
+        port: u16,
+        proof: &Proof,
+    ) -> Result<Scope, ServiceError> {
         let record = sandbox.record.borrow();
         let has = |known: &SecretValue, presented: &Option<SecretValue>| {
             presented
@@ -107,8 +121,10 @@ impl Server {
         let has_traffic_token = has(&record.traffic_token, &proof.traffic_token);
         let is_public = self.has_public_ports && record.settings.is_public != Some(false);
         match (port, &proof.signed) {
-            _ if has(&record.access_token, &proof.access_token) => Ok(()),
-            (ENVD_PORT, Some(signed)) if !is_signed_with(signed, &record.access_token) => {
+            _ if has(&record.access_token, &proof.access_token) => Ok(Scope::All),
+            (ENVD_PORT, Some(signed))
+                if !Signature::new(signed).is_by_holder_of(&record.access_token) =>
+            {
                 Err(Fault::Unauthorized.because("invalid signature"))
             }
             (
@@ -120,12 +136,16 @@ impl Server {
             ) if *time < (now() / 1000) as i64 => {
                 Err(Fault::Unauthorized.because("signature is already expired"))
             }
-            (ENVD_PORT, Some(_)) => Ok(()),
-            (INTERPRETER_PORT, _) if has_traffic_token => Ok(()),
+            (ENVD_PORT, Some(signed)) => Ok(Scope::File {
+                path: signed.path.clone(),
+                user: signed.user.clone(),
+                writes: signed.writes,
+            }),
+            (INTERPRETER_PORT, _) if has_traffic_token => Ok(Scope::Contexts),
             (ENVD_PORT | INTERPRETER_PORT, _) => {
                 Err(Fault::Unauthorized.because("the sandbox's access token is missing or wrong"))
             }
-            _ if has_traffic_token || is_public => Ok(()),
+            _ if has_traffic_token || is_public => Ok(Scope::All),
             _ => Err(Fault::Forbidden.because(
                 "the sandbox's ports are private; send its token as E2B-Traffic-Access-Token",
             )),

@@ -1,19 +1,14 @@
 //! Building a template. Its steps run in a sandbox like any other, under the same rules.
 
-use std::cell::RefCell;
 use std::fs::File;
-use std::path::PathBuf;
 use std::rc::Rc;
 
-use cofferdam_files::private_directory;
 use cofferdam_ipc::{Fd, channel};
 use cofferdam_policy::{ImageName, MAIN};
 use cofferdam_protocol::daemon::{BuildStep, DaemonCommand, Defaults, StartCommand, StepReport};
 use cofferdam_protocol::sandbox::{SandboxCommand, SandboxReport};
-use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::service::{
-    Answered, BuildFrom, BuildStatus, Fault, NewBuild, Recipe, Reply, ServiceError, Settings, Size,
-    TemplateInfo,
+    BuildFrom, BuildStatus, Fault, NewBuild, Recipe, ServiceError, Settings, Size, TemplateInfo,
 };
 use cofferdam_protocol::setup::Step;
 use cofferdam_protocol::text::{printable, shortened};
@@ -24,12 +19,12 @@ use tokio::task::spawn_local;
 
 use crate::Server;
 use crate::base::{Base, BaseRecord};
-use crate::keys::{Key, is_same};
+use crate::keys::Key;
 use crate::lifecycle::Order;
 use crate::operator::USUAL_NAMES;
 use crate::sandbox::Sandbox;
-use crate::store::{UPLOADS, random_hex};
-use crate::templates::{Own, check_name, checked_tags, split_tag};
+use crate::store::UPLOADS;
+use crate::templates::{Own, checked_tags, split_tag};
 
 const TIMEOUT_SECONDS: u64 = 3600;
 const MAX_STEPS: usize = 500;
@@ -37,22 +32,8 @@ const MAX_LOG_LINES: usize = 5000;
 const MAX_LINE_BYTES: usize = 1000;
 /// For a template's variables, user and directory together.
 const MAX_DEFAULTS_BYTES: usize = 100 << 10;
-const MAX_UPLOADS_PER_KEY: usize = 256;
-const UPLOAD_MILLISECONDS: u64 = 3600 * 1000;
 /// E2B's own images, which its SDKs start from by default. The operator's templates stand for them.
 const USUAL_IMAGES: [&str; 2] = ["e2bdev/base", "e2bdev/code-interpreter"];
-
-/// The URLs to which archives may be sent. Each works once.
-#[derive(Default)]
-pub struct Uploads(RefCell<Vec<Upload>>);
-
-struct Upload {
-    token: String,
-    owner: &'static str,
-    template: Own,
-    path: PathBuf,
-    expires: u64,
-}
 
 /// One build, as it goes on.
 #[derive(Clone)]
@@ -121,79 +102,6 @@ impl Server {
         template.sizes.insert(id, size);
         template.save(&self.store)?;
         Ok(template.info.clone())
-    }
-
-    fn upload_path(&self, template: &Own, hash: &str) -> Result<PathBuf, ServiceError> {
-        check_name(hash)?;
-        Ok(self
-            .store
-            .top
-            .join(UPLOADS)
-            .join(&template.borrow().info.id)
-            .join(hash))
-    }
-
-    /// Returns the token for an upload's URL.
-    pub fn offer_upload(
-        &self,
-        key: &'static Key,
-        name: &str,
-        hash: &str,
-    ) -> Result<String, ServiceError> {
-        let template = self.templates.own(key, name)?;
-        let path = self.upload_path(&template, hash)?;
-        let mut uploads = self.uploads.0.borrow_mut();
-        uploads.retain(|upload| upload.expires > now() && upload.path != path);
-        if uploads
-            .iter()
-            .filter(|upload| upload.owner == key.name)
-            .count()
-            >= MAX_UPLOADS_PER_KEY
-        {
-            return Err(Fault::Full.because(format!(
-                "the key has reached its limit of {MAX_UPLOADS_PER_KEY} uploads that have not begun"
-            )));
-        }
-        let token = random_hex::<32>();
-        uploads.push(Upload {
-            token: token.clone(),
-            owner: &key.name,
-            template,
-            path,
-            expires: now() + UPLOAD_MILLISECONDS,
-        });
-        Ok(token)
-    }
-
-    pub fn open_upload(&self, token: &SecretValue) -> Answered {
-        let mut uploads = self.uploads.0.borrow_mut();
-        let found = uploads
-            .extract_if(.., |upload| is_same(&upload.token, token.expose()))
-            .next();
-        let found =
-            found.filter(|upload| upload.expires > now() && self.templates.has(&upload.template));
-        let Upload { owner, path, .. } = found.ok_or_else(|| {
-            Fault::Unauthorized.because("the upload's URL is wrong, used or expired")
-        })?;
-        self.require_disk_space()?;
-        let directories = self
-            .templates
-            .ids_of(owner)
-            .into_iter()
-            .map(|id| self.store.top.join(UPLOADS).join(id));
-        let files =
-            directories.flat_map(|directory| directory.read_dir().into_iter().flatten().flatten());
-        if files
-            .filter_map(|file| file.metadata().ok())
-            .map(|file| file.len().max(1 << 20))
-            .sum::<u64>()
-            > self.limits.disk.max(1 << 30)
-        {
-            return Err(Fault::Full.because("the key's uploads have reached their limit on disk space; build or remove their templates"));
-        }
-        let file =
-            private_directory(path.parent().unwrap_or(&path)).and_then(|_| File::create(&path));
-        Ok(Reply::File(Fd(file.step("store the upload")?.into())))
     }
 
     pub fn start_build(

@@ -19,6 +19,7 @@ impl Server {
     pub async fn answer(&'static self, key: &SecretValue, call: Call) -> Answered {
         let (key, name) = (self.keys.holder(key.expose())?, call.name());
         key.rate.count("the key")?;
+        let _in_hand = key.in_hand.count()?;
         let answer = match call {
             Call::Check => Ok(Reply::Done),
             Call::Create(create) => self

@@ -51,7 +51,7 @@ impl Server {
                 .sandboxes
                 .borrow()
                 .values()
-                .filter(|each| !each.is_paused())
+                .filter(|each| each.running().is_some())
                 .cloned()
                 .collect::<Vec<_>>();
             let extra = (turn % TURNS_PER_EXTRA == 0)

@@ -4,20 +4,17 @@ use std::fs::File;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::Child;
-use std::sync::Arc;
 
 use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_ipc::{AsyncChannel, Blob, Fd};
 use cofferdam_protocol::confinement::Layers;
-use cofferdam_protocol::service::{Fault, FrontCommand, FrontConfig, FrontRequest};
+use cofferdam_protocol::service::{FrontCommand, FrontConfig, FrontRequest};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
-use tokio::sync::Semaphore;
 use tokio::task::spawn_local;
 
 use crate::{Options, Server};
 
 const STEP: &str = "start the HTTP front";
-const MAX_IN_HAND: usize = 4096;
 
 /// Dropping it kills it.
 pub struct Front {
@@ -45,7 +42,7 @@ pub fn url(mut address: SocketAddr, options: &Options) -> String {
 }
 
 impl Front {
-    pub async fn start(listener: TcpListener, options: &Options) -> Result<Self, SetupError> {
+    pub async fn start(listener: &TcpListener, options: &Options) -> Result<Self, SetupError> {
         let read = |path: &Path| {
             File::open(path)
                 .and_then(Blob::read_from)
@@ -58,7 +55,7 @@ impl Front {
         let port = listener.local_addr().step(STEP)?.port();
         let config = FrontConfig {
             layers: Layers::ALL,
-            listener: Fd(listener.into()),
+            listener: Fd(listener.try_clone().step(STEP)?.into()),
             domain: options
                 .domain
                 .clone()
@@ -91,7 +88,6 @@ impl Front {
 impl Server {
     /// All that the front may ask. Returns why it will ask no more.
     pub async fn serve_front(&'static self, front: &Front) -> String {
-        let room = Arc::new(Semaphore::new(MAX_IN_HAND));
         loop {
             let request = match front.channel.receive().await {
                 Ok(request) => request,
@@ -102,20 +98,10 @@ impl Server {
             if let FrontRequest::Started(_) = request {
                 return "it spoke out of turn".into();
             }
-            let place = room.clone().try_acquire_owned();
             // Each runs to its end, even if its client goes, so that nothing is left half done.
             spawn_local(async move {
-                let busy =
-                    || Err(Fault::TooFast.because("the server has too many requests in hand"));
                 let (kind, answer, reply_to) = match request {
                     FrontRequest::Started(_) => return,
-                    FrontRequest::Call { reply_to, .. }
-                    | FrontRequest::Connect { reply_to, .. }
-                    | FrontRequest::Upload { reply_to, .. }
-                        if place.is_err() =>
-                    {
-                        ("any", busy(), reply_to)
-                    }
                     FrontRequest::Call {
                         key,
                         call,
@@ -131,15 +117,16 @@ impl Server {
                         self.open_port(sandbox.as_deref(), port, proof).await,
                         reply_to,
                     ),
-                    FrontRequest::Upload { token, reply_to } => {
-                        ("upload", self.open_upload(&token), reply_to)
-                    }
+                    FrontRequest::Upload {
+                        token,
+                        length,
+                        reply_to,
+                    } => ("upload", self.open_upload(&token, length), reply_to),
                 };
                 self.counts
                     .count_request(kind, answer.as_ref().err().map(|error| error.fault));
                 // It fails only if the client has gone.
                 _ = reply_to.offer(&answer);
-                drop(place);
             });
         }
     }

@@ -12,7 +12,7 @@ use cofferdam_state::HostEnv;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::quota::RateLimit;
+use crate::quota::{InHand, RateLimit};
 use crate::store::{Store, random_hex};
 
 const VARIABLE: &str = "COFFERDAM_API_KEY";
@@ -28,6 +28,7 @@ pub struct Key {
     pub rate: RateLimit,
     /// How many sandboxes it has that have processes.
     pub running: Cell<u32>,
+    pub in_hand: InHand,
 }
 
 pub struct Keys(Vec<Key>);
@@ -124,6 +125,7 @@ impl Keys {
                 value: value.as_str().into(),
                 rate,
                 running: Cell::new(0),
+                in_hand: InHand::default(),
             });
         }
         Ok((keys, made))

@@ -25,6 +25,7 @@ mod sandbox;
 mod snapshots;
 mod store;
 mod templates;
+mod uploads;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -36,7 +37,7 @@ use std::time::Duration;
 use cofferdam_confine::cgroup::Hierarchy;
 use cofferdam_confine::process_kind;
 use cofferdam_policy::{ImageName, Policy};
-use cofferdam_protocol::setup::{SetupError, Step, failure};
+use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_state::HostEnv;
 use cofferdam_supervisor::{Executable, Resolved, RunError};
 use serde_json::json;
@@ -51,6 +52,9 @@ use crate::store::Store;
 
 /// How long requests that are in hand may take, once the server is to stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// So that a front which keeps failing does not take a whole processor.
+const RESTART_DELAY: Duration = Duration::from_millis(200);
 
 /// What the operator has chosen, besides the policy.
 pub struct Options {
@@ -89,7 +93,7 @@ struct Server {
     counts: metrics::Counts,
     pool: pool::Pool,
     templates: templates::Templates,
-    uploads: builds::Uploads,
+    uploads: uploads::Uploads,
     sandboxes: RefCell<BTreeMap<String, Rc<Sandbox>>>,
     creations: lifecycle::Creations,
     /// How many supervisors have not ended yet.
@@ -121,7 +125,7 @@ pub fn serve(
         &resolved,
         executable,
         &options.templates,
-        address.port(),
+        (address.port(), options.domain.as_deref()),
         &store,
     )?;
 
@@ -210,23 +214,32 @@ impl Server {
             () = interruptions.next() => return Ok(()),
         }
         let url = front::url(listener.local_addr().step("listen")?, options);
-        let front = Front::start(listener, options).await?;
+        let mut front = Front::start(&listener, options).await?;
         self.log.info(
             "listening",
             json!({ "url": url, "templates": self.templates.shared_names() }),
         );
         announce();
         spawn_local(self.watch_disk());
-        let mut serving = std::pin::pin!(self.serve_front(&front));
-        tokio::select! {
-            why = &mut serving => return Err(failure("go on serving", format_args!("the HTTP front has failed: {why}"))),
-            () = interruptions.next() => {}
+        spawn_local(self.watch_frozen());
+        loop {
+            let why = tokio::select! {
+                biased;
+                () = interruptions.next() => break,
+                why = self.serve_front(&front) => why,
+            };
+            self.log.warn("front failed", json!({ "text": why }));
+            // Meanwhile, new clients wait in the listener's queue.
+            tokio::time::sleep(RESTART_DELAY).await;
+            front = Front::start(&listener, options).await?;
         }
+        drop(listener);
         self.is_draining.set(true);
         self.log.info("draining", json!({}));
         front.drain();
+        let serving = tokio::time::timeout(DRAIN_TIMEOUT, self.serve_front(&front));
         // A second signal says not to wait.
-        tokio::select! { _ = tokio::time::timeout(DRAIN_TIMEOUT, serving) => {}, () = interruptions.next() => {} }
+        tokio::select! { _ = serving => {}, () = interruptions.next() => {} }
         Ok(())
     }
 
@@ -243,10 +256,13 @@ impl Server {
     async fn stop(&'static self) {
         self.is_draining.set(true);
         self.pool.clear();
-        while self.supervisors.get() > 0 {
+        loop {
             let sandboxes = Vec::from_iter(self.sandboxes.borrow().values().cloned());
             futures_util::future::join_all(sandboxes.iter().map(|sandbox| self.put_away(sandbox)))
                 .await;
+            if self.supervisors.get() == 0 {
+                break;
+            }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         self.log.info("stopped", json!({}));

@@ -286,6 +286,10 @@ impl Server {
     /// Its processes have ended unasked. If it was ever paused, its files are still there.
     async fn note_death(&'static self, sandbox: &Rc<Sandbox>, why: &str) {
         sandbox.live.take();
+        // The signal that stops the server may have reached it too. It is paused with the others.
+        if self.is_draining.get() {
+            return;
+        }
         self.log
             .warn("died", json!({ "sandbox": sandbox.id, "text": why }));
         let handled = match sandbox.is_stored.get() {

@@ -46,9 +46,12 @@ impl Server {
         let last = history.last.get();
         if last.is_none_or(|last| time >= last + MIN_INTERVAL_MILLISECONDS)
             && let Ok(running) = sandbox.require_running()
-            && let Ok(usage) = running.ask_supervisor(SandboxCommand::Measure).await
         {
             history.last.set(Some(time));
+            let usage = running.ask_supervisor(SandboxCommand::Measure).await;
+            let Ok(usage) = usage else {
+                return history.samples.borrow().iter().copied().collect();
+            };
             self.measure_disk(sandbox).await;
             let info = self.describe(sandbox);
             let used = usage.processor_milliseconds.saturating_sub(

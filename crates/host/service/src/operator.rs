@@ -26,12 +26,12 @@ pub struct Offered {
     pub templates: BTreeMap<String, Shared>,
 }
 
-/// Pulls each image that is not stored yet. The server itself listens on `port`.
+/// Pulls each image that is not stored yet. The server itself listens on `port`, and may have a `domain`.
 pub fn offer(
     resolved: &Resolved,
     executable: &Executable,
     flags: &[(String, ImageName)],
-    port: u16,
+    (port, domain): (u16, Option<&str>),
     store: &Rc<Store>,
 ) -> Result<Offered, RunError> {
     let Resolved {
@@ -51,6 +51,9 @@ pub fn offer(
     for name in policy.roles.keys() {
         let mut template = policy.for_template(name)?;
         template.network.servers_port = Some(port);
+        template.network.servers_domain = domain
+            .and_then(|domain| domain.split(':').next())
+            .map(str::to_ascii_lowercase);
         if name != MAIN {
             users_settings::expand(&mut template, host_env, *layers)?;
             wanted.insert(name, (name, image_of(name)));

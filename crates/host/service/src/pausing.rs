@@ -1,9 +1,11 @@
 //! Pausing and resuming. A paused sandbox may keep its processes, frozen, while this server runs.
 //! Only its files outlast that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use std::time::Duration;
 
+use cofferdam_protocol::sandbox::SandboxCommand;
 use cofferdam_protocol::service::{Fault, OnTimeout, ServiceError, Size};
 use cofferdam_protocol::setup::{SetupError, failure};
 use cofferdam_state::runs::now;
@@ -16,6 +18,9 @@ use crate::sandbox::{Record, Sandbox};
 use crate::store::{PAUSED, SANDBOXES};
 
 const MAX_RETENTION_SECONDS: u64 = 100 * 366 * 24 * 3600;
+const FROZEN_INTERVAL: Duration = Duration::from_secs(3);
+/// The processor time that a frozen sandbox may use, for what its daemon had still to do.
+const MAX_FROZEN_MILLISECONDS: u64 = 100;
 
 pub fn check_retention(seconds: u64) -> Result<(), ServiceError> {
     match seconds {
@@ -56,6 +61,39 @@ impl Server {
             json!({ "sandbox": sandbox.id, "key": sandbox.owner }),
         );
         Ok(())
+    }
+
+    /// A program can arrange to be woken, so a frozen sandbox that goes on running loses its
+    /// processes. Never returns.
+    pub async fn watch_frozen(&self) {
+        // By a sandbox's id and the time of its pause, the processor time that it then had used.
+        let mut at_first = HashMap::new();
+        loop {
+            tokio::time::sleep(FROZEN_INTERVAL).await;
+            let sandboxes = Vec::from_iter(self.sandboxes.borrow().values().cloned());
+            let earlier = std::mem::take(&mut at_first);
+            for sandbox in sandboxes {
+                let paused = || sandbox.record.borrow().paused;
+                let (Some(time), Some(running)) = (paused(), sandbox.running()) else {
+                    continue;
+                };
+                // It fails if the sandbox has just ended.
+                let Ok(usage) = running.ask_supervisor(SandboxCommand::Measure).await else {
+                    continue;
+                };
+                let (pause, used) = ((sandbox.id.clone(), time), usage.processor_milliseconds);
+                let first = earlier.get(&pause).copied().unwrap_or(used);
+                at_first.insert(pause, first);
+                if used > first + MAX_FROZEN_MILLISECONDS
+                    && paused() == Some(time)
+                    && let Ok(_turn) = sandbox.turn.try_lock()
+                {
+                    self.log
+                        .warn("ran while paused", json!({ "sandbox": sandbox.id }));
+                    self.stop_processes(&sandbox).await;
+                }
+            }
+        }
     }
 
     /// Resumes it if it is paused, and gives it at least `timeout` more seconds. Hold its turn.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use cofferdam_policy::Serve;
 use cofferdam_protocol::service::{Fault, ServiceError};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Server;
 use crate::keys::Key;
@@ -13,6 +14,7 @@ const SANDBOXES: u32 = 512;
 const STORED: u32 = 200;
 const DISK_BYTES: u64 = 10 << 30;
 const PER_SECOND: u32 = 1000;
+const IN_HAND: usize = 1024;
 /// With less memory or disk space left than this, no sandbox is started.
 const MIN_FREE_BYTES: u64 = 128 << 20;
 
@@ -61,6 +63,26 @@ impl RateLimit {
         }
         self.left.set((left - 1.0, now));
         Ok(())
+    }
+}
+
+/// One key's requests that have not been answered. Each holds a descriptor.
+pub struct InHand(Semaphore);
+
+impl Default for InHand {
+    fn default() -> Self {
+        Self(Semaphore::new(IN_HAND))
+    }
+}
+
+impl InHand {
+    /// Counts one more, until the result is dropped.
+    pub fn count(&self) -> Result<SemaphorePermit<'_>, ServiceError> {
+        self.0.try_acquire().map_err(|_| {
+            Fault::TooFast.because(format!(
+                "the key has reached its limit of {IN_HAND} requests that wait for an answer"
+            ))
+        })
     }
 }
 

@@ -19,6 +19,8 @@ use crate::store::{LAYERS, random_id};
 use crate::templates::{check_name, checked_tags, split_tag};
 
 const MAX_FORKS: u32 = 20;
+/// The server keeps these in memory, and each snapshot of a snapshot could add more.
+const MAX_VARIABLES_BYTES: usize = 512 << 10;
 
 impl Server {
     /// A base that is `record`, with the files that `sandbox` has now. Hold its turn.
@@ -72,7 +74,17 @@ impl Server {
             size,
             ..sandbox.base.record.clone()
         };
-        record.defaults.environment.extend(settings.environment);
+        let variables = &mut record.defaults.environment;
+        variables.extend(settings.environment);
+        let sizes = variables
+            .iter()
+            .map(|(name, value)| name.len() + value.len());
+        if sizes.sum::<usize>() > MAX_VARIABLES_BYTES {
+            return Err(Fault::TooLarge.because(format!(
+                "with those of its template, the sandbox's variables are over the limit of {} KiB",
+                MAX_VARIABLES_BYTES >> 10
+            )));
+        }
         self.copy_to_base(sandbox, record).await
     }
 

@@ -446,6 +446,7 @@ impl Server {
 
     pub fn untag(&self, key: &Key, name: &str, tags: &[String]) -> Result<(), ServiceError> {
         let own = self.templates.own(key, name)?;
+        checked_tags(tags.into())?;
         let mut template = own.borrow_mut();
         template.move_tags(tags, None);
         Ok(template.save(&self.store)?)

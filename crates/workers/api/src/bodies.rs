@@ -8,6 +8,9 @@ use cofferdam_web::Problem;
 use serde::Deserialize;
 use serde_json::Value;
 
+const MAX_HEADERS: usize = 256;
+const MAX_HOST_BYTES: usize = 300;
+
 /// The fields that a body has besides those that are read.
 #[derive(Default, Deserialize)]
 pub struct Others(BTreeMap<String, Value>);
@@ -140,6 +143,12 @@ impl Network {
                 for (name, value) in transform.headers.into_iter().flatten() {
                     if value.contains("${e2b.") {
                         return Err(Problem::unsupported("placeholders in a header's value"));
+                    }
+                    // Each has a copy of its host, so a small body could otherwise fill the memory.
+                    if host.len() > MAX_HOST_BYTES || headers.len() == MAX_HEADERS {
+                        return Err(Problem::invalid(format!(
+                            "the rules have a limit of {MAX_HEADERS} headers, and of {MAX_HOST_BYTES} bytes for a host"
+                        )));
                     }
                     headers.insert((host.clone(), name), value.as_str().into());
                 }

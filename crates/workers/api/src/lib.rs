@@ -68,10 +68,14 @@ struct Failure {
     sandbox: Option<String>,
 }
 
+/// A front that needs more ends, and the server starts another.
+const MAX_MEMORY_BYTES: u64 = 4 << 30;
+
 /// The front's whole life. `run_substitute` takes its place, once it is confined, if the server says so.
 pub fn main(run_substitute: impl FnOnce(OwnedFd, Substitute) -> io::Result<()>) -> io::Result<()> {
     let server: Channel<FrontRequest, FrontCommand> = process_kind::begin("api")?;
     process_kind::raise_open_files()?;
+    process_kind::limit_memory(MAX_MEMORY_BYTES)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

@@ -1,6 +1,6 @@
 //! Which sandbox and port a request is for, and what it presents to be let in.
 
-use cofferdam_protocol::daemon::{ENVD_PORT, INTERPRETER_PORT};
+use cofferdam_protocol::daemon::ENVD_PORT;
 use cofferdam_protocol::service::{Proof, Signed};
 use cofferdam_web::{Problem, Query, header};
 use hyper::{HeaderMap, Method, Uri};
@@ -86,14 +86,9 @@ impl Target {
             (None, None) if uri.path() == "/files" => (ENVD_PORT, None),
             (None, None) => return Ok(None),
         };
-        // A client shares its traffic token to show a port, so that token must not run code. The SDKs
-        // send no other with their calls about contexts.
-        let runs_code =
-            port == INTERPRETER_PORT && uri.path().split('/').nth(1) != Some("contexts");
-        let traffic_token = header(headers, TRAFFIC_TOKEN).filter(|_| !runs_code);
         let proof = Proof {
             access_token: header(headers, ACCESS_TOKEN).map(Into::into),
-            traffic_token: traffic_token.map(Into::into),
+            traffic_token: header(headers, TRAFFIC_TOKEN).map(Into::into),
             signed: if port == ENVD_PORT {
                 signed(method, uri)?
             } else {

@@ -338,6 +338,7 @@ impl Front {
         let Reply::File(file) = self
             .ask(|reply_to| FrontRequest::Upload {
                 token: token.into(),
+                length: hyper::body::Body::size_hint(&body).exact(),
                 reply_to,
             })
             .await?

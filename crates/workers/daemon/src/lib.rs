@@ -132,10 +132,14 @@ impl Daemon {
                     self.defaults.replace(defaults);
                     children::keep_to_processors(processors);
                 }
-                DaemonCommand::Accept { port, socket } => drop(spawn_local(async move {
+                DaemonCommand::Accept {
+                    port,
+                    scope,
+                    socket,
+                } => drop(spawn_local(async move {
                     // Either end may hang up at any time.
                     tokio::select! {
-                        _ = daemon.accept(port, socket) => {}
+                        _ = daemon.accept(port, scope, socket) => {}
                         () = daemon.cut.notified() => {}
                     }
                 })),

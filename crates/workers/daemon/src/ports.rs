@@ -7,10 +7,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_ipc::{Channel, Fd, Never};
-use cofferdam_protocol::daemon::{ENVD_PORT, INTERPRETER_PORT};
+use cofferdam_protocol::daemon::{ENVD_PORT, INTERPRETER_PORT, Scope};
 use cofferdam_protocol::setup::describe;
 use cofferdam_protocol::worker::{Connection, Inbound};
-use cofferdam_web::{Problem, Request, Response};
+use cofferdam_web::{Problem, Query, Request, Response};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -48,8 +48,24 @@ pub async fn publish(gateway: Channel<Never, Inbound>) -> io::Result<()> {
     }
 }
 
+/// Checked here, so that not even the front can put a signed URL or a token to another use.
+fn is_within(scope: &Scope, request: &Request) -> bool {
+    let uri = request.uri();
+    match scope {
+        Scope::All => true,
+        Scope::Contexts => uri.path().split('/').nth(1) == Some("contexts"),
+        Scope::File { path, user, writes } => {
+            let query = Query::parse(uri.query());
+            let field = |name| query.get(name).unwrap_or_default();
+            request.method() == if *writes { "POST" } else { "GET" }
+                && uri.path() == "/files"
+                && (field("path"), field("username")) == (path, user)
+        }
+    }
+}
+
 impl Daemon {
-    pub async fn accept(self: &Rc<Self>, port: u16, socket: Fd) -> io::Result<()> {
+    pub async fn accept(self: &Rc<Self>, port: u16, scope: Scope, socket: Fd) -> io::Result<()> {
         let socket = std::os::unix::net::UnixStream::from(socket.0);
         socket.set_nonblocking(true)?;
         let mut client = UnixStream::from_std(socket)?;
@@ -61,8 +77,14 @@ impl Daemon {
                 .map(drop);
         }
         let answer = |request| {
-            let daemon = self.clone();
-            async move { Ok::<_, Infallible>(daemon.answer(port, request).await) }
+            let (daemon, is_allowed) = (self.clone(), is_within(&scope, &request));
+            async move {
+                Ok::<_, Infallible>(if is_allowed {
+                    daemon.answer(port, request).await
+                } else {
+                    Problem::new(401, "the sandbox's access token is missing or wrong").response()
+                })
+            }
         };
         let served =
             http1::Builder::new().serve_connection(TokioIo::new(client), service_fn(answer));

@@ -32,6 +32,8 @@ const KEEP_ALIVE_IDLE: u32 = 20;
 const KEEP_ALIVE_INTERVAL: u32 = 5;
 const KEEP_ALIVE_TRIES: u32 = 8;
 
+const OWN_SERVER: &str = "that is the sandbox's own server";
+
 enum Route {
     /// The policy gives the address.
     Pinned(IpAddr),
@@ -66,6 +68,10 @@ pub fn main(routes: Routes, broker: OwnedFd) -> io::Result<()> {
             _ = reply_to.offer(&Dialed::Failed("the dialer has no rule for it".into()));
             continue;
         };
+        if routes.network.is_servers_name(&host) {
+            _ = reply_to.offer(&Dialed::Closed(OWN_SERVER.into()));
+            continue;
+        }
         let closed = Closed {
             ranges: routes.network.denied_for(&host).into(),
             own_port: routes.network.servers_port,
@@ -139,7 +145,7 @@ fn dial(host: &Host, port: u16, route: Route, closed: &Closed) -> io::Result<Dia
     // Only a connection shows whether an address is this machine's.
     let (near, far) = (socket.local_addr()?.ip(), socket.peer_addr()?.ip());
     if closed.own_port == Some(port) && (far.is_loopback() || near == far) {
-        return Ok(Dialed::Closed("that is the sandbox's own server".into()));
+        return Ok(Dialed::Closed(OWN_SERVER.into()));
     }
     Ok(Dialed::Connected(Fd(socket.into())))
 }

@@ -116,6 +116,13 @@ impl Registry<'_> {
                 .filter(|_| (300..400).contains(&reply.status))
             {
                 Some(next) => url = url.join(&next).map_err(refusal)?,
+                // Its challenge would say where the registry's password goes.
+                None if url.origin() != first && [401, 403].contains(&reply.status) => {
+                    return Err(refusal(format!(
+                        "the registry redirects to {origin}, which refuses it ({})",
+                        reply.status
+                    )));
+                }
                 None => return Ok(reply),
             }
         }

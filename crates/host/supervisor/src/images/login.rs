@@ -40,6 +40,22 @@ pub fn policy_for(name: &ImageName, user: &Policy) -> Policy {
     policy
 }
 
+/// The puller names the `realm`, and is not trusted to choose where a password goes.
+fn gives_tokens_for(realm: &Origin, name: &ImageName, policy: &Policy) -> bool {
+    let host = realm.host.to_string();
+    let is_own_or_parent = |own: &Origin| {
+        let parent = own.host.to_string();
+        own.host.is_same(&realm.host)
+            || parent.split_once('.').is_some_and(|(_, rest)| rest == host)
+    };
+    let mut named = policy.roles[MAIN]
+        .ways_out()
+        .filter(|rule| !rule.is_any_host());
+    name.origins().iter().any(is_own_or_parent)
+        || (name.is_on_docker_hub() && host == "auth.docker.io")
+        || named.any(|rule| rule.covers_origin(realm))
+}
+
 /// `policy`, with Docker's stored password for the registry going to `realm`, which gives out its
 /// tokens, or else to the registry itself.
 pub fn with_password(
@@ -49,7 +65,7 @@ pub fn with_password(
     host_env: &HostEnv,
 ) -> Result<Policy, ValueError> {
     let (mut policy, mut origins) = (policy.clone(), name.origins());
-    let mut has_new_rule = false;
+    let (mut has_new_rule, mut stranger) = (false, None);
     if let Some(realm) = realm {
         let (origin, _) = Origin::split_url(realm)?;
         let is_known = policy
@@ -64,6 +80,7 @@ pub fn with_password(
                 .push(source().gives(reading(&origin)?));
             has_new_rule = true;
         }
+        stranger = (!gives_tokens_for(&origin, name, &policy)).then(|| origin.authority());
         origins = vec![origin];
     }
     origins.retain(|origin| !policy.network.is_exposed(origin));
@@ -83,6 +100,12 @@ pub fn with_password(
         };
         let secret = Secret::new(from, origins.clone(), injection);
         if is_present(&secret, host_env) {
+            if let Some(host) = stranger {
+                return Err(format!(
+                    "the registry wants its password sent to {host}\n  to allow it: --net {host}"
+                )
+                .into());
+            }
             policy
                 .secrets
                 .insert("registry".into(), source().gives(secret));
@@ -95,4 +118,27 @@ pub fn with_password(
         }
     }
     has_new_rule.then_some(policy).ok_or(REFUSED.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_goes_only_to_a_host_of_its_registrys_or_one_that_the_user_names() {
+        let user = Policy::parse("test", b"version = 1\nroles.main.net = ['sso.test']").unwrap();
+        for (image, realm, expected) in [
+            ("python", "https://auth.docker.io", true),
+            ("hub.acme.test/tool", "https://hub.acme.test", true),
+            ("hub.acme.test/tool", "https://acme.test", true),
+            ("hub.acme.test/tool", "https://sso.test", true),
+            ("hub.acme.test/tool", "https://other.acme.test", false),
+            ("hub.acme.test/tool", "https://auth.docker.io", false),
+            ("python", "https://evil.test", false),
+        ] {
+            let (name, realm) = (image.parse().unwrap(), Origin::split_url(realm).unwrap().0);
+            let is_allowed = gives_tokens_for(&realm, &name, &policy_for(&name, &user));
+            assert_eq!(is_allowed, expected, "{image} at {realm}");
+        }
+    }
 }
