@@ -196,7 +196,7 @@ fn a_token_opens_only_its_own_sandbox() {
     }
     client
         .call(
-            "POST /sandboxes",
+            "POST /v2/sandboxes",
             json!({ "network": { "allowPublicTraffic": true } }),
         )
         .says(403, "private");
