@@ -361,7 +361,8 @@ fn an_image_that_umoci_has_changed_is_what_umoci_unpacks() {
     scene.outside(
         "umoci init --layout made; umoci new --image made:1; umoci unpack --rootless --image made:1 a; cd a/rootfs
          mkdir -p bin d/e; cp $(which busybox) bin; ln -s busybox bin/sh; touch d/e/f d/g h; cd ../..; umoci repack --image made:1 a
-         umoci unpack --rootless --image made:1 b; rm -r b/rootfs/d/e b/rootfs/h; echo i > b/rootfs/d/i; umoci repack --image made:1 b",
+         umoci unpack --rootless --image made:1 b; rm -r b/rootfs/d/e b/rootfs/h; echo i > b/rootfs/d/i; umoci repack --image made:1 b
+         echo j > b/rootfs/d/j; umoci insert --rootless --image made:1 b/rootfs/d/j /d/j",
     );
     scene.types("image import made made").succeeds();
     let listing = "busybox find d h 2>&1 | busybox sort";

@@ -477,9 +477,15 @@ fn ps_allow_review_and_the_audit_log_work_as_for_any_run() {
             id.is_some()
         });
         assert_eq!(site.lines(), ["GET /"]);
+        let (id, place) = (
+            id.unwrap(),
+            format!("{}, a sandbox of asking for the key default", asking.id),
+        );
+        scene.types("review list").prints(&place);
         scene
-            .types(&format!("review approve {}", id.unwrap()))
-            .succeeds();
+            .types(&format!("review approve {id} --for always"))
+            .says("from a server's sandbox");
+        scene.types(&format!("review approve {id}")).succeeds();
         posting.join().unwrap().gives("hello");
     });
 

@@ -1,6 +1,10 @@
 //! `cofferdam serve`.
 
+use std::fs::{File, Permissions};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -10,7 +14,7 @@ use cofferdam_policy::{ImageName, ValueError};
 use cofferdam_service::{Options, Ready};
 use cofferdam_supervisor::Purpose;
 
-use crate::{Exit, print};
+use crate::{Exit, print, say};
 
 #[derive(Args)]
 pub struct Serve {
@@ -58,6 +62,14 @@ fn domain(text: &str) -> Result<String, ValueError> {
     Host::with_port(text).map(|_| text.to_ascii_lowercase())
 }
 
+fn make_output_private() -> io::Result<()> {
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    if output.metadata()?.is_file() {
+        output.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    Ok(())
+}
+
 pub fn main(serve: Serve, launcher: &Launcher) -> Exit {
     // Neither the project's policy nor the user's own applies, since those were not written for strangers.
     let launcher = launcher
@@ -71,6 +83,13 @@ pub fn main(serve: Serve, launcher: &Launcher) -> Exit {
         prepared: serve.prepared.into(),
     };
     let announce = |Ready { url, key }| {
+        if key.is_some()
+            && let Err(error) = make_output_private()
+        {
+            say(&format!(
+                "warning: others may be able to read the key in the output: {error}"
+            ));
+        }
         let key = key
             .map(|key| format!("export E2B_API_KEY={key}\n"))
             .unwrap_or_default();

@@ -38,6 +38,11 @@ def test_a_notebooks_shell_lines_run(interpreter: Sandbox) -> None:
     assert printed(interpreter, "!pwd") == "/home/user\n"
 
 
+def test_another_of_a_notebooks_commands_is_refused_by_name(interpreter: Sandbox) -> None:
+    error = interpreter.run_code("%timeit 1 + 1").error
+    assert error and error.value.startswith("%timeit is not supported")
+
+
 def test_javascript_keeps_its_names_and_can_import_and_await(interpreter: Sandbox) -> None:
     interpreter.files.write("number", "40")
     code = "import fs from 'node:fs/promises'\nconst total = Number(await fs.readFile('number'))"

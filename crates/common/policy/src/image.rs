@@ -59,7 +59,9 @@ impl ImageName {
             None => (rest, None),
         };
         let mut parts = repository.split('/');
-        if !parts.all(|part| is_word(part, u8::is_ascii_lowercase)) {
+        if rest.starts_with(['/', '.']) {
+            return Err("this takes an image's name; to use a file, give it one with `cofferdam image import FILE NAME`".into());
+        } else if !parts.all(|part| is_word(part, u8::is_ascii_lowercase)) {
             return Err("a repository has lower-case letters, digits and `._-/`".into());
         } else if tag.is_some_and(|tag| !is_word(tag, u8::is_ascii_alphabetic)) {
             return Err("a tag has up to 128 letters, digits and `._-`".into());

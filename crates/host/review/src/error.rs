@@ -10,6 +10,10 @@ pub enum DecideError {
     AlreadyApproved(String),
     #[error("{0} can be approved only once")]
     OnceOnly(String),
+    #[error(
+        "{0} is from a server's sandbox, so approve it `--for run`, or for every tenant in the policy's flow.approved"
+    )]
+    InSandbox(String),
     #[error("cannot store the approval: {0}")]
     NotStored(String),
     #[error("the run has ended")]

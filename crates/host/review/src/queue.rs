@@ -1,7 +1,7 @@
 //! One run's cases that wait for an answer, and its approvals that still stand.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::SystemTime;
 
 use cofferdam_files::digest;
@@ -18,7 +18,7 @@ use crate::error::DecideError;
 pub struct QueueEntry {
     /// What `cofferdam review` calls it.
     pub id: String,
-    /// The run's working directory.
+    /// The run's working directory, or which of a server's sandboxes it is.
     pub directory: String,
     /// What is to be done.
     pub case: ReviewRequest,
@@ -54,6 +54,8 @@ struct Open {
 /// Every way of answering goes through this, so the first answer is the only one.
 pub struct ReviewQueue {
     directory: PathBuf,
+    /// Words for the sandbox that the run is, if it is one.
+    sandbox: OnceLock<String>,
     approvals: Approvals,
     open: Mutex<Vec<Open>>,
 }
@@ -63,9 +65,17 @@ impl ReviewQueue {
     pub fn new(directory: PathBuf, approvals: Approvals) -> Self {
         Self {
             directory,
+            sandbox: OnceLock::new(),
             approvals,
             open: Mutex::default(),
         }
+    }
+
+    /// Says that the run is a server's `sandbox`. Its directory is that of every tenant's sandboxes and
+    /// of the operator's own runs, so it neither uses nor adds to the approvals that are stored there.
+    pub fn belongs_to(&self, sandbox: String) {
+        // A sandbox is given to a client only once.
+        _ = self.sandbox.set(sandbox);
     }
 
     fn open(&self) -> MutexGuard<'_, Vec<Open>> {
@@ -75,11 +85,13 @@ impl ReviewQueue {
     /// Whether the user has approved such a case for good. This is read afresh, so that a revocation
     /// reaches runs that are under way.
     pub fn is_always_approved(&self, case: &ReviewRequest) -> bool {
-        self.approvals
-            .all()
-            .iter()
-            .flatten()
-            .any(|(_, scope)| case.scope.as_ref() == Some(&scope.value))
+        self.sandbox.get().is_none()
+            && self
+                .approvals
+                .all()
+                .iter()
+                .flatten()
+                .any(|(_, scope)| case.scope.as_ref() == Some(&scope.value))
     }
 
     /// Takes a case, whose decision will be sent on `reply_to`.
@@ -97,7 +109,10 @@ impl ReviewQueue {
         );
         let (id, directory) = (
             digest(unique.as_bytes())[..8].into(),
-            self.directory.display().to_string(),
+            self.sandbox
+                .get()
+                .cloned()
+                .unwrap_or_else(|| self.directory.display().to_string()),
         );
         let entry = QueueEntry {
             id,
@@ -166,6 +181,9 @@ impl ReviewRequests for ReviewQueue {
                 None,
             ) => {
                 return Err(DecideError::OnceOnly(id.into()));
+            }
+            (Some(ApprovalDuration::Always), ..) if self.sandbox.get().is_some() => {
+                return Err(DecideError::InSandbox(id.into()));
             }
             (Some(ApprovalDuration::Always), _, Some(scope)) => self
                 .approvals

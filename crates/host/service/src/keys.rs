@@ -52,10 +52,10 @@ fn read(source: &KeySource, host_env: &HostEnv, step: &str) -> Result<String, Se
                 .to_vec()
         }
         KeySource::File(path) => {
-            let path = host_env.anchor(path).canonicalize();
+            let real = host_env.anchor(path).canonicalize();
             let bytes =
-                path.and_then(|path| cofferdam_files::read_through_no_link(&path, MAX_BYTES));
-            bytes.step(step)?
+                real.and_then(|path| cofferdam_files::read_through_no_link(&path, MAX_BYTES));
+            bytes.step(format_args!("{step} from {path}"))?
         }
     };
     let text = decode_text(&bytes).map_err(|why| failure(step, why))?;

@@ -210,10 +210,12 @@ impl Server {
                 record.mark_as_paused(now());
                 self.store.save(PAUSED, &id, &record)?;
             }
-            let rate = self
-                .keys
-                .named(&record.owner)
-                .and_then(|key| key.settings.rate);
+            let key = self.keys.named(&record.owner);
+            if key.is_none() {
+                self.log
+                    .warn("no key", json!({ "sandbox": id, "key": record.owner }));
+            }
+            let rate = key.and_then(|key| key.settings.rate);
             let sandbox = Sandbox::new(id, record, base, rate);
             sandbox.is_stored.set(true);
             self.register(Rc::new(sandbox));

@@ -83,8 +83,14 @@ impl Template {
             .iter()
             .filter(|build| build.status == BuildStatus::Ready);
         let name = self.info.name.as_ref().unwrap_or(&self.info.id);
-        let missing =
-            || Fault::NoTemplate.because(format!("tag '{tag}' of template '{name}' not found"));
+        let has_failed = |build: &BuildInfo| matches!(build.status, BuildStatus::Failed { .. });
+        let cause = match self.info.builds.last().is_some_and(has_failed) {
+            true => "; its last build has failed",
+            false => "",
+        };
+        let missing = || {
+            Fault::NoTemplate.because(format!("tag '{tag}' of template '{name}' not found{cause}"))
+        };
         ready
             .find(|build| build.id == tag || build.tags.iter().any(|own| own == tag))
             .ok_or_else(missing)

@@ -57,6 +57,11 @@ impl Reviews {
         }
     }
 
+    /// The run is now this sandbox of a server's, in words.
+    pub fn belong_to(&self, sandbox: String) {
+        self.queue.belongs_to(sandbox);
+    }
+
     /// The id and the action of each case that waits.
     pub fn waiting(&self) -> Vec<(String, String)> {
         let waiting = self

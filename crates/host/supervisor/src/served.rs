@@ -194,6 +194,9 @@ impl Supervisor {
             match serving.server.receive().await {
                 Ok(SandboxCommand::Assign { description }) => {
                     serving.is_assigned.set(true);
+                    let what = description.trim_start_matches("serve: ");
+                    self.reviews
+                        .belong_to(format!("{}, {what}", self.context.id));
                     self.recorder.begin(description, &serving.audit, None)
                 }
                 Ok(SandboxCommand::SetRules {

@@ -69,7 +69,9 @@ fn apply(
     budget: &Budget,
 ) -> io::Result<()> {
     let mut tar = Hashing(budget.spending(decompressed(archive)?), Hasher::default());
-    layer::apply(&mut tar, &File::open(tree)?.into(), budget)?;
+    // `umoci insert` leaves out the zeros that end an archive. With a digest, one that is really cut short is still refused.
+    let ending = io::repeat(0).take(if expected.is_some() { 3 * 512 } else { 0 });
+    layer::apply((&mut tar).chain(ending), &File::open(tree)?.into(), budget)?;
     tar.check(expected)
 }
 

@@ -198,6 +198,9 @@ def without_magic(code: str) -> str:
     code = re.sub(r"(?m)^([ \t]*)%pip\b", lambda line: f"{line[1]}!{sys.executable} -m pip", code)
     code = re.sub(r"(?m)^([ \t]*)%(?:matplotlib|config)\b.*", r"\1pass", code)
     code = re.sub(r"(?m)^([ \t]*)%cd +(.*)", lambda cd: f"{cd[1]}__import__('os').chdir({cd[2]!r})", code)
+    other = re.search(r"(?m)^[ \t]*(%%?[a-z]\w*)", code)
+    if other:
+        raise SyntaxError(f"{other[1]} is not supported: this is Python with a few of IPython's commands")
     return re.sub(r"(?m)^([ \t]*)!(.*)", lambda line: f"{line[1]}__shell__({line[2]!r})", code)
 
 
