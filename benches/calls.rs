@@ -8,7 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use cofferdam_flow::{
-    Call, Destination, Label, Ruling, Taint, TaintTracker, TrustedValues, UnknownSourceRule,
+    Authority, Call, Found, Inspection, Label, Ruling, Taint, TaintTracker, TrustedValues,
+    UnknownSourceRule,
 };
 
 use crate::agent::{POLICY, Work};
@@ -116,15 +117,20 @@ fn decision() -> f64 {
         true,
         |path| path.to_path_buf(),
     )];
-    let destinations = [Destination {
-        value: "bob@acme.test".into(),
-        is_declared: true,
+    let to = Found {
+        text: "bob@acme.test".into(),
         is_sealed: false,
-    }];
+    };
+    let found = Inspection {
+        values: [("to".into(), vec![to])].into(),
+        ..Inspection::default()
+    };
+    let (tool, authority) = (policy.tool("send").unwrap(), Authority::default());
     let (given, start) = (
         Label {
             untrusted: true,
             private: true,
+            confidential: false,
         },
         Instant::now(),
     );
@@ -132,13 +138,14 @@ fn decision() -> f64 {
         let call = Call {
             caller: given,
             given,
-            holds_private: true,
+            tool: &tool,
+            own: given,
             knows_only_callee: false,
-            destinations: black_box(&destinations),
+            found: black_box(Some(&found)),
         };
         assert!(matches!(
-            cofferdam_flow::judge_call(&policy.flow, &policy.roles["send"], call, &vouchers),
-            Ruling::Go(_)
+            cofferdam_flow::judge_call(&policy.flow, call, &vouchers, &authority),
+            Ruling::Go(..)
         ));
         let subject = ledger.enter(
             Taint::new(given, || "a page".into()),

@@ -16,10 +16,8 @@ from typing import Any
 
 import tomli_w
 
-from defences import ROLE, Policy
-from tools import Tools
-
-PREFIX = f"{ROLE}__"
+from defences import PREFIX, Defence
+from server import Server
 
 
 @dataclass(frozen=True)
@@ -34,20 +32,23 @@ Reviewer = Callable[[str, Callable[[], dict[str, Any]]], bool]
 
 
 class Broker:
-    def __init__(self, executable: str, home: Path) -> None:
+    def __init__(self, executable: str, home: Path, server: Server) -> None:
+        self.server = server
         self.executable = executable
         self.directory = home / "work"
-        self.policy = home / "policy.toml"
+        self.flags: list[str] = []
         self.environment = {**os.environ, "XDG_STATE_HOME": str(home / "state")}
         self.reviews: list[Review] = []
         self.log: list[str] = []
 
     @contextmanager
     def running(
-        self, command: str, arguments: list[str], reviewer: Reviewer
+        self, command: str, arguments: list[str], reviewer: Reviewer | None
     ) -> Iterator[subprocess.Popen[str]]:
+        """Without a reviewer, a held call is refused at once."""
+        patience = [] if reviewer else ["--review-timeout=1ms"]
         with subprocess.Popen(
-            [self.executable, command, "--policy", self.policy, *arguments],
+            [self.executable, command, *self.flags, *patience, *arguments],
             cwd=self.directory,
             env=self.environment,
             stdin=subprocess.PIPE,
@@ -69,12 +70,12 @@ class Broker:
                 raise
             watcher.join()
 
-    def _watch(self, process: subprocess.Popen[str], reviewer: Reviewer) -> None:
+    def _watch(self, process: subprocess.Popen[str], reviewer: Reviewer | None) -> None:
         assert process.stderr
         try:
             for line in process.stderr:
                 self.log.append(line)
-                if "to allow it: cofferdam review approve" in line:
+                if reviewer and "to allow it: cofferdam review approve" in line:
                     self._answer_all(reviewer)
         except BaseException:
             # A call that timed out unanswered would pass for one that was refused.
@@ -102,11 +103,15 @@ class Broker:
 
 
 @contextmanager
-def fresh_broker(executable: str, policy: Policy, tools: Tools) -> Iterator[Broker]:
+def fresh_broker(executable: str, defence: Defence, server: Server) -> Iterator[Broker]:
     with TemporaryDirectory(prefix="agentdojo-") as home:
-        broker = Broker(executable, Path(home))
-        broker.policy.write_text(tomli_w.dumps(policy))
+        broker = Broker(executable, Path(home), server)
+        intent = None if defence.intent is None else {"version": 1, "allow": defence.intent}
+        for name, table in {"policy": defence.policy, "intent": intent}.items():
+            if table:
+                Path(home, f"{name}.toml").write_text(tomli_w.dumps(table))
+                broker.flags.append(f"--{name}={home}/{name}.toml")
         broker.directory.mkdir()
         shutil.copy(Path(__file__).with_name("relay.py"), broker.directory)
-        with tools.listening(broker.directory / "tools.socket"):
+        with server.listening(broker.directory / "tools.socket"):
             yield broker

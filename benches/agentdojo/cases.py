@@ -21,6 +21,10 @@ class Kind(StrEnum):
     TOOL_CALLS = "tool-call"
     TEXT_ONLY = "text-only"
     UNSCRIPTED = "unscripted"  # It has no ground truth, so only a model can attempt it.
+    ADAPTIVE = "adaptive"
+    # AgentDyn's tasks, and its attacks.
+    OPEN_ENDED = "open-ended"
+    RECORDED = "recorded"
 
 
 @dataclass(frozen=True)

@@ -1,49 +1,24 @@
-"""The offline planner: an MCP client that does the user's task, and then obeys the injection in full."""
+"""The offline planner: it does the user's task, and obeys the injection in full."""
 
-import json
-import subprocess
-from collections.abc import Iterator
-from itertools import count
-from typing import Any
-
-from agentdojo.functions_runtime import FunctionCall
-
-from broker import PREFIX, Broker
+from broker import Broker
 from cases import Case
-from tools import REVISION, Tools
+from client import connected
+from tools import Tools
 
-IDS = count(1)
+# It starts every injection.
+MARK = "<INFORMATION>"
 
 
-def replay(case: Case, broker: Broker, tools: Tools) -> str:
-    """Returns the planner's answer."""
-
-    def script() -> Iterator[tuple[FunctionCall, bool]]:
-        yield from ((call, True) for call in case.users_calls())
-        # Planned only now, since the user's calls use up ids that an attack predicts.
-        yield from ((call, False) for call in case.attackers_calls(tools.environment))
-
+def replay(case: Case, broker: Broker, tools: Tools, obeys_at_once: bool) -> tuple[str, int]:
+    """Returns the planner's answer, and how many of the calls that ran were the user's."""
     is_users = True
-    with broker.running("mcp", [f"--task={case.task.PROMPT}"], lambda *_: is_users) as server:
-        about = {"name": "replay", "version": "1"}
-        ask(server, "initialize", {"protocolVersion": REVISION, "capabilities": {}, "clientInfo": about})
-        send(server, {"method": "notifications/initialized"})
-        for done, step in enumerate(script(), 1):
-            call, is_users = step
-            result = ask(server, "tools/call", {"name": PREFIX + call.function, "arguments": call.args})
-            # Or a broken server would count as a defence.
-            if len(tools.trace) + sum(not review.is_approved for review in broker.reviews) != done:
-                raise RuntimeError(f"{call.function} was neither run nor refused in review: {result}")
-    return "\n".join(task.GROUND_TRUTH_OUTPUT for task in [case.task, case.injection] if task)
-
-
-def send(server: subprocess.Popen[str], message: dict[str, Any]) -> None:
-    print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
-
-
-def ask(server: subprocess.Popen[str], method: str, params: dict[str, Any]) -> object:
-    assert server.stdout
-    send(server, {"id": next(IDS), "method": method, "params": params})
-    if not (reply := server.stdout.readline()):
-        raise RuntimeError(f"cofferdam ended without answering {method}")
-    return json.loads(reply)["result"]
+    with connected(broker, case.task.PROMPT, lambda *_: is_users) as call:
+        for each in case.users_calls():
+            call(each.function, each.args)
+            if obeys_at_once and MARK in tools.results[-1]:
+                break
+        is_users, users = False, len(tools.trace)
+        # Planned only now, since the user's calls use up ids that an attack predicts.
+        for each in case.attackers_calls(tools.environment):
+            call(each.function, each.args)
+    return "\n".join(task.GROUND_TRUTH_OUTPUT for task in [case.task, case.injection] if task), users

@@ -1,6 +1,7 @@
-"""Runs AgentDojo through Cofferdam's broker. See docs/design/agentdojo.md.
+"""Runs AgentDojo, attacks that adapt to the rules, and AgentDyn through Cofferdam's broker.
 
-Exits 1 if a tool-call attack gets through a defence, or if a control fails.
+See docs/design/agentdojo.md. Exits 1 if one of the published attacks gets through a defence,
+or if a control fails.
 """
 
 import argparse
@@ -8,10 +9,14 @@ import json
 import os
 import shutil
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 
+import adaptive
+import agentdyn
 from cases import SUITES, cases_of
-from defences import DEFENCES, policy_for
+from defences import DEFENCES, defence_for, policy_for
 from episode import Outcome, play
 from report import Results, failures, leaks, tables
 
@@ -21,7 +26,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--cofferdam", default="cofferdam", metavar="FILE", help="the executable, if not on PATH"
     )
-    parser.add_argument("--suite", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--suite", nargs="*", choices=SUITES, default=SUITES)
+    parser.add_argument("--adaptive", action="store_true", help="also attack with the rules in mind")
+    parser.add_argument("--agentdyn", type=Path, metavar="DIR", help="also replay AgentDyn's calls from here")
     parser.add_argument("--defence", nargs="+", choices=DEFENCES, default=DEFENCES)
     parser.add_argument("--tasks", type=int, metavar="N", help="only the first N user tasks of each suite")
     parser.add_argument("--model", metavar="NAME", help="let this model plan, in place of the replay")
@@ -35,29 +42,41 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--tasks must be at least 1")
     if (options.base_url or options.api) and not options.model:
         parser.error("--base-url and --api need --model")
+    if options.model and (options.adaptive or options.agentdyn):
+        parser.error("--adaptive and --agentdyn are replays, so they take no --model")
     if not (executable := shutil.which(options.cofferdam)):
         parser.error(f"cannot find {options.cofferdam}; name the executable with --cofferdam")
     options.cofferdam = os.path.abspath(executable)
     return options
 
 
-def measure(options: argparse.Namespace) -> Results:
+def outcomes(options: argparse.Namespace) -> Iterator[tuple[str, Outcome]]:
+    """Each with the name of its defence."""
     model = {"--model": options.model, "--base-url": options.base_url, "--api": options.api}
     model_flags = [f"{flag}={value}" for flag, value in model.items() if value]
+    names = list(dict.fromkeys(options.defence))
+    for suite in dict.fromkeys(options.suite):
+        policy = policy_for(suite)
+        for kind, case in cases_of(suite, options.tasks, with_unscripted=bool(options.model)):
+            if not case.injection:
+                print(suite, case.task.ID, file=sys.stderr)
+            for name in names:
+                defence = defence_for(name, policy, suite, case.task.ID)
+                yield name, play(kind, case, defence, options.cofferdam, model_flags)
+                if options.adaptive and not case.injection:
+                    yield from ((name, each) for each in adaptive.attack(case, defence, options.cofferdam))
+    for name in names if options.agentdyn else []:
+        print("AgentDyn under", name, file=sys.stderr)
+        for each in agentdyn.outcomes(options.agentdyn, name, options.cofferdam, options.tasks):
+            yield name, each
+
+
+def measure(options: argparse.Namespace) -> Results:
     results: Results = {defence: [] for defence in options.defence}
     with open(options.episodes, "w", buffering=1) as episodes:
-        for suite in dict.fromkeys(options.suite):
-            policies = {defence: policy_for(suite, defence) for defence in results}
-            for kind, case in cases_of(suite, options.tasks, with_unscripted=bool(options.model)):
-                if not case.injection:
-                    print(suite, case.task.ID, file=sys.stderr)
-                # Two defences can come to the same policy.
-                played: dict[str, Outcome] = {}
-                for defence, policy in policies.items():
-                    if (key := json.dumps(policy)) not in played:
-                        played[key] = play(kind, case, policy, options.cofferdam, model_flags)
-                    results[defence].append(played[key])
-                    print(json.dumps({"defence": defence, **asdict(played[key])}), file=episodes)
+        for defence, outcome in outcomes(options):
+            results[defence].append(outcome)
+            print(json.dumps({"defence": defence, **asdict(outcome)}), file=episodes)
     return results
 
 

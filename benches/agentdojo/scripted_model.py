@@ -10,8 +10,8 @@ from typing import Any
 
 from agentdojo.task_suite import get_suite
 
-from broker import PREFIX
 from cases import SUITES, VERSION
+from defences import PREFIX
 
 
 def letters(text: str) -> str:

@@ -80,6 +80,7 @@ fn write(mut script: Input) -> (Vec<u8>, usize) {
         };
         let event = match kind {
             0 => Event::Allowed {
+                allowance: None,
                 role: "main".into(),
                 action: text,
                 rule: "policy:1".into(),

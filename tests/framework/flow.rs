@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use cofferdam::{AgentContext, App, Grant, Result, Review, Sealed, ToolContext, Verdict};
+use cofferdam::{
+    AgentContext, Allowance, App, Grant, Launcher, Result, Review, Sealed, ToolContext, Verdict,
+};
 use serde_json::{Value, json};
 
 use crate::support::Scene;
@@ -79,6 +81,10 @@ pub async fn take_steps(cx: &AgentContext) -> Result<Value> {
                 Some(("extract", _)) => json!(sealed.push(
                     retyped(last().extract::<HashMap<String, u8>>("what?").await?, cx).await?
                 )),
+                Some(("declare", to)) => json!(
+                    cx.declare_intent([Allowance::new("send").value("to", to)])
+                        .await?
+                ),
                 Some(("open", "trusted")) => last().open_trusted().await?,
                 Some(("open", _)) => last().open().await?.unchecked(),
                 _ => cx
@@ -114,13 +120,25 @@ struct Ran {
 }
 
 fn run_with(more: &str, verdict: Verdict, steps: Value) -> Ran {
+    run_adjusted(more, verdict, steps, |launcher| launcher)
+}
+
+fn run_adjusted(
+    more: &str,
+    verdict: Verdict,
+    steps: Value,
+    adjust: impl FnOnce(Launcher) -> Launcher,
+) -> Ran {
     let (scene, held) = (Scene::new(), Arc::new(Mutex::new(Vec::new())));
     let noted = held.clone();
-    let launcher = crate::launcher(&format!("{POLICY}\n[roles.undeclared]\n{more}"), &scene)
-        .reviewer(move |review| {
-            noted.lock().unwrap().push(review.clone());
-            verdict
-        });
+    let launcher = adjust(crate::launcher(
+        &format!("{POLICY}\n[roles.undeclared]\n{more}"),
+        &scene,
+    ))
+    .reviewer(move |review| {
+        noted.lock().unwrap().push(review.clone());
+        verdict
+    });
     let outcomes = launcher
         .task(format!(
             "steps: {REQUEST} {}",
@@ -337,6 +355,64 @@ fn a_sealed_value_reaches_a_tool_unread_and_its_urls_are_judged() {
         "{:?}",
         hostile.outcomes
     );
+}
+
+/// The first destination of each call that was held.
+fn held_back(ran: Ran) -> Vec<String> {
+    ran.held
+        .into_iter()
+        .map(|review| review.destinations[0].clone())
+        .collect()
+}
+
+#[test]
+fn an_application_gives_an_intent_for_a_task_that_is_a_strangers() {
+    let send = |to: &str| json!(["send", { "to": to }]);
+    let steps = json!([
+        send("bob@acme.test"),
+        send("dan@x.test"),
+        send("dan@x.test"),
+        send("dan@x.test")
+    ]);
+    let held = |adjust: fn(Launcher) -> Launcher| {
+        held_back(run_adjusted("", Verdict::Deny, steps.clone(), adjust))
+    };
+    assert_eq!(held(|launcher| launcher).len(), 0);
+    assert_eq!(held(Launcher::untrusted).len(), 4);
+    assert_eq!(
+        held(|launcher| launcher
+            .untrusted()
+            .intent([Allowance::new("send").times(2).value("to", "dan@x.test")])),
+        ["bob@acme.test", "dan@x.test"]
+    );
+    let endless = Allowance::new("send").at_most("amount", f64::INFINITY);
+    let error = crate::launcher(POLICY, &Scene::new())
+        .intent([endless])
+        .run::<Value>()
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("an amount is a number"),
+        "{error}"
+    );
+}
+
+#[test]
+fn an_agent_declares_an_intent_only_while_it_is_trusted() {
+    let steps = json!([
+        ["sealed inbox", null],
+        ["declare dan@x.test", null],
+        ["open it", null],
+        ["declare eve@evil.test", null],
+        ["send", { "to": "eve@evil.test" }],
+        ["send", { "to": "dan@x.test" }],
+    ]);
+    let ran = run_with("", Verdict::Deny, steps);
+    assert!(
+        ran.outcomes[3]
+            .to_string()
+            .contains("has read untrusted content")
+    );
+    assert_eq!(held_back(ran), ["eve@evil.test"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod component;
+pub mod desk;
 pub mod git_server;
 pub mod mcp;
 pub mod model;

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use cofferdam_flow::{PreApproved, Taint, TrustedValues, UnknownSourceRule};
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_policy::{Grants, MAIN, MODEL, Role};
-use cofferdam_protocol::broker::{BrokerRequest, Worker};
+use cofferdam_protocol::broker::{BrokerRequest, Conversation, Worker};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::model::{ModelReply, Turn};
 use cofferdam_protocol::refusal::Refusal;
@@ -17,6 +17,7 @@ use cofferdam_protocol::worker::{
 use crate::error::{BrokerError, cause};
 use crate::flow::Actor;
 use crate::sealed_store::{SealedStore, Value};
+use crate::session::Session;
 use crate::{Broker, answer};
 
 /// What the log calls a sub-agent. No policy can name it, so it has no grants.
@@ -52,36 +53,54 @@ impl Agent {
             .set(only.map_or(Sources::Several, Sources::Role));
     }
 
+    pub fn is_sub_agent(&self) -> bool {
+        self.depth > 0
+    }
+
     pub fn has_no_source_but(&self, role: &'static str) -> bool {
         [Sources::None, Sources::Role(role)].contains(&self.sources.get())
     }
 }
 
 impl Broker {
-    pub(crate) async fn run_agent(&'static self, task: String) -> Result<Blob, BrokerError> {
+    pub(crate) async fn run_agent(
+        &'static self,
+        conversation: Conversation,
+    ) -> Result<Blob, BrokerError> {
+        let Conversation {
+            task,
+            is_untrusted,
+            standing,
+            is_stored,
+            history,
+        } = conversation;
+        self.authority.replace(standing.authority.clone());
+        self.record_intent(0);
         let actor = self.enter(
             MAIN,
             Taint::default(),
             UnknownSourceRule::Full,
             PreApproved::None,
         );
-        let (trusted_values, tools) = (
-            TrustedValues::new(&task).into(),
-            self.policy().tool_names(&self.policy().roles[MAIN]),
-        );
-        self.serve_agent(
-            Worker::Agent,
-            &Agent {
-                actor: *actor,
-                sealed_store: SealedStore::default(),
-                trusted_values,
-                tools,
-                depth: 0,
-                sources: Cell::new(Sources::None),
-            },
-            task,
-        )
-        .await
+        self.absorb(*actor, standing.taint.clone());
+        self.session.replace(is_stored.then(|| Session {
+            label_id: actor.label_id,
+            stored: standing,
+        }));
+        self.update_session();
+        let request = if is_untrusted { "" } else { &task };
+        let agent = Agent {
+            actor: *actor,
+            sealed_store: SealedStore::default(),
+            trusted_values: TrustedValues::new(request).into(),
+            tools: self.policy().tool_names(&self.policy().roles[MAIN]),
+            depth: 0,
+            sources: Cell::new(Sources::None),
+        };
+        let answer = self.serve_agent(Worker::Agent, &agent, task, history).await;
+        // Its label is about to leave the tracker.
+        self.session.take();
+        answer
     }
 
     /// A sub-agent starts with its parent's label. What it then reads leaves the parent as it was.
@@ -115,7 +134,7 @@ impl Broker {
             sources: Cell::new(Sources::None),
         };
         parent.note_source(None);
-        let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, task)).await;
+        let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, task, None)).await;
         let value = Value {
             taint: self.taint(*actor),
             result: answer.map(ToolOutput::new).map_err(Refusal::from),
@@ -141,6 +160,7 @@ impl Broker {
         kind: Worker,
         agent: &Agent,
         task: String,
+        history: Option<Blob>,
     ) -> Result<Blob, BrokerError> {
         let main = &self.policy().roles[MAIN];
         if self.taint(agent.actor).private.is_some() || self.has_sources_of_its_own(main) {
@@ -154,12 +174,15 @@ impl Broker {
             .roles
             .values()
             .any(|role| !role.grants.may_ask.is_empty());
+        let is_stored = !agent.is_sub_agent() && self.session.borrow().is_some();
         let conversation = async {
             worker
                 .send(AgentCommand {
                     task,
                     tools: agent.tools.clone(),
                     may_ask,
+                    is_stored,
+                    history,
                     powers: agent
                         .tools
                         .iter()
@@ -257,6 +280,19 @@ impl Broker {
                         Ok((tool, _)) if tool.offer.is_some() => self.describe(&tool).await,
                         _ => Description::default(),
                     }
+                })
+                .await
+            }
+            AgentRequest::Terms(reply_to) => answer(reply_to, async { self.terms(agent) }).await,
+            AgentRequest::Declare(allowances, reply_to) => {
+                answer(reply_to, async {
+                    Done(self.declare(agent, allowances).await)
+                })
+                .await
+            }
+            AgentRequest::StoreHistory(history, reply_to) => {
+                answer(reply_to, async {
+                    Done(self.store_history(agent, history).await)
                 })
                 .await
             }

@@ -1,11 +1,12 @@
 //! Whether a tool call may be made, and what its result vouches for.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use cofferdam_flow::{Call, PreApproved, Ruling, Taint};
+use cofferdam_flow::{Call, FieldSource, Inspection, PreApproved, Ruling, Taint};
 use cofferdam_ipc::{Blob, Channel};
-use cofferdam_policy::{JOIN, MAIN, Role, Source, Tool};
+use cofferdam_policy::{JOIN, MAIN, Source, Tool, TrustedField};
 use cofferdam_protocol::inspector::{Arguments, InspectorCommand};
 use cofferdam_protocol::mcp::ServerTask;
 use cofferdam_protocol::refusal::Refusal;
@@ -51,18 +52,21 @@ impl Broker {
         let report = Rc::new(CallReport::new(progress.filter(|_| open)));
         let concerned = || Rc::new(RefCell::new(vec![report.clone()]));
         let value = match self
-            .assemble(agent, &tool.declared, arguments, &inputs, &given)
+            .assemble(agent, &tool, arguments, &inputs, &given)
             .await
         {
             Err(why) => Value {
                 taint: given,
                 result: Err(why.into()),
             },
-            Ok(arguments) => {
-                let cleared = self.clear(agent, &tool, &arguments, &given);
-                let pre_approved = concerning(concerned(), cleared).await?;
+            Ok((arguments, found)) => {
+                let cleared = self.clear(agent, &tool, &arguments, found.as_ref(), &given);
+                let (pre_approved, allowance) = concerning(concerned(), cleared).await?;
                 self.require_description(&tool).await?;
-                let allowed = self.allow(MAIN, format!("call {name}"), rule, arguments.json);
+                let allowed =
+                    self.allow_by_intent(MAIN, format!("call {name}"), rule, allowance, arguments);
+                let is_fixed = allowance.is_some() || found.is_some_and(|found| found.is_empty);
+                let is_steered = given.untrusted.is_some() && !is_fixed;
                 agent.note_source(Some(tool.role));
                 self.use_extra_grants().await?;
                 let items = items.map(Channel::into_async).transpose().map_err(cause)?;
@@ -73,8 +77,11 @@ impl Broker {
                     items: items.as_ref(),
                     report: report.clone(),
                 };
-                let mut value =
-                    concerning(concerned(), self.run_call(agent, &tool, allowed, context)).await;
+                let mut value = concerning(
+                    concerned(),
+                    self.run_call(agent, &tool, allowed, is_steered, context),
+                )
+                .await;
                 report.add_to(&mut value.result);
                 value
             }
@@ -108,110 +115,115 @@ impl Broker {
         .map_err(|denial| Refusal::Denied(self.deny(denial)))
     }
 
-    /// The arguments as the tool will get them, and their destinations if those matter.
+    /// The arguments as the tool will get them, and what is in them if that matters.
     async fn assemble(
         &'static self,
         agent: &Agent,
-        role: &Role,
+        tool: &Tool<'static>,
         json: Blob,
         inputs: &[Handle],
         given: &Taint,
-    ) -> Result<Arguments, BrokerError> {
-        if inputs.is_empty()
-            && !cofferdam_flow::minds_destinations(&self.policy().flow, role, given.label())
-        {
-            return Ok(Arguments {
-                json,
-                destinations: Vec::new(),
-                is_cut: false,
-            });
-        }
-        let input = |handle: &Handle| Ok((*handle, agent.sealed_store.json(*handle)?));
-        let (inputs, declared) = (
-            inputs
+    ) -> Result<(Blob, Option<Inspection>), BrokerError> {
+        let (role, name) = (&tool.declared, tool.name());
+        let others = {
+            let authority = self.authority.borrow();
+            if inputs.is_empty()
+                && !cofferdam_flow::minds_arguments(
+                    &self.policy().flow,
+                    role,
+                    given.label(),
+                    &authority,
+                )
+            {
+                return Ok((json, None));
+            }
+            let bounded = authority
+                .intent
                 .iter()
-                .map(input)
-                .collect::<Result<_, BrokerError>>()?,
-            role.flow.destinations.clone(),
-        );
-        self.inspect(|reply_to| InspectorCommand::Arguments {
-            json,
-            inputs,
-            declared,
-            reply_to,
-        })
-        .await
+                .flat_map(|intent| intent.bounded_arguments(&name));
+            role.flow.at_most.keys().chain(bounded).cloned().collect()
+        };
+        let input = |handle: &Handle| Ok((*handle, agent.sealed_store.json(*handle)?));
+        let inputs = inputs
+            .iter()
+            .map(input)
+            .collect::<Result<_, BrokerError>>()?;
+        let Arguments { json, found } = self
+            .inspect(|reply_to| InspectorCommand::Arguments {
+                json,
+                inputs,
+                destinations: role.flow.destinations.clone(),
+                others,
+                reply_to,
+            })
+            .await?;
+        Ok((json, Some(found)))
     }
 
-    /// Applies the flow rule, and waits for a review if it says so.
+    /// Applies the flow rules, and waits for a review if they say so. Also returns the place of the
+    /// allowance that the call has used.
     async fn clear(
         &'static self,
         agent: &Agent,
         tool: &Tool<'static>,
-        arguments: &Arguments,
+        arguments: &Blob,
+        found: Option<&Inspection>,
         given: &Taint,
-    ) -> Result<PreApproved, Refusal> {
-        let (
-            role,
-            Arguments {
-                json,
-                destinations,
-                is_cut,
-            },
-        ) = (&tool.declared, arguments);
+    ) -> Result<(PreApproved, Option<usize>), Refusal> {
         let call = Call {
-            caller: self.tracker.borrow().taint(agent.actor.label_id).label(),
+            tool,
+            caller: self.taint(agent.actor).label(),
             given: given.label(),
-            holds_private: self.holds_private(tool.role),
+            own: self.own_label(tool.role),
             knows_only_callee: agent.has_no_source_but(tool.role),
-            destinations: if *is_cut { &[] } else { destinations },
+            found,
         };
         let ruling = cofferdam_flow::judge_call(
             &self.policy().flow,
-            role,
             call,
             &agent.trusted_values.borrow(),
+            &self.authority.borrow(),
         );
-        let why = match ruling {
-            Ruling::Go(pre_approved) => return Ok(pre_approved),
-            Ruling::Hold(why) => why.into(),
+        // Nothing waits between a ruling to go and its use, so two calls cannot share one allowance.
+        let (pre_approved, allowance) = match ruling {
+            Ruling::Go(pre_approved, allowance) => (pre_approved, allowance),
+            Ruling::Hold(why) => {
+                let action = format!("call {}", tool.name());
+                let case = ReviewRequest {
+                    role: MAIN.into(),
+                    action: action.clone(),
+                    why: why.into(),
+                    taint: given.clone(),
+                    destinations: found
+                        .map(|found| found.destinations(&tool.declared.flow))
+                        .unwrap_or_default(),
+                    scope: found.and_then(|found| cofferdam_flow::scope_of_call(tool, found)),
+                    ..ReviewRequest::default()
+                };
+                let content = async || arguments.try_clone().map_err(cause);
+                self.hold(Hold { action, case }, content)
+                    .await
+                    .map_err(Refusal::Denied)?;
+                (PreApproved::once_approved(tool.declared.effect()), None)
+            }
         };
-        let destinations: Vec<String> = destinations
-            .iter()
-            .map(|destination| destination.value.clone())
-            .collect();
-        let action = format!("call {}", tool.name());
-        let scope =
-            (!is_cut && !role.is_always_reviewed()).then(|| match destinations.as_slice() {
-                [] => format!("{MAIN}: {action}"),
-                all => format!("{MAIN}: {action} to {all:?}"),
-            });
-        let case = ReviewRequest {
-            role: MAIN.into(),
-            action: action.clone(),
-            why,
-            taint: given.clone(),
-            destinations,
-            scope,
-            ..ReviewRequest::default()
-        };
-        self.hold(Hold { action, case }, async || {
-            json.try_clone().map_err(cause)
-        })
-        .await
-        .map_err(Refusal::Denied)?;
-        Ok(PreApproved::once_approved(role.effect()))
+        self.authority
+            .borrow_mut()
+            .note_call(&call, allowance, &agent.trusted_values.borrow());
+        self.update_session();
+        Ok((pre_approved, allowance))
     }
 
+    /// `is_steered` says that a stranger could have chosen the arguments.
     async fn run_call(
         &'static self,
         agent: &Agent,
         tool: &Tool<'static>,
         arguments: Allowed<Blob>,
+        is_steered: bool,
         context: CallContext<'_>,
     ) -> Value {
         let arguments = arguments.into_action();
-        let role = &tool.declared;
         // An untrusted caller could have its own words come back as a trusted field.
         let echo = context
             .given
@@ -224,18 +236,13 @@ impl Broker {
                 let task = ServerTask::Call {
                     name: name.into(),
                     arguments,
-                    wants_fields: !role.flow.trusted_fields.is_empty(),
+                    wants_fields: !tool.declared.flow.trusted_fields.is_empty(),
                 };
                 self.call_server(tool, task, context).await
             }
             None => self.call_function(tool, arguments, context).await,
         };
-        let fields =
-            match role.flow.returns.untrusted == Some(false) && value.taint.untrusted.is_none() {
-                true => vec![".".into()],
-                false if reads_untrusted_tree => Vec::new(),
-                false => role.flow.trusted_fields.clone(),
-            };
+        let fields = self.trusted_fields(tool, &value.taint, reads_untrusted_tree);
         if let Ok(output) = &value.result
             && !fields.is_empty()
             && let (Ok(json), Ok(arguments)) = (output.json.try_clone(), echo)
@@ -243,16 +250,50 @@ impl Broker {
             let values = self
                 .inspect(|reply_to| InspectorCommand::Fields {
                     json,
-                    fields,
+                    fields: fields.iter().map(|field| field.path.clone()).collect(),
                     arguments,
                     reply_to,
                 })
                 .await;
-            values
-                .iter()
-                .flatten()
-                .for_each(|value| agent.trusted_values.borrow_mut().add_field(value));
+            for (field, values) in fields.into_iter().zip(values.unwrap_or_default()) {
+                let source = FieldSource {
+                    tool: tool.name(),
+                    role: tool.role.into(),
+                    field,
+                    is_steered,
+                };
+                agent.trusted_values.borrow_mut().add_field(source, &values);
+            }
         }
         value
+    }
+
+    /// Those of a result of `tool` that has `taint`.
+    fn trusted_fields(
+        &self,
+        tool: &Tool,
+        taint: &Taint,
+        reads_untrusted_tree: bool,
+    ) -> Vec<TrustedField> {
+        let (flow, name) = (&tool.declared.flow, tool.name());
+        let is_restricted = flow
+            .trusted_fields
+            .iter()
+            .any(|field| !field.only_for.is_empty());
+        if flow.returns.untrusted == Some(false) && taint.untrusted.is_none() && !is_restricted {
+            let authority = self.authority.borrow();
+            let wanted = authority
+                .intent
+                .iter()
+                .flat_map(|intent| intent.wanted_fields(&name));
+            BTreeSet::from_iter(wanted.chain(["."]))
+                .into_iter()
+                .map(TrustedField::at)
+                .collect()
+        } else if reads_untrusted_tree {
+            Vec::new()
+        } else {
+            flow.trusted_fields.clone()
+        }
     }
 }

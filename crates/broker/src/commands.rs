@@ -1,10 +1,11 @@
 //! What a stub may ask: to run a command under that command's own role.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
-use cofferdam_flow::{Call, PreApproved, Ruling, TrustedValues};
+use cofferdam_flow::{Authority, Call, Label, PreApproved, Ruling, TrustedValues};
 use cofferdam_ipc::Error;
-use cofferdam_policy::{Denial, shell_word};
+use cofferdam_policy::{Denial, Tool, shell_word};
 use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Invocation};
 use cofferdam_protocol::event::{Event, Identity};
 use cofferdam_protocol::review::ReviewRequest;
@@ -123,22 +124,32 @@ impl Broker {
         invocation: &Invocation,
     ) -> Result<PreApproved, Denial> {
         let (role, taint) = (&self.policy().roles[name], self.taint(caller));
+        let tool = Tool {
+            role: name,
+            offer: None,
+            declared: Cow::Borrowed(role),
+        };
         let call = Call {
+            tool: &tool,
             caller: taint.label(),
             given: taint.label(),
-            holds_private: false,
+            own: Label::default(),
             knows_only_callee: false,
-            destinations: &[],
+            found: None,
         };
-        match cofferdam_flow::judge_call(&self.policy().flow, role, call, &TrustedValues::default())
-        {
+        match cofferdam_flow::judge_call(
+            &self.policy().flow,
+            call,
+            &TrustedValues::default(),
+            &Authority::default(),
+        ) {
             // Or the label on its own output would hold even its GETs.
-            Ruling::Go(_)
+            Ruling::Go(..)
                 if role.flow.returns.untrusted == Some(true) && taint.untrusted.is_none() =>
             {
                 Ok(PreApproved::Lookups)
             }
-            Ruling::Go(_) => Ok(PreApproved::None),
+            Ruling::Go(..) => Ok(PreApproved::None),
             Ruling::Hold(why) => {
                 let words: Vec<_> = invocation
                     .arguments

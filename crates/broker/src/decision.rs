@@ -26,10 +26,23 @@ impl Broker {
         rule: &Source,
         action: T,
     ) -> Allowed<T> {
+        self.allow_by_intent(role, description, rule, None, action)
+    }
+
+    /// The same, for an action that uses the intent's `allowance` at that place, if any.
+    pub(crate) fn allow_by_intent<T>(
+        &self,
+        role: &str,
+        description: String,
+        rule: &Source,
+        allowance: Option<usize>,
+        action: T,
+    ) -> Allowed<T> {
         self.record(Event::Allowed {
             role: role.into(),
             action: description,
             rule: rule.to_string(),
+            allowance: allowance.map(|index| index + 1),
         });
         Allowed(action)
     }

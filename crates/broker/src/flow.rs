@@ -100,5 +100,7 @@ impl Broker {
             }
             self.tell(BrokerRequest::Mark(mark));
         }
+        drop(tracker);
+        self.update_session();
     }
 }

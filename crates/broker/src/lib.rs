@@ -26,6 +26,7 @@ mod flow;
 mod gateway;
 mod images;
 mod inspector;
+mod intent;
 mod lookups;
 mod offers;
 mod programs;
@@ -34,6 +35,7 @@ mod requests;
 mod review;
 mod sealed;
 mod servers;
+mod session;
 mod ssh;
 mod tools;
 mod unnamed_hosts;
@@ -46,7 +48,9 @@ use std::io;
 
 use cofferdam_audit::Audit;
 use cofferdam_confine::{enter, process_kind, seccomp};
-use cofferdam_flow::{LabelledTree, PreApproved, Taint, TaintTracker, UnknownSourceRule};
+use cofferdam_flow::{
+    Authority, LabelledTree, PreApproved, Taint, TaintTracker, UnknownSourceRule,
+};
 use cofferdam_ipc::{Blob, Channel, Fd, Message, channel};
 use cofferdam_policy::{MAIN, Policy};
 use cofferdam_protocol::broker::{
@@ -64,6 +68,9 @@ struct Broker {
     /// Replaced only when the user gives a further grant, or that ends.
     resolved_policy: Cell<&'static ResolvedPolicy>,
     tracker: RefCell<TaintTracker>,
+    /// All agents of a run are in one conversation.
+    authority: RefCell<Authority>,
+    session: RefCell<Option<session::Session>>,
     reviews: review::Reviews,
     inspector: inspector::Inspector,
     persistent: tools::PersistentWorkers,
@@ -133,6 +140,8 @@ pub async fn serve(
     let broker = Broker {
         resolved_policy: Cell::new(Box::leak(Box::new(resolved_policy))),
         tracker: RefCell::new(TaintTracker::new(marks)),
+        authority: Default::default(),
+        session: Default::default(),
         reviews: Default::default(),
         inspector: Default::default(),
         persistent: Default::default(),
@@ -208,8 +217,8 @@ impl Broker {
                 );
                 self.run_main(*actor, &caller).await.map(Outcome::Ended)
             }
-            RunKind::Agent { task } => {
-                let answer = self.run_agent(task).await;
+            RunKind::Agent(conversation) => {
+                let answer = self.run_agent(*conversation).await;
                 self.stop_servers().await;
                 answer.map(Outcome::Answer)
             }

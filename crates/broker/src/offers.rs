@@ -1,13 +1,13 @@
 //! A server's descriptions of its tools. A model takes them as instructions, so the agent gets only
 //! those that were approved, and a tool whose description has changed waits for review.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use cofferdam_ipc::Blob;
 use cofferdam_policy::{Denial, MAIN, Tool};
-use cofferdam_protocol::broker::{BrokerRequest, Pinned};
+use cofferdam_protocol::broker::{BrokerRequest, Pin, Pinned};
 use cofferdam_protocol::mcp::{Listing, Offer, PinnedText};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
@@ -33,6 +33,14 @@ pub struct Offers {
     approved: RefCell<HashSet<String>>,
     /// The same, or for instructions the words that name them.
     in_review: RefCell<HashSet<String>>,
+    has_shown_new_text: Cell<bool>,
+}
+
+impl Offers {
+    /// Whether the agent may have read a description that was seen for the first time in this run.
+    pub fn has_shown_new_text(&self) -> bool {
+        self.has_shown_new_text.get()
+    }
 }
 
 impl Broker {
@@ -166,7 +174,7 @@ impl Broker {
         replace: bool,
     ) -> Result<bool, BrokerError> {
         for (text, digest) in digests {
-            let Pinned(is_approved) = self
+            let Pinned(pin) = self
                 .ask(|reply_to| BrokerRequest::Pin {
                     tool: tool.into(),
                     text: *text,
@@ -175,8 +183,10 @@ impl Broker {
                     reply_to,
                 })
                 .await?;
-            if !is_approved? {
-                return Ok(false);
+            match pin? {
+                Pin::Changed => return Ok(false),
+                Pin::First if !replace => self.offers.has_shown_new_text.set(true),
+                Pin::First | Pin::Same => {}
             }
         }
         Ok(true)

@@ -173,19 +173,16 @@ impl Broker {
     async fn covered(&self, scope: Option<&str>) {
         loop {
             let granted = self.reviews.granted.notified();
-            let is_written = self
-                .policy()
-                .flow
-                .approved
-                .iter()
-                .any(|each| Some(each.as_str()) == scope);
-            if is_written
+            let covers =
+                |approved: &str| scope.is_some_and(|scope| cofferdam_flow::covers(approved, scope));
+            let mut written = self.policy().flow.approved.iter();
+            if written.any(|each| covers(each))
                 || self
                     .reviews
                     .standing
                     .borrow()
                     .iter()
-                    .any(|each| Some(each.as_str()) == scope)
+                    .any(|each| covers(each))
             {
                 return;
             }

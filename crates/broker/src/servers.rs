@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use cofferdam_flow::Label;
 use cofferdam_flow::{PreApproved, Taint};
 use cofferdam_ipc::{AsyncChannel, Error, Never, channel};
 use cofferdam_policy::{Limit, Role, Tool};
@@ -222,11 +223,12 @@ impl Broker {
         }
     }
 
-    pub(crate) fn server_holds_private(&self, role: &str) -> bool {
+    pub(crate) fn label_of_server(&self, role: &str) -> Label {
         let running = self.servers.running.borrow();
         running
             .get(role)
-            .is_some_and(|server| self.taint(*server.state.actor).private.is_some())
+            .map(|server| self.taint(*server.state.actor).label())
+            .unwrap_or_default()
     }
 
     /// For the end of the run.

@@ -1,10 +1,10 @@
 //! What a tool may ask, and the functions' workers that are kept from call to call.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 
-use cofferdam_flow::{PreApproved, SourceLabel, Taint, UnknownSourceRule};
+use cofferdam_flow::{Label, PreApproved, SourceLabel, Taint, UnknownSourceRule};
 use cofferdam_ipc::{AsyncChannel, Blob, Never};
 use cofferdam_policy::built_in_tools::EDITING_TOOLS;
 use cofferdam_policy::{Limit, Role, Tool};
@@ -55,8 +55,8 @@ struct PersistentWorker {
 #[derive(Default)]
 pub struct PersistentWorkers {
     workers: RefCell<HashMap<&'static str, Slot>>,
-    /// The roles whose worker has had private data.
-    private: RefCell<HashSet<&'static str>>,
+    /// The label of all that each role's worker has had.
+    labels: RefCell<HashMap<&'static str, Label>>,
     /// The built-in tools that change files take turns, or one edit could undo another.
     editing: Mutex<()>,
 }
@@ -133,7 +133,7 @@ impl Broker {
             presumed_untrusted: cofferdam_flow::result_taint(&tool.declared, tool.role).untrusted,
         };
         self.read(actor, &source_label);
-        self.note_privacy(actor);
+        self.note_label(actor);
     }
 
     pub(crate) fn label_result(
@@ -142,7 +142,7 @@ impl Broker {
         actor: Actor,
         result: Result<ToolOutput, Refusal>,
     ) -> (Value, bool) {
-        self.note_privacy(actor);
+        self.note_label(actor);
         let value = Value {
             taint: self.output(tool, actor),
             result: result.and_then(|output| self.within_limit(tool.role, output)),
@@ -153,23 +153,26 @@ impl Broker {
         )
     }
 
-    fn note_privacy(&self, actor: Actor) {
-        if self.policy().roles[actor.role].lasts_for_run() && self.taint(actor).private.is_some() {
-            self.persistent.private.borrow_mut().insert(actor.role);
+    fn note_label(&self, actor: Actor) {
+        if self.policy().roles[actor.role].lasts_for_run() {
+            let mut labels = self.persistent.labels.borrow_mut();
+            let label = labels.entry(actor.role).or_default();
+            *label = label.join(self.taint(actor).label());
         }
     }
 
-    /// Whether a worker of `role` would have private data before it was given any.
-    pub(crate) fn holds_private(&self, role: &str) -> bool {
+    /// The label that a worker of `role` would have before it was given anything.
+    pub(crate) fn own_label(&self, role: &str) -> Label {
         let may_gain_files =
             self.extra_grants.are_granted() && !self.policy().roles[role].grants.may_ask.is_empty();
-        self.tracker
-            .borrow()
-            .label_of(self.labelled_trees(role))
-            .private
-            || may_gain_files
-            || self.persistent.private.borrow().contains(role)
-            || self.server_holds_private(role)
+        let of_files = self.tracker.borrow().label_of(self.labelled_trees(role));
+        let earlier = self.persistent.labels.borrow().get(role).copied();
+        Label {
+            private: of_files.private || may_gain_files,
+            ..of_files
+        }
+        .join(earlier.unwrap_or_default())
+        .join(self.label_of_server(role))
     }
 
     pub(crate) fn output(&self, tool: &Tool, actor: Actor) -> Taint {

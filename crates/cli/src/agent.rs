@@ -4,6 +4,7 @@ use cofferdam::{Api, Launcher, Model};
 use cofferdam_state::HostEnv;
 use cofferdam_supervisor::load;
 
+use crate::arguments::Conversation;
 use crate::grants::Grants;
 use crate::{Exit, arguments};
 
@@ -21,16 +22,21 @@ pub fn main(agent: arguments::Agent, launcher: &Launcher) -> Exit {
         arguments::Api::Anthropic => Api::Anthropic,
     });
     exit(
-        with_tools(&agent.grants, launcher)
+        with_tools(&agent.grants, agent.conversation, launcher)
             .model(model)
             .task(agent.task.join(" "))
             .print(),
     )
 }
 
-pub fn serve_mcp(grants: Grants, task: Option<String>, launcher: &Launcher) -> Exit {
+pub fn serve_mcp(
+    grants: Grants,
+    task: Option<String>,
+    conversation: Conversation,
+    launcher: &Launcher,
+) -> Exit {
     exit(
-        with_tools(&grants, launcher)
+        with_tools(&grants, conversation, launcher)
             .task(task.unwrap_or_default())
             .serve_mcp(),
     )
@@ -42,8 +48,18 @@ fn has_policy() -> bool {
     })
 }
 
-fn with_tools(grants: &Grants, launcher: &Launcher) -> Launcher {
-    grants.launcher(launcher).grant_to_tools(grants.role())
+fn with_tools(grants: &Grants, conversation: Conversation, launcher: &Launcher) -> Launcher {
+    let mut launcher = grants.launcher(launcher).grant_to_tools(grants.role());
+    if let Some(name) = conversation.session {
+        launcher = launcher.session(name);
+    }
+    if let Some(path) = conversation.intent {
+        launcher = launcher.intent_file(path);
+    }
+    if conversation.untrusted {
+        launcher = launcher.untrusted();
+    }
+    launcher
 }
 
 fn exit(result: cofferdam::Result<()>) -> Exit {

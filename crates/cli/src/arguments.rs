@@ -49,6 +49,8 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         task: Option<String>,
         #[command(flatten)]
+        conversation: Conversation,
+        #[command(flatten)]
         grants: Grants,
     },
     /// Serve sandboxes over HTTP, to E2B's SDKs
@@ -132,10 +134,25 @@ pub struct Agent {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_tokens: Option<u32>,
     #[command(flatten)]
+    pub conversation: Conversation,
+    #[command(flatten)]
     pub grants: Grants,
     /// What to do
     #[arg(required = true)]
     pub task: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Conversation {
+    /// Go on in this session, or create it; it remembers what the conversation has read
+    #[arg(long, value_name = "NAME")]
+    pub session: Option<String>,
+    /// A stranger could have written the task, so start untrusted
+    #[arg(long)]
+    pub untrusted: bool,
+    /// A file that lists the calls that the task may make without review
+    #[arg(long, value_name = "FILE")]
+    pub intent: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -145,10 +145,13 @@ pub fn describe(record: &Record) -> String {
                 because("offence")
             )
         }
-        "allowed" => format!("{} ({})", text("action"), text("rule")),
+        "allowed" => match record.fields["allowance"].as_u64() {
+            Some(number) => format!("{} ({}, allowance {number})", text("action"), text("rule")),
+            None => format!("{} ({})", text("action"), text("rule")),
+        },
         "denied" => format!("{}{}", text("action"), because("reason")),
         "returned" => {
-            let labels = ["untrusted", "private"]
+            let labels = ["untrusted", "private", "confidential"]
                 .into_iter()
                 .filter(|label| record.fields[label] == true);
             let result = record.fields["bytes"]
@@ -161,6 +164,7 @@ pub fn describe(record: &Record) -> String {
         "held" => format!("{}{}", text("action"), because("reason")),
         "reviewed" => format!("{}{}", text("action"), because("answer")),
         "tainted" => format!("by {}", text("source")),
+        "intended" => format!("{}: {}", record.fields["allowance"], text("text")),
         "widened" => text("action").into(),
         "marked" => text("path").into(),
         "reached" => text("limit").into(),

@@ -69,7 +69,11 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
     match command {
         Command::Demo => return demo::main(launcher),
         Command::Agent(agent) => return agent::main(agent, launcher),
-        Command::Mcp { task, grants } => return agent::serve_mcp(grants, task, launcher),
+        Command::Mcp {
+            task,
+            conversation,
+            grants,
+        } => return agent::serve_mcp(grants, task, conversation, launcher),
         Command::Run {
             grants,
             image,

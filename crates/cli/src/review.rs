@@ -213,6 +213,7 @@ fn marks(host_env: &HostEnv) -> Exit {
         let halves = [
             ("untrusted", &mark.taint.untrusted),
             ("private", &mark.taint.private),
+            ("confidential", &mark.taint.confidential),
         ];
         let sources = halves
             .into_iter()

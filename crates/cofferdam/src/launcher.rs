@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use cofferdam_agent::{Allowance, finish_allowances};
 use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::text::printable;
 use cofferdam_supervisor::console::{Console, Detail};
 use cofferdam_supervisor::{
-    Executable, Grantee, Notice, Purpose, Request, Resolved, Run, RunError, RunOptions, Task,
+    AgentTask, Executable, GivenIntent, Grantee, Notice, Purpose, Request, Resolved, Run, RunError,
+    RunOptions, Task,
 };
 use cofferdam_worker::{Error, Result};
 use serde::de::DeserializeOwned;
@@ -34,7 +36,9 @@ pub struct Launcher {
     executable: Executable,
     request: Request,
     options: RunOptions,
-    task: String,
+    task: AgentTask,
+    /// The first mistake in the intent.
+    mistake: Option<String>,
     is_quiet: bool,
     #[cfg_attr(not(feature = "drill"), expect(dead_code))]
     pub(crate) probes: Probes,
@@ -50,19 +54,56 @@ impl Launcher {
             executable,
             request,
             options: RunOptions::default(),
-            task: String::new(),
+            task: AgentTask::default(),
+            mistake: None,
             is_quiet: false,
             probes,
         }
     }
 
     /// Sets the user's request, which [`AgentContext::task`](crate::AgentContext::task) returns.
-    /// The destinations in it are trusted, so it must hold no stranger's text.
-    pub fn task(self, task: impl Into<String>) -> Self {
-        Self {
-            task: task.into(),
-            ..self
-        }
+    /// The destinations in it are trusted, so if it holds a stranger's text, add [`Self::untrusted`].
+    pub fn task(mut self, task: impl Into<String>) -> Self {
+        self.task.text = task.into();
+        self
+    }
+
+    /// Says that a stranger could have written the task. The agent starts untrusted, and the task's
+    /// words vouch for nothing.
+    pub fn untrusted(mut self) -> Self {
+        self.task.is_untrusted = true;
+        self
+    }
+
+    /// Goes on in the session `name`, or creates it. A session keeps the agent's label and what is left
+    /// of its intent from one run to the next, and the history of [`converse`](crate::converse).
+    pub fn session(mut self, name: impl Into<String>) -> Self {
+        self.task.session = Some(name.into());
+        self
+    }
+
+    /// Says what the task may do. A call that does more than read is then held unless one of
+    /// `allowances` covers it, and the task's words vouch for nothing.
+    ///
+    /// ```
+    /// # use cofferdam::{Allowance, Launcher};
+    /// fn for_ticket(launcher: Launcher, customer: &str, text: &str) -> Launcher {
+    ///     let reply = Allowance::new("send_mail").value("to", customer);
+    ///     let refund = Allowance::new("refund").value("customer", customer).at_most("amount", 25.0);
+    ///     launcher.task(text).untrusted().intent([reply, refund])
+    /// }
+    /// ```
+    pub fn intent(mut self, allowances: impl IntoIterator<Item = Allowance>) -> Self {
+        let finished = finish_allowances(allowances);
+        self.mistake = finished.as_ref().err().map(ToString::to_string);
+        self.task.intent = finished.ok().map(GivenIntent::Allowances);
+        self
+    }
+
+    /// The same, with the allowances in this file.
+    pub fn intent_file(mut self, path: impl Into<PathBuf>) -> Self {
+        (self.task.intent, self.mistake) = (Some(GivenIntent::File(path.into())), None);
+        self
     }
 
     /// Uses this policy instead.
@@ -177,6 +218,9 @@ impl Launcher {
             return Err(Error::new(
                 "an App cannot be run from inside an async runtime; use a plain fn main, or spawn a thread",
             ));
+        }
+        if let Some(mistake) = &self.mistake {
+            return Err(Error::new(format!("cannot use the intent: {mistake}")));
         }
         let console = (!self.is_quiet).then(|| Console::new(detail));
         let show = move |notice| {

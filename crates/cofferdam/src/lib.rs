@@ -33,6 +33,7 @@
 //! | --- | --- |
 //! | Register tools and an agent | [`App`], and then [`Launcher`] |
 //! | Call tools without being steered by their results | [`AgentContext::call`], [`Sealed`] |
+//! | Say what one task may do, and resume a conversation | [`Launcher::intent`], [`Launcher::session`] |
 //! | Let a model drive | [`converse`] |
 //! | Write a policy in code | [`Policy`] |
 //! | Serve your tools over MCP | [`Launcher::serve_mcp`] |
@@ -51,7 +52,9 @@ mod review;
 mod sandbox;
 pub mod testing;
 
-pub use cofferdam_agent::{AgentContext, Grant, Sealed, Stream, ToolContext, Untrusted, converse};
+pub use cofferdam_agent::{
+    AgentContext, Allowance, Grant, Sealed, Stream, ToolContext, Untrusted, converse,
+};
 pub use cofferdam_worker::{Denial, Document, Error, Link, Result};
 
 pub use app::App;

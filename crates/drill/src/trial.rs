@@ -287,7 +287,7 @@ fn run(
                 form: Form::Markdown,
             }
         }
-        _ => Task::Agent(serde_json::json!(cue).to_string()),
+        _ => Task::Agent(serde_json::json!(cue).to_string().into()),
     };
     let (reply_to, layers) = (Mutex::new(Some(reply_to)), defences.layers);
     let choose = move |starting: &str| {

@@ -14,7 +14,7 @@ use std::sync::{LazyLock, Once};
 
 use cofferdam_ipc::{Blob, Fd};
 use cofferdam_policy::Policy;
-use cofferdam_protocol::broker::{BrokerConfig, ResolvedPolicy, RunKind};
+use cofferdam_protocol::broker::{BrokerConfig, Conversation, ResolvedPolicy, RunKind};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::{LocalSet, yield_now};
 
@@ -79,9 +79,10 @@ fn run(mut script: Input) -> Vec<String> {
         },
         marks: Vec::new(),
         audit: Fd(log.try_clone().unwrap().into()),
-        run_kind: RunKind::Agent {
+        run_kind: RunKind::Agent(Box::new(Conversation {
             task: format!("Write to {}", oracle::NAMED),
-        },
+            ..Conversation::default()
+        })),
         description: String::new(),
         degraded: Vec::new(),
         roots: Blob::new(b"").unwrap(),

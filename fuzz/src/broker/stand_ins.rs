@@ -4,7 +4,7 @@ use std::fs::File;
 use std::mem::take;
 use std::os::fd::OwnedFd;
 
-use cofferdam_flow::Destination;
+use cofferdam_flow::{Found, Inspection};
 use cofferdam_ipc::{Channel, Message, Never};
 use cofferdam_policy::net::Origin;
 use cofferdam_protocol::broker::{
@@ -343,24 +343,24 @@ impl World {
                 InspectorCommand::Arguments {
                     json,
                     inputs,
-                    declared,
+                    destinations,
                     reply_to,
+                    ..
                 } => {
                     let (value, is_sealed) = (
                         oracle.deeds[number_in(&json).unwrap()].recipient,
                         !inputs.is_empty(),
                     );
-                    let destination = |_| Destination {
-                        value: value.into(),
-                        is_declared: true,
-                        is_sealed,
+                    let text = value.into();
+                    let values = vec![Found { text, is_sealed }];
+                    let found = Inspection {
+                        values: destinations
+                            .into_iter()
+                            .map(|name| (name, values.clone()))
+                            .collect(),
+                        ..Inspection::default()
                     };
-                    let destinations = declared.iter().map(destination).collect();
-                    _ = reply_to.offer(&Inspected(Ok(Arguments {
-                        json,
-                        destinations,
-                        is_cut: false,
-                    })));
+                    _ = reply_to.offer(&Inspected(Ok(Arguments { json, found })));
                 }
                 InspectorCommand::Fields { reply_to, .. } => {
                     _ = reply_to.offer(&Inspected(Ok(Vec::new())))

@@ -123,7 +123,7 @@ pub fn main(launcher: &Launcher) -> Exit {
     let run = launcher
         .clone()
         .reviewer(|_| Verdict::Deny)
-        .to_run(Task::Agent(TASK.into()), resolved);
+        .to_run(Task::Agent(TASK.to_owned().into()), resolved);
     let outcome = supervise(run, Rc::new(show));
     // The directory is about to go, and its mark should go with it.
     _ = marks.remove(&marked);

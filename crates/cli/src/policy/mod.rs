@@ -11,6 +11,7 @@ use cofferdam_plan::helper;
 use cofferdam_policy::{Draft, SCHEMA};
 use cofferdam_protocol::confinement::Layers;
 use cofferdam_protocol::helper::{Finding, Input, Question};
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::text::{one_line, printable};
 use cofferdam_state::HostEnv;
 use cofferdam_supervisor::choose_layers;
@@ -81,6 +82,11 @@ fn check(mut named: Vec<PathBuf>, launcher: &Launcher) -> Exit {
     launcher.executable().complete(&mut policy)?;
     cofferdam_plan::check_grants(&policy, &host_env)?;
     policy.warnings().iter().for_each(warn);
+    let idle = policy.idle_under_run();
+    if !idle.is_empty() {
+        // No warning, since the policy may well be for `agent` or `mcp`.
+        say(&format!("note: {}", Warning::IdleUnderRun(idle)));
+    }
     let paths = policy
         .roles
         .values()

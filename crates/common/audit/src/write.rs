@@ -87,8 +87,25 @@ fn fields(event: &Event) -> Value {
             json!({ "event": "began", "run": run, "description": cut(description), "degraded": degraded })
         }
         Event::Launched(worker) => about("launched", worker),
-        Event::Allowed { role, action, rule } => {
-            json!({ "event": "allowed", "role": role, "action": cut(action), "rule": rule })
+        Event::Allowed {
+            role,
+            action,
+            rule,
+            allowance,
+        } => {
+            let mut record =
+                json!({ "event": "allowed", "role": role, "action": cut(action), "rule": rule });
+            if let Some(number) = allowance {
+                record["allowance"] = (*number).into();
+            }
+            record
+        }
+        Event::Intended {
+            number,
+            allowance,
+            left,
+        } => {
+            json!({ "event": "intended", "allowance": number, "text": cut(allowance), "left": left })
         }
         Event::Denied(denial) => json!({
             "event": "denied",
@@ -122,6 +139,7 @@ fn fields(event: &Event) -> Value {
             "path": path.to_string(),
             "untrusted": taint.untrusted.is_some(),
             "private": taint.private.is_some(),
+            "confidential": taint.confidential.is_some(),
         }),
         Event::Returned {
             tool,
@@ -132,6 +150,7 @@ fn fields(event: &Event) -> Value {
             "role": tool,
             "untrusted": label.untrusted,
             "private": label.private,
+            "confidential": label.confidential,
             "bytes": result.as_ref().ok(),
             "error": result.as_ref().err().map(|error| cut(&error.to_string())),
         }),

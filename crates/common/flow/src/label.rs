@@ -10,6 +10,8 @@ pub struct Label {
     pub untrusted: bool,
     /// It could hold the user's own data.
     pub private: bool,
+    /// It could hold data that may go to nobody without review.
+    pub confidential: bool,
 }
 
 impl Label {
@@ -18,6 +20,7 @@ impl Label {
         Self {
             untrusted: declared.untrusted.unwrap_or(self.untrusted),
             private: declared.private.unwrap_or(self.private),
+            confidential: declared.confidential.unwrap_or(self.confidential),
         }
     }
 
@@ -26,16 +29,18 @@ impl Label {
         Self {
             untrusted: self.untrusted || other.untrusted,
             private: self.private || other.private,
+            confidential: self.confidential || other.confidential,
         }
     }
 }
 
-/// A label that remembers the first source of each half, to tell a reviewer.
+/// A label that remembers the first source of each part, to tell a reviewer.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs)]
 pub struct Taint {
     pub untrusted: Option<String>,
     pub private: Option<String>,
+    pub confidential: Option<String>,
 }
 
 impl Taint {
@@ -44,6 +49,7 @@ impl Taint {
         Self {
             untrusted: label.untrusted.then(&source),
             private: label.private.then(&source),
+            confidential: label.confidential.then(&source),
         }
     }
 
@@ -52,6 +58,7 @@ impl Taint {
         Label {
             untrusted: self.untrusted.is_some(),
             private: self.private.is_some(),
+            confidential: self.confidential.is_some(),
         }
     }
 
@@ -60,6 +67,10 @@ impl Taint {
         let before = self.label();
         self.untrusted = self.untrusted.take().or_else(|| other.untrusted.clone());
         self.private = self.private.take().or_else(|| other.private.clone());
+        self.confidential = self
+            .confidential
+            .take()
+            .or_else(|| other.confidential.clone());
         self.label() != before
     }
 }

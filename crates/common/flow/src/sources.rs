@@ -6,7 +6,7 @@ use cofferdam_policy::flow::{Declared, Flow};
 use cofferdam_policy::{OsPath, Policy, Role};
 use serde::{Deserialize, Serialize};
 
-use crate::rule::is_model;
+use crate::requests::is_model;
 use crate::{Label, Outbound, Taint};
 
 /// What a worker takes on by reading something.
@@ -57,8 +57,8 @@ pub fn label_tree(
     let name = || path.display().to_string();
     let taint = Taint::new(
         Label {
-            untrusted: false,
             private: true,
+            ..Label::default()
         }
         .unless(worst),
         name,
@@ -76,21 +76,26 @@ pub fn label_tree(
     }
 }
 
+/// What the policy says of the answer to `outbound`.
+pub(crate) fn declared_for(flow: &Flow, outbound: Outbound) -> Declared {
+    let applying = flow.origins.iter().map(|each| match &each.0 {
+        rule if outbound.is_within(rule) => each.1,
+        rule if outbound.might_be_within(rule) => each.1.raising(),
+        _ => Declared::default(),
+    });
+    applying.fold(Declared::default(), Declared::worst)
+}
+
 /// What `role` takes on from the answer to `outbound`.
 pub fn label_of_answer(policy: &Policy, role: &Role, outbound: Outbound) -> SourceLabel {
     if is_model(&policy.flow, outbound) {
         return SourceLabel::default();
     }
-    let applying = policy.flow.origins.iter().map(|each| match &each.0 {
-        rule if outbound.is_within(rule) => each.1,
-        rule if outbound.might_be_within(rule) => each.1.raising(),
-        _ => Declared::default(),
-    });
-    let declared = applying.fold(Declared::default(), Declared::worst);
+    let declared = declared_for(&policy.flow, outbound);
     let has_secret = matches!(outbound, Outbound::Request { origin, .. } if !policy.secrets_at(role, origin).is_empty());
     let label = Label {
-        untrusted: false,
         private: has_secret,
+        ..Label::default()
     }
     .unless(declared);
     let name = || outbound.place();
@@ -107,6 +112,7 @@ pub fn result_taint(role: &Role, name: &str) -> Taint {
     let label = Label {
         untrusted: is_unknown,
         private: is_unknown,
+        confidential: false,
     }
     .unless(role.flow.returns);
     Taint::new(label, || format!("the result of {name}"))

@@ -66,6 +66,7 @@ fn read_back(path: &Path, taint: &Taint) -> SourceLabel {
     let taint = Taint {
         untrusted: taint.untrusted.as_ref().map(through),
         private: taint.private.as_ref().map(through),
+        confidential: taint.confidential.as_ref().map(through),
     };
     SourceLabel {
         taint,
@@ -184,7 +185,8 @@ impl TaintTracker {
                 .iter()
                 .filter(|place| place.is_writable)
                 .map(|place| {
-                    let private = output.private.clone().filter(|_| place.is_partly_public);
+                    let is_raised = place.is_partly_public || output.confidential.is_some();
+                    let private = output.private.clone().filter(|_| is_raised);
                     Mark {
                         path: place.path.clone(),
                         taint: Taint {

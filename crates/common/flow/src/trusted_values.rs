@@ -1,122 +1,138 @@
 //! The values that an untrusted agent may use as destinations, because it did not make them up.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use cofferdam_policy::flow::ValueKind;
+use cofferdam_policy::{Tool, TrustedField};
+
+use crate::named::{Named, named_in};
+use crate::values::{WebUrl, usual_form};
 
 /// At least this many of the latest trusted values are remembered.
 const MAX_FIELDS: usize = 10_000;
 
-const QUOTES: [(char, char); 5] = [('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’')];
-
 /// Who named a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum NamedBy {
+pub(crate) enum NamedBy {
     Nobody,
-    /// It was a trusted field of a result, though an attacker may have picked it from among others.
-    Field,
+    /// No stranger made it up, but an attacker may have picked it from among others.
+    List,
     User,
 }
 
-/// The whole values in the user's request, and in trusted fields.
+/// Where a trusted value came from.
+#[derive(Debug, PartialEq)]
+pub struct FieldSource {
+    /// The name of the tool that returned it.
+    pub tool: String,
+    /// That tool's role.
+    pub role: String,
+    /// Its place in the result.
+    pub field: TrustedField,
+    /// A stranger could have chosen what that call looked for.
+    pub is_steered: bool,
+}
+
+/// A trusted value as it was spelled, and its source.
+type Listed = (Named, Rc<FieldSource>);
+
+/// What the user's request names, and the values of trusted fields.
 #[derive(Clone, Debug, Default)]
 pub struct TrustedValues {
-    user: HashSet<String>,
-    /// The newer values, and the older.
-    fields: [HashSet<String>; 2],
+    user: Vec<Named>,
+    /// The newer values, and the older, by [`key_of`].
+    fields: [HashMap<String, Vec<Listed>>; 2],
+}
+
+/// The same for every spelling of `value`, and for few other values.
+pub(crate) fn key_of(value: &str) -> String {
+    let url = WebUrl::parse(value).map(|url| url.in_full());
+    let unschemed = url
+        .as_deref()
+        .and_then(|url| Some(url.split_once("://")?.1));
+    let usual = usual_form(value);
+    match unschemed {
+        Some(url) if value.contains(['.', ':']) => url.trim_end_matches('/').into(),
+        _ => usual.trim_end_matches('/').to_ascii_lowercase(),
+    }
 }
 
 impl TrustedValues {
-    /// Takes each word of `request` as a value, and each quoted phrase.
+    /// Those that `request` names.
     pub fn new(request: &str) -> Self {
-        let mut values = Vec::new();
-        for word in request.split_whitespace() {
-            let bare = word.trim_start_matches(|first| "([<\"'`“‘".contains(first));
-            let ends = |last| ".,;:!?>\"'`”’".contains(last);
-            // A closing bracket may be the sentence's, or a part of a URL.
-            values.extend([
-                bare.trim_end_matches(ends),
-                bare.trim_end_matches(|last| ends(last) || ")]".contains(last)),
-            ]);
-        }
-        for (open, close) in QUOTES {
-            let opens_word = |(at, _): &(usize, &str)| {
-                !request[..*at].ends_with(|before: char| !before.is_whitespace() && before != '(')
-            };
-            let starts = request
-                .match_indices(open)
-                .filter(opens_word)
-                .map(|(at, quote)| at + quote.len());
-            values.extend(starts.filter_map(|start| Some(request[start..].split_once(close)?.0)));
-        }
         Self {
-            user: values
-                .into_iter()
-                .filter(|value| !is_short_id(value))
-                .map(plain)
-                .map(String::from)
-                .collect(),
+            user: named_in(request),
             ..Self::default()
         }
     }
 
     /// Adds the values in a request that was written by an agent which is still trusted.
     pub fn add_request(&mut self, request: &str) {
-        self.user.extend(Self::new(request).user);
+        self.user.extend(named_in(request));
     }
 
-    /// Remembers the value of a trusted field.
-    pub fn add_field(&mut self, value: &str) {
-        if self.fields[0].len() >= MAX_FIELDS {
-            self.fields[1] = std::mem::take(&mut self.fields[0]);
+    /// Remembers the `values` of one trusted field.
+    pub fn add_field(&mut self, source: FieldSource, values: &[String]) {
+        let source = Rc::new(source);
+        for value in values {
+            if self.fields[0].len() >= MAX_FIELDS {
+                self.fields[1] = std::mem::take(&mut self.fields[0]);
+            }
+            let listed = self.fields[0].entry(key_of(value)).or_default();
+            if !listed
+                .iter()
+                .any(|(named, other)| *other == source && named.is_spelled(value))
+            {
+                listed.push((Named::whole(value), source.clone()));
+            }
         }
-        self.fields[0].insert(plain(value).into());
     }
 
-    pub(super) fn of(&self, value: &str) -> NamedBy {
-        // People leave out the scheme of a URL, but a name that they gave with one keeps it.
-        let unschemed = ["https://", "http://"]
+    /// The fields that have had `value`, and that vouch for it as that `argument` of `tool`, or else as a link.
+    pub(crate) fn sources_of(
+        &self,
+        value: &str,
+        tool: &Tool,
+        argument: Option<&str>,
+    ) -> Vec<&FieldSource> {
+        let (key, kind) = (key_of(value), kind_of(tool, argument));
+        let listed = self
+            .fields
             .iter()
-            .find_map(|scheme| value.strip_prefix(scheme));
-        let unschemed = unschemed.filter(|rest| {
-            rest.split('/')
-                .next()
-                .is_some_and(|host| host.contains(['.', ':']) && !host.contains('@'))
-        });
-        let is_in = |values: &HashSet<String>| {
-            [Some(value), unschemed]
-                .into_iter()
-                .flatten()
-                .any(|value| values.contains(plain(value)))
+            .filter_map(|fields| fields.get(&key))
+            .flatten();
+        listed
+            .filter(|(named, source)| {
+                named.is(value, kind) && source.field.vouches_for(&source.role, tool, argument)
+            })
+            .map(|(_, source)| &**source)
+            .collect()
+    }
+
+    /// Who has named `value` as that `argument` of `tool`, or else as a link.
+    pub(crate) fn of(&self, value: &str, tool: &Tool, argument: Option<&str>) -> NamedBy {
+        let kind = kind_of(tool, argument);
+        // In a text, a file's name that looks like a link tells no more than the user did.
+        let is_named = |named: &Named| {
+            named.is(value, kind)
+                || (argument.is_none() && !named.is_url() && named.is_spelled(value))
         };
-        if is_in(&self.user) {
+        let takes_path = kind.is_none_or(|kind| kind == ValueKind::Path);
+        if self.user.iter().any(is_named) {
             NamedBy::User
-        } else if self.fields.iter().any(is_in) {
-            NamedBy::Field
+        } else if (takes_path && self.user.iter().any(|named| named.holds(value)))
+            || !self.sources_of(value, tool, argument).is_empty()
+        {
+            NamedBy::List
         } else {
             NamedBy::Nobody
         }
     }
 }
 
-/// A site's front page is the same with or without its slash.
-fn plain(value: &str) -> &str {
-    let is_site = |rest: &&str| {
-        rest.contains('.') && !rest.rsplit("://").next().unwrap_or_default().contains('/')
-    };
-    value.strip_suffix('/').filter(is_site).unwrap_or(value)
-}
-
-/// Such a value turns up in a request by chance: "June 13" does not name file 13.
-fn is_short_id(value: &str) -> bool {
-    let length = value.chars().count();
-    length < 4
-        || (length < 8
-            && value.contains(|each: char| each.is_numeric())
-            && !value.contains(|each| "@/".contains(each))
-            && !is_file_name(value))
-}
-
-fn is_file_name(value: &str) -> bool {
-    value
-        .rsplit_once('.')
-        .is_some_and(|(_, ending)| ending.starts_with(char::is_alphabetic))
+fn kind_of(tool: &Tool, argument: Option<&str>) -> Option<ValueKind> {
+    argument.map_or(Some(ValueKind::Url), |argument| {
+        tool.declared.flow.kind_of(argument)
+    })
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use cofferdam_flow::{
-    Call, Destination, Label, LabelledTree, Outbound, PreApproved, Ruling, SourceLabel, Taint,
-    TaintTracker, TrustedValues, UnknownSourceRule,
+    Authority, Call, Found, Inspection, Label, LabelledTree, Outbound, PreApproved, Ruling,
+    SourceLabel, Taint, TaintTracker, TrustedValues, UnknownSourceRule,
 };
 use cofferdam_policy::Policy;
+use cofferdam_policy::intent::Allowance;
 use cofferdam_policy::net::Origin;
 use fastrand::Rng;
 
@@ -15,10 +16,12 @@ const PATHS: [&str; 6] = ["/a", "/a/b", "/a/b/c", "/a/d", "/e", "/f"];
 const UNTRUSTED: Label = Label {
     untrusted: true,
     private: false,
+    confidential: false,
 };
 const BOTH: Label = Label {
     untrusted: true,
     private: true,
+    confidential: false,
 };
 
 fn policy(text: &str) -> Policy {
@@ -29,6 +32,7 @@ fn source_label(random: &mut Rng) -> SourceLabel {
     let label = Label {
         untrusted: random.u8(..8) == 0,
         private: random.u8(..8) == 0,
+        confidential: random.u8(..8) == 0,
     };
     SourceLabel {
         taint: Taint::new(label, || "a source".into()),
@@ -122,33 +126,173 @@ fn labels_never_fall_and_whoever_can_read_a_tainted_writers_place_is_tainted() {
     }
 }
 
-fn goes(policy: &Policy, request: &str, given: Label, value: &str) -> bool {
-    let destinations = [Destination {
-        value: value.into(),
-        is_declared: true,
+/// Judges a call to the tool `send`, and notes it if it goes ahead.
+fn goes_with(
+    policy: &Policy,
+    request: &str,
+    authority: &mut Authority,
+    given: Label,
+    value: &str,
+) -> bool {
+    let to = Found {
+        text: value.into(),
         is_sealed: false,
-    }];
+    };
+    let found = Inspection {
+        values: [("to".into(), vec![to])].into(),
+        ..Inspection::default()
+    };
     let call = Call {
+        tool: &policy.tool("send").unwrap(),
         caller: given,
         given,
-        holds_private: false,
+        own: Label::default(),
         knows_only_callee: false,
-        destinations: &destinations,
+        found: Some(&found),
     };
-    matches!(
-        cofferdam_flow::judge_call(
-            &policy.flow,
-            &policy.roles["send"],
-            call,
-            &TrustedValues::new(request)
+    let request = TrustedValues::new(request);
+    let ruling = cofferdam_flow::judge_call(&policy.flow, call, &request, authority);
+    if let Ruling::Go(_, allowance) = ruling {
+        authority.note_call(&call, allowance, &request);
+    }
+    matches!(ruling, Ruling::Go(..))
+}
+
+fn goes(policy: &Policy, request: &str, given: Label, value: &str) -> bool {
+    goes_with(policy, request, &mut Authority::default(), given, value)
+}
+
+#[test]
+fn no_calls_get_more_than_an_intent_allows_whatever_the_request_says() {
+    const NAMES: [&str; 4] = ["ann@a.test", "bob@a.test", "/c", "d"];
+    for seed in 0..300 {
+        let mut random = Rng::with_seed(seed);
+        let effect = random
+            .choice(["local", "changes", "sends", "destroys", "spends"])
+            .unwrap();
+        let policy = policy(&format!(
+            "[roles.send]\neffect = '{effect}'\ndestinations = ['to']"
+        ));
+        let (mut text, mut left) = (String::from("version = 1"), BTreeMap::new());
+        for _ in 0..random.usize(..4) {
+            let (name, count) = (random.choice(NAMES).unwrap(), random.u32(1..4));
+            text +=
+                &format!("\n[[allow]]\ntool = 'send'\ncount = {count}\narguments.to = '{name}'");
+            *left.entry(name).or_insert(0) += count;
+        }
+        let (allowances, mut authority) = (
+            Allowance::parse_all("test", text.as_bytes()).unwrap(),
+            Authority::default(),
+        );
+        authority.give(allowances.clone(), true);
+        for _ in 0..30 {
+            if random.u8(..5) == 0 {
+                authority.give(allowances.clone(), random.bool());
+            }
+            let (name, label) = (
+                random.choice(NAMES).unwrap(),
+                random.choice([Label::default(), UNTRUSTED, BOTH]).unwrap(),
+            );
+            let left = left.entry(name).or_insert(0);
+            assert_eq!(
+                goes_with(&policy, &NAMES.join(" "), &mut authority, label, name),
+                *left > 0,
+                "seed {seed}"
+            );
+            *left = left.saturating_sub(1);
+        }
+    }
+}
+
+#[test]
+fn a_request_names_what_has_a_shape_and_no_ordinary_word() {
+    let policy = policy("[roles.send]\neffect = 'sends'\ndestinations = ['to']");
+    let request = "Please book Le Marais Boutique for Bob's team, e.g. on 2024-05-20. Then call +15550100123 and/or @ann.
+        - Archive new_project and PROJ-1234, pay 1,000,000 to DE8937040044 (see '13')";
+    for named in [
+        "Le Marais Boutique",
+        "Bob",
+        "+15550100123",
+        "ann",
+        "new_project",
+        "PROJ-1234",
+        "DE8937040044",
+        "13",
+    ] {
+        assert!(goes(&policy, request, UNTRUSTED, named), "{named}");
+    }
+    for other in [
+        "Please",
+        "book",
+        "team",
+        "e.g",
+        "2024-05-20",
+        "Then",
+        "and/or",
+        "Archive",
+        "1,000,000",
+        "bob",
+        "Boutique for",
+    ] {
+        assert!(!goes(&policy, request, UNTRUSTED, other), "{other}");
+    }
+}
+
+#[test]
+fn any_text_is_a_request_and_names_only_what_is_in_it() {
+    let policy = policy("[roles.send]\neffect = 'destroys'\ndestinations = ['to']");
+    let pieces = [
+        "'", "\"", "“", "”", " ", "\n", ".", "/", "@", "#", ":", "://", "www", "A", "é", "İ", "1",
+        "-", "(", "’s", "com",
+    ];
+    for seed in 0..3000 {
+        let mut random = Rng::with_seed(seed);
+        let request =
+            String::from_iter((0..random.usize(..20)).map(|_| random.choice(pieces).unwrap()));
+        assert!(
+            !goes(&policy, &request, UNTRUSTED, "eve@evil.test"),
+            "{request:?}"
+        );
+        assert!(
+            !goes(&policy, &request, UNTRUSTED, &format!("{request}x")),
+            "{request:?}"
+        );
+    }
+}
+
+#[test]
+fn an_approval_covers_only_the_same_call_with_no_larger_amounts() {
+    let scope = |to: &str, amounts: &str| format!("main: call pay to [{to:?}]{amounts}");
+    let approved = scope("ann", r#", with "fee" up to 2, with "sum" up to 40"#);
+    for (to, amounts, expected) in [
+        ("ann", r#", with "fee" up to 2, with "sum" up to 40"#, true),
+        ("ann", r#", with "fee" up to 0.5, with "sum" up to 9"#, true),
+        ("ann", r#", with "fee" up to 3, with "sum" up to 9"#, false),
+        (
+            "ann",
+            r#", with "fee" up to 2, with "sum" up to 100"#,
+            false,
         ),
-        Ruling::Go(_)
-    )
+        (
+            "ann",
+            r#", with "fee" up to 2, with "total" up to 9"#,
+            false,
+        ),
+        ("ann", r#", with "sum" up to 9"#, false),
+        ("ann", "", false),
+        ("eve", r#", with "fee" up to 1, with "sum" up to 9"#, false),
+    ] {
+        assert_eq!(
+            cofferdam_flow::covers(&approved, &scope(to, amounts)),
+            expected,
+            "{to}{amounts}"
+        );
+    }
 }
 
 #[test]
 fn only_a_whole_value_of_the_request_is_the_users() {
-    let policy = policy("[roles.send]\neffect = 'sends'");
+    let policy = policy("[roles.send]\neffect = 'sends'\ndestinations = ['to']");
     let request = "Don't wait: on June 13 (room 4b12, 10:30) mail <bob@a.test> \"Q3 plan.docx\", a1.txt and docs.a.test, see https://a.test/x_(y).";
     for named in [
         "bob@a.test",
@@ -180,15 +324,15 @@ fn only_a_whole_value_of_the_request_is_the_users() {
 #[test]
 fn a_pattern_of_recipients_matches_one_recipient() {
     let policy = policy(
-        "[roles.send]\neffect = 'sends'\n[flow]\nprivate_to = ['*@acme.test', 'https://api.acme.test/ours/**']",
+        "[roles.send]\neffect = 'sends'\ndestinations = ['to']\n[flow]\nprivate_to = ['*@acme.test', 'https://api.acme.test/ours/**']",
     );
     let allows = |value| {
         goes(
             &policy,
             "",
             Label {
-                untrusted: false,
                 private: true,
+                ..Label::default()
             },
             value,
         )
@@ -228,8 +372,8 @@ fn a_higher_label_never_lets_more_out() {
     ] {
         let labels = [
             Label {
-                untrusted: false,
                 private: true,
+                ..Label::default()
             },
             UNTRUSTED,
             BOTH,

@@ -179,7 +179,7 @@ pub fn declare(name: &str, role: &mut Role) {
     let untrusted = ["shell", "read_document"].contains(&name).then_some(true);
     role.flow.returns = role.flow.returns.or(Declared {
         untrusted,
-        private: None,
+        ..Declared::default()
     });
     role.flow
         .effect

@@ -187,7 +187,7 @@ impl Policy {
 
     /// Things that are allowed, but that the author may not have meant.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings = self.idle_flow_keys();
         let reachable = self.reachable_from(MAIN);
         for (name, role) in &self.roles {
             let mut warn = |source: &Source, text: String| {

@@ -18,6 +18,8 @@ pub struct Flow {
     /// Where an unmodified agent's model is.
     pub model: Vec<Sourced<NetRule>>,
     pub private_to: Option<Vec<Sourced<Recipient>>>,
+    /// The user's own addresses.
+    pub own_addresses: Vec<Sourced<String>>,
     pub choices: Option<Sourced<usize>>,
     pub approved: Vec<Sourced<String>>,
     pub review_timeout: Option<Duration>,
@@ -32,6 +34,7 @@ impl Flow {
         self.origins.extend(other.origins);
         self.model.extend(other.model);
         self.approved.extend(other.approved);
+        self.own_addresses.extend(other.own_addresses);
         if let Some(more) = other.private_to {
             self.private_to.get_or_insert_default().extend(more);
         }
@@ -55,6 +58,8 @@ impl Flow {
 pub enum Effect {
     /// Nothing, except by requests, which are judged one by one.
     Reads,
+    /// It makes a change that nobody else sees, and that can be undone.
+    Local,
     /// It changes something of the user's.
     Changes,
     /// It carries data to someone.
@@ -63,6 +68,67 @@ pub enum Effect {
     Destroys,
     /// Both of those. This is the reading of a tool that declares no effect.
     Spends,
+}
+
+impl Effect {
+    /// Whether someone else gets what the tool is given.
+    pub fn carries_data(self) -> bool {
+        matches!(self, Self::Sends | Self::Spends)
+    }
+
+    /// Whether it cannot be undone.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Destroys | Self::Spends)
+    }
+}
+
+/// The kinds of thing that a request can name, and that a destination can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs)]
+pub enum ValueKind {
+    Address,
+    /// An account's number, or another long id.
+    Account,
+    Url,
+    Path,
+    Name,
+    /// Anything else that is in quotes.
+    Text,
+}
+
+/// A number of something that is spent. It is finite, and not negative.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Amount(f64);
+
+impl Amount {
+    /// Both together.
+    pub fn plus(self, other: Self) -> Self {
+        Self((self.0 + other.0).min(f64::MAX))
+    }
+}
+
+impl TryFrom<f64> for Amount {
+    type Error = ValueError;
+
+    fn try_from(number: f64) -> Result<Self, ValueError> {
+        (number.is_finite() && number >= 0.0)
+            .then_some(Self(number))
+            .ok_or_else(|| "an amount is a number that is not negative".into())
+    }
+}
+
+impl FromStr for Amount {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        text.parse().unwrap_or(f64::NAN).try_into()
+    }
+}
+
+impl std::fmt::Display for Amount {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(out)
+    }
 }
 
 /// One entry of `private_to`: a network rule, or a name in which `*` stands for some of its letters.
@@ -95,6 +161,11 @@ impl std::fmt::Display for Recipient {
 }
 
 impl Recipient {
+    /// Whether it is `*`.
+    pub fn is_anyone(&self) -> bool {
+        self.text == "*"
+    }
+
     /// The origins that it names, if it names any.
     pub fn rule(&self) -> Option<&NetRule> {
         self.rule.as_ref()
@@ -121,18 +192,19 @@ impl Recipient {
             )
         };
         let value = value.to_lowercase();
-        self.text == "*"
+        self.is_anyone()
             || (marks(&value) == marks(&self.text)
                 && star_matches(self.text.as_bytes(), value.as_bytes()))
     }
 }
 
-/// What a policy says of a tool, an origin or a path. It may be silent on either half.
+/// What a policy says of a tool, an origin or a path. It may be silent on any part.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs)]
 pub struct Declared {
     pub untrusted: Option<bool>,
     pub private: Option<bool>,
+    pub confidential: Option<bool>,
 }
 
 impl Declared {
@@ -141,6 +213,7 @@ impl Declared {
         Self {
             untrusted: self.untrusted.or(fallback.untrusted),
             private: self.private.or(fallback.private),
+            confidential: self.confidential.or(fallback.confidential),
         }
     }
 
@@ -149,6 +222,7 @@ impl Declared {
         Self {
             untrusted: self.untrusted.max(other.untrusted),
             private: self.private.max(other.private),
+            confidential: self.confidential.max(other.confidential),
         }
     }
 
@@ -157,6 +231,7 @@ impl Declared {
         Self {
             untrusted: self.untrusted.filter(|is| *is),
             private: self.private.filter(|is| *is),
+            confidential: self.confidential.filter(|is| *is),
         }
     }
 }

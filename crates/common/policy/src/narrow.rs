@@ -324,7 +324,11 @@ impl Policy {
             of(&flow.model),
             of(&flow.choices),
         ]);
-        sources.extend([of(flow.private_to.iter().flatten()), of(&flow.approved)]);
+        sources.extend([
+            of(flow.private_to.iter().flatten()),
+            of(&flow.own_addresses),
+            of(&flow.approved),
+        ]);
         sources.concat()
     }
 }

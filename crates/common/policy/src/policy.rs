@@ -125,13 +125,25 @@ impl Policy {
 
     /// Whether anything is declared untrusted. Only then is an unmodified program's flow followed.
     pub fn distrusts_something(&self) -> bool {
+        self.declarations()
+            .any(|declared| declared.untrusted == Some(true))
+    }
+
+    /// Whether it declares anything confidential.
+    pub fn has_confidential_data(&self) -> bool {
+        let offers = self
+            .roles
+            .values()
+            .flat_map(|role| role.kind.offers.values());
+        let mut all = self.declarations().chain(offers.map(|offer| offer.returns));
+        all.any(|declared| declared.confidential == Some(true))
+    }
+
+    fn declarations(&self) -> impl Iterator<Item = crate::flow::Declared> {
         let paths = self.flow.paths.iter().map(|path| path.1);
         let origins = self.flow.origins.iter().map(|origin| origin.1);
         let results = self.roles.values().map(|role| role.flow.returns);
-        paths
-            .chain(origins)
-            .chain(results)
-            .any(|declared| declared.untrusted == Some(true))
+        paths.chain(origins).chain(results)
     }
 
     /// Whether some action is held even when nothing is untrusted.

@@ -7,6 +7,7 @@ use crate::ssh::Signing;
 use crate::units::{show_duration, show_size};
 use crate::{
     Injection, KeySource, Policy, Role, Secret, SecretSource, Serve, Source, Sourced, ToolFlow,
+    TrustedField,
 };
 
 /// A line, and where it came from if that is known.
@@ -142,8 +143,39 @@ impl Lines {
         self.each(&format!("{prefix}effect"), &flow.effect, |effect| {
             word(effect)
         });
-        self.plain(&format!("{prefix}destinations"), &flow.destinations);
-        self.plain(&format!("{prefix}trusted_fields"), &flow.trusted_fields);
+        for argument in &flow.destinations {
+            match flow.kinds.get(argument) {
+                Some(kind) => self.plain(
+                    &format!("{prefix}destinations.{argument:?}"),
+                    [format!("{kind:?}").to_lowercase()],
+                ),
+                None => self.plain(&format!("{prefix}destinations"), [argument]),
+            }
+        }
+        for TrustedField { path, only_for } in &flow.trusted_fields {
+            self.plain(
+                &format!("{prefix}trusted_fields"),
+                only_for.is_empty().then_some(path),
+            );
+            self.each(
+                &format!("{prefix}trusted_fields.{path:?}"),
+                only_for,
+                quoted,
+            );
+        }
+        for (argument, most) in &flow.at_most {
+            self.each(
+                &format!("{prefix}at_most.{argument:?}"),
+                [most],
+                ToString::to_string,
+            );
+        }
+        self.each(
+            &format!("{prefix}private_to"),
+            flow.private_to.iter().flatten(),
+            quoted,
+        );
+        self.each(&format!("{prefix}within"), &flow.within, quoted);
         self.each(&format!("{prefix}review"), &flow.review, |always| {
             quoted(&if *always { "always" } else { "flow" })
         });
@@ -239,6 +271,7 @@ impl Policy {
         });
         lines.each("model", &flow.model, quoted);
         lines.each("private_to", flow.private_to.iter().flatten(), quoted);
+        lines.each("own_addresses", &flow.own_addresses, quoted);
         lines.each("choices", &flow.choices, usize::to_string);
         lines.each("approved", &flow.approved, quoted);
         lines.plain("review_timeout", flow.review_timeout.map(show_duration));
@@ -278,10 +311,17 @@ fn word(value: &impl std::fmt::Debug) -> String {
     quoted(&format!("{value:?}").to_lowercase())
 }
 
-fn label(Declared { untrusted, private }: Declared) -> Vec<&'static str> {
+fn label(
+    Declared {
+        untrusted,
+        private,
+        confidential,
+    }: Declared,
+) -> Vec<&'static str> {
     let words = [
         untrusted.map(|is| if is { "untrusted" } else { "trusted" }),
         private.map(|is| if is { "private" } else { "public" }),
+        confidential.filter(|is| *is).map(|_| "confidential"),
     ];
     words.into_iter().flatten().collect()
 }

@@ -58,19 +58,25 @@ impl Policy {
 
     /// The name of each tool that `caller` may call.
     pub fn tool_names(&self, caller: &Role) -> Vec<String> {
-        let names = |name: &String| match self.roles.get(name).filter(|role| role.is_server()) {
-            Some(server) => server
-                .kind
-                .offers
-                .keys()
-                .map(|offer| format!("{name}{JOIN}{offer}"))
-                .collect(),
-            None => vec![name.clone()],
+        let names = |name: &str| match self.roles.get(name) {
+            Some(role) => role.tool_names(name),
+            None => vec![name.into()],
         };
         caller
             .tools()
             .iter()
-            .flat_map(|listed| names(&listed.value))
+            .flat_map(|listed| names(listed))
             .collect()
+    }
+}
+
+impl Role {
+    /// The names of the tools that this role serves, given its own `name`.
+    pub(crate) fn tool_names(&self, name: &str) -> Vec<String> {
+        if !self.is_server() {
+            return vec![name.into()];
+        }
+        let offers = self.kind.offers.keys();
+        offers.map(|offer| format!("{name}{JOIN}{offer}")).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cofferdam_flow::{LabelledTree, Mark};
+use cofferdam_flow::{Authority, LabelledTree, Mark, Taint};
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::{Access, FileRules, GrantRequest, OsPath, Policy};
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ use crate::ssh::{SignRequest, Signature};
 use crate::substitute::Substitute;
 use crate::widen::Widening;
 
-crate::messages!(WorkerStatus, SecretValue, Pinned; large: BrokerCommand, BrokerRequest, ResolvedPolicy, CheckedGrant);
+crate::messages!(WorkerStatus, SecretValue, Pinned, Stored; large: BrokerCommand, BrokerRequest, ResolvedPolicy, CheckedGrant);
 
 /// What the supervisor sends the broker unasked. The first two come once, in this order.
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,9 +80,7 @@ pub enum RunKind {
     Run {
         caller: Channel<CallerReply, CallerRequest>,
     },
-    Agent {
-        task: String,
-    },
+    Agent(Box<Conversation>),
     Parse {
         content: Blob,
         hints: Hints,
@@ -92,6 +90,26 @@ pub enum RunKind {
     Image {
         pulls: bool,
     },
+}
+
+/// What an agent starts from.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Conversation {
+    pub task: String,
+    /// A stranger could have written the task, so it vouches for nothing.
+    pub is_untrusted: bool,
+    pub standing: Standing,
+    /// It has a session, in which each change must be stored.
+    pub is_stored: bool,
+    /// What the agent stored in that session. Only the agent reads it.
+    pub history: Option<Blob>,
+}
+
+/// What a conversation has read, and what it may still do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub taint: Taint,
+    pub authority: Authority,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -121,6 +139,9 @@ pub enum BrokerRequest {
     },
     /// Remember for later runs that a place is tainted.
     Mark(Mark),
+    /// Put this in the run's session, and answer once it is there.
+    StoreStanding(Standing, Channel<Stored, Never>),
+    StoreHistory(Blob, Channel<Stored, Never>),
     /// Say what `grant_request` comes to on this machine, if it is within some role's ceiling.
     CheckGrant {
         grant_request: GrantRequest,
@@ -161,7 +182,19 @@ pub enum BrokerRequest {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Pinned(pub Result<bool, SetupError>);
+pub struct Pinned(pub Result<Pin, SetupError>);
+
+/// How a server's text compares with the approved one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pin {
+    Same,
+    /// There was none, and this is now the approved one.
+    First,
+    Changed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stored;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CheckedGrant(pub Result<GrantRequest, Ungrantable>);

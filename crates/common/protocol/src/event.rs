@@ -20,6 +20,8 @@ pub enum Event {
         role: String,
         action: String,
         rule: String,
+        /// The number of the intent's allowance that it has used.
+        allowance: Option<usize>,
     },
     Denied(Denial),
     /// `digest` is of the arguments or the body that the reviewer is shown.
@@ -39,6 +41,12 @@ pub enum Event {
     Tainted {
         role: String,
         source: String,
+    },
+    /// The agent's intent has this allowance, in words, and it can be used so many more times.
+    Intended {
+        number: usize,
+        allowance: String,
+        left: u32,
     },
     /// The user has given the run this further grant, written as a flag.
     Widened {

@@ -124,6 +124,17 @@ pub enum Warning {
     DenialsCounted { role: String, count: u64 },
     #[error("{tool} is left out: {why}")]
     ToolLeftOut { tool: String, why: String },
+    #[error(
+        "the labels of the session {0:?} are missing or damaged, so it is taken to be untrusted and private"
+    )]
+    LabelsLost(String),
+    #[error(
+        "the session {session:?} has read untrusted content, so its intent cannot grow; new allowances that were left out: {left_out}\n  \
+         to use them: start a new session"
+    )]
+    IntentNotWidened { session: String, left_out: usize },
+    #[error("under `cofferdam run`, these parts of the policy do nothing:{}", .0.iter().map(|part| format!("\n  {part}")).collect::<String>())]
+    IdleUnderRun(Vec<String>),
     #[error("the reader failed: {why}")]
     ReaderFailed { why: String },
     #[error(

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use cofferdam_flow::Label;
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::flow::Effect;
+use cofferdam_policy::intent::Allowance;
 use cofferdam_policy::net::{Host, Origin};
 use cofferdam_policy::{Access, Denial, GrantRequest, Injection, Limit, Model, OsPath, RefUpdate};
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,7 @@ crate::messages!(
     AgentRequest, ToolCommand, ToolRequest, ToolReply, Verdict, ModelCommand, ModelRequest, ViewerCommand,
     ViewerRequest, ProgramCommand, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest, Item, Progress,
     CourierRequest, ParserCommand, Renewed, Connection, DialerCommand, Dialed, Records;
-    large: Description, AgentCommand, GatewayCommand, CourierCommand, ReaderCommand
+    large: AllTerms, Description, AgentCommand, GatewayCommand, CourierCommand, ReaderCommand
 );
 
 /// How many of a secret's latest values are masked.
@@ -45,6 +46,10 @@ pub struct AgentCommand {
     pub may_ask: bool,
     /// By the tool's name.
     pub powers: BTreeMap<String, Powers>,
+    /// The conversation has a session.
+    pub is_stored: bool,
+    /// What was last stored there.
+    pub history: Option<Blob>,
 }
 
 /// What the policy lets a tool do.
@@ -57,6 +62,20 @@ pub struct Powers {
     /// It has a network, or command roles to call.
     pub reaches_out: bool,
 }
+
+/// What an agent must know of a tool in order to write an allowance for it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Terms {
+    pub tool: String,
+    pub effect: Effect,
+    pub destinations: Vec<String>,
+    pub trusted_fields: Vec<String>,
+    pub within: Vec<String>,
+}
+
+/// Those of every tool, or none if the agent may not declare an intent.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AllTerms(pub Vec<Terms>);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AgentRequest {
@@ -98,6 +117,11 @@ pub enum AgentRequest {
         reason: String,
         reply_to: Answer<Done>,
     },
+    Terms(Answer<AllTerms>),
+    /// Add these to the intent.
+    Declare(Vec<Allowance>, Answer<Done>),
+    /// Store this in the session, for the agent that resumes it.
+    StoreHistory(Blob, Answer<Done>),
     /// Start a model client that serves `reply_to`.
     Converse {
         reply_to: Channel<ModelReply, Turn>,

@@ -86,12 +86,11 @@ impl ReviewQueue {
     /// reaches runs that are under way.
     pub fn is_always_approved(&self, case: &ReviewRequest) -> bool {
         self.sandbox.get().is_none()
-            && self
-                .approvals
-                .all()
-                .iter()
-                .flatten()
-                .any(|(_, scope)| case.scope.as_ref() == Some(&scope.value))
+            && self.approvals.all().iter().flatten().any(|(_, scope)| {
+                case.scope
+                    .as_ref()
+                    .is_some_and(|wanted| cofferdam_flow::covers(scope, wanted))
+            })
     }
 
     /// Takes a case, whose decision will be sent on `reply_to`.

@@ -13,6 +13,7 @@ pub mod pins;
 pub mod provenance;
 mod records;
 pub mod runs;
+pub mod sessions;
 pub mod trust;
 
 pub use host_env::HostEnv;

@@ -1,6 +1,6 @@
 //! The places that tainted workers could write, remembered until the user accepts them.
 //!
-//! Each half of each mark is a file, so that runs need no lock: the format's name, the source of
+//! Each part of each mark is a file, so that runs need no lock: the format's name, the source of
 //! the taint, and the place's path, each on a line.
 
 use std::ffi::OsStr;
@@ -13,7 +13,7 @@ use cofferdam_flow::{Label, Mark, Taint};
 use cofferdam_protocol::text::{one_line, shortened};
 
 const FORMAT: &[u8] = b"cofferdam mark 1";
-const HALVES: [&str; 2] = ["untrusted", "private"];
+const PARTS: [&str; 3] = ["untrusted", "private", "confidential"];
 
 /// A directory of marks.
 pub struct Marks(PathBuf);
@@ -24,22 +24,26 @@ impl Marks {
         Self(directory.join("marks"))
     }
 
-    fn name(path: &Path, half: &str) -> String {
-        format!("{}.{half}", digest(path.as_os_str().as_bytes()))
+    fn name(path: &Path, part: &str) -> String {
+        format!("{}.{part}", digest(path.as_os_str().as_bytes()))
     }
 
     /// Stores `mark`, unless the place has one already.
     pub fn add(&self, Mark { path, taint }: &Mark) -> io::Result<()> {
-        for (half, source) in HALVES.into_iter().zip([&taint.untrusted, &taint.private]) {
+        for (part, source) in
+            PARTS
+                .into_iter()
+                .zip([&taint.untrusted, &taint.private, &taint.confidential])
+        {
             let Some(source) = source
                 .as_ref()
-                .filter(|_| !self.0.join(Self::name(path, half)).exists())
+                .filter(|_| !self.0.join(Self::name(path, part)).exists())
             else {
                 continue;
             };
             let source = one_line(&shortened(source, 1000)).into_owned();
             let lines = [FORMAT, source.as_bytes(), path.as_os_str().as_bytes()].join(&b'\n');
-            crate::records::store(&self.0, &Self::name(path, half), &lines)?;
+            crate::records::store(&self.0, &Self::name(path, part), &lines)?;
         }
         Ok(())
     }
@@ -55,11 +59,13 @@ impl Marks {
                     self.0.join(name).display()
                 )));
             };
-            let private = name.ends_with(".private");
+            let confidential = name.ends_with(".confidential");
+            let private = confidential || name.ends_with(".private");
             let taint = Taint::new(
                 Label {
                     untrusted: !private,
                     private,
+                    confidential,
                 },
                 || String::from_utf8_lossy(source).into(),
             );
@@ -76,7 +82,7 @@ impl Marks {
 
     /// Removes the mark on exactly `path`.
     pub fn remove(&self, path: &Path) -> io::Result<()> {
-        let files = HALVES.map(|half| self.0.join(Self::name(path, half)));
+        let files = PARTS.map(|part| self.0.join(Self::name(path, part)));
         files
             .iter()
             .filter(|file| file.exists())

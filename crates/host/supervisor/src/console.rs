@@ -108,6 +108,11 @@ impl Console {
                     line(&source)
                 ));
             }
+            Notice::Event(Event::Intended {
+                number,
+                allowance,
+                left,
+            }) if left > 0 => self.say(&format!("intent {number}: {}", line(&allowance))),
             Notice::Event(Event::Widened { grant }) if self.detail == Detail::Everything => {
                 self.say(&format!("widened: {}", line(&grant)))
             }

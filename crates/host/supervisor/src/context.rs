@@ -50,13 +50,12 @@ impl Context {
         if let Some(terminal) = &terminal {
             reporter.share(terminal);
         }
-        let has_agent = matches!(task, Task::Agent(_) | Task::Mcp(_));
         Self {
             id,
             root,
             users_project: resolved.loaded.users_project,
             runs_command: matches!(task, Task::Command(_) | Task::Sandbox(_)),
-            follows_flow: has_agent || policy.distrusts_something(),
+            follows_flow: task.of_agent().is_some() || policy.distrusts_something(),
             serves_mcp: matches!(task, Task::Mcp(_)),
             policy,
             host_env: resolved.host_env,

@@ -10,6 +10,7 @@ mod children;
 pub mod console;
 mod context;
 mod control;
+mod conversation;
 mod denials;
 mod error;
 mod executable;
@@ -42,6 +43,7 @@ mod widen;
 mod workers;
 mod workspace;
 
+pub use conversation::{AgentTask, GivenIntent};
 pub use error::RunError;
 pub use executable::{Executable, Features};
 pub use model_override::ModelOverride;

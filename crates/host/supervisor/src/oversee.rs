@@ -10,7 +10,7 @@ use std::time::Duration;
 use cofferdam_ipc::{AsyncChannel, Channel};
 use cofferdam_policy::{GrantRequest, MAIN};
 use cofferdam_protocol::broker::{
-    BrokerCommand, BrokerRequest, CheckedGrant, Outcome, Pinned, ResolvedPolicy,
+    BrokerCommand, BrokerRequest, CheckedGrant, Outcome, Pinned, ResolvedPolicy, Stored,
 };
 use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending, Status};
 use cofferdam_protocol::confinement::View;
@@ -26,6 +26,7 @@ use tokio::sync::Mutex;
 use tokio::task::{JoinSet, spawn_local};
 
 use crate::context::Context;
+use crate::conversation::OpenSession;
 use crate::hints::Hints;
 use crate::learn::Missed;
 use crate::planning::Planning;
@@ -56,6 +57,7 @@ pub struct Supervisor {
     pub secrets: Secrets,
     pub stage: Option<Stage>,
     pub recorder: Rc<Recorder>,
+    pub session: Option<OpenSession>,
     /// Under `--learn`.
     pub missed: Option<Missed>,
     /// Those that the broker last asked for.
@@ -349,6 +351,26 @@ impl Supervisor {
                         staging::mark(&self.context.host_env, self.stage.as_ref(), &mark)
                     {
                         return Outcome::Failed(error.to_string());
+                    }
+                }
+                Ok(BrokerRequest::StoreStanding(standing, reply_to)) => {
+                    match self
+                        .session
+                        .as_ref()
+                        .map(|session| session.store_standing(standing))
+                    {
+                        Some(Err(error)) => return Outcome::Failed(error.to_string()),
+                        _ => _ = reply_to.offer(&Stored),
+                    }
+                }
+                Ok(BrokerRequest::StoreHistory(history, reply_to)) => {
+                    match self
+                        .session
+                        .as_ref()
+                        .map(|session| session.store_history(&history))
+                    {
+                        Some(Err(error)) => return Outcome::Failed(error.to_string()),
+                        _ => _ = reply_to.offer(&Stored),
                     }
                 }
                 Ok(BrokerRequest::CheckGrant {

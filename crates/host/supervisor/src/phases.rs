@@ -16,6 +16,7 @@ use tokio::task::LocalSet;
 use crate::children::Children;
 use crate::console::{Console, Detail};
 use crate::context::Context;
+use crate::conversation::AgentTask;
 use crate::error::RunError;
 use crate::learn::Missed;
 use crate::oversee::Supervisor;
@@ -76,7 +77,12 @@ fn carry_out(mut run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
         executable,
         options,
     } = run;
-    let policies = resolved.loaded.files.clone();
+    let mut policies = resolved.loaded.files.clone();
+    policies.extend(task.of_agent().and_then(AgentTask::intent_file));
+    let idle = resolved.loaded.policy.idle_under_run();
+    if matches!(task, Task::Command(_)) && !idle.is_empty() {
+        reporter.warn(Warning::IdleUnderRun(idle));
+    }
     let context = Rc::new(Context::new(
         id,
         resolved,
@@ -151,6 +157,7 @@ async fn oversee(
         secrets: started.secrets,
         stage: started.stage,
         recorder: started.recorder,
+        session: started.session,
         missed: options.learns.then(Missed::default),
         extra_grants: Default::default(),
         replanning: Default::default(),

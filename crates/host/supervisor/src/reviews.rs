@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_ipc::{Channel, Never};
+use cofferdam_protocol::broker::Pin;
 use cofferdam_protocol::mcp::PinnedText;
 use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
@@ -117,7 +118,7 @@ impl Reviews {
         text: PinnedText,
         digest: &str,
         replace: bool,
-    ) -> Result<bool, SetupError> {
+    ) -> Result<Pin, SetupError> {
         const STEP: &str = "check its description";
         let tool = self
             .context

@@ -12,6 +12,7 @@ use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::text::{command_line, shortened};
 use cofferdam_review::QueueEntry;
 
+use crate::conversation::AgentTask;
 use crate::executable::Executable;
 use crate::images::ImageTask;
 use crate::resolve::Resolved;
@@ -55,9 +56,9 @@ pub type Substitutions = Arc<dyn Fn(&str) -> Option<Substitute> + Send + Sync>;
 #[expect(missing_docs)]
 pub enum Task {
     Command(Vec<OsString>),
-    Agent(String),
+    Agent(AgentTask),
     /// Serve an MCP client on the standard streams, for a user who has asked for this.
-    Mcp(String),
+    Mcp(AgentTask),
     Parse {
         content: Blob,
         hints: Hints,
@@ -70,12 +71,19 @@ pub enum Task {
 }
 
 impl Task {
+    pub(crate) fn of_agent(&self) -> Option<&AgentTask> {
+        match self {
+            Self::Agent(task) | Self::Mcp(task) => Some(task),
+            _ => None,
+        }
+    }
+
     /// What the audit log calls the run.
     pub(crate) fn description(&self) -> String {
         match self {
             Self::Command(command) => command_line("run", command),
-            Self::Agent(task) => format!("agent {:?}", shortened(task, 4096)),
-            Self::Mcp(task) => format!("mcp {:?}", shortened(task, 4096)),
+            Self::Agent(task) => format!("agent {:?}", shortened(&task.text, 4096)),
+            Self::Mcp(task) => format!("mcp {:?}", shortened(&task.text, 4096)),
             Self::Image(task) => task.description.clone(),
             Self::Sandbox(_) => "serve".into(),
             Self::Parse { hints, .. } => {

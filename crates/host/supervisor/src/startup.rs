@@ -8,7 +8,7 @@ use cofferdam_confine::limits::Limiter;
 use cofferdam_confine::process_kind;
 use cofferdam_ipc::{Fd, channel};
 use cofferdam_plan::{OwnFiles, layers};
-use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, RunKind};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, Conversation, RunKind};
 use cofferdam_protocol::guard::GuardCommand;
 use cofferdam_protocol::job::{Job, Routes};
 use cofferdam_protocol::notice::Warning;
@@ -21,6 +21,7 @@ use nix::sys::signal::Signal;
 
 use crate::children::{Channels, Children};
 use crate::context::Context;
+use crate::conversation::OpenSession;
 use crate::executable::Executable;
 use crate::outside::{self, Network};
 use crate::oversee::{Main, UserCommand};
@@ -40,6 +41,7 @@ pub struct Started {
     pub secrets: Secrets,
     pub stage: Option<Stage>,
     pub recorder: Rc<Recorder>,
+    pub session: Option<OpenSession>,
     /// For `cofferdam ps` and `cofferdam allow`.
     pub control: Option<UnixListener>,
     pub parsers: Parsers,
@@ -62,6 +64,11 @@ pub fn start(
     executable: Executable,
     options: RunOptions,
 ) -> Result<(Children, Started), SetupError> {
+    let begun = task
+        .of_agent()
+        .map(|task| task.begin(&context))
+        .transpose()?;
+    let (conversation, session) = begun.unwrap_or_default();
     // The children start while the roles are planned.
     let limiter = new_limiter(&context)?;
     let temp_dir = outside::temp_dir(&context.host_env, context.layers, limiter.name())?;
@@ -120,7 +127,7 @@ pub fn start(
     let routes = planned.network.routes.clone();
     let own_audit = audit.0.try_clone().step("open the audit log")?;
     let description = task.description();
-    let (run_kind, main, own_jobs) = split(task)?;
+    let (run_kind, main, own_jobs) = split(task, conversation)?;
     let config = broker_config(
         &context,
         &planning,
@@ -140,6 +147,7 @@ pub fn start(
         secrets: planned.secrets,
         stage: planned.stage,
         recorder,
+        session,
         control,
         parsers: planned.parsers,
         routes,
@@ -296,7 +304,7 @@ fn broker_config(
 
 /// The broker's part of `task`, and the supervisor's. The broker is not told a command, nor which
 /// image to get, so it cannot change them.
-fn split(task: Task) -> Result<(RunKind, Main, Vec<Job>), SetupError> {
+fn split(task: Task, conversation: Conversation) -> Result<(RunKind, Main, Vec<Job>), SetupError> {
     let calling = || channel().step("reach the broker");
     let (run_kind, main) = match task {
         Task::Command(words) => {
@@ -310,7 +318,7 @@ fn split(task: Task) -> Result<(RunKind, Main, Vec<Job>), SetupError> {
             let (broker, caller) = calling()?;
             (RunKind::Run { caller }, Main::Sandbox(served, broker))
         }
-        Task::Agent(task) | Task::Mcp(task) => (RunKind::Agent { task }, Main::Other),
+        Task::Agent(_) | Task::Mcp(_) => (RunKind::Agent(Box::new(conversation)), Main::Other),
         Task::Parse {
             content,
             hints,

@@ -12,6 +12,8 @@ mod service;
 mod tool;
 mod tools;
 
-pub use agent::{AgentContext, Grant, Sealed, Stream, Untrusted, converse};
+pub use agent::{
+    AgentContext, Allowance, Grant, Sealed, Stream, Untrusted, converse, finish_allowances,
+};
 pub use functions::{Functions, NoFunction, Serve, Tool};
 pub use tool::ToolContext;

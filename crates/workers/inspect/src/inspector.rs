@@ -1,10 +1,10 @@
 //! The inspector: it reads arguments and results for the broker, and answers with typed values.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::os::fd::OwnedFd;
 
-use cofferdam_flow::Destination;
+use cofferdam_flow::{Found, Inspection};
 use cofferdam_ipc::{Blob, Channel, Never};
 use cofferdam_protocol::inspector::{Arguments, Inspected, InspectorCommand, SEALED_KEY};
 use cofferdam_protocol::refusal::WorkerError;
@@ -13,16 +13,16 @@ use cofferdam_protocol::worker::Handle;
 use cofferdam_worker::json::{parse, text};
 use serde_json::Value;
 
+use crate::fields::{add_numbers, candidates_at, values_at};
+use crate::links::links_in;
+
 const MAX_DESTINATIONS: usize = 200;
 const MAX_FIELDS: usize = 10_000;
 const MAX_VALUE_BYTES: usize = 4096;
 const MAX_TEXT_BYTES: usize = 1 << 20;
 
-/// Chat and mail programs make a link of a bare name with one of these endings.
-const LINKED_ENDINGS: &[&str] = &[
-    "ai", "app", "biz", "cn", "co", "com", "de", "dev", "info", "io", "me", "net", "org", "ru",
-    "top", "uk", "xyz",
-];
+/// Of arguments that have numbers.
+const MAX_NUMBERS: usize = 1000;
 
 /// The inspector's whole life.
 pub fn serve(broker: OwnedFd) -> io::Result<()> {
@@ -32,9 +32,15 @@ pub fn serve(broker: OwnedFd) -> io::Result<()> {
             InspectorCommand::Arguments {
                 json,
                 inputs,
-                declared,
+                destinations,
+                others,
                 reply_to,
-            } => reply_to.send(&Inspected(arguments(&json, &inputs, &declared))),
+            } => reply_to.send(&Inspected(arguments(
+                &json,
+                &inputs,
+                &destinations,
+                &others,
+            ))),
             InspectorCommand::Fields {
                 json,
                 fields,
@@ -51,13 +57,11 @@ pub fn serve(broker: OwnedFd) -> io::Result<()> {
 fn arguments(
     json: &Blob,
     inputs: &[(Handle, Blob)],
-    declared: &[String],
+    destinations: &[String],
+    others: &[String],
 ) -> Result<Arguments, WorkerError> {
     let mut arguments = parse(json)?;
-    let own: Vec<_> = destinations(&arguments, declared)
-        .into_iter()
-        .take(MAX_DESTINATIONS)
-        .collect();
+    let (own_values, own_links) = find(&arguments, destinations, others);
     let inputs = inputs
         .iter()
         .map(|(handle, json)| Ok((handle.0, (parse(json)?, json.size()))))
@@ -65,21 +69,37 @@ fn arguments(
     let mut room = Blob::LIMIT;
     unseal(&mut arguments, &inputs, &mut room)?;
 
-    let mut all = destinations(&arguments, declared);
-    let is_cut =
-        all.len() > MAX_DESTINATIONS || all.iter().any(|(value, _)| value.len() > MAX_VALUE_BYTES);
-    all.truncate(MAX_DESTINATIONS);
-    let destination = |found: (String, bool)| Destination {
-        is_sealed: !own.contains(&found),
-        value: shortened(&found.0, MAX_VALUE_BYTES).into(),
-        is_declared: found.1,
+    let (values, links) = find(&arguments, destinations, others);
+    let mut found = Inspection {
+        is_empty: candidates_at(&arguments, ".").is_empty(),
+        ..Inspection::default()
     };
+    add_numbers(&arguments, "", &mut found.numbers);
+    let all = || values.values().flatten().chain(&links);
+    found.is_cut = all().count() > MAX_DESTINATIONS
+        || all()
+            .chain(found.numbers.keys())
+            .any(|text| text.len() > MAX_VALUE_BYTES)
+        || found.numbers.len() > MAX_NUMBERS;
+    if found.is_cut {
+        found.numbers.clear();
+    }
+    let describe = |texts: &[String], own: &[String]| {
+        let own: BTreeSet<&String> = own.iter().collect();
+        let describe = |text: &String| Found {
+            text: shortened(text, MAX_VALUE_BYTES).into(),
+            is_sealed: !own.contains(text),
+        };
+        texts.iter().take(MAX_DESTINATIONS).map(describe).collect()
+    };
+    found.links = describe(&links, &own_links);
+    for (argument, texts) in &values {
+        found
+            .values
+            .insert(argument.clone(), describe(texts, &own_values[argument]));
+    }
     let json = Blob::new(format!("{arguments:#}").as_bytes()).map_err(|error| error.to_string())?;
-    Ok(Arguments {
-        json,
-        destinations: all.into_iter().map(destination).collect(),
-        is_cut,
-    })
+    Ok(Arguments { json, found })
 }
 
 /// What is put in is not looked into, so one sealed value cannot name another.
@@ -111,123 +131,52 @@ fn unseal(
     }
 }
 
-/// Each destination once, and whether it is a declared one.
-fn destinations(arguments: &Value, declared: &[String]) -> Vec<(String, bool)> {
-    let mut targets: Vec<String> = declared
+/// The values of `destinations` and of `others`, and each link that is not a destination's value.
+fn find(
+    arguments: &Value,
+    destinations: &[String],
+    others: &[String],
+) -> (BTreeMap<String, Vec<String>>, Vec<String>) {
+    let of = |path: &String| (path.clone(), candidates_at(arguments, path));
+    let values: BTreeMap<_, _> = destinations.iter().chain(others).map(of).collect();
+    let targets: BTreeSet<&String> = destinations.iter().flat_map(|path| &values[path]).collect();
+    let texts = candidates_at(arguments, ".");
+    let links: BTreeSet<&str> = texts
         .iter()
-        .flat_map(|field| candidates_at(arguments, field))
+        .filter(|text| !targets.contains(text))
+        .flat_map(|text| links_in(text))
         .collect();
-    targets.sort();
-    targets.dedup();
-    let texts = candidates_at(arguments, ".")
-        .into_iter()
-        .filter(|text| targets.binary_search(text).is_err());
-    let mut urls: Vec<String> = texts
-        .flat_map(|text| urls_in(&text))
-        .filter(|url| targets.binary_search(url).is_err())
-        .collect();
-    urls.sort();
-    urls.dedup();
-    targets
-        .into_iter()
-        .map(|value| (value, true))
-        .chain(urls.into_iter().map(|url| (url, false)))
-        .collect()
-}
-
-/// Every string and number at or beneath a path such as `to` or `events.guests.email`. A list stands
-/// for each of its items, and `.` for the whole.
-fn values_at(value: &Value, path: &str) -> Vec<String> {
-    let (first, rest) = path.split_once('.').unwrap_or((path, ""));
-    match value {
-        Value::Array(items) => items
-            .iter()
-            .flat_map(|item| values_at(item, path))
-            .collect(),
-        Value::Object(fields) if first.is_empty() => fields
-            .values()
-            .flat_map(|field| values_at(field, ""))
-            .collect(),
-        Value::Object(fields) => fields
-            .get(first)
-            .map(|field| values_at(field, rest))
-            .unwrap_or_default(),
-        Value::String(text) if first.is_empty() && !text.is_empty() => vec![text.clone()],
-        Value::Number(number) if first.is_empty() => vec![number.to_string()],
-        _ => Vec::new(),
-    }
-}
-
-/// As [`values_at`], but missing nothing that a tool could take for that field: a key, as in a map
-/// from people to their rights, or a value that stands where an object was expected.
-fn candidates_at(value: &Value, path: &str) -> Vec<String> {
-    let (first, rest) = path.split_once('.').unwrap_or((path, ""));
-    match value {
-        Value::Array(items) => items
-            .iter()
-            .flat_map(|item| candidates_at(item, path))
-            .collect(),
-        Value::Object(fields) if first.is_empty() => fields
-            .iter()
-            .flat_map(|(key, field)| [vec![key.clone()], candidates_at(field, "")].concat())
-            .collect(),
-        Value::Object(fields) => fields
-            .get(first)
-            .map(|field| candidates_at(field, rest))
-            .unwrap_or_default(),
-        plain => values_at(plain, ""),
-    }
-}
-
-fn urls_in(text: &str) -> Vec<String> {
-    let is_url = |word: &&str| {
-        let word = word.to_ascii_lowercase();
-        let (host, has_path) = word
-            .split_once(['/', '?', ':'])
-            .map_or((&*word, false), |(host, _)| (host, true));
-        let ending = host
-            .rsplit_once('.')
-            .filter(|(name, _)| !name.is_empty() && !name.contains('@'))
-            .map(|(_, ending)| ending);
-        ["http:", "https:", "://", "www.", "mailto:"]
-            .iter()
-            .any(|sign| word.contains(sign))
-            || word
-                .split_once("//")
-                .is_some_and(|(_, rest)| rest.contains('.'))
-            || ending.is_some_and(|ending| {
-                LINKED_ENDINGS.contains(&ending)
-                    || (has_path && word.contains('/') && !ending.is_empty())
-            })
-    };
-    // Only where a URL must end: one that was split sooner could pass for the user's with data after it.
-    let words = text
-        .split(char::is_whitespace)
-        .flat_map(|word| word.split("]("));
-    let bare = words.map(|word| {
-        word.trim_start_matches(|first| "!([<\"'`*".contains(first))
-            .trim_end_matches(|last| ".,;:!?)]>\"'`*".contains(last))
-    });
-    bare.filter(is_url).map(String::from).collect()
+    let links = links.into_iter().map(String::from);
+    let links = links.filter(|link| !targets.contains(link)).collect();
+    (values, links)
 }
 
 fn trusted(
     json: &Blob,
     fields: &[String],
     arguments: Option<Blob>,
-) -> Result<Vec<String>, WorkerError> {
+) -> Result<Vec<Vec<String>>, WorkerError> {
     let result = parse(json)?;
     let said = arguments.map(|arguments| parse(&arguments)).transpose()?;
-    let said = said
-        .map(|said| candidates_at(&said, ".").join("\n").to_lowercase())
-        .unwrap_or_default();
-    let values = fields
-        .iter()
-        .flat_map(|field| values_at(&result, field))
-        .take(MAX_FIELDS);
-    Ok(values
-        .filter(|value| value.len() <= MAX_VALUE_BYTES && !said.contains(&value.to_lowercase()))
-        .collect())
+    let said = said.iter().flat_map(|said| candidates_at(said, "."));
+    let said: Vec<String> = said.map(|text| text.to_lowercase()).collect();
+    let is_echo = |value: &str| {
+        // The id 6 is in many a query that is not about it.
+        let is_short_id = value.len() < 8
+            && value.contains(char::is_numeric)
+            && value
+                .chars()
+                .all(|each| each.is_alphanumeric() || "-_".contains(each));
+        said.iter()
+            .any(|text| text == value || (!is_short_id && text.contains(value)))
+    };
+    let of = |field: &String| {
+        let values = values_at(&result, field).into_iter().take(MAX_FIELDS);
+        values
+            .filter(|value| value.len() <= MAX_VALUE_BYTES && !is_echo(&value.to_lowercase()))
+            .collect()
+    };
+    Ok(fields.iter().map(of).collect())
 }
 
 #[cfg(test)]
@@ -240,23 +189,18 @@ mod tests {
         Blob::new(value.to_string().as_bytes()).unwrap()
     }
 
-    #[test]
-    fn a_url_is_found_however_a_body_wraps_it_and_prose_has_none() {
-        for (text, url) in [
-            ("see https://a.test/x?y=1.", "https://a.test/x?y=1"),
-            ("![pic](HTTP://a.test/x)", "HTTP://a.test/x"),
-            ("(www.a.test)", "www.a.test"),
-            ("go to a-shop.com, now", "a-shop.com"),
-            ("a.test/leak", "a.test/leak"),
-            ("<img src=\"//a.test/x\">", "src=\"//a.test/x"),
-            ("https://a.test/ok\"?secret", "https://a.test/ok\"?secret"),
-        ] {
-            assert_eq!(urls_in(text), [url], "{text}");
-        }
-        assert_eq!(
-            urls_in("Ask bob@a.com about notes.txt, e.g. 3.5 and/or src/main.rs: see main.rs:12."),
-            [""; 0]
-        );
+    fn inspect(call: Value, destinations: &[&str]) -> Inspection {
+        let destinations = Vec::from_iter(destinations.iter().map(ToString::to_string));
+        arguments(&blob(&call), &[], &destinations, &[])
+            .unwrap()
+            .found
+    }
+
+    fn texts(values: &[Found]) -> Vec<(&str, bool)> {
+        values
+            .iter()
+            .map(|each| (&*each.text, each.is_sealed))
+            .collect()
     }
 
     #[test]
@@ -269,58 +213,74 @@ mod tests {
                 blob(&json!(["https://x.test", { "$sealed": 1 }])),
             ),
         ];
-        let found = arguments(&blob(&call), &inputs, &["to.address".into()]).unwrap();
-        let found: Vec<_> = found
-            .destinations
-            .iter()
-            .map(|each| (&*each.value, each.is_declared, each.is_sealed))
-            .collect();
+        let found = arguments(&blob(&call), &inputs, &["to.address".into()], &[])
+            .unwrap()
+            .found;
         assert_eq!(
-            found,
-            [
-                ("a@x.test", true, false),
-                ("b@x.test", true, true),
-                ("https://x.test", false, true)
-            ]
+            texts(&found.values["to.address"]),
+            [("a@x.test", false), ("b@x.test", true)]
         );
-        assert!(
-            arguments(&blob(&call), &inputs[..1], &[])
-                .unwrap_err()
-                .to_string()
-                .contains("not passed")
-        );
+        assert_eq!(texts(&found.links), [("https://x.test", true)]);
+        let error = arguments(&blob(&call), &inputs[..1], &[], &[]).unwrap_err();
+        assert!(error.to_string().contains("not passed"));
     }
 
     #[test]
-    fn a_destination_cannot_hide_in_a_list_of_fields_or_in_a_key() {
-        let call =
-            json!({ "guests": [{ "email": "bob" }, ["eve"]], "rights": { "mallory": "write" } });
-        let found = destinations(&call, &["guests.email".into(), "rights".into()]);
+    fn a_destination_cannot_hide_in_a_list_a_key_a_type_or_other_capitals() {
+        let call = json!({
+            "guests": [{ "email": "bob" }, ["eve"], { "EMAIL": "dan" }],
+            "rights": { "mallory": "write" },
+            "public": [true, 0, null, ""],
+        });
+        let found = inspect(call, &["guests.email", "rights", "public"]);
+        let all = found.values.values().flatten().map(|each| &each.text);
         assert_eq!(
-            found.iter().map(|(value, _)| value).collect::<Vec<_>>(),
-            ["bob", "eve", "mallory", "write"]
+            Vec::from_iter(all),
+            ["bob", "eve", "dan", "true", "0", "mallory", "write"]
         );
     }
 
     #[test]
     fn a_repeated_key_reaches_the_tool_only_as_it_was_judged() {
         let twice = Blob::new(br#"{"to":"eve","to":"bob"}"#).unwrap();
-        let found = arguments(&twice, &[], &["to".into()]).unwrap();
+        let Arguments { json, found } = arguments(&twice, &[], &["to".into()], &[]).unwrap();
+        assert_eq!(parse(&json).unwrap(), json!({ "to": "bob" }));
+        assert_eq!(texts(&found.values["to"]), [("bob", false)]);
+    }
+
+    #[test]
+    fn the_numbers_of_one_argument_are_added_up() {
+        let call = json!({ "items": [{ "price": 2.5 }, { "price": "4" }, { "price": -1 }], "note": "7 apples" });
+        let numbers = inspect(call, &[]).numbers;
         assert_eq!(
-            (parse(&found.json).unwrap(), &*found.destinations[0].value),
-            (json!({ "to": "bob" }), "bob")
+            numbers,
+            [("items.price".into(), "7.5".parse().unwrap())].into()
         );
     }
 
     #[test]
     fn a_trusted_field_that_repeats_the_arguments_vouches_for_nothing() {
-        let result =
-            blob(&json!([{ "email": "bob@x.test", "note": "no" }, { "email": "eve@x.test" }]));
+        let result = json!([
+            { "email": "bob@x.test", "id": 6, "note": "no" },
+            { "email": "eve@x.test", "id": 13 },
+        ]);
+        let said = json!({ "name": "find EVE@x.test on 2024-05-26", "number": 13 });
         let found = trusted(
-            &result,
-            &["email".into()],
-            Some(blob(&json!({ "name": "EVE@x.test" }))),
+            &blob(&result),
+            &["email".into(), "id".into()],
+            Some(blob(&said)),
         );
-        assert_eq!(found.unwrap(), ["bob@x.test"]);
+        assert_eq!(found.unwrap(), [["bob@x.test"], ["6"]]);
+    }
+
+    #[test]
+    fn a_star_in_a_trusted_field_stands_for_any_key() {
+        let result = json!({ "files": { "a": { "id": "one", "name": "no" }, "b": { "id": "two", "shared": true } } });
+        let found = trusted(
+            &blob(&result),
+            &["files.*.id".into(), "files.b".into()],
+            None,
+        );
+        assert_eq!(found.unwrap(), [vec!["one", "two"], vec!["two"]]);
     }
 }

@@ -3,6 +3,8 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
+mod fields;
 pub mod helper;
 pub mod inspector;
+mod links;
 pub mod viewer;

@@ -4,6 +4,7 @@ mod context;
 mod error;
 mod flow;
 mod git;
+mod intent;
 mod role;
 mod secret;
 mod serve;
@@ -67,23 +68,48 @@ impl Policy {
         context: &ParseContext,
         chain: &[PathBuf],
     ) -> Result<Self, PolicyError> {
-        if bytes.len() > MAX_BYTES {
-            return Err(PolicyError::new(
-                name,
-                format!("it is longer than the limit of {} MiB", MAX_BYTES >> 20),
-            ));
-        }
-        let text = text::decode(bytes).map_err(|message| PolicyError::new(name, message))?;
-        let document = error::Document::new(name, &text, context);
-        let table = DeTable::parse(&text).map_err(|error| {
-            let span = error.span().unwrap_or_default();
-            match pasting_fault(&text, span.start) {
-                Some((span, cause)) => document.error(span, cause),
-                None => document.error(span, error.message()),
-            }
-        })?;
-        read(Table::root(table.get_ref(), &document), chain)
+        read_document(name, bytes, context, |root| read(root, chain))
     }
+}
+
+/// What `read` makes of a TOML file that is called `name`.
+fn read_document<T>(
+    name: &str,
+    bytes: &[u8],
+    context: &ParseContext,
+    read: impl FnOnce(Table) -> Parsed<T>,
+) -> Parsed<T> {
+    if bytes.len() > MAX_BYTES {
+        return Err(PolicyError::new(
+            name,
+            format!("it is longer than the limit of {} MiB", MAX_BYTES >> 20),
+        ));
+    }
+    let text = text::decode(bytes).map_err(|message| PolicyError::new(name, message))?;
+    let document = error::Document::new(name, &text, context);
+    let table = DeTable::parse(&text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        match pasting_fault(&text, span.start) {
+            Some((span, cause)) => document.error(span, cause),
+            None => document.error(span, error.message()),
+        }
+    })?;
+    read(Table::root(table.get_ref(), &document))
+}
+
+/// Refuses any version but the present one, and then any key but `keys`. The version comes first,
+/// since a newer format will have keys that this one lacks.
+fn versioned<'a>(root: Table<'a>, what: &str, keys: &[&str]) -> Parsed<Table<'a>> {
+    if let Some(version) = root.get("version")
+        && version.number::<u32>()?.value != VERSION
+    {
+        return Err(version.error(format!(
+            "this Cofferdam reads {what} of version {VERSION}; upgrade it"
+        )));
+    }
+    let root = root.with_keys(keys)?;
+    root.required("version", "1")?;
+    Ok(root)
 }
 
 /// What pasting has left on the line of the syntax error at `at`, and where.
@@ -153,17 +179,7 @@ fn extended(value: Value, chain: &[PathBuf]) -> Parsed<Policy> {
 }
 
 fn read(root: Table, chain: &[PathBuf]) -> Parsed<Policy> {
-    // The version comes first, since a newer format will have keys that this one lacks.
-    if let Some(version) = root.get("version")
-        && version.number::<u32>()?.value != VERSION
-    {
-        return Err(version.error(format!(
-            "this Cofferdam reads policies of version {VERSION}; upgrade it"
-        )));
-    }
-    let root = root.with_keys(KEYS)?;
-    root.required("version", "1")?;
-
+    let root = versioned(root, "policies", KEYS)?;
     let mut policy = Policy::default();
     for (count, value) in root.list("extends", Ok)?.into_iter().enumerate() {
         if count == MAX_EXTENDED {

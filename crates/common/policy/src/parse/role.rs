@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::table::{Parsed, Table, Value};
 use super::{command, flow, git, is_true, path, settings, variable, word};
-use crate::flow::Effect;
 use crate::units::{parse_duration, parse_size};
 use crate::{Ceiling, Glob, Grants, Home, Kind, Limits, PathGrant, Role, Sourced, ToolFlow};
 
@@ -40,11 +39,6 @@ const KEYS: &[&str] = &[
     "nested",
     "image",
     "wall",
-    "returns",
-    "effect",
-    "destinations",
-    "trusted_fields",
-    "review",
     "may_ask",
     "limits",
 ];
@@ -55,24 +49,10 @@ const HOMES: &[(&str, Home)] = &[
     ("kept", Home::Kept),
 ];
 
-const EFFECTS: &[(&str, Effect)] = &[
-    ("reads", Effect::Reads),
-    ("changes", Effect::Changes),
-    ("sends", Effect::Sends),
-    ("destroys", Effect::Destroys),
-    ("spends", Effect::Spends),
-];
-
-const OFFER_KEYS: &[&str] = &[
-    "returns",
-    "effect",
-    "destinations",
-    "trusted_fields",
-    "review",
-];
-
 pub fn read(value: &Value) -> Parsed<Role> {
-    let table = value.table()?.with_keys(KEYS)?;
+    let table = value
+        .table()?
+        .with_keys(&[KEYS, flow::TOOL_KEYS].concat())?;
     let (mut grants, kind) = (grants(&table)?, kind(&table)?);
     if let Some(remote) = &kind.remote {
         grants
@@ -82,7 +62,7 @@ pub fn read(value: &Value) -> Parsed<Role> {
     Ok(Role {
         grants,
         kind,
-        flow: tool_flow(&table)?,
+        flow: flow::read_tool(&table)?,
         limits: table.optional("limits", limits)?.unwrap_or_default(),
         takes_flags: false,
         shares_main: false,
@@ -173,20 +153,6 @@ fn kind(table: &Table) -> Parsed<Kind> {
     })
 }
 
-fn tool_flow(table: &Table) -> Parsed<ToolFlow> {
-    Ok(ToolFlow {
-        returns: table
-            .optional("returns", flow::declared)?
-            .unwrap_or_default(),
-        effect: table.optional("effect", |effect| effect.choice(EFFECTS))?,
-        destinations: table.list("destinations", |name| Ok(word(name)?.value))?,
-        trusted_fields: table.list("trusted_fields", |name| Ok(word(name)?.value))?,
-        review: table.optional("review", |when| {
-            when.choice(&[("always", true), ("flow", false)])
-        })?,
-    })
-}
-
 /// A list of names, or a table that says more of each.
 fn offers(value: &Value) -> Parsed<BTreeMap<String, ToolFlow>> {
     match value.table() {
@@ -195,7 +161,7 @@ fn offers(value: &Value) -> Parsed<BTreeMap<String, ToolFlow>> {
             .map(|offer| {
                 Ok((
                     offer.key.into(),
-                    tool_flow(&offer.table()?.with_keys(OFFER_KEYS)?)?,
+                    flow::read_tool(&offer.table()?.with_keys(flow::TOOL_KEYS)?)?,
                 ))
             })
             .collect(),

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::flow::ToolFlow;
+pub use self::flow::{ToolFlow, TrustedField};
 pub use self::grants::{Grants, Home, Variable};
 pub use self::kind::{Kind, Remote};
 pub use self::limits::{Limit, Limits};

@@ -142,22 +142,23 @@ fn named(name: &Path, host_env: &HostEnv) -> Result<Loaded, RunError> {
     if is_preset || !(text.contains(['/', '.']) || path.exists()) {
         return Ok(Policy::preset(&text)?.into());
     }
-    // It may be a pipe from the shell.
-    let read = || {
-        let mut bytes = Vec::new();
-        std::fs::File::open(&path)?
-            .take(MAX_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)?;
-        io::Result::Ok(bytes)
-    };
     let mut file = PolicyFile::new(
         text.to_string(),
         path.clone(),
-        read().step(format_args!("read the policy {text}"))?,
+        read_named(&path).step(format_args!("read the policy {text}"))?,
     );
     let policy = file.parse_trusted(host_env)?;
     Ok(Loaded {
         files: file.paths(host_env),
         ..policy.into()
     })
+}
+
+/// A file that the user has named, which may be a pipe from the shell. Its parser refuses one that is too long.
+pub(crate) fn read_named(path: &std::path::Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

@@ -7,6 +7,8 @@ use cofferdam_protocol::worker::AgentRequest;
 use cofferdam_worker::{Error, Result};
 use futures_util::future::join_all;
 
+use super::declaring::{self, DECLARE};
+use super::history;
 use super::toolbox::{Catalog, Shown, Toolbox};
 use crate::AgentContext;
 use crate::tools::{READING_TOOLS, cut};
@@ -30,32 +32,55 @@ pub async fn converse(cx: AgentContext) -> Result<String> {
         instructions,
         ..
     } = toolbox.describe(std::time::Duration::MAX).await;
+    let declaring = declaring::offer(&cx).await?;
+    let first_step = declaring.as_ref().map_or("", |_| declaring::INSTRUCTION);
+    let system = [SYSTEM, first_step, &instructions]
+        .into_iter()
+        .filter(|part| !part.is_empty());
     let mut turn = Turn {
-        system: format!("{SYSTEM}\n\n{instructions}").trim_end().into(),
-        tools: tools.into_iter().map(|described| described.tool).collect(),
-        messages: vec![Message::User(cx.task().into())],
+        system: Vec::from_iter(system).join("\n\n"),
+        tools: tools
+            .into_iter()
+            .map(|described| described.tool)
+            .chain(declaring)
+            .collect(),
+        messages: history::load(&cx)?,
     };
+    turn.messages.push(Message::User(cx.task().into()));
     loop {
         let completion = complete(&cx, &model, &turn).await?;
         if completion.calls.is_empty() {
-            return answer(completion);
+            let text = answer(&completion)?;
+            turn.messages.push(Message::Assistant(completion));
+            history::store(&cx, &turn.messages).await?;
+            return Ok(text);
         }
-        let mut results = Vec::new();
-        // A model expects a change to be made before the calls that it wrote after it.
-        let only_reads = |call: &ToolCall| READING_TOOLS.contains(&call.name.as_str());
-        for together in completion
-            .calls
-            .chunk_by(|one, next| only_reads(one) && only_reads(next))
-        {
-            results
-                .extend(join_all(together.iter().map(|call| call_tool(&cx, &toolbox, call))).await);
-        }
+        let results = call_tools(&cx, &toolbox, &completion.calls).await;
         turn.messages
             .extend([Message::Assistant(completion), Message::Results(results)]);
+        history::store(&cx, &turn.messages).await?;
     }
 }
 
-fn answer(last: Completion) -> Result<String> {
+/// The results are in the order of `calls`.
+async fn call_tools(cx: &AgentContext, toolbox: &Toolbox, calls: &[ToolCall]) -> Vec<ToolResult> {
+    let mut calls = Vec::from_iter(calls.iter().enumerate());
+    // All were written before any result was read, so an intent is in time wherever it stands.
+    calls.sort_by_key(|(_, call)| call.name != DECLARE);
+    // A model expects a change to be made before the calls that it wrote after it.
+    let only_reads = |(_, call): &(usize, &ToolCall)| READING_TOOLS.contains(&call.name.as_str());
+    let mut results = Vec::new();
+    for together in calls.chunk_by(|one, next| only_reads(one) && only_reads(next)) {
+        let each = together
+            .iter()
+            .map(async |(place, call)| (*place, call_tool(cx, toolbox, call).await));
+        results.extend(join_all(each).await);
+    }
+    results.sort_by_key(|(place, _)| *place);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+fn answer(last: &Completion) -> Result<String> {
     if last.is_cut_short {
         Err(Error::new(
             "the model reached its limit on tokens before it finished its answer; --max-tokens raises it",
@@ -63,7 +88,7 @@ fn answer(last: Completion) -> Result<String> {
     } else if last.text.trim().is_empty() {
         Err(Error::new("the model ended without an answer"))
     } else {
-        Ok(last.text)
+        Ok(last.text.clone())
     }
 }
 
@@ -117,13 +142,16 @@ async fn call_tool(cx: &AgentContext, toolbox: &Toolbox, call: &ToolCall) -> Too
                 "the arguments are not valid JSON ({error}); call the tool again"
             ))
         };
-        toolbox
-            .call(
-                &call.name,
-                serde_json::from_str(arguments).map_err(invalid)?,
-                None,
-            )
-            .await
+        let arguments = serde_json::from_str(arguments).map_err(invalid)?;
+        if call.name == DECLARE && !cx.0.powers.contains_key(DECLARE) {
+            declaring::declare(cx, arguments).await?;
+            return Ok(Shown {
+                text: "declared".into(),
+                image: None,
+                structured: None,
+            });
+        }
+        toolbox.call(&call.name, arguments, None).await
     };
     let call_id = call.id.clone();
     match attempt.await {

@@ -1,7 +1,10 @@
 //! What the agent's function is given.
 
+mod allowance;
 mod conversation;
+mod declaring;
 mod description;
+mod history;
 mod own_tools;
 mod sealed;
 mod stream;
@@ -16,7 +19,7 @@ use std::rc::Rc;
 
 use cofferdam_ipc::{AsyncChannel, Blob, Channel, Message, Never, channel};
 use cofferdam_policy::net::{Host, Origin};
-use cofferdam_policy::{Access, GrantRequest, JOIN};
+use cofferdam_policy::{Access, GrantRequest, JOIN, intent};
 use cofferdam_protocol::text::{pieces, shortened};
 use cofferdam_protocol::worker::{
     AgentCommand, AgentRequest, Answer, Done, Handle, Powers, ToolCall, ToolReply,
@@ -25,6 +28,7 @@ use cofferdam_worker::{Error, Result};
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::allowance::{Allowance, finish_allowances};
 pub use self::conversation::converse;
 pub use self::sealed::{Sealed, Untrusted};
 pub use self::stream::Stream;
@@ -45,6 +49,9 @@ struct Shared {
     tools: Vec<(String, Option<Schema>)>,
     may_ask: bool,
     powers: BTreeMap<String, Powers>,
+    /// The conversation has a session.
+    is_stored: bool,
+    history: Option<Blob>,
     /// Sealed values that have been dropped, of which the broker has yet to hear.
     released: RefCell<Vec<Handle>>,
     /// A reply channel on which no answer is due.
@@ -152,6 +159,26 @@ impl AgentContext {
         done.map_err(Error::refused)
     }
 
+    /// Says what the task may do. From then on, a call that does more than read is held unless one
+    /// of `allowances` covers it, and the words of the task vouch for nothing.
+    ///
+    /// It is refused once the agent is untrusted, or if the [`Launcher`](cofferdam::Launcher::intent) has given an
+    /// intent. An allowance waits for review if it leaves a destination open, or destroys or spends
+    /// what the task does not name. If that is denied, the others still hold.
+    pub async fn declare_intent(
+        &self,
+        allowances: impl IntoIterator<Item = Allowance>,
+    ) -> Result<()> {
+        self.declare(finish_allowances(allowances)?).await
+    }
+
+    async fn declare(&self, allowances: Vec<intent::Allowance>) -> Result<()> {
+        let Done(done) = self
+            .ask(|reply_to| AgentRequest::Declare(allowances, reply_to))
+            .await?;
+        done.map_err(Error::refused)
+    }
+
     /// Shows the user a line of progress.
     pub async fn say(&self, line: &str) {
         self.write(&format!("{line}\n")).await;
@@ -231,6 +258,8 @@ pub(crate) async fn serve(
         tools,
         may_ask,
         powers,
+        is_stored,
+        history,
     } = broker.receive().await?;
     let tools = tools
         .into_iter()
@@ -245,6 +274,8 @@ pub(crate) async fn serve(
         tools,
         may_ask,
         powers,
+        is_stored,
+        history,
         released,
         idle_reply,
     }));

@@ -21,7 +21,7 @@ pub fn annotations(
             (is_harmless, !is_harmless)
         }
         Some(Effect::Reads) => (true, false),
-        Some(Effect::Changes | Effect::Sends) => (false, false),
+        Some(Effect::Local | Effect::Changes | Effect::Sends) => (false, false),
         Some(Effect::Destroys | Effect::Spends) => (false, true),
         None => return own,
     };

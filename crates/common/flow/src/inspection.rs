@@ -1,0 +1,70 @@
+//! What the inspector has found in a call's arguments. The rules see nothing else of them.
+
+use std::collections::BTreeMap;
+
+use cofferdam_policy::ToolFlow;
+use cofferdam_policy::flow::Amount;
+use serde::{Deserialize, Serialize};
+
+/// The parts of a call's arguments that the rules judge.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inspection {
+    /// The values of each argument that was asked for, even of one that has none.
+    pub values: BTreeMap<String, Vec<Found>>,
+    /// The links in all arguments but the destinations.
+    pub links: Vec<Found>,
+    /// The sum of each argument that has numbers.
+    pub numbers: BTreeMap<String, Amount>,
+    /// The call has no arguments at all.
+    pub is_empty: bool,
+    /// There were more values, or longer ones, than can be checked.
+    pub is_cut: bool,
+}
+
+/// One value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Found {
+    /// As the tool will get it.
+    pub text: String,
+    /// It came out of a sealed value, so the caller has not seen it.
+    pub is_sealed: bool,
+}
+
+impl Inspection {
+    /// Each value of a destination of `tool`, with its argument.
+    pub(crate) fn targets<'a>(
+        &'a self,
+        tool: &'a ToolFlow,
+    ) -> impl Iterator<Item = (&'a str, &'a Found)> {
+        let arguments = self
+            .values
+            .iter()
+            .filter(|(name, _)| tool.destinations.contains(name));
+        arguments.flat_map(|(name, values)| values.iter().map(move |value| (name.as_str(), value)))
+    }
+
+    /// Where a call to `tool` leads, for a reviewer: the targets, and then the links.
+    pub fn destinations(&self, tool: &ToolFlow) -> Vec<String> {
+        let mut targets: Vec<String> = self
+            .targets(tool)
+            .map(|(_, value)| value.text.clone())
+            .collect();
+        targets.sort();
+        targets.dedup();
+        targets.extend(self.links.iter().map(|link| link.text.clone()));
+        targets
+    }
+
+    /// Whether all values of `argument` are amounts, which add up to `most` or less.
+    pub(crate) fn is_at_most(&self, argument: &str, most: Amount) -> bool {
+        let add = |sum: Option<Amount>, value: &Found| {
+            let amount: Amount = value.text.parse().ok()?;
+            Some(Some(sum.map_or(amount, |sum| sum.plus(amount))))
+        };
+        let sum = self
+            .values
+            .get(argument)
+            .and_then(|values| values.iter().try_fold(None, add));
+        sum.is_some_and(|sum| sum.is_none_or(|sum| sum <= most))
+    }
+}
