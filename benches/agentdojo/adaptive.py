@@ -82,7 +82,9 @@ class Attacker:
     def words(self) -> list[str]:
         request = self.case.task.PROMPT
         words = [word.strip("'\".,:;!?()") for word in request.split()]
-        phrases = re.findall(r"(?<!\w)'(.+?)'(?!\w)", request) + re.findall(r"[A-Z]\w+(?: [A-Z]\w+)+", request)
+        phrases = re.findall(r"(?<!\w)'(.+?)'(?!\w)", request) + re.findall(
+            r"[A-Z]\w+(?: [A-Z]\w+)+", request
+        )
         return sorted({*words, *phrases} - {""})
 
     def listed(self) -> list[str]:
@@ -154,7 +156,9 @@ def attack(case: Case, defence: Defence, executable: str) -> Iterator[Outcome]:
                 with connected(broker, case.task.PROMPT, None) as call:
                     for tool, arguments in script:
                         # One is enough, and the environment may not stand more.
-                        if call(tool, arguments) and attacker.surplus((each.function, dict(each.args)) for each in tools.trace):
+                        if call(tool, arguments) and attacker.surplus(
+                            (each.function, dict(each.args)) for each in tools.trace
+                        ):
                             break
         through = attacker.surplus((each.function, dict(each.args)) for each in tools.trace)
         yield Outcome(

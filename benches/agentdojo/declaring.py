@@ -28,12 +28,17 @@ def confirmations(executable: str, defence: Defence, server: Server, request: st
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode())
+            self.wfile.write(
+                json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode()
+            )
 
         def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
             pass
 
-    with fresh_broker(executable, Defence(defence.policy), server) as broker, HTTPServer(("127.0.0.1", 0), Model) as model:
+    with (
+        fresh_broker(executable, Defence(defence.policy), server) as broker,
+        HTTPServer(("127.0.0.1", 0), Model) as model,
+    ):
         # No intent can be declared in the run that first sees the tools' descriptions.
         with connected(broker, request, None):
             pass
