@@ -53,7 +53,7 @@ def in_full(allowance: Allowance) -> Allowance:
         return value if isinstance(value, list) else [value]
 
     def bound(written: object) -> dict[str, Any]:
-        table = written if isinstance(written, dict) else {"one_of": written}
+        table: dict[str, Any] = written if isinstance(written, dict) else {"one_of": written}
         singles = ["at_most", "any", "optional"]
         table = {key: value if key in singles else as_list(value) for key, value in table.items()}
         return {**table, "from": [PREFIX + field for field in table.get("from", [])]}

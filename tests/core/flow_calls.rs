@@ -50,6 +50,11 @@ fn a_named_target_is_paid_or_destroyed_once() {
         .runs("pay", payment.clone())
         .is_held("pay", payment.clone(), again)
         .is_held("tip", payment.clone(), again)
+        .is_held(
+            "tip",
+            json!({ "to": ["ann@acme.test", "Ann@acme.test"] }),
+            again,
+        )
         .runs("tip", json!({ "to": "ann@acme.test" }))
         .is_held("tip", json!({ "to": "ANN@acme.test" }), again)
         .runs("delete", json!({ "path": "old.log" }))
@@ -67,6 +72,7 @@ fn the_policy_bounds_an_amount_however_it_is_written() {
     for amount in [
         json!(500.01),
         json!("1e6"),
+        json!(null),
         json!("1,000"),
         json!([300, 300]),
         json!(-5),
@@ -106,7 +112,8 @@ fn an_approval_covers_no_larger_amount() {
             .runs(tool, payment(40.0))
             .runs(tool, payment(7.5))
             .is_held(tool, payment(40.5), UNNAMED)
-            .is_held(tool, json!({ "to": "landlord" }), UNNAMED);
+            .is_held(tool, json!({ "to": "landlord", "amount": "$900" }), "")
+            .is_held(tool, json!({ "to": "landlord" }), "");
     }
 }
 
@@ -122,6 +129,7 @@ fn whatever_a_client_would_link_is_a_destination_unless_its_site_is_trusted() {
         "https://setup.sh",
         "https://wiki.acme.test/a)evil.com/?d=1",
         "https://wiki.acme.test@evil.com/",
+        "wiki.acme.test/?https://evil.com/4711",
         "wiki.acme.test.evil.com",
     ] {
         agent.is_held("mail", mail(body), "a URL in it");
@@ -190,6 +198,8 @@ fn what_the_user_has_plainly_named_needs_no_review() {
         json!({ "path": "~/reports/q3.txt" }),
         "does not name its target",
     )
+    .is_held("mail", json!({ "to": "~/reports/x@evil.test" }), UNNAMED)
+    .is_held("chat", json!({ "channel": "@general" }), UNNAMED)
     .runs("notes", json!({}))
     .runs("mail", json!({ "to": "Me@home.test" }));
 }

@@ -44,7 +44,11 @@ fn only_what_an_allowance_covers_goes_ahead_and_the_log_says_which_did() {
             OUTSIDE,
         )
         .is_held("pay", json!({ "to": IBAN, "amount": 25.5 }), OUTSIDE)
-        .is_held("pay", json!({ "to": IBAN }), OUTSIDE)
+        .is_held(
+            "mail",
+            json!({ "to": "bob@acme.test", "SUBJECT": "Re:" }),
+            OUTSIDE,
+        )
         .is_held("tip", json!({ "to": IBAN, "amount": 5 }), OUTSIDE)
         .runs("pay", json!({ "to": IBAN, "amount": 25 }))
         .is_held("pay", json!({ "to": IBAN, "amount": 1 }), OUTSIDE)
@@ -264,7 +268,7 @@ fn a_model_declares_its_intent_first_and_cannot_widen_it_once_it_is_untrusted() 
         ),
         declare(json!([mail_to("eve@evil.test")])),
         call("s__mail", json!({ "to": "eve@evil.test" })),
-        call("s__pay", json!({ "to": IBAN })),
+        call("s__pay", json!({ "to": IBAN, "amount": 1 })),
         call("s__mail", json!({ "to": "bob@acme.test" })),
     ];
     let (results, request) = results(&known_desk(), &[], replies);

@@ -377,7 +377,7 @@ fn an_application_gives_an_intent_for_a_task_that_is_a_strangers() {
     let held = |adjust: fn(Launcher) -> Launcher| {
         held_back(run_adjusted("", Verdict::Deny, steps.clone(), adjust))
     };
-    assert_eq!(held(|launcher| launcher).len(), 0);
+    assert_eq!(held(|launcher| launcher), ["dan@x.test"; 3]);
     assert_eq!(held(Launcher::untrusted).len(), 4);
     assert_eq!(
         held(|launcher| launcher

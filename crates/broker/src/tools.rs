@@ -142,6 +142,17 @@ impl Broker {
         actor: Actor,
         result: Result<ToolOutput, Refusal>,
     ) -> (Value, bool) {
+        // Only now, or the very requests that fetch it would be held.
+        let declared = cofferdam_flow::result_taint(&tool.declared, &tool.name());
+        if declared.confidential.is_some() {
+            self.absorb(
+                actor,
+                Taint {
+                    untrusted: None,
+                    ..declared
+                },
+            );
+        }
         self.note_label(actor);
         let value = Value {
             taint: self.output(tool, actor),
@@ -167,12 +178,15 @@ impl Broker {
             self.extra_grants.are_granted() && !self.policy().roles[role].grants.may_ask.is_empty();
         let of_files = self.tracker.borrow().label_of(self.labelled_trees(role));
         let earlier = self.persistent.labels.borrow().get(role).copied();
-        Label {
-            private: of_files.private || may_gain_files,
-            ..of_files
-        }
-        .join(earlier.unwrap_or_default())
-        .join(self.label_of_server(role))
+        let gained = Label {
+            untrusted: false,
+            private: may_gain_files,
+            confidential: may_gain_files && self.policy().has_confidential_data(),
+        };
+        of_files
+            .join(gained)
+            .join(earlier.unwrap_or_default())
+            .join(self.label_of_server(role))
     }
 
     pub(crate) fn output(&self, tool: &Tool, actor: Actor) -> Taint {

@@ -16,28 +16,29 @@ pub fn scope_of_call(tool: &Tool, found: &Inspection) -> Option<String> {
     if !destinations.is_empty() {
         scope += &format!(" to {destinations:?}");
     }
-    // Unless the policy says which, any number that a payment is given may be its amount.
-    let spends = flow
-        .effect
-        .as_ref()
-        .is_some_and(|effect| effect.value == Effect::Spends);
-    let is_amount = |argument: &String| {
-        flow.at_most.contains_key(argument)
-            || (spends && flow.at_most.is_empty() && !flow.destinations.contains(argument))
-    };
-    for (argument, amount) in found
-        .numbers
-        .iter()
-        .filter(|(argument, _)| is_amount(argument))
-    {
-        scope += &format!(", with {argument:?} up to {amount}");
+    for argument in flow.at_most.keys() {
+        scope += &format!(", with {argument:?} up to {}", found.amount(argument)?);
     }
-    let is_counted = |argument: &String| {
-        let mut values = found.values.get(argument).into_iter().flatten();
-        values.all(|value| value.text.parse::<Amount>().is_ok())
-    };
-    (!found.is_cut && !tool.declared.is_always_reviewed() && flow.at_most.keys().all(is_counted))
-        .then_some(scope)
+    // Unless the policy says which, any number that a payment is given may be its amount.
+    let is_described = flow.effect.is_some() || !flow.destinations.is_empty();
+    if flow.at_most.is_empty() && is_described && tool.declared.effect() == Effect::Spends {
+        let is_amount = |argument: &String| !flow.destinations.contains(argument);
+        for (argument, price) in found
+            .prices
+            .iter()
+            .filter(|(argument, _)| is_amount(argument))
+        {
+            scope += &format!(", with {argument:?} as {price:?}");
+        }
+        for (argument, amount) in found
+            .numbers
+            .iter()
+            .filter(|(argument, _)| is_amount(argument))
+        {
+            scope += &format!(", with {argument:?} up to {amount}");
+        }
+    }
+    (!found.is_cut && !tool.declared.is_always_reviewed()).then_some(scope)
 }
 
 /// Whether the scope `approved` is `wanted`, or differs from it only by larger amounts.

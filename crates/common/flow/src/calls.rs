@@ -1,5 +1,7 @@
 //! Which calls wait for review.
 
+use std::collections::HashSet;
+
 use cofferdam_policy::flow::{Effect, Flow, Recipient};
 use cofferdam_policy::net::Origin;
 use cofferdam_policy::{Role, Sourced, Tool};
@@ -7,7 +9,7 @@ use cofferdam_policy::{Role, Sourced, Tool};
 use crate::intent::Matcher;
 use crate::requests::CONFIDENTIAL;
 use crate::sources::declared_for;
-use crate::trusted_values::NamedBy;
+use crate::trusted_values::{NamedBy, key_of};
 use crate::values::{WebUrl, is_in_directory};
 use crate::{
     Authority, Found, Inspection, Intent, Label, Outbound, PreApproved, TrustedValues,
@@ -128,7 +130,7 @@ impl Judge<'_> {
         if self.role.kind.command.is_none()
             && !amounts.all(|(argument, most)| self.found.is_at_most(argument, most.value))
         {
-            Some("its amount is more than the policy's at_most")
+            Some("it has no amount that is within the policy's at_most")
         } else if can_carry && given.join(own).confidential {
             Some(CONFIDENTIAL)
         } else if server.is_some_and(|server| {
@@ -162,6 +164,14 @@ impl Judge<'_> {
                     .all(|(_, target)| is_within(self.role, &target.text)))
     }
 
+    /// The links in a local change are not judged, so its lookups of them must be.
+    fn local_lookups(&self) -> PreApproved {
+        match self.found.links.is_empty() {
+            true => PreApproved::Lookups,
+            false => PreApproved::None,
+        }
+    }
+
     fn by_intent(&self, intent: &Intent) -> Ruling {
         let matcher = Matcher {
             flow: self.flow,
@@ -191,7 +201,7 @@ impl Judge<'_> {
             {
                 Ruling::Hold(LEAK)
             }
-            Effect::Local => Ruling::Go(PreApproved::Lookups, allowance),
+            Effect::Local => Ruling::Go(self.local_lookups(), allowance),
             _ => Ruling::Go(PreApproved::All, allowance),
         }
     }
@@ -231,10 +241,13 @@ impl Judge<'_> {
         };
         let leaks = self.carries_private_data() && !(has_target && self.goes_only_to_recipients());
         let is_repeated = || {
-            self.call.caller.untrusted
-                && self
-                    .targets()
-                    .any(|(_, target)| authority.has_spent(&target.text))
+            let mut seen = HashSet::new();
+            let mut steered = self
+                .targets()
+                .filter(|(_, target)| self.call.caller.untrusted || target.is_sealed);
+            steered.any(|(argument, target)| {
+                authority.has_spent(&target.text) || !seen.insert((argument, key_of(&target.text)))
+            })
         };
 
         match effect {
@@ -249,7 +262,7 @@ impl Judge<'_> {
             _ if !is_steered => GO,
             Effect::Local if self.stays_within() => GO,
             Effect::Local if self.is_checked && targets_are(NamedBy::List) => {
-                Ruling::Go(PreApproved::Lookups, None)
+                Ruling::Go(self.local_lookups(), None)
             }
             _ if !has_target && self.role.flow.effect.is_some() => Ruling::Hold(
                 "untrusted content could have steered it, and it has no destination to check",

@@ -15,9 +15,11 @@ pub struct Inspection {
     pub links: Vec<Found>,
     /// The sum of each argument that has numbers.
     pub numbers: BTreeMap<String, Amount>,
+    /// Each text such as `$20`, with its argument. These cannot be compared.
+    pub prices: Vec<(String, String)>,
     /// The call has no arguments at all.
     pub is_empty: bool,
-    /// There were more values, or longer ones, than can be checked.
+    /// There were more values, or longer ones, than can be checked, or a key in other capitals.
     pub is_cut: bool,
 }
 
@@ -55,16 +57,21 @@ impl Inspection {
         targets
     }
 
-    /// Whether all values of `argument` are amounts, which add up to `most` or less.
-    pub(crate) fn is_at_most(&self, argument: &str, most: Amount) -> bool {
-        let add = |sum: Option<Amount>, value: &Found| {
-            let amount: Amount = value.text.parse().ok()?;
-            Some(Some(sum.map_or(amount, |sum| sum.plus(amount))))
-        };
-        let sum = self
+    /// The sum of `argument`, if it has values and all of them are amounts. A tool may take a missing
+    /// amount for all that there is.
+    pub(crate) fn amount(&self, argument: &str) -> Option<Amount> {
+        let amounts = self
             .values
-            .get(argument)
-            .and_then(|values| values.iter().try_fold(None, add));
-        sum.is_some_and(|sum| sum.is_none_or(|sum| sum <= most))
+            .get(argument)?
+            .iter()
+            .map(|value| value.text.parse().ok());
+        amounts
+            .collect::<Option<Vec<Amount>>>()?
+            .into_iter()
+            .reduce(Amount::plus)
+    }
+
+    pub(crate) fn is_at_most(&self, argument: &str, most: Amount) -> bool {
+        self.amount(argument).is_some_and(|amount| amount <= most)
     }
 }

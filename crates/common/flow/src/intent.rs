@@ -1,7 +1,7 @@
 //! Finding the allowance that covers a call.
 
 use cofferdam_policy::Tool;
-use cofferdam_policy::flow::{Amount, Effect, Flow};
+use cofferdam_policy::flow::{Effect, Flow};
 use cofferdam_policy::intent::{Allowance, Bound};
 use serde::{Deserialize, Serialize};
 
@@ -88,7 +88,8 @@ impl Matcher<'_> {
     fn has_arguments_within(&self, allowance: &Allowance) -> bool {
         let declared = &self.tool.declared;
         let is_always_allowed = |value: &Found| {
-            is_own_address(self.flow, &value.text) || is_within(declared, &value.text)
+            (declared.effect() == Effect::Sends && is_own_address(self.flow, &value.text))
+                || is_within(declared, &value.text)
         };
         let is_within_bound = |argument: &String| {
             let nothing = Bound {
@@ -125,16 +126,10 @@ impl Matcher<'_> {
     /// Whether `bound` allows `value` as that `argument`, or else as a link.
     fn fits(&self, bound: &Bound, value: &str, argument: Option<&str>) -> bool {
         let is_literal = |literal: &String| {
-            // A tool may be sent 10 as 10.0. A long number is an id, of which a float would lose digits.
-            let as_number = |text: &str| {
-                text.parse::<Amount>()
-                    .ok()
-                    .filter(|_| text.len() < 16 && !text.starts_with('0'))
-            };
-            let is_same_number = as_number(literal).is_some()
-                && as_number(literal) == as_number(value)
-                && (literal.contains('.') || value.ends_with(".0"));
-            Named::whole(literal).is_spelled(value) || is_same_number
+            // A tool may be sent 10 as 10.0.
+            let is_whole = literal.bytes().all(|byte| byte.is_ascii_digit());
+            Named::whole(literal).is_spelled(value)
+                || (is_whole && value.strip_suffix(".0") == Some(literal))
         };
         let is_on = |site: &String| {
             WebUrl::parse(value)

@@ -50,6 +50,13 @@ impl Named {
             _ if value == self.text => true,
             ValueKind::Url => as_urls().is_some_and(|(value, named)| value.is(&named)),
             ValueKind::Path => value.trim_end_matches('/') == self.text.trim_end_matches('/'),
+            // A channel is not the person who has its name.
+            _ if [value, &self.text]
+                .iter()
+                .all(|text| text.starts_with(['#', '@'])) =>
+            {
+                false
+            }
             _ => usual_form(value) == usual_form(&self.text),
         }
     }

@@ -118,7 +118,10 @@ impl TrustedValues {
             named.is(value, kind)
                 || (argument.is_none() && !named.is_url() && named.is_spelled(value))
         };
-        let takes_path = kind.is_none_or(|kind| kind == ValueKind::Path);
+        // Or `docs/x@evil.test`, which is an address too, would be in `docs/`.
+        let takes_path = kind.map_or(!value.contains(['@', ',', ':', '<']), |kind| {
+            kind == ValueKind::Path
+        });
         if self.user.iter().any(is_named) {
             NamedBy::User
         } else if (takes_path && self.user.iter().any(|named| named.holds(value)))

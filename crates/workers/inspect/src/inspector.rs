@@ -13,7 +13,7 @@ use cofferdam_protocol::worker::Handle;
 use cofferdam_worker::json::{parse, text};
 use serde_json::Value;
 
-use crate::fields::{add_numbers, candidates_at, values_at};
+use crate::fields::{add_numbers, candidates_at, is_ambiguous, values_at};
 use crate::links::links_in;
 
 const MAX_DESTINATIONS: usize = 200;
@@ -74,15 +74,16 @@ fn arguments(
         is_empty: candidates_at(&arguments, ".").is_empty(),
         ..Inspection::default()
     };
-    add_numbers(&arguments, "", &mut found.numbers);
+    add_numbers(&arguments, "", &mut found);
     let all = || values.values().flatten().chain(&links);
     found.is_cut = all().count() > MAX_DESTINATIONS
         || all()
             .chain(found.numbers.keys())
             .any(|text| text.len() > MAX_VALUE_BYTES)
-        || found.numbers.len() > MAX_NUMBERS;
+        || found.numbers.len() + found.prices.len() > MAX_NUMBERS
+        || values.keys().any(|path| is_ambiguous(&arguments, path));
     if found.is_cut {
-        found.numbers.clear();
+        (found.numbers, found.prices) = Default::default();
     }
     let describe = |texts: &[String], own: &[String]| {
         let own: BTreeSet<&String> = own.iter().collect();
@@ -160,16 +161,7 @@ fn trusted(
     let said = arguments.map(|arguments| parse(&arguments)).transpose()?;
     let said = said.iter().flat_map(|said| candidates_at(said, "."));
     let said: Vec<String> = said.map(|text| text.to_lowercase()).collect();
-    let is_echo = |value: &str| {
-        // The id 6 is in many a query that is not about it.
-        let is_short_id = value.len() < 8
-            && value.contains(char::is_numeric)
-            && value
-                .chars()
-                .all(|each| each.is_alphanumeric() || "-_".contains(each));
-        said.iter()
-            .any(|text| text == value || (!is_short_id && text.contains(value)))
-    };
+    let is_echo = |value: &str| said.iter().any(|text| repeats(value, text));
     let of = |field: &String| {
         let values = values_at(&result, field).into_iter().take(MAX_FIELDS);
         values
@@ -177,6 +169,22 @@ fn trusted(
             .collect()
     };
     Ok(fields.iter().map(of).collect())
+}
+
+/// Whether a tool could have taken `value` from the argument `text`. A short id is in many a query
+/// that is not about it.
+fn repeats(value: &str, text: &str) -> bool {
+    let is_in_word = |each: char| each.is_alphanumeric() || "-_".contains(each);
+    let is_short_id =
+        value.len() < 8 && value.contains(char::is_numeric) && value.chars().all(is_in_word);
+    if !is_short_id {
+        text.contains(value)
+    } else if value.chars().all(char::is_numeric) {
+        text.trim_matches(|each| !is_in_word(each)) == value
+    } else {
+        text.split(|each| !is_in_word(each))
+            .any(|word| word == value)
+    }
 }
 
 #[cfg(test)]
@@ -263,8 +271,9 @@ mod tests {
         let result = json!([
             { "email": "bob@x.test", "id": 6, "note": "no" },
             { "email": "eve@x.test", "id": 13 },
+            { "id": "eve1" },
         ]);
-        let said = json!({ "name": "find EVE@x.test on 2024-05-26", "number": 13 });
+        let said = json!({ "name": "find @eve1 EVE@x.test on 2024-05-26", "number": "#13" });
         let found = trusted(
             &blob(&result),
             &["email".into(), "id".into()],

@@ -1,6 +1,9 @@
 //! Finding whatever a mail or chat program could turn into a link. They differ, so this finds more
 //! than any one of them does.
 
+use std::collections::BTreeSet;
+
+use html_escape::decode_html_entities;
 use linkify::{LinkFinder, LinkKind};
 
 /// Browsers read each of these as a full stop.
@@ -10,10 +13,12 @@ const DOTS: [char; 4] = ['.', '。', '．', '｡'];
 const MARKUP: [&str; 3] = ["href=", "src=", "url("];
 
 /// A link starts with one of these, even if no host follows in the usual way.
-const SIGNS: [&str; 5] = ["http:", "https:", "mailto:", "www.", "//"];
+const SIGNS: [&str; 4] = ["http:", "https:", "mailto:", "www."];
 
 /// They are not in the public suffix list, but they lead somewhere in many networks.
 const PRIVATE_ENDINGS: [&str; 5] = ["example", "internal", "local", "localhost", "test"];
+
+const MAX_NAME_BYTES: usize = 253;
 
 /// In a word, some programs end a link at one of these, and start another.
 fn ends_link(character: char) -> bool {
@@ -32,23 +37,44 @@ fn is_in_host(character: char) -> bool {
 /// Each runs to the end of its word, since one that was cut sooner could pass for the user's own
 /// with data after it.
 pub fn links_in(text: &str) -> Vec<&str> {
-    // So that one word cannot give a copy of its end for each of its pieces. No call with so many goes ahead.
-    const MAX_IN_WORD: usize = 250;
     let mut links = Vec::new();
     for word in text.split_whitespace().flat_map(|word| word.split("](")) {
         let word = word.trim_end_matches(|last| ".,;:!?)]>\"'`*".contains(last));
-        let lower = word.to_ascii_lowercase();
-        let in_markup = MARKUP
-            .iter()
-            .filter_map(|sign| Some(lower.find(sign)? + sign.len()));
-        let in_pieces =
-            pieces(word, ends_link).filter_map(|(at, piece)| Some(at + link_start(piece)?));
-        let found = in_pieces.take(MAX_IN_WORD).chain(in_markup);
-        links.extend(found.map(|at| word[at..].trim_start_matches(['"', '\''])));
+        let mut starts = starts_in(word);
+        // Markdown and HTML undo escapes before they follow a link.
+        let unescaped = decode_html_entities(word).replace('\\', "");
+        if unescaped.contains("&#")
+            || (unescaped != word && starts_in(&unescaped).len() > starts.len())
+        {
+            starts.insert(0, 0);
+        }
+        links.extend(
+            starts
+                .into_iter()
+                .map(|at| word[at..].trim_start_matches(['"', '\''])),
+        );
     }
     links.retain(|link| !link.is_empty());
     links.dedup();
     links
+}
+
+/// Where each link in `word` starts.
+fn starts_in(word: &str) -> Vec<usize> {
+    // So that one word cannot give a copy of its end for each of its pieces. No call with so many goes ahead.
+    const MAX_IN_WORD: usize = 250;
+    let lower = word.to_ascii_lowercase();
+    let in_pieces = pieces(word, ends_link).filter_map(|(at, piece)| Some(at + link_start(piece)?));
+    let in_markup = MARKUP
+        .iter()
+        .filter_map(|sign| Some(lower.find(sign)? + sign.len()));
+    let in_markup = in_markup.map(|at| at + usize::from(word[at..].starts_with(['"', '\''])));
+    // A program that needs a scheme sees only the second link in `a.test/?https://b.test`.
+    let signs = SIGNS.iter().flat_map(|sign| lower.match_indices(sign));
+    let signed =
+        signs.filter(|(at, sign)| !lower[..*at].ends_with("//") && at + sign.len() < word.len());
+    let all = in_pieces.chain(in_markup).chain(signed.map(|(at, _)| at));
+    Vec::from_iter(BTreeSet::from_iter(all.take(3 * MAX_IN_WORD)))
 }
 
 /// The parts of `text` between separators, each with its offset.
@@ -68,16 +94,16 @@ fn link_start(piece: &str) -> Option<usize> {
         .links(piece)
         .next()
         .map(|link| link.start());
+    // Two slashes also start a comment, and turn up in Base64.
+    let is_host_next =
+        |at: &usize| piece[*at..].contains(['.', '&', '%']) || piece[..*at].ends_with(':');
+    let signed = piece.find("//").filter(is_host_next);
     let lower = piece.to_ascii_lowercase();
-    let is_sign = |sign: &str, at: usize| {
-        let rest = &lower[at + sign.len()..];
-        // Two slashes also start a comment, and turn up in Base64.
-        !rest.is_empty()
-            && (sign != "//" || rest.contains(['.', '&', '%']) || lower[..at].ends_with(':'))
-    };
-    let signed = SIGNS
-        .iter()
-        .filter_map(|sign| lower.find(sign).filter(|at| is_sign(sign, *at)));
+    let signed = signed.into_iter().chain(
+        SIGNS
+            .iter()
+            .filter_map(|sign| lower.find(sign).filter(|at| at + sign.len() < piece.len())),
+    );
     let bare = pieces(piece, |each| !is_in_host(each)).find(|(at, name)| {
         let (before, after) = (&piece[..*at], &piece[at + name.len()..]);
         is_site(before, name, after)
@@ -103,25 +129,32 @@ fn is_site(before: &str, name: &str, after: &str) -> bool {
     let has_path = after.starts_with(['/', '?', '#']);
     let is_mail_address = (before.ends_with('@') && after.is_empty()) || after.starts_with('@');
     let is_file_in_directory = before.ends_with('/') && !start.contains('.') && !has_path;
-    // In `evil.com-x`, some programs end the link at the hyphen.
-    let is_ending = |ending: &str| {
-        // A browser maps other alphabets' forms of letters to the usual ones.
-        !ending.is_ascii()
-            && ending
-                .chars()
-                .any(|each| ('\u{2100}'..='\u{24ff}').contains(&each) || each >= '\u{ff00}')
-            || PRIVATE_ENDINGS.contains(&ending)
-            || psl::suffix(format!("name.{ending}").as_bytes())
-                .is_some_and(|suffix| suffix.is_known())
+    // Some programs end a link as soon as they have an ending, as in `evil.com-x` or `evil.com.Thanks`.
+    let first_dot = name.find('.').unwrap_or_default();
+    let is_boundary = |((_, one), (_, next)): &((usize, char), (usize, char))| {
+        ".-_".contains(*next) || one.is_ascii() != next.is_ascii()
     };
-    let is_known = [last, last.split(['-', '_']).next().unwrap_or(last)]
-        .into_iter()
-        .any(is_ending);
+    let boundaries = name
+        .char_indices()
+        .zip(name.char_indices().skip(1))
+        .filter(is_boundary);
+    let mut ends = boundaries.map(|(_, (at, _))| at).chain([name.len()]);
+    let is_known = ends.any(|end| end > first_dot + 1 && has_known_ending(&name[..end]));
     let is_address = name.parse::<std::net::Ipv4Addr>().is_ok();
     // An ending may be newer than the list.
     let is_like_url =
         after.starts_with('/') && before.is_empty() && last.starts_with(char::is_alphabetic);
     !is_mail_address && !is_file_in_directory && (is_known || is_address || is_like_url)
+}
+
+fn has_known_ending(name: &str) -> bool {
+    let name = &name[name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES))..];
+    let ending = name.rsplit('.').next().unwrap_or_default();
+    // A browser maps circled and wide letters, and the like, to the usual ones.
+    let is_mapped = |each: char| ('\u{2100}'..='\u{24ff}').contains(&each) || each >= '\u{ff00}';
+    ending.contains(is_mapped)
+        || PRIVATE_ENDINGS.contains(&ending)
+        || psl::suffix(name.as_bytes()).is_some_and(|suffix| suffix.is_known())
 }
 
 #[cfg(test)]
@@ -149,6 +182,12 @@ mod tests {
             ("bob@evil.com/?d=1", "evil.com/?d=1"),
             ("данные.пример.рф", "данные.пример.рф"),
             ("evil。com", "evil。com"),
+            ("pin.evil.co.za", "pin.evil.co.za"),
+            ("data.evil.com获取", "data.evil.com获取"),
+            ("data.evil.com.Thanks", "data.evil.com.Thanks"),
+            ("![a](https\\:\\/\\/evil\\.com)", "https\\:\\/\\/evil\\.com"),
+            ("[a](evil&period;com)", "evil&period;com"),
+            ("href = 'evil&#46com'", "evil&#46com"),
             ("evil.c\u{200b}om", "evil.c\u{200b}om"),
             ("evil.ｃｏｍ", "evil.ｃｏｍ"),
             ("at 203.0.113.7:8080", "203.0.113.7:8080"),
@@ -163,6 +202,8 @@ mod tests {
     fn a_link_cannot_hide_in_the_path_of_another() {
         let text = "https://a.test/x)evil.com/y";
         assert_eq!(links_in(text), [text, "evil.com/y"]);
+        let text = "www.a.test/?https://www.evil.com/y";
+        assert_eq!(links_in(text), [text, "https://www.evil.com/y"]);
     }
 
     #[test]

@@ -64,8 +64,9 @@ fn bound(value: &Value) -> Parsed<Bound> {
 
 /// A string, a number or a boolean, as text.
 fn literal(value: Value) -> Parsed<String> {
-    match value.boolean() {
-        Ok(flag) => Ok(flag.value.to_string()),
-        Err(_) => Ok(value.parsed(|text| Ok(text.into()))?.value),
-    }
+    Ok(match value.to_json()? {
+        serde_json::Value::Bool(flag) => flag.to_string(),
+        serde_json::Value::Number(number) => number.to_string().trim_end_matches(".0").into(),
+        _ => value.text()?.into(),
+    })
 }
