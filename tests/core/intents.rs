@@ -69,6 +69,49 @@ fn only_what_an_allowance_covers_goes_ahead_and_the_log_says_which_did() {
 }
 
 #[test]
+fn a_held_call_says_what_the_nearest_allowance_lacks() {
+    let desk = Desk::new("");
+    let intent = desk.intent("{ tool = 's__mail', arguments.to = 'bob@acme.test' }, { tool = 's__pay', arguments.to = 'ann' }");
+    let mail = json!({ "to": "bob@acme.test" });
+    desk.hijacked("", &[&intent])
+        .is_held("tip", json!({ "to": "ann" }), "no allowance for this tool")
+        .is_held(
+            "pay",
+            json!({ "to": "ann", "amount": 1 }),
+            "\"amount\" is not within allowance 2",
+        )
+        .is_held(
+            "mail",
+            json!({ "to": "eve@evil.test" }),
+            "\"to\" is not within allowance 1",
+        )
+        .is_held(
+            "mail",
+            json!({ "to": "bob@acme.test", "body": "evil.com" }),
+            "a link in its text",
+        )
+        .runs("mail", mail.clone())
+        .is_held("mail", mail, "allowance 1 is used up");
+}
+
+#[test]
+fn an_argument_that_a_server_does_not_have_is_warned_of() {
+    let desk = Desk::new("");
+    let schema =
+        json!({ "type": "object", "properties": { "recipient": {}, "cc": {}, "subject": {} } });
+    desk.scene.write(
+        "tools",
+        json!({ "tools": [{ "name": "mail", "inputSchema": schema }] }).to_string(),
+    );
+    let intent = desk.intent("{ tool = 's__mail', arguments = { subject = 'a', subjetc = 'a' } }");
+    let outcome = desk.agent("", &[&intent]).0.close();
+    let outcome = outcome
+        .says("argument \"to\" of s__mail")
+        .says("argument \"subjetc\" of s__mail");
+    assert_eq!(outcome.err.matches("names an argument").count(), 2);
+}
+
+#[test]
 fn calls_that_come_together_share_no_allowance() {
     let desk = Desk::new("");
     let mut agent = desk.hijacked(

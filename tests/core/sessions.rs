@@ -87,7 +87,13 @@ fn what_is_left_of_an_intent_is_stored_and_cannot_grow_once_it_is_untrusted() {
     agent
         .is_held("tip", tip("eve"), OUTSIDE)
         .is_held("tip", tip("bob"), OUTSIDE);
-    agent.0.close().says("its intent cannot grow");
+    agent
+        .0
+        .close()
+        .says("left out: call s__tip up to 2 times, where to is \"eve\"");
+    desk.agent("", &[SESSION, &desk.intent(&allow("bob"))])
+        .runs("tip", tip("bob"))
+        .is_held("tip", tip("bob"), OUTSIDE);
 }
 
 #[test]
@@ -141,8 +147,7 @@ fn the_first_format_opens_whole() {
     let desk = Desk::new("");
     let bound = |one_of: &[&str]| json!({ "one_of": one_of, "site": [], "directory": [], "starts_with": [], "at_most": null, "from": [], "any": false, "optional": false });
     let allowance = json!({ "tool": "s__tip", "count": 2, "arguments": { "to": bound(&["ann"]) }, "links": bound(&[]) });
-    let authority =
-        json!({ "intent": { "allowances": [[allowance, 1]], "is_given": true }, "spent": [] });
+    let authority = json!({ "intent": { "allowances": [[allowance, 1]], "withdrawn": [], "is_given": true }, "spent": [] });
     let taint = json!({ "untrusted": "a page", "private": null, "confidential": null });
     let labels = json!({ "standing": { "taint": taint, "authority": authority }, "request": "" })
         .to_string();

@@ -24,6 +24,7 @@ use crate::sealed_store::Value;
 use crate::tools::CallContext;
 
 const MAX_INPUTS: usize = 64;
+const MAX_NOTES: usize = 10;
 
 impl Broker {
     /// An error here is in the broker's own words. Any other failure is a value, with a label.
@@ -192,13 +193,13 @@ impl Broker {
                 let case = ReviewRequest {
                     role: MAIN.into(),
                     action: action.clone(),
-                    why: why.into(),
+                    why,
+                    notes: self.notes_on(tool, found),
                     taint: given.clone(),
                     destinations: found
                         .map(|found| found.destinations(&tool.declared.flow))
                         .unwrap_or_default(),
                     scope: found.and_then(|found| cofferdam_flow::scope_of_call(tool, found)),
-                    ..ReviewRequest::default()
                 };
                 let content = async || arguments.try_clone().map_err(cause);
                 self.hold(Hold { action, case }, content)
@@ -212,6 +213,28 @@ impl Broker {
             .note_call(&call, allowance, &agent.trusted_values.borrow());
         self.update_session();
         Ok((pre_approved, allowance))
+    }
+
+    /// What a reviewer should know besides the arguments of a call to `tool`.
+    fn notes_on(&self, tool: &Tool, found: Option<&Inspection>) -> Vec<String> {
+        let (authority, name) = (self.authority.borrow(), tool.name());
+        let all = authority
+            .intent
+            .iter()
+            .flat_map(|intent| &intent.allowances)
+            .zip(1..);
+        let own = all.filter(|((allowance, _), _)| allowance.tool == name);
+        let allowances = own.map(|((allowance, used), number)| {
+            format!("allowance {number}: {allowance} ({used} used)")
+        });
+        let links = found.iter().flat_map(|found| &found.links);
+        let links =
+            links.map(|link| format!("a mail or chat program could make a link of {}", link.text));
+        allowances
+            .chain(links)
+            .take(MAX_NOTES)
+            .map(|note| shortened(&note, 1000).into())
+            .collect()
     }
 
     /// `is_steered` says that a stranger could have chosen the arguments.

@@ -166,7 +166,7 @@ impl Broker {
                 let case = ReviewRequest {
                     role: caller.role.into(),
                     action: whole,
-                    why: why.into(),
+                    why,
                     taint,
                     notes,
                     scope,

@@ -48,6 +48,7 @@ impl Broker {
                 tool: name.clone(),
                 effect: role.effect(),
                 destinations: role.flow.destinations.clone(),
+                amounts: role.flow.at_most.keys().cloned().collect(),
                 trusted_fields: role
                     .flow
                     .trusted_fields

@@ -69,9 +69,21 @@ impl Broker {
                 String::new()
             }
         };
+        let (flow, authority) = (&tool.declared.flow, self.authority.borrow());
+        let bounded = authority
+            .intent
+            .iter()
+            .flat_map(|intent| intent.bounded_arguments(&name));
         Description {
             offer: Some(offer),
             instructions,
+            judged: flow
+                .destinations
+                .iter()
+                .chain(flow.at_most.keys())
+                .chain(bounded)
+                .cloned()
+                .collect(),
         }
     }
 

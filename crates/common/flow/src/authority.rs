@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cofferdam_policy::intent::Allowance;
+use cofferdam_policy::intent::{Allowance, MAX_ALLOWANCES};
 use serde::{Deserialize, Serialize};
 
 use crate::trusted_values::{NamedBy, key_of};
@@ -38,19 +38,22 @@ impl Authority {
     }
 
     /// Makes the application's `given` allowances the intent. One that the conversation already has
-    /// stays as used as it is. Without `may_widen` the others are left out, and their number is returned.
-    pub fn give(&mut self, given: Vec<Allowance>, may_widen: bool) -> usize {
-        let mut earlier = self.intent.take().unwrap_or_default().allowances;
-        let (mut allowances, mut left_out) = (Vec::new(), 0);
+    /// stays as used as it is. Without `may_widen` the others are left out, and are returned.
+    pub fn give(&mut self, given: Vec<Allowance>, may_widen: bool) -> Vec<Allowance> {
+        let earlier = self.intent.take().unwrap_or_default();
+        let mut withdrawn = [earlier.allowances, earlier.withdrawn].concat();
+        let (mut allowances, mut left_out) = (Vec::new(), Vec::new());
         for allowance in given {
-            match earlier.iter().position(|(other, _)| *other == allowance) {
-                Some(index) => allowances.push(earlier.remove(index)),
+            match withdrawn.iter().position(|(other, _)| *other == allowance) {
+                Some(index) => allowances.push(withdrawn.remove(index)),
                 None if may_widen => allowances.push((allowance, 0)),
-                None => left_out += 1,
+                None => left_out.push(allowance),
             }
         }
+        withdrawn.truncate(MAX_ALLOWANCES);
         self.intent = Some(Intent {
             allowances,
+            withdrawn,
             is_given: true,
         });
         left_out

@@ -6,7 +6,7 @@ use cofferdam_policy::flow::{Effect, Flow, Recipient};
 use cofferdam_policy::net::Origin;
 use cofferdam_policy::{Role, Sourced, Tool};
 
-use crate::intent::Matcher;
+use crate::intent::{Matcher, Miss};
 use crate::requests::CONFIDENTIAL;
 use crate::sources::declared_for;
 use crate::trusted_values::{NamedBy, key_of};
@@ -36,12 +36,16 @@ pub struct Call<'a> {
 }
 
 /// What is to become of a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ruling {
     /// It goes ahead, and uses the intent's allowance at this place, if any.
     Go(PreApproved, Option<usize>),
     /// It waits for review, for this reason, which holds nothing that a stranger wrote.
-    Hold(&'static str),
+    Hold(String),
+}
+
+fn hold(why: impl ToString) -> Ruling {
+    Ruling::Hold(why.to_string())
 }
 
 /// Its requests are judged one by one.
@@ -72,7 +76,7 @@ pub fn judge_call(
 ) -> Ruling {
     let role = &*call.tool.declared;
     if role.is_always_reviewed() {
-        return Ruling::Hold("the policy has every call to this tool reviewed");
+        return hold("the policy has every call to this tool reviewed");
     } else if flow.is_off {
         return GO;
     }
@@ -87,7 +91,7 @@ pub fn judge_call(
         is_checked: found.is_some(),
     };
     if let Some(why) = judge.exceeds_policy() {
-        return Ruling::Hold(why);
+        return hold(why);
     }
     match &authority.intent {
         Some(intent) => judge.by_intent(intent),
@@ -179,7 +183,12 @@ impl Judge<'_> {
             found: self.found,
             trusted_values: self.trusted_values,
         };
-        let allowance = intent.find(&matcher).filter(|_| self.is_checked);
+        let matched = if self.is_checked {
+            intent.find(&matcher)
+        } else {
+            Err(Miss::Unchecked)
+        };
+        let allowance = matched.as_ref().ok().copied();
         let has_destinations = !self.role.flow.destinations.is_empty();
         let exceeds_recipients = |listed: &[Sourced<Recipient>]| match has_destinations {
             true => !self.goes_only_to_recipients(),
@@ -193,13 +202,11 @@ impl Judge<'_> {
             }
             Effect::Reads => Ruling::Go(PreApproved::None, allowance),
             Effect::Local if self.stays_within() => Ruling::Go(PreApproved::None, allowance),
-            _ if allowance.is_none() => {
-                Ruling::Hold("the task's intent does not allow it, or not again")
-            }
+            _ if let Err(miss) = matched => hold(miss),
             _ if self.carries_private_data()
                 && recipients(self.flow, self.role).is_some_and(exceeds_recipients) =>
             {
-                Ruling::Hold(LEAK)
+                hold(LEAK)
             }
             Effect::Local => Ruling::Go(self.local_lookups(), allowance),
             _ => Ruling::Go(PreApproved::All, allowance),
@@ -256,30 +263,28 @@ impl Judge<'_> {
                 Ruling::Go(PreApproved::Lookups, None)
             }
             Effect::Reads => GO,
-            _ if !is_steered && leaks && recipients(self.flow, self.role).is_some() => {
-                Ruling::Hold(LEAK)
-            }
+            _ if !is_steered && leaks && recipients(self.flow, self.role).is_some() => hold(LEAK),
             _ if !is_steered => GO,
             Effect::Local if self.stays_within() => GO,
             Effect::Local if self.is_checked && targets_are(NamedBy::List) => {
                 Ruling::Go(self.local_lookups(), None)
             }
-            _ if !has_target && self.role.flow.effect.is_some() => Ruling::Hold(
-                "untrusted content could have steered it, and it has no destination to check",
-            ),
-            _ if !has_target => Ruling::Hold(
+            _ if !has_target && self.role.flow.effect.is_some() => {
+                hold("untrusted content could have steered it, and it has no destination to check")
+            }
+            _ if !has_target => hold(
                 "untrusted content could have steered it, and it has no destination to check (a tool that only reads needs effect = \"reads\")",
             ),
             _ if !is_named() => {
-                Ruling::Hold("untrusted content could have chosen its destination, or a URL in it")
+                hold("untrusted content could have chosen its destination, or a URL in it")
             }
-            _ if effect.is_final() && !targets_are(NamedBy::User) => Ruling::Hold(
-                "it destroys or spends, and the user's request does not name its target",
-            ),
+            _ if effect.is_final() && !targets_are(NamedBy::User) => {
+                hold("it destroys or spends, and the user's request does not name its target")
+            }
             _ if effect.is_final() && is_repeated() => {
-                Ruling::Hold("it destroys or spends, and its target has already had one such call")
+                hold("it destroys or spends, and its target has already had one such call")
             }
-            _ if leaks => Ruling::Hold(LEAK),
+            _ if leaks => hold(LEAK),
             _ => Ruling::Go(PreApproved::All, None),
         }
     }

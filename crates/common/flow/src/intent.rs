@@ -1,5 +1,7 @@
 //! Finding the allowance that covers a call.
 
+use std::fmt;
+
 use cofferdam_policy::Tool;
 use cofferdam_policy::flow::{Effect, Flow};
 use cofferdam_policy::intent::{Allowance, Bound};
@@ -16,8 +18,42 @@ use crate::{Found, Inspection, TrustedValues};
 pub struct Intent {
     /// Each, with how often it has been used.
     pub allowances: Vec<(Allowance, u32)>,
+    /// Those that a later process has not given again. They allow nothing until one does.
+    pub withdrawn: Vec<(Allowance, u32)>,
     /// The application gave it, so the agent cannot add to it.
     pub is_given: bool,
+}
+
+/// Why no allowance covers a call, each with an allowance's number. A later one is a nearer miss.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Miss {
+    /// It has none for the tool.
+    Tool,
+    /// The arguments are more than can be checked.
+    Unchecked,
+    /// The argument with this name, which is from the intent or the policy.
+    Argument(usize, String),
+    /// A link in a text.
+    Link(usize),
+    /// The count.
+    UsedUp(usize),
+}
+
+impl fmt::Display for Miss {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("the task's intent does not allow it: ")?;
+        match self {
+            Self::Tool => out.write_str("it has no allowance for this tool"),
+            Self::Unchecked => out.write_str("its arguments cannot be checked"),
+            Self::Argument(number, name) => {
+                write!(out, "{name:?} is not within allowance {number}")
+            }
+            Self::Link(number) => {
+                write!(out, "a link in its text is not within allowance {number}")
+            }
+            Self::UsedUp(number) => write!(out, "allowance {number} is used up"),
+        }
+    }
 }
 
 /// One call, as it is compared with allowances.
@@ -55,7 +91,7 @@ impl Intent {
     }
 
     /// The place of the first allowance that is not used up, and that covers `call`.
-    pub(crate) fn find(&self, call: &Matcher) -> Option<usize> {
+    pub(crate) fn find(&self, call: &Matcher) -> Result<usize, Miss> {
         let name = call.tool.name();
         // What is written anywhere in the intent carries nothing new, and leads nowhere new.
         let is_written = |link: &str| {
@@ -72,20 +108,33 @@ impl Intent {
             .filter(|link| !is_written(link) && !is_trusted_site(call.flow, link))
             .collect();
         let minds_links = call.tool.declared.effect() != Effect::Local;
-        self.allowances.iter().position(|(allowance, used)| {
-            allowance.tool == name
-                && *used < allowance.count
-                && call.has_arguments_within(allowance)
-                && (!minds_links
-                    || links
-                        .iter()
-                        .all(|link| call.fits(&allowance.links, link, None)))
-        })
+        let mut nearest = Miss::Tool;
+        for (index, (allowance, used)) in self.allowances.iter().enumerate() {
+            let number = index + 1;
+            let miss = if allowance.tool != name {
+                continue;
+            } else if let Some(argument) = call.argument_outside(allowance) {
+                Miss::Argument(number, argument.clone())
+            } else if minds_links
+                && !links
+                    .iter()
+                    .all(|link| call.fits(&allowance.links, link, None))
+            {
+                Miss::Link(number)
+            } else if *used >= allowance.count {
+                Miss::UsedUp(number)
+            } else {
+                return Ok(index);
+            };
+            nearest = nearest.max(miss);
+        }
+        Err(nearest)
     }
 }
 
 impl Matcher<'_> {
-    fn has_arguments_within(&self, allowance: &Allowance) -> bool {
+    /// The first that `allowance` does not allow as the call has it.
+    fn argument_outside<'a>(&'a self, allowance: &'a Allowance) -> Option<&'a String> {
         let declared = &self.tool.declared;
         let is_always_allowed = |value: &Found| {
             (declared.effect() == Effect::Sends && is_own_address(self.flow, &value.text))
@@ -116,11 +165,17 @@ impl Matcher<'_> {
                     }
                 })
         };
+        // The policy's own bound on an amount is a ceiling, and not what this task needs.
+        let needing_bounds = declared
+            .flow
+            .destinations
+            .iter()
+            .chain(declared.flow.at_most.keys());
         allowance
             .arguments
             .keys()
-            .chain(&declared.flow.destinations)
-            .all(is_within_bound)
+            .chain(needing_bounds)
+            .find(|argument| !is_within_bound(argument))
     }
 
     /// Whether `bound` allows `value` as that `argument`, or else as a link.
@@ -183,12 +238,20 @@ pub fn needs_confirming(
         let is_users = |value: &String| request.of(value, tool, Some(argument)) == NamedBy::User;
         bound.is_literal() && bound.one_of.iter().all(is_users)
     };
+    let mut amounts = tool
+        .declared
+        .flow
+        .at_most
+        .keys()
+        .filter_map(|name| allowance.arguments.get(name));
     let has_target = bounds().any(|(_, bound)| !bound.optional);
     if bounds().any(|(_, bound)| is_open(bound))
         || allowance.links.any
         || (effect.carries_data() && destinations.is_empty())
     {
         Some("it leaves a destination open")
+    } else if amounts.any(|bound| bound.any) {
+        Some("it leaves an amount open")
     } else if effect.is_final() && !(has_target && bounds().all(is_named)) {
         Some("it destroys or spends, and the user's request does not name its target")
     } else {

@@ -23,7 +23,7 @@ const MAX_BYTES: usize = 32 << 10;
 pub struct Allowance {
     pub tool: String,
     pub count: u32,
-    /// A destination that is not here must be left out of the call. Any other argument is free.
+    /// A destination or an amount that is not here must be left out of the call. Any other argument is free.
     pub arguments: BTreeMap<String, Bound>,
     /// For the links in its other arguments.
     pub links: Bound,

@@ -129,10 +129,13 @@ pub enum Warning {
     )]
     LabelsLost(String),
     #[error(
-        "the session {session:?} has read untrusted content, so its intent cannot grow; new allowances that were left out: {left_out}\n  \
-         to use them: start a new session"
+        "the session {session:?} has read untrusted content, so its intent cannot grow, and it keeps only the allowances that are exactly as they were{}",
+        left_out.iter().map(|allowance| format!("\n  left out: {}", one_line(allowance))).collect::<String>()
     )]
-    IntentNotWidened { session: String, left_out: usize },
+    IntentNotWidened {
+        session: String,
+        left_out: Vec<String>,
+    },
     #[error("under `cofferdam run`, these parts of the policy do nothing:{}", .0.iter().map(|part| format!("\n  {part}")).collect::<String>())]
     IdleUnderRun(Vec<String>),
     #[error("the reader failed: {why}")]

@@ -69,6 +69,7 @@ pub struct Terms {
     pub tool: String,
     pub effect: Effect,
     pub destinations: Vec<String>,
+    pub amounts: Vec<String>,
     pub trusted_fields: Vec<String>,
     pub within: Vec<String>,
 }
@@ -136,6 +137,8 @@ pub enum AgentRequest {
 pub struct Description {
     pub offer: Option<Offer>,
     pub instructions: String,
+    /// The arguments of the tool that the policy or the intent names.
+    pub judged: Vec<String>,
 }
 
 /// How a call is getting on.

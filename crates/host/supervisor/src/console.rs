@@ -112,7 +112,10 @@ impl Console {
                 number,
                 allowance,
                 left,
-            }) if left > 0 => self.say(&format!("intent {number}: {}", line(&allowance))),
+            }) => self.say(&format!(
+                "intent {number}: {} ({left} left)",
+                line(&allowance)
+            )),
             Notice::Event(Event::Widened { grant }) if self.detail == Detail::Everything => {
                 self.say(&format!("widened: {}", line(&grant)))
             }

@@ -103,17 +103,18 @@ impl AgentTask {
             .map(|name| resume(name, &mut conversation, context))
             .transpose()?;
         let Standing { taint, authority } = &mut conversation.standing;
-        let left_out =
-            allowances.map_or(0, |given| authority.give(given, taint.untrusted.is_none()));
+        let left_out = allowances.map_or(Vec::new(), |given| {
+            authority.give(given, taint.untrusted.is_none())
+        });
         if self.is_untrusted {
             taint.untrusted.get_or_insert("the request".into());
         }
         if let Some(session) = &session {
             session.store_standing(conversation.standing.clone())?;
-            if left_out > 0 {
+            if !left_out.is_empty() {
                 context.reporter.warn(Warning::IntentNotWidened {
                     session: session.name.clone(),
-                    left_out,
+                    left_out: left_out.iter().map(ToString::to_string).collect(),
                 });
             }
         }

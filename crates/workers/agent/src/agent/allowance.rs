@@ -8,7 +8,8 @@ use cofferdam_worker::{Error, Result};
 /// task may do, fixed before anything untrusted is read.
 ///
 /// Bounds on the same argument are alternatives. An argument with a bound must be given, a
-/// destination with none must be left out, and any other argument is free.
+/// destination with none must be left out, an amount that the policy bounds needs a bound here too, and
+/// any other argument is free.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Allowance {

@@ -37,8 +37,8 @@ struct Allowance {
     tool: String,
     /// How many calls. The default is 1.
     count: Option<u32>,
-    /// A bound for each destination that the call will have, and for any other argument that matters,
-    /// such as an amount, a date or a title. A destination with no bound must be left out of the call.
+    /// A bound for each destination and amount that the call will have, and for any other argument that
+    /// matters, such as a date or a title. A destination with no bound must be left out of the call.
     #[serde(default)]
     arguments: BTreeMap<String, Bound>,
     /// A bound for the links in the call's texts. Without it, they can have none that is new.
@@ -133,6 +133,7 @@ fn in_words(terms: &Terms) -> Option<String> {
     let effect = format!("{:?}", terms.effect).to_lowercase();
     let lists = [
         ("destinations", &terms.destinations),
+        ("amounts", &terms.amounts),
         ("trusted fields", &terms.trusted_fields),
         ("needs no allowance within", &terms.within),
     ];

@@ -1,6 +1,7 @@
 //! The agent's tools as a model sees them, whether that model is ours or an MCP client's.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use cofferdam_ipc::{Blob, Channel, Never};
@@ -51,6 +52,8 @@ pub struct Toolbox {
     shelf: Shelf,
     /// Readers need a model.
     has_sealing: bool,
+    /// The arguments that the user has been told are unknown.
+    warned: RefCell<BTreeSet<String>>,
 }
 
 impl Toolbox {
@@ -59,6 +62,7 @@ impl Toolbox {
             cx,
             shelf: Shelf::default(),
             has_sealing: true,
+            warned: RefCell::default(),
         }
     }
 
@@ -156,9 +160,11 @@ impl Toolbox {
         let Description {
             offer,
             instructions,
+            judged,
         } = self.cx.ask(request).await.ok()?;
         let offer = offer?;
         let main: Value = serde_json::from_str(&offer.description).ok()?;
+        self.warn_of_unknown(name, &judged, &main["inputSchema"]);
         let tool = ToolDescription {
             name: name.into(),
             description: main["description"].as_str().unwrap_or_default().into(),
@@ -166,6 +172,23 @@ impl Toolbox {
         };
         let details = serde_json::from_str(&offer.details).ok()?;
         Some((self.with_details(tool, details), instructions))
+    }
+
+    /// A misspelled destination would leave the real one unchecked.
+    fn warn_of_unknown(&self, tool: &str, arguments: &[String], schema: &Value) {
+        let Some(known) = schema["properties"].as_object() else {
+            return;
+        };
+        for argument in arguments {
+            let first = argument.split('.').next().unwrap_or_default();
+            let is_known = ["", "*"].contains(&first) || known.contains_key(first);
+            if !is_known && self.warned.borrow_mut().insert(format!("{tool}.{first}")) {
+                let known = Vec::from_iter(known.keys());
+                tracing::warn!(
+                    "the policy or the intent names an argument {first:?} of {tool}, which has only {known:?}"
+                );
+            }
+        }
     }
 
     /// The broker says on `progress` how the call is getting on.
