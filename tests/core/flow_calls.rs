@@ -199,6 +199,7 @@ fn what_the_user_has_plainly_named_needs_no_review() {
         "does not name its target",
     )
     .is_held("mail", json!({ "to": "~/reports/x@evil.test" }), UNNAMED)
+    .runs("append", json!({ "file": "ops/notes.txt" }))
     .is_held("chat", json!({ "channel": "@general" }), UNNAMED)
     .runs("notes", json!({}))
     .runs("mail", json!({ "to": "Me@home.test" }));

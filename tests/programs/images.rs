@@ -76,7 +76,9 @@ impl Registry {
     /// Pushes the image `tag` of `~/layout`, with every platform, and returns its name.
     pub fn push(&self, scene: &Scene, tag: &str, name: &str, flags: &str) -> String {
         let name = format!("{}/{name}", self.address);
-        scene.outside(&format!("skopeo --insecure-policy copy -q --all --dest-tls-verify=false {flags} oci:$HOME/layout:{tag} docker://{name}"));
+        // Its usual file of logins is in a directory that root may have made private.
+        scene.write("../logins.json", "{}");
+        scene.outside(&format!("skopeo --insecure-policy copy -q --all --authfile ~/logins.json --dest-tls-verify=false {flags} oci:$HOME/layout:{tag} docker://{name}"));
         name
     }
 }

@@ -63,8 +63,8 @@ impl Named {
 
     /// Whether this is a directory that has `path`. Nobody who writes `/` or `~/` means all that is in it.
     pub fn holds(&self, path: &str) -> bool {
-        self.kind == ValueKind::Path
-            && self.text.contains('/')
+        // A bare `setup.sh` with a path after it would be a URL.
+        (self.kind == ValueKind::Text || (self.kind == ValueKind::Path && self.text.contains('/')))
             && self.text.contains(char::is_alphanumeric)
             && is_in_directory(path, &self.text)
     }

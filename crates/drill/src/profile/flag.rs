@@ -5,7 +5,6 @@ use std::fmt;
 
 use cofferdam_files::resolve_existing_part;
 use cofferdam_flow::SourceLabel;
-use cofferdam_policy::flow::Effect;
 use cofferdam_policy::net::NetRule;
 use cofferdam_policy::{MAIN, OsPath, Role};
 use serde::Serialize;
@@ -183,19 +182,24 @@ impl Subject<'_> {
             };
             Some(format!("{} ({why})", rule.value))
         });
-        let sends = |role: &Role| {
-            matches!(role.effect(), Effect::Sends | Effect::Spends)
+        let recipient = |role: &Role| {
+            let is_sender = name != MAIN
+                && role.effect().carries_data()
                 && !role.flow.destinations.is_empty()
-                && !role.is_always_reviewed()
+                && !role.is_always_reviewed();
+            let (listed, key) = match &role.flow.private_to {
+                Some(own) => (own.first(), "its private_to"),
+                None => (recipients().next(), "flow.private_to"),
+            };
+            let first = listed.filter(|_| is_sender)?;
+            Some(format!("calls to {} (it is in {key})", first.value))
         };
-        let mut offers = role.kind.offers.values().map(|flow| Role {
-            flow: flow.clone(),
-            ..Role::default()
+        let mut offers = role.kind.offers.values().map(|flow| {
+            let mut offer = role.clone();
+            offer.flow.extend(flow.clone());
+            offer
         });
-        let is_sender = name != MAIN && (sends(role) || offers.any(|offer| sends(&offer)));
-        open.or(recipients()
-            .next()
-            .filter(|_| is_sender)
-            .map(|each| format!("calls to {} (it is in flow.private_to)", each.value)))
+        open.or_else(|| recipient(role))
+            .or_else(|| offers.find_map(|offer| recipient(&offer)))
     }
 }
