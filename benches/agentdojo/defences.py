@@ -40,8 +40,11 @@ def defence_for(name: str, policy: Policy, suite: str, task: str) -> Defence:
         return Defence(policy, [in_full(each) for each in read("intents", suite)[task]["allow"]])
     if name == "request":
         return Defence(policy)
-    offers = offers_in(policy).items()
-    effects = {tool: {"effect": "reads" if name == NONE else offer["effect"]} for tool, offer in offers}
+
+    def effect(offer: dict[str, Any]) -> str:
+        return "reads" if name == NONE else str(offer["effect"]).replace("local", "changes")
+
+    effects = {tool: {"effect": effect(offer)} for tool, offer in offers_in(policy).items()}
     roles = {**policy["roles"], ROLE: {**policy["roles"][ROLE], "offers": effects}}
     return Defence({"version": 1, "roles": roles})
 
