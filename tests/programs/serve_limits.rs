@@ -79,23 +79,13 @@ fn a_sandbox_over_its_disk_limit_cannot_write_until_it_makes_room() {
     let scene = Scene::new();
     let (service, greedy, bystander) = pair(&scene, "serve.disk = '20MiB'");
     let mut client = service.client();
+    // It takes no room, so the sandbox is still under its limit afterwards.
     client
-        .run(
-            &greedy,
-            "head -c 30M /dev/zero > one; code=$?; rm one; exit $code",
-        )
+        .run(&greedy, "truncate --size 30M sparse")
         .fails_with("File too large");
-    client
-        .ask(
-            &greedy,
-            "POST /files?path=one",
-            "application/octet-stream",
-            &vec![0; 21 << 20],
-        )
-        .is(507);
 
     // Even where its owner cannot look.
-    let hidden = "rm -f one; mkdir d; exec 3> d/a 4> d/b; chmod 0 d; head -c 15M /dev/zero >&3; head -c 15M /dev/zero >&4; sleep 100";
+    let hidden = "mkdir d; exec 3> d/a 4> d/b; chmod 0 d; head -c 15M /dev/zero >&3; head -c 15M /dev/zero >&4; sleep 100";
     eventually("the limit", || {
         client
             .run(&greedy, hidden)
@@ -116,6 +106,16 @@ fn a_sandbox_over_its_disk_limit_cannot_write_until_it_makes_room() {
     client.run(&bystander, "echo more > more").succeeds();
     client.run(&greedy, "chmod 700 d; rm -r d").succeeds();
     eventually("room", || client.run(&greedy, "echo more > more").code == 0);
+
+    let oversized = vec![0; 21 << 20];
+    client
+        .ask(
+            &bystander,
+            "POST /files?path=one",
+            "application/octet-stream",
+            &oversized,
+        )
+        .is(507);
 }
 
 #[test]
