@@ -8,7 +8,7 @@ use cofferdam_policy::Denial;
 use cofferdam_protocol::broker::BrokerRequest;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, Notify, Semaphore, SemaphorePermit};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
@@ -112,6 +112,8 @@ impl Broker {
     ) -> Result<Option<Approval>, Denial> {
         let (role, why, scope) = (case.role.clone(), case.why.clone(), case.scope.clone());
         let mut held = None;
+        // However short the time for an answer is, a stored approval counts.
+        let looking_up = Mutex::new(());
         let asking = async {
             held = Some(Held::note(&action));
             let mut turn = Turn(self.reviews.turns.acquire().await.ok());
@@ -124,15 +126,22 @@ impl Broker {
                 digest,
             });
             let (near, reply_to) = channel().map_err(cause)?;
+            let (lookup, looked_up) = channel::<Never, Never>().map_err(cause)?;
+            let unhurried = looking_up.lock().await;
             self.tell(BrokerRequest::Review {
+                looked_up,
                 submission: Submission { case, content },
                 reply_to,
             });
             let reply_to = near.into_async().map_err(cause)?;
-            let Decision { duration, by } = reply_to
-                .receive()
-                .await
-                .map_err(|_| BrokerError::NoReviewer)?;
+            // It only ever closes.
+            _ = lookup.into_async().map_err(cause)?.receive().await;
+            drop(unhurried);
+            let decision = match reply_to.receive_now() {
+                Some(decision) => decision,
+                None => reply_to.receive().await,
+            };
+            let Decision { duration, by } = decision.map_err(|_| BrokerError::NoReviewer)?;
             let duration = duration.ok_or(BrokerError::NotApproved { by: by.clone() })?;
             drop(turn.0.take());
             Ok((
@@ -146,12 +155,15 @@ impl Broker {
             ))
         };
         let patience = self.policy().flow.patience();
+        let out_of_time = async {
+            sleep(patience).await;
+            drop(looking_up.lock().await);
+        };
         let answered = tokio::select! {
             biased;
             () = self.covered(scope.as_deref()) => Ok(("covered by an earlier approval".into(), None)),
-            answered = timeout(patience, asking) => {
-                answered.unwrap_or_else(|_| Err(BrokerError::Unanswered(patience)))
-            }
+            answered = asking => answered,
+            () = out_of_time => Err(BrokerError::Unanswered(patience)),
         };
         held.into_iter().for_each(Held::answered);
         match answered {

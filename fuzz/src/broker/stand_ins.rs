@@ -188,6 +188,7 @@ impl World {
             BrokerRequest::Review {
                 submission: Submission { case, content },
                 reply_to,
+                ..
             } => {
                 let in_query = case
                     .action

@@ -135,6 +135,8 @@ pub enum BrokerRequest {
     /// Put an action before the user.
     Review {
         submission: Submission,
+        /// Closed once a stored approval would have answered.
+        looked_up: Channel<Never, Never>,
         reply_to: Channel<Decision, Never>,
     },
     /// Remember for later runs that a place is tainted.

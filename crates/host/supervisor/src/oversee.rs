@@ -331,11 +331,15 @@ impl Supervisor {
                 }
                 Ok(BrokerRequest::Review {
                     submission,
+                    looked_up,
                     reply_to,
                 }) => {
-                    tasks.spawn_local(
-                        async move { this.reviews.review(submission, reply_to).await },
-                    );
+                    if !self.reviews.answer_if_stored(&submission.case, &reply_to) {
+                        tasks.spawn_local(async move {
+                            this.reviews.review(submission, reply_to).await
+                        });
+                    }
+                    drop(looked_up);
                 }
                 Ok(BrokerRequest::Sign {
                     role,

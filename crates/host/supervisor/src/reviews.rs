@@ -75,18 +75,29 @@ impl Reviews {
             .collect()
     }
 
+    /// Returns whether the user has approved such a case for good.
+    pub fn answer_if_stored(
+        &self,
+        case: &ReviewRequest,
+        reply_to: &Channel<Decision, Never>,
+    ) -> bool {
+        let is_approved = self.queue.is_always_approved(case);
+        if is_approved {
+            // It fails only if the action was given up.
+            _ = reply_to.offer(&Decision {
+                duration: Some(ApprovalDuration::Once),
+                by: "by a stored approval".into(),
+            });
+        }
+        is_approved
+    }
+
     /// Keeps a case in the queue for as long as the broker keeps `reply_to` open.
     pub async fn review(&self, submission: Submission, reply_to: Channel<Decision, Never>) {
         let Ok(watched) = reply_to.try_clone().and_then(Channel::into_async) else {
             return;
         };
         let queue = &self.queue;
-        if queue.is_always_approved(&submission.case) {
-            return drop(reply_to.offer(&Decision {
-                duration: Some(ApprovalDuration::Once),
-                by: "by a stored approval".into(),
-            }));
-        }
         let entry = queue.submit(submission, reply_to);
         self.serving.get_or_init(|| {
             let serving = ReviewSocketDir::open(&self.context.host_env.state)
