@@ -26,15 +26,13 @@ pub fn git_backend(root: &PathBuf, request: &Request) -> Vec<u8> {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    backend
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(&request.body)
-        .unwrap();
-    [
-        &b"HTTP/1.1 200 OK\r\nConnection: close\r\n"[..],
-        &backend.wait_with_output().unwrap().stdout,
-    ]
-    .concat()
+    let written = backend.stdin.take().unwrap().write_all(&request.body);
+    let response = backend.wait_with_output().unwrap().stdout;
+    assert!(
+        written.is_ok(),
+        "git stopped reading {} bytes: {}",
+        request.body.len(),
+        response.escape_ascii()
+    );
+    [&b"HTTP/1.1 200 OK\r\nConnection: close\r\n"[..], &response].concat()
 }

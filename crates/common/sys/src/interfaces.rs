@@ -11,6 +11,9 @@ const HEADER_LENGTH: usize = 16;
 const VETH_INFO_PEER: u16 = 1;
 /// Both ends of a veth pair have it, so that neither has to ask for the other's.
 const HARDWARE_ADDRESS: [u8; 6] = [2, 0, 0, 0, 0, 1];
+/// The largest, as on `lo`. A socket's send buffer starts at some tens of packets, and so then holds a
+/// whole HTTP/2 window. When it fills, libcurl 7.88 sends a part of its upload twice.
+const MTU: u32 = 65535;
 
 /// An interface, by its index.
 #[derive(Clone, Copy)]
@@ -57,6 +60,7 @@ impl Interfaces {
         let end = [
             Interface::VETH.header(libc::IFF_NOARP),
             attribute(libc::IFLA_ADDRESS, &HARDWARE_ADDRESS),
+            attribute(libc::IFLA_MTU, &MTU.to_ne_bytes()),
         ]
         .concat();
         let place = attribute(libc::IFLA_NET_NS_FD, &other.as_raw_fd().to_ne_bytes());
