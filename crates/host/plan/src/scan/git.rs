@@ -63,6 +63,12 @@ impl GitFiles {
             attributes: Vec::new(),
             others: Vec::new(),
         };
+        // With libcurl 7.88 and a server as near as a gateway, a large push by HTTP/2 sometimes never ends.
+        if role.has_network() {
+            files
+                .config
+                .splice(..0, setting("http.version", "HTTP/1.1"));
+        }
         if role.has_tool_settings() {
             files.add_users(user);
         } else {
