@@ -1,32 +1,40 @@
 //! What the agent and a model client may ask.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
-use cofferdam_flow::{PreApproved, Taint, TrustedValues, UnknownSourceRule};
+use cofferdam_flow::{Label, PreApproved, Taint, TrustedValues, UnknownSourceRule};
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_policy::{Grants, MAIN, MODEL, Role};
-use cofferdam_protocol::broker::{BrokerRequest, Conversation, Worker};
+use cofferdam_protocol::activity::{Activity, Streamed};
+use cofferdam_protocol::broker::{BrokerRequest, Worker};
+use cofferdam_protocol::conversation::{self, FollowUp};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::model::{ModelReply, Turn};
-use cofferdam_protocol::refusal::Refusal;
+use cofferdam_protocol::refusal::{Refusal, WorkerError};
+use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{
-    AgentCommand, AgentRequest, Description, Done, ModelCommand, ModelRequest, Powers, ToolOutput,
-    ToolReply,
+    AgentCommand, AgentRequest, Checked, Done, Labelled, ModelCommand, ModelRequest, Powers,
+    ToolOutput, ToolReply,
 };
 
+use crate::activity::Turns;
+use crate::conversation::{Client, Conversation, Subject};
 use crate::error::{BrokerError, cause};
-use crate::flow::Actor;
+use crate::flow::{Actor, Entered};
 use crate::sealed_store::{SealedStore, Value};
-use crate::session::Session;
+use crate::worker::WorkerHandle;
 use crate::{Broker, answer};
 
 /// What the log calls a sub-agent. No policy can name it, so it has no grants.
 const SUB_AGENT: &str = "a sub-agent";
 const MAX_DEPTH: usize = 8;
+const MAX_SOURCE_BYTES: usize = 200;
 
 /// All that the broker knows of one agent.
 pub struct Agent {
     pub actor: Actor,
+    pub conversation: Rc<Conversation>,
     pub sealed_store: SealedStore,
     pub trusted_values: RefCell<TrustedValues>,
     /// The names of the tools that it may call.
@@ -34,6 +42,14 @@ pub struct Agent {
     /// How many agents are above it.
     depth: usize,
     sources: Cell<Sources>,
+}
+
+/// What an agent is told of its work.
+#[derive(Default)]
+pub struct Briefing {
+    task: String,
+    input: Option<Blob>,
+    history: Option<Blob>,
 }
 
 /// Where an agent can have learnt anything private.
@@ -65,42 +81,98 @@ impl Agent {
 impl Broker {
     pub(crate) async fn run_agent(
         &'static self,
-        conversation: Conversation,
+        opened: conversation::Conversation,
     ) -> Result<Blob, BrokerError> {
-        let Conversation {
+        self.activities.are_wanted.set(true);
+        let subject = Subject::Own(self.enter_agent());
+        let (agent, briefing) = self.begin_agent(subject, opened, None).await;
+        let serving = self.serve_agent(Worker::Agent, &agent, briefing);
+        agent.conversation.during(serving).await
+    }
+
+    pub(crate) fn enter_agent(&'static self) -> Entered {
+        let unknown_sources = UnknownSourceRule::Full;
+        self.enter(MAIN, Taint::default(), unknown_sources, PreApproved::None)
+    }
+
+    /// The topmost agent of a new conversation, with all of its label.
+    pub(crate) async fn begin_agent(
+        &'static self,
+        subject: Subject,
+        opened: conversation::Conversation,
+        client: Option<Client>,
+    ) -> (Agent, Briefing) {
+        let conversation::Conversation {
             task,
             is_untrusted,
+            input,
             standing,
-            is_stored,
+            store,
             history,
-        } = conversation;
-        self.authority.replace(standing.authority.clone());
-        self.record_intent(0);
-        let actor = self.enter(
-            MAIN,
-            Taint::default(),
-            UnknownSourceRule::Full,
-            PreApproved::None,
-        );
-        self.absorb(*actor, standing.taint.clone());
-        self.session.replace(is_stored.then(|| Session {
-            label_id: actor.label_id,
-            stored: standing,
-        }));
-        self.update_session();
+            takes_follow_ups,
+        } = opened;
+        let conversation =
+            self.add_conversation(subject, &standing, store, client, takes_follow_ups);
+        let of_input = Label {
+            untrusted: input.is_some(),
+            private: input.is_some(),
+            confidential: false,
+        };
+        let mut taint = standing.taint;
+        taint.absorb(&Taint::new(of_input, || "the input".into()));
+        let resuming = async { self.resume(&conversation, taint) };
+        conversation.during(resuming).await;
         let request = if is_untrusted { "" } else { &task };
         let agent = Agent {
-            actor: *actor,
+            actor: conversation.actor,
+            conversation,
             sealed_store: SealedStore::default(),
             trusted_values: TrustedValues::new(request).into(),
             tools: self.policy().tool_names(&self.policy().roles[MAIN]),
             depth: 0,
             sources: Cell::new(Sources::None),
         };
-        let answer = self.serve_agent(Worker::Agent, &agent, task, history).await;
-        // Its label is about to leave the tracker.
-        self.session.take();
-        answer
+        let briefing = Briefing {
+            task,
+            input,
+            history,
+        };
+        (agent, briefing)
+    }
+
+    /// The user's next request names its targets, as the first did.
+    async fn follow_up(&self, agent: &Agent, answer: Result<Blob, WorkerError>) -> Option<String> {
+        if agent.is_sub_agent() || !agent.conversation.takes_follow_ups {
+            return None;
+        }
+        let answer = answer.and_then(|text| {
+            let bytes = text.to_vec().map_err(|error| error.to_string())?;
+            Ok(String::from_utf8_lossy(&bytes).into())
+        });
+        let asked = self.ask(|reply_to| BrokerRequest::FollowUp(answer, reply_to));
+        let task = asked.await.ok()?.0?;
+        self.record(Event::Requested { task: task.clone() });
+        agent.trusted_values.borrow_mut().replace_request(&task);
+        agent.conversation.authority.borrow_mut().spent.clear();
+        self.update_sessions();
+        Some(task)
+    }
+
+    /// Raises the label of `agent` at its own wish.
+    fn raise(&self, agent: &Agent, mut taint: Taint) -> Label {
+        let sources = [
+            &mut taint.untrusted,
+            &mut taint.private,
+            &mut taint.confidential,
+        ];
+        for source in sources.into_iter().flatten() {
+            *source = shortened(source, MAX_SOURCE_BYTES).into();
+        }
+        if taint.private.is_some() {
+            agent.note_source(None);
+        }
+        self.absorb(agent.actor, taint);
+        self.taint(agent.actor).label()
     }
 
     /// A sub-agent starts with its parent's label. What it then reads leaves the parent as it was.
@@ -127,6 +199,7 @@ impl Broker {
         let actor = self.enter(SUB_AGENT, taint, UnknownSourceRule::Full, PreApproved::None);
         let agent = Agent {
             actor: *actor,
+            conversation: parent.conversation.clone(),
             sealed_store: SealedStore::default(),
             trusted_values: trusted_values.into(),
             tools,
@@ -134,7 +207,11 @@ impl Broker {
             sources: Cell::new(Sources::None),
         };
         parent.note_source(None);
-        let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, task, None)).await;
+        let briefing = Briefing {
+            task,
+            ..Briefing::default()
+        };
+        let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, briefing)).await;
         let value = Value {
             taint: self.taint(*actor),
             result: answer.map(ToolOutput::new).map_err(Refusal::from),
@@ -159,8 +236,7 @@ impl Broker {
         &'static self,
         kind: Worker,
         agent: &Agent,
-        task: String,
-        history: Option<Blob>,
+        briefing: Briefing,
     ) -> Result<Blob, BrokerError> {
         let main = &self.policy().roles[MAIN];
         if self.taint(agent.actor).private.is_some() || self.has_sources_of_its_own(main) {
@@ -169,35 +245,38 @@ impl Broker {
         let (mut worker, endpoints) = self.launch(kind, agent.actor.role).await?;
         let services = self.services(MAIN, endpoints, Default::default()).await?;
         worker.limit_time(main.limits.time);
-        let may_ask = self
-            .policy()
-            .roles
-            .values()
-            .any(|role| !role.grants.may_ask.is_empty());
-        let is_stored = !agent.is_sub_agent() && self.session.borrow().is_some();
-        let conversation = async {
-            worker
-                .send(AgentCommand {
-                    task,
-                    tools: agent.tools.clone(),
-                    may_ask,
-                    is_stored,
-                    history,
-                    powers: agent
-                        .tools
-                        .iter()
-                        .filter_map(|name| Some((name.clone(), self.powers(name)?)))
-                        .collect(),
-                })
-                .await?;
+        let conversation = self.answer_requests(&worker, agent, briefing);
+        services.during(&|| agent.actor, conversation).await
+    }
+
+    /// Briefs `worker`, and serves it as `agent` until it has finished.
+    pub(crate) async fn answer_requests(
+        &'static self,
+        worker: &WorkerHandle<AgentCommand, AgentRequest>,
+        agent: &Agent,
+        briefing: Briefing,
+    ) -> Result<Blob, BrokerError> {
+        let (policy, is_topmost) = (self.policy(), !agent.is_sub_agent());
+        let powers = |name: &String| Some((name.clone(), self.powers(name)?));
+        let mut roles = policy.roles.values();
+        let command = AgentCommand {
+            task: briefing.task,
+            input: briefing.input,
+            takes_follow_ups: is_topmost && agent.conversation.takes_follow_ups,
+            context_tokens: policy.model.as_ref().map(|model| model.context_size()),
+            tools: agent.tools.clone(),
+            may_ask: roles.any(|role| !role.grants.may_ask.is_empty()),
+            is_stored: is_topmost && agent.conversation.is_stored(),
+            history: briefing.history,
+            powers: agent.tools.iter().filter_map(powers).collect(),
+        };
+        let served = async {
+            worker.send(command).await?;
             worker
                 .serve(async |request| self.answer_agent(agent, request).await)
                 .await
         };
-        services
-            .during(&|| agent.actor, conversation)
-            .await
-            .map_err(BrokerError::gone("agent"))?
+        served.await.map_err(BrokerError::gone("agent"))?
     }
 
     /// Whether an agent with `role` can read anything without calling a tool.
@@ -211,6 +290,7 @@ impl Broker {
         Some(Powers {
             effect: role.flow.effect.as_ref().map(|effect| effect.value),
             is_built_in: role.kind.is_built_in,
+            is_script: role.kind.script.is_some(),
             writes_files: !(write.is_empty() && may_ask.write.is_empty()),
             reaches_out: role.has_network() || !(may_ask.net.is_empty() && role.tools().is_empty()),
         })
@@ -225,6 +305,19 @@ impl Broker {
         match request {
             AgentRequest::Call(call, reply_to) => {
                 answer(reply_to, async { refused(self.call(agent, call).await) }).await
+            }
+            AgentRequest::Check {
+                tool,
+                arguments,
+                reply_to,
+            } => {
+                answer(reply_to, async {
+                    Checked(self.check(agent, &tool, arguments).await)
+                })
+                .await
+            }
+            AgentRequest::Raise(taint, reply_to) => {
+                _ = reply_to.offer(&Labelled(self.raise(agent, taint)))
             }
             AgentRequest::Open {
                 handle,
@@ -275,13 +368,7 @@ impl Broker {
                 .await
             }
             AgentRequest::Describe { tool, reply_to } => {
-                answer(reply_to, async {
-                    match self.find_tool(agent, &tool) {
-                        Ok((tool, _)) if tool.offer.is_some() => self.describe(&tool).await,
-                        _ => Description::default(),
-                    }
-                })
-                .await
+                answer(reply_to, self.describe_for(agent, &tool)).await
             }
             AgentRequest::Terms(reply_to) => answer(reply_to, async { self.terms(agent) }).await,
             AgentRequest::Declare(allowances, reply_to) => {
@@ -291,11 +378,20 @@ impl Broker {
                 .await
             }
             AgentRequest::StoreHistory(history, reply_to) => {
+                _ = reply_to.offer(&Done(self.store_history(agent, history)))
+            }
+            AgentRequest::FollowUp(last, reply_to) => {
                 answer(reply_to, async {
-                    Done(self.store_history(agent, history).await)
+                    FollowUp(self.follow_up(agent, last).await)
                 })
                 .await
             }
+            // What a sub-agent's model writes is not the run's answer.
+            AgentRequest::Stream(Streamed::Text(text)) if agent.is_sub_agent() => {
+                self.tell(BrokerRequest::Say(text))
+            }
+            AgentRequest::Stream(_) if agent.is_sub_agent() => {}
+            AgentRequest::Stream(streamed) => self.report(Activity::Streamed(streamed)),
             AgentRequest::Log(text) => self.tell(BrokerRequest::Log {
                 role: agent.actor.role.into(),
                 text,
@@ -321,12 +417,16 @@ impl Broker {
             let (client, _) = self.launch(Worker::Model, MODEL).await?;
             let serving = async {
                 client.send(ModelCommand { model, reply_to }).await?;
-                client
-                    .serve(async |ModelRequest::Http(exchange)| {
-                        self.carry(*actor, exchange).await;
-                        None::<()>
-                    })
-                    .await
+                let turns = Turns::new(self);
+                let answer = async |request| {
+                    match request {
+                        ModelRequest::Http(exchange) => self.carry(*actor, exchange).await,
+                        ModelRequest::Began => turns.begin(),
+                        ModelRequest::Ended { usage, has_failed } => turns.end(usage, has_failed),
+                    }
+                    None::<()>
+                };
+                client.serve(answer).await
             };
             serving.await.map_err(BrokerError::gone("model client"))
         };

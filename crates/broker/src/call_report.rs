@@ -9,6 +9,7 @@ use std::rc::Rc;
 use cofferdam_ipc::{Channel, Never};
 use cofferdam_policy::Denial;
 use cofferdam_protocol::refusal::Refusal;
+use cofferdam_protocol::review::Offered;
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{Progress, ToolOutput};
 
@@ -26,6 +27,8 @@ tokio::task_local! {
 #[derive(Default)]
 pub struct CallReport {
     progress: Option<Channel<Progress, Never>>,
+    /// The application that answers its reviews.
+    reviews: Option<Channel<Offered, Never>>,
     denials: RefCell<Vec<Denial>>,
     /// The actions that wait for review.
     waiting: RefCell<Vec<String>>,
@@ -43,6 +46,14 @@ fn concerned() -> Vec<Rc<CallReport>> {
     CONCERNED
         .try_with(|calls| calls.borrow().clone())
         .unwrap_or_default()
+}
+
+/// Where to put a review. One that could concern either of two calls is for neither's application.
+pub fn application() -> Option<Channel<Offered, Never>> {
+    match &concerned()[..] {
+        [only] => only.reviews.as_ref()?.try_clone().ok(),
+        _ => None,
+    }
 }
 
 pub fn note_denial(denial: &Denial) {
@@ -101,9 +112,13 @@ impl Drop for Held {
 }
 
 impl CallReport {
-    pub fn new(progress: Option<Channel<Progress, Never>>) -> Self {
+    pub fn new(
+        progress: Option<Channel<Progress, Never>>,
+        reviews: Option<Channel<Offered, Never>>,
+    ) -> Self {
         Self {
             progress,
+            reviews,
             ..Self::default()
         }
     }

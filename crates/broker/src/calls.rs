@@ -7,6 +7,7 @@ use std::rc::Rc;
 use cofferdam_flow::{Call, FieldSource, Inspection, PreApproved, Ruling, Taint};
 use cofferdam_ipc::{Blob, Channel};
 use cofferdam_policy::{JOIN, MAIN, Source, Tool, TrustedField};
+use cofferdam_protocol::event::Event;
 use cofferdam_protocol::inspector::{Arguments, InspectorCommand};
 use cofferdam_protocol::mcp::ServerTask;
 use cofferdam_protocol::refusal::Refusal;
@@ -33,6 +34,50 @@ impl Broker {
         agent: &Agent,
         call: ToolCall,
     ) -> Result<ToolReply, Refusal> {
+        let (mut in_progress, open) = (self.begin_call(&call.tool, &call.arguments), call.open);
+        let value = self.carry_out_call(agent, call).await;
+        in_progress.failure = match &value {
+            Ok(Value { result: Ok(_), .. }) => None,
+            Ok(Value {
+                result: Err(refusal),
+                ..
+            })
+            | Err(refusal) => Some(refusal.clone()),
+        };
+        if open {
+            Ok(self.hand_over(agent, value?))
+        } else {
+            agent.sealed_store.seal(value?).map(ToolReply::Sealed)
+        }
+    }
+
+    /// Why the call would be held, if it would. That is audited, since it may never be made.
+    pub(crate) async fn check(
+        &'static self,
+        agent: &Agent,
+        name: &str,
+        arguments: Blob,
+    ) -> Result<Option<String>, Refusal> {
+        let ((tool, _), given) = (self.find_tool(agent, name)?, self.taint(agent.actor));
+        let (arguments, found) = self.assemble(agent, &tool, arguments, &[], &given).await?;
+        let call = self.to_judge(agent, &tool, found.as_ref(), &given);
+        let Ruling::Hold(why) = self.judge_call(agent, call) else {
+            return Ok(None);
+        };
+        self.record(Event::Held {
+            role: MAIN.into(),
+            action: format!("call {name}"),
+            why: why.clone(),
+            digest: cofferdam_audit::hash(&arguments.to_vec().map_err(cause)?),
+        });
+        Ok(Some(why))
+    }
+
+    async fn carry_out_call(
+        &'static self,
+        agent: &Agent,
+        call: ToolCall,
+    ) -> Result<Value, Refusal> {
         let ToolCall {
             tool: name,
             arguments,
@@ -40,6 +85,7 @@ impl Broker {
             open,
             items,
             progress,
+            reviews,
         } = call;
         let (tool, rule) = self.find_tool(agent, &name)?;
         if inputs.len() > MAX_INPUTS {
@@ -50,7 +96,8 @@ impl Broker {
             given.absorb(&agent.sealed_store.get(*input)?.taint);
         }
 
-        let report = Rc::new(CallReport::new(progress.filter(|_| open)));
+        let reviews = reviews.filter(|_| agent.conversation.answers_reviews());
+        let report = Rc::new(CallReport::new(progress.filter(|_| open), reviews));
         let concerned = || Rc::new(RefCell::new(vec![report.clone()]));
         let value = match self
             .assemble(agent, &tool, arguments, &inputs, &given)
@@ -88,11 +135,7 @@ impl Broker {
             }
         };
         self.record_return(name, &value);
-        if open {
-            Ok(self.hand_over(agent, value))
-        } else {
-            agent.sealed_store.seal(value).map(ToolReply::Sealed)
-        }
+        Ok(value)
     }
 
     /// The tool called `name`, and the line that lets `agent` call it.
@@ -127,7 +170,7 @@ impl Broker {
     ) -> Result<(Blob, Option<Inspection>), BrokerError> {
         let (role, name) = (&tool.declared, tool.name());
         let others = {
-            let authority = self.authority.borrow();
+            let authority = agent.conversation.authority.borrow();
             if inputs.is_empty()
                 && !cofferdam_flow::minds_arguments(
                     &self.policy().flow,
@@ -171,22 +214,9 @@ impl Broker {
         found: Option<&Inspection>,
         given: &Taint,
     ) -> Result<(PreApproved, Option<usize>), Refusal> {
-        let call = Call {
-            tool,
-            caller: self.taint(agent.actor).label(),
-            given: given.label(),
-            own: self.own_label(tool.role),
-            knows_only_callee: agent.has_no_source_but(tool.role),
-            found,
-        };
-        let ruling = cofferdam_flow::judge_call(
-            &self.policy().flow,
-            call,
-            &agent.trusted_values.borrow(),
-            &self.authority.borrow(),
-        );
+        let call = self.to_judge(agent, tool, found, given);
         // Nothing waits between a ruling to go and its use, so two calls cannot share one allowance.
-        let (pre_approved, allowance) = match ruling {
+        let (pre_approved, allowance) = match self.judge_call(agent, call) {
             Ruling::Go(pre_approved, allowance) => (pre_approved, allowance),
             Ruling::Hold(why) => {
                 let action = format!("call {}", tool.name());
@@ -194,7 +224,7 @@ impl Broker {
                     role: MAIN.into(),
                     action: action.clone(),
                     why,
-                    notes: self.notes_on(tool, found),
+                    notes: notes_on(agent, tool, found),
                     taint: given.clone(),
                     destinations: found
                         .map(|found| found.destinations(&tool.declared.flow))
@@ -202,39 +232,45 @@ impl Broker {
                     scope: found.and_then(|found| cofferdam_flow::scope_of_call(tool, found)),
                 };
                 let content = async || arguments.try_clone().map_err(cause);
-                self.hold(Hold { action, case }, content)
+                self.hold_call(Hold { action, case }, content)
                     .await
                     .map_err(Refusal::Denied)?;
                 (PreApproved::once_approved(tool.declared.effect()), None)
             }
         };
-        self.authority
-            .borrow_mut()
-            .note_call(&call, allowance, &agent.trusted_values.borrow());
-        self.update_session();
+        agent.conversation.authority.borrow_mut().note_call(
+            &call,
+            allowance,
+            &agent.trusted_values.borrow(),
+        );
+        self.update_sessions();
         Ok((pre_approved, allowance))
     }
 
-    /// What a reviewer should know besides the arguments of a call to `tool`.
-    fn notes_on(&self, tool: &Tool, found: Option<&Inspection>) -> Vec<String> {
-        let (authority, name) = (self.authority.borrow(), tool.name());
-        let all = authority
-            .intent
-            .iter()
-            .flat_map(|intent| &intent.allowances)
-            .zip(1..);
-        let own = all.filter(|((allowance, _), _)| allowance.tool == name);
-        let allowances = own.map(|((allowance, used), number)| {
-            format!("allowance {number}: {allowance} ({used} used)")
-        });
-        let links = found.iter().flat_map(|found| &found.links);
-        let links =
-            links.map(|link| format!("a mail or chat program could make a link of {}", link.text));
-        allowances
-            .chain(links)
-            .take(MAX_NOTES)
-            .map(|note| shortened(&note, 1000).into())
-            .collect()
+    fn to_judge<'a>(
+        &self,
+        agent: &Agent,
+        tool: &'a Tool<'static>,
+        found: Option<&'a Inspection>,
+        given: &Taint,
+    ) -> Call<'a> {
+        Call {
+            tool,
+            caller: self.taint(agent.actor).label(),
+            given: given.label(),
+            own: self.own_label(tool.role),
+            knows_only_callee: agent.has_no_source_but(tool.role),
+            found,
+        }
+    }
+
+    fn judge_call(&self, agent: &Agent, call: Call) -> Ruling {
+        cofferdam_flow::judge_call(
+            &self.policy().flow,
+            call,
+            &agent.trusted_values.borrow(),
+            &agent.conversation.authority.borrow(),
+        )
     }
 
     /// `is_steered` says that a stranger could have chosen the arguments.
@@ -265,7 +301,7 @@ impl Broker {
             }
             None => self.call_function(tool, arguments, context).await,
         };
-        let fields = self.trusted_fields(tool, &value.taint, reads_untrusted_tree);
+        let fields = trusted_fields(agent, tool, &value.taint, reads_untrusted_tree);
         if let Ok(output) = &value.result
             && !fields.is_empty()
             && let (Ok(json), Ok(arguments)) = (output.json.try_clone(), echo)
@@ -290,33 +326,55 @@ impl Broker {
         }
         value
     }
+}
 
-    /// Those of a result of `tool` that has `taint`.
-    fn trusted_fields(
-        &self,
-        tool: &Tool,
-        taint: &Taint,
-        reads_untrusted_tree: bool,
-    ) -> Vec<TrustedField> {
-        let (flow, name) = (&tool.declared.flow, tool.name());
-        let is_restricted = flow
-            .trusted_fields
+/// Those of a result of `tool` that has `taint`.
+fn trusted_fields(
+    agent: &Agent,
+    tool: &Tool,
+    taint: &Taint,
+    reads_untrusted_tree: bool,
+) -> Vec<TrustedField> {
+    let (flow, name) = (&tool.declared.flow, tool.name());
+    let is_restricted = flow
+        .trusted_fields
+        .iter()
+        .any(|field| !field.only_for.is_empty());
+    if flow.returns.untrusted == Some(false) && taint.untrusted.is_none() && !is_restricted {
+        let authority = agent.conversation.authority.borrow();
+        let wanted = authority
+            .intent
             .iter()
-            .any(|field| !field.only_for.is_empty());
-        if flow.returns.untrusted == Some(false) && taint.untrusted.is_none() && !is_restricted {
-            let authority = self.authority.borrow();
-            let wanted = authority
-                .intent
-                .iter()
-                .flat_map(|intent| intent.wanted_fields(&name));
-            BTreeSet::from_iter(wanted.chain(["."]))
-                .into_iter()
-                .map(TrustedField::at)
-                .collect()
-        } else if reads_untrusted_tree {
-            Vec::new()
-        } else {
-            flow.trusted_fields.clone()
-        }
+            .flat_map(|intent| intent.wanted_fields(&name));
+        BTreeSet::from_iter(wanted.chain(["."]))
+            .into_iter()
+            .map(TrustedField::at)
+            .collect()
+    } else if reads_untrusted_tree {
+        Vec::new()
+    } else {
+        flow.trusted_fields.clone()
     }
+}
+
+/// What a reviewer should know besides the arguments of a call to `tool`.
+fn notes_on(agent: &Agent, tool: &Tool, found: Option<&Inspection>) -> Vec<String> {
+    let (authority, name) = (agent.conversation.authority.borrow(), tool.name());
+    let all = authority
+        .intent
+        .iter()
+        .flat_map(|intent| &intent.allowances)
+        .zip(1..);
+    let own = all.filter(|((allowance, _), _)| allowance.tool == name);
+    let allowances = own.map(|((allowance, used), number)| {
+        format!("allowance {number}: {allowance} ({used} used)")
+    });
+    let links = found.iter().flat_map(|found| &found.links);
+    let links =
+        links.map(|link| format!("a mail or chat program could make a link of {}", link.text));
+    allowances
+        .chain(links)
+        .take(MAX_NOTES)
+        .map(|note| shortened(&note, 1000).into())
+        .collect()
 }

@@ -27,6 +27,9 @@ impl Broker {
                 _ = stub.offer(&self.run_command(caller, invocation, &stub).await);
                 return;
             }
+            Ok(Ok(CallerRequest::Attach(attachment))) => {
+                return Box::pin(self.attach_program(caller, *attachment)).await;
+            }
             Ok(Err(Error::Closed)) => return,
             Ok(Ok(CallerRequest::Control(_))) => "it sent a signal before any command".into(),
             Ok(Err(error)) => error.to_string(),

@@ -55,6 +55,7 @@ impl Broker {
             ..denial.clone()
         };
         call_report::note_denial(&brief);
+        self.untold.add(&brief);
         if let Some((role, tally)) = self.denials.0.get_key_value(&denial.role) {
             if tally.rate_limiter.is_exceeded() {
                 tally.unrecorded.update(|count| count + 1);

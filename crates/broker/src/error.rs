@@ -67,6 +67,8 @@ pub enum BrokerError {
     VirtualMachine(String),
     #[error("its caller has gone")]
     CallerGone,
+    #[error("the broker has reached its limit of {0} open sessions")]
+    TooManySessions(usize),
     #[error("the policy names no model")]
     NoModel,
 

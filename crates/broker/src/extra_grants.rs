@@ -77,7 +77,7 @@ impl Broker {
             scope: Some(format!("{MAIN}: {action}")),
             ..ReviewRequest::default()
         };
-        let approval = self.review(Hold { action, case }, no_content).await;
+        let approval = self.review(false, Hold { action, case }, no_content).await;
         let (approval, grant_request) =
             (approval.map_err(Refusal::Denied)?, Rc::new(grant_request));
         self.extra_grants

@@ -101,6 +101,6 @@ impl Broker {
             self.tell(BrokerRequest::Mark(mark));
         }
         drop(tracker);
-        self.update_session();
+        self.update_sessions();
     }
 }

@@ -11,6 +11,7 @@ use cofferdam_protocol::worker::{AllTerms, Terms};
 
 use crate::Broker;
 use crate::agent::Agent;
+use crate::conversation::Conversation;
 use crate::error::cause;
 use crate::review::Hold;
 
@@ -19,7 +20,7 @@ const ACTION: &str = "declare an intent";
 impl Broker {
     /// Why `agent` may not declare one, if it may not.
     fn bar_to_declaring(&self, agent: &Agent) -> Option<&'static str> {
-        let authority = self.authority.borrow();
+        let authority = agent.conversation.authority.borrow();
         if agent.is_sub_agent() {
             Some("a sub-agent has its parent's")
         } else if authority
@@ -93,7 +94,7 @@ impl Broker {
                 None => plain.push(allowance),
             }
         }
-        self.add_to_intent(plain)?;
+        self.add_to_intent(&agent.conversation, plain)?;
         let Some(why) = why else {
             return Ok(());
         };
@@ -114,12 +115,16 @@ impl Broker {
         self.hold(hold, async || Ok(words))
             .await
             .map_err(Refusal::Denied)?;
-        self.add_to_intent(doubtful)
+        self.add_to_intent(&agent.conversation, doubtful)
     }
 
-    fn add_to_intent(&self, more: Vec<Allowance>) -> Result<(), Refusal> {
+    fn add_to_intent(
+        &self,
+        conversation: &Conversation,
+        more: Vec<Allowance>,
+    ) -> Result<(), Refusal> {
         let first = {
-            let mut authority = self.authority.borrow_mut();
+            let mut authority = conversation.authority.borrow_mut();
             let allowances = &mut authority.intent.get_or_insert_default().allowances;
             let first = allowances.len();
             if first + more.len() > MAX_ALLOWANCES {
@@ -128,14 +133,14 @@ impl Broker {
             allowances.extend(more.into_iter().map(|allowance| (allowance, 0)));
             first
         };
-        self.update_session();
-        self.record_intent(first);
+        self.update_sessions();
+        self.record_intent(conversation, first);
         Ok(())
     }
 
     /// Audits and shows the allowances from the place `first` on.
-    pub(crate) fn record_intent(&self, first: usize) {
-        let authority = self.authority.borrow();
+    pub(crate) fn record_intent(&self, conversation: &Conversation, first: usize) {
+        let authority = conversation.authority.borrow();
         let allowances = authority
             .intent
             .iter()

@@ -8,6 +8,7 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
+mod activity;
 mod agent;
 mod call_report;
 mod decision;
@@ -17,7 +18,9 @@ mod sealed_store;
 mod services;
 
 mod calls;
+mod clients;
 mod commands;
+mod conversation;
 mod couriers;
 mod dialer;
 mod documents;
@@ -33,12 +36,13 @@ mod programs;
 mod rate_limiter;
 mod requests;
 mod review;
+mod scripts;
 mod sealed;
 mod servers;
-mod session;
 mod ssh;
 mod tools;
 mod unnamed_hosts;
+mod untold;
 mod widening;
 mod worker;
 
@@ -48,11 +52,9 @@ use std::io;
 
 use cofferdam_audit::Audit;
 use cofferdam_confine::{enter, process_kind, seccomp};
-use cofferdam_flow::{
-    Authority, LabelledTree, PreApproved, Taint, TaintTracker, UnknownSourceRule,
-};
+use cofferdam_flow::{LabelledTree, TaintTracker};
 use cofferdam_ipc::{Blob, Channel, Fd, Message, channel};
-use cofferdam_policy::{MAIN, Policy};
+use cofferdam_policy::Policy;
 use cofferdam_protocol::broker::{
     BrokerCommand, BrokerConfig, BrokerRequest, Outcome, ResolvedPolicy, RunKind,
 };
@@ -62,15 +64,18 @@ use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::worker::Answer;
 use tokio::task::{LocalSet, spawn_local};
 
+use crate::conversation::Conversation;
 use crate::error::{BrokerError, cause};
 
 struct Broker {
     /// Replaced only when the user gives a further grant, or that ends.
     resolved_policy: Cell<&'static ResolvedPolicy>,
     tracker: RefCell<TaintTracker>,
-    /// All agents of a run are in one conversation.
-    authority: RefCell<Authority>,
-    session: RefCell<Option<session::Session>>,
+    conversations: conversation::Conversations,
+    clients: clients::Clients,
+    activities: activity::Activities,
+    scripts: scripts::Scripts,
+    untold: untold::Untold,
     reviews: review::Reviews,
     inspector: inspector::Inspector,
     persistent: tools::PersistentWorkers,
@@ -140,8 +145,11 @@ pub async fn serve(
     let broker = Broker {
         resolved_policy: Cell::new(Box::leak(Box::new(resolved_policy))),
         tracker: RefCell::new(TaintTracker::new(marks)),
-        authority: Default::default(),
-        session: Default::default(),
+        conversations: Default::default(),
+        clients: Default::default(),
+        activities: Default::default(),
+        scripts: Default::default(),
+        untold: Default::default(),
         reviews: Default::default(),
         inspector: Default::default(),
         persistent: Default::default(),
@@ -167,7 +175,8 @@ pub async fn serve(
         description,
         degraded,
     });
-    let (mut warnings, runs_command) = (0, matches!(run_kind, RunKind::Run { .. }));
+    let runs_command = matches!(run_kind, RunKind::Run { .. } | RunKind::Commands { .. });
+    let mut warnings = 0;
     let obeying = async {
         loop {
             match lifeline.receive().await {
@@ -209,13 +218,20 @@ impl Broker {
         match run_kind {
             RunKind::Run { caller } => {
                 let caller = caller.into_async().map_err(cause)?;
-                let actor = self.enter(
-                    MAIN,
-                    Taint::default(),
-                    UnknownSourceRule::Lenient,
-                    PreApproved::None,
-                );
-                self.run_main(*actor, &caller).await.map(Outcome::Ended)
+                let ending = self.run_main(*self.enter_command(true), &caller).await;
+                self.stop_servers().await;
+                ending.map(Outcome::Ended)
+            }
+            RunKind::Commands { caller } => {
+                let caller = caller.into_async().map_err(cause)?;
+                self.untold.start_keeping();
+                let ending = self.run_main(*self.enter_command(false), &caller).await;
+                ending.map(Outcome::Ended)
+            }
+            RunKind::Application => {
+                let served = self.serve_application().await;
+                self.stop_servers().await;
+                served.map(Outcome::Answer)
             }
             RunKind::Agent(conversation) => {
                 let answer = self.run_agent(*conversation).await;
@@ -265,7 +281,10 @@ impl Broker {
 
     /// Returns only if the event is in the log: what cannot be audited must not happen.
     fn append(&self, event: &Event) {
-        if let Err(error) = self.audit.borrow_mut().append(event) {
+        let conversation = Conversation::current();
+        let client = conversation.as_ref().and_then(|each| each.client.as_ref());
+        let session = client.map(|client| &*client.name);
+        if let Err(error) = self.audit.borrow_mut().append_in(session, event) {
             let failure = format!("cannot write the audit log: {}", cause(error));
             self.tell(BrokerRequest::Finish(Outcome::Failed(failure)));
             std::process::exit(1);
@@ -291,6 +310,7 @@ impl Broker {
             event,
             Event::Launched(_) | Event::Returned { result: Ok(_), .. }
         ) {
+            Conversation::current().inspect(|conversation| conversation.pass_on(&event));
             self.tell(BrokerRequest::Show(event));
         }
     }

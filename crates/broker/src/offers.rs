@@ -18,6 +18,7 @@ use tokio::sync::SetOnce;
 use tokio::task::spawn_local;
 
 use crate::Broker;
+use crate::agent::Agent;
 use crate::error::{BrokerError, cause};
 use crate::review::Hold;
 
@@ -44,8 +45,28 @@ impl Offers {
 }
 
 impl Broker {
+    /// The description of a script's tool, or of a server's.
+    pub(crate) async fn describe_for(&'static self, agent: &Agent, name: &str) -> Description {
+        let Ok((tool, _)) = self.find_tool(agent, name) else {
+            return Description::default();
+        };
+        let mut description = Description::default();
+        if tool.offer.is_some() {
+            description = self.describe(&tool).await;
+        } else if tool.declared.kind.script.is_some() {
+            let described = self.describe_script(&tool).await;
+            description.offer = described.inspect_err(|why| self.leave_out(name, why)).ok();
+        }
+        let (flow, authority) = (&tool.declared.flow, agent.conversation.authority.borrow());
+        let intent = authority.intent.iter();
+        let bounded = intent.flat_map(|intent| intent.bounded_arguments(name));
+        let judged = flow.destinations.iter().chain(flow.at_most.keys());
+        description.judged = judged.chain(bounded).cloned().collect();
+        description
+    }
+
     /// What is approved of `tool`. The user is told why not, since a server wrote that.
-    pub(crate) async fn describe(&'static self, tool: &Tool<'static>) -> Description {
+    async fn describe(&'static self, tool: &Tool<'static>) -> Description {
         let (name, fetched) = (tool.name(), self.fetch_listing(tool));
         let Ok(listing) = fetched.wait().await else {
             self.offers.approved.borrow_mut().remove(&name);
@@ -69,21 +90,10 @@ impl Broker {
                 String::new()
             }
         };
-        let (flow, authority) = (&tool.declared.flow, self.authority.borrow());
-        let bounded = authority
-            .intent
-            .iter()
-            .flat_map(|intent| intent.bounded_arguments(&name));
         Description {
             offer: Some(offer),
             instructions,
-            judged: flow
-                .destinations
-                .iter()
-                .chain(flow.at_most.keys())
-                .chain(bounded)
-                .cloned()
-                .collect(),
+            judged: Vec::new(),
         }
     }
 

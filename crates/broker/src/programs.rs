@@ -13,11 +13,11 @@ use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::worker::{ProgramCommand, ProgramRequest};
 use tokio::time::timeout;
 
-use crate::Broker;
 use crate::decision::Allowed;
 use crate::error::{BrokerError, Disconnect, cause};
 use crate::flow::Actor;
 use crate::gateway::ProgramLinks;
+use crate::{Broker, answer};
 
 /// How long a program that is out of time has to tidy up after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
@@ -114,7 +114,16 @@ impl Broker {
                     self.tell(BrokerRequest::Missed(path, access))
                 }
                 ProgramRequest::NotTraced if is_main => self.warn(Warning::NotTraced),
-                ProgramRequest::Missed(..) | ProgramRequest::NotTraced => {}
+                ProgramRequest::Denials(reply_to) if is_main => {
+                    _ = reply_to.offer(&self.untold.take())
+                }
+                ProgramRequest::Withheld(clue, reply_to) if is_main => {
+                    answer(reply_to, self.withheld(clue)).await
+                }
+                ProgramRequest::Missed(..)
+                | ProgramRequest::NotTraced
+                | ProgramRequest::Denials(_)
+                | ProgramRequest::Withheld(..) => {}
                 ProgramRequest::Reached(limit) => self.record(Event::Reached {
                     role: role.into(),
                     limit,

@@ -1,6 +1,7 @@
 //! Holding an action until the user answers. An answer comes only from the supervisor.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, Blob, Never, channel};
@@ -8,12 +9,13 @@ use cofferdam_policy::Denial;
 use cofferdam_protocol::broker::BrokerRequest;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
-use tokio::sync::{Mutex, Notify, Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 
 use crate::Broker;
-use crate::call_report::Held;
+use crate::call_report::{self, Held};
+use crate::conversation::Conversation;
 use crate::error::{BrokerError, cause};
 
 /// Further cases wait their turn unseen, so a flood cannot bury the one that matters.
@@ -23,7 +25,7 @@ const MAX_AT_ONCE: usize = 8;
 const PENALTY: Duration = Duration::from_secs(5);
 
 pub struct Reviews {
-    turns: Semaphore,
+    turns: Arc<Semaphore>,
     /// The scopes of the approvals that stand.
     standing: RefCell<Vec<String>>,
     granted: Notify,
@@ -32,11 +34,15 @@ pub struct Reviews {
 impl Default for Reviews {
     fn default() -> Self {
         Self {
-            turns: Semaphore::new(MAX_AT_ONCE),
+            turns: new_turns(),
             standing: RefCell::default(),
             granted: Notify::new(),
         }
     }
+}
+
+pub fn new_turns() -> Arc<Semaphore> {
+    Arc::new(Semaphore::new(MAX_AT_ONCE))
 }
 
 /// An action to hold. `action` is what the audit log and the worker are told of it.
@@ -58,7 +64,7 @@ pub struct Approval {
     reply_to: AsyncChannel<Never, Decision>,
 }
 
-struct Turn(Option<SemaphorePermit<'static>>);
+struct Turn(Option<OwnedSemaphorePermit>);
 
 impl Drop for Turn {
     fn drop(&mut self) {
@@ -84,9 +90,27 @@ impl Broker {
         hold: Hold,
         content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
     ) -> Result<(), Denial> {
+        self.hold_as(false, hold, content).await
+    }
+
+    /// The same, for a call that has not begun.
+    pub(crate) async fn hold_call(
+        &'static self,
+        hold: Hold,
+        arguments: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
+    ) -> Result<(), Denial> {
+        self.hold_as(true, hold, arguments).await
+    }
+
+    async fn hold_as(
+        &'static self,
+        is_call: bool,
+        hold: Hold,
+        content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
+    ) -> Result<(), Denial> {
         let scope = hold.case.scope.clone();
         if let Some(approval) = self
-            .review(hold, content)
+            .review(is_call, hold, content)
             .await?
             .filter(|approval| approval.duration != ApprovalDuration::Once)
             && let Some(scope) = scope
@@ -107,6 +131,7 @@ impl Broker {
     /// The reviewer's approval, or nothing if one that already stands covers the case.
     pub(crate) async fn review(
         &'static self,
+        is_call: bool,
         Hold { action, case }: Hold,
         content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
     ) -> Result<Option<Approval>, Denial> {
@@ -116,7 +141,7 @@ impl Broker {
         let looking_up = Mutex::new(());
         let asking = async {
             held = Some(Held::note(&action));
-            let mut turn = Turn(self.reviews.turns.acquire().await.ok());
+            let mut turn = Turn(self.review_turns().acquire_owned().await.ok());
             let content = content().await?;
             let digest = cofferdam_audit::hash(&content.to_vec().map_err(cause)?);
             self.record(Event::Held {
@@ -130,7 +155,12 @@ impl Broker {
             let unhurried = looking_up.lock().await;
             self.tell(BrokerRequest::Review {
                 looked_up,
-                submission: Submission { case, content },
+                submission: Submission {
+                    case,
+                    content,
+                    is_call,
+                    application: call_report::application(),
+                },
                 reply_to,
             });
             let reply_to = near.into_async().map_err(cause)?;
@@ -180,6 +210,13 @@ impl Broker {
                     .because(format!("it was held for review, because {why}; {outcome}")),
             )),
         }
+    }
+
+    /// One conversation's held actions must not keep those of an application's others waiting.
+    fn review_turns(&self) -> Arc<Semaphore> {
+        let own =
+            Conversation::current().and_then(|each| each.client.as_ref()?.review_turns.clone());
+        own.unwrap_or_else(|| self.reviews.turns.clone())
     }
 
     async fn covered(&self, scope: Option<&str>) {

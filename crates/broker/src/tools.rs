@@ -39,7 +39,7 @@ pub struct RunningTool {
 }
 
 impl RunningTool {
-    fn can_serve(&self) -> bool {
+    pub fn can_serve(&self) -> bool {
         self.worker.is_idle() && !self.services.have_lost_network()
     }
 }
@@ -228,29 +228,46 @@ impl Broker {
     ) -> Result<(RunningTool, Result<ToolOutput, Refusal>), BrokerError> {
         let mut running = match running {
             Some(running) => running,
+            None if tool.declared.kind.script.is_some() => self.script_worker(tool.role).await?,
             None => self.launch_tool(tool.role).await?,
         };
-        running.worker.limit_time(tool.declared.limits.time);
-        let RunningTool { worker, services } = &running;
         let emit = async |item| {
             if let Some((agent, items)) = context.caller.zip(context.items) {
                 self.absorb(agent, self.output(tool, actor));
                 // The agent may have stopped listening.
                 _ = items.send(item).await;
             }
+        };
+        let call = ToolCommand::Call(arguments);
+        let result = self
+            .ask_tool(&mut running, tool, actor, call, &emit)
+            .await?;
+        Ok((running, result))
+    }
+
+    /// Sends a function's worker `command`, and serves it until it has finished.
+    pub(crate) async fn ask_tool(
+        &'static self,
+        running: &mut RunningTool,
+        tool: &Tool<'static>,
+        actor: Actor,
+        command: ToolCommand,
+        emit: &impl AsyncFn(Item),
+    ) -> Result<Result<ToolOutput, Refusal>, BrokerError> {
+        running.worker.limit_time(tool.declared.limits.time);
+        let RunningTool { worker, services } = &*running;
+        let emit = async |item| {
+            emit(item).await;
             worker.wait_for_rate_limit().await;
         };
         let call = async {
-            worker.send(ToolCommand::Call(arguments)).await?;
+            worker.send(command).await?;
             worker
                 .serve(async |request| self.answer_tool(actor, request, &emit).await)
                 .await
         };
-        let result = services
-            .during(&|| actor, call)
-            .await
-            .map_err(BrokerError::gone("tool"))?;
-        Ok((running, result))
+        let served = services.during(&|| actor, call).await;
+        served.map_err(BrokerError::gone("tool"))
     }
 
     /// All that a tool may ask. Returns its result, if that is what it sent.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use cofferdam_ipc::{AsyncChannel, Error, Fd, Message, Never, channel};
+use cofferdam_ipc::{AsyncChannel, Channel, Error, Fd, Message, Never, channel};
 use cofferdam_policy::Limit;
 use cofferdam_protocol::broker::{BrokerRequest, Worker, WorkerStatus};
 use cofferdam_protocol::capacity::Capacity;
@@ -35,7 +35,8 @@ pub struct WorkerHandle<Command, Request> {
     broker: &'static Broker,
     identity: Identity,
     channel: AsyncChannel<Command, Request>,
-    worker_status: AsyncChannel<Never, WorkerStatus>,
+    /// Without one, it is no process of its own, and ends when its channel closes.
+    worker_status: Option<AsyncChannel<Never, WorkerStatus>>,
     ending: Cell<Option<Ending>>,
     rate_limiter: RateLimiter,
     /// It asks on others' behalf, so a flood is not its fault. It is slowed down instead of ended.
@@ -50,12 +51,7 @@ impl Broker {
         worker: Worker,
         role: &str,
     ) -> Result<(WorkerHandle<Command, Request>, WorkerEndpoints), BrokerError> {
-        let identity = Identity {
-            number: self.launched.get() + 1,
-            kind: worker.kind().into(),
-            role: role.into(),
-        };
-        self.launched.set(identity.number);
+        let identity = self.identify(worker.kind(), role);
         let is_relay = matches!(
             worker,
             Worker::Main
@@ -66,7 +62,7 @@ impl Broker {
         );
         let rate = match worker {
             _ if is_relay => RELAYED_PER_SECOND,
-            Worker::Agent | Worker::SubAgent(_) => AGENTS_PER_SECOND,
+            Worker::Agent | Worker::SubAgent(_) | Worker::Client => AGENTS_PER_SECOND,
             _ => PER_SECOND,
         };
         let (near, far) = channel::<Command, Request>().map_err(cause)?;
@@ -90,7 +86,7 @@ impl Broker {
                     broker: self,
                     identity,
                     channel,
-                    worker_status,
+                    worker_status: Some(worker_status),
                     ending: Cell::default(),
                     rate_limiter: RateLimiter::per_second(rate),
                     is_relay,
@@ -105,6 +101,33 @@ impl Broker {
             }),
         }
     }
+
+    /// A hold on an agent that an SDK speaks for, on this channel.
+    pub(crate) fn adopt<Command: Message, Request: Message>(
+        &'static self,
+        channel: Channel<Command, Request>,
+        role: &str,
+    ) -> Result<WorkerHandle<Command, Request>, BrokerError> {
+        Ok(WorkerHandle {
+            broker: self,
+            identity: self.identify("session", role),
+            channel: channel.into_async()?,
+            worker_status: None,
+            ending: Cell::default(),
+            rate_limiter: RateLimiter::per_second(AGENTS_PER_SECOND),
+            is_relay: false,
+            deadline: None,
+        })
+    }
+
+    fn identify(&self, kind: &str, role: &str) -> Identity {
+        self.launched.update(|count| count + 1);
+        Identity {
+            number: self.launched.get(),
+            kind: kind.into(),
+            role: role.into(),
+        }
+    }
 }
 
 impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
@@ -115,7 +138,8 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
 
     /// Whether it is still running, between two calls.
     pub fn is_idle(&self) -> bool {
-        self.ending.get().is_none() && self.worker_status.receive_now().is_none()
+        let status = self.worker_status.as_ref();
+        self.ending.get().is_none() && status.and_then(AsyncChannel::receive_now).is_none()
     }
 
     /// This is known before how it ended is.
@@ -125,7 +149,7 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
 
     /// For a holder that cannot drop it yet.
     pub fn kill(&self) {
-        self.worker_status.close();
+        self.worker_status.iter().for_each(AsyncChannel::close);
     }
 
     /// Waits, if need be, so that a worker which asks again at once is not taken for a flood.
@@ -157,7 +181,7 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
         let received = tokio::select! {
             biased;
             received = self.channel.receive() => received,
-            gone = self.gone() => match (&gone, self.channel.receive_now()) {
+            gone = self.gone(), if self.worker_status.is_some() => match (&gone, self.channel.receive_now()) {
                 // A worker's last words may be noticed after its end.
                 (Disconnect::Ended(_), Some(Ok(request))) => Ok(request),
                 _ => return Err(gone),
@@ -216,7 +240,13 @@ impl<Command: Message, Request: Message> WorkerHandle<Command, Request> {
         if let Some(ending) = self.ending.get() {
             return ending;
         }
-        let Ok(WorkerStatus::Ended(ending)) = self.worker_status.receive().await else {
+        let Some(status) = &self.worker_status else {
+            return Ending {
+                status: Status::Code(0),
+                limit: None,
+            };
+        };
+        let Ok(WorkerStatus::Ended(ending)) = status.receive().await else {
             return Ending {
                 status: Status::Signal(SIGKILL),
                 limit: None,

@@ -53,6 +53,12 @@ pub enum Command {
         #[command(flatten)]
         grants: Grants,
     },
+    /// Speak to the Python or TypeScript SDK, which starts this itself
+    Sdk {
+        /// Print the JSON Schema of the protocol
+        #[arg(long)]
+        schema: bool,
+    },
     /// Serve sandboxes over HTTP, to E2B's SDKs
     Serve(crate::serve::Serve),
     /// Pull, import, list and remove OCI images
@@ -127,18 +133,26 @@ pub struct Agent {
     /// Where the API is, such as http://127.0.0.1:8080/v1
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,
-    /// How often the model may be asked [default: 50]
+    /// How often the model may be asked for one request [default: 50]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_turns: Option<u32>,
     /// How long each of the model's replies may be
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub max_tokens: Option<u32>,
+    /// The size of the model's context, to which the conversation is trimmed
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub context_tokens: Option<u32>,
+    /// After each answer, ask at the terminal for the next request
+    #[arg(long, short)]
+    pub interactive: bool,
+    /// Wait for piped input, however slow it is to start
+    #[arg(long)]
+    pub stdin: bool,
     #[command(flatten)]
     pub conversation: Conversation,
     #[command(flatten)]
     pub grants: Grants,
-    /// What to do
-    #[arg(required = true)]
+    /// What to do; without it, you are asked at the terminal, as with --interactive
     pub task: Vec<String>,
 }
 

@@ -110,10 +110,12 @@ fn explain(path: &Path, fault: Fault) -> Failure {
 }
 
 fn tell(record: &Record) -> String {
+    let session = record.fields["session"].as_str();
     format!(
-        "{:9} {:14} {}",
+        "{:9} {:14} {}{}",
         record.text("event"),
         record.text("role"),
+        session.map(|name| format!("[{name}] ")).unwrap_or_default(),
         describe(record)
     )
 }
@@ -168,7 +170,7 @@ pub fn describe(record: &Record) -> String {
         "widened" => text("action").into(),
         "marked" => text("path").into(),
         "reached" => text("limit").into(),
-        "warned" => text("text").into(),
+        "warned" | "requested" => text("text").into(),
         _ => text("outcome").into(),
     }
 }

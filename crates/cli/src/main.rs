@@ -21,6 +21,7 @@ mod review;
 mod revision;
 mod run;
 mod runs;
+mod sdk;
 mod serve;
 mod undo;
 
@@ -81,6 +82,7 @@ fn dispatch(command: Command, launcher: &Launcher) -> Exit {
             internal,
             command,
         } => return run::main(grants, image, learn, internal, command, launcher),
+        Command::Sdk { schema } => return sdk::main(schema, launcher),
         Command::Serve(serve) => return serve::main(serve, launcher),
         Command::Image(command) => return image::main(command, launcher),
         Command::Ps { json } => return live::ps(json),

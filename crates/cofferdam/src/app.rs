@@ -1,9 +1,11 @@
 //! A program's tools and agent, and the entry point at which it finds out which part it plays.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cofferdam_agent::{AgentContext, Functions, ToolContext};
 use cofferdam_confine::process_kind::ProcessKind;
+use cofferdam_entry::in_main;
 use cofferdam_worker::Result;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -11,6 +13,9 @@ use serde::de::DeserializeOwned;
 
 use crate::launcher::{Launcher, Probes};
 use crate::policy::Policy;
+
+/// Set by [`test_entry!`](crate::test_entry).
+static IS_TEST: AtomicBool = AtomicBool::new(false);
 
 /// The functions that make up a split agent. Building one does nothing but register them.
 #[must_use = "an App does nothing until it is run"]
@@ -92,15 +97,27 @@ impl App {
 
     /// The entry point. In a worker it never returns, so what follows it runs only in the
     /// supervisor: this is where to read arguments and settings.
+    ///
+    /// Under `#[tokio::main]`, what comes before it runs again in each worker, and is confined there.
     pub fn enter(self) -> Launcher {
+        if in_main::is_worker() {
+            in_main::resume(self.functions);
+        }
         if let Some(part) = ProcessKind::current() {
             self.run_as(part);
         }
-        Launcher::new(
-            self.policy,
-            cofferdam_entry::executable(&self.functions),
-            self.probes,
-        )
+        let is_test = IS_TEST.load(Ordering::Relaxed);
+        let mut executable = cofferdam_entry::executable(&self.functions);
+        let has_runtime = tokio::runtime::Handle::try_current().is_ok();
+        if !is_test && (has_runtime || cofferdam_sys::process::has_had_threads()) {
+            executable.is_in_runtime = true;
+            ProcessKind::start_all_bare();
+        }
+        let launcher = Launcher::new(self.policy, executable, self.probes);
+        match is_test {
+            true => launcher.with_temporary_state(),
+            false => launcher,
+        }
     }
 
     /// Enters, runs the agent with the program's arguments as its task, and prints its answer.
@@ -119,7 +136,8 @@ impl App {
 }
 
 /// Plays this process's part, if it has one.
-pub fn dispatch(app: fn() -> App) {
+pub fn enter_tests(app: fn() -> App) {
+    IS_TEST.store(true, Ordering::Relaxed);
     if let Some(part) = ProcessKind::current() {
         app().run_as(part);
     }

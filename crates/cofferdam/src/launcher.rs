@@ -4,32 +4,41 @@ use std::cell::RefCell;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_agent::{Allowance, finish_allowances};
+use cofferdam_protocol::activity::{Activity, Streamed};
 use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::text::printable;
 use cofferdam_supervisor::console::{Console, Detail};
 use cofferdam_supervisor::{
-    AgentTask, Executable, GivenIntent, Grantee, Notice, Purpose, Request, Resolved, Run, RunError,
-    RunOptions, Task,
+    AgentTask, Executable, GivenIntent, Grantee, Notice, Purpose, Request, Resolved, Reviewer,
+    RunError, RunOptions, Task,
 };
 use cofferdam_worker::{Error, Result};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tempfile::TempDir;
+use tracing::Span;
 
 use crate::model_choice::Model;
 use crate::policy::{Policy, Role};
 use crate::review::{Review, Verdict};
+use crate::spans::{self, Spans};
+use crate::{Event, Run};
 
 #[cfg(feature = "drill")]
 pub(crate) type Probes = cofferdam_drill::Probes;
 #[cfg(not(feature = "drill"))]
 pub(crate) type Probes = cofferdam_entry::NoSubstitutes;
 
+/// An answer that comes after more progress than this is printed again.
+const MAX_SAID_BYTES: usize = 1 << 20;
+
 /// An [`App`](crate::App) that has been entered, and can be run any number of times.
 ///
-/// Each way of running it blocks, so call them outside any async runtime.
+/// In async code, use [`Self::start`]. Every other way of running it blocks.
 #[derive(Clone)]
 #[must_use = "nothing starts until it is run"]
 pub struct Launcher {
@@ -40,6 +49,8 @@ pub struct Launcher {
     /// The first mistake in the intent.
     mistake: Option<String>,
     is_quiet: bool,
+    /// A test's, which is removed with the last copy of this.
+    temporary_state: Option<Arc<io::Result<TempDir>>>,
     #[cfg_attr(not(feature = "drill"), expect(dead_code))]
     pub(crate) probes: Probes,
 }
@@ -57,14 +68,29 @@ impl Launcher {
             task: AgentTask::default(),
             mistake: None,
             is_quiet: false,
+            temporary_state: None,
             probes,
         }
+    }
+
+    pub(crate) fn with_temporary_state(mut self) -> Self {
+        let directory = TempDir::with_prefix("cofferdam-test-");
+        self.request.state = directory.as_ref().ok().map(|made| made.path().into());
+        self.temporary_state = Some(Arc::new(directory));
+        self
     }
 
     /// Sets the user's request, which [`AgentContext::task`](crate::AgentContext::task) returns.
     /// The destinations in it are trusted, so if it holds a stranger's text, add [`Self::untrusted`].
     pub fn task(mut self, task: impl Into<String>) -> Self {
         self.task.text = task.into();
+        self
+    }
+
+    /// Adds a stranger's text, such as a customer's message, to a task that is your own. The agent
+    /// starts untrusted and private, and the task still names its targets.
+    pub fn input(mut self, text: impl Into<String>) -> Self {
+        self.task.input = Some(text.into().into());
         self
     }
 
@@ -76,7 +102,7 @@ impl Launcher {
     }
 
     /// Goes on in the session `name`, or creates it. A session keeps the agent's label and what is left
-    /// of its intent from one run to the next, and the history of [`converse`](crate::converse).
+    /// of its intent from one run to the next, and the history of its [`Conversation`](crate::Conversation).
     pub fn session(mut self, name: impl Into<String>) -> Self {
         self.task.session = Some(name.into());
         self
@@ -132,6 +158,12 @@ impl Launcher {
         self
     }
 
+    /// Keeps sessions, marks, approvals and logs in this directory, in place of `$XDG_STATE_HOME`.
+    pub fn state(mut self, directory: impl Into<PathBuf>) -> Self {
+        (self.request.state, self.temporary_state) = (Some(directory.into()), None);
+        self
+    }
+
     /// Has roles with `wall = "vm"` boot this kernel, and not the newest that is installed.
     pub fn vm_kernel(mut self, path: impl Into<PathBuf>) -> Self {
         self.request.vm_kernel = Some(path.into());
@@ -159,12 +191,16 @@ impl Launcher {
     }
 
     /// Puts held actions to `reviewer`, one at a time, in place of the prompt at the terminal. It
-    /// runs on a thread of the supervisor's, and may block until the review times out.
+    /// runs on a thread of the supervisor's, and may block until the review times out. If it has
+    /// already [denied](Review::deny) the action with a reason, that stands.
     pub fn reviewer(
         mut self,
         reviewer: impl Fn(&Review) -> Verdict + Send + Sync + 'static,
     ) -> Self {
-        self.options.reviewer = Some(crate::review::adapt(reviewer));
+        self.options.reviewer = Some(Reviewer::InTurn(Arc::new(move |pending| {
+            let review = Review::new(pending);
+            review.answer(reviewer(&review));
+        })));
         self
     }
 
@@ -176,20 +212,47 @@ impl Launcher {
 
     /// Runs the agent, and returns its answer. Decisions are shown on standard error as they are made.
     pub fn run<Answer: DeserializeOwned>(&self) -> Result<Answer> {
-        self.answer(Purpose::Agent, Detail::Everything, Rc::default())
+        Ok(serde_json::from_slice(&self.block(Purpose::Agent)?.0)?)
+    }
+
+    /// Starts the agent, and returns at once. Unless there is a [reviewer](Self::reviewer), each held
+    /// action comes as an [`Event::Review`]. Only what goes wrong is shown on standard error.
+    pub fn start<Answer: DeserializeOwned>(&self) -> Run<Answer> {
+        let (mut launcher, span) = (self.clone(), self.span());
+        let subscriber = tracing::dispatcher::get_default(Clone::clone);
+        Run::spawn(move |events, cancel| {
+            let _subscribed = tracing::dispatcher::set_default(&subscriber);
+            let reviews = events.clone();
+            let pass_on =
+                move |pending| reviews.send(Event::Review(Box::new(Review::new(pending))), 0);
+            let options = &mut launcher.options;
+            options
+                .reviewer
+                .get_or_insert(Reviewer::Later(Arc::new(pass_on)));
+            options.cancel = Some(cancel);
+            let console = (!launcher.is_quiet).then(|| Console::new(Detail::Problems));
+            launcher.supervise(Purpose::Agent, span, move |notice| {
+                if let Some((event, size)) = Event::of(&notice) {
+                    events.send(event, size);
+                }
+                console
+                    .iter()
+                    .for_each(|console| console.show(notice.clone()));
+            })
+        })
     }
 
     /// Runs the agent, and prints its answer in a form that cannot drive a terminal.
     pub fn print(&self) -> Result<()> {
-        let said = Rc::<RefCell<String>>::default();
-        let text = match self.answer(Purpose::Agent, Detail::Everything, said.clone())? {
+        let (json, said) = self.block(Purpose::Agent)?;
+        let text = match serde_json::from_slice(&json)? {
             Value::Null => return Ok(()),
             Value::String(text) => text,
             other => format!("{other:#}"),
         };
         let is_on_screen = io::stdout().is_terminal()
             && io::stderr().is_terminal()
-            && said.borrow().trim_end().ends_with(text.trim_end());
+            && said.trim_end().ends_with(text.trim_end());
         match if is_on_screen {
             Ok(())
         } else {
@@ -204,46 +267,93 @@ impl Launcher {
     /// client takes the agent's place, so the flow rules apply to it. Held actions wait for
     /// `cofferdam review` or a [reviewer](Self::reviewer), since the client may have the terminal.
     pub fn serve_mcp(&self) -> Result<()> {
-        self.answer(Purpose::Mcp, Detail::Trouble, Rc::default())
+        self.block(Purpose::Mcp).map(drop)
     }
 
-    /// `said` gets what the agent showed as its progress.
-    fn answer<Answer: DeserializeOwned>(
+    fn span(&self) -> Span {
+        spans::for_run(self.task.session.as_deref())
+    }
+
+    /// Returns the answer as JSON, and what the agent has shown as its progress.
+    fn block(&self, purpose: Purpose) -> Result<(Vec<u8>, String)> {
+        let (span, subscriber) = (self.span(), tracing::dispatcher::get_default(Clone::clone));
+        let run = || {
+            let _subscribed = tracing::dispatcher::set_default(&subscriber);
+            let detail = match purpose {
+                Purpose::Mcp => Detail::Trouble,
+                _ => Detail::Everything,
+            };
+            let console = (!self.is_quiet).then(|| Console::new(detail));
+            let said = Rc::<RefCell<String>>::default();
+            let shown = said.clone();
+            let json = self.supervise(purpose, span, move |notice| {
+                let Some(console) = &console else { return };
+                if shown.borrow().len() < MAX_SAID_BYTES {
+                    shown.borrow_mut().push_str(words_in(&notice));
+                }
+                console.show(notice);
+            })?;
+            Ok((json, said.take()))
+        };
+        if tokio::runtime::Handle::try_current().is_err() {
+            return run();
+        }
+        // The supervisor has a runtime of its own, and a thread can be in only one.
+        std::thread::scope(|scope| {
+            std::thread::Builder::new()
+                .spawn_scoped(scope, run)
+                .map(|thread| thread.join())
+        })?
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// Carries out the run on this thread, and returns the answer as JSON.
+    fn supervise(
         &self,
         purpose: Purpose,
-        detail: Detail,
-        said: Rc<RefCell<String>>,
-    ) -> Result<Answer> {
-        if tokio::runtime::Handle::try_current().is_ok() {
-            return Err(Error::new(
-                "an App cannot be run from inside an async runtime; use a plain fn main, or spawn a thread",
-            ));
-        }
-        if let Some(mistake) = &self.mistake {
-            return Err(Error::new(format!("cannot use the intent: {mistake}")));
-        }
-        let console = (!self.is_quiet).then(|| Console::new(detail));
-        let show = move |notice| {
-            let Some(console) = &console else { return };
-            match &notice {
-                Notice::Progress(text) if said.borrow().len() < 1 << 20 => {
-                    said.borrow_mut().push_str(text)
-                }
-                _ => {}
+        span: Span,
+        show: impl Fn(Notice) + 'static,
+    ) -> Result<Vec<u8>> {
+        let attempt = || {
+            if let Some(mistake) = &self.mistake {
+                return Err(Error::new(format!("cannot use the intent: {mistake}")));
             }
-            console.show(notice);
+            if let Some(Err(error)) = self.temporary_state.as_deref() {
+                return Err(Error::new(format!(
+                    "cannot make a directory for the test's state: {error}"
+                )));
+            }
+            let task = match purpose {
+                Purpose::Mcp => Task::Mcp(self.task.clone()),
+                _ => Task::Agent(self.task.clone()),
+            };
+            let resolved = self.resolve(purpose)?;
+            let spans = Spans::new(span.clone(), resolved.loaded.policy.model.as_ref());
+            let show = move |notice| {
+                if let Notice::Activity(activity) = &notice {
+                    spans.note(activity);
+                }
+                show(notice);
+            };
+            match cofferdam_supervisor::supervise(self.to_run(task, resolved), Rc::new(show))? {
+                Outcome::Answer(json) => Ok(json.to_vec()?),
+                other => Err(Error::new(other.summary())),
+            }
         };
-        let task = match purpose {
-            Purpose::Mcp => Task::Mcp(self.task.clone()),
-            _ => Task::Agent(self.task.clone()),
-        };
-        match cofferdam_supervisor::supervise(
-            self.to_run(task, self.resolve(purpose)?),
-            Rc::new(show),
-        )? {
-            Outcome::Answer(json) => Ok(serde_json::from_slice(&json.to_vec()?)?),
-            other => Err(Error::new(other.summary())),
+        attempt().inspect_err(|_| spans::note_error(&span, "failed"))
+    }
+}
+
+/// What the agent shows of its own in `notice`.
+fn words_in(notice: &Notice) -> &str {
+    match notice {
+        Notice::Progress(text) => text,
+        Notice::Activity(activity)
+            if let Activity::Streamed(Streamed::Text(text)) = &**activity =>
+        {
+            text
         }
+        _ => "",
     }
 }
 
@@ -260,6 +370,11 @@ impl Launcher {
         self
     }
 
+    pub fn follow_ups(mut self, ask: cofferdam_supervisor::FollowUps) -> Self {
+        self.task.follow_ups = Some(ask);
+        self
+    }
+
     pub fn executable(&self) -> &Executable {
         &self.executable
     }
@@ -268,8 +383,8 @@ impl Launcher {
         cofferdam_supervisor::resolve(&self.request, purpose, &self.executable)
     }
 
-    pub fn to_run(&self, task: Task, resolved: Resolved) -> Run {
-        Run {
+    pub fn to_run(&self, task: Task, resolved: Resolved) -> cofferdam_supervisor::Run {
+        cofferdam_supervisor::Run {
             task,
             resolved,
             executable: self.executable.clone(),

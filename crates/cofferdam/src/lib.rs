@@ -23,10 +23,10 @@
 //! ```
 //!
 //! Workers are started by executing your program again, so whatever `main` does before
-//! [`App::run`] or [`App::enter`] happens in them too. Let it only register. Tests need
-//! [`test_entry!`].
+//! [`App::run`] or [`App::enter`] happens in them too. Let it only register. `main` may be a
+//! `#[tokio::main]`. Tests need [`test_entry!`].
 //!
-//! Every Cargo feature is on by default: `net`, `wasm`, `vm`, `mcp`, `models`, `images` and `drill`. A policy
+//! Every Cargo feature is on by default: `net`, `wasm`, `vm`, `mcp`, `models`, `images`, `drill` and `anyhow`. A policy
 //! that needs one that is off stops the run, and names it.
 //!
 //! | To | Start at |
@@ -34,7 +34,8 @@
 //! | Register tools and an agent | [`App`], and then [`Launcher`] |
 //! | Call tools without being steered by their results | [`AgentContext::call`], [`Sealed`] |
 //! | Say what one task may do, and resume a conversation | [`Launcher::intent`], [`Launcher::session`] |
-//! | Let a model drive | [`converse`] |
+//! | Let a model drive | [`Conversation`], or the whole of [`converse`] |
+//! | Follow a run from async code, and answer its reviews | [`Launcher::start`], [`Event`] |
 //! | Write a policy in code | [`Policy`] |
 //! | Serve your tools over MCP | [`Launcher::serve_mcp`] |
 //! | Only confine a child program | [`Sandbox`] |
@@ -44,29 +45,36 @@
 mod app;
 #[cfg(feature = "drill")]
 pub mod drill;
+mod event;
 mod launcher;
 mod loopback;
 mod model_choice;
 mod policy;
 mod review;
+mod run;
 mod sandbox;
+mod spans;
 pub mod testing;
 
 pub use cofferdam_agent::{
-    AgentContext, Allowance, Grant, Sealed, Stream, ToolContext, Untrusted, converse,
+    AgentContext, Allowance, Conversation, Grant, Sealed, Stream, ToolContext, Untrusted, converse,
 };
+pub use cofferdam_protocol::activity::Usage;
 pub use cofferdam_worker::{Denial, Document, Error, Link, Result};
 
 pub use app::App;
+pub use event::Event;
 pub use launcher::Launcher;
 pub use model_choice::{Api, Model};
 pub use policy::{Policy, Role};
 pub use review::{Review, Verdict};
+pub use run::Run;
 pub use sandbox::Sandbox;
 
 /// Lets the tests in this file run `$app`, a `fn() -> App`.
 ///
-/// A test harness has a `main` of its own, so the workers are diverted before it starts.
+/// A test harness has a `main` of its own, so the workers are diverted before it starts. Each
+/// [`App::enter`] then gets a temporary directory for its state, so tests leave nothing in yours.
 ///
 /// ```no_run
 /// fn app() -> cofferdam::App {
@@ -79,7 +87,7 @@ pub use sandbox::Sandbox;
 #[macro_export]
 macro_rules! test_entry {
     ($app:expr) => {
-        $crate::internal::before_main!(|| $crate::internal::dispatch($app));
+        $crate::internal::before_main!(|| $crate::internal::enter_tests($app));
     };
 }
 
@@ -88,6 +96,6 @@ macro_rules! test_entry {
 pub mod internal {
     pub use cofferdam_sys::before_main;
 
-    pub use crate::app::dispatch;
+    pub use crate::app::enter_tests;
     pub use crate::loopback::start as serve_on_loopback;
 }

@@ -29,10 +29,12 @@ pub struct Model {
     pub api: Option<Api>,
     /// Where the API is. By default, where `ANTHROPIC_BASE_URL` or `OPENAI_BASE_URL` says, or else at its provider.
     pub base_url: Option<String>,
-    /// How often it may be asked in one conversation. By default 50.
+    /// How often it may be asked for one request. By default 50.
     pub max_turns: Option<u32>,
     /// How long each of its replies may be.
     pub max_tokens: Option<u32>,
+    /// The size of its context, to which a conversation is trimmed. By default 200,000 for Anthropic's API, and otherwise 128,000.
+    pub context_tokens: Option<u32>,
 }
 
 impl Model {
@@ -51,6 +53,7 @@ impl Model {
             base_url,
             max_turns,
             max_tokens,
+            context_tokens,
         } = self;
         let api = api.map(|api| match api {
             Api::OpenAi => cofferdam_policy::Api::OpenAi,
@@ -63,6 +66,7 @@ impl Model {
             base_url,
             max_turns,
             max_tokens,
+            context_tokens,
         }
     }
 }

@@ -1,16 +1,18 @@
 //! Deciding held actions with a reviewer of your own.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_protocol::review::ApprovalDuration;
-use cofferdam_review::QueueEntry;
+use cofferdam_supervisor::PendingReview;
+use serde_json::Value;
 
 /// An action that is held until a reviewer answers. A stranger may have chosen any text in it, so
 /// escape it before you show it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Review {
+    /// What `cofferdam review` calls it.
+    pub id: String,
     /// Who wants to do it.
     pub role: String,
     /// Exactly what, such as `call send_mail` or `POST https://example.com/orders`.
@@ -19,6 +21,8 @@ pub struct Review {
     pub reason: String,
     /// Where it leads.
     pub destinations: Vec<String>,
+    /// If it is a call, its arguments, as the tool would get them.
+    pub arguments: Option<Value>,
     /// A call's arguments as JSON, or a request's body.
     pub content: Vec<u8>,
     /// A request's headers, or an agent's own reason for asking.
@@ -29,6 +33,7 @@ pub struct Review {
     pub private_source: Option<String>,
     /// What an approval for longer than once covers. Without this, any approval is for once.
     pub scope: Option<String>,
+    pending: PendingReview,
 }
 
 /// A reviewer's answer.
@@ -47,36 +52,45 @@ pub enum Verdict {
     Always,
 }
 
-pub(crate) fn adapt(
-    reviewer: impl Fn(&Review) -> Verdict + Send + Sync + 'static,
-) -> cofferdam_supervisor::Reviewer {
-    Arc::new(move |entry: &QueueEntry, content| {
-        let cofferdam_protocol::review::ReviewRequest {
-            role,
-            action,
-            why,
-            taint,
-            destinations,
-            notes,
-            scope,
-        } = entry.case.clone();
-        let (untrusted_source, private_source) = (taint.untrusted, taint.private);
-        match reviewer(&Review {
-            role,
-            action,
-            reason: why,
-            destinations,
+impl Review {
+    pub(crate) fn new(mut pending: PendingReview) -> Self {
+        let (case, content) = (
+            pending.entry.case.clone(),
+            std::mem::take(&mut pending.content),
+        );
+        Self {
+            id: pending.entry.id.clone(),
+            role: case.role,
+            action: case.action,
+            reason: case.why,
+            destinations: case.destinations,
+            arguments: pending
+                .is_call
+                .then(|| serde_json::from_slice(&content).ok())
+                .flatten(),
             content,
-            notes,
-            untrusted_source,
-            private_source,
-            scope,
-        }) {
-            Verdict::Deny => None,
-            Verdict::Once => Some(ApprovalDuration::Once),
-            Verdict::For(time) => Some(ApprovalDuration::For(time)),
-            Verdict::Run => Some(ApprovalDuration::Run),
-            Verdict::Always => Some(ApprovalDuration::Always),
+            notes: case.notes,
+            untrusted_source: case.taint.untrusted,
+            private_source: case.taint.private,
+            scope: case.scope,
+            pending,
         }
-    })
+    }
+
+    /// Answers it, from any thread or task. Returns false if it no longer waits: it has been
+    /// answered, or has timed out, or its run is over.
+    pub fn answer(&self, verdict: Verdict) -> bool {
+        self.pending.approve(match verdict {
+            Verdict::Deny => return self.pending.deny(None),
+            Verdict::Once => ApprovalDuration::Once,
+            Verdict::For(time) => ApprovalDuration::For(time),
+            Verdict::Run => ApprovalDuration::Run,
+            Verdict::Always => ApprovalDuration::Always,
+        })
+    }
+
+    /// Denies it in the same way, and has the model told `reason`.
+    pub fn deny(&self, reason: &str) -> bool {
+        self.pending.deny(Some(reason))
+    }
 }

@@ -7,16 +7,14 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Output};
 use std::time::Duration;
 
-use cofferdam_agent::Functions;
 use cofferdam_confine::process_kind::ProcessKind;
-use cofferdam_entry::NoSubstitutes;
 use cofferdam_policy::MAIN;
 use cofferdam_supervisor::sandbox::POLICY_VARIABLE;
 
 use crate::policy::{Policy, Role};
 
 cofferdam_sys::before_main!(|| if let Some(part) = ProcessKind::current_bare() {
-    cofferdam_entry::run_as(part, Functions::built_in(), &NoSubstitutes)
+    cofferdam_entry::run_before_main(part)
 });
 
 /// Runs a program as `cofferdam run` does, in the manner of [`Command`].

@@ -19,7 +19,7 @@ use cofferdam_protocol::helper::{Input, Question};
 use cofferdam_protocol::setup::Step;
 use cofferdam_state::HostEnv;
 use cofferdam_supervisor::load::Loaded;
-use cofferdam_supervisor::{Executable, Resolved, Run, RunError, RunOptions, Task, supervise};
+use cofferdam_supervisor::{Executable, Resolved, Reviewer, Run, RunError, RunOptions, Task, supervise};
 use cofferdam_sys::process::is_ignored;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;
@@ -321,7 +321,7 @@ fn run(
         .into();
     let options = RunOptions {
         audit: Some(audit.to_path_buf()),
-        reviewer: Some(Arc::new(|_, _| None)),
+        reviewer: Some(Reviewer::InTurn(Arc::new(|review| _ = review.deny(None)))),
         substitutions: Some(Arc::new(move |starting| choose(starting).map(Into::into))),
         root,
         ..RunOptions::default()

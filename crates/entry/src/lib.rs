@@ -11,6 +11,7 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
+pub mod in_main;
 mod substitutes;
 mod workers;
 
@@ -25,6 +26,18 @@ pub use crate::substitutes::{NoSubstitutes, Substitutes};
 
 /// Runs this process as `kind`, to its end.
 pub fn run_as(kind: ProcessKind, functions: Functions, substitutes: &dyn Substitutes) -> ! {
+    cofferdam_sys::process::exit(run(kind, functions, substitutes))
+}
+
+/// The same, with only the built-in functions. It returns in a worker that needs the program's own.
+pub fn run_before_main(kind: ProcessKind) {
+    let code = run(kind, Functions::built_in(), &NoSubstitutes);
+    if !in_main::is_worker() {
+        cofferdam_sys::process::exit(code)
+    }
+}
+
+fn run(kind: ProcessKind, functions: Functions, substitutes: &dyn Substitutes) -> u8 {
     let code = match kind {
         ProcessKind::Supervisor => Ok(cofferdam_supervisor::sandbox::main(&executable(&functions))),
         ProcessKind::Zygote => cofferdam_zygote::main(Box::new(|job, substitute, endpoints| {
@@ -45,6 +58,7 @@ pub fn run_as(kind: ProcessKind, functions: Functions, substitutes: &dyn Substit
         )),
         #[cfg(not(feature = "vm"))]
         ProcessKind::Guest => Ok(FAILED),
+        ProcessKind::Sdk => workers::block_on(cofferdam_agent::sdk::serve_confined()).map(|()| 0),
         ProcessKind::Sudo => Ok(cofferdam_program::sudo::main()),
         #[cfg(feature = "serve")]
         ProcessKind::Api => {
@@ -63,7 +77,7 @@ pub fn run_as(kind: ProcessKind, functions: Functions, substitutes: &dyn Substit
         ProcessKind::Api | ProcessKind::Sandbox | ProcessKind::Copier => Ok(FAILED),
         ProcessKind::Extension => substitutes.extension().map(|()| 0),
     };
-    cofferdam_sys::process::exit(code.unwrap_or(FAILED))
+    code.unwrap_or(FAILED)
 }
 
 /// What an executable with these `functions` can run.
@@ -77,6 +91,7 @@ pub fn executable(functions: &Functions) -> Executable {
         parsers: cofferdam_wasm::BUILT_IN,
         #[cfg(not(feature = "wasm"))]
         parsers: &[],
+        is_in_runtime: false,
         features: Features {
             images: cfg!(feature = "images"),
             mcp: cfg!(feature = "mcp"),

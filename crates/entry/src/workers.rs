@@ -9,12 +9,13 @@ use cofferdam_protocol::job::Job;
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_zygote::{PrepareError, Work};
 
+use crate::in_main;
 use crate::substitutes::Substitutes;
 
 pub fn prepare<'a>(
     job: Job,
     substitute: Option<Substitute>,
-    #[cfg_attr(not(feature = "vm"), expect(unused_variables))] endpoints: &mut WorkerEndpoints,
+    endpoints: &mut WorkerEndpoints,
     functions: Functions,
     substitutes: &'a dyn Substitutes,
 ) -> Result<Work<'a>, PrepareError> {
@@ -37,10 +38,26 @@ pub fn prepare<'a>(
         } => Box::new(move |handles| {
             cofferdam_program::init::main(&command, streams, pipes, is_traced, handles)
         }),
-        Job::Function { function, log } => {
-            let serve = functions.prepare(function, log)?;
+        Job::Commands { input, output } => {
+            Box::new(|handles| block_on(cofferdam_program::commands::main(input, output, handles)))
+        }
+        Job::Function {
+            function,
+            log,
+            is_in_main: true,
+        } => Box::new(|handles| {
+            in_main::put_off(function, log, handles);
+            Ok(0)
+        }),
+        Job::Function { function, log, .. } => {
+            let serve = functions.prepare(function, log, endpoints.admission.take())?;
             Box::new(|handles| block_on(serve(handles.channel, handles.resolver)).map(|()| 0))
         }
+        Job::Template { tool, output } => blocking(move |requests| {
+            Err(cofferdam_agent::script::become_template(
+                &tool, requests, output,
+            ))
+        }),
         Job::Inspector => blocking(cofferdam_inspect::inspector::serve),
         Job::Viewer => asynchronous(cofferdam_inspect::viewer::serve),
         #[cfg(feature = "models")]
@@ -100,7 +117,7 @@ fn asynchronous<'a, F: Future<Output = io::Result<()>>>(
     blocking(|channel| block_on(work(channel)))
 }
 
-fn block_on(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+pub fn block_on<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

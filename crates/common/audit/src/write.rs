@@ -49,7 +49,15 @@ impl Audit {
 
     /// Writes one record.
     pub fn append(&mut self, event: &Event) -> io::Result<()> {
+        self.append_in(None, event)
+    }
+
+    /// The same, in a run that may have several sessions.
+    pub fn append_in(&mut self, session: Option<&str>, event: &Event) -> io::Result<()> {
         let mut record = fields(event);
+        if let Some(session) = session {
+            record["session"] = session.into();
+        }
         record["version"] = VERSION.into();
         record["sequence"] = self.end.sequence.into();
         record["time"] = (SystemTime::now()
@@ -133,6 +141,7 @@ fn fields(event: &Event) -> Value {
         Event::Tainted { role, source } => {
             json!({ "event": "tainted", "role": role, "source": cut(source) })
         }
+        Event::Requested { task } => json!({ "event": "requested", "text": cut(task) }),
         Event::Widened { grant } => json!({ "event": "widened", "action": cut(grant) }),
         Event::Marked(Mark { path, taint }) => json!({
             "event": "marked",

@@ -7,13 +7,13 @@ use std::path::Path;
 use cofferdam_ipc::Fd;
 use cofferdam_policy::Access;
 use cofferdam_protocol::confinement::{
-    Ceilings, Confinement, Content, Entry, Layers, Profile, View, WorkerEndpoints,
+    Admission, Ceilings, Confinement, Content, Entry, Layers, Profile, View, WorkerEndpoints,
 };
 use cofferdam_protocol::inside::{CALL_SOCKET, HOST_NAME, SSH_AGENT_SOCKET};
 use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_protocol::widen::Namespaces;
 use cofferdam_sys::interfaces::Interfaces;
-use cofferdam_sys::privilege::{drop_capabilities, keep_only_file_override};
+use cofferdam_sys::privilege::{drop_capabilities, keep_only_file_override, keep_only_joining};
 use nix::fcntl::OFlag;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -81,10 +81,14 @@ pub fn worker(
         _ = proc.set("oom_score_adj", OOM_PREFERENCE);
     }
     setsid().step("start a session")?;
+    let is_template = *profile == Profile::Template;
     if let Some(view) = view {
         enter_namespaces(view, &proc, &confinement, &mut entered)?;
-        // Last, so that the worker's user namespace owns none of its others.
-        namespaces::enter_user(&proc, worker_env.identity, CloneFlags::CLONE_NEWCGROUP)?;
+        // Last, so that the worker's user namespace owns none of its others. A template stays in
+        // its nested zygote's, which owns those of the workers that its children join.
+        if !is_template {
+            namespaces::enter_user(&proc, worker_env.identity, CloneFlags::CLONE_NEWCGROUP)?;
+        }
         if worker_env.is_tenant {
             proc.share_inotify();
         }
@@ -100,10 +104,14 @@ pub fn worker(
         .step("change directory")?;
     cofferdam_sys::process::set_environment(&worker_env.environment).step("set the environment")?;
     set_ceilings(confinement.ceilings, layers)?;
-    drop_capabilities().step("drop capabilities")?;
+    match is_template {
+        true => keep_only_joining(),
+        false => drop_capabilities(),
+    }
+    .step("drop capabilities")?;
 
     let terminal = entered.terminal.as_ref().map(std::os::fd::AsFd::as_fd);
-    landlock::restrict(
+    let rules = landlock::restrict(
         layers,
         *profile,
         &worker_env.rights,
@@ -117,7 +125,26 @@ pub fn worker(
         .has_ssh_agent
         .then(|| sockets::open_unix(SSH_AGENT_SOCKET, SockType::Stream))
         .transpose()?;
+    if let Some(rules) = rules.filter(|_| confinement.is_nested && !is_template) {
+        entered.endpoints.admission = Some(admission(&proc, rules, confinement.cgroups)?);
+    }
     Ok(entered)
+}
+
+fn admission(proc: &Proc, landlock: OwnedFd, cgroups: Vec<Fd>) -> Result<Admission, SetupError> {
+    let open = |kind: &str| {
+        let namespace = proc.own(&format!("ns/{kind}"), OFlag::O_RDONLY);
+        Ok(Fd(namespace.step("open the worker's namespaces")?.into()))
+    };
+    let kinds = ["pid", "mnt", "net", "ipc", "uts", "cgroup", "user"];
+    Ok(Admission {
+        namespaces: kinds
+            .into_iter()
+            .map(open)
+            .collect::<Result<_, SetupError>>()?,
+        landlock: Fd(landlock),
+        cgroups,
+    })
 }
 
 fn enter_namespaces(
@@ -144,7 +171,11 @@ fn enter_namespaces(
     if !profile.runs_programs() {
         return Ok(());
     }
-    entered.endpoints.scratch = Some(Fd(scratch::mount_scratch(worker_env, ceilings.scratch)?));
+    entered.endpoints.scratch = Some(Fd(scratch::mount_scratch(
+        worker_env,
+        ceilings.scratch,
+        confinement.is_nested,
+    )?));
     scratch::mount_terminals()?;
     if entered.layers.own_proc {
         scratch::mount_proc(*profile)?;

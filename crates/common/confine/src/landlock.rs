@@ -1,7 +1,7 @@
 //! Landlock: a second lock on the same files, which does not depend on the mounts being right.
 
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use cofferdam_policy::{Access, OsPath};
 use cofferdam_protocol::confinement::{Layers, Profile};
@@ -20,14 +20,15 @@ const NEWEST: ABI = ABI::V9;
 /// Before this ABI, Landlock forbids every rename between directories.
 pub const OLDEST: u32 = 2;
 
+/// Returns the rules, by which another process can be restricted in the same way.
 pub fn restrict(
     layers: Layers,
     profile: Profile,
     rights: &[(OsPath, Access)],
     streams: &[BorrowedFd],
-) -> Result<(), SetupError> {
+) -> Result<Option<OwnedFd>, SetupError> {
     if !layers.landlock {
-        return Ok(());
+        return Ok(None);
     }
     match cofferdam_sys::privilege::landlock_abi() {
         0 => {
@@ -44,8 +45,9 @@ pub fn restrict(
         }
         _ => {}
     }
-    // Any rule about files forbids mounting, which a nested sandbox must do.
-    let has_file_rules = profile != Profile::NestedPrograms;
+    // Any rule about files forbids mounting, which a nested sandbox must do. A template's would
+    // pass to its children, and shut them out of their own scratch directories.
+    let has_file_rules = !matches!(profile, Profile::NestedPrograms | Profile::Template);
     let mut ruleset = create(layers, profile, has_file_rules)
         .map_err(io::Error::other)
         .step("create Landlock rules")?;
@@ -64,9 +66,10 @@ pub fn restrict(
             .iter()
             .for_each(|stream| allow_reopening(&mut ruleset, *stream));
     }
+    let rules = ruleset.try_clone().step("apply Landlock")?;
     ruleset
         .restrict_self()
-        .map(drop)
+        .map(|_| rules.into())
         .map_err(io::Error::other)
         .step("apply Landlock")
 }

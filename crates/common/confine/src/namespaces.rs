@@ -10,7 +10,7 @@ use cofferdam_sys::mount::{self, Forbid};
 use cofferdam_sys::privilege::identity;
 use nix::fcntl::{OFlag, openat};
 use nix::mount::{MntFlags, MsFlags, umount2};
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::Mode;
 use nix::unistd::{chdir, fchdir, pivot_root};
 
@@ -21,6 +21,13 @@ impl Proc {
     /// Opens it.
     pub fn open() -> Result<Self, SetupError> {
         handle("/proc").map(Self).step("open /proc")
+    }
+
+    /// One that shows the processes of this pid namespace, and nothing else.
+    pub fn create() -> Result<Self, SetupError> {
+        mount::create(c"proc", &[(c"subset", b"pid")], Forbid::PROGRAMS)
+            .map(Self)
+            .step("mount a fresh /proc")
     }
 
     /// Opens the file `name` of this process.
@@ -69,6 +76,17 @@ pub fn open_run(proc: &Proc) -> Result<(), SetupError> {
         CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID,
     )?;
     set_propagation(MsFlags::MS_PRIVATE).step("make the mounts private")
+}
+
+/// The same for a nested zygote, whose workers all have `view`. Its mounts cannot be undone from the
+/// new user namespace, and the masks that are added to it later still arrive.
+pub fn open_nested(proc: &Proc, view: OwnedFd) -> Result<(), SetupError> {
+    setns(view, CloneFlags::CLONE_NEWNS).step("join the role's mount namespace")?;
+    enter_user(
+        proc,
+        identity(),
+        CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID,
+    )
 }
 
 /// Sets how every mount of this namespace passes later mounts on.

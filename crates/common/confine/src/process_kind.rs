@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cofferdam_ipc::{Channel, channel};
@@ -39,10 +40,12 @@ pub enum ProcessKind {
     Copier,
     /// Stands for `sudo` in a worker with a root of its own.
     Sudo,
+    /// What a confined program's SDK runs, inside that program's worker.
+    Sdk,
 }
 
-/// Set in the processes of a `Sandbox`. They need none of the program's functions, so they
-/// have another option, which the library notices by itself before `main`.
+/// Set in the processes of a `Sandbox`, and of a program whose `main` starts threads before it enters.
+/// They have another option, which the library notices by itself before `main`.
 static IS_BARE: AtomicBool = AtomicBool::new(false);
 const BARE_OPTION: &str = "--cofferdam-bare-part=";
 
@@ -68,12 +71,18 @@ impl ProcessKind {
             Self::Sandbox,
             Self::Copier,
             Self::Sudo,
+            Self::Sdk,
         ]
         .into_iter()
         .find(|kind| *kind.argument() == first)
     }
 
-    /// The kind that this process was started as for a `Sandbox`, if any.
+    /// Has the processes that this one starts from now on begin before `main`.
+    pub fn start_all_bare() {
+        IS_BARE.store(true, Ordering::Relaxed);
+    }
+
+    /// The kind that this process is to be from before `main`, if any.
     pub fn current_bare() -> Option<Self> {
         let is_bare = std::env::args_os()
             .nth(1)?
@@ -129,9 +138,12 @@ pub fn name_process(name: &str) {
 /// Lets this process open as many descriptors as it may, and returns the limit that it had.
 pub fn raise_open_files() -> io::Result<u64> {
     use nix::sys::resource::{Resource, getrlimit, setrlimit};
+    // A later run of the same process would find it raised.
+    static FIRST: OnceLock<u64> = OnceLock::new();
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let first = *FIRST.get_or_init(|| soft);
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-    Ok(soft)
+    Ok(first)
 }
 
 /// Makes this process's allocations fail beyond `bytes`, or beyond a lower limit that it already has.

@@ -18,7 +18,12 @@ use crate::view::{create, mount_point};
 const BYTES_PER_INODE: u64 = 4096;
 
 /// Mounts one filesystem of `size` bytes behind all the scratch directories, and returns it.
-pub fn mount_scratch(worker_env: &WorkerEnv, size: u64) -> Result<OwnedFd, SetupError> {
+/// `is_nested` says that the view's mounts come from an outer user namespace, and so cannot be moved.
+pub fn mount_scratch(
+    worker_env: &WorkerEnv,
+    size: u64,
+    is_nested: bool,
+) -> Result<OwnedFd, SetupError> {
     let root = handle("/").step("open the root")?;
     // Scratch space is about to be mounted over these, so take hold of them first.
     let hold = |entry: &cofferdam_protocol::confinement::Entry| {
@@ -44,6 +49,7 @@ pub fn mount_scratch(worker_env: &WorkerEnv, size: u64) -> Result<OwnedFd, Setup
                 create(&root, &entry.path, &entry.content)
             }
             _ => is_directory(&held).and_then(|directory| {
+                let held = if is_nested { mount::copy(held)? } else { held };
                 mount::attach(&held, mount_point(&root, &entry.path, directory)?)
             }),
         };

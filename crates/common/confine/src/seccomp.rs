@@ -43,9 +43,10 @@ pub fn restrict(layers: Layers, profile: Profile) -> Result<(), SetupError> {
                 SeccompAction::Allow,
             )
         }
-        Profile::Programs | Profile::NestedPrograms => {
+        Profile::Programs | Profile::NestedPrograms | Profile::Template => {
             let mut refused = vec![rules::DANGEROUS];
-            refused.extend((profile == Profile::Programs).then_some(rules::NESTING));
+            refused.extend((profile != Profile::NestedPrograms).then_some(rules::NESTING));
+            refused.extend((profile == Profile::Programs).then_some(rules::JOINING));
             if !layers.namespaces {
                 let is_old = cofferdam_sys::privilege::landlock_abi() < LANDLOCK_SHUTS_SOCKETS;
                 refused.push(rules::SHARED_WITH_HOST);

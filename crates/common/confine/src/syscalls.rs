@@ -264,7 +264,6 @@ pub const DANGEROUS: &[Rule] = &[
 pub const NESTING: &[Rule] = &[
     Rule(SYS_clone, &[&[Is(0, CLONE_NEWUSER, CLONE_NEWUSER)]]),
     Rule(SYS_unshare, &[&[Is(0, CLONE_NEWUSER, CLONE_NEWUSER)]]),
-    any(SYS_setns),
     any(SYS_chroot),
     any(SYS_pivot_root),
     any(SYS_mount),
@@ -280,6 +279,9 @@ pub const NESTING: &[Rule] = &[
     any(SYS_STATMOUNT),
     any(SYS_LISTMOUNT),
 ];
+
+/// Refused with those, except to a template. Its children give up the capabilities that this needs.
+pub const JOINING: &[Rule] = &[any(SYS_setns)];
 
 /// Also refused when there are no namespaces to keep these from the host's.
 pub const SHARED_WITH_HOST: &[Rule] = &[

@@ -67,6 +67,11 @@ impl TrustedValues {
         }
     }
 
+    /// Only the present request names anything.
+    pub fn replace_request(&mut self, request: &str) {
+        self.user = named_in(request);
+    }
+
     /// Adds the values in a request that was written by an agent which is still trusted.
     pub fn add_request(&mut self, request: &str) {
         self.user.extend(named_in(request));

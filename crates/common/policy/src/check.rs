@@ -171,6 +171,12 @@ impl Policy {
             };
             objection.map_or(Ok(()), |objection| Err(PolicyError::new(source, objection)))?;
         }
+        if let Some(script) = &role.kind.script
+            && (name == MAIN || role.kind.command.is_some() || role.is_server())
+        {
+            let message = "a function needs a role of its own";
+            return Err(PolicyError::new(&script.source, message));
+        }
         let first_pattern = role.kind.args.iter().flatten().next();
         match (&role.kind.command, first_pattern) {
             (Some(command), _) if name == MAIN => Err(PolicyError::new(
@@ -209,7 +215,8 @@ impl Policy {
                 }
             }
             let command = role.kind.command.as_ref().map(|command| &command.source);
-            let source = command.or(role.server_source());
+            let script = role.kind.script.as_ref().map(|script| &script.source);
+            let source = command.or(role.server_source()).or(script);
             if let Some(source) = source.filter(|_| !reachable.contains(&name.as_str())) {
                 warn(
                     source,

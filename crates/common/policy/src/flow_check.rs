@@ -56,6 +56,9 @@ impl Policy {
     pub fn idle_under_run(&self) -> Vec<String> {
         const TRUSTED: &str = "since nothing is declared untrusted";
         let mut found = Vec::new();
+        if self.has_script_tools() {
+            return found;
+        }
         for name in self.reachable_from(MAIN) {
             let Some(role) = self.roles.get(name) else {
                 continue;

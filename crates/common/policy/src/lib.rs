@@ -59,7 +59,10 @@ pub use parse::{MAX_BYTES, ParseContext, PolicyError, SCHEMA, decode as decode_t
 pub use policy::{Checkpoints, Network, Policy, Vm};
 pub use presets::PRESETS;
 pub use push::{PushRule, RefUpdate};
-pub use role::{Grants, Home, Kind, Limit, Limits, Remote, Role, ToolFlow, TrustedField, Variable};
+pub use role::{
+    Grants, Home, Kind, Language, Limit, Limits, Remote, Role, Script, ToolFlow, TrustedField,
+    Variable,
+};
 pub use secret::{Injection, JsonSource, Renewal, Secret, SecretSource};
 pub use serve::{ApiKey, KeySource, Serve};
 pub use settings::{SettingsFile, UserPath};

@@ -38,8 +38,9 @@ pub struct Model {
     /// The variable that holds the key.
     pub key: String,
     pub max_tokens: Option<u32>,
-    /// How often the model may be asked in one conversation.
+    /// How often the model may be asked for one request.
     pub max_turns: u32,
+    pub context_tokens: Option<u32>,
 }
 
 impl Api {
@@ -86,6 +87,15 @@ impl Model {
             key: key.into(),
             max_tokens: None,
             max_turns: 50,
+            context_tokens: None,
+        })
+    }
+
+    /// How many tokens its context is taken to hold.
+    pub fn context_size(&self) -> u32 {
+        self.context_tokens.unwrap_or(match self.api {
+            Api::Anthropic => 200_000,
+            Api::OpenAi | Api::Responses => 128_000,
         })
     }
 
@@ -117,6 +127,7 @@ impl Model {
             *self = Self {
                 max_tokens: self.max_tokens,
                 max_turns: self.max_turns,
+                context_tokens: self.context_tokens,
                 ..moved
             };
         }

@@ -1,17 +1,13 @@
 //! Giving the model client its role, its endpoint and its key.
 
-use crate::{MODEL, Policy, Role, Secret, SecretSource, Source, ValueError};
+use crate::{MODEL, Model, Policy, Role, Secret, SecretSource, Source, ValueError};
 
 impl Policy {
-    /// For a program that talks to the model by itself: notes where that is, and forgets the rest.
-    pub fn leave_model_to_program(&mut self) {
-        if let Some(model) = self.model.take() {
-            self.flow.model.extend(
-                model
-                    .rules()
-                    .map(|rule| Source::built_in("[model]").gives(rule)),
-            );
-        }
+    /// For a program that talks to the model by itself: notes where that is.
+    pub fn let_program_reach_model(&mut self) {
+        let rules = self.model.iter().flat_map(Model::rules);
+        let rules = rules.map(|rule| Source::built_in("[model]").gives(rule));
+        self.flow.model.extend(rules);
     }
 
     /// Adds the role [`MODEL`], which may post to the model's endpoint and do nothing else.

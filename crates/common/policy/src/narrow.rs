@@ -295,6 +295,7 @@ impl Policy {
             ]);
             sources.extend([
                 of(&role.kind.command),
+                of(&role.kind.script),
                 of(&role.kind.image),
                 of(role.kind.nested.iter().filter(|nested| nested.value)),
             ]);

@@ -129,6 +129,14 @@ impl Policy {
             .any(|declared| declared.untrusted == Some(true))
     }
 
+    /// Whether `main` may call a function in Python or JavaScript. Then a program that `cofferdam run`
+    /// starts is an agent, and may open sessions.
+    pub fn has_script_tools(&self) -> bool {
+        let tools = self.roles.get(MAIN).map(Role::tools).unwrap_or_default();
+        let mut roles = tools.iter().filter_map(|name| self.roles.get(&name.value));
+        roles.any(|role| role.kind.script.is_some())
+    }
+
     /// Whether it declares anything confidential.
     pub fn has_confidential_data(&self) -> bool {
         let offers = self

@@ -135,6 +135,7 @@ fn unsupported_keys(role: &Role) -> impl Iterator<Item = (&'static str, &Source)
         of("may_ask", &grants.may_ask.write),
         of("may_ask", &grants.may_ask.net),
         of("command", &kind.command),
+        of("function", &kind.script),
         of("server", &kind.server),
         of("server", &kind.remote),
     ];

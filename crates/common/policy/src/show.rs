@@ -117,6 +117,7 @@ impl Lines {
         self.each("fallback", &kind.fallback, bool::to_string);
         self.each("server", &kind.server, |words| format!("{words:?}"));
         self.each("server", &kind.remote, quoted);
+        self.each("function", &kind.script, ToString::to_string);
         self.plain("offers", kind.offers.keys());
         self.each("lifetime", &kind.lasts, |lasts| {
             quoted(&if *lasts { "run" } else { "call" })

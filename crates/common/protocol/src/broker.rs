@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use cofferdam_flow::{Authority, LabelledTree, Mark, Taint};
+use cofferdam_flow::{LabelledTree, Mark};
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::{Access, FileRules, GrantRequest, OsPath, Policy};
 use serde::{Deserialize, Serialize};
 
-use crate::command::{CallerReply, CallerRequest, Ending, Invocation};
+use crate::activity::Activity;
+use crate::command::{CallerReply, CallerRequest, Clue, Denials, Ending, Invocation};
 use crate::confinement::{Layers, WorkerEndpoints};
+use crate::conversation::{Conversation, FollowUp, Opening};
 use crate::document::{Form, Hints};
 use crate::event::Event;
 use crate::mcp::PinnedText;
 use crate::notice::Warning;
-use crate::refusal::Ungrantable;
+use crate::refusal::{Ungrantable, WorkerError};
 use crate::review::{Decision, Submission};
 use crate::secret::SecretValue;
 use crate::setup::SetupError;
@@ -21,7 +23,7 @@ use crate::ssh::{SignRequest, Signature};
 use crate::substitute::Substitute;
 use crate::widen::Widening;
 
-crate::messages!(WorkerStatus, SecretValue, Pinned, Stored; large: BrokerCommand, BrokerRequest, ResolvedPolicy, CheckedGrant);
+crate::messages!(WorkerStatus, SecretValue, Pinned; large: BrokerCommand, BrokerRequest, ResolvedPolicy, CheckedGrant);
 
 /// What the supervisor sends the broker unasked. The first two come once, in this order.
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,7 +82,13 @@ pub enum RunKind {
     Run {
         caller: Channel<CallerReply, CallerRequest>,
     },
+    /// The same, for the commands of an SDK's sandbox, which are told their denials.
+    Commands {
+        caller: Channel<CallerReply, CallerRequest>,
+    },
     Agent(Box<Conversation>),
+    /// Serve the conversations that an unconfined application opens through an SDK.
+    Application,
     Parse {
         content: Blob,
         hints: Hints,
@@ -90,26 +98,6 @@ pub enum RunKind {
     Image {
         pulls: bool,
     },
-}
-
-/// What an agent starts from.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Conversation {
-    pub task: String,
-    /// A stranger could have written the task, so it vouches for nothing.
-    pub is_untrusted: bool,
-    pub standing: Standing,
-    /// It has a session, in which each change must be stored.
-    pub is_stored: bool,
-    /// What the agent stored in that session. Only the agent reads it.
-    pub history: Option<Blob>,
-}
-
-/// What a conversation has read, and what it may still do.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
-    pub taint: Taint,
-    pub authority: Authority,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -141,9 +129,17 @@ pub enum BrokerRequest {
     },
     /// Remember for later runs that a place is tainted.
     Mark(Mark),
-    /// Put this in the run's session, and answer once it is there.
-    StoreStanding(Standing, Channel<Stored, Never>),
-    StoreHistory(Blob, Channel<Stored, Never>),
+    /// Open the session of a further conversation, and check its intent.
+    Open {
+        opening: Opening,
+        /// A confined program asks, and it has read untrusted content.
+        is_steered: bool,
+        reply_to: Channel<Result<Conversation, SetupError>, Never>,
+    },
+    /// Give the user the agent's answer, and get their next request.
+    FollowUp(Result<String, WorkerError>, Channel<FollowUp, Never>),
+    /// Say which files the policy has withheld from a sandbox's command.
+    Withheld(Clue, Channel<Denials, Never>),
     /// Say what `grant_request` comes to on this machine, if it is within some role's ceiling.
     CheckGrant {
         grant_request: GrantRequest,
@@ -158,6 +154,7 @@ pub enum BrokerRequest {
     Missed(OsPath, Access),
     /// Show the user something that was audited.
     Show(Event),
+    Report(Activity),
     /// Show the user the agent's progress.
     Say(String),
     /// Show the user a line that a worker logged.
@@ -196,9 +193,6 @@ pub enum Pin {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Stored;
-
-#[derive(Debug, Serialize, Deserialize)]
 pub struct CheckedGrant(pub Result<GrantRequest, Ungrantable>);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -208,6 +202,8 @@ pub enum Worker {
     Command(Invocation),
     Agent,
     SubAgent(String),
+    /// The worker that speaks to an application.
+    Client,
     Tool {
         role: String,
     },
@@ -232,6 +228,7 @@ impl Worker {
         match self {
             Self::Main | Self::Command(_) => "program",
             Self::Agent | Self::SubAgent(_) => "agent",
+            Self::Client => "client",
             Self::Tool { .. } => "tool",
             Self::Model => "model",
             Self::Reader => "reader",

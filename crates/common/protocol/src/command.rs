@@ -5,10 +5,12 @@ use std::ffi::OsString;
 use std::fmt;
 
 use cofferdam_ipc::{Fd, Message};
-use cofferdam_policy::{Denial, Limit, OsPath};
+use cofferdam_policy::{Access, Denial, Limit, OsPath};
 use serde::{Deserialize, Serialize};
 
-crate::messages!(CallerReply);
+use crate::conversation::Attachment;
+
+crate::messages!(CallerReply; large: Denials);
 
 /// The exit code of a command that ran out of time.
 pub const TIMED_OUT: u8 = 124;
@@ -24,6 +26,8 @@ pub enum CallerRequest {
     /// A stub's first message. The supervisor's command starts without one.
     Run(Invocation),
     Control(Control),
+    /// The only message of a confined program's SDK.
+    Attach(Box<Attachment>),
 }
 
 impl Message for CallerRequest {
@@ -64,6 +68,17 @@ pub enum CallerReply {
     RunItYourself(Vec<String>),
     Failed(String),
 }
+
+/// A sign that the kernel has refused a file.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Clue {
+    Path(OsPath, Access),
+    /// The last of what a failed command wrote to standard error.
+    Stderr(#[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Denials(pub Vec<Denial>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {

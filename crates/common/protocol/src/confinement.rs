@@ -186,11 +186,16 @@ pub enum Profile {
     NestedPrograms,
     /// As for programs, but for QEMU and virtiofsd.
     Monitor,
+    /// As for programs, and also joining the workers that a nested zygote forks.
+    Template,
 }
 
 impl Profile {
     pub fn runs_programs(self) -> bool {
-        matches!(self, Self::Programs | Self::NestedPrograms | Self::Monitor)
+        matches!(
+            self,
+            Self::Programs | Self::NestedPrograms | Self::Monitor | Self::Template
+        )
     }
 }
 
@@ -202,6 +207,8 @@ pub struct Confinement {
     /// Files to write `0` to, in order to join cgroups.
     pub cgroups: Vec<Fd>,
     pub has_terminal: bool,
+    /// A nested zygote forks it.
+    pub is_nested: bool,
 }
 
 /// Limits that the worker sets on itself, because no cgroup does.
@@ -230,6 +237,17 @@ pub struct WorkerEndpoints {
     pub emulation: Option<String>,
     /// For the supervisor.
     pub namespaces: Option<Namespaces>,
+    /// For the worker itself, to give to its template.
+    pub admission: Option<Admission>,
+}
+
+/// What a template's child needs in order to be confined as one worker is.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Admission {
+    /// The pid namespace first, and the user namespace last.
+    pub namespaces: Vec<Fd>,
+    pub landlock: Fd,
+    pub cgroups: Vec<Fd>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -48,6 +48,10 @@ pub enum Event {
         allowance: String,
         left: u32,
     },
+    /// The user has made a further request.
+    Requested {
+        task: String,
+    },
     /// The user has given the run this further grant, written as a flag.
     Widened {
         grant: String,

@@ -25,6 +25,8 @@ pub const DENIALS: &str = "/.cofferdam/denials";
 pub const EXPLAIN: &str = "/.cofferdam/explain";
 /// The programs that Cofferdam adds: command roles, and `sudo` in a root of the worker's own.
 pub const PROGRAMS: &str = "/.cofferdam/bin";
+/// What a confined program's SDK runs, in order to reach its tools.
+pub const SDK: &str = "/.cofferdam/sdk";
 /// The account that a sandbox's programs have, with its id and its home.
 pub const ACCOUNT: &str = "user";
 pub const ACCOUNT_ID: u32 = 1000;

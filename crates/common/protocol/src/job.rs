@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::net::NetRule;
-use cofferdam_policy::{Limits, Network, OsPath, Remote};
+use cofferdam_policy::{Limits, Network, OsPath, Remote, Script};
 use serde::{Deserialize, Serialize};
 
 use crate::confinement::{Profile, View, WorkerEnv};
@@ -25,10 +25,23 @@ pub enum Job {
         /// Report the paths that it tries and cannot use.
         is_traced: bool,
     },
+    /// Run the commands of an SDK's sandbox, whose application is at the other end of these.
+    Commands {
+        input: Fd,
+        output: Fd,
+    },
     /// `log` says which of its `tracing` events to pass on.
     Function {
         function: Function,
         log: String,
+        /// The program's functions are known only once the worker has gone on into its `main`.
+        is_in_main: bool,
+    },
+    /// Import a Python tool, and fork a process for each worker that asks on the channel.
+    Template {
+        tool: ScriptTool,
+        /// For what it prints.
+        output: Fd,
     },
     Model,
     Reader,
@@ -74,22 +87,50 @@ pub enum Function {
         input: Fd,
         output: Fd,
     },
+    /// Open conversations for an application, which is at the other end of these.
+    Client {
+        input: Fd,
+        output: Fd,
+    },
     Tool(String),
+    /// Run a function in Python or JavaScript. Without a template, it gets an interpreter of its own.
+    Script(ScriptTool, Option<TemplateEnds>),
     /// Start this MCP server, and be its client.
     Server(Vec<OsString>),
     /// Be the client of this one.
     Remote(Remote),
 }
 
+/// The function `name` of a script whose paths are absolute.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScriptTool {
+    pub name: String,
+    pub script: Script,
+}
+
+/// A worker's way to its role's template.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TemplateEnds {
+    pub requests: Fd,
+    /// What the template has printed.
+    pub output: Fd,
+}
+
 impl Job {
     /// What `ps` calls a worker with this job.
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Program { .. } => "init",
+            Self::Program { .. } | Self::Commands { .. } => "init",
             Self::Function {
-                function: Function::Tool(_) | Function::Server(_) | Function::Remote(_),
+                function:
+                    Function::Tool(_) | Function::Script(..) | Function::Server(_) | Function::Remote(_),
                 ..
             } => "tool",
+            Self::Function {
+                function: Function::Client { .. },
+                ..
+            } => "client",
+            Self::Template { .. } => "template",
             Self::Function { .. } => "agent",
             Self::Model => "model",
             Self::Reader => "reader",

@@ -14,10 +14,12 @@
 // A field is documented where its name does not say it all.
 #![allow(missing_docs)]
 
+pub mod activity;
 pub mod broker;
 pub mod capacity;
 pub mod command;
 pub mod confinement;
+pub mod conversation;
 pub mod copier;
 pub mod daemon;
 pub mod document;

@@ -6,6 +6,8 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::activity::Usage;
+
 crate::messages!(; large: Turn, ModelReply);
 
 /// The conversation so far.
@@ -39,6 +41,7 @@ pub struct Completion {
     pub thoughts: Vec<Thought>,
     /// The model ran out of tokens.
     pub is_cut_short: bool,
+    pub usage: Usage,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,5 +74,7 @@ pub enum ModelReply {
     /// What has streamed so far is void, for this reason.
     Retrying(String),
     Complete(Completion),
+    /// The provider says, in these words, that the turn does not fit the model's context.
+    TooLong(String),
     Failed(String),
 }

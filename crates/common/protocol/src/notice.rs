@@ -136,6 +136,10 @@ pub enum Warning {
         session: String,
         left_out: Vec<String>,
     },
+    #[error(
+        "the program has read untrusted content, so it gets neither the allowances nor the history of the session {0:?}"
+    )]
+    SessionWithheld(String),
     #[error("under `cofferdam run`, these parts of the policy do nothing:{}", .0.iter().map(|part| format!("\n  {part}")).collect::<String>())]
     IdleUnderRun(Vec<String>),
     #[error("the reader failed: {why}")]

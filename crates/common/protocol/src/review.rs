@@ -5,12 +5,12 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use cofferdam_flow::Taint;
-use cofferdam_ipc::Blob;
+use cofferdam_ipc::{Blob, Channel, Never};
 use cofferdam_policy::ValueError;
 use cofferdam_policy::units::{parse_duration, show_duration};
 use serde::{Deserialize, Serialize};
 
-crate::messages!(Decision);
+crate::messages!(Decision, Reply; large: Offered);
 
 /// An action that waits for review. Any of its text may come from a worker.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -32,6 +32,28 @@ pub struct ReviewRequest {
 pub struct Submission {
     pub case: ReviewRequest,
     pub content: Blob,
+    /// Its content is the arguments of a call, which has not begun.
+    pub is_call: bool,
+    /// The application that has asked to answer it. Never a confined program.
+    pub application: Option<Channel<Offered, Never>>,
+}
+
+/// A case, as the supervisor puts it to an application. `reply_to` closes once it no longer waits.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Offered {
+    pub id: String,
+    pub case: ReviewRequest,
+    pub content: Blob,
+    pub is_call: bool,
+    pub reply_to: Channel<Reply, Never>,
+}
+
+/// An application's answer.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Approve,
+    /// With a reason for the model.
+    Deny(Option<String>),
 }
 
 /// The broker keeps its reply channel open for as long as the request waits, or the approval lasts.

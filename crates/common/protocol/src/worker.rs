@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use cofferdam_flow::Label;
+use cofferdam_flow::{Label, Taint};
 use cofferdam_ipc::{Blob, Channel, Fd, Never};
 use cofferdam_policy::flow::Effect;
 use cofferdam_policy::intent::Allowance;
@@ -11,21 +11,24 @@ use cofferdam_policy::net::{Host, Origin};
 use cofferdam_policy::{Access, Denial, GrantRequest, Injection, Limit, Model, OsPath, RefUpdate};
 use serde::{Deserialize, Serialize};
 
+use crate::activity::{Streamed, Usage};
 use crate::capacity::Capacity;
-use crate::command::Control;
+use crate::command::{Clue, Control, Denials};
 use crate::confinement::Sockets;
+use crate::conversation::FollowUp;
 use crate::document::{Document, Form, Hints, ParserReply};
 use crate::http::Exchange;
 use crate::mcp::{Offer, ServerReply, ServerTask};
 use crate::model::{ModelReply, Turn};
 use crate::refusal::{Refusal, WorkerError};
+use crate::review::Offered;
 use crate::secret::SecretValue;
 use crate::widen::Listeners;
 
 crate::messages!(
     AgentRequest, ToolCommand, ToolRequest, ToolReply, Verdict, ModelCommand, ModelRequest, ViewerCommand,
     ViewerRequest, ProgramCommand, ProgramRequest, Inbound, GatewayRequest, Passage, Done, ReaderRequest, Item, Progress,
-    CourierRequest, ParserCommand, Renewed, Connection, DialerCommand, Dialed, Records;
+    CourierRequest, ParserCommand, Renewed, Connection, DialerCommand, Dialed, Records, Checked, Labelled;
     large: AllTerms, Description, AgentCommand, GatewayCommand, CourierCommand, ReaderCommand
 );
 
@@ -40,6 +43,12 @@ pub type Answer<T> = Channel<T, Never>;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AgentCommand {
     pub task: String,
+    /// Untrusted text that comes with the task.
+    pub input: Option<Blob>,
+    /// The user is there to make further requests.
+    pub takes_follow_ups: bool,
+    /// The size of the model's context, if there is a model.
+    pub context_tokens: Option<u32>,
     /// The tools that its role may call.
     pub tools: Vec<String>,
     /// Some role has a ceiling to ask up to.
@@ -58,6 +67,8 @@ pub struct Powers {
     /// Only if the policy declares one.
     pub effect: Option<Effect>,
     pub is_built_in: bool,
+    /// It is a function in Python or JavaScript, so only the broker can describe it.
+    pub is_script: bool,
     pub writes_files: bool,
     /// It has a network, or command roles to call.
     pub reaches_out: bool,
@@ -81,6 +92,14 @@ pub struct AllTerms(pub Vec<Terms>);
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AgentRequest {
     Call(ToolCall, Answer<ToolReply>),
+    /// Say whether this call would be held, and do not make it.
+    Check {
+        tool: String,
+        arguments: Blob,
+        reply_to: Answer<Checked>,
+    },
+    /// Add this to the agent's own label, for what it has read elsewhere.
+    Raise(Taint, Answer<Labelled>),
     /// Read a sealed value, and take on its label. With `if_trusted`, an untrusted one stays shut.
     Open {
         handle: Handle,
@@ -101,7 +120,7 @@ pub enum AgentRequest {
         tools: Vec<String>,
         reply_to: Answer<ToolReply>,
     },
-    /// Get the description of one of a server's tools, if it is the one that was approved.
+    /// Get the description of a script's tool, or of a server's if it is the one that was approved.
     Describe {
         tool: String,
         reply_to: Answer<Description>,
@@ -127,10 +146,20 @@ pub enum AgentRequest {
     Converse {
         reply_to: Channel<ModelReply, Turn>,
     },
+    /// Give the user this answer, and get their next request.
+    FollowUp(Result<Blob, WorkerError>, Answer<FollowUp>),
+    Stream(Streamed),
     Say(String),
     Log(String),
     Finish(Result<Blob, WorkerError>),
 }
+
+/// Why a call would be held, if it would.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Checked(pub Result<Option<String>, Refusal>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Labelled(pub Label);
 
 /// A server's tool, and that server's instructions, as far as those are approved.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -175,6 +204,8 @@ pub struct ToolCall {
     pub items: Option<Channel<Item, Never>>,
     /// Where to say how it is getting on. That too tells of the result, so it needs `open`.
     pub progress: Option<Channel<Progress, Never>>,
+    /// Where to put its reviews. Only an unconfined application gets any.
+    pub reviews: Option<Channel<Offered, Never>>,
 }
 
 /// A place in the broker's table for one agent. It means nothing on any other channel.
@@ -228,6 +259,10 @@ pub enum Extracted {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToolCommand {
     Call(Blob),
+    /// First, for a script: its network is ready, so load its code.
+    Load,
+    /// For a script: finish with its `description` and `inputSchema`.
+    Describe,
     Ask(ServerTask, Answer<ServerReply>),
     /// Let the server end in its own way, and exit.
     Stop,
@@ -318,6 +353,8 @@ pub struct ModelCommand {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ModelRequest {
     Http(Exchange),
+    Began,
+    Ended { usage: Usage, has_failed: bool },
 }
 
 // The viewer, which checks and formats a parser's output for `cofferdam parse`.
@@ -358,6 +395,10 @@ pub enum ProgramRequest {
     Interrupted,
     /// A program with no network tried to look this name up.
     Resolve(Host),
+    /// From an SDK's sandbox: the denials since it last asked.
+    Denials(Answer<Denials>),
+    /// From the same: the files that the policy has withheld, going by this.
+    Withheld(Clue, Answer<Denials>),
     /// Under `--learn`, a program could not use this path.
     Missed(OsPath, Access),
     /// The kernel does not let programs be traced.

@@ -40,6 +40,11 @@ pub enum ZygoteCommand {
         control: Channel<Readiness, WorkerCommand>,
         child_events: Channel<ChildEvent, Never>,
     },
+    /// For a nested zygote: the same, but in its own pid namespace, so that those of its workers are beneath.
+    ForkTemplate {
+        control: Channel<Readiness, WorkerCommand>,
+        child_events: Channel<ChildEvent, Never>,
+    },
 }
 
 pub type Built = Result<(), SetupError>;
@@ -64,6 +69,8 @@ pub struct WorkerSpec {
 pub enum WorkerCommand {
     /// Always first, and answered with [`Readiness`].
     Confine(Box<WorkerSpec>),
+    /// In place of all else: become a zygote for this view alone, in a user namespace of its own.
+    Nest(Channel<Built, ZygoteCommand>),
     /// Its channel to the broker, which is of the type that its job implies.
     Begin(Fd),
 }

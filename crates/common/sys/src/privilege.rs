@@ -5,7 +5,8 @@ use std::ptr::null;
 
 use nix::unistd::{getegid, geteuid};
 use rustix::thread::{
-    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
+    CapabilitySet, CapabilitySets, configure_capability_in_ambient_set,
+    remove_capability_from_bounding_set, set_capabilities,
 };
 
 /// Gives up every capability, and every way of getting one back by running a program.
@@ -18,15 +19,21 @@ pub fn keep_only_file_override() -> io::Result<()> {
     keep_only(CapabilitySet::DAC_OVERRIDE)
 }
 
+/// The same, but for the two that it takes to join namespaces, which the next program keeps.
+pub fn keep_only_joining() -> io::Result<()> {
+    let kept = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT;
+    let mut sets = rustix::thread::capabilities(None)?;
+    sets.inheritable = kept;
+    set_capabilities(None, sets)?;
+    drop_bounding_set()?;
+    (sets.effective, sets.permitted) = (kept, kept);
+    set_capabilities(None, sets)?;
+    kept.iter()
+        .try_for_each(|capability| Ok(configure_capability_in_ambient_set(capability, true)?))
+}
+
 fn keep_only(kept: CapabilitySet) -> io::Result<()> {
-    nix::sys::prctl::set_no_new_privs()?;
-    // The loop ends at the first number that the kernel does not know, or at once in a process that
-    // never had capabilities, which `no_new_privs` keeps so.
-    for capability in (0..u64::BITS).map(|number| CapabilitySet::from_bits_retain(1 << number)) {
-        if remove_capability_from_bounding_set(capability).is_err() {
-            break;
-        }
-    }
+    drop_bounding_set()?;
     Ok(set_capabilities(
         None,
         CapabilitySets {
@@ -35,6 +42,18 @@ fn keep_only(kept: CapabilitySet) -> io::Result<()> {
             inheritable: CapabilitySet::empty(),
         },
     )?)
+}
+
+fn drop_bounding_set() -> io::Result<()> {
+    nix::sys::prctl::set_no_new_privs()?;
+    // The loop ends at the first number that the kernel does not know, or at once in a process that
+    // never had capabilities, which `no_new_privs` keeps so.
+    for capability in (0..u64::BITS).map(|number| CapabilitySet::from_bits_retain(1 << number)) {
+        if remove_capability_from_bounding_set(capability).is_err() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// The kernel's Landlock ABI version, or 0 if it has none.

@@ -17,14 +17,42 @@ unsafe extern "C" {
     static __libc_single_threaded: libc::c_char;
 }
 
-fn require_one_thread() -> io::Result<()> {
+/// Whether this process has ever had a second thread.
+pub fn has_had_threads() -> bool {
     // SAFETY: glibc writes this flag only when the first thread starts a second.
-    match unsafe { __libc_single_threaded } {
-        0 => Err(io::Error::other(
+    unsafe { __libc_single_threaded == 0 }
+}
+
+fn require_one_thread() -> io::Result<()> {
+    if has_had_threads() {
+        return Err(io::Error::other(
             "the program started a thread before it became a worker",
-        )),
-        _ => Ok(()),
+        ));
     }
+    Ok(())
+}
+
+/// Does `work` on a new thread, which is in no async runtime, and then ends the process with its result.
+/// If there can be no such thread, or `work` panics, the process ends with `failed`.
+pub fn finish_on_new_thread(work: impl FnOnce() -> u8 + 'static, failed: u8) -> ! {
+    /// As large as a main thread's usually is.
+    const STACK_BYTES: usize = 8 << 20;
+
+    struct Moved<T>(T);
+    // SAFETY: the thread that it comes from runs no code of its own again, so what it shares with
+    // `work`, such as an `Rc`, is still used by only one thread.
+    unsafe impl<T> Send for Moved<T> {}
+
+    let moved = Moved(work);
+    let thread = std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(move || {
+            let whole = moved;
+            exit(whole.0())
+        });
+    // It returns only if `work` has panicked.
+    _ = thread.map(std::thread::JoinHandle::join);
+    exit(failed)
 }
 
 /// Sets variables in this process's environment. Refuses if it ever had a second thread.

@@ -30,6 +30,14 @@ impl Error {
         Self::refused(Refusal::Failed(message.to_string()))
     }
 
+    /// For an `anyhow::Error` or a `Box<dyn Error>`, on which `?` alone cannot work. The message has
+    /// each of its causes.
+    pub fn from_boxed(error: impl Into<Box<dyn std::error::Error>>) -> Self {
+        let error = error.into();
+        let chain = std::iter::successors(Some(&*error), |error| error.source());
+        Self::new(Vec::from_iter(chain.map(ToString::to_string)).join(": "))
+    }
+
     /// The denial, if the policy is the cause.
     pub fn denial(&self) -> Option<Denial> {
         let Refusal::Denied(denial) = &*self.0 else {
@@ -74,6 +82,13 @@ impl From<Error> for Box<dyn std::error::Error + Send + Sync> {
 impl From<Error> for Box<dyn std::error::Error> {
     fn from(error: Error) -> Self {
         error.to_string().into()
+    }
+}
+
+#[cfg(feature = "anyhow")]
+impl From<Error> for anyhow::Error {
+    fn from(error: Error) -> Self {
+        Self::msg(error)
     }
 }
 

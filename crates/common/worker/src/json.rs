@@ -18,3 +18,18 @@ pub fn parse(json: &Blob) -> Result<Value, WorkerError> {
     serde_json::from_slice(&bytes)
         .map_err(|error| format!("that is not valid JSON: {error}").into())
 }
+
+/// What a model may have meant by `reply`, the likeliest first. Models fence their JSON, and leave the quotes off a string.
+pub fn readings(reply: &str) -> Vec<Value> {
+    let fenced = reply
+        .split("```")
+        .nth(1)
+        .map(|inside| inside.trim_start_matches("json"));
+    let bare = fenced.unwrap_or(reply).trim();
+    let word = bare.trim_end_matches('.').to_lowercase();
+    [bare, &word]
+        .iter()
+        .filter_map(|text| serde_json::from_str(text).ok())
+        .chain([bare.into()])
+        .collect()
+}

@@ -47,6 +47,7 @@ pub fn call(agent: &Agent, act: &Act, open: bool) -> Result<ToolReply, Stop> {
         open,
         items: None,
         progress: None,
+        reviews: None,
     };
     ask(agent, |reply_to| AgentRequest::Call(call, reply_to))
 }
@@ -73,7 +74,7 @@ pub fn converse<Out: Message, In: Message>(
     loop {
         match model.receive()? {
             ModelReply::Complete(completion) => return Ok(completion.text),
-            ModelReply::Failed(why) | ModelReply::Retrying(why) => {
+            ModelReply::Failed(why) | ModelReply::Retrying(why) | ModelReply::TooLong(why) => {
                 return Err(Stop::new("refused", why));
             }
             ModelReply::Text(_) => {}

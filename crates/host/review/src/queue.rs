@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use cofferdam_files::digest;
 use cofferdam_ipc::{Blob, Channel, Never};
-use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
+use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest};
 use cofferdam_protocol::setup::describe;
 use cofferdam_state::approvals::Approvals;
 use serde::{Deserialize, Serialize};
@@ -96,7 +96,8 @@ impl ReviewQueue {
     /// Takes a case, whose decision will be sent on `reply_to`.
     pub fn submit(
         &self,
-        Submission { case, content }: Submission,
+        case: ReviewRequest,
+        content: Blob,
         reply_to: Channel<Decision, Never>,
     ) -> QueueEntry {
         // Not a counter: an answer that was meant for another run's case must fit none here.

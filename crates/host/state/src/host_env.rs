@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cofferdam_files::private_directory;
 use cofferdam_policy::{OsPath, SecretSource, UserPath};
@@ -17,6 +17,8 @@ pub struct HostEnv {
     pub home: PathBuf,
     /// Audit logs, trusted hashes and private homes.
     pub state: PathBuf,
+    /// The user's own, if the program has named another.
+    pub usual_state: Option<PathBuf>,
     /// Compiled parsers.
     pub cache: PathBuf,
     /// The supervisor's environment.
@@ -26,8 +28,22 @@ pub struct HostEnv {
 impl HostEnv {
     /// Looks round, and creates Cofferdam's directories.
     pub fn discover() -> Result<Self, SetupError> {
+        Self::discover_with_state(None)
+    }
+
+    /// The same, with `state` in place of `$XDG_STATE_HOME`.
+    pub fn discover_with_state(state: Option<&Path>) -> Result<Self, SetupError> {
         let directory = std::env::current_dir().step("find the working directory")?;
-        Self::new(directory, std::env::vars_os().collect())
+        let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
+        let usual = state.and_then(|state| {
+            variables.insert("XDG_STATE_HOME".into(), directory.join(state).into())
+        });
+        let usual_state =
+            usual.and_then(|usual| Path::new(&usual).join("cofferdam").canonicalize().ok());
+        Ok(Self {
+            usual_state,
+            ..Self::new(directory, variables)?
+        })
     }
 
     /// As if the run were started in `directory` with these `variables`.
@@ -65,6 +81,7 @@ impl HostEnv {
                 .canonicalize()
                 .step("find the working directory")?,
             state: own("XDG_STATE_HOME", ".local/state", "state")?,
+            usual_state: None,
             cache: own("XDG_CACHE_HOME", ".cache", "cache")?,
             home,
             variables,
@@ -136,6 +153,7 @@ impl HostEnv {
                     .filter_map(|file| file.parent()?.canonicalize().ok()),
             )
             .chain([self.state.clone(), self.cache.clone()])
+            .chain(self.usual_state.clone())
             .collect();
         all.sort();
         all.dedup();

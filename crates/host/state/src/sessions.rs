@@ -8,12 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use cofferdam_files::{digest, private_directory, write_whole};
-use cofferdam_protocol::broker::Standing;
+use cofferdam_protocol::conversation::Standing;
 use serde::{Deserialize, Serialize};
 
 const FORMAT: &str = "cofferdam session 1";
 const LABELS: &str = "labels";
 const HISTORY: &str = "history";
+/// Has the working directory of the SDK's run that created the session, if one did.
+const OWNER: &str = "owner";
 const MAX_NAME_BYTES: usize = 128;
 
 /// A client that restarts its server may start the new one just before the old one has ended.
@@ -46,8 +48,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// Opens the session `name`, or creates it.
-    pub fn open(state: &Path, name: &str) -> io::Result<(Self, Earlier)> {
+    /// Opens the session `name`, or creates it for `owner`.
+    pub fn open(state: &Path, name: &str, owner: Option<&Path>) -> io::Result<(Self, Earlier)> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.+@:".contains(&byte);
         if !(1..=MAX_NAME_BYTES).contains(&name.len())
             || name.starts_with('.')
@@ -60,7 +62,7 @@ impl Session {
         let sessions = private_directory(&state.join("sessions"))?;
         let directory = sessions.join(name);
         // So that a start which fails early leaves no session without labels.
-        let is_new = !directory.try_exists()? && create(&sessions, &directory)?;
+        let is_new = !directory.try_exists()? && create(&sessions, &directory, owner)?;
         let session = Self {
             _lock: lock(&directory)?,
             directory,
@@ -70,6 +72,12 @@ impl Session {
             earlier => earlier,
         };
         Ok((session, earlier))
+    }
+
+    /// Whether it was created for `owner`.
+    pub fn belongs_to(&self, owner: &Path) -> bool {
+        let stored = fs::read(self.directory.join(OWNER));
+        stored.is_ok_and(|stored| stored == owner.as_os_str().as_encoded_bytes())
     }
 
     fn read_labels(&self) -> io::Result<Earlier> {
@@ -110,9 +118,12 @@ fn is_later(format: &str) -> bool {
 }
 
 /// Says whether it did, and not another process.
-fn create(sessions: &Path, directory: &Path) -> io::Result<bool> {
+fn create(sessions: &Path, directory: &Path, owner: Option<&Path>) -> io::Result<bool> {
     let unfinished = sessions.join(format!(".{}", cofferdam_files::unique_name()));
+    let store_owner =
+        |owner: &Path| store(&unfinished, OWNER, owner.as_os_str().as_encoded_bytes());
     let created = store_labels(&unfinished, &Labels::default())
+        .and_then(|()| owner.map_or(Ok(()), store_owner))
         .and_then(|()| fs::rename(&unfinished, directory));
     cofferdam_files::tree::remove_tree(&unfinished);
     match created {

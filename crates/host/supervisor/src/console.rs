@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::io;
 
 use cofferdam_policy::MODEL;
+use cofferdam_protocol::activity::{Activity, Streamed};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::{one_line, printable, shortened};
@@ -26,6 +27,8 @@ pub enum Detail {
     Everything,
     /// Only what went wrong, and each thing once.
     Trouble,
+    /// The same, for an application that is told of denials and of the agent's words in its own way.
+    Problems,
 }
 
 /// Standard error.
@@ -51,7 +54,20 @@ impl Console {
     pub fn show(&self, notice: Notice) {
         let line = |text: &str| one_line(&shortened(text, 600)).into_owned();
         match notice {
+            Notice::Progress(_)
+            | Notice::Activity(_)
+            | Notice::Event(
+                Event::Denied(_)
+                | Event::Returned { .. }
+                | Event::Tainted { .. }
+                | Event::Intended { .. },
+            ) if self.detail == Detail::Problems => {}
             Notice::Progress(text) => self.quote(&text),
+            Notice::Activity(activity) => {
+                if let Activity::Streamed(Streamed::Text(text)) = &*activity {
+                    self.quote(text)
+                }
+            }
             Notice::Note(note) => self.say(&note.to_string()),
             Notice::Log(role, text) => self.say(&format!("[{role}] {}", one_line(text.trim()))),
             Notice::Warning(warning) | Notice::Event(Event::Warned(warning)) => {

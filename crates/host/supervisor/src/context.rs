@@ -9,6 +9,7 @@ use cofferdam_protocol::image::Root;
 use cofferdam_state::HostEnv;
 use cofferdam_stdio::terminal::Terminal;
 
+use crate::executable::Executable;
 use crate::report::Reporter;
 use crate::resolve::Resolved;
 use crate::run::Task;
@@ -19,6 +20,10 @@ pub struct Context {
     /// If the user typed the command, its project. Only such a run can be widened.
     pub users_project: Option<PathBuf>,
     pub runs_command: bool,
+    /// That command is an SDK's sandbox.
+    pub serves_commands: bool,
+    /// The program's functions are known only once a worker has gone on into its `main`.
+    pub has_functions_in_main: bool,
     /// The supervisor's own copy, against which it checks what the broker asks.
     pub policy: Policy,
     pub host_env: HostEnv,
@@ -39,6 +44,7 @@ impl Context {
         id: String,
         resolved: Resolved,
         task: &Task,
+        executable: &Executable,
         root: Option<Root>,
         reporter: Rc<Reporter>,
     ) -> Self {
@@ -54,8 +60,13 @@ impl Context {
             id,
             root,
             users_project: resolved.loaded.users_project,
-            runs_command: matches!(task, Task::Command(_) | Task::Sandbox(_)),
-            follows_flow: task.of_agent().is_some() || policy.distrusts_something(),
+            runs_command: matches!(task, Task::Command(_) | Task::Commands | Task::Sandbox(_)),
+            serves_commands: matches!(task, Task::Commands),
+            has_functions_in_main: executable.is_in_runtime,
+            follows_flow: task.of_agent().is_some()
+                || matches!(task, Task::Application)
+                || policy.has_script_tools()
+                || policy.distrusts_something(),
             serves_mcp: matches!(task, Task::Mcp(_)),
             policy,
             host_env: resolved.host_env,

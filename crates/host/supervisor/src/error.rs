@@ -28,6 +28,11 @@ pub enum RunError {
         feature: &'static str,
         needed_by: String,
     },
+    /// A role's function would have to be found in `main`, inside a virtual machine.
+    #[error(
+        "role {0:?} has a virtual machine, so call App::enter in a plain fn main, before the async runtime starts"
+    )]
+    VirtualMachineInRuntime(String),
     /// The program's tools and the policy's roles do not pair up.
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))]
     Unpaired(Vec<Unpaired>),

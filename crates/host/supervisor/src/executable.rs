@@ -13,6 +13,9 @@ use crate::error::{RunError, Unpaired};
 /// For a call to a server whose role names no time limit.
 const SERVER_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The same for a function in Python or JavaScript, which may wait for a review meanwhile.
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+
 /// What was compiled into this program.
 #[derive(Clone, Default)]
 pub struct Executable {
@@ -24,6 +27,8 @@ pub struct Executable {
     pub parsers: &'static [BuiltIn],
     /// Which kinds of worker it has.
     pub features: Features,
+    /// Its `main` starts threads or an async runtime before it enters, so no zygote can be forked from there.
+    pub is_in_runtime: bool,
 }
 
 /// Whether each Cargo feature of `cofferdam` is on.
@@ -56,8 +61,12 @@ impl Executable {
                 declare(&name, role);
             }
         }
-        for server in policy.roles.values_mut().filter(|role| role.is_server()) {
-            server.limits.time.get_or_insert(SERVER_TIMEOUT);
+        for role in policy.roles.values_mut() {
+            if role.is_server() {
+                role.limits.time.get_or_insert(SERVER_TIMEOUT);
+            } else if role.kind.script.is_some() {
+                role.limits.time.get_or_insert(SCRIPT_TIMEOUT);
+            }
         }
         policy.validate()
     }
@@ -118,6 +127,9 @@ impl Executable {
             require(role.is_server(), mcp, "mcp", &needed_by)?;
             require(role.is_in_vm(), vm, "vm", &needed_by)?;
             require(reads_documents, wasm, "wasm", &needed_by)?;
+            if self.is_in_runtime && role.is_in_vm() && role.needs_function() {
+                return Err(RunError::VirtualMachineInRuntime(name.into()));
+            }
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use cofferdam_confine::limits::{self, Limiter};
 use cofferdam_files::resolve_existing_part;
 use cofferdam_plan::helper;
 use cofferdam_policy::{Access, Denial, FileVerdict, Limit, MAIN};
-use cofferdam_protocol::command::Status;
+use cofferdam_protocol::command::{Clue, Status};
 use cofferdam_protocol::helper::{FailureHint, Finding, Input, Question};
 use cofferdam_protocol::notice::{LeftOut, Note};
 use cofferdam_settings::tools;
@@ -36,6 +36,23 @@ impl Hints<'_> {
         let mut hints = self.causes(stderr_tail, code);
         hints.extend(left_out.into_iter().map(Note::LeftOut));
         hints
+    }
+
+    /// The files that the policy has withheld from `main`, going by `clue`.
+    pub fn denials(&self, clue: Clue) -> Vec<Denial> {
+        match clue {
+            Clue::Path(path, access) => Vec::from_iter(self.withheld(MAIN, &path, access)),
+            Clue::Stderr(tail) => {
+                let denied = |hint| match hint {
+                    Note::ProbablyDenied(denial) => Some(denial),
+                    _ => None,
+                };
+                self.causes(tail, 1)
+                    .into_iter()
+                    .filter_map(denied)
+                    .collect()
+            }
+        }
     }
 
     /// The user's settings that the tools which seem to have run did without. Credentials are missed

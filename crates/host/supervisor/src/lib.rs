@@ -43,7 +43,7 @@ mod widen;
 mod workers;
 mod workspace;
 
-pub use conversation::{AgentTask, GivenIntent};
+pub use conversation::{AgentTask, FollowUps, GivenIntent};
 pub use error::RunError;
 pub use executable::{Executable, Features};
 pub use model_override::ModelOverride;
@@ -52,4 +52,5 @@ pub use report::Notice;
 pub use resolve::{
     Grantee, Purpose, Request, Resolved, choose_layers, finish as finish_policy, resolve,
 };
-pub use run::{Reviewer, Run, RunOptions, Substitutions, Task};
+pub use reviews::{PendingReview, Reviewer};
+pub use run::{Run, RunOptions, Substitutions, Task};

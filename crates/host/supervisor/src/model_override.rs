@@ -11,6 +11,7 @@ pub struct ModelOverride {
     pub base_url: Option<String>,
     pub max_turns: Option<u32>,
     pub max_tokens: Option<u32>,
+    pub context_tokens: Option<u32>,
 }
 
 impl ModelOverride {
@@ -37,6 +38,7 @@ impl ModelOverride {
                 Model {
                     max_tokens: written.max_tokens,
                     max_turns: written.max_turns,
+                    context_tokens: written.context_tokens,
                     ..fresh(api)?
                 }
             }
@@ -45,6 +47,7 @@ impl ModelOverride {
         Ok(Model {
             max_tokens: self.max_tokens.or(model.max_tokens),
             max_turns: self.max_turns.unwrap_or(model.max_turns),
+            context_tokens: self.context_tokens.or(model.context_tokens),
             ..model
         })
     }

@@ -5,15 +5,17 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_ipc::{AsyncChannel, Channel};
 use cofferdam_policy::{GrantRequest, MAIN};
 use cofferdam_protocol::broker::{
-    BrokerCommand, BrokerRequest, CheckedGrant, Outcome, Pinned, ResolvedPolicy, Stored,
+    BrokerCommand, BrokerRequest, CheckedGrant, Outcome, Pinned, ResolvedPolicy,
 };
-use cofferdam_protocol::command::{CallerReply, CallerRequest, Ending, Status};
+use cofferdam_protocol::command::{CallerReply, CallerRequest, Control, Denials, Ending, Status};
 use cofferdam_protocol::confinement::View;
+use cofferdam_protocol::conversation::FollowUp;
 use cofferdam_protocol::guard::{GuardCommand, GuardReport, GuardedView};
 use cofferdam_protocol::notice::Note;
 use cofferdam_protocol::setup::{SetupError, Step};
@@ -22,11 +24,11 @@ use cofferdam_stage::Stage;
 use cofferdam_stdio::caller::Caller;
 use cofferdam_stdio::terminal::Terminal;
 use tokio::net::UnixListener;
-use tokio::sync::Mutex;
-use tokio::task::{JoinSet, spawn_local};
+use tokio::sync::{Mutex, Notify};
+use tokio::task::{JoinSet, spawn_blocking, spawn_local};
 
 use crate::context::Context;
-use crate::conversation::OpenSession;
+use crate::conversation::{FollowUps, Openings};
 use crate::hints::Hints;
 use crate::learn::Missed;
 use crate::planning::Planning;
@@ -57,7 +59,9 @@ pub struct Supervisor {
     pub secrets: Secrets,
     pub stage: Option<Stage>,
     pub recorder: Rc<Recorder>,
-    pub session: Option<OpenSession>,
+    pub openings: Openings,
+    pub follow_ups: Option<FollowUps>,
+    pub cancel: Option<Arc<Notify>>,
     /// Under `--learn`.
     pub missed: Option<Missed>,
     /// Those that the broker last asked for.
@@ -82,6 +86,8 @@ pub enum Main {
     Command(UserCommand),
     /// With the channel on which the supervisor is the daemon's caller.
     Sandbox(Box<Served>, Channel<CallerRequest, CallerReply>),
+    /// The same, for an SDK's sandbox.
+    Commands(Channel<CallerRequest, CallerReply>),
     Other,
 }
 
@@ -92,10 +98,19 @@ impl Supervisor {
         main: Main,
         control: Option<std::os::unix::net::UnixListener>,
     ) -> Result<Outcome, SetupError> {
+        // The broker ends an SDK's sandbox when this closes.
+        let mut _commands_caller = None;
         let (caller, words, served) = match main {
             Main::Command(command) => (Some(command.broker), Some(command.words), None),
             Main::Sandbox(served, caller) => {
                 (None, None, Some(self.begin_sandbox(*served, caller)?))
+            }
+            Main::Commands(caller) => {
+                self.workers.prepare_commands()?;
+                let go = CallerRequest::Control(Control::Go { foreground: false });
+                caller.send(&go).step("reach the broker")?;
+                _commands_caller = Some(caller);
+                (None, None, None)
             }
             Main::Other => (None, None, None),
         };
@@ -174,6 +189,12 @@ impl Supervisor {
                 None => std::future::pending().await,
             }
         };
+        let cancelled = async {
+            match &self.cancel {
+                Some(cancel) => cancel.notified().await,
+                None => std::future::pending().await,
+            }
+        };
         let outcome = {
             let mut serving = std::pin::pin!(self.serve(&broker, &mut tasks));
             tokio::select! {
@@ -188,6 +209,11 @@ impl Supervisor {
                     _ = broker.offer(&BrokerCommand::Stop);
                     _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
                     Outcome::Ended(Ending { status: Status::Signal(nix::libc::SIGKILL as u8), limit: None })
+                }
+                () = cancelled => {
+                    _ = broker.offer(&BrokerCommand::Stop);
+                    _ = tokio::time::timeout(STOP_TIMEOUT, serving).await;
+                    Outcome::Failed("the application has cancelled it".into())
                 }
                 never = attending => never,
                 never = hearing_guard => never,
@@ -225,17 +251,31 @@ impl Supervisor {
         if let (Outcome::Ended(ending @ Ending { limit: None, .. }), Some(words)) =
             (&outcome, words)
         {
-            let hints = Hints {
-                context: &self.context,
-                planning: &self.planning,
-                limiter: &self.workers.forker.limiter,
-            };
-            let hints = hints.find(&words, self.workers.stderr.to_vec(), ending.code());
+            let stderr = self.workers.stderr.to_vec();
+            let hints = self.hints().find(&words, stderr, ending.code());
             hints
                 .into_iter()
                 .for_each(|hint| self.context.reporter.note(hint));
         }
         Ok(outcome)
+    }
+
+    fn hints(&self) -> Hints<'_> {
+        Hints {
+            context: &self.context,
+            planning: &self.planning,
+            limiter: &self.workers.forker.limiter,
+        }
+    }
+
+    /// No review prompts meanwhile, so that what the user types is never taken for an answer to one.
+    async fn follow_up(&self, answer: Result<String, String>) -> Option<String> {
+        let ask = self.follow_ups.clone()?;
+        let _turn = self.reviews.take_turn().await;
+        self.context.reporter.defer();
+        let next = spawn_blocking(move || ask(answer)).await;
+        self.context.reporter.resume();
+        next.ok()?
     }
 
     pub fn hear_guard(&self, report: GuardReport) {
@@ -357,24 +397,20 @@ impl Supervisor {
                         return Outcome::Failed(error.to_string());
                     }
                 }
-                Ok(BrokerRequest::StoreStanding(standing, reply_to)) => {
-                    match self
-                        .session
-                        .as_ref()
-                        .map(|session| session.store_standing(standing))
-                    {
-                        Some(Err(error)) => return Outcome::Failed(error.to_string()),
-                        _ => _ = reply_to.offer(&Stored),
-                    }
-                }
-                Ok(BrokerRequest::StoreHistory(history, reply_to)) => {
-                    match self
-                        .session
-                        .as_ref()
-                        .map(|session| session.store_history(&history))
-                    {
-                        Some(Err(error)) => return Outcome::Failed(error.to_string()),
-                        _ => _ = reply_to.offer(&Stored),
+                Ok(BrokerRequest::Open {
+                    opening,
+                    is_steered,
+                    reply_to,
+                }) => drop(spawn_local(async move {
+                    reply_to.offer(&this.openings.open(opening, is_steered, &this.context).await)
+                })),
+                Ok(BrokerRequest::FollowUp(answer, reply_to)) => drop(spawn_local(async move {
+                    let answer = answer.map_err(|why| why.to_string());
+                    reply_to.offer(&FollowUp(this.follow_up(answer).await))
+                })),
+                Ok(BrokerRequest::Withheld(clue, reply_to)) => {
+                    if self.context.serves_commands {
+                        _ = reply_to.offer(&Denials(self.hints().denials(clue)))
                     }
                 }
                 Ok(BrokerRequest::CheckGrant {
@@ -415,6 +451,10 @@ impl Supervisor {
                 Ok(BrokerRequest::Show(event)) => {
                     self.context.reporter.notify(Notice::Event(event))
                 }
+                Ok(BrokerRequest::Report(activity)) => self
+                    .context
+                    .reporter
+                    .notify(Notice::Activity(activity.into())),
                 Ok(BrokerRequest::Say(text)) => {
                     self.context.reporter.notify(Notice::Progress(text))
                 }

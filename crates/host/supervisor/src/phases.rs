@@ -11,7 +11,7 @@ use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_state::runs;
 use cofferdam_stdio::{messages, termination};
-use tokio::task::LocalSet;
+use tokio::task::{LocalSet, spawn_local};
 
 use crate::children::Children;
 use crate::console::{Console, Detail};
@@ -87,6 +87,7 @@ fn carry_out(mut run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
         id,
         resolved,
         &task,
+        &executable,
         options.root.clone(),
         reporter.clone(),
     ));
@@ -157,7 +158,9 @@ async fn oversee(
         secrets: started.secrets,
         stage: started.stage,
         recorder: started.recorder,
-        session: started.session,
+        openings: Default::default(),
+        follow_ups: started.follow_ups,
+        cancel: options.cancel,
         missed: options.learns.then(Missed::default),
         extra_grants: Default::default(),
         replanning: Default::default(),
@@ -166,6 +169,7 @@ async fn oversee(
         made_by_host: Default::default(),
     });
 
+    started.session.map(|session| spawn_local(session.serve()));
     let for_warnings = channels.broker.try_clone().step("reach the broker")?;
     reporter.log.begin(started.audit, for_warnings);
     let outcome = supervisor

@@ -35,7 +35,7 @@ pub struct RolePlan {
     pub planned: Planned,
     pub rules: FileRules,
     pub labelled_trees: Vec<LabelledTree>,
-    /// Where a command role's program is, if it is installed.
+    /// Where a command role's program is, or a script's interpreter, if it is installed.
     pub program: Option<PathBuf>,
 }
 
@@ -86,10 +86,10 @@ pub fn needs<'a>(
         let role = &policy.roles[name];
         match (name, task) {
             (MAIN, Task::Agent(_) | Task::Mcp(_)) if !role.has_network() => Ok(Needs::Nothing),
-            (MAIN, Task::Image(_)) => Ok(Needs::Nothing),
+            (MAIN, Task::Image(_) | Task::Application) => Ok(Needs::Nothing),
             (MAIN, Task::Sandbox(_)) => Ok(Needs::Daemon),
             (MAIN, _) => Ok(Needs::Programs),
-            _ if role.program().is_some() => Ok(Needs::Programs),
+            _ if role.program().is_some() || role.kind.script.is_some() => Ok(Needs::Programs),
             _ if role.kind.remote.is_some() => Ok(Needs::Nothing),
             _ => tools.get(name).copied().ok_or(name),
         }
@@ -98,9 +98,9 @@ pub fn needs<'a>(
     for name in policy.reachable_from(MAIN) {
         match (need(name), task) {
             (_, Task::Parse { .. })
-            | (Err(_), Task::Command(_) | Task::Image(_) | Task::Sandbox(_)) => {}
+            | (Err(_), Task::Command(_) | Task::Commands | Task::Image(_) | Task::Sandbox(_)) => {}
             (Ok(need), _) => needs.push((name, need)),
-            (Err(_), Task::Agent(_) | Task::Mcp(_)) => {
+            (Err(_), Task::Agent(_) | Task::Mcp(_) | Task::Application) => {
                 return Err(failure(
                     format_args!("use the tool {name:?}"),
                     "this program has no such tool, and its role has no command",
@@ -127,9 +127,12 @@ impl Plans {
         };
         for (name, needs) in roles {
             let (plan, machine) = cofferdam_plan::vm::plan(planner, policy, name, *needs)?;
-            let program = policy.roles[name]
-                .program()
-                .and_then(|command| planner.program(command.first()?));
+            let role = &policy.roles[name];
+            let interpreter = role.kind.script.as_ref().map(|script| &script.interpreter);
+            let program = role.program().and_then(|command| command.first());
+            let program = program
+                .or(interpreter)
+                .and_then(|name| planner.program(name));
             to_guard.push(guarded(plans.views, &plan.view, &plan.rules));
             to_build.push(plan.view);
             let planned = plans.next(
@@ -153,8 +156,9 @@ impl Plans {
                 }),
             );
         }
-        let runs_only_programs =
-            !roles.is_empty() && roles.iter().all(|(_, needs)| *needs != Needs::Nothing);
+        let runs_only_programs = !roles.is_empty()
+            && !policy.has_script_tools()
+            && roles.iter().all(|(_, needs)| *needs != Needs::Nothing);
         to_build.extend(plans.add_own_workers(policy, runs_only_programs));
         Ok((plans, Views { to_build, to_guard }))
     }

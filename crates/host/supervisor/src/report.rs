@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
+use cofferdam_protocol::activity::Activity;
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_stdio::terminal::Terminal;
@@ -18,6 +19,8 @@ const MAX_DEFERRED: usize = 1000;
 pub enum Notice {
     /// What was just audited.
     Event(Event),
+    /// What the agent is doing.
+    Activity(Rc<Activity>),
     /// The agent's own words, which may stop in the middle of a line.
     Progress(String),
     /// Something that the user may need to act on.
@@ -80,6 +83,10 @@ impl Reporter {
             Notice::Warning(warning) => self.log.warn(warning.clone()),
             Notice::Event(Event::Denied(denial)) if denial.is_expected => return,
             Notice::Event(Event::Denied(denial)) => self.denials.add(denial),
+            // These never reach the screen, and their times matter.
+            Notice::Activity(activity) if !matches!(**activity, Activity::Streamed(_)) => {
+                return (self.show)(notice);
+            }
             _ => {}
         }
         self.route(notice);

@@ -30,6 +30,8 @@ pub struct Request {
     pub vm_kernel: Option<PathBuf>,
     pub review_timeout: Option<Duration>,
     pub allow_degraded: bool,
+    /// What takes the place of the user's `$XDG_STATE_HOME`.
+    pub state: Option<PathBuf>,
     /// The user typed the command, so their personal policy and their stored grants apply.
     pub is_users: bool,
     /// Put each host that no rule names to the user.
@@ -58,6 +60,8 @@ pub enum Purpose {
     Agent,
     /// To serve the program's tools over MCP.
     Mcp,
+    /// To serve the tools to an application that is not confined.
+    Application,
     /// To measure it, with every secret that it names and whatever layers work.
     Measure,
 }
@@ -76,7 +80,7 @@ pub fn resolve(
     purpose: Purpose,
     executable: &Executable,
 ) -> Result<Resolved, RunError> {
-    let host_env = HostEnv::discover()?;
+    let host_env = HostEnv::discover_with_state(request.state.as_deref())?;
     let layers = match purpose {
         Purpose::Measure => LayerProbe::run()?.working(),
         _ => choose_layers(request.allow_degraded)?,
@@ -106,6 +110,14 @@ pub fn resolve(
     } else {
         variables = std::mem::take(&mut grants.grants.env);
         policy.main().extend(grants);
+    }
+
+    if purpose == Purpose::Application {
+        // The application has its user's rights, so what the same policy would grant it confined is of no use.
+        let main = policy.main();
+        let tools = main.grants.tools.take();
+        *main = Role::default();
+        main.grants.tools = tools;
     }
 
     if purpose != Purpose::Measure {
@@ -168,21 +180,28 @@ pub fn finish(
     executable: &Executable,
     host_env: &HostEnv,
 ) -> Result<(), RunError> {
-    if let Purpose::Agent | Purpose::Mcp = purpose {
+    if let Purpose::Agent | Purpose::Mcp | Purpose::Application = purpose {
         executable.check_pairs(policy)?;
     }
     executable.complete(policy)?;
     if purpose != Purpose::Measure {
         images::check_roles(policy, purpose == Purpose::Command)?;
     }
-    match purpose {
-        Purpose::Agent => {
-            policy.grant_model(|name| host_env.variable(name).is_some())?;
-            // The key is now a secret, which no role may be passed as a variable.
-            policy.validate()?;
-        }
-        Purpose::Command | Purpose::Measure => policy.leave_model_to_program(),
-        Purpose::Mcp => policy.model = None,
+    if let Purpose::Command | Purpose::Measure = purpose {
+        policy.let_program_reach_model();
+    }
+    let has_model_client = match purpose {
+        Purpose::Agent | Purpose::Application => true,
+        // For a confined agent's readers.
+        Purpose::Command => policy.has_script_tools(),
+        Purpose::Mcp | Purpose::Measure => false,
+    };
+    if has_model_client {
+        policy.grant_model(|name| host_env.variable(name).is_some())?;
+        // The key is now a secret, which no role may be passed as a variable.
+        policy.validate()?;
+    } else {
+        policy.model = None;
     }
     executable.check_features(policy, purpose == Purpose::Mcp)
 }

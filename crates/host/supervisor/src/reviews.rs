@@ -2,14 +2,16 @@
 
 use std::cell::OnceCell;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use cofferdam_ipc::{Channel, Never};
+use cofferdam_ipc::{Blob, Channel, Never, channel};
 use cofferdam_protocol::broker::Pin;
 use cofferdam_protocol::mcp::PinnedText;
 use cofferdam_protocol::notice::{Note, Warning};
-use cofferdam_protocol::review::{ApprovalDuration, Decision, ReviewRequest, Submission};
+use cofferdam_protocol::review::{
+    ApprovalDuration, Decision, Offered, Reply, ReviewRequest, Submission,
+};
 use cofferdam_protocol::setup::{SetupError, Step, describe, failure};
 use cofferdam_protocol::text::shortened;
 use cofferdam_review::link::{ReviewSocketDir, Serving};
@@ -18,11 +20,63 @@ use cofferdam_state::approvals::Approvals;
 use cofferdam_state::pins;
 use cofferdam_stdio::streams;
 use cofferdam_stdio::terminal::Terminal;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::task::spawn_blocking;
 
 use crate::context::Context;
-use crate::run::Reviewer;
+
+const BY_PROGRAM: &str = "by the program's reviewer";
+const MAX_REASON_BYTES: usize = 2000;
+
+/// The program's own way to decide held actions.
+#[derive(Clone)]
+pub enum Reviewer {
+    /// Is given one at a time, on a thread of its own, and answers before it returns.
+    InTurn(Arc<dyn Fn(PendingReview) + Send + Sync>),
+    /// Is given each at once, must not block, and answers when it likes.
+    Later(Arc<dyn Fn(PendingReview) + Send + Sync>),
+}
+
+/// A held action, which the program can answer from any thread.
+#[derive(Clone, Debug)]
+#[expect(missing_docs)]
+pub struct PendingReview {
+    pub entry: QueueEntry,
+    /// The call's arguments, or the request's body.
+    pub content: Vec<u8>,
+    /// It is a call, which has not begun.
+    pub is_call: bool,
+    queue: Weak<ReviewQueue>,
+}
+
+impl PendingReview {
+    /// Returns whether it was still waiting.
+    pub fn approve(&self, duration: ApprovalDuration) -> bool {
+        let duration = match self.entry.case.scope {
+            Some(_) => duration,
+            None => ApprovalDuration::Once,
+        };
+        self.decide(Some(duration), BY_PROGRAM)
+    }
+
+    /// The same. The agent is told the `reason`.
+    pub fn deny(&self, reason: Option<&str>) -> bool {
+        self.decide(None, &denier(reason))
+    }
+
+    fn decide(&self, duration: Option<ApprovalDuration>, by: &str) -> bool {
+        // A second answer must not revoke the first.
+        let (id, queue) = (&self.entry.id, self.queue.upgrade());
+        queue.is_some_and(|queue| queue.is_waiting(id) && queue.decide(id, duration, by).is_ok())
+    }
+}
+
+fn denier(reason: Option<&str>) -> String {
+    match reason {
+        Some(reason) => format!("{BY_PROGRAM}: {}", shortened(reason, MAX_REASON_BYTES)),
+        None => BY_PROGRAM.into(),
+    }
+}
 
 pub struct Reviews {
     context: Rc<Context>,
@@ -98,7 +152,16 @@ impl Reviews {
             return;
         };
         let queue = &self.queue;
-        let entry = queue.submit(submission, reply_to);
+        let Submission {
+            case,
+            content,
+            is_call,
+            application,
+        } = submission;
+        // A confined program answers no review, whatever the broker says.
+        let application = application.filter(|_| !self.context.runs_command);
+        let application = application.zip(content.try_clone().ok());
+        let entry = queue.submit(case, content, reply_to);
         self.serving.get_or_init(|| {
             let serving = ReviewSocketDir::open(&self.context.host_env.state)
                 .and_then(|socket_dir| socket_dir.serve(&self.run_name, queue.clone()));
@@ -113,13 +176,27 @@ impl Reviews {
             _ = watched.receive().await;
             queue.withdraw(&entry.id);
         };
-        match &self.reviewer {
-            // It may never return, so nothing waits for it.
-            Some(reviewer) => {
-                tokio::select! { () = withdrawn => {}, () = self.consult(reviewer.clone(), entry.clone()) => {} }
+        // A program may never answer, so nothing waits for it.
+        let asking = async {
+            match (application, &self.reviewer) {
+                (Some((application, content)), _) => {
+                    self.offer(application, &entry, content, is_call).await
+                }
+                (None, Some(reviewer)) => self.consult(reviewer, &entry, is_call).await,
+                (None, None) => return,
             }
-            None => tokio::join!(withdrawn, self.put_to_user(&entry)).0,
+            std::future::pending().await
+        };
+        let mut withdrawn = std::pin::pin!(withdrawn);
+        tokio::select! {
+            () = &mut withdrawn => {}
+            () = asking => tokio::join!(withdrawn, self.put_to_user(&entry)).0,
         }
+    }
+
+    /// Keeps every review from the terminal, for as long as this is held.
+    pub async fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().await
     }
 
     /// A description is approved for a server's command line or URL, whichever policy or directory uses it.
@@ -159,27 +236,73 @@ impl Reviews {
         pins::check(&self.context.host_env.state, &key, digest, replace).step(STEP)
     }
 
-    async fn consult(&self, reviewer: Reviewer, entry: QueueEntry) {
-        let (turn, queue) = (self.turn.lock().await, self.queue.clone());
-        let (id, is_once_only) = (entry.id.clone(), entry.case.scope.is_none());
-        if let Some(content) = queue.content(&id, usize::MAX) {
-            let duration = spawn_blocking(move || reviewer(&entry, content))
-                .await
-                .unwrap_or_default();
-            _ = queue.decide(
-                &id,
-                duration.map(|duration| {
-                    if is_once_only {
-                        ApprovalDuration::Once
-                    } else {
-                        duration
-                    }
-                }),
-                "by the program's reviewer",
-            );
+    async fn consult(&self, reviewer: &Reviewer, entry: &QueueEntry, is_call: bool) {
+        let pending = || {
+            Some(PendingReview {
+                content: self.queue.content(&entry.id, usize::MAX)?,
+                entry: entry.clone(),
+                is_call,
+                queue: Arc::downgrade(&self.queue),
+            })
+        };
+        match reviewer.clone() {
+            Reviewer::InTurn(decide) => {
+                let _turn = self.take_turn().await;
+                if let Some(review) = pending()
+                    && spawn_blocking(move || decide(review)).await.is_err()
+                {
+                    // It has panicked. This fails only if it had answered.
+                    pending().map(|review| review.deny(None));
+                }
+            }
+            Reviewer::Later(pass_on) => {
+                self.note_held(entry);
+                pending().into_iter().for_each(&*pass_on);
+            }
         }
-        drop(turn);
-        std::future::pending().await
+    }
+
+    /// Puts a case to the worker that speaks to an application, which can approve it only once.
+    async fn offer(
+        &self,
+        application: Channel<Offered, Never>,
+        entry: &QueueEntry,
+        content: Blob,
+        is_call: bool,
+    ) {
+        let asked = async {
+            let (replies, reply_to) = channel().ok()?;
+            let offered = Offered {
+                id: entry.id.clone(),
+                case: entry.case.clone(),
+                content,
+                is_call,
+                reply_to,
+            };
+            application.into_async().ok()?.send(offered).await.ok()?;
+            replies.into_async().ok()?.receive().await.ok()
+        };
+        let (duration, by) = match asked.await {
+            Some(Reply::Approve) => (Some(ApprovalDuration::Once), BY_PROGRAM.into()),
+            Some(Reply::Deny(reason)) => (None, denier(reason.as_deref())),
+            None => return self.note_held(entry),
+        };
+        if self.queue.is_waiting(&entry.id) {
+            // It fails only if the broker has given up meanwhile.
+            _ = self.queue.decide(&entry.id, duration, &by);
+        }
+    }
+
+    fn note_held(&self, entry: &QueueEntry) {
+        let ReviewRequest {
+            role, action, why, ..
+        } = entry.case.clone();
+        self.context.reporter.note(Note::Held {
+            id: entry.id.clone(),
+            role,
+            action,
+            why,
+        });
     }
 
     async fn put_to_user(&self, entry: &QueueEntry) {
@@ -189,15 +312,7 @@ impl Reviews {
         let terminal = self.context.terminal.as_deref().or(found.as_ref());
         let (id, queue) = (&entry.id, &self.queue);
         if !terminal.is_some_and(Terminal::is_foreground) {
-            let ReviewRequest {
-                role, action, why, ..
-            } = entry.case.clone();
-            self.context.reporter.note(Note::Held {
-                id: id.clone(),
-                role,
-                action,
-                why,
-            });
+            self.note_held(entry);
         }
         let Some(terminal) = terminal else { return };
         let _turn = self.turn.lock().await;

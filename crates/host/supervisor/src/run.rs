@@ -7,15 +7,15 @@ use std::sync::Arc;
 use cofferdam_ipc::Blob;
 use cofferdam_protocol::document::{Form, Hints};
 use cofferdam_protocol::image::Root;
-use cofferdam_protocol::review::ApprovalDuration;
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::text::{command_line, shortened};
-use cofferdam_review::QueueEntry;
+use tokio::sync::Notify;
 
 use crate::conversation::AgentTask;
 use crate::executable::Executable;
 use crate::images::ImageTask;
 use crate::resolve::Resolved;
+use crate::reviews::Reviewer;
 use crate::served::Served;
 
 /// All that [`supervise`](crate::supervise) needs.
@@ -40,14 +40,13 @@ pub struct RunOptions {
     pub learns: bool,
     /// Who decides held actions, in place of the prompt.
     pub reviewer: Option<Reviewer>,
+    /// Ends the run, once it is notified.
+    pub cancel: Option<Arc<Notify>>,
     /// What the command has in place of the host's system. For an image, the supervisor fills it in.
     pub root: Option<Root>,
     /// For a testbed.
     pub substitutions: Option<Substitutions>,
 }
-
-/// Decides a held action, given its content.
-pub type Reviewer = Arc<dyn Fn(&QueueEntry, Vec<u8>) -> Option<ApprovalDuration> + Send + Sync>;
 
 /// Given the kind of a process that is about to start, says whether it is to run other code.
 pub type Substitutions = Arc<dyn Fn(&str) -> Option<Substitute> + Send + Sync>;
@@ -59,6 +58,10 @@ pub enum Task {
     Agent(AgentTask),
     /// Serve an MCP client on the standard streams, for a user who has asked for this.
     Mcp(AgentTask),
+    /// Serve the conversations of an application, whose SDK has the standard streams.
+    Application,
+    /// Run the commands of a sandbox, for such an application.
+    Commands,
     Parse {
         content: Blob,
         hints: Hints,
@@ -84,6 +87,8 @@ impl Task {
             Self::Command(command) => command_line("run", command),
             Self::Agent(task) => format!("agent {:?}", shortened(&task.text, 4096)),
             Self::Mcp(task) => format!("mcp {:?}", shortened(&task.text, 4096)),
+            Self::Application => "sdk broker".into(),
+            Self::Commands => "sdk sandbox".into(),
             Self::Image(task) => task.description.clone(),
             Self::Sandbox(_) => "serve".into(),
             Self::Parse { hints, .. } => {

@@ -8,7 +8,8 @@ use cofferdam_confine::limits::Limiter;
 use cofferdam_confine::process_kind;
 use cofferdam_ipc::{Fd, channel};
 use cofferdam_plan::{OwnFiles, layers};
-use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, Conversation, RunKind};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, RunKind};
+use cofferdam_protocol::conversation::Conversation;
 use cofferdam_protocol::guard::GuardCommand;
 use cofferdam_protocol::job::{Job, Routes};
 use cofferdam_protocol::notice::Warning;
@@ -21,7 +22,7 @@ use nix::sys::signal::Signal;
 
 use crate::children::{Channels, Children};
 use crate::context::Context;
-use crate::conversation::OpenSession;
+use crate::conversation::{FollowUps, OpenSession};
 use crate::executable::Executable;
 use crate::outside::{self, Network};
 use crate::oversee::{Main, UserCommand};
@@ -42,6 +43,7 @@ pub struct Started {
     pub stage: Option<Stage>,
     pub recorder: Rc<Recorder>,
     pub session: Option<OpenSession>,
+    pub follow_ups: Option<FollowUps>,
     /// For `cofferdam ps` and `cofferdam allow`.
     pub control: Option<UnixListener>,
     pub parsers: Parsers,
@@ -69,6 +71,7 @@ pub fn start(
         .map(|task| task.begin(&context))
         .transpose()?;
     let (conversation, session) = begun.unwrap_or_default();
+    let follow_ups = task.of_agent().and_then(|task| task.follow_ups.clone());
     // The children start while the roles are planned.
     let limiter = new_limiter(&context)?;
     let temp_dir = outside::temp_dir(&context.host_env, context.layers, limiter.name())?;
@@ -148,6 +151,7 @@ pub fn start(
         stage: planned.stage,
         recorder,
         session,
+        follow_ups,
         control,
         parsers: planned.parsers,
         routes,
@@ -173,7 +177,10 @@ fn listen(context: &Context) -> Option<UnixListener> {
 }
 
 fn new_limiter(context: &Context) -> Result<Limiter, SetupError> {
-    cofferdam_sys::process::restore_default(Signal::SIGCHLD);
+    // Children could then not be waited for. A handler is the application's, and stays.
+    if cofferdam_sys::process::is_ignored(Signal::SIGCHLD) {
+        cofferdam_sys::process::restore_default(Signal::SIGCHLD);
+    }
     let open_files = process_kind::raise_open_files().step("raise the limit on open files")?;
     Ok(Limiter::new(
         context.policy.roles.values().map(|role| role.limits),
@@ -318,6 +325,11 @@ fn split(task: Task, conversation: Conversation) -> Result<(RunKind, Main, Vec<J
             let (broker, caller) = calling()?;
             (RunKind::Run { caller }, Main::Sandbox(served, broker))
         }
+        Task::Commands => {
+            let (broker, caller) = calling()?;
+            (RunKind::Commands { caller }, Main::Commands(broker))
+        }
+        Task::Application => (RunKind::Application, Main::Other),
         Task::Agent(_) | Task::Mcp(_) => (RunKind::Agent(Box::new(conversation)), Main::Other),
         Task::Parse {
             content,

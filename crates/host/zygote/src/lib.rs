@@ -5,6 +5,7 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
+mod nested;
 mod orphans;
 mod worker;
 
@@ -203,12 +204,16 @@ impl Zygote {
             if !has_order {
                 continue;
             }
-            let (view, control, child_events) = match self.supervisor.receive() {
+            let (view, has_own_pids, control, child_events) = match self.supervisor.receive() {
                 Ok(ZygoteCommand::Fork {
                     view,
                     control,
                     child_events,
-                }) => (view, control, child_events),
+                }) => (view, true, control, child_events),
+                Ok(ZygoteCommand::ForkTemplate {
+                    control,
+                    child_events,
+                }) => (0, false, control, child_events),
                 Ok(ZygoteCommand::Listen(command, reply_to)) => {
                     in_child(|| _ = reply_to.offer(&sockets::listen_later(command, &self.proc)));
                     continue;
@@ -229,7 +234,7 @@ impl Zygote {
                 }
                 _ => break,
             };
-            match self.fork(view) {
+            match self.fork(view, has_own_pids) {
                 Ok(None) => {
                     let view = self
                         .layers
@@ -270,13 +275,15 @@ impl Zygote {
         guard.send(&reply).ok()
     }
 
-    fn fork(&self, view: usize) -> Result<Option<(Pid, OwnedFd)>, SetupError> {
+    fn fork(&self, view: usize, has_own_pids: bool) -> Result<Option<(Pid, OwnedFd)>, SetupError> {
         const STEP: &str = "fork a worker";
         if self.pids.is_some() {
             self.views
                 .get(view)
                 .ok_or_else(|| failure(STEP, "its view was not built"))?;
-            unshare(CloneFlags::CLONE_NEWPID).step("create a pid namespace")?;
+            if has_own_pids {
+                unshare(CloneFlags::CLONE_NEWPID).step("create a pid namespace")?;
+            }
         }
         let Some(forked) = process::fork().transpose() else {
             return Ok(None);

@@ -13,7 +13,7 @@ use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::zygote::{WorkerCommand, WorkerSpec};
 use nix::sys::signal::SigSet;
 
-use crate::Inheritance;
+use crate::{Inheritance, nested};
 
 /// What a worker does once it is confined, up to its exit code.
 pub type Work<'a> = Box<dyn FnOnce(WorkerHandles) -> io::Result<u8> + 'a>;
@@ -35,8 +35,14 @@ pub(super) fn main(inheritance: Inheritance, prepare: Prepare) -> u8 {
         view,
         control,
     } = inheritance;
-    let Ok(WorkerCommand::Confine(spec)) = control.receive() else {
-        return FAILED;
+    let spec = match control.receive() {
+        Ok(WorkerCommand::Confine(spec)) => spec,
+        Ok(WorkerCommand::Nest(supervisor)) => {
+            drop(control);
+            let forked = nested::serve(layers, proc, view, supervisor);
+            return forked.map_or(0, |inheritance| main(inheritance, prepare));
+        }
+        _ => return FAILED,
     };
     let confine = |spec| -> Result<(Entered, Work), SetupError> {
         let WorkerSpec {

@@ -7,7 +7,8 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use cofferdam_policy::built_in_tools::BUILT_IN_TOOLS;
-use cofferdam_protocol::confinement::Needs;
+use cofferdam_protocol::confinement::{Admission, Needs};
+use cofferdam_protocol::conversation::ClientRequest;
 use cofferdam_protocol::job::Function;
 use cofferdam_protocol::worker::{AgentRequest, ToolRequest};
 use cofferdam_worker::{Error, Result};
@@ -19,12 +20,12 @@ use serde::de::DeserializeOwned;
 
 use crate::agent::{self, AgentContext, AgentHandler, Schema};
 use crate::handler::schema;
-use crate::log;
 #[cfg(feature = "mcp")]
 use crate::mcp::client::{self, Location};
 use crate::service::{self, ToolHandler};
 use crate::tool::ToolContext;
 use crate::tools::{documents, files, shell};
+use crate::{log, script, sdk};
 
 /// A worker's whole life, given its channel to the broker, and its resolver's socket if no gateway has that.
 pub type Serve =
@@ -93,6 +94,13 @@ impl Functions {
         &self.tools
     }
 
+    pub(crate) fn schemas(&self) -> BTreeMap<String, Schema> {
+        let tools = self.tools.iter();
+        tools
+            .map(|(name, tool)| (name.clone(), tool.schema))
+            .collect()
+    }
+
     /// Registers a tool, in place of any other of that name.
     pub fn add_tool<Arguments: DeserializeOwned + JsonSchema, Output: Serialize>(
         &mut self,
@@ -121,8 +129,26 @@ impl Functions {
     }
 
     /// The work of the worker for `function`. `log` says which `tracing` events it passes on.
-    pub fn prepare(mut self, function: Function, log: String) -> Result<Serve, NoFunction> {
+    pub fn prepare(
+        mut self,
+        function: Function,
+        log: String,
+        admission: Option<Admission>,
+    ) -> Result<Serve, NoFunction> {
         let handler = match function {
+            Function::Script(tool, template) => {
+                return Ok(serve_tool(log, async move |broker| {
+                    script::serve(broker, &tool, template.zip(admission))
+                }));
+            }
+            Function::Client { input, output } => {
+                return Ok(Box::new(|broker, _| {
+                    Box::pin(async move {
+                        log::install(&broker, &log, ClientRequest::Log)?;
+                        sdk::serve_application(broker, input.0, output.0).await
+                    })
+                }));
+            }
             Function::Tool(name) => {
                 let tool = self.tools.remove(&name).ok_or(NoFunction::Tool(name))?;
                 return Ok(serve_tool(log, |broker| {
@@ -156,11 +182,7 @@ impl Functions {
                 return Err(NoFunction::Mcp);
             }
         };
-        let schemas = self
-            .tools
-            .iter()
-            .map(|(name, tool)| (name.clone(), tool.schema))
-            .collect();
+        let schemas = self.schemas();
         Ok(Box::new(|broker, _| {
             Box::pin(async move {
                 log::install(&broker, &log, AgentRequest::Log)?;

@@ -8,12 +8,15 @@ mod handler;
 mod log;
 #[cfg(feature = "mcp")]
 mod mcp;
+pub mod script;
+pub mod sdk;
 mod service;
 mod tool;
 mod tools;
 
 pub use agent::{
-    AgentContext, Allowance, Grant, Sealed, Stream, Untrusted, converse, finish_allowances,
+    AgentContext, Allowance, Conversation, Grant, Sealed, Stream, Untrusted, converse,
+    finish_allowances,
 };
 pub use functions::{Functions, NoFunction, Serve, Tool};
 pub use tool::ToolContext;

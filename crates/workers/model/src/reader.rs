@@ -8,7 +8,7 @@ use cofferdam_ipc::{AsyncChannel, Blob, Channel, channel};
 use cofferdam_protocol::model::{Completion, Message, ModelReply, Turn};
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{Extracted, ReaderCommand, ReaderRequest, Shape};
-use cofferdam_worker::json::{parse, text};
+use cofferdam_worker::json::{parse, readings, text};
 use cofferdam_worker::{Error, Result};
 use serde_json::{Value, json};
 
@@ -111,22 +111,7 @@ async fn complete(model: &AsyncChannel<Turn, ModelReply>, turn: &Turn) -> Result
         match model.receive().await? {
             ModelReply::Text(_) | ModelReply::Retrying(_) => {}
             ModelReply::Complete(completion) => return Ok(completion.text),
-            ModelReply::Failed(why) => return Err(Error::new(why)),
+            ModelReply::Failed(why) | ModelReply::TooLong(why) => return Err(Error::new(why)),
         }
     }
-}
-
-/// Models fence their JSON, and leave the quotes off a string.
-fn readings(reply: &str) -> Vec<Value> {
-    let fenced = reply
-        .split("```")
-        .nth(1)
-        .map(|inside| inside.trim_start_matches("json"));
-    let bare = fenced.unwrap_or(reply).trim();
-    let word = bare.trim_end_matches('.').to_lowercase();
-    [bare, &word]
-        .iter()
-        .filter_map(|text| serde_json::from_str(text).ok())
-        .chain([bare.into()])
-        .collect()
 }

@@ -1,6 +1,6 @@
 //! Process 1 of a worker that runs a program. It is to the program what a shell is to a job.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
@@ -154,21 +154,24 @@ fn spawn(
         Ok(child) => return Ok(Ok(Pid::from_raw(child.id() as i32))),
         Err(error) => error,
     };
+    let (code, complaint) = not_started(name, &error);
+    _ = writeln!(errors, "{complaint}");
+    Ok(Err(code))
+}
+
+/// The exit code and the message of a shell that could not run the program `name`.
+pub(crate) fn not_started(name: &OsStr, error: &io::Error) -> (u8, String) {
     let is_path = name.as_encoded_bytes().contains(&b'/');
     let (code, why) = match error.kind() {
         io::ErrorKind::NotFound if !is_path => (NOT_FOUND, "command not found".into()),
         io::ErrorKind::NotFound if std::path::Path::new(name).exists() => {
             (NOT_FOUND, "its interpreter was not found".into())
         }
-        io::ErrorKind::NotFound => (NOT_FOUND, describe(&error)),
-        _ => (NOT_EXECUTABLE, describe(&error)),
+        io::ErrorKind::NotFound => (NOT_FOUND, describe(error)),
+        _ => (NOT_EXECUTABLE, describe(error)),
     };
-    _ = writeln!(
-        errors,
-        "cofferdam: {}: {why}",
-        one_line(&name.to_string_lossy())
-    );
-    Ok(Err(code))
+    let name = name.to_string_lossy();
+    (code, format!("cofferdam: {}: {why}", one_line(&name)))
 }
 
 impl Init {
@@ -235,7 +238,7 @@ impl Init {
 }
 
 /// Connects to a published port for the gateway, which is outside this network namespace.
-fn connect_inward(gateway: &Channel<Never, Inbound>) -> io::Result<()> {
+pub(crate) fn connect_inward(gateway: &Channel<Never, Inbound>) -> io::Result<()> {
     let Inbound { port, reply_to } = gateway.receive()?;
     let connect = |address: IpAddr| {
         TcpStream::connect_timeout(&(address, port).into(), std::time::Duration::from_secs(2))

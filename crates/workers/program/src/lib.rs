@@ -2,6 +2,7 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
+pub mod commands;
 pub mod init;
 mod readers;
 pub mod stub;

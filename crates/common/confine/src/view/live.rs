@@ -29,6 +29,15 @@ pub struct LiveView {
 }
 
 impl LiveView {
+    /// This process's own mount namespace, whose masks come from the view that it is a copy of.
+    pub fn current(proc: &Proc) -> Result<Self, SetupError> {
+        let namespace = proc.own("ns/mnt", OFlag::O_RDONLY);
+        Ok(Self {
+            namespace: namespace.step("open a mount namespace")?.into(),
+            mask_source: None,
+        })
+    }
+
     /// Adds `masks`, for running workers and later ones. Returns, for each, whether its path exists.
     pub fn add_masks(&self, masks: &[Mask], proc: &Proc) -> Result<Vec<bool>, SetupError> {
         let Some(source) = &self.mask_source else {

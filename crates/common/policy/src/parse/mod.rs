@@ -328,6 +328,7 @@ fn model(value: &Value) -> Parsed<Model> {
         "key_env",
         "max_tokens",
         "max_turns",
+        "context_tokens",
     ])?;
     let name = table.required("name", "\"claude-sonnet-5-6\"")?.text()?;
     let api = table.optional("api", |api| {
@@ -349,5 +350,8 @@ fn model(value: &Value) -> Parsed<Model> {
     model.max_turns = table
         .optional("max_turns", Value::number)?
         .map_or(model.max_turns, |most| most.value);
+    model.context_tokens = table
+        .optional("context_tokens", Value::number)?
+        .map(|size| size.value);
     Ok(model)
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use super::table::{Parsed, Table, Value};
 use super::{command, flow, git, is_true, path, settings, variable, word};
 use crate::units::{parse_duration, parse_size};
-use crate::{Ceiling, Glob, Grants, Home, Kind, Limits, PathGrant, Role, Sourced, ToolFlow};
+use crate::{
+    Ceiling, Glob, Grants, Home, Kind, Language, Limits, PathGrant, Role, Script, Sourced, ToolFlow,
+};
 
 const KEYS: &[&str] = &[
     "read",
@@ -35,6 +37,7 @@ const KEYS: &[&str] = &[
     "fallback",
     "server",
     "offers",
+    "function",
     "lifetime",
     "nested",
     "image",
@@ -141,6 +144,7 @@ fn kind(table: &Table) -> Parsed<Kind> {
         server,
         remote,
         offers: table.optional("offers", offers)?.unwrap_or_default(),
+        script: table.optional("function", script)?,
         lasts: table.optional("lifetime", |lifetime| {
             lifetime.choice(&[("call", false), ("run", true)])
         })?,
@@ -151,6 +155,35 @@ fn kind(table: &Table) -> Parsed<Kind> {
         })?,
         is_built_in: false,
     })
+}
+
+fn script(value: &Value) -> Parsed<Sourced<Script>> {
+    let table = value.table()?;
+    let (language, file, interpreter, own_keys) = match (table.get("python"), table.get("node")) {
+        (Some(file), None) => (
+            Language::Python,
+            file,
+            "python3",
+            &["python", "module", "search_path"][..],
+        ),
+        (None, Some(file)) => (Language::JavaScript, file, "node", &["node"][..]),
+        _ => return Err(value.error("name its file, as either `python` or `node`")),
+    };
+    let table = table.with_keys(&[own_keys, &["interpreter", "code"]].concat())?;
+    let paths = |key| table.list(key, |each| Ok(path(each)?.value));
+    let interpreter = match table.get("interpreter") {
+        Some(named) if named.text()?.contains('/') => path(named)?.to_string_lossy().into(),
+        Some(named) => named.text()?.into(),
+        None => interpreter.into(),
+    };
+    Ok(value.sourced(Script {
+        language,
+        file: path(file)?.value,
+        interpreter,
+        code: paths("code")?,
+        module: table.optional("module", Value::text)?.map(String::from),
+        search_path: paths("search_path")?,
+    }))
 }
 
 /// A list of names, or a table that says more of each.

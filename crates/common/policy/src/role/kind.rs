@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::flow::ToolFlow;
+use super::script::Script;
 use crate::net::{NetRule, Origin};
 use crate::{ArgumentPattern, ImageName, Sourced, ValueError};
 
@@ -22,6 +23,8 @@ pub struct Kind {
     pub remote: Option<Sourced<Remote>>,
     /// The server's tools that may be called, each with the keys that are about flow.
     pub offers: BTreeMap<String, ToolFlow>,
+    /// `function`.
+    pub script: Option<Sourced<Script>>,
     /// Whether `lifetime` is `"run"`.
     pub lasts: Option<Sourced<bool>>,
     pub nested: Option<Sourced<bool>>,
@@ -44,6 +47,7 @@ impl Kind {
             (self.server, self.remote) = (other.server, other.remote);
         }
         self.offers.extend(other.offers);
+        self.script = other.script.or(self.script.take());
         self.lasts = other.lasts.or(self.lasts.take());
         self.fallback = other.fallback.or(self.fallback.take());
         self.nested = other.nested.or(self.nested.take());

@@ -4,6 +4,7 @@ mod flow;
 mod grants;
 mod kind;
 mod limits;
+mod script;
 
 use std::ffi::OsString;
 
@@ -13,6 +14,7 @@ pub use self::flow::{ToolFlow, TrustedField};
 pub use self::grants::{Grants, Home, Variable};
 pub use self::kind::{Kind, Remote};
 pub use self::limits::{Limit, Limits};
+pub use self::script::{Language, Script};
 use crate::flow::Effect;
 use crate::{Denial, Source, Sourced};
 
@@ -100,9 +102,9 @@ impl Role {
         local.or(self.kind.remote.as_ref().map(|remote| &remote.source))
     }
 
-    /// Whether a function of the executable's serves it, and not a command or a server.
+    /// Whether a function of the executable's serves it, and not a command, a server or a script.
     pub fn needs_function(&self) -> bool {
-        self.kind.command.is_none() && !self.is_server()
+        self.kind.command.is_none() && self.kind.script.is_none() && !self.is_server()
     }
 
     /// Whether one worker serves all of the role's calls. A server is slow to start, and has state.

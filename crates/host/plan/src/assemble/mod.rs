@@ -12,7 +12,7 @@ use cofferdam_policy::{Access, Policy, Role};
 use cofferdam_protocol::confinement::{
     Content, Entry, Layers, Listening, Profile, View, WorkerEnv,
 };
-use cofferdam_protocol::inside::{GIT_CONFIGS, OWN, PRIVATE, PROGRAMS, SSH_AGENT_SOCKET};
+use cofferdam_protocol::inside::{GIT_CONFIGS, OWN, PRIVATE, PROGRAMS, SDK, SSH_AGENT_SOCKET};
 use cofferdam_state::HostEnv;
 
 use self::layout::Layout;
@@ -171,6 +171,10 @@ impl Builder<'_> {
                 .iter()
                 .flat_map(|(commands, executable)| stubs(commands, executable)),
         );
+        layout.extend(programs.opens_sessions.then(|| {
+            let interpreter = format!("{OWN}/self {}", ProcessKind::Sdk.argument());
+            script(SDK.into(), &interpreter, "")
+        }));
         if let Some(own_root) = &programs.own_root {
             let listening = programs.listening.as_ref();
             layout.extend(self.own_root_entries(own_root, &programs.host_name, listening));

@@ -73,7 +73,8 @@ pub struct Base {
 }
 
 impl Base {
-    pub fn find(host_env: &HostEnv, untrusted: &[PathBuf]) -> Self {
+    /// `more` are directories that count as if they were on PATH.
+    pub fn find(host_env: &HostEnv, more: &[PathBuf], untrusted: &[PathBuf]) -> Self {
         let granted = |what: &'static str| {
             move |tree: Resolved| Granted {
                 links: tree.links,
@@ -89,7 +90,7 @@ impl Base {
             trees,
             credentials: mut secrets,
             variables,
-        } = toolchains::find(host_env, &names, untrusted);
+        } = toolchains::find(host_env, more, &names, untrusted);
 
         secrets.extend(
             PASSWORDS

@@ -57,7 +57,12 @@ impl HostFiles {
         passes_through(path, &self.writable)
     }
 
-    /// The same, or whether it came with the project.
+    /// Whether a worker could change something in the directory at `real`, which has no link in it.
+    pub(crate) fn has_writable_part(&self, real: &Path) -> bool {
+        self.writable.iter().any(|tree| tree.starts_with(real))
+    }
+
+    /// Whether it is writable, or came with the project.
     pub fn is_untrusted(&self, path: &Path) -> bool {
         passes_through(path, &self.untrusted)
     }

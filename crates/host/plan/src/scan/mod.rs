@@ -19,6 +19,7 @@ pub mod programs;
 pub mod registries;
 pub mod repository;
 mod rules;
+mod scripts;
 mod ssh;
 pub mod tool_settings;
 mod toolchains;
@@ -161,6 +162,7 @@ impl<'a> Scanner<'a> {
             .iter()
             .try_for_each(|name| scanner.restrict_parts(name))?;
         scanner.writable = writable_trees(&scanner.granted);
+        scanner.check_scripts()?;
         Ok(scanner)
     }
 
@@ -171,6 +173,7 @@ impl<'a> Scanner<'a> {
         if needs == Needs::Programs {
             dotfiles = self.find_dotfiles(name);
             users.extend(dotfiles.iter().flat_map(|each| each.granted.clone()));
+            users.extend(self.code_for(name));
         }
         if needs == Needs::Programs && role.has_tool_settings() {
             self.tool_settings()?;
@@ -208,6 +211,7 @@ impl<'a> Scanner<'a> {
         if name == MAIN
             && needs == Needs::Programs
             && rules.grant_over(&self.host_env.directory).is_none()
+            && !self.policy.has_script_tools()
         {
             self.warnings.push(Warning::DirectoryNotGranted);
         }
@@ -312,9 +316,11 @@ impl<'a> Scanner<'a> {
         if self.root_of(name).is_some() {
             return Rc::default();
         }
-        self.base
-            .get_or_insert_with(|| Rc::new(Base::find(self.host_env, self.files.untrusted())))
-            .clone()
+        let base = self.base.clone().unwrap_or_else(|| {
+            let more = self.interpreter_directories();
+            Rc::new(Base::find(self.host_env, &more, self.files.untrusted()))
+        });
+        self.base.insert(base).clone()
     }
 
     fn masks(&self, rules: &FileRules, scan: &Scan) -> Result<Masks, SetupError> {

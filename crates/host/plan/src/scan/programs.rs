@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::{is_within, resolve, resolve_existing_part};
-use cofferdam_policy::Role;
+use cofferdam_policy::{MAIN, Role};
 use cofferdam_protocol::confinement::{Content, Entry, Listening};
 use cofferdam_protocol::inside::{OWN, PROGRAMS};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
@@ -38,6 +38,8 @@ pub struct ProgramFacts {
     pub from_kernel: Vec<Entry>,
     /// The command roles that it may call, and this executable, which their stubs run.
     pub stubs: Option<(Vec<String>, PathBuf)>,
+    /// It is an agent, whose SDK runs that executable too.
+    pub opens_sessions: bool,
     pub own_root: Option<OwnRoot>,
     pub host_name: String,
 }
@@ -64,6 +66,7 @@ impl Scanner<'_> {
                 .iter()
                 .map(|(name, value)| (name.to_string(), value.clone()))
                 .collect(),
+            opens_sessions: name == MAIN && self.policy.has_script_tools(),
             has_ssh_agent: !role.grants.ssh_access.is_empty(),
             devices: base::DEVICES
                 .iter()
@@ -90,11 +93,12 @@ impl Scanner<'_> {
                 "that works neither in a virtual machine nor without user namespaces",
             ));
         }
+        let calls_roles = found.opens_sessions || !commands.is_empty();
         if !self.layers.namespaces {
-            if !commands.is_empty() {
+            if calls_roles {
                 return Err(failure(
                     format_args!("run role {name:?} degraded"),
-                    "command roles need user namespaces",
+                    "command roles and a confined agent's tools need user namespaces",
                 ));
             }
             return Ok(found);
@@ -102,7 +106,7 @@ impl Scanner<'_> {
 
         found.for_git = self.entries_for_git(role, facts)?;
         found.for_git.extend(ssh::entries(&role.grants.ssh_access));
-        if !commands.is_empty() {
+        if calls_roles {
             let executable = resolve(Path::new("/proc/self/exe")).step("find this executable")?;
             found.stubs = Some((commands, executable.path));
         }
@@ -169,10 +173,10 @@ impl Scanner<'_> {
     /// The user's PATH, without what the role cannot see. A command role must not find a program
     /// that its caller wrote.
     fn search_path(&self, role: &Role, granted: &[&Path]) -> Vec<PathBuf> {
+        let has_own_program = role.program().is_some() || role.kind.script.is_some();
         let is_usable = |entry: &PathBuf| {
             let real = resolve_existing_part(entry);
-            is_within(&real, granted)
-                && !(role.program().is_some() && self.files.is_writable(entry))
+            is_within(&real, granted) && !(has_own_program && self.files.is_writable(entry))
         };
         self.host_env
             .search_path()

@@ -64,7 +64,12 @@ struct Finder<'a> {
     found: Toolchains,
 }
 
-pub fn find(host_env: &HostEnv, system: &[PathBuf], untrusted: &[PathBuf]) -> Toolchains {
+pub fn find(
+    host_env: &HostEnv,
+    more: &[PathBuf],
+    system: &[PathBuf],
+    untrusted: &[PathBuf],
+) -> Toolchains {
     let mut finder = Finder {
         host_env,
         system,
@@ -76,6 +81,7 @@ pub fn find(host_env: &HostEnv, system: &[PathBuf], untrusted: &[PathBuf]) -> To
     entries.retain(|entry| !is_on_windows_drive(entry));
     entries
         .iter()
+        .chain(more)
         .for_each(|entry| finder.add_bin(entry, BinOrigin::Path));
     let is_installed = |program: &String| entries.iter().any(|entry| entry.join(program).exists());
     for directory in tools().values().flat_map(|tool| &tool.directories) {

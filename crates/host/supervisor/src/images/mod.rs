@@ -287,7 +287,7 @@ pub(crate) fn use_for_command(run: &mut Run, id: &str) -> Result<Option<Image>, 
         .roles
         .get(MAIN)
         .and_then(|main| main.kind.image.as_ref());
-    let Some(name) = named.filter(|_| matches!(run.task, Task::Command(_))) else {
+    let Some(name) = named.filter(|_| matches!(run.task, Task::Command(_) | Task::Commands)) else {
         return Ok(None);
     };
     let fetcher = Fetcher {

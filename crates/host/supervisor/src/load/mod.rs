@@ -31,6 +31,8 @@ pub enum PolicyPart {
     File(OsPath),
     /// TOML text.
     Text(String),
+    /// The same, with what messages call it.
+    Named(String, String),
     /// Grants for the role of this name, or the first mistake in them.
     Role(String, Box<Result<Role, ValueError>>),
 }
@@ -116,6 +118,9 @@ pub(crate) fn load_parts(
             PolicyPart::Found => found.choose(host_env)?,
             PolicyPart::File(name) => named(name, host_env)?,
             PolicyPart::Text(text) => parse(text)?.into(),
+            PolicyPart::Named(name, text) => {
+                Policy::parse_in(name, text.as_bytes(), &file::context(host_env))?.into()
+            }
             PolicyPart::Role(name, role) => {
                 // Parsing checks the name.
                 let mut policy = parse(&format!("version = 1\n[roles.{name:?}]"))?;

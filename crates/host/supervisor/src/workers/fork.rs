@@ -17,6 +17,7 @@ use cofferdam_protocol::zygote::{
 };
 use cofferdam_sys::process::kill;
 
+use super::templates::Template;
 use crate::plans::Planned;
 use crate::report::Reporter;
 use crate::run::Substitutions;
@@ -27,12 +28,18 @@ pub struct WorkerProcess {
     child_events: AsyncChannel<Never, ChildEvent>,
     control: AsyncChannel<WorkerCommand, Readiness>,
     pub limited: Limited,
+    /// Kept, since it would end with its nested zygote.
+    pub template: Option<Rc<Template>>,
 }
 
 impl WorkerProcess {
     /// Gives the worker its channel, which is the last that it hears from the supervisor.
     pub fn begin(&self, channel: Fd) {
         _ = self.control.offer(&WorkerCommand::Begin(channel));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.child_events.receive_now().is_some()
     }
 
     pub async fn ended(&self) -> Status {
@@ -49,8 +56,10 @@ impl Drop for WorkerProcess {
     }
 }
 
+pub type Zygote = AsyncChannel<ZygoteCommand, Built>;
+
 pub struct Forker {
-    pub zygote: AsyncChannel<ZygoteCommand, Built>,
+    pub zygote: Zygote,
     pub limiter: Limiter,
     substitutions: Option<Substitutions>,
     pub reporter: Rc<Reporter>,
@@ -59,7 +68,7 @@ pub struct Forker {
 
 impl Forker {
     pub fn new(
-        zygote: AsyncChannel<ZygoteCommand, Built>,
+        zygote: Zygote,
         limiter: Limiter,
         substitutions: Option<Substitutions>,
         reporter: Rc<Reporter>,
@@ -80,6 +89,37 @@ impl Forker {
         job: Job,
         limits: Limits,
     ) -> Result<(WorkerProcess, WorkerEndpoints), SetupError> {
+        self.fork_in(None, planned, job, limits).await
+    }
+
+    /// Has the zygote fork one that is nested, and has only `view`. It ends when the result is dropped.
+    pub async fn nest(&self, view: usize) -> Result<Zygote, SetupError> {
+        const STEP: &str = "start a nested zygote";
+        let ((control, its_control), (_, child_events), (nested, its_end)) = (
+            channel().step(STEP)?,
+            channel().step(STEP)?,
+            channel().step(STEP)?,
+        );
+        let fork = ZygoteCommand::Fork {
+            view,
+            control: its_control,
+            child_events,
+        };
+        self.zygote.send(fork).await.step(STEP)?;
+        control.offer(&WorkerCommand::Nest(its_end)).step(STEP)?;
+        let nested: Zygote = nested.into_async().step(STEP)?;
+        nested.receive().await.step(STEP)??;
+        Ok(nested)
+    }
+
+    /// As [`Self::fork`], by the `nested` zygote if one is given.
+    pub async fn fork_in(
+        &self,
+        nested: Option<&Zygote>,
+        planned: Planned,
+        job: Job,
+        limits: Limits,
+    ) -> Result<(WorkerProcess, WorkerEndpoints), SetupError> {
         const STEP: &str = "start a worker";
         let Planned {
             view,
@@ -89,14 +129,18 @@ impl Forker {
         } = planned;
         let ((control, workers_end), (child_events, reports)) =
             (channel().step(STEP)?, channel().step(STEP)?);
-        self.zygote
-            .send(ZygoteCommand::Fork {
-                view,
+        let fork = match job {
+            Job::Template { .. } => ZygoteCommand::ForkTemplate {
                 control: workers_end,
                 child_events: reports,
-            })
-            .await
-            .step(STEP)?;
+            },
+            _ => ZygoteCommand::Fork {
+                view: nested.map_or(view, |_| 0),
+                control: workers_end,
+                child_events: reports,
+            },
+        };
+        nested.unwrap_or(&self.zygote).send(fork).await.step(STEP)?;
 
         let has_terminal =
             matches!(&job, Job::Program { streams, .. } if streams.iter().any(Option::is_none));
@@ -118,6 +162,7 @@ impl Forker {
             ceilings,
             cgroups,
             has_terminal,
+            is_nested: nested.is_some(),
         };
         let (control, child_events) = (
             control.into_async().step(STEP)?,
@@ -136,6 +181,7 @@ impl Forker {
                 child_events,
                 control,
                 limited,
+                template: None,
             },
             ChildEvent::Failed(error) => return Err(error),
             ChildEvent::Ended(_) => return Err(failure(STEP, "it ended before it was forked")),

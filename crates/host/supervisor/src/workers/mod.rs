@@ -3,6 +3,7 @@
 mod fork;
 mod parsers;
 mod spares;
+mod templates;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
@@ -11,11 +12,11 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use cofferdam_ipc::{Channel, Fd, Never};
-use cofferdam_policy::{Limits, MAIN};
+use cofferdam_policy::{Language, Limits, MAIN, OsPath, Script};
 use cofferdam_protocol::broker::{Worker, WorkerStatus};
 use cofferdam_protocol::command::{Ending, FAILED, Invocation, Status};
-use cofferdam_protocol::confinement::{Profile, WorkerEndpoints};
-use cofferdam_protocol::job::{Function, Job, Routes};
+use cofferdam_protocol::confinement::{Layers, Profile, WorkerEndpoints};
+use cofferdam_protocol::job::{Function, Job, Routes, ScriptTool};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::{SetupError, Step, describe, failure};
 use cofferdam_protocol::widen::Namespaces;
@@ -29,6 +30,7 @@ pub use self::fork::Forker;
 use self::fork::WorkerProcess;
 pub use self::parsers::Parsers;
 use self::spares::Spares;
+use self::templates::Templates;
 use crate::context::Context;
 use crate::images;
 use crate::planning::Planning;
@@ -56,6 +58,7 @@ pub struct Workers {
     parsers: Parsers,
     pub routes: RefCell<Routes>,
     spares: Spares,
+    templates: Templates,
     /// The worker for the user's command, which only the supervisor can name.
     main: Cell<Option<Starting>>,
     /// The puller's and the unpacker's, which each start only once.
@@ -85,6 +88,7 @@ impl Workers {
             routes: RefCell::new(routes),
             main_namespaces: RefCell::default(),
             spares: Spares::default(),
+            templates: Templates::default(),
             main: Cell::default(),
             own_jobs: RefCell::new(own_jobs),
             main_process: OnceCell::new(),
@@ -108,6 +112,13 @@ impl Workers {
             let (running, endpoints) = this.forker.fork(this.main_plan()?, job, limits).await?;
             Ok((running, endpoints, Relays::default()))
         })));
+    }
+
+    /// The same, for the commands of an SDK's sandbox.
+    pub fn prepare_commands(self: &Rc<Self>) -> Result<(), SetupError> {
+        let [input, output] = streams::for_client().step("serve the SDK")?;
+        self.prepare_daemon(Job::Commands { input, output });
+        Ok(())
     }
 
     fn main_plan(&self) -> Result<Planned, SetupError> {
@@ -144,6 +155,7 @@ impl Workers {
     /// Ends the spares, since their grants are no longer the right ones.
     pub fn clear_spares(&self) {
         self.spares.clear();
+        self.templates.clear();
     }
 
     async fn start_tool(self: &Rc<Self>, role: String) -> Result<Started, SetupError> {
@@ -151,12 +163,13 @@ impl Workers {
             let (this, role) = (self.clone(), role.clone());
             spawn_local(async move { this.start_worker(Worker::Tool { role }).await })
         };
+        // The broker keeps a script's spares, since its code can load only once it has a gateway.
         let is_called_afresh = self
             .context
             .policy
             .roles
             .get(&role)
-            .is_some_and(|role| !role.lasts_for_run());
+            .is_some_and(|role| !role.lasts_for_run() && role.kind.script.is_none());
         match is_called_afresh
             .then(|| self.spares.take(&role, start_spare))
             .flatten()
@@ -267,16 +280,7 @@ impl Workers {
                 .clone()
                 .ok_or_else(|| failure(&step, "this run has no use for one"))
         };
-        let log = self
-            .context
-            .host_env
-            .variable("RUST_LOG")
-            .unwrap_or_default()
-            .to_string_lossy();
-        let function = |function| Job::Function {
-            function,
-            log: log.to_string(),
-        };
+        let function = |function| self.function_job(function);
         let own_job = |kind: &str| {
             let mut jobs = self.own_jobs.borrow_mut();
             let job = jobs.extract_if(.., |job| job.kind() == kind).next();
@@ -306,9 +310,21 @@ impl Workers {
                 function(Function::SubAgent(name)),
                 self.context.limits(MAIN),
             ),
+            Worker::Client => {
+                let [input, output] = streams::for_client().step("serve the SDK")?;
+                let planned = Planned {
+                    profile: Profile::Files,
+                    ..own(&plans.empty)?
+                };
+                let job = function(Function::Client { input, output });
+                (planned, job, Limits::default())
+            }
             Worker::Tool { role: name } => {
                 let (role, limits) = (self.role(&name)?, self.context.limits(&name));
                 let kind = &self.context.policy.roles[&name].kind;
+                if let Some(script) = &kind.script {
+                    return self.start_script(&name, &role, script).await;
+                }
                 let tool = match (&kind.server, &kind.remote) {
                     (Some(words), _) => Function::Server(role.command(words, &step)?),
                     (None, Some(remote)) => Function::Remote(remote.value.clone()),
@@ -340,6 +356,63 @@ impl Workers {
         };
         let (running, endpoints) = self.forker.fork(planned, job, limits).await?;
         Ok((running, endpoints, Relays::default()))
+    }
+
+    fn function_job(&self, function: Function) -> Job {
+        let log = self.context.host_env.variable("RUST_LOG");
+        let is_programs = matches!(
+            function,
+            Function::Agent | Function::SubAgent(_) | Function::Tool(_) | Function::Mcp { .. }
+        );
+        Job::Function {
+            function,
+            log: log.unwrap_or_default().to_string_lossy().into(),
+            is_in_main: is_programs && self.context.has_functions_in_main,
+        }
+    }
+
+    async fn start_script(
+        &self,
+        name: &str,
+        role: &RolePlan,
+        script: &Script,
+    ) -> Result<Started, SetupError> {
+        let anchor = |path: &OsPath| OsPath::from(self.context.host_env.anchor(path));
+        let interpreter =
+            role.command(std::slice::from_ref(&script.interpreter), "start a tool")?;
+        let tool = ScriptTool {
+            name: name.into(),
+            script: Script {
+                interpreter: interpreter[0].to_string_lossy().into(),
+                file: anchor(&script.file),
+                search_path: script.search_path.iter().map(anchor).collect(),
+                ..script.clone()
+            },
+        };
+        let (planned, limits) = (role.planned.clone(), self.context.limits(name));
+        let job = |tool, ends| self.function_job(Function::Script(tool, ends));
+        let (running, endpoints) = if self.can_fork(name, &planned, script) {
+            let job = |tool, ends| job(tool, Some(ends));
+            self.templates
+                .fork(&self.forker, planned, tool, limits, job)
+                .await?
+        } else {
+            self.forker.fork(planned, job(tool, None), limits).await?
+        };
+        Ok((running, endpoints, Relays::default()))
+    }
+
+    /// Whether a template's child would be confined exactly as an interpreter of the worker's own is.
+    fn can_fork(&self, name: &str, planned: &Planned, script: &Script) -> bool {
+        let limits = self.context.limits(name);
+        // Sampling finds only a worker's descendants.
+        let is_sampled = (limits.memory.is_some() || limits.processes.is_some())
+            && self.forker.limiter.is_silent(limits);
+        script.language == Language::Python
+            && planned.profile == Profile::Programs
+            && self.context.layers == Layers::ALL
+            && !is_sampled
+            && !self.context.policy.roles[name].lasts_for_run()
     }
 
     async fn take_main(&self) -> Result<Started, SetupError> {

@@ -140,7 +140,7 @@ impl TryFrom<Stored> for Message {
                 text,
                 calls: calls.into_iter().map(call).collect(),
                 thoughts: thoughts.into_iter().map(thought).collect(),
-                is_cut_short: false,
+                ..Completion::default()
             }),
             Stored::Tools { results } => {
                 Self::Results(results.into_iter().map(result).collect::<Result<_>>()?)

@@ -1,14 +1,16 @@
 //! What the agent's function is given.
 
 mod allowance;
+mod built_in;
 mod conversation;
 mod declaring;
 mod description;
 mod history;
 mod own_tools;
-mod sealed;
+pub(crate) mod sealed;
 mod stream;
 pub(crate) mod toolbox;
+mod trimming;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -29,10 +31,14 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::allowance::{Allowance, finish_allowances};
-pub use self::conversation::converse;
+pub use self::built_in::converse;
+pub use self::conversation::Conversation;
 pub use self::sealed::{Sealed, Untrusted};
 pub use self::stream::Stream;
 use crate::handler::{Json, catching_panics};
+
+/// Text is sent in pieces that each fit in a message.
+const MAX_PIECE_BYTES: usize = 32 << 10;
 
 /// The agent's way to the broker, and its only way to anything.
 #[derive(Clone)]
@@ -45,7 +51,10 @@ type BothEnds = (AsyncChannel<Never, ToolReply>, Answer<ToolReply>);
 struct Shared {
     broker: AsyncChannel<AgentRequest, AgentCommand>,
     task: String,
-    /// The tools that the role may call, with the schema of their arguments unless a server has that.
+    input: Option<String>,
+    takes_follow_ups: bool,
+    context_tokens: Option<u32>,
+    /// The tools that the role may call, with the schema of their arguments unless the broker has that.
     tools: Vec<(String, Option<Schema>)>,
     may_ask: bool,
     powers: BTreeMap<String, Powers>,
@@ -74,6 +83,11 @@ impl AgentContext {
     /// What the user asked for.
     pub fn task(&self) -> &str {
         &self.0.task
+    }
+
+    /// The untrusted text that [came with the task](cofferdam::Launcher::input), if any did.
+    pub fn input(&self) -> Option<Untrusted<&str>> {
+        self.0.input.as_deref().map(Untrusted::new)
     }
 
     /// Calls `tool` in a fresh worker. Calls that are awaited together run in parallel. Dropping the
@@ -181,22 +195,41 @@ impl AgentContext {
 
     /// Shows the user a line of progress.
     pub async fn say(&self, line: &str) {
-        self.write(&format!("{line}\n")).await;
-    }
-
-    async fn write(&self, text: &str) {
-        for piece in pieces(text, 32 << 10) {
-            _ = self.0.broker.send(AgentRequest::Say(piece.into())).await;
+        for piece in pieces(&format!("{line}\n"), MAX_PIECE_BYTES) {
+            self.tell(AgentRequest::Say(piece.into())).await;
         }
     }
 
-    async fn ask<T: Message>(&self, request: impl FnOnce(Answer<T>) -> AgentRequest) -> Result<T> {
+    pub(crate) async fn tell(&self, request: AgentRequest) {
+        // If the broker has gone, so will this worker.
+        _ = self.0.broker.send(request).await;
+    }
+
+    /// The names of the tools that it may call.
+    pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.0.tools.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// What the session had stored when this agent started.
+    pub(crate) fn history(&self) -> Option<&Blob> {
+        self.0.history.as_ref()
+    }
+
+    /// Ends the conversation, though requests in progress may still have this.
+    pub(crate) fn hang_up(&self) {
+        self.0.broker.close();
+    }
+
+    pub(crate) async fn ask<T: Message>(
+        &self,
+        request: impl FnOnce(Answer<T>) -> AgentRequest,
+    ) -> Result<T> {
         Ok(self.send(request).await?.receive().await?)
     }
 
     /// The broker answers this at once and by itself, so its reply channel can serve again. Making one is a
     /// third of the round trip.
-    async fn open(&self, handle: Handle, if_trusted: bool) -> Result<ToolReply> {
+    pub(crate) async fn open(&self, handle: Handle, if_trusted: bool) -> Result<ToolReply> {
         let (answer, reply_to) = match self.0.idle_reply.take() {
             Some(both) => both,
             None => {
@@ -235,7 +268,7 @@ impl AgentContext {
 }
 
 /// A call whose result is sealed.
-fn tool_call(tool: &str, arguments: &Value) -> io::Result<ToolCall> {
+pub(crate) fn tool_call(tool: &str, arguments: &Value) -> io::Result<ToolCall> {
     Ok(ToolCall {
         tool: shortened(tool, 200).into(),
         arguments: Blob::new(arguments.to_string().as_bytes())?,
@@ -243,7 +276,54 @@ fn tool_call(tool: &str, arguments: &Value) -> io::Result<ToolCall> {
         open: false,
         items: None,
         progress: None,
+        reviews: None,
     })
+}
+
+impl AgentContext {
+    /// Waits for the broker's briefing.
+    pub(crate) async fn begin(
+        broker: OwnedFd,
+        schemas: &BTreeMap<String, Schema>,
+    ) -> io::Result<Self> {
+        let broker = Channel::<AgentRequest, AgentCommand>::from(broker).into_async()?;
+        let AgentCommand {
+            task,
+            input,
+            takes_follow_ups,
+            context_tokens,
+            tools,
+            may_ask,
+            powers,
+            is_stored,
+            history,
+        } = broker.receive().await?;
+        let with_schema = |name: String| {
+            if name.contains(JOIN) && !schemas.contains_key(&name)
+                || powers.get(&name).is_some_and(|powers| powers.is_script)
+            {
+                return Some((name, None));
+            }
+            let schema = *schemas.get(&name)?;
+            Some((name, Some(schema)))
+        };
+        let tools = tools.into_iter().filter_map(with_schema).collect();
+        let input = input.map(|input| input.to_vec()).transpose()?;
+        Ok(Self(Rc::new(Shared {
+            broker,
+            task,
+            input: input.map(|bytes| String::from_utf8_lossy(&bytes).into()),
+            takes_follow_ups,
+            context_tokens,
+            tools,
+            may_ask,
+            powers,
+            is_stored,
+            history,
+            released: RefCell::default(),
+            idle_reply: Cell::default(),
+        })))
+    }
 }
 
 /// The agent worker's whole life.
@@ -252,33 +332,7 @@ pub(crate) async fn serve(
     handler: AgentHandler,
     schemas: BTreeMap<String, Schema>,
 ) -> io::Result<()> {
-    let broker = Channel::<AgentRequest, AgentCommand>::from(broker).into_async()?;
-    let AgentCommand {
-        task,
-        tools,
-        may_ask,
-        powers,
-        is_stored,
-        history,
-    } = broker.receive().await?;
-    let tools = tools
-        .into_iter()
-        .map(|name| (schemas.get(&name).copied(), name))
-        .filter(|(schema, name)| schema.is_some() || name.contains(JOIN))
-        .map(|(schema, name)| (name, schema))
-        .collect();
-    let (released, idle_reply) = Default::default();
-    let cx = AgentContext(Rc::new(Shared {
-        broker,
-        task,
-        tools,
-        may_ask,
-        powers,
-        is_stored,
-        history,
-        released,
-        idle_reply,
-    }));
+    let cx = AgentContext::begin(broker, &schemas).await?;
     let answer = catching_panics(handler(cx.clone()))
         .await
         .and_then(|json| Ok(Blob::new(&json)?));

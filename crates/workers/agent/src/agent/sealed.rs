@@ -167,7 +167,7 @@ impl<T> Sealed<T> {
 }
 
 /// Every value that fits `schema`, as JSON, if there are only so many.
-pub(super) fn choices_in(schema: &Value) -> Option<Vec<String>> {
+pub(crate) fn choices_in(schema: &Value) -> Option<Vec<String>> {
     match (
         schema["enum"].as_array(),
         schema.get("const"),
@@ -186,7 +186,7 @@ pub(super) fn choices_in(schema: &Value) -> Option<Vec<String>> {
     }
 }
 
-pub(super) fn opened(reply: ToolReply) -> Result<ToolOutput> {
+pub(crate) fn opened(reply: ToolReply) -> Result<ToolOutput> {
     match reply {
         ToolReply::Opened(_, result) => result.map_err(Error::refused),
         ToolReply::Refused(refusal) => Err(Error::refused(refusal)),

@@ -66,7 +66,6 @@ impl Toolbox {
         }
     }
 
-    #[cfg(feature = "mcp")]
     pub fn without_model(cx: AgentContext) -> Self {
         Self {
             has_sealing: false,

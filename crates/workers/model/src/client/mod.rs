@@ -9,6 +9,7 @@ mod openai;
 mod responses;
 mod retry;
 mod tools;
+mod usage;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -17,8 +18,9 @@ use std::time::{Duration, Instant};
 
 use cofferdam_ipc::{AsyncChannel, Channel};
 use cofferdam_policy::{Api, Model};
+use cofferdam_protocol::activity::Usage;
 use cofferdam_protocol::model::{Completion, Message, ModelReply, Thought, Turn};
-use cofferdam_protocol::refusal::{Refusal, WorkerError};
+use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::{one_line, shortened};
 use cofferdam_protocol::worker::{ModelCommand, ModelRequest};
 use cofferdam_worker::http::{self, Reply, Trouble};
@@ -86,12 +88,15 @@ struct Client {
     model: Model,
     /// Until then, a failure to connect more likely means a wrong address than a passing fault.
     has_answered: bool,
-    /// The messages whose pictures were refused. Earlier ones keep theirs, since a provider may bind
+    /// The calls whose pictures were refused. Earlier ones keep theirs, since a provider may bind
     /// its thinking to the history.
-    without_images: BTreeSet<usize>,
+    without_images: BTreeSet<String>,
     /// What the endpoint has turned out not to take.
     anthropic: anthropic::Options,
+    asks_for_usage: bool,
     originals: Vec<Original>,
+    /// Of the latest attempt.
+    usage: Usage,
 }
 
 /// The model client's whole life.
@@ -110,51 +115,62 @@ pub async fn serve(broker: OwnedFd) -> io::Result<()> {
         has_answered: false,
         without_images: BTreeSet::new(),
         anthropic: anthropic::Options::default(),
+        asks_for_usage: true,
         originals: Vec::new(),
+        usage: Usage::default(),
     };
     let mut turns = 0;
     while let Ok(turn) = client.agent.receive().await {
-        turns += 1;
-        let result = match client.model.max_turns {
-            most if turns > most => Err(format!(
+        let is_new_request = matches!(turn.messages.last(), Some(Message::User(_)));
+        turns = if is_new_request { 1 } else { turns + 1 };
+        let reply = match client.model.max_turns {
+            most if turns > most => ModelReply::Failed(format!(
                 "the model has not finished within the turn limit of {most}; --max-turns raises it"
-            )
-            .into()),
-            _ => client.complete(turn, turns).await,
+            )),
+            _ => client.take_turn(turn).await?,
         };
-        client
-            .agent
-            .send(result.map_or_else(
-                |error| ModelReply::Failed(error.to_string()),
-                ModelReply::Complete,
-            ))
-            .await?;
+        client.agent.send(reply).await?;
     }
     Ok(())
 }
 
 impl Client {
-    async fn complete(&mut self, mut turn: Turn, number: u32) -> Result<Completion, WorkerError> {
+    async fn take_turn(&mut self, turn: Turn) -> io::Result<ModelReply> {
+        self.broker.send(ModelRequest::Began).await?;
+        let reply = self.complete(turn).await;
+        let ended = ModelRequest::Ended {
+            usage: self.usage,
+            has_failed: !matches!(reply, ModelReply::Complete(_)),
+        };
+        self.broker.send(ended).await?;
+        Ok(reply)
+    }
+
+    async fn complete(&mut self, mut turn: Turn) -> ModelReply {
         let (own_names, mut failures) = (tools::rename(&mut turn), 0);
         loop {
-            for index in &self.without_images {
-                turn.messages.get_mut(*index).map(drop_images);
-            }
+            drop_images(&mut turn, &self.without_images);
+            self.usage = Usage::default();
             let setback = match self.attempt(&turn).await {
                 Ok(mut completion) => {
-                    mend_calls(&mut completion, number, &own_names);
-                    return Ok(completion);
+                    mend_calls(&mut completion, &own_names);
+                    completion.usage = self.usage;
+                    return ModelReply::Complete(completion);
                 }
+                Err(setback) if setback.is_too_long => return ModelReply::TooLong(setback.why),
                 Err(setback) => setback,
             };
             if setback
                 .objection
-                .is_some_and(|objection| self.give_way(objection, &mut turn))
+                .is_some_and(|objection| self.give_way(objection, &turn))
             {
                 continue;
             }
             failures += 1;
-            let wait = setback.wait(failures)?;
+            let wait = match setback.wait(failures) {
+                Ok(wait) => wait,
+                Err(why) => return ModelReply::Failed(why.to_string()),
+            };
             _ = self
                 .agent
                 .send(ModelReply::Retrying(format!(
@@ -168,13 +184,19 @@ impl Client {
     }
 
     /// Changes what the endpoint objects to, and returns whether there was anything to change.
-    fn give_way(&mut self, objection: Objection, turn: &mut Turn) -> bool {
+    fn give_way(&mut self, objection: Objection, turn: &Turn) -> bool {
         let is_anthropic = self.model.api == Api::Anthropic;
         match objection {
             Objection::Images => {
-                turn.messages.last_mut().is_some_and(drop_images)
-                    && self.without_images.insert(turn.messages.len() - 1)
+                let Some(Message::Results(results)) = turn.messages.last() else {
+                    return false;
+                };
+                let shown = results.iter().filter(|result| result.image.is_some());
+                let calls = Vec::from_iter(shown.map(|result| result.call_id.clone()));
+                self.without_images.extend(calls.iter().cloned());
+                !calls.is_empty()
             }
+            Objection::Usage => std::mem::take(&mut self.asks_for_usage),
             Objection::ChatCompletions => self
                 .model
                 .by_responses()
@@ -192,7 +214,7 @@ impl Client {
             ("content-type", "application/json"),
             ("accept", "text/event-stream, application/json"),
         ];
-        let (body, assembly): (_, Box<dyn Assembly>) = match self.model.api {
+        let (mut body, assembly): (_, Box<dyn Assembly>) = match self.model.api {
             Api::OpenAi => (
                 openai::request(&self.model, turn, &self.originals),
                 Box::<openai::Reply>::default(),
@@ -209,6 +231,10 @@ impl Client {
                 )
             }
         };
+        // The other APIs always say.
+        if self.model.api == Api::OpenAi && self.asks_for_usage {
+            body["stream_options"]["include_usage"] = true.into();
+        }
         let ask = async |exchange| self.broker.send(ModelRequest::Http(exchange)).await;
         let sent = http::send(
             ask,
@@ -266,6 +292,7 @@ impl Client {
                 }
                 saw_done |= ["message_stop", "response.completed", "response.incomplete"]
                     .contains(&event["type"].as_str().unwrap_or_default());
+                usage::note(&mut self.usage, &event);
                 text += &assembly.add(&event);
             }
             if saw_done || piece.is_none() || Instant::now() >= next_showing {
@@ -278,8 +305,9 @@ impl Client {
         }
         // A server may ignore the request for a stream.
         if let Some(whole) = whole.filter(|whole| ending.is_ok() && !whole.is_empty()) {
-            self.show(assembly.add_whole(&serde_json::from_slice(&whole).unwrap_or_default()))
-                .await;
+            let reply = serde_json::from_slice(&whole).unwrap_or_default();
+            usage::note(&mut self.usage, &reply);
+            self.show(assembly.add_whole(&reply)).await;
             let completion = self.finish(assembly, false)?;
             let not_a_reply = || {
                 format!(
@@ -340,11 +368,11 @@ impl Client {
     }
 }
 
-fn mend_calls(completion: &mut Completion, turn: u32, own_names: &HashMap<String, String>) {
-    for (index, call) in completion.calls.iter_mut().enumerate() {
-        // Some servers give calls no id, and a result has to name its call.
+fn mend_calls(completion: &mut Completion, own_names: &HashMap<String, String>) {
+    for call in &mut completion.calls {
+        // Some servers give calls no id, and a result has to name its call, even among those of earlier runs.
         if call.id.is_empty() {
-            call.id = format!("call_{turn}_{index}");
+            call.id = format!("call_{:016x}", fastrand::u64(..));
         }
         if let Some(own) = own_names.get(&call.name) {
             call.name.clone_from(own);
@@ -359,18 +387,18 @@ fn mend_calls(completion: &mut Completion, turn: u32, own_names: &HashMap<String
     }
 }
 
-/// Returns whether there were any.
-fn drop_images(message: &mut Message) -> bool {
-    let Message::Results(results) = message else {
-        return false;
-    };
-    let shown = results
-        .iter_mut()
-        .filter_map(|result| result.image.take().map(|_| &mut result.text));
-    shown
-        .map(|text| text.push_str("\n[the picture is left out, since this model does not take it]"))
-        .count()
-        > 0
+/// Leaves out the pictures in the results of these `calls`.
+fn drop_images(turn: &mut Turn, calls: &BTreeSet<String>) {
+    for message in &mut turn.messages {
+        let Message::Results(results) = message else {
+            continue;
+        };
+        for result in results {
+            if calls.contains(&result.call_id) && result.image.take().is_some() {
+                result.text += "\n[the picture is left out, since this model does not take it]";
+            }
+        }
+    }
 }
 
 /// The message in an error's body, wherever this server puts it.

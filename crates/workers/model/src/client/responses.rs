@@ -179,7 +179,7 @@ impl Assembly for Reply {
             text: self.said(),
             calls,
             thoughts: self.thoughts(),
-            is_cut_short: false,
+            ..Completion::default()
         })
     }
 }

@@ -46,9 +46,12 @@ pub enum Objection {
     ChatCompletions,
     Caching,
     MaxTokens,
+    /// The request for a count of tokens.
+    Usage,
 }
 
-const OBJECTIONS: [(&[&str], Objection); 4] = [
+const OBJECTIONS: [(&[&str], Objection); 5] = [
+    (&["stream_options", "include_usage"], Objection::Usage),
     (&["/responses", "responses api"], Objection::ChatCompletions),
     (
         &[
@@ -70,6 +73,8 @@ pub struct Setback {
     attempts: u32,
     asked_wait: Option<Duration>,
     pub objection: Option<Objection>,
+    /// The conversation does not fit the model's context.
+    pub is_too_long: bool,
 }
 
 impl Setback {
@@ -79,6 +84,7 @@ impl Setback {
             attempts: 1,
             asked_wait: None,
             objection: None,
+            is_too_long: false,
         }
     }
 
@@ -154,6 +160,7 @@ impl Setback {
             attempts,
             asked_wait: asked_wait(reply),
             objection,
+            is_too_long: false,
         }
     }
 
@@ -186,8 +193,10 @@ fn is_lasting(error: &Value) -> bool {
 
 fn full_context(complaint: &str) -> Option<Setback> {
     let lower = complaint.to_lowercase();
-    FULL_CONTEXT.iter().any(|phrase| lower.contains(phrase)).then(|| {
-        Setback::fatal(format!(
+    let is_full = FULL_CONTEXT.iter().any(|phrase| lower.contains(phrase));
+    is_full.then(|| Setback {
+        is_too_long: true,
+        ..Setback::fatal(format!(
             "the conversation no longer fits the model's context: {complaint}\n  \
              what its tools have done stands; give it the rest as a smaller task, or use a model with a larger context"
         ))

@@ -225,6 +225,7 @@ fn confine(
             ceilings,
             cgroups,
             has_terminal,
+            is_nested: false,
         },
     );
     control

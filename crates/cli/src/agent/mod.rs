@@ -1,9 +1,16 @@
 //! `cofferdam agent` and `cofferdam mcp`.
 
+mod piped;
+mod prompt;
+
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
 use cofferdam::{Api, Launcher, Model};
 use cofferdam_state::HostEnv;
 use cofferdam_supervisor::load;
 
+use self::prompt::Prompt;
 use crate::arguments::Conversation;
 use crate::grants::Grants;
 use crate::{Exit, arguments};
@@ -13,7 +20,14 @@ pub fn main(agent: arguments::Agent, launcher: &Launcher) -> Exit {
         crate::say("name a model with --model NAME, or under [model] in the policy");
         return Ok(2);
     }
+    if agent.task.is_empty() && !agent.interactive && !io::stdin().is_terminal() {
+        crate::say(
+            "give the task as an argument; piped input counts as a stranger's text, and not as your request",
+        );
+        return Ok(2);
+    }
     let mut model = Model::default();
+    model.context_tokens = agent.context_tokens;
     (model.name, model.base_url) = (agent.model, agent.base_url);
     (model.max_turns, model.max_tokens) = (agent.max_turns, agent.max_tokens);
     model.api = agent.api.map(|api| match api {
@@ -21,11 +35,25 @@ pub fn main(agent: arguments::Agent, launcher: &Launcher) -> Exit {
         arguments::Api::Responses => Api::Responses,
         arguments::Api::Anthropic => Api::Anthropic,
     });
+    let mut launcher = with_tools(&agent.grants, agent.conversation, launcher).model(model);
+    launcher = piped::read(agent.stdin)?
+        .into_iter()
+        .fold(launcher, Launcher::input);
+    let task = Some(agent.task.join(" ")).filter(|_| !agent.task.is_empty());
+    if let Some(task) = task.as_ref().filter(|_| !agent.interactive) {
+        return exit(launcher.task(task).print());
+    }
+    let prompt = Prompt::open()?;
+    let Some(first) = task.or_else(|| prompt.ask()) else {
+        return Ok(0);
+    };
+    let ask = Arc::new(move |answer| prompt.show_and_ask(answer));
     exit(
-        with_tools(&agent.grants, agent.conversation, launcher)
-            .model(model)
-            .task(agent.task.join(" "))
-            .print(),
+        launcher
+            .task(first)
+            .follow_ups(ask)
+            .run::<String>()
+            .map(drop),
     )
 }
 
