@@ -101,7 +101,10 @@ class Broker:
 
     def policy(self) -> str:
         """The text of a policy with these tools' roles, for running this same program under `cofferdam run`."""
-        connection = Connection({**self._start, "service": "policy", "roles": self._roles()})
+        roles = self._roles()
+        if "PYTHONPATH" in os.environ:
+            roles["main"]["env"] = ["PYTHONPATH"]
+        connection = Connection({**self._start, "service": "policy", "roles": roles})
         try:
             written: wire.WrittenPolicy = now(connection.started(blocks=True))
             return written["text"]

@@ -24,7 +24,9 @@ from typing import Any, NoReturn
 LINK = 3
 MAX_REQUEST_BYTES = 1 << 20
 MAX_DESCRIPTORS = 32
+SYS_PIDFD_OPEN = 434
 SYS_LANDLOCK_RESTRICT_SELF = 446
+PR_CAPBSET_DROP = 24
 CAPABILITY_VERSION_3 = 0x20080522
 
 Describe = Callable[[], Any]
@@ -136,6 +138,10 @@ def join(request: dict[str, Any], landlock: int, namespaces: list[int], cgroups:
     os.setsid()
     for namespace in namespaces:
         check(libc.setns(namespace, 0), "join the worker")
+    # Joining a user namespace has filled the bounding set. The loop ends at the first unknown capability.
+    for capability in range(64):
+        if libc.prctl(PR_CAPBSET_DROP, ctypes.c_ulong(capability)) != 0:
+            break
     header, none = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     check(libc.capset(header, none), "drop capabilities")
     arguments = map(ctypes.c_long, (SYS_LANDLOCK_RESTRICT_SELF, landlock, 0))
@@ -189,7 +195,7 @@ def be_template(tool: Loaded) -> None:
                 others = [LINK, own_pids, *children, *(each for _, each in children.values())]
                 requests.detach()
                 become_worker(tool, request, descriptors, others)
-            pidfd = os.pidfd_open(child)
+            pidfd = open_pidfd(child)
             children[pidfd] = (child, os.dup(status))
             ready.register(pidfd, select.POLLIN)
         except OSError as error:
@@ -198,6 +204,13 @@ def be_template(tool: Loaded) -> None:
         check(libc.setns(own_pids, 0), "return to the template's namespace")
         for descriptor in descriptors:
             os.close(descriptor)
+
+
+def open_pidfd(child: int) -> int:
+    """Portable builds of Python, such as conda-forge's, have no `os.pidfd_open`."""
+    pidfd: int = libc.syscall(*map(ctypes.c_long, (SYS_PIDFD_OPEN, child, 0)))
+    check(min(pidfd, 0), "watch the child")
+    return pidfd
 
 
 def tell_exit(child: int, status: int) -> None:
