@@ -13,9 +13,9 @@ export function functionOf(tool: Tool, more: string[]): Record<string, unknown> 
   const above = ancestors(dirname(tool.file));
   const manifests = above.map((each) => join(each, "package.json")).filter(existsSync);
   const packages = above.map((each) => join(each, "node_modules")).filter(existsSync);
-  const own = fileURLToPath(new URL("..", import.meta.url));
+  const own = [".", "../package.json"].map((path) => fileURLToPath(new URL(path, import.meta.url)));
   const code = [...sourceBeside(tool.file, manifests[0]), ...manifests.slice(0, 1), ...packages];
-  code.push(...packages.flatMap(linkedPackages), own, ...more);
+  code.push(...packages.flatMap(linkedPackages), ...own, ...more);
   return { node: shown(tool.file), interpreter: shown(process.execPath), code: outermost(code).map(shown) };
 }
 

@@ -3,9 +3,9 @@
 import { type ChildProcessByStdio, spawn } from "node:child_process";
 import { existsSync } from "node:fs";
 import type { Socket } from "node:net";
+import { resolve as resolvePath } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable, Writable } from "node:stream";
-import { fileURLToPath } from "node:url";
 
 import { CofferdamError, toError } from "./errors.js";
 import type { Failure, Review, Start } from "./protocol.js";
@@ -47,8 +47,9 @@ function commandFor(service: Start["service"]): [string, string[]] {
         "  run it under the policy that `broker.policy()` writes",
     );
   }
-  const packaged = fileURLToPath(new URL("../bin/cofferdam", import.meta.url));
-  return [process.env.COFFERDAM || (existsSync(packaged) ? packaged : "cofferdam"), ["sdk"]];
+  const program = process.env.COFFERDAM || "cofferdam";
+  // A sandbox may start in another directory.
+  return [program.includes("/") ? resolvePath(program) : program, ["sdk"]];
 }
 
 export class Connection {

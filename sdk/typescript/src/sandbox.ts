@@ -180,7 +180,12 @@ export class Process implements AsyncIterable<Chunk> {
   }
 
   async closeInput(): Promise<void> {
-    if (!this.#exit) await this.#connection.ask("write", { process: this.#process });
+    try {
+      await this.#connection.ask("write", { process: this.#process });
+    } catch (error) {
+      // One that has ended has no input left to close.
+      if (!this.#exit) throw error;
+    }
   }
 
   /** Sends a signal to its process group. */

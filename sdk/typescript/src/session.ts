@@ -40,6 +40,7 @@ export interface CallOptions {
 export class Session implements AsyncDisposable {
   readonly #connection: Connection;
   readonly #session: number;
+  #closed: Promise<unknown> | undefined;
   /** What was last given to `storeHistory` under this session's name, or null. */
   history: unknown;
 
@@ -136,7 +137,7 @@ export class Session implements AsyncDisposable {
 
   /** Cancels its calls, and lets its name be opened again. */
   async close(): Promise<void> {
-    if (this.#connection.isUsable) await this.#ask("close");
+    if (this.#connection.isUsable) await (this.#closed ??= this.#ask("close"));
   }
 
   [Symbol.asyncDispose](): Promise<void> {
