@@ -10,7 +10,7 @@ import httpx
 import pytest
 from e2b import Sandbox
 from servers import DOMAIN, Certificates, Server, free_port, serve
-from support import ECHO_PORT, Sdk, output, start_echo, to_port
+from support import ECHO_PORT, IS_OLDER, Sdk, output, start_echo, to_port
 from websockets.sync.client import connect
 
 
@@ -65,9 +65,15 @@ def test_a_port_needs_its_own_sandboxes_token(sdk: Sdk, sandbox: Sandbox, server
     assert [server.http.get("/", headers=each).status_code for each in tried] == [403, 403, 200]
 
 
-def test_a_client_cannot_make_ports_public_unless_the_policy_does(sdk: Sdk) -> None:
-    with pytest.raises(e2b.SandboxException, match="403: the operator's policy keeps .* ports private"):
-        sdk.Sandbox.create(network={"allow_public_traffic": True})
+def test_a_client_cannot_make_ports_public_unless_the_policy_does(sdk: Sdk, server: Server) -> None:
+    if IS_OLDER:
+        # It asks for this along with any network rule, so the request is ignored.
+        sandbox = sdk.Sandbox.create(network={"allow_public_traffic": True})
+        start_echo(sandbox)
+        assert server.http.get("/", headers={"Host": sandbox.get_host(ECHO_PORT)}).status_code == 403
+    else:
+        with pytest.raises(e2b.SandboxException, match="403: the operator's policy keeps .* ports private"):
+            sdk.Sandbox.create(network={"allow_public_traffic": True})
     assert sdk.Sandbox.create(network={"allow_public_traffic": False}).is_running()
 
 

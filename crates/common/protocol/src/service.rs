@@ -59,6 +59,8 @@ pub enum FrontRequest {
         sandbox: Option<String>,
         port: u16,
         proof: Proof,
+        /// It wakes a paused sandbox that resumes itself.
+        may_resume: bool,
         reply_to: Answer<Answered>,
     },
     /// The file that an upload's URL stands for.

@@ -46,14 +46,20 @@ fn not_found() -> ServiceError {
 }
 
 impl Server {
-    pub async fn open_port(&'static self, id: Option<&str>, port: u16, proof: Proof) -> Answered {
+    pub async fn open_port(
+        &'static self,
+        id: Option<&str>,
+        port: u16,
+        proof: Proof,
+        may_resume: bool,
+    ) -> Answered {
         let sandbox = self.find_target(id, &proof)?;
         // Withdrawing a key also withdraws the tokens that it was given.
         let key = self.keys.named(&sandbox.owner).ok_or_else(not_found)?;
         let scope = self.check_proof(&sandbox, port, &proof)?;
         sandbox.rate.count("the sandbox")?;
         let _in_hand = key.in_hand.count()?;
-        if sandbox.is_paused() && sandbox.record.borrow().settings.resumes_itself {
+        if may_resume && sandbox.is_paused() && sandbox.record.borrow().settings.resumes_itself {
             let _turn = sandbox.turn.lock().await;
             let timeout = sandbox.record.borrow().timeout;
             if self.has(&sandbox) && sandbox.is_paused() {

@@ -111,10 +111,12 @@ impl Server {
                         sandbox,
                         port,
                         proof,
+                        may_resume,
                         reply_to,
                     } => (
                         "data",
-                        self.open_port(sandbox.as_deref(), port, proof).await,
+                        self.open_port(sandbox.as_deref(), port, proof, may_resume)
+                            .await,
                         reply_to,
                     ),
                     FrontRequest::Upload {

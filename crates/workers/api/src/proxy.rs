@@ -48,6 +48,7 @@ impl Front {
             port,
             proof,
             has_own_origin,
+            is_probe,
         } = target;
         if request.method() == Method::CONNECT {
             return Err(Problem::unsupported("CONNECT").into());
@@ -57,6 +58,7 @@ impl Front {
                 sandbox,
                 port,
                 proof,
+                may_resume: !is_probe,
                 reply_to,
             })
             .await?;

@@ -24,6 +24,8 @@ pub struct Target {
     pub proof: Proof,
     /// The host's name has said all that, so a browser keeps the answer apart from any other.
     pub has_own_origin: bool,
+    /// It only asks whether the sandbox is alive, as an SDK does when a pause breaks its stream.
+    pub is_probe: bool,
 }
 
 fn is_id(text: &str) -> bool {
@@ -100,6 +102,7 @@ impl Target {
             port,
             proof,
             has_own_origin,
+            is_probe: port == ENVD_PORT && uri.path() == "/health",
         }))
     }
 }
