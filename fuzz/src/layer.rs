@@ -67,7 +67,9 @@ fn state(directory: &Path) -> Vec<String> {
         if entry.file_name() != "root" {
             let facts = (status.mode(), status.nlink(), status.len(), status.mtime());
             found.push(format!("{path:?} {facts:?}"));
-            found.extend(status.is_dir().then(|| state(&path)).unwrap_or_default());
+            if status.is_dir() {
+                found.extend(state(&path));
+            }
         }
     }
     found
