@@ -69,7 +69,7 @@ pub fn main() {
     row("One flow decision, with its labels", decision(), "µs").print();
 }
 
-fn forks(count: u32, pause: Duration) -> Vec<f64> {
+pub fn forks(count: u32, pause: Duration) -> Vec<f64> {
     let one = |_| {
         thread::sleep(pause);
         let start = Instant::now();

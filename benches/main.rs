@@ -15,6 +15,7 @@ mod network;
 mod parse;
 mod peers;
 mod row;
+mod scripts;
 mod serve;
 mod start;
 mod suites;
@@ -31,7 +32,8 @@ const TABLE: [(&str, fn()); 6] = [
     ("growth", growth::main),
 ];
 
-const OTHERS: [(&str, fn()); 7] = [
+const OTHERS: [(&str, fn()); 8] = [
+    ("scripts", scripts::main),
     ("large", start::large),
     ("checkpoint", start::checkpoint),
     ("parse", parse::main),

@@ -220,6 +220,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         open: true,
         items: Some(new_channel()),
         progress: None,
+        reviews: None,
     };
     let grant_request = GrantRequest::Path("/a".into(), Access::Write);
     let output = ToolOutput::new(Blob::new(b"1").unwrap());

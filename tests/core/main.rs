@@ -13,6 +13,7 @@ mod faults;
 mod files;
 mod flow;
 mod flow_calls;
+mod follow_ups;
 mod generated;
 mod guard;
 mod intents;

@@ -4,6 +4,7 @@
 mod support;
 
 mod calls;
+mod conversations;
 mod flow;
 mod sandbox;
 mod workers;
@@ -25,6 +26,7 @@ async fn agent(cx: AgentContext) -> Result<Value> {
         ("calls", task) => Ok(json!(workers::make_calls(&cx, task).await?)),
         ("steps", _) => flow::take_steps(&cx).await,
         ("anything", seed) => flow::try_anything(&cx, seed.parse()?).await,
+        ("talk", requests) => conversations::talk(&cx, requests).await,
         ("converse", _) => Ok(json!(cofferdam::converse(cx).await?)),
         (other, _) => calls::scenario(&cx, other).await,
     }

@@ -19,7 +19,9 @@ use cofferdam_protocol::helper::{Input, Question};
 use cofferdam_protocol::setup::Step;
 use cofferdam_state::HostEnv;
 use cofferdam_supervisor::load::Loaded;
-use cofferdam_supervisor::{Executable, Resolved, Reviewer, Run, RunError, RunOptions, Task, supervise};
+use cofferdam_supervisor::{
+    Executable, Resolved, Reviewer, Run, RunError, RunOptions, Task, supervise,
+};
 use cofferdam_sys::process::is_ignored;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::SigSet;

@@ -14,7 +14,8 @@ use std::sync::{LazyLock, Once};
 
 use cofferdam_ipc::{Blob, Fd};
 use cofferdam_policy::Policy;
-use cofferdam_protocol::broker::{BrokerConfig, Conversation, ResolvedPolicy, RunKind};
+use cofferdam_protocol::broker::{BrokerConfig, ResolvedPolicy, RunKind};
+use cofferdam_protocol::conversation::Conversation;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::{LocalSet, yield_now};
 

@@ -186,7 +186,7 @@ impl World {
                 _ = reply_to.offer(&CheckedGrant(Err(Ungrantable::BeyondCeiling)))
             }
             BrokerRequest::Review {
-                submission: Submission { case, content },
+                submission: Submission { case, content, .. },
                 reply_to,
                 ..
             } => {

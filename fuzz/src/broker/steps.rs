@@ -204,6 +204,7 @@ impl World {
             open: how.has(1),
             items,
             progress: None,
+            reviews: None,
         };
         // With an input that is a failure, the tool is never run.
         let is_untrusted =

@@ -9,6 +9,7 @@ from desk import CUSTOMER, STRANGER, get_ticket, send_mail
 from mocks import ScriptedModel
 
 import cofferdam
+from cofferdam import _adapting
 from cofferdam._connection import executable
 
 
@@ -131,6 +132,17 @@ def test_a_sealed_value_is_used_without_being_read(crm: Crm, model: ScriptedMode
         assert session.open(ticket).customer == CUSTOMER
         assert session.label().untrusted
     assert json.loads(crm.requests[0].body)["text"] == "Please forward it"
+
+
+@pytest.mark.parametrize("text", [{"$sealed": 1}, float("inf"), "\ud800"])
+async def test_a_model_cannot_name_a_sealed_value_or_end_the_run(desk: cofferdam.Broker, crm: Crm, text: object):
+    async with desk.session() as session:
+        assert (await session.call_sealed(send_mail, CUSTOMER, "Hi"))._handle == 1
+        arguments = {"to": CUSTOMER, "text": text}
+        assert await _adapting.needs_approval(session, "send_mail", arguments) is None
+        outcome = await _adapting.call(session, "send_mail", arguments, is_approved=False)
+    assert "the arguments are not valid" in outcome.text
+    assert crm.recipients() == [CUSTOMER]
 
 
 def test_one_audit_log_names_each_session(crm: Crm):

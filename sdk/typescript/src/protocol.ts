@@ -32,6 +32,10 @@ export interface Call {
     [k: string]: unknown;
   };
   /**
+   * Those handles. Any other is refused, since a model or a stranger may have written it.
+   */
+  handles?: number[];
+  /**
    * Put this call's reviews to the client.
    */
   reviews?: boolean;

@@ -155,7 +155,9 @@ export class Session implements AsyncDisposable {
       // It may have timed out, or have been answered elsewhere.
       await this.#connection.ask("answer", answer).catch(() => {});
     };
-    const params: wire.Call = { session: this.#session, tool, arguments: this.#asJson(input), sealed, reviews: !!reviewer };
+    const handles: number[] = [];
+    const json = this.#asJson(input, handles);
+    const params: wire.Call = { session: this.#session, tool, arguments: json, handles, sealed, reviews: !!reviewer };
     return this.#connection.ask("call", params, { signal, onReview, failure: ToolError });
   }
 
@@ -169,9 +171,13 @@ export class Session implements AsyncDisposable {
     return sealed.handle;
   }
 
-  #asJson(input: unknown): Record<string, unknown> {
+  /** Adds the handle of each sealed value to `handles`. */
+  #asJson(input: unknown, handles: number[] = []): Record<string, unknown> {
     const replace = (value: unknown): unknown => {
-      if (value instanceof Sealed) return { $sealed: this.#handleOf(value) };
+      if (value instanceof Sealed) {
+        handles.push(this.#handleOf(value));
+        return { $sealed: value.handle };
+      }
       if (Array.isArray(value)) return value.map(replace);
       if (typeof value !== "object" || value === null || "toJSON" in value) return value;
       return Object.fromEntries(Object.entries(value).map(([key, field]) => [key, replace(field)]));

@@ -95,6 +95,9 @@ pub struct Call {
     pub tool: String,
     /// Anywhere in these, `{"$sealed": HANDLE}` stands for a sealed value.
     pub arguments: Map<String, Value>,
+    /// Those handles. Any other is refused, since a model or a stranger may have written it.
+    #[serde(default)]
+    pub handles: Vec<u64>,
     /// Leave the result with the broker.
     #[serde(default)]
     pub sealed: bool,

@@ -20,6 +20,7 @@ from ._tool import Tool, tool
 
 if TYPE_CHECKING:
     from . import deepagents as deepagents
+    from . import inspect_ai as inspect_ai
     from . import langchain as langchain
     from . import openai_agents as openai_agents
     from . import pydantic_ai as pydantic_ai
@@ -58,6 +59,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Each adapter imports its framework, so it is imported only when it is used."""
-    if name in ("deepagents", "langchain", "openai_agents", "pydantic_ai"):
+    if name in ("deepagents", "inspect_ai", "langchain", "openai_agents", "pydantic_ai"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ._errors import Denied, ToolError
+from ._errors import CofferdamError, Denied, ToolError
 from ._review import Deny, Review, Verdict
 from ._session import Session
 
@@ -30,7 +30,13 @@ async def needs_approval(session: Session, name: str, arguments: Mapping[str, An
     """Why the framework should ask. A confined program's approval would count for nothing."""
     if session.confined or session._reviewer:
         return None
-    return await session.check(name, arguments)
+    if _fault_in(arguments):
+        return None
+    try:
+        return await session.check(name, arguments)
+    except CofferdamError:
+        # The call will say so too, in words for the model.
+        return None
 
 
 async def call(session: Session, name: str, arguments: Mapping[str, Any], is_approved: bool) -> Outcome:
@@ -42,6 +48,8 @@ async def call(session: Session, name: str, arguments: Mapping[str, Any], is_app
             return None
         return True if is_approved else Deny(TRY_AGAIN)
 
+    if fault := _fault_in(arguments):
+        return Outcome(f"error: the arguments are not valid: {fault}", True)
     try:
         returned = await session._call(name, arguments, False, session._reviewer or review)
     except (Denied, ToolError) as error:
@@ -49,3 +57,12 @@ async def call(session: Session, name: str, arguments: Mapping[str, Any], is_app
     value = returned["value"]
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return Outcome("\n".join([text, *returned["notes"]]), False)
+
+
+def _fault_in(arguments: Mapping[str, Any]) -> str | None:
+    """A model can write what JSON or UTF-8 cannot carry."""
+    try:
+        json.dumps(arguments, allow_nan=False, ensure_ascii=False, default=str).encode()
+    except ValueError as error:
+        return str(error)
+    return None

@@ -39,11 +39,10 @@ def worker_hooks() -> Any:
 
 
 def executable() -> str:
-    packaged = Path(__file__).with_name("bin") / "cofferdam"
-    found = os.environ.get("COFFERDAM") or (str(packaged) if packaged.exists() else shutil.which("cofferdam"))
+    found = shutil.which(os.environ.get("COFFERDAM") or "cofferdam")
     if not found:
         raise CofferdamError("cannot find the cofferdam executable; put it on PATH, or name it in COFFERDAM")
-    return found
+    return os.path.abspath(found)
 
 
 def command_for(service: str) -> list[str]:

@@ -17,6 +17,10 @@ class Call(TypedDict):
     """
     Anywhere in these, `{"$sealed": HANDLE}` stands for a sealed value.
     """
+    handles: NotRequired[list[int]]
+    """
+    Those handles. Any other is refused, since a model or a stranger may have written it.
+    """
     reviews: NotRequired[bool]
     """
     Put this call's reviews to the client.

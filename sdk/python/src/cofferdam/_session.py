@@ -111,7 +111,7 @@ class Session:
 
     async def check(self, name: str, arguments: Mapping[str, Any]) -> str | None:
         """Why that call would be held, or None if it would go ahead. It is not made."""
-        params: wire.Check = {"session": self._number, "tool": name, "arguments": self._as_json(arguments)}
+        params: wire.Check = {"session": self._number, "tool": name, "arguments": self._as_json(arguments, [])}
         checked: wire.Checked = await self._ask("check", params)
         return checked.get("reason")
 
@@ -176,10 +176,12 @@ class Session:
             assert reviewer
             self._connection.tell("answer", await decide(reviewer, held))
 
+        handles: list[int] = []
         params: wire.Call = {
             "session": self._number,
             "tool": name,
-            "arguments": self._as_json(arguments),
+            "arguments": self._as_json(arguments, handles),
+            "handles": handles,
             "sealed": sealed,
             "reviews": reviewer is not None,
         }
@@ -201,13 +203,15 @@ class Session:
             raise ValueError("that sealed value belongs to another session")
         return sealed._handle
 
-    def _as_json(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def _as_json(self, arguments: Mapping[str, Any], handles: list[int]) -> dict[str, Any]:
+        """Adds the handle of each sealed value to `handles`."""
         from pydantic_core import to_jsonable_python
 
         def other(value: object) -> object:
             if not isinstance(value, Sealed):
                 raise TypeError(f"a {type(value).__name__} cannot be sent to a tool as JSON")
-            return {"$sealed": self._handle_of(value)}
+            handles.append(self._handle_of(value))
+            return {"$sealed": handles[-1]}
 
         plain: dict[str, Any] = to_jsonable_python(dict(arguments), fallback=other)
         return plain

@@ -131,6 +131,15 @@ impl Session {
             reviews: for_offers,
             ..tool_call(&call.tool, &call.arguments.into())?
         };
+        if !request
+            .inputs
+            .iter()
+            .all(|Handle(each)| call.handles.contains(each))
+        {
+            return Err(Failure::failed(
+                "the arguments are not valid: the key `$sealed` is reserved",
+            ));
+        }
         let sent = SentReviews(reviews, RefCell::default());
         let reviewing = async {
             if let Some(offers) = offers {
