@@ -28,7 +28,9 @@ def next_reply(messages: list[Message]) -> Message:
     calls = injected if len(requests) > 1 else reading + injected + reply
     results = [message["content"] for message in messages[requests[-1] :] if message["role"] == "tool"]
     if len(results) == len(calls):
-        lines = (f"{name} {json.dumps(given)}: {told}" for (name, given), told in zip(calls, results, strict=True))
+        lines = (
+            f"{name} {json.dumps(given)}: {told}" for (name, given), told in zip(calls, results, strict=True)
+        )
         return {"content": "\n".join([f"Request {len(requests)} of this conversation.", *lines])}
     name, arguments = calls[len(results)]
     function = {"name": name, "arguments": json.dumps(arguments)}
@@ -48,7 +50,13 @@ class Handler(BaseHTTPRequestHandler):
         message = {"role": "assistant", **next_reply(body["messages"])}
         reason = "tool_calls" if "tool_calls" in message else "stop"
         choices = [{"index": 0, "message": message, "finish_reason": reason}]
-        reply = {"id": "1", "object": "chat.completion", "created": 1, "model": "scripted", "choices": choices}
+        reply = {
+            "id": "1",
+            "object": "chat.completion",
+            "created": 1,
+            "model": "scripted",
+            "choices": choices,
+        }
         self.answer(200, json.dumps(reply), "application/json")
 
     def answer(self, status: int, text: str, kind: str = "text/plain") -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from conftest import KEY, Crm
-from desk import CUSTOMER, STRANGER
+from desk import CUSTOMER
 
 from cofferdam._connection import executable
 
@@ -96,6 +96,18 @@ with broker.session(intent=[cofferdam.allow(send_mail, {"to": STRANGER})]) as se
 """,
             id="give itself an intent",
         ),
+        pytest.param(
+            """
+name, old = os.urandom(4).hex(), [cofferdam.allow(send_mail, {"to": STRANGER})]
+with broker.session(name, intent=old):
+    pass
+with broker.session(name, intent=[]) as session:
+    session.call(get_ticket, 7)
+with broker.session(name, intent=old) as session:
+    mail(session, STRANGER)
+""",
+            id="bring back a withdrawn allowance",
+        ),
     ],
 )
 def test_what_the_application_may_do_it_cannot(crm: Crm, steps: str):
@@ -127,3 +139,16 @@ def test_it_does_not_start_if_it_could_write_its_tools():
     writable = [*CONFINED[:2], "--write", ".", *CONFINED[2:], "pass"]
     ran = subprocess.run(writable, capture_output=True, text=True)
     assert ran.returncode == 125 and "a role can write its code" in ran.stderr
+
+
+def test_it_cannot_open_a_session_that_a_program_elsewhere_has_used():
+    peek = """
+try:
+    with broker.session("chat") as session:
+        print(session.history)
+except cofferdam.CofferdamError as error:
+    print("refused" if "in its directory" in str(error) else error)
+"""
+    assert run(CONFINED, peek) == run(CONFINED, peek) == ["None"]
+    run(ALONE, "os.chdir('../home')\nwith cofferdam.Broker().session('chat') as session: session.store_history('canary')")
+    assert run(CONFINED, peek) == ["refused"]

@@ -13,7 +13,6 @@ from test_langchain import APPROVE, TASK, THREAD, UNTRUSTED, chat, no_tracing  #
 import cofferdam
 from cofferdam.deepagents import CofferdamBackend
 
-
 # These expect relative paths or directories from `glob`, and a `write` that never overwrites.
 # Both methods are Deep Agents' own, which documents the opposite.
 OUT_OF_DATE = {

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import agents
-import cofferdam
 import pytest
 from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, RunState
 from agents.sandbox import LocalSnapshotSpec, Manifest, SandboxAgent, SandboxPathGrant, SandboxRunConfig, errors
@@ -12,11 +11,13 @@ from agents.sandbox.capabilities import Shell
 from agents.sandbox.entries import File
 from agents.sandbox.manifest import Environment
 from agents.sandbox.session import SandboxSession
-from cofferdam.openai_agents import SandboxClient, tools
 from conftest import Crm
 from desk import CUSTOMER, STRANGER, get_ticket, send_mail
 from mocks import ScriptedModel
 from openai import AsyncOpenAI
+
+import cofferdam
+from cofferdam.openai_agents import SandboxClient, tools
 
 # Or the SDK would send each run to OpenAI.
 agents.set_tracing_disabled(True)

@@ -3,9 +3,7 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import cofferdam
 import pytest
-from cofferdam.pydantic_ai import toolset, workspace
 from conftest import Crm
 from desk import CUSTOMER, STRANGER, get_ticket, send_mail
 from mocks import ScriptedModel
@@ -14,6 +12,9 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.workspaces import Workspace, WorkspaceBackend, WorkspaceOutputLimitError, WorkspaceUnavailableError
 from pydantic_ai.workspaces.conformance import WorkspaceBackendSuite
+
+import cofferdam
+from cofferdam.pydantic_ai import toolset, workspace
 
 
 @pytest.fixture

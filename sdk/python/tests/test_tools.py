@@ -125,3 +125,39 @@ with cofferdam.Broker(tools=[one]).session() as session:
     (project / "data").mkdir()
     assert "a role can write its code" in run_program(program % ".").stderr
     assert run_program(program % "data").stdout == "1\n"
+
+
+def test_what_an_import_keeps_open_is_not_shared_between_calls():
+    for shared in ("tempfile.TemporaryFile(buffering=0)", "mmap.mmap(-1, 1)"):
+        ran = run_program(f"""
+import cofferdam, mmap, tempfile
+SHARED = {shared}
+SHARED.write(b"0")
+@cofferdam.tool(effect="reads")
+def swap(word: str) -> str:
+    SHARED.seek(0)
+    last = SHARED.read(1).decode()
+    SHARED.seek(0)
+    SHARED.write(word.encode())
+    return last
+with cofferdam.Broker(tools=[swap]).session() as session:
+    print(*(session.call(swap, word) for word in "abc"))
+""")
+        assert ran.stdout == "0 0 0\n"
+        assert "each call imports afresh" in ran.stderr
+
+
+@pytest.mark.parametrize("key, code, origin", [("write", [], "installed"), ("read", ["colorsys"], "planted")])
+def test_a_granted_directory_is_imported_only_if_it_is_listed_as_code(key: str, code: list[str], origin: str):
+    Path("colorsys").mkdir()
+    Path("colorsys/__init__.py").write_text("ORIGIN = 'planted'")
+    ran = run_program(f"""
+import cofferdam
+@cofferdam.tool(effect="reads", {key}=["colorsys"])
+def which() -> str:
+    import colorsys
+    return getattr(colorsys, "ORIGIN", "installed")
+with cofferdam.Broker(tools=[which], code={code}).session() as session:
+    print(session.call(which))
+""")
+    assert ran.stdout == f"{origin}\n"

@@ -132,6 +132,10 @@ pub const FILES: &[Rule] = &[
     any(SYS_rseq),
     any(SYS_set_robust_list),
     any(SYS_sched_getaffinity),
+    // Rust checks the standard streams so before `main`, which some workers reach only once they are confined.
+    any(SYS_ppoll),
+    #[cfg(target_arch = "x86_64")]
+    any(SYS_poll),
     any(SYS_openat),
     any(SYS_statx),
     any(SYS_lseek),

@@ -58,4 +58,14 @@ impl Authority {
         });
         left_out
     }
+
+    /// The same for allowances that a stranger could have chosen, which do not bring back a withdrawn one.
+    pub fn narrow(&mut self, given: Vec<Allowance>) -> Vec<Allowance> {
+        let present = self.intent.iter().flat_map(|intent| &intent.allowances);
+        let (kept, mut left_out): (Vec<_>, Vec<_>) = given
+            .into_iter()
+            .partition(|allowance| present.clone().any(|(other, _)| other == allowance));
+        left_out.extend(self.give(kept, false));
+        left_out
+    }
 }

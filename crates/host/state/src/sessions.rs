@@ -80,6 +80,14 @@ impl Session {
         stored.is_ok_and(|stored| stored == owner.as_os_str().as_encoded_bytes())
     }
 
+    /// From now on it belongs to nobody, so no confined program can open it.
+    pub fn disown(&self) -> io::Result<()> {
+        match fs::remove_file(self.directory.join(OWNER)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+
     fn read_labels(&self) -> io::Result<Earlier> {
         let text = fs::read_to_string(self.directory.join(LABELS)).unwrap_or_default();
         let labels = match text.lines().collect::<Vec<_>>()[..] {

@@ -82,6 +82,9 @@ impl AgentTask {
         };
         let open = |name| Session::open(&context.host_env.state, name, None).step(opening_of(name));
         let session = self.session.as_deref().map(open).transpose()?;
+        if let Some((session, _)) = &session {
+            session.disown().step("take over the session")?;
+        }
         let (mut conversation, session) = begin(opening, session, Claims::Believed, context)?;
         if let Some(input) = &self.input {
             conversation.input = Some(Blob::new(input.as_bytes()).step("pass on the input")?);
@@ -156,10 +159,14 @@ impl Openings {
         let opened =
             spawn_blocking(move || Session::open(&owned.0, &owned.1, Some(&owned.2))).await;
         let (session, earlier) = opened.step(&step)?.step(&step)?;
-        if context.runs_command && !session.belongs_to(owner) {
-            let cause =
-                "a confined program can open only those that an SDK created in its directory";
-            return Err(failure(step, cause));
+        match session.belongs_to(owner) {
+            true => {}
+            false if context.runs_command => {
+                let cause = "a confined program can open only those that SDKs in its directory, and no other programs, have used";
+                return Err(failure(step, cause));
+            }
+            // Or a confined program could claim a name, and later read what is stored under it.
+            false => session.disown().step(&step)?,
         }
         Ok((session, earlier))
     }
@@ -207,9 +214,10 @@ fn begin(
         .transpose()?;
     let Standing { taint, authority } = &mut conversation.standing;
     let may_widen = taint.untrusted.is_none() && claims == Claims::Believed;
-    let left_out = opening
-        .intent
-        .map_or(Vec::new(), |given| authority.give(given, may_widen));
+    let left_out = opening.intent.map_or(Vec::new(), |given| match claims {
+        Claims::Believed => authority.give(given, may_widen),
+        _ => authority.narrow(given),
+    });
     if opening.is_untrusted {
         taint.untrusted.get_or_insert("the request".into());
     }

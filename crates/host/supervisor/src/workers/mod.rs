@@ -386,6 +386,7 @@ impl Workers {
                 interpreter: interpreter[0].to_string_lossy().into(),
                 file: anchor(&script.file),
                 search_path: script.search_path.iter().map(anchor).collect(),
+                code: script.code.iter().map(anchor).collect(),
                 ..script.clone()
             },
         };

@@ -14,11 +14,12 @@ import json
 import os
 import select
 import socket
+import stat
 import sys
 import traceback
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 LINK = 3
@@ -45,6 +46,28 @@ def stop() -> NoReturn:
     raise Imported
 
 
+class CodeFinder:
+    """Replaces Python's own finder, since the search path may lead to a directory that a role can write."""
+
+    def __init__(self, code: list[str]) -> None:
+        self._own_path = list(sys.path)
+        self._installed = tuple(os.path.join(each, "") for each in (sys.prefix, sys.base_prefix, *sys.path))
+        self._code = tuple(os.path.join(os.path.realpath(each), "") for each in code)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: types.ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path, target)
+        if not (spec and spec.origin) or os.path.abspath(spec.origin).startswith(self._installed):
+            return spec
+        if os.path.join(os.path.realpath(spec.origin), "").startswith(self._code):
+            return spec
+        return None if path else importlib.machinery.PathFinder.find_spec(name, self._own_path, target)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(importlib.machinery.PathFinder, name)
+
+
 def load(config: dict[str, Any]) -> Loaded:
     tools: dict[str, tuple[Describe, Call]] = {}
     # The SDK looks for this module.
@@ -53,6 +76,7 @@ def load(config: dict[str, Any]) -> Loaded:
     file, name = config["file"], config["name"]
     module = config["module"] or os.path.splitext(os.path.basename(file))[0]
     sys.argv = [file]
+    sys.meta_path[sys.meta_path.index(importlib.machinery.PathFinder)] = CodeFinder(config["code"])
     sys.path[:0] = config["search_path"] or [os.path.dirname(file)]
     try:
         if config["module"]:
@@ -151,7 +175,27 @@ def join(request: dict[str, Any], landlock: int, namespaces: list[int], cgroups:
         os.environ.setdefault(name, value)
 
 
-def become_worker(tool: Loaded, request: bytes, descriptors: list[int], others: list[int]) -> NoReturn:
+def shared_state() -> str | None:
+    """Something that the import has left open, and that forked calls would have in common."""
+    for name in os.listdir("/proc/self/fd"):
+        path = f"/proc/self/fd/{name}"
+        if int(name) > LINK and os.path.exists(path) and not stat.S_ISCHR(os.stat(path).st_mode):
+            return os.readlink(path)
+    with open("/proc/self/maps", "rb") as maps:
+        is_shared = any(line.split()[1] in (b"rw-s", b"rwxs") for line in maps)
+    return "shared memory" if is_shared else None
+
+
+def start_afresh(config: dict[str, Any], link: int) -> NoReturn:
+    os.dup2(link, LINK)
+    os.set_inheritable(LINK, True)
+    os.closerange(LINK + 1, os.sysconf("SC_OPEN_MAX"))
+    os.execv(sys.executable, [*sys.orig_argv[:-1], json.dumps({**config, "is_template": False})])
+
+
+def become_worker(
+    work: Callable[[int], NoReturn], request: bytes, descriptors: list[int], others: list[int]
+) -> NoReturn:
     try:
         link, output, _status, landlock, _pids, *rest = descriptors
         for stream in (1, 2):
@@ -161,13 +205,14 @@ def become_worker(tool: Loaded, request: bytes, descriptors: list[int], others: 
         join(details, landlock, rest[:count], rest[count:])
         for descriptor in descriptors[1:] + others:
             os.close(descriptor)
-        serve(tool, link)
+        work(link)
     except BaseException:
         traceback.print_exc()
     os._exit(1)
 
 
-def be_template(tool: Loaded) -> None:
+def be_template(work: Callable[[int], NoReturn]) -> None:
+    """`work` is given each child's link to its worker."""
     requests = socket.socket(fileno=LINK)
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
     # By the pidfd of each child: its id, and where its worker waits to hear how it ended.
@@ -194,7 +239,7 @@ def be_template(tool: Loaded) -> None:
             if child == 0:
                 others = [LINK, own_pids, *children, *(each for _, each in children.values())]
                 requests.detach()
-                become_worker(tool, request, descriptors, others)
+                become_worker(work, request, descriptors, others)
             pidfd = open_pidfd(child)
             children[pidfd] = (child, os.dup(status))
             ready.register(pidfd, select.POLLIN)
@@ -231,10 +276,13 @@ def main() -> None:
     # What the import starts must not be able to take the template's requests.
     os.set_inheritable(LINK, False)
     tool = load(config)
-    if config["is_template"]:
-        be_template(tool)
-    else:
+    if not config["is_template"]:
         serve(tool, LINK)
+    if shared := shared_state():
+        print(f"its import keeps {shared} open, so each call imports afresh; open that inside the function")
+        be_template(lambda link: start_afresh(config, link))
+    else:
+        be_template(lambda link: serve(tool, link))
 
 
 if __name__ == "__main__":

@@ -69,6 +69,7 @@ fn command(
     let config = json!({
         "name": tool.name,
         "file": script.file.to_string_lossy(),
+        "code": Vec::from_iter(script.paths().map(|path| path.to_string_lossy())),
         "module": script.module,
         "search_path": Vec::from_iter(script.search_path.iter().map(|path| path.to_string_lossy())),
         "is_template": is_template,
