@@ -132,7 +132,7 @@ pub const FILES: &[Rule] = &[
     any(SYS_rseq),
     any(SYS_set_robust_list),
     any(SYS_sched_getaffinity),
-    // Rust checks the standard streams so before `main`, which some workers reach only once they are confined.
+    // For glibc's resolver, and for Rust's start-up, which some workers reach only once they are confined.
     any(SYS_ppoll),
     #[cfg(target_arch = "x86_64")]
     any(SYS_poll),
@@ -190,9 +190,6 @@ pub const DIALING: &[Rule] = &[
     any(SYS_setsockopt),
     any(SYS_sendmmsg),
     any(SYS_uname),
-    any(SYS_ppoll),
-    #[cfg(target_arch = "x86_64")]
-    any(SYS_poll),
     Rule(SYS_ioctl, &[&[Is(1, ALL, FIONREAD as c_int)]]),
 ];
 
