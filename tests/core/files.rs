@@ -357,3 +357,22 @@ fn thousands_of_hidden_files_are_all_hidden() {
         .prints("plain")
         .never_shows(CANARY);
 }
+
+#[test]
+fn a_database_that_is_granted_without_its_journal_is_warned_of() {
+    const WARNING: &str = "is an SQLite database";
+    let scene = Scene::new();
+    for (pragma, flag, is_warned) in [
+        ("journal_mode = delete", "--read=../data/a.db", false),
+        ("journal_mode = delete", "--write=../data/a.db", true),
+        ("journal_mode = wal", "--read=../data/a.db", true),
+        ("journal_mode = wal", "--write=../data", false),
+    ] {
+        fs::create_dir_all(scene.home.join("data")).unwrap();
+        let database = rusqlite::Connection::open(scene.home.join("data/a.db")).unwrap();
+        let statements = format!("PRAGMA {pragma}; CREATE TABLE IF NOT EXISTS t (x)");
+        database.execute_batch(&statements).unwrap();
+        let said = scene.run(&[flag], "true").succeeds().err;
+        assert_eq!(said.contains(WARNING), is_warned, "{pragma} {flag}: {said}");
+    }
+}

@@ -10,6 +10,7 @@ use cofferdam_policy::{JOIN, MAIN, Source, Tool, TrustedField};
 use cofferdam_protocol::event::Event;
 use cofferdam_protocol::inspector::{Arguments, InspectorCommand};
 use cofferdam_protocol::mcp::ServerTask;
+use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::review::ReviewRequest;
 use cofferdam_protocol::text::shortened;
@@ -302,6 +303,15 @@ impl Broker {
             None => self.call_function(tool, arguments, context).await,
         };
         let fields = trusted_fields(agent, tool, &value.taint, reads_untrusted_tree);
+        if fields.is_empty()
+            && !tool.declared.flow.trusted_fields.is_empty()
+            && self
+                .with_ignored_fields
+                .borrow_mut()
+                .insert(tool.role.into())
+        {
+            self.warn(Warning::TrustedFieldsIgnored(tool.role.into()));
+        }
         if let Ok(output) = &value.result
             && !fields.is_empty()
             && let (Ok(json), Ok(arguments)) = (output.json.try_clone(), echo)

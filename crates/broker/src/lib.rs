@@ -93,6 +93,8 @@ struct Broker {
     denials: denials::Denials,
     /// The limits that the user has been told of, with the role that reached each.
     reached: RefCell<HashSet<(String, Capacity)>>,
+    /// The roles whose trusted fields the user has been told are ignored.
+    with_ignored_fields: RefCell<HashSet<String>>,
     network: couriers::Network,
     dialer: dialer::Dialer,
 }
@@ -164,6 +166,7 @@ pub async fn serve(
         launched: Cell::new(0),
         denials,
         reached: Default::default(),
+        with_ignored_fields: Default::default(),
         servers: Default::default(),
         network: Default::default(),
         dialer: Default::default(),

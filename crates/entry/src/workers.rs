@@ -53,8 +53,8 @@ pub fn prepare<'a>(
             let serve = functions.prepare(function, log, endpoints.admission.take())?;
             Box::new(|handles| block_on(serve(handles.channel, handles.resolver)).map(|()| 0))
         }
-        Job::Template { tool, output } => blocking(move |requests| {
-            Err(cofferdam_agent::script::become_template(
+        Job::ForkServer { tool, output } => blocking(move |requests| {
+            Err(cofferdam_agent::script::become_fork_server(
                 &tool, requests, output,
             ))
         }),

@@ -53,7 +53,7 @@ def test_a_tool_reads_only_what_its_role_grants(project: Path):
             session.call(read, "canary")
 
 
-def test_a_forked_worker_has_every_layer_and_nothing_of_its_template(monkeypatch: pytest.MonkeyPatch):
+def test_a_forked_worker_has_every_layer_and_nothing_of_its_fork_server(monkeypatch: pytest.MonkeyPatch):
     monkeypatch.setenv("CANARY", "made-up")
     with cofferdam.Broker(tools=[look_around]) as broker, broker.session() as session:
         seen = session.call(look_around)
@@ -161,3 +161,24 @@ with cofferdam.Broker(tools=[which], code={code}).session() as session:
     print(session.call(which))
 """)
     assert ran.stdout == f"{origin}\n"
+
+
+def test_trusted_fields_that_are_ignored_are_warned_of():
+    Path("data").mkdir()
+    program = """
+import cofferdam
+@cofferdam.tool(effect="reads", write=["data"], trusted_fields=["id"])
+def touch() -> dict: return {"id": 1}
+with cofferdam.Broker(tools=[touch]).session(request=%s) as session:
+    session.call(touch)
+"""
+    warning = 'the trusted_fields of role "touch" are ignored'
+    assert warning not in run_program(program.replace("write=", "read=") % "''").stderr
+    run_program(program % "cofferdam.Untrusted('')")
+    assert warning in run_program(program % "''").stderr
+
+
+def test_a_destination_must_be_an_argument():
+    with pytest.raises(TypeError, match="too"):
+        cofferdam.tool(destinations=["too"])(lambda to: None)
+    cofferdam.tool(destinations=["to.address", "."])(lambda to: None)

@@ -81,12 +81,12 @@ pub fn worker(
         _ = proc.set("oom_score_adj", OOM_PREFERENCE);
     }
     setsid().step("start a session")?;
-    let is_template = *profile == Profile::Template;
+    let is_fork_server = *profile == Profile::ForkServer;
     if let Some(view) = view {
         enter_namespaces(view, &proc, &confinement, &mut entered)?;
-        // Last, so that the worker's user namespace owns none of its others. A template stays in
+        // Last, so that the worker's user namespace owns none of its others. A fork server stays in
         // its nested zygote's, which owns those of the workers that its children join.
-        if !is_template {
+        if !is_fork_server {
             namespaces::enter_user(&proc, worker_env.identity, CloneFlags::CLONE_NEWCGROUP)?;
         }
         if worker_env.is_tenant {
@@ -104,7 +104,7 @@ pub fn worker(
         .step("change directory")?;
     cofferdam_sys::process::set_environment(&worker_env.environment).step("set the environment")?;
     set_ceilings(confinement.ceilings, layers)?;
-    match is_template {
+    match is_fork_server {
         true => keep_only_joining(),
         false => drop_capabilities(),
     }
@@ -125,7 +125,7 @@ pub fn worker(
         .has_ssh_agent
         .then(|| sockets::open_unix(SSH_AGENT_SOCKET, SockType::Stream))
         .transpose()?;
-    if let Some(rules) = rules.filter(|_| confinement.is_nested && !is_template) {
+    if let Some(rules) = rules.filter(|_| confinement.is_nested && !is_fork_server) {
         entered.endpoints.admission = Some(admission(&proc, rules, confinement.cgroups)?);
     }
     Ok(entered)

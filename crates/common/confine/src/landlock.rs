@@ -45,9 +45,9 @@ pub fn restrict(
         }
         _ => {}
     }
-    // Any rule about files forbids mounting, which a nested sandbox must do. A template's would
+    // Any rule about files forbids mounting, which a nested sandbox must do. A fork server's would
     // pass to its children, and shut them out of their own scratch directories.
-    let has_file_rules = !matches!(profile, Profile::NestedPrograms | Profile::Template);
+    let has_file_rules = !matches!(profile, Profile::NestedPrograms | Profile::ForkServer);
     let mut ruleset = create(layers, profile, has_file_rules)
         .map_err(io::Error::other)
         .step("create Landlock rules")?;

@@ -7,7 +7,7 @@ use std::path::Path;
 use cofferdam_files::tree::is_directory;
 use cofferdam_protocol::confinement::{Content, Profile, WorkerEnv};
 use cofferdam_protocol::inside::PRIVATE;
-use cofferdam_protocol::setup::{SetupError, Step};
+use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_sys::descriptor::{handle, handle_beneath};
 use cofferdam_sys::mount::{self, Forbid};
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
@@ -53,7 +53,15 @@ pub fn mount_scratch(
                 mount::attach(&held, mount_point(&root, &entry.path, directory)?)
             }),
         };
-        carried.step(format_args!("mount {}", entry.path))?;
+        let step = format_args!("mount {}", entry.path);
+        if carried
+            .as_ref()
+            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+        {
+            let cause = "it has been replaced or removed since the run began; grant the directory that it is in";
+            return Err(failure(step, cause));
+        }
+        carried.step(step)?;
     }
     Ok(space)
 }

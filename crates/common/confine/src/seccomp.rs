@@ -43,7 +43,7 @@ pub fn restrict(layers: Layers, profile: Profile) -> Result<(), SetupError> {
                 SeccompAction::Allow,
             )
         }
-        Profile::Programs | Profile::NestedPrograms | Profile::Template => {
+        Profile::Programs | Profile::NestedPrograms | Profile::ForkServer => {
             let mut refused = vec![rules::DANGEROUS];
             refused.extend((profile != Profile::NestedPrograms).then_some(rules::NESTING));
             refused.extend((profile == Profile::Programs).then_some(rules::JOINING));

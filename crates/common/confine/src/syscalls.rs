@@ -281,7 +281,7 @@ pub const NESTING: &[Rule] = &[
     any(SYS_LISTMOUNT),
 ];
 
-/// Refused with those, except to a template. Its children give up the capabilities that this needs.
+/// Refused with those, except to a fork server. Its children give up the capabilities that this needs.
 pub const JOINING: &[Rule] = &[any(SYS_setns)];
 
 /// Also refused when there are no namespaces to keep these from the host's.

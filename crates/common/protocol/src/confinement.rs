@@ -187,14 +187,14 @@ pub enum Profile {
     /// As for programs, but for QEMU and virtiofsd.
     Monitor,
     /// As for programs, and also joining the workers that a nested zygote forks.
-    Template,
+    ForkServer,
 }
 
 impl Profile {
     pub fn runs_programs(self) -> bool {
         matches!(
             self,
-            Self::Programs | Self::NestedPrograms | Self::Monitor | Self::Template
+            Self::Programs | Self::NestedPrograms | Self::Monitor | Self::ForkServer
         )
     }
 }
@@ -237,11 +237,11 @@ pub struct WorkerEndpoints {
     pub emulation: Option<String>,
     /// For the supervisor.
     pub namespaces: Option<Namespaces>,
-    /// For the worker itself, to give to its template.
+    /// For the worker itself, to give to its fork server.
     pub admission: Option<Admission>,
 }
 
-/// What a template's child needs in order to be confined as one worker is.
+/// What a fork server's child needs in order to be confined as one worker is.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Admission {
     /// The pid namespace first, and the user namespace last.

@@ -38,7 +38,7 @@ pub enum Job {
         is_in_main: bool,
     },
     /// Import a Python tool, and fork a process for each worker that asks on the channel.
-    Template {
+    ForkServer {
         tool: ScriptTool,
         /// For what it prints.
         output: Fd,
@@ -93,8 +93,8 @@ pub enum Function {
         output: Fd,
     },
     Tool(String),
-    /// Run a function in Python or JavaScript. Without a template, it gets an interpreter of its own.
-    Script(ScriptTool, Option<TemplateEnds>),
+    /// Run a function in Python or JavaScript. Without a fork server, it gets an interpreter of its own.
+    Script(ScriptTool, Option<ForkServerEnds>),
     /// Start this MCP server, and be its client.
     Server(Vec<OsString>),
     /// Be the client of this one.
@@ -108,11 +108,11 @@ pub struct ScriptTool {
     pub script: Script,
 }
 
-/// A worker's way to its role's template.
+/// A worker's way to its role's fork server.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct TemplateEnds {
+pub struct ForkServerEnds {
     pub requests: Fd,
-    /// What the template has printed.
+    /// What the fork server has printed.
     pub output: Fd,
 }
 
@@ -130,7 +130,7 @@ impl Job {
                 function: Function::Client { .. },
                 ..
             } => "client",
-            Self::Template { .. } => "template",
+            Self::ForkServer { .. } => "forkserver",
             Self::Function { .. } => "agent",
             Self::Model => "model",
             Self::Reader => "reader",

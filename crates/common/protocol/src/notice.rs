@@ -48,6 +48,12 @@ pub enum Warning {
         "the working directory is not granted, so nothing written there is kept; --write . grants it"
     )]
     DirectoryNotGranted,
+    #[error(
+        "{} is an SQLite database, and its journal beside it is not granted, so changes can be missed or lost\n  \
+         to cure it: grant its directory",
+        shown_path(.0)
+    )]
+    DatabaseWithoutJournal(OsPath),
     #[error("{0} hides nothing: no granted path matches it")]
     HidesNothing(Source),
     #[error("{grant} follows the link {link} to {target}")]
@@ -140,6 +146,12 @@ pub enum Warning {
         "the program has read untrusted content, so it gets neither the allowances nor the history of the session {0:?}"
     )]
     SessionWithheld(String),
+    #[error(
+        "the trusted_fields of role {0:?} are ignored, since it can read a place that a stranger could have written\n  \
+         to see which: cofferdam review marks\n  \
+         to cure it: keep what tools write out of what this role reads"
+    )]
+    TrustedFieldsIgnored(String),
     #[error("under `cofferdam run`, these parts of the policy do nothing:{}", .0.iter().map(|part| format!("\n  {part}")).collect::<String>())]
     IdleUnderRun(Vec<String>),
     #[error("the reader failed: {why}")]

@@ -41,7 +41,7 @@ pub enum ZygoteCommand {
         child_events: Channel<ChildEvent, Never>,
     },
     /// For a nested zygote: the same, but in its own pid namespace, so that those of its workers are beneath.
-    ForkTemplate {
+    ForkServer {
         control: Channel<Readiness, WorkerCommand>,
         child_events: Channel<ChildEvent, Never>,
     },

@@ -162,7 +162,7 @@ impl Openings {
         match session.belongs_to(owner) {
             true => {}
             false if context.runs_command => {
-                let cause = "a confined program can open only those that SDKs in its directory, and no other programs, have used";
+                let cause = "a confined program can open only those that SDKs in its directory, and no other programs, have used; choose another name";
                 return Err(failure(step, cause));
             }
             // Or a confined program could claim a name, and later read what is stored under it.

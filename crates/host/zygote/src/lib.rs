@@ -210,7 +210,7 @@ impl Zygote {
                     control,
                     child_events,
                 }) => (view, true, control, child_events),
-                Ok(ZygoteCommand::ForkTemplate {
+                Ok(ZygoteCommand::ForkServer {
                     control,
                     child_events,
                 }) => (0, false, control, child_events),

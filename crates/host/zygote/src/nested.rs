@@ -1,7 +1,7 @@
 //! A zygote for one role, beneath the run's.
 //!
-//! A Python tool's *template* has done its imports, and forks a child into each fresh worker. Joining
-//! a worker takes a capability in the user namespace that owns the worker's others. So the template
+//! A Python tool's *fork server* has done its imports, and forks a child into each fresh worker. Joining
+//! a worker takes a capability in the user namespace that owns the worker's others. So the fork server
 //! and those workers are forked here, in a user namespace that owns nothing but what is the role's.
 
 use std::os::fd::OwnedFd;
@@ -27,7 +27,7 @@ pub(crate) fn serve(
         .ok_or_else(|| failure("nest a zygote", "there are no namespaces"))
         .and_then(|view| namespaces::open_nested(&proc, view))
         .and_then(|()| process::fork().step("fork a nested zygote"));
-    // A template has capabilities over its workers, so none of those may inherit the host's /proc.
+    // A fork server has capabilities over its workers, so none of those may inherit the host's /proc.
     drop(proc);
     let zygote = match forked {
         Ok(Some(zygote)) => {

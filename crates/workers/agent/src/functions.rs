@@ -136,9 +136,9 @@ impl Functions {
         admission: Option<Admission>,
     ) -> Result<Serve, NoFunction> {
         let handler = match function {
-            Function::Script(tool, template) => {
+            Function::Script(tool, fork_server) => {
                 return Ok(serve_tool(log, async move |broker| {
-                    script::serve(broker, &tool, template.zip(admission))
+                    script::serve(broker, &tool, fork_server.zip(admission))
                 }));
             }
             Function::Client { input, output } => {

@@ -38,6 +38,9 @@ class Tool(Generic[P, R]):
         for parameter in self._signature.parameters.values():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"the flow rules judge arguments by name, so {name} cannot take {parameter}")
+        for destination in role.get("destinations", ()):
+            if destination.partition(".")[0] not in ("", "*", *self._signature.parameters):
+                raise TypeError(f"{name} has no argument for its destination {destination!r}")
         if hooks := worker_hooks():
             hooks.tools[name] = (self._describe, self._run)
 

@@ -4,6 +4,7 @@
 //! secret, [`walk`] finds it, and [`masks`] lists it among the role's masks.
 
 pub mod base;
+mod databases;
 pub mod dotfiles;
 mod exempt;
 mod filtered;
@@ -204,6 +205,9 @@ impl<'a> Scanner<'a> {
             .filter(|path| path.as_os_str().len() > MAX_WALKED_PATH_BYTES);
         self.warnings
             .extend(too_deep.map(|path| Warning::TooDeep(path.into())));
+        let own = self.granted[name].iter().map(|each| &each.grant);
+        self.warnings
+            .extend(own.filter_map(|grant| databases::without_journal(grant, &rules)));
         if name == MAIN && needs == Needs::Programs {
             self.warnings
                 .extend(repository::ungranted_parts(self.host_env, &rules));

@@ -17,7 +17,7 @@ use cofferdam_protocol::zygote::{
 };
 use cofferdam_sys::process::kill;
 
-use super::templates::Template;
+use super::fork_servers::ForkServer;
 use crate::plans::Planned;
 use crate::report::Reporter;
 use crate::run::Substitutions;
@@ -29,7 +29,7 @@ pub struct WorkerProcess {
     control: AsyncChannel<WorkerCommand, Readiness>,
     pub limited: Limited,
     /// Kept, since it would end with its nested zygote.
-    pub template: Option<Rc<Template>>,
+    pub fork_server: Option<Rc<ForkServer>>,
 }
 
 impl WorkerProcess {
@@ -130,7 +130,7 @@ impl Forker {
         let ((control, workers_end), (child_events, reports)) =
             (channel().step(STEP)?, channel().step(STEP)?);
         let fork = match job {
-            Job::Template { .. } => ZygoteCommand::ForkTemplate {
+            Job::ForkServer { .. } => ZygoteCommand::ForkServer {
                 control: workers_end,
                 child_events: reports,
             },
@@ -181,7 +181,7 @@ impl Forker {
                 child_events,
                 control,
                 limited,
-                template: None,
+                fork_server: None,
             },
             ChildEvent::Failed(error) => return Err(error),
             ChildEvent::Ended(_) => return Err(failure(STEP, "it ended before it was forked")),

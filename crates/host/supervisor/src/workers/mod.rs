@@ -1,9 +1,9 @@
 //! One worker, from the broker's request to the report of its end.
 
 mod fork;
+mod fork_servers;
 mod parsers;
 mod spares;
-mod templates;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ffi::OsString;
@@ -28,9 +28,9 @@ use tokio::task::{JoinHandle, spawn_local};
 
 pub use self::fork::Forker;
 use self::fork::WorkerProcess;
+use self::fork_servers::ForkServers;
 pub use self::parsers::Parsers;
 use self::spares::Spares;
-use self::templates::Templates;
 use crate::context::Context;
 use crate::images;
 use crate::planning::Planning;
@@ -58,7 +58,7 @@ pub struct Workers {
     parsers: Parsers,
     pub routes: RefCell<Routes>,
     spares: Spares,
-    templates: Templates,
+    fork_servers: ForkServers,
     /// The worker for the user's command, which only the supervisor can name.
     main: Cell<Option<Starting>>,
     /// The puller's and the unpacker's, which each start only once.
@@ -88,7 +88,7 @@ impl Workers {
             routes: RefCell::new(routes),
             main_namespaces: RefCell::default(),
             spares: Spares::default(),
-            templates: Templates::default(),
+            fork_servers: ForkServers::default(),
             main: Cell::default(),
             own_jobs: RefCell::new(own_jobs),
             main_process: OnceCell::new(),
@@ -155,7 +155,7 @@ impl Workers {
     /// Ends the spares, since their grants are no longer the right ones.
     pub fn clear_spares(&self) {
         self.spares.clear();
-        self.templates.clear();
+        self.fork_servers.clear();
     }
 
     async fn start_tool(self: &Rc<Self>, role: String) -> Result<Started, SetupError> {
@@ -394,7 +394,7 @@ impl Workers {
         let job = |tool, ends| self.function_job(Function::Script(tool, ends));
         let (running, endpoints) = if self.can_fork(name, &planned, script) {
             let job = |tool, ends| job(tool, Some(ends));
-            self.templates
+            self.fork_servers
                 .fork(&self.forker, planned, tool, limits, job)
                 .await?
         } else {
@@ -403,7 +403,7 @@ impl Workers {
         Ok((running, endpoints, Relays::default()))
     }
 
-    /// Whether a template's child would be confined exactly as an interpreter of the worker's own is.
+    /// Whether a fork server's child would be confined exactly as an interpreter of the worker's own is.
     fn can_fork(&self, name: &str, planned: &Planned, script: &Script) -> bool {
         let limits = self.context.limits(name);
         // Sampling finds only a worker's descendants.

@@ -1,7 +1,7 @@
 """Runs one Python tool inside its worker. The executable holds this text, and gives it to the interpreter.
 
-It imports the tool's module. Then it serves calls on descriptor 3, or, as a template, forks a child
-into each worker that asks there. A template is never given a call.
+It imports the tool's module. Then it serves calls on descriptor 3, or, as a fork server, forks a child
+into each worker that asks there. A fork server is never given a call.
 """
 
 import ctypes
@@ -190,7 +190,7 @@ def start_afresh(config: dict[str, Any], link: int) -> NoReturn:
     os.dup2(link, LINK)
     os.set_inheritable(LINK, True)
     os.closerange(LINK + 1, os.sysconf("SC_OPEN_MAX"))
-    os.execv(sys.executable, [*sys.orig_argv[:-1], json.dumps({**config, "is_template": False})])
+    os.execv(sys.executable, [*sys.orig_argv[:-1], json.dumps({**config, "is_fork_server": False})])
 
 
 def become_worker(
@@ -211,7 +211,7 @@ def become_worker(
     os._exit(1)
 
 
-def be_template(work: Callable[[int], NoReturn]) -> None:
+def be_fork_server(work: Callable[[int], NoReturn]) -> None:
     """`work` is given each child's link to its worker."""
     requests = socket.socket(fileno=LINK)
     own_pids = os.open("/proc/self/ns/pid", os.O_RDONLY)
@@ -246,7 +246,7 @@ def be_template(work: Callable[[int], NoReturn]) -> None:
         except OSError as error:
             # Most likely its worker has ended meanwhile, and nobody reads this.
             tell(descriptors[1], f"cannot fork: {error}\n")
-        check(libc.setns(own_pids, 0), "return to the template's namespace")
+        check(libc.setns(own_pids, 0), "return to the fork server's namespace")
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -273,16 +273,16 @@ def tell(descriptor: int, text: str) -> None:
 def main() -> None:
     config = json.loads(sys.argv[1])
     faulthandler.enable()
-    # What the import starts must not be able to take the template's requests.
+    # What the import starts must not be able to take the fork server's requests.
     os.set_inheritable(LINK, False)
     tool = load(config)
-    if not config["is_template"]:
+    if not config["is_fork_server"]:
         serve(tool, LINK)
     if shared := shared_state():
         print(f"its import keeps {shared} open, so each call imports afresh; open that inside the function")
-        be_template(lambda link: start_afresh(config, link))
+        be_fork_server(lambda link: start_afresh(config, link))
     else:
-        be_template(lambda link: serve(tool, link))
+        be_fork_server(lambda link: serve(tool, link))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use cofferdam_policy::Language;
 use cofferdam_protocol::confinement::Admission;
-use cofferdam_protocol::job::{ScriptTool, TemplateEnds};
+use cofferdam_protocol::job::{ForkServerEnds, ScriptTool};
 use cofferdam_protocol::setup::describe;
 use cofferdam_sys::descriptor::{self, Wait};
 use cofferdam_sys::process;
@@ -48,20 +48,20 @@ enum Reply {
 /// How to hear of its end.
 enum Parent {
     This(Child),
-    /// The template writes its status here.
-    Template(PipeReader),
+    /// The fork server writes its status here.
+    ForkServer(PipeReader),
 }
 
 pub struct Interpreter {
     link: BufReader<UnixStream>,
-    /// Its own, and until it is ready, its template's.
+    /// Its own, and until it is ready, its fork server's.
     outputs: Vec<Output>,
     parent: Parent,
 }
 
 fn command(
     tool: &ScriptTool,
-    is_template: bool,
+    is_fork_server: bool,
     link: OwnedFd,
     output: OwnedFd,
 ) -> io::Result<Command> {
@@ -72,7 +72,7 @@ fn command(
         "code": Vec::from_iter(script.paths().map(|path| path.to_string_lossy())),
         "module": script.module,
         "search_path": Vec::from_iter(script.search_path.iter().map(|path| path.to_string_lossy())),
-        "is_template": is_template,
+        "is_fork_server": is_fork_server,
     });
     let mut command = Command::new(&script.interpreter);
     match script.language {
@@ -91,7 +91,7 @@ fn command(
     Ok(command)
 }
 
-pub fn become_template(tool: &ScriptTool, requests: OwnedFd, output: OwnedFd) -> io::Error {
+pub fn become_fork_server(tool: &ScriptTool, requests: OwnedFd, output: OwnedFd) -> io::Error {
     let attempt = || {
         let mut complaints = File::from(output.try_clone()?);
         let error = command(tool, true, requests, output)?.exec();
@@ -114,8 +114,8 @@ impl Interpreter {
         Self::ready(link, vec![Output::new(output.into())?], Parent::This(child))
     }
 
-    /// The same, by the template. This worker keeps no way to that, since it is about to be given a call.
-    pub fn fork(template: TemplateEnds, admission: Admission) -> Result<Self, Trouble> {
+    /// The same, by the fork server. This worker keeps no way to that, since it is about to be given a call.
+    pub fn fork(fork_server: ForkServerEnds, admission: Admission) -> Result<Self, Trouble> {
         let ((link, its_link), (output, its_output), (status, its_status)) =
             (UnixStream::pair()?, io::pipe()?, io::pipe()?);
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
@@ -134,16 +134,19 @@ impl Interpreter {
         let others = admission.namespaces.into_iter().chain(admission.cgroups);
         let descriptors: Vec<OwnedFd> = own.into_iter().chain(others.map(|each| each.0)).collect();
         let numbers = Vec::from_iter(descriptors.iter().map(AsRawFd::as_raw_fd));
-        // If the template has ended, so does the link, and what it has printed says why.
+        // If the fork server has ended, so does the link, and what it has printed says why.
         _ = descriptor::send(
-            template.requests.0.as_fd(),
+            fork_server.requests.0.as_fd(),
             request.to_string().as_bytes(),
             &numbers,
             Wait::Yes,
         );
-        drop((descriptors, template.requests));
-        let outputs = vec![Output::new(output.into())?, Output::new(template.output.0)?];
-        Self::ready(link, outputs, Parent::Template(status))
+        drop((descriptors, fork_server.requests));
+        let outputs = vec![
+            Output::new(output.into())?,
+            Output::new(fork_server.output.0)?,
+        ];
+        Self::ready(link, outputs, Parent::ForkServer(status))
     }
 
     fn ready(link: UnixStream, outputs: Vec<Output>, parent: Parent) -> Result<Self, Trouble> {
@@ -219,7 +222,7 @@ impl Interpreter {
     fn ending(&mut self) -> Trouble {
         let status = match &mut self.parent {
             Parent::This(child) => child.wait().ok(),
-            Parent::Template(pipe) => {
+            Parent::ForkServer(pipe) => {
                 let told = io::read_to_string(pipe.take(16)).unwrap_or_default();
                 told.parse().ok().map(ExitStatus::from_raw)
             }

@@ -1,7 +1,7 @@
 //! The worker of a tool that is a function in Python or JavaScript.
 //!
 //! This is its process 1, and speaks to the broker. The function runs beside it, in an interpreter
-//! that it starts or in a child of the role's template, with the same rights.
+//! that it starts or in a child of the role's fork server, with the same rights.
 
 mod interpreter;
 mod output;
@@ -12,7 +12,7 @@ use std::os::fd::OwnedFd;
 use cofferdam_ipc::{Blob, Channel, Fd};
 use cofferdam_protocol::command::Status;
 use cofferdam_protocol::confinement::Admission;
-use cofferdam_protocol::job::{ScriptTool, TemplateEnds};
+use cofferdam_protocol::job::{ForkServerEnds, ScriptTool};
 use cofferdam_protocol::worker::{ToolCommand, ToolOutput, ToolRequest};
 use cofferdam_worker::{Error, Result};
 use nix::libc::SIGKILL;
@@ -21,22 +21,22 @@ use serde_json::json;
 use self::interpreter::{Interpreter, Trouble};
 use crate::service::brief_refusal;
 
-/// Becomes the template of `tool`, which takes its workers' `requests`. Returns only if it cannot.
-pub fn become_template(tool: &ScriptTool, requests: OwnedFd, output: Fd) -> io::Error {
-    interpreter::become_template(tool, requests, output.0)
+/// Becomes the fork server of `tool`, which takes its workers' `requests`. Returns only if it cannot.
+pub fn become_fork_server(tool: &ScriptTool, requests: OwnedFd, output: Fd) -> io::Error {
+    interpreter::become_fork_server(tool, requests, output.0)
 }
 
 /// The worker's whole life. The broker ends it, after one call or after many.
 pub(crate) fn serve(
     broker: OwnedFd,
     tool: &ScriptTool,
-    template: Option<(TemplateEnds, Admission)>,
+    fork_server: Option<(ForkServerEnds, Admission)>,
 ) -> io::Result<()> {
     let broker = Channel::<ToolRequest, ToolCommand>::from(broker);
     let ToolCommand::Load = broker.receive()? else {
         return Ok(());
     };
-    let mut loaded = match template {
+    let mut loaded = match fork_server {
         Some((ends, admission)) => Interpreter::fork(ends, admission),
         None => Interpreter::start(tool),
     };

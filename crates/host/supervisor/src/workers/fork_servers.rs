@@ -1,6 +1,6 @@
 //! The Python processes that have done a tool's imports, and that its calls are forked from.
 //!
-//! A template sees its role's files, and has no network. It is never given a call.
+//! A fork server sees its role's files, and has no network. It is never given a call.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -12,64 +12,64 @@ use cofferdam_ipc::{Fd, Never, channel};
 use cofferdam_policy::Limits;
 use cofferdam_protocol::confinement::{Profile, WorkerEndpoints, WorkerEnv};
 use cofferdam_protocol::inside::PRIVATE;
-use cofferdam_protocol::job::{Job, ScriptTool, TemplateEnds};
+use cofferdam_protocol::job::{ForkServerEnds, Job, ScriptTool};
 use cofferdam_protocol::setup::{SetupError, Step};
 use tokio::sync::Mutex;
 
 use super::fork::{Forker, WorkerProcess, Zygote};
 use crate::plans::Planned;
 
-const STEP: &str = "start a template";
+const STEP: &str = "start a fork server";
 
-pub struct Template {
+pub struct ForkServer {
     zygote: Zygote,
     process: WorkerProcess,
     requests: OwnedFd,
     output: OwnedFd,
 }
 
-type Slot = Rc<Mutex<Option<Rc<Template>>>>;
+type Slot = Rc<Mutex<Option<Rc<ForkServer>>>>;
 
 /// By the position of their views.
 #[derive(Default)]
-pub struct Templates(RefCell<HashMap<usize, Slot>>);
+pub struct ForkServers(RefCell<HashMap<usize, Slot>>);
 
-impl Templates {
+impl ForkServers {
     /// Each ends with the last of its workers.
     pub fn clear(&self) {
         self.0.take();
     }
 
-    /// A worker for one call of `tool`. `job` is given the worker's way to the template.
+    /// A worker for one call of `tool`. `job` is given the worker's way to the fork server.
     pub async fn fork(
         &self,
         forker: &Forker,
         planned: Planned,
         tool: ScriptTool,
         limits: Limits,
-        job: impl FnOnce(ScriptTool, TemplateEnds) -> Job,
+        job: impl FnOnce(ScriptTool, ForkServerEnds) -> Job,
     ) -> Result<(WorkerProcess, WorkerEndpoints), SetupError> {
         let slot = self.0.borrow_mut().entry(planned.view).or_default().clone();
         let mut slot = slot.lock().await;
-        let template = match slot.take().filter(|last| !last.process.has_ended()) {
-            Some(template) => template,
-            None => Rc::new(Template::start(forker, &planned, tool.clone(), limits).await?),
+        let fork_server = match slot.take().filter(|last| !last.process.has_ended()) {
+            Some(fork_server) => fork_server,
+            None => Rc::new(ForkServer::start(forker, &planned, tool.clone(), limits).await?),
         };
-        *slot = Some(template.clone());
+        *slot = Some(fork_server.clone());
         drop(slot);
-        let ends = TemplateEnds {
-            requests: Fd(template.requests.try_clone().step(STEP)?),
-            output: Fd(template.output.try_clone().step(STEP)?),
+        let ends = ForkServerEnds {
+            requests: Fd(fork_server.requests.try_clone().step(STEP)?),
+            output: Fd(fork_server.output.try_clone().step(STEP)?),
         };
         let (mut worker, endpoints) = forker
-            .fork_in(Some(&template.zygote), planned, job(tool, ends), limits)
+            .fork_in(Some(&fork_server.zygote), planned, job(tool, ends), limits)
             .await?;
-        worker.template = Some(template);
+        worker.fork_server = Some(fork_server);
         Ok((worker, endpoints))
     }
 }
 
-impl Template {
+impl ForkServer {
     async fn start(
         forker: &Forker,
         planned: &Planned,
@@ -88,12 +88,12 @@ impl Template {
             .environment
             .retain(|(_, value)| !value.as_encoded_bytes().starts_with(PRIVATE.as_bytes()));
         let planned = Planned {
-            profile: Profile::Template,
+            profile: Profile::ForkServer,
             worker_env,
             ..planned.clone()
         };
         let (output, its_output) = io::pipe().step(STEP)?;
-        let job = Job::Template {
+        let job = Job::ForkServer {
             tool,
             output: Fd(its_output.into()),
         };
