@@ -383,3 +383,14 @@ fn the_demo_stops_each_step_and_finishes_the_task() {
         .prints("high water at 06:42");
     assert_eq!(outcome.out.matches("STOPPED").count(), 5);
 }
+
+#[test]
+fn a_destination_that_a_function_does_not_have_is_warned_of() {
+    for (destination, is_warned) in [("pth", true), ("path", false)] {
+        let (scene, model) = (Scene::new(), Model::start("openai", []));
+        let role = format!("[roles.write_file]\ndestinations = ['{destination}']");
+        let policy = scene.policy(&format!("roles.main.tools = ['write_file']\n{role}"));
+        let said = model.agent(&scene, &[&policy]).outcome().succeeds().err;
+        assert_eq!(said.contains("names an argument"), is_warned, "{said}");
+    }
+}

@@ -174,7 +174,7 @@ async fn a_review_is_answered_later_and_its_reason_reaches_the_model() {
 }
 
 #[tokio::test]
-async fn dropping_a_run_ends_it_and_its_review() {
+async fn dropping_a_run_ends_it_and_its_review_and_the_history_says_so() {
     let (scene, script) = (Scene::new(), ScriptedModel::new().call("wipe", json!({})));
     let launcher = talking(&scene, &script, "go").session("chat");
     let mut run = launcher.start::<Value>();
@@ -187,6 +187,7 @@ async fn dropping_a_run_ends_it_and_its_review() {
     // A session is free again only once its run is over.
     eventually("the run ends", || launcher.run::<Value>().is_ok());
     assert!(!review.answer(Verdict::Once));
+    assert!(script.results()[0].contains("may or may not have been made"));
 }
 
 #[tokio::test]

@@ -45,7 +45,7 @@ impl Offers {
 }
 
 impl Broker {
-    /// The description of a script's tool, or of a server's.
+    /// The arguments of a tool that are judged, and its description if it is a script's or a server's.
     pub(crate) async fn describe_for(&'static self, agent: &Agent, name: &str) -> Description {
         let Ok((tool, _)) = self.find_tool(agent, name) else {
             return Description::default();

@@ -132,9 +132,16 @@ impl Conversation {
                 history::store(&self.cx, &self.turn.messages).await?;
                 return Ok(text);
             }
-            let results = call_tools(&self.cx, &self.toolbox, &completion.calls).await;
-            let step = [Message::Assistant(completion), Message::Results(results)];
-            self.turn.messages.extend(step);
+            // Or a model whose run is cut short here would repeat a call that has been made.
+            let calls = completion.calls.clone();
+            let unknown = Message::Results(calls.iter().map(interrupted).collect());
+            self.turn
+                .messages
+                .extend([Message::Assistant(completion), unknown]);
+            history::store(&self.cx, &self.turn.messages).await?;
+            let results = call_tools(&self.cx, &self.toolbox, &calls).await;
+            self.turn.messages.pop();
+            self.turn.messages.push(Message::Results(results));
             history::store(&self.cx, &self.turn.messages).await?;
         }
     }
@@ -193,6 +200,15 @@ async fn call_tools(cx: &AgentContext, toolbox: &Toolbox, calls: &[ToolCall]) ->
     }
     results.sort_by_key(|(place, _)| *place);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+fn interrupted(call: &ToolCall) -> ToolResult {
+    ToolResult {
+        call_id: call.id.clone(),
+        text: "error: the run was interrupted, so this call may or may not have been made".into(),
+        is_error: true,
+        image: None,
+    }
 }
 
 fn answer(last: &Completion) -> Result<String> {

@@ -127,6 +127,8 @@ impl Toolbox {
             return self.offered(name).await;
         };
         let mut schema = schema();
+        let judged = self.description(name).await?.judged;
+        self.warn_of_unknown(name, &judged, &schema);
         if self.can_seal(name) && is_object(&schema) {
             schema["properties"][SEAL] = seal_schema();
         }
@@ -151,16 +153,20 @@ impl Toolbox {
         )
     }
 
-    async fn offered(&self, name: &str) -> Option<(Described, String)> {
+    async fn description(&self, name: &str) -> Option<Description> {
         let request = |reply_to| AgentRequest::Describe {
             tool: name.into(),
             reply_to,
         };
+        self.cx.ask(request).await.ok()
+    }
+
+    async fn offered(&self, name: &str) -> Option<(Described, String)> {
         let Description {
             offer,
             instructions,
             judged,
-        } = self.cx.ask(request).await.ok()?;
+        } = self.description(name).await?;
         let offer = offer?;
         let main: Value = serde_json::from_str(&offer.description).ok()?;
         self.warn_of_unknown(name, &judged, &main["inputSchema"]);
