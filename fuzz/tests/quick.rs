@@ -8,6 +8,9 @@ use fastrand::Rng;
 /// Some oracles count this process's descriptors.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
+/// As large as a main thread's, which is where the broker runs.
+const STACK_BYTES: usize = 8 << 20;
+
 fn mutate(bytes: &mut Vec<u8>, seeds: &[Vec<u8>], random: &mut Rng) {
     let other = &seeds[random.usize(..seeds.len())];
     let (at, from) = (random.usize(..=bytes.len()), random.usize(..other.len()));
@@ -49,7 +52,9 @@ macro_rules! quick {
     ($($target:ident: $mutations:literal),*) => {$(
         #[test]
         fn $target() {
-            run(cofferdam_fuzz::$target::check, cofferdam_fuzz::$target::seeds, $mutations);
+            let work = || run(cofferdam_fuzz::$target::check, cofferdam_fuzz::$target::seeds, $mutations);
+            let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+            assert!(thread.spawn(work).unwrap().join().is_ok());
         }
     )*};
 }
