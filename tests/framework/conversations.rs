@@ -231,8 +231,8 @@ fn turns_and_calls_are_spans_that_hold_no_content() {
         let launcher = talking(&scene, &script, "go").reviewer(|_| Verdict::Deny);
         launcher.run::<Value>().unwrap();
     };
-    // If another test met a span first while this subscriber was there, `tracing` would switch it off.
-    run();
+    // While there is only one subscriber, `tracing` switches off each span that another test meets first.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     tracing::subscriber::with_default(subscriber.finish(), run);
     let log = String::from_utf8(log.lock().unwrap().clone()).unwrap();
     assert_eq!(
