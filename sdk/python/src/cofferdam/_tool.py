@@ -65,7 +65,7 @@ class Tool(Generic[P, R]):
         def collect(**arguments: Any) -> dict[str, Any]:
             return arguments
 
-        return TypeAdapter(collect)
+        return TypeAdapter(typing.cast(Any, collect))
 
     def _describe(self) -> dict[str, Any]:
         description = inspect.getdoc(self.function) or ""
