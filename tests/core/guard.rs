@@ -87,6 +87,7 @@ fn a_protected_path_stays_so_however_the_host_saves_it() {
     for path in [".git/config", ".envrc", "sub/.vscode"] {
         await_mask(&run, &scene, path);
     }
+    let_the_guard_take_stock(&run);
     run.resume().gives("# new").says("Read-only file system");
     assert_eq!(scene.outside("grep -rl inside ."), "./plain\n");
 }
@@ -239,6 +240,8 @@ fn after_lost_events_everything_is_searched_again() {
     for path in [".env", ".env.local", ".envrc"] {
         await_mask(&run, &scene, path);
     }
+    // Until the guard has judged a change that it did not see, any write by a worker stops the run.
+    let_the_guard_take_stock(&run);
     run.resume()
         .fails_with("Read-only file system")
         .never_shows(CANARY);
