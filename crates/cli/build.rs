@@ -5,7 +5,8 @@ use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    if env::var("HOST") != env::var("TARGET") {
+    // A cross compiler, or a linker that the builder has chosen, may have another C library than this machine's.
+    if env::var("HOST") != env::var("TARGET") || env::var_os("RUSTC_LINKER").is_some() {
         return;
     }
     // Unpacked, the relocations are over a megabyte to read. An older loader cannot read them packed.

@@ -91,7 +91,14 @@ if [[ $mode == --example ]]; then
     echo "$PWD/$OUT/$TARGET/release/cofferdam_parser_example.wasm"
     exit
 fi
-./licenses.sh "${PACKAGES[@]}" >"$OUT/LICENSES.md"
+cat - <(../../packaging/licenses --target "$TARGET" "${PACKAGES[@]}") >"$OUT/LICENSES.md" <<'END'
+# Third-party licences
+
+Written by `crates/parsers/build.sh`. The components hold Rust's standard library (MIT OR Apache-2.0)
+and the crates below, all unmodified, with their sources on crates.io. `libwebp-sys` holds libwebp, and
+`hayro-cmap` holds Adobe's character maps, both BSD-3-Clause.
+
+END
 
 stale=()
 deliver "$OUT/LICENSES.md" LICENSES.md

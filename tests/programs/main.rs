@@ -7,6 +7,7 @@ mod support;
 
 mod agents;
 mod clients;
+mod cluster;
 mod contract;
 mod egress;
 mod everyday;

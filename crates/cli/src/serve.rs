@@ -11,7 +11,7 @@ use clap::Args;
 use cofferdam::{Launcher, Policy};
 use cofferdam_policy::net::Host;
 use cofferdam_policy::{ImageName, ValueError};
-use cofferdam_service::{Options, Ready};
+use cofferdam_service::{NodeOptions, Options, Ready};
 use cofferdam_supervisor::Purpose;
 
 use crate::{Exit, print, say};
@@ -39,9 +39,31 @@ pub struct Serve {
     /// The private key for that, as PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
+    /// Be a node of a cluster, which the other nodes reach here; needs COFFERDAM_CLUSTER_KEY
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    node: Option<SocketAddr>,
+    /// A name or an address that leads to another node
+    #[arg(long, value_name = "HOST:PORT", requires = "node", value_parser = host_and_port)]
+    join: Vec<String>,
+}
+
+/// A template in a chart cannot know whether an address is IPv6, so IPv4 may have brackets too.
+fn without_needless_brackets(text: &str) -> String {
+    let ipv4 = text.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    let ipv4 = ipv4.filter(|(address, _)| address.parse::<Ipv4Addr>().is_ok());
+    ipv4.map_or(text.into(), |(address, port)| format!("{address}{port}"))
+}
+
+fn host_and_port(text: &str) -> Result<String, ValueError> {
+    let text = without_needless_brackets(text);
+    match Host::with_port(&text)? {
+        (_, Some(_)) => Ok(text),
+        (_, None) => Err("write it like first.example.com:8701".into()),
+    }
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = without_needless_brackets(text);
     let port = text
         .parse::<u16>()
         .ok()
@@ -81,6 +103,10 @@ pub fn main(serve: Serve, launcher: &Launcher) -> Exit {
         tls: serve.tls_cert.zip(serve.tls_key),
         templates: serve.template,
         prepared: serve.prepared.into(),
+        node: serve.node.map(|address| NodeOptions {
+            address,
+            join: serve.join,
+        }),
     };
     let announce = |Ready { url, key }| {
         if key.is_some()

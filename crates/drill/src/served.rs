@@ -7,7 +7,7 @@ use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_files::private_directory;
 use cofferdam_ipc::{Channel, Fd, Message, channel};
 use cofferdam_protocol::confinement::Layers;
-use cofferdam_protocol::copier::{CopierCommand, Merge};
+use cofferdam_protocol::copier::{CopierCommand, CopierTask, Merge};
 use cofferdam_protocol::image::{Login, Pull, Root, Source, Unpack};
 use cofferdam_protocol::sandbox::{SandboxCommand, SandboxReport};
 use cofferdam_protocol::service::{FrontCommand, FrontConfig};
@@ -37,6 +37,7 @@ pub fn front(substitute: Substitute) -> Result<String, SetupError> {
             .into()),
         domain: String::new(),
         tls: None,
+        node: None,
         substitute: Some(substitute),
     };
     start_and_wait(ProcessKind::Api, &FrontCommand::Start(Box::new(config)))
@@ -46,8 +47,8 @@ pub fn front(substitute: Substitute) -> Result<String, SetupError> {
 pub fn copier(state: &Path, substitute: Substitute) -> Result<String, SetupError> {
     let directory = |name| private_directory(&state.join(name)).step(STEP);
     let command = CopierCommand {
-        upper: directory("upper")?.into(),
-        merge: Some(Merge {
+        tree: directory("upper")?.into(),
+        task: CopierTask::Merge(Merge {
             bases: directory("layers")?.into(),
             base: None,
             into: "new".into(),

@@ -47,7 +47,8 @@ function commandFor(service: Start["service"]): [string, string[]] {
         "  run it under the policy that `broker.policy()` writes",
     );
   }
-  const program = process.env.COFFERDAM || "cofferdam";
+  const inPackage = resolvePath(import.meta.dirname, "../bin/cofferdam");
+  const program = process.env.COFFERDAM || (existsSync(inPackage) ? inPackage : "cofferdam");
   // A sandbox may start in another directory.
   return [program.includes("/") ? resolvePath(program) : program, ["sdk"]];
 }

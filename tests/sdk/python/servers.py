@@ -6,6 +6,7 @@ import ssl
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import httpx
 from echo import Echo
 
 KEY = "e2b_" + "5d" * 20
+FILLER_KEY = "e2b_" + "6e" * 20
 DOMAIN = "sandboxes.localhost"
 IMAGE = "site.test/debian:12"
 SITES = ["site.test", "other.test", "unlisted.test"]
@@ -59,12 +61,34 @@ def free_port() -> int:
 def serve(
     *options: str, policy: str | None = None, port: int = 0, has_image: bool = False
 ) -> Iterator[Server]:
+    """With COFFERDAM_TEST_CLUSTER, a node that is full, and so passes everything on to a second one."""
+    if "COFFERDAM_TEST_CLUSTER" not in os.environ:
+        with start(options, policy, port, has_image) as server:
+            yield server
+        return
+    port, meeting = port or free_port(), f"127.0.0.1:{free_port()}"
+    if "--domain" not in options:
+        options += ("--domain", f"localhost:{port}")
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as full:
+        print("version = 1\nserve = { sandboxes = 1, keys.filler.from.env = 'FILLER_KEY' }", file=full, flush=True)
+        with start((*options, "--node", meeting, "--policy", full.name), policy, port, has_image) as first:
+            url = f"{first.url.partition(':')[0]}://127.0.0.1:{port}/v2/sandboxes"
+            httpx.post(url, headers={"X-API-Key": FILLER_KEY}, json={"timeout": 3600}, verify=False).raise_for_status()
+            with start((*options, "--node", "0", "--join", meeting), policy, 0, has_image):
+                while '"node up"' not in first.log.read_text():
+                    time.sleep(0.05)
+                yield first
+
+
+@contextmanager
+def start(options: tuple[str, ...], policy: str | None, port: int, has_image: bool) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as home:
         if policy is not None:
             Path(home, "policy.toml").write_text(f"version = 1\n{policy}")
             options += ("--policy", "policy.toml")
         binary = os.environ["COFFERDAM_TEST_BINARY"]
         variables = {"HOME": home, "PATH": os.environ["PATH"], "COFFERDAM_API_KEY": KEY}
+        variables |= {"COFFERDAM_CLUSTER_KEY": "made-up" * 5, "FILLER_KEY": FILLER_KEY}
         if has_image:
             archive = os.environ["COFFERDAM_TEST_IMAGE"]
             subprocess.run([binary, "image", "import", archive, IMAGE], env=variables, check=True)

@@ -17,6 +17,7 @@
 pub mod activity;
 pub mod broker;
 pub mod capacity;
+pub mod cluster;
 pub mod command;
 pub mod confinement;
 pub mod conversation;

@@ -7,6 +7,7 @@ use cofferdam_ipc::{Blob, Fd};
 use cofferdam_policy::ClientRules;
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::{Load, Manifest, NodeConfig, NodeRequest, WantedTree};
 use crate::confinement::Layers;
 use crate::daemon::BuildStep;
 use crate::secret::SecretValue;
@@ -41,6 +42,8 @@ pub struct FrontConfig {
     pub domain: String,
     /// The certificates and the private key, as PEM.
     pub tls: Option<(Blob, Blob)>,
+    /// If the server is a node of a cluster.
+    pub node: Option<NodeConfig>,
     pub substitute: Option<Substitute>,
 }
 
@@ -70,6 +73,7 @@ pub enum FrontRequest {
         length: Option<u64>,
         reply_to: Answer<Answered>,
     },
+    Node(NodeRequest, Answer<Answered>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -80,7 +84,7 @@ pub struct Proof {
 }
 
 /// The parts of a signed URL.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Signed {
     pub path: String,
     pub writes: bool,
@@ -101,6 +105,10 @@ pub enum Call {
     Templates,
     NewBuild(NewBuild),
     Template(String, TemplateCall),
+    /// The key's own templates, or the one of this name, with those that have been removed.
+    Versions(Option<String>),
+    /// Take over another node's version of a template.
+    Copy(Box<Manifest>, Answer<WantedTree>),
     Metrics,
 }
 
@@ -118,7 +126,8 @@ impl Call {
             Self::Sandbox(_, SandboxCall::Kill) => "kill",
             Self::Sandbox(..) => "sandbox",
             Self::NewBuild(_) | Self::Template(_, TemplateCall::StartBuild(..)) => "build",
-            Self::Templates | Self::Template(..) => "template",
+            Self::Templates | Self::Template(..) | Self::Versions(_) => "template",
+            Self::Copy(..) => "copy",
             Self::Metrics => "metrics",
         }
     }
@@ -162,6 +171,9 @@ pub enum TemplateCall {
     Tag(Vec<String>),
     Untag(Vec<String>),
     Remove,
+    Manifest,
+    /// A stream of the tree that has this digest in its manifest.
+    Tree(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -255,6 +267,8 @@ pub enum Reply {
     Template(TemplateInfo),
     Templates(Vec<TemplateInfo>),
     BuildStatus(BuildInfo, Vec<(u64, String)>),
+    Manifest(Box<Manifest>),
+    Load(Load),
     Text(String),
     File(Fd),
     Connection {
@@ -319,6 +333,43 @@ pub struct TemplateInfo {
     pub last_used: Option<u64>,
     /// The newest is last.
     pub builds: Vec<BuildInfo>,
+    /// When, and on which node, it was last changed. Among nodes, the latest version counts.
+    pub changed: u64,
+    pub changed_on: String,
+    /// It is kept only to outdate the copies on nodes that were away.
+    pub is_removed: bool,
+}
+
+impl TemplateInfo {
+    /// Whether `name`, which has no tag, is its name or its id.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.id == name || self.name.as_deref() == Some(name)
+    }
+
+    /// A template that is removed and made again keeps its name, and not its id.
+    pub fn is_version_of(&self, other: &Self) -> bool {
+        self.id == other.id || (self.name.is_some() && self.name == other.name)
+    }
+
+    pub fn ready_builds(&self) -> impl Iterator<Item = &BuildInfo> {
+        self.builds
+            .iter()
+            .filter(|build| build.status == BuildStatus::Ready)
+    }
+
+    /// The ready build that has this tag or id.
+    pub fn find_build(&self, tag: &str) -> Option<&BuildInfo> {
+        self.ready_builds()
+            .find(|build| build.id == tag || build.tags.iter().any(|own| own == tag))
+    }
+}
+
+pub const DEFAULT_TAG: &str = "default";
+
+/// A name or an id, and the tag after it.
+pub fn split_tag(name: &str) -> (&str, Option<&str>) {
+    name.split_once(':')
+        .map_or((name, None), |(name, tag)| (name, Some(tag)))
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -45,6 +45,10 @@ fn not_found() -> ServiceError {
     Fault::NotRunning.because("The sandbox was not found")
 }
 
+fn invalid_signature() -> ServiceError {
+    Fault::Unauthorized.because("invalid signature")
+}
+
 impl Server {
     pub async fn open_port(
         &'static self,
@@ -89,26 +93,26 @@ impl Server {
         })
     }
 
-    /// With the SDKs' usual variables, a signed URL does not name its sandbox.
     fn find_target(&self, id: Option<&str>, proof: &Proof) -> Result<Rc<Sandbox>, ServiceError> {
-        let sandboxes = self.sandboxes.borrow();
         let found = match (id, &proof.signed) {
-            (Some(id), _) => sandboxes.get(id).ok_or_else(not_found)?,
-            (None, signed) => {
-                let signature = signed.as_ref().map(Signature::new);
-                let has_signed = |sandbox: &&Rc<Sandbox>| {
-                    let token = &sandbox.record.borrow().access_token;
-                    signature.iter().any(|each| each.is_by_holder_of(token))
-                };
-                sandboxes
-                    .values()
-                    .find(has_signed)
-                    .ok_or_else(|| Fault::Unauthorized.because("invalid signature"))?
-            }
+            (Some(id), _) => self.sandboxes.borrow().get(id).cloned(),
+            (None, Some(signed)) => Some(self.find_signer(signed)?),
+            (None, None) => return Err(invalid_signature()),
         };
-        (!found.is_build)
-            .then(|| found.clone())
-            .ok_or_else(not_found)
+        found.filter(|found| !found.is_build).ok_or_else(not_found)
+    }
+
+    /// With the SDKs' usual variables, a signed URL does not name its sandbox.
+    pub fn find_signer(&self, signed: &Signed) -> Result<Rc<Sandbox>, ServiceError> {
+        let (sandboxes, signature) = (self.sandboxes.borrow(), Signature::new(signed));
+        let has_signed = |sandbox: &&Rc<Sandbox>| {
+            signature.is_by_holder_of(&sandbox.record.borrow().access_token)
+        };
+        sandboxes
+            .values()
+            .find(has_signed)
+            .cloned()
+            .ok_or_else(invalid_signature)
     }
 
     /// What `proof` is good for.
@@ -131,7 +135,7 @@ impl Server {
             (ENVD_PORT, Some(signed))
                 if !Signature::new(signed).is_by_holder_of(&record.access_token) =>
             {
-                Err(Fault::Unauthorized.because("invalid signature"))
+                Err(invalid_signature())
             }
             (
                 ENVD_PORT,

@@ -34,7 +34,7 @@ pub struct BaseRecord {
 pub struct Base {
     pub id: String,
     pub record: BaseRecord,
-    image: Option<Image>,
+    pub image: Option<Image>,
     store: Rc<Store>,
 }
 
@@ -66,7 +66,7 @@ impl Base {
         }))
     }
 
-    fn layer(&self) -> Option<PathBuf> {
+    pub fn layer(&self) -> Option<PathBuf> {
         Some(
             self.store
                 .top

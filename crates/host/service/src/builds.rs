@@ -9,6 +9,7 @@ use cofferdam_protocol::daemon::{BuildStep, DaemonCommand, Defaults, StartComman
 use cofferdam_protocol::sandbox::{SandboxCommand, SandboxReport};
 use cofferdam_protocol::service::{
     BuildFrom, BuildStatus, Fault, NewBuild, Recipe, ServiceError, Settings, Size, TemplateInfo,
+    split_tag,
 };
 use cofferdam_protocol::setup::Step;
 use cofferdam_protocol::text::{printable, shortened};
@@ -24,7 +25,7 @@ use crate::lifecycle::Order;
 use crate::operator::USUAL_NAMES;
 use crate::sandbox::Sandbox;
 use crate::store::UPLOADS;
-use crate::templates::{Own, checked_tags, split_tag};
+use crate::templates::{Own, checked_tags};
 
 const TIMEOUT_SECONDS: u64 = 3600;
 const MAX_STEPS: usize = 500;
@@ -100,7 +101,7 @@ impl Server {
         let mut template = own.borrow_mut();
         let id = template.add_build(tags, self.filled_in(&usual, size));
         template.sizes.insert(id, size);
-        template.save(&self.store)?;
+        self.save_change(&mut template)?;
         Ok(template.info.clone())
     }
 
@@ -166,7 +167,7 @@ impl Server {
                 &self.store.top.join(UPLOADS).join(&template.info.id),
             );
         }
-        Ok(template.save(&self.store)?)
+        Ok(self.save_change(&mut template)?)
     }
 
     async fn build(

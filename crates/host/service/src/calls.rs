@@ -36,7 +36,12 @@ impl Server {
             Call::Sandbox(id, call) => self.answer_about_sandbox(key, &id, call).await,
             Call::Templates => Ok(Reply::Templates(self.all_templates(key))),
             Call::NewBuild(build) => self.new_build(key, build).map(Reply::Template),
-            Call::Template(name, call) => self.answer_about_template(key, &name, call),
+            Call::Template(name, call) => self.answer_about_template(key, &name, call).await,
+            Call::Versions(name) => Ok(Reply::Templates(self.versions(key, name.as_deref()))),
+            Call::Copy(manifest, front) => self
+                .copy_template(key, *manifest, front)
+                .await
+                .map(|()| Reply::Done),
             Call::Metrics if key.settings.metrics => Ok(Reply::Text(self.metrics())),
             Call::Metrics => {
                 Err(Fault::Forbidden.because("this key may not read the server's metrics"))
@@ -130,7 +135,7 @@ impl Server {
         }
     }
 
-    fn answer_about_template(
+    async fn answer_about_template(
         &'static self,
         key: &'static Key,
         name: &str,
@@ -148,6 +153,12 @@ impl Server {
             TemplateCall::Tag(tags) => self.tag(key, name, tags).map(Reply::Text),
             TemplateCall::Untag(tags) => self.untag(key, name, &tags).map(|()| Reply::Done),
             TemplateCall::Remove => self.remove_template(key, name).map(|()| Reply::Done),
+            TemplateCall::Manifest => self
+                .manifest(key, name)
+                .await
+                .map(Box::new)
+                .map(Reply::Manifest),
+            TemplateCall::Tree(digest) => self.send_tree(key, name, &digest).map(Reply::File),
         }
     }
 }

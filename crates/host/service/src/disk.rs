@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use cofferdam_protocol::copier::CopierTask;
 use cofferdam_protocol::daemon::DaemonCommand;
 use serde_json::json;
 
@@ -80,7 +81,10 @@ impl Server {
         let (disk, limit) = (&sandbox.disk, self.limits.disk);
         disk.doubt.set(0);
         // It fails if the sandbox has just ended.
-        let Ok(bytes) = self.read_files(&sandbox.id, None, u64::MAX - 1).await else {
+        let Ok(bytes) = self
+            .read_files(&sandbox.id, CopierTask::Measure, u64::MAX - 1)
+            .await
+        else {
             return;
         };
         disk.bytes.set(bytes);

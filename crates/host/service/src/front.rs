@@ -12,6 +12,7 @@ use cofferdam_protocol::service::{FrontCommand, FrontConfig, FrontRequest};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 use tokio::task::spawn_local;
 
+use crate::cluster::Node;
 use crate::{Options, Server};
 
 const STEP: &str = "start the HTTP front";
@@ -42,7 +43,11 @@ pub fn url(mut address: SocketAddr, options: &Options) -> String {
 }
 
 impl Front {
-    pub async fn start(listener: &TcpListener, options: &Options) -> Result<Self, SetupError> {
+    pub async fn start(
+        listener: &TcpListener,
+        node: Option<&Node>,
+        options: &Options,
+    ) -> Result<Self, SetupError> {
         let read = |path: &Path| {
             File::open(path)
                 .and_then(Blob::read_from)
@@ -61,6 +66,7 @@ impl Front {
                 .clone()
                 .unwrap_or(format!("localhost:{port}")),
             tls: tls.transpose()?,
+            node: node.map(Node::config).transpose().step(STEP)?,
             substitute: None,
         };
         let (process, channel) = ProcessKind::Api.start().step(STEP)?;
@@ -102,6 +108,9 @@ impl Server {
             spawn_local(async move {
                 let (kind, answer, reply_to) = match request {
                     FrontRequest::Started(_) => return,
+                    FrontRequest::Node(request, reply_to) => {
+                        ("node", self.answer_as_node(request).await, reply_to)
+                    }
                     FrontRequest::Call {
                         key,
                         call,

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::ffi::OsStr;
-use std::net::SocketAddr;
 
 use cofferdam_policy::{ApiKey, KeySource, Serve, decode_text};
 use cofferdam_protocol::secret::SecretValue;
@@ -11,9 +10,11 @@ use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_state::HostEnv;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tokio::sync::Mutex;
 
 use crate::quota::{InHand, RateLimit};
 use crate::store::{Store, random_hex};
+use crate::{Options, cluster};
 
 const VARIABLE: &str = "COFFERDAM_API_KEY";
 /// The tenant whose key is in that variable, or was made by the server.
@@ -29,6 +30,9 @@ pub struct Key {
     /// How many sandboxes it has that have processes.
     pub running: Cell<u32>,
     pub in_hand: InHand,
+    /// Held while one of its templates is made ready for another node, and while one is copied here.
+    pub sending: Mutex<()>,
+    pub receiving: Mutex<()>,
 }
 
 pub struct Keys(Vec<Key>);
@@ -68,7 +72,7 @@ impl Keys {
         serve: &Serve,
         host_env: &HostEnv,
         store: &Store,
-        address: SocketAddr,
+        options: &Options,
     ) -> Result<(Self, Option<String>), SetupError> {
         let mut listed = Vec::from_iter(
             serve
@@ -77,6 +81,14 @@ impl Keys {
                 .map(|(name, key)| (name.as_str(), key.value.clone())),
         );
         let is_made = listed.is_empty() && host_env.variable(VARIABLE).is_none();
+        if is_made && options.node.is_some() {
+            return Err(failure(
+                "join the cluster",
+                format_args!(
+                    "every node needs the same API keys, so give one in {VARIABLE} or in the policy"
+                ),
+            ));
+        }
         // Older SDKs accept only this shape.
         let made = is_made
             .then(|| store.text("key", || format!("e2b_{}", random_hex::<20>())))
@@ -105,7 +117,8 @@ impl Keys {
                 .map_or_else(|| read(&settings.from, host_env, &step), Ok)?;
             if value.is_empty() || !value.bytes().all(|byte| byte.is_ascii_graphic()) {
                 return Err(failure(step, "a key is one word of ASCII"));
-            } else if value.len() < MIN_BYTES_BEYOND_LOOPBACK && !address.ip().is_loopback() {
+            } else if value.len() < MIN_BYTES_BEYOND_LOOPBACK && !options.listen.ip().is_loopback()
+            {
                 return Err(failure(
                     step,
                     format_args!(
@@ -126,6 +139,8 @@ impl Keys {
                 rate,
                 running: Cell::new(0),
                 in_hand: InHand::default(),
+                sending: Mutex::default(),
+                receiving: Mutex::default(),
             });
         }
         Ok((keys, made))
@@ -135,7 +150,7 @@ impl Keys {
     pub fn is_read_from(&self, variable: &OsStr) -> bool {
         let is_it =
             |key: &Key| matches!(&key.settings.from, KeySource::Env(name) if **name == *variable);
-        variable == VARIABLE || self.0.iter().any(is_it)
+        variable == VARIABLE || variable == cluster::KEY_VARIABLE || self.0.iter().any(is_it)
     }
 
     pub fn holder(&self, presented: &str) -> Result<&Key, ServiceError> {

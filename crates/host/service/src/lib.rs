@@ -9,12 +9,15 @@ mod access;
 mod base;
 mod builds;
 mod calls;
+mod cluster;
 mod copier;
+mod copies;
 mod disk;
 mod front;
 mod keys;
 mod lifecycle;
 mod log;
+mod memory;
 mod metrics;
 mod operator;
 mod pausing;
@@ -26,6 +29,7 @@ mod snapshots;
 mod store;
 mod templates;
 mod uploads;
+mod versions;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -44,6 +48,8 @@ use serde_json::json;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
+use crate::cluster::Node;
+pub use crate::cluster::NodeOptions;
 use crate::front::Front;
 use crate::keys::Keys;
 use crate::log::Log;
@@ -52,6 +58,9 @@ use crate::store::Store;
 
 /// How long requests that are in hand may take, once the server is to stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// How long a node that is to stop still takes requests, so that a load balancer can learn of it first.
+const NOTICE_PERIOD: Duration = Duration::from_secs(3);
 
 /// So that a front which keeps failing does not take a whole processor.
 const RESTART_DELAY: Duration = Duration::from_millis(200);
@@ -68,6 +77,8 @@ pub struct Options {
     pub templates: Vec<(String, ImageName)>,
     /// How many sandboxes of each of the operator's templates to start ahead.
     pub prepared: usize,
+    /// If it is to be a node of a cluster.
+    pub node: Option<NodeOptions>,
 }
 
 /// What a client needs, once the server is ready.
@@ -92,7 +103,10 @@ struct Server {
     log: Log,
     counts: metrics::Counts,
     pool: pool::Pool,
+    node: Option<Node>,
     templates: templates::Templates,
+    removals: versions::Removals,
+    digests: copies::Digests,
     uploads: uploads::Uploads,
     sandboxes: RefCell<BTreeMap<String, Rc<Sandbox>>>,
     creations: lifecycle::Creations,
@@ -117,8 +131,12 @@ pub fn serve(
         &resolved.loaded.policy.serve,
         &resolved.host_env,
         &store,
-        address,
+        &options,
     )?;
+    let node = options.node.as_ref();
+    let node = node
+        .map(|node| Node::open(node, &store.node, &resolved.host_env))
+        .transpose()?;
     // Before any child starts, since this process may have to move to make room for their cgroups.
     let _cgroups = Hierarchy::find().map(Hierarchy::open);
     let offered = operator::offer(
@@ -153,7 +171,10 @@ pub fn serve(
         log: Log::start(),
         counts: Default::default(),
         pool: pool::Pool::new(options.prepared),
+        node,
         templates: templates::Templates::new(offered.templates),
+        removals: Default::default(),
+        digests: Default::default(),
         uploads: Default::default(),
         sandboxes: Default::default(),
         creations: Default::default(),
@@ -208,17 +229,18 @@ impl Server {
         announce: impl FnOnce(),
     ) -> Result<(), SetupError> {
         let mut interruptions = Interruptions::catch()?;
-        self.load()?;
+        self.open_stored()?;
         tokio::select! {
             filled = self.fill_pool() => filled?,
             () = interruptions.next() => return Ok(()),
         }
         let url = front::url(listener.local_addr().step("listen")?, options);
-        let mut front = Front::start(&listener, options).await?;
-        self.log.info(
-            "listening",
-            json!({ "url": url, "templates": self.templates.shared_names() }),
-        );
+        let mut front = Front::start(&listener, self.node.as_ref(), options).await?;
+        let mut fields = json!({ "url": url, "templates": self.templates.shared_names() });
+        if let Some(Node { own, .. }) = &self.node {
+            (fields["node"], fields["address"]) = (json!(own.node), json!(own.address));
+        }
+        self.log.info("listening", fields);
         announce();
         spawn_local(self.watch_disk());
         spawn_local(self.watch_frozen());
@@ -231,22 +253,29 @@ impl Server {
             self.log.warn("front failed", json!({ "text": why }));
             // Meanwhile, new clients wait in the listener's queue.
             tokio::time::sleep(RESTART_DELAY).await;
-            front = Front::start(&listener, options).await?;
+            front = Front::start(&listener, self.node.as_ref(), options).await?;
         }
         drop(listener);
+        self.node.iter().for_each(Node::close_listener);
         self.is_draining.set(true);
         self.log.info("draining", json!({}));
-        front.drain();
-        let serving = tokio::time::timeout(DRAIN_TIMEOUT, self.serve_front(&front));
+        let notice = async {
+            if self.node.is_some() {
+                tokio::time::sleep(NOTICE_PERIOD).await;
+            }
+            front.drain();
+            tokio::time::sleep(DRAIN_TIMEOUT).await
+        };
         // A second signal says not to wait.
-        tokio::select! { _ = serving => {}, () = interruptions.next() => {} }
+        tokio::select! { _ = self.serve_front(&front) => {}, () = notice => {}, () = interruptions.next() => {} }
         Ok(())
     }
 
     /// Opens what earlier servers have stored, and removes what they could not.
-    fn load(&'static self) -> Result<(), SetupError> {
+    fn open_stored(&'static self) -> Result<(), SetupError> {
         let bases = base::load_all(&self.store, &self.templates.shared_bases())?;
         self.templates.load(&self.store, &bases)?;
+        self.removals.load(&self.store)?;
         self.load_paused(&bases)?;
         self.store.is_loaded.set(true);
         Ok(())

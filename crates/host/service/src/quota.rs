@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::time::Instant;
 
 use cofferdam_policy::Serve;
+use cofferdam_protocol::cluster::Load;
 use cofferdam_protocol::service::{Fault, ServiceError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::Server;
 use crate::keys::Key;
+use crate::{Server, memory};
 
 const SANDBOXES: u32 = 512;
 const STORED: u32 = 200;
@@ -33,6 +34,11 @@ impl Limits {
                 .map_or(SANDBOXES, |most| most.value),
             disk: serve.disk.as_ref().map_or(DISK_BYTES, |most| most.value),
         }
+    }
+
+    /// For a snapshot or a build, in bytes.
+    pub fn layer(&self) -> u64 {
+        self.disk.saturating_mul(2)
     }
 }
 
@@ -95,17 +101,17 @@ impl Drop for Place {
     }
 }
 
-fn available_memory() -> Option<u64> {
-    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let rest = text
-        .lines()
-        .find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    Some(rest.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-}
-
 impl Server {
+    pub fn load(&self) -> Load {
+        Load {
+            running: self.keys.all().iter().map(|key| key.running.get()).sum(),
+            limit: self.limits.sandboxes,
+            is_stopping: self.is_draining.get(),
+        }
+    }
+
     pub fn take_place(&self, key: &'static Key) -> Result<Place, ServiceError> {
-        let running: u32 = self.keys.all().iter().map(|key| key.running.get()).sum();
+        let running = self.load().running;
         let full = |why: String| Err(Fault::Full.because(why));
         if self.is_draining.get() {
             return Err(Fault::Draining.because("the server is stopping"));
@@ -121,7 +127,7 @@ impl Server {
             return full(format!(
                 "the server is full: it has reached its limit of {running} sandboxes"
             ));
-        } else if available_memory().is_some_and(|bytes| bytes < MIN_FREE_BYTES) {
+        } else if memory::available().is_some_and(|bytes| bytes < MIN_FREE_BYTES) {
             return full("the server is full: it has no memory left".into());
         }
         self.require_disk_space()?;
@@ -140,12 +146,16 @@ impl Server {
 
     /// Checks that `key` may keep one more paused sandbox, snapshot or build.
     pub fn require_storage(&self, key: &Key) -> Result<(), ServiceError> {
+        self.require_storage_for(key, 1)
+    }
+
+    pub fn require_storage_for(&self, key: &Key, more: usize) -> Result<(), ServiceError> {
         let sandboxes = self.sandboxes.borrow();
         let paused = sandboxes
             .values()
             .filter(|each| each.owner == key.name && each.is_paused());
         let most = key.settings.stored.unwrap_or(STORED);
-        if paused.count() + self.templates.count(&key.name) >= most as usize {
+        if more > 0 && paused.count() + self.templates.count(&key.name) + more > most as usize {
             return Err(Fault::Full.because(format!(
                 "the key has reached its limit of {most} paused sandboxes, snapshots and builds"
             )));

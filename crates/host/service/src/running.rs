@@ -8,6 +8,7 @@ use std::time::Duration;
 use cofferdam_confine::process_kind::ProcessKind;
 use cofferdam_files::private_directory;
 use cofferdam_ipc::{AsyncChannel, Fd, Message, Never, channel};
+use cofferdam_protocol::cluster::RANDOM_ID_LETTERS;
 use cofferdam_protocol::daemon::{DaemonCommand, Outcome, ProgramLimits, StartCommand};
 use cofferdam_protocol::sandbox::{SandboxCommand, SandboxReport, SandboxSpec};
 use cofferdam_protocol::service::{Fault, ServiceError};
@@ -155,7 +156,7 @@ impl Server {
         };
 
         let id = earlier.map_or_else(
-            || self.store.node.clone() + &random_id::<16>(),
+            || self.store.node.clone() + &random_id::<RANDOM_ID_LETTERS>(),
             |(id, _)| id.into(),
         );
         let audit = match earlier {

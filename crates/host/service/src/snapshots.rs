@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use cofferdam_files::private_directory;
 use cofferdam_policy::units::show_size;
-use cofferdam_protocol::copier::Merge;
-use cofferdam_protocol::service::{Fault, SandboxInfo, ServiceError, TemplateInfo};
+use cofferdam_protocol::copier::{CopierTask, Merge};
+use cofferdam_protocol::service::{Fault, SandboxInfo, ServiceError, TemplateInfo, split_tag};
 use cofferdam_protocol::setup::Step;
 use futures_util::future::join_all;
 
@@ -16,7 +16,7 @@ use crate::keys::Key;
 use crate::lifecycle::Order;
 use crate::sandbox::{Record, Sandbox};
 use crate::store::{LAYERS, random_id};
-use crate::templates::{check_name, checked_tags, split_tag};
+use crate::templates::{check_name, checked_tags};
 
 const MAX_FORKS: u32 = 20;
 /// The server keeps these in memory, and each snapshot of a snapshot could add more.
@@ -47,13 +47,15 @@ impl Server {
             into: name.as_str().into(),
         };
 
-        let most = self.limits.disk.saturating_mul(2);
+        let most = self.limits.layer();
         let copying = async {
             let running = sandbox.running().filter(|_| !sandbox.is_paused());
             if let Some(running) = &running {
                 running.freeze(true, false).await?;
             }
-            let copied = self.read_files(&sandbox.id, Some(merge), most).await;
+            let copied = self
+                .read_files(&sandbox.id, CopierTask::Merge(merge), most)
+                .await;
             if let Some(running) = &running {
                 running.freeze(false, false).await?;
             }
@@ -106,7 +108,7 @@ impl Server {
         template.info.snapshot_of = Some(sandbox.id.clone());
         let build = template.add_build(tags, self.filled_in(&base, base.record.size));
         template.finish_build(&build, base)?;
-        template.save(&self.store)?;
+        self.save_change(&mut template)?;
         Ok(template.info.clone())
     }
 

@@ -24,6 +24,7 @@ const ID_LETTERS: &[u8; 32] = b"abcdefghijkmnpqrstuvwxyz23456789";
 pub const BASES: &str = "bases";
 pub const LAYERS: &str = "layers";
 pub const PAUSED: &str = "paused";
+pub const REMOVED: &str = "removed";
 pub const SANDBOXES: &str = "sandboxes";
 pub const TEMPLATES: &str = "templates";
 pub const UPLOADS: &str = "uploads";
@@ -66,7 +67,9 @@ impl Store {
     pub fn open(state: &Path) -> Result<Self, SetupError> {
         let top = state.join("service-1");
         let step = format!("use {}", top.display());
-        for name in [BASES, LAYERS, PAUSED, SANDBOXES, TEMPLATES, UPLOADS] {
+        for name in [
+            BASES, LAYERS, PAUSED, REMOVED, SANDBOXES, TEMPLATES, UPLOADS,
+        ] {
             private_directory(&top.join(name)).step(&step)?;
         }
         let open = |name| {
@@ -102,7 +105,7 @@ impl Store {
             is_loaded: Cell::new(false),
             removals: RefCell::default(),
         };
-        store.node = store.text("node", random_id::<4>)?;
+        store.node = store.text("node", random_id::<8>)?;
         store.remove_all_but(UPLOADS, |_| false);
         Ok(store)
     }

@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use cofferdam_policy::ImageName;
 use cofferdam_protocol::service::{
-    Answered, BuildInfo, BuildStatus, Fault, Reply, ServiceError, Size, TemplateInfo,
+    Answered, BuildInfo, BuildStatus, DEFAULT_TAG, Fault, Reply, ServiceError, Size, TemplateInfo,
+    split_tag,
 };
 use cofferdam_protocol::setup::{SetupError, failure};
 use cofferdam_state::runs::now;
@@ -18,7 +19,6 @@ use crate::keys::Key;
 use crate::operator::Shared;
 use crate::store::{Store, TEMPLATES, UPLOADS, random_hex, random_id};
 
-pub const DEFAULT_TAG: &str = "default";
 /// A template's id, and its name if it has one.
 type IdAndName = (String, Option<String>);
 
@@ -36,7 +36,7 @@ pub struct Template {
     /// By the id of each build that is ready, the id of its base.
     base_ids: BTreeMap<String, String>,
     #[serde(skip)]
-    bases: Bases,
+    pub bases: Bases,
     /// What each build that waits has asked for.
     #[serde(skip)]
     pub sizes: BTreeMap<String, Size>,
@@ -63,12 +63,6 @@ pub fn check_name(name: &str) -> Result<(), ServiceError> {
     }
 }
 
-/// A name or an id, and the tag after it.
-pub fn split_tag(name: &str) -> (&str, Option<&str>) {
-    name.split_once(':')
-        .map_or((name, None), |(name, tag)| (name, Some(tag)))
-}
-
 fn not_found(name: &str) -> ServiceError {
     Fault::NoTemplate.because(format!("template '{name}' not found"))
 }
@@ -77,11 +71,6 @@ impl Template {
     /// The ready build that has this tag or id.
     fn find(&self, tag: Option<&str>) -> Result<&BuildInfo, ServiceError> {
         let tag = tag.unwrap_or(DEFAULT_TAG);
-        let mut ready = self
-            .info
-            .builds
-            .iter()
-            .filter(|build| build.status == BuildStatus::Ready);
         let name = self.info.name.as_ref().unwrap_or(&self.info.id);
         let has_failed = |build: &BuildInfo| matches!(build.status, BuildStatus::Failed { .. });
         let cause = match self.info.builds.last().is_some_and(has_failed) {
@@ -91,9 +80,7 @@ impl Template {
         let missing = || {
             Fault::NoTemplate.because(format!("tag '{tag}' of template '{name}' not found{cause}"))
         };
-        ready
-            .find(|build| build.id == tag || build.tags.iter().any(|own| own == tag))
-            .ok_or_else(missing)
+        self.info.find_build(tag).ok_or_else(missing)
     }
 
     pub fn build(&mut self, id: &str) -> Result<&mut BuildInfo, ServiceError> {
@@ -171,6 +158,19 @@ impl Template {
             }
         }
         self.info.builds.retain(|build| !build.tags.is_empty());
+    }
+
+    /// Takes another node's version, whose builds have these `bases`. Builds that go on here stay.
+    pub fn replace(&mut self, mut info: TemplateInfo, bases: Bases) {
+        let builds = std::mem::take(&mut self.info.builds).into_iter();
+        info.builds
+            .extend(builds.filter(|build| build.status != BuildStatus::Ready));
+        (info.uses, info.last_used) = (self.info.uses, self.info.last_used);
+        self.info = info;
+        for (build, base) in bases {
+            self.base_ids.insert(build.clone(), base.id.clone());
+            self.bases.insert(build, base);
+        }
     }
 
     /// Stores it, and only then lets go of the bases that it no longer has.
@@ -281,7 +281,7 @@ impl Templates {
         let name = split_tag(name).0;
         let is_it = |each: &&Own| {
             let Template { owner, info, .. } = &*each.borrow();
-            *owner == key.name && (info.id == name || info.name.as_deref() == Some(name))
+            *owner == key.name && info.is_called(name)
         };
         match self.own.borrow().values().find(is_it) {
             Some(template) => Ok(template.clone()),
@@ -303,27 +303,46 @@ impl Templates {
             | None => {}
             Some(found) => return found,
         }
-        let info = TemplateInfo {
-            id: random_id::<20>(),
-            name: name.map(Into::into),
-            created: now(),
-            ..TemplateInfo::default()
-        };
-        let (id, owner) = (info.id.clone(), key.name.clone());
+        Ok(self.add(&key.name, random_id::<20>(), name))
+    }
+
+    /// The one with this id, which is added if there is none. It may be another tenant's.
+    pub fn add(&self, owner: &str, id: String, name: Option<&str>) -> Own {
         let template = Template {
-            owner,
-            info,
+            owner: owner.into(),
+            info: TemplateInfo {
+                id: id.clone(),
+                name: name.map(Into::into),
+                created: now(),
+                ..TemplateInfo::default()
+            },
             base_ids: BTreeMap::new(),
             bases: Bases::new(),
             sizes: BTreeMap::new(),
             logs: BTreeMap::new(),
         };
-        Ok(self
-            .own
-            .borrow_mut()
-            .entry(id)
+        let mut own = self.own.borrow_mut();
+        own.entry(id)
             .or_insert(Rc::new(RefCell::new(template)))
-            .clone())
+            .clone()
+    }
+
+    pub fn remove(&self, store: &Store, id: &str) -> Result<(), SetupError> {
+        store.forget(TEMPLATES, id)?;
+        self.own.borrow_mut().remove(id);
+        store.remove_later(store.top.join(UPLOADS).join(id));
+        Ok(())
+    }
+
+    /// Those that `owner` may start from.
+    pub fn bases_of(&self, owner: &str) -> Vec<Rc<Base>> {
+        let mut bases = self.shared_bases();
+        for template in self.own.borrow().values().map(|each| each.borrow()) {
+            if template.owner == owner {
+                bases.extend(template.bases.values().cloned());
+            }
+        }
+        bases
     }
 
     pub fn ids_of(&self, owner: &str) -> Vec<String> {
@@ -446,7 +465,7 @@ impl Server {
         let build = template.find(split_tag(name).1)?.clone();
         checked_tags([&*build.tags, &tags].concat())?;
         template.move_tags(&tags, Some(&build.id));
-        template.save(&self.store)?;
+        self.save_change(&mut template)?;
         Ok(build.id)
     }
 
@@ -455,16 +474,6 @@ impl Server {
         checked_tags(tags.into())?;
         let mut template = own.borrow_mut();
         template.move_tags(tags, None);
-        Ok(template.save(&self.store)?)
-    }
-
-    /// Sandboxes that were made from it go on.
-    pub fn remove_template(&self, key: &Key, name: &str) -> Result<(), ServiceError> {
-        let id = self.templates.own(key, name)?.borrow().info.id.clone();
-        self.store.forget(TEMPLATES, &id)?;
-        self.templates.own.borrow_mut().remove(&id);
-        self.store
-            .remove_later(self.store.top.join(UPLOADS).join(id));
-        Ok(())
+        Ok(self.save_change(&mut template)?)
     }
 }

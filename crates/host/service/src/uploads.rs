@@ -76,7 +76,8 @@ impl Server {
                 "the key has reached its limit of {MAX_PER_KEY} uploads that have not begun"
             )));
         }
-        let token = random_hex::<32>();
+        // Another node can tell from it where to send the upload.
+        let token = format!("{}-{}", self.store.node, random_hex::<32>());
         uploads.push(Offered {
             token: token.clone(),
             owner: &key.name,

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::tree::remove_tree;
 use cofferdam_files::{digest, private_directory, unique_name};
-use cofferdam_policy::ImageName;
+use cofferdam_policy::{ImageName, Variable};
 use cofferdam_protocol::image::ImageFacts;
 use serde::{Deserialize, Serialize};
 
@@ -56,8 +56,12 @@ impl Image {
         self.directory.join("work/root")
     }
 
-    /// Makes a new one whole.
-    pub fn finish(&mut self, facts: ImageFacts) -> io::Result<()> {
+    /// Makes a new one whole. Variables that no process can have are dropped.
+    pub fn finish(&mut self, mut facts: ImageFacts) -> io::Result<()> {
+        facts.environment.retain(|(name, value)| {
+            Variable::parse(format!("{name}={value}").as_ref())
+                .is_ok_and(|parsed| parsed.name == *name)
+        });
         if !self.root().symlink_metadata()?.is_dir() {
             return Err(ErrorKind::NotADirectory.into());
         }

@@ -169,9 +169,14 @@ impl Network {
 }
 
 impl NewSandbox {
+    pub fn template(&self) -> &str {
+        self.template.as_deref().unwrap_or("base")
+    }
+
     pub fn into_call(self, idempotency_key: Option<&str>) -> Result<Create, Problem> {
         // The SDK itself starts what `mcp` asks for, and fails if the template lacks that.
         self.others.refuse(&["secure", "mcp"])?;
+        let template = self.template().into();
         let mut network = self.network.unwrap_or_default();
         network.has_internet = self.has_internet.or(network.has_internet);
         let settings = Settings {
@@ -190,7 +195,7 @@ impl NewSandbox {
             retention: self.paused_retention_seconds,
         };
         Ok(Create {
-            template: self.template.unwrap_or("base".into()),
+            template,
             timeout: self.timeout,
             size: size(self.cpu_count, self.memory),
             settings,

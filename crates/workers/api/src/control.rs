@@ -2,18 +2,18 @@
 
 use bytes::Bytes;
 use cofferdam_protocol::secret::SecretValue;
-use cofferdam_protocol::service::{Call, FrontRequest, MAX_JSON_BYTES, Reply, SandboxCall};
+use cofferdam_protocol::service::{Call, Fault, MAX_JSON_BYTES, Reply, SandboxCall};
 use cofferdam_web::{
     Problem, Query, Request, Response, empty, header, json, parse_json, read_whole,
 };
-use hyper::HeaderMap;
 use hyper::body::Body;
+use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::time::timeout;
 
 use crate::bodies::{Change, Network, NewSandbox, size};
-use crate::{CLIENT_TIMEOUT, Failure, Front, audit, describe, out_of_turn, pages};
+use crate::{CLIENT_TIMEOUT, Caller, Failure, Front, audit, cluster, describe, out_of_turn, pages};
 
 /// A longer body is not read until its key has been checked.
 const MAX_UNCHECKED_BYTES: u64 = 8 << 10;
@@ -22,21 +22,59 @@ const MAX_UNCHECKED_BYTES: u64 = 8 << 10;
 pub(crate) struct Control<'a> {
     pub front: &'a Front,
     key: SecretValue,
-    pub headers: HeaderMap,
+    pub head: Parts,
     pub query: Query,
     pub body: Bytes,
 }
 
+/// The parts of a request's path, decoded.
+pub(crate) struct Path(Vec<String>);
+
+impl Path {
+    pub fn of(request: &Request) -> Self {
+        let parts = request
+            .uri()
+            .path()
+            .split('/')
+            .filter(|part| !part.is_empty());
+        Self(
+            parts
+                .map(|part| percent_decode_str(part).decode_utf8_lossy().into())
+                .collect(),
+        )
+    }
+
+    fn parts(&self) -> Vec<&str> {
+        self.0.iter().map(String::as_str).collect()
+    }
+
+    fn is_versioned(&self) -> bool {
+        matches!(self.parts()[..], ["v2" | "v3", ..])
+    }
+
+    pub fn unversioned(&self) -> Vec<&str> {
+        self.parts().split_off(self.is_versioned().into())
+    }
+}
+
 impl Front {
-    pub(crate) async fn control(&self, request: Request) -> Result<Response, Failure> {
-        let (head, body) = request.into_parts();
-        let path = head.uri.path().split('/').filter(|part| !part.is_empty());
-        let path = Vec::from_iter(path.map(|part| percent_decode_str(part).decode_utf8_lossy()));
-        let path = Vec::from_iter(path.iter().map(|part| &**part));
-        match (head.method.as_str(), &path[..]) {
-            ("GET" | "HEAD", ["healthz" | "health"]) => {
-                return Ok(json(200, &json!({ "status": "ok" })));
+    async fn health(&self) -> Result<Response, Failure> {
+        match &self.cluster {
+            Some(cluster) if cluster.own_load().await?.is_stopping => {
+                Err(Fault::Draining.because("the server is stopping").into())
             }
+            _ => Ok(json(200, &json!({ "status": "ok" }))),
+        }
+    }
+
+    pub(crate) async fn control(
+        &self,
+        request: Request,
+        caller: Caller,
+    ) -> Result<Response, Failure> {
+        let (path, (head, body)) = (Path::of(&request), request.into_parts());
+        match (head.method.as_str(), &path.parts()[..]) {
+            ("GET" | "HEAD", ["healthz" | "health"]) => return self.health().await,
             ("PUT", ["uploads", token]) => return self.upload(token, body).await,
             _ => {}
         }
@@ -50,8 +88,8 @@ impl Front {
         let mut control = Control {
             front: self,
             key,
-            headers: head.headers,
             query: Query::parse(head.uri.query()),
+            head,
             body: Bytes::new(),
         };
         if body
@@ -65,7 +103,7 @@ impl Front {
             let read = timeout(CLIENT_TIMEOUT, read_whole(body, MAX_JSON_BYTES)).await;
             control.body =
                 read.map_err(|_| Problem::new(408, "the request's body has not come"))??;
-            control.route(head.method.as_str(), &path).await
+            control.route(&path, caller).await
         };
         match answering.await {
             // Without a key, nobody learns more than that it is missing.
@@ -78,28 +116,41 @@ impl Front {
 }
 
 impl Control<'_> {
-    pub async fn call(&self, call: Call) -> Result<Reply, Failure> {
-        let (key, call) = (self.key.clone(), Box::new(call));
-        self.front
-            .ask(|reply_to| FrontRequest::Call {
-                key,
-                call,
-                reply_to,
-            })
-            .await
+    pub fn key(&self) -> &SecretValue {
+        &self.key
     }
 
-    async fn route(&self, method: &str, path: &[&str]) -> Result<Response, Failure> {
-        let unversioned = match path {
-            ["v2" | "v3", rest @ ..] => rest,
-            path => path,
+    pub async fn call(&self, call: Call) -> Result<Reply, Failure> {
+        self.front.server.call(&self.key, call).await
+    }
+
+    async fn route(&self, path: &Path, caller: Caller) -> Result<Response, Failure> {
+        let (method, parts) = (self.head.method.as_str(), path.unversioned());
+        let by_cluster = match (&self.front.cluster, caller, &parts[..]) {
+            (Some(cluster), Caller::Client, parts) => self.across(cluster, method, parts).await?,
+            (Some(cluster), Caller::Node, [cluster::PREFIX, rest @ ..]) => {
+                self.answer_node(cluster, method, rest).await?
+            }
+            _ => None,
         };
-        let answered = match (method, unversioned) {
+        let answered = match by_cluster {
+            Some(response) => Some(response),
+            None => self.route_here(method, path).await?,
+        };
+        answered.ok_or_else(|| {
+            Problem::unsupported(format_args!("{method} /{}", path.0.join("/"))).into()
+        })
+    }
+
+    /// Nothing, if there is no such route.
+    async fn route_here(&self, method: &str, path: &Path) -> Result<Option<Response>, Failure> {
+        let unversioned = &path.unversioned()[..];
+        Ok(match (method, unversioned) {
             ("POST", ["sandboxes"]) => {
                 let mut create = parse_json::<NewSandbox>(&self.body)?
-                    .into_call(header(&self.headers, "idempotency-key"))?;
+                    .into_call(header(&self.head.headers, "idempotency-key"))?;
                 // The SDKs that use this route ask for public ports with any network setting.
-                if path == unversioned {
+                if !path.is_versioned() {
                     create.settings.is_public.take_if(|is_public| *is_public);
                 }
                 Some(self.respond(201, self.call(Call::Create(create)).await?)?)
@@ -121,9 +172,6 @@ impl Control<'_> {
                 ))
             }
             _ => None,
-        };
-        answered.ok_or_else(|| {
-            Problem::unsupported(format_args!("{method} /{}", path.join("/"))).into()
         })
     }
 

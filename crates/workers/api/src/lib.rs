@@ -5,8 +5,10 @@
 
 mod audit;
 mod bodies;
+mod cluster;
 mod control;
 mod describe;
+mod failure;
 mod pages;
 mod proxy;
 mod streams;
@@ -24,19 +26,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cofferdam_confine::{enter, process_kind};
-use cofferdam_ipc::{AsyncChannel, Channel};
-use cofferdam_protocol::service::{
-    Answered, Fault, FrontCommand, FrontConfig, FrontRequest, Reply, ServiceError,
-};
+use cofferdam_ipc::{AsyncChannel, Channel, Fd};
+use cofferdam_protocol::secret::SecretValue;
+use cofferdam_protocol::service::{Answered, Call, FrontCommand, FrontConfig, FrontRequest, Reply};
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::worker::Answer;
 use cofferdam_web::{Problem, Request, Response};
-use hyper::header::HeaderValue;
+use futures_util::future::join_all;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::sys::signal::Signal;
-use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SetOnce};
@@ -44,6 +44,9 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use crate::cluster::{Cluster, Identity};
+use crate::control::Path;
+use crate::failure::{Failure, out_of_turn};
 use crate::target::Target;
 
 const MAX_CONNECTIONS: u32 = 8192;
@@ -52,20 +55,23 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_HEAD_BYTES: usize = 128 << 10;
 
 struct Front {
-    server: AsyncChannel<FrontRequest, FrontCommand>,
+    server: Rc<Server>,
     domain: String,
     tls: Option<TlsAcceptor>,
+    cluster: Option<Rc<Cluster>>,
     /// How many requests each sandbox has in hand.
     in_hand: RefCell<HashMap<String, usize>>,
     draining: SetOnce<()>,
 }
 
-/// Why a request fails, with the kind that the server gave that.
-struct Failure {
-    problem: Problem,
-    fault: Option<Fault>,
-    /// The one that the request was for.
-    sandbox: Option<String>,
+struct Server(AsyncChannel<FrontRequest, FrontCommand>);
+
+/// Which listener a request has come through.
+#[derive(Clone, Copy)]
+enum Caller {
+    Client,
+    /// Its request is never passed on again.
+    Node,
 }
 
 /// A front that needs more ends, and the server starts another.
@@ -87,11 +93,15 @@ pub fn main(run_substitute: impl FnOnce(OwnedFd, Substitute) -> io::Result<()>) 
         listener,
         domain,
         tls,
+        node,
         substitute,
     } = *config;
     let started = enter::alone(layers, Some(Signal::SIGKILL)).and_then(|()| {
-        tls.map(|(chain, key)| tls::acceptor(&chain, &key))
-            .transpose()
+        let tls = tls.map(|(chain, key)| tls::acceptor(&chain, &key));
+        let identity = node
+            .as_ref()
+            .map(|node| Identity::new(node.own.clone(), &node.authority));
+        Ok((tls.transpose()?, identity.transpose()?))
     });
     if let (Ok(_), Some(substitute)) = (&started, substitute) {
         return run_substitute(server.into(), substitute);
@@ -99,36 +109,57 @@ pub fn main(run_substitute: impl FnOnce(OwnedFd, Substitute) -> io::Result<()>) 
     server.send(&FrontRequest::Started(
         started.as_ref().map(drop).map_err(Clone::clone),
     ))?;
-    let tls = started.map_err(io::Error::other)?;
+    let (tls, identity) = started.map_err(io::Error::other)?;
     LocalSet::new().block_on(&runtime, async {
-        let listener = std::net::TcpListener::from(listener.0);
-        listener.set_nonblocking(true)?;
+        let server = Rc::new(Server(server.into_async()?));
         let front = Front {
-            server: server.into_async()?,
+            cluster: identity.map(|identity| Rc::new(Cluster::new(server.clone(), identity))),
+            server,
             domain,
             tls,
             in_hand: RefCell::default(),
             draining: SetOnce::new(),
         };
-        Rc::new(front).serve(TcpListener::from_std(listener)?).await;
+        let nodes = node.map(|node| tcp_listener(node.listener)).transpose()?;
+        Rc::new(front).serve(tcp_listener(listener)?, nodes).await;
         Ok(())
     })
 }
 
+fn tcp_listener(socket: Fd) -> io::Result<TcpListener> {
+    let listener = std::net::TcpListener::from(socket.0);
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
+}
+
 impl Front {
     /// Returns once the server has gone, or has said to drain and nothing is in hand.
-    async fn serve(self: Rc<Self>, listener: TcpListener) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
+    async fn serve(self: Rc<Self>, clients: TcpListener, nodes: Option<TcpListener>) {
+        // Apart, so that clients cannot keep the nodes from each other.
+        let rooms = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)));
+        let accepting = async {
+            let clients = self.accept(clients, &rooms[0], Caller::Client);
+            let Some((cluster, nodes)) = self.cluster.as_ref().zip(nodes) else {
+                return clients.await;
+            };
+            // Clients wait in the listener's queue until the other nodes are known.
+            let joined = async {
+                cluster.join().await;
+                tokio::join!(clients, cluster.keep_in_touch())
+            };
+            tokio::join!(self.accept(nodes, &rooms[1], Caller::Node), joined);
+        };
         tokio::select! {
-            () = self.accept(listener, &room) => {}
-            command = self.server.receive() => if command.is_err() { return },
+            () = accepting => {}
+            command = self.server.0.receive() => if command.is_err() { return },
         }
         // Nothing else sets it.
         _ = self.draining.set(());
-        tokio::select! { _ = room.acquire_many(MAX_CONNECTIONS) => {}, _ = self.server.receive() => {} }
+        let emptied = join_all(rooms.iter().map(|room| room.acquire_many(MAX_CONNECTIONS)));
+        tokio::select! { _ = emptied => {}, _ = self.server.0.receive() => {} }
     }
 
-    async fn accept(self: &Rc<Self>, listener: TcpListener, room: &Arc<Semaphore>) {
+    async fn accept(self: &Rc<Self>, listener: TcpListener, room: &Arc<Semaphore>, caller: Caller) {
         loop {
             let Ok((client, _)) = listener.accept().await else {
                 // It is out of descriptors, and the listener stays readable.
@@ -140,31 +171,42 @@ impl Front {
                 let front = self.clone();
                 spawn_local(async move {
                     // A client may go at any time, or speak something else.
-                    _ = front.attend(client).await;
+                    _ = front.attend(client, caller).await;
                     drop(place);
                 });
             }
         }
     }
 
-    async fn attend(self: Rc<Self>, client: TcpStream) -> io::Result<()> {
+    async fn attend(self: Rc<Self>, client: TcpStream, caller: Caller) -> io::Result<()> {
         client.set_nodelay(true)?;
-        match self.tls.clone() {
+        let tls = match caller {
+            Caller::Client => self.tls.clone(),
+            Caller::Node => Some(
+                self.cluster
+                    .as_ref()
+                    .ok_or(io::ErrorKind::Unsupported)?
+                    .acceptor
+                    .clone(),
+            ),
+        };
+        match tls {
             Some(tls) => {
-                self.speak_http(timeout(CLIENT_TIMEOUT, tls.accept(client)).await??)
-                    .await
+                let client = timeout(CLIENT_TIMEOUT, tls.accept(client)).await??;
+                self.speak_http(client, caller).await
             }
-            None => self.speak_http(client).await,
+            None => self.speak_http(client, caller).await,
         }
     }
 
     async fn speak_http(
         self: &Rc<Self>,
         client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        caller: Caller,
     ) -> io::Result<()> {
         let answer = |request| {
             let front = self.clone();
-            async move { Ok::<_, Infallible>(front.answer(request).await) }
+            async move { Ok::<_, Infallible>(front.answer(request, caller).await) }
         };
         let mut builder = http1::Builder::new();
         builder
@@ -183,91 +225,57 @@ impl Front {
         connection.await.map_err(io::Error::other)
     }
 
-    async fn answer(self: Rc<Self>, request: Request) -> Response {
+    async fn answer(self: Rc<Self>, request: Request, caller: Caller) -> Response {
         let is_rpc = cofferdam_web::is_rpc(request.uri().path());
         let answered = match Target::of(request.method(), request.uri(), request.headers()) {
-            Ok(Some(target)) => {
-                let sandbox = target.sandbox.clone();
-                self.forward(target, request)
-                    .await
-                    .map_err(|failure| Failure { sandbox, ..failure })
+            Ok(target) => {
+                let sandbox = target.as_ref().and_then(|target| target.sandbox.clone());
+                let answered = self.dispatch(target, request, caller).await;
+                answered.map_err(|failure| Failure { sandbox, ..failure })
             }
-            Ok(None) => self.control(request).await,
             Err(problem) => Err(problem.into()),
         };
         answered.unwrap_or_else(|failure| failure.response(is_rpc))
     }
 
+    async fn dispatch(
+        self: &Rc<Self>,
+        target: Option<Target>,
+        request: Request,
+        caller: Caller,
+    ) -> Result<Response, Failure> {
+        if let (Some(cluster), Caller::Client) = (&self.cluster, caller) {
+            let owner = match &target {
+                Some(target) => cluster.owner_of_target(target).await?,
+                None => cluster.owner_of_path(&Path::of(&request)),
+            };
+            if let Some(node) = owner {
+                return cluster.relay(&node, target.as_ref(), request).await;
+            }
+        }
+        match target {
+            Some(target) => self.forward(target, request).await,
+            None => self.control(request, caller).await,
+        }
+    }
+}
+
+impl Server {
     async fn ask(
         &self,
         request: impl FnOnce(Answer<Answered>) -> FrontRequest,
     ) -> Result<Reply, Failure> {
-        let answer = cofferdam_net::ask(&self.server, request).await;
+        let answer = cofferdam_net::ask(&self.0, request).await;
         Ok(answer.map_err(|_| Problem::new(503, "the server is too busy to answer"))??)
     }
-}
 
-/// For an answer that does not fit its request.
-fn out_of_turn() -> Failure {
-    Problem::new(500, "the server has answered another request").into()
-}
-
-impl From<Problem> for Failure {
-    fn from(problem: Problem) -> Self {
-        Self {
-            problem,
-            fault: None,
-            sandbox: None,
-        }
-    }
-}
-
-impl From<ServiceError> for Failure {
-    fn from(ServiceError { fault, message }: ServiceError) -> Self {
-        let status = match fault {
-            Fault::Invalid => 400,
-            Fault::Unauthorized => 401,
-            Fault::Forbidden => 403,
-            Fault::NotFound | Fault::NoTemplate => 404,
-            Fault::Conflict => 409,
-            Fault::TooLarge => 413,
-            Fault::TooFast | Fault::Full => 429,
-            Fault::Failed => 500,
-            Fault::NotRunning => 502,
-            Fault::Draining => 503,
-        };
-        Self {
-            problem: Problem { status, message },
-            fault: Some(fault),
-            sandbox: None,
-        }
-    }
-}
-
-impl Failure {
-    fn json(&self) -> serde_json::Value {
-        let mut body = json!({ "code": self.problem.status, "message": self.problem.message });
-        if let Some(id) = &self.sandbox {
-            body["sandboxId"] = id.as_str().into();
-        }
-        body
-    }
-
-    fn response(&self, is_rpc: bool) -> Response {
-        let body = if is_rpc && self.problem.status != 502 {
-            self.problem.for_rpc()
-        } else {
-            self.json()
-        };
-        let mut response = cofferdam_web::json(self.problem.status, &body);
-        // The SDKs would otherwise wait, and try again in vain.
-        let (name, value) = match self.fault {
-            Some(Fault::TooFast) => ("retry-after", "1"),
-            _ => ("should-retry", "false"),
-        };
-        response
-            .headers_mut()
-            .insert(name, HeaderValue::from_static(value));
-        response
+    async fn call(&self, key: &SecretValue, call: Call) -> Result<Reply, Failure> {
+        let (key, call) = (key.clone(), Box::new(call));
+        self.ask(|reply_to| FrontRequest::Call {
+            key,
+            call,
+            reply_to,
+        })
+        .await
     }
 }

@@ -6,13 +6,23 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 const MAX_PER_PAGE: usize = 100;
+pub const NEXT_TOKEN: &str = "x-next-token";
 
 /// One item, after its time and its id, by which the list is in order.
 pub type Item = ((u64, String), Value);
 
 /// The page that `query` asks for, the newest first. A token names the last item of the page before,
 /// so it still holds when that has gone.
-pub fn page(mut items: Vec<Item>, query: &Query) -> Result<Response, Problem> {
+pub fn page(items: Vec<Item>, query: &Query) -> Result<Response, Problem> {
+    page_of_part(items, false, query)
+}
+
+/// The same. With `has_more`, further items come after a whole page of these.
+pub fn page_of_part(
+    mut items: Vec<Item>,
+    has_more: bool,
+    query: &Query,
+) -> Result<Response, Problem> {
     let is_ascending = match query.get("order") {
         None | Some("desc") => false,
         Some("asc") => true,
@@ -43,8 +53,8 @@ pub fn page(mut items: Vec<Item>, query: &Query) -> Result<Response, Problem> {
         .unwrap_or(MAX_PER_PAGE)
         .clamp(1, MAX_PER_PAGE);
     let token = items
-        .get(limit)
-        .and(items.get(limit - 1))
+        .get(limit - 1)
+        .filter(|_| has_more || items.len() > limit)
         .map(|((time, id), _)| format!("{time}_{id}"));
     let mut response = cofferdam_web::json(
         200,
@@ -55,7 +65,7 @@ pub fn page(mut items: Vec<Item>, query: &Query) -> Result<Response, Problem> {
             .collect(),
     );
     if let Some(token) = token.and_then(|token| token.try_into().ok()) {
-        response.headers_mut().insert("x-next-token", token);
+        response.headers_mut().insert(NEXT_TOKEN, token);
     }
     Ok(response)
 }

@@ -8,6 +8,7 @@ use cofferdam_protocol::daemon::ENVD_PORT;
 use cofferdam_protocol::service::{Fault, FrontRequest, Reply};
 use cofferdam_web::{Body, Problem, Request, Response, envelope, header};
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 use hyper::header::{
     CONNECTION, CONTENT_SECURITY_POLICY, EXPECT, HOST, HeaderValue, UPGRADE, X_CONTENT_TYPE_OPTIONS,
 };
@@ -43,25 +44,19 @@ impl Front {
         target: Target,
         mut request: Request,
     ) -> Result<Response, Failure> {
-        let Target {
-            sandbox,
-            port,
-            proof,
-            has_own_origin,
-            is_probe,
-        } = target;
+        let (port, has_own_origin) = (target.port, target.has_own_origin);
+        let passage = Passage::of(&mut request, Some(&target));
         if request.method() == Method::CONNECT {
             return Err(Problem::unsupported("CONNECT").into());
         }
-        let connected = self
-            .ask(|reply_to| FrontRequest::Connect {
-                sandbox,
-                port,
-                proof,
-                may_resume: !is_probe,
-                reply_to,
-            })
-            .await?;
+        let connect = |reply_to| FrontRequest::Connect {
+            sandbox: target.sandbox,
+            port,
+            proof: target.proof,
+            may_resume: !target.is_probe,
+            reply_to,
+        };
+        let connected = self.server.ask(connect).await?;
         let Reply::Connection {
             socket,
             sandbox,
@@ -72,10 +67,6 @@ impl Front {
         };
         let in_hand = self.count(sandbox)?;
         prepare(&mut request, host);
-        let clients = request
-            .headers()
-            .contains_key(UPGRADE)
-            .then(|| hyper::upgrade::on(&mut request));
         let unanswered = |_| {
             Problem::new(
                 502,
@@ -83,36 +74,13 @@ impl Front {
             )
         };
         let mut response = send(socket, request).await.map_err(unanswered)?;
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let clients = clients.ok_or(Problem::new(
-                502,
-                "the sandbox has changed protocols unasked",
-            ))?;
-            let sandboxes = hyper::upgrade::on(&mut response);
-            spawn_local(async move { (join(clients, sandboxes).await, in_hand) });
-            return Ok(response.map(|_| cofferdam_web::whole("")));
-        }
-        let headers = response.headers_mut();
-        headers.remove(CONNECTION);
-        headers.remove("keep-alive");
         if !has_own_origin || port == ENVD_PORT {
             // In a browser, a page of one sandbox could otherwise read another's.
+            let headers = response.headers_mut();
             headers.insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
             headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         }
-        *response.version_mut() = hyper::Version::HTTP_11;
-        let is_stream = header(response.headers(), "content-type") == Some(envelope::MEDIA_TYPE);
-        Ok(response.map(|body| -> Body {
-            let sandbox = in_hand.1.clone();
-            let body = Box::pin(body.map_err(move |error| {
-                let _counted_until_now = &in_hand;
-                io::Error::other(error)
-            }));
-            match is_stream && port == ENVD_PORT {
-                true => Box::pin(Completed::new(body, sandbox)),
-                false => body,
-            }
-        }))
+        passage.back(response, in_hand)
     }
 
     fn count(self: &Rc<Self>, sandbox: String) -> Result<InHand, Failure> {
@@ -127,6 +95,56 @@ impl Front {
         }
         *count += 1;
         Ok(InHand(self.clone(), sandbox))
+    }
+}
+
+/// What must be kept of a request that is passed on, to pass its response back.
+pub(crate) struct Passage {
+    /// The client's connection, if it has asked to change protocols.
+    upgrade: Option<OnUpgrade>,
+    /// The sandbox, if the request is for its daemon.
+    daemon_of: Option<String>,
+}
+
+impl Passage {
+    pub fn of(request: &mut Request, target: Option<&Target>) -> Self {
+        let is_upgrade = request.headers().contains_key(UPGRADE);
+        let target = target.filter(|target| target.port == ENVD_PORT);
+        Self {
+            upgrade: is_upgrade.then(|| hyper::upgrade::on(request)),
+            daemon_of: target.and_then(|target| target.sandbox.clone()),
+        }
+    }
+
+    /// `kept` is dropped when the response has ended.
+    pub fn back(
+        self,
+        mut response: hyper::Response<Incoming>,
+        kept: impl Sized + 'static,
+    ) -> Result<Response, Failure> {
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let unasked = Problem::new(502, "the sandbox has changed protocols unasked");
+            let (clients, sandboxes) = (
+                self.upgrade.ok_or(unasked)?,
+                hyper::upgrade::on(&mut response),
+            );
+            spawn_local(async move { (join(clients, sandboxes).await, kept) });
+            return Ok(response.map(|_| cofferdam_web::whole("")));
+        }
+        response.headers_mut().remove(CONNECTION);
+        response.headers_mut().remove("keep-alive");
+        *response.version_mut() = hyper::Version::HTTP_11;
+        let is_stream = header(response.headers(), "content-type") == Some(envelope::MEDIA_TYPE);
+        Ok(response.map(|body| -> Body {
+            let body = Box::pin(body.map_err(move |error| {
+                let _kept_until_now = &kept;
+                io::Error::other(error)
+            }));
+            match self.daemon_of.filter(|_| is_stream) {
+                Some(sandbox) => Box::pin(Completed::new(body, sandbox)),
+                None => body,
+            }
+        }))
     }
 }
 
@@ -149,13 +167,17 @@ fn prepare(request: &mut Request, host: Option<String>) {
     headers.extend(host.and_then(|host| Some((HOST, host.try_into().ok()?))));
 }
 
-async fn send(socket: Fd, request: Request) -> io::Result<hyper::Response<hyper::body::Incoming>> {
+pub(crate) fn unix_stream(socket: Fd) -> io::Result<UnixStream> {
     let socket = std::os::unix::net::UnixStream::from(socket.0);
     socket.set_nonblocking(true)?;
+    UnixStream::from_std(socket)
+}
+
+async fn send(socket: Fd, request: Request) -> io::Result<hyper::Response<Incoming>> {
     let mut builder = hyper::client::conn::http1::Builder::new();
     let handshake = builder
         .max_buf_size(MAX_HEAD_BYTES)
-        .handshake(TokioIo::new(UnixStream::from_std(socket)?));
+        .handshake(TokioIo::new(unix_stream(socket)?));
     let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
     spawn_local(connection.with_upgrades());
     sender.send_request(request).await.map_err(io::Error::other)

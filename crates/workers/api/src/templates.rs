@@ -5,11 +5,11 @@ use std::io::Write;
 
 use cofferdam_protocol::daemon::BuildStep;
 use cofferdam_protocol::service::{
-    BuildFrom, BuildInfo, BuildStatus, Call, FrontRequest, MAX_UPLOAD_BYTES, NewBuild, Recipe,
-    Reply, TemplateCall, TemplateInfo,
+    BuildFrom, BuildStatus, Call, FrontRequest, MAX_UPLOAD_BYTES, NewBuild, Recipe, Reply,
+    TemplateCall, TemplateInfo, split_tag,
 };
 use cofferdam_protocol::setup::describe;
-use cofferdam_web::{Problem, Response, empty, header, json, parse_json, timestamp};
+use cofferdam_web::{Problem, Query, Response, empty, header, json, parse_json, timestamp};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde::Deserialize;
@@ -22,9 +22,9 @@ use crate::{CLIENT_TIMEOUT, Failure, Front, describe, out_of_turn, pages};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Naming {
+pub struct Naming {
     #[serde(alias = "target", alias = "alias")]
-    name: String,
+    pub name: String,
     tags: Option<Vec<String>>,
     cpu_count: Option<u32>,
     #[serde(rename = "memoryMB")]
@@ -35,7 +35,7 @@ struct Naming {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct StartBuild {
+pub struct StartBuild {
     from_image: Option<String>,
     from_template: Option<String>,
     steps: Option<Vec<Step>>,
@@ -95,7 +95,7 @@ impl Step {
 }
 
 impl StartBuild {
-    fn into_recipe(self) -> Result<Recipe, Problem> {
+    pub fn into_recipe(self) -> Result<Recipe, Problem> {
         // Nothing is cached, so every build is as if forced.
         self.others.refuse(&["force"])?;
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
@@ -121,13 +121,6 @@ impl StartBuild {
     }
 }
 
-fn ready_builds(template: &TemplateInfo) -> impl Iterator<Item = &BuildInfo> {
-    template
-        .builds
-        .iter()
-        .filter(|build| build.status == BuildStatus::Ready)
-}
-
 impl Control<'_> {
     /// Nothing, if there is no such route.
     pub async fn about_templates(
@@ -137,20 +130,8 @@ impl Control<'_> {
     ) -> Result<Option<Response>, Failure> {
         let about = |name: &str, call| self.call(Call::Template(name.into(), call));
         Ok(Some(match (method, path) {
-            ("GET", ["snapshots"]) => self.list_snapshots().await?,
-            ("GET", ["templates"]) => {
-                let templates = self
-                    .templates()
-                    .await?
-                    .into_iter()
-                    .filter(|each| each.snapshot_of.is_none());
-                pages::page(
-                    templates
-                        .map(|each| ((each.created, each.id.clone()), describe::template(&each)))
-                        .collect(),
-                    &self.query,
-                )?
-            }
+            ("GET", ["snapshots"]) => list_snapshots(self.templates().await?, &self.query)?,
+            ("GET", ["templates"]) => list(self.templates().await?, &self.query)?,
             ("POST", ["templates"]) => self.new_build().await?,
             ("POST", ["templates", "tags"]) => {
                 let Naming { name, tags, .. } = parse_json(&self.body)?;
@@ -177,7 +158,7 @@ impl Control<'_> {
                 .map(|_| empty(204))?,
             ("GET", ["templates", name, "tags"]) => {
                 let template = self.template(name).await?;
-                let tags = ready_builds(&template).flat_map(|build| {
+                let tags = template.ready_builds().flat_map(|build| {
                     build.tags.iter().map(|tag| json!({ "tag": tag, "buildID": build.id, "createdAt": timestamp(build.created) }))
                 });
                 json(200, &tags.collect())
@@ -215,9 +196,9 @@ impl Control<'_> {
 
     /// As the client has reached this server, perhaps through a proxy of its own.
     fn own_url(&self) -> String {
-        let is_secure =
-            self.front.tls.is_some() || header(&self.headers, "x-forwarded-proto") == Some("https");
-        let host = header(&self.headers, "host").unwrap_or(&self.front.domain);
+        let is_secure = self.front.tls.is_some()
+            || header(&self.head.headers, "x-forwarded-proto") == Some("https");
+        let host = header(&self.head.headers, "host").unwrap_or(&self.front.domain);
         format!("{}://{host}", if is_secure { "https" } else { "http" })
     }
 
@@ -228,7 +209,7 @@ impl Control<'_> {
         }
     }
 
-    async fn template(&self, name: &str) -> Result<TemplateInfo, Failure> {
+    pub async fn template(&self, name: &str) -> Result<TemplateInfo, Failure> {
         match self
             .call(Call::Template(name.into(), TemplateCall::Describe))
             .await?
@@ -279,33 +260,37 @@ impl Control<'_> {
             &self.query,
         )
     }
+}
 
-    async fn list_snapshots(&self) -> Result<Response, Failure> {
-        let mut items = Vec::new();
-        for template in self.templates().await? {
-            let Some(sandbox) = &template.snapshot_of else {
-                continue;
+pub fn list(templates: Vec<TemplateInfo>, query: &Query) -> Result<Response, Problem> {
+    let templates = templates.iter().filter(|each| each.snapshot_of.is_none());
+    let items = templates.map(|each| ((each.created, each.id.clone()), describe::template(each)));
+    pages::page(items.collect(), query)
+}
+
+pub fn list_snapshots(templates: Vec<TemplateInfo>, query: &Query) -> Result<Response, Problem> {
+    let mut items = Vec::new();
+    for template in templates {
+        let Some(sandbox) = &template.snapshot_of else {
+            continue;
+        };
+        for build in template.ready_builds() {
+            let is_named = |wanted: &str| {
+                let (name, tag) = split_tag(wanted);
+                template.is_called(name)
+                    && tag.is_none_or(|tag| build.tags.iter().any(|own| own == tag))
             };
-            for build in ready_builds(&template) {
-                let is_named = |wanted: &str| {
-                    let (name, tag) = wanted
-                        .split_once(':')
-                        .map_or((wanted, None), |(name, tag)| (name, Some(tag)));
-                    (template.id == name || template.name.as_deref() == Some(name))
-                        && tag.is_none_or(|tag| build.tags.iter().any(|own| own == tag))
-                };
-                if self.query.get("sandboxID").is_none_or(|id| id == sandbox)
-                    && self.query.get("name").is_none_or(is_named)
-                {
-                    items.push((
-                        (build.created, build.id.clone()),
-                        describe::snapshot(&template, build),
-                    ));
-                }
+            if query.get("sandboxID").is_none_or(|id| id == sandbox)
+                && query.get("name").is_none_or(is_named)
+            {
+                items.push((
+                    (build.created, build.id.clone()),
+                    describe::snapshot(&template, build),
+                ));
             }
         }
-        Ok(pages::page(items, &self.query)?)
     }
+    pages::page(items, query)
 }
 
 fn build_status(template: &str, reply: Reply) -> Result<Response, Failure> {
@@ -336,6 +321,7 @@ impl Front {
         mut body: Incoming,
     ) -> Result<Response, Failure> {
         let Reply::File(file) = self
+            .server
             .ask(|reply_to| FrontRequest::Upload {
                 token: token.into(),
                 length: hyper::body::Body::size_hint(&body).exact(),

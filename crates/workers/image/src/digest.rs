@@ -1,6 +1,6 @@
 //! Digests, as OCI writes them.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use sha2::{Digest, Sha256};
 
@@ -38,7 +38,7 @@ impl Hasher {
     }
 }
 
-/// Hashes what is read.
+/// Hashes what is read or written.
 pub struct Hashing<R>(pub R, pub Hasher);
 
 impl<R: Read> Hashing<R> {
@@ -54,5 +54,17 @@ impl<R: Read> Read for Hashing<R> {
         let length = self.0.read(buffer)?;
         self.1.add(&buffer[..length]);
         Ok(length)
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = self.0.write(bytes)?;
+        self.1.add(&bytes[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! - The [`puller`] downloads an image into an OCI layout, and opens no layer.
 //! - The [`unpacker`] has no network, and turns a layout's layers into one tree.
-//! - The [`copier`] measures what a sandbox wrote, or makes a snapshot of it.
+//! - The [`copier`] measures what a sandbox wrote, makes a snapshot of it, and packs and unpacks templates.
 //!
 //! Not public API: depend on `cofferdam`.
 

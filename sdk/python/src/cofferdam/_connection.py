@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
+import importlib.metadata
 import itertools
 import json
 import os
@@ -38,8 +40,16 @@ def worker_hooks() -> Any:
     return sys.modules.get("_cofferdam_worker")
 
 
+@functools.cache
+def _in_wheel() -> str | None:
+    """The executable that was installed with this package, which need not be on PATH."""
+    beside = importlib.metadata.distributions(name="cofferdam", path=[str(Path(__file__).parent.parent)])
+    files = (file for installed in beside for file in installed.files or [])
+    return next((str(file.locate()) for file in files if file.match("bin/cofferdam")), None)
+
+
 def executable() -> str:
-    found = shutil.which(os.environ.get("COFFERDAM") or "cofferdam")
+    found = shutil.which(os.environ.get("COFFERDAM") or _in_wheel() or "cofferdam")
     if not found:
         raise CofferdamError("cannot find the cofferdam executable; put it on PATH, or name it in COFFERDAM")
     return os.path.abspath(found)

@@ -11,10 +11,10 @@ use std::rc::Rc;
 
 use cofferdam_files::tree::remove_tree;
 use cofferdam_ipc::{Fd, codec};
-use cofferdam_policy::{ImageName, Limits, MAIN, Policy, PolicyError, Variable};
+use cofferdam_policy::{ImageName, Limits, MAIN, Policy, PolicyError};
 use cofferdam_protocol::broker::Outcome;
 use cofferdam_protocol::confinement::Layers;
-use cofferdam_protocol::image::{self, ImageAnswer, ImageFacts, Login, Pull, Root, Unpack};
+use cofferdam_protocol::image::{self, ImageAnswer, Login, Pull, Root, Unpack};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_protocol::text::{one_line, shortened};
 use cofferdam_state::images::{Image, Images};
@@ -147,7 +147,7 @@ impl Fetcher<'_> {
             };
             (login, next_policy) = match self.run(task, next_policy, &step)? {
                 ImageAnswer::Unpacked(facts) => {
-                    image.finish(checked(facts)).step(&step)?;
+                    image.finish(facts).step(&step)?;
                     return Ok(Some(image));
                 }
                 ImageAnswer::Unchanged => return Ok(None),
@@ -204,7 +204,7 @@ impl Fetcher<'_> {
                 let why = format!("it calls itself {name}, which is taken; to replace that, give the name after its path");
                 return Err(failure(&step, why).into());
             }
-            image.finish(checked(facts)).step(&step)?;
+            image.finish(facts).step(&step)?;
             self.store().name(&image, &name).step(&step)?;
             Ok((name, image))
         })
@@ -243,14 +243,6 @@ impl Fetcher<'_> {
 
 fn out_of_turn(name: &ImageName) -> SetupError {
     failure(format_args!("pull {name}"), "the puller spoke out of turn")
-}
-
-/// Without the variables that no process can have.
-fn checked(mut facts: ImageFacts) -> ImageFacts {
-    facts.environment.retain(|(name, value)| {
-        Variable::parse(format!("{name}={value}").as_ref()).is_ok_and(|parsed| parsed.name == *name)
-    });
-    facts
 }
 
 /// Checks that no role of a run has an image that it could not use.
