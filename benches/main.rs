@@ -7,6 +7,7 @@ mod support;
 
 mod agent;
 mod calls;
+mod cluster;
 mod containers;
 mod growth;
 mod machine;
@@ -32,7 +33,7 @@ const TABLE: [(&str, fn()); 6] = [
     ("growth", growth::main),
 ];
 
-const OTHERS: [(&str, fn()); 8] = [
+const OTHERS: [(&str, fn()); 9] = [
     ("scripts", scripts::main),
     ("large", start::large),
     ("checkpoint", start::checkpoint),
@@ -41,6 +42,7 @@ const OTHERS: [(&str, fn()); 8] = [
     ("serve", serve::start),
     ("idle", serve::idle),
     ("cycles", serve::cycles),
+    ("cluster", cluster::main),
 ];
 
 fn main() {

@@ -33,7 +33,7 @@ def starts_a_sandbox(name: str, profile: release.Json | None) -> bool:
     eventually("it is ready or has ended", lambda: status().get("ready") or "terminated" in status().get("state", {}))
     is_ready, log = status()["ready"], release.run("kubectl", "logs", name)
     release.run("kubectl", "delete", "pod", name, "--wait=false")
-    assert is_ready or log.startswith("cofferdam: "), log
+    assert is_ready or "Operation not permitted" in log, log
     return is_ready
 
 

@@ -1,9 +1,9 @@
 //! Writing Cofferdam's own files.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, AtFlags};
@@ -12,11 +12,14 @@ use nix::unistd::{AccessFlags, access, linkat};
 /// Creates a directory that only the user can enter, or checks that it is the user's.
 pub fn private_directory(path: &Path) -> io::Result<PathBuf> {
     let status = path.metadata().or_else(|_| {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(path)
-            .and_then(|()| path.metadata())
+        let absolute = std::path::absolute(path)?;
+        let new = Vec::from_iter(absolute.ancestors().take_while(|each| !each.exists()));
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        // On a pod's volume they would inherit the set-group-id bit, and so would each directory in a sandbox.
+        for directory in new {
+            fs::set_permissions(directory, Permissions::from_mode(0o700))?;
+        }
+        path.metadata()
     })?;
     let user = nix::unistd::geteuid().as_raw();
     if status.uid() != user || path.symlink_metadata()?.uid() != user {
