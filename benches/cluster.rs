@@ -23,7 +23,9 @@ fn nodes(count: usize) -> Vec<Node> {
     let start = |_| {
         let scene = Scene::new();
         let mut command = scene.serving(&["--prepared=0", "--node=0"]);
-        command.args(&join).env("COFFERDAM_CLUSTER_KEY", "made-up".repeat(5));
+        command
+            .args(&join)
+            .env("COFFERDAM_CLUSTER_KEY", "made-up".repeat(5));
         let service = Service::start(&scene, &mut command);
         service.client().get("/healthz").is(200);
         eventually("its first line", || service.log().contains('\n'));
@@ -68,7 +70,10 @@ fn processor_milliseconds(service: &Service) -> f64 {
         let counts = fs::read_to_string(format!("/proc/{}/schedstat", process.id)).unwrap();
         counts.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e6
     };
-    [service.process(), service.process().wait_for("cd:api")].iter().map(used).sum()
+    [service.process(), service.process().wait_for("cd:api")]
+        .iter()
+        .map(used)
+        .sum()
 }
 
 pub fn main() {
@@ -78,7 +83,9 @@ pub fn main() {
     // Among equals, a node prefers itself.
     let (own, other) = (&pair[0].0, &pair[1].0);
     let sandbox = &own.client().create(json!({ "timeout": 3600 }));
-    own.client().run(sandbox, &format!("head -c {MEGABYTES}MB /dev/zero > file")).succeeds();
+    own.client()
+        .run(sandbox, &format!("head -c {MEGABYTES}MB /dev/zero > file"))
+        .succeeds();
     for (what, rounds, request) in [
         ("A small request through another node", 1001, "GET /health"),
         ("A download through another node", 7, "GET /files?path=file"),
@@ -88,7 +95,9 @@ pub fn main() {
             timed(move || assert!(client.ask(sandbox, request, "text/plain", b"").status < 300))
         });
         let [relayed, direct] = medians(rounds, [&mut relayed, &mut direct]);
-        row(what, relayed, "ms").beside("its own node", direct).print();
+        row(what, relayed, "ms")
+            .beside("its own node", direct)
+            .print();
     }
     stop(pair);
 
@@ -99,7 +108,9 @@ pub fn main() {
         let what = format!("Create, run and kill among {count} nodes");
         row(what, ours, "ms").beside("one server", theirs).print();
         let [ours, theirs] = medians(201, [&mut listing(first), &mut listing(&alone)]);
-        row(format!("A list of {count} nodes"), ours, "ms").beside("one server", theirs).print();
+        row(format!("A list of {count} nodes"), ours, "ms")
+            .beside("one server", theirs)
+            .print();
         let before = processor_milliseconds(first);
         sleep(IDLE);
         let used = (processor_milliseconds(first) - before) / IDLE.as_secs_f64();

@@ -358,6 +358,46 @@ fn a_node_that_was_away_brings_back_no_old_or_removed_template() {
 }
 
 #[test]
+fn a_build_that_fails_on_a_node_that_is_alone_outdates_nothing() {
+    let [first] = cluster("");
+    build(&first, "kept", running("echo kept > file"));
+    let mut second = Node::new("");
+    second.start(None);
+    assert_eq!(
+        second.client().build("kept", running("false"))["status"],
+        "error"
+    );
+    second.stop(Signal::SIGKILL);
+    second.start(Some(&first.address));
+    for node in [&second, &first] {
+        node.client()
+            .run(&node.create("kept"), "cat file")
+            .gives("kept");
+    }
+}
+
+#[test]
+fn a_build_that_nobody_waits_for_is_copied_too() {
+    let nodes = cluster::<2>("");
+    let mut client = nodes[0].client();
+    let made = client
+        .call("POST /v3/templates", json!({ "name": "unwatched" }))
+        .json();
+    let start = format!(
+        "POST /v2/templates/unwatched/builds/{}",
+        made["buildID"].as_str().unwrap()
+    );
+    client.call(&start, running("sleep 1")).is(202);
+    eventually("the copy", || {
+        nodes.iter().any(|node| !node.logged("copied").is_empty())
+    });
+    let named = json!({ "name": "unwatched:tag" });
+    client
+        .about(&nodes[0].create("base"), "POST /snapshots", named)
+        .says(409, "cannot share the name");
+}
+
+#[test]
 fn an_image_that_a_build_has_pulled_goes_with_its_template() {
     require!("docker-registry", "skopeo", "busybox");
     let scene = Scene::new();
@@ -382,10 +422,10 @@ fn an_image_that_a_build_has_pulled_goes_with_its_template() {
 fn a_snapshot_is_used_on_the_node_that_has_it() {
     let mut nodes = cluster::<2>("");
     let mut client = nodes[0].client();
-    for (node, tag) in nodes.iter().zip(["a", "b"]) {
-        let sandbox = node.create("base");
+    for (node, tag, text) in [(0, "b", "old"), (1, "b", "b"), (0, "a", "a")] {
+        let sandbox = nodes[node].create("base");
         client
-            .run(&sandbox, &format!("echo {tag} > file"))
+            .run(&sandbox, &format!("echo {text} > file"))
             .succeeds();
         client
             .about(

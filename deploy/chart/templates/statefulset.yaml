@@ -91,9 +91,10 @@ spec:
             httpGet: {{ toJson $health }}
             periodSeconds: 5
             timeoutSeconds: 5
-          # A restart ends every sandbox's processes, so a busy pod gets two minutes.
+          # A restart ends every sandbox's processes, so clients that take all the connections must not cause one.
           livenessProbe:
-            httpGet: {{ toJson $health }}
+            tcpSocket:
+              port: api
             periodSeconds: 20
             timeoutSeconds: 15
             failureThreshold: 6

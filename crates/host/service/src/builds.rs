@@ -97,11 +97,12 @@ impl Server {
             self.use_template(key, USUAL_NAMES[0])?.1,
         );
         self.require_storage(key)?;
+        self.require_kind(key, name, false)?;
         let own = self.templates.own_or_new(key, Some(name))?;
         let mut template = own.borrow_mut();
         let id = template.add_build(tags, self.filled_in(&usual, size));
         template.sizes.insert(id, size);
-        self.save_change(&mut template)?;
+        template.save(&self.store)?;
         Ok(template.info.clone())
     }
 
@@ -149,7 +150,11 @@ impl Server {
             json!({ "template": template.info.id, "key": build.key.name, "text": why }),
         );
         match built {
-            Ok(base) => template.finish_build(&build.id, base)?,
+            // Only this is a change. A build that fails must outdate nothing on other nodes.
+            Ok(base) => {
+                template.finish_build(&build.id, base)?;
+                self.mark_changed(&build.key.name, &mut template.info);
+            }
             Err((step, _)) => {
                 template.build(&build.id)?.status = BuildStatus::Failed {
                     step,
@@ -167,7 +172,7 @@ impl Server {
                 &self.store.top.join(UPLOADS).join(&template.info.id),
             );
         }
-        Ok(self.save_change(&mut template)?)
+        Ok(template.save(&self.store)?)
     }
 
     async fn build(

@@ -11,11 +11,12 @@ use std::rc::Rc;
 
 use cofferdam_files::private_directory;
 use cofferdam_ipc::Fd;
+use cofferdam_policy::MAIN;
 use cofferdam_policy::units::show_size;
 use cofferdam_protocol::cluster::{BaseManifest, Manifest, WantedTree};
 use cofferdam_protocol::copier::CopierTask;
 use cofferdam_protocol::image::{self, ImageFacts};
-use cofferdam_protocol::service::{BuildStatus, Fault, ServiceError, TemplateInfo};
+use cofferdam_protocol::service::{BuildStatus, Fault, MAX_JSON_BYTES, ServiceError, TemplateInfo};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 use cofferdam_protocol::worker::Answer;
 use cofferdam_state::images::Image;
@@ -24,6 +25,7 @@ use tokio::task::spawn_local;
 
 use crate::base::{Base, BaseRecord, Bases};
 use crate::keys::Key;
+use crate::snapshots::MAX_VARIABLES_BYTES;
 use crate::store::random_id;
 use crate::templates::{check_name, checked_tags};
 use crate::{Server, copier};
@@ -265,6 +267,21 @@ impl Arrival<'_> {
             size,
         } = described;
         let store = &self.server.store;
+        let is_alike = |shared: &Rc<Base>| {
+            shared.record.role == role && (image.is_some() || shared.image.is_none())
+        };
+        let may_be_pulled = role == MAIN && image.is_some();
+        if !(may_be_pulled || self.server.templates.shared_bases().iter().any(is_alike)) {
+            return Err(Fault::Forbidden.because(
+                "this node's operator offers no template that it could have been built on",
+            ));
+        } else if json!((&defaults, &start)).to_string().len()
+            > MAX_VARIABLES_BYTES + MAX_JSON_BYTES
+        {
+            return Err(Fault::TooLarge.because(
+                "the template's variables and commands are longer than a build's can be",
+            ));
+        }
         let image = match image {
             Some((digest, facts)) => Some(self.image(digest, facts, arrived).await?),
             None => None,

@@ -20,7 +20,7 @@ use crate::templates::{check_name, checked_tags};
 
 const MAX_FORKS: u32 = 20;
 /// The server keeps these in memory, and each snapshot of a snapshot could add more.
-const MAX_VARIABLES_BYTES: usize = 512 << 10;
+pub const MAX_VARIABLES_BYTES: usize = 512 << 10;
 
 impl Server {
     /// A base that is `record`, with the files that `sandbox` has now. Hold its turn.
@@ -103,6 +103,8 @@ impl Server {
         let base = self.copy_as_it_is(sandbox).await?;
         // Others may have been made meanwhile.
         self.require_storage(key)?;
+        name.into_iter()
+            .try_for_each(|name| self.require_kind(key, name, true))?;
         let own = self.templates.own_or_new(key, name)?;
         let mut template = own.borrow_mut();
         template.info.snapshot_of = Some(sandbox.id.clone());

@@ -354,7 +354,10 @@ impl Templates {
     }
 
     pub fn has(&self, template: &Own) -> bool {
-        self.own.borrow().contains_key(&template.borrow().info.id)
+        // A copy from another node can bring back the id of one that was removed.
+        let own = self.own.borrow();
+        own.get(&template.borrow().info.id)
+            .is_some_and(|kept| Rc::ptr_eq(kept, template))
     }
 
     /// How many builds `owner` has, counting one for a template with none.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use cofferdam_protocol::service::{ServiceError, TemplateInfo, split_tag};
+use cofferdam_protocol::service::{Fault, ServiceError, TemplateInfo, split_tag};
 use cofferdam_protocol::setup::SetupError;
 use cofferdam_state::runs::now;
 use serde::{Deserialize, Serialize};
@@ -77,7 +77,7 @@ impl Server {
     }
 
     /// Makes `info` later than any version that is known here, even if another node's clock is ahead.
-    fn mark_changed(&self, owner: &str, info: &mut TemplateInfo) {
+    pub fn mark_changed(&self, owner: &str, info: &mut TemplateInfo) {
         let removals = self.removals.of(owner);
         let known = removals.iter().filter(|each| each.is_version_of(info));
         let latest = known.map(|each| each.changed).fold(info.changed, u64::max);
@@ -88,6 +88,26 @@ impl Server {
     pub fn save_change(&self, template: &mut Template) -> Result<(), SetupError> {
         self.mark_changed(&template.owner, &mut template.info);
         template.save(&self.store)
+    }
+
+    /// In a cluster, a template is copied and a snapshot is not, so one name cannot be both.
+    pub fn require_kind(
+        &self,
+        key: &Key,
+        name: &str,
+        is_snapshot: bool,
+    ) -> Result<(), ServiceError> {
+        let own = self
+            .templates
+            .own(key, name)
+            .ok()
+            .filter(|_| self.node.is_some());
+        match own.is_some_and(|own| own.borrow().info.snapshot_of.is_some() != is_snapshot) {
+            true => Err(Fault::Conflict.because(format!(
+                "in a cluster, a snapshot and a template cannot share the name '{name}'"
+            ))),
+            false => Ok(()),
+        }
     }
 
     /// Sandboxes that were made from it go on.

@@ -6,6 +6,7 @@ use cofferdam_protocol::service::{Call, Fault, MAX_JSON_BYTES, Reply, SandboxCal
 use cofferdam_web::{
     Problem, Query, Request, Response, empty, header, json, parse_json, read_whole,
 };
+use hyper::HeaderMap;
 use hyper::body::Body;
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode_str;
@@ -57,6 +58,15 @@ impl Path {
     }
 }
 
+pub(crate) fn presented_key(headers: &HeaderMap) -> SecretValue {
+    // Prometheus can send only this.
+    let bearer = header(headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
+    header(headers, "x-api-key")
+        .or(bearer)
+        .unwrap_or_default()
+        .into()
+}
+
 impl Front {
     async fn health(&self) -> Result<Response, Failure> {
         match &self.cluster {
@@ -78,16 +88,9 @@ impl Front {
             ("PUT", ["uploads", token]) => return self.upload(token, body).await,
             _ => {}
         }
-        // Prometheus can send only the second.
-        let bearer =
-            header(&head.headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
-        let key = header(&head.headers, "x-api-key")
-            .or(bearer)
-            .unwrap_or_default()
-            .into();
         let mut control = Control {
             front: self,
-            key,
+            key: presented_key(&head.headers),
             query: Query::parse(head.uri.query()),
             head,
             body: Bytes::new(),

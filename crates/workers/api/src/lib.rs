@@ -45,7 +45,6 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::cluster::{Cluster, Identity};
-use crate::control::Path;
 use crate::failure::{Failure, out_of_turn};
 use crate::target::Target;
 
@@ -135,7 +134,7 @@ fn tcp_listener(socket: Fd) -> io::Result<TcpListener> {
 impl Front {
     /// Returns once the server has gone, or has said to drain and nothing is in hand.
     async fn serve(self: Rc<Self>, clients: TcpListener, nodes: Option<TcpListener>) {
-        // Apart, so that clients cannot keep the nodes from each other.
+        // Apart, so that this node's clients cannot keep the other nodes out.
         let rooms = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)));
         let accepting = async {
             let clients = self.accept(clients, &rooms[0], Caller::Client);
@@ -247,7 +246,7 @@ impl Front {
         if let (Some(cluster), Caller::Client) = (&self.cluster, caller) {
             let owner = match &target {
                 Some(target) => cluster.owner_of_target(target).await?,
-                None => cluster.owner_of_path(&Path::of(&request)),
+                None => cluster.owner_of_path(&request).await?,
             };
             if let Some(node) = owner {
                 return cluster.relay(&node, target.as_ref(), request).await;

@@ -13,7 +13,7 @@ mod routes;
 mod versions;
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use cofferdam_protocol::cluster::{Load, Member, NodeRequest};
@@ -35,6 +35,8 @@ pub struct Cluster {
     connector: TlsConnector,
     /// By their names, with this one.
     nodes: RefCell<BTreeMap<String, Rc<Node>>>,
+    /// The node, the template and the version of each copy that is under way, or has just failed.
+    copies: RefCell<BTreeSet<(String, String, u64)>>,
 }
 
 /// A node at one address.
@@ -69,6 +71,7 @@ impl Cluster {
             acceptor,
             connector,
             nodes: RefCell::default(),
+            copies: RefCell::default(),
         };
         cluster.learn_of(cluster.own.clone());
         cluster

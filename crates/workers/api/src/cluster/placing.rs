@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cofferdam_protocol::service::{DEFAULT_TAG, Fault, split_tag};
+use cofferdam_protocol::service::Fault;
 use cofferdam_web::{Response, header, parse_json};
 use hyper::StatusCode;
 use hyper::header::RETRY_AFTER;
@@ -58,13 +58,13 @@ impl Control<'_> {
             nodes.sort_by_cached_key(|node| rank(node, key));
         }
         if let Some(versions) = &versions {
-            let (holder, latest) = versions.latest().ok_or_else(|| versions.not_found(&name))?;
+            let (_, latest) = versions.latest().ok_or_else(|| versions.not_found(&name))?;
             if latest.is_removed {
                 cluster.spread(self.key(), versions);
                 return Err(versions.not_found(&name));
             } else if latest.snapshot_of.is_some() {
-                let tag = split_tag(&name).1.unwrap_or(DEFAULT_TAG);
-                nodes = vec![versions.node_with_snapshot(tag).unwrap_or(holder).clone()];
+                let holder = versions.node_with_snapshot(&name);
+                nodes = vec![holder.ok_or_else(|| versions.not_found(&name))?.clone()];
             } else if idempotency_key.is_none() {
                 // A copy can take long, so the first choice is a node that needs none.
                 nodes.sort_by_key(|node| !versions.is_current_on(node));

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::links::{self, ANSWER_TIMEOUT, read_json};
 use super::{Cluster, Node, PREFIX};
-use crate::control::{Control, Path};
+use crate::control::{Control, Path, presented_key};
 use crate::proxy::Passage;
 use crate::target::Target;
 use crate::{Failure, pages, templates};
@@ -85,11 +85,19 @@ impl Cluster {
     }
 
     /// The same, for a request to the server whose path names a sandbox or an upload.
-    pub fn owner_of_path(&self, path: &Path) -> Option<String> {
-        self.other(match path.unversioned()[..] {
-            ["sandboxes", id, ..] => node_of(id)?,
-            ["uploads", token] => token.split_once('-')?.0,
-            _ => return None,
+    pub async fn owner_of_path(&self, request: &Request) -> Result<Option<String>, Failure> {
+        Ok(match Path::of(request).unversioned()[..] {
+            ["sandboxes", id, ..] => {
+                let owner = node_of(id).and_then(|node| self.other(node));
+                if owner.is_some() {
+                    self.server
+                        .call(&presented_key(request.headers()), Call::Check)
+                        .await?;
+                }
+                owner
+            }
+            ["uploads", token] => token.split_once('-').and_then(|(node, _)| self.other(node)),
+            _ => None,
         })
     }
 

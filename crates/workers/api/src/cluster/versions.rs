@@ -2,17 +2,20 @@
 //! A change is made on the node that has that one, and the others then copy from there.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_protocol::secret::SecretValue;
-use cofferdam_protocol::service::{BuildFrom, Fault, TemplateInfo, split_tag};
+use cofferdam_protocol::service::{
+    BuildFrom, BuildInfo, BuildStatus, DEFAULT_TAG, Fault, TemplateInfo, split_tag,
+};
 use cofferdam_web::{Problem, Response, parse_json, whole};
 use futures_util::future::join_all;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 use tokio::task::{JoinHandle, spawn_local};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::links::{self, successful};
 use super::placing::rank;
@@ -24,6 +27,8 @@ use crate::templates::StartBuild;
 
 /// How long a change waits for the other nodes to copy it. After that, they go on unwatched.
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(60);
+const BUILD_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What each node has of one template, or of all.
 pub(super) type Versions = Gathered<Vec<TemplateInfo>>;
@@ -44,19 +49,20 @@ pub(super) fn request(
         .body(whole(body.unwrap_or_default()))
 }
 
+fn known_as(info: &TemplateInfo) -> &str {
+    info.name.as_ref().unwrap_or(&info.id)
+}
+
 impl Versions {
-    /// The latest first. Of equals, the one on the node that made it, since a build may go on there.
+    /// The latest first. Of equals, the one on the node that has the newest build, which may still go on there.
     fn in_order(&self) -> Vec<(&Rc<Node>, &TemplateInfo)> {
         let each = self.answers.iter();
         let mut all = Vec::from_iter(
             each.flat_map(|(node, infos)| infos.iter().map(move |info| (node, info))),
         );
         all.sort_by_key(|(node, info)| {
-            Reverse((
-                info.changed,
-                &info.changed_on,
-                info.changed_on == node.name(),
-            ))
+            let newest_build = info.builds.iter().map(|build| build.created).max();
+            Reverse((info.changed, newest_build, info.changed_on == node.name()))
         });
         all
     }
@@ -67,30 +73,61 @@ impl Versions {
 
     /// Each template once, and each snapshot, but for what a later version has outdated.
     pub fn current(&self) -> Vec<TemplateInfo> {
-        let mut kept = Vec::<&TemplateInfo>::new();
-        for (_, info) in self.in_order() {
-            // Snapshots on several nodes can share a name, with different tags.
-            let outdates = |later: &&TemplateInfo| {
-                later.is_version_of(info)
-                    && !(later.snapshot_of.is_some() && info.snapshot_of.is_some())
-            };
-            if !kept.iter().any(outdates) {
-                kept.push(info);
-            }
-        }
-        kept.into_iter()
-            .filter(|info| !info.is_removed)
-            .cloned()
+        let mut seen = HashSet::new();
+        let all = self.in_order().into_iter().map(|(_, info)| info);
+        let latest = all.filter(|info| info.snapshot_of.is_none() && seen.insert(known_as(info)));
+        let templates = latest.filter(|info| !info.is_removed).cloned();
+        templates
+            .chain(self.snapshots().into_iter().map(|(_, info)| info))
             .collect()
     }
 
-    pub fn node_with_snapshot(&self, tag: &str) -> Option<&Rc<Node>> {
-        let mut since_removal = self
-            .in_order()
-            .into_iter()
-            .take_while(|(_, info)| !info.is_removed);
+    /// Those on several nodes can share a name. Each tag belongs to the newest build that has it.
+    fn snapshots(&self) -> Vec<(&Rc<Node>, TemplateInfo)> {
+        let all = self.in_order();
+        let removals = all.iter().rev().filter(|(_, info)| info.is_removed);
+        let removed: HashMap<_, _> = removals
+            .map(|(_, info)| (known_as(info), info.changed))
+            .collect();
+        let snapshots = all.iter().filter(|(_, info)| info.snapshot_of.is_some());
+        let mut builds =
+            Vec::from_iter(snapshots.flat_map(|(node, info)| {
+                info.ready_builds().map(move |build| (*node, *info, build))
+            }));
+        builds.retain(|(_, info, build)| {
+            removed
+                .get(known_as(info))
+                .is_none_or(|time| build.created > *time)
+        });
+        builds.sort_by_key(|(.., build)| Reverse(build.created));
+        let mut taken = HashSet::new();
+        let alone = builds.into_iter().filter_map(|(node, info, build)| {
+            let tags = build
+                .tags
+                .iter()
+                .filter(|tag| taken.insert((known_as(info), *tag)));
+            let build = BuildInfo {
+                tags: tags.cloned().collect(),
+                ..build.clone()
+            };
+            let info = (!build.tags.is_empty()).then(|| TemplateInfo {
+                id: info.id.clone(),
+                name: info.name.clone(),
+                snapshot_of: info.snapshot_of.clone(),
+                builds: vec![build],
+                ..TemplateInfo::default()
+            });
+            Some((node, info?))
+        });
+        alone.collect()
+    }
+
+    /// `name` may have a tag.
+    pub fn node_with_snapshot(&self, name: &str) -> Option<&Rc<Node>> {
+        let tag = split_tag(name).1.unwrap_or(DEFAULT_TAG);
         Some(
-            since_removal
+            self.snapshots()
+                .into_iter()
                 .find(|(_, info)| info.find_build(tag).is_some())?
                 .0,
         )
@@ -123,7 +160,7 @@ impl Versions {
         key: &SecretValue,
     ) -> Option<hyper::http::Result<links::Request>> {
         let (holder, latest) = self.latest()?;
-        let is_copied = !latest.is_shared && latest.snapshot_of.is_none();
+        let is_copied = latest.changed > 0 && latest.snapshot_of.is_none();
         (is_copied && !self.is_current_on(node)).then(|| match latest.is_removed {
             true => request(key, &["removals"], Some(json!(latest).to_string())),
             false => request(
@@ -168,7 +205,7 @@ impl Cluster {
         }
     }
 
-    /// Begins that on every node. One that fails says why in its log, and tries again at the next use.
+    /// Begins that on every node. One that fails is asked again at a later use.
     pub(super) fn spread(
         self: &Rc<Self>,
         key: &SecretValue,
@@ -177,11 +214,44 @@ impl Cluster {
         let begin = |(node, _): &(Rc<Node>, _)| {
             let (cluster, node, order) =
                 (self.clone(), node.clone(), versions.order_for(node, key)?);
-            Some(spawn_local(
-                async move { _ = cluster.order(&node, order).await },
-            ))
+            let copy = (
+                node.name().to_owned(),
+                versions.latest()?.1.id.clone(),
+                versions.latest()?.1.changed,
+            );
+            let is_new = self.copies.borrow_mut().insert(copy.clone());
+            is_new.then(|| {
+                spawn_local(async move {
+                    let delay = cluster
+                        .order(&node, order)
+                        .await
+                        .map_or(RETRY_DELAY, |()| Duration::ZERO);
+                    spawn_local(async move {
+                        sleep(delay).await;
+                        cluster.copies.borrow_mut().remove(&copy);
+                    });
+                })
+            })
         };
         versions.answers.iter().filter_map(begin).collect()
+    }
+
+    /// Its client may not wait for the build.
+    async fn spread_once_built(self: Rc<Self>, key: SecretValue, name: String) {
+        loop {
+            sleep(BUILD_INTERVAL).await;
+            let Ok(versions) = self.versions(&key, Some(&name)).await else {
+                return;
+            };
+            self.spread(&key, &versions);
+            let mut builds = versions
+                .in_order()
+                .into_iter()
+                .flat_map(|(_, info)| &info.builds);
+            if !builds.any(|build| build.status == BuildStatus::Building) {
+                return;
+            }
+        }
     }
 }
 
@@ -193,6 +263,13 @@ impl Control<'_> {
         name: &str,
     ) -> Result<Response, Failure> {
         let versions = cluster.versions(self.key(), Some(name)).await?;
+        if !self.head.method.is_safe() && versions.silent.len() > versions.answers.len() {
+            return Err(Fault::Draining
+                .because(
+                    "most of the nodes do not answer, so a change could undo a later one of theirs",
+                )
+                .into());
+        }
         // Two builds that begin together under a new name are to meet on one node.
         let chosen = || {
             cluster
@@ -200,17 +277,25 @@ impl Control<'_> {
                 .into_iter()
                 .min_by_key(|node| (node.is_full(), rank(node, split_tag(name).0)))
         };
-        let node = versions
-            .latest()
-            .map(|(node, _)| node.clone())
-            .or_else(chosen);
+        let holder = versions
+            .node_with_snapshot(name)
+            .or(versions.latest().map(|(node, _)| node));
+        let node = holder.cloned().or_else(chosen);
         let node = &node.ok_or_else(|| Fault::Draining.because("no node takes new builds now"))?;
-        if let Some(BuildFrom::Template(base)) = self.build_starts_from() {
-            let base = cluster.versions(self.key(), Some(&base)).await?;
+        let starts_from = self.build_starts_from();
+        if let Some(BuildFrom::Template(base)) = &starts_from {
+            let base = cluster.versions(self.key(), Some(base)).await?;
             cluster.update(node, self.key(), &base).await?;
         }
         let sent = cluster.send(node, self.repeated()).await;
         let response = sent.map_err(|why| Fault::Draining.because(silence(node.name(), why)))?;
+        if response.status().is_success() && starts_from.is_some() {
+            spawn_local(
+                cluster
+                    .clone()
+                    .spread_once_built(self.key().clone(), name.into()),
+            );
+        }
         // Any of them may have seen a change: a build ends between two requests for its status.
         if response.status().is_success()
             && let Ok(versions) = cluster.versions(self.key(), Some(name)).await
