@@ -144,6 +144,27 @@ fn docx(size: usize) -> Vec<u8> {
     )])
 }
 
+/// One long table, whose rows a rule picks by their number.
+fn striped(size: usize) -> Vec<u8> {
+    let rows = String::from_iter((0..size * 5).map(|row| format!("<tr><td>{row}<td>cell")));
+    format!(
+        "<!doctype html><style>tr:nth-child(even){{background:#eee}}</style><table>{rows}</table>"
+    )
+    .into()
+}
+
+fn eml(size: usize) -> Vec<u8> {
+    let headers = "From: ann@example.org\nMIME-Version: 1.0\nContent-Type: text/html\n\n";
+    [headers.as_bytes(), &html(size)].concat()
+}
+
+fn rtf(size: usize) -> Vec<u8> {
+    let body = String::from_iter(
+        (0..size * 10).map(|number| format!(r"Paragraph {number} has {{\b a few}} words.\par ")),
+    );
+    format!(r"{{\rtf1\ansi {body}}}").into()
+}
+
 /// The largest resident size of any of a command's processes, in MiB. It is sampled, since `rusage`
 /// leaves out a worker that ends with its namespace.
 fn peak_memory(scene: &Scene, file: &str) -> f64 {
@@ -183,6 +204,9 @@ pub fn main() {
         ("pdf", pdf),
         ("xlsx", xlsx),
         ("docx", docx),
+        ("striped.html", striped),
+        ("eml", eml),
+        ("rtf", rtf),
     ] {
         let (tenth, whole) = (format!("tenth.{format}"), format!("whole.{format}"));
         scene.write(&tenth, make(1000));

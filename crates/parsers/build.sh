@@ -72,7 +72,7 @@ deliver() {
 
 readonly mode=${1:-}
 case $mode in
-"" | --check) components=(html text pdf office sheet image) ;;
+"" | --check) components=(html text pdf office office97 writer sheet image) ;;
 --example) components=(example) ;;
 *) fail "usage: build.sh [--check | --example]" ;;
 esac

@@ -1,5 +1,7 @@
 //! Decides from an element's declarations whether a person could see it.
 
+use cofferdam_parser_sdk::markdown::Script;
+
 use crate::css::Declaration;
 
 /// An offset, in pixels, that only someone hiding a thing would choose.
@@ -98,10 +100,12 @@ impl Appearance {
 
     fn has_no_area(&self) -> bool {
         let is_nil = |property| self.pixels(property).is_some_and(|size| size <= 1.0);
-        let (no_width, no_height) = (
-            is_nil("width") || is_nil("max-width"),
-            is_nil("height") || is_nil("max-height"),
-        );
+        // A box that keeps its proportions gets all of its height from a share of its width.
+        let is_padded = ["padding-top", "padding-bottom"]
+            .into_iter()
+            .any(|side| self.get(side).is_some_and(|room| room.ends_with('%')) && !is_nil(side));
+        let no_width = is_nil("width") || is_nil("max-width");
+        let no_height = (is_nil("height") || is_nil("max-height")) && !is_padded;
         let clips = matches!(self.get("overflow"), Some("hidden" | "clip"));
         let is_empty_rectangle =
             |clip| arguments(clip, "rect").is_some_and(|a| a.iter().all(|&n| n <= 1.0));
@@ -124,7 +128,55 @@ impl Appearance {
             && effects.into_iter().all(|effect| self.get(effect).is_none())
     }
 
-    fn get(&self, property: &str) -> Option<&str> {
+    /// Whether it floats, or has room beside it that is as wide as a space.
+    pub fn is_set_apart(&self) -> bool {
+        let sides = [
+            "margin-left",
+            "margin-right",
+            "padding-left",
+            "padding-right",
+        ];
+        matches!(self.get("float"), Some("left" | "right"))
+            || sides
+                .into_iter()
+                .any(|side| self.pixels(side).is_some_and(|room| room >= 4.0))
+    }
+
+    /// Whether it is raised or lowered: by name, or by being resized and moved off the line.
+    pub fn script(&self) -> Option<Script> {
+        let shift = || match self.get("position") {
+            Some("relative") => self.pixels("top").map(|top| -top),
+            _ => self.pixels("vertical-align"),
+        };
+        match self.get("vertical-align") {
+            Some("super") => Some(Script::Super),
+            Some("sub") => Some(Script::Sub),
+            _ => match self.get("font-size").and_then(|_| shift())? {
+                3.0.. => Some(Script::Super),
+                ..-1.0 => Some(Script::Sub),
+                _ => None,
+            },
+        }
+    }
+
+    pub fn is_struck(&self) -> bool {
+        let lines = self
+            .get("text-decoration-line")
+            .or(self.get("text-decoration"));
+        lines.is_some_and(|lines| lines.contains("line-through"))
+    }
+
+    /// A minus, a plus or a currency that a rule for `::before` draws.
+    pub fn sign(&self) -> Option<char> {
+        let sign = self
+            .get("content-before")?
+            .trim_matches(['"', '\''])
+            .parse()
+            .ok()?;
+        "-−+$€£¥".contains(sign).then_some(sign)
+    }
+
+    pub fn get(&self, property: &str) -> Option<&str> {
         self.0
             .iter()
             .rfind(|found| found.property == property)

@@ -1,4 +1,4 @@
-//! Reads CSS, keeping only what bears on whether text can be seen.
+//! Reads CSS, keeping only what bears on whether text can be seen, and how it reads.
 
 use cssparser::{Delimiter, ParseError, Parser, Token};
 
@@ -12,23 +12,34 @@ const PROPERTIES: &[&str] = &[
     "clip",
     "clip-path",
     "color",
+    "content",
     "content-visibility",
     "display",
+    "float",
     "font",
+    "font-family",
     "font-size",
     "height",
     "left",
     "margin-left",
+    "margin-right",
     "max-height",
     "max-width",
     "opacity",
     "overflow",
+    "padding-bottom",
+    "padding-left",
+    "padding-right",
+    "padding-top",
     "position",
     "right",
+    "text-decoration",
+    "text-decoration-line",
     "text-indent",
     "top",
     "transform",
     "transition",
+    "vertical-align",
     "visibility",
     "width",
 ];
@@ -44,7 +55,7 @@ pub struct Declaration {
 
 /// The contents of a `style` attribute.
 pub fn declarations(css: &str) -> Vec<Declaration> {
-    read_declarations(&mut Parser::new(css))
+    read_declarations(&mut Parser::new(css), 0)
 }
 
 /// Calls `visit` with the selectors and declarations of each rule that a wide screen would use.
@@ -78,7 +89,7 @@ fn read_rules(input: &mut Parser, depth: usize, visit: &mut impl FnMut(&str, Vec
                 let prelude = input.slice(start..end);
                 let _ = input.parse_nested_block(|block| {
                     if !prelude.starts_with('@') {
-                        visit(prelude, read_declarations(block));
+                        visit(prelude, read_declarations(block, depth));
                     } else if depth < MAX_NESTED_AT_RULES && is_active_group(prelude) {
                         read_rules(block, depth + 1, visit);
                     }
@@ -106,12 +117,41 @@ fn is_active_group(prelude: &str) -> bool {
             .is_some_and(applies_on_screen)
 }
 
-fn read_declarations(input: &mut Parser) -> Vec<Declaration> {
+fn read_declarations(input: &mut Parser, depth: usize) -> Vec<Declaration> {
     let mut declarations = Vec::new();
     while !input.is_exhausted() {
-        declarations.extend(input.parse_until_after(Delimiter::Semicolon, read_declaration));
+        match input.try_parse(nested_at_rule) {
+            Ok(prelude) if depth < MAX_NESTED_AT_RULES && is_active_group(prelude) => {
+                let nested = input.parse_nested_block(|block| {
+                    Ok::<_, ParseError<()>>(read_declarations(block, depth + 1))
+                });
+                declarations.extend(nested.into_iter().flatten());
+            }
+            Ok(_) => skip_block(input),
+            Err(()) => {
+                declarations.extend(input.parse_until_after(Delimiter::Semicolon, read_declaration))
+            }
+        }
     }
     declarations
+}
+
+/// Reads up to the block of an at-rule that stands among declarations, and returns its prelude.
+fn nested_at_rule<'a>(input: &mut Parser<'a>) -> Result<&'a str, ()> {
+    input.skip_whitespace();
+    let start = input.position();
+    let Ok(Token::AtKeyword(_)) = input.next() else {
+        return Err(());
+    };
+    loop {
+        let end = input.position();
+        match input.next() {
+            Ok(Token::CurlyBracketBlock) => return Ok(input.slice(start..end)),
+            Ok(Token::ParenthesisBlock) => skip_block(input),
+            Ok(Token::Semicolon) | Err(_) => return Err(()),
+            Ok(_) => {}
+        }
+    }
 }
 
 fn read_declaration(input: &mut Parser) -> Result<Declaration, ParseError<()>> {

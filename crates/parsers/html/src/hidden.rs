@@ -4,8 +4,9 @@ use cofferdam_parser_sdk::count;
 use dom_query::{Document, NodeRef};
 
 use crate::appearance::{Appearance, Ink};
+use crate::layout::Layout;
 use crate::stylesheet::Stylesheet;
-use crate::tree;
+use crate::{forms, tree};
 
 /// Elements whose text is no part of the page, and no surprise either.
 const MACHINERY: &[&str] = &[
@@ -23,7 +24,10 @@ const FALLBACKS: &[&str] = &[
 ];
 
 #[derive(Default)]
-struct Removed {
+struct Removed<'a> {
+    /// Of the elements that stay.
+    layouts: Vec<(NodeRef<'a>, Layout)>,
+    picture_titles: Vec<NodeRef<'a>>,
     hidden: usize,
     styled: usize,
     comments: usize,
@@ -35,7 +39,7 @@ struct Removed {
 pub fn remove(page: &Document) -> Vec<String> {
     let stylesheet = Stylesheet::of(page);
     let mut removed = Removed::default();
-    // Nodes go only after the walk, since selectors look at siblings.
+    // The tree changes only after the walk, since selectors look at siblings.
     let mut doomed = Vec::new();
     let mut pending = vec![(page.root(), Ink::of_page(stylesheet.is_partial))];
     while let Some((parent, ink)) = pending.pop() {
@@ -55,13 +59,21 @@ pub fn remove(page: &Document) -> Vec<String> {
         }
         removed.styled += usize::from(has_hidden_text);
     }
+    for title in &removed.picture_titles {
+        if let Some(picture) = title.parent() {
+            picture.set_attr("aria-label", &tree::text(title));
+        }
+    }
     doomed.iter().for_each(NodeRef::remove_from_parent);
+    for (element, layout) in &removed.layouts {
+        layout.apply(element);
+    }
     removed.warnings()
 }
 
-impl Removed {
+impl<'a> Removed<'a> {
     /// The ink of an element that stays, or `None` for one that goes.
-    fn judge(&mut self, element: &NodeRef, inherited: Ink, sheet: &Stylesheet) -> Option<Ink> {
+    fn judge(&mut self, element: &NodeRef<'a>, inherited: Ink, sheet: &Stylesheet) -> Option<Ink> {
         let name = tree::name(element)?;
         let is_painted =
             element.has_attr("bgcolor") || element.has_attr("background") || &*name == "svg";
@@ -73,6 +85,15 @@ impl Removed {
         let tally = match &*name {
             // Pages hide their whole body until a script has run.
             "html" | "body" => return Some(Appearance(sheet.cascade(element)).backdrop(inherited)),
+            // A picture that stands for a word, as a tick in a table does.
+            "title"
+                if element
+                    .parent()
+                    .is_some_and(|parent| parent.has_name("svg")) =>
+            {
+                self.picture_titles.push(*element);
+                return None;
+            }
             name if MACHINERY.contains(&name) => return None,
             "template" => {
                 self.templates += 1;
@@ -80,18 +101,36 @@ impl Removed {
             }
             name if FALLBACKS.contains(&name) => &mut self.fallbacks,
             "dialog" if !element.has_attr("open") => &mut self.hidden,
-            _ if element.has_attr("hidden") => &mut self.hidden,
+            // A section that is `until-found` is only folded away.
+            _ if element
+                .attr("hidden")
+                .is_some_and(|value| &*value != "until-found") =>
+            {
+                &mut self.hidden
+            }
             name => {
                 let appearance = Appearance(sheet.cascade(element));
                 let ink = appearance.ink(inherited);
-                if !(appearance.hides_everything() || (name == "img" && ink.hides_pictures())) {
+                let is_unseen = match name {
+                    "img" | "svg" => ink.hides_pictures(),
+                    "input" if forms::is_box(element) => ink.hides_pictures(),
+                    "input" => ink.is_hidden(),
+                    _ => false,
+                };
+                if !(appearance.hides_everything() || is_unseen) {
+                    let layout = Layout::of(element, name, &appearance, sheet.is_partial);
+                    self.layouts
+                        .extend((layout != Layout::default()).then_some((*element, layout)));
                     return Some(ink);
                 }
                 &mut self.styled
             }
         };
         let mut nodes = std::iter::once(*element).chain(element.descendants_it());
-        *tally += usize::from(nodes.any(|node| node.is_nonempty_text() || node.has_attr("alt")));
+        let says_something = |node: NodeRef| {
+            node.is_nonempty_text() || node.has_attr("alt") || node.has_attr("value")
+        };
+        *tally += usize::from(nodes.any(says_something));
         None
     }
 

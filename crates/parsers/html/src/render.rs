@@ -1,11 +1,12 @@
 //! Writes the pruned tree as Markdown.
 
+use cofferdam_parser_common::Numerals;
 use cofferdam_parser_sdk::Failure;
-use cofferdam_parser_sdk::markdown::{Blocks, Inline, Style, fenced, picture};
+use cofferdam_parser_sdk::markdown::{Blocks, Inline, Script, Style, fenced, picture};
 use dom_query::NodeRef;
 
 use crate::links::Links;
-use crate::{table, tree};
+use crate::{forms, math, table, tree};
 
 /// Beneath this depth only the text is kept, which bounds the recursion.
 const MAX_DEPTH: usize = 256;
@@ -17,9 +18,38 @@ pub struct Renderer<'a> {
     style: Style,
     /// The level of the heading that is being written.
     heading: Option<usize>,
-    /// The number of the next item, in an ordered list.
-    next_number: Option<i64>,
+    /// Within an ordered list.
+    counter: Option<Counter>,
     depth: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Counter {
+    next: i64,
+    step: i64,
+    numerals: Numerals,
+}
+
+impl Counter {
+    fn of(list: &NodeRef) -> Self {
+        let is_reversed = list.has_attr("reversed");
+        let items = || {
+            list.children_it(false)
+                .filter(|child| child.has_name("li"))
+                .count() as i64
+        };
+        Self {
+            next: number(list, "start").unwrap_or_else(|| if is_reversed { items() } else { 1 }),
+            step: if is_reversed { -1 } else { 1 },
+            numerals: match &*list.attr_or("type", "") {
+                "a" => Numerals::LowerLetters,
+                "A" => Numerals::UpperLetters,
+                "i" => Numerals::LowerRoman,
+                "I" => Numerals::UpperRoman,
+                _ => Numerals::Digits,
+            },
+        }
+    }
 }
 
 type Outcome = Result<(), Failure>;
@@ -33,7 +63,7 @@ impl<'a> Renderer<'a> {
             inline,
             style,
             heading: None,
-            next_number: None,
+            counter: None,
             depth: 0,
         }
     }
@@ -59,19 +89,37 @@ impl<'a> Renderer<'a> {
     fn element(&mut self, name: &str, node: &NodeRef) -> Outcome {
         match name {
             "b" | "strong" => self.styled(node, |style| style.bold = true)?,
-            "i" | "em" => self.styled(node, |style| style.italic = true)?,
+            "i" | "em" if node.first_child().is_some() => {
+                self.styled(node, |style| style.italic = true)?
+            }
             "s" | "del" | "strike" => self.styled(node, |style| style.struck = true)?,
             "code" | "kbd" | "samp" | "tt" => self.styled(node, |style| style.code = true)?,
             "a" => {
                 let link = self.links.add(node);
                 self.styled(node, |style| style.link = link)?;
             }
-            "sup" => self.superscript(node)?,
+            "sup" => self.script(node, Script::Super)?,
+            "sub" => self.script(node, Script::Sub)?,
+            "math" => self.markdown(math::formula(node)),
+            "svg" => {
+                self.markdown(picture(&node.attr_or("aria-label", ""), ""));
+                self.children(node)?
+            }
             "q" => self.between("“", node, "”")?,
             "button" | "label" | "option" | "text" | "textarea" => self.between(" ", node, " ")?,
             "br" => self.inline.line_break(),
             "img" => self.picture(node),
-            "input" => self.checkbox(node),
+            "input" => self.control(&forms::input(node)),
+            "progress" | "meter" => self.control(&forms::gauge(node)),
+            _ if let Some(state) = forms::drawn_box(node) => {
+                self.control(state);
+                self.children(node)?
+            }
+            // An icon from a font.
+            "i" | "span" if node.first_child().is_none() => {
+                self.markdown(picture(&node.attr_or("aria-label", ""), ""))
+            }
+            "select" => self.control(&forms::select(node)),
             "hr" => self.ready_made("---"),
             "pre" | "xmp" | "listing" | "plaintext" => self.code_block(node),
             "h1" | "h2" | "h3" | "h4" | "h5" | "h6" => self.heading(name, node)?,
@@ -131,10 +179,17 @@ impl<'a> Renderer<'a> {
         Ok(())
     }
 
-    /// Without a mark, ten to the power of six would read as 106.
-    fn superscript(&mut self, node: &NodeRef) -> Outcome {
-        let is_number = tree::text(node).starts_with(|c: char| c.is_numeric() || "-−".contains(c));
-        self.between(if is_number { "^" } else { "" }, node, "")
+    fn script(&mut self, node: &NodeRef, script: Script) -> Outcome {
+        self.inline.begin_script(script);
+        self.children(node)?;
+        self.inline.end_script();
+        Ok(())
+    }
+
+    fn markdown(&mut self, markdown: Option<String>) {
+        if let Some(markdown) = markdown {
+            self.inline.push_markdown(&markdown, &self.style);
+        }
     }
 
     fn heading(&mut self, name: &str, node: &NodeRef) -> Outcome {
@@ -146,19 +201,18 @@ impl<'a> Renderer<'a> {
     }
 
     fn list(&mut self, is_ordered: bool, node: &NodeRef) -> Outcome {
-        let first = is_ordered.then(|| number(node, "start").unwrap_or(1));
-        let outer = std::mem::replace(&mut self.next_number, first);
+        let outer = std::mem::replace(&mut self.counter, is_ordered.then(|| Counter::of(node)));
         self.block(node)?;
-        self.next_number = outer;
+        self.counter = outer;
         Ok(())
     }
 
     fn item(&mut self, node: &NodeRef) -> Outcome {
-        let position = self
-            .next_number
-            .map(|next| number(node, "value").unwrap_or(next));
-        self.next_number = position.map(|position| position + 1);
-        let marker = position.map_or("-".to_owned(), |position| format!("{position}."));
+        let marker = self.counter.as_mut().map_or("-".to_owned(), |counter| {
+            let position = number(node, "value").unwrap_or(counter.next);
+            counter.next = position + counter.step;
+            format!("{}.", counter.numerals.write(position))
+        });
         self.contained(node, |blocks| blocks.open_item(&marker))
     }
 
@@ -167,24 +221,11 @@ impl<'a> Renderer<'a> {
             .links
             .resolve(&node.attr_or("src", ""))
             .unwrap_or_default();
-        if let Some(markdown) = picture(&node.attr_or("alt", ""), &source) {
-            self.inline.push_markdown(&markdown, &self.style);
-        }
+        self.markdown(picture(&node.attr_or("alt", ""), &source));
     }
 
-    fn checkbox(&mut self, node: &NodeRef) {
-        if node.attr_or("type", "").eq_ignore_ascii_case("checkbox")
-            && node.next_sibling().is_some()
-        {
-            self.inline.push(
-                if node.has_attr("checked") {
-                    "[x] "
-                } else {
-                    "[ ] "
-                },
-                &self.style,
-            );
-        }
+    fn control(&mut self, shown: &str) {
+        self.inline.push(&format!(" {shown} "), &self.style);
     }
 
     fn code_block(&mut self, node: &NodeRef) {

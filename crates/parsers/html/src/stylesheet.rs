@@ -1,10 +1,12 @@
 //! The page's own `<style>` elements, and which of their declarations reach an element.
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use cssparser::{Parser, Token};
 use dom_query::{Document, Matcher, NodeRef};
+use selectors::context::SelectorCaches;
 
 use crate::css::{self, Declaration};
 use crate::tree;
@@ -13,18 +15,25 @@ use crate::tree;
 const MAX_SELECTOR_BYTES: usize = 300;
 /// Bounds the rules that are tried on one element, and so keeps the time linear.
 const MAX_RULES_PER_KEY: usize = 200;
+/// A rule with `~` looks at all of an element's earlier siblings. Once that has cost this much, such rules are ignored.
+const MAX_SIBLING_STEPS: usize = 20_000_000;
 
 /// Rules, filed under the `#id`, `.class` or tag that an element needs in order to match.
 #[derive(Default)]
 pub struct Stylesheet {
     rules: HashMap<String, Vec<Rule>>,
     count: usize,
+    /// Without these, `:nth-child` would count each row's siblings again.
+    caches: RefCell<SelectorCaches>,
+    /// What is left of [`MAX_SIBLING_STEPS`].
+    sibling_steps: Cell<usize>,
     /// The page also uses styles from elsewhere.
     pub is_partial: bool,
 }
 
 struct Rule {
     matcher: Matcher,
+    walks_siblings: bool,
     /// Specificity, then position.
     rank: (u32, usize),
     declarations: Rc<[Declaration]>,
@@ -37,6 +46,7 @@ impl Stylesheet {
             .exists();
         let mut sheet = Self {
             is_partial,
+            sibling_steps: Cell::new(MAX_SIBLING_STEPS),
             ..Self::default()
         };
         for style in tree::elements(page.root(), "style") {
@@ -65,14 +75,26 @@ impl Stylesheet {
                 specificity,
             } = Selector::read(&mut input);
             let rules = self.rules.entry(key).or_default();
+            // Of what is drawn before or after an element, only its paint and a sign before it bear on its text.
+            let (text, declarations) = match [":before", ":after"]
+                .iter()
+                .find_map(|end| text.strip_suffix(end))
+            {
+                Some(owner) => (
+                    owner.trim_end_matches(':'),
+                    for_owner(&declarations, text.ends_with("before")),
+                ),
+                None => (text, declarations.clone()),
+            };
             if text.len() <= MAX_SELECTOR_BYTES
+                && !declarations.is_empty()
                 && rules.len() < MAX_RULES_PER_KEY
                 && let Ok(matcher) = Matcher::new(text)
             {
                 self.count += 1;
-                let declarations = declarations.clone();
                 rules.push(Rule {
                     matcher,
+                    walks_siblings: text.replace("~=", "").contains('~'),
                     rank: (specificity, self.count),
                     declarations,
                 });
@@ -95,6 +117,13 @@ impl Stylesheet {
         declarations
     }
 
+    fn pay_for_siblings(&self, element: &NodeRef) -> bool {
+        let left = self.sibling_steps.get();
+        let earlier = std::iter::successors(element.prev_sibling(), NodeRef::prev_sibling);
+        self.sibling_steps.set(left - earlier.take(left).count());
+        left > 0
+    }
+
     fn matching(&self, element: &NodeRef) -> Vec<&Rule> {
         if self.count == 0 {
             return Vec::new();
@@ -108,11 +137,30 @@ impl Stylesheet {
         .chain([String::new()]);
         let candidates = keys.filter_map(|key| self.rules.get(&key)).flatten();
         let mut rules: Vec<_> = candidates
-            .filter(|rule| element.is_match(&rule.matcher))
+            .filter(|rule| !rule.walks_siblings || self.pay_for_siblings(element))
+            .filter(|rule| {
+                rule.matcher
+                    .match_element_with_caches(element, &mut self.caches.borrow_mut())
+            })
             .collect();
         rules.sort_by_key(|rule| rule.rank);
         rules
     }
+}
+
+fn for_owner(declarations: &[Declaration], is_before: bool) -> Rc<[Declaration]> {
+    let passed_on = |found: &Declaration| {
+        let property = match found.property {
+            "background" | "background-color" | "background-image" => "background-image",
+            "content" if is_before => "content-before",
+            _ => return None,
+        };
+        Some(Declaration {
+            property,
+            ..found.clone()
+        })
+    };
+    declarations.iter().filter_map(passed_on).collect()
 }
 
 struct Selector<'a> {

@@ -85,6 +85,7 @@ pub fn text(node: &NodeRef) -> String {
             NodeData::Text { contents } => text.push_str(contents),
             NodeData::Element(element) => match &*element.name.local {
                 "br" => text.push('\n'),
+                "sup" => text.push('^'),
                 "div" | "p" | "li" | "tr" if !text.ends_with('\n') => text.push('\n'),
                 _ => {}
             },

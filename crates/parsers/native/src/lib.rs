@@ -18,11 +18,13 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
 pub fn parser(format: Option<Format>) -> Parser {
     use Format::*;
     match format.unwrap_or(Text) {
-        Html => cofferdam_parser_html::parse,
-        Text | Markdown | Csv | Tsv | Json => cofferdam_parser_text::parse,
+        Html | Eml | Epub => cofferdam_parser_html::parse,
         Pdf => cofferdam_parser_pdf::parse,
         Docx | Pptx => cofferdam_parser_office::parse,
+        Doc | Ppt => cofferdam_parser_office97::parse,
+        Odt | Rtf => cofferdam_parser_writer::parse,
         Xlsx | Xls | Ods => cofferdam_parser_sheet::parse,
         Png | Jpeg | Gif | Webp => cofferdam_parser_image::parse,
+        _ => cofferdam_parser_text::parse,
     }
 }

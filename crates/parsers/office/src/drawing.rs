@@ -1,12 +1,9 @@
 //! Pictures, charts and diagrams, which documents and presentations have in common.
 
-use cofferdam_parser_package::Package;
+use cofferdam_parser_package::{Element, Package, Part, read_runs};
 use cofferdam_parser_sdk::Failure;
 use cofferdam_parser_sdk::markdown::{Blocks, Table, escape, picture};
 use roxmltree::Node;
-
-use crate::part::Part;
-use crate::xml::Element;
 
 /// A picture as Markdown, if its `properties` describe it.
 pub fn described_picture(properties: Node) -> Option<String> {
@@ -70,10 +67,11 @@ fn write_diagram(data: Node, blocks: &mut Blocks) {
     }
 }
 
-fn words(node: Node) -> String {
-    let texts = node
+/// The paragraphs in or beneath `node`, on one line.
+pub fn words(node: Node) -> String {
+    let paragraphs = node
         .descendants()
-        .filter(|node| node.name() == "t")
-        .filter_map(|node| node.text());
-    escape(texts.collect::<String>().trim())
+        .filter(|node| node.name() == "p")
+        .map(read_runs);
+    escape(Vec::from_iter(paragraphs).join(" ").trim())
 }

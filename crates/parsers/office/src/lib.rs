@@ -3,15 +3,11 @@
 mod docx;
 mod drawing;
 mod lists;
-mod part;
+mod math;
 mod pptx;
-mod xml;
 
-use cofferdam_parser_package::Package;
+use cofferdam_parser_package::{Element, Package, Part};
 use cofferdam_parser_sdk::{Document, Failure, Format, Request, export_parser, identify};
-
-use crate::part::Part;
-use crate::xml::Element;
 
 export_parser!(parse);
 

@@ -1,4 +1,8 @@
-//! The zip archive around an office document.
+//! The zip archive around an office document, and the XML in it.
+
+mod part;
+mod runs;
+mod xml;
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -6,6 +10,10 @@ use std::io::{Cursor, Read};
 
 use cofferdam_parser_sdk::{Failure, unreadable};
 use zip::ZipArchive;
+
+pub use crate::part::{Part, parse_xml};
+pub use crate::runs::{read_run, read_runs};
+pub use crate::xml::{Element, is_true};
 
 /// The most that one document may unpack, a part that is read twice counting twice.
 const MAX_UNPACKED_BYTES: u64 = 1 << 30;

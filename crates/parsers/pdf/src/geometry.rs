@@ -54,6 +54,28 @@ impl Bounds {
         (self.low.x - margin..=self.high.x + margin).contains(&point.x)
             && (self.low.y - margin..=self.high.y + margin).contains(&point.y)
     }
+
+    /// `by` must keep its sides level or upright.
+    pub fn shares_area_with(self, other: Self) -> bool {
+        self.low.x.max(other.low.x) < self.high.x.min(other.high.x)
+            && self.low.y.max(other.low.y) < self.high.y.min(other.high.y)
+    }
+
+    pub fn moved(self, by: Matrix) -> Self {
+        let (a, b) = (
+            by.point(self.low.x, self.low.y),
+            by.point(self.high.x, self.high.y),
+        );
+        Self::new([a.x, a.y, b.x, b.y])
+    }
+
+    pub fn around(self, other: Self) -> Self {
+        let (low, high) = (
+            (self.low.x.min(other.low.x), self.low.y.min(other.low.y)),
+            (self.high.x.max(other.high.x), self.high.y.max(other.high.y)),
+        );
+        Self::new([low.0, low.1, high.0, high.1])
+    }
 }
 
 /// The six numbers in the order that PDF writes them.

@@ -11,6 +11,7 @@ use hayro_syntax::page::{Page, Resources};
 use crate::font::Font;
 use crate::geometry::{Bounds, Matrix};
 use crate::glyphs::Glyphs;
+use crate::rules::Paths;
 use crate::state::State;
 use crate::streams::Streams;
 use crate::{annotations, strings};
@@ -26,6 +27,7 @@ pub struct Interpreter {
     /// By the address of the font's dictionary in the file, since not every font has a number.
     fonts: HashMap<*const u8, Rc<Font>>,
     glyphs: Glyphs,
+    paths: Paths,
     page: Option<Bounds>,
     /// The forms that are being drawn, each within the one before.
     forms: Vec<*const u8>,
@@ -38,7 +40,8 @@ pub struct Interpreter {
 type Outcome = Result<(), Failure>;
 
 impl Interpreter {
-    pub fn run_page(&mut self, page: &Page) -> Result<Glyphs, Failure> {
+    /// Returns the page's glyphs, and its thin lines.
+    pub fn run_page(&mut self, page: &Page) -> Result<(Glyphs, Vec<Bounds>), Failure> {
         self.saw_picture = false;
         let area = page.media_box();
         self.page = Some(Bounds::new(
@@ -63,7 +66,10 @@ impl Interpreter {
             state.to_page = Matrix::translation(corner.x, corner.y);
             self.run_form(&appearance, page.resources(), state)?;
         }
-        Ok(std::mem::take(&mut self.glyphs))
+        Ok((
+            std::mem::take(&mut self.glyphs),
+            std::mem::take(&mut self.paths).segments,
+        ))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
@@ -89,6 +95,8 @@ impl Interpreter {
             numbers.clear();
             numbers.extend(instruction.operands().filter_map(number));
             state.apply(instruction.operator, &numbers);
+            self.paths
+                .apply(instruction.operator, &numbers, state.to_page);
             match &**instruction.operator {
                 b"q" if saved.len() < MAX_SAVED_STATES => saved.push(state.clone()),
                 b"Q" => state = saved.pop().unwrap_or(state),
@@ -117,7 +125,9 @@ impl Interpreter {
                 }
                 b"EMC" => {
                     if let Some((first, Some(text))) = spans.pop() {
-                        self.glyphs.replace_from(first, &text);
+                        // Here too a soft hyphen is one that is drawn.
+                        self.glyphs
+                            .replace_from(first, &text.replace('\u{AD}', "-"));
                     }
                 }
                 _ => {}

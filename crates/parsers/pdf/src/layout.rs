@@ -1,9 +1,11 @@
 //! Groups a page's lines into headings, paragraphs and tables, by their sizes and distances.
 
-use cofferdam_parser_sdk::Failure;
 use cofferdam_parser_sdk::markdown::{Blocks, escape};
+use cofferdam_parser_sdk::{Failure, remove_invisible};
 
+use crate::hyphens::Hyphens;
 use crate::lines::{Line, drop_between};
+use crate::rules::Rules;
 use crate::tables;
 
 /// How much larger than the body text a heading of each level is, at the least.
@@ -13,7 +15,13 @@ const BULLETS: [char; 6] = ['•', '◦', '▪', '●', '■', '‣'];
 /// A listing's comments and prompts are not headings, quotes or page markers.
 const MARKUP: [&str; 4] = ["#", ">", "```", "<!--"];
 
-pub fn write(lines: &[Line], blocks: &mut Blocks) -> Result<(), Failure> {
+pub fn write(
+    mut lines: Vec<Line>,
+    rules: &Rules,
+    hyphens: &mut Hyphens,
+    blocks: &mut Blocks,
+) -> Result<(), Failure> {
+    hyphens.learn(&lines);
     let sizes = lines
         .iter()
         .flat_map(|line| line.cells.iter().map(|cell| (line.size, cell.text.len())));
@@ -24,17 +32,16 @@ pub fn write(lines: &[Line], blocks: &mut Blocks) -> Result<(), Failure> {
         body_size: median(sizes).unwrap_or(1.0),
         line_spacing: median(drops.filter(|&drop| drop < 2.5).map(|drop| (drop, 1))).unwrap_or(1.2),
     };
-    let mut prose_start = 0;
-    let mut at = 0;
-    for run in lines.chunk_by(tables::are_neighbouring_rows) {
-        if let Some(table) = tables::render(run)? {
-            page.write_prose(&lines[prose_start..at], blocks);
+    let mut tables = tables::take(&mut lines, rules, hyphens)?;
+    let mut prose = Vec::new();
+    for (index, line) in lines.into_iter().enumerate() {
+        for table in tables.remove(&index).into_iter().flatten() {
+            page.write_prose(&std::mem::take(&mut prose), hyphens, blocks);
             blocks.push(&table);
-            prose_start = at + run.len();
         }
-        at += run.len();
+        prose.extend((!line.cells.is_empty()).then_some(line));
     }
-    page.write_prose(&lines[prose_start..], blocks);
+    page.write_prose(&prose, hyphens, blocks);
     Ok(())
 }
 
@@ -45,9 +52,9 @@ struct Page {
 }
 
 impl Page {
-    fn write_prose(&self, lines: &[Line], blocks: &mut Blocks) {
+    fn write_prose(&self, lines: &[Line], hyphens: &mut Hyphens, blocks: &mut Blocks) {
         for paragraph in lines.chunk_by(|above, below| self.are_one_paragraph(above, below)) {
-            let text = join(paragraph);
+            let text = join(paragraph, hyphens);
             let level = HEADING_SCALES
                 .iter()
                 .position(|scale| paragraph[0].size >= scale * self.body_size);
@@ -75,26 +82,28 @@ impl Page {
 }
 
 /// Keeps the line ends, which matter in addresses and code, but mends words that they split.
-fn join(lines: &[Line]) -> String {
+fn join(lines: &[Line], hyphens: &mut Hyphens) -> String {
     let mut text = String::new();
     for line in lines.iter().map(Line::text) {
-        let stem = text
-            .strip_suffix(['-', '\u{AD}', '‐'])
-            .filter(|stem| stem.ends_with(char::is_alphabetic));
-        match stem {
-            Some(stem) if line.starts_with(char::is_lowercase) => text.truncate(stem.len()),
-            _ if text.is_empty() => {}
-            _ => text.push('\n'),
+        if !text.is_empty() && !hyphens.join(&mut text, &line) {
+            text.push('\n');
         }
         match line.strip_prefix(BULLETS) {
             Some(item) => text.extend(["- ", item.trim_start()]),
-            None if MARKUP.iter().any(|start| line.starts_with(start)) => {
-                text.extend(["\\", &line])
-            }
+            None if begins_like_markup(&line) => text.extend(["\\", &line]),
             None => text.push_str(&line),
         }
     }
     text
+}
+
+fn begins_like_markup(line: &str) -> bool {
+    if line.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        return false;
+    }
+    let mut seen = line.to_owned();
+    remove_invisible(&mut seen);
+    MARKUP.iter().any(|start| seen.starts_with(start))
 }
 
 fn median(weighted: impl Iterator<Item = (f32, usize)>) -> Option<f32> {

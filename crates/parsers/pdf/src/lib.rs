@@ -3,11 +3,14 @@
 mod annotations;
 mod bidi;
 mod font;
+mod forms;
 mod geometry;
 mod glyphs;
+mod hyphens;
 mod interpreter;
 mod layout;
 mod lines;
+mod rules;
 mod state;
 mod streams;
 mod strings;
@@ -21,7 +24,9 @@ use cofferdam_parser_sdk::{
 };
 use hayro_syntax::{DecryptionError, LoadPdfError, Pdf};
 
+use crate::hyphens::Hyphens;
 use crate::interpreter::Interpreter;
+use crate::rules::Rules;
 
 export_parser!(parse);
 
@@ -38,20 +43,26 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
 
     let selected = selected_pages(request, pages.len())?;
     let mut interpreter = Interpreter::default();
-    let mut blocks = Blocks::default();
+    let (mut blocks, mut hyphens) = (Blocks::default(), Hyphens::default());
     let (mut blank_pages, mut has_scans) = (Vec::new(), false);
     for index in selected.clone() {
-        let glyphs = interpreter.run_page(&pages[index])?;
-        let lines = lines::assemble(&glyphs);
+        let (mut glyphs, segments) = interpreter.run_page(&pages[index])?;
+        let turn = glyphs.turn_upright();
+        let rules = Rules::of(&segments, turn);
+        glyphs.remove_overprints();
+        let is_form = forms::insert_values(&pages[index], turn, &mut glyphs);
+        let mut lines = lines::assemble(&glyphs, &rules);
+        // A form's questions are drawn in the order that its author added them.
+        if is_form {
+            lines = lines::from_the_top(lines);
+        }
         if lines.is_empty() {
             has_scans |= interpreter.saw_picture;
             blank_pages.push(index + 1);
         }
-        document
-            .links
-            .extend(annotations::links(&pages[index], &glyphs));
         blocks.push(&page_marker(index));
-        layout::write(&lines, &mut blocks)?;
+        layout::write(lines, &rules, &mut hyphens, &mut blocks)?;
+        annotations::write(&pages[index], turn, &glyphs, &mut blocks, &mut document)?;
         blocks.check_size()?;
     }
     document.markdown = blocks.finish()?;
@@ -68,6 +79,7 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
         .warnings
         .extend(no_text(&blank_pages, selected.len(), has_scans));
     document.warnings.extend(interpreter.warnings());
+    document.warnings.extend(hyphens.warning());
     document.finish()
 }
 

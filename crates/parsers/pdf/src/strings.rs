@@ -1,5 +1,7 @@
 //! Strings that are text in themselves, such as a title, rather than codes for a font.
 
+use hayro_syntax::object::Object;
+
 /// PDFDocEncoding from 128 to 160. Elsewhere it agrees with Latin-1.
 const DOC_ENCODING: &str = "•†‡…—–ƒ⁄‹›−‰„“”‘’‚™ﬁﬂŁŒŠŸŽıłœšž\u{FFFD}€";
 
@@ -15,4 +17,25 @@ pub fn decode(bytes: &[u8]) -> String {
         .iter()
         .map(|&byte| special(byte).unwrap_or(byte.into()))
         .collect()
+}
+
+/// The text of a string, a name or a number.
+pub fn of(object: &Object) -> Option<String> {
+    match object {
+        Object::String(string) => Some(decode(string.as_bytes())),
+        Object::Name(name) => Some(name.as_str().into()),
+        Object::Number(number) => Some(number.as_f64().to_string()),
+        _ => None,
+    }
+}
+
+/// The same, or that of each item of an array.
+pub fn all_of(object: &Object) -> Vec<String> {
+    match object {
+        Object::Array(items) => items
+            .iter::<Object>()
+            .filter_map(|item| of(&item))
+            .collect(),
+        other => of(other).into_iter().collect(),
+    }
 }

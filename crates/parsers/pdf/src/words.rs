@@ -1,14 +1,17 @@
 //! Joins the glyphs of one line into words. A PDF need not draw its spaces, so gaps decide.
 
+use cofferdam_parser_sdk::markdown::Script;
 use unicode_normalization::UnicodeNormalization;
 
 use crate::bidi;
+use crate::rules::Rules;
 
 /// In ems: wider than kerning, and narrower than the tightest space of justified text.
 const WORD_GAP: f32 = 0.13;
 /// In ems: wider than the loosest space of justified text.
 const COLUMN_GAP: f32 = 1.1;
-const RAISED_DIGITS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
+/// In ems: the same between two numbers, which are not set as loosely as words.
+const NUMBER_GAP: f32 = 0.7;
 
 /// TeX draws a letter and its accent separately. These are the accents, then their combining forms.
 const ACCENTS: &str = "`´ˆ˜¯˘˙¨˚˝ˇ¸˛";
@@ -25,23 +28,35 @@ pub struct Piece<'a> {
     pub size: f32,
 }
 
-/// A stretch of a line with a wide gap on either side.
+/// A stretch of a line with a wide gap, or a rule, on either side.
+#[derive(Clone)]
 pub struct Cell {
     pub text: String,
     pub start: f32,
     pub end: f32,
 }
 
+/// A cell as it grows.
+struct Draft<'a> {
+    /// The last of these is the one that grows.
+    runs: Vec<(String, Option<Script>)>,
+    start: f32,
+    end: f32,
+    previous: Piece<'a>,
+    /// The last piece that stood on the line.
+    base: Piece<'a>,
+}
+
 /// The cells of a line, in reading order.
-pub fn cells(mut pieces: Vec<Piece>) -> Vec<Cell> {
+pub fn cells(mut pieces: Vec<Piece>, rules: &Rules) -> Vec<Cell> {
     if !pieces
         .iter()
         .any(|piece| bidi::is_right_to_left(piece.text))
     {
-        return cells_as_shown(&pieces);
+        return cells_as_shown(&pieces, rules);
     }
     pieces.sort_by(|a, b| a.start.total_cmp(&b.start));
-    let mut cells = cells_as_shown(&pieces);
+    let mut cells = cells_as_shown(&pieces, rules);
     cells
         .iter_mut()
         .for_each(|cell| cell.text = bidi::reading_order(&cell.text));
@@ -51,73 +66,133 @@ pub fn cells(mut pieces: Vec<Piece>) -> Vec<Cell> {
     cells
 }
 
-fn cells_as_shown(pieces: &[Piece]) -> Vec<Cell> {
-    let mut cells: Vec<Cell> = Vec::new();
-    let mut previous: Option<Piece> = None;
-    let mut is_spaced = false;
+fn cells_as_shown(pieces: &[Piece], rules: &Rules) -> Vec<Cell> {
+    let (mut drafts, mut is_spaced) = (Vec::<Draft>::new(), false);
     for &piece in pieces {
         if piece.text == " " {
             is_spaced = true;
             continue;
         }
-        match cells.last_mut().zip(previous) {
-            Some((cell, before)) if cell.gap(before, piece) <= COLUMN_GAP => {
-                cell.add(before, piece, is_spaced)
-            }
-            _ => cells.push(Cell {
-                text: bidi::as_shown(piece.text).into(),
+        match drafts
+            .last_mut()
+            .filter(|draft| draft.reaches(piece, rules))
+        {
+            Some(draft) => draft.add(piece, is_spaced),
+            None => drafts.push(Draft {
+                runs: vec![(bidi::as_shown(piece.text).into(), None)],
                 start: piece.start,
                 end: piece.end,
+                previous: piece,
+                base: piece,
             }),
         }
-        (previous, is_spaced) = (Some(piece), false);
+        is_spaced = false;
     }
-    cells.retain(|cell| !cell.text.trim().is_empty());
-    cells
+    let finished = |Draft {
+                        runs, start, end, ..
+                    }| {
+        let runs: Vec<(String, _)> = runs;
+        let text = Script::join(runs.iter().map(|(text, script)| (text.as_str(), *script)));
+        let text = text.trim().replace("  ", " ");
+        (!text.is_empty()).then_some(Cell { text, start, end })
+    };
+    drafts.into_iter().filter_map(finished).collect()
 }
 
-impl Cell {
-    fn gap(&self, before: Piece, piece: Piece) -> f32 {
-        (piece.start - self.end) / piece.size.max(before.size)
+impl<'a> Draft<'a> {
+    fn gap(&self, piece: Piece) -> f32 {
+        (piece.start - self.end) / piece.size.max(self.previous.size)
     }
 
-    fn add(&mut self, before: Piece, piece: Piece, is_spaced: bool) {
-        let is_new_word = is_spaced || self.gap(before, piece) > WORD_GAP;
+    fn reaches(&self, piece: Piece, rules: &Rules) -> bool {
+        let (gap, has_digit) = (self.gap(piece), |piece: Piece| {
+            piece
+                .text
+                .contains(|c: char| c.is_ascii_digit() || "%)($-−".contains(c))
+        });
+        let is_ruled = || {
+            rules.part(
+                self.previous.start.midpoint(self.end),
+                piece.start.midpoint(piece.end),
+                piece.baseline + piece.size / 3.0,
+            )
+        };
+        gap <= WORD_GAP
+            || !(gap > COLUMN_GAP
+                || (gap > NUMBER_GAP && has_digit(self.previous) && has_digit(piece))
+                || is_ruled())
+    }
+
+    fn add(&mut self, piece: Piece<'a>, is_spaced: bool) {
+        let is_new_word = is_spaced || self.gap(piece) > WORD_GAP;
+        let before = std::mem::replace(&mut self.previous, piece);
         self.end = self.end.max(piece.end);
-        if overlaps(before, piece) && self.overprint(before, piece) {
+        if overlaps(before, piece) && self.accent(before, piece) {
             return;
         }
-        if is_new_word && !self.text.is_empty() {
-            self.text.push(' ');
+        let script = self.script_of(piece, is_new_word);
+        // A note's number, raised at the start of its text, must not run into that.
+        let follows_mark = before.size < 0.9 * piece.size
+            && before.baseline - piece.baseline > 0.15 * piece.size
+            && self.runs.len() == 1;
+        if follows_mark && piece.text.starts_with(char::is_numeric) && self.runs[0].0.len() <= 3 {
+            self.runs[0].1 = Some(Script::Super);
         }
-        match piece.text.as_bytes() {
-            &[digit @ b'0'..=b'9'] if self.would_lengthen_a_number(before, piece) => {
-                self.text.push(RAISED_DIGITS[usize::from(digit - b'0')]);
-            }
-            _ => self.text.push_str(&bidi::as_shown(piece.text)),
+        if is_new_word || follows_mark {
+            self.push(
+                " ",
+                script.filter(|_| self.runs.last().is_some_and(|run| run.1 == script)),
+            );
+        }
+        self.push(&bidi::as_shown(piece.text), script);
+        if script.is_none() {
+            self.base = piece;
         }
     }
 
-    /// An exponent or a footnote's mark must not turn 10 into 106.
-    fn would_lengthen_a_number(&self, before: Piece, piece: Piece) -> bool {
-        let rise = (piece.baseline - before.baseline) / before.size;
-        (rise > 0.15 && self.text.ends_with(|c: char| c.is_ascii_digit()))
-            || (rise.abs() < 0.05 && self.text.ends_with(RAISED_DIGITS))
+    fn push(&mut self, text: &str, script: Option<Script>) {
+        match self.runs.last_mut().filter(|(_, last)| *last == script) {
+            Some((run, _)) => run.push_str(text),
+            None => self.runs.push((text.into(), script)),
+        }
     }
 
-    /// Handles a glyph drawn over the last one: the same again to make it bold, or an accent.
-    fn overprint(&mut self, before: Piece, piece: Piece) -> bool {
+    /// A script is smaller than its base. But an exponent of any size must not turn 10 into 106.
+    fn script_of(&self, piece: Piece, is_new_word: bool) -> Option<Script> {
+        let (rise, scale) = (
+            (piece.baseline - self.base.baseline) / self.base.size,
+            piece.size / self.base.size,
+        );
+        let is_digit =
+            |text: &str| text.starts_with(|c: char| c.is_ascii_digit() || "-−".contains(c));
+        let is_exponent =
+            !is_new_word && is_digit(self.base.text) && is_digit(piece.text) && scale < 1.1;
+        match rise {
+            0.15.. if (0.4..0.9).contains(&scale) || is_exponent => Some(Script::Super),
+            ..-0.08 if (0.4..0.9).contains(&scale) && !is_new_word => Some(Script::Sub),
+            _ => None,
+        }
+    }
+
+    /// Handles an accent that is drawn over the last letter, or under the next.
+    fn accent(&mut self, before: Piece, piece: Piece<'a>) -> bool {
         let (letter, mark) = match (combining(before.text), combining(piece.text)) {
             (Some(mark), None) => (piece.text, mark),
             (None, Some(mark)) => (before.text, mark),
-            _ => return before.text == piece.text,
+            _ => return false,
         };
-        let Some(kept) = self.text.strip_suffix(before.text) else {
+        let Some((text, _)) = self
+            .runs
+            .last_mut()
+            .filter(|(text, _)| text.ends_with(before.text))
+        else {
             return false;
         };
-        self.text.truncate(kept.len());
-        self.text
-            .extend(letter.replace('ı', "i").chars().chain([mark]).nfc());
+        text.truncate(text.len() - before.text.len());
+        text.extend(letter.replace('ı', "i").chars().chain([mark]).nfc());
+        if letter == piece.text {
+            self.base = piece;
+        }
         true
     }
 }

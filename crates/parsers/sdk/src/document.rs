@@ -85,6 +85,18 @@ impl Document {
         self.title.take_if(|title| title.is_empty());
         self.tidy_links();
         self.tidy_warnings();
+        let is_private = |character: &char| ('\u{E000}'..='\u{F8FF}').contains(character);
+        let private = if self.markdown.is_ascii() {
+            0
+        } else {
+            self.markdown.chars().filter(is_private).count()
+        };
+        if private > 0 {
+            self.warnings.push(format!(
+                "kept {} whose meaning only the font knows",
+                count(private, "symbol")
+            ));
+        }
         if invisible > 0 {
             self.warnings.push(format!(
                 "left out {}",
@@ -111,6 +123,8 @@ impl Document {
     }
 
     fn tidy_warnings(&mut self) {
+        let mut seen = HashSet::new();
+        self.warnings.retain(|warning| seen.insert(warning.clone()));
         if self.warnings.len() > MAX_WARNINGS {
             let more = self.warnings.drain(MAX_WARNINGS..).count();
             self.warnings

@@ -5,6 +5,7 @@ use crate::Request;
 /// A format that one of the built-in parsers reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Format {
     Html,
     Text,
@@ -22,6 +23,12 @@ pub enum Format {
     Jpeg,
     Gif,
     Webp,
+    Eml,
+    Epub,
+    Doc,
+    Ppt,
+    Odt,
+    Rtf,
 }
 
 impl Format {
@@ -44,6 +51,12 @@ impl Format {
             Self::Jpeg => "jpeg",
             Self::Gif => "gif",
             Self::Webp => "webp",
+            Self::Eml => "eml",
+            Self::Epub => "epub",
+            Self::Doc => "doc",
+            Self::Ppt => "ppt",
+            Self::Odt => "odt",
+            Self::Rtf => "rtf",
         }
     }
 
@@ -66,6 +79,12 @@ impl Format {
             "jpeg" | "jpg" => Self::Jpeg,
             "gif" => Self::Gif,
             "webp" => Self::Webp,
+            "eml" => Self::Eml,
+            "epub" => Self::Epub,
+            "doc" => Self::Doc,
+            "ppt" => Self::Ppt,
+            "odt" => Self::Odt,
+            "rtf" => Self::Rtf,
             _ => return None,
         })
     }
@@ -85,6 +104,7 @@ impl Format {
         let essence = media_type.split(';').next()?.trim().to_ascii_lowercase();
         match essence.split_once('/')?.1 {
             "xhtml+xml" => Some(Self::Html),
+            "rfc822" => Some(Self::Eml),
             "tab-separated-values" => Some(Self::Tsv),
             subtype => {
                 Self::from_name(subtype.rsplit(['+', '-']).next()?).filter(|&f| f != Self::Text)
@@ -96,7 +116,13 @@ impl Format {
     pub fn is_textual(self) -> bool {
         matches!(
             self,
-            Self::Html | Self::Text | Self::Markdown | Self::Csv | Self::Tsv | Self::Json
+            Self::Html
+                | Self::Text
+                | Self::Markdown
+                | Self::Csv
+                | Self::Tsv
+                | Self::Json
+                | Self::Eml
         )
     }
 }

@@ -14,6 +14,16 @@ pub fn remove_invisible(text: &mut String) -> usize {
         return 0;
     }
     let mut removed = remove_colours(text);
+    // These part words, which must not be joined.
+    let is_break = |character| {
+        matches!(
+            character,
+            '\u{B}' | '\u{C}' | '\u{1C}'..='\u{1F}' | '\u{85}'
+        )
+    };
+    if text.contains(is_break) {
+        *text = text.replace(is_break, " ");
+    }
     let mut previous = ' ';
     text.retain(|character| {
         let keep = match character {
@@ -47,6 +57,11 @@ fn remove_colours(text: &mut String) -> usize {
     }
     *text = plain;
     removed
+}
+
+/// Whether [`remove_invisible`] would remove it after a punctuation mark.
+pub(crate) fn is_ignorable(character: char) -> bool {
+    is_invisible(character) || is_joiner(character) || is_selector(character)
 }
 
 fn is_joiner(character: char) -> bool {

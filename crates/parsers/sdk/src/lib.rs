@@ -34,7 +34,7 @@ pub use format::Format;
 pub use invisible::remove_invisible;
 pub use pages::{page_marker, selected_pages};
 pub use request::Request;
-pub use sniff::identify;
+pub use sniff::{identify, mislabelled};
 
 /// Makes a `fn(&[u8], &Request) -> Result<Document, Failure>` the component's one export.
 ///

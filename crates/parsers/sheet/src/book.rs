@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use calamine::Dimensions;
-use cofferdam_parser_sdk::markdown::{Blocks, Table, escape};
-use cofferdam_parser_sdk::{Document, Failure, Format, Request, selected_pages, unreadable};
+use cofferdam_parser_common::Omissions;
+use cofferdam_parser_sdk::markdown::{Blocks, Inline, Style, Table, escape};
+use cofferdam_parser_sdk::{Document, Failure, Format, Link, Request, selected_pages, unreadable};
 
 pub struct Book<'a> {
     pub document: Document,
@@ -14,6 +15,10 @@ pub struct Book<'a> {
     request: &'a Request,
     names: Vec<String>,
     blocks: Blocks,
+    /// The text boxes and comments of the sheet that is being read.
+    asides: Vec<String>,
+    comments: usize,
+    pub omissions: Omissions,
 }
 
 impl<'a> Book<'a> {
@@ -26,6 +31,9 @@ impl<'a> Book<'a> {
             request,
             names: Vec::new(),
             blocks: Blocks::default(),
+            asides: Vec::new(),
+            comments: 0,
+            omissions: Omissions::default(),
         })
     }
 
@@ -33,6 +41,45 @@ impl<'a> Book<'a> {
     pub fn wants(&mut self, name: &str) -> bool {
         self.names.push(name.to_owned());
         self.only.is_none_or(|only| only == name) && self.selected.contains(&(self.names.len() - 1))
+    }
+
+    /// Returns the mark that goes in its cell.
+    pub fn add_comment(&mut self, author: Option<&str>, text: &str) -> String {
+        self.comments += 1;
+        let label = format!("[^comment-{}]", self.comments);
+        // Excel also writes the author's name at the start of the text.
+        let author = author.filter(|name| !name.is_empty() && !text.starts_with(name));
+        let author = author.map(|name| format!("{name}: ")).unwrap_or_default();
+        let text = escape(&format!("{author}{}", text.trim())).replace('\n', "\n    ");
+        self.asides.push(format!("{label}: {text}"));
+        label
+    }
+
+    pub fn add_text_box(&mut self, text: &str) {
+        if !text.trim().is_empty() {
+            self.asides.push(format!(
+                "Text box: {}",
+                escape(text.trim()).replace('\n', "\n    ")
+            ));
+        }
+    }
+
+    /// A cell's text as a link.
+    pub fn add_link(&mut self, text: &str, url: &str) -> String {
+        let text = if text.trim().is_empty() { url } else { text };
+        self.document.links.push(Link {
+            text: text.into(),
+            url: url.into(),
+        });
+        let (mut inline, link) = (Inline::default(), Some(url.into()));
+        inline.push(
+            text,
+            &Style {
+                link,
+                ..Style::default()
+            },
+        );
+        inline.take()
     }
 
     pub fn add(&mut self, name: &str, is_hidden: bool, table: Table) -> Result<(), Failure> {
@@ -50,6 +97,9 @@ impl<'a> Book<'a> {
         } else {
             &table
         });
+        self.asides
+            .drain(..)
+            .for_each(|aside| self.blocks.push(&aside));
         Ok(())
     }
 
@@ -67,6 +117,7 @@ impl<'a> Book<'a> {
             )));
         }
         selected_pages(self.request, self.names.len())?;
+        self.document.warnings.extend(self.omissions.warnings());
         self.document.pages = u32::try_from(self.names.len()).ok();
         self.document.markdown = self.blocks.finish()?;
         self.document.finish()

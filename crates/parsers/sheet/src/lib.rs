@@ -1,11 +1,13 @@
 //! Spreadsheets: a heading and a table for every sheet.
 
 mod book;
+mod notation;
 mod ods;
 mod value;
 mod xls;
 mod xls_formats;
 mod xlsx;
+mod xlsx_parts;
 
 use cofferdam_parser_sdk::{Document, Failure, Format, Request, export_parser, identify};
 

@@ -3,17 +3,19 @@
 //! calamine expands these into full grids, which a cell in a far corner makes too large, and does
 //! not report their merged cells. So they are read here, as a stream.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufReader, Read};
 
+use cofferdam_parser_common::{SymbolFont, script_at};
 use cofferdam_parser_package::{Package, damaged};
-use cofferdam_parser_sdk::markdown::Table;
+use cofferdam_parser_sdk::markdown::{Script, Table};
 use cofferdam_parser_sdk::{Failure, unreadable};
 use quick_xml::events::{BytesRef, BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
 use crate::book::Book;
-use crate::value::{self, Notation};
+use crate::notation::Notation;
+use crate::value;
 
 const MAX_SPACES: u32 = 100;
 
@@ -36,17 +38,11 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
     loop {
         buffer.clear();
         match xml.read_event_into(&mut buffer).map_err(damaged)? {
-            // Comments and drawings hold paragraphs that are not the cell's own.
-            Event::Start(tag)
-                if matches!(
-                    tag.local_name().as_ref(),
-                    "annotation" | "frame" | "shapes" | "dde-links"
-                ) =>
-            {
+            Event::Start(tag) if tag.local_name().as_ref() == "dde-links" => {
                 xml.read_to_end_into(tag.name(), &mut skipped)
                     .map_err(damaged)?;
             }
-            Event::Start(tag) => sheets.open(&tag),
+            Event::Start(tag) => sheets.open(&tag, book),
             Event::End(tag) => sheets.close(tag.local_name().as_ref(), book)?,
             Event::Text(text) => sheets.push(&text.xml10_content()),
             Event::CData(text) => sheets.push(&text.xml10_content()),
@@ -62,34 +58,71 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
 struct Sheets {
     style: String,
     hidden_styles: HashSet<String>,
+    text_styles: HashMap<String, TextStyle>,
+    /// Of the spans that are open.
+    spans: Vec<TextStyle>,
     name: Option<String>,
+    is_wanted: bool,
     is_hidden: bool,
     table: Table,
     row: u32,
     row_repeats: u32,
     column: u32,
     cell: Cell,
+    /// The text of the cell, or of the comment or drawing that is open within it.
+    text: Text,
+    /// Those that wait for such a one to end.
+    outer_texts: Vec<Text>,
     in_paragraph: bool,
+}
+
+type TextStyle = (Option<Script>, Option<SymbolFont>);
+
+#[derive(Default)]
+struct Text(Vec<(String, Option<Script>)>);
+
+impl Text {
+    fn take(&mut self) -> String {
+        let pieces = std::mem::take(&mut self.0);
+        Script::join(pieces.iter().map(|(text, script)| (text.as_str(), *script)))
+    }
 }
 
 #[derive(Default)]
 struct Cell {
     /// The typed value, which unlike the text does not depend on the locale.
     value: Option<String>,
-    text: String,
+    /// The same of a number that is no percentage.
+    number: Option<f64>,
+    link: Option<String>,
+    comment_mark: String,
     repeats: u32,
     rows_spanned: u32,
 }
 
+fn is_aside(name: &str) -> bool {
+    matches!(
+        name,
+        "annotation" | "frame" | "custom-shape" | "rect" | "ellipse" | "caption"
+    )
+}
+
 impl Sheets {
-    fn open(&mut self, tag: &BytesStart) {
+    fn open(&mut self, tag: &BytesStart, book: &mut Book) {
         match tag.local_name().as_ref() {
             "style" => self.style = attribute(tag, "name").unwrap_or_default(),
             "table-properties" if attribute(tag, "display").as_deref() == Some("false") => {
                 self.hidden_styles.insert(self.style.clone());
             }
+            "text-properties" => {
+                let script =
+                    attribute(tag, "text-position").and_then(|position| script_at(&position));
+                let font = attribute(tag, "font-name").and_then(|name| SymbolFont::named(&name));
+                self.text_styles.insert(self.style.clone(), (script, font));
+            }
             "table" => {
-                self.name = Some(attribute(tag, "name").unwrap_or_default());
+                let name = self.name.insert(attribute(tag, "name").unwrap_or_default());
+                self.is_wanted = book.wants(name);
                 self.is_hidden = attribute(tag, "style-name")
                     .is_some_and(|style| self.hidden_styles.contains(&style));
                 self.row = 0;
@@ -97,18 +130,32 @@ impl Sheets {
             "table-row" => {
                 (self.column, self.row_repeats) = (0, amount(tag, "number-rows-repeated"))
             }
-            "table-cell" | "covered-table-cell" => self.cell = Cell::read(tag),
+            "table-cell" | "covered-table-cell" => {
+                (self.cell, self.text) = (Cell::read(tag), Text::default())
+            }
             "p" | "h" => self.in_paragraph = true,
+            "span" => {
+                let style =
+                    attribute(tag, "style-name").and_then(|name| self.text_styles.get(&name));
+                self.spans.push(style.copied().unwrap_or_default());
+            }
+            "a" if self.outer_texts.is_empty() => self.cell.link = attribute(tag, "href"),
             "s" => self.push(&" ".repeat(amount(tag, "c").min(MAX_SPACES) as usize)),
             "tab" => self.push(" "),
             "line-break" => self.push("\n"),
+            "object" if self.is_wanted => book.omissions.add("chart"),
+            "control" if self.is_wanted => book.omissions.add("form control"),
+            name if is_aside(name) => self.outer_texts.push(std::mem::take(&mut self.text)),
             _ => {}
         }
     }
 
     fn push(&mut self, text: &str) {
-        if self.in_paragraph {
-            self.cell.text.push_str(text);
+        if self.in_paragraph && self.is_wanted {
+            let (script, font) = self.spans.last().copied().unwrap_or_default();
+            self.text
+                .0
+                .push((SymbolFont::read(font, text).into(), script));
         }
     }
 
@@ -118,13 +165,25 @@ impl Sheets {
                 self.push("\n");
                 self.in_paragraph = false;
             }
-            "table-cell" => self.place_cell()?,
+            "span" => _ = self.spans.pop(),
+            "table-cell" if self.is_wanted => self.place_cell(book)?,
             "covered-table-cell" => self.column = self.column.saturating_add(self.cell.repeats),
             "table-row" => self.row = self.row.saturating_add(self.row_repeats),
             "table" => {
                 let table = std::mem::take(&mut self.table);
-                if let Some(name) = self.name.take().filter(|name| book.wants(name)) {
+                if let Some(name) = self.name.take().filter(|_| self.is_wanted) {
                     book.add(&name, self.is_hidden, table)?;
+                }
+            }
+            name if is_aside(name) => {
+                let text =
+                    std::mem::replace(&mut self.text, self.outer_texts.pop().unwrap_or_default())
+                        .take();
+                match name {
+                    "annotation" if self.is_wanted => {
+                        self.cell.comment_mark = book.add_comment(None, &text)
+                    }
+                    _ => book.add_text_box(&text),
                 }
             }
             _ => {}
@@ -132,10 +191,18 @@ impl Sheets {
         Ok(())
     }
 
-    fn place_cell(&mut self) -> Result<(), Failure> {
+    fn place_cell(&mut self, book: &mut Book) -> Result<(), Failure> {
         let columns = self.column..self.column.saturating_add(self.cell.repeats);
         self.column = columns.end;
-        let text = self.cell.value.as_ref().unwrap_or(&self.cell.text).trim();
+        let shown = self.text.take();
+        let mut text = match self.cell.number.filter(|_| adds_meaning(shown.trim())) {
+            Some(number) => value::as_shown(&shown, number),
+            None => self.cell.value.take().unwrap_or(shown),
+        };
+        if let Some(url) = &self.cell.link {
+            text = book.add_link(&text, url);
+        }
+        let text = text.trim().to_owned() + &self.cell.comment_mark;
         if text.is_empty() || columns.is_empty() {
             return Ok(());
         }
@@ -144,7 +211,7 @@ impl Sheets {
         for row in self.row..self.row.saturating_add(self.row_repeats) {
             columns
                 .clone()
-                .try_for_each(|column| self.table.set(row, column, text))?;
+                .try_for_each(|column| self.table.set(row, column, &text))?;
         }
         let last_row = self
             .row
@@ -153,6 +220,18 @@ impl Sheets {
             .continue_down(self.row.saturating_add(1)..=last_row, columns.start);
         Ok(())
     }
+}
+
+/// Whether a number is shown with a unit, or as a code, and not only in some locale's way.
+fn adds_meaning(shown: &str) -> bool {
+    let digits = shown.trim_matches(['-', '−', '(', ')']);
+    let is_padded = digits
+        .strip_prefix('0')
+        .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
+    let digits = digits.replace("E+", "").replace("E-", "");
+    is_padded
+        || digits
+            .contains(|c: char| !c.is_ascii_digit() && !c.is_whitespace() && !".,'’#".contains(c))
 }
 
 impl Cell {
@@ -179,7 +258,8 @@ impl Cell {
             }
         }
         if let Some(number) = number.filter(|_| !is_error) {
-            cell.value = Some(value::number(number, notation));
+            cell.value = Some(value::number(number, &notation));
+            cell.number = matches!(notation, Notation::Plain).then_some(number);
         }
         cell
     }

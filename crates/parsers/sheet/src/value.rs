@@ -4,38 +4,13 @@ use std::borrow::Cow;
 
 use calamine::{DataRef, ExcelDateTime};
 
+use crate::notation::Notation;
+
 /// 9999-12-31, after which Excel shows no date.
 const LAST_SERIAL_DAY: f64 = 2_958_465.0;
 const SECONDS_IN_A_DAY: f64 = 86_400.0;
 
-/// What a number's format says about its meaning.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Notation {
-    #[default]
-    Plain,
-    Percent,
-    /// A code with leading zeros, such as a postcode.
-    Digits(usize),
-}
-
-impl Notation {
-    pub fn of(format: &str) -> Self {
-        let outside_quotes: String = format.split('"').step_by(2).collect();
-        match format.len() {
-            _ if outside_quotes
-                .replace("\\%", "")
-                .replace("_%", "")
-                .contains('%') =>
-            {
-                Self::Percent
-            }
-            length @ 2..=30 if format.bytes().all(|byte| byte == b'0') => Self::Digits(length),
-            _ => Self::Plain,
-        }
-    }
-}
-
-pub fn text<'a>(value: &'a DataRef, notation: Notation) -> Cow<'a, str> {
+pub fn text<'a>(value: &'a DataRef, notation: &Notation) -> Cow<'a, str> {
     match value {
         DataRef::Empty => "".into(),
         DataRef::String(text) => text.into(),
@@ -43,6 +18,18 @@ pub fn text<'a>(value: &'a DataRef, notation: Notation) -> Cow<'a, str> {
         DataRef::Bool(value) => boolean(*value).into(),
         DataRef::Int(value) => number(*value as f64, notation).into(),
         DataRef::Float(value) => number(*value, notation).into(),
+        DataRef::DateTime(serial)
+            if matches!(notation, Notation::Time) && (1.0..61.0).contains(&serial.as_f64()) =>
+        {
+            // The cell shows only the time of day, and nobody means a date in early 1900.
+            let days = serial.as_f64();
+            format!(
+                "{} ({})",
+                clock(days.fract() * SECONDS_IN_A_DAY),
+                decimal(days)
+            )
+            .into()
+        }
         DataRef::DateTime(serial) => serial_date(serial).into(),
         DataRef::DateTimeIso(date) => iso_date(date).into(),
         DataRef::DurationIso(duration) => {
@@ -56,11 +43,34 @@ pub fn boolean(value: bool) -> &'static str {
     if value { "TRUE" } else { "FALSE" }
 }
 
-pub fn number(value: f64, notation: Notation) -> String {
+pub fn number(value: f64, notation: &Notation) -> String {
     match notation {
         Notation::Percent => decimal(value * 100.0) + "%",
-        Notation::Digits(width) if value >= 0.0 => format!("{:0>width$}", decimal(value)),
+        Notation::Shown(format) if value.abs() < 1e18 => {
+            as_shown(&format.format(value, &Default::default()), value)
+        }
         _ => decimal(value),
+    }
+}
+
+/// What the cell shows. If that lacks a digit or the sign, the whole value follows it.
+pub fn as_shown(shown: &str, value: f64) -> String {
+    let (shown, exact) = (
+        Vec::from_iter(shown.split_whitespace()).join(" "),
+        decimal(value),
+    );
+    let digits = |text: &str| String::from_iter(text.chars().filter(char::is_ascii_digit));
+    let (all, needed) = (digits(&shown), digits(&exact));
+    let is_padding = |rest: &str| rest.bytes().all(|byte| byte == b'0');
+    let has_digits = all
+        .trim_start_matches('0')
+        .strip_prefix(needed.trim_start_matches('0'))
+        .is_some_and(is_padding);
+    let has_sign = value >= 0.0 || shown.contains(['-', '−', '(']);
+    match shown.is_empty() {
+        true => exact,
+        false if has_digits && has_sign && !all.is_empty() => shown,
+        false => format!("{shown} ({exact})"),
     }
 }
 

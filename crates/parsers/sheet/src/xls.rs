@@ -2,11 +2,15 @@
 
 use std::io::Cursor;
 
-use calamine::{Data, DataRef, Reader, SheetVisible, Xls, XlsError, XlsOptions};
+use calamine::{
+    Data, DataRef, ExcelDateTime, ExcelDateTimeType, Reader, SheetVisible, Xls, XlsError,
+    XlsOptions,
+};
 use cofferdam_parser_sdk::markdown::Table;
 use cofferdam_parser_sdk::{Failure, unreadable};
 
 use crate::book::{Book, merge};
+use crate::notation::Notation;
 use crate::value;
 use crate::xls_formats::Formats;
 
@@ -23,18 +27,30 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
         .and_then(|properties| properties.title);
 
     let formats = Formats::read(content).unwrap_or_default();
+    if formats.has_scripts {
+        let warning =
+            "superscripts and subscripts are shown as ordinary text: save the file as XLSX";
+        book.document.warnings.push(warning.to_owned());
+    }
     for (index, sheet) in workbook.sheets_metadata().to_vec().into_iter().enumerate() {
         if !book.wants(&sheet.name) {
             continue;
         }
         let grid = workbook.worksheet_range(&sheet.name).map_err(explain)?;
         let (top, left) = grid.start().unwrap_or_default();
-        let notations = formats.of_sheet(index);
+        let notations = formats.of_sheet(index, &mut book.omissions);
         let mut table = Table::default();
         for (row, column, data) in grid.used_cells() {
             let (row, column) = (top + row as u32, left + column as u32);
-            let notation = notations.get(&(row, column)).copied().unwrap_or_default();
-            table.set(row, column, &value::text(&borrowed(data), notation))?;
+            let notation = notations
+                .get(&(row, column))
+                .copied()
+                .unwrap_or(&Notation::Plain);
+            let value = match borrowed(data) {
+                value if formats.is_excel_95 => retyped(value, notation, workbook.has_1904_epoch()),
+                value => value,
+            };
+            table.set(row, column, &value::text(&value, notation))?;
         }
         merge(
             &mut table,
@@ -45,6 +61,22 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
         book.add(&sheet.name, sheet.visible != SheetVisible::Visible, table)?;
     }
     Ok(())
+}
+
+/// A number as a date, or a date as a number, if `notation` says so.
+fn retyped<'a>(value: DataRef<'a>, notation: &Notation, is_1904: bool) -> DataRef<'a> {
+    let number = match &value {
+        DataRef::Int(number) => *number as f64,
+        DataRef::Float(number) => *number,
+        DataRef::DateTime(serial) => serial.as_f64(),
+        _ => return value,
+    };
+    let kind = match notation {
+        Notation::Date | Notation::Time => ExcelDateTimeType::DateTime,
+        Notation::Duration => ExcelDateTimeType::TimeDelta,
+        _ => return DataRef::Float(number),
+    };
+    DataRef::DateTime(ExcelDateTime::new(number, kind, is_1904))
 }
 
 fn borrowed(data: &Data) -> DataRef<'_> {

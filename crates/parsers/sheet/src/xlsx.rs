@@ -1,20 +1,25 @@
 //! Excel workbooks since 2007, read cell by cell.
 
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Cursor;
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Style, Xlsx};
+use cofferdam_parser_common::SymbolFont;
 use cofferdam_parser_package::{Package, damaged};
 use cofferdam_parser_sdk::markdown::Table;
 use cofferdam_parser_sdk::{Failure, count};
 
 use crate::book::{Book, merge};
-use crate::value::{self, Notation};
+use crate::notation::Notation;
+use crate::value;
+use crate::xlsx_parts::{Extras, Parts, Position};
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
 
 pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
-    // Only to refuse a bomb: calamine opens the archive for itself.
-    Package::open(content)?;
+    // This also refuses a bomb, before calamine opens the archive for itself.
+    let mut parts = Parts::open(Package::open(content)?);
     let mut workbook = Xlsx::new(Cursor::new(content)).map_err(damaged)?;
     book.document.title = workbook
         .workbook_properties()
@@ -28,7 +33,17 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
         }
         let mut table = Table::default();
         if sheet.typ == SheetType::WorkSheet {
-            let blanks = read_values(&mut workbook, &sheet.name, &mut table)?;
+            let extras = parts
+                .as_mut()
+                .map_err(|failure| failure.clone())
+                .and_then(|parts| parts.extras(&sheet.name, book));
+            let extras = extras.unwrap_or_else(|why| {
+                let warning =
+                    format!("may have left out comments, text boxes or superscripts, since {why}");
+                book.document.warnings.push(warning);
+                Extras::default()
+            });
+            let blanks = read_values(&mut workbook, &sheet.name, extras, book, &mut table)?;
             formulas += read_formulas(&mut workbook, &sheet.name, &blanks, &mut table)?;
             merge(
                 &mut table,
@@ -52,21 +67,58 @@ pub fn read(content: &[u8], book: &mut Book) -> Result<(), Failure> {
 fn read_values(
     workbook: &mut Workbook,
     name: &str,
+    mut extras: Extras,
+    book: &mut Book,
     table: &mut Table,
-) -> Result<Vec<(u32, u32)>, Failure> {
+) -> Result<Vec<Position>, Failure> {
+    let links = extras
+        .has_links
+        .then(|| workbook.hyperlinks_by_sheet_name(name));
+    let links = links.transpose().map_err(damaged)?.into_iter().flatten();
+    let mut links: HashMap<_, _> = links
+        .filter_map(|link| {
+            let anchor = link
+                .location
+                .map(|anchor| format!("#{anchor}"))
+                .unwrap_or_default();
+            Some((link.range.start, link.target? + &anchor))
+        })
+        .collect();
     let mut cells = workbook.worksheet_cells_reader(name).map_err(damaged)?;
-    let notations: Vec<_> = cells.styles().iter().map(notation).collect();
+    let (styles, usual) = (
+        Vec::from_iter(cells.styles().iter().map(meaning)),
+        Default::default(),
+    );
     let mut blanks = Vec::new();
     while let Some((cell, style)) = cells.next_cell_with_style_id().map_err(damaged)? {
-        let (row, column) = cell.get_position();
-        match cell.get_value() {
-            DataRef::Empty => blanks.push((row, column)),
-            value => table.set(
-                row,
-                column,
-                &value::text(value, notations.get(style).copied().unwrap_or_default()),
-            )?,
+        let (at, (notation, font)) = (cell.get_position(), styles.get(style).unwrap_or(&usual));
+        if cell.get_value() == &DataRef::Empty {
+            blanks.push(at);
+            continue;
         }
+        let plain = value::text(cell.get_value(), notation);
+        let mut text = extras
+            .rich_texts
+            .remove(&at)
+            .map_or_else(|| SymbolFont::read(*font, &plain), Cow::from);
+        if let Some(url) = links.remove(&at) {
+            text = book.add_link(&text, &url).into();
+        }
+        if let Some(mark) = extras.marks.remove(&at) {
+            text.to_mut().push_str(&mark);
+        }
+        table.set(at.0, at.1, &text)?;
+    }
+    // Those of empty cells.
+    for (at, url) in BTreeMap::from_iter(links) {
+        table.set(
+            at.0,
+            at.1,
+            &(book.add_link("", &url) + &extras.marks.remove(&at).unwrap_or_default()),
+        )?;
+    }
+    for (at, mark) in extras.marks {
+        table.set(at.0, at.1, &mark)?;
     }
     blanks.sort_unstable();
     Ok(blanks)
@@ -76,7 +128,7 @@ fn read_values(
 fn read_formulas(
     workbook: &mut Workbook,
     name: &str,
-    blanks: &[(u32, u32)],
+    blanks: &[Position],
     table: &mut Table,
 ) -> Result<usize, Failure> {
     if blanks.is_empty() {
@@ -94,9 +146,14 @@ fn read_formulas(
     Ok(shown)
 }
 
-fn notation(style: &Style) -> Notation {
-    style
-        .number_format
+fn meaning(style: &Style) -> (Notation, Option<SymbolFont>) {
+    let format = style.number_format.as_ref();
+    let font = style
+        .font
         .as_ref()
-        .map_or(Notation::Plain, |format| Notation::of(&format.format_code))
+        .and_then(|font| SymbolFont::named(font.name.as_ref()?));
+    (
+        format.map_or(Notation::Plain, |format| Notation::of(&format.format_code)),
+        font,
+    )
 }

@@ -7,7 +7,7 @@ mod separator;
 
 use cofferdam_parser_sdk::markdown::fenced;
 use cofferdam_parser_sdk::{
-    Document, Failure, Format, Request, decode, export_parser, identify, unreadable,
+    Document, Failure, Format, Request, decode, export_parser, identify, mislabelled, unreadable,
 };
 
 export_parser!(parse);
@@ -24,6 +24,7 @@ const READS: &[Format] = &[
 pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     let format = identify(content, request, READS)?;
     let mut document = Document::new(format.name());
+    document.warnings.extend(mislabelled(request));
     let text = decode(content, request, None, &mut document.warnings)?;
     if text.trim().is_empty() {
         return Err(unreadable("the file is empty but for white space"));
@@ -56,18 +57,44 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
         }
     }
 
-    let is_table = matches!(format, Format::Csv | Format::Tsv)
-        || request.option("separator").is_some()
-        || (may_guess && separator::is_clearly_a_table(text));
-    if is_table {
+    let is_called_a_table =
+        matches!(format, Format::Csv | Format::Tsv) || request.option("separator").is_some();
+    let is_guessed = !is_called_a_table
+        && may_guess
+        && may_be_data(request)
+        && separator::is_clearly_a_table(text);
+    if is_guessed {
+        document
+            .warnings
+            .push("guessed that the text is a table; the format text overrides it".to_owned());
+    }
+    if is_called_a_table || is_guessed {
         delimited::read(text, format, request, &mut document)?;
     } else {
         if format == Format::Markdown {
             document.title = text.trim_start().lines().next().and_then(heading);
         }
-        document.markdown = text.to_owned();
+        // A form feed begins a page.
+        document.markdown = text.replace('\u{C}', "\n");
     }
     document.finish()
+}
+
+/// Any other extension is likelier to be that of a program's source.
+fn may_be_data(request: &Request) -> bool {
+    let name = request
+        .name
+        .as_deref()
+        .and_then(|name| name.rsplit('/').next());
+    let extension = name
+        .and_then(|name| name.rsplit_once('.'))
+        .map(|(_, extension)| extension);
+    extension.is_none_or(|extension| {
+        Format::from_name(extension).is_some()
+            || ["dat", "data", "psv", "out"]
+                .iter()
+                .any(|data| extension.eq_ignore_ascii_case(data))
+    })
 }
 
 fn heading(line: &str) -> Option<String> {

@@ -39,7 +39,12 @@ pub fn is_clearly_a_table(text: &str) -> bool {
         .next()
         .unwrap_or("")
         .split(separator);
-    let is_name = |field: &str| (1..=60).contains(&field.len()) && !field.starts_with([' ', '#']);
+    let is_name = |field: &str| {
+        let is_balanced = field.matches(['(', '[']).count() == field.matches([')', ']']).count();
+        let is_code =
+            field.contains(['=', '{', '}']) || field.ends_with([':', ';']) || !is_balanced;
+        (1..=60).contains(&field.len()) && !field.starts_with([' ', '#']) && !is_code
+    };
     fit.regular_rows == fit.rows && fit.rows >= 3 && header.all(is_name)
 }
 

@@ -29,10 +29,12 @@ macro_rules! built_in {
 
 /// The parsers that are part of the executable.
 pub static BUILT_IN: &[BuiltIn] = built_in! {
-    "html": ["html"],
+    "html": ["html", "eml", "epub"],
     "text": ["text", "markdown", "csv", "tsv", "json"],
     "pdf": ["pdf"],
     "office": ["docx", "pptx"],
+    "office97": ["doc", "ppt"],
+    "writer": ["odt", "rtf"],
     "sheet": ["xlsx", "xls", "ods"],
     "image": ["png", "jpeg", "gif", "webp"],
 };

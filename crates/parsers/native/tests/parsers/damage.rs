@@ -8,15 +8,17 @@ use fastrand::Rng;
 use image::ImageFormat;
 
 use crate::make::office::{docx, paragraph, pptx, shape};
+use crate::make::office97::{doc, ppt};
 use crate::make::pdf::{Pdf, line};
 use crate::make::picture::{encode, gradient};
 use crate::make::sheet::{cells, ods, xls, xls_records, xlsx};
+use crate::make::writing::{epub, mail, odt, rtf};
 use crate::make::{Parts, compound_file};
 use crate::request;
 
 const XLS_CELLS: &[(u16, u16, u16, f64)] = &[(0, 0, 1, 45_000.0), (1, 1, 3, 0.5)];
 
-fn packages() -> [(&'static str, Parts); 4] {
+fn packages() -> [(&'static str, Parts); 6] {
     let item = paragraph(r#"<numPr><ilvl val="1"/><numId val="1"/></numPr>"#, "item");
     let grid = cells(&[("A1", 0, "a"), ("B1", 1, "45000"), ("B2", 0, "=A1")])
         + r#"<mergeCells><mergeCell ref="A1:A2"/></mergeCells>"#;
@@ -37,6 +39,13 @@ fn packages() -> [(&'static str, Parts); 4] {
         ),
         ("xlsx", xlsx("", &[("S", &grid)])),
         ("ods", ods(row)),
+        (
+            "odt",
+            odt(
+                r#"<text:list><text:list-item><text:p>a<text:span text:style-name="up">2</text:span></text:p></text:list-item></text:list>"#,
+            ),
+        ),
+        ("epub", epub("b{color:red}", &["<p>a<b/></p>"])),
     ]
 }
 
@@ -56,6 +65,10 @@ pub fn samples() -> Vec<(&'static str, Vec<u8>)> {
                 "q 2 0 0 2 0 0 cm BT /F 9 Tf [(a) -9 (b)] TJ ET Q",
             ]),
         ),
+        ("eml", mail("Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Transfer-Encoding: base64\n\nYWJj\n--b--").into()),
+        ("rtf", rtf(r"a{\super\u233?}{\f1 m}\par\trowd\cellx9\intbl\'e9\cell\row").into()),
+        ("doc", doc("a")),
+        ("ppt", ppt("a")),
         ("xls", xls(false, XLS_CELLS)),
         ("png", picture(ImageFormat::Png)),
         ("jpeg", picture(ImageFormat::Jpeg)),
@@ -126,7 +139,7 @@ fn damage_inside_a_sound_container_gives_a_document_or_a_reason() {
 fn half_of_a_binary_file_never_passes_for_all_of_it() {
     for (format, content) in samples()
         .into_iter()
-        .filter(|(format, _)| !["html", "csv"].contains(format))
+        .filter(|(format, _)| !["html", "csv", "eml"].contains(format))
     {
         let said = match parse(
             &content[..content.len() / 2],

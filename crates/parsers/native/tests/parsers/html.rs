@@ -192,3 +192,76 @@ fn unclosed_tags_cannot_multiply_without_end() {
         "deeply nested",
     );
 }
+
+#[test]
+fn boxes_side_by_side_do_not_run_together() {
+    for style in ["display:flex", "display:inline-grid"] {
+        let page = format!("<div style={style}><span>Qty 2</span><span>15.00</span></div>");
+        assert_eq!(read("a.html", page).markdown, "Qty 2 15.00\n");
+    }
+    assert_eq!(
+        read("a.html", "<div><span>2</span><span>15</span></div>").markdown,
+        "215\n"
+    );
+}
+
+#[test]
+fn text_that_only_seems_hidden_stays() {
+    for (hiding, showing) in [
+        ("p{height:0;overflow:hidden}", "p{padding-bottom:56%}"),
+        ("p{color:#fff}", "p::before{background:#000}"),
+        (
+            "p{display:none}",
+            "p{@media (min-width:600px){display:block}}",
+        ),
+    ] {
+        let page = |css: &str| read("a.html", format!("<style>{css}</style><p>a")).markdown;
+        assert_eq!(
+            (&*page(hiding), &*page(&[hiding, showing].concat())),
+            ("", "a\n"),
+            "{showing}"
+        );
+    }
+}
+
+#[test]
+fn a_drawing_stands_for_its_title() {
+    assert_eq!(
+        read("a.html", "<p><svg><title>Included</title></svg>").markdown,
+        "![Included]()\n"
+    );
+}
+
+#[test]
+fn a_rule_for_every_other_row_reaches_the_last_of_many() {
+    let rows = String::from_iter((1..=20_000).map(|row| format!("<tr><td>a<td>{row}")));
+    let page = format!("<style>tr:nth-child(even){{display:none}}</style><table>{rows}</table>");
+    assert!(
+        read("a.html", page)
+            .markdown
+            .ends_with("19997 |\n| a | 19999 |\n")
+    );
+}
+
+#[test]
+fn what_styles_and_icons_say_about_a_value_is_kept() {
+    for (page, shown) in [
+        ("<style>b::before{content:'-'}</style><b>12</b>", "**-12**"),
+        (
+            "<span style='text-decoration:line-through'>50</span> 40",
+            "~~50~~ 40",
+        ),
+        (
+            "<span style='display:inline-block;width:5em'>1</span>2",
+            "1 2",
+        ),
+        ("<i class=tick aria-label=Yes></i>", "![Yes]()"),
+        (
+            "<span role=checkbox aria-checked=true>Agreed</span>",
+            "[x] Agreed",
+        ),
+        ("<progress value=70 max=100></progress>", "70 of 100"),
+    ] {
+        assert_eq!(read("a.html", page).markdown.trim(), shown);
+    }
+}

@@ -8,7 +8,13 @@ use crate::{assert_refused, assert_refused_with, read, read_with};
 fn the_content_decides_whatever_the_name() {
     for (format, content) in samples() {
         for name in ["a", "a.txt", "a.html", "a.pdf", "a.docx", "a.xls", "a.png"] {
-            assert_eq!(read(name, &content).format, format, "{name}");
+            // A mail is also a text, and whoever saved it as one may want its source.
+            let expected = if (format, name) == ("eml", "a.txt") {
+                "text"
+            } else {
+                format
+            };
+            assert_eq!(read(name, &content).format, expected, "{name}");
         }
     }
 }
@@ -36,15 +42,17 @@ fn what_no_parser_reads_is_named() {
         Parts::default().with("a.txt", "a").zip(),
         "a zip archive",
     );
-    assert_refused(
-        "a.docx",
-        compound_file("WordDocument", b"a"),
-        "save it as DOCX",
-    );
+    assert_refused("a.doc", compound_file("WordDocument", b"a"), "too short");
     assert_refused(
         "a.xlsx",
         compound_file("EncryptedPackage", b"a"),
         "encrypted",
     );
     assert_refused("a.png", [1, 2, 3, 4], "labelled png");
+}
+
+#[test]
+fn text_that_begins_like_a_picture_is_text() {
+    let text = "GIF89a is the name of a format.\n";
+    assert_eq!(read("a.txt", text).markdown, text);
 }

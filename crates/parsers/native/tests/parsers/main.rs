@@ -3,15 +3,25 @@
 mod damage;
 mod delimited;
 mod docx;
+mod epub;
+mod equations;
 mod example;
+mod fidelity;
+mod forms;
+mod hiding;
 mod html;
 mod identify;
+mod mail;
 mod make;
+mod office97;
 mod pdf;
+mod pdf_tables;
 mod pictures;
 mod pptx;
+mod scripts;
 mod sheets;
 mod text;
+mod writer;
 
 use cofferdam_parser_native::parse;
 use cofferdam_parser_sdk::{Document, Failure, Request};
@@ -37,6 +47,16 @@ fn read(name: &str, content: impl AsRef<[u8]>) -> Document {
 #[track_caller]
 fn read_with(request: &Request, content: impl AsRef<[u8]>) -> Document {
     parse(content.as_ref(), request).unwrap()
+}
+
+/// Without the marker of a first page, or the last line's end.
+#[track_caller]
+fn text_of(name: &str, content: impl AsRef<[u8]>) -> String {
+    let markdown = read(name, content).markdown;
+    markdown
+        .trim_start_matches("<!-- page 1 -->")
+        .trim()
+        .to_owned()
 }
 
 #[track_caller]

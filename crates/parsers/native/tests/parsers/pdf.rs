@@ -1,7 +1,7 @@
 use miniz_oxide::deflate::compress_to_vec_zlib;
 
-use crate::make::pdf::{Pdf, line, text_at};
-use crate::{assert_refused, assert_refused_with, assert_warns, read, read_with, request, table};
+use crate::make::pdf::{Pdf, annotated, line, lines, one_page, text_at};
+use crate::{assert_refused, assert_refused_with, assert_warns, read, read_with, request};
 
 /// The Markdown of a PDF with one page, without the page's marker.
 fn page(pdf: Pdf, content: &str) -> String {
@@ -54,29 +54,49 @@ fn large_text_is_a_heading_and_a_split_word_is_mended() {
 }
 
 #[test]
-fn aligned_gaps_make_a_table() {
-    let row = |y, left, right| text_at(50, y, 10, left) + &text_at(200, y, 10, right);
-    let content = row(700, "Port", "Height") + &row(685, "Brest", "7.1") + &row(670, "Cork", "4.2");
-    assert_eq!(
-        page(Pdf::new(), &content),
-        table(&["Port | Height", "Brest | 7.1", "Cork | 4.2"])
+fn a_number_an_address_or_a_compound_keeps_its_hyphen_at_a_lines_end() {
+    for (start, end) in [
+        ("for 1-", "12 months"),
+        ("see example.org/getting-", "started"),
+        ("ask anna-", "maria@example.org"),
+        ("it is well-", "known"),
+        ("a built-in or built-", "in one"),
+    ] {
+        assert_eq!(
+            page(Pdf::new(), &lines(&[start, end])),
+            format!("{start}{end}\n")
+        );
+    }
+}
+
+#[test]
+fn a_dropped_hyphen_is_reported_with_its_word() {
+    assert_warns(
+        &read("a.pdf", one_page(&lines(&["we re-", "sign it"]))),
+        "(re-sign)",
     );
 }
 
 #[test]
-fn a_merged_cell_does_not_undo_a_table() {
-    let row = |y, cells: &[&str]| -> String {
-        (1..)
-            .zip(cells)
-            .map(|(column, text)| text_at(50 * column, y, 10, text))
-            .collect()
-    };
-    let content = row(700, &["a", "both of these columns"])
-        + &row(685, &["b", "1", "2"])
-        + &row(670, &["c", "3", "4"]);
-    assert_eq!(
-        page(Pdf::new(), &content),
-        table(&["a | both of these columns | ", "b | 1 | 2", "c | 3 | 4"])
+fn a_soft_hyphen_that_is_drawn_is_a_hyphen() {
+    assert_eq!(page(Pdf::new(), &line(r"1\25512 months")), "1-12 months\n");
+}
+
+#[test]
+fn bold_that_is_made_by_overprinting_is_read_once() {
+    let content = line("Total 100") + "BT /F 10 Tf 50.3 700 Td (Total 100) Tj ET";
+    assert_eq!(page(Pdf::new(), &content), "Total 100\n");
+}
+
+#[test]
+fn comments_and_links_follow_their_page() {
+    let annotations = "<</Subtype/Text/Rect[0 0 9 9]/T(Ann)/Contents(It is 12.)>>\
+                       <</Subtype/Link/Rect[48 695 90 712]/A<</URI(https://example.com/)>>>>";
+    let markdown = read("a.pdf", annotated(&line("here"), annotations)).markdown;
+    assert!(markdown.contains("Comment by Ann: It is 12."), "{markdown}");
+    assert!(
+        markdown.contains("[here](https://example.com/)"),
+        "{markdown}"
     );
 }
 

@@ -40,3 +40,18 @@ fn tables_and_speakers_notes_are_kept() {
     );
     assert_eq!(read("a.pptx", parts.zip()).markdown, expected);
 }
+
+#[test]
+fn comments_follow_their_slide() {
+    let parts = pptx(&[&shape("title", "<p><r><t>Tides</t></r></p>")])
+        .relating("ppt/slide1.xml", &[("c", "comments", "comments.xml")])
+        .with(
+            "ppt/comments.xml",
+            "<cmLst><cm><text>It is 12.</text></cm></cmLst>",
+        );
+    assert!(
+        read("a.pptx", parts.zip())
+            .markdown
+            .ends_with("### Comments\n\n- It is 12.\n")
+    );
+}

@@ -1,4 +1,5 @@
-use crate::make::sheet::{cells, ods, xls, xlsx};
+use crate::make::sheet::{cells, ods, xls, xls_records, xlsx};
+use crate::make::{R, compound_file};
 use crate::{assert_refused, assert_refused_with, assert_warns, read, read_with, request, table};
 
 fn sheet(rows: &[&str]) -> String {
@@ -130,7 +131,7 @@ fn an_open_document_cell_is_read_by_its_value_and_not_its_locale() {
         <table-cell><annotation><p>note</p></annotation><p>a &amp; b</p></table-cell></table-row>"#;
     assert_eq!(
         read("a.ods", ods(rows).zip()).markdown,
-        sheet(&["2024-02-29 | 36:05:00 | 12.5% | a & b"])
+        sheet(&["2024-02-29 | 36:05:00 | 12.5% | a & b[^comment-1]"]) + "\n[^comment-1]: note\n"
     );
 }
 
@@ -149,5 +150,83 @@ fn an_encrypted_open_document_says_so() {
             .with("META-INF/manifest.xml", "<encryption-data/>")
             .zip(),
         "encrypted",
+    );
+}
+
+#[test]
+fn a_format_that_adds_meaning_is_applied_and_one_that_rounds_is_not() {
+    for (code, value, shown) in [
+        (r"00000\-0000", "21341234", "02134-1234"),
+        ("&quot;INV-&quot;0000", "42", "INV-0042"),
+        ("0.0 &quot;kg&quot;", "5", "5.0 kg"),
+        ("0 &quot;days&quot;", "7", "7 days"),
+        (r"0#\ ##\ ##", "61234", "06 12 34"),
+        ("0.0", "0.125", "0.125"),
+    ] {
+        let mut parts = xlsx("", &[("S", &cells(&[("A1", 4, value)]))]);
+        parts
+            .0
+            .iter_mut()
+            .for_each(|(_, xml)| *xml = xml.replace("\"00000\"", &format!("\"{code}\"")));
+        assert_eq!(read("a.xlsx", parts.zip()).markdown, sheet(&[shown]));
+    }
+}
+
+#[test]
+fn comments_text_boxes_and_links_are_kept() {
+    let links =
+        format!(r#"<hyperlinks xmlns:r="{R}"><hyperlink ref="B1" r:id="site"/></hyperlinks>"#);
+    let content = cells(&[("A1", 0, "12"), ("B1", 0, "See")]) + &links;
+    let related = [
+        ("c", "comments", "comments.xml"),
+        ("d", "drawing", "drawing.xml"),
+        ("site", "hyperlink", "https://example.com/"),
+    ];
+    let comments = r#"<comments><commentList><comment ref="A1"><text><t>Estimated</t></text></comment></commentList></comments>"#;
+    let parts = xlsx("", &[("S", &content)])
+        .relating("xl/worksheets/S.xml", &related)
+        .with("xl/worksheets/comments.xml", comments)
+        .with(
+            "xl/worksheets/drawing.xml",
+            "<wsDr><txBody><p><r><t>Draft</t></r></p></txBody><pic/></wsDr>",
+        );
+    let document = read("a.xlsx", parts.zip());
+    assert_eq!(
+        document.markdown,
+        sheet(&["12[^comment-1] | [See](https://example.com/)"])
+            + "\nText box: Draft\n\n[^comment-1]: Estimated\n"
+    );
+    assert_warns(&document, "1 picture");
+}
+
+#[test]
+fn a_workbook_may_keep_its_parts_in_any_folder() {
+    let mut parts = xlsx("", &[("S", &cells(&[("A1", 0, "12")]))]);
+    for (path, xml) in &mut parts.0 {
+        (*path, *xml) = (
+            path.replace("xl/", "book/"),
+            xml.replace("\"xl/", "\"book/"),
+        );
+    }
+    assert_eq!(read("a.xlsx", parts.zip()).markdown, sheet(&["12"]));
+}
+
+#[test]
+fn a_number_of_excel_95_has_its_own_files_format() {
+    // Its formats have a one-byte length and no flags. Misread, a "d" in one would make a date.
+    let mut records = xls_records(false, &[(0, 0, 0, 3.0), (0, 1, 4, 3.0)]);
+    let mut replace = |old: &[u8], new: &[u8]| {
+        let at = records
+            .windows(old.len())
+            .position(|each| each == old)
+            .unwrap();
+        records[at..at + new.len()].copy_from_slice(new);
+    };
+    replace(b"\x09\x08\x10\0\0\x06", b"\x09\x08\x10\0\0\x05");
+    replace(b"\x05\0\x0000000", b"\x070\" day\"");
+    replace(b"\x01\0S", b"\x01S\0");
+    assert_eq!(
+        read("a.xls", compound_file("Book", &records)).markdown,
+        sheet(&["3 | 3 day"])
     );
 }

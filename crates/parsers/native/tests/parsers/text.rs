@@ -12,11 +12,6 @@ fn every_usual_encoding_gives_the_same_text() {
         marked.clone().into_bytes(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        marked
-            .chars()
-            .flat_map(|character| u32::from(character).to_le_bytes())
-            .collect(),
         encoding_rs::WINDOWS_1252.encode(text).0.into(),
     ] {
         assert_eq!(read("a.txt", content).markdown, "Größe: 5 €\nfin\n");
@@ -30,6 +25,47 @@ fn a_guessed_encoding_is_reported_and_can_be_overridden() {
         read_with(&request("a.txt", &[("encoding", "macintosh")]), b"caf\x8E").markdown,
         "café\n"
     );
+}
+
+#[test]
+fn short_polish_and_czech_files_are_guessed_rightly() {
+    for text in [
+        "Michał mieszka w Łodzi, a Paweł w Gdańsku\n",
+        "Příliš žluťoučký kůň\n",
+    ] {
+        assert_eq!(
+            read("a.txt", encoding_rs::WINDOWS_1250.encode(text).0).markdown,
+            text
+        );
+    }
+}
+
+#[test]
+fn utf_16_with_no_mark_needs_the_option() {
+    let content = Vec::from_iter("Größe\n".encode_utf16().flat_map(u16::to_le_bytes));
+    assert_refused("a.txt", &content, "give the encoding option");
+    assert_eq!(
+        read_with(&request("a.txt", &[("encoding", "utf-16le")]), content).markdown,
+        "Größe\n"
+    );
+}
+
+#[test]
+fn a_form_feed_parts_words() {
+    assert_eq!(
+        read("a.txt", "page 1\u{C}2 more").markdown,
+        "page 1\n2 more\n"
+    );
+}
+
+#[test]
+fn a_short_source_file_is_no_table() {
+    for (name, text) in [
+        ("Makefile", "CC\t= gcc\nLD\t= ld\nAR\t= ar\n"),
+        ("a.py", "f(a,b)\ng(c,d)\nh(e,f)\n"),
+    ] {
+        assert_eq!(read(name, text).markdown, text);
+    }
 }
 
 #[test]

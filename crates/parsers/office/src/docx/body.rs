@@ -1,5 +1,6 @@
 //! Paragraphs and tables.
 
+use cofferdam_parser_package::{Element, Part};
 use cofferdam_parser_sdk::Failure;
 use cofferdam_parser_sdk::markdown::{Blocks, Table};
 use roxmltree::Node;
@@ -8,8 +9,7 @@ use super::Reader;
 use super::numbering::LEVELS;
 use super::runs::Paragraph;
 use crate::lists::Lists;
-use crate::part::Part;
-use crate::xml::Element;
+use crate::math;
 
 impl Reader<'_, '_> {
     /// The Markdown of anything that holds paragraphs: the body, a cell, a note or a text box.
@@ -22,10 +22,19 @@ impl Reader<'_, '_> {
                     lists.end(&mut blocks);
                     blocks.push(&self.table(part, node)?);
                 }
+                "oMathPara" | "oMath" => blocks.push(&self.formula(node).unwrap_or_default()),
+                "altChunk" => self.omissions.add("embedded document"),
                 _ => {}
             }
         }
         blocks.finish()
+    }
+
+    pub fn formula(&mut self, node: Node) -> Option<String> {
+        if math::has_unseen_text(node) {
+            self.omissions.add("hidden or deleted term");
+        }
+        math::formula(node)
     }
 
     fn paragraph(
@@ -36,7 +45,7 @@ impl Reader<'_, '_> {
         lists: &mut Lists,
     ) -> Result<(), Failure> {
         let properties = self.styles.resolve(node.child("pPr"));
-        let (text, floating) = Paragraph::new(self, part, properties.hidden).read(node)?;
+        let (text, floating) = Paragraph::new(self, part, properties).read(node)?;
         // List 0 takes a paragraph out of its style's list.
         let list = properties.list.filter(|&list| list != 0);
         let level = properties.list_level.unwrap_or(0).min(LEVELS - 1);

@@ -1,20 +1,20 @@
 //! Word documents.
 
 mod body;
+mod forms;
 mod numbering;
 mod runs;
 mod styles;
 
 use std::collections::HashSet;
 
-use cofferdam_parser_package::{Package, damaged};
+use cofferdam_parser_common::Omissions;
+use cofferdam_parser_package::{Element, Package, Part, damaged};
 use cofferdam_parser_sdk::markdown::{Blocks, escape};
-use cofferdam_parser_sdk::{Document, Failure, Link, count};
+use cofferdam_parser_sdk::{Document, Failure, Link};
 
 use self::numbering::Numbering;
 use self::styles::Styles;
-use crate::part::Part;
-use crate::xml::Element;
 
 /// The kinds of note: their part, their element, and the start of their labels.
 const NOTES: [(&str, &str, &str); 3] = [
@@ -31,8 +31,7 @@ struct Reader<'a, 'b> {
     links: &'a mut Vec<Link>,
     /// The labels of the notes that the text refers to.
     cited: HashSet<String>,
-    hidden_runs: usize,
-    deletions: usize,
+    omissions: Omissions,
 }
 
 pub fn read(package: &mut Package, main: &Part, document: &mut Document) -> Result<(), Failure> {
@@ -51,8 +50,7 @@ pub fn read(package: &mut Package, main: &Part, document: &mut Document) -> Resu
         numbering,
         links,
         cited,
-        hidden_runs: 0,
-        deletions: 0,
+        omissions: Omissions::default(),
     };
 
     let xml = main.xml()?;
@@ -66,16 +64,7 @@ pub fn read(package: &mut Package, main: &Part, document: &mut Document) -> Resu
     reader.notes(main, &mut blocks)?;
     document.markdown = blocks.finish()?;
 
-    for (number, noun) in [
-        (reader.hidden_runs, "hidden text"),
-        (reader.deletions, "tracked deletion"),
-    ] {
-        if number > 0 {
-            document
-                .warnings
-                .push(format!("left out {}", count(number, noun)));
-        }
-    }
+    document.warnings.extend(reader.omissions.warnings());
     if document.markdown.is_empty() {
         document
             .warnings

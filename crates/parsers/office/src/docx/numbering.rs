@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use cofferdam_parser_common::Numerals;
+use cofferdam_parser_package::Element;
 use roxmltree::Node;
-
-use crate::xml::Element;
 
 pub const LEVELS: usize = 9;
 const MAX_PATTERN_BYTES: usize = 100;
@@ -111,33 +111,13 @@ fn level(node: Node) -> Level {
 impl Level {
     fn numeral(&self) -> String {
         let number = self.current.unwrap_or(self.start);
-        match (self.format.as_str(), number) {
-            ("lowerLetter", 1..=780) => letters(number),
-            ("upperLetter", 1..=780) => letters(number).to_ascii_uppercase(),
-            ("lowerRoman", 1..) => roman(number),
-            ("upperRoman", 1..) => roman(number).to_ascii_uppercase(),
-            ("decimalZero", _) => format!("{number:02}"),
+        match self.format.as_str() {
+            "lowerLetter" => Numerals::LowerLetters.write(number.into()),
+            "upperLetter" => Numerals::UpperLetters.write(number.into()),
+            "lowerRoman" => Numerals::LowerRoman.write(number.into()),
+            "upperRoman" => Numerals::UpperRoman.write(number.into()),
+            "decimalZero" => format!("{number:02}"),
             _ => number.to_string(),
         }
     }
-}
-
-/// After `z`, Word counts `aa`, `bb`.
-fn letters(number: u16) -> String {
-    char::from(b'a' + ((number - 1) % 26) as u8)
-        .to_string()
-        .repeat(usize::from(number - 1) / 26 + 1)
-}
-
-fn roman(mut number: u16) -> String {
-    let values = [1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1];
-    let mut numeral = String::new();
-    for (value, digits) in values
-        .into_iter()
-        .zip("m cm d cd c xc l xl x ix v iv i".split(' '))
-    {
-        numeral.push_str(&digits.repeat(usize::from(number / value)));
-        number %= value;
-    }
-    numeral
 }

@@ -2,21 +2,24 @@
 
 use std::rc::Rc;
 
-use cofferdam_parser_sdk::markdown::{Inline, Style};
+use cofferdam_parser_common::SymbolFont;
+use cofferdam_parser_package::{Element, Part};
+use cofferdam_parser_sdk::markdown::{Inline, Script, Style};
 use cofferdam_parser_sdk::{Failure, Link};
 use roxmltree::Node;
 
-use super::{NOTES, Reader, note_label};
+use super::styles::Properties;
+use super::{NOTES, Reader, forms, note_label};
 use crate::drawing;
-use crate::part::Part;
-use crate::xml::Element;
 
 pub struct Paragraph<'a, 'b, 'c> {
     reader: &'a mut Reader<'b, 'c>,
     part: &'a Part,
-    hidden_by_style: Option<bool>,
+    by_style: Properties,
     inline: Inline,
     style: Style,
+    script: Option<Script>,
+    font: Option<SymbolFont>,
     link_text: String,
     /// The instructions of the fields that are open, such as `HYPERLINK "..."`.
     fields: Vec<String>,
@@ -30,18 +33,19 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
     pub(super) fn new(
         reader: &'a mut Reader<'b, 'c>,
         part: &'a Part,
-        hidden_by_style: Option<bool>,
+        by_style: Properties,
     ) -> Self {
-        let (inline, style, link_text, fields, floating) = Default::default();
         Self {
             reader,
             part,
-            hidden_by_style,
-            inline,
-            style,
-            link_text,
-            fields,
-            floating,
+            by_style,
+            inline: Inline::default(),
+            style: Style::default(),
+            script: None,
+            font: None,
+            link_text: String::new(),
+            fields: Vec::new(),
+            floating: Vec::new(),
         }
     }
 
@@ -59,7 +63,13 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
     fn element(&mut self, node: Node) -> Outcome {
         match node.name() {
             "r" => self.run(node)?,
-            "t" => self.text(node.text().unwrap_or("")),
+            "t" => self.text(&SymbolFont::read(self.font, node.text().unwrap_or(""))),
+            "sym" => self.symbol(node),
+            "oMathPara" | "oMath" => {
+                if let Some(formula) = self.reader.formula(node) {
+                    self.inline.push_markdown(&formula, &Style::default());
+                }
+            }
             "tab" | "ptab" => self.text(" "),
             "noBreakHyphen" => self.text("-"),
             "br" | "cr" => self.inline.line_break(),
@@ -81,7 +91,8 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
                 .into_iter()
                 .for_each(|field| field.extend(node.text())),
             "footnoteReference" | "endnoteReference" | "commentReference" => self.cite(node),
-            "del" => self.reader.deletions += 1,
+            "del" => self.reader.omissions.add("tracked deletion"),
+            "OLEObject" => self.reader.omissions.add("embedded object"),
             "docPr" => {
                 let picture = drawing::described_picture(node);
                 picture
@@ -102,11 +113,10 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
             "AlternateContent" => node
                 .first_element_child()
                 .map_or(Ok(()), |choice| self.children(choice))?,
-            "num" => self.formula_part("(", node, ")/")?,
-            "den" => self.formula_part("(", node, ")")?,
-            "sup" => self.formula_part("^(", node, ")")?,
-            "sub" => self.formula_part("_(", node, ")")?,
-            "rad" => self.formula_part("√(", node, ")")?,
+            "sdt" if forms::is_unfilled(node) => {
+                self.children(node)?;
+                self.text(forms::UNFILLED)
+            }
             "pPr" | "rPr" | "sdtPr" | "moveFrom" | "rt" => {}
             _ => self.children(node)?,
         }
@@ -116,39 +126,36 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
     fn run(&mut self, run: Node) -> Outcome {
         let own = run.child("rPr");
         let properties = self.reader.styles.resolve(own);
-        if properties.hidden.or(self.hidden_by_style) == Some(true) {
-            self.reader.hidden_runs += usize::from(run.child("t").is_some());
+        if properties.hidden.or(self.by_style.hidden) == Some(true) {
+            if run.child("t").is_some() {
+                self.reader.omissions.add("hidden text");
+            }
             return Ok(());
         }
         self.style.bold = properties.bold == Some(true);
         self.style.italic = properties.italic == Some(true);
         self.style.struck = properties.struck == Some(true);
-        let is_raised = own.and_then(|own| own.value("vertAlign")) == Some("superscript");
-        if is_raised
-            && run
-                .child("t")
-                .and_then(|t| t.text())
-                .is_some_and(|t| t.starts_with(char::is_numeric))
-        {
-            self.text("^");
-        }
+        self.script = properties.script.flatten().or_else(|| shifted(run));
+        self.font = properties.font.or(self.by_style.font).flatten();
         self.children(run)
     }
 
     fn text(&mut self, text: &str) {
-        self.inline.push(text, &self.style);
+        self.inline.push_script(text, &self.style, self.script);
         if self.style.link.is_some() {
             self.link_text.push_str(text);
         }
     }
 
-    fn formula_part(&mut self, before: &str, node: Node, after: &str) -> Outcome {
-        if node.descendant("t").is_some() {
-            self.inline.push_markdown(before, &self.style);
-            self.children(node)?;
-            self.inline.push_markdown(after, &self.style);
-        }
-        Ok(())
+    fn symbol(&mut self, node: Node) {
+        let code = node
+            .attr("char")
+            .and_then(|code| u32::from_str_radix(code, 16).ok());
+        let character = code
+            .and_then(char::from_u32)
+            .unwrap_or(char::REPLACEMENT_CHARACTER);
+        let font = node.attr("font").and_then(SymbolFont::named);
+        self.text(&SymbolFont::read(font, &character.to_string()));
     }
 
     fn link(&mut self, node: Node, url: Option<Rc<str>>) -> Outcome {
@@ -170,7 +177,12 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
 
     fn field_boundary(&mut self, boundary: Node) {
         match boundary.attr("fldCharType") {
-            Some("begin") => self.fields.push(String::new()),
+            Some("begin") => {
+                self.fields.push(String::new());
+                if let Some(shown) = boundary.child("ffData").and_then(forms::shown) {
+                    self.text(&format!(" {shown} "));
+                }
+            }
             Some("separate") => {
                 if let Some(url) = self.fields.last().and_then(|field| field_link(field)) {
                     self.switch_link(Some(url));
@@ -199,6 +211,24 @@ impl<'a, 'b, 'c> Paragraph<'a, 'b, 'c> {
             self.reader.cited.insert(label);
         }
     }
+}
+
+/// A few characters that are moved off the line by hand: by two points or more, or by less and resized.
+fn shifted(run: Node) -> Option<Script> {
+    let properties = run.child("rPr")?;
+    let half_points: i32 = properties.value("position")?.parse().ok()?;
+    let least = if properties.child("sz").is_some() {
+        2
+    } else {
+        4
+    };
+    let is_short = run.child("t")?.text()?.chars().count() <= 3;
+    let script = if half_points > 0 {
+        Script::Super
+    } else {
+        Script::Sub
+    };
+    (is_short && half_points.unsigned_abs() >= least).then_some(script)
 }
 
 fn field_link(instruction: &str) -> Option<Rc<str>> {

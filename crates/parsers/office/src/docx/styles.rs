@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use cofferdam_parser_common::SymbolFont;
+use cofferdam_parser_package::Element;
+use cofferdam_parser_sdk::markdown::Script;
 use roxmltree::Node;
-
-use crate::xml::Element;
 
 /// Styles can be based on each other in a circle.
 const MAX_ANCESTORS: usize = 16;
@@ -30,6 +31,8 @@ pub struct Properties {
     pub italic: Option<bool>,
     pub struck: Option<bool>,
     pub hidden: Option<bool>,
+    pub script: Option<Option<Script>>,
+    pub font: Option<Option<SymbolFont>>,
 }
 
 impl Styles {
@@ -88,6 +91,15 @@ impl Properties {
             italic: node.toggle("i"),
             struck: node.toggle("strike").or_else(|| node.toggle("dstrike")),
             hidden: node.toggle("vanish"),
+            script: node.value("vertAlign").map(|place| match place {
+                "superscript" => Some(Script::Super),
+                "subscript" => Some(Script::Sub),
+                _ => None,
+            }),
+            font: node
+                .child("rFonts")
+                .and_then(|fonts| fonts.attr("ascii").or(fonts.attr("hAnsi")))
+                .map(SymbolFont::named),
         }
     }
 
@@ -114,6 +126,8 @@ impl Properties {
             italic: self.italic.or(beneath.italic),
             struck: self.struck.or(beneath.struck),
             hidden: self.hidden.or(beneath.hidden),
+            script: self.script.or(beneath.script),
+            font: self.font.or(beneath.font),
         }
     }
 

@@ -1,14 +1,13 @@
 //! PowerPoint presentations.
 
+mod comments;
 mod slide;
 
-use cofferdam_parser_package::{Package, damaged};
+use cofferdam_parser_package::{Element, Package, Part, damaged, is_true};
 use cofferdam_parser_sdk::markdown::Blocks;
 use cofferdam_parser_sdk::{Document, Failure, Request, page_marker, selected_pages};
 
 use self::slide::Slide;
-use crate::part::Part;
-use crate::xml::{Element, is_true};
 
 pub fn read(
     package: &mut Package,
@@ -29,7 +28,7 @@ pub fn read(
             .push("the presentation has no slides".to_owned());
     }
 
-    let mut blocks = Blocks::default();
+    let (mut blocks, authors) = (Blocks::default(), comments::Authors::read(package, main)?);
     for index in selected_pages(request, slides.len())? {
         let path = slides[index]
             .relationship_id()
@@ -68,6 +67,7 @@ pub fn read(
                 blocks.push(&notes);
             }
         }
+        comments::write(package, &part, &authors, &mut blocks)?;
     }
     document.markdown = blocks.finish()?;
     Ok(())

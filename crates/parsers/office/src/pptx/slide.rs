@@ -1,14 +1,13 @@
 //! The shapes of one slide.
 
-use cofferdam_parser_package::Package;
+use cofferdam_parser_common::Numerals;
+use cofferdam_parser_package::{Element, Package, Part, is_true, read_run};
 use cofferdam_parser_sdk::markdown::{Blocks, Inline, Style, Table};
 use cofferdam_parser_sdk::{Document, Failure, Link};
 use roxmltree::Node;
 
-use crate::drawing;
 use crate::lists::Lists;
-use crate::part::Part;
-use crate::xml::{Element, is_true};
+use crate::{drawing, math};
 
 const LEVELS: usize = 9;
 
@@ -37,6 +36,10 @@ impl Slide<'_, '_> {
                 }
                 ("graphicFrame", _) => match shape.descendant("tbl") {
                     Some(table) => blocks.push(&self.table(table)?),
+                    None if shape.descendant("oleObj").is_some() => self
+                        .document
+                        .warnings
+                        .push("left out an embedded object".to_owned()),
                     None => blocks.push(&drawing::embedded(self.package, self.part, shape)?),
                 },
                 _ if is_title(shape) => {
@@ -48,8 +51,32 @@ impl Slide<'_, '_> {
                 // The master gives bullets to the paragraphs of a content placeholder.
                 (_, kind) => self.text(shape, matches!(kind, Some("body" | "obj")), &mut blocks),
             }
+            self.link_of_shape(shape, &mut blocks);
         }
         blocks.finish()
+    }
+
+    /// A click on a whole shape or picture can lead somewhere too.
+    fn link_of_shape(&mut self, shape: Node, blocks: &mut Blocks) {
+        let properties = shape
+            .first_element_child()
+            .and_then(|each| each.child("cNvPr"));
+        let id = properties.and_then(|each| each.child("hlinkClick")?.relationship_id());
+        if let Some(url) = id.and_then(|id| self.part.target(id, "hyperlink")) {
+            let (mut inline, link) = (Inline::default(), Some(url.into()));
+            inline.push(
+                url,
+                &Style {
+                    link,
+                    ..Style::default()
+                },
+            );
+            blocks.paragraph(&inline.take());
+            self.document.links.push(Link {
+                text: drawing::words(shape),
+                url: url.into(),
+            });
+        }
     }
 
     pub fn notes(&mut self, notes: Node) -> Result<String, Failure> {
@@ -110,12 +137,11 @@ impl Slide<'_, '_> {
                     .attr("startAt")
                     .and_then(|n| n.parse::<u16>().ok())
                     .unwrap_or(1);
-                lists.item(
-                    blocks,
-                    level,
-                    Some(&format!("{}.", u32::from(start) + counters[level])),
-                    &text,
+                let label = label(
+                    numbering.attr("type").unwrap_or(""),
+                    u32::from(start) + counters[level],
                 );
+                lists.item(blocks, level, Some(&label), &text);
                 counters[level] += 1;
                 continue;
             }
@@ -136,16 +162,17 @@ impl Slide<'_, '_> {
             if run.name() == "br" {
                 inline.line_break();
             }
-            let texts = run
-                .descendants()
-                .filter(|node| node.name() == "t")
-                .filter_map(|node| node.text());
-            let text: String = texts.collect();
+            if run.descendant("oMath").is_some() {
+                let formula = math::formula(run).unwrap_or_default();
+                inline.push_markdown(&formula, &Style::default());
+                continue;
+            }
+            let (text, script) = read_run(run);
             let style = run
                 .child("rPr")
                 .map(|properties| self.style(properties))
                 .unwrap_or_default();
-            inline.push(&text, &style);
+            inline.push_script(&text, &style, script);
             self.document.links.extend(style.link.map(|url| Link {
                 text,
                 url: url.to_string(),
@@ -187,6 +214,18 @@ impl Slide<'_, '_> {
         }
         table.finish()
     }
+}
+
+/// `scheme` is like `alphaLcParenR`.
+fn label(scheme: &str, number: u32) -> String {
+    let numerals = match scheme.get(..7) {
+        Some("alphaLc") => Numerals::LowerLetters,
+        Some("alphaUc") => Numerals::UpperLetters,
+        Some("romanLc") => Numerals::LowerRoman,
+        Some("romanUc") => Numerals::UpperRoman,
+        _ => Numerals::Digits,
+    };
+    numerals.write(number.into()) + if scheme.contains("Paren") { ")" } else { "." }
 }
 
 fn paragraphs<'a>(shape: Node<'a, 'a>) -> impl Iterator<Item = Node<'a, 'a>> {

@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 
+use cofferdam_parser_common::SymbolFont;
 use cofferdam_parser_sdk::Failure;
 use hayro_cmap::{CMap, CidFamily, WritingMode};
-use hayro_syntax::object::{self, Array, Dict, Object, Stream};
+use hayro_syntax::object::{self, Array, Dict, Name, Object, Stream};
 use read_fonts::tables::cmap::CmapIterLimits;
 use read_fonts::{FontRef, TableProvider};
 
@@ -18,6 +19,7 @@ pub struct Composite {
     encoding: CMap,
     to_unicode: Option<CMap>,
     fallback: Fallback,
+    symbol_font: Option<SymbolFont>,
     /// From the first CID of a range to its last, and their width.
     widths: BTreeMap<u32, (u32, f32)>,
     default_width: f32,
@@ -52,6 +54,9 @@ impl Composite {
             encoding: character_map(font, "Encoding", streams)?.unwrap_or_else(CMap::identity_h),
             to_unicode,
             fallback,
+            symbol_font: font
+                .get::<Name>("BaseFont")
+                .and_then(|name| SymbolFont::named(name.as_str())),
             widths: widths(&descendant.get("W").unwrap_or_default()),
             default_width: descendant.get("DW").unwrap_or(1000.0),
             cache: RefCell::default(),
@@ -115,7 +120,7 @@ impl Composite {
         let width = range.map_or(self.default_width, |(_, (_, width))| *width) / 1000.0;
         let width = if self.is_vertical() { 1.0 } else { width };
         Symbol {
-            text: text.map(plain),
+            text: text.map(|text| plain(text, self.symbol_font)),
             width,
             takes_word_spacing: (code, length) == (32, 1),
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use cofferdam_parser_common::SymbolFont;
 use cofferdam_parser_sdk::Failure;
 use hayro_syntax::object::{Array, Dict, Name, Object};
 use read_fonts::ps::cff::CffFontRef;
@@ -22,8 +23,7 @@ enum Base {
     Standard,
     Windows,
     Mac,
-    Symbol,
-    Dingbats,
+    Symbols(SymbolFont),
 }
 
 impl Encoding {
@@ -38,8 +38,7 @@ impl Encoding {
             .get::<Name>("Encoding")
             .or_else(|| details.get("BaseEncoding"));
         let base = match declared.as_deref() {
-            _ if font_name.ends_with("Symbol") || font_name.ends_with("SymbolMT") => Base::Symbol,
-            _ if font_name.ends_with("Dingbats") => Base::Dingbats,
+            _ if let Some(font) = SymbolFont::named(font_name) => Base::Symbols(font),
             Some(b"WinAnsiEncoding") => Base::Windows,
             Some(b"MacRomanEncoding") => Base::Mac,
             _ if font.get::<Name>("Subtype").as_deref() == Some(b"TrueType") => Base::Windows,
@@ -74,7 +73,9 @@ impl Encoding {
             (code >= b' ').then(|| charset.decode_without_bom_handling(&[code]).0.into_owned())
         };
         match (self.names.get(&code), &self.base) {
-            (Some(name), base) if *base != Base::Dingbats && is_own_number(name, code) => {
+            (Some(name), base)
+                if *base != Base::Symbols(SymbolFont::Dingbats) && is_own_number(name, code) =>
+            {
                 standard::tex(code)
             }
             (Some(name), _) => named(name),
@@ -82,9 +83,16 @@ impl Encoding {
             (None, Base::Windows) if code == 0x7F => Some("•".to_owned()),
             (None, Base::Windows) => in_charset(encoding_rs::WINDOWS_1252),
             (None, Base::Mac) => in_charset(encoding_rs::MACINTOSH),
-            (None, Base::Symbol) => standard::symbol(code).map(String::from),
-            (None, Base::Dingbats) => standard::dingbat(code).map(String::from),
+            (None, Base::Symbols(font)) => font.character(code).map(String::from),
         }
+    }
+
+    /// The letters of a glyph with a name like `f_i`. Some writers' maps to Unicode have only one of them.
+    pub fn ligature(&self, code: u8) -> Option<String> {
+        self.names
+            .get(&code)
+            .filter(|name| name.contains('_'))
+            .and_then(|name| named(name))
     }
 }
 

@@ -7,6 +7,7 @@ mod standard;
 
 use std::borrow::Cow;
 
+use cofferdam_parser_common::SymbolFont;
 use cofferdam_parser_sdk::Failure;
 use hayro_cmap::{BfString, CMap, CMapName, load_embedded};
 use hayro_syntax::object::{Dict, Name, Stream};
@@ -105,21 +106,23 @@ fn program<'a>(
 }
 
 /// Spells ligatures and other presentation forms with ordinary letters, so that words can be found.
-fn plain(text: String) -> String {
+fn plain(text: String, font: Option<SymbolFont>) -> String {
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return text;
     }
     let mut plain = String::new();
     for character in text.chars() {
-        match character {
+        match font.map_or(character, |font| font.translate_private(character)) {
             '\u{2F00}'..='\u{2FD5}' | '\u{FB00}'..='\u{FDFF}' | '\u{FE70}'..='\u{FEFC}' => {
                 decompose_compatible(character, |letter| plain.push(letter));
             }
             // Word takes its bullets from the private codes of Symbol and Wingdings.
             '\u{F0B7}' | '\u{F0A7}' => plain.push('•'),
+            // A glyph that is drawn is seen, whatever the font calls it.
+            '\u{AD}' => plain.push('-'),
             _ if character.is_whitespace() => plain.push(' '),
             _ if character.is_control() => {}
-            _ => plain.push(character),
+            other => plain.push(other),
         }
     }
     plain

@@ -1,5 +1,6 @@
 //! Fonts in which each byte is one glyph.
 
+use cofferdam_parser_common::SymbolFont;
 use cofferdam_parser_sdk::Failure;
 use hayro_cmap::CMap;
 use hayro_syntax::object::{Dict, Name};
@@ -17,6 +18,9 @@ pub fn symbols(
         .get::<Name>("BaseFont")
         .map(|name| name.as_str().to_owned())
         .unwrap_or_default();
+    let symbol_font = SymbolFont::named(&name);
+    // LibreOffice draws Symbol's letters with this font, which has no Latin ones, and names them as typed.
+    let stands_in_for_symbol = name.ends_with("OpenSymbol");
     let encoding = Encoding::load(font, &name, to_unicode.is_some(), streams)?;
     let widths = font
         .get::<Vec<f32>>("Widths")
@@ -31,10 +35,17 @@ pub fn symbols(
         .map_or(0.001, |matrix| matrix[0]);
 
     let symbol = |code: u8| {
-        let text = to_unicode
-            .and_then(|map| mapped_text(map, code.into()))
+        let text = encoding
+            .ligature(code)
+            .or_else(|| mapped_text(to_unicode?, code.into()))
             .or_else(|| encoding.text(code))
-            .map(plain);
+            .map(|text| {
+                if stands_in_for_symbol && text.len() == 1 && text.contains(char::is_alphabetic) {
+                    SymbolFont::read(Some(SymbolFont::Symbol), &text).into()
+                } else {
+                    plain(text, symbol_font)
+                }
+            });
         let width = match &widths {
             Some(widths) => usize::from(code)
                 .checked_sub(first)

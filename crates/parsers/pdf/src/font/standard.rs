@@ -39,10 +39,6 @@ const TIMES_ITALIC: [u16; 95] = [
     278, 722, 500, 500, 500, 500, 389, 389, 278, 500, 444, 667, 444, 444, 389, 400, 275, 400, 541,
 ];
 
-/// The Symbol font's characters from code 32, and from code 160.
-const SYMBOL_LOW: &str = " !∀#∃%&∋()∗+,−./0123456789:;<=>?≅ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ[∴]⊥_‾αβχδεφγηιϕκλμνοπθρστυϖωξψζ{|}∼";
-const SYMBOL_HIGH: &str = "€ϒ′≤⁄∞ƒ♣♦♥♠↔←↑→↓°±″≥×∝∂•÷≠≡≈…⏐⎯↵ℵℑℜ℘⊗⊕∅∩∪⊃⊇⊄⊂⊆∈∉∠∇®©™∏√⋅¬∧∨⇔⇐⇑⇒⇓◊⟨®©™∑";
-
 /// The width of `text` in the standard font nearest to `font`.
 pub fn width(font: &str, text: &str) -> f32 {
     let widths = match (font.contains("Times"), font.contains("Bold")) {
@@ -61,33 +57,6 @@ pub fn width(font: &str, text: &str) -> f32 {
         _ => 556,
     };
     text.nfd().map(|letter| f32::from(width(letter))).sum()
-}
-
-pub fn symbol(code: u8) -> Option<char> {
-    match code {
-        32..=126 => SYMBOL_LOW.chars().nth(usize::from(code) - 32),
-        160.. => SYMBOL_HIGH.chars().nth(usize::from(code) - 160),
-        _ => None,
-    }
-}
-
-/// Unicode's dingbats follow this font's order, but for shapes that it had already.
-pub fn dingbat(code: u8) -> Option<char> {
-    match code {
-        b' ' => Some(' '),
-        b'%' => Some('☎'),
-        b'*' => Some('☛'),
-        b'+' => Some('☞'),
-        b'H' => Some('★'),
-        b'l' => Some('●'),
-        b'n' => Some('■'),
-        b's' => Some('▲'),
-        b't' => Some('▼'),
-        b'u' => Some('◆'),
-        b'w' => Some('◗'),
-        33..=126 => char::from_u32(0x2700 + u32::from(code) - 32),
-        _ => None,
-    }
 }
 
 /// The likely meaning of a code in one of TeX's bitmap fonts, whose two encodings keep their

@@ -4,6 +4,8 @@
 
 use std::fmt::Write;
 
+use crate::invisible::is_ignorable;
+
 /// Escapes `text` for use within a line.
 pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
@@ -17,14 +19,16 @@ pub(super) fn push_escaped(out: &mut String, text: &str, in_link: bool) {
     let mut copied = 0;
     for (at, byte) in bytes.iter().enumerate() {
         let (before, after) = (bytes.get(at.wrapping_sub(1)), bytes.get(at + 1));
+        // Invisible characters are removed later, so what follows them counts.
+        let next = || text[at + 1..].chars().find(|next| !is_ignorable(*next));
         let is_special = match byte {
             b'`' => true,
             b'*' => (before, after) != (Some(&b' '), Some(&b' ')),
             b'_' => !is_word(before) || !is_word(after),
             b'~' => after == Some(&b'~'),
             b'[' => in_link,
-            b']' => in_link || matches!(after, Some(b'(' | b':')),
-            b'<' => after.is_none_or(|b| b.is_ascii_alphabetic() || b"/!?".contains(b)),
+            b']' => in_link || matches!(next(), Some('(' | ':')),
+            b'<' => next().is_none_or(|c| c.is_ascii_alphabetic() || "/!?".contains(c)),
             b'\\' => after.is_none_or(u8::is_ascii_punctuation),
             _ => false,
         };

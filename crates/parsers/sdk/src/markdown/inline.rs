@@ -1,8 +1,13 @@
 //! The text of one paragraph, heading or cell.
 
+use std::ops::Range;
 use std::rc::Rc;
 
+use super::Script;
 use super::escape::{backticks, link_target, push_escaped};
+
+/// Deeper scripts are not marked, since each level reads its text again.
+const MAX_SCRIPT_DEPTH: usize = 16;
 
 /// How a piece of text looks, and where it leads.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,6 +25,10 @@ pub struct Style {
 pub struct Inline {
     runs: Vec<Run>,
     gap: Gap,
+    /// The scripts that have begun, each with its first run.
+    open: Vec<(Script, usize)>,
+    /// Those that have ended, with their runs. One that is within another comes first.
+    scripts: Vec<(Script, Range<usize>)>,
 }
 
 /// The white space that is due before the next word.
@@ -36,6 +45,9 @@ struct Run {
     text: String,
     style: Style,
     is_markdown: bool,
+    /// What begins a script here, and what ends one.
+    before: String,
+    after: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +66,8 @@ impl Inline {
             if word.is_empty() {
                 continue;
             }
-            match self.runs.last_mut() {
+            let is_at_edge = self.is_at_edge_of_script();
+            match self.runs.last_mut().filter(|_| !is_at_edge) {
                 Some(run) if !run.is_markdown && self.gap != Gap::Line && run.style == *style => {
                     run.text.push_str(std::mem::take(&mut self.gap).as_str());
                     run.text.push_str(word);
@@ -67,6 +80,75 @@ impl Inline {
     /// Adds text that is Markdown already, such as a picture or a footnote's mark.
     pub fn push_markdown(&mut self, markdown: &str, style: &Style) {
         self.start_run(markdown, style, true);
+    }
+
+    /// Raises or lowers what follows, until [`Inline::end_script`]. One script can be within another.
+    pub fn begin_script(&mut self, script: Script) {
+        // Word processors split a script wherever anything else about it changes.
+        let next = self.runs.len();
+        let resumed = self
+            .scripts
+            .pop_if(|(last, runs)| *last == script && runs.end == next && self.gap == Gap::None);
+        self.open
+            .push((script, resumed.map_or(next, |(_, runs)| runs.start)));
+    }
+
+    /// Ends the script that has begun last.
+    pub fn end_script(&mut self) {
+        let ended = self
+            .open
+            .pop()
+            .map(|(script, first)| (script, first..self.runs.len()));
+        self.scripts.extend(
+            ended.filter(|(_, runs)| !runs.is_empty() && self.open.len() < MAX_SCRIPT_DEPTH),
+        );
+    }
+
+    /// Adds plain text that may be raised or lowered.
+    pub fn push_script(&mut self, text: &str, style: &Style, script: Option<Script>) {
+        script
+            .into_iter()
+            .for_each(|script| self.begin_script(script));
+        self.push(text, style);
+        script.into_iter().for_each(|_| self.end_script());
+    }
+
+    fn is_at_edge_of_script(&self) -> bool {
+        let next = self.runs.len();
+        self.open.last().is_some_and(|(_, first)| *first == next)
+            || self
+                .scripts
+                .last()
+                .is_some_and(|(_, runs)| runs.end == next)
+    }
+
+    fn mark_scripts(&mut self) {
+        let unfinished = self
+            .open
+            .iter_mut()
+            .take(MAX_SCRIPT_DEPTH)
+            .rev()
+            .map(|(script, first)| (*script, std::mem::take(first)..self.runs.len()));
+        self.scripts
+            .extend(unfinished.filter(|(_, runs)| !runs.is_empty()));
+        for (script, Range { start, end }) in self.scripts.drain(..) {
+            let mut text = String::new();
+            for run in &self.runs[start..end] {
+                text.extend([run.gap.as_str(), &run.before, &run.text, &run.after]);
+            }
+            if script == Script::Sub && script.in_unicode(text.trim()).is_some() {
+                for run in &mut self.runs[start..end] {
+                    run.text = script.in_unicode(&run.text).unwrap_or_default();
+                }
+                continue;
+            }
+            let before = self.runs[..start].last().map_or("", |run| &run.text);
+            let after = self.runs.get(end).filter(|run| run.gap == Gap::None);
+            let (open, close) =
+                script.marks(before, text.trim(), after.map_or("", |run| &run.text));
+            self.runs[start].before.insert_str(0, open);
+            self.runs[end - 1].after.push_str(close);
+        }
     }
 
     /// Starts a new line, unless nothing follows.
@@ -82,11 +164,14 @@ impl Inline {
             text: text.to_owned(),
             style: style.clone(),
             is_markdown,
+            before: String::new(),
+            after: String::new(),
         });
     }
 
     /// Returns the Markdown, with `\n` for each line break, and starts afresh.
     pub fn take(&mut self) -> String {
+        self.mark_scripts();
         let mut out = String::new();
         let mut open: Vec<Mark> = Vec::new();
         for run in &self.runs {
@@ -105,7 +190,9 @@ impl Inline {
                     open.push(mark);
                 }
             }
+            out.push_str(&run.before);
             run.write(&mut out);
+            out.push_str(&run.after);
         }
         open.into_iter().rev().for_each(|mark| mark.close(&mut out));
         self.runs.clear();

@@ -3,9 +3,11 @@
 mod blocks;
 mod escape;
 mod inline;
+mod script;
 mod table;
 
 pub use blocks::Blocks;
 pub use escape::{escape, fenced, picture};
 pub use inline::{Inline, Style};
+pub use script::Script;
 pub use table::Table;

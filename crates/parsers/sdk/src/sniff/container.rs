@@ -5,7 +5,7 @@ use crate::{Failure, Format, unreadable};
 
 const OPEN_DOCUMENT: &[u8] = b"mimetypeapplication/vnd.oasis.opendocument.";
 
-pub fn zip(content: &[u8]) -> Result<Format, Failure> {
+pub fn zip(content: &[u8], hint: Option<Format>) -> Result<Format, Failure> {
     let names = zip_names(content)
         .ok_or_else(|| unreadable("the file is a truncated or damaged zip archive"))?;
     let has = |prefix: &str| {
@@ -15,17 +15,31 @@ pub fn zip(content: &[u8]) -> Result<Format, Failure> {
             .iter()
             .any(|name| name.len() >= prefix.len() && name.iter().zip(prefix).all(is_same))
     };
+    // Only the package's own relationships say where its main part is, but its name is usual.
+    let has_part =
+        |part: &str| has("_rels/.rels") && names.iter().any(|name| name.ends_with(part.as_bytes()));
     // OpenDocument puts its media type first and uncompressed.
     let open_document = content
         .get(30..)
         .and_then(|rest| rest.strip_prefix(OPEN_DOCUMENT));
     match open_document {
         Some(kind) if kind.starts_with(b"spreadsheet") => Ok(Format::Ods),
-        Some(_) => Err(unsupported("an OpenDocument text, presentation or drawing")),
+        Some(kind) if kind.starts_with(b"text") => Ok(Format::Odt),
+        Some(_) => Err(unsupported("an OpenDocument presentation or drawing")),
+        None if has("META-INF/container.xml") => Ok(Format::Epub),
         None if has("word/") => Ok(Format::Docx),
         None if has("ppt/") => Ok(Format::Pptx),
         None if has("xl/workbook.bin") => Err(unsupported("a binary Excel workbook (XLSB)")),
         None if has("xl/") => Ok(Format::Xlsx),
+        None if has_part("workbook.xml") => Ok(Format::Xlsx),
+        None if has_part("document.xml") => Ok(Format::Docx),
+        None if has_part("presentation.xml") => Ok(Format::Pptx),
+        None if has("_rels/.rels")
+            && let Some(hint @ (Format::Docx | Format::Pptx | Format::Xlsx)) = hint =>
+        {
+            Ok(hint)
+        }
+        None if has("content.xml") && hint == Some(Format::Odt) => Ok(Format::Odt),
         None if has("content.xml") && has("mimetype") => Ok(Format::Ods),
         None => Err(unsupported("a zip archive")),
     }
@@ -77,13 +91,13 @@ pub fn compound_file(content: &[u8], hint: Option<Format>) -> Result<Format, Fai
     // Each of these formats can embed the others.
     if is_workbook && hint == Some(Format::Xls) {
         Ok(Format::Xls)
+    } else if has("PowerPoint Document") && (hint == Some(Format::Ppt) || !has("WordDocument")) {
+        Ok(Format::Ppt)
     } else if has("WordDocument") {
+        Ok(Format::Doc)
+    } else if has("__properties_version1.0") {
         Err(unreadable(
-            "the file is a Word 97-2003 document: save it as DOCX",
-        ))
-    } else if has("PowerPoint Document") {
-        Err(unreadable(
-            "the file is a PowerPoint 97-2003 presentation: save it as PPTX",
+            "the file is a message of Outlook's: save it as EML",
         ))
     } else if is_workbook {
         Ok(Format::Xls)

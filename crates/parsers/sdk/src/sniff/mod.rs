@@ -2,9 +2,8 @@
 
 mod container;
 mod textual;
-pub(crate) mod wide;
 
-use crate::{Failure, Format, Request, unreadable};
+use crate::{Failure, Format, Request, encoding, unreadable};
 
 /// Files that people try to open and no parser reads, by their first bytes.
 const UNSUPPORTED: &[(&[u8], &str)] = &[
@@ -17,7 +16,8 @@ const UNSUPPORTED: &[(&[u8], &str)] = &[
     (b"II*\0", "a TIFF picture"),
     (b"MM\0*", "a TIFF picture"),
     (b"SQLite format 3\0", "an SQLite database"),
-    (b"{\\rtf", "an RTF document"),
+    (b"\xFF\xFE\0\0", "text in UTF-32"),
+    (b"\0\0\xFE\xFF", "text in UTF-32"),
 ];
 
 /// The format of `content`, if it is one of those that the caller `reads`.
@@ -29,8 +29,8 @@ pub fn identify(content: &[u8], request: &Request, reads: &[Format]) -> Result<F
         return Err(unreadable("the file is empty"));
     }
     let format = match &request.format {
-        Some(name) => confirm(name, content)?,
-        None => sniff(content, Format::hinted_by(request))?,
+        Some(name) => confirm(name, content, request)?,
+        None => sniff(content, request, Format::hinted_by(request))?,
     };
     if reads.contains(&format) {
         Ok(format)
@@ -39,10 +39,20 @@ pub fn identify(content: &[u8], request: &Request, reads: &[Format]) -> Result<F
     }
 }
 
-fn confirm(name: &str, content: &[u8]) -> Result<Format, Failure> {
+/// A warning, if the name or the media type promised a kind of file that this text is not.
+pub fn mislabelled(request: &Request) -> Option<String> {
+    let hint =
+        Format::hinted_by(request).filter(|hint| !hint.is_textual() && request.format.is_none())?;
+    Some(format!(
+        "the file is labelled {}, but holds only text",
+        hint.name()
+    ))
+}
+
+fn confirm(name: &str, content: &[u8], request: &Request) -> Result<Format, Failure> {
     let wanted =
         Format::from_name(name).ok_or_else(|| unreadable(format!("unknown format {name:?}")))?;
-    let found = sniff(content, Some(wanted))?;
+    let found = sniff(content, request, Some(wanted))?;
     // Any text can be read as any textual format: HTML as its source, for one.
     if found == wanted || (found.is_textual() && wanted.is_textual()) {
         return Ok(wanted);
@@ -54,28 +64,24 @@ fn confirm(name: &str, content: &[u8]) -> Result<Format, Failure> {
     )))
 }
 
-fn sniff(content: &[u8], hint: Option<Format>) -> Result<Format, Failure> {
+fn sniff(content: &[u8], request: &Request, hint: Option<Format>) -> Result<Format, Failure> {
+    let text = textual::sniff(content, encoding::stated(content, request)?, hint);
+    // A text can begin with a signature that is made of letters.
+    let is_signed = |signature: &[u8], format| {
+        content.starts_with(signature) && (text.is_none() || hint == Some(format))
+    };
     match content {
         [0x89, b'P', b'N', b'G', ..] => return Ok(Format::Png),
         [0xFF, 0xD8, 0xFF, ..] => return Ok(Format::Jpeg),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => return Ok(Format::Gif),
-        [
-            b'R',
-            b'I',
-            b'F',
-            b'F',
-            _,
-            _,
-            _,
-            _,
-            b'W',
-            b'E',
-            b'B',
-            b'P',
-            ..,
-        ] => return Ok(Format::Webp),
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => return container::zip(content),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => return container::zip(content, hint),
         [0xD0, 0xCF, 0x11, 0xE0, ..] => return container::compound_file(content, hint),
+        _ if is_signed(b"GIF87a", Format::Gif) || is_signed(b"GIF89a", Format::Gif) => {
+            return Ok(Format::Gif);
+        }
+        _ if is_signed(b"RIFF", Format::Webp) && content.get(8..12) == Some(b"WEBP") => {
+            return Ok(Format::Webp);
+        }
+        _ if content.starts_with(b"{\\rtf") => return Ok(Format::Rtf),
         _ => {}
     }
     if let Some((_, kind)) = UNSUPPORTED
@@ -84,7 +90,6 @@ fn sniff(content: &[u8], hint: Option<Format>) -> Result<Format, Failure> {
     {
         return Err(unsupported(kind));
     }
-    let text = textual::sniff(content, hint);
     if is_pdf(content, text.is_none() || hint == Some(Format::Pdf)) {
         return Ok(Format::Pdf);
     }
@@ -93,14 +98,15 @@ fn sniff(content: &[u8], hint: Option<Format>) -> Result<Format, Failure> {
             "the file is labelled {}, but is damaged or holds binary data of an unknown format",
             hint.name()
         )),
-        None => unreadable("the file holds binary data of an unknown format"),
+        None => unreadable("the file holds binary data of an unknown format; if it is UTF-16, give the encoding option"),
     })
 }
 
 /// Viewers accept junk before a PDF's header, but a text may well mention `%PDF-`.
 fn is_pdf(content: &[u8], allow_junk: bool) -> bool {
     let head = &content[..content.len().min(1024)];
-    head.trim_ascii_start().starts_with(b"%PDF-")
+    (head.trim_ascii_start().starts_with(b"%PDF-")
+        && content.windows(4).any(|window| window == b" obj"))
         || (allow_junk && head.windows(5).any(|window| window == b"%PDF-"))
 }
 

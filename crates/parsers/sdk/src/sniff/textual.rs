@@ -1,6 +1,7 @@
 //! Tells text from binary data, and HTML from other text.
 
-use super::wide;
+use encoding_rs::{Encoding, UTF_8};
+
 use crate::Format;
 
 const HEAD_BYTES: usize = 8 << 10;
@@ -40,12 +41,17 @@ const FRAGMENT_TAGS: &[&str] = &[
 
 /// `None` for binary data. [`Format::Text`] may yet turn out to be JSON or a table: that takes a
 /// full parse, which the text parser does.
-pub fn sniff(content: &[u8], hint: Option<Format>) -> Option<Format> {
+pub fn sniff(
+    content: &[u8],
+    encoding: Option<&'static Encoding>,
+    hint: Option<Format>,
+) -> Option<Format> {
     let bytes = &content[..content.len().min(HEAD_BYTES)];
-    let mut head = match wide::detect(bytes) {
-        Some(wide) => wide.characters(bytes).collect(),
-        None => String::from_utf8_lossy(bytes).into_owned(),
-    };
+    let mut head = encoding
+        .unwrap_or(UTF_8)
+        .decode_with_bom_removal(bytes)
+        .0
+        .into_owned();
     if is_binary(&head) {
         return None;
     }
@@ -60,9 +66,29 @@ pub fn sniff(content: &[u8], hint: Option<Format>) -> Option<Format> {
         Some(Format::Json | Format::Csv | Format::Tsv) | None if starts_with(FRAGMENT_TAGS) => {
             Format::Html
         }
+        Some(Format::Eml | Format::Html) | None if is_mail(&head, hint == Some(Format::Eml)) => {
+            Format::Eml
+        }
+        Some(Format::Eml) => Format::Text,
         Some(hint) => hint,
         None => Format::Text,
     })
+}
+
+/// Notes often begin with `From:` and `To:` too, so unless it is labelled, it needs a header that only a mailer writes.
+fn is_mail(head: &str, is_labelled: bool) -> bool {
+    let lines = head.lines().skip_while(|line| line.starts_with("from "));
+    let headers = lines
+        .take_while(|line| !line.is_empty())
+        .filter(|line| !line.starts_with([' ', '\t']));
+    let names = headers.map_while(|line| {
+        Some(line.split_once(':')?.0).filter(|name| !name.trim_end().contains(' '))
+    });
+    let names = Vec::from_iter(names);
+    let has = |wanted: &[&str]| names.iter().any(|name| wanted.contains(name));
+    (is_labelled && !names.is_empty())
+        || has(&["received"]) && has(&["return-path", "delivered-to"])
+        || has(&["from"]) && has(&["message-id", "mime-version", "received"])
 }
 
 fn is_binary(head: &str) -> bool {

@@ -18,7 +18,7 @@ use super::web::fetch_document;
 /// What the model APIs accept, once it is in base64.
 const MAX_IMAGE_BYTES: usize = 3_750_000;
 
-/// Read a document as Markdown: HTML, PDF, Word, PowerPoint, a spreadsheet, CSV, JSON or a picture.
+/// Read a document as Markdown: HTML, PDF, mail, Word, ODT, RTF, EPUB, PowerPoint, a spreadsheet, CSV, JSON or a picture.
 #[derive(Deserialize, JsonSchema)]
 pub struct ReadDocument {
     /// The file's path.

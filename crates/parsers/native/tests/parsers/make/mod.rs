@@ -1,9 +1,11 @@
 //! Writers of small documents in each binary format.
 
 pub mod office;
+pub mod office97;
 pub mod pdf;
 pub mod picture;
 pub mod sheet;
+pub mod writing;
 
 use std::io::{Cursor, Write};
 
@@ -62,7 +64,7 @@ impl Parts {
 }
 
 /// The namespace of relationships.
-const R: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
+pub const R: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
 
 /// An Office 97 container with one stream.
 pub fn compound_file(name: &str, stream: &[u8]) -> Vec<u8> {

@@ -98,3 +98,23 @@ pub fn text_at(x: i32, y: i32, size: i32, text: &str) -> String {
 pub fn line(text: &str) -> String {
     text_at(50, 700, 10, text)
 }
+
+/// One page, with these annotations.
+pub fn annotated(content: &str, annotations: &str) -> Vec<u8> {
+    let mut pdf = Pdf::new();
+    let contents = pdf.stream("", content);
+    pdf.page(contents, &format!("/Annots[{annotations}]"));
+    pdf.finish()
+}
+
+pub fn one_page(content: &str) -> Vec<u8> {
+    Pdf::new().with_pages(&[content])
+}
+
+/// Lines of text, from the top of a page.
+pub fn lines(lines: &[&str]) -> String {
+    (0..)
+        .zip(lines)
+        .map(|(index, text)| text_at(50, 700 - 12 * index, 10, text))
+        .collect()
+}

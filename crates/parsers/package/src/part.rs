@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::io::Read;
 
-use cofferdam_parser_package::{Package, damaged};
 use cofferdam_parser_sdk::{Failure, Request, decode, unreadable};
 use roxmltree::{Document, Node, ParsingOptions};
 
-use crate::xml::Element;
+use crate::{Element, Package, damaged};
 
 /// A part becomes a tree several times its size.
 const MAX_PART_BYTES: u64 = 200 << 20;
@@ -15,6 +14,7 @@ const MAX_NODES: u32 = 8_000_000;
 /// The readers recurse into elements.
 const MAX_DEPTH: usize = 200;
 
+/// One XML file.
 pub struct Part {
     path: String,
     text: String,
@@ -32,9 +32,10 @@ struct Relationship {
 impl Part {
     /// The package itself, which has relationships and no text.
     pub fn root(package: &mut Package) -> Result<Self, Failure> {
-        Self::with_relationships(package, "", String::new())
+        Self::without_text(package, "")
     }
 
+    /// The one at `path`, which must exist.
     pub fn read(package: &mut Package, path: &str) -> Result<Self, Failure> {
         let text =
             read_text(package, path)?.ok_or_else(|| damaged(format!("{path} is missing")))?;
@@ -49,6 +50,11 @@ impl Part {
         read_text(package, path)?
             .map(|text| Self::with_relationships(package, path, text))
             .transpose()
+    }
+
+    /// Only the relationships of the part at `path`, for one that is too large to hold.
+    pub fn without_text(package: &mut Package, path: &str) -> Result<Self, Failure> {
+        Self::with_relationships(package, path, String::new())
     }
 
     fn with_relationships(
@@ -67,7 +73,7 @@ impl Part {
         let Some(text) = read_text(package, &path)? else {
             return Ok(part);
         };
-        for node in parse(&path, &text)?.root_element().all("Relationship") {
+        for node in parse_xml(&path, &text)?.root_element().all("Relationship") {
             let [id, kind, target] =
                 ["Id", "Type", "Target"].map(|name| node.attr(name).unwrap_or(""));
             let is_external = node.attr("TargetMode") == Some("External");
@@ -84,10 +90,17 @@ impl Part {
         Ok(part)
     }
 
-    pub fn xml(&self) -> Result<Document<'_>, Failure> {
-        parse(&self.path, &self.text)
+    /// Its source.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
+    /// Its tree.
+    pub fn xml(&self) -> Result<Document<'_>, Failure> {
+        parse_xml(&self.path, &self.text)
+    }
+
+    /// Where the relationships of this kind lead.
     pub fn targets(&self, kind: &str) -> impl Iterator<Item = &str> {
         self.relationships
             .iter()
@@ -121,7 +134,8 @@ fn read_text(package: &mut Package, path: &str) -> Result<Option<String>, Failur
     ))
 }
 
-fn parse<'a>(path: &str, text: &'a str) -> Result<Document<'a>, Failure> {
+/// Within the limits on depth and size. `path` is for the message.
+pub fn parse_xml<'a>(path: &str, text: &'a str) -> Result<Document<'a>, Failure> {
     let options = ParsingOptions {
         nodes_limit: MAX_NODES,
         ..ParsingOptions::default()

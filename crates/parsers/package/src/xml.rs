@@ -2,15 +2,20 @@
 
 use roxmltree::Node;
 
+/// An element of Office's XML.
 pub trait Element<'a>: Sized {
+    /// Without its namespace.
     fn name(self) -> &'a str;
+    /// The children with this name.
     fn all(self, name: &'static str) -> impl Iterator<Item = Self>;
     /// The first element with this name at any depth.
     fn descendant(self, name: &str) -> Option<Self>;
+    /// An attribute, in any namespace.
     fn attr(self, name: &str) -> Option<&'a str>;
     /// The `r:id`, which may stand next to an `id` that means something else.
     fn relationship_id(self) -> Option<&'a str>;
 
+    /// The first child with this name.
     fn child(self, name: &'static str) -> Option<Self> {
         self.all(name).next()
     }
@@ -53,6 +58,7 @@ impl<'a> Element<'a> for Node<'a, 'a> {
     }
 }
 
+/// Whether an attribute's value means yes.
 pub fn is_true(value: &str) -> bool {
     matches!(value, "1" | "true" | "on")
 }
