@@ -70,7 +70,13 @@ def install(**values: object) -> None:
 def await_pods() -> None:
     run("kubectl", "rollout", "status", f"statefulset/{NAME}")
     wanted = get("statefulset", NAME)["spec"]["replicas"]
-    run("kubectl", "wait", "--for=condition=Ready", "--timeout=300s", *(f"pod/{NAME}-{n}" for n in range(wanted)))
+    run(
+        "kubectl",
+        "wait",
+        "--for=condition=Ready",
+        "--timeout=300s",
+        *(f"pod/{NAME}-{n}" for n in range(wanted)),
+    )
 
 
 def variables() -> dict[str, str]:

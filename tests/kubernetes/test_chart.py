@@ -30,26 +30,28 @@ def starts_a_sandbox(name: str, profile: release.Json | None) -> bool:
     def status() -> release.Json:
         return release.get("pod", name)["status"].get("containerStatuses", [{}])[0]
 
-    eventually("it is ready or has ended", lambda: status().get("ready") or "terminated" in status().get("state", {}))
+    eventually(
+        "it is ready or has ended", lambda: status().get("ready") or "terminated" in status().get("state", {})
+    )
     is_ready, log = status()["ready"], release.run("kubectl", "logs", name)
     release.run("kubectl", "delete", "pod", name, "--wait=false")
     assert is_ready or "Operation not permitted" in log, log
     return is_ready
 
 
-def test_the_profile_is_enough_and_the_runtimes_default_is_not():
+def test_the_profile_is_enough_and_the_runtimes_default_is_not() -> None:
     assert starts_a_sandbox("whole", PROFILE)
     assert not starts_a_sandbox("default", None)
 
 
 @pytest.mark.parametrize("call", MAKING["names"])
-def test_each_call_beyond_the_default_is_needed(call: str):
+def test_each_call_beyond_the_default_is_needed(call: str) -> None:
     profile = copy.deepcopy(PROFILE)
     profile["syscalls"][PROFILE["syscalls"].index(MAKING)]["names"].remove(call)
     assert not starts_a_sandbox(f"without-{call.replace('_', '-')}", profile)
 
 
-def test_the_api_accepts_every_option():
+def test_the_api_accepts_every_option() -> None:
     options = {
         "autoscaling": {"enabled": True},
         "domain": "sandboxes.test",
@@ -63,12 +65,14 @@ def test_the_api_accepts_every_option():
     checking = ["kubectl", "apply", "--dry-run=server", "--validate=strict", "--filename=-", "--output=name"]
     names = subprocess.run(checking, input=made, stdout=subprocess.PIPE, text=True, check=True).stdout
     kinds = {name.split("/")[0].split(".")[0] for name in names.split()}
-    assert kinds >= {"horizontalpodautoscaler", "networkpolicy", "poddisruptionbudget"} and "secret" not in kinds
+    assert (
+        kinds >= {"horizontalpodautoscaler", "networkpolicy", "poddisruptionbudget"} and "secret" not in kinds
+    )
     with pytest.raises(AssertionError, match="needs a digest"):
         release.run("helm", "template", str(CHART), "--set=templates.python=python:3.13")
 
 
-def test_the_budget_lets_only_one_pod_be_evicted_at_a_time():
+def test_the_budget_lets_only_one_pod_be_evicted_at_a_time() -> None:
     def evict(pod: str) -> None:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
         path = f"/api/v1/namespaces/default/pods/{pod}/eviction"
@@ -79,4 +83,6 @@ def test_the_budget_lets_only_one_pod_be_evicted_at_a_time():
     evict(f"{NAME}-0")
     with pytest.raises(AssertionError, match="disruption budget"):
         evict(f"{NAME}-1")
-    eventually("its successor", lambda: len({pod["metadata"]["uid"] for pod in release.pods()} - {first}) == 3)
+    eventually(
+        "its successor", lambda: len({pod["metadata"]["uid"] for pod in release.pods()} - {first}) == 3
+    )

@@ -33,7 +33,7 @@ def listed() -> dict[str, SandboxState]:
     return found
 
 
-def test_sandboxes_spread_over_all_pods_and_one_list_has_them_all():
+def test_sandboxes_spread_over_all_pods_and_one_list_has_them_all() -> None:
     by_pod = spread(12)
     assert [len(sandboxes) >= 2 for sandboxes in by_pod.values()] == [True] * 3
     assert listed().keys() == {sandbox.sandbox_id for sandbox in everyone(by_pod)}
@@ -44,7 +44,7 @@ def test_sandboxes_spread_over_all_pods_and_one_list_has_them_all():
     assert e2b_code_interpreter.Sandbox.create().run_code("6 * 7").text == "42"
 
 
-def test_a_pod_is_not_privileged():
+def test_a_pod_is_not_privileged() -> None:
     status = release.inside(VICTIM, "cat /proc/1/status /proc/1/uid_map; id -u")
     for line in ["CapEff:\t0000000000000000", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"]:
         assert line in status
@@ -52,7 +52,7 @@ def test_a_pod_is_not_privileged():
     assert (user, id_map.split()[0]) == ("1000", "0") and int(id_map.split()[1]) >= 65536
 
 
-def test_limits_bind_each_sandbox_though_a_pod_has_no_cgroup_to_hand_out():
+def test_limits_bind_each_sandbox_though_a_pod_has_no_cgroup_to_hand_out() -> None:
     assert release.inside(VICTIM, "find /sys/fs/cgroup -type d -writable") == ""
     greedy, forking, quiet = spread(12)[VICTIM][:3]
     quiet.commands.run("exec sleep 1000", background=True)
@@ -60,20 +60,22 @@ def test_limits_bind_each_sandbox_though_a_pod_has_no_cgroup_to_hand_out():
     greedy.commands.run(touching.format(100))
     with pytest.raises(CommandExitException):
         greedy.commands.run(touching.format(600))
-    starting = "python3 -c 'import subprocess; [subprocess.Popen([\"sleep\", \"5\"]) for _ in range({})][-1].wait()'"
+    starting = (
+        'python3 -c \'import subprocess as s; [s.Popen(["sleep", "5"]) for _ in range({})][-1].wait()\''
+    )
     forking.commands.run(starting.format(20))
     with pytest.raises(SandboxException):
         forking.commands.run(starting.format(200))
     assert len(quiet.commands.list()) == 1
 
 
-def test_a_sandboxs_files_are_as_on_any_machine():
+def test_a_sandboxs_files_are_as_on_any_machine() -> None:
     sandbox = Sandbox.create()
     assert sandbox.commands.run("mkdir d /tmp/d; stat -c %a d /tmp/d").stdout == "755\n755\n"
     assert "COFFERDAM" not in sandbox.commands.run("env; cat /proc/*/environ || true").stdout
 
 
-def test_deleting_a_pod_affects_only_its_own_sandboxes_which_come_back_with_their_files():
+def test_deleting_a_pod_affects_only_its_own_sandboxes_which_come_back_with_their_files() -> None:
     Template.build(Template().from_template("base").run_cmd("echo hello > greeting"), "greeter")
     by_pod = spread(12, "greeter")
     own = by_pod.pop(VICTIM)
@@ -106,7 +108,7 @@ def test_deleting_a_pod_affects_only_its_own_sandboxes_which_come_back_with_thei
         assert resumed.commands.run("cat greeting id").stdout == f"hello\n{sandbox.sandbox_id}"
 
 
-def test_a_pod_that_is_killed_loses_only_the_sandboxes_that_were_never_paused():
+def test_a_pod_that_is_killed_loses_only_the_sandboxes_that_were_never_paused() -> None:
     paused, running = spread(12)[VICTIM][:2]
     paused.pause()
 
@@ -122,7 +124,7 @@ def test_a_pod_that_is_killed_loses_only_the_sandboxes_that_were_never_paused():
     assert running.sandbox_id not in listed()
 
 
-def test_a_rolling_upgrade_loses_no_file_and_refuses_no_create():
+def test_a_rolling_upgrade_loses_no_file_and_refuses_no_create() -> None:
     sandboxes = everyone(spread(9))
     for sandbox in sandboxes:
         sandbox.commands.run("head -c 20M /dev/urandom > large; sha256sum large > sum; chmod 600 large")
@@ -153,7 +155,7 @@ def test_a_rolling_upgrade_loses_no_file_and_refuses_no_create():
         assert sandbox.commands.run("sha256sum --check sum; stat -c %a large").stdout == "large: OK\n600\n"
 
 
-def test_a_pod_that_is_added_gets_sandboxes_and_templates():
+def test_a_pod_that_is_added_gets_sandboxes_and_templates() -> None:
     Template.build(Template().from_template("base").run_cmd("echo early > file"), "early")
     release.run("kubectl", "scale", f"statefulset/{NAME}", "--replicas=4")
     try:

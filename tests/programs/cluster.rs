@@ -535,6 +535,41 @@ fn only_a_node_with_the_clusters_key_is_let_in() {
 }
 
 #[test]
+fn a_node_that_lacks_a_tenants_key_is_passed_over() {
+    let [first] = cluster("");
+    let mut second = Node::new("");
+    second.start_with(
+        second
+            .command(Some(&first.address))
+            .env("COFFERDAM_API_KEY", OTHER_KEY.replace('1', "2")),
+    );
+    eventually("it has joined", || !first.logged("node up").is_empty());
+    for _ in 0..3 {
+        assert!(first.has(&first.client().create(json!({}))));
+    }
+    assert_eq!(
+        ids(&first.client().get("/v2/sandboxes").is(200).json()).len(),
+        3
+    );
+}
+
+#[test]
+fn a_copy_of_a_node_does_not_take_its_place() {
+    let [first, second] = cluster("");
+    let sandbox = second.create("base");
+    let mut copy = Node::new("");
+    copy.scene.outside(&format!(
+        "mkdir -p {STORE} && echo {} > {STORE}/node",
+        second.name
+    ));
+    copy.start(Some(&first.address));
+    eventually("it says why it is alone", || {
+        copy.service().log().contains("state directory copied")
+    });
+    first.client().run(&sandbox, "true").succeeds();
+}
+
+#[test]
 fn what_is_behind_join_learns_nothing_unless_it_is_a_node() {
     let impostor = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut node = Node::new("");

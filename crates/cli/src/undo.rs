@@ -24,7 +24,7 @@ const MAX_NAMED: usize = 20;
 pub struct Undo {
     /// A run, an apply or an undo, as `cofferdam runs` names it [default: this directory's newest]
     run: Option<String>,
-    /// Do not ask first
+    /// Do not ask first. Without a terminal, nothing is asked anyway
     #[arg(long, short)]
     yes: bool,
     /// Also replace files that have been edited since; this too can be undone

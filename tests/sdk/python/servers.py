@@ -70,10 +70,16 @@ def serve(
     if "--domain" not in options:
         options += ("--domain", f"localhost:{port}")
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as full:
-        print("version = 1\nserve = { sandboxes = 1, keys.filler.from.env = 'FILLER_KEY' }", file=full, flush=True)
+        print(
+            "version = 1\nserve = { sandboxes = 1, keys.filler.from.env = 'FILLER_KEY' }",
+            file=full,
+            flush=True,
+        )
         with start((*options, "--node", meeting, "--policy", full.name), policy, port, has_image) as first:
             url = f"{first.url.partition(':')[0]}://127.0.0.1:{port}/v2/sandboxes"
-            httpx.post(url, headers={"X-API-Key": FILLER_KEY}, json={"timeout": 3600}, verify=False).raise_for_status()
+            httpx.post(
+                url, headers={"X-API-Key": FILLER_KEY}, json={"timeout": 3600}, verify=False
+            ).raise_for_status()
             with start((*options, "--node", "0", "--join", meeting), policy, 0, has_image):
                 while '"node up"' not in first.log.read_text():
                     time.sleep(0.05)

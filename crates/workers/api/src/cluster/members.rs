@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cofferdam_protocol::cluster::{Load, Member, NodeRequest};
-use cofferdam_protocol::service::Reply;
+use cofferdam_protocol::service::{Fault, Reply};
 use cofferdam_web::whole;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -22,8 +22,9 @@ use crate::{Failure, out_of_turn};
 const MIN_ROUND: Duration = Duration::from_secs(1);
 /// So that a node sends no more than 50 greetings in a second.
 const ROUND_PER_NODE: Duration = Duration::from_millis(20);
-/// After so long a silence, requests that wait for a node fail.
-const LOST_AFTER: Duration = Duration::from_secs(15);
+/// After so long a silence, requests that wait for a node fail. One that is stopping is silent for
+/// 20 seconds, while it finishes its requests.
+const LOST_AFTER: Duration = Duration::from_secs(22);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(600);
 const MAX_NODES: usize = 1024;
 /// A load balancer may lead back to this node, or to one that has not started.
@@ -68,10 +69,9 @@ impl Cluster {
             sleep(MIN_ROUND.max(ROUND_PER_NODE * count as u32)).await;
             let (joined, ()) = tokio::join!(self.ask_for_members(), self.greet_all());
             // Among many nodes, it is usual that one is restarting.
-            let failure = joined
-                .err()
-                .filter(|_| count == 1)
-                .map(|error| error.to_string());
+            let failure = joined.err().filter(|_| count == 1).map(|error| {
+                format!("cannot join at what should be another node's --node address: {error}")
+            });
             if let Some(why) = failure.clone().filter(|_| failure != last_failure) {
                 self.note(JOINED, Err(why)).await;
             }
@@ -147,11 +147,29 @@ impl Cluster {
     }
 
     pub(super) async fn answer_greeting(&self, greeting: Greeting) -> Result<Greeting, Failure> {
+        self.refuse_namesake(&greeting.member).await?;
         let wants_others = greeting.others.is_some();
         self.hear(greeting).await;
         let answering = self.all().into_iter().filter(|node| node.is_up());
         self.own_greeting(wants_others.then(|| answering.map(|node| node.member.clone()).collect()))
             .await
+    }
+
+    /// A node may start again at another address, but two cannot answer to one name.
+    async fn refuse_namesake(&self, member: &Member) -> Result<(), Failure> {
+        let known = self.find(&member.node);
+        let Some(known) = known.filter(|known| known.member != *member && known.is_up()) else {
+            return Ok(());
+        };
+        self.greet(&known).await;
+        if !known.is_up() {
+            return Ok(());
+        }
+        let why = format!(
+            "another node is called {} too. Was this one's state directory copied? Start it with a new one",
+            member.node
+        );
+        Err(Fault::Conflict.because(why).into())
     }
 
     async fn hear_answer(&self, response: Response) -> io::Result<()> {

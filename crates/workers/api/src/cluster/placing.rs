@@ -90,6 +90,8 @@ impl Control<'_> {
                 continue;
             }
             refusal = match cluster.send(&node, self.repeated()).await {
+                // It has not been given the key that this node has accepted.
+                Ok(response) if response.status() == StatusCode::UNAUTHORIZED => refusal,
                 Ok(response) if !has_no_room(&response) => return Ok(passed_on(response)),
                 Ok(response) => Ok(passed_on(response)),
                 Err(error) => {

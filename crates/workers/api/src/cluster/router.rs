@@ -9,6 +9,7 @@ use cofferdam_protocol::service::{Call, Fault};
 use cofferdam_web::{Body, Problem, Request, Response, parse_json, parse_timestamp, whole};
 use futures_util::future::join_all;
 use http_body_util::BodyExt;
+use hyper::StatusCode;
 use hyper::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -146,6 +147,8 @@ impl Cluster {
             let request = request().map_err(Problem::invalid)?;
             let sent = async { timeout(ANSWER_TIMEOUT, self.send(&node, request)).await? };
             match sent.await {
+                // This node has accepted the key, so that one has not been given it yet.
+                Ok(response) if response.status() == StatusCode::UNAUTHORIZED => Ok((node, None)),
                 Ok(response) => {
                     let has_more = response.headers().contains_key(pages::NEXT_TOKEN);
                     Ok::<_, Failure>((node, Some((read_json(response).await?, has_more))))

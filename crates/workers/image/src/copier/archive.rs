@@ -296,7 +296,10 @@ line'; ln -s '../a//b/' d/link; mkfifo -m 642 pipe; : > $(printf 'notÿtext')
         assert_eq!(shell(copy.path(), look), shell(tree.path(), look));
         assert_eq!(pack(&open(&copy), io::sink()).unwrap(), digest);
         // Nodes of different releases must agree on this.
-        assert_eq!(digest, "sha256:");
+        assert_eq!(
+            digest,
+            "sha256:e3ac10c4d0739ba46c61ef8f3dadc9bb8d193b8aeb2bc5150492e9f7f4ae1782"
+        );
     }
 
     #[test]
