@@ -108,6 +108,16 @@ fn the_demo_goes_on_by_itself_and_says_so() {
 }
 
 #[test]
+fn a_container_with_nothing_in_etc_will_do() {
+    require!("unshare", "mount");
+    let scene = Scene::new().with_parsers();
+    let script = r#"mount -t tmpfs none /etc && echo 0 > /proc/sys/user/max_user_namespaces && exec "$0" demo"#;
+    let mut command = scene.program("unshare");
+    command.args(["-Urm", "sh", "-c", script]).arg(binary());
+    command.outcome().succeeds().says("degraded");
+}
+
+#[test]
 fn a_masked_proc_is_named_too() {
     require!("unshare", "mount");
     let scene = Scene::new();

@@ -53,8 +53,11 @@ pub fn restrict(
         .step("create Landlock rules")?;
     if has_file_rules {
         for (path, access) in rights {
-            allow_path(&mut ruleset, path, *access)
-                .step(format_args!("add a Landlock rule for {path}"))?;
+            match allow_path(&mut ruleset, path, *access) {
+                // Without namespaces, a file that the view would have made is there only if the host has one.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && !layers.namespaces => {}
+                added => added.step(format_args!("add a Landlock rule for {path}"))?,
+            }
         }
         if layers.namespaces && profile != Profile::Messages {
             // The root holds nothing but the way to the grants.
