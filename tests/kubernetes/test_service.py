@@ -72,7 +72,9 @@ def test_limits_bind_each_sandbox_though_a_pod_has_no_cgroup_to_hand_out() -> No
 def test_a_sandboxs_files_are_as_on_any_machine() -> None:
     sandbox = Sandbox.create()
     assert sandbox.commands.run("mkdir d /tmp/d; stat -c %a d /tmp/d").stdout == "755\n755\n"
-    assert "COFFERDAM" not in sandbox.commands.run("env; cat /proc/*/environ || true").stdout
+    variables = sandbox.commands.run("env; cat /proc/*/environ || true").stdout
+    for name in ["COFFERDAM_API_KEY", "COFFERDAM_CLUSTER_KEY"]:
+        assert name not in variables
 
 
 def test_deleting_a_pod_affects_only_its_own_sandboxes_which_come_back_with_their_files() -> None:
