@@ -422,7 +422,14 @@ impl Broker {
                     match request {
                         ModelRequest::Http(exchange) => self.carry(*actor, exchange).await,
                         ModelRequest::Began => turns.begin(),
-                        ModelRequest::Ended { usage, has_failed } => turns.end(usage, has_failed),
+                        ModelRequest::Ended {
+                            usage,
+                            has_failed,
+                            reply_to,
+                        } => {
+                            turns.end(usage, has_failed);
+                            _ = reply_to.offer(&());
+                        }
                     }
                     None::<()>
                 };

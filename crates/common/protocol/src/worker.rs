@@ -354,7 +354,12 @@ pub struct ModelCommand {
 pub enum ModelRequest {
     Http(Exchange),
     Began,
-    Ended { usage: Usage, has_failed: bool },
+    /// It is answered, so that the run cannot end before its last turn has been reported.
+    Ended {
+        usage: Usage,
+        has_failed: bool,
+        reply_to: Answer<()>,
+    },
 }
 
 // The viewer, which checks and formats a parser's output for `cofferdam parse`.

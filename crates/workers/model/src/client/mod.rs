@@ -138,11 +138,14 @@ impl Client {
     async fn take_turn(&mut self, turn: Turn) -> io::Result<ModelReply> {
         self.broker.send(ModelRequest::Began).await?;
         let reply = self.complete(turn).await;
+        let (noted, reply_to) = cofferdam_ipc::channel()?;
         let ended = ModelRequest::Ended {
             usage: self.usage,
             has_failed: !matches!(reply, ModelReply::Complete(_)),
+            reply_to,
         };
         self.broker.send(ended).await?;
+        noted.into_async()?.receive().await?;
         Ok(reply)
     }
 
