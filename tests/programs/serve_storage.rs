@@ -168,12 +168,12 @@ fn files_are_kept_when_sigterm_reaches_every_process() {
         .client()
         .run(&sandbox, "echo kept > file")
         .succeeds();
-    let all = service.process().descendants();
-    service.process().signal(Signal::SIGTERM);
-    for each in all {
+    for each in service.process().descendants() {
         // It may have ended with another.
         _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(each.id as i32), Signal::SIGTERM);
     }
+    // Last, which is the harder order.
+    service.process().signal(Signal::SIGTERM);
     eventually("the server's end", || !service.process().is_alive());
 
     let service = scene.serve(&[]);

@@ -252,7 +252,12 @@ impl Server {
             };
             self.log.warn("front failed", json!({ "text": why }));
             // Meanwhile, new clients wait in the listener's queue.
-            tokio::time::sleep(RESTART_DELAY).await;
+            if tokio::time::timeout(RESTART_DELAY, interruptions.next())
+                .await
+                .is_ok()
+            {
+                break;
+            }
             front = Front::start(&listener, self.node.as_ref(), options).await?;
         }
         drop(listener);

@@ -25,6 +25,9 @@ use crate::running::{Launch, Running};
 use crate::sandbox::{Record, Sandbox, processors, rules_of};
 use crate::store::{PAUSED, random_hex};
 
+/// How long a signal that is sent to every process may take to reach them all.
+const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
+
 const USUAL_TIMEOUT_SECONDS: u64 = 300;
 const MIN_MEMORY: u64 = 32 << 20;
 /// For a sandbox's metadata, variables and rules together.
@@ -286,8 +289,11 @@ impl Server {
     /// Its processes have ended unasked. If it was ever paused, its files are still there.
     async fn note_death(&'static self, sandbox: &Rc<Sandbox>, why: &str) {
         sandbox.live.take();
-        // The signal that stops the server may have reached it too. It is paused with the others.
-        if self.is_draining.get() {
+        // The signal that stops the server may have reached it first. It is paused with the others.
+        if tokio::time::timeout(SIGNAL_SPREAD, self.until_draining())
+            .await
+            .is_ok()
+        {
             return;
         }
         self.log
