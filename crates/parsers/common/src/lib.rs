@@ -4,8 +4,8 @@ pub mod latex;
 mod numerals;
 mod symbols;
 
-use cofferdam_parser_sdk::count;
 use cofferdam_parser_sdk::markdown::Script;
+use cofferdam_parser_sdk::{Document, count};
 
 pub use crate::numerals::Numerals;
 pub use crate::symbols::SymbolFont;
@@ -35,6 +35,16 @@ impl Omissions {
         match self.0.iter_mut().find(|(known, _)| *known == noun) {
             Some((_, number)) => *number += 1,
             None => self.0.push((noun, 1)),
+        }
+    }
+
+    /// Warns of these in a finished text document, and of its having no text.
+    pub fn report(&self, document: &mut Document) {
+        document.warnings.extend(self.warnings());
+        if document.markdown.is_empty() {
+            document
+                .warnings
+                .push("the document has no text".to_owned());
         }
     }
 

@@ -57,13 +57,7 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
     }
     document.markdown = blocks.finish()?;
     document.links = writer.links;
-    document.warnings.extend(writer.omissions.warnings());
-    document.warnings.extend(
-        document
-            .markdown
-            .is_empty()
-            .then(|| "the document has no text".to_owned()),
-    );
+    writer.omissions.report(&mut document);
     document.finish()
 }
 

@@ -68,12 +68,6 @@ pub fn parse(content: &[u8], request: &Request) -> Result<Document, Failure> {
         error => unreadable(format!("the file cannot be read: {error}")),
     })?;
     write::document(&read, &mut document, &mut omissions)?;
-    document.warnings.extend(omissions.warnings());
-    document.warnings.extend(
-        document
-            .markdown
-            .is_empty()
-            .then(|| "the document has no text".to_owned()),
-    );
+    omissions.report(&mut document);
     document.finish()
 }

@@ -64,12 +64,7 @@ pub fn read(package: &mut Package, main: &Part, document: &mut Document) -> Resu
     reader.notes(main, &mut blocks)?;
     document.markdown = blocks.finish()?;
 
-    document.warnings.extend(reader.omissions.warnings());
-    if document.markdown.is_empty() {
-        document
-            .warnings
-            .push("the document has no text".to_owned());
-    }
+    reader.omissions.report(document);
     Ok(())
 }
 
