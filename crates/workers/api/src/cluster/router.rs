@@ -102,6 +102,16 @@ impl Cluster {
         })
     }
 
+    /// As [`Cluster::send`], with a failure that a client can be given.
+    pub(super) async fn reach(
+        &self,
+        node: &Rc<Node>,
+        request: links::Request,
+    ) -> Result<links::Response, Failure> {
+        let sent = self.send(node, request).await;
+        Ok(sent.map_err(|why| Fault::Draining.because(silence(node.name(), why)))?)
+    }
+
     fn other(&self, node: &str) -> Option<String> {
         (node != self.own.node).then(|| node.into())
     }

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use cofferdam_ipc::{Fd, channel};
 use cofferdam_protocol::cluster::{Manifest, Member, NodeRequest, WantedTree};
 use cofferdam_protocol::secret::SecretValue;
-use cofferdam_protocol::service::{Call, Fault, Reply, TemplateCall};
+use cofferdam_protocol::service::{Call, Reply, TemplateCall};
 use cofferdam_web::{Body, Problem, Response, json, parse_json, streamed, typed};
 use http_body_util::BodyExt;
 use serde_json::json;
@@ -15,7 +15,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::task::spawn_local;
 
 use super::links::{self, read_json, successful};
-use super::router::silence;
 use super::versions::request;
 use super::{Cluster, Node};
 use crate::control::Control;
@@ -98,10 +97,8 @@ impl Cluster {
         key: &SecretValue,
         path: &[&str],
     ) -> Result<links::Response, Failure> {
-        let sent = self
-            .send(node, request(key, path, None).map_err(Problem::invalid)?)
-            .await;
-        successful(sent.map_err(|why| Fault::Draining.because(silence(node.name(), why)))?).await
+        let request = request(key, path, None).map_err(Problem::invalid)?;
+        successful(self.reach(node, request).await?).await
     }
 
     async fn copy_from(

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::links::{self, successful};
 use super::placing::rank;
-use super::router::{Gathered, passed_on, silence};
+use super::router::{Gathered, passed_on};
 use super::{Cluster, Node, PREFIX};
 use crate::Failure;
 use crate::control::Control;
@@ -187,8 +187,7 @@ impl Cluster {
         node: &Rc<Node>,
         order: hyper::http::Result<links::Request>,
     ) -> Result<(), Failure> {
-        let sent = self.send(node, order.map_err(Problem::invalid)?).await;
-        let response = sent.map_err(|why| Fault::Draining.because(silence(node.name(), why)))?;
+        let response = self.reach(node, order.map_err(Problem::invalid)?).await?;
         successful(response).await.map(drop)
     }
 
@@ -287,8 +286,7 @@ impl Control<'_> {
             let base = cluster.versions(self.key(), Some(base)).await?;
             cluster.update(node, self.key(), &base).await?;
         }
-        let sent = cluster.send(node, self.repeated()).await;
-        let response = sent.map_err(|why| Fault::Draining.because(silence(node.name(), why)))?;
+        let response = cluster.reach(node, self.repeated()).await?;
         if response.status().is_success() && starts_from.is_some() {
             spawn_local(
                 cluster
