@@ -14,7 +14,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::frame::{self, Frame};
-use crate::{Error, Fd, Message};
+use crate::{Error, Fd, Message, Never};
 
 /// One end of a channel, which sends `Out` and receives `In`. It can itself be sent.
 #[derive(Debug)]
@@ -32,6 +32,16 @@ pub fn channel<A, B>() -> io::Result<(Channel<A, B>, Channel<B, A>)> {
         SockFlag::SOCK_CLOEXEC,
     )?;
     Ok((near.into(), far.into()))
+}
+
+/// Sends the request that `with_reply_to` makes, and waits for the answer on its reply channel.
+pub async fn ask<Request: Message, Command: Message, Answer: Message>(
+    peer: &AsyncChannel<Request, Command>,
+    with_reply_to: impl FnOnce(Channel<Answer, Never>) -> Request,
+) -> io::Result<Answer> {
+    let (answer, reply_to) = channel()?;
+    peer.send(with_reply_to(reply_to)).await?;
+    Ok(answer.into_async()?.receive().await?)
 }
 
 impl<Out: Message, In: Message> Channel<Out, In> {

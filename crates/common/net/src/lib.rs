@@ -12,7 +12,6 @@ pub mod pieces;
 
 use std::io;
 
-use cofferdam_ipc::{AsyncChannel, Channel, Message, Never, channel};
 use tokio::task::{LocalSet, spawn_local};
 
 /// The most that a request's or a response's headers may add up to.
@@ -49,16 +48,6 @@ pub fn block_on(work: impl Future<Output = io::Result<()>>) -> io::Result<()> {
             .build()?,
         work,
     )
-}
-
-/// Sends the request that `with_reply_to` makes, and waits for the answer on its reply channel.
-pub async fn ask<Request: Message, Command: Message, Answer: Message>(
-    peer: &AsyncChannel<Request, Command>,
-    with_reply_to: impl FnOnce(Channel<Answer, Never>) -> Request,
-) -> io::Result<Answer> {
-    let (answer, reply_to) = channel()?;
-    peer.send(with_reply_to(reply_to)).await?;
-    Ok(answer.into_async()?.receive().await?)
 }
 
 /// A connection that arrived in a message.

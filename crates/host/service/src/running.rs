@@ -266,12 +266,7 @@ async fn ask<Out: Message, In: Message, T: Message>(
     command: impl FnOnce(Answer<T>) -> Out,
     patience: Duration,
 ) -> Result<T, Unanswered> {
-    let asking = async {
-        let (answer, reply_to) = channel()?;
-        peer.send(command(reply_to)).await?;
-        answer.into_async()?.receive().await
-    };
-    timeout(patience, asking)
+    timeout(patience, cofferdam_ipc::ask(peer, command))
         .await
         .map_err(|_| Unanswered::Late)?
         .map_err(|_| Unanswered::Gone)

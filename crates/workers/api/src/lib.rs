@@ -264,7 +264,7 @@ impl Server {
         &self,
         request: impl FnOnce(Answer<Answered>) -> FrontRequest,
     ) -> Result<Reply, Failure> {
-        let answer = cofferdam_net::ask(&self.0, request).await;
+        let answer = cofferdam_ipc::ask(&self.0, request).await;
         Ok(answer.map_err(|_| Problem::new(503, "the server is too busy to answer"))??)
     }
 

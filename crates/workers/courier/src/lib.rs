@@ -21,10 +21,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cofferdam_ipc::{AsyncChannel, Blob, Channel};
+use cofferdam_ipc::{AsyncChannel, Blob, Channel, ask};
 use cofferdam_net::load::InProgress;
 use cofferdam_net::pieces::{self, Gatherer};
-use cofferdam_net::{ask, block_on, explain};
+use cofferdam_net::{block_on, explain};
 use cofferdam_policy::Injection;
 use cofferdam_policy::net::Origin;
 use cofferdam_protocol::http::{self, Exchange, Piece, Request, Response};

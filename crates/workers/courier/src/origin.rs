@@ -9,9 +9,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cofferdam_ipc::ask;
 use cofferdam_net::load::{self, ShortReads};
 use cofferdam_net::pieces::Body;
-use cofferdam_net::{MAX_HEADER_BYTES, MAX_HEADERS, SameThread, ask, explain, tcp_stream};
+use cofferdam_net::{MAX_HEADER_BYTES, MAX_HEADERS, SameThread, explain, tcp_stream};
 use cofferdam_protocol::http::{self, Request};
 use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::{self, CourierRequest};

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use cofferdam_net::ask;
+use cofferdam_ipc::ask;
 use cofferdam_policy::RefUpdate;
 use cofferdam_protocol::http::{Body, Piece, Request};
 use cofferdam_protocol::refusal::Refusal;

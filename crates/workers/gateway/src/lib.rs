@@ -21,8 +21,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never};
-use cofferdam_net::{ask, block_on, tcp_stream};
+use cofferdam_ipc::{AsyncChannel, Channel, Fd, Never, ask};
+use cofferdam_net::{block_on, tcp_stream};
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::capacity::{Capacity, MAX_CONNECTIONS};
 use cofferdam_protocol::refusal::Refusal;

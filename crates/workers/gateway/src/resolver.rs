@@ -6,8 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use cofferdam_dns::Query;
-use cofferdam_ipc::Fd;
-use cofferdam_net::ask;
+use cofferdam_ipc::{Fd, ask};
 use cofferdam_policy::net::Host;
 use cofferdam_protocol::worker::{GatewayRequest, Records, Verdict};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -12,8 +12,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use cofferdam_ipc::{AsyncChannel, Channel};
-use cofferdam_net::{ask, block_on};
+use cofferdam_ipc::{AsyncChannel, Channel, ask};
+use cofferdam_net::block_on;
 use cofferdam_policy::ssh::SshAccess;
 use cofferdam_protocol::ssh::{FilterCommand, FilterRequest, Signature, message, strings};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -138,14 +138,12 @@ impl Client {
     async fn take_turn(&mut self, turn: Turn) -> io::Result<ModelReply> {
         self.broker.send(ModelRequest::Began).await?;
         let reply = self.complete(turn).await;
-        let (noted, reply_to) = cofferdam_ipc::channel()?;
-        let ended = ModelRequest::Ended {
+        let ended = |reply_to| ModelRequest::Ended {
             usage: self.usage,
             has_failed: !matches!(reply, ModelReply::Complete(_)),
             reply_to,
         };
-        self.broker.send(ended).await?;
-        noted.into_async()?.receive().await?;
+        cofferdam_ipc::ask(&self.broker, ended).await?;
         Ok(reply)
     }
 

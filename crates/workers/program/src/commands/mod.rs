@@ -11,7 +11,7 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use cofferdam_confine::enter::WorkerHandles;
-use cofferdam_ipc::{AsyncChannel, Channel, Fd, channel};
+use cofferdam_ipc::{AsyncChannel, Channel, Fd};
 use cofferdam_policy::Denial;
 use cofferdam_protocol::command::{Control, Denials, Status};
 use cofferdam_protocol::worker::{Answer, ProgramCommand, ProgramRequest};
@@ -99,12 +99,8 @@ impl Sandbox {
 
     /// If the broker does not answer, the sandbox is about to end.
     async fn ask(&self, request: impl FnOnce(Answer<Denials>) -> ProgramRequest) -> Vec<Denial> {
-        let asking = async {
-            let (answer, reply_to) = channel()?;
-            self.broker.send(request(reply_to)).await?;
-            io::Result::Ok(answer.into_async()?.receive().await?.0)
-        };
-        asking.await.unwrap_or_default()
+        let answer = cofferdam_ipc::ask(&self.broker, request).await;
+        answer.map(|denials| denials.0).unwrap_or_default()
     }
 
     async fn refuse_names(self: Rc<Self>, socket: UdpSocket) -> io::Result<()> {
