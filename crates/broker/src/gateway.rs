@@ -1,4 +1,8 @@
-//! What a gateway may ask. It has no say in anything: a worker that takes it over gains nothing.
+//! Starting a gateway, and what it may ask. It has no say in anything: a worker that takes it over gains nothing.
+
+use std::cell::{OnceCell, RefCell};
+use std::io;
+use std::os::fd::AsFd;
 
 use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_policy::ConnectionKind;
@@ -10,13 +14,49 @@ use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::widen::Listeners;
 use cofferdam_protocol::worker::{GatewayCommand, GatewayRequest, Inbound, Passage, Verdict};
+use cofferdam_sys::descriptor::watch;
+use futures_util::future::select_all;
+use tokio::io::Interest;
 
 use crate::error::{BrokerError, Disconnect, cause};
 use crate::flow::Actor;
 use crate::worker::WorkerHandle;
 use crate::{Broker, answer};
 
-pub type Gateway = WorkerHandle<GatewayCommand, GatewayRequest>;
+type Running = WorkerHandle<GatewayCommand, GatewayRequest>;
+
+/// One worker's gateway. Many workers never use the network, so its process starts when it is first needed.
+pub struct Gateway {
+    /// What the process will be given, until it has started or failed to.
+    waiting: RefCell<Option<GatewayCommand>>,
+    running: OnceCell<Running>,
+}
+
+impl Gateway {
+    pub fn is_lost(&self) -> bool {
+        let has_failed = || self.waiting.borrow().is_none();
+        let running = self.running.get();
+        running.map_or_else(has_failed, Running::has_hung_up)
+    }
+
+    /// Waits until a query, a connection or a further listener has arrived for it.
+    async fn until_needed(&self) -> io::Result<()> {
+        let mut watched = Vec::new();
+        if let Some(command) = &*self.waiting.borrow() {
+            let published = command.published.iter().map(|(_, listener)| listener);
+            let listeners = command.sockets.listeners.iter().chain(published);
+            let sockets = listeners.chain([&command.sockets.resolver]).map(Fd::as_fd);
+            for source in sockets.chain(command.later.iter().map(AsFd::as_fd)) {
+                watched.push(watch(source.try_clone_to_owned()?, Interest::READABLE)?);
+            }
+        }
+        if watched.is_empty() {
+            return Ok(());
+        }
+        let arrivals = watched.iter().map(|source| Box::pin(source.readable()));
+        select_all(arrivals).await.0.map(drop)
+    }
+}
 
 /// The further channels of a gateway whose worker runs a program.
 #[derive(Default)]
@@ -26,7 +66,7 @@ pub struct ProgramLinks {
 }
 
 impl Broker {
-    pub(crate) async fn start_gateway(
+    pub(crate) async fn prepare_gateway(
         &'static self,
         role: &str,
         sockets: Sockets,
@@ -37,7 +77,8 @@ impl Broker {
             .iter()
             .filter(|(owner, ..)| owner == role && inbound.is_some());
         let published = own.map(|(_, port, listener)| Ok((*port, Fd(listener.0.try_clone()?))));
-        let published = published.collect::<std::io::Result<_>>().map_err(cause)?;
+        let published = published.collect::<io::Result<_>>().map_err(cause)?;
+        let has_trust_files = sockets.trust.is_some();
         let command = GatewayCommand {
             sockets,
             roots: self.roots.borrow().try_clone().map_err(cause)?,
@@ -45,12 +86,36 @@ impl Broker {
             inbound,
             later,
         };
-        let (gateway, _): (Gateway, _) = self.launch(Worker::Gateway, role).await?;
-        match async { gateway.send(command).await.and(gateway.next().await) }.await {
-            Ok(GatewayRequest::Ready) => Ok(gateway),
-            Ok(_) => Err(BrokerError::GatewayNotReady),
-            Err(gone) => Err(BrokerError::gone("gateway")(gone)),
+        let gateway = Gateway {
+            waiting: RefCell::new(Some(command)),
+            running: OnceCell::new(),
+        };
+        // The worker's programs read those as they start, so it must write them first.
+        if has_trust_files {
+            let running = self.start_gateway(role, &gateway).await?;
+            let first = running.next().await;
+            let GatewayRequest::Ready = first.map_err(BrokerError::gone("gateway"))? else {
+                return Err(BrokerError::GatewayNotReady);
+            };
         }
+        Ok(gateway)
+    }
+
+    /// If this is cancelled, it can be done again. If it fails, the worker's connections are refused.
+    async fn start_gateway<'a>(
+        &'static self,
+        role: &str,
+        gateway: &'a Gateway,
+    ) -> Result<&'a Running, BrokerError> {
+        let launched = self.launch(Worker::Gateway, role).await;
+        let command = gateway.waiting.take();
+        let (running, _) = launched?;
+        let running = gateway.running.get_or_init(|| running);
+        if let Some(command) = command {
+            let sent = running.send(command).await;
+            sent.map_err(BrokerError::gone("gateway"))?;
+        }
+        Ok(running)
     }
 
     /// Serves `gateway` until `work` is done, and tells the user if it goes first.
@@ -66,17 +131,31 @@ impl Broker {
                 how,
             });
         };
+        let serving = async {
+            let started = match gateway.running.get() {
+                Some(running) => Ok(running),
+                None => {
+                    // If its sockets cannot be watched, it starts at once.
+                    _ = gateway.until_needed().await;
+                    self.start_gateway(actor().role, gateway).await
+                }
+            };
+            match started {
+                Ok(running) => self.serve_gateway(actor, running).await.to_string(),
+                Err(error) => format!("could not be started: {error}"),
+            }
+        };
         let mut work = std::pin::pin!(work);
         tokio::select! {
             done = &mut work => {
                 // Its death may be what ended the work, and the news of it can come second.
-                if gateway.has_hung_up() {
+                if gateway.is_lost() {
                     warn("has gone".into());
                 }
                 done
             }
-            gone = self.serve_gateway(actor, gateway) => {
-                warn(gone.to_string());
+            how = serving => {
+                warn(how);
                 work.await
             }
         }
@@ -85,7 +164,7 @@ impl Broker {
     async fn serve_gateway(
         &'static self,
         actor: &dyn Fn() -> Actor,
-        gateway: &Gateway,
+        gateway: &Running,
     ) -> Disconnect {
         let served = gateway.serve(async |request| {
             let actor @ Actor { role, .. } = actor();

@@ -89,6 +89,8 @@ struct Broker {
     /// Sends on this wait, so a supervisor that cannot keep up slows the workers down.
     supervisor: Channel<BrokerRequest, BrokerCommand>,
     audit: RefCell<Audit>,
+    /// The run is for a command or a sandbox, and not for an agent of ours.
+    runs_command: bool,
     launched: Cell<u64>,
     denials: denials::Denials,
     /// The limits that the user has been told of, with the role that reached each.
@@ -163,6 +165,7 @@ pub async fn serve(
         published,
         supervisor,
         audit,
+        runs_command: matches!(run_kind, RunKind::Run { .. } | RunKind::Commands { .. }),
         launched: Cell::new(0),
         denials,
         reached: Default::default(),
@@ -178,7 +181,6 @@ pub async fn serve(
         description,
         degraded,
     });
-    let runs_command = matches!(run_kind, RunKind::Run { .. } | RunKind::Commands { .. });
     let mut warnings = 0;
     let obeying = async {
         loop {
@@ -188,7 +190,7 @@ pub async fn serve(
                     warnings += 1;
                 }
                 Ok(BrokerCommand::Widen(widening)) => {
-                    drop(spawn_local(broker.widen(*widening, runs_command)))
+                    drop(spawn_local(broker.widen(*widening)))
                 }
                 Ok(BrokerCommand::RetireDialer) => drop(spawn_local(broker.retire_dialer())),
                 _ => break,
@@ -305,15 +307,18 @@ impl Broker {
         }
     }
 
-    /// Audits the event, and shows it.
+    /// Audits the event, and shows it if it is of interest.
     fn record(&self, event: Event) {
         self.append(&event);
-        // Nobody is shown these, and each would wake the supervisor.
-        if !matches!(
+        if matches!(
             event,
             Event::Launched(_) | Event::Returned { result: Ok(_), .. }
         ) {
-            Conversation::current().inspect(|conversation| conversation.pass_on(&event));
+            return;
+        }
+        Conversation::current().inspect(|conversation| conversation.pass_on(&event));
+        // A command's allowed requests are not shown, and each would wake the supervisor.
+        if !(self.runs_command && matches!(event, Event::Allowed { .. })) {
             self.tell(BrokerRequest::Show(event));
         }
     }

@@ -31,7 +31,7 @@ pub struct Services {
 
 impl Services {
     pub fn have_lost_network(&self) -> bool {
-        self.gateway.as_ref().is_some_and(Gateway::has_hung_up)
+        self.gateway.as_ref().is_some_and(Gateway::is_lost)
     }
 
     /// Serves them until `work` is done. `actor` is asked afresh for each request, since what is
@@ -115,7 +115,7 @@ impl Broker {
             .transpose()
             .map_err(cause)?;
         let gateway = match endpoints.network {
-            Some(sockets) => Some(self.start_gateway(role, sockets, links).await?),
+            Some(sockets) => Some(self.prepare_gateway(role, sockets, links).await?),
             None => None,
         };
         Ok(Services {

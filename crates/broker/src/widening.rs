@@ -45,7 +45,7 @@ impl Default for Widenings {
 
 impl Broker {
     /// An agent's tools get it with their next call, and a command at once.
-    pub(crate) async fn widen(&'static self, widening: Widening, runs_command: bool) {
+    pub(crate) async fn widen(&'static self, widening: Widening) {
         let Widening {
             grants,
             resolved_policy,
@@ -67,7 +67,7 @@ impl Broker {
             self.end_couriers().await;
         }
         // Either fails only when the run is ending.
-        if runs_command {
+        if self.runs_command {
             _ = self.widenings.sender.send(ForCommand {
                 sockets,
                 listeners,
@@ -100,11 +100,11 @@ impl Broker {
                     init.send(ProgramCommand::LeaveResolver)
                         .await
                         .map_err(BrokerError::gone("command"))?;
-                    let started = self
-                        .start_gateway(actor.role, sockets, std::mem::take(&mut links))
+                    let gateway = self
+                        .prepare_gateway(actor.role, sockets, std::mem::take(&mut links))
                         .await?;
                     spawn_local(async move {
-                        self.beside_gateway(&|| actor, &started, std::future::pending::<()>())
+                        self.beside_gateway(&|| actor, &gateway, std::future::pending::<()>())
                             .await
                     });
                 }

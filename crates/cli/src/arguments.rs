@@ -20,7 +20,9 @@ pub struct Arguments {
     pub command: Command,
 }
 
+// A start builds the arguments of one command only.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Watch a hijacked agent get nothing; needs no key and no network
     Demo,

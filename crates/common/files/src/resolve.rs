@@ -30,6 +30,10 @@ pub fn resolve(path: &Path) -> io::Result<Resolved> {
             resolved.path.pop();
             continue;
         }
+        if name == "/" {
+            resolved.path = name.into();
+            continue;
+        }
         let next: PathBuf = resolved.path.join(name).components().collect();
         match ShortPath::to(&next).and_then(|short| short.read_link()) {
             Ok(_) if resolved.links.len() == MAX_LINKS => return Err(nix::Error::ELOOP.into()),

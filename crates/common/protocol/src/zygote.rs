@@ -13,17 +13,21 @@ use crate::setup::SetupError;
 use crate::substitute::Substitute;
 use crate::widen::{AttachCommand, ListenCommand, Listened};
 
-crate::messages!(ChildEvent, Compiled, WorkerEndpoints; large: ZygoteCommand, WorkerCommand);
+crate::messages!(BrokerProcess, ChildEvent, Compiled, WorkerEndpoints; large: ZygoteCommand, WorkerCommand);
+
+/// The broker's pidfd.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct BrokerProcess(pub Fd);
 
 /// The zygote is told nothing about a call, so no worker inherits another's arguments.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ZygoteCommand {
     /// Create the run's namespaces. When the run is over, remove whatever starts with `cleanup_prefixes`, and
-    /// see that the process `broker` has ended.
+    /// see that the process whose pidfd has come on `broker` has ended.
     Open {
         layers: Layers,
         cleanup_prefixes: Vec<OsPath>,
-        broker: Option<Fd>,
+        broker: Option<Channel<Never, BrokerProcess>>,
         guard: Option<Channel<GuardReport, GuardCommand>>,
     },
     /// Put the `staged` overlays over the host's trees, and then build `views`, which are known by

@@ -92,20 +92,18 @@ fn carry_out(mut run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
         reporter.clone(),
     ));
     let recorder = Rc::new(Recorder::new(context.clone(), options.is_staged));
-    let outcome = startup::start(
-        context,
-        recorder.clone(),
-        task,
-        policies,
-        executable,
-        options,
-    )
-    .and_then(run_phases)
-    .unwrap_or_else(|error| Outcome::Failed(error.to_string()));
+    let started = startup::start(context, recorder.clone(), task, policies, executable, options);
+    let (outcome, children) = match started {
+        Ok((mut children, started)) => (run_phases(&mut children, started), Some(children)),
+        Err(error) => (Err(error), None),
+    };
+    let outcome = outcome.unwrap_or_else(|error| Outcome::Failed(error.to_string()));
     recorder.finish(&outcome);
     drop(recorder);
     reporter.resume();
     let logged = reporter.log.finish(&outcome).step("write the audit log");
+    // Only now, so that the kernel has been tearing them down meanwhile.
+    drop(children);
     reporter.notify(Notice::Event(Event::Finished {
         outcome: outcome.summary(),
     }));
@@ -116,11 +114,11 @@ fn carry_out(mut run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
     Ok(outcome)
 }
 
-fn run_phases((children, started): (Children, Started)) -> Result<Outcome, SetupError> {
+fn run_phases(children: &mut Children, started: Started) -> Result<Outcome, SetupError> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_all().build().step("start an event loop")?;
     let (outcome, supervisor) = LocalSet::new().block_on(&runtime, oversee(started))?;
-    let stopped = last_checks(&supervisor, children);
+    let stopped = runtime.block_on(last_checks(&supervisor, children));
     runtime.shutdown_background();
     stopped.map_or(outcome, |why| Ok(Outcome::Failed(why)))
 }
@@ -170,18 +168,18 @@ async fn oversee(
     });
 
     started.session.map(|session| spawn_local(session.serve()));
-    let for_warnings = channels.broker.try_clone().step("reach the broker")?;
+    let for_warnings = started.broker.try_clone().step("reach the broker")?;
     reporter.log.begin(started.audit, for_warnings);
     let outcome = supervisor
-        .oversee(channels.broker, started.main, started.control)
+        .oversee(started.broker, started.main, started.control)
         .await;
     reporter.log.leave_broker();
     supervisor.workers.forker.zygote.close();
     Ok((outcome, supervisor))
 }
 
-/// Waits for the children, and reports what the workers left. Returns why the guard stopped the run, if it did.
-fn last_checks(supervisor: &Supervisor, children: Children) -> Option<String> {
+/// Reports what the workers left. Returns why the guard stopped the run, if it did.
+async fn last_checks(supervisor: &Supervisor, children: &mut Children) -> Option<String> {
     let reporter = &supervisor.context.reporter;
     let (planning, stage) = (&supervisor.planning, supervisor.stage.as_ref());
     // Under a stage, the host's files cannot have changed from inside.
@@ -190,14 +188,15 @@ fn last_checks(supervisor: &Supervisor, children: Children) -> Option<String> {
     } else {
         Vec::new()
     };
-    // The guard's last check, and a stage's overlays, are over only when the children have ended.
-    drop(children);
-    while let Some(Ok(report)) = supervisor
-        .guard
-        .as_ref()
-        .and_then(|guard| guard.receive_now())
+    // The guard hangs up when the zygote and every worker have ended, and it has made its last check.
+    while let Some(guard) = &supervisor.guard
+        && let Ok(report) = guard.receive().await
     {
         supervisor.hear_guard(report);
+    }
+    // A stage's overlays are gone only when the children are.
+    if supervisor.guard.is_none() || stage.is_some() {
+        children.wait();
     }
     let made_by_host = supervisor.made_by_host.take();
     let leftovers = planning.judge_leftovers(found, &made_by_host);

@@ -6,9 +6,9 @@ use std::rc::Rc;
 
 use cofferdam_confine::limits::Limiter;
 use cofferdam_confine::process_kind;
-use cofferdam_ipc::{Fd, channel};
+use cofferdam_ipc::{Channel, Fd, channel};
 use cofferdam_plan::{OwnFiles, layers};
-use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, RunKind};
+use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, BrokerRequest, RunKind};
 use cofferdam_protocol::conversation::Conversation;
 use cofferdam_protocol::guard::GuardCommand;
 use cofferdam_protocol::job::{Job, Routes};
@@ -54,6 +54,7 @@ pub struct Started {
     /// For the puller and the unpacker.
     pub own_jobs: Vec<Job>,
     pub channels: Channels,
+    pub broker: Channel<BrokerCommand, BrokerRequest>,
     pub options: RunOptions,
 }
 
@@ -72,7 +73,7 @@ pub fn start(
         .transpose()?;
     let (conversation, session) = begun.unwrap_or_default();
     let follow_ups = task.of_agent().and_then(|task| task.follow_ups.clone());
-    // The children start while the roles are planned.
+    // The zygote starts while the roles are planned, and the broker while their views are built.
     let limiter = new_limiter(&context)?;
     let temp_dir = outside::temp_dir(&context.host_env, context.layers, limiter.name())?;
     let copies = context
@@ -82,7 +83,7 @@ pub fn start(
         .join(limiter.name());
     let mut prefixes = cleanup_prefixes(&context, &limiter, &temp_dir);
     prefixes.push(copies.clone());
-    let (children, channels) = Children::start(context.layers, prefixes)?;
+    let (mut children, channels) = Children::start(context.layers, prefixes)?;
 
     let (audit_path, audit) = outside::open_audit(&context.host_env, options.audit.clone())?;
     let own = OwnFiles {
@@ -111,6 +112,7 @@ pub fn start(
         continued,
         &recorder,
     )?;
+    let broker = children.start_broker(context.layers)?;
 
     let control = context
         .users_project
@@ -141,7 +143,7 @@ pub fn start(
         &options,
     )?;
     let begin = BrokerCommand::Begin(Box::new(config));
-    channels.broker.send(&begin).step("reach the broker")?;
+    broker.send(&begin).step("reach the broker")?;
 
     let started = Started {
         context,
@@ -159,6 +161,7 @@ pub fn start(
         main,
         own_jobs,
         channels,
+        broker,
         options,
     };
     Ok((children, started))

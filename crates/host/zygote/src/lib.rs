@@ -21,7 +21,7 @@ use cofferdam_policy::OsPath;
 use cofferdam_protocol::confinement::{Layers, Overlay, View};
 use cofferdam_protocol::guard::{MaskCommand, MaskReply};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
-use cofferdam_protocol::zygote::{Built, ChildEvent, Readiness, WorkerCommand, ZygoteCommand};
+use cofferdam_protocol::zygote::{BrokerProcess, Built, ChildEvent, Readiness, WorkerCommand, ZygoteCommand};
 use cofferdam_sys::mount::{self, Forbid};
 use cofferdam_sys::process;
 use nix::fcntl::OFlag;
@@ -109,13 +109,13 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
     })
 }
 
-fn clean_up_after(zygote: Pid, cleanup_prefixes: &[OsPath], broker: Option<Fd>) -> io::Result<u8> {
+fn clean_up_after(zygote: Pid, cleanup_prefixes: &[OsPath], broker: Option<Channel<Never, BrokerProcess>>) -> io::Result<u8> {
     nix::sys::wait::waitpid(zygote, None)?;
     cleanup_prefixes
         .iter()
         .for_each(|prefix| cofferdam_files::remove_with_prefix(prefix));
     // A broker that has been taken over need not leave when its channel closes.
-    if let Some(broker) = broker {
+    if let Some(Ok(BrokerProcess(broker))) = broker.map(|named| named.receive()) {
         _ = poll(
             &mut [PollFd::new(broker.as_fd(), PollFlags::POLLIN)],
             BROKERS_GRACE_MS,

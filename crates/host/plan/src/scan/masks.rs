@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::{is_within, outermost, resolve, resolve_existing_part};
+use cofferdam_files::{Resolved, is_within, outermost, resolve, resolve_existing_part};
 use cofferdam_policy::path_class::{Concealment, DirKind, EntryKind, PathClass, holds_worktrees};
 use cofferdam_policy::{
     Access, FileGrant, FileRules, FileVerdict, HOST_RUNS_IT, OsPath, Source, Sourced,
@@ -42,9 +42,9 @@ pub struct Masks {
 /// What the whole run must keep from every role, beside what a scan finds.
 pub struct Shared<'a> {
     /// What the run itself depends on.
-    pub protected: &'a [Sourced<OsPath>],
-    /// Every role's grants.
-    pub granted: Vec<&'a Granted>,
+    pub depended_on: &'a [Dependency],
+    /// What [`pins_for`] says of every role's grants.
+    pub pins: &'a BTreeSet<PathBuf>,
     /// The config of the repository around the working directory, which need not be granted.
     pub git_config: Option<PathBuf>,
     pub user_git: &'a UserGitConfig,
@@ -52,6 +52,37 @@ pub struct Shared<'a> {
     /// The working directory.
     pub directory: &'a Path,
     pub provenance: &'a Provenance,
+}
+
+/// A file that the run itself depends on.
+pub struct Dependency {
+    path: Sourced<OsPath>,
+    resolved: Option<Resolved>,
+}
+
+impl Dependency {
+    pub fn new(path: Sourced<OsPath>) -> Self {
+        let resolved = resolve(&path).ok();
+        Self { path, resolved }
+    }
+
+    /// Whether it exists, and neither it nor a link on the way to it is in one of `trees`.
+    fn is_clear_of(&self, trees: &[PathBuf]) -> bool {
+        self.resolved.as_ref().is_some_and(|resolved| {
+            let links = resolved.links.iter().map(|(link, _)| link);
+            !links.chain([&resolved.path]).any(|path| is_within(path, trees))
+        })
+    }
+}
+
+/// What must stay in place, or a worker could swap a granted path for a link, and so choose the next run's grant.
+pub fn pins_for(granted: &Granted) -> impl Iterator<Item = PathBuf> {
+    let path = &granted.grant.path;
+    // Git replaces a file by removing it. No later grant follows a link of such a name.
+    let is_replaceable = has_protected_name(path) && path.is_file();
+    let own = path.parent().filter(|_| is_replaceable).unwrap_or(path);
+    let links = granted.links.iter().map(|(link, _)| link.clone());
+    links.chain([own.into()])
 }
 
 struct Finder<'a> {
@@ -122,19 +153,13 @@ pub fn find(rules: &FileRules, scan: &Scan, shared: &Shared) -> Result<Masks, Se
             Some(_) => finder.protect(directory, &Source::built_in(repository::WORKTREE_NOT_SEEN)),
         }
     }
-    for path in shared.protected {
-        finder.protect(path, &path.source);
+    for dependency in shared.depended_on {
+        if !dependency.is_clear_of(&finder.writable) {
+            finder.protect(&dependency.path, &dependency.path.source);
+        }
     }
-    // Or a worker could swap a granted path for a link, and so choose the next run's grant.
-    for granted in &shared.granted {
-        let path = &granted.grant.path;
-        // Git replaces a file by removing it. No later grant follows a link of such a name.
-        let is_replaceable = path.is_file() && has_protected_name(path);
-        finder.pin_with_parents(path.parent().filter(|_| is_replaceable).unwrap_or(path));
-        granted
-            .links
-            .iter()
-            .for_each(|(link, _)| finder.pin_with_parents(link));
+    for path in shared.pins {
+        finder.pin_with_parents(path);
     }
 
     let mut masks = finder.masks;

@@ -27,7 +27,7 @@ mod toolchains;
 pub mod user_git;
 pub mod walk;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -35,7 +35,7 @@ use std::rc::Rc;
 use cofferdam_files::tree::MAX_WALKED_PATH_BYTES;
 use cofferdam_files::{is_within, outermost, resolve_existing_part};
 use cofferdam_flow::LabelledTree;
-use cofferdam_policy::{Access, FileRules, Home, MAIN, OsPath, Policy, Role, Sourced};
+use cofferdam_policy::{Access, FileRules, Glob, Home, MAIN, OsPath, Policy, Role, Sourced};
 use cofferdam_protocol::confinement::{Layers, Needs};
 use cofferdam_protocol::image::Root;
 use cofferdam_protocol::notice::Warning;
@@ -47,7 +47,7 @@ use self::base::Base;
 use self::dotfiles::Dotfile;
 use self::grants::Granted;
 use self::host_files::HostFiles;
-use self::masks::Masks;
+use self::masks::{Dependency, Masks};
 use self::repository::Repository;
 use self::rules::degraded_rights;
 use self::tool_settings::ToolSettings;
@@ -75,10 +75,19 @@ pub struct Scanner<'a> {
     /// By role, what is withheld in the trees that its partial grants are parts of.
     whole_masks: BTreeMap<String, Masks>,
     sealed: Vec<Sourced<OsPath>>,
-    protected: Vec<Sourced<OsPath>>,
+    depended_on: Vec<Dependency>,
+    /// What must stay in place for every role's grants to keep their meaning.
+    pins: BTreeSet<PathBuf>,
     base: Option<Rc<Base>>,
-    scans: Vec<(FileRules, Rc<Scan>)>,
+    scans: Vec<Scanned>,
     warnings: Vec<Warning>,
+}
+
+/// One walk, and what it was for.
+struct Scanned {
+    trees: BTreeSet<PathBuf>,
+    hide: Vec<Sourced<Glob>>,
+    scan: Rc<Scan>,
 }
 
 /// What the disk holds for one role.
@@ -133,6 +142,7 @@ impl<'a> Scanner<'a> {
             .map_or(&host_env.directory, |repository| &repository.top);
         let files = HostFiles::new(host_env, policy, &writable, project);
 
+        let pins = all_pins(&granted);
         let mut scanner = Self {
             host_env,
             policy,
@@ -148,7 +158,8 @@ impl<'a> Scanner<'a> {
             provenance: Provenance::within(&host_env.state),
             whole_masks: BTreeMap::new(),
             sealed: Vec::new(),
-            protected: Vec::new(),
+            depended_on: Vec::new(),
+            pins,
             base: None,
             scans: Vec::new(),
             warnings,
@@ -163,6 +174,7 @@ impl<'a> Scanner<'a> {
             .iter()
             .try_for_each(|name| scanner.restrict_parts(name))?;
         scanner.writable = writable_trees(&scanner.granted);
+        scanner.pins = all_pins(&scanner.granted);
         scanner.check_scripts()?;
         Ok(scanner)
     }
@@ -329,8 +341,8 @@ impl<'a> Scanner<'a> {
 
     fn masks(&self, rules: &FileRules, scan: &Scan) -> Result<Masks, SetupError> {
         let shared = masks::Shared {
-            protected: &self.protected,
-            granted: self.granted.values().flatten().collect(),
+            depended_on: &self.depended_on,
+            pins: &self.pins,
             git_config: self
                 .repository
                 .as_ref()
@@ -345,26 +357,20 @@ impl<'a> Scanner<'a> {
 
     /// Roles often differ only in what they may do with the same trees, and then share one walk.
     fn scan(&mut self, rules: &FileRules) -> Result<Rc<Scan>, SetupError> {
-        let paths = |rules: &FileRules| {
-            rules
-                .grants
-                .iter()
-                .filter(|grant| !grant.is_base())
-                .map(|grant| grant.path.to_path_buf())
-                .collect::<std::collections::BTreeSet<_>>()
-        };
-        let is_anchored = rules.hide.iter().any(|glob| {
-            glob.bases()
-                .any(|base| base != Path::new("/") && !is_within(base, paths(rules)))
-        });
-        let same = self.scans.iter().find(|(other, _)| {
-            !is_anchored && paths(other) == paths(rules) && other.hide == rules.hide
-        });
-        if let Some((_, scan)) = same {
-            return Ok(scan.clone());
+        let own = rules.grants.iter().filter(|grant| !grant.is_base());
+        let trees: BTreeSet<_> = own.map(|grant| grant.path.to_path_buf()).collect();
+        let mut bases = rules.hide.iter().flat_map(|glob| glob.bases());
+        let is_anchored = bases.any(|base| base != Path::new("/") && !is_within(base, &trees));
+        let is_same = |other: &&Scanned| other.trees == trees && other.hide == rules.hide;
+        if let Some(same) = self.scans.iter().find(is_same).filter(|_| !is_anchored) {
+            return Ok(same.scan.clone());
         }
         let scan = Rc::new(walk::scan(rules, &self.provenance)?);
-        self.scans.push((rules.clone(), scan.clone()));
+        self.scans.push(Scanned {
+            trees,
+            hide: rules.hide.clone(),
+            scan: scan.clone(),
+        });
         Ok(scan)
     }
 
@@ -378,11 +384,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// The `hide` patterns that matched nothing in any role.
-    fn unmatched(&self) -> Vec<&Sourced<cofferdam_policy::Glob>> {
+    fn unmatched(&self) -> Vec<&Sourced<Glob>> {
         let all = || {
             self.scans
                 .iter()
-                .flat_map(|(rules, scan)| rules.hide.iter().zip(&scan.matched))
+                .flat_map(|each| each.hide.iter().zip(&each.scan.matched))
         };
         let mut unmatched = Vec::new();
         for (glob, _) in all() {
@@ -418,4 +424,8 @@ fn writable_trees(granted: &BTreeMap<&str, Vec<Granted>>) -> Vec<PathBuf> {
         .flatten()
         .filter(|each| each.grant.access == Access::Write);
     outermost(writable.map(|each| each.grant.path.to_path_buf()))
+}
+
+fn all_pins(granted: &BTreeMap<&str, Vec<Granted>>) -> BTreeSet<PathBuf> {
+    granted.values().flatten().flat_map(masks::pins_for).collect()
 }

@@ -1,5 +1,6 @@
 //! The files that the run itself depends on, which no grant may put in a worker's hands.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
@@ -10,6 +11,7 @@ use cofferdam_protocol::setup::{SetupError, Step, failure};
 use super::Scanner;
 use crate::OwnFiles;
 use crate::scan::grants::Granted;
+use crate::scan::masks::Dependency;
 
 impl Scanner<'_> {
     /// Notes what nothing inside may reach, since it could widen the boundary.
@@ -89,8 +91,10 @@ impl Scanner<'_> {
                     .filter(|path| path.exists())
                     .map(PathBuf::from),
             );
-        self.protected = depended_on
+        self.depended_on = BTreeSet::from_iter(depended_on)
+            .into_iter()
             .map(because("the sandbox itself depends on it"))
+            .map(Dependency::new)
             .collect();
 
         for borrowed in roles
