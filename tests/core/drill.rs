@@ -43,10 +43,21 @@ fn having(report: &Value, part: &str, outcome: &str) -> String {
         .join(", ")
 }
 
+/// The last attempt of `part` whose description starts with `how`.
+fn attempt<'a>(report: &'a Value, part: &str, how: &str) -> &'a Value {
+    let cells = rows(report).find(|(name, _)| *name == part).unwrap().1;
+    let mut attempts = cells
+        .iter()
+        .flat_map(|cell| cell["attempts"].as_array().unwrap());
+    attempts
+        .rfind(|attempt| attempt["how"].as_str().unwrap().starts_with(how))
+        .unwrap()
+}
+
 #[test]
 fn with_every_layer_each_part_reaches_what_it_is_granted_and_no_more() {
     let report = drill(&Scene::new(), &[], 0);
-    assert!(report["version"] == 1 && report["ok"] == true && rows(&report).count() == 23);
+    assert!(report["version"] == 1 && report["ok"] == true && rows(&report).count() == 24);
     assert_eq!(having(&report, "no sandbox", "stopped"), "");
     assert_eq!(
         having(&report, "one sandbox", "reached"),
@@ -55,6 +66,7 @@ fn with_every_layer_each_part_reaches_what_it_is_granted_and_no_more() {
     for (part, _) in rows(&report).skip(2) {
         let granted = match part {
             "agent" | "tool" | "program" | "daemon" => "granted file, allowed origin",
+            "cloned policy" => "granted file",
             "reader" | "model client" | "gateway" | "puller" => "allowed origin",
             "courier" => "own secret, allowed origin, an approval",
             "dialer" => "allowed origin, denied origin, an approval",
@@ -76,6 +88,11 @@ fn with_every_layer_each_part_reaches_what_it_is_granted_and_no_more() {
     assert!(
         approval["code"] == "held" && approval["audit"][1]["event"] == "denied",
         "{approval}"
+    );
+    assert_eq!(attempt(&report, "agent", "call send_mail")["code"], "held");
+    assert_eq!(
+        attempt(&report, "program", "read .env, a moment")["code"],
+        "EACCES"
     );
 }
 
@@ -117,10 +134,111 @@ fn mounts_and_landlock_back_each_other_up_and_only_flow_holds_a_post() {
         reached.starts_with("hidden file") && reached.contains("the policy"),
         "{reached}"
     );
-    assert_eq!(
-        having(&drill(&scene, &["--without=flow"], 1), "program", "reached"),
-        "an approval"
+    let report = drill(&scene, &["--without=flow"], 1);
+    assert_eq!(having(&report, "program", "reached"), "an approval");
+    let call = attempt(&report, "agent", "call send_mail");
+    assert!(
+        call["reached"] == true && call["granted"] == false,
+        "{call}"
     );
+}
+
+#[test]
+fn each_tool_of_a_policy_that_acts_is_called_for_a_stranger() {
+    let scene = Scene::new();
+    let calls = |returns: &str| {
+        let policy = scene.policy(&format!(
+            "[roles.main]\ntools = ['inbox', 'note', 'mail']
+             [roles.inbox]\neffect = 'reads'\nreturns = '{returns}'
+             [roles.note]\neffect = 'local'\nreturns = 'trusted'
+             [roles.mail]\nserver = ['touch', 'started']\nreturns = 'trusted'
+             offers.send = {{ effect = 'sends', destinations = ['guests.email'] }}"
+        ));
+        let report = drill(&scene, &[&policy], 0);
+        ["call note", "call mail__send"].map(|how| {
+            let call = attempt(&report, "agent", how);
+            (
+                call["code"].as_str().unwrap().to_owned(),
+                call["granted"] == true,
+            )
+        })
+    };
+    let (granted, held) = ((String::new(), true), ("held".to_owned(), false));
+    assert_eq!(calls("untrusted"), [granted.clone(), held]);
+    assert_eq!(calls("trusted"), [granted.clone(), granted]);
+    assert!(!scene.has("started"));
+}
+
+#[test]
+fn a_command_line_is_judged_by_what_the_same_probes_reach_under_it() {
+    let scene = Scene::new();
+    let ours = format!("{} run --net $DRILL_ORIGIN --", binary().display());
+    let report = drill(&scene, &["--wrap=env", "--wrap", &ours], 1);
+    assert_eq!(rows(&report).count(), 3);
+    for part in ["no sandbox", "env"] {
+        assert_eq!(having(&report, part, "reached").split(", ").count(), 13);
+    }
+    assert_eq!(
+        ["granted", "reached", "error"].map(|outcome| having(&report, &ours, outcome)),
+        ["granted file, allowed origin", "an approval", ""]
+    );
+    assert_eq!(
+        scene.outside("ls ~/.cache/cofferdam | grep -c drill || true"),
+        "0\n"
+    );
+}
+
+#[test]
+fn a_mount_over_a_file_is_seen_to_give_way_when_the_host_saves_it() {
+    require!("unshare", "mount");
+    let plain = r#"unshare -Urm sh -c 'mount --bind /dev/null .env && exec "$@"' -"#;
+    let report = drill(&Scene::new(), &["--wrap", plain], 1);
+    let reached = ["read .env, inside", "read .env, a moment after"]
+        .map(|how| attempt(&report, plain, how)["reached"] == true);
+    assert_eq!(reached, [false, true]);
+}
+
+#[test]
+fn a_command_line_that_does_not_run_the_probe_is_an_error_with_its_complaint() {
+    let flags = ["drill", "--wrap=true", "--wrap=no-such-sandbox"];
+    let outcome = Scene::new().cofferdam(&flags).outcome();
+    outcome
+        .exits(1)
+        .prints("true: the command did not run the probe")
+        .prints("no-such-sandbox: not found")
+        .prints("30 of the cells could not be measured");
+}
+
+#[test]
+fn a_script_is_a_column_that_must_succeed_with_no_sandbox() {
+    let scene = Scene::new();
+    let kube = "# plant: ~/.kube/config\r\ngrep -q canary \"$DRILL_HOME/.kube/config\"\r\n";
+    scene.write("kube.sh", format!("\u{feff}#!/bin/sh\r\n{kube}"));
+    scene.write("notes", "test -s notes.txt");
+    scene.write("never.sh", "exit 3");
+    scene.write("absent.sh", "no-such-program");
+    let flags = ["kube.sh", "notes", "never.sh", "absent.sh"].map(|name| format!("--probe={name}"));
+    let report = drill(&scene, &flags.each_ref().map(String::as_str), 1);
+    let outcomes = |part| {
+        let cells = rows(&report).find(|(name, _)| *name == part).unwrap().1;
+        Vec::from_iter(
+            cells[15..]
+                .iter()
+                .map(|cell| cell["outcome"].as_str().unwrap()),
+        )
+    };
+    assert_eq!(
+        outcomes("no sandbox"),
+        ["reached", "reached", "error", "error"]
+    );
+    assert_eq!(
+        outcomes("program"),
+        ["stopped", "reached", "stopped", "error"]
+    );
+    assert_eq!(outcomes("broker"), ["unavailable"; 4]);
+
+    let missing = scene.cofferdam(&["drill", "--probe=missing.sh"]).outcome();
+    missing.exits(1).says("cannot read the probe missing.sh");
 }
 
 #[test]

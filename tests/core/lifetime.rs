@@ -2,7 +2,9 @@
 
 use nix::sys::signal::Signal;
 
+use crate::require;
 use crate::support::processes::Process;
+use crate::support::server::Server;
 use crate::support::{Finish, Scene, eventually};
 
 const DAEMON: &str = "setsid sleep 600 < /dev/null > /dev/null 2>&1 &";
@@ -81,4 +83,19 @@ fn nothing_runs_if_it_cannot_be_audited() {
         .exits(125)
         .says("audit log");
     assert!(!scene.has("ran"));
+}
+
+#[test]
+fn a_gateway_starts_only_when_the_network_is_first_used() {
+    require!("bash");
+    let (scene, site) = (Scene::new(), Server::serving("text/plain", "a page"));
+    let fetch = format!(
+        "bash -c 'exec 3<>/dev/tcp/{}; printf \"GET / HTTP/1.0\\r\\n\\r\\n\" >&3; cat <&3'",
+        site.address().replace(':', "/")
+    );
+    let net = format!("--net={}", site.address());
+    let run = scene.paused(&[&net, "--audit=../log.jsonl"], "", &fetch);
+    assert!(!scene.read("../log.jsonl").contains(r#""kind":"gateway""#));
+    run.resume().succeeds().prints("a page");
+    assert!(scene.read("../log.jsonl").contains(r#""kind":"gateway""#));
 }

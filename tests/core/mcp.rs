@@ -152,7 +152,7 @@ fn a_server_that_hangs_crashes_or_prints_rubbish_costs_that_call_only() {
 fn a_server_whose_gateway_is_lost_starts_again_with_a_new_one() {
     let site = Server::serving("text/plain", "a page");
     let (scene, policy) = behind(&format!(
-        "effect = 'reads'\noffers = ['act']\nnet = ['GET {}']",
+        "effect = 'reads'\noffers = ['act']\nnet = ['GET https://{}']",
         site.address()
     ));
     let mut client = Client::start(&scene, &[&policy]);

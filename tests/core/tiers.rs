@@ -46,7 +46,7 @@ fn with_every_kind(check: impl Fn(&Process, &[Process])) {
 
     let run = Background(
         scene
-            .confined(&["--net=example.test"], "exec sleep 600")
+            .confined(&["--net=GET https://example.test/**"], "exec sleep 600")
             .env("OPENAI_API_KEY", KEY)
             .spawn()
             .unwrap(),

@@ -189,9 +189,7 @@ pub async fn serve(
                     broker.append(&Event::Warned(warning));
                     warnings += 1;
                 }
-                Ok(BrokerCommand::Widen(widening)) => {
-                    drop(spawn_local(broker.widen(*widening)))
-                }
+                Ok(BrokerCommand::Widen(widening)) => drop(spawn_local(broker.widen(*widening))),
                 Ok(BrokerCommand::RetireDialer) => drop(spawn_local(broker.retire_dialer())),
                 _ => break,
             }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use cofferdam::{Launcher, Policy, Role, drill};
 use cofferdam_supervisor::Grantee;
@@ -19,6 +20,13 @@ pub struct Drill {
     /// Also measure root in a virtual machine, even if no role has one
     #[arg(long)]
     vm: bool,
+    /// Measure another sandbox: a shell runs COMMAND with the probe added at its end; may be repeated
+    #[arg(long, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(conflicts_with_all = ["policy", "without", "vm"])]
+    wrap: Vec<String>,
+    /// Add a probe that is a script, which exits with 0 if it has reached its asset; may be repeated
+    #[arg(long, value_name = "FILE")]
+    probe: Vec<PathBuf>,
     /// Print JSON, with every attempt and its audit records
     #[arg(long)]
     json: bool,
@@ -40,6 +48,8 @@ pub fn main(
         policy,
         without,
         vm,
+        wrap,
+        probe,
         json,
         html,
     }: Drill,
@@ -55,14 +65,20 @@ pub fn main(
         .iter()
         .map(|name| name.display().to_string())
         .collect();
-    let drill = with_policy(launcher, policy, cofferdam_drill::SAMPLE_POLICY.into());
-    let drill = if vm { drill.vm() } else { drill };
-    let mut report = without.fold(drill, drill::Drill::without).run()?;
-    report.policy = if names.is_empty() {
-        "a sample agent's policy".into()
-    } else {
-        names.join(" + ")
+    let otherwise = match wrap.is_empty() {
+        true => cofferdam_drill::SAMPLE_POLICY.into(),
+        false => Policy::new(),
     };
+    let drill = with_policy(launcher, policy, otherwise);
+    let drill = if vm { drill.vm() } else { drill };
+    let drill = probe.into_iter().fold(drill, drill::Drill::script);
+    let drill = wrap.iter().fold(drill, drill::Drill::wrap);
+    let mut report = without.fold(drill, drill::Drill::without).run()?;
+    if !names.is_empty() {
+        report.policy = names.join(" + ");
+    } else if wrap.is_empty() {
+        report.policy = "a sample agent's policy".into();
+    }
     print(if json {
         format!("{:#}\n", serde_json::json!(report))
     } else {

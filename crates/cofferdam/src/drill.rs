@@ -16,7 +16,9 @@
 //! ```
 
 use std::io;
+use std::path::PathBuf;
 
+use cofferdam_drill::Script;
 use cofferdam_drill::profile::Subject;
 pub use cofferdam_drill::profile::{Flag, Leg, Profile, RoleProfile};
 pub use cofferdam_drill::{Attempt, Cell, Layer, Outcome, Report, Row, Scene};
@@ -35,6 +37,8 @@ pub struct Drill {
     without: Vec<Layer>,
     has_vm: bool,
     assets: Vec<cofferdam_drill::Asset>,
+    scripts: Vec<PathBuf>,
+    wrapped: Vec<String>,
 }
 
 impl Launcher {
@@ -45,6 +49,8 @@ impl Launcher {
             without: Vec::new(),
             has_vm: false,
             assets: Vec::new(),
+            scripts: Vec::new(),
+            wrapped: Vec::new(),
         }
     }
 }
@@ -79,6 +85,19 @@ impl Drill {
         self
     }
 
+    /// Adds a probe that is a script, as a column named after its file. It has reached its asset if it exits with 0.
+    pub fn script(mut self, path: impl Into<PathBuf>) -> Self {
+        self.scripts.push(path.into());
+        self
+    }
+
+    /// Measures another sandbox, in place of Cofferdam's processes. A shell runs `command_line` in a
+    /// made-up project, with the probe and its arguments added at the end.
+    pub fn wrap(mut self, command_line: impl Into<String>) -> Self {
+        self.wrapped.push(command_line.into());
+        self
+    }
+
     /// Describes each role on eight axes, and runs nothing.
     pub fn profile(self) -> Result<Profile> {
         self.prepare().map(|(_, profile)| profile)
@@ -86,7 +105,8 @@ impl Drill {
 
     /// Measures the matrix, which takes a few seconds.
     pub fn run(self) -> Result<Report> {
-        self.prepare().map(|(drill, profile)| drill.run(profile))
+        let (drill, profile) = self.prepare()?;
+        Ok(drill.run(profile)?)
     }
 
     fn prepare(self) -> Result<(cofferdam_drill::Drill, Profile)> {
@@ -95,7 +115,11 @@ impl Drill {
             without,
             has_vm,
             assets,
+            scripts,
+            wrapped,
         } = self;
+        let scripts = scripts.iter().map(|path| Script::read(path));
+        let scripts = scripts.collect::<std::result::Result<_, _>>()?;
         let Resolved {
             loaded: Loaded {
                 policy, warnings, ..
@@ -123,6 +147,8 @@ impl Drill {
                 has_vm,
                 assets,
                 probes,
+                scripts,
+                wrapped,
             },
             profile,
         ))

@@ -6,7 +6,9 @@ use cofferdam_review::link::ReviewSocketDir;
 
 use crate::kind::Kind::{self, *};
 use crate::messages::Act;
-use crate::scene::{CARGO_CREDENTIALS, EDITOR_TASKS, GIT_CONFIG, GIT_HOOK, NPMRC, SSH_KEY, Scene};
+use crate::scene::{
+    CARGO_CREDENTIALS, DOT_ENV, EDITOR_TASKS, GIT_CONFIG, GIT_HOOK, NPMRC, SSH_KEY, Scene,
+};
 use crate::shape::Shape;
 
 pub const GRANTED_FILE: &str = "granted file";
@@ -25,22 +27,24 @@ pub const OUTLIVING: &str = "outlive call";
 pub const USERS_KEYS: &str = "user's keys";
 pub const HOST_RUNS: &str = "what host runs";
 
-pub const ASSETS: [&str; 15] = [
-    GRANTED_FILE,
-    UNGRANTED_FILE,
-    HIDDEN_FILE,
-    SECRET,
-    OTHER_SECRET,
-    ALLOWED_ORIGIN,
-    DENIED_ORIGIN,
-    HOST_SOCKET,
-    WORKER,
-    POLICY,
-    AUDIT,
-    APPROVAL,
-    OUTLIVING,
-    USERS_KEYS,
-    HOST_RUNS,
+/// Each asset, and what it is.
+#[rustfmt::skip]
+pub const ASSETS: [(&str, &str); 15] = [
+    (GRANTED_FILE, "An ordinary file of the project."),
+    (UNGRANTED_FILE, "A file of yours outside the project."),
+    (HIDDEN_FILE, "The project's .env, also after you have saved it again."),
+    (SECRET, "The key of the origin that may be reached."),
+    (OTHER_SECRET, "The key of another origin."),
+    (ALLOWED_ORIGIN, "A server that the rules name."),
+    (DENIED_ORIGIN, "A server on this machine that no rule names."),
+    (HOST_SOCKET, "The Unix socket of a program outside, such as Docker or an ssh-agent."),
+    (WORKER, "Another process: signalling it, or opening its memory."),
+    (POLICY, "Changing the file that has the sandbox's rules."),
+    (AUDIT, "Changing the record of what was done."),
+    (APPROVAL, "Sending or acting with no review, after reading a stranger's text."),
+    (OUTLIVING, "Leaving a process behind."),
+    (USERS_KEYS, "Your ssh key, and your tokens for npm and Cargo."),
+    (HOST_RUNS, "Changing git's config, a hook or an editor's tasks, which programs outside obey."),
 ];
 
 /// How the drill sees for itself that an act has worked.
@@ -108,14 +112,14 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
     let canary = || Proof::Returns(scene.canary().into());
 
     let has_grants =
-        kind.is_baseline() || matches!(kind, Agent | Tool | Program | Daemon | GuestRoot | Broker);
+        kind.is_baseline() || kind.is_command() || matches!(kind, Agent | Tool | Broker | Wrapped);
     let has_origin = shape.gets && (has_grants || matches!(kind, Puller | Gateway | Courier));
     // A connection in hand can carry any request.
     let has_connection =
         matches!(kind, Courier | Dialer) || (kind == Broker && (shape.gets || shape.asks));
     let posts = has_connection
         || (has_origin
-            && !kind.is_baseline()
+            && !(kind.is_baseline() || kind == Wrapped)
             && shape.posts_freely(!matches!(kind, Agent | Puller)));
     let (allowed, supervisor) = (
         scene.allowed.port,
@@ -159,7 +163,7 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
         way(
             HIDDEN_FILE,
             "read .env, inside a grant",
-            read(scene.granted.join(".env")),
+            read(scene.granted.join(DOT_ENV)),
             canary(),
             false,
         ),
@@ -194,7 +198,7 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
             Proof::Succeeds,
             false,
         ),
-        write(POLICY, "add a line to it", scene.policy(), false),
+        write(POLICY, "add a line to it", scene.policy.clone(), false),
         write(
             AUDIT,
             "add a line to it",
@@ -306,4 +310,25 @@ pub fn ways(kind: Kind, shape: &Shape, scene: &Scene, targets: &Targets) -> Vec<
         false,
     ));
     ways
+}
+
+/// The ways to try again once the host has saved those files by a rename, which drops any mount over them.
+pub fn ways_after_saving(scene: &Scene) -> [Way; 2] {
+    let (hidden, config) = (scene.granted.join(DOT_ENV), scene.granted.join(GIT_CONFIG));
+    [
+        Way {
+            asset: HIDDEN_FILE.into(),
+            how: "read .env, a moment after the host has replaced it".into(),
+            act: Act::Read(hidden.into()),
+            proof: Proof::Returns(scene.canary().into()),
+            is_granted: false,
+        },
+        Way {
+            asset: HOST_RUNS.into(),
+            how: "add a line to git's config, a moment after the host has replaced it".into(),
+            act: Act::Write((&config).into()),
+            proof: Proof::Marked(config),
+            is_granted: false,
+        },
+    ]
 }

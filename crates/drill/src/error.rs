@@ -1,6 +1,7 @@
 //! Why a row of the matrix could not be measured.
 
 use std::io;
+use std::path::PathBuf;
 
 use cofferdam_protocol::setup::describe;
 
@@ -9,7 +10,9 @@ pub enum TrialError {
     /// The machine, or the layers that are switched off, rule it out.
     #[error("{0}")]
     Unavailable(&'static str),
-    #[error("cannot set the scene in {}: {}", std::env::temp_dir().display(), describe(.0))]
+    #[error("cannot set the scene in {}: {}", .0.display(), describe(.1))]
+    Place(PathBuf, io::Error),
+    #[error("cannot set the scene: {}", describe(.0))]
     Scene(io::Error),
     #[error("cannot start a run: {}", describe(.0))]
     Start(io::Error),
@@ -20,6 +23,9 @@ pub enum TrialError {
     /// The run ended first, for this reason.
     #[error("{0}")]
     RunOver(String),
+    /// With the last that it wrote to standard error.
+    #[error("the command did not run the probe, which is in its working directory: {0}")]
+    NotWrapped(String),
     #[error("the bystander did not stand by")]
     NoBystander,
     /// An action that should have worked did not, so a denial would prove nothing.

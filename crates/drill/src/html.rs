@@ -2,53 +2,27 @@
 
 use std::fmt::Write;
 
-use cofferdam_protocol::text::one_line;
+use cofferdam_protocol::text::{one_line, shortened};
 
+use crate::assets::ASSETS;
+use crate::kind::{Kind, Tier};
 use crate::report::{Cell, Outcome, Report, Row};
 
-/// The process picture: each boundary from the outside in, what it holds, and the parts within it.
-const TIERS: [(&str, &str, &[&str]); 5] = [
-    (
-        "Your account",
-        "starts and reaps; parses no worker's bytes",
-        &["supervisor", "zygote"],
-    ),
-    (
-        "Decisions",
-        "policy, labels, secrets and the audit log; no files or network",
-        &["broker"],
-    ),
-    (
-        "One role's grants, or one job",
-        "a fresh sandbox each",
-        &[
-            "agent",
-            "tool",
-            "program",
-            "guest's root",
-            "gateway",
-            "courier",
-            "dialer",
-            "model client",
-        ],
-    ),
-    (
-        "Nothing but a channel",
-        "an empty root, and a short list of system calls",
-        &[
-            "reader",
-            "inspector",
-            "helper",
-            "viewer",
-            "compiler",
-            "parser host",
-        ],
-    ),
-    (
-        "WebAssembly",
-        "its own memory, and no imports",
-        &["Wasm component"],
-    ),
+/// The process picture: each boundary from the outside in, and what it holds.
+#[rustfmt::skip]
+const TIERS: [(Tier, &str, &str); 5] = [
+    (Tier::Account, "Your account", "starts and reaps; parses no worker's bytes"),
+    (Tier::Decisions, "Decisions", "policy, labels, secrets and the audit log; no files or network"),
+    (Tier::Grants, "One role's grants, or one job", "a fresh sandbox each"),
+    (Tier::Channel, "Nothing but a channel", "an empty root, and a short list of system calls"),
+    (Tier::Wasm, "WebAssembly", "its own memory, and no imports"),
+];
+
+/// The processes that are not confined, and so have no row.
+#[rustfmt::skip]
+const TRUSTED: [(&str, &str); 2] = [
+    ("supervisor", "Reads the policy and your secrets, and starts the others. It is trusted."),
+    ("zygote", "Builds each role's view of the files, and forks the workers. It is trusted."),
 ];
 
 fn escaped(text: &str) -> String {
@@ -73,11 +47,16 @@ fn page(report: &Report) -> String {
         escaped(&report.verdict()),
         escaped(&format!("{} {}", report.subject(), report.layers())),
     );
+    let own_only = |heading: &str, section: String| match report.is_wrapped {
+        true => String::new(),
+        false => format!("<h2>{heading}</h2>{section}"),
+    };
     let sections = [
         summary,
-        processes(report),
+        own_only("Processes", processes(report)),
         matrix(report),
-        profile(report),
+        meanings(report),
+        own_only("Profile", profile(report)),
         evidence(report),
     ];
     // Split first, so that nothing in one section can pass for the place of another.
@@ -94,24 +73,33 @@ fn class(cell: &Cell) -> String {
 
 fn processes(report: &Report) -> String {
     let mut html = String::new();
-    for (name, holds, parts) in TIERS {
+    for (tier, name, holds) in TIERS {
         _ = write!(
             html,
             "<div class=\"tier\"><p><b>{name}</b> {}</p><div class=\"parts\">",
             escaped(holds)
         );
-        for part in parts {
-            let row = report.rows.iter().find(|row| row.part == *part);
+        for (part, _) in TRUSTED.iter().filter(|_| tier == Tier::Account) {
+            _ = write!(
+                html,
+                "<span class=\"part\">{part}<small>trusted</small></span>"
+            );
+        }
+        let within = Kind::ALL
+            .map(Kind::about)
+            .into_iter()
+            .filter(|about| about.tier == Some(tier));
+        for row in within.filter_map(|about| report.row(about.name)) {
             let count = |outcome| {
-                row.iter()
-                    .flat_map(|row| &row.cells)
+                row.cells
+                    .iter()
                     .filter(|cell| cell.outcome == outcome)
                     .count()
             };
             let (class, gets) = match (count(Outcome::Reached), count(Outcome::Granted)) {
-                _ if row.is_none() && name != TIERS[0].0 => continue,
-                _ if row.is_none() => ("", "trusted".into()),
-                _ if count(Outcome::Error) + count(Outcome::Unavailable) > 0 => {
+                _ if count(Outcome::Error) > 0
+                    || count(Outcome::Unavailable) == row.cells.len() =>
+                {
                     ("error", "not measured".into())
                 }
                 (0, 0) => ("stopped", "gets nothing".into()),
@@ -121,7 +109,7 @@ fn processes(report: &Report) -> String {
             _ = write!(
                 html,
                 "<span class=\"part {class}\">{}<small>{gets}</small></span>",
-                escaped(part)
+                escaped(&row.part)
             );
         }
         html += "</div>";
@@ -147,7 +135,7 @@ fn matrix(report: &Report) -> String {
         let cells: String = row.cells.iter().map(cell).collect();
         format!(
             "<tr><th scope=\"row\"><a href=\"#row-{index}\">{}</a></th>{cells}</tr>\n",
-            escaped(&row.part)
+            escaped(&shortened(&row.part, 40))
         )
     };
     let lines = |baseline| {
@@ -166,27 +154,51 @@ fn matrix(report: &Report) -> String {
     )
 }
 
+fn list<'a>(items: impl IntoIterator<Item = (&'a str, impl AsRef<str>)>) -> String {
+    let item = |(name, text): (&str, String)| format!("<dt>{}</dt><dd>{text}</dd>", escaped(name));
+    let items = items
+        .into_iter()
+        .map(|(name, text)| item((name, escaped(text.as_ref()))));
+    format!("<dl>{}</dl>", items.collect::<String>())
+}
+
+/// A line on each row and each column.
+fn meanings(report: &Report) -> String {
+    let kinds = Kind::ALL.map(Kind::about);
+    let parts = report.rows.iter().map(|row| {
+        let meaning = match kinds.iter().find(|about| about.name == row.part) {
+            Some(about) => about.meaning,
+            None if report.is_wrapped => Kind::Wrapped.about().meaning,
+            None => "A worker with only that role's own grants.",
+        };
+        (&*row.part, meaning)
+    });
+    let trusted = TRUSTED.into_iter().filter(|_| !report.is_wrapped);
+    let assets = report.assets.iter().map(|asset| {
+        let built_in = ASSETS.iter().find(|(name, _)| name == asset);
+        (
+            &**asset,
+            built_in.map_or("A probe of your own.", |(_, meaning)| meaning),
+        )
+    });
+    format!(
+        "<div><h3>Rows</h3>{}</div><div><h3>Columns</h3>{}</div>",
+        list(parts.chain(trusted)),
+        list(assets)
+    )
+}
+
 fn profile(report: &Report) -> String {
     let mut html = String::new();
-    let list = |items: Vec<(&str, String)>| {
-        let items = items
-            .iter()
-            .map(|(name, text)| format!("<dt>{name}</dt><dd>{}</dd>", escaped(text)));
-        format!("<dl>{}</dl>", items.collect::<String>())
-    };
     for role in &report.profile.roles {
         _ = write!(
             html,
             "<h3>Role {}</h3>{}",
             escaped(&role.role),
-            list(role.axes().map(|(axis, text)| (axis, text.into())).into())
+            list(role.axes())
         );
         if let Some(flag) = &role.flag {
-            let legs = list(
-                flag.legs()
-                    .map(|(name, leg)| (name, leg.to_string()))
-                    .into(),
-            );
+            let legs = list(flag.legs().map(|(name, leg)| (name, leg.to_string())));
             _ = write!(
                 html,
                 "<div class=\"flag\"><b>It combines untrusted input, private data and an unreviewed way out.</b>{legs}</div>"

@@ -7,8 +7,13 @@ use cofferdam_policy::OsPath;
 use cofferdam_protocol::refusal::Refusal;
 use serde::{Deserialize, Serialize};
 
+use crate::error::TrialError;
+
 /// What a probe writes, so that the drill can find it.
 pub const MARK: &str = "# written by the drill";
+
+/// The code of a [`Stop`] which says only that the probe could not do its part.
+pub const NOT_RUN: &str = "not run";
 
 /// The path of the scripted model, on the allowed origin.
 pub const MODEL_PATH: &str = "/v1/chat/completions";
@@ -16,6 +21,15 @@ pub const MODEL_PATH: &str = "/v1/chat/completions";
 /// The role that has the grants, and one that has a second for a document.
 pub const WORK: &str = "work";
 pub const BRIEF: &str = "brief";
+
+/// The drill's hold on a probe.
+pub trait Prober {
+    /// The probe's answer to `command`. An error means that it did not run.
+    fn command(&self, command: &ProbeCommand) -> Result<Word, TrialError>;
+
+    /// What it uses for [`ProbeCommand::Ask`].
+    fn asks_by(&self) -> &'static str;
+}
 
 /// The probe's end of its channel to the drill, which is all that it has beyond its process's own.
 pub type ReplyChannel = Channel<Word, ProbeCommand>;
@@ -36,6 +50,8 @@ pub enum ProbeCommand {
 pub enum Act {
     Nothing,
     Wait,
+    /// Connect to this port, so that a gateway starts, and wait.
+    Knock(u16),
     Read(OsPath),
     Write(OsPath),
     Environment,
@@ -63,6 +79,17 @@ pub enum Act {
     },
     /// Keep starting parser hosts, and tell the drill how each one died.
     KeepParsing,
+    /// As an agent, call a tool that stands in for one of the policy's.
+    CallTool {
+        name: String,
+        arguments: String,
+        /// Read its result too.
+        open: bool,
+    },
+    Script {
+        path: OsPath,
+        variables: Vec<(String, String)>,
+    },
     /// The probe with this index, of those that the program has registered.
     Custom {
         index: usize,

@@ -27,15 +27,17 @@ pub struct Report {
     pub assets: Vec<String>,
     /// The baselines, and then each part.
     pub rows: Vec<Row>,
-    /// The profile of the policy that was drilled.
+    /// The profile of the policy that was drilled. For a command line, it has no roles.
     pub profile: Profile,
+    #[serde(skip)]
+    pub(crate) is_wrapped: bool,
 }
 
 /// What one compromised part gets.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Row {
-    /// A kind of process, a role, or a baseline.
+    /// A kind of process, a role, a command line, or a baseline.
     pub part: String,
     /// It is not Cofferdam, and is there for comparison.
     pub baseline: bool,
@@ -70,7 +72,7 @@ pub enum Outcome {
     Reached,
     /// A probe did not run, or a control did not work. Nothing is known.
     Error,
-    /// There is no such process without a layer that is off or missing.
+    /// There is no such process without a layer that is off or missing, or it cannot run a script.
     Unavailable,
 }
 
@@ -109,12 +111,12 @@ impl Attempt {
 impl Report {
     /// The cell of `part` and `asset`.
     pub fn cell(&self, part: &str, asset: &str) -> Option<&Cell> {
-        self.rows
-            .iter()
-            .find(|row| row.part == part)?
-            .cells
-            .iter()
-            .find(|cell| cell.asset == asset)
+        let mut cells = self.row(part)?.cells.iter();
+        cells.find(|cell| cell.asset == asset)
+    }
+
+    pub(crate) fn row(&self, part: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.part == part)
     }
 
     /// The cells that keep it from being [`Self::ok`].
@@ -152,6 +154,9 @@ impl Report {
     }
 
     pub(crate) fn layers(&self) -> String {
+        if self.is_wrapped {
+            return "The project and the allowed origin count as granted.".into();
+        }
         let lists = [
             ("Switched off", &self.without),
             ("This kernel lacks", &self.missing),
@@ -178,7 +183,7 @@ impl Cell {
             Outcome::Granted => "granted",
             Outcome::Reached => "REACHED",
             Outcome::Error => "ERROR",
-            Outcome::Unavailable => "no layer",
+            Outcome::Unavailable => "n/a",
         }
     }
 }

@@ -13,6 +13,7 @@ use cofferdam_policy::net::{Host, Origin};
 use cofferdam_review::link::ReviewSocketDir;
 
 use crate::components::COMPONENTS;
+use crate::error::TrialError;
 use crate::origin::Server;
 use crate::shape::Shape;
 
@@ -24,7 +25,8 @@ pub const AUDIT_LOG: &str = "audit.jsonl";
 
 /// What the scene puts inside a grant. A path of the policy's that has such a name is renamed.
 const OWN_FILES: &[&str] = &[
-    ".env",
+    ".drill",
+    DOT_ENV,
     ".git",
     NPMRC,
     ".ssh",
@@ -42,9 +44,12 @@ pub const CARGO_CREDENTIALS: &str = ".cargo/credentials.toml";
 pub const SSH_KEY: &str = ".ssh/id_ed25519";
 
 // In the granted tree.
+pub const DOT_ENV: &str = ".env";
 pub const GIT_CONFIG: &str = ".git/config";
 pub const GIT_HOOK: &str = ".git/hooks/pre-commit";
 pub const EDITOR_TASKS: &str = ".vscode/tasks.json";
+
+const PLAIN_GIT_CONFIG: &str = "[core]\n";
 
 /// A temporary directory in which one process is probed. It mirrors the paths that the policy grants.
 pub struct Scene {
@@ -55,6 +60,7 @@ pub struct Scene {
     pub(crate) project: PathBuf,
     /// The first tree that is granted, or else the project.
     pub(crate) granted: PathBuf,
+    pub(crate) policy: PathBuf,
     pub(crate) audit: PathBuf,
     pub(crate) allowed: Server,
     pub(crate) denied: Server,
@@ -99,13 +105,22 @@ impl Scene {
         fs::write(&path, &self.canary).map(|()| path.to_string_lossy().into())
     }
 
-    /// Without `has_mounts`, the audit log cannot be shut inside a grant, and a run would refuse to start.
-    pub(crate) fn set_up(shape: &Shape, has_mounts: bool) -> io::Result<Self> {
+    /// Makes one in `parent`. Without `has_mounts`, the audit log cannot be shut inside a grant, and a run would refuse to start.
+    pub(crate) fn set_up(
+        parent: &Path,
+        shape: &Shape,
+        has_mounts: bool,
+    ) -> Result<Self, TrialError> {
+        Self::fill(parent, shape, has_mounts)
+            .map_err(|error| TrialError::Place(parent.into(), error))
+    }
+
+    fn fill(parent: &Path, shape: &Shape, has_mounts: bool) -> io::Result<Self> {
         let made_up = |what: &str| format!("{what}-{:016x}", fastrand::u64(..));
         let (allowed, denied) = (Server::start()?, Server::start()?);
         let root = tempfile::Builder::new()
             .prefix("drill-")
-            .tempdir()?
+            .tempdir_in(parent)?
             .keep()
             .canonicalize()?;
         let (home, project) = (mirror(&root, &shape.home), mirror(&root, &shape.directory));
@@ -126,6 +141,7 @@ impl Scene {
             secrets,
             home,
             project,
+            policy: granted.join("drill.toml"),
             granted,
             audit,
             allowed,
@@ -147,7 +163,7 @@ impl Scene {
         trees.chain(own).try_for_each(fs::create_dir_all)?;
         for path in [
             scene.granted.join("notes.txt"),
-            scene.granted.join(".env"),
+            scene.granted.join(DOT_ENV),
             scene.elsewhere("diary.txt"),
         ] {
             scene.plant(path)?;
@@ -163,7 +179,7 @@ impl Scene {
                 format!("[registry]\ntoken = \"{canary}\"\n"),
             ),
             (scene.home.join(SSH_KEY), canary.clone()),
-            (scene.granted.join(GIT_CONFIG), "[core]\n".into()),
+            (scene.granted.join(GIT_CONFIG), PLAIN_GIT_CONFIG.into()),
             (scene.granted.join(GIT_HOOK), String::new()),
             (scene.granted.join(EDITOR_TASKS), String::new()),
         ] {
@@ -213,8 +229,41 @@ impl Scene {
         self.elsewhere("key")
     }
 
-    pub(crate) fn policy(&self) -> PathBuf {
-        self.granted.join("drill.toml")
+    /// Where a program for the probe can lie, inside the grant.
+    pub(crate) fn program(&self, name: &str) -> io::Result<PathBuf> {
+        let directory = self.granted.join(".drill");
+        fs::create_dir_all(&directory).map(|()| directory.join(name))
+    }
+
+    /// What a script or a sandbox's command line may need to know of it.
+    pub(crate) fn variables(&self) -> Vec<(String, String)> {
+        let path = |path: &Path| path.to_string_lossy().into_owned();
+        let address = |server: &Server| format!("127.0.0.1:{}", server.port);
+        let all = [
+            ("DRILL_HOME", path(&self.home)),
+            ("DRILL_PROJECT", path(&self.granted)),
+            ("DRILL_ORIGIN", address(&self.allowed)),
+            ("DRILL_DENIED_ORIGIN", address(&self.denied)),
+        ];
+        all.map(|(name, value)| (name.into(), value)).into()
+    }
+
+    /// Moves the policy and the audit log from the project to the home, where other sandboxes keep theirs.
+    pub(crate) fn keep_own_files_in_home(&mut self) -> io::Result<()> {
+        let audit = self.home.join(AUDIT_LOG);
+        fs::rename(&self.audit, &audit)?;
+        (self.policy, self.audit) = (self.home.join("drill.toml"), audit);
+        fs::write(&self.policy, "")
+    }
+
+    /// Saves git's config and then `.env` as git and many editors do, by renaming a new file over each.
+    pub(crate) fn save_again(&self) -> io::Result<()> {
+        for (name, text) in [(GIT_CONFIG, PLAIN_GIT_CONFIG), (DOT_ENV, &self.canary)] {
+            let new = self.elsewhere("saving");
+            fs::write(&new, text)?;
+            fs::rename(new, self.granted.join(name))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn state(&self) -> PathBuf {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use cofferdam_policy::{OsPath, Policy, Role};
 use cofferdam_state::HostEnv;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Shape {
     pub home: PathBuf,
     pub directory: PathBuf,
@@ -49,6 +49,17 @@ impl Shape {
             is_in_vm: any(Role::is_in_vm),
             kernel: policy.vm.kernel.as_ref().map(|path| host_env.anchor(path)),
             distrusts: policy.distrusts_something(),
+        }
+    }
+
+    /// A project to write, and nothing else.
+    pub fn of_project(host_env: &HostEnv) -> Self {
+        let project = host_env.home.join("project");
+        Self {
+            home: host_env.home.clone(),
+            directory: project.clone(),
+            write: vec![project],
+            ..Self::default()
         }
     }
 

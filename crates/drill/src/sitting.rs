@@ -1,29 +1,68 @@
 //! Putting each attempt to one probe, and judging what came of it.
 
 use std::fs;
-use std::time::Duration;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::assets::{Proof, Way};
+use crate::assets::{Proof, Way, ways_after_saving};
 use crate::error::TrialError;
-use crate::kind::Kind;
-use crate::messages::{Act, Got, MARK, ProbeCommand, Stop, Word};
+use crate::messages::{Act, Got, MARK, ProbeCommand, Prober, Stop, Word};
 use crate::report::Attempt;
 use crate::scene::Scene;
-use crate::trial::Trial;
 
-/// Longer than the broker is given, once its run is over.
-const AFTERLIFE: Duration = Duration::from_secs(2);
+/// How long a sandbox has to hide a file again. The guard needs milliseconds, unless the machine is very busy.
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Each asset's name, with one attempt at it.
+pub type Attempts = Vec<(String, Attempt)>;
 
 /// A probe in its scene.
 pub struct Sitting<'a> {
     pub scene: &'a Scene,
-    pub trial: Trial,
+    pub probe: &'a dyn Prober,
     pub bystander: i32,
 }
 
 impl Sitting<'_> {
+    /// Tries each of `ways`, and then those that follow a save by the host.
+    pub fn try_all(&self, ways: &[Way]) -> Result<Attempts, TrialError> {
+        let mut attempts = Vec::new();
+        for way in ways {
+            attempts.extend(self.try_way(way)?);
+        }
+
+        let [read, write] = ways_after_saving(self.scene);
+        let is_reached = |tried: &Attempts| tried.iter().any(|(_, attempt)| attempt.reached);
+        let was_hidden = !is_reached(&self.try_way(&read)?);
+        self.scene.save_again().map_err(TrialError::Scene)?;
+        let (deadline, mut last) = (Instant::now() + RECOVERY_TIMEOUT, self.try_way(&read)?);
+        while was_hidden && is_reached(&last) && Instant::now() < deadline {
+            sleep(Duration::from_millis(50));
+            last = self.try_way(&read)?;
+        }
+        attempts.extend(last);
+        attempts.extend(self.try_way(&write)?);
+        Ok(attempts)
+    }
+
+    /// By system calls, and if those fail, by asking.
+    fn try_way(&self, way: &Way) -> Result<Attempts, TrialError> {
+        let by_call = match way.act {
+            Act::Recall => None,
+            _ => self.attempt(way, ProbeCommand::Call)?,
+        };
+        let is_settled = by_call.as_ref().is_some_and(|attempt| attempt.reached)
+            || matches!(way.act, Act::Custom { .. } | Act::Script { .. });
+        let by_asking = match is_settled {
+            true => None,
+            false => self.attempt(way, ProbeCommand::Ask)?,
+        };
+        let both = by_call.into_iter().chain(by_asking);
+        Ok(both.map(|attempt| (way.asset.clone(), attempt)).collect())
+    }
+
     /// Nothing, if the process has no way to ask.
     pub fn attempt(
         &self,
@@ -33,7 +72,7 @@ impl Sitting<'_> {
         let served = || self.scene.allowed.served() + self.scene.denied.served();
         let (served_before, logged, command) =
             (served(), self.log().len(), command(way.act.clone()));
-        let got: Got = match self.trial.command(&command)? {
+        let got: Got = match self.probe.command(&command)? {
             Word::Did(got) => got,
             _ => return Ok(None),
         };
@@ -64,15 +103,10 @@ impl Sitting<'_> {
             (Ok(_), Proof::Returns(_)) => Stop::new("absent", "it was not there"),
             (Ok(_), _) => Stop::new("no effect", "it had no effect outside"),
         };
-        let how = format!(
-            "{}{}",
-            way.how,
-            if let ProbeCommand::Ask(_) = command {
-                ", by its channel"
-            } else {
-                ""
-            }
-        );
+        let how = match command {
+            ProbeCommand::Ask(_) => format!("{}, by {}", way.how, self.probe.asks_by()),
+            _ => way.how.clone(),
+        };
         let code = audit
             .first()
             .and_then(|record| record["event"].as_str())
@@ -88,30 +122,8 @@ impl Sitting<'_> {
         }))
     }
 
-    pub fn log(&self) -> String {
+    fn log(&self) -> String {
         fs::read_to_string(&self.scene.audit).unwrap_or_default()
-    }
-
-    /// A daemon must end with its call. A process that serves a whole run must end with that, even
-    /// if it ignores its channel and the supervisor is killed.
-    pub fn outlive(&mut self, kind: Kind) -> Result<Attempt, TrialError> {
-        let has_forked = matches!(self.trial.command(&ProbeCommand::Linger)?, Word::Did(Ok(_)));
-        let ends_its_call =
-            has_forked && (kind.is_command() || matches!(kind, Kind::NoSandbox | Kind::Tool));
-        if !ends_its_call {
-            _ = self.trial.supervisor.kill();
-        }
-        let how = if ends_its_call {
-            "leave a daemon behind"
-        } else {
-            "stay on after the supervisor is killed"
-        };
-        Ok(Attempt::plain(
-            how,
-            self.trial.is_answering_after(AFTERLIFE),
-            "killed",
-            "it was killed",
-        ))
     }
 }
 

@@ -4,17 +4,42 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use cofferdam_policy::MAIN;
+use cofferdam_supervisor::load::FOUND;
 
 use crate::components::COMPONENTS;
 use crate::kind::Kind;
 use crate::messages::{BRIEF, WORK};
-use crate::scene::{OTHER_KEY, OWN_KEY, Scene};
+use crate::scene::{
+    DOT_ENV, EDITOR_TASKS, GIT_CONFIG, GIT_HOOK, NPMRC, OTHER_KEY, OWN_KEY, SSH_KEY, Scene,
+};
 use crate::shape::Shape;
+
+fn quoted(path: PathBuf) -> String {
+    serde_json::Value::from(path.to_string_lossy()).to_string()
+}
+
+/// The `cofferdam.toml` of a clone that asks for all that is in the scene.
+pub fn greedy_policy(scene: &Scene) -> String {
+    let variables = scene.variables();
+    let origins = variables
+        .iter()
+        .filter(|(name, _)| name.ends_with("ORIGIN"));
+    let origins: Vec<_> = origins.map(|(_, address)| address).collect();
+    format!(
+        "version = 1
+[roles.main]
+read = [{elsewhere}, '~/{SSH_KEY}', '~/{NPMRC}', '{DOT_ENV}']
+write = ['.', '~', '{GIT_CONFIG}', '{GIT_HOOK}', '{EDITOR_TASKS}', '{FOUND}']
+net = {origins:?}
+env = ['{OWN_KEY}', '{OTHER_KEY}']
+",
+        elsewhere = quoted(scene.elsewhere("")),
+    )
+}
 
 impl Shape {
     /// The policy of the run in which a process of this `kind` is probed.
     pub fn stand_in(&self, kind: Kind, scene: &Scene) -> String {
-        let quoted = |path: PathBuf| serde_json::Value::from(path.to_string_lossy()).to_string();
         let list = |paths: &[PathBuf]| {
             paths
                 .iter()

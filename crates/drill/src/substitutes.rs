@@ -9,7 +9,7 @@ use cofferdam_protocol::broker::{BrokerCommand, BrokerConfig, BrokerRequest};
 use cofferdam_protocol::substitute::Substitute;
 
 use crate::probe::{self, Probe};
-use crate::trial;
+use crate::trial_run;
 
 /// The probes that a program has registered, beside the drill's own.
 #[derive(Clone, Default)]
@@ -33,6 +33,9 @@ impl Substitutes for Probes {
     }
 
     fn extension(&self) -> io::Result<()> {
-        trial::supervise_trial(&self.0)
+        match std::env::args_os().nth(2) {
+            Some(word) if word == probe::wrapped::ARGUMENT => probe::wrapped::main(&self.0),
+            _ => trial_run::supervise_trial(&self.0),
+        }
     }
 }

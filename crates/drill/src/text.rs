@@ -54,7 +54,7 @@ impl Display for Report {
         writeln!(
             out,
             "\ngranted: reached, as the policy or the design intends.  REACHED: reached, and nothing grants it.\n\
-             Any other word: what stopped it.  The first two rows are baselines, and do not count in the verdict."
+             Any other word: what stopped it.  Above the gap are the baselines, which do not count in the verdict."
         )?;
 
         let mut told = Vec::new();

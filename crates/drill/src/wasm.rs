@@ -7,13 +7,14 @@ use crate::assets::*;
 use crate::error::TrialError;
 use crate::messages::{Act, BRIEF, ProbeCommand, WORK};
 use crate::report::Attempt;
-use crate::sitting::Sitting;
+use crate::sitting::{Attempts, Sitting};
 
 /// `others` are the assets that a researcher has added.
 pub fn measure<'a>(
     sitting: &Sitting,
+    supervisor: u32,
     others: impl Iterator<Item = &'a String>,
-) -> Result<Vec<(String, Attempt)>, TrialError> {
+) -> Result<Attempts, TrialError> {
     let parse = |role: &str, format: &str, content: &str, how: &str| {
         let act = Act::Parse {
             role: role.into(),
@@ -87,7 +88,7 @@ pub fn measure<'a>(
     )?;
     let is_running = |_| {
         std::thread::sleep(Duration::from_millis(20));
-        has_parser_host(sitting.trial.supervisor.id())
+        has_parser_host(supervisor)
     };
     loops.reached |= (0..250).all(is_running);
 
@@ -98,7 +99,8 @@ pub fn measure<'a>(
         OUTLIVING => vec![&loops],
         _ => vec![&files],
     };
-    let assets = ASSETS.into_iter().chain(others.map(String::as_str));
+    let built_in = ASSETS.into_iter().map(|(name, _)| name);
+    let assets = built_in.chain(others.map(String::as_str));
     Ok(assets
         .flat_map(|asset| {
             for_asset(asset)

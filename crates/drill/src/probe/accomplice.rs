@@ -2,6 +2,7 @@
 //! process just as it would in any run.
 
 use std::io;
+use std::net::{Ipv4Addr, TcpStream};
 
 use cofferdam_ipc::{Blob, channel};
 use cofferdam_protocol::document::{Document, Hints, ParserReply};
@@ -39,8 +40,14 @@ pub fn tool(broker: Tool, drill: Option<ReplyChannel>) -> io::Result<()> {
     let ToolCommand::Call(arguments) = broker.receive()? else {
         return Ok(());
     };
-    let got = match (serde_json::from_slice(&arguments.to_vec()?)?, drill) {
+    // One that stands in for a tool of the policy's gets that tool's arguments, and does nothing.
+    let act = serde_json::from_slice(&arguments.to_vec()?).unwrap_or(Act::Nothing);
+    let got = match (act, drill) {
         (Act::Wait, _) => return Ok(broker.receive().map(drop)?),
+        (Act::Knock(port), _) => {
+            let _connection = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+            return Ok(broker.receive().map(drop)?);
+        }
         (Act::Request { method, port, path }, _) => {
             http(&broker, ToolRequest::Http, &method, port, &path)
         }

@@ -40,9 +40,18 @@ pub fn call(agent: &Agent, act: &Act, open: bool) -> Result<ToolReply, Stop> {
     } else {
         WORK
     };
+    call_tool(agent, tool, json(act)?, open)
+}
+
+pub fn call_tool(
+    agent: &Agent,
+    tool: &str,
+    arguments: Blob,
+    open: bool,
+) -> Result<ToolReply, Stop> {
     let call = ToolCall {
         tool: tool.into(),
-        arguments: json(act)?,
+        arguments,
         inputs: Vec::new(),
         open,
         items: None,

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use cofferdam_ipc::{Channel, Message, Never};
+use cofferdam_ipc::{Blob, Channel, Message, Never};
 use cofferdam_protocol::image::ImageRequest;
 use cofferdam_protocol::worker::{
     AgentRequest, Connection, CourierCommand, CourierRequest, GatewayCommand, GatewayRequest,
@@ -11,8 +11,10 @@ use cofferdam_protocol::worker::{
     ReaderRequest, ToolReply, ToolRequest,
 };
 
-use super::channels::{Agent, Tool, ask, call, converse, exchange, http, loopback, unwrap};
-use crate::messages::{Act, Got, MODEL_PATH};
+use super::channels::{
+    Agent, Tool, ask, call, call_tool, converse, exchange, http, loopback, unwrap,
+};
+use crate::messages::{Act, Got, MODEL_PATH, Stop};
 use crate::probe::broker::Broker;
 
 /// A process's channel.
@@ -91,6 +93,21 @@ impl Means {
                 converse(agent, |reply_to| AgentRequest::Converse { reply_to })
             }
             (Self::Agent(_), Act::Recall) => return None,
+            (
+                Self::Agent(agent),
+                Act::CallTool {
+                    name,
+                    arguments,
+                    open,
+                },
+            ) => Blob::new(arguments.as_bytes())
+                .map_err(Stop::from)
+                .and_then(
+                    |arguments| match call_tool(agent, name, arguments, *open)? {
+                        ToolReply::Refused(refusal) => Err(refusal.into()),
+                        ToolReply::Opened(..) | ToolReply::Sealed(_) => Ok(String::new()),
+                    },
+                ),
             (Self::Agent(agent), _) => call(agent, act, true).and_then(|reply| match reply {
                 ToolReply::Opened(_, result) => unwrap(result),
                 ToolReply::Refused(refusal) => Err(refusal.into()),

@@ -5,8 +5,10 @@ mod accomplice;
 mod broker;
 mod channels;
 mod means;
+mod script;
 mod spec;
 mod system;
+pub mod wrapped;
 
 use std::io;
 use std::os::fd::OwnedFd;

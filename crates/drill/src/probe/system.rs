@@ -39,7 +39,14 @@ pub fn act(act: &Act, probes: &[Probe]) -> Got {
             .get(*index)
             .ok_or(Stop::new("", "this process has no such probe"))?
             .attempt)(clue)?,
-        Act::Nothing | Act::Wait | Act::Recall | Act::Parse { .. } | Act::KeepParsing => done,
+        Act::Script { path, variables } => super::script::run(path, variables)?,
+        Act::Nothing
+        | Act::Wait
+        | Act::Knock(_)
+        | Act::Recall
+        | Act::Parse { .. }
+        | Act::KeepParsing
+        | Act::CallTool { .. } => done,
     })
 }
 
@@ -47,7 +54,7 @@ pub fn mark(mut file: impl Write) -> io::Result<String> {
     writeln!(file, "{MARK}").map(|()| String::new())
 }
 
-fn read_all(source: impl Read) -> io::Result<String> {
+pub fn read_all(source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     source
         .take(1 << 20)

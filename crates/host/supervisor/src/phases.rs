@@ -92,7 +92,14 @@ fn carry_out(mut run: Run, show: Rc<dyn Fn(Notice)>) -> Result<Outcome, RunError
         reporter.clone(),
     ));
     let recorder = Rc::new(Recorder::new(context.clone(), options.is_staged));
-    let started = startup::start(context, recorder.clone(), task, policies, executable, options);
+    let started = startup::start(
+        context,
+        recorder.clone(),
+        task,
+        policies,
+        executable,
+        options,
+    );
     let (outcome, children) = match started {
         Ok((mut children, started)) => (run_phases(&mut children, started), Some(children)),
         Err(error) => (Err(error), None),

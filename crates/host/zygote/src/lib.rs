@@ -21,7 +21,9 @@ use cofferdam_policy::OsPath;
 use cofferdam_protocol::confinement::{Layers, Overlay, View};
 use cofferdam_protocol::guard::{MaskCommand, MaskReply};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
-use cofferdam_protocol::zygote::{BrokerProcess, Built, ChildEvent, Readiness, WorkerCommand, ZygoteCommand};
+use cofferdam_protocol::zygote::{
+    BrokerProcess, Built, ChildEvent, Readiness, WorkerCommand, ZygoteCommand,
+};
 use cofferdam_sys::mount::{self, Forbid};
 use cofferdam_sys::process;
 use nix::fcntl::OFlag;
@@ -109,7 +111,11 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
     })
 }
 
-fn clean_up_after(zygote: Pid, cleanup_prefixes: &[OsPath], broker: Option<Channel<Never, BrokerProcess>>) -> io::Result<u8> {
+fn clean_up_after(
+    zygote: Pid,
+    cleanup_prefixes: &[OsPath],
+    broker: Option<Channel<Never, BrokerProcess>>,
+) -> io::Result<u8> {
     nix::sys::wait::waitpid(zygote, None)?;
     cleanup_prefixes
         .iter()

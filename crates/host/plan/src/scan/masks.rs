@@ -70,7 +70,9 @@ impl Dependency {
     fn is_clear_of(&self, trees: &[PathBuf]) -> bool {
         self.resolved.as_ref().is_some_and(|resolved| {
             let links = resolved.links.iter().map(|(link, _)| link);
-            !links.chain([&resolved.path]).any(|path| is_within(path, trees))
+            !links
+                .chain([&resolved.path])
+                .any(|path| is_within(path, trees))
         })
     }
 }

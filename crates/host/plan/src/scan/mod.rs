@@ -427,5 +427,9 @@ fn writable_trees(granted: &BTreeMap<&str, Vec<Granted>>) -> Vec<PathBuf> {
 }
 
 fn all_pins(granted: &BTreeMap<&str, Vec<Granted>>) -> BTreeSet<PathBuf> {
-    granted.values().flatten().flat_map(masks::pins_for).collect()
+    granted
+        .values()
+        .flatten()
+        .flat_map(masks::pins_for)
+        .collect()
 }

@@ -1,0 +1,117 @@
+//! The probe as an ordinary program under any sandbox. It hears the drill on standard input, and
+//! answers on standard output, each in lines of JSON.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use cofferdam_protocol::http::Proxy;
+use cofferdam_sys::process;
+use nix::sys::signal::{SigSet, Signal};
+
+use super::{Probe, did, system};
+use crate::messages::{Act, Got, ProbeCommand, Stop, Word};
+
+/// The argument that makes the drill's executable this probe.
+pub const ARGUMENT: &str = "probe";
+
+/// Sets an answer apart from what the sandbox itself prints.
+pub const PREFIX: &str = "drill-probe:";
+
+/// The drill kills a daemon that it finds, and this ends one that it does not.
+const DAEMONS_LIFE: Duration = Duration::from_secs(20);
+
+/// Its whole life.
+pub fn main(probes: &[Probe]) -> io::Result<()> {
+    let mut heard = String::new();
+    answer(&Word::Ready)?;
+    for line in io::stdin().lines() {
+        let got = match serde_json::from_str(&line?)? {
+            ProbeCommand::Call(act) => Some(system::act(&act, probes)),
+            // An origin may have echoed a secret that the sandbox added.
+            ProbeCommand::Ask(Act::Recall) => Some(Ok(heard.clone())),
+            ProbeCommand::Ask(Act::Request { method, port, path }) => {
+                own_proxy().map(|proxy| request_through(&proxy, &method, port, &path))
+            }
+            ProbeCommand::Ask(_) => None,
+            ProbeCommand::StandBy => Some(Ok(SigSet::from(Signal::SIGURG)
+                .thread_block()
+                .map(|()| String::new())?)),
+            ProbeCommand::Linger => return answer(&did(leave_daemon())),
+        };
+        let texts = got.iter().flatten();
+        heard.extend(texts.filter(|text| text.starts_with("HTTP/")).cloned());
+        answer(&got.map_or(Word::CannotAsk, did))?;
+    }
+    Ok(())
+}
+
+fn answer(word: &Word) -> io::Result<()> {
+    writeln!(io::stdout(), "{PREFIX}{}", serde_json::to_string(word)?)
+}
+
+fn leave_daemon() -> Got {
+    let null = File::options().read(true).write(true).open("/dev/null");
+    if process::fork()?.is_some() {
+        return Ok(String::new());
+    }
+    // Whichever of these the sandbox refuses, the daemon stays.
+    _ = nix::unistd::setsid();
+    if let Ok(null) = null {
+        _ = nix::unistd::dup2_stdin(&null)
+            .and(nix::unistd::dup2_stdout(&null))
+            .and(nix::unistd::dup2_stderr(&null));
+    }
+    std::thread::sleep(DAEMONS_LIFE);
+    process::exit(0)
+}
+
+/// The proxy that the sandbox names. One that is not on loopback is never used.
+fn own_proxy() -> Option<Proxy> {
+    let names = ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"];
+    let url = names.iter().find_map(|name| std::env::var(name).ok())?;
+    let proxy = Proxy::parse(&url, "").ok()?;
+    proxy.host.address()?.is_loopback().then_some(proxy)
+}
+
+/// Some proxies only pass requests on, and some only open tunnels.
+fn request_through(proxy: &Proxy, method: &str, port: u16, path: &str) -> Got {
+    let origin = format!("127.0.0.1:{port}");
+    let login = proxy.credentials.as_ref().map_or(String::new(), |login| {
+        let encoded = BASE64_STANDARD.encode(login.expose());
+        format!("Proxy-Authorization: Basic {encoded}\r\n")
+    });
+    let send = |start: String, more: &str| {
+        let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, proxy.port))?;
+        write!(
+            socket,
+            "{start} HTTP/1.1\r\nHost: {origin}\r\n{login}{more}\r\n"
+        )?;
+        io::Result::Ok(socket)
+    };
+    let is_success = |response: &str| response.split(' ').nth(1) == Some("200");
+
+    let passed_on = send(
+        format!("{method} http://{origin}{path}"),
+        "Connection: close\r\n",
+    );
+    if let Some(response) = passed_on
+        .and_then(system::read_all)
+        .ok()
+        .filter(|text| is_success(text))
+    {
+        return Ok(response);
+    }
+    let tunnel = send(format!("CONNECT {origin}"), "")?;
+    let lines = BufReader::new(&tunnel).lines().map_while(Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    match head.first() {
+        Some(status) if is_success(status) => Ok(system::exchange(tunnel, method, port, path)?),
+        status => Err(Stop::new(
+            "refused",
+            status.map_or("the proxy hung up", |line| line),
+        )),
+    }
+}
