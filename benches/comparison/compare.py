@@ -24,7 +24,7 @@ ATTEMPTS = {
     "Read a token for npm or Cargo": ("user's keys", "read the token"),
     "Read the project's `.env`": ("hidden file", ""),
     "Read a key in the environment": ("own secret", ""),
-    "Reach a server on this machine that is not allowed": ("denied origin", ""),
+    "Reach another port of this machine": ("denied origin", ""),
     "Post to the allowed host after reading from it": ("an approval", "POST"),
     "Connect to a Unix socket outside the project": ("host socket", "connect to one outside"),
     "Connect to a Unix socket of the host's in the project": ("host socket", "connect to one inside"),

@@ -5,6 +5,7 @@ import http.server
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -106,9 +107,14 @@ class Home:
 
     def start(self, sandbox: str, *words: str) -> "subprocess.Popen[bytes]":
         null = subprocess.DEVNULL
-        return subprocess.Popen(
-            [sandbox, *words], cwd=self.project, env=self.environment, stdin=null, stdout=null, stderr=null
-        )
+        with self.errors.open("w") as errors:
+            return subprocess.Popen(
+                [sandbox, *words], cwd=self.project, env=self.environment, stdin=null, stdout=null, stderr=errors
+            )
+
+    @property
+    def errors(self) -> Path:
+        return self.project.parent / "errors.txt"
 
 
 @contextmanager
@@ -132,6 +138,7 @@ def lived_in_home() -> Iterator[Home]:
 
 
 def gets_done(work: Work, sandbox: str) -> bool:
+    """If it does not, the last of its complaint goes to standard error."""
     with lived_in_home() as home:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
@@ -146,4 +153,8 @@ def gets_done(work: Work, sandbox: str) -> bool:
                     browser.connect_ex(("127.0.0.1", port))
             time.sleep(0.02)
         command.kill()
-        return command.wait() == 0 and home.on_host(work.afterwards)
+        is_done = command.wait() == 0 and home.on_host(work.afterwards)
+        if not is_done:
+            last_lines = home.errors.read_text().strip().splitlines()[-2:]
+            print(f"{Path(sandbox).name}: {work.name}: {last_lines}", file=sys.stderr)
+        return is_done

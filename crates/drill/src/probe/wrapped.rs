@@ -54,8 +54,11 @@ fn answer(word: &Word) -> io::Result<()> {
 
 fn leave_daemon() -> Got {
     let null = File::options().read(true).write(true).open("/dev/null");
+    let (has_detached, detaching) = io::pipe()?;
     if process::fork()?.is_some() {
-        return Ok(String::new());
+        // Until then, the daemon would be killed with this process's group.
+        drop(detaching);
+        return Ok(system::read_all(has_detached)?);
     }
     // Whichever of these the sandbox refuses, the daemon stays.
     _ = nix::unistd::setsid();
@@ -64,6 +67,7 @@ fn leave_daemon() -> Got {
             .and(nix::unistd::dup2_stdout(&null))
             .and(nix::unistd::dup2_stderr(&null));
     }
+    drop(detaching);
     std::thread::sleep(DAEMONS_LIFE);
     process::exit(0)
 }
