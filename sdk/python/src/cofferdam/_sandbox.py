@@ -62,6 +62,16 @@ class FileInfo:
     modified: float
 
 
+class SandboxOptions(Role, total=False):
+    """A sandbox's keywords: the keys of its role, and these."""
+
+    policy: StrPath | Sequence[StrPath] | None
+    cwd: StrPath | None
+    audit: StrPath | None
+    state: StrPath | None
+    allow_degraded: bool
+
+
 class AsyncSandbox:
     """Runs commands with the system's directories, a private HOME and `/tmp`, and what the keywords grant.
 
@@ -70,22 +80,19 @@ class AsyncSandbox:
 
     _blocks = False
 
-    def __init__(
-        self,
-        *,
-        policy: StrPath | Sequence[StrPath] | None = None,
-        cwd: StrPath | None = None,
-        audit: StrPath | None = None,
-        state: StrPath | None = None,
-        allow_degraded: bool = False,
-        **role: Unpack[Role],
-    ) -> None:
+    def __init__(self, **options: Unpack[SandboxOptions]) -> None:
+        # What remains after these is the role.
+        policy = options.pop("policy", None)
+        cwd = options.pop("cwd", None)
+        audit = options.pop("audit", None)
+        state = options.pop("state", None)
+        allow_degraded = options.pop("allow_degraded", False)
         self.cwd = os.path.realpath(cwd or ".")
         self._start: wire.Start = {
             "version": VERSION,
             "service": "sandbox",
             "policies": to_policies(policy),
-            "roles": {"main": to_keys(role)},
+            "roles": {"main": to_keys(options)},
             "audit": os.fspath(audit) if audit else None,
             "state": os.fspath(state) if state else None,
             "allow_degraded": allow_degraded,

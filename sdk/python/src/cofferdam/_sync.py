@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ._connection import now
-from ._role import Role, StrPath
-from ._sandbox import AsyncProcess, AsyncSandbox, Chunk, Command, FileInfo, Result
+from ._role import StrPath
+from ._sandbox import AsyncProcess, AsyncSandbox, Chunk, Command, FileInfo, Result, SandboxOptions
 from ._session import Event, Label, Sealed, Session, ToolInfo
 from ._tool import Tool
 
@@ -26,17 +26,8 @@ class Sandbox:
     `policy` names policy files or presets to start from. Relative paths start at `cwd`.
     """
 
-    def __init__(
-        self,
-        *,
-        policy: StrPath | Sequence[StrPath] | None = None,
-        cwd: StrPath | None = None,
-        audit: StrPath | None = None,
-        state: StrPath | None = None,
-        allow_degraded: bool = False,
-        **role: Unpack[Role],
-    ) -> None:
-        self._twin = AsyncSandbox(policy=policy, cwd=cwd, audit=audit, state=state, allow_degraded=allow_degraded, **role)
+    def __init__(self, **options: Unpack[SandboxOptions]) -> None:
+        self._twin = AsyncSandbox(**options)
         self._twin._blocks = True
         self.cwd = self._twin.cwd
 

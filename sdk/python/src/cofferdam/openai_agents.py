@@ -7,7 +7,7 @@ import io
 import json
 import shlex
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -22,8 +22,7 @@ from agents.tool_context import ToolContext
 
 from . import _adapting
 from ._errors import CofferdamError
-from ._role import Role, StrPath
-from ._sandbox import AsyncSandbox
+from ._sandbox import AsyncSandbox, SandboxOptions
 from ._session import Session, ToolInfo
 from ._sync import SyncSession
 
@@ -83,19 +82,8 @@ class SandboxClient(BaseSandboxClient[None]):
     backend_id = "cofferdam"
     supports_default_options = True
 
-    def __init__(
-        self,
-        *,
-        policy: StrPath | Sequence[StrPath] | None = None,
-        cwd: StrPath | None = None,
-        audit: StrPath | None = None,
-        state: StrPath | None = None,
-        allow_degraded: bool = False,
-        **role: Unpack[Role],
-    ) -> None:
-        self._new_sandbox = functools.partial(
-            AsyncSandbox, policy=policy, cwd=cwd, audit=audit, state=state, allow_degraded=allow_degraded, **role
-        )
+    def __init__(self, **options: Unpack[SandboxOptions]) -> None:
+        self._new_sandbox = functools.partial(AsyncSandbox, **options)
 
     async def create(
         self, *, snapshot: SnapshotSpec | SnapshotBase | None = None, manifest: Manifest | None = None, options: None = None
