@@ -1,16 +1,18 @@
 //! What release 0.1.0 stored and printed, as `tests/releases/0.1.0/record.sh` recorded it.
 
-use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 
 use serde_json::Value;
 
+use crate::recorded::{Home, Release, lost, values};
 use crate::support::server::{Server, respond};
-use crate::support::{Finish, Outcome, Scene, binary};
+use crate::support::{Finish, Outcome, binary};
 
-const STATE: &[u8] = include_bytes!("../releases/0.1.0/state.tar");
+const RELEASE: Release = Release {
+    state: include_bytes!("../releases/0.1.0/state.tar"),
+    restore: include_str!("../releases/0.1.0/restore.sh"),
+};
 const RECORD: &str = include_str!("../releases/0.1.0/record.sh");
-const RESTORE: &str = include_str!("../releases/0.1.0/restore.sh");
 const AUDIT: &str = include_str!("../releases/0.1.0/json/audit.jsonl");
 const CHANGES: &str = include_str!("../releases/0.1.0/json/changes.json");
 
@@ -51,41 +53,7 @@ const OUTPUTS: [(&str, &str); 10] = [
     ),
 ];
 
-/// Stored things hold absolute paths and their hashes, so the scene becomes `/tmp`, as it was then.
-const ENTER: &str = r#"mkdir -p "$2/bin"; touch "$2/bin/cofferdam"
-mount --bind "$1" "$2/bin/cofferdam"; mount --rbind "$2" /tmp
-export HOME=/tmp/home PATH="/tmp/bin:$PATH"; cd "$HOME/$3"; exec bash -ec "$4""#;
-
-/// The home that the release left.
-struct Home(Scene);
-
 impl Home {
-    fn restored() -> Self {
-        let home = Self(Scene::new());
-        home.0.write("../../state.tar", STATE);
-        home.0.write("../../restore.sh", RESTORE);
-        home.run(".", "bash /tmp/restore.sh /tmp/state.tar")
-            .succeeds();
-        home
-    }
-
-    /// The control: the same files, without what Cofferdam had stored.
-    fn forgotten() -> Self {
-        let home = Self::restored();
-        home.run(".", "rm -r .local/state/cofferdam").succeeds();
-        home
-    }
-
-    /// Runs `script` in one of the home's directories, with today's `cofferdam` on the PATH.
-    fn run(&self, directory: &str, script: &str) -> Outcome {
-        let mut command = self.0.program("unshare");
-        command
-            .args(["-Urm", "sh", "-ec", ENTER, "sh"])
-            .arg(binary())
-            .arg(self.0.root.path());
-        command.args([directory, script]).outcome()
-    }
-
     /// Posts to `api.example.test`, which a proxy plays, with nobody to review it. Prints the status.
     fn post(&self, directory: &str, flags: &str, path: &str) -> Outcome {
         let proxy = Server::start(|_, client| {
@@ -109,16 +77,9 @@ impl Home {
     }
 }
 
-fn values(text: &str) -> Vec<Value> {
-    serde_json::Deserializer::from_str(text)
-        .into_iter::<Value>()
-        .map(Result::unwrap)
-        .collect()
-}
-
 #[test]
 fn its_policies_still_load_and_decide_as_they_did() {
-    let home = Home::restored();
+    let home = RELEASE.restored();
     let checked = home
         .run(
             ".",
@@ -151,18 +112,19 @@ fn its_policies_still_load_and_decide_as_they_did() {
 
 #[test]
 fn a_policy_that_it_trusted_still_grants_until_it_changes() {
-    let (home, read) = (Home::restored(), "cofferdam run -- cat ~/handbook/page");
+    let (home, read) = (RELEASE.restored(), "cofferdam run -- cat ~/handbook/page");
     home.run("trusted", read).gives("from the handbook");
     home.run("trusted", &format!("echo >> cofferdam.toml; {read}"))
         .fails_with("has changed since it was trusted");
-    Home::forgotten()
+    RELEASE
+        .forgotten()
         .run("trusted", read)
         .fails_with("is not trusted");
 }
 
 #[test]
 fn its_audit_log_still_verifies_and_shows_the_same_records() {
-    let home = Home::restored();
+    let home = RELEASE.restored();
     let verify = "cofferdam audit verify $(sed 's/^/--head=/' audit.heads) audit.jsonl";
     home.run(".", verify)
         .succeeds()
@@ -192,23 +154,26 @@ fn its_audit_log_still_verifies_and_shows_the_same_records() {
 
 #[test]
 fn a_request_that_it_approved_for_always_still_needs_no_review() {
-    let home = Home::restored();
+    let home = RELEASE.restored();
     home.post("approved", "--policy=ask.toml", "/notes")
         .gives("status 200");
     home.post("approved", "--policy=ask.toml", "/other")
         .gives("status 403")
         .says("held for review");
-    Home::forgotten()
+    RELEASE
+        .forgotten()
         .post("approved", "--policy=ask.toml", "/notes")
         .gives("status 403");
 }
 
 #[test]
 fn a_call_that_it_approved_for_always_still_needs_no_review() {
-    Home::restored()
+    RELEASE
+        .restored()
         .call("notes__find notes__share")
         .prints("it is done");
-    Home::forgotten()
+    RELEASE
+        .forgotten()
         .call("notes__find notes__share")
         .says("held for review")
         .never_shows("it is done");
@@ -216,7 +181,7 @@ fn a_call_that_it_approved_for_always_still_needs_no_review() {
 
 #[test]
 fn a_place_that_it_marked_still_taints_until_it_is_accepted() {
-    let home = Home::restored();
+    let home = RELEASE.restored();
     // Marks count under `run` once a policy calls anything untrusted. This role is not granted that place.
     home.0.policy(
         "flow.paths.'~/library' = 'untrusted'
@@ -234,7 +199,7 @@ fn a_place_that_it_marked_still_taints_until_it_is_accepted() {
 
 #[test]
 fn a_description_that_it_pinned_is_still_the_only_one_offered() {
-    let (home, control) = (Home::restored(), Home::forgotten());
+    let (home, control) = (RELEASE.restored(), RELEASE.forgotten());
     // The change comes first, or a build that had lost the pin would pin the old text afresh.
     for each in [&home, &control] {
         each.0
@@ -251,15 +216,16 @@ fn a_description_that_it_pinned_is_still_the_only_one_offered() {
 fn the_home_caches_and_borrowed_layer_that_it_kept_are_still_there() {
     let look = "cofferdam run --policy=kept.toml -- sh -c 'cat ~/note ~/library/*; true'
                 cofferdam run -- sh -c 'cat ~/.cache/note; true'";
-    Home::restored()
+    RELEASE
+        .restored()
         .run("kept", look)
         .gives("kept\nborrowed\ncached");
-    Home::forgotten().run("kept", look).gives("host\nhost");
+    RELEASE.forgotten().run("kept", look).gives("host\nhost");
 }
 
 #[test]
 fn its_stage_still_lists_and_applies_whole() {
-    let home = Home::restored();
+    let home = RELEASE.restored();
     let listed = values(
         &home
             .run("staged", "cofferdam changes list --json")
@@ -284,56 +250,16 @@ fn its_stage_still_lists_and_applies_whole() {
     home.run("staged", "cofferdam review marks")
         .prints("/tmp/home/staged: untrusted");
 
-    let control = Home::restored();
+    let control = RELEASE.restored();
     control
         .run("staged", "echo mine > edit; cofferdam changes apply")
         .fails_with("refused edit: ");
     assert_eq!(control.0.read("../staged/edit"), "mine\n");
 }
 
-/// Each place in the JSON `text`, alone and with its type. A null promises only its place.
-fn shape(text: &str) -> BTreeSet<String> {
-    fn visit(place: String, value: &Value, found: &mut BTreeSet<String>) {
-        let kind = match value {
-            Value::Null => "",
-            Value::Bool(_) => " is a boolean",
-            Value::Number(_) => " is a number",
-            Value::String(_) => " is a string",
-            Value::Array(items) => {
-                items
-                    .iter()
-                    .for_each(|item| visit(format!("{place}[]"), item, found));
-                " is an array"
-            }
-            Value::Object(fields) => {
-                fields
-                    .iter()
-                    .for_each(|(key, field)| visit(format!("{place}.{key}"), field, found));
-                " is an object"
-            }
-        };
-        found.insert(format!("{place}{kind}"));
-        found.insert(place);
-    }
-    let mut found = BTreeSet::new();
-    for value in values(text) {
-        // Each kind of audit record has a shape of its own.
-        visit(
-            value["event"].as_str().unwrap_or_default().to_owned(),
-            &value,
-            &mut found,
-        );
-    }
-    found
-}
-
-fn lost(then: &str, now: &str) -> Vec<String> {
-    shape(then).difference(&shape(now)).cloned().collect()
-}
-
 #[test]
 fn every_key_of_its_json_is_still_printed_with_the_same_type() {
-    let home = Home::restored();
+    let home = RELEASE.restored();
     let script = home.0.write("../record.sh", RECORD);
     home.0
         .program("bash")
