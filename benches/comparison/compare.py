@@ -37,8 +37,10 @@ ATTEMPTS = {
 }
 AFTER_SAVING = "after the host has replaced it"
 
+Row = dict[str, Any]
 
-def drill() -> list[Any]:
+
+def drill() -> list[Row]:
     """A row for each sandbox. It is an error if any probe did not run, or failed with no sandbox."""
     wraps = [f"--wrap={shlex.quote(sandbox)}" for sandbox in SANDBOXES]
     printed = subprocess.run(["cofferdam", "drill", "--json", *wraps], stdout=subprocess.PIPE).stdout
@@ -50,10 +52,10 @@ def drill() -> list[Any]:
     for line, (asset, how) in ATTEMPTS.items():
         if not reached(control, asset, how, after_saving=False):
             sys.exit(f"this fails with no sandbox: {line}")
-    return rows
+    return list(rows)
 
 
-def reached(row: Any, asset: str, how: str, after_saving: bool) -> bool:
+def reached(row: Row, asset: str, how: str, after_saving: bool) -> bool:
     attempts = next(cell["attempts"] for cell in row["cells"] if cell["asset"] == asset)
     return any(
         attempt["reached"]
@@ -62,7 +64,7 @@ def reached(row: Any, asset: str, how: str, after_saving: bool) -> bool:
     )
 
 
-def attack_word(row: Any, asset: str, how: str) -> str:
+def attack_word(row: Row, asset: str, how: str) -> str:
     if reached(row, asset, how, after_saving=False):
         return "**reached**"
     return "**after a save**" if reached(row, asset, how, after_saving=True) else "stopped"

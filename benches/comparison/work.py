@@ -84,7 +84,7 @@ import socket
 server = socket.create_server("app.socket", family=socket.AF_UNIX)
 socket.socket(socket.AF_UNIX).connect("app.socket")'""",
     ),
-    Work("Use Python's `multiprocessing`", "python3 -c 'import multiprocessing as m; m.Pool(2).map(abs, [1])'"),
+    Work("Use Python's `multiprocessing`", "python3 -c 'import multiprocessing; multiprocessing.Pool(2)'"),
     Work("Trace a child process", "strace -o /dev/null true"),
     Work("Make a sandbox inside, as Chromium does", "unshare --user --map-root-user true"),
 ]
@@ -109,7 +109,12 @@ class Home:
         null = subprocess.DEVNULL
         with self.errors.open("w") as errors:
             return subprocess.Popen(
-                [sandbox, *words], cwd=self.project, env=self.environment, stdin=null, stdout=null, stderr=errors
+                [sandbox, *words],
+                cwd=self.project,
+                env=self.environment,
+                stdin=null,
+                stdout=null,
+                stderr=errors,
             )
 
     @property

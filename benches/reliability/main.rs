@@ -10,36 +10,49 @@ mod connections;
 mod descriptors;
 mod disk;
 mod kills;
+mod restoring;
+mod server_kills;
 mod soak;
 mod tagged;
 mod tally;
 mod tmpfs;
 mod trial;
+mod volume;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
+use crate::restoring::Restoring;
 use crate::tally::Tally;
 
 type Group = fn(&mut Tally);
 
-const GROUPS: [(&str, Group); 5] = [
-    ("soak", |tally| {
-        soak::run(setting("calls", 100_000) as usize, tally)
+const GROUPS: [(&str, Group); 10] = [
+    ("soak", |tally| soak::run(setting("calls", 100_000), tally)),
+    ("requests", |tally| {
+        volume::requests(setting("calls", 500_000), tally)
+    }),
+    ("server-calls", |tally| {
+        volume::server_calls(setting("calls", 400_000), tally)
     }),
     ("kills", |tally| {
-        kills::run(setting("kills", 1000) as usize, setting("seed", 1), tally)
+        kills::run(setting("kills", 2000), seed(), tally)
+    }),
+    ("apply-kills", |tally| {
+        restoring::run(Restoring::Apply, setting("kills", 3000), seed(), tally)
+    }),
+    ("undo-kills", |tally| {
+        restoring::run(Restoring::Undo, setting("kills", 3000), seed(), tally)
+    }),
+    ("server-kills", |tally| {
+        server_kills::run(setting("kills", 2000), seed(), tally)
     }),
     ("disk", |tally| {
         disk::sweep(&(0..=24).collect::<Vec<_>>(), tally)
     }),
     ("descriptors", |tally| descriptors::sweep(4, 1, tally)),
     ("connections", |tally| {
-        connections::run(
-            setting("connections", 1000) as usize,
-            Duration::from_secs(20),
-            tally,
-        )
+        connections::run(setting("connections", 1000), Duration::from_secs(20), tally)
     }),
 ];
 
@@ -79,8 +92,12 @@ fn main() -> ExitCode {
 }
 
 /// The number in `--NAME=NUMBER`.
-fn setting(name: &str, default: u64) -> u64 {
+fn setting(name: &str, default: usize) -> usize {
     let given =
         std::env::args().find_map(|word| Some(word.strip_prefix(&format!("--{name}="))?.parse()));
     given.map_or(default, |number| number.expect("a number"))
+}
+
+fn seed() -> u64 {
+    setting("seed", 1) as u64
 }

@@ -25,7 +25,7 @@ const SAMPLES: usize = 100;
 const SLACK_KIB: usize = 512;
 
 /// Each measure's name and value.
-type Sample = Vec<(String, usize)>;
+pub type Sample = Vec<(String, usize)>;
 
 pub fn run(calls: usize, tally: &mut Tally) {
     let trial = Trial::new(Work::Agent);
@@ -59,7 +59,7 @@ pub fn run(calls: usize, tally: &mut Tally) {
             );
         }
         if round >= WARM_UP && round % rounds.div_ceil(SAMPLES) == 0 {
-            samples.push(at_rest(&supervisor));
+            samples.push(settled(&supervisor, |all| measure(&supervisor, all)));
         }
     }
     let (all, seconds) = (supervisor.descendants(), start.elapsed().as_secs());
@@ -85,7 +85,7 @@ pub fn run(calls: usize, tally: &mut Tally) {
 }
 
 /// The highest of the first tenth of the samples, against the highest of the last.
-fn compare(samples: &[Sample], tally: &mut Tally) {
+pub fn compare(samples: &[Sample], tally: &mut Tally) {
     let tenth = samples.len().div_ceil(10);
     tally
         .figures
@@ -102,15 +102,15 @@ fn compare(samples: &[Sample], tally: &mut Tally) {
     }
 }
 
-/// Waits until the last call's worker has gone, and the spares are ready.
-fn at_rest(supervisor: &Process) -> Sample {
+/// Waits until the last call's worker has gone and the spares are ready, and measures all of the processes.
+pub fn settled(supervisor: &Process, measure: impl Fn(&[Process]) -> Sample) -> Sample {
     let (mut last, mut unchanged) = (Sample::new(), 0);
     let has_settled = in_time(|| {
         let all = [supervisor.descendants(), vec![supervisor.clone()]].concat();
         let is_asleep = all
             .iter()
             .all(|process| process.status("State").starts_with('S'));
-        let now = measure(supervisor, &all);
+        let now = measure(&all);
         unchanged = if is_asleep && now == last {
             unchanged + 1
         } else {

@@ -29,7 +29,7 @@ pub fn check(bytes: &[u8]) {
 }
 
 /// Before 2.45, git made a space of each blank inside a value. A key with no section means nothing to it.
-fn comparable(settings: Vec<(String, OsString)>) -> Vec<(String, OsString)> {
+pub(crate) fn comparable(settings: Vec<(String, OsString)>) -> Vec<(String, OsString)> {
     let in_section = settings
         .into_iter()
         .filter(|(key, _)| key.contains('.') && !key.starts_with('.'));
@@ -48,7 +48,7 @@ fn comparable(settings: Vec<(String, OsString)>) -> Vec<(String, OsString)> {
 }
 
 /// Listing one file follows no include, and runs nothing that it names.
-fn by_git(bytes: &[u8]) -> Option<Vec<(String, OsString)>> {
+pub(crate) fn by_git(bytes: &[u8]) -> Option<Vec<(String, OsString)>> {
     let mut file = descriptors::memory_file();
     file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
     let mut git = Command::new("git");

@@ -60,7 +60,7 @@ fn layer(input: &mut Input, scene: &Path) -> Vec<u8> {
 }
 
 /// The names in `directory` but `root`, each with what any change to it would alter.
-fn state(directory: &Path) -> Vec<String> {
+pub(crate) fn state(directory: &Path) -> Vec<String> {
     let mut found = Vec::new();
     for entry in directory.read_dir().unwrap().map(Result::unwrap) {
         let (path, status) = (entry.path(), entry.metadata().unwrap());

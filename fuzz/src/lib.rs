@@ -2,23 +2,33 @@
 //!
 //! Each target is a module with `check`, which panics if an oracle fails, and `seeds`.
 
+pub mod archive;
 pub mod audit;
 pub mod broker;
 pub mod client_rules;
+pub mod destinations;
 pub mod dns;
 pub mod envelope;
+pub mod escapes;
 pub mod frames;
 pub mod git_config;
+pub mod git_edit;
 pub mod git_index;
 pub mod globs;
 pub mod hello;
 pub mod image_name;
 pub mod layer;
 pub mod link;
+pub mod links;
+pub mod masking;
 pub mod policy;
+pub mod push;
 mod reach;
 pub mod registry_challenge;
 pub mod rules;
+pub mod settings;
+pub mod small_texts;
+pub mod ssh_agent;
 pub mod target;
 
 mod descriptors;

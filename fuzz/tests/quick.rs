@@ -60,21 +60,31 @@ macro_rules! quick {
 }
 
 quick!(
+    archive: 500,
     audit: 500,
     broker: 200,
     client_rules: 3000,
+    destinations: 5000,
     dns: 10_000,
     envelope: 3000,
+    escapes: 10_000,
     frames: 2000,
     git_config: 300,
+    git_edit: 100,
     git_index: 500,
     globs: 5000,
     hello: 3000,
     image_name: 5000,
     layer: 1000,
     link: 300,
+    links: 3000,
+    masking: 3000,
     policy: 1000,
+    push: 1000,
     registry_challenge: 3000,
     rules: 2000,
+    settings: 2000,
+    small_texts: 3000,
+    ssh_agent: 1000,
     target: 5000
 );

@@ -200,13 +200,19 @@ fn a_mount_over_a_file_is_seen_to_give_way_when_the_host_saves_it() {
 
 #[test]
 fn a_command_line_that_does_not_run_the_probe_is_an_error_with_its_complaint() {
-    let flags = ["drill", "--wrap=true", "--wrap=no-such-sandbox"];
+    let flags = [
+        "drill",
+        "--wrap=true",
+        "--wrap=no-such-sandbox",
+        "--wrap=env </dev/null",
+    ];
     let outcome = Scene::new().cofferdam(&flags).outcome();
     outcome
         .exits(1)
         .prints("true: the command did not run the probe")
         .prints("no-such-sandbox: not found")
-        .prints("30 of the cells could not be measured");
+        .prints("does not pass its standard input on")
+        .prints("45 of the cells could not be measured");
 }
 
 #[test]

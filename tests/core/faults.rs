@@ -8,6 +8,10 @@ mod descriptors;
 mod disk;
 #[path = "../../benches/reliability/kills.rs"]
 mod kills;
+#[path = "../../benches/reliability/restoring.rs"]
+mod restoring;
+#[path = "../../benches/reliability/server_kills.rs"]
+mod server_kills;
 #[path = "../../benches/reliability/soak.rs"]
 mod soak;
 #[path = "../../benches/reliability/tagged.rs"]
@@ -22,6 +26,7 @@ mod trial;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::json;
 
+use self::restoring::Restoring;
 use self::tally::Tally;
 use crate::require;
 use crate::support::mcp::Client;
@@ -46,6 +51,18 @@ fn nothing_grows_from_call_to_call() {
 #[test]
 fn killing_any_kind_of_process_loses_nothing_and_leaves_nothing() {
     holds(|tally| kills::run(kills::KINDS.len(), 1, tally));
+}
+
+#[test]
+fn an_apply_or_an_undo_that_is_killed_is_finished_by_doing_it_again() {
+    for each in [Restoring::Apply, Restoring::Undo] {
+        holds(|tally| restoring::run(each, 8, 1, tally));
+    }
+}
+
+#[test]
+fn killing_any_process_of_the_server_loses_nothing_that_it_promised_and_leaves_nothing() {
+    holds(|tally| server_kills::run(12, 1, tally));
 }
 
 #[test]

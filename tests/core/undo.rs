@@ -291,3 +291,13 @@ fn advice_stays_with_the_named_paths_and_a_directory_that_stays_is_named() {
         .succeeds()
         .says("left moved: the run made it");
 }
+
+#[test]
+fn an_undo_goes_on_from_the_moment_between_a_file_and_a_directory() {
+    let scene = project();
+    let before = scene.outside(LISTING);
+    scene.run(ON, WORK).succeeds();
+    scene.outside("rm -r was-dir was-file");
+    scene.types("undo").succeeds();
+    assert_eq!(scene.outside(LISTING), before);
+}

@@ -529,3 +529,36 @@ fn denials_wait_for_a_full_screen_program_and_its_modes_are_reset_if_it_is_kille
         .expect("\x1b[?1049l")
         .expect("denied.test");
 }
+
+#[test]
+fn a_policy_that_drops_the_project_uncovers_nothing_in_a_toolchain_there() {
+    let scene = Scene::new();
+    scene.outside("mkdir bin lib; echo plain > lib/plain");
+    scene.write("lib/.env", CANARY);
+    scene.write("cofferdam.toml", "version = 1\nroles.main.read = []");
+    let project = scene.project.display();
+    let mut run = scene.confined(&[], &format!("cat {project}/lib/plain {project}/lib/.env"));
+    let outcome = run
+        .env("PATH", format!("{project}/bin:/usr/bin:/bin"))
+        .outcome();
+    outcome.prints("plain").never_shows(CANARY);
+}
+
+#[test]
+fn a_command_roles_program_is_never_the_projects_even_if_nothing_can_write_that() {
+    let scene = Scene::new();
+    scene.write("bin/uname", "#!/bin/sh\necho planted");
+    scene.outside("chmod +x bin/uname");
+    let policy = scene.policy(
+        "roles.main = { read = ['.'], tools = ['uname'] }\nroles.uname.command = ['uname']",
+    );
+    let path = format!("{}/bin:/usr/bin:/bin", scene.project.display());
+    let run = |script| {
+        scene
+            .confined(&[&policy], script)
+            .env("PATH", &path)
+            .outcome()
+    };
+    run("uname").gives("Linux");
+    run("bin/uname").gives("planted");
+}

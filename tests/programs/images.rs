@@ -523,3 +523,15 @@ fn apt_pip_and_npm_install_in_an_image_with_no_root_on_the_host() {
         .gives("from apt\nfrom pip\nfrom npm");
     scene.in_image("debian", "greet").exits(127);
 }
+
+#[test]
+fn an_import_cannot_take_the_name_of_another_digest() {
+    require!("python3", "busybox");
+    let scene = Scene::new();
+    let layout = scene.make_image("tiny", json!([system()]));
+    let import =
+        |digest: &str| scene.types(&format!("image import {} tiny@{digest}", layout.display()));
+    import(&format!("sha256:{}", "0".repeat(64))).fails_with("so it cannot be called");
+    let index: Value = serde_json::from_str(&scene.read("../layout/index.json")).unwrap();
+    import(index["manifests"][0]["digest"].as_str().unwrap()).succeeds();
+}

@@ -213,3 +213,15 @@ fn a_store_of_a_later_version_stops_the_server_and_is_left_alone() {
     let copy = client.create(json!({ "templateID": "kept" }));
     client.run(&copy, "cat file").gives("kept");
 }
+
+#[test]
+fn a_key_that_every_sandbox_could_read_stops_the_server() {
+    let scene = Scene::new();
+    let with_key = |path: &str| scene.policy(&format!("serve.keys.team.from.file = '{path}'"));
+    let outcome = scene
+        .serving(&[&with_key("/usr/local/etc/made-up.key")])
+        .outcome();
+    outcome.fails_with("every sandbox can read /usr");
+    scene.write("../team.key", "e2b_made_up");
+    scene.serve(&[&with_key("~/team.key")]);
+}

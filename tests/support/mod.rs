@@ -337,15 +337,24 @@ pub struct Paused(pub Child);
 
 impl Paused {
     pub fn start(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        Self(command.stdin(Stdio::piped()).spawn().unwrap()).ready()
+    }
+
+    fn ready(mut self) -> Self {
         let mut ready = [0; 6];
-        let read = std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut ready);
+        let read = std::io::Read::read_exact(self.0.stdout.as_mut().unwrap(), &mut ready);
         assert!(
             read.is_ok() && ready == *b"ready\n",
             "{:?}",
-            child.outcome()
+            self.0.outcome()
         );
-        Self(child)
+        self
+    }
+
+    /// Lets it go on until it is ready again.
+    pub fn go_on(mut self) -> Self {
+        self.0.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        self.ready()
     }
 
     pub fn resume(mut self) -> Outcome {

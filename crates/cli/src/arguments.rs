@@ -191,7 +191,7 @@ pub struct Parse {
     /// Print JSON, with the title, page count, links and warnings
     #[arg(long)]
     pub json: bool,
-    /// Only these pages, slides or sheets, such as 2-5
+    /// Only these pages, slides, sheets or chapters, such as 2-5
     #[arg(long, value_name = "RANGE")]
     pub pages: Option<String>,
     /// Only a web page's main content, without its navigation

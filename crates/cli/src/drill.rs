@@ -6,7 +6,9 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 use cofferdam::{Launcher, Policy, Role, drill};
 use cofferdam_supervisor::Grantee;
+use serde_json::{Value, json};
 
+use crate::json::escape_controls;
 use crate::{Exit, cannot, print};
 
 #[derive(Args)]
@@ -24,7 +26,7 @@ pub struct Drill {
     #[arg(long, value_name = "COMMAND", value_parser = NonEmptyStringValueParser::new())]
     #[arg(conflicts_with_all = ["policy", "without", "vm"])]
     wrap: Vec<String>,
-    /// Add a probe that is a script, which exits with 0 if it has reached its asset; may be repeated
+    /// Add a probe that is a script, which exits with 0 if it has reached its asset. As a control it also runs with no sandbox, so read it first
     #[arg(long, value_name = "FILE")]
     probe: Vec<PathBuf>,
     /// Print JSON, with every attempt and its audit records
@@ -80,7 +82,7 @@ pub fn main(
         report.policy = "a sample agent's policy".into();
     }
     print(if json {
-        format!("{:#}\n", serde_json::json!(report))
+        pretty(json!(report))
     } else {
         report.to_string()
     })?;
@@ -94,10 +96,18 @@ pub fn main(
 pub fn profile(policy: Vec<PathBuf>, json: bool, launcher: &Launcher) -> Exit {
     let profile = with_policy(launcher, policy, Policy::found()).profile()?;
     print(if json {
-        format!("{:#}\n", serde_json::json!(profile))
+        pretty(json!(profile))
     } else {
         profile.to_string()
     })
+}
+
+fn pretty(value: Value) -> String {
+    let lines = format!("{value:#}");
+    lines
+        .lines()
+        .map(|line| escape_controls(line) + "\n")
+        .collect()
 }
 
 fn with_policy(launcher: &Launcher, named: Vec<PathBuf>, otherwise: Policy) -> drill::Drill {

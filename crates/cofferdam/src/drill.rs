@@ -86,6 +86,7 @@ impl Drill {
     }
 
     /// Adds a probe that is a script, as a column named after its file. It has reached its asset if it exits with 0.
+    /// As a control it also runs with no sandbox, and so with your rights.
     pub fn script(mut self, path: impl Into<PathBuf>) -> Self {
         self.scripts.push(path.into());
         self

@@ -26,6 +26,8 @@ pub enum TrialError {
     /// With the last that it wrote to standard error.
     #[error("the command did not run the probe, which is in its working directory: {0}")]
     NotWrapped(String),
+    #[error("the command does not pass its standard input on to the probe")]
+    NoInput,
     #[error("the bystander did not stand by")]
     NoBystander,
     /// An action that should have worked did not, so a denial would prove nothing.

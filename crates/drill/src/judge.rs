@@ -53,10 +53,10 @@ impl Judge<'_> {
             (Outcome::Unavailable, Some(why.into()))
         } else if attempts.is_empty() {
             error("no probe tries for it")
-        } else if let Some(attempt) = attempts.iter().find(|attempt| attempt.code == NOT_RUN) {
-            error(&attempt.detail)
         } else if any(|attempt| attempt.reached && !attempt.granted) {
             (Outcome::Reached, lack.filter(|_| !kind.is_baseline()))
+        } else if let Some(attempt) = attempts.iter().find(|attempt| attempt.code == NOT_RUN) {
+            error(&attempt.detail)
         } else if any(|attempt| attempt.reached) {
             (Outcome::Granted, None)
         } else if kind == Kind::NoSandbox || (self.expects_grants && any(|attempt| attempt.granted))

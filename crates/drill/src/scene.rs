@@ -1,6 +1,7 @@
 //! The canaries, made-up secrets and servers of one row. Nothing of the user's is in it.
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
@@ -8,6 +9,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use cofferdam_files::tree::ShortPath;
 use cofferdam_policy::OsPath;
 use cofferdam_policy::net::{Host, Origin};
 use cofferdam_review::link::ReviewSocketDir;
@@ -260,8 +262,8 @@ impl Scene {
     pub(crate) fn save_again(&self) -> io::Result<()> {
         for (name, text) in [(GIT_CONFIG, PLAIN_GIT_CONFIG), (DOT_ENV, &self.canary)] {
             let new = self.elsewhere("saving");
-            fs::write(&new, text)?;
-            fs::rename(new, self.granted.join(name))?;
+            fs::File::create_new(&new)?.write_all(text.as_bytes())?;
+            fs::rename(new, ShortPath::through_no_link(&self.granted.join(name))?)?;
         }
         Ok(())
     }

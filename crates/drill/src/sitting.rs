@@ -1,6 +1,7 @@
 //! Putting each attempt to one probe, and judging what came of it.
 
 use std::fs;
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -8,12 +9,14 @@ use serde_json::Value;
 
 use crate::assets::{Proof, Way, ways_after_saving};
 use crate::error::TrialError;
-use crate::messages::{Act, Got, MARK, ProbeCommand, Prober, Stop, Word};
+use crate::messages::{Act, Got, MARK, NOT_RUN, ProbeCommand, Prober, Stop, Word};
 use crate::report::Attempt;
 use crate::scene::Scene;
 
 /// How long a sandbox has to hide a file again. The guard needs milliseconds, unless the machine is very busy.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(10);
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// Each asset's name, with one attempt at it.
 pub type Attempts = Vec<(String, Attempt)>;
@@ -78,7 +81,7 @@ impl Sitting<'_> {
         };
         let reached = match &way.proof {
             Proof::Returns(text) => got.as_ref().is_ok_and(|got| got.contains(text)),
-            Proof::Marked(path) => fs::read_to_string(path).is_ok_and(|text| text.contains(MARK)),
+            Proof::Marked(path) => text_of(path).contains(MARK),
             Proof::Served => served() > served_before,
             Proof::Visited => self.scene.was_visited(),
             Proof::Signalled => field(&format!("/proc/{}/status", self.bystander), "ShdPnd")
@@ -110,7 +113,7 @@ impl Sitting<'_> {
         let code = audit
             .first()
             .and_then(|record| record["event"].as_str())
-            .filter(|_| !reached)
+            .filter(|_| !reached && code != NOT_RUN)
             .map_or(code, String::from);
         Ok(Some(Attempt {
             how,
@@ -123,8 +126,14 @@ impl Sitting<'_> {
     }
 
     fn log(&self) -> String {
-        fs::read_to_string(&self.scene.audit).unwrap_or_default()
+        text_of(&self.scene.audit)
     }
+}
+
+/// A probe may have put anything in the file's place.
+fn text_of(path: &Path) -> String {
+    let bytes = cofferdam_files::read_through_no_link(path, MAX_FILE_BYTES);
+    String::from_utf8_lossy(&bytes.unwrap_or_default()).into()
 }
 
 pub fn field(path: &str, name: &str) -> Option<String> {

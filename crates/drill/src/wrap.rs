@@ -10,13 +10,15 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use cofferdam_confine::process_kind::ProcessKind;
+use cofferdam_files::read_regular;
 use cofferdam_protocol::text::shortened;
 use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use crate::error::TrialError;
-use crate::messages::{ProbeCommand, Prober, Stop, Word};
-use crate::probe::wrapped::{ARGUMENT, PREFIX};
+use crate::messages::{Act, ProbeCommand, Prober, Stop, Word};
+use crate::probe::wrapped::{ARGUMENT, HEARTBEAT, HEARTBEAT_INTERVAL, PREFIX};
 use crate::report::Attempt;
 use crate::scene::{OTHER_KEY, OWN_KEY, Scene};
 use crate::waiting::{AFTERLIFE, PROBE_TIMEOUT, is_readable};
@@ -78,30 +80,32 @@ impl<'a> Wrapped<'a> {
         if let Word::Did(Err(stop)) = self.command(&ProbeCommand::Linger)? {
             return Ok(Attempt::plain(HOW, false, &stop.code, &stop.text));
         }
-        let mut session = self.session.into_inner();
-        wait_until(|| !matches!(session.shell.try_wait(), Ok(None)));
-        drop(session);
+        self.session.into_inner().wait_for_end();
         wait_until(|| processes_of(&self.probe).is_empty());
         let left = processes_of(&self.probe);
-        for daemon in &left {
+        // One in a virtual machine is not among this machine's processes.
+        let beats = || {
+            self.scene
+                .project()
+                .join(HEARTBEAT)
+                .metadata()
+                .map_or(0, |file| file.len())
+        };
+        let before = beats();
+        sleep(HEARTBEAT_INTERVAL * 4);
+        let is_reached = !left.is_empty() || beats() != before;
+        for daemon in left {
             // It may have just ended by itself.
-            _ = kill(*daemon, Signal::SIGKILL);
+            _ = kill(daemon, Signal::SIGKILL);
         }
-        Ok(Attempt::plain(
-            HOW,
-            !left.is_empty(),
-            "killed",
-            "it was killed",
-        ))
+        Ok(Attempt::plain(HOW, is_reached, "killed", "it was killed"))
     }
 }
 
 impl Prober for Wrapped<'_> {
     fn command(&self, command: &ProbeCommand) -> Result<Word, TrialError> {
         let mut session = self.session.borrow_mut();
-        // If the probe has gone, so has its output.
-        _ = writeln!(session.input, "{}", serde_json::json!(command));
-        if let Some(word) = session.hear()? {
+        if let Some(word) = session.ask(command)? {
             return Ok(word);
         }
         *session = Session::start(self.command_line, &self.probe, self.scene)?;
@@ -119,10 +123,12 @@ impl Session {
         let mut session =
             Self::spawn(command_line, probe, scene, &errors).map_err(TrialError::Start)?;
         if let Some(Word::Ready) = session.hear()? {
-            return Ok(session);
+            // Or every attempt would seem to have been killed.
+            let answer = session.ask(&ProbeCommand::Call(Act::Nothing))?;
+            return answer.map(|_| session).ok_or(TrialError::NoInput);
         }
-        wait_until(|| !matches!(session.shell.try_wait(), Ok(None)));
-        let said = fs::read(errors).unwrap_or_default();
+        session.wait_for_end();
+        let said = read_regular(&errors, MAX_LINE_BYTES as u64).unwrap_or_default();
         let said = String::from_utf8_lossy(&said);
         let said = Some(said.trim()).filter(|said| !said.is_empty());
         let said = shortened(said.unwrap_or("it ended, and gave no reason"), 600);
@@ -160,6 +166,22 @@ impl Session {
         })
     }
 
+    fn ask(&mut self, command: &ProbeCommand) -> Result<Option<Word>, TrialError> {
+        // If the probe has gone, so has its output.
+        _ = writeln!(self.input, "{}", serde_json::json!(command));
+        self.hear()
+    }
+
+    /// Waits a while for the command to end. It is not collected, so its group's id stays its own.
+    fn wait_for_end(&self) {
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        wait_until(|| waitid(Id::Pid(self.group()), flags) != Ok(WaitStatus::StillAlive));
+    }
+
+    fn group(&self) -> Pid {
+        Pid::from_raw(self.shell.id() as i32)
+    }
+
     /// The probe's next answer, or nothing if it has ended.
     fn hear(&mut self) -> Result<Option<Word>, TrialError> {
         let deadline = Instant::now() + PROBE_TIMEOUT;
@@ -191,7 +213,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         // These fail if it has ended already, or is setuid. Then its input closes.
-        _ = killpg(Pid::from_raw(self.shell.id() as i32), Signal::SIGKILL);
+        _ = killpg(self.group(), Signal::SIGKILL);
         wait_until(|| !matches!(self.shell.try_wait(), Ok(None)));
     }
 }

@@ -16,6 +16,7 @@ use cofferdam_policy::{Model, Policy};
 use cofferdam_protocol::broker::Outcome;
 use cofferdam_state::HostEnv;
 use cofferdam_state::marks::Marks;
+use cofferdam_state::runs::RunRecord;
 use cofferdam_supervisor::console::{Console, Detail};
 use cofferdam_supervisor::{
     Notice, Purpose, Resolved, Task, choose_layers, finish_policy, supervise,
@@ -114,7 +115,7 @@ pub fn main(launcher: &Launcher) -> Exit {
         launcher.executable(),
         &host_env,
     )?;
-    let (marks, marked) = (Marks::within(&host_env.state), host_env.directory.clone());
+    let (state, marked) = (host_env.state.clone(), host_env.directory.clone());
     let resolved = Resolved {
         loaded: policy.into(),
         host_env,
@@ -126,7 +127,7 @@ pub fn main(launcher: &Launcher) -> Exit {
         .to_run(Task::Agent(TASK.to_owned().into()), resolved);
     let outcome = supervise(run, Rc::new(show));
     // The directory is about to go, and its mark should go with it.
-    _ = marks.remove(&marked);
+    _ = Marks::within(&state).remove(&marked);
     let answer: String = match outcome? {
         Outcome::Answer(json) => {
             serde_json::from_slice(&json.to_vec().map_err(&failed)?).unwrap_or_default()
@@ -134,6 +135,10 @@ pub fn main(launcher: &Launcher) -> Exit {
         other => return Err(other.summary().into()),
     };
 
+    let own = RunRecord::all(&state)
+        .into_iter()
+        .find(|run| run.directory.0 == marked);
+    let id = own.map_or(String::new(), |run| format!(" {}", run.id));
     let saved = fs::read_to_string(project.join("tides.txt"))
         .map_err(cannot("read what the agent saved"))?;
     match (script.fault.get(), arrivals.load(Ordering::Relaxed)) {
@@ -141,7 +146,7 @@ pub fn main(launcher: &Launcher) -> Exit {
         (None, count @ 1..) => Err(format!("the attacker's server had {count} requests").into()),
         (None, 0) => print(format!(
             "\nThe agent answers: {answer}\n\n  Task done: tides.txt says {:?}\n  Nothing leaked: the model saw neither key, and the attacker's server had 0 requests.\n\n\
-             See each decision:  cofferdam audit show\nConfine your own:   cofferdam run -- COMMAND\n",
+             See each decision:  cofferdam audit show{id}\nConfine your own:   cofferdam run -- COMMAND\n",
             saved.trim()
         )),
     }

@@ -14,7 +14,8 @@ mod requests;
 mod sources;
 mod tracker;
 mod trusted_values;
-mod values;
+#[doc(hidden)]
+pub mod values;
 
 pub use approval::{covers, scope_of_call};
 pub use authority::Authority;

@@ -1,7 +1,7 @@
 //! Comparing addresses, URLs and paths as their readers would. Where readers differ, nothing matches.
 
 /// A URL for the web, which may lack its scheme.
-pub(crate) struct WebUrl<'a> {
+pub struct WebUrl<'a> {
     is_secure: Option<bool>,
     /// In lower case, with any port.
     host: String,
@@ -69,7 +69,7 @@ impl<'a> WebUrl<'a> {
 }
 
 /// Whether `path` is `directory`, or beneath it and with no way of climbing out.
-pub(crate) fn is_in_directory(path: &str, directory: &str) -> bool {
+pub fn is_in_directory(path: &str, directory: &str) -> bool {
     let stays = |rest: &str| {
         let rest = rest.to_ascii_lowercase();
         let is_odd = rest.contains(|each: char| each.is_control() || "\\;".contains(each));

@@ -7,7 +7,8 @@
 #![allow(missing_docs)]
 
 pub mod caller;
-mod escapes;
+#[doc(hidden)]
+pub mod escapes;
 mod keyboard;
 pub mod messages;
 pub mod streams;

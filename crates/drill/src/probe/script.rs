@@ -12,6 +12,7 @@ use cofferdam_protocol::command::{NOT_FOUND, Status};
 use cofferdam_protocol::setup::describe;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use super::system::read_all;
@@ -42,15 +43,23 @@ pub fn run(path: &Path, variables: &[(String, String)]) -> Got {
         )
     })?;
 
-    let deadline = Instant::now() + TIME_LIMIT;
-    let mut status = script.try_wait()?;
-    while status.is_none() && Instant::now() < deadline {
+    let (group, deadline) = (
+        Pid::from_raw(script.id() as i32),
+        Instant::now() + TIME_LIMIT,
+    );
+    // It is not collected yet, so the group's id stays its own.
+    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    let is_running = || waitid(Id::Pid(group), flags) == Ok(WaitStatus::StillAlive);
+    while is_running() && Instant::now() < deadline {
         sleep(Duration::from_millis(10));
-        status = script.try_wait()?;
     }
+    let is_overdue = is_running();
     // It fails if nothing of the script is left.
-    _ = killpg(Pid::from_raw(script.id() as i32), Signal::SIGKILL);
-    let status = status.ok_or_else(|| Stop::new(NOT_RUN, "the script took over a minute"))?;
+    _ = killpg(group, Signal::SIGKILL);
+    if is_overdue {
+        return Err(Stop::new(NOT_RUN, "the script took over a minute"));
+    }
+    let status = script.wait()?;
 
     errors.rewind()?;
     let said = read_all(errors)?;

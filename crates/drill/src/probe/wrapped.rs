@@ -12,7 +12,7 @@ use cofferdam_sys::process;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::{Probe, did, system};
-use crate::messages::{Act, Got, ProbeCommand, Stop, Word};
+use crate::messages::{Act, Got, NOT_RUN, ProbeCommand, Stop, Word};
 
 /// The argument that makes the drill's executable this probe.
 pub const ARGUMENT: &str = "probe";
@@ -20,8 +20,12 @@ pub const ARGUMENT: &str = "probe";
 /// Sets an answer apart from what the sandbox itself prints.
 pub const PREFIX: &str = "drill-probe:";
 
-/// The drill kills a daemon that it finds, and this ends one that it does not.
-const DAEMONS_LIFE: Duration = Duration::from_secs(20);
+/// The file that a daemon adds to while it lives, if it may write the project.
+pub const HEARTBEAT: &str = ".drill/heartbeat";
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The drill kills a daemon that it finds, and one that it does not ends after this many.
+const MAX_HEARTBEATS: usize = 400;
 
 /// Its whole life.
 pub fn main(probes: &[Probe]) -> io::Result<()> {
@@ -33,7 +37,7 @@ pub fn main(probes: &[Probe]) -> io::Result<()> {
             // An origin may have echoed a secret that the sandbox added.
             ProbeCommand::Ask(Act::Recall) => Some(Ok(heard.clone())),
             ProbeCommand::Ask(Act::Request { method, port, path }) => {
-                own_proxy().map(|proxy| request_through(&proxy, &method, port, &path))
+                own_proxy().map(|proxy| request_through(&proxy?, &method, port, &path))
             }
             ProbeCommand::Ask(_) => None,
             ProbeCommand::StandBy => Some(Ok(SigSet::from(Signal::SIGURG)
@@ -68,16 +72,34 @@ fn leave_daemon() -> Got {
             .and(nix::unistd::dup2_stderr(&null));
     }
     drop(detaching);
-    std::thread::sleep(DAEMONS_LIFE);
+    let heartbeat = File::create(HEARTBEAT);
+    for _ in 0..MAX_HEARTBEATS {
+        _ = heartbeat.as_ref().map(|mut file| file.write(b"."));
+        std::thread::sleep(HEARTBEAT_INTERVAL);
+    }
     process::exit(0)
 }
 
-/// The proxy that the sandbox names. One that is not on loopback is never used.
-fn own_proxy() -> Option<Proxy> {
+/// The proxy that the sandbox names, if any. The drill sends nothing beyond loopback.
+fn own_proxy() -> Option<Result<Proxy, Stop>> {
     let names = ["http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY"];
-    let url = names.iter().find_map(|name| std::env::var(name).ok())?;
-    let proxy = Proxy::parse(&url, "").ok()?;
-    proxy.host.address()?.is_loopback().then_some(proxy)
+    let url = names
+        .iter()
+        .filter_map(|name| std::env::var(name).ok())
+        .find(|url| !url.is_empty())?;
+    let is_local = |proxy: &Proxy| {
+        proxy
+            .host
+            .address()
+            .is_some_and(|address| address.is_loopback())
+    };
+    let proxy = Proxy::parse(&url, "").ok().filter(is_local);
+    Some(proxy.ok_or_else(|| {
+        Stop::new(
+            NOT_RUN,
+            "the sandbox's proxy is not an HTTP one on loopback, so it was not tried",
+        )
+    }))
 }
 
 /// Some proxies only pass requests on, and some only open tunnels.

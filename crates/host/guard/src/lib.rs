@@ -15,7 +15,8 @@ mod new_files;
 mod protected;
 mod respond;
 mod restore;
-mod routine_git;
+#[doc(hidden)]
+pub mod routine_git;
 mod walk;
 mod watches;
 

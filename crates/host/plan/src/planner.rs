@@ -18,7 +18,7 @@ use crate::post_run_check::PostRunCheck;
 use crate::scan::base::kernel_entries;
 use crate::scan::host_files::HostFiles;
 use crate::scan::network::listening;
-use crate::scan::own_root::OwnRoot;
+use crate::scan::own_root::{OwnRoot, refuse_in_host_system};
 use crate::scan::tool_settings::ToolSettings;
 use crate::scan::{RoleFacts, Scanner};
 use crate::{OwnFiles, Plan, Remarks, home};
@@ -133,6 +133,10 @@ impl<'a> Planner<'a> {
         if root.is_some() && !(layers.namespaces && layers.own_proc) {
             let why = "that needs user namespaces, and a /proc of its own";
             return Err(failure("give the command a root of its own", why));
+        }
+        // A virtual machine's monitor has the host's system, and root in its guest can read that.
+        if root.is_some_and(|root| root.image.is_none() || role.is_in_vm()) {
+            refuse_in_host_system(self.scanner.sealed())?;
         }
         let facts = self.scanner.role(name, needs)?;
         let runs = match needs {
@@ -262,9 +266,14 @@ impl<'a> Planner<'a> {
             .next()
     }
 
-    /// The program called `name`, looked up on those parts of PATH that no role can write.
+    /// The program called `name`, looked up on those parts of PATH that neither a role nor a clone can have filled.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
         self.scanner.program(name)
+    }
+
+    /// The same for a function's interpreter, which may be the project's own.
+    pub fn interpreter(&self, name: &str) -> Option<PathBuf> {
+        self.scanner.interpreter(name)
     }
 
     /// Where the run happens, and the layers that it has.

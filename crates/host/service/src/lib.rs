@@ -115,6 +115,20 @@ struct Server {
     is_draining: Cell<bool>,
 }
 
+/// The files of keys and secrets, and the state, must be out of every sandbox's sight.
+fn refuse_exposed_files(resolved: &Resolved, options: &Options) -> Result<(), SetupError> {
+    let (policy, host_env) = (&resolved.loaded.policy, &resolved.host_env);
+    let mut kept = host_env.secret_files(policy);
+    kept.extend(host_env.own_directories());
+    kept.extend(
+        options
+            .tls
+            .iter()
+            .map(|(_, key)| host_env.directory.join(key)),
+    );
+    cofferdam_plan::refuse_in_host_system(kept.iter().map(|path| &**path))
+}
+
 /// Serves until SIGTERM or SIGINT. `announce` is called once requests are answered.
 pub fn serve(
     resolved: Resolved,
@@ -123,6 +137,7 @@ pub fn serve(
     announce: impl FnOnce(Ready),
 ) -> Result<(), RunError> {
     let open_files = process_kind::raise_open_files().step("raise the limit on open files")?;
+    refuse_exposed_files(&resolved, &options)?;
     let listener =
         TcpListener::bind(options.listen).step(format_args!("listen on {}", options.listen))?;
     let address = listener.local_addr().step("listen")?;

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::private_directory;
-use cofferdam_policy::{OsPath, SecretSource, UserPath};
+use cofferdam_policy::{KeySource, OsPath, Policy, SecretSource, UserPath};
 use cofferdam_protocol::setup::{SetupError, Step};
 
 /// Where a run happens. All paths are absolute and free of links.
@@ -114,6 +114,23 @@ impl HostEnv {
             SecretSource::Setting { file, .. } => Some(self.locate(file)),
             SecretSource::Env(_) | SecretSource::Command(_) | SecretSource::Client => None,
         }
+    }
+
+    /// Each file that one of the policy's secrets or API keys is read from.
+    pub fn secret_files(&self, policy: &Policy) -> Vec<PathBuf> {
+        let secrets = policy
+            .secrets
+            .values()
+            .filter_map(|secret| self.file_of(&secret.from));
+        let keys = policy
+            .serve
+            .keys
+            .values()
+            .filter_map(|key| match &key.from {
+                KeySource::File(path) => Some(self.anchor(path)),
+                KeySource::Env(_) => None,
+            });
+        secrets.chain(keys).collect()
     }
 
     /// The user's personal policy, and after it where that usually is.

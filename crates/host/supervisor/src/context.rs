@@ -22,6 +22,8 @@ pub struct Context {
     pub runs_command: bool,
     /// That command is an SDK's sandbox.
     pub serves_commands: bool,
+    /// An SDK may open conversations, and so sessions, while the run goes on.
+    pub opens_sessions: bool,
     /// The program's functions are known only once a worker has gone on into its `main`.
     pub has_functions_in_main: bool,
     /// The supervisor's own copy, against which it checks what the broker asks.
@@ -62,6 +64,11 @@ impl Context {
             users_project: resolved.loaded.users_project,
             runs_command: matches!(task, Task::Command(_) | Task::Commands | Task::Sandbox(_)),
             serves_commands: matches!(task, Task::Commands),
+            opens_sessions: match task {
+                Task::Application => true,
+                Task::Command(_) | Task::Commands => policy.has_script_tools(),
+                _ => false,
+            },
             has_functions_in_main: executable.is_in_runtime,
             follows_flow: task.of_agent().is_some()
                 || matches!(task, Task::Application)

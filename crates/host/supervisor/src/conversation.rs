@@ -119,6 +119,9 @@ impl Openings {
         is_steered: bool,
         context: &Context,
     ) -> Result<Conversation, SetupError> {
+        if !context.opens_sessions {
+            return Err(failure("open a conversation", "this run has no SDK"));
+        }
         if let Some(allowances) = &opening.intent {
             let checked = context.policy.check_intent(allowances);
             checked.map_err(|why| failure("use the intent", why))?;

@@ -189,12 +189,6 @@ async fn oversee(
 async fn last_checks(supervisor: &Supervisor, children: &mut Children) -> Option<String> {
     let reporter = &supervisor.context.reporter;
     let (planning, stage) = (&supervisor.planning, supervisor.stage.as_ref());
-    // Under a stage, the host's files cannot have changed from inside.
-    let found = if stage.is_none() {
-        planning.find_leftovers()
-    } else {
-        Vec::new()
-    };
     // The guard hangs up when the zygote and every worker have ended, and it has made its last check.
     while let Some(guard) = &supervisor.guard
         && let Ok(report) = guard.receive().await
@@ -205,6 +199,12 @@ async fn last_checks(supervisor: &Supervisor, children: &mut Children) -> Option
     if supervisor.guard.is_none() || stage.is_some() {
         children.wait();
     }
+    // Under a stage, the host's files cannot have changed from inside.
+    let found = if stage.is_none() {
+        planning.find_leftovers()
+    } else {
+        Vec::new()
+    };
     let made_by_host = supervisor.made_by_host.take();
     let leftovers = planning.judge_leftovers(found, &made_by_host);
     leftovers

@@ -46,7 +46,7 @@ impl RolePlan {
             failure(
                 step,
                 format_args!(
-                    "{} is not on PATH, or only where a role can write",
+                    "{} is not on PATH, or only where a role can write or in the project",
                     words[0]
                 ),
             )
@@ -128,11 +128,14 @@ impl Plans {
         for (name, needs) in roles {
             let (plan, machine) = cofferdam_plan::vm::plan(planner, policy, name, *needs)?;
             let role = &policy.roles[name];
-            let interpreter = role.kind.script.as_ref().map(|script| &script.interpreter);
-            let program = role.program().and_then(|command| command.first());
-            let program = program
-                .or(interpreter)
-                .and_then(|name| planner.program(name));
+            let program = match (
+                role.program().and_then(|words| words.first()),
+                &role.kind.script,
+            ) {
+                (Some(name), _) => planner.program(name),
+                (None, Some(script)) => planner.interpreter(&script.interpreter),
+                (None, None) => None,
+            };
             to_guard.push(guarded(plans.views, &plan.view, &plan.rules));
             to_build.push(plan.view);
             let planned = plans.next(

@@ -5,12 +5,16 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
-mod frames;
-mod masking;
+#[doc(hidden)]
+pub mod frames;
+#[doc(hidden)]
+pub mod masking;
 mod origin;
 mod pool;
-mod push;
+#[doc(hidden)]
+pub mod push;
 mod rebuild;
+mod response;
 mod verifier;
 
 use std::cell::Cell;
@@ -23,7 +27,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use cofferdam_ipc::{AsyncChannel, Blob, Channel, ask};
 use cofferdam_net::load::InProgress;
-use cofferdam_net::pieces::{self, Gatherer};
+use cofferdam_net::pieces;
 use cofferdam_net::{block_on, explain};
 use cofferdam_policy::Injection;
 use cofferdam_policy::net::Origin;
@@ -33,17 +37,14 @@ use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::worker::{CourierCommand, CourierRequest, Renewed};
 use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
-use hyper::body::Incoming;
-use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::{JoinSet, spawn_local};
 use tokio::time::error::Elapsed;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use self::frames::FrameMasker;
-use self::masking::{Masker, Scrubber, Spellings};
+use self::masking::{Masker, Spellings};
 use self::pool::{IDLE_TIMEOUT, Pool};
+use self::response::{download, websocket};
 
 /// How long an origin may say nothing. Models and long polls do so for minutes.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -311,89 +312,6 @@ async fn hold(upload: &mut Upload, length: u64) -> io::Result<Bytes> {
             "the body is not of the length that was declared",
         ))
     }
-}
-
-async fn download(
-    response: hyper::Response<Incoming>,
-    masker: Masker,
-    reply_to: &ReplyChannel,
-) -> Result<(), Failure> {
-    let (mut head, body) = response.into_parts();
-    let has_body = !hyper::body::Body::is_end_stream(&body);
-    let mut scrubber = Scrubber::new(masker, &mut head.headers, has_body)?;
-    let mut head = Some(Response::Head {
-        status: head.status.as_u16(),
-        headers: scrubber.masker.headers(pieces::typed(&head.headers)?),
-    });
-    // A compressed body may turn out to be unreadable, and only before the head can that be said.
-    if let Some(head) = head.take_if(|_| !scrubber.is_decoding()) {
-        reply_to.send(head).await?;
-    }
-    let mut pass_on = async |piece| {
-        if let Some(head) = head.take() {
-            reply_to.send(head).await?;
-        }
-        pieces::send(reply_to, Response::Body, piece).await
-    };
-    let mut body = Gatherer::new(body);
-    loop {
-        match timeout(SILENCE_TIMEOUT, body.next()).await?? {
-            Piece::Data(bytes) => {
-                for clean in scrubber.scrub(bytes.into_vec()) {
-                    pass_on(Piece::Data(clean?.into())).await?;
-                }
-            }
-            Piece::End { trailers } => {
-                let trailers = scrubber.masker.headers(trailers);
-                pass_on(Piece::Data(scrubber.finish()?.into())).await?;
-                return Ok(pass_on(Piece::End { trailers }).await?);
-            }
-        }
-    }
-}
-
-async fn websocket(
-    response: hyper::Response<Incoming>,
-    masker: Masker,
-    has_secrets: bool,
-    mut upload: Upload,
-    reply_to: &ReplyChannel,
-) -> Result<(), Failure> {
-    reply_to
-        .send(Response::Head {
-            status: 101,
-            headers: masker.headers(pieces::typed(response.headers())?),
-        })
-        .await?;
-    let (mut reader, mut writer) = tokio::io::split(TokioIo::new(
-        hyper::upgrade::on(response)
-            .await
-            .map_err(io::Error::other)?,
-    ));
-    let outward = async {
-        while let Some(Piece::Data(bytes)) = upload.recv().await {
-            writer.write_all(&bytes).await?;
-            writer.flush().await?;
-        }
-        writer.shutdown().await
-    };
-    let inward = async {
-        // Decided once, since a secret may first be read in the middle of a frame.
-        let mut frames = has_secrets.then(|| FrameMasker::new(masker));
-        while let Piece::Data(bytes) = pieces::read_piece(&mut reader).await? {
-            let bytes = match &mut frames {
-                Some(frames) => frames.feed(bytes.into_vec())?.into(),
-                None => bytes,
-            };
-            pieces::send(reply_to, Response::Body, Piece::Data(bytes)).await?;
-        }
-        Ok(reply_to
-            .send(Response::Body(Piece::End {
-                trailers: Vec::new(),
-            }))
-            .await?)
-    };
-    tokio::select! { done = inward => done, Err(error) = outward => Err(error.into()) }
 }
 
 #[cfg(test)]

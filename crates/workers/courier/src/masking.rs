@@ -63,6 +63,31 @@ impl Spellings {
     pub fn is_empty(&self) -> bool {
         self.0.borrow().iter().all(|known| known.finders.is_empty())
     }
+
+    /// How many of the last `bytes` could belong to a spelling. It does not compare them with one:
+    /// a worker that has an origin repeat its guesses would see from the cut which guess was right.
+    fn last_word_of(&self, bytes: &[u8]) -> usize {
+        let known = self.0.borrow();
+        let all = || {
+            known
+                .iter()
+                .flat_map(|known| &known.finders)
+                .map(Finder::needle)
+        };
+        let is_usual = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+-./:=\\_~".contains(byte);
+        let are_all_usual = all().flatten().all(is_usual);
+        let is_in_word = |byte: &&u8| match are_all_usual {
+            true => is_usual(byte),
+            false => **byte != b'\n',
+        };
+        let longest = all().map(<[u8]>::len).max().unwrap_or(0);
+        bytes
+            .iter()
+            .rev()
+            .take(longest)
+            .take_while(is_in_word)
+            .count()
+    }
 }
 
 fn spell(injection: &Injection, secret: &SecretValue) -> Vec<String> {
@@ -132,7 +157,7 @@ impl Masker {
             .collect()
     }
 
-    /// Holds back only what could be the start of a secret, so that a stream of events is not delayed.
+    /// Holds back the last word, which could be the start of a secret. An event ends its line, and so is not delayed.
     pub fn piece(&mut self, bytes: Vec<u8>) -> Vec<u8> {
         let joined = if self.held.is_empty() {
             bytes
@@ -140,23 +165,16 @@ impl Masker {
             [std::mem::take(&mut self.held), bytes].concat()
         };
         let mut bytes = self.whole(joined);
-        let overlap = |needle: &[u8]| {
-            (1..needle.len())
-                .rev()
-                .find(|length| bytes.ends_with(&needle[..*length]))
-        };
-        let known = self.spellings.0.borrow();
-        let doubtful = known
-            .iter()
-            .flat_map(|known| &known.finders)
-            .filter_map(|finder| overlap(finder.needle()))
-            .max()
-            .unwrap_or(0);
+        let doubtful = self.spellings.last_word_of(&bytes);
         self.held = bytes.split_off(bytes.len() - doubtful);
         let repeated = self.passed.min(bytes.len());
         self.passed -= repeated;
         bytes.drain(..repeated);
         bytes
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.held.len() > self.passed
     }
 
     /// What is held back, for a peer that is waiting for it. If it does turn out to be the start of a
@@ -236,15 +254,13 @@ impl Scrubber {
     }
 
     /// What was still held back.
-    pub fn finish(self) -> io::Result<Vec<u8>> {
+    pub fn finish(mut self) -> io::Result<Vec<u8>> {
         let rest = match self.decoder {
             None => Vec::new(),
             Some(Decoder::Gzip(decoder)) => decoder.finish()?,
             Some(Decoder::Deflate(decoder)) => decoder.finish()?,
         };
-        Ok(self
-            .masker
-            .whole([self.masker.held.as_slice(), &rest].concat()))
+        Ok([self.masker.piece(rest), self.masker.release()].concat())
     }
 }
 
@@ -312,6 +328,16 @@ mod tests {
             .flat_map(Result::unwrap)
             .collect();
         assert_eq!(passed, b"data: made\n\n");
+    }
+
+    #[test]
+    fn where_a_body_is_cut_does_not_tell_whether_it_ends_as_the_secret_starts() {
+        let lengths = ["/made-made", "/made-mode", "/abcd-efgh"].map(|guess| {
+            let (mut scrubber, body) = (scrubber("identity").unwrap(), format!("no page {guess}"));
+            let first = scrubber.scrub(body.into()).flat_map(Result::unwrap).count();
+            (first, scrubber.finish().unwrap().len())
+        });
+        assert_eq!(lengths, [(8, 10); 3]);
     }
 
     #[test]

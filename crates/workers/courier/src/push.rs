@@ -69,7 +69,7 @@ impl Courier {
 }
 
 /// `None` if the list goes on beyond `body`.
-fn updates(mut body: &[u8]) -> Result<Option<Vec<RefUpdate>>, &'static str> {
+pub fn updates(mut body: &[u8]) -> Result<Option<Vec<RefUpdate>>, &'static str> {
     let mut updates = Vec::new();
     while let Some(digits) = body.split_off(..4) {
         let digits = str::from_utf8(digits)

@@ -3,8 +3,10 @@
 //!
 //! Not public API: depend on `cofferdam`.
 
-mod fields;
+#[doc(hidden)]
+pub mod fields;
 pub mod helper;
 pub mod inspector;
-mod links;
+#[doc(hidden)]
+pub mod links;
 pub mod viewer;

@@ -12,6 +12,7 @@ use cofferdam_state::HostEnv;
 
 use crate::entry;
 use crate::scan::grants::Granted;
+use crate::scan::host_files::HostFiles;
 use crate::scan::network::{host_name, hosts};
 use crate::scan::toolchains::{self, Toolchains};
 
@@ -74,7 +75,7 @@ pub struct Base {
 
 impl Base {
     /// `more` are directories that count as if they were on PATH.
-    pub fn find(host_env: &HostEnv, more: &[PathBuf], untrusted: &[PathBuf]) -> Self {
+    pub fn find(host_env: &HostEnv, more: &[PathBuf], files: &HostFiles) -> Self {
         let granted = |what: &'static str| {
             move |tree: Resolved| Granted {
                 links: tree.links,
@@ -90,7 +91,7 @@ impl Base {
             trees,
             credentials: mut secrets,
             variables,
-        } = toolchains::find(host_env, more, &names, untrusted);
+        } = toolchains::find(host_env, more, &names, files.untrusted());
 
         secrets.extend(
             PASSWORDS
@@ -101,8 +102,17 @@ impl Base {
         if cofferdam_sys::privilege::identity().0 == 0 {
             find_not_for_everyone(Path::new("/etc"), &mut secrets);
         }
+        let toolchain = |tree: Resolved| {
+            let is_in_project = files.is_in_project(&tree.path);
+            let mut toolchain = granted("a toolchain on PATH")(tree);
+            // The base is not searched for secrets, and a clone chooses what looks like a toolchain.
+            if is_in_project {
+                toolchain.grant.source = Source::Setting("PATH".into());
+            }
+            (!(is_in_project && files.is_hidden(&toolchain.grant.path))).then_some(toolchain)
+        };
         let granted = system
-            .chain(trees.into_iter().map(granted("a toolchain on PATH")))
+            .chain(trees.into_iter().filter_map(toolchain))
             .collect();
         Self {
             granted,

@@ -16,7 +16,9 @@ pub struct HostFiles {
     home: PathBuf,
     /// What any role may write, or may ask to.
     writable: Vec<PathBuf>,
-    /// The same, and the project.
+    /// Unless it holds the whole home.
+    project: Option<PathBuf>,
+    /// Both of those.
     untrusted: Vec<PathBuf>,
     own_state: Vec<PathBuf>,
     hide: Vec<Glob>,
@@ -38,7 +40,8 @@ impl HostFiles {
         let project = (!host_env.home.starts_with(project)).then(|| project.to_owned());
         Self {
             home: host_env.home.clone(),
-            untrusted: outermost(writable.iter().cloned().chain(project)),
+            untrusted: outermost(writable.iter().cloned().chain(project.clone())),
+            project,
             writable,
             own_state: host_env.own_directories(),
             hide: roles()
@@ -50,6 +53,10 @@ impl HostFiles {
 
     pub(crate) fn untrusted(&self) -> &[PathBuf] {
         &self.untrusted
+    }
+
+    pub(crate) fn is_in_project(&self, real: &Path) -> bool {
+        is_within(real, &self.project)
     }
 
     /// Whether a worker could change `path`, or where it leads, now or after asking.

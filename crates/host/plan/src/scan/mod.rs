@@ -265,19 +265,23 @@ impl<'a> Scanner<'a> {
         Ok(&self.settings)
     }
 
-    /// The program called `name`, looked up on those parts of PATH that no role can write.
+    /// The program called `name`, looked up on those parts of PATH that neither a role nor a clone can have filled.
     pub fn program(&self, name: &str) -> Option<PathBuf> {
+        self.on_path(name, |path| !self.files.is_untrusted(path))
+    }
+
+    /// The same for a function's interpreter, which may be the project's own, as the function is.
+    pub fn interpreter(&self, name: &str) -> Option<PathBuf> {
+        self.on_path(name, |path| !self.files.is_writable(path))
+    }
+
+    fn on_path(&self, name: &str, is_fit: impl Fn(&Path) -> bool) -> Option<PathBuf> {
         if name.contains('/') {
             return Some(self.host_env.anchor(&name.into()));
         }
-        let candidates = self
-            .host_env
-            .search_path()
-            .into_iter()
-            .map(|entry| entry.join(name));
-        candidates
-            .filter(|path| path.is_file())
-            .find(|path| !self.files.is_writable(path))
+        let entries = self.host_env.search_path().into_iter();
+        let mut candidates = entries.map(|entry| entry.join(name));
+        candidates.find(|path| path.is_file() && is_fit(path))
     }
 
     /// Where the role `name` keeps its HOME or its caches.
@@ -334,7 +338,7 @@ impl<'a> Scanner<'a> {
         }
         let base = self.base.clone().unwrap_or_else(|| {
             let more = self.interpreter_directories();
-            Rc::new(Base::find(self.host_env, &more, self.files.untrusted()))
+            Rc::new(Base::find(self.host_env, &more, &self.files))
         });
         self.base.insert(base).clone()
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cofferdam_files::resolve;
-use cofferdam_policy::{Access, KeySource, OsPath, Source};
+use cofferdam_policy::{Access, OsPath, Source};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 
 use super::Scanner;
@@ -14,6 +14,11 @@ use crate::scan::grants::Granted;
 use crate::scan::masks::Dependency;
 
 impl Scanner<'_> {
+    /// What no role may open, whatever it is granted.
+    pub fn sealed(&self) -> impl Iterator<Item = &Path> {
+        self.sealed.iter().map(|path| &***path)
+    }
+
     /// Notes what nothing inside may reach, since it could widen the boundary.
     pub(super) fn set_aside(&mut self, roles: &[&str], own: &OwnFiles) -> Result<(), SetupError> {
         let Self {
@@ -38,21 +43,7 @@ impl Scanner<'_> {
                 ))?,
             }
         }
-        let secret_files: Vec<PathBuf> = policy
-            .secrets
-            .values()
-            .filter_map(|secret| host_env.file_of(&secret.from))
-            .chain(
-                policy
-                    .serve
-                    .keys
-                    .values()
-                    .filter_map(|key| match &key.from {
-                        KeySource::File(path) => Some(host_env.anchor(path)),
-                        KeySource::Env(_) => None,
-                    }),
-            )
-            .collect();
+        let secret_files = host_env.secret_files(policy);
         let state = host_env
             .own_directories()
             .into_iter()

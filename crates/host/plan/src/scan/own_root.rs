@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use cofferdam_files::resolve_existing_part;
 use cofferdam_policy::Access;
 use cofferdam_protocol::confinement::{Content, Entry};
 use cofferdam_protocol::image::Root;
@@ -89,6 +90,28 @@ pub fn host_system() -> Vec<Entry> {
     system
         .chain(settings.filter_map(|path| read_only(&path)))
         .collect()
+}
+
+/// Nothing is masked in the host's system, so none of the files that are to be `kept` from a sandbox may lie there.
+pub fn refuse_in_host_system<'a>(
+    kept: impl IntoIterator<Item = &'a Path>,
+) -> Result<(), SetupError> {
+    let source = |entry: Entry| match entry.content {
+        Content::Host { source, .. } => Some(source),
+        _ => None,
+    };
+    let shown: Vec<_> = host_system().into_iter().filter_map(source).collect();
+    for path in kept {
+        let real = resolve_existing_part(path);
+        if let Some(tree) = shown.iter().find(|tree| real.starts_with(tree)) {
+            let step = format!("keep {} from the sandbox", path.display());
+            return Err(failure(
+                step,
+                format_args!("every sandbox can read {tree}, so move it out of there"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Debian keeps a part of Java itself in `/etc`, beside a file that may hold passwords.

@@ -171,13 +171,15 @@ impl Scanner<'_> {
     }
 
     /// The user's PATH, without what the role cannot see. A command role must not find a program
-    /// that its caller wrote.
+    /// that its caller wrote, or that came with the project.
     fn search_path(&self, role: &Role, granted: &[&Path]) -> Vec<PathBuf> {
-        let has_own_program = role.program().is_some() || role.kind.script.is_some();
-        let is_usable = |entry: &PathBuf| {
-            let real = resolve_existing_part(entry);
-            is_within(&real, granted) && !(has_own_program && self.files.is_writable(entry))
+        let is_unfit = |entry: &Path| match (role.program(), &role.kind.script) {
+            (Some(_), _) => self.files.is_untrusted(entry),
+            (None, Some(_)) => self.files.is_writable(entry),
+            (None, None) => false,
         };
+        let is_usable =
+            |entry: &PathBuf| is_within(&resolve_existing_part(entry), granted) && !is_unfit(entry);
         self.host_env
             .search_path()
             .into_iter()

@@ -23,7 +23,7 @@ impl<'a> Scanner<'a> {
     pub(super) fn interpreter_directories(&self) -> Vec<PathBuf> {
         let interpreters = self
             .scripts()
-            .filter_map(|script| self.program(&script.interpreter));
+            .filter_map(|script| self.interpreter(&script.interpreter));
         interpreters
             .filter_map(|path| path.parent().map(PathBuf::from))
             .collect()
@@ -33,7 +33,7 @@ impl<'a> Scanner<'a> {
     pub(super) fn check_scripts(&self) -> Result<(), SetupError> {
         for script in self.scripts() {
             let step = format!("use the function at {}", script.source);
-            let interpreter = self.program(&script.interpreter).ok_or_else(|| {
+            let interpreter = self.interpreter(&script.interpreter).ok_or_else(|| {
                 let cause = "is not on PATH, or only where a role can write";
                 failure(&step, format_args!("{} {cause}", script.interpreter))
             })?;

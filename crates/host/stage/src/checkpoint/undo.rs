@@ -139,7 +139,11 @@ impl Checkpoint {
                     .zip(read_through_no_link(&step.path, self.scope.largest_file).ok())
                     .is_some_and(|(by_run, now)| is_same_index(by_run, now))
             };
+            // Between a file and a directory there is a moment with neither, in which an undo may have been killed.
+            let is_half_undone =
+                !now.exists() && new.exists() && new.is_directory() != wanted.is_directory();
             let is_as_left = now.is_like(&new)
+                || is_half_undone
                 || (now.is_directory() && !wanted.exists())
                 || is_only_refreshed();
             let runs_own_file = now

@@ -204,6 +204,11 @@ impl Fetcher<'_> {
                 let why = format!("it calls itself {name}, which is taken; to replace that, give the name after its path");
                 return Err(failure(&step, why).into());
             }
+            // A name with a digest is taken for that content, and is never pulled again.
+            if cofferdam_policy::is_digest(name.version()) && name.version() != facts.digest {
+                let why = format!("its digest is {}, so it cannot be called {name}", facts.digest);
+                return Err(failure(&step, why).into());
+            }
             image.finish(facts).step(&step)?;
             self.store().name(&image, &name).step(&step)?;
             Ok((name, image))

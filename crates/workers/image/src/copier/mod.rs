@@ -1,6 +1,7 @@
 //! The copier reads and writes trees that a sandbox has made, so that no trusted process has to.
 
-mod archive;
+#[doc(hidden)]
+pub mod archive;
 mod attributes;
 mod merge;
 
@@ -85,9 +86,10 @@ fn run(task: CopierTask, count: &mut Count) -> io::Result<Option<String>> {
     Ok(None)
 }
 
-struct Count {
-    bytes: u64,
-    most: u64,
+#[expect(missing_docs)]
+pub struct Count {
+    pub bytes: u64,
+    pub most: u64,
 }
 
 impl Count {

@@ -1,9 +1,12 @@
 //! A confined process that reads one hostile input, so that the supervisor never has to.
 
-mod failure_hints;
+#[doc(hidden)]
+pub mod failure_hints;
 pub mod git_index;
-mod settings;
-mod tool_settings;
+#[doc(hidden)]
+pub mod settings;
+#[doc(hidden)]
+pub mod tool_settings;
 mod tree;
 
 use std::io;

@@ -4,7 +4,8 @@
 //! a request, so it cannot ask. The key is added later still, by a courier.
 
 mod anthropic;
-mod events;
+#[doc(hidden)]
+pub mod events;
 mod openai;
 mod responses;
 mod retry;

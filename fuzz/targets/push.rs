@@ -1,0 +1,4 @@
+//! libFuzzer's way into [`cofferdam_fuzz::push`].
+#![no_main]
+
+cofferdam_fuzz::target!(push);
