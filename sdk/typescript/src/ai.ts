@@ -63,12 +63,17 @@ function answering(approved: boolean): Reviewer {
   };
 }
 
-/** The model chooses the ids of its calls, so an approval counts only while it is the last message, and for the same input. */
+/**
+ * The model chooses the ids of its calls, and the SDK makes the last call that has the approved id. So an approval counts
+ * only while it is the last message, if it was asked for beside that call and no other of that id, and for the same input.
+ */
 function isApproved(messages: ai.ModelMessage[], id: string, name: string, input: unknown): boolean {
   const last = messages.at(-1);
   if (last?.role !== "tool" || last.content.some((part) => part.type === "tool-result" && part.toolCallId === id)) return false;
-  const said = messages.flatMap(({ role, content }) => (role === "assistant" && typeof content !== "string" ? content : []));
-  const call = said.filter((part) => part.type === "tool-call").findLast((part) => part.toolCallId === id);
+  const turns = messages.map(({ role, content }) => (role === "assistant" && typeof content !== "string" ? content : []));
+  const said = turns.findLast((parts) => parts.some((part) => part.type === "tool-call" && part.toolCallId === id)) ?? [];
+  const [call, ...others] = said.filter((part) => part.type === "tool-call").filter((part) => part.toolCallId === id);
+  if (others.length > 0) return false;
   const request = said.filter((part) => part.type === "tool-approval-request").findLast((part) => part.toolCallId === id);
   const response = last.content
     .filter((part) => part.type === "tool-approval-response")

@@ -15,7 +15,7 @@ export function functionOf(tool: Tool, more: string[]): Record<string, unknown> 
   const packages = above.map((each) => join(each, "node_modules")).filter(existsSync);
   const own = [".", "../package.json"].map((path) => fileURLToPath(new URL(path, import.meta.url)));
   const code = [...sourceBeside(tool.file, manifests[0]), ...manifests.slice(0, 1), ...packages];
-  code.push(...packages.flatMap(linkedPackages), ...own, ...more);
+  code.push(...allLinkedPackages(packages), ...own, ...more);
   return { node: shown(tool.file), interpreter: shown(process.execPath), code: outermost(code).map(shown) };
 }
 
@@ -25,6 +25,16 @@ function sourceBeside(file: string, manifest: string | undefined): string[] {
   if (manifest && dirname(manifest) !== directory) return [directory];
   const entries = readdirSync(directory, { withFileTypes: true });
   return entries.filter((entry) => entry.isFile() && SOURCE.test(entry.name)).map((entry) => join(directory, entry.name));
+}
+
+/** Under pnpm, each package of a workspace has links of its own. */
+function allLinkedPackages(directories: string[]): Set<string> {
+  const found = new Set(directories.flatMap(linkedPackages));
+  for (const each of found) {
+    const inner = join(each, "node_modules");
+    if (existsSync(inner)) for (const path of linkedPackages(inner)) found.add(path);
+  }
+  return found;
 }
 
 /** Where the links of `npm link` and of workspaces lead. */

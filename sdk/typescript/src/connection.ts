@@ -4,7 +4,6 @@ import { type ChildProcessByStdio, spawn } from "node:child_process";
 import { existsSync } from "node:fs";
 import type { Socket } from "node:net";
 import { resolve as resolvePath } from "node:path";
-import { createInterface } from "node:readline";
 import type { Readable, Writable } from "node:stream";
 
 import { CofferdamError, toError } from "./errors.js";
@@ -53,6 +52,17 @@ function commandFor(service: Start["service"]): [string, string[]] {
   return [program.includes("/") ? resolvePath(program) : program, ["sdk"]];
 }
 
+/** Node's readline would also end a line at U+2028 and U+2029, which JSON leaves unescaped. */
+function onLines(stream: Readable, take: (line: string) => void): void {
+  let rest = "";
+  stream.setEncoding("utf8").on("data", (text: string) => {
+    const lines = text.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop()!;
+    lines.forEach(take);
+  });
+}
+
 export class Connection {
   readonly #child: ChildProcessByStdio<Writable, Readable, null>;
   readonly #waiting = new Map<number, (message: Message) => void>();
@@ -79,7 +89,7 @@ export class Connection {
     child.on("error", (error) => {
       this.#fail(`cannot run ${program}: ${error.message}; put it on PATH, or name it in COFFERDAM`);
     });
-    createInterface({ input: child.stdout }).on("line", (line) => this.#deliver(line));
+    onLines(child.stdout, (line) => this.#deliver(line));
     this.#ended = new Promise((resolve) => {
       child.on("close", (code, signal) => resolve(this.#fail(`cofferdam has ended, with ${signal ?? `code ${code}`}`)));
     });

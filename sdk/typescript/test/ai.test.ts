@@ -4,8 +4,9 @@ import { text } from "node:stream/consumers";
 import { beforeEach, test } from "node:test";
 
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
-import { generateText, isStepCount, type ModelMessage, streamText, tool } from "ai";
-import { Denied, type Session, untrusted } from "cofferdam";
+import { generateText, isStepCount, type ModelMessage, simulateReadableStream, streamText, tool } from "ai";
+import { MockLanguageModelV3 } from "ai/test";
+import { allow, Denied, type Session, untrusted } from "cofferdam";
 import { sandboxSession, sessionTools } from "cofferdam/ai";
 import { z } from "zod";
 
@@ -73,6 +74,41 @@ test("an approval covers one call, even if the model uses its id again", async (
   await generateText({ ...settings(), tools: (await sessionTools(session)).tools });
   assert.deepEqual(crm.recipients(), [STRANGER]);
   assert.match(script.results().at(-1)!, /make the same call again/);
+});
+
+test("an approval does not pass to another call of the same reply that has its id", async () => {
+  // The provider for OpenAI's API would give each an id of its own.
+  const calls = [TO_STRANGER, { to: CUSTOMER, text: "Hi" }].map((input) => {
+    return { type: "tool-call", toolCallId: "same", toolName: "send_mail", input: JSON.stringify(input) } as const;
+  });
+  const finish = { type: "finish", finishReason: { unified: "tool-calls" }, usage: { inputTokens: {}, outputTokens: {} } } as never;
+  const model = new MockLanguageModelV3({ doStream: { stream: simulateReadableStream({ chunks: [...calls, finish] }) } });
+  // The second is allowed once, so only the first is asked about. On resuming, the SDK makes the second again.
+  const session = await desk().session(undefined, { ...UNTRUSTED, intent: [allow("send_mail", { to: CUSTOMER })] });
+  const result = streamText({ model, messages, ...(await sessionTools(session)) });
+  messages.push(...(await result.responseMessages));
+  answer((await result.content).filter((part) => part.type === "tool-approval-request"), true);
+  script.say("Done");
+  await converse(session, streamText);
+  assert.deepEqual(crm.recipients(), [CUSTOMER]);
+});
+
+test("an approval does not pass to a call of a later reply that has its id", async () => {
+  script.call("send_mail", { to: CUSTOMER, text: "Hi" }, "same").say("Done");
+  const session = await desk().session(undefined, UNTRUSTED);
+  const requests = await converse(session);
+  messages.push({ role: "assistant", content: [{ type: "tool-call", toolCallId: "same", toolName: "send_mail", input: TO_STRANGER }] });
+  answer(requests, true);
+  await converse(session);
+  assert.deepEqual(crm.recipients(), []);
+});
+
+test("an id that an earlier reply has used can still be approved", async () => {
+  script.call("get_ticket", { id: 7 }, "same").call("send_mail", TO_STRANGER, "same").say("Done");
+  const session = await desk().session();
+  answer(await converse(session), true);
+  await converse(session);
+  assert.deepEqual(crm.recipients(), [STRANGER]);
 });
 
 test("a call that comes to need approval after its check is denied, and asks when it is made again", async () => {

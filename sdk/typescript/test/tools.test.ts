@@ -1,18 +1,18 @@
 import assert from "node:assert/strict";
-import { mkdirSync, readlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, readlinkSync, symlinkSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 
 import { Broker, type Tool } from "cofferdam";
 
 import { closing, linkPackages, run } from "./fixtures.ts";
-import { count, lookAround, misbehave, overrun, postpone, read, remember } from "./tools/probes.ts";
+import { count, echo, lookAround, misbehave, overrun, plant, postpone, read, remember } from "./tools/probes.ts";
 
 function sessionWith(...tools: Tool[]) {
   return closing(new Broker({ tools })).session();
 }
 
 /** A script that defines a tool and calls it. */
-function runScript({ role = {}, first = "" }) {
+function runScript({ role = {}, first = "", code = [] as string[] }) {
   const program = `
     import { Broker, tool } from "cofferdam";
     import { z } from "zod";
@@ -20,7 +20,7 @@ function runScript({ role = {}, first = "" }) {
     const role = { effect: "reads", ...${JSON.stringify(role)} };
     const input = z.object({ n: z.number() });
     const double = tool(import.meta, { name: "double", description: "Double it.", input, role, run: ({ n }) => 2 * n });
-    const session = await new Broker({ tools: [double] }).session();
+    const session = await new Broker({ tools: [double], code: ${JSON.stringify(code)} }).session();
     console.log(await session.call(double, { n: 21 }));
   `;
   writeFileSync("program.js", program);
@@ -35,6 +35,14 @@ test("arguments and results keep their types", async () => {
   assert.deepEqual(told, [["postpone", "Move a visit.", ["visit"]]]);
   // @ts-expect-error The compiler refuses it too.
   await assert.rejects(session.call(postpone, { visit: { day: 5, guests: [] } }), { name: "ToolError", message: /visit\.day/ });
+});
+
+test("only a newline ends a request or a reply", async () => {
+  const session = await sessionWith(echo);
+  // Node 24's readline ends a line at these two. The long text comes in pieces, which cut its characters.
+  for (const text of ["a\u2028b\u2029c", "€".repeat(100_000), "next"]) {
+    assert.equal(await session.call(echo, { text }, { signal: AbortSignal.timeout(20_000) }), text);
+  }
 });
 
 test("each call has a fresh worker, whether it follows another or overlaps it", async () => {
@@ -94,4 +102,35 @@ test("code that a role can write is refused", async () => {
   mkdirSync("data");
   assert.match((await runScript({ role: { write: ["."] } })).stderr, /a role can write its code/);
   assert.equal((await runScript({ role: { write: ["data"] } })).stdout, "42\n");
+});
+
+test("a tool imports only its listed code, whatever else it can read", async () => {
+  linkPackages();
+  for (const name of ["lib", "library"]) mkdirSync(name);
+  writeFileSync("library/helper.cjs", "");
+  writeFileSync("lib/requires.cjs", 'require("../library/helper.cjs");');
+  symlinkSync("../library/helper.cjs", "lib/link.cjs");
+  const role = { read: ["."] };
+  for (const path of ["library/helper.cjs", "lib/requires.cjs", "lib/link.cjs"]) {
+    const first = `import "./${path}";`;
+    const { stderr } = await runScript({ role, first, code: ["lib"] });
+    assert.match(stderr, /library\/helper\.cjs is not among the tool's code; list it in the option `code`/);
+    assert.equal((await runScript({ role, first, code: ["lib", "library"] })).stdout, "42\n");
+  }
+});
+
+test("a package that an earlier call has left in a kept home counts as missing", async () => {
+  const session = await sessionWith(plant);
+  assert.deepEqual([await session.call(plant, {}), await session.call(plant, {})], ["MODULE_NOT_FOUND", "MODULE_NOT_FOUND"]);
+});
+
+test("a tool imports the packages of a workspace, which link to each other", async () => {
+  linkPackages();
+  for (const [name, other] of [["one", "two"], ["two", "one"]]) {
+    mkdirSync(`${name}/node_modules`, { recursive: true });
+    symlinkSync(`../../${other}`, `${name}/node_modules/${other}`);
+    writeFileSync(`${name}/index.js`, `import "${other}/index.js";`);
+  }
+  symlinkSync("../one", "node_modules/one");
+  assert.equal((await runScript({ first: 'import "one/index.js";' })).stdout, "42\n");
 });

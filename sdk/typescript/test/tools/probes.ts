@@ -1,6 +1,7 @@
 // Tools that report what their workers can do.
 
-import { appendFileSync, readFileSync, readlinkSync } from "node:fs";
+import { appendFileSync, mkdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
 import { setTimeout } from "node:timers/promises";
 
 import { tool } from "cofferdam";
@@ -36,6 +37,30 @@ export const count = tool(import.meta, {
   input: z.object({}),
   role: { effect: "reads", lifetime: "run", returns: "trusted" },
   run: () => calls.push(""),
+});
+
+export const echo = tool(import.meta, {
+  name: "echo",
+  description: "Repeat a text.",
+  input: z.object({ text: z.string() }),
+  role: { effect: "reads", lifetime: "run" },
+  run: ({ text }) => text,
+});
+
+export const plant = tool(import.meta, {
+  name: "plant",
+  description: "Look for an optional package, and then leave one in its home.",
+  input: z.object({}),
+  role: { effect: "reads", home: "kept" },
+  run() {
+    try {
+      return createRequire(import.meta.url)("optional");
+    } catch (error) {
+      mkdirSync(`${process.env.HOME}/.node_modules`, { recursive: true });
+      writeFileSync(`${process.env.HOME}/.node_modules/optional.js`, 'module.exports = "planted";');
+      return (error as NodeJS.ErrnoException).code;
+    }
+  },
 });
 
 export const read = tool(import.meta, {
