@@ -397,6 +397,22 @@ fn an_application_gives_an_intent_for_a_task_that_is_a_strangers() {
 }
 
 #[test]
+fn an_allowance_names_the_sites_that_a_text_may_link_to() {
+    let send = |to: &str, site: &str| json!(["send", { "to": to, "body": format!("see https://{site}/plan") }]);
+    let steps = json!([
+        send("dan@x.test", "wiki.test"),
+        send("ed@x.test", "other.test")
+    ]);
+    let ran = run_adjusted("", Verdict::Deny, steps, |launcher| {
+        let to = |address| Allowance::new("send").value("to", address);
+        launcher
+            .untrusted()
+            .intent(["dan@x.test", "ed@x.test"].map(|address| to(address).links_to("wiki.test")))
+    });
+    assert_eq!(held_back(ran), ["ed@x.test"]);
+}
+
+#[test]
 fn an_agent_declares_an_intent_only_while_it_is_trusted() {
     let steps = json!([
         ["sealed inbox", null],

@@ -1,25 +1,22 @@
-//! What the agent and a model client may ask.
+//! What the agent may ask.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use cofferdam_flow::{Label, PreApproved, Taint, TrustedValues, UnknownSourceRule};
-use cofferdam_ipc::{Blob, Channel};
-use cofferdam_policy::{Grants, MAIN, MODEL, Role};
+use cofferdam_ipc::Blob;
+use cofferdam_policy::{Grants, MAIN, Role};
 use cofferdam_protocol::activity::{Activity, Streamed};
 use cofferdam_protocol::broker::{BrokerRequest, Worker};
 use cofferdam_protocol::conversation::{self, FollowUp};
 use cofferdam_protocol::event::Event;
-use cofferdam_protocol::model::{ModelReply, Turn};
 use cofferdam_protocol::refusal::{Refusal, WorkerError};
 use cofferdam_protocol::text::shortened;
 use cofferdam_protocol::worker::{
-    AgentCommand, AgentRequest, Checked, Done, Labelled, ModelCommand, ModelRequest, Powers,
-    ToolOutput, ToolReply,
+    AgentCommand, AgentRequest, Checked, Done, Labelled, Powers, ToolOutput, ToolReply,
 };
 
-use crate::activity::Turns;
-use crate::conversation::{Client, Conversation, Subject};
+use crate::conversation::{Client, Conversation, LabelOwner};
 use crate::error::{BrokerError, cause};
 use crate::flow::{Actor, Entered};
 use crate::sealed_store::{SealedStore, Value};
@@ -46,7 +43,7 @@ pub struct Agent {
 
 /// What an agent is told of its work.
 #[derive(Default)]
-pub struct Briefing {
+pub struct AgentTask {
     task: String,
     input: Option<Blob>,
     history: Option<Blob>,
@@ -84,9 +81,9 @@ impl Broker {
         opened: conversation::Conversation,
     ) -> Result<Blob, BrokerError> {
         self.activities.are_wanted.set(true);
-        let subject = Subject::Own(self.enter_agent());
-        let (agent, briefing) = self.begin_agent(subject, opened, None).await;
-        let serving = self.serve_agent(Worker::Agent, &agent, briefing);
+        let owner = LabelOwner::Own(self.enter_agent());
+        let (agent, agent_task) = self.begin_agent(owner, opened, None).await;
+        let serving = self.serve_agent(Worker::Agent, &agent, agent_task);
         agent.conversation.during(serving).await
     }
 
@@ -98,10 +95,10 @@ impl Broker {
     /// The topmost agent of a new conversation, with all of its label.
     pub(crate) async fn begin_agent(
         &'static self,
-        subject: Subject,
+        owner: LabelOwner,
         opened: conversation::Conversation,
         client: Option<Client>,
-    ) -> (Agent, Briefing) {
+    ) -> (Agent, AgentTask) {
         let conversation::Conversation {
             task,
             is_untrusted,
@@ -111,8 +108,7 @@ impl Broker {
             history,
             takes_follow_ups,
         } = opened;
-        let conversation =
-            self.add_conversation(subject, &standing, store, client, takes_follow_ups);
+        let conversation = self.add_conversation(owner, &standing, store, client, takes_follow_ups);
         let of_input = Label {
             untrusted: input.is_some(),
             private: input.is_some(),
@@ -132,12 +128,12 @@ impl Broker {
             depth: 0,
             sources: Cell::new(Sources::None),
         };
-        let briefing = Briefing {
+        let agent_task = AgentTask {
             task,
             input,
             history,
         };
-        (agent, briefing)
+        (agent, agent_task)
     }
 
     /// The user's next request names its targets, as the first did.
@@ -158,7 +154,7 @@ impl Broker {
         Some(task)
     }
 
-    /// Raises the label of `agent` at its own wish.
+    /// Raises the label of `agent` at its own request.
     fn raise(&self, agent: &Agent, mut taint: Taint) -> Label {
         let sources = [
             &mut taint.untrusted,
@@ -207,11 +203,11 @@ impl Broker {
             sources: Cell::new(Sources::None),
         };
         parent.note_source(None);
-        let briefing = Briefing {
+        let agent_task = AgentTask {
             task,
-            ..Briefing::default()
+            ..AgentTask::default()
         };
-        let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, briefing)).await;
+        let answer = Box::pin(self.serve_agent(Worker::SubAgent(name), &agent, agent_task)).await;
         let value = Value {
             taint: self.taint(*actor),
             result: answer.map(ToolOutput::new).map_err(Refusal::from),
@@ -236,7 +232,7 @@ impl Broker {
         &'static self,
         kind: Worker,
         agent: &Agent,
-        briefing: Briefing,
+        agent_task: AgentTask,
     ) -> Result<Blob, BrokerError> {
         let main = &self.policy().roles[MAIN];
         if self.taint(agent.actor).private.is_some() || self.has_sources_of_its_own(main) {
@@ -245,7 +241,7 @@ impl Broker {
         let (mut worker, endpoints) = self.launch(kind, agent.actor.role).await?;
         let services = self.services(MAIN, endpoints, Default::default()).await?;
         worker.limit_time(main.limits.time);
-        let conversation = self.answer_requests(&worker, agent, briefing);
+        let conversation = self.answer_requests(&worker, agent, agent_task);
         services.during(&|| agent.actor, conversation).await
     }
 
@@ -254,20 +250,20 @@ impl Broker {
         &'static self,
         worker: &WorkerHandle<AgentCommand, AgentRequest>,
         agent: &Agent,
-        briefing: Briefing,
+        agent_task: AgentTask,
     ) -> Result<Blob, BrokerError> {
         let (policy, is_topmost) = (self.policy(), !agent.is_sub_agent());
         let powers = |name: &String| Some((name.clone(), self.powers(name)?));
         let mut roles = policy.roles.values();
         let command = AgentCommand {
-            task: briefing.task,
-            input: briefing.input,
+            task: agent_task.task,
+            input: agent_task.input,
             takes_follow_ups: is_topmost && agent.conversation.takes_follow_ups,
             context_tokens: policy.model.as_ref().map(|model| model.context_size()),
             tools: agent.tools.clone(),
             may_ask: roles.any(|role| !role.grants.may_ask.is_empty()),
             is_stored: is_topmost && agent.conversation.is_stored(),
-            history: briefing.history,
+            history: agent_task.history,
             powers: agent.tools.iter().filter_map(powers).collect(),
         };
         let served = async {
@@ -401,44 +397,5 @@ impl Broker {
             AgentRequest::Finish(answer) => return Some(answer.map_err(BrokerError::from)),
         }
         None
-    }
-
-    /// Starts a model client, for the agent or for a reader.
-    pub(crate) async fn converse(&'static self, reply_to: Channel<ModelReply, Turn>) {
-        let client = async {
-            let model = self.policy().model.clone().ok_or(BrokerError::NoModel)?;
-            let reply_to = reply_to.try_clone().map_err(cause)?;
-            let actor = self.enter(
-                MODEL,
-                Taint::default(),
-                UnknownSourceRule::Lenient,
-                PreApproved::All,
-            );
-            let (client, _) = self.launch(Worker::Model, MODEL).await?;
-            let serving = async {
-                client.send(ModelCommand { model, reply_to }).await?;
-                let turns = Turns::new(self);
-                let answer = async |request| {
-                    match request {
-                        ModelRequest::Http(exchange) => self.carry(*actor, exchange).await,
-                        ModelRequest::Began => turns.begin(),
-                        ModelRequest::Ended {
-                            usage,
-                            has_failed,
-                            reply_to,
-                        } => {
-                            turns.end(usage, has_failed);
-                            _ = reply_to.offer(&());
-                        }
-                    }
-                    None::<()>
-                };
-                client.serve(answer).await
-            };
-            serving.await.map_err(BrokerError::gone("model client"))
-        };
-        if let Err(why) = client.await {
-            _ = reply_to.offer(&ModelReply::Failed(why.to_string()));
-        }
     }
 }

@@ -221,7 +221,7 @@ impl Broker {
             Ruling::Go(pre_approved, allowance) => (pre_approved, allowance),
             Ruling::Hold(why) => {
                 let action = format!("call {}", tool.name());
-                let case = ReviewRequest {
+                let review = ReviewRequest {
                     role: MAIN.into(),
                     action: action.clone(),
                     why,
@@ -233,7 +233,7 @@ impl Broker {
                     scope: found.and_then(|found| cofferdam_flow::scope_of_call(tool, found)),
                 };
                 let content = async || arguments.try_clone().map_err(cause);
-                self.hold_call(Hold { action, case }, content)
+                self.hold_call(Hold { action, review }, content)
                     .await
                     .map_err(Refusal::Denied)?;
                 (PreApproved::once_approved(tool.declared.effect()), None)

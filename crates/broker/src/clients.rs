@@ -11,8 +11,8 @@ use cofferdam_protocol::refusal::Refusal;
 use cofferdam_protocol::worker::Done;
 use tokio::task::spawn_local;
 
-use crate::agent::{Agent, Briefing};
-use crate::conversation::{Client, Subject};
+use crate::agent::{Agent, AgentTask};
+use crate::conversation::{Client, LabelOwner};
 use crate::error::{BrokerError, Disconnect, cause};
 use crate::flow::{Actor, Entered};
 use crate::{Broker, review};
@@ -85,7 +85,7 @@ impl Broker {
             ))
         };
         // If it no longer waits, its other channel has closed too.
-        let (worker, (agent, briefing)) = match opened.await {
+        let (worker, (agent, agent_task)) = match opened.await {
             Ok(opened) => opened,
             Err::<_, BrokerError>(error) => return drop(reply_to.offer(&Done(Err(error.into())))),
         };
@@ -93,7 +93,7 @@ impl Broker {
         // It has no answer, and a breach of the protocol has been audited.
         _ = agent
             .conversation
-            .during(self.answer_requests(&worker, &agent, briefing))
+            .during(self.answer_requests(&worker, &agent, agent_task))
             .await;
     }
 
@@ -102,7 +102,7 @@ impl Broker {
         program: Option<Actor>,
         opening: conversation::Opening,
         client: Client,
-    ) -> Result<(Agent, Briefing), BrokerError> {
+    ) -> Result<(Agent, AgentTask), BrokerError> {
         if self.conversations.all().len() >= MAX_OPEN {
             return Err(BrokerError::TooManySessions(MAX_OPEN));
         }
@@ -122,11 +122,12 @@ impl Broker {
             authority.give(Vec::new(), false);
         }
         has_seen_intent.set(has_seen_intent.get() || authority.intent.is_some());
-        let subject = program.map_or_else(|| Subject::Own(self.enter_agent()), Subject::Program);
-        let (agent, briefing) = self.begin_agent(subject, opened, Some(client)).await;
+        let owner =
+            program.map_or_else(|| LabelOwner::Own(self.enter_agent()), LabelOwner::Program);
+        let (agent, agent_task) = self.begin_agent(owner, opened, Some(client)).await;
         // A program has many sources, and one conversation may repeat what another has read.
         agent.note_source(None);
-        Ok((agent, briefing))
+        Ok((agent, agent_task))
     }
 
     /// Labels the command after `run`. One that may open conversations is an agent.

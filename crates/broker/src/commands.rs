@@ -166,7 +166,7 @@ impl Broker {
                     "in {}; its standard input will not be reviewed",
                     invocation.directory
                 )];
-                let case = ReviewRequest {
+                let review = ReviewRequest {
                     role: caller.role.into(),
                     action: whole,
                     why,
@@ -178,7 +178,7 @@ impl Broker {
                 self.hold(
                     Hold {
                         action: action.into(),
-                        case,
+                        review,
                     },
                     no_content,
                 )

@@ -50,7 +50,7 @@ pub struct Client {
 }
 
 /// Whose label a new conversation has.
-pub enum Subject {
+pub enum LabelOwner {
     Own(Entered),
     /// That of the confined program that has opened it, and so has all that it reads.
     Program(Actor),
@@ -120,15 +120,15 @@ impl Broker {
     /// Adds a conversation. Call [`Self::resume`] in it next.
     pub(crate) fn add_conversation(
         &self,
-        subject: Subject,
+        owner: LabelOwner,
         standing: &Standing,
         store: Option<Channel<Store, Stored>>,
         client: Option<Client>,
         takes_follow_ups: bool,
     ) -> Rc<Conversation> {
-        let (actor, entered) = match subject {
-            Subject::Own(entered) => (*entered, Some(entered)),
-            Subject::Program(actor) => (actor, None),
+        let (actor, entered) = match owner {
+            LabelOwner::Own(entered) => (*entered, Some(entered)),
+            LabelOwner::Program(actor) => (actor, None),
         };
         let session = |store| Session {
             store,

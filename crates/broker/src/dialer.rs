@@ -21,7 +21,7 @@ use crate::worker::WorkerHandle;
 /// The dialer gives up sooner than this, unless it is stuck.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(90);
 
-struct Running {
+struct DialerProcess {
     worker: WorkerHandle<DialerCommand, Never>,
     /// It passes a courier's requests to a proxy, and they would end with it.
     is_relaying: Cell<bool>,
@@ -30,7 +30,7 @@ struct Running {
 /// It starts when it is first needed.
 #[derive(Default)]
 pub struct Dialer {
-    current: Mutex<Option<Rc<Running>>>,
+    current: Mutex<Option<Rc<DialerProcess>>>,
     retired: Notify,
 }
 
@@ -151,12 +151,12 @@ impl Broker {
         self.dialer.retired.notify_waiters();
     }
 
-    async fn dialer(&'static self) -> Result<Rc<Running>, BrokerError> {
+    async fn dialer(&'static self) -> Result<Rc<DialerProcess>, BrokerError> {
         let mut current = self.dialer.current.lock().await;
         if let Some(dialer) = &*current {
             return Ok(dialer.clone());
         }
-        let running = Running {
+        let running = DialerProcess {
             worker: self.launch(Worker::Dialer, "").await?.0,
             is_relaying: Cell::new(false),
         };

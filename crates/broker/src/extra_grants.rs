@@ -68,7 +68,7 @@ impl Broker {
             Refusal::Denied(self.deny(Denial::new(MAIN, action).because(why.to_string())))
         })?;
         let action = format!("let its tools {grant_request}");
-        let case = ReviewRequest {
+        let review = ReviewRequest {
             role: MAIN.into(),
             action: action.clone(),
             why: "the agent asks for more than it was granted".into(),
@@ -77,7 +77,9 @@ impl Broker {
             scope: Some(format!("{MAIN}: {action}")),
             ..ReviewRequest::default()
         };
-        let approval = self.review(false, Hold { action, case }, no_content).await;
+        let approval = self
+            .review(false, Hold { action, review }, no_content)
+            .await;
         let (approval, grant_request) =
             (approval.map_err(Refusal::Denied)?, Rc::new(grant_request));
         self.extra_grants

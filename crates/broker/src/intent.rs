@@ -102,7 +102,7 @@ impl Broker {
             .iter()
             .map(|allowance| format!("{}\n", one_line(&allowance.to_string())));
         let words = Blob::new(String::from_iter(lines).as_bytes()).map_err(cause)?;
-        let case = ReviewRequest {
+        let review = ReviewRequest {
             role: MAIN.into(),
             action: "let the agent make these calls without asking again".into(),
             why: why.into(),
@@ -110,7 +110,7 @@ impl Broker {
         };
         let hold = Hold {
             action: ACTION.into(),
-            case,
+            review,
         };
         self.hold(hold, async || Ok(words))
             .await

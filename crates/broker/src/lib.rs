@@ -31,6 +31,7 @@ mod images;
 mod inspector;
 mod intent;
 mod lookups;
+mod model_client;
 mod offers;
 mod programs;
 mod rate_limiter;

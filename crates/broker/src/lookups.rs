@@ -53,8 +53,8 @@ impl Broker {
         let outbound = Outbound::Tunnel { host: &owner, port };
         let action = format!("look up the {kind} records of {host}");
         if let Some(mut hold) = self.judge(actor, outbound, None) {
-            hold.case.scope = Some(format!("{}: {action}", actor.role));
-            (hold.action, hold.case.action) = (action.clone(), action.clone());
+            hold.review.scope = Some(format!("{}: {action}", actor.role));
+            (hold.action, hold.review.action) = (action.clone(), action.clone());
             if self.hold(hold, no_content).await.is_err() {
                 return Records::Failed;
             }

@@ -222,14 +222,14 @@ impl Broker {
         digests: Vec<(PinnedText, String)>,
     ) {
         let action = format!("offer {what} with a new description");
-        let case = ReviewRequest {
+        let review = ReviewRequest {
             role: MAIN.into(),
             action: action.clone(),
             why: BrokerError::DescriptionChanged.to_string(),
             ..ReviewRequest::default()
         };
         if self
-            .hold(Hold { action, case }, async || Ok(content))
+            .hold(Hold { action, review }, async || Ok(content))
             .await
             .is_ok()
         {

@@ -87,16 +87,16 @@ impl Broker {
 
         let mut reviewed = None;
         if let Some(mut hold) = self.judge(actor, outbound, asked) {
-            hold.case.action = format!("{method} {origin}{target}");
-            hold.case.notes = headers
+            hold.review.action = format!("{method} {origin}{target}");
+            hold.review.notes = headers
                 .iter()
                 .map(|(name, value)| format!("{name}: {}", value.escape_ascii()))
                 .collect();
             if *body == Body::WebSocket {
-                hold.case
+                hold.review
                     .action
                     .insert_str(0, "open a WebSocket, whose messages will not be reviewed: ");
-                hold.case.scope = Some(format!("{}: WebSocket {}", actor.role, outbound.place()));
+                hold.review.scope = Some(format!("{}: WebSocket {}", actor.role, outbound.place()));
             }
             let reply_to = reply_to
                 .try_clone()
@@ -138,7 +138,7 @@ impl Broker {
             held = self.hold(hold, content) => held.map_err(Refusal::Denied)?,
             _ = hung_up => return Err(Refusal::Failed("the request was withdrawn".into())),
         }
-        // Another case's approval may have come to cover this one while its body was half read.
+        // Another review's approval may have come to cover this one while its body was half read.
         Ok(match &mut spool {
             Some(spool) => Some(spool.finish(reply_to).await?),
             None => None,
@@ -155,7 +155,7 @@ impl Broker {
     ) -> Result<Allowed<Tunnel>, Denial> {
         let outbound = Outbound::Tunnel { host, port };
         if let Some(mut hold) = self.judge(actor, outbound, None) {
-            hold.case.action += ", by a tunnel whose content cannot be reviewed";
+            hold.review.action += ", by a tunnel whose content cannot be reviewed";
             self.hold(hold, no_content).await?;
         }
         let (description, source_label) = self.describe_outbound(actor, outbound);
@@ -194,7 +194,7 @@ impl Broker {
             }
             _ => format!("{role}: {action}"),
         };
-        let case = ReviewRequest {
+        let review = ReviewRequest {
             role: role.into(),
             action: action.clone(),
             why,
@@ -202,7 +202,7 @@ impl Broker {
             scope: Some(scope),
             ..ReviewRequest::default()
         };
-        Some(Hold { action, case })
+        Some(Hold { action, review })
     }
 
     /// What the audit log calls `outbound`, and the label of its answer.

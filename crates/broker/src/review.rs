@@ -18,10 +18,10 @@ use crate::call_report::{self, Held};
 use crate::conversation::Conversation;
 use crate::error::{BrokerError, cause};
 
-/// Further cases wait their turn unseen, so a flood cannot bury the one that matters.
+/// Further reviews wait their turn unseen, so a flood cannot bury the one that matters.
 const MAX_AT_ONCE: usize = 8;
 
-/// How long a case that was not approved goes on taking up one of those turns.
+/// How long a review that was not approved goes on taking up one of those turns.
 const PENALTY: Duration = Duration::from_secs(5);
 
 pub struct Reviews {
@@ -48,7 +48,7 @@ pub fn new_turns() -> Arc<Semaphore> {
 /// An action to hold. `action` is what the audit log and the worker are told of it.
 pub struct Hold {
     pub action: String,
-    pub case: ReviewRequest,
+    pub review: ReviewRequest,
 }
 
 /// The content of an action that has no arguments or body.
@@ -108,7 +108,7 @@ impl Broker {
         hold: Hold,
         content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
     ) -> Result<(), Denial> {
-        let scope = hold.case.scope.clone();
+        let scope = hold.review.scope.clone();
         if let Some(approval) = self
             .review(is_call, hold, content)
             .await?
@@ -128,14 +128,18 @@ impl Broker {
         Ok(())
     }
 
-    /// The reviewer's approval, or nothing if one that already stands covers the case.
+    /// The reviewer's approval, or nothing if one that already stands covers the review.
     pub(crate) async fn review(
         &'static self,
         is_call: bool,
-        Hold { action, case }: Hold,
+        Hold { action, review }: Hold,
         content: impl AsyncFnOnce() -> Result<Blob, BrokerError>,
     ) -> Result<Option<Approval>, Denial> {
-        let (role, why, scope) = (case.role.clone(), case.why.clone(), case.scope.clone());
+        let (role, why, scope) = (
+            review.role.clone(),
+            review.why.clone(),
+            review.scope.clone(),
+        );
         let mut held = None;
         // However short the time for an answer is, a stored approval counts.
         let looking_up = Mutex::new(());
@@ -156,7 +160,7 @@ impl Broker {
             self.tell(BrokerRequest::Review {
                 looked_up,
                 submission: Submission {
-                    case,
+                    review,
                     content,
                     is_call,
                     application: call_report::application(),
@@ -184,16 +188,16 @@ impl Broker {
                 }),
             ))
         };
-        let patience = self.policy().flow.patience();
+        let time_limit = self.policy().flow.review_timeout();
         let out_of_time = async {
-            sleep(patience).await;
+            sleep(time_limit).await;
             drop(looking_up.lock().await);
         };
         let answered = tokio::select! {
             biased;
             () = self.covered(scope.as_deref()) => Ok(("covered by an earlier approval".into(), None)),
             answered = asking => answered,
-            () = out_of_time => Err(BrokerError::Unanswered(patience)),
+            () = out_of_time => Err(BrokerError::Unanswered(time_limit)),
         };
         held.into_iter().for_each(Held::answered);
         match answered {

@@ -67,7 +67,7 @@ impl Broker {
         shape: Shape,
     ) -> Result<ToolReply, Refusal> {
         let mut taint = agent.sealed_store.get(handle)?.taint.clone();
-        let most = self.policy().flow.most_choices();
+        let most = self.policy().flow.max_choices();
         if let Shape::Choices(choices) = &shape
             && choices.len() > most
             && taint.untrusted.is_some()

@@ -42,7 +42,7 @@ impl Broker {
                 .because("it has just been refused");
             return Some(Err(self.deny(denial.unless("net", host))));
         }
-        let case = ReviewRequest {
+        let review = ReviewRequest {
             role: name.into(),
             action: action.clone(),
             why: "no rule names this host".into(),
@@ -50,7 +50,7 @@ impl Broker {
             scope: Some(FlagGrant::Net(host.to_string()).to_string()),
             ..ReviewRequest::default()
         };
-        let held = self.hold(Hold { action, case }, no_content).await;
+        let held = self.hold(Hold { action, review }, no_content).await;
         self.refusals
             .0
             .borrow_mut()

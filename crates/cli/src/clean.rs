@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
+use cofferdam_files::paths_in;
 use cofferdam_files::tree::remove_tree;
 use cofferdam_policy::units::parse_duration;
 use cofferdam_stage::Stage;
@@ -33,16 +34,6 @@ fn age(text: &str) -> Result<Duration, cofferdam_policy::ValueError> {
     } else {
         parse_duration(text)
     }
-}
-
-fn paths_in(directory: PathBuf) -> Vec<PathBuf> {
-    directory
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .collect()
 }
 
 pub fn main(
@@ -81,15 +72,21 @@ pub fn main(
     };
 
     let mut kinds = vec![
-        ("audit logs".to_owned(), old(paths_in(state.join("audit")))),
-        ("records of runs".into(), old(paths_in(state.join("runs")))),
+        (
+            "audit logs".to_owned(),
+            old(paths_in(state.join("audit")).collect()),
+        ),
+        (
+            "records of runs".into(),
+            old(paths_in(state.join("runs")).collect()),
+        ),
         (
             "checkpoints and their indexes".into(),
             old(Checkpoint::all_paths(state)),
         ),
         (
             "sets of rescued files".into(),
-            old(paths_in(state.join("rescued"))),
+            old(paths_in(state.join("rescued")).collect()),
         ),
     ];
     for (home, project) in homes::all(state) {

@@ -74,7 +74,7 @@ pub fn main(command: Option<Command>) -> Exit {
         Some(Command::Show { id }) => {
             let (client, entry) = find(&id)?.ok_or_else(|| unknown(&id))?;
             let content = client.content(&id, usize::MAX).unwrap_or_default();
-            print(render::case(&entry, &content, Room::WHOLE).join("\n") + "\n")
+            print(render::review(&entry, &content, Room::WHOLE).join("\n") + "\n")
         }
         Some(Command::Approve { id, duration }) => decide(&id, Some(duration)),
         Some(Command::Deny { id } | Command::Revoke { id }) => {
@@ -143,7 +143,7 @@ fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit
         QueueEntry {
             id,
             directory,
-            case,
+            review,
             bytes,
             granted,
         },
@@ -160,15 +160,15 @@ fn list(socket_dir: &ReviewSocketDir, host_env: &HostEnv, as_json: bool) -> Exit
             "state": if granted.is_some() { "approved" } else { "waiting" },
             "span": granted.map(|(duration, _)| duration.to_string()),
             "seconds_left": seconds_left,
-            "scope": case.scope,
+            "scope": review.scope,
             "directory": directory,
-            "role": case.role,
-            "action": case.action,
-            "reason": case.why,
-            "destinations": case.destinations,
+            "role": review.role,
+            "action": review.action,
+            "reason": review.why,
+            "destinations": review.destinations,
             "bytes": bytes,
-            "untrusted": case.taint.untrusted,
-            "private": case.taint.private,
+            "untrusted": review.taint.untrusted,
+            "private": review.taint.private,
         })
     };
     let live: HashSet<&String> = open.iter().map(|(_, entry)| &entry.id).collect();

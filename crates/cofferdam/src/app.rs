@@ -1,4 +1,4 @@
-//! A program's tools and agent, and the entry point at which it finds out which part it plays.
+//! A program's tools and agent, and the entry point at which it finds out which kind of process it is.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};

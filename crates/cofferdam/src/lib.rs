@@ -73,7 +73,7 @@ pub use sandbox::Sandbox;
 
 /// Lets the tests in this file run `$app`, a `fn() -> App`.
 ///
-/// A test harness has a `main` of its own, so the workers are diverted before it starts. Each
+/// A test harness has a `main` of its own, so the workers are dispatched before it starts. Each
 /// [`App::enter`] then gets a temporary directory for its state, so tests leave nothing in yours.
 ///
 /// ```no_run

@@ -54,25 +54,25 @@ pub enum Verdict {
 
 impl Review {
     pub(crate) fn new(mut pending: PendingReview) -> Self {
-        let (case, content) = (
-            pending.entry.case.clone(),
+        let (review, content) = (
+            pending.entry.review.clone(),
             std::mem::take(&mut pending.content),
         );
         Self {
             id: pending.entry.id.clone(),
-            role: case.role,
-            action: case.action,
-            reason: case.why,
-            destinations: case.destinations,
+            role: review.role,
+            action: review.action,
+            reason: review.why,
+            destinations: review.destinations,
             arguments: pending
                 .is_call
                 .then(|| serde_json::from_slice(&content).ok())
                 .flatten(),
             content,
-            notes: case.notes,
-            untrusted_source: case.taint.untrusted,
-            private_source: case.taint.private,
-            scope: case.scope,
+            notes: review.notes,
+            untrusted_source: review.taint.untrusted,
+            private_source: review.taint.private,
+            scope: review.scope,
             pending,
         }
     }

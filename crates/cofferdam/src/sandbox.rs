@@ -23,7 +23,7 @@ cofferdam_sys::before_main!(|| if let Some(part) = ProcessKind::current_bare() {
 /// the program did, or with 124 after a time-out, or with 125 and a message on standard error if it
 /// could not be confined. Killing the child ends everything inside.
 ///
-/// The child is your own executable, diverted before `main`. So this needs no entry point, and is
+/// The child is your own executable, dispatched before `main`. So this needs no entry point, and is
 /// safe to use from any thread and inside any async runtime.
 ///
 /// ```no_run

@@ -84,7 +84,7 @@ pub enum Waiting {
     Other(Channel<Never, Never>),
 }
 
-/// A case before the reviewer, or an approval that could be revoked.
+/// A review that waits, or an approval that could be revoked.
 pub struct ReviewRequest {
     pub deed: Option<usize>,
     pub is_answered: bool,
@@ -95,7 +95,7 @@ pub struct World {
     pub oracle: Oracle,
     pub workers: Vec<StandIn>,
     pub waiting: Vec<Waiting>,
-    pub cases: Vec<ReviewRequest>,
+    pub reviews: Vec<ReviewRequest>,
     /// The role of the tool that made each result.
     pub results: Vec<String>,
     pub fails_next_launch: bool,
@@ -106,7 +106,7 @@ pub struct World {
 
 impl World {
     pub fn new(supervisor: Channel<BrokerCommand, BrokerRequest>, log: File) -> Self {
-        let (workers, waiting, cases, results, fails_next_launch) = Default::default();
+        let (workers, waiting, reviews, results, fails_next_launch) = Default::default();
         let (oracle, inheritance) = (
             Oracle::new(log),
             (TOOLS.iter().map(|&tool| tool.into()).collect(), false),
@@ -115,7 +115,7 @@ impl World {
             oracle,
             workers,
             waiting,
-            cases,
+            reviews,
             results,
             fails_next_launch,
             inheritance,
@@ -186,11 +186,13 @@ impl World {
                 _ = reply_to.offer(&CheckedGrant(Err(Ungrantable::BeyondCeiling)))
             }
             BrokerRequest::Review {
-                submission: Submission { case, content, .. },
+                submission: Submission {
+                    review, content, ..
+                },
                 reply_to,
                 ..
             } => {
-                let in_query = case
+                let in_query = review
                     .action
                     .rsplit_once('?')
                     .and_then(|(_, number)| number.parse().ok());
@@ -202,7 +204,7 @@ impl World {
                     );
                     self.oracle.spend("held", Some(&deed.role), &deed.action);
                 }
-                self.cases.push(ReviewRequest {
+                self.reviews.push(ReviewRequest {
                     deed,
                     is_answered: false,
                     reply_to,

@@ -406,31 +406,33 @@ impl World {
         }
     }
 
-    /// Answers a case, or revokes an answer.
+    /// Answers a review, or revokes an answer.
     fn decide(&mut self, which: usize, how: How) {
-        let Some(index) = from_last(self.cases.len(), which) else {
+        let Some(index) = from_last(self.reviews.len(), which) else {
             return;
         };
-        let case = &mut self.cases[index];
+        let review = &mut self.reviews[index];
         let duration = how.pick(&[
             Some(ApprovalDuration::Once),
             Some(ApprovalDuration::Run),
             Some(ApprovalDuration::For(MINUTE)),
             None,
         ]);
-        let duration = duration.filter(|_| !case.is_answered);
-        let is_heard = case
+        let duration = duration.filter(|_| !review.is_answered);
+        let is_heard = review
             .reply_to
             .offer(&Decision {
                 duration,
                 by: "by a script".into(),
             })
             .is_ok();
-        match case.deed.zip(duration) {
+        match review.deed.zip(duration) {
             Some((deed, duration)) if is_heard => self.oracle.approve(deed, duration),
-            _ => self.oracle.end_approvals(|deed, _| Some(deed) == case.deed),
+            _ => self
+                .oracle
+                .end_approvals(|deed, _| Some(deed) == review.deed),
         }
-        case.is_answered = true;
+        review.is_answered = true;
     }
 }
 

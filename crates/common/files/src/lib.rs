@@ -11,6 +11,6 @@ mod write;
 
 pub use clean_up::remove_with_prefix;
 pub use names::{digest, short_name, unique_name};
-pub use read::{read_regular, read_through_no_link};
+pub use read::{paths_in, read_regular, read_through_no_link};
 pub use resolve::{Resolved, is_within, outermost, resolve, resolve_existing_part};
 pub use write::{private_directory, write_whole};

@@ -1,9 +1,9 @@
-//! Reading a file that a worker may have replaced with anything.
+//! Reading a file or a directory that a worker may have replaced with anything.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::tree::ShortPath;
 
@@ -15,6 +15,12 @@ pub fn read_regular(path: &Path, most: u64) -> io::Result<Vec<u8>> {
 /// The same, for a path that is known to hold no links. If a worker has swapped one in, it fails.
 pub fn read_through_no_link(path: &Path, most: u64) -> io::Result<Vec<u8>> {
     read_with_flags(&ShortPath::through_no_link(path)?, most, libc::O_NOFOLLOW)
+}
+
+/// What is in `directory`. One that cannot be read counts as empty.
+pub fn paths_in<P: AsRef<Path>>(directory: P) -> impl Iterator<Item = PathBuf> + use<P> {
+    let entries = directory.as_ref().read_dir().into_iter().flatten();
+    entries.flatten().map(|entry| entry.path())
 }
 
 fn read_with_flags(path: &Path, most: u64, flags: i32) -> io::Result<Vec<u8>> {

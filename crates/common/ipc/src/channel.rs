@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use cofferdam_sys::descriptor::{Wait, watch};
 use nix::sys::socket::{
-    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, getsockopt, recv, shutdown, socketpair,
-    sockopt,
+    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, UnixAddr, getsockopt, recv, shutdown,
+    socket, socketpair, sockopt,
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tokio::io::Interest;
@@ -32,6 +32,18 @@ pub fn channel<A, B>() -> io::Result<(Channel<A, B>, Channel<B, A>)> {
         SockFlag::SOCK_CLOEXEC,
     )?;
     Ok((near.into(), far.into()))
+}
+
+/// One end of a channel to whatever listens at `path`.
+pub fn connect<Out, In>(path: &str) -> io::Result<Channel<Out, In>> {
+    let end = socket(
+        AddressFamily::Unix,
+        SockType::SeqPacket,
+        SockFlag::SOCK_CLOEXEC,
+        None,
+    )?;
+    nix::sys::socket::connect(end.as_raw_fd(), &UnixAddr::new(path)?)?;
+    Ok(end.into())
 }
 
 /// Sends the request that `with_reply_to` makes, and waits for the answer on its reply channel.

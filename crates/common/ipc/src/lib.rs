@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use blob::Blob;
-pub use channel::{AsyncChannel, Channel, ask, channel};
+pub use channel::{AsyncChannel, Channel, ask, channel, connect};
 pub use descriptor::Fd;
 
 /// The most that one datagram holds. A longer message travels in a sealed memfd.

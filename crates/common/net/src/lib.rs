@@ -3,7 +3,7 @@
 //!
 //! - The gateway speaks DNS, TLS and HTTP with one worker, and turns them into typed requests.
 //! - A courier rebuilds allowed requests for one origin, and adds its secret.
-//! - The dialer looks names up, vets their addresses, and connects.
+//! - The dialer looks names up, checks their addresses, and connects.
 //!
 //! Not public API: depend on `cofferdam`.
 

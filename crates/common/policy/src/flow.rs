@@ -43,12 +43,12 @@ impl Flow {
     }
 
     /// How long a held action waits for an answer.
-    pub fn patience(&self) -> Duration {
+    pub fn review_timeout(&self) -> Duration {
         self.review_timeout.unwrap_or(Duration::from_secs(120))
     }
 
     /// Among how many answers a reader may choose without tainting its asker.
-    pub fn most_choices(&self) -> usize {
+    pub fn max_choices(&self) -> usize {
         self.choices.as_ref().map_or(2, |choices| choices.value)
     }
 }

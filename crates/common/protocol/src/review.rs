@@ -27,10 +27,10 @@ pub struct ReviewRequest {
     pub scope: Option<String>,
 }
 
-/// A case, with the arguments or the body that will be sent.
+/// A review, with the arguments or the body that will be sent.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Submission {
-    pub case: ReviewRequest,
+    pub review: ReviewRequest,
     pub content: Blob,
     /// Its content is the arguments of a call, which has not begun.
     pub is_call: bool,
@@ -38,11 +38,11 @@ pub struct Submission {
     pub application: Option<Channel<Offered, Never>>,
 }
 
-/// A case, as the supervisor puts it to an application. `reply_to` closes once it no longer waits.
+/// A review, as the supervisor puts it to an application. `reply_to` closes once it no longer waits.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Offered {
     pub id: String,
-    pub case: ReviewRequest,
+    pub review: ReviewRequest,
     pub content: Blob,
     pub is_call: bool,
     pub reply_to: Channel<Reply, Never>,

@@ -139,8 +139,8 @@ impl Terminal {
     pub fn reset_modes(&self) {
         let reset = lock(&self.filter).take_reset();
         let mut screen = [PollFd::new(self.screen.as_fd(), PollFlags::POLLOUT)];
-        let patience = PollTimeout::try_from(STALL_TIMEOUT).unwrap_or(PollTimeout::ZERO);
-        if !reset.is_empty() && poll(&mut screen, patience) == Ok(1) {
+        let time_limit = PollTimeout::try_from(STALL_TIMEOUT).unwrap_or(PollTimeout::ZERO);
+        if !reset.is_empty() && poll(&mut screen, time_limit) == Ok(1) {
             // If the terminal has gone, so have its modes.
             _ = write(&self.screen, reset.as_bytes());
         }

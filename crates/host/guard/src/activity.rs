@@ -9,6 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use cofferdam_files::paths_in;
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, statfs};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
@@ -185,14 +186,6 @@ fn hold_of(process: &Path, path: &Path) -> Option<Hold> {
                 .is_some_and(|start| Path::new(&line[start..]).starts_with(path))
     });
     by_descriptor.max(is_mapped.then_some(Hold::Writable))
-}
-
-fn paths_in(directory: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(directory)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
 }
 
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {

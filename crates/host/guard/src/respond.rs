@@ -14,7 +14,7 @@ use crate::activity::Sample;
 use crate::masks::{self, is_writable};
 use crate::new_files::Recent;
 use crate::protected::{Arrival, Protected};
-use crate::walk::Visit;
+use crate::walk::PendingDirectory;
 use crate::watches::{Change, Event};
 
 /// A file's times lag the clock by up to this much.
@@ -89,11 +89,13 @@ impl Guard {
             .flat_map(|rules| &rules.grants)
             .filter(|grant| !grant.is_base());
         let tops = outermost(grants.map(|grant| grant.path.to_path_buf()));
-        self.walk.pending.extend(tops.into_iter().map(|path| Visit {
-            path,
-            since,
-            changed_after,
-        }));
+        self.walk
+            .pending
+            .extend(tops.into_iter().map(|path| PendingDirectory {
+                path,
+                since,
+                changed_after,
+            }));
     }
 
     /// Returns whether there were any, and whether they were all.
@@ -170,7 +172,7 @@ impl Guard {
                 self.replaced(&masked, Arrival::Created, self.baseline);
             }
         }
-        self.walk.pending.push_front(Visit {
+        self.walk.pending.push_front(PendingDirectory {
             path,
             since: self.baseline,
             changed_after,

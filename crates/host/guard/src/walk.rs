@@ -23,7 +23,7 @@ struct Directory {
 }
 
 /// A directory that is still to be listed.
-pub struct Visit {
+pub struct PendingDirectory {
     pub path: PathBuf,
     /// From before anything in it was written that has not been judged.
     pub since: Sample,
@@ -33,7 +33,7 @@ pub struct Visit {
 
 #[derive(Default)]
 pub struct Walk {
-    pub pending: VecDeque<Visit>,
+    pub pending: VecDeque<PendingDirectory>,
     known: HashMap<PathBuf, Directory>,
     /// Some directory has no watch.
     pub is_incomplete: bool,
@@ -74,7 +74,7 @@ impl Walk {
     /// Watches and lists one directory, and returns the special files in it.
     pub fn visit(
         &mut self,
-        visit: &Visit,
+        visit: &PendingDirectory,
         watches: &mut Watches,
         masks: &MaskTable,
     ) -> Vec<PathBuf> {
@@ -103,7 +103,7 @@ impl Walk {
         for entry in tree::entries(path).into_iter().flatten() {
             let inner = path.join(entry.file_name());
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                self.pending.push_back(Visit {
+                self.pending.push_back(PendingDirectory {
                     path: inner,
                     ..*visit
                 });

@@ -1,4 +1,4 @@
-//! The user's side of a review: the queue in which cases wait, the prompt, and the link to
+//! The user's side of a review: the queue in which reviews wait, the prompt, and the link to
 //! `cofferdam review`.
 //!
 //! Not public API: depend on `cofferdam`.

@@ -101,13 +101,13 @@ impl Prompt<'_> {
     }
 
     fn draw(&self) -> io::Result<()> {
-        let QueueEntry { id, case, .. } = self.entry;
+        let QueueEntry { id, review, .. } = self.entry;
         let content = self
             .queue
             .content(id, Room::PROMPT.content_bytes)
             .unwrap_or_default();
-        let lines = render::case(self.entry, &content, Room::PROMPT).join("\n");
-        let answers = match &case.scope {
+        let lines = render::review(self.entry, &content, Room::PROMPT).join("\n");
+        let answers = match &review.scope {
             Some(scope) if scope.parse::<FlagGrant>().is_ok() => {
                 "  y: this once   n: deny   or this host for r: this run, 10m: a time, a: always"
             }
@@ -127,7 +127,7 @@ impl Prompt<'_> {
         Ok(poll(&mut keyboard, GLANCE_MILLISECONDS).is_ok_and(|ready| ready > 0))
     }
 
-    /// The next line, unless the case is settled first. The end of input is an error.
+    /// The next line, unless the review is settled first. The end of input is an error.
     fn read_line(&self) -> io::Result<Option<String>> {
         write!(&self.screen, "Allow it? ")?;
         while self.queue.is_waiting(&self.entry.id) {

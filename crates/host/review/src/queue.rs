@@ -1,4 +1,4 @@
-//! One run's cases that wait for an answer, and its approvals that still stand.
+//! One run's reviews that wait for an answer, and its approvals that still stand.
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::DecideError;
 
-/// A case, as a reviewer is told of it.
+/// A review, as a reviewer is told of it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct QueueEntry {
     /// What `cofferdam review` calls it.
@@ -21,7 +21,7 @@ pub struct QueueEntry {
     /// The run's working directory, or which of a server's sandboxes it is.
     pub directory: String,
     /// What is to be done.
-    pub case: ReviewRequest,
+    pub review: ReviewRequest,
     /// The size of its arguments or its body.
     pub bytes: usize,
     /// How long it is approved for, and since when, unless it still waits.
@@ -82,30 +82,31 @@ impl ReviewQueue {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Whether the user has approved such a case for good. This is read afresh, so that a revocation
+    /// Whether the user has approved such a review for good. This is read afresh, so that a revocation
     /// reaches runs that are under way.
-    pub fn is_always_approved(&self, case: &ReviewRequest) -> bool {
+    pub fn is_always_approved(&self, review: &ReviewRequest) -> bool {
         self.sandbox.get().is_none()
             && self.approvals.all().iter().flatten().any(|(_, scope)| {
-                case.scope
+                review
+                    .scope
                     .as_ref()
                     .is_some_and(|wanted| cofferdam_flow::covers(scope, wanted))
             })
     }
 
-    /// Takes a case, whose decision will be sent on `reply_to`.
+    /// Takes a review, whose decision will be sent on `reply_to`.
     pub fn submit(
         &self,
-        case: ReviewRequest,
+        review: ReviewRequest,
         content: Blob,
         reply_to: Channel<Decision, Never>,
     ) -> QueueEntry {
-        // Not a counter: an answer that was meant for another run's case must fit none here.
+        // Not a counter: an answer that was meant for another run's review must fit none here.
         let unique = format!(
             "{:?} {} {}",
             SystemTime::now(),
             cofferdam_files::unique_name(),
-            case.action
+            review.action
         );
         let (id, directory) = (
             digest(unique.as_bytes())[..8].into(),
@@ -117,7 +118,7 @@ impl ReviewQueue {
         let entry = QueueEntry {
             id,
             directory,
-            case,
+            review,
             bytes: content.size(),
             granted: None,
         };
@@ -129,7 +130,7 @@ impl ReviewQueue {
         entry
     }
 
-    /// Forgets a case, once the broker has.
+    /// Forgets a review, once the broker has.
     pub fn withdraw(&self, id: &str) {
         self.open().retain(|open| open.entry.id != id);
     }
@@ -173,7 +174,7 @@ impl ReviewRequests for ReviewQueue {
             content,
             reply_to,
         } = &mut all[index];
-        match (duration, entry.granted, &entry.case.scope) {
+        match (duration, entry.granted, &entry.review.scope) {
             (Some(_), Some(_), _) => return Err(DecideError::AlreadyApproved(id.into())),
             (
                 Some(ApprovalDuration::Run | ApprovalDuration::For(_) | ApprovalDuration::Always),

@@ -1,10 +1,10 @@
-//! A case as lines for a person. Nothing in them can drive a terminal, and no cut is silent.
+//! A review as lines for a person. Nothing in them can drive a terminal, and no cut is silent.
 
 use cofferdam_protocol::text::visible;
 
 use crate::QueueEntry;
 
-/// How much of a case to show.
+/// How much of a review to show.
 #[derive(Clone, Copy)]
 pub struct Room {
     lines: usize,
@@ -64,16 +64,16 @@ impl Page {
 }
 
 /// What matters most comes last, so that no length of content can push it off the screen.
-pub fn case(entry: &QueueEntry, content: &[u8], room: Room) -> Vec<String> {
-    let (case, mut page) = (
-        &entry.case,
+pub fn review(entry: &QueueEntry, content: &[u8], room: Room) -> Vec<String> {
+    let (review, mut page) = (
+        &entry.review,
         Page {
             room,
             lines: Vec::new(),
             is_cut: content.len() < entry.bytes,
         },
     );
-    page.list("|", case.notes.iter().map(String::as_str));
+    page.list("|", review.notes.iter().map(String::as_str));
     let spell =
         |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
     page.list(
@@ -84,19 +84,19 @@ pub fn case(entry: &QueueEntry, content: &[u8], room: Room) -> Vec<String> {
             .collect::<String>()
             .split_terminator('\n'),
     );
-    page.list("to:", case.destinations.iter().map(String::as_str));
-    page.list("untrusted:", case.taint.untrusted.as_deref().into_iter());
-    page.list("private:", case.taint.private.as_deref().into_iter());
-    page.line("held:", &case.why);
+    page.list("to:", review.destinations.iter().map(String::as_str));
+    page.list("untrusted:", review.taint.untrusted.as_deref().into_iter());
+    page.list("private:", review.taint.private.as_deref().into_iter());
+    page.line("held:", &review.why);
     page.line("in:", &entry.directory);
     let size = if entry.bytes > 0 {
         format!(", with the {} bytes marked >", entry.bytes)
     } else {
         String::new()
     };
-    page.line("role:", &format!("{}{size}", case.role));
-    page.line("action:", &case.action);
-    page.list("scope:", case.scope.as_deref().into_iter());
+    page.line("role:", &format!("{}{size}", review.role));
+    page.line("action:", &review.action);
+    page.list("scope:", review.scope.as_deref().into_iter());
     if page.is_cut {
         page.lines.push(format!(
             "  Some of this is cut. To see it all: cofferdam review show {}",
@@ -122,7 +122,7 @@ mod tests {
         ]
         .concat();
         let action = "POST https://a.test/\x07".into();
-        let case = ReviewRequest {
+        let review = ReviewRequest {
             action,
             destinations: vec!["eve@a.test\nto: bob".into()],
             ..ReviewRequest::default()
@@ -130,12 +130,12 @@ mod tests {
         let entry = QueueEntry {
             id: "ab".into(),
             directory: "/".into(),
-            case,
+            review,
             bytes: content.len(),
             granted: None,
         };
 
-        let short = super::case(&entry, &content, Room::PROMPT).join("\n");
+        let short = super::review(&entry, &content, Room::PROMPT).join("\n");
         assert!(
             short.len() < 2000
                 && short
@@ -152,7 +152,7 @@ mod tests {
         ] {
             assert!(short.contains(part), "no {part} in {short}");
         }
-        let whole = super::case(&entry, &content, Room::WHOLE).join("\n");
+        let whole = super::review(&entry, &content, Room::WHOLE).join("\n");
         assert!(whole.len() > content.len() && !whole.contains("CUT"));
     }
 }

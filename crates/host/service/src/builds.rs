@@ -21,7 +21,7 @@ use tokio::task::spawn_local;
 use crate::Server;
 use crate::base::{Base, BaseRecord};
 use crate::keys::Key;
-use crate::lifecycle::Order;
+use crate::lifecycle::NewSandbox;
 use crate::operator::USUAL_NAMES;
 use crate::sandbox::Sandbox;
 use crate::store::UPLOADS;
@@ -251,7 +251,7 @@ impl Server {
             .time
             .map_or(u64::MAX, |time| time.as_secs());
         let timeout = Some(TIMEOUT_SECONDS.min(most));
-        let order = Order {
+        let new = NewSandbox {
             base,
             template: (info.id, info.name),
             timeout,
@@ -259,7 +259,7 @@ impl Server {
             settings: Settings::default(),
             is_build: true,
         };
-        self.make(build.key, order).await
+        self.make(build.key, new).await
     }
 
     async fn end_build(&self, sandbox: &Sandbox) -> Result<(), ServiceError> {
@@ -296,10 +296,7 @@ impl Server {
         let mut policy = self.roles[MAIN].clone();
         let main = policy.main();
         (main.kind, main.grants.read, main.grants.write) = Default::default();
-        let (_place, pulled) = (
-            self.take_place(build.key)?,
-            Rc::<SetOnce<String>>::default(),
-        );
+        let (_place, pulled) = (self.take_slot(build.key)?, Rc::<SetOnce<String>>::default());
         let (logged, heard) = (build.clone(), pulled.clone());
         let supervisor = self.start_supervisor(move |report| match report {
             // It is sent only once.

@@ -9,6 +9,7 @@ mod access;
 mod base;
 mod builds;
 mod calls;
+mod checks;
 mod cluster;
 mod copier;
 mod copies;

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use cofferdam_policy::units::show_size;
-use cofferdam_policy::{ClientRuleError, ClientRules};
+use cofferdam_policy::ClientRules;
 use cofferdam_protocol::daemon::DaemonCommand;
 use cofferdam_protocol::sandbox::SandboxCommand;
-use cofferdam_protocol::service::{Create, Egress, Fault, OnTimeout, ServiceError, Settings, Size};
+use cofferdam_protocol::service::{Create, Egress, OnTimeout, ServiceError, Settings, Size};
 use cofferdam_protocol::setup::Step;
 use cofferdam_state::runs::{StoredPath, now};
 use serde_json::json;
@@ -19,20 +18,13 @@ use tokio::task::spawn_local;
 use crate::Server;
 use crate::base::Base;
 use crate::keys::Key;
-use crate::pausing::check_retention;
-use crate::quota::Place;
+use crate::quota::QuotaSlot;
 use crate::running::{Launch, Running};
-use crate::sandbox::{Record, Sandbox, processors, rules_of};
+use crate::sandbox::{Record, Sandbox, rules_of};
 use crate::store::{PAUSED, random_hex};
 
 /// How long a signal that is sent to every process may take to reach them all.
 const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
-
-const USUAL_TIMEOUT_SECONDS: u64 = 300;
-const MIN_MEMORY: u64 = 32 << 20;
-/// For a sandbox's metadata, variables and rules together.
-const MAX_SETTINGS_BYTES: usize = 256 << 10;
-const MAX_HEADER_BYTES: usize = 8 << 10;
 
 /// By a key's name and an idempotency key, the sandbox that was made for those.
 #[derive(Default)]
@@ -40,7 +32,7 @@ pub struct Creations(RefCell<HashMap<(String, String), Creation>>);
 type Creation = Rc<Mutex<Weak<Sandbox>>>;
 
 /// A sandbox that is to be made.
-pub struct Order {
+pub struct NewSandbox {
     pub base: Rc<Base>,
     /// The id and the name of its template.
     pub template: (String, Option<String>),
@@ -81,7 +73,7 @@ impl Server {
         let sandbox = self
             .make(
                 key,
-                Order {
+                NewSandbox {
                     base,
                     template,
                     timeout,
@@ -102,16 +94,16 @@ impl Server {
     pub async fn make(
         &'static self,
         key: &'static Key,
-        order: Order,
+        new: NewSandbox,
     ) -> Result<Rc<Sandbox>, ServiceError> {
-        let Order {
+        let NewSandbox {
             base,
             template,
             timeout,
             size,
             settings,
             is_build,
-        } = order;
+        } = new;
         let size = Size {
             processors: size.processors.or(base.record.size.processors),
             memory: size.memory.or(base.record.size.memory),
@@ -119,7 +111,7 @@ impl Server {
         let timeout = self.checked_timeout(&base, timeout)?;
         self.check_size(&base, size)?;
         self.check_settings(key, &base, &settings)?;
-        let place = self.take_place(key)?;
+        let slot = self.take_slot(key)?;
 
         let is_usual = size
             .memory
@@ -158,7 +150,7 @@ impl Server {
             is_build,
             ..Sandbox::new(running.id.clone(), record, base, key.settings.rate)
         });
-        self.assign(&sandbox, running, place).await?;
+        self.assign(&sandbox, running, slot).await?;
         self.register(sandbox.clone());
         self.log.info("created", fields);
         Ok(sandbox)
@@ -169,7 +161,7 @@ impl Server {
         &'static self,
         sandbox: &Rc<Sandbox>,
         running: Running,
-        place: Place,
+        slot: QuotaSlot,
     ) -> Result<(), ServiceError> {
         let Record {
             owner,
@@ -226,7 +218,7 @@ impl Server {
             return Err(error);
         }
         let (watched, ended) = (Rc::downgrade(sandbox), running.supervisor.ended.clone());
-        sandbox.live.replace(Some((Rc::new(running), place)));
+        sandbox.live.replace(Some((Rc::new(running), slot)));
         spawn_local(async move {
             let why = ended.wait().await;
             let Some(sandbox) = watched.upgrade() else {
@@ -348,101 +340,6 @@ impl Server {
             apply_rules(&running, &egress).await?;
         }
         Ok(self.update(sandbox, false, |record| record.settings.egress = egress)?)
-    }
-
-    pub fn checked_timeout(&self, base: &Base, seconds: Option<u64>) -> Result<u64, ServiceError> {
-        let most = self
-            .limits_of(base)
-            .time
-            .map_or(u32::MAX.into(), |time| time.as_secs());
-        match seconds {
-            Some(seconds) if seconds > most => Err(Fault::Invalid.because(format!(
-                "the timeout is longer than the limit of {most} seconds"
-            ))),
-            seconds => Ok(seconds.unwrap_or(USUAL_TIMEOUT_SECONDS.min(most))),
-        }
-    }
-
-    pub fn check_size(&self, base: &Base, size: Size) -> Result<(), ServiceError> {
-        let most = self.limits_of(base).memory.unwrap_or(u64::MAX);
-        if size
-            .memory
-            .is_some_and(|memory| !(MIN_MEMORY..=most).contains(&memory))
-        {
-            let (least, most) = (show_size(MIN_MEMORY), show_size(most));
-            return Err(Fault::Invalid.because(format!(
-                "memory must be from {least} to the template's limit of {most}"
-            )));
-        } else if size
-            .processors
-            .is_some_and(|count| !(1..=processors().max(2)).contains(&count))
-        {
-            return Err(Fault::Invalid.because(format!(
-                "the CPU count must be from 1 to the server's {}",
-                processors()
-            )));
-        }
-        Ok(())
-    }
-
-    fn check_settings(
-        &self,
-        key: &Key,
-        base: &Base,
-        settings: &Settings,
-    ) -> Result<(), ServiceError> {
-        let is_variable = |(name, value): (&String, &String)| {
-            !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
-        };
-        let is_host = |mask: &String| {
-            !mask.is_empty() && mask.len() < 256 && mask.bytes().all(|byte| byte.is_ascii_graphic())
-        };
-        if serde_json::to_vec(settings).is_ok_and(|json| json.len() > MAX_SETTINGS_BYTES) {
-            return Err(Fault::TooLarge.because(format!(
-                "the metadata, variables and rules are over the limit of {} KiB",
-                MAX_SETTINGS_BYTES >> 10
-            )));
-        } else if !settings.environment.iter().all(is_variable) {
-            return Err(Fault::Invalid.because("a variable has no name, a NUL, or `=` in its name"));
-        } else if !settings.host_mask.iter().all(is_host) {
-            return Err(Fault::Invalid.because("maskRequestHost is not a host"));
-        } else if settings.is_public == Some(true) && !self.has_public_ports {
-            return Err(Fault::Forbidden
-                .because("the operator's policy keeps every sandbox's ports private"));
-        } else if settings.on_timeout != OnTimeout::Kill {
-            self.require_storage(key)?;
-        }
-        settings
-            .retention
-            .into_iter()
-            .try_for_each(check_retention)?;
-        self.check_egress(base, &settings.egress)
-    }
-
-    fn check_egress(&self, base: &Base, egress: &Egress) -> Result<(), ServiceError> {
-        let is_value = |value: &str| {
-            value.len() <= MAX_HEADER_BYTES
-                && !value.is_empty()
-                && !value.contains(char::is_control)
-        };
-        if egress.values.len() != egress.rules.headers.len()
-            || !egress.values.iter().all(|value| is_value(value.expose()))
-        {
-            return Err(Fault::Invalid.because(format!(
-                "a header's value is one line of up to {} KiB",
-                MAX_HEADER_BYTES >> 10
-            )));
-        }
-        match self
-            .roles
-            .get(&base.record.role)
-            .map(|policy| policy.narrowed_by_client(&rules_of(egress)))
-        {
-            Some(Err(ClientRuleError::Invalid(why))) => Err(Fault::Invalid.because(why)),
-            Some(Err(ClientRuleError::BeyondCeiling(why))) => Err(Fault::Forbidden.because(why)),
-            // Without its role it cannot start, and that says why.
-            Some(Ok(_)) | None => Ok(()),
-        }
     }
 }
 

@@ -147,7 +147,7 @@ impl Server {
             .named(&sandbox.owner)
             .ok_or_else(|| Fault::Unauthorized.because("the sandbox's key has been withdrawn"))?;
         self.stop_processes(sandbox).await;
-        let place = self.take_place(key)?;
+        let slot = self.take_slot(key)?;
         self.update(sandbox, false, |record| record.size = size)?;
         let audit = sandbox.record.borrow().audit.0.clone();
         let launch = Launch {
@@ -157,7 +157,7 @@ impl Server {
         };
         let running = self.launch(launch).await?;
         sandbox.disk.forget();
-        self.assign(sandbox, running, place).await
+        self.assign(sandbox, running, slot).await
     }
 
     pub fn set_retention(

@@ -92,10 +92,10 @@ impl InHand {
     }
 }
 
-/// The place of one sandbox that has processes.
-pub struct Place(&'static Key);
+/// The slot of one sandbox that has processes.
+pub struct QuotaSlot(&'static Key);
 
-impl Drop for Place {
+impl Drop for QuotaSlot {
     fn drop(&mut self) {
         self.0.running.update(|count| count - 1);
     }
@@ -110,7 +110,7 @@ impl Server {
         }
     }
 
-    pub fn take_place(&self, key: &'static Key) -> Result<Place, ServiceError> {
+    pub fn take_slot(&self, key: &'static Key) -> Result<QuotaSlot, ServiceError> {
         let running = self.load().running;
         let full = |why: String| Err(Fault::Full.because(why));
         if self.is_draining.get() {
@@ -132,7 +132,7 @@ impl Server {
         }
         self.require_disk_space()?;
         key.running.update(|count| count + 1);
-        Ok(Place(key))
+        Ok(QuotaSlot(key))
     }
 
     pub fn require_disk_space(&self) -> Result<(), ServiceError> {

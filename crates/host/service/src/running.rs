@@ -264,9 +264,9 @@ impl From<Unanswered> for ServiceError {
 async fn ask<Out: Message, In: Message, T: Message>(
     peer: &AsyncChannel<Out, In>,
     command: impl FnOnce(Answer<T>) -> Out,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<T, Unanswered> {
-    timeout(patience, cofferdam_ipc::ask(peer, command))
+    timeout(time_limit, cofferdam_ipc::ask(peer, command))
         .await
         .map_err(|_| Unanswered::Late)?
         .map_err(|_| Unanswered::Gone)

@@ -18,7 +18,7 @@ use crate::base::Base;
 use crate::disk::DiskUse;
 use crate::keys::Key;
 use crate::metrics::History;
-use crate::quota::{Place, RateLimit};
+use crate::quota::{QuotaSlot, RateLimit};
 use crate::running::Running;
 use crate::store::PAUSED;
 
@@ -51,7 +51,7 @@ pub struct Sandbox {
     pub is_build: bool,
     pub record: RefCell<Record>,
     pub is_stored: Cell<bool>,
-    pub live: RefCell<Option<(Rc<Running>, Place)>>,
+    pub live: RefCell<Option<(Rc<Running>, QuotaSlot)>>,
     /// Held while it is being paused, resumed, copied or killed.
     pub turn: Mutex<()>,
     /// Its deadline has changed, or it has gone.

@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use crate::Server;
 use crate::base::{Base, BaseRecord};
 use crate::keys::Key;
-use crate::lifecycle::Order;
+use crate::lifecycle::NewSandbox;
 use crate::sandbox::{Record, Sandbox};
 use crate::store::{LAYERS, random_id};
 use crate::templates::{check_name, checked_tags};
@@ -142,7 +142,7 @@ impl Server {
             let made = self
                 .make(
                     key,
-                    Order {
+                    NewSandbox {
                         base,
                         template,
                         timeout,

@@ -1,6 +1,6 @@
 //! After a failed command: what the policy probably withheld.
 //!
-//! The kernel does not say what it refused, but programs do. A helper picks symptoms out of their
+//! The kernel does not say what it refused, but programs do. A helper picks refusals out of their
 //! last words, and each is reported only if the policy really would cause it.
 
 use std::collections::HashSet;

@@ -374,7 +374,7 @@ impl Supervisor {
                     looked_up,
                     reply_to,
                 }) => {
-                    if !self.reviews.answer_if_stored(&submission.case, &reply_to) {
+                    if !self.reviews.answer_if_stored(&submission.review, &reply_to) {
                         tasks.spawn_local(async move {
                             this.reviews.review(submission, reply_to).await
                         });

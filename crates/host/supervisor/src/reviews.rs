@@ -52,7 +52,7 @@ pub struct PendingReview {
 impl PendingReview {
     /// Returns whether it was still waiting.
     pub fn approve(&self, duration: ApprovalDuration) -> bool {
-        let duration = match self.entry.case.scope {
+        let duration = match self.entry.review.scope {
             Some(_) => duration,
             None => ApprovalDuration::Once,
         };
@@ -85,7 +85,7 @@ pub struct Reviews {
     reviewer: Option<Reviewer>,
     /// Opened when the first action is held.
     serving: OnceCell<Option<Serving>>,
-    /// One case is put at a time.
+    /// One review is put at a time.
     turn: Mutex<()>,
 }
 
@@ -117,7 +117,7 @@ impl Reviews {
         self.queue.belongs_to(sandbox);
     }
 
-    /// The id and the action of each case that waits.
+    /// The id and the action of each review that waits.
     pub fn waiting(&self) -> Vec<(String, String)> {
         let waiting = self
             .queue
@@ -125,17 +125,17 @@ impl Reviews {
             .into_iter()
             .filter(|entry| entry.granted.is_none());
         waiting
-            .map(|entry| (entry.id, shortened(&entry.case.action, 200).into()))
+            .map(|entry| (entry.id, shortened(&entry.review.action, 200).into()))
             .collect()
     }
 
-    /// Returns whether the user has approved such a case for good.
+    /// Returns whether the user has approved such a review for good.
     pub fn answer_if_stored(
         &self,
-        case: &ReviewRequest,
+        review: &ReviewRequest,
         reply_to: &Channel<Decision, Never>,
     ) -> bool {
-        let is_approved = self.queue.is_always_approved(case);
+        let is_approved = self.queue.is_always_approved(review);
         if is_approved {
             // It fails only if the action was given up.
             _ = reply_to.offer(&Decision {
@@ -146,14 +146,14 @@ impl Reviews {
         is_approved
     }
 
-    /// Keeps a case in the queue for as long as the broker keeps `reply_to` open.
+    /// Keeps a review in the queue for as long as the broker keeps `reply_to` open.
     pub async fn review(&self, submission: Submission, reply_to: Channel<Decision, Never>) {
         let Ok(watched) = reply_to.try_clone().and_then(Channel::into_async) else {
             return;
         };
         let queue = &self.queue;
         let Submission {
-            case,
+            review,
             content,
             is_call,
             application,
@@ -161,7 +161,7 @@ impl Reviews {
         // A confined program answers no review, whatever the broker says.
         let application = application.filter(|_| !self.context.runs_command);
         let application = application.zip(content.try_clone().ok());
-        let entry = queue.submit(case, content, reply_to);
+        let entry = queue.submit(review, content, reply_to);
         self.serving.get_or_init(|| {
             let serving = ReviewSocketDir::open(&self.context.host_env.state)
                 .and_then(|socket_dir| socket_dir.serve(&self.run_name, queue.clone()));
@@ -262,7 +262,7 @@ impl Reviews {
         }
     }
 
-    /// Puts a case to the worker that speaks to an application, which can approve it only once.
+    /// Puts a review to the worker that speaks to an application, which can approve it only once.
     async fn offer(
         &self,
         application: Channel<Offered, Never>,
@@ -274,7 +274,7 @@ impl Reviews {
             let (replies, reply_to) = channel().ok()?;
             let offered = Offered {
                 id: entry.id.clone(),
-                case: entry.case.clone(),
+                review: entry.review.clone(),
                 content,
                 is_call,
                 reply_to,
@@ -296,7 +296,7 @@ impl Reviews {
     fn note_held(&self, entry: &QueueEntry) {
         let ReviewRequest {
             role, action, why, ..
-        } = entry.case.clone();
+        } = entry.review.clone();
         self.context.reporter.note(Note::Held {
             id: entry.id.clone(),
             role,

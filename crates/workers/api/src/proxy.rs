@@ -45,7 +45,7 @@ impl Front {
         mut request: Request,
     ) -> Result<Response, Failure> {
         let (port, has_own_origin) = (target.port, target.has_own_origin);
-        let passage = Passage::of(&mut request, Some(&target));
+        let forwarding = Forwarding::of(&mut request, Some(&target));
         if request.method() == Method::CONNECT {
             return Err(Problem::unsupported("CONNECT").into());
         }
@@ -80,7 +80,7 @@ impl Front {
             headers.insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
             headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         }
-        passage.back(response, in_hand)
+        forwarding.back(response, in_hand)
     }
 
     fn count(self: &Rc<Self>, sandbox: String) -> Result<InHand, Failure> {
@@ -99,14 +99,14 @@ impl Front {
 }
 
 /// What must be kept of a request that is passed on, to pass its response back.
-pub(crate) struct Passage {
+pub(crate) struct Forwarding {
     /// The client's connection, if it has asked to change protocols.
     upgrade: Option<OnUpgrade>,
     /// The sandbox, if the request is for its daemon.
     daemon_of: Option<String>,
 }
 
-impl Passage {
+impl Forwarding {
     pub fn of(request: &mut Request, target: Option<&Target>) -> Self {
         let is_upgrade = request.headers().contains_key(UPGRADE);
         let target = target.filter(|target| target.port == ENVD_PORT);

@@ -283,7 +283,7 @@ impl Courier {
 
 /// A time limit that starts again with each piece that the origin takes, since it owes no answer yet.
 async fn unless_stalled<T>(
-    patience: Duration,
+    time_limit: Duration,
     progress: &Cell<Instant>,
     work: impl Future<Output = T>,
 ) -> Result<T, Elapsed> {
@@ -291,7 +291,7 @@ async fn unless_stalled<T>(
     progress.set(Instant::now());
     loop {
         let since = progress.get();
-        match timeout_at(since + patience, &mut work).await {
+        match timeout_at(since + time_limit, &mut work).await {
             Err(_) if progress.get() != since => {}
             done => return done,
         }
@@ -320,16 +320,16 @@ mod tests {
 
     #[tokio::test]
     async fn an_upload_may_take_any_time_as_long_as_it_moves() {
-        let (patience, progress) = (Duration::from_millis(20), Cell::new(Instant::now()));
+        let (time_limit, progress) = (Duration::from_millis(20), Cell::new(Instant::now()));
         let moving = async {
             for _ in 0..10 {
-                tokio::time::sleep(patience / 4).await;
+                tokio::time::sleep(time_limit / 4).await;
                 progress.set(Instant::now());
             }
         };
-        assert!(unless_stalled(patience, &progress, moving).await.is_ok());
+        assert!(unless_stalled(time_limit, &progress, moving).await.is_ok());
         assert!(
-            unless_stalled(patience, &progress, std::future::pending::<()>())
+            unless_stalled(time_limit, &progress, std::future::pending::<()>())
                 .await
                 .is_err()
         );

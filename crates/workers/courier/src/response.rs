@@ -52,12 +52,12 @@ pub(crate) async fn download(
     let mut body = Gatherer::new(body);
     loop {
         let is_holding = scrubber.masker.is_holding();
-        let patience = if is_holding {
+        let time_limit = if is_holding {
             hold_time
         } else {
             SILENCE_TIMEOUT
         };
-        let next = timeout(patience, body.next()).await;
+        let next = timeout(time_limit, body.next()).await;
         if next.is_err() && is_holding {
             pass_on(Piece::Data(scrubber.masker.release().into())).await?;
             continue;

@@ -12,7 +12,7 @@ use cofferdam_web::Problem;
 use tokio::task::spawn_local;
 
 use crate::account::Account;
-use crate::children::Setting;
+use crate::children::StartOptions;
 use crate::pipe::read_any;
 use crate::processes::with_pipes;
 use crate::{Daemon, about, copy};
@@ -98,7 +98,7 @@ impl Daemon {
         };
         let mut command = self.command(
             shell,
-            Setting {
+            StartOptions {
                 account: *account,
                 environment,
                 directory,

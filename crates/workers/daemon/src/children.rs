@@ -33,7 +33,7 @@ pub struct Child {
 }
 
 /// How a program is to start, besides the template's defaults.
-pub struct Setting<'a> {
+pub struct StartOptions<'a> {
     pub account: Account,
     pub environment: &'a BTreeMap<String, String>,
     pub directory: &'a str,
@@ -77,12 +77,12 @@ impl Children {
 
 impl Daemon {
     /// A command for `program`, which still lacks its arguments and streams.
-    pub fn command(&self, program: &str, setting: Setting) -> Result<Command, Problem> {
-        let Setting {
+    pub fn command(&self, program: &str, options: StartOptions) -> Result<Command, Problem> {
+        let StartOptions {
             account,
             environment,
             directory,
-        } = setting;
+        } = options;
         let directory = self.locate(account, directory);
         if !directory.is_dir() {
             return Err(Problem::invalid(format!(

@@ -22,7 +22,7 @@ use tokio::task::spawn_local;
 use tokio::time::Instant;
 
 use crate::account::Account;
-use crate::children::{Child, Setting, signal_group};
+use crate::children::{Child, StartOptions, signal_group};
 use crate::pipe::{Pipe, read_any};
 use crate::rpc::{Inbox, Messages, until};
 use crate::{Daemon, about};
@@ -115,7 +115,7 @@ impl Daemon {
         let directory = config.cwd.as_deref().unwrap_or_default();
         let mut command = self.command(
             &config.cmd,
-            Setting {
+            StartOptions {
                 account,
                 environment: &config.envs,
                 directory,

@@ -185,12 +185,12 @@ fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
             break;
         };
-        let patience = if index + 1 == addresses.len() {
+        let time_limit = if index + 1 == addresses.len() {
             left
         } else {
             left.min(SHORT_TIMEOUT)
         };
-        match TcpStream::connect_timeout(&SocketAddr::new(*address, port), patience) {
+        match TcpStream::connect_timeout(&SocketAddr::new(*address, port), time_limit) {
             Ok(socket) => return keep_alive(&socket).map(|()| socket),
             Err(error) => _ = first_error.get_or_insert(error),
         }

@@ -76,12 +76,12 @@ impl Gateway {
         denial: Option<Denial>,
     ) -> io::Result<()> {
         let mut opening = [0; 4];
-        let patience = if denial.is_some() {
+        let time_limit = if denial.is_some() {
             REFUSAL_TIMEOUT
         } else {
             CLIENT_TIMEOUT
         };
-        _ = timeout(patience, client.peek(&mut opening)).await;
+        _ = timeout(time_limit, client.peek(&mut opening)).await;
         let mut session = Session {
             gateway: self.clone(),
             to,

@@ -59,9 +59,9 @@ fn megabytes(bytes: u64) -> String {
 }
 
 /// Keeps reports of progress apart.
-struct Pace(Instant);
+struct ProgressTimer(Instant);
 
-impl Pace {
+impl ProgressTimer {
     fn new() -> Self {
         Self(Instant::now())
     }

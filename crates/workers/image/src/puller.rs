@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::digest::Hasher;
 use crate::oci::{self, Descriptor, Document, MAX_DOCUMENT_BYTES, MAX_INDEX_DEPTH};
 use crate::registry::{Broker, Registry, Stop, patiently};
-use crate::{Pace, about, finish, megabytes, refusal};
+use crate::{ProgressTimer, about, finish, megabytes, refusal};
 
 /// A download that breaks off is begun again this often.
 const MAX_RETRIES: usize = 2;
@@ -136,7 +136,7 @@ async fn save_once(
     mut file: File,
 ) -> Result<(), Stop> {
     let reply = registry.get(&format!("blobs/{}", blob.digest)).await?;
-    let (mut hasher, mut length, mut pace) = (Hasher::default(), 0, Pace::new());
+    let (mut hasher, mut length, mut timer) = (Hasher::default(), 0, ProgressTimer::new());
     let report = |length| {
         let text = format!("{label}: {} of {}", megabytes(length), megabytes(blob.size));
         // The pull goes on without it.
@@ -151,7 +151,7 @@ async fn save_once(
         }
         hasher.add(&piece);
         file.write_all(&piece)?;
-        if pace.is_due() {
+        if timer.is_due() {
             report(length);
         }
     }

@@ -14,7 +14,7 @@ use cofferdam_protocol::image::{
 use crate::compression::decompressed;
 use crate::digest::{Hasher, Hashing};
 use crate::layout::{self, Found};
-use crate::{Budget, Pace, about, finish, layer, refusal};
+use crate::{Budget, ProgressTimer, about, finish, layer, refusal};
 
 const NO_IMAGE: &str =
     "it is not an OCI layout, an archive from `docker save`, or a tar of a whole system";
@@ -96,10 +96,10 @@ fn unpack(
         ));
     }
     fs::create_dir(TREE)?;
-    let (mut seen, mut pace) = (HashSet::new(), Pace::new());
+    let (mut seen, mut timer) = (HashSet::new(), ProgressTimer::new());
     for (index, ((path, stored), expected)) in layers.iter().zip(&expected).enumerate() {
         let label = format!("layer {} of {}", index + 1, layers.len());
-        if index == 0 || pace.is_due() {
+        if index == 0 || timer.is_due() {
             report(format!("unpacking: {label}"));
         }
         let mut unpack_layer = || {

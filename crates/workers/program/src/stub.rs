@@ -3,11 +3,11 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use cofferdam_ipc::{Channel, Fd};
+use cofferdam_ipc::Fd;
 use cofferdam_protocol::command::{
     CallerReply, CallerRequest, FAILED, Invocation, NOT_EXECUTABLE, NOT_FOUND,
 };
@@ -16,7 +16,6 @@ use cofferdam_protocol::setup::describe;
 use cofferdam_protocol::text::one_line;
 use cofferdam_stdio::caller::Caller;
 use cofferdam_stdio::termination;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 
 /// The stub's whole life. Returns its exit code.
 pub fn main() -> u8 {
@@ -47,14 +46,7 @@ pub fn main() -> u8 {
 }
 
 fn call(role: &str, arguments: Vec<OsString>) -> io::Result<CallerReply> {
-    let broker = socket(
-        AddressFamily::Unix,
-        SockType::SeqPacket,
-        SockFlag::SOCK_CLOEXEC,
-        None,
-    )?;
-    connect(broker.as_raw_fd(), &UnixAddr::new(CALL_SOCKET)?)?;
-    let broker = Channel::<CallerRequest, CallerReply>::from(broker);
+    let broker = cofferdam_ipc::connect::<CallerRequest, CallerReply>(CALL_SOCKET)?;
     let [input, output, errors] = [
         io::stdin().as_fd(),
         io::stdout().as_fd(),

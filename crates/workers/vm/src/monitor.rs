@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, TcpStream, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -23,7 +23,6 @@ use cofferdam_protocol::worker::{AgentRequest, ProgramRequest, ToolRequest};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 
 use crate::link::{Link, Purpose, Side};
 use crate::qemu::{self, Vm};
@@ -191,11 +190,11 @@ impl Monitor {
         }
     }
 
-    fn hear(&mut self, patience: PollTimeout) -> Result<GuestReport, WorkerError> {
+    fn hear(&mut self, time_limit: PollTimeout) -> Result<GuestReport, WorkerError> {
         loop {
             let mut both = [self.guest.as_fd(), self.signals.as_fd()]
                 .map(|source| PollFd::new(source, PollFlags::POLLIN));
-            if poll(&mut both, patience) == Ok(0) {
+            if poll(&mut both, time_limit) == Ok(0) {
                 return Err("the guest has stopped answering".into());
             }
             if both[0].any() == Some(true) {
@@ -229,16 +228,7 @@ fn open(purpose: Purpose, terminal: Option<&OwnedFd>) -> io::Result<OwnedFd> {
             let connection = TcpStream::connect(address)?;
             connection.set_nodelay(true).map(|()| connection.into())
         }
-        Purpose::Call => {
-            let broker = socket(
-                AddressFamily::Unix,
-                SockType::SeqPacket,
-                SockFlag::SOCK_CLOEXEC,
-                None,
-            )?;
-            connect(broker.as_raw_fd(), &UnixAddr::new(CALL_SOCKET)?)?;
-            Ok(broker)
-        }
+        Purpose::Call => Ok(cofferdam_ipc::connect::<(), ()>(CALL_SOCKET)?.into()),
     }
 }
 

@@ -10,12 +10,12 @@ const RESERVED: &str = "a reserved address";
 /// What `address` is, if it is not a public one.
 pub fn non_public_reason(address: IpAddr) -> Option<&'static str> {
     match address {
-        IpAddr::V4(address) => objection_v4(address),
-        IpAddr::V6(address) => objection_v6(address),
+        IpAddr::V4(address) => why_not_public_v4(address),
+        IpAddr::V6(address) => why_not_public_v6(address),
     }
 }
 
-fn objection_v4(address: Ipv4Addr) -> Option<&'static str> {
+fn why_not_public_v4(address: Ipv4Addr) -> Option<&'static str> {
     match address.octets() {
         // Connecting to 0.0.0.0 reaches this machine.
         [0 | 127, ..] => Some(LOOPBACK),
@@ -31,9 +31,9 @@ fn objection_v4(address: Ipv4Addr) -> Option<&'static str> {
     }
 }
 
-fn objection_v6(address: Ipv6Addr) -> Option<&'static str> {
+fn why_not_public_v6(address: Ipv6Addr) -> Option<&'static str> {
     let embedded =
-        |high: u16, low: u16| objection_v4((u32::from(high) << 16 | u32::from(low)).into());
+        |high: u16, low: u16| why_not_public_v4((u32::from(high) << 16 | u32::from(low)).into());
     match address.segments() {
         [0, 0, 0, 0, 0, 0, 0, 0 | 1] => Some(LOOPBACK),
         // Mapped, NAT64 and 6to4 addresses lead to the IPv4 address inside them.

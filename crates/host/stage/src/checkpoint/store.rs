@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use cofferdam_files::paths_in;
 use cofferdam_files::tree::remove_tree;
 use cofferdam_files::{digest, private_directory, write_whole};
 
@@ -111,15 +112,6 @@ impl Drop for Store {
     }
 }
 
-fn paths_in(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    directory
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-}
-
 /// Removes the objects that nothing needs. Checkpoints and indexes go too, the oldest first, until
 /// the rest fit in `target` bytes; but not one that is in use, nor those in `spared`.
 pub fn sweep(root: &Path, target: u64, spared: &[PathBuf]) -> io::Result<()> {
@@ -128,8 +120,8 @@ pub fn sweep(root: &Path, target: u64, spared: &[PathBuf]) -> io::Result<()> {
     let is_busy = |holder: &PathBuf| {
         spared.contains(holder) || File::open(holder).is_ok_and(|file| file.try_lock().is_err())
     };
-    let mut holders: Vec<PathBuf> = paths_in(&root.join("runs"))
-        .chain(paths_in(&root.join("indexes")))
+    let mut holders: Vec<PathBuf> = paths_in(root.join("runs"))
+        .chain(paths_in(root.join("indexes")))
         .collect();
     holders.sort_by_cached_key(|holder| {
         std::cmp::Reverse((
@@ -162,7 +154,7 @@ pub fn sweep(root: &Path, target: u64, spared: &[PathBuf]) -> io::Result<()> {
         used += size;
         needed.extend(own.into_iter().map(|(path, _)| path));
     }
-    let objects = paths_in(&root.join("objects")).flat_map(|directory| paths_in(&directory));
+    let objects = paths_in(root.join("objects")).flat_map(paths_in);
     objects
         .filter(|path| !needed.contains(path))
         .try_for_each(fs::remove_file)?;

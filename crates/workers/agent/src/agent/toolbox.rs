@@ -78,11 +78,11 @@ impl Toolbox {
     }
 
     /// Every tool that can be called now. A server's is left out unless its description is approved,
-    /// and comes within `patience`.
-    pub async fn describe(&self, patience: Duration) -> Catalog {
+    /// and comes within `time_limit`.
+    pub async fn describe(&self, time_limit: Duration) -> Catalog {
         // Together, so that the servers start side by side.
         let all = join_all(self.cx.0.tools.iter().map(async |(name, schema)| {
-            let described = timeout(patience, self.describe_one(name, *schema)).await;
+            let described = timeout(time_limit, self.describe_one(name, *schema)).await;
             described.map_err(|_| name.to_string())
         }))
         .await;

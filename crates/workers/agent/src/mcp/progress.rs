@@ -13,7 +13,7 @@ use tokio::time::timeout;
 const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Each notification must have a higher number than the last, and a server's may be fractions.
-const LEAST_STEP: f64 = 1e-6;
+const MIN_STEP: f64 = 1e-6;
 
 const RUNNING: &str = "running";
 const HELD: &str = "waiting for review; run `cofferdam review`";
@@ -30,7 +30,7 @@ impl Notifier {
         token: ProgressToken,
         from_broker: AsyncChannel<Never, Progress>,
     ) -> Self {
-        let last = ProgressNotificationParam::new(token, -LEAST_STEP).with_message(RUNNING);
+        let last = ProgressNotificationParam::new(token, -MIN_STEP).with_message(RUNNING);
         Self {
             client,
             from_broker,
@@ -64,7 +64,7 @@ impl Notifier {
 
     async fn notify(&mut self, progress: Option<Progress>) {
         let last = &mut self.last;
-        let least = (last.progress + LEAST_STEP).max(last.progress.next_up());
+        let least = (last.progress + MIN_STEP).max(last.progress.next_up());
         last.progress = least;
         match progress {
             Some(Progress::Held) => last.message = Some(HELD.into()),

@@ -11,7 +11,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
 use cofferdam_ipc::{AsyncChannel, Channel, Never, channel};
@@ -26,7 +26,6 @@ use cofferdam_sdk::session::{Answer, Open, Opened, Request, Verdict};
 use cofferdam_sdk::start::{Service, Start};
 use cofferdam_sdk::{Failure, as_toml};
 use cofferdam_worker::Error;
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 use serde_json::{Map, Value};
 
 use self::events::EventQueue;
@@ -196,14 +195,7 @@ impl Client {
                 .await
                 .map(|()| None)?);
         }
-        let stub = socket(
-            AddressFamily::Unix,
-            SockType::SeqPacket,
-            SockFlag::SOCK_CLOEXEC,
-            None,
-        )?;
-        connect(stub.as_raw_fd(), &UnixAddr::new(CALL_SOCKET)?)?;
-        let stub = Channel::from(stub).into_async()?;
+        let stub = cofferdam_ipc::connect(CALL_SOCKET)?.into_async()?;
         stub.send(CallerRequest::Attach(attachment)).await?;
         Ok(Some(stub))
     }

@@ -250,7 +250,7 @@ impl SentReviews<'_> {
         while let Ok(offered) = offers.receive().await {
             let Offered {
                 id,
-                case,
+                review,
                 content,
                 is_call,
                 reply_to,
@@ -260,15 +260,15 @@ impl SentReviews<'_> {
             self.1.borrow_mut().push(id.clone());
             let review = Review {
                 id,
-                role: case.role,
-                action: case.action,
-                reason: case.why,
-                destinations: case.destinations,
+                role: review.role,
+                action: review.action,
+                reason: review.why,
+                destinations: review.destinations,
                 arguments: serde_json::from_slice(&content).ok().filter(|_| is_call),
                 content: BASE64_STANDARD.encode(content),
-                notes: case.notes,
-                untrusted_source: case.taint.untrusted,
-                private_source: case.taint.private,
+                notes: review.notes,
+                untrusted_source: review.taint.untrusted,
+                private_source: review.taint.private,
             };
             replier.send("review", review).await;
         }

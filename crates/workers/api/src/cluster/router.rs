@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::links::{self, ANSWER_TIMEOUT, read_json};
 use super::{Cluster, Node, PREFIX};
 use crate::control::{Control, Path, presented_key};
-use crate::proxy::Passage;
+use crate::proxy::Forwarding;
 use crate::target::Target;
 use crate::{Failure, pages, templates};
 
@@ -123,7 +123,7 @@ impl Cluster {
         target: Option<&Target>,
         mut request: Request,
     ) -> Result<Response, Failure> {
-        let passage = Passage::of(&mut request, target);
+        let forwarding = Forwarding::of(&mut request, target);
         request.headers_mut().remove(EXPECT);
         let sent = match self.find(name) {
             Some(node) => self.send(&node, request.map(boxed)).await,
@@ -142,7 +142,7 @@ impl Cluster {
                 None => Fault::Draining.because(why),
             }
         })?;
-        passage.back(response, ())
+        forwarding.back(response, ())
     }
 
     /// Asks every node. If one refuses, so does this.

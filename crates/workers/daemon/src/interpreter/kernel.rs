@@ -14,7 +14,7 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::Instant;
 
 use super::language::{Language, REPLIES, REQUESTS};
-use crate::children::{Child, Setting, signal_group};
+use crate::children::{Child, StartOptions, signal_group};
 use crate::pipe::{Pipe, read_any};
 use crate::processes::with_pipes;
 use crate::rpc::until;
@@ -70,12 +70,12 @@ impl Daemon {
         directory: &str,
     ) -> Result<Kernel, Problem> {
         let (program, arguments) = language.command();
-        let setting = Setting {
+        let options = StartOptions {
             account: self.account(None)?,
             environment: &Default::default(),
             directory,
         };
-        let mut command = self.command(program, setting)?;
+        let mut command = self.command(program, options)?;
         let mut connect = || {
             let (_, outputs) = with_pipes(command.args(arguments), false)?;
             let (requests, replies) = (Pipe::to_program()?, Pipe::from_program()?);

@@ -4,7 +4,7 @@
 use cofferdam_policy::Access;
 use cofferdam_protocol::helper::FailureHint;
 
-const MOST: usize = 64;
+const MAX_HINTS: usize = 64;
 
 const NOT_READ: &[&str] = &[
     "no such file",
@@ -115,7 +115,7 @@ pub fn find(output: &str) -> Vec<FailureHint> {
             );
         }
         for failure_hint in found {
-            if failure_hints.len() < MOST && !failure_hints.contains(&failure_hint) {
+            if failure_hints.len() < MAX_HINTS && !failure_hints.contains(&failure_hint) {
                 failure_hints.push(failure_hint);
             }
         }
