@@ -1,4 +1,4 @@
-//! How time and memory grow with ten times the workers, and ten times the rules.
+//! How time and memory grow with the numbers of workers, rules and roles.
 
 use std::thread;
 use std::time::Duration;
@@ -62,6 +62,24 @@ pub fn main() {
             .beside("100", own(&few))
             .print();
     }
+
+    let [many, few] = [300, 100].map(|count| {
+        let names: Vec<String> = (0..count).map(|each| format!("role{each}")).collect();
+        let role = |name| format!("[roles.{name}]\ncommand = ['true']\nread = ['.']\n");
+        let roles: String = names.iter().map(role).collect();
+        let text = format!("version = 1\n[roles.main]\nwrite = ['.']\ntools = {names:?}\n{roles}");
+        let policy = scene.write(format!("../{count}.toml"), text);
+        format!("--policy={}", policy.display())
+    });
+    let [slow, quick] = medians(
+        7,
+        [&mut || start::start(&scene, &[&many]), &mut || {
+            start::start(&scene, &[&few])
+        }],
+    );
+    row("Starting with 300 roles", slow, "ms")
+        .beside("100", quick)
+        .print();
 }
 
 /// Of every process but the supervisor, which is this benchmark.
