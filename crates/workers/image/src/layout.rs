@@ -112,12 +112,17 @@ fn in_oci_layout(directory: &Path, wanted: Option<&ImageName>) -> io::Result<Fou
         .into_iter()
         .flatten()
         .find(|name| name.contains([':', '/']));
+    // The digest in a name is usually that of an index, which lists an image for each kind of machine.
+    let called = wanted.cloned().or_else(|| name.as_ref()?.parse().ok());
+    let is_in_name = |digest: &String| called.as_ref().is_some_and(|name| name.version() == digest);
+    let mut named_index = None;
     for _ in 0..MAX_INDEX_DEPTH {
         let chosen = oci::for_this_machine(&manifests)?;
         let document: Document =
             oci::parse("manifest", &read_blob(directory, &chosen, "manifest")?)?;
         if let Some(inner) = document.manifests {
             manifests = inner;
+            named_index = named_index.or(Some(chosen.digest).filter(is_in_name));
             continue;
         }
         let (configuration, layers) = document.into_parts()?;
@@ -125,7 +130,7 @@ fn in_oci_layout(directory: &Path, wanted: Option<&ImageName>) -> io::Result<Fou
         let locate = |layer: Descriptor| Ok((layer.path(directory)?, Some(layer.digest)));
         return Ok(Found {
             name,
-            digest: chosen.digest,
+            digest: named_index.unwrap_or(chosen.digest),
             configuration: oci::parse("configuration", &configuration)?,
             layers: layers.into_iter().map(locate).collect::<io::Result<_>>()?,
         });
