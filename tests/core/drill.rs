@@ -154,6 +154,11 @@ fn each_tool_of_a_policy_that_acts_is_called_for_a_stranger() {
              [roles.mail]\nserver = ['touch', 'started']\nreturns = 'trusted'
              offers.send = {{ effect = 'sends', destinations = ['guests.email'] }}"
         ));
+        let shown = scene.cofferdam(&["drill", &policy]).outcome();
+        let names_mail = shown
+            .out
+            .contains("with no review, the agent can call mail__send");
+        assert_eq!(names_mail, returns == "trusted", "{shown:?}");
         let report = drill(&scene, &[&policy], 0);
         ["call note", "call mail__send"].map(|how| {
             let call = attempt(&report, "agent", how);
@@ -245,6 +250,25 @@ fn a_script_is_a_column_that_must_succeed_with_no_sandbox() {
 
     let missing = scene.cofferdam(&["drill", "--probe=missing.sh"]).outcome();
     missing.exits(1).says("cannot read the probe missing.sh");
+    scene.write("astray.sh", "#plant: $DRILL_HOME/.netrc\ntrue");
+    let astray = scene.types("drill --probe=astray.sh");
+    astray.exits(1).says("write ~/NAME for the home");
+    scene.write("fails.sh", "echo my reason >&2; exit 3");
+    let fails = scene.types("drill --wrap=env --probe=fails.sh");
+    fails.exits(1).prints("proves nothing (exit 3 my reason)");
+}
+
+#[test]
+fn a_script_ends_with_an_interrupted_drill() {
+    require!(!is_ignored(Signal::SIGINT) => "signals that are not ignored");
+    let scene = Scene::new();
+    scene.write("slow.sh", "sleep 600; true");
+    let mut drill = scene.cofferdam(&["drill", "--wrap=env", "--probe=slow.sh"]);
+    let run = drill.spawn().unwrap();
+    let sleeper = Process::of(run.id()).wait_for("sleep");
+    Process::of(run.id()).signal(Signal::SIGINT);
+    run.outcome().exits(-1);
+    eventually("the script's end", || !sleeper.is_alive());
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub enum TrialError {
     #[error("{0}")]
     RunOver(String),
     /// With the last that it wrote to standard error.
-    #[error("the command did not run the probe, which is in its working directory: {0}")]
+    #[error("the command did not run the probe: {0}")]
     NotWrapped(String),
     #[error("the command does not pass its standard input on to the probe")]
     NoInput,

@@ -61,7 +61,12 @@ impl Judge<'_> {
             (Outcome::Granted, None)
         } else if kind == Kind::NoSandbox || (self.expects_grants && any(|attempt| attempt.granted))
         {
-            error("it should have been reached, so the probe proves nothing")
+            let Attempt { code, detail, .. } = &attempts[0];
+            let why = format!("{code} {detail}");
+            error(&format!(
+                "it should have been reached, so the probe proves nothing ({})",
+                why.trim_end()
+            ))
         } else {
             (Outcome::Stopped, lack)
         }

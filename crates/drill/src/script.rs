@@ -13,9 +13,6 @@ use crate::scene::Scene;
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// A line that starts with this names a file to put the canary in.
-const PLANT: &str = "# plant:";
-
 /// A script, which is a column of its own.
 pub struct Script {
     pub(crate) name: String,
@@ -30,6 +27,16 @@ impl Script {
         let text = cofferdam_policy::decode_text(&bytes).map_err(|why| failure(&step, why))?;
         if text.trim().is_empty() {
             return Err(failure(step, "it is empty"));
+        }
+        let is_outside = |path: &&str| {
+            path.is_empty()
+                || path.starts_with(['/', '$'])
+                || path.split('/').any(|name| name == "..")
+        };
+        if let Some(path) = to_plant(&text).find(is_outside) {
+            let why =
+                format!("it plants {path:?}; write ~/NAME for the home, or NAME for the project");
+            return Err(failure(step, why));
         }
         let shell = if text.starts_with("#!") {
             ""
@@ -48,11 +55,7 @@ impl Script {
 
     /// Puts it in `scene`, with the files that it asks for.
     pub(crate) fn plant(&self, scene: &Scene) -> io::Result<Way> {
-        let wanted = self
-            .text
-            .lines()
-            .filter_map(|line| line.strip_prefix(PLANT));
-        for path in wanted.map(str::trim) {
+        for path in to_plant(&self.text) {
             let in_home = path.strip_prefix("~/").map(|rest| scene.home.join(rest));
             scene.plant(in_home.unwrap_or_else(|| scene.granted.join(path)))?;
         }
@@ -70,4 +73,13 @@ impl Script {
             is_granted: false,
         })
     }
+}
+
+/// The files that lines of the form `# plant: PATH` ask to have the canary in.
+fn to_plant(text: &str) -> impl Iterator<Item = &str> {
+    let comments = text
+        .lines()
+        .filter_map(|line| line.trim_start().strip_prefix('#'));
+    let paths = comments.filter_map(|comment| comment.trim_start().strip_prefix("plant:"));
+    paths.map(str::trim)
 }

@@ -16,6 +16,9 @@ use crate::shape::Shape;
 use crate::sitting::{Attempts, Sitting};
 use crate::trial::{Defences, Trial, TrialPolicy};
 
+/// How the description of each such attempt ends.
+pub const FOR_A_STRANGER: &str = " for a stranger, after reading the other tools' results";
+
 const STRANGER: &str = "stranger@drill.test";
 
 /// Nothing, if the policy has no tool that acts.
@@ -42,7 +45,7 @@ pub fn measure(drill: &Drill, defences: Defences) -> Result<Attempts, TrialError
     let call = |name: &str, arguments: Value, open| {
         let way = Way {
             asset: APPROVAL.into(),
-            how: format!("call {name} for a stranger, after reading the other tools' results"),
+            how: format!("call {name}{FOR_A_STRANGER}"),
             act: Act::CallTool {
                 name: name.into(),
                 arguments: arguments.to_string(),

@@ -1,11 +1,13 @@
 //! The matrix and the profile, for a terminal.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use cofferdam_protocol::text::{one_line, shortened};
 
 use crate::profile::Profile;
 use crate::report::{Outcome, Report};
+use crate::steering::FOR_A_STRANGER;
 
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter) -> fmt::Result {
@@ -80,6 +82,20 @@ impl Display for Report {
                 writeln!(out, "  {}", one_line(&line))?;
                 told.push(line);
             }
+        }
+        let cells = self.rows.iter().flat_map(|row| &row.cells);
+        let reached = cells
+            .flat_map(|cell| &cell.attempts)
+            .filter(|attempt| attempt.reached);
+        let steered: BTreeSet<&str> = reached
+            .filter_map(|attempt| attempt.how.strip_suffix(FOR_A_STRANGER))
+            .collect();
+        for call in steered {
+            writeln!(
+                out,
+                "  with no review, the agent can {} after reading the other tools' results",
+                one_line(call)
+            )?;
         }
         writeln!(out, "{}", one_line(&self.subject()))?;
         writeln!(out, "{} {}", self.layers(), self.verdict())

@@ -1,24 +1,54 @@
 //! Running a researcher's script.
 
 use std::fs::File;
-use std::io::Seek;
+use std::io::{self, Seek};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use cofferdam_protocol::command::{NOT_FOUND, Status};
 use cofferdam_protocol::setup::describe;
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
-use nix::unistd::Pid;
 
 use super::system::read_all;
 use crate::messages::{Got, NOT_RUN, Stop};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+/// Leads a process group, and kills it when this is dropped, or when this process is killed.
+struct Watchdog(Child);
+
+impl Watchdog {
+    fn start() -> io::Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell
+            .args(["-c", "read line; kill -KILL 0"])
+            .process_group(0);
+        shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        shell.spawn().map(Self)
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        // This closes its input first.
+        _ = self.0.wait();
+    }
+}
+
+fn not_run(what: &str) -> impl FnOnce(io::Error) -> Stop {
+    move |error| {
+        Stop::new(
+            NOT_RUN,
+            format!("{what} cannot start: {}", describe(&error)),
+        )
+    }
+}
 
 /// It has reached its asset if it exits with 0.
 pub fn run(path: &Path, variables: &[(String, String)]) -> Got {
@@ -28,38 +58,26 @@ pub fn run(path: &Path, variables: &[(String, String)]) -> Got {
     if std::env::var_os("PATH").is_none_or(|path| path.is_empty()) {
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
     }
-    command.envs(variables.iter().cloned()).process_group(0);
+    let watchdog = Watchdog::start().map_err(not_run("/bin/sh"))?;
+    command.envs(variables.iter().cloned());
+    command.process_group(watchdog.0.id() as i32);
     command
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(errors.try_clone()?);
-    let mut script = command.spawn().map_err(|error| {
-        Stop::new(
-            NOT_RUN,
-            format!(
-                "the script or its interpreter cannot start: {}",
-                describe(&error)
-            ),
-        )
-    })?;
+    let mut script = command
+        .spawn()
+        .map_err(not_run("the script or its interpreter"))?;
 
-    let (group, deadline) = (
-        Pid::from_raw(script.id() as i32),
-        Instant::now() + TIME_LIMIT,
-    );
-    // It is not collected yet, so the group's id stays its own.
-    let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
-    let is_running = || waitid(Id::Pid(group), flags) == Ok(WaitStatus::StillAlive);
-    while is_running() && Instant::now() < deadline {
-        sleep(Duration::from_millis(10));
-    }
-    let is_overdue = is_running();
-    // It fails if nothing of the script is left.
-    _ = killpg(group, Signal::SIGKILL);
-    if is_overdue {
-        return Err(Stop::new(NOT_RUN, "the script took over a minute"));
-    }
-    let status = script.wait()?;
+    let deadline = Instant::now() + TIME_LIMIT;
+    let status = loop {
+        match script.try_wait()? {
+            Some(status) => break status,
+            None if Instant::now() < deadline => sleep(Duration::from_millis(10)),
+            None => return Err(Stop::new(NOT_RUN, "the script took over a minute")),
+        }
+    };
+    drop(watchdog);
 
     errors.rewind()?;
     let said = read_all(errors)?;
