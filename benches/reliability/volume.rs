@@ -83,7 +83,7 @@ pub fn requests(count: usize, tally: &mut Tally) {
 pub fn server_calls(count: usize, tally: &mut Tally) {
     let scene = Scene::new();
     let service = scene.serve(&["--prepared=0"]);
-    let sandboxes = [(); 2].map(|()| service.client().create(json!({})));
+    let sandboxes = [(); 2].map(|()| service.client().create(json!({ "timeout": 3600 })));
     let pairs = count / ROUNDS / sandboxes.len() / 2;
     let work = |sandbox| {
         let mut client = service.client();
