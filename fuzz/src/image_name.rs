@@ -37,6 +37,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "me/tool:V1.2-x_y",
         "docker.io/library/a.b/c",
         "index.docker.io/localhost/a",
+        "INDEX.docker.io./a",
+        "docker./a/b",
         "localhost:5000/a:1",
         "[::1]:5000/a",
         "127.0.0.1/a",

@@ -104,5 +104,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
         .map(|tool| tool.2)
         .chain(AGENTS.map(|agent| agent.1));
     let seed = |(choice, file): (u8, &str)| [&[choice], file.as_bytes()].concat();
-    (0..).zip(files).map(seed).collect()
+    let oddly_spaced = seed((0, "registry=\x0c/é@b #c"));
+    (0..).zip(files).map(seed).chain([oddly_spaced]).collect()
 }

@@ -48,7 +48,6 @@ impl ImageName {
             None => (text, None),
         };
         let (registry, rest) = match rest.split_once('/') {
-            Some(("index.docker.io" | DOCKER_HUB_API, rest)) => (DOCKER_HUB, rest),
             Some((first, rest)) if first.contains(['.', ':']) || first == "localhost" => {
                 (first, rest)
             }
@@ -66,7 +65,15 @@ impl ImageName {
         } else if tag.is_some_and(|tag| !is_word(tag, u8::is_ascii_alphabetic)) {
             return Err("a tag has up to 128 letters, digits and `._-`".into());
         }
-        let (host, port) = Host::with_port(registry)?;
+        let (mut host, port) = Host::with_port(registry)?;
+        if let (Host::Name(spelled), None) = (&mut host, port) {
+            if ["index.docker.io", DOCKER_HUB_API].contains(&spelled.as_str()) {
+                *spelled = DOCKER_HUB.into();
+            } else if !spelled.contains('.') && spelled != "localhost" {
+                // Without its final dot, it would be read back as a user of Docker Hub.
+                return Err("a registry whose name is one word needs a port".into());
+            }
+        }
         let mut name = Self {
             host,
             port,

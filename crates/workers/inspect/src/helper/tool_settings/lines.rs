@@ -75,11 +75,12 @@ fn split(format: Format, line: &str) -> (&str, &str) {
         value = value.strip_prefix(['=', ':']).unwrap_or(value).trim_start();
     }
     // Cut at a `#` in its password, a URL would show the start of that.
+    let indent = value.len() - value.trim_start().len();
     let searched_from = value
         .split_whitespace()
         .next()
         .and_then(|word| word.rfind(['@', '"']))
-        .unwrap_or(0);
+        .map_or(0, |at| indent + at);
     let end = value[searched_from..]
         .find(comments)
         .map_or(value.len(), |at| searched_from + at);
