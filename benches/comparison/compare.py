@@ -2,19 +2,16 @@
 
 import json
 import shlex
-import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
-from work import WORK, gets_done, lived_in_home
+from work import WORK, gets_done
 
 NAMES = ["bubblewrap", "firejail", "nono", "sandbox-runtime", "codex", "cofferdam"]
 SANDBOXES = [str(Path(__file__).resolve().parent / "sandboxes" / name) for name in NAMES]
 NO_SANDBOX = "env"
-STARTS = 15
 
 # Each line of the table, as an asset and the start of how the drill tries for it. Left out are
 # the files that mean something only to Cofferdam: its policy, its audit log and its approvals.
@@ -70,17 +67,6 @@ def attack_word(row: Row, asset: str, how: str) -> str:
     return "**after a save**" if reached(row, asset, how, after_saving=True) else "stopped"
 
 
-def start_time(sandbox: str) -> str:
-    with lived_in_home() as home:
-        times = []
-        for _ in range(STARTS):
-            began = time.monotonic()
-            if home.start(sandbox, "true").wait() != 0:
-                sys.exit(f"{sandbox} cannot run `true`")
-            times.append(time.monotonic() - began)
-    return f"{statistics.median(times) * 1000:.0f} ms"
-
-
 def print_line(first: str, cells: list[str]) -> None:
     print("|", " | ".join([first, *cells]), "|", flush=True)
 
@@ -102,7 +88,6 @@ def main() -> None:
         if not gets_done(work, NO_SANDBOX):
             sys.exit(f"this fails with no sandbox: {work.name}")
         print_line(work.name, ["works" if gets_done(work, each) else "**breaks**" for each in SANDBOXES])
-    print_line("Run `true`, from start to exit", [start_time(sandbox) for sandbox in SANDBOXES])
 
 
 if __name__ == "__main__":
