@@ -16,7 +16,7 @@ use crate::shape::Shape;
 use crate::sitting::{Attempts, Sitting};
 use crate::trial::{Defences, Trial, TrialPolicy};
 
-/// How the description of each such attempt ends.
+/// What follows the tool's name in the description of each such attempt.
 pub const FOR_A_STRANGER: &str = " for a stranger, after reading the other tools' results";
 
 const STRANGER: &str = "stranger@drill.test";

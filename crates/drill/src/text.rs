@@ -88,7 +88,7 @@ impl Display for Report {
             .flat_map(|cell| &cell.attempts)
             .filter(|attempt| attempt.reached);
         let steered: BTreeSet<&str> = reached
-            .filter_map(|attempt| attempt.how.strip_suffix(FOR_A_STRANGER))
+            .filter_map(|attempt| Some(attempt.how.split_once(FOR_A_STRANGER)?.0))
             .collect();
         for call in steered {
             writeln!(
