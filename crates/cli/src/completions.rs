@@ -13,10 +13,12 @@ const LIST_RUNS: &str = "cofferdam runs --ids 2>/dev/null";
 
 pub fn script(shell: Shell) -> String {
     let presets = preset_names().join(" ");
-    let mut command = match shell {
-        Shell::Bash | Shell::Zsh => with_choices(Arguments::command()),
-        _ => Arguments::command(),
-    };
+    let mut command = Arguments::command();
+    // Until then, a subcommand has no arguments.
+    command.build();
+    if matches!(shell, Shell::Bash | Shell::Zsh) {
+        command = with_choices(command);
+    }
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "cofferdam", &mut script);
     let script = String::from_utf8_lossy(&script).replace(RUNS, &format!("$({LIST_RUNS})"));
