@@ -233,10 +233,11 @@ fn memory_is_limited(wall: Wall) {
         hog("200M")
     );
     let scene = Scene::new();
+    // With less, a guest has no room to unpack an executable that is not optimised.
     let outcome = wall
-        .confined(&scene, &["--memory=64MiB"], &script)
+        .confined(&scene, &["--memory=128MiB"], &script)
         .outcome()
-        .says("reached the memory limit of 64MiB");
+        .says("reached the memory limit of 128MiB");
     // A guest always has a cgroup, which kills only the process that is too large.
     if wall.0.is_empty() && scene.types("doctor").out.contains("sampling for memory") {
         outcome.exits(137).prints("fits");
