@@ -118,6 +118,7 @@ fn a_hidden_file_stays_hidden_when_the_host_replaces_it_and_so_is_one_that_it_cr
             "moved/.env",
         ];
         let run = scene.paused(flags, "", &format!("cat {} ordinary", secrets.join(" ")));
+        let_the_guard_take_stock(&run);
         scene.outside(&format!(
             "echo {CANARY} > saved; mv saved .env; mkdir -p new/deep .aws ../moved; echo control > ordinary
              echo {CANARY} | tee .env.local new/deep/server.key a.private .aws/credentials ../moved/.env; mv ../moved ."

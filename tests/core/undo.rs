@@ -93,11 +93,11 @@ fn hidden_files_are_never_stored_shown_or_restored_and_no_link_is_followed() {
         "echo {CANARY} 2 > late.xls; echo {CANARY} 3 > .env"
     ));
     run.resume().succeeds();
-    scene
-        .types("runs show")
-        .never_shows(".env")
-        .never_shows("late.xls")
-        .never_shows("canary");
+    // A warning names `late.xls` if the guard cannot tell who wrote it, but it is never among the files.
+    let shown = scene.types("runs show");
+    let (_, files) = shown.out.split_once("\nFiles:").unwrap();
+    assert!(!files.contains("late.xls"), "{shown:?}");
+    shown.never_shows(".env").never_shows("canary");
     scene.types("undo").succeeds();
     assert_eq!(
         scene.outside("ls ../private old; cat moved/b; ls -A there"),

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use crate::git::repository;
 use crate::require;
 use crate::support::git_server::git_backend;
+use crate::support::processes::let_the_guard_take_stock;
 use crate::support::server::Server;
 use crate::support::{Scene, eventually};
 
@@ -177,7 +178,7 @@ fn both_sides_see_each_others_settings_during_a_run() {
         settings(&scene).contains("pull.ff=only")
     });
     // Two saves with no mask between them, while a worker writes, rightly stop the run.
-    crate::support::processes::let_the_guard_take_stock(&run);
+    let_the_guard_take_stock(&run);
     scene.outside("git config core.editor mine");
     run.resume().succeeds().prints("mine");
     let now = settings(&scene);
@@ -302,6 +303,7 @@ fn a_repository_that_the_host_makes_during_a_run_is_left_as_it_is() {
     require!("git");
     let scene = repository();
     let run = scene.paused(&[], ":", "sleep .3");
+    let_the_guard_take_stock(&run);
     scene.outside("git clone -q . mine; git -C mine config core.pager less; echo true > mine/.git/hooks/pre-commit");
     run.resume().succeeds();
     assert_eq!(
