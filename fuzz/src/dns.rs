@@ -1,4 +1,5 @@
 //! Any packet at a worker's stub resolver, against a reading of RFC 1035. The input is the packet.
+//! With another start, it also serves as a name server's reply to itself.
 
 use std::net::Ipv4Addr;
 
@@ -30,6 +31,33 @@ fn plain(packet: &[u8]) -> Option<Plain<'_>> {
         labels,
         question: packet.get(HEADER..at + 5).filter(|_| at - HEADER < 255)?,
     })
+}
+
+/// Where the record that starts at `at` ends.
+fn end_of_record(packet: &[u8], mut at: usize) -> Option<usize> {
+    while let length @ 1..64 = usize::from(*packet.get(at)?) {
+        at += 1 + length;
+    }
+    at += if packet[at] == 0 { 1 } else { 2 };
+    let length = u16::from_be_bytes([*packet.get(at + 8)?, *packet.get(at + 9)?]);
+    Some(at + 10 + usize::from(length)).filter(|end| *end <= packet.len())
+}
+
+/// A worker gets the answers whole or not at all, and nothing of the sections that follow them.
+fn check_relay(query: &Query, packet: &[u8], question: &[u8]) {
+    let theirs = [b"xx\x81\x80", &packet[4..]].concat();
+    let answers = u16::from_be_bytes([packet[6], packet[7]]);
+    let end = (0..answers).try_fold(HEADER + question.len(), |at, _| end_of_record(packet, at));
+    let relayed = query.relay(&theirs);
+    assert_eq!(
+        relayed.as_ref().map(|reply| &reply[HEADER..]),
+        end.map(|end| &packet[HEADER..end])
+    );
+    if let Some(reply) = relayed {
+        assert_eq!(reply[..2], packet[..2], "the id changed");
+        assert_eq!(reply[4..HEADER], [0, 1, packet[6], packet[7], 0, 0, 0, 0]);
+        assert!(query.fit_in_datagram(reply).len() <= 512);
+    }
 }
 
 /// Runs the oracles on one input.
@@ -89,13 +117,20 @@ pub fn check(packet: &[u8]) {
         assert!(reply.len() <= 512, "the reply is too long for UDP");
         assert!(Query::parse(&reply).is_none(), "a reply would be answered");
     }
+    check_relay(&query, packet, question);
 }
 
-/// Queries as resolvers send them, with and without EDNS.
+/// Queries as resolvers send them, with and without EDNS, and one that has an answer and an address.
 pub fn seeds() -> Vec<Vec<u8>> {
     const EDNS: &[u8] = &[0, 0, 41, 4, 0xd0, 0, 0, 0, 0, 0, 0];
     let longest = [63, 63, 63, 61].map(|length| "a".repeat(length)).join(".");
-    let mut seeds = Vec::new();
+    let answered: [&[u8]; 4] = [
+        b"id\x01\0\0\x01\0\x01\0\0\0\x01",
+        b"\x01a\0\0\x10\0\x01",
+        b"\xc0\x0c\0\x10\0\x01\0\0\0\x05\0\x03\x02hi",
+        b"\x01b\0\0\x01\0\x01\0\0\0\x05\0\x04\xc6\x12\0\x07",
+    ];
+    let mut seeds = vec![answered.concat()];
     for name in [
         "example.test",
         "_a.Ex-ample.TEST",

@@ -209,3 +209,71 @@ pub fn read(path: &Path) -> io::Result<Listing> {
     let listing = entries.collect::<Option<_>>().filter(|_| rest == [END]);
     listing.ok_or_else(|| io::Error::other(format!("{} is damaged", path.display())))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::ffi::OsStringExt;
+
+    use fastrand::Rng;
+
+    use super::*;
+
+    fn any_entry(random: &mut Rng) -> (OsString, Entry) {
+        let digest = format!("{:064x}", random.u128(..));
+        let content = match random.u8(..5) {
+            0 => Content::Absent,
+            1 => Content::Directory,
+            2 => Content::File(digest),
+            3 => Content::Link(digest),
+            _ => Content::Skipped(random.choice(SKIPPED).unwrap().0),
+        };
+        let entry = Entry {
+            content,
+            mode: random.u32(..),
+            stamp: Stamp {
+                inode: random.u64(..),
+                size: random.u64(..),
+                modified: random.i128(..),
+                changed: random.i128(..),
+            },
+            class: Class {
+                is_protected: random.bool(),
+                git_depth: random.usize(..),
+            },
+            is_recent: random.bool(),
+            is_doubtful: random.bool(),
+        };
+        let name = (0..random.u8(..8)).map(|_| random.u8(1..));
+        (
+            OsString::from_vec([b'/'].into_iter().chain(name).collect()),
+            entry,
+        )
+    }
+
+    #[test]
+    fn a_listing_reads_back_the_same_and_a_shortened_one_is_refused() {
+        let (file, mut random) = (tempfile::NamedTempFile::new().unwrap(), Rng::with_seed(1));
+        let read_bytes = |bytes: &[u8]| {
+            std::fs::write(file.path(), bytes).unwrap();
+            read(file.path())
+        };
+        for _ in 0..50 {
+            let listing: Listing = (0..random.u8(..4))
+                .map(|_| any_entry(&mut random))
+                .collect();
+            write(&listing, file.path()).unwrap();
+            assert_eq!(read(file.path()).unwrap(), listing);
+
+            let whole = std::fs::read(file.path()).unwrap();
+            for _ in 0..20 {
+                let (at, mut changed) = (random.usize(..whole.len()), whole.clone());
+                assert!(read_bytes(&whole[..at]).is_err());
+                changed[at] = random.choice(*b"\0 -9/\xff").unwrap();
+                let entries = read_bytes(&changed).unwrap_or_default();
+                // An object's name becomes a path in the store.
+                let mut names = entries.values().filter_map(Entry::object);
+                assert!(names.all(|name| !name.contains('/')));
+            }
+        }
+    }
+}

@@ -165,3 +165,71 @@ impl<Role: ServiceRole> Transport<Role> for Lines<Role> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rmcp::{RoleClient, RoleServer};
+
+    use super::*;
+
+    const PING: &str = r#"{"jsonrpc":"2.0","id":7,"method":"ping"}"#;
+    const MESSAGES: [&str; 4] = [
+        PING,
+        r#"{"jsonrpc":"2.0","id":"a","method":"tools/call","params":{"name":"b","arguments":{"c":[1.5]}}}"#,
+        r#"{"jsonrpc":"2.0","id":8,"result":{"content":[{"type":"text","text":"\u00e9"}]}}"#,
+        r#"{"jsonrpc":"2.0","id":9,"error":{"code":-32601,"message":"no"}}"#,
+    ];
+
+    /// Lines with a few bytes changed, each with what it holds if it is still JSON.
+    fn damaged() -> impl Iterator<Item = (Vec<u8>, Value)> {
+        const BYTES: &[u8] = b"{}[]\":,\\-.0e \r\0\xff";
+        let mut random = fastrand::Rng::with_seed(1);
+        MESSAGES.iter().cycle().take(8000).map(move |message| {
+            let mut line = message.as_bytes().to_vec();
+            for _ in 0..random.u8(1..3) {
+                let at = random.usize(..line.len());
+                let byte = random.choice(BYTES).copied().filter(|_| random.bool());
+                line.splice(at..at + random.usize(..2), byte);
+            }
+            let json = serde_json::from_slice(&line).unwrap_or_default();
+            (line, json)
+        })
+    }
+
+    /// Also checks that the line after it is read as if it had come first.
+    fn read<Role: ServiceRole>(line: &[u8]) -> Line<Role> {
+        let input = &mut &[line, b"\n", PING.as_bytes()].concat()[..];
+        let [first, second] = [(); 2].map(|()| read_message::<Role>(input).unwrap().unwrap());
+        assert!(matches!(second, Line::Message(_)) && input.is_empty());
+        first
+    }
+
+    #[test]
+    fn a_damaged_request_is_served_or_refused_but_never_dropped() {
+        let is_request = |json: &Value| !json["id"].is_null() && json["method"].is_string();
+        for (line, json) in damaged() {
+            let is_answered = match read::<RoleServer>(&line) {
+                Line::Message(message) => matches!(*message, JsonRpcMessage::Request(_)),
+                Line::Reply(reply) => reply["id"] == json["id"],
+                Line::Nothing => false,
+            };
+            assert!(is_answered || !is_request(&json), "{}", line.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn a_damaged_answer_still_ends_the_wait_for_it() {
+        let is_answer = |json: &Value| json["id"].is_i64() && json["method"].is_null();
+        for (line, json) in damaged() {
+            let id = match read::<RoleClient>(&line) {
+                Line::Message(message) => json!(message)["id"].take(),
+                _ => Value::Null,
+            };
+            assert!(
+                id == json["id"] || !is_answer(&json),
+                "{}",
+                line.escape_ascii()
+            );
+        }
+    }
+}
