@@ -25,7 +25,8 @@ use crate::lifecycle::NewSandbox;
 use crate::operator::USUAL_NAMES;
 use crate::sandbox::Sandbox;
 use crate::store::UPLOADS;
-use crate::templates::{Own, checked_tags};
+use crate::template::checked_tags;
+use crate::templates::Own;
 
 const TIMEOUT_SECONDS: u64 = 3600;
 const MAX_STEPS: usize = 500;

@@ -27,7 +27,7 @@ use crate::base::{Base, BaseRecord, Bases};
 use crate::keys::Key;
 use crate::snapshots::MAX_VARIABLES_BYTES;
 use crate::store::random_id;
-use crate::templates::{check_name, checked_tags};
+use crate::template::{check_name, checked_tags};
 use crate::{Server, copier};
 
 const STEP: &str = "copy the template";

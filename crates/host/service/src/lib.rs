@@ -28,6 +28,7 @@ mod running;
 mod sandbox;
 mod snapshots;
 mod store;
+mod template;
 mod templates;
 mod uploads;
 mod versions;

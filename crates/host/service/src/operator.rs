@@ -10,7 +10,7 @@ use cofferdam_supervisor::{Executable, Resolved, RunError, users_settings};
 
 use crate::base::{Base, BaseRecord};
 use crate::store::Store;
-use crate::templates::check_name;
+use crate::template::check_name;
 
 /// What E2B's SDKs ask for when they are given no template.
 pub const USUAL_NAMES: [&str; 2] = ["base", "code-interpreter-v1"];

@@ -16,7 +16,7 @@ use crate::keys::Key;
 use crate::lifecycle::NewSandbox;
 use crate::sandbox::{Record, Sandbox};
 use crate::store::{LAYERS, random_id};
-use crate::templates::{check_name, checked_tags};
+use crate::template::{check_name, checked_tags};
 
 const MAX_FORKS: u32 = 20;
 /// The server keeps these in memory, and each snapshot of a snapshot could add more.

@@ -14,7 +14,8 @@ use cofferdam_state::runs::now;
 use crate::Server;
 use crate::keys::{Key, is_same};
 use crate::store::{UPLOADS, random_hex};
-use crate::templates::{Own, check_name};
+use crate::template::check_name;
+use crate::templates::Own;
 
 /// Of those that are offered, and also of those that have begun.
 const MAX_PER_KEY: usize = 256;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::Server;
 use crate::keys::Key;
 use crate::store::{REMOVED, Store, random_id};
-use crate::templates::Template;
+use crate::template::Template;
 
 /// Beyond this, a tenant's oldest are forgotten.
 const MAX_REMOVALS: usize = 1000;

@@ -28,6 +28,7 @@ mod planning;
 mod plans;
 mod record;
 mod report;
+mod requests;
 mod resolve;
 mod resolver_files;
 mod reviews;
