@@ -1,10 +1,11 @@
 //! `cofferdam audit`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use cofferdam_audit::{Fault, Record, Whole};
+use cofferdam_files::paths_in;
 use cofferdam_protocol::text::one_line;
 use cofferdam_state::HostEnv;
 use cofferdam_state::runs::RunRecord;
@@ -64,11 +65,7 @@ pub fn choose(file: Option<PathBuf>) -> Result<(PathBuf, Option<String>), Failur
     {
         return Ok(newest);
     }
-    let logs = fs::read_dir(host_env.state.join("audit"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    logs.map(|entry| entry.path())
+    paths_in(host_env.state.join("audit"))
         .filter(|path| path.extension().is_some_and(|kind| kind == "jsonl"))
         .max()
         .map(|log| (log, None))

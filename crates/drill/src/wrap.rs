@@ -10,7 +10,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use cofferdam_confine::process_kind::ProcessKind;
-use cofferdam_files::read_regular;
+use cofferdam_files::{paths_in, read_regular};
 use cofferdam_protocol::text::shortened;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
@@ -227,13 +227,12 @@ fn wait_until(mut is_so: impl FnMut() -> bool) {
 
 /// Those on this machine that were started as `program`, in whatever namespace.
 fn processes_of(program: &Path) -> Vec<Pid> {
-    let is_program = |entry: &fs::DirEntry| {
-        let words = fs::read(entry.path().join("cmdline")).unwrap_or_default();
+    let is_program = |process: &PathBuf| {
+        let words = fs::read(process.join("cmdline")).unwrap_or_default();
         words.split(|byte| *byte == 0).next() == Some(program.as_os_str().as_bytes())
     };
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let ids = entries
+    let ids = paths_in("/proc")
         .filter(is_program)
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        .filter_map(|process| process.file_name()?.to_str()?.parse().ok());
     ids.map(Pid::from_raw).collect()
 }

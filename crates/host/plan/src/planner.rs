@@ -267,13 +267,13 @@ impl<'a> Planner<'a> {
     }
 
     /// The program called `name`, looked up on those parts of PATH that neither a role nor a clone can have filled.
-    pub fn program(&self, name: &str) -> Option<PathBuf> {
-        self.scanner.program(name)
+    pub(crate) fn host_program(&self, name: &str) -> Option<PathBuf> {
+        self.scanner.host_program(name)
     }
 
-    /// The same for a function's interpreter, which may be the project's own.
-    pub fn interpreter(&self, name: &str) -> Option<PathBuf> {
-        self.scanner.interpreter(name)
+    /// What the role `name` runs: its command's program, or its function's interpreter.
+    pub fn program_of(&self, name: &str) -> Option<PathBuf> {
+        self.scanner.program_of(&self.scanner.policy.roles[name])
     }
 
     /// Where the run happens, and the layers that it has.

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use cofferdam_files::is_within;
 use cofferdam_files::tree::{self, changed_at};
+use cofferdam_files::{is_within, paths_in};
 use cofferdam_policy::path_class::holds_worktrees;
 use cofferdam_policy::{Access, FileRules, OsPath};
 use cofferdam_protocol::confinement::Layers;
@@ -195,15 +195,11 @@ impl PostRunCheck {
         let Ok(status) = tree::status(path) else {
             return false;
         };
-        let inside = || {
-            path.read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-        };
+
         match status.is_dir() {
-            true => inside().any(|inner| !holds_worktrees(&inner) && self.has_changed(&inner)),
+            true => {
+                paths_in(path).any(|inner| !holds_worktrees(&inner) && self.has_changed(&inner))
+            }
             false => changed_at(&status) >= self.began,
         }
     }

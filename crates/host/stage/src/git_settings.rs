@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use cofferdam_files::tree::{ShortPath, remove_tree};
 use cofferdam_files::{
-    private_directory, read_regular, read_through_no_link, short_name, write_whole,
+    paths_in, private_directory, read_regular, read_through_no_link, short_name, write_whole,
 };
 use cofferdam_git::edit::{self, Edit};
 use cofferdam_git::git_config::{Settings, parse_within_limit, setting};
@@ -40,15 +40,8 @@ impl Stage {
 
     /// What has not been applied yet.
     pub fn git_settings(&self) -> Vec<GitSettings> {
-        let directories = self
-            .path
-            .join("git-settings")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut configs: Vec<_> = directories
-            .filter_map(|entry| entry.path().join("file").read_link().ok())
+        let mut configs: Vec<_> = paths_in(self.path.join("git-settings"))
+            .filter_map(|directory| directory.join("file").read_link().ok())
             .collect();
         configs.sort();
         let all = configs

@@ -32,7 +32,7 @@ use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use cofferdam_files::tree::remove_tree;
-use cofferdam_files::{digest, outermost, private_directory};
+use cofferdam_files::{digest, outermost, paths_in, private_directory};
 use cofferdam_protocol::confinement::Overlay;
 use cofferdam_protocol::notice::Warning;
 
@@ -299,13 +299,7 @@ fn sweep(stages: &Path) {
     else {
         return;
     };
-    let paths = stages
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    paths
+    paths_in(stages)
         .filter(|path| {
             path.extension()
                 .is_some_and(|ending| ending == "new" || ending == "gone")

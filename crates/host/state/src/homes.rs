@@ -4,7 +4,7 @@
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::short_name;
+use cofferdam_files::{paths_in, short_name};
 
 /// No role's name starts with a dot.
 const LINK: &str = ".project";
@@ -22,14 +22,7 @@ pub fn label(state: &Path, project: &Path) {
 
 /// Each directory, and its project. One that the first release made is left out until a run has used it.
 pub fn all(state: &Path) -> Vec<(PathBuf, PathBuf)> {
-    let directories = state
-        .join("homes")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    directories
+    paths_in(state.join("homes"))
         .filter_map(|directory| Some((directory.clone(), directory.join(LINK).read_link().ok()?)))
         .collect()
 }

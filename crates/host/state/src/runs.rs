@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use cofferdam_files::{digest, unique_name, write_whole};
+use cofferdam_files::{digest, paths_in, unique_name, write_whole};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
@@ -131,14 +131,7 @@ impl RunRecord {
 
     /// Every one that this release can read, the newest first.
     pub fn all(state: &Path) -> Vec<Self> {
-        let paths = state
-            .join("runs")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let mut all: Vec<Self> = paths
+        let mut all: Vec<Self> = paths_in(state.join("runs"))
             .filter(|path| path.extension().is_some_and(|ending| ending == "json"))
             .filter_map(|path| Self::read(&path))
             .collect();

@@ -127,15 +127,7 @@ impl Plans {
         };
         for (name, needs) in roles {
             let (plan, machine) = cofferdam_plan::vm::plan(planner, policy, name, *needs)?;
-            let role = &policy.roles[name];
-            let program = match (
-                role.program().and_then(|words| words.first()),
-                &role.kind.script,
-            ) {
-                (Some(name), _) => planner.program(name),
-                (None, Some(script)) => planner.interpreter(&script.interpreter),
-                (None, None) => None,
-            };
+            let program = planner.program_of(name);
             to_guard.push(guarded(plans.views, &plan.view, &plan.rules));
             to_build.push(plan.view);
             let planned = plans.next(

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::{Resolved, resolve};
+use cofferdam_files::{Resolved, paths_in, resolve};
 use cofferdam_policy::{Access, Role, Source};
 use cofferdam_protocol::confinement::{Content, Entry};
 use cofferdam_state::HostEnv;
@@ -211,13 +211,8 @@ pub fn stand_ins(
     }
     // Root's files seem to be nobody's in a user namespace, and ssh refuses to include such a file.
     if cofferdam_sys::privilege::identity().0 != 0 {
-        let included = Path::new("/etc/ssh/ssh_config.d")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let included = included.chain(["/etc/crypto-policies/back-ends/openssh.config".into()]);
+        let included = paths_in("/etc/ssh/ssh_config.d")
+            .chain(["/etc/crypto-policies/back-ends/openssh.config".into()]);
         files.extend(
             included.filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?))),
         );

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::resolve;
+use cofferdam_files::{paths_in, resolve};
 use cofferdam_policy::{Access, Source};
 use cofferdam_protocol::notice::Warning;
 use cofferdam_protocol::setup::describe;
@@ -32,13 +32,8 @@ impl Scanner<'_> {
             let path = self.host_env.locate(named);
             let mut granted = Vec::from_iter(self.grant_dotfile(&path, &named.source));
             // Installers of skills, and managers of dotfiles, fill such a directory with links.
-            let entries = granted
-                .iter()
-                .flat_map(|top| top.grant.path.read_dir().into_iter().flatten().flatten());
-            let links: Vec<PathBuf> = entries
-                .map(|entry| entry.path())
-                .filter(|path| path.is_symlink())
-                .collect();
+            let entries = granted.iter().flat_map(|top| paths_in(&*top.grant.path));
+            let links: Vec<PathBuf> = entries.filter(|path| path.is_symlink()).collect();
             for link in links {
                 // A run in the directory that holds these links could have added one that leads anywhere.
                 if is_instructions(&link) {
@@ -66,13 +61,7 @@ impl Scanner<'_> {
         let mut granted = Vec::new();
         for named in self.settings.paths.clone() {
             // Git passes over a hook that is a link to nothing, and says nothing.
-            let entries = named
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
-            let links = entries.filter(|path| path.is_symlink() && path.is_file());
+            let links = paths_in(&named.value).filter(|path| path.is_symlink() && path.is_file());
             for path in [named.value.clone()].into_iter().chain(links) {
                 // The project's own files are shown by its grants, or not at all.
                 if self.files.is_untrusted(&path) || path == Path::new("/dev/null") {

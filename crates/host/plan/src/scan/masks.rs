@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::{Resolved, is_within, outermost, resolve, resolve_existing_part};
+use cofferdam_files::{Resolved, is_within, outermost, paths_in, resolve, resolve_existing_part};
 use cofferdam_policy::path_class::{Concealment, DirKind, EntryKind, PathClass, holds_worktrees};
 use cofferdam_policy::{
     Access, FileGrant, FileRules, FileVerdict, HOST_RUNS_IT, OsPath, Source, Sourced,
@@ -336,9 +336,9 @@ impl<'a> Finder<'a> {
 
     /// A hook is often a link to a script in the working tree, which is then what git runs.
     fn protect_linked_hooks(&mut self, hooks: &Path) {
-        for entry in hooks.read_dir().into_iter().flatten().flatten() {
-            if let Ok(target) = entry.path().read_link() {
-                self.follow(&entry.path());
+        for hook in paths_in(hooks) {
+            if let Ok(target) = hook.read_link() {
+                self.follow(&hook);
                 let target = resolve_existing_part(&hooks.join(target));
                 if !target.is_dir() {
                     self.protect_unless_granted(&target, &Source::built_in(HOST_RUNS_IT));

@@ -11,6 +11,7 @@ mod filtered;
 pub mod git;
 pub mod grants;
 pub mod host_files;
+mod lookup;
 pub mod masks;
 pub mod network;
 mod own_files;
@@ -173,6 +174,7 @@ impl<'a> Scanner<'a> {
         roles
             .iter()
             .try_for_each(|name| scanner.restrict_parts(name))?;
+        // Those two steps needed both of these, and may have taken grants away.
         scanner.writable = writable_trees(&scanner.granted);
         scanner.pins = all_pins(&scanner.granted);
         scanner.check_scripts()?;
@@ -263,25 +265,6 @@ impl<'a> Scanner<'a> {
             self.settings = settings;
         }
         Ok(&self.settings)
-    }
-
-    /// The program called `name`, looked up on those parts of PATH that neither a role nor a clone can have filled.
-    pub fn program(&self, name: &str) -> Option<PathBuf> {
-        self.on_path(name, |path| !self.files.is_untrusted(path))
-    }
-
-    /// The same for a function's interpreter, which may be the project's own, as the function is.
-    pub fn interpreter(&self, name: &str) -> Option<PathBuf> {
-        self.on_path(name, |path| !self.files.is_writable(path))
-    }
-
-    fn on_path(&self, name: &str, is_fit: impl Fn(&Path) -> bool) -> Option<PathBuf> {
-        if name.contains('/') {
-            return Some(self.host_env.anchor(&name.into()));
-        }
-        let entries = self.host_env.search_path().into_iter();
-        let mut candidates = entries.map(|entry| entry.join(name));
-        candidates.find(|path| path.is_file() && is_fit(path))
     }
 
     /// Where the role `name` keeps its HOME or its caches.

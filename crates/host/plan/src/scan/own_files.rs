@@ -66,7 +66,9 @@ impl Scanner<'_> {
             .map(|path| host_env.anchor(path));
         let commands = roles
             .iter()
-            .filter_map(|name| self.program(policy.roles[*name].program()?.first()?));
+            .map(|name| &policy.roles[*name])
+            .filter(|role| role.program().is_some())
+            .filter_map(|role| self.program_of(role));
         let depended_on = own
             .policies
             .iter()

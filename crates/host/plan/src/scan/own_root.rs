@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::resolve_existing_part;
+use cofferdam_files::{paths_in, resolve_existing_part};
 use cofferdam_policy::Access;
 use cofferdam_protocol::confinement::{Content, Entry};
 use cofferdam_protocol::image::Root;
@@ -116,14 +116,13 @@ pub fn refuse_in_host_system<'a>(
 
 /// Debian keeps a part of Java itself in `/etc`, beside a file that may hold passwords.
 fn java_settings() -> Vec<PathBuf> {
-    let versions = fs::read_dir("/usr/lib/jvm").into_iter().flatten().flatten();
-    let links = versions.flat_map(|version| {
+    let links = paths_in("/usr/lib/jvm").flat_map(|version| {
         [
             "conf/security/java.security",
             "lib/jvm-amd64.cfg",
             "lib/jvm-aarch64.cfg",
         ]
-        .map(|link| version.path().join(link))
+        .map(|link| version.join(link))
     });
     let targets: BTreeSet<_> = links.filter_map(|link| link.read_link().ok()).collect();
     let policy = |file: PathBuf| match file.ends_with("java.security") {

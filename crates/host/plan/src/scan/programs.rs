@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::{is_within, resolve, resolve_existing_part};
+use cofferdam_files::resolve;
 use cofferdam_policy::{MAIN, Role};
 use cofferdam_protocol::confinement::{Content, Entry, Listening};
 use cofferdam_protocol::inside::{OWN, PROGRAMS};
@@ -168,23 +168,6 @@ impl Scanner<'_> {
             .into_iter()
             .map(|(path, content)| entry(path, content));
         Ok(stand_ins.chain(git.into_files().map(file)).collect())
-    }
-
-    /// The user's PATH, without what the role cannot see. A command role must not find a program
-    /// that its caller wrote, or that came with the project.
-    fn search_path(&self, role: &Role, granted: &[&Path]) -> Vec<PathBuf> {
-        let is_unfit = |entry: &Path| match (role.program(), &role.kind.script) {
-            (Some(_), _) => self.files.is_untrusted(entry),
-            (None, Some(_)) => self.files.is_writable(entry),
-            (None, None) => false,
-        };
-        let is_usable =
-            |entry: &PathBuf| is_within(&resolve_existing_part(entry), granted) && !is_unfit(entry);
-        self.host_env
-            .search_path()
-            .into_iter()
-            .filter(is_usable)
-            .collect()
     }
 
     fn command_roles<'a>(&'a self, role: &'a Role) -> impl Iterator<Item = &'a str> {

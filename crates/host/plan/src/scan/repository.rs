@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::{read_regular, resolve_existing_part};
+use cofferdam_files::{paths_in, read_regular, resolve_existing_part};
 use cofferdam_git::git_config::is_include;
 use cofferdam_policy::{Access, FileRules, FileVerdict, OsPath};
 use cofferdam_protocol::confinement::Layers;
@@ -247,13 +247,7 @@ fn working_trees(git: &Path) -> impl Iterator<Item = PathBuf> {
         .parent()
         .filter(|_| git.ends_with(".git"))
         .unwrap_or(git);
-    let linked = git
-        .join("worktrees")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
+    let linked = paths_in(git.join("worktrees"));
     let tree_of = |git: PathBuf| Some(follow(&git.join("gitdir"), b"")?.parent()?.to_owned());
     linked
         .chain([git.into()])

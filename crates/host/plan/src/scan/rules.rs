@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::{is_within, resolve, resolve_existing_part};
+use cofferdam_files::{is_within, paths_in, resolve, resolve_existing_part};
 use cofferdam_policy::{Access, FileRules, FileVerdict, OsPath, Role, Source};
 use cofferdam_protocol::confinement::Needs;
 use cofferdam_protocol::setup::{SetupError, failure};
@@ -24,7 +24,7 @@ impl Scanner<'_> {
         if needs == Needs::Programs {
             let program = role
                 .program()
-                .and_then(|command| resolve(&self.program(&command[0])?).ok());
+                .and_then(|_| resolve(&self.program_of(role)?).ok());
             let program = program.map(|program| Granted {
                 links: program.links,
                 ..Granted::new(
@@ -131,10 +131,7 @@ fn all_but(path: &Path, masked: &[PathBuf]) -> Vec<PathBuf> {
     if !masked.iter().any(|masked| masked.starts_with(path)) {
         return vec![path.into()];
     }
-    path.read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .flat_map(|entry| all_but(&entry.path(), masked))
+    paths_in(path)
+        .flat_map(|inner| all_but(&inner, masked))
         .collect()
 }

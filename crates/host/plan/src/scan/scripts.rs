@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::resolve;
-use cofferdam_policy::{Access, MAIN, Script, Source, Sourced};
+use cofferdam_policy::{Access, MAIN, Role, Script, Source, Sourced};
 use cofferdam_protocol::setup::{SetupError, Step, failure};
 
 use super::Scanner;
@@ -13,17 +13,15 @@ use super::grants::Granted;
 const PACKAGE_DIRECTORIES: [&str; 3] = ["node_modules", "site-packages", "dist-packages"];
 
 impl<'a> Scanner<'a> {
-    /// The scripts of all the roles of this run.
-    fn scripts(&self) -> impl Iterator<Item = &'a Sourced<Script>> {
+    /// The roles of this run that are functions, each with its script.
+    fn scripts(&self) -> impl Iterator<Item = (&'a Role, &'a Sourced<Script>)> {
         let roles = self.granted.keys().map(|name| &self.policy.roles[*name]);
-        roles.filter_map(|role| role.kind.script.as_ref())
+        roles.filter_map(|role| Some((role, role.kind.script.as_ref()?)))
     }
 
     /// The directories of their interpreters, which count as if they were on PATH.
     pub(super) fn interpreter_directories(&self) -> Vec<PathBuf> {
-        let interpreters = self
-            .scripts()
-            .filter_map(|script| self.interpreter(&script.interpreter));
+        let interpreters = self.scripts().filter_map(|(role, _)| self.program_of(role));
         interpreters
             .filter_map(|path| path.parent().map(PathBuf::from))
             .collect()
@@ -31,9 +29,9 @@ impl<'a> Scanner<'a> {
 
     /// Refuses code that a worker could change, since it would then run with another role's grants.
     pub(super) fn check_scripts(&self) -> Result<(), SetupError> {
-        for script in self.scripts() {
+        for (role, script) in self.scripts() {
             let step = format!("use the function at {}", script.source);
-            let interpreter = self.interpreter(&script.interpreter).ok_or_else(|| {
+            let interpreter = self.program_of(role).ok_or_else(|| {
                 let cause = "is not on PATH, or only where a role can write";
                 failure(&step, format_args!("{} {cause}", script.interpreter))
             })?;
@@ -59,7 +57,8 @@ impl<'a> Scanner<'a> {
     /// program as its tools, so it reads all of theirs.
     pub(super) fn code_for(&self, name: &str) -> Vec<Granted> {
         let own = self.policy.roles[name].kind.script.iter();
-        let scripts = own.chain(self.scripts().filter(|_| name == MAIN));
+        let all = self.scripts().map(|(_, script)| script);
+        let scripts = own.chain(all.filter(|_| name == MAIN));
         let mut granted = Vec::<Granted>::new();
         for script in scripts {
             let paths = script.paths().map(|path| self.host_env.anchor(path));

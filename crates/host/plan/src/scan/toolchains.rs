@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::{Resolved, is_within, resolve};
+use cofferdam_files::{Resolved, is_within, paths_in, resolve};
 use cofferdam_settings::{Directory, tools};
 use cofferdam_state::HostEnv;
 
@@ -162,12 +162,8 @@ impl Finder<'_> {
         let holder = directory
             .installations
             .iter()
-            .flat_map(|part| place.join(part).read_dir())
-            .flatten();
-        for installation in holder
-            .flatten()
-            .filter_map(|entry| entry.path().canonicalize().ok())
-        {
+            .flat_map(|part| paths_in(place.join(part)));
+        for installation in holder.filter_map(|path| path.canonicalize().ok()) {
             self.hide_credentials(&installation);
         }
     }

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::error::{KernelFault, VmError};
+use cofferdam_files::paths_in;
 
 /// The transport, the link and the files.
 const DRIVERS: [&str; 3] = ["virtio_mmio", "virtio_console", "virtiofs"];
@@ -18,18 +19,10 @@ pub struct Kernel {
 impl Kernel {
     /// The newest that is installed and can be used. One that is made for guests boots sooner.
     pub fn installed() -> Result<Self, VmError> {
-        let within = |directory: &str| {
-            Path::new(directory)
-                .read_dir()
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path())
-        };
         let images =
-            within("/boot").filter(|path| path.to_string_lossy().starts_with("/boot/vmlinuz-"));
+            paths_in("/boot").filter(|path| path.to_string_lossy().starts_with("/boot/vmlinuz-"));
         let mut images: Vec<PathBuf> = images
-            .chain(within("/usr/lib/modules").map(|tree| tree.join("vmlinuz")))
+            .chain(paths_in("/usr/lib/modules").map(|tree| tree.join("vmlinuz")))
             .filter(|path| path.exists())
             .collect();
         images.sort_by_cached_key(|path| {

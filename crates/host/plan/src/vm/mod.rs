@@ -66,7 +66,7 @@ pub fn plan(
         qemu,
         virtiofsd,
         kernel,
-    } = Equipment::find(named.as_deref(), |name| planner.program(name))
+    } = Equipment::find(named.as_deref(), |name| planner.host_program(name))
         .map_err(|why| failure(&step, why))?;
     if let Some(path) = named
         .iter()
