@@ -22,6 +22,27 @@ fn commits_branches_and_a_pruning_are_undone_and_done_again() {
 }
 
 #[test]
+fn a_dropped_stash_a_damaged_large_file_and_a_submodule_called_logs_come_back() {
+    require!("git");
+    let scene = repository();
+    scene.outside(
+        "for name in a b; do echo $name > $name; git stash -qu -m $name; done
+        mkdir -p .git/lfs/objects/ab .git/modules; echo large > .git/lfs/objects/ab/cd
+        git init -q -b main --separate-git-dir .git/modules/logs logs",
+    );
+    let state = "git stash list; cat .git/lfs/objects/ab/cd; git -C logs branch --show-current";
+    let before = scene.outside(state);
+    let work = "git stash drop -q 'stash@{1}'; echo damaged > .git/lfs/objects/ab/cd; git -C logs symbolic-ref HEAD refs/heads/other";
+    scene.run(&["--checkpoint"], work).succeeds();
+    assert_eq!(
+        scene.outside(state),
+        "stash@{0}: On main: b\ndamaged\nother\n"
+    );
+    scene.types("undo").succeeds();
+    assert_eq!(scene.outside(state), before);
+}
+
+#[test]
 fn a_later_commit_keeps_the_repository_as_it_is_and_the_files_still_come_back() {
     require!("git");
     let scene = repository();

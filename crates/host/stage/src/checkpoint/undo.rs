@@ -198,14 +198,21 @@ impl UndoPlan<'_> {
 
     /// The part of git's history that `step` is in, unless the run made that whole repository.
     fn history_of<'p>(&self, step: &'p Difference) -> Option<&'p Path> {
-        let git = step.git_directory()?;
+        // That reflog is the list of stashes, which are the user's work.
+        let git = step
+            .git_directory()
+            .filter(|_| !step.path.ends_with("logs/refs/stash"))?;
         let mut above: Vec<&Path> = step
             .path
             .ancestors()
             .take_while(|each| *each != git)
             .collect();
         above.reverse();
-        let is_history = |each: &&Path| GITS_HISTORY.iter().any(|name| each.ends_with(name));
+        // A submodule or a worktree may have one of these names too.
+        let is_history = |each: &&Path| {
+            GITS_HISTORY.iter().any(|name| each.ends_with(name))
+                && (each.parent() == Some(&git) || each.with_file_name("HEAD").is_file())
+        };
         let part = above
             .into_iter()
             .take_while(|each| !each.ends_with("refs"))
@@ -220,7 +227,9 @@ impl UndoPlan<'_> {
             && step.path.extension().is_some_and(|ending| ending == "lock");
         is_stale_lock
             || self.history_of(step).is_some_and(|part| {
-                !step.new.exists() || (step.old.exists() && !part.ends_with("objects"))
+                let is_object = part.ends_with("objects")
+                    || step.path.starts_with(part.with_file_name("lfs/objects"));
+                !step.new.exists() || (step.old.exists() && !is_object)
             })
     }
 
