@@ -317,6 +317,38 @@ fn a_secret_stays_hidden_in_a_directory_that_a_busy_worker_has_renamed() {
 }
 
 #[test]
+fn moving_a_hidden_file_ever_deeper_does_not_swamp_the_guard() {
+    let scene = project();
+    scene.write("app/.env", "old");
+    let run = scene.paused(&[], "", "cat .env");
+    let guard = outermost(&run, "cd:keeper");
+    for round in 0..30 {
+        scene.outside("mkdir above");
+        eventually("the guard is idle", || {
+            guard.status("State").starts_with('S')
+        });
+        scene.outside(&format!("mv app above/{round}; mv above app"));
+    }
+    scene.outside(&format!("sed -i s/old/{CANARY}/ .env"));
+    await_mask(&run, &scene, ".env");
+    run.resume()
+        .never_shows(CANARY)
+        .fails_with("Permission denied");
+}
+
+#[test]
+fn a_new_secret_is_hidden_before_the_first_search_has_reached_its_directory() {
+    let scene = project();
+    scene.outside("mkdir -p many a/b/c; touch a/b/c/.env; cd many; seq 3000 | xargs mkdir");
+    let run = scene.paused(&[], "", "cat a/b/c/.env.local");
+    scene.write("a/b/c/.env.local", CANARY.repeat(10_000));
+    await_mask(&run, &scene, "a/b/c/.env.local");
+    run.resume()
+        .never_shows(CANARY)
+        .fails_with("Permission denied");
+}
+
+#[test]
 fn a_workers_file_cannot_take_the_place_of_one_that_the_host_has_removed() {
     let scene = project();
     let run = scene.paused(&[], "echo planted > mine", "mv mine .envrc; sleep 5");

@@ -252,6 +252,7 @@ fn no_odd_shape_keeps_a_new_repositorys_hook_or_alias_alive() {
         "mkdir -p hooks/pre-commit.disabled/full",
         "ln -sf refs/heads/main HEAD",
         "ln config ../a; ln hooks/pre-commit ../b; rm config hooks/pre-commit; sleep .5; ln ../a config; ln ../b hooks/pre-commit; rm ../a ../b; sleep .3",
+        "mv hooks/pre-commit ../a; sleep .3; { cat ../a; echo exit; truncate -s 900K /dev/stdout; } > hooks/pre-commit; chmod +x hooks/pre-commit; sleep .3",
     ] {
         let has_run = |scene: &Scene| {
             scene.outside("cd new; git go; git commit -q --allow-empty -m one; true");

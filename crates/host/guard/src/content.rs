@@ -64,6 +64,12 @@ impl Copy {
     }
 }
 
+/// How many bytes, at least, were written to fill the file at `path`. Zeros can be added without writing.
+pub fn least_written(path: &Path) -> u64 {
+    let bytes = read_through_no_link(path, MAX_BYTES).unwrap_or_default();
+    bytes.iter().filter(|byte| **byte != 0).count() as u64
+}
+
 /// Changes whenever the content of `path`, or of anything beneath it, does.
 pub fn fingerprint(path: &Path) -> u64 {
     let (mut hasher, mut pending) = (DefaultHasher::new(), vec![path.to_owned()]);

@@ -13,6 +13,7 @@ use cofferdam_protocol::notice::{Note, Warning};
 
 use crate::Guard;
 use crate::activity::Sample;
+use crate::content;
 use crate::masks::{is_writable, plan_masks};
 use crate::respond::CLOCK_GRAIN;
 
@@ -25,8 +26,11 @@ impl Guard {
             let is_new = tree::status(&path).is_ok_and(|file| {
                 changed_at(&file) >= visit.changed_after && !self.new_files.is_own(&file)
             });
-            if is_new && !self.new_files.recent.contains_key(&path) {
-                self.judge_new_file(&path, visit.since);
+            match self.new_files.recent.get_mut(&path) {
+                _ if !is_new => {}
+                // Its events may have come before its directory was known, and so before its name meant anything.
+                Some(recent) => recent.is_special = true,
+                None => self.judge_new_file(&path, visit.since),
             }
         }
     }
@@ -91,7 +95,13 @@ impl Guard {
                 .any(|rules| is_writable(rules, path));
         if is_writable {
             let now = self.processes().sample();
-            if file.len() == 0 || !self.new_files.is_hosts(path, &file, since, now) {
+            // In doubt, a secret is better taken for the host's, and a protected file for a worker's.
+            let size = if is_secret {
+                file.len()
+            } else {
+                content::least_written(path)
+            };
+            if file.len() == 0 || !self.new_files.is_hosts(path, &file, size, since, now) {
                 if is_secret {
                     self.watches.add_file(path);
                     if file.len() > 0

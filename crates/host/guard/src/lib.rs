@@ -78,6 +78,8 @@ struct Guard {
     edited: BTreeSet<PathBuf>,
     /// What came to be protected during the run, but did not exist.
     absent_protected: BTreeSet<PathBuf>,
+    /// How many masks have followed a move to a path that was not there.
+    absent_followed: usize,
     /// By view, the `.git` of each worktree that git there would not prune.
     marked_worktrees: BTreeSet<(usize, PathBuf)>,
     reports: VecDeque<GuardReport>,
@@ -116,6 +118,7 @@ pub fn run(
         to_retry: BTreeSet::new(),
         edited: BTreeSet::new(),
         absent_protected: BTreeSet::new(),
+        absent_followed: 0,
         marked_worktrees: BTreeSet::new(),
         reports: VecDeque::new(),
     };

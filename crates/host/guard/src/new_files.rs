@@ -47,14 +47,21 @@ impl NewFiles {
     }
 
     /// Whether the workers cannot have written what `file` has gained between the two samples.
-    pub fn is_hosts(&mut self, path: &Path, file: &Metadata, since: Sample, now: Sample) -> bool {
+    /// Filling it took `size` bytes.
+    pub fn is_hosts(
+        &mut self,
+        path: &Path,
+        file: &Metadata,
+        size: u64,
+        since: Sample,
+        now: Sample,
+    ) -> bool {
         let directory = path.parent().unwrap_or(path);
         // A small change to a file that was just written dirties no further page.
         let is_own = if self.is_own(file) {
             now.has_written_since(since)
         } else {
-            now.could_have_filled(since, directory, file.len())
-                || may_be_clone(path, directory, file)
+            now.could_have_filled(since, directory, size) || may_be_clone(path, directory, file)
         };
         if is_own {
             self.own.insert(file.into());

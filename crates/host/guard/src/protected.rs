@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use cofferdam_files::tree;
 
 use crate::activity::{Hold, Processes, Sample};
-use crate::content::{Copy, Identity, fingerprint, tree_digest};
+use crate::content::{Copy, Identity, fingerprint, least_written, tree_digest};
 use crate::routine_git::is_routine_change;
 
 /// An editor removes a file and creates it again within this time. Later, it is a separate act.
@@ -243,7 +243,11 @@ impl Exposure {
             return false;
         };
         let has_written = now.has_written_since(self.since);
-        let size = if file.is_file() { file.len() } else { 1 };
+        let size = if file.is_file() {
+            least_written(path)
+        } else {
+            1
+        };
         let could_have_filled =
             now.could_have_filled(self.since, path.parent().unwrap_or(path), size);
         if (self.extra_writes > 0 && has_written) || self.doubtful.contains(&Arrival::Moved) {

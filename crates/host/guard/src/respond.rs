@@ -20,6 +20,10 @@ use crate::watches::{Change, Event};
 /// A file's times lag the clock by up to this much.
 pub const CLOCK_GRAIN: Duration = Duration::from_millis(20);
 
+/// A mask follows a move even if nothing is at its new path, since the directory may have moved again.
+/// But the old paths are kept too, so without a limit each move could double their number.
+const MAX_ABSENT_FOLLOWED: usize = 4096;
+
 impl Guard {
     pub(super) fn add_views(&mut self, GuardCommand { views, .. }: GuardCommand) {
         for GuardedView {
@@ -134,14 +138,18 @@ impl Guard {
             let Ok(rest) = old.strip_prefix(from) else {
                 continue;
             };
+            let new = to.join(rest);
+            let is_absent = tree::status(&new).is_err();
+            if is_absent && self.absent_followed >= MAX_ABSENT_FOLLOWED {
+                continue;
+            }
+            let mask = Mask {
+                path: new.into(),
+                kind: MaskKind::Hide,
+            };
             for view in self.masks.views_with(&old, MaskKind::Hide) {
-                self.register(
-                    view,
-                    &Mask {
-                        path: to.join(rest).into(),
-                        kind: MaskKind::Hide,
-                    },
-                );
+                let is_new = self.register(view, &mask);
+                self.absent_followed += usize::from(is_new && is_absent);
             }
         }
     }

@@ -12,10 +12,16 @@ use crate::Guard;
 use crate::masks::plan_masks;
 use crate::protected::{Observation, Protected};
 
+/// A worker that renames a directory again and again must not keep the guard from its other work.
+const MAX_PASSES: usize = 4;
+
 impl Guard {
-    /// Has the zygote put back every mask that has gone, until no more have.
+    /// Has the zygote put back every mask that has gone. Those that go meanwhile may be left for the next call.
     pub(super) fn restore_masks(&mut self) -> Result<(), SetupError> {
-        while !self.unmasked.is_empty() {
+        for _ in 0..MAX_PASSES {
+            if self.unmasked.is_empty() {
+                break;
+            }
             let paths = Vec::from_iter(std::mem::take(&mut self.unmasked));
             // What is now a link calls for a mask on its target, and a pin on itself.
             for path in paths.iter().filter(|path| path.is_symlink()) {
