@@ -182,6 +182,70 @@ fn a_directory_outside_home_and_tmp_can_be_allowed() {
 }
 
 #[test]
+fn a_secrets_command_takes_nothing_from_a_tree_that_has_become_writable() {
+    let (scene, server) = (Scene::new(), Server::serving("text/plain", "ok"));
+    scene.script("../tools/bin/a", "true");
+    let (url, port, tools) = (server.url(), server.port, scene.home.join("tools"));
+    let policy = scene.policy(&format!(
+        "extends = 'default'\n[secrets.s]\nfrom.command = ['sh', '-c', 'echo $PATH $OPTION >> ~/seen; echo made-up-secret']\n\
+         origin = '{url}'\nrefresh = '1ms'\n[roles.main]\nsecrets = 's'\nnet = 'GET {url}/**'"
+    ));
+    let script = format!(
+        r"echo ready; read go; exec 3<> /dev/tcp/127.0.0.1/{port}
+        printf 'GET / HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: close\r\n\r\n' >&3; cat <&3"
+    );
+    let path = format!("{}/bin:/usr/bin", tools.display());
+    let mut command = scene.cofferdam(&["run", &policy, "--", "bash", "-c", &script]);
+    let run = Paused::start(command.env("PATH", &path).env("OPTION", &tools));
+    scene.types("allow --write ../tools").succeeds();
+    run.resume().prints("200");
+    let seen = scene.read("../seen");
+    assert_eq!(
+        seen.lines().next(),
+        Some(&*format!("{path} {}", tools.display()))
+    );
+    assert_eq!(seen.lines().last(), Some("/usr/bin"));
+}
+
+#[test]
+fn a_tree_on_a_command_roles_path_cannot_be_made_writable() {
+    let scene = Scene::new();
+    scene.script("../tools/bin/a", "true");
+    scene.write("../other/a", "");
+    let policy = scene.policy(
+        "extends = 'default'\nroles.main.tools = ['uname']\nroles.uname.command = ['uname']",
+    );
+    let path = format!("{}/tools/bin:/usr/bin:/bin", scene.home.display());
+    let run = Paused::start(
+        scene
+            .confined(&[&policy], "echo ready; read go; uname")
+            .env("PATH", path),
+    );
+    scene
+        .types("allow --write ../tools")
+        .fails_with("takes programs from there");
+    scene.types("allow --write ../other").succeeds();
+    run.resume().gives("Linux");
+}
+
+#[test]
+fn a_grant_that_could_not_be_mounted_is_tried_afresh() {
+    let scene = Scene::new();
+    scene.write("../shared/a", "data");
+    let run = scene.paused(
+        &[],
+        "touch ~/shared",
+        "rm ~/shared; echo ready; read go; cat ~/shared/a",
+    );
+    for _ in 0..2 {
+        scene.types("allow --read ../shared").fails_with("shared");
+    }
+    let run = run.go_on();
+    scene.types("allow --read ../shared").succeeds();
+    run.resume().gives("data");
+}
+
+#[test]
 fn what_a_start_would_refuse_is_refused_and_the_run_goes_on() {
     let scene = Scene::new();
     scene.write("../keys/token", CANARY);

@@ -30,7 +30,8 @@ const MAX_INTERPRETER_BYTES: u64 = 256;
 pub struct HostCommand {
     program: PathBuf,
     arguments: Vec<String>,
-    /// The user's own, less whatever names a file of the project's or of a worker's.
+    /// These two are the user's own, less whatever names a file of the project's or of a worker's.
+    search_path: Vec<PathBuf>,
     environment: Vec<(OsString, OsString)>,
 }
 
@@ -41,20 +42,40 @@ impl HostCommand {
         files: &HostFiles,
     ) -> Result<Self, SecretError> {
         let (name, arguments) = words.split_first().ok_or(SecretError::Empty)?;
-        let mut search_path = host_env.search_path();
-        search_path.retain(|entry| !files.is_untrusted(entry));
         let program = if name.contains('/') {
             host_env.anchor(&name.into())
         } else {
-            let mut candidates = search_path.iter().map(|entry| entry.join(name));
+            let mut entries = host_env.search_path();
+            entries.retain(|entry| !files.is_untrusted(entry));
+            let mut candidates = entries.iter().map(|entry| entry.join(name));
             candidates
                 .find(|path| path.is_file() && !files.is_untrusted(path))
                 .ok_or_else(|| SecretError::NoProgram(name.clone()))?
         };
-        let words = arguments.iter().cloned().chain(interpreter_line(&program));
+        let mut command = Self {
+            program,
+            arguments: arguments.into(),
+            search_path: host_env.search_path(),
+            environment: host_env.variables.clone().into_iter().collect(),
+        };
+        command.keep_from_workers(host_env, files)?;
+        Ok(command)
+    }
+
+    /// Drops what of its PATH and variables a worker could have a hand in, and fails if that is not enough.
+    pub fn keep_from_workers(
+        &mut self,
+        host_env: &HostEnv,
+        files: &HostFiles,
+    ) -> Result<(), SecretError> {
+        let words = self
+            .arguments
+            .iter()
+            .cloned()
+            .chain(interpreter_line(&self.program));
         let mut named = words
             .flat_map(|word| paths_in(&word, host_env))
-            .chain([program.clone()]);
+            .chain([self.program.clone()]);
         if let Some(path) = named.find(|path| files.is_writable(path)) {
             return Err(SecretError::WritableCommand(path));
         }
@@ -65,18 +86,10 @@ impl HostCommand {
                 .iter()
                 .any(|path| files.is_untrusted(path))
         };
-        let mut environment = host_env.variables.clone();
-        environment.retain(|name, value| name == "HOME" || is_safe(value));
-        environment.insert(
-            "PATH".into(),
-            std::env::join_paths(search_path).unwrap_or_default(),
-        );
-        environment.insert("PWD".into(), "/".into());
-        Ok(Self {
-            program,
-            arguments: arguments.into(),
-            environment: environment.into_iter().collect(),
-        })
+        self.environment
+            .retain(|(name, value)| name == "HOME" || is_safe(value));
+        self.search_path.retain(|entry| !files.is_untrusted(entry));
+        Ok(())
     }
 
     fn command(&self) -> Command {
@@ -88,7 +101,12 @@ impl HostCommand {
         command
             .current_dir("/")
             .env_clear()
-            .envs(self.environment.iter().cloned());
+            .envs(self.environment.iter().cloned())
+            .env(
+                "PATH",
+                std::env::join_paths(&self.search_path).unwrap_or_default(),
+            )
+            .env("PWD", "/");
         command
     }
 

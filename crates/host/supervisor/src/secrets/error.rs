@@ -30,6 +30,8 @@ pub enum SecretError {
     UnknownSettings(PathBuf),
     #[error("{} has no setting {key}", path.display())]
     NoSetting { path: PathBuf, key: String },
+    #[error("it is being read or renewed just now; try again in a moment")]
+    Busy,
     #[error("it is not text")]
     NotText,
     #[error("it is longer than the limit of 16 KiB")]

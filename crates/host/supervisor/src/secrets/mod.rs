@@ -35,17 +35,31 @@ const MIN_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 type Renewer = (Result<HostCommand, SecretError>, Vec<String>);
 
 struct Secret {
-    source: Source,
     refresh: Option<Duration>,
-    renewers: Vec<Renewer>,
+    /// Locked for as long as one of its programs runs.
     state: Mutex<State>,
 }
 
 struct State {
+    source: Source,
+    renewers: Vec<Renewer>,
     current: Reading,
     read_at: Instant,
     was_read_again: bool,
     renewed_at: Option<Instant>,
+}
+
+impl State {
+    fn commands(&mut self) -> impl Iterator<Item = &mut HostCommand> {
+        let own = match &mut self.source {
+            Source::Command(command) => Some(command),
+            _ => None,
+        };
+        let renewers = self.renewers.iter_mut();
+        renewers
+            .filter_map(|(found, _)| found.as_mut().ok())
+            .chain(own)
+    }
 }
 
 /// The secrets that this run's roles use, and no others.
@@ -98,6 +112,8 @@ impl Secrets {
                 })
                 .collect();
             let state = Mutex::new(State {
+                source,
+                renewers,
                 current,
                 read_at: Instant::now(),
                 was_read_again: false,
@@ -106,9 +122,7 @@ impl Secrets {
             secrets.insert(
                 name.into(),
                 Secret {
-                    source,
                     refresh: secret.refresh,
-                    renewers,
                     state,
                 },
             );
@@ -124,8 +138,9 @@ impl Secrets {
         self.given.replace(values.collect());
     }
 
-    /// Fails if the grants that `planner` has planned would put a secret, or a program that gives one, in a worker's reach.
-    pub fn check(
+    /// Keeps each secret, and the programs that give it, from the further grants that `planner` has planned.
+    /// Fails if that cannot be done.
+    pub fn keep_from_workers(
         &self,
         policy: &Policy,
         host_env: &HostEnv,
@@ -135,16 +150,13 @@ impl Secrets {
             let Some(secret) = policy.secrets.get(name) else {
                 continue;
             };
-            let usable = secret
-                .renew
-                .iter()
-                .zip(&read.renewers)
-                .filter(|(_, (found, _))| found.is_ok());
-            let mut renewers = usable.map(|(renew, _)| {
-                HostCommand::find(&renew.command, host_env, planner.files()).map(drop)
+            let checked = Source::locate(secret, host_env, planner).and_then(|_| {
+                // A program that is running has the PATH that it began with.
+                let mut state = read.state.try_lock().map_err(|_| SecretError::Busy)?;
+                state
+                    .commands()
+                    .try_for_each(|command| command.keep_from_workers(host_env, planner.files()))
             });
-            let checked = Source::locate(secret, host_env, planner)
-                .and_then(|_| renewers.try_for_each(|found| found));
             checked.map_err(|why| failure(format_args!("keep the secret {name:?} safe"), why))?;
         }
         Ok(())
@@ -174,13 +186,13 @@ impl Secrets {
         let is_doubted = stale || is_expiring(&state.current);
         let refused = stale.then(|| state.current.value.clone());
         let may_have_moved_on =
-            !secret.renewers.is_empty() || !state.was_read_again || age >= MIN_AGE;
+            !state.renewers.is_empty() || !state.was_read_again || age >= MIN_AGE;
         if !(is_due || (is_doubted && may_have_moved_on)) {
             return Ok(state.current.value.clone());
         }
 
         // Another program may have renewed it already.
-        state.current = blocking(secret.source.clone(), |source| source.read())
+        state.current = blocking(state.source.clone(), |source| source.read())
             .await
             .map_err(unreadable)?;
         (state.read_at, state.was_read_again) = (Instant::now(), true);
@@ -189,9 +201,9 @@ impl Secrets {
         let may_renew = state
             .renewed_at
             .is_none_or(|time| time.elapsed() >= MIN_RENEWAL_INTERVAL);
-        if is_useless && may_renew && !secret.renewers.is_empty() {
-            let (renewers, old) = (secret.renewers.clone(), state.current.value.clone());
-            match blocking(secret.source.clone(), move |source| {
+        if is_useless && may_renew && !state.renewers.is_empty() {
+            let (renewers, old) = (state.renewers.clone(), state.current.value.clone());
+            match blocking(state.source.clone(), move |source| {
                 renew(source, &renewers, &old)
             })
             .await

@@ -205,7 +205,7 @@ impl Supervisor {
         policy: &Policy,
     ) -> Result<(), SetupError> {
         self.secrets
-            .check(policy, &self.context.host_env, planner)?;
+            .keep_from_workers(policy, &self.context.host_env, planner)?;
         for tree in planner
             .writable()
             .iter()
@@ -237,6 +237,40 @@ impl Supervisor {
                 ),
             ));
         }
+        self.check_search_paths(planner)?;
         self.recorder.store_trees(planner, rules)
+    }
+
+    /// A role that runs a program of the host's keeps the PATH that it was planned with.
+    fn check_search_paths(&self, planner: &Planner) -> Result<(), SetupError> {
+        let plans = self.planning.plans();
+        let was_writable = |path: &Path| {
+            let real = cofferdam_files::resolve_existing_part(path);
+            let mut grants = plans
+                .roles
+                .values()
+                .filter_map(|role| role.rules.grant_over(&real));
+            grants.any(|grant| grant.access == Access::Write)
+        };
+        for (name, role) in plans
+            .roles
+            .iter()
+            .filter(|(_, role)| role.program.is_some())
+        {
+            let variables = role.planned.worker_env.environment.iter();
+            let mut entries = variables
+                .filter(|(name, _)| name == "PATH")
+                .flat_map(|(_, value)| std::env::split_paths(value));
+            if let Some(entry) =
+                entries.find(|entry| planner.files().is_writable(entry) && !was_writable(entry))
+            {
+                let why = format!("the role {name:?} takes programs from there");
+                return Err(needs_restart(
+                    format_args!("writing to {}", entry.display()),
+                    &why,
+                ));
+            }
+        }
+        Ok(())
     }
 }

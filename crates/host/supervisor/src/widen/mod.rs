@@ -9,7 +9,7 @@ mod network;
 
 use cofferdam_ipc::{AsyncChannel, Channel, Message, Never, channel};
 use cofferdam_policy::built_in_tools::add_flags;
-use cofferdam_policy::{FlagGrant, Policy, Role, Source, shell_word};
+use cofferdam_policy::{FlagGrant, MAIN, Policy, Role, Source, shell_word};
 use cofferdam_protocol::broker::{BrokerCommand, BrokerRequest, ResolvedPolicy};
 use cofferdam_protocol::confinement::Sockets;
 use cofferdam_protocol::notice::Warning;
@@ -49,6 +49,8 @@ impl Supervisor {
         grants: &[FlagGrant],
         broker: &Broker,
     ) -> Result<Vec<String>, RunError> {
+        // Before the policy is read, which a sandbox's client may be narrowing.
+        let _turn = self.replanning.lock().await;
         let mut addition = Addition {
             typed: Vec::new(),
             role: Role::default(),
@@ -70,7 +72,6 @@ impl Supervisor {
         if !self.context.layers.namespaces {
             return Err(needs_restart("anything", "this run is degraded").into());
         }
-        let _turn = self.replanning.lock().await;
         let warnings = match self.context.runs_command {
             true => self.widen_command(&addition, broker).await?,
             false => self.widen_tools(&addition, broker).await?,
@@ -142,9 +143,10 @@ impl Supervisor {
         let mut plans = (*self.planning.plans()).clone();
         let mut main = (**plans
             .roles
-            .get(cofferdam_policy::MAIN)
+            .get(MAIN)
             .ok_or_else(|| failure("widen the run", "it has no command"))?)
         .clone();
+        let earlier_rules = main.rules.clone();
         let files = self.plan_files(addition, &mut main, plans.views)?;
         let (sockets, listeners) = self.open_network(addition, &mut main).await?;
 
@@ -162,19 +164,25 @@ impl Supervisor {
         }
         views.extend(plans.add_own_workers(&addition.policy, true));
         self.build(views, guarded).await?;
-        plans
-            .roles
-            .insert(cofferdam_policy::MAIN.into(), main.into());
+        plans.roles.insert(MAIN.into(), main.clone().into());
         let resolved_policy =
             plans.resolved_policy(addition.policy.clone(), self.context.follows_flow);
-        self.planning.replace(plans);
-        self.tell_broker(addition, resolved_policy, sockets, listeners, broker)
-            .await?;
-        if let Some(attach) = attach {
-            self.ask_zygote(|reply_to| ZygoteCommand::Attach(attach, reply_to))
-                .await?;
+        self.planning.replace(plans.clone());
+        let mut given = self
+            .tell_broker(addition, resolved_policy, sockets, listeners, broker)
+            .await;
+        if let (Ok(()), Some(attach)) = (&given, attach) {
+            given = self
+                .ask_zygote(|reply_to| ZygoteCommand::Attach(attach, reply_to))
+                .await;
         }
-        Ok(warnings)
+        if given.is_err() {
+            // Otherwise a second try would find that the command has the files already.
+            main.rules = earlier_rules;
+            plans.roles.insert(MAIN.into(), main.into());
+            self.planning.replace(plans);
+        }
+        given.map(|()| warnings)
     }
 
     async fn tell_broker(
