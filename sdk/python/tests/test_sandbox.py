@@ -156,3 +156,21 @@ async def test_commands_overlap_and_a_cancelled_one_is_killed():
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(box.run("sleep 1414"), 0.5)
         wait_until_gone("sleep 1414")
+
+
+def test_a_forked_process_is_told_to_open_its_own_and_leaves_its_parents_alone():
+    program = """
+import cofferdam, os
+with cofferdam.Sandbox() as box:
+    if os.fork() == 0:
+        try:
+            box.run(["echo", "child"])
+        except cofferdam.CofferdamError as error:
+            print(error, flush=True)
+        box.close()
+        os._exit(0)
+    os.wait()
+    print(box.run(["echo", "parent"]).stdout, end="")
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=120, check=True)
+    assert ran.stdout.endswith("forked; open another in this process\nparent\n")

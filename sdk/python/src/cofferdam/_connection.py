@@ -100,10 +100,16 @@ class Connection:
 
     @property
     def is_usable(self) -> bool:
+        return self._failure is None and not self._is_inherited
+
+    @property
+    def _is_inherited(self) -> bool:
         """A process that was forked has the pipes, but not the thread that reads them."""
-        return self._failure is None and self._owner == os.getpid()
+        return self._owner != os.getpid()
 
     async def started(self, blocks: bool) -> Any:
+        if self._is_inherited:
+            raise CofferdamError("this was opened before the process was forked; open another in this process")
         if blocks:
             self._has_started.wait()
         elif not self._has_started.is_set():
@@ -141,20 +147,22 @@ class Connection:
 
     def tell(self, method: str, params: Mapping[str, Any]) -> None:
         """Sends a request, and does not wait for its reply."""
-        self._send(method, params, lambda _: None)
+        if not self._is_inherited:
+            self._send(method, params, lambda _: None)
 
     def close(self) -> None:
         """Returns once every worker has ended."""
+        if self._is_inherited:
+            return
         self._fail("it is closed")
         assert self._process.stdin
         with self._writing, contextlib.suppress(OSError):
             self._process.stdin.close()
-        if self._owner == os.getpid():
-            try:
-                self._process.wait(EXIT_SECONDS)
-            except subprocess.TimeoutExpired:
-                self._process.kill()
-                self._process.wait()
+        try:
+            self._process.wait(EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
 
     def _send(self, method: str, params: Mapping[str, Any], deliver: Callable[[Message], None]) -> int:
         number = next(self._ids)
