@@ -140,6 +140,22 @@ def test_a_directory_is_made_moved_and_removed_with_its_contents(sandbox: Sandbo
     assert (sandbox.files.exists("old"), sandbox.files.exists("new")) == (False, False)
 
 
+def test_a_move_that_must_copy_replaces_only_what_a_rename_would(sandbox: Sandbox) -> None:
+    sandbox.commands.run("mkdir /dev/shm/from full; echo a >/dev/shm/from/file; echo b >full/file; ln -s /dev/shm/from link")
+    for taken in ("full", "link"):
+        with pytest.raises(e2b.SandboxException, match="cannot move"):
+            sandbox.files.rename("/dev/shm/from", taken)
+    sandbox.files.rename("/dev/shm/from", "free")
+    assert output(sandbox, "cat free/file full/file; ls -A /dev/shm; find . -name '.moving*'") == "a\nb\n"
+
+
+def test_an_upload_that_is_not_gzip_leaves_the_file_as_it_was(sandbox: Sandbox, server: Server) -> None:
+    sandbox.files.write("file", "kept")
+    headers = {"Content-Encoding": "gzip", "Content-Type": "application/octet-stream"}
+    assert server.http.post(sandbox.upload_url("file"), content=b"this is plain text", headers=headers).status_code == 400
+    assert sandbox.files.read("file") == "kept"
+
+
 def test_metadata_follows_a_file_until_it_is_overwritten(sandbox: Sandbox) -> None:
     metadata = {"by": "ann", "why": "a test"}
     assert sandbox.files.write("dir/a", "text", metadata=metadata).metadata == metadata

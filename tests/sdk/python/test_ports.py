@@ -58,6 +58,14 @@ def test_a_port_is_reached_by_header_and_by_host_name(sandbox: Sandbox, server: 
         assert "e2b-traffic-access-token" not in seen["headers"]
 
 
+def test_a_tenants_key_does_not_reach_the_port_but_an_applications_own_does(sandbox: Sandbox, server: Server) -> None:
+    start_echo(sandbox)
+    for key, arrives in [("e2b_made_up", False), ("made-up", True)]:
+        headers = to_port(sandbox) | {"X-API-Key": key, "Authorization": f"Bearer {key}"}
+        seen = server.http.get("/", headers=headers).json()["headers"]
+        assert ["x-api-key" in seen, "authorization" in seen] == [arrives] * 2
+
+
 def test_a_port_needs_its_own_sandboxes_token(sdk: Sdk, sandbox: Sandbox, server: Server) -> None:
     start_echo(sandbox)
     host = {"Host": sandbox.get_host(ECHO_PORT)}

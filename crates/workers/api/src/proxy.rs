@@ -161,8 +161,10 @@ fn prepare(request: &mut Request, host: Option<String>) {
         headers.remove(name);
     }
     // One of another shape is the sandbox's own application's.
-    if header(headers, "x-api-key").is_some_and(|key| key.starts_with("e2b_")) {
-        headers.remove("x-api-key");
+    for (name, start) in [("x-api-key", "e2b_"), ("authorization", "Bearer e2b_")] {
+        if header(headers, name).is_some_and(|key| key.starts_with(start)) {
+            headers.remove(name);
+        }
     }
     headers.extend(host.and_then(|host| Some((HOST, host.try_into().ok()?))));
 }

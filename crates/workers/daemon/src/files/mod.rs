@@ -75,7 +75,7 @@ impl Daemon {
         match fs::rename(&from, &to) {
             // An overlay cannot rename a directory that came with the template.
             Err(error) if error.kind() == std::io::ErrorKind::CrossesDevices => {
-                crate::copy::tree(&from, &to, None).and_then(|()| remove_all(&from))
+                move_by_copying(&from, &to)
             }
             renamed => renamed,
         }
@@ -137,6 +137,15 @@ impl Daemon {
             false => Ok(()),
         }
     }
+}
+
+/// The copy is renamed into place, so it replaces only what a rename would, and only once it is whole.
+fn move_by_copying(from: &Path, to: &Path) -> std::io::Result<()> {
+    let copy = to.with_file_name(format!(".moving-{:x}", crate::random()));
+    crate::copy::tree(from, &copy, None)
+        .and_then(|()| fs::rename(&copy, to))
+        .inspect_err(|_| _ = remove_all(&copy))?;
+    remove_all(from)
 }
 
 fn remove_all(path: &Path) -> std::io::Result<()> {

@@ -135,6 +135,13 @@ impl Daemon {
         pieces: impl Stream<Item = io::Result<Bytes>>,
         metadata: &BTreeMap<String, String>,
     ) -> Result<Value, Problem> {
+        let mut pieces = std::pin::pin!(pieces);
+        let mut next_piece = async || {
+            let piece = pieces.next().await.transpose();
+            piece.map_err(|error| Problem::invalid(format!("the upload cannot be read: {error}")))
+        };
+        // An upload that is wrong from its start leaves the file as it was.
+        let mut next = next_piece().await?;
         self.require_room()?;
         create_parent(path)?;
         let is_new = !path.exists();
@@ -147,12 +154,10 @@ impl Daemon {
             file.set_permissions(Permissions::from_mode(0o644))
                 .map_err(about(path.display()))?;
         }
-        let mut pieces = std::pin::pin!(pieces);
-        while let Some(piece) = pieces.next().await {
-            let piece = piece
-                .map_err(|error| Problem::invalid(format!("the upload cannot be read: {error}")))?;
+        while let Some(piece) = next {
             self.require_room()?;
             file.write_all(&piece).map_err(about(path.display()))?;
+            next = next_piece().await?;
         }
         entry::set_metadata(&file, path, metadata).map_err(about("cannot store the metadata"))?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
