@@ -431,6 +431,44 @@ fn narrower_rules_cut_the_connections_that_are_open() {
 }
 
 #[test]
+fn narrower_rules_cut_a_websocket_whose_courier_has_made_way_for_others() {
+    require!("curl");
+    let scene = Scene::new();
+    let endless = Server::start(|_, client| {
+        let head = b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\n";
+        std::io::Write::write_all(client, head).unwrap();
+        _ = std::io::Read::read(client, &mut [0]);
+    });
+    let others: Vec<_> = (0..64).map(|_| Server::serving("text/plain", "")).collect();
+    let urls: Vec<_> = others.iter().map(Server::url).collect();
+    let rules = urls
+        .iter()
+        .cloned()
+        .chain([endless.url()])
+        .map(|url| format!("GET {url}/**"));
+    let service =
+        scene.serve(&[&scene.policy(&format!("roles.main.net = {:?}", Vec::from_iter(rules)))]);
+    let mut client = service.client();
+    let sandbox = client.create(json!({}));
+    let start = format!(
+        r"exec 3<> /dev/tcp/127.0.0.1/{port}
+        printf 'GET / HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n' >&3
+        (cat <&3 > got; touch ended) &> /dev/null & until grep -qs 101 got; do sleep .05; done; curl -fsS {}; ls",
+        urls.join(" "),
+        port = endless.port
+    );
+    client.run(&sandbox, &start).gives("got");
+    client
+        .about(
+            &sandbox,
+            "PUT /network",
+            json!({ "allow_internet_access": false }),
+        )
+        .is(204);
+    eventually("the cut", || client.run(&sandbox, "ls ended").code == 0);
+}
+
+#[test]
 fn ps_allow_review_and_the_audit_log_work_as_for_any_run() {
     require!("curl");
     let (scene, site) = (Scene::new(), Server::serving("text/plain", "hello"));

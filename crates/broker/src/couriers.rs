@@ -31,6 +31,8 @@ type Courier = WorkerHandle<CourierCommand, CourierRequest>;
 pub struct Network {
     /// The most recently used is last.
     couriers: Mutex<VecDeque<(String, Origin, Rc<Courier>)>>,
+    /// Those that take no more requests, but may still carry one, or a WebSocket.
+    retired: RefCell<Vec<Rc<Courier>>>,
     /// The latest values of each secret, for a new courier to mask.
     past_values: RefCell<BTreeMap<String, VecDeque<SecretValue>>>,
 }
@@ -138,6 +140,7 @@ impl Broker {
         if couriers.len() > MAX_COURIERS
             && let Some((.., idle)) = couriers.pop_front()
         {
+            self.network.retired.borrow_mut().push(idle.clone());
             _ = idle.send(CourierCommand::Retire).await;
         }
         Ok(courier)
@@ -213,16 +216,17 @@ impl Broker {
 
     /// Their connections, and what they were told of secrets, are from before the rules changed.
     pub(crate) async fn end_couriers(&self) {
-        for (.., courier) in self.network.couriers.lock().await.drain(..) {
+        let mut couriers = self.network.couriers.lock().await;
+        let serving = couriers.drain(..).map(|(.., courier)| courier);
+        for courier in serving.chain(self.network.retired.take()) {
             courier.kill();
         }
     }
 
     async fn forget(&self, courier: &Rc<Courier>) {
-        self.network
-            .couriers
-            .lock()
-            .await
-            .retain(|(.., other)| !Rc::ptr_eq(other, courier));
+        let is_another = |other: &Rc<Courier>| !Rc::ptr_eq(other, courier);
+        let mut couriers = self.network.couriers.lock().await;
+        couriers.retain(|(.., other)| is_another(other));
+        self.network.retired.borrow_mut().retain(is_another);
     }
 }
