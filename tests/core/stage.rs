@@ -230,6 +230,22 @@ fn apply_can_be_killed_at_any_point_and_nothing_is_lost() {
 }
 
 #[test]
+fn a_link_is_flagged_if_it_may_lead_out_through_another_or_stand_for_protected_places() {
+    let scene = Scene::new();
+    scene
+        .run(
+            &["--stage"],
+            "mkdir a; ln -s .. a/top; ln -s top/.. a/out; ln -s a .config",
+        )
+        .succeeds();
+    scene
+        .changes(&["diff"])
+        .prints("a/out  (a link)  (WARNING: it is a link out")
+        .prints(".config  (a link)  (WARNING: the host may take commands")
+        .prints("a/top  (a link)\n");
+}
+
+#[test]
 fn a_renamed_file_is_not_removed_if_its_new_name_is_refused() {
     let scene = project();
     scene.run(&["--stage"], "mv keep taken").succeeds();

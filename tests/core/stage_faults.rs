@@ -12,6 +12,7 @@ fn content_that_was_renamed_to_a_refused_file_stays_on_the_host() {
         "mv draft final; echo new > draft",
         "mv draft final; echo more >> final; echo new > draft",
         "mv draft final; mkdir draft; touch draft/a",
+        "mv draft final; ln -s final draft",
     ] {
         let scene = Scene::new();
         scene.outside("echo the only copy > draft; echo old > final");

@@ -117,6 +117,19 @@ fn hidden_files_are_never_stored_shown_or_restored_and_no_link_is_followed() {
 }
 
 #[test]
+fn a_run_that_knows_its_id_cannot_take_the_names_that_an_undo_needs() {
+    let scene = Scene::new();
+    scene.write(".a", "mine");
+    let taking =
+        "for step in $(seq 0 9); do mkdir -p .cofferdam-$(cat id)-$step/a; done; echo other > .a";
+    let run = scene.paused(ON, "", taking);
+    scene.write("id", scene.json("runs --json")[0]["id"].as_str().unwrap());
+    run.resume().succeeds();
+    scene.types("undo").succeeds();
+    assert_eq!(scene.outside("ls -A; cat .a"), ".a\nmine");
+}
+
+#[test]
 fn generated_trees_are_left_out_but_a_workers_own_mark_excuses_nothing() {
     let scene = Scene::new();
     scene.outside("mkdir -p node_modules/a build; echo made-up package > node_modules/a/index.js; echo mine > build/script");

@@ -258,9 +258,14 @@ impl Change {
     /// Why the user should look at it before applying it.
     pub fn flag(&self) -> Option<&'static str> {
         let leaves = |target: PathBuf| {
-            !OsPath::from(self.path().with_file_name("").join(target))
-                .without_dots()
-                .starts_with(&self.staged_tree.lower)
+            // What comes before a later `..` may be a link, so the text does not tell where that leads.
+            let mut later = target
+                .iter()
+                .skip_while(|part| *part == ".." || *part == ".");
+            later.any(|part| part == "..")
+                || !OsPath::from(self.path().with_file_name("").join(target))
+                    .without_dots()
+                    .starts_with(&self.staged_tree.lower)
         };
         match self.new? {
             _ if self.is_protected => Some("the host may take commands from it"),

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cofferdam_files::tree;
-use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass, holds_worktrees};
+use cofferdam_policy::path_class::{
+    DirKind, EntryKind, PathClass, holds_host_run_places, holds_worktrees,
+};
 
 use crate::change::{Change, Kind};
 use crate::staged_tree::StagedTree;
@@ -42,7 +44,8 @@ pub fn classify(staged_tree: &StagedTree, protected: &HashSet<PathBuf>, changes:
         } else {
             EntryKind::Other
         };
-        change.is_protected = classifier.is_protected(&parent, &change.path(), kind);
+        change.is_protected = classifier.is_protected(&parent, &change.path(), kind)
+            || (change.kind() == Kind::Link && classifier.leads_to_protected(&change.path()));
         let nearest = if is_directory {
             classifier.directory(&change.relative)
         } else {
@@ -58,6 +61,11 @@ impl Classifier<'_> {
         (parent.is_protected && !holds_worktrees(path))
             || self.protected.contains(path)
             || parent.kind.classify(path, kind, Path::new("")) == PathClass::Protected
+    }
+
+    /// A link there would put files with ordinary names at protected paths.
+    fn leads_to_protected(&self, path: &Path) -> bool {
+        holds_host_run_places(path) || self.protected.iter().any(|each| each.starts_with(path))
     }
 
     fn directory(&mut self, relative: &Path) -> Directory {

@@ -225,6 +225,13 @@ impl Tree<'_> {
     }
 }
 
+/// Whether `path` is named like `.config`, some of whose entries are protected.
+pub fn holds_host_run_places(path: &Path) -> bool {
+    HOST_RUN_PLACES
+        .iter()
+        .any(|(parent, _)| path.ends_with(parent))
+}
+
 /// Whether `directory` is where Claude Code keeps its worktrees. They lie in a protected directory,
 /// but each is a project like any other.
 pub fn holds_worktrees(directory: &Path) -> bool {

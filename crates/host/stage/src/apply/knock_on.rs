@@ -114,10 +114,11 @@ impl KnockOn {
                 .into_iter()
                 .rfind(|length| *length <= size)
                 .unwrap_or(size);
-            let was_only_edited = fingerprint(open(&change.staged().ok()?).ok()?, length).ok()?;
+            let staged = change.staged().and_then(|path| open(&path));
+            let was_only_edited = staged.and_then(|file| fingerprint(file, length)).ok();
             fingerprint(file, length)
                 .ok()
-                .filter(|old| *old != was_only_edited)
+                .filter(|old| Some(*old) != was_only_edited)
         });
         // A link that gives way to a directory takes no content with it.
         let is_removal = change.new.is_none() && !(change.makes_way && change.kind() == Kind::Link);

@@ -34,7 +34,6 @@ use crate::Kind;
 
 /// One run's checkpoint.
 pub struct Checkpoint {
-    id: String,
     state: PathBuf,
     root: PathBuf,
     path: PathBuf,
@@ -64,7 +63,6 @@ impl Checkpoint {
         let lock = File::open(&path)?;
         lock.lock()?;
         Ok(Self {
-            id: id.into(),
             state: state.into(),
             root,
             path,
@@ -86,7 +84,6 @@ impl Checkpoint {
         lock.try_lock()
             .map_err(|_| io::Error::other("its run is still going, or it is being undone"))?;
         let mut checkpoint = Self {
-            id: id.into(),
             state: state.into(),
             scope: Scope::read(&path.join("scope"))?,
             root,

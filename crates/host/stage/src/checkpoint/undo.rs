@@ -10,7 +10,7 @@ use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use cofferdam_files::tree::{self, ShortPath, remove_tree};
-use cofferdam_files::{is_within, private_directory, read_through_no_link};
+use cofferdam_files::{digest, is_within, private_directory, read_through_no_link};
 use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass};
 use cofferdam_protocol::setup::describe;
 use cofferdam_state::marks::Marks;
@@ -63,6 +63,8 @@ pub struct UndoPlan<'a> {
     added: HashSet<PathBuf>,
     /// Every directory in which an undo of this run may use a spare name.
     parents: HashSet<PathBuf>,
+    /// What those names are made from. The run cannot have taken one, since it is a digest of all that the run left.
+    spare_id: String,
     /// What it would not touch.
     pub left: BTreeMap<PathBuf, Left>,
 }
@@ -92,9 +94,10 @@ impl Checkpoint {
             steps: Vec::new(),
             added,
             parents,
+            spare_id: digest(&fs::read(self.listing("new"))?)[..16].into(),
             left: BTreeMap::new(),
         };
-        remove_spares(&self.id, &plan.parents);
+        remove_spares(&plan.spare_id, &plan.parents);
         let known: Listing = differences
             .iter()
             .map(|each| (each.path.clone().into(), each.new.clone()))
@@ -312,7 +315,7 @@ impl UndoPlan<'_> {
             .try_for_each(|mark| Marks::within(&undone.state).add(mark))?;
 
         let stage = Stage {
-            id: undone.id.clone(),
+            id: self.spare_id.clone(),
             path: private_directory(&own.path.join("stage"))?,
             directory: PathBuf::new(),
             began: UNIX_EPOCH,
@@ -349,7 +352,7 @@ impl UndoPlan<'_> {
             .map(|change| change.git_directory.clone())
             .collect();
         let applied = stage.apply_by_repository(&changes, repositories, false, is_intact)?;
-        remove_spares(&undone.id, &self.parents);
+        remove_spares(&self.spare_id, &self.parents);
         self.left.extend(
             applied
                 .refused
