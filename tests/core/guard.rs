@@ -317,6 +317,19 @@ fn a_secret_stays_hidden_in_a_directory_that_a_busy_worker_has_renamed() {
 }
 
 #[test]
+fn a_protected_file_stays_so_when_the_host_renames_its_directory_and_then_saves_it() {
+    let scene = project();
+    scene.write("app/.envrc", "# old\n");
+    let run = scene.paused(&[], BUSY, "touch stop; wait; echo inside >> web/.envrc");
+    let_the_guard_take_stock(&run);
+    scene.outside("mv app web");
+    let_the_guard_take_stock(&run);
+    scene.outside("sed -i s/old/new/ web/.envrc");
+    await_mask(&run, &scene, "web/.envrc");
+    run.resume().fails_with("Read-only file system");
+}
+
+#[test]
 fn moving_a_hidden_file_ever_deeper_does_not_swamp_the_guard() {
     let scene = project();
     scene.write("app/.env", "old");

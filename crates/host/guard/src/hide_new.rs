@@ -140,7 +140,7 @@ fn is_born_since(file: &Metadata, since: Sample) -> bool {
 }
 
 /// The mask that the file at `path` would have had, if it had been there when the run began.
-fn mask_for(rules: &FileRules, path: &Path) -> Option<MaskKind> {
+pub fn mask_for(rules: &FileRules, path: &Path) -> Option<MaskKind> {
     let grant = rules.grant_over(path)?;
     if let FileVerdict::Hidden(_) | FileVerdict::Secret(_) = rules.decide(path, Access::Read, false)
     {

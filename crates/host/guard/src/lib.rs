@@ -11,6 +11,7 @@ mod activity;
 mod content;
 mod hide_new;
 mod masks;
+mod moves;
 mod new_files;
 mod protected;
 mod respond;

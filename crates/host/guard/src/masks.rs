@@ -53,6 +53,15 @@ impl MaskTable {
         is_new
     }
 
+    pub fn forget_hidden(&mut self, path: &Path) {
+        if let Some(known) = self.by_path.get_mut(path) {
+            known.retain(|(_, kind)| *kind != MaskKind::Hide);
+            if known.is_empty() {
+                self.by_path.remove(path);
+            }
+        }
+    }
+
     pub fn has(&self, path: &Path) -> bool {
         self.by_path.contains_key(path)
     }

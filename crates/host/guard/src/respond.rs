@@ -20,10 +20,6 @@ use crate::watches::{Change, Event};
 /// A file's times lag the clock by up to this much.
 pub const CLOCK_GRAIN: Duration = Duration::from_millis(20);
 
-/// A mask follows a move even if nothing is at its new path, since the directory may have moved again.
-/// But the old paths are kept too, so without a limit each move could double their number.
-const MAX_ABSENT_FOLLOWED: usize = 4096;
-
 impl Guard {
     pub(super) fn add_views(&mut self, GuardCommand { views, .. }: GuardCommand) {
         for GuardedView {
@@ -48,7 +44,7 @@ impl Guard {
     }
 
     /// Notes a mask and watches its path. Returns whether it is new.
-    fn register(&mut self, view: usize, mask: &Mask) -> bool {
+    pub(super) fn register(&mut self, view: usize, mask: &Mask) -> bool {
         let path = &*mask.path;
         let is_new = self.masks.insert(view, mask);
         if is_new && let Some(parent) = path.parent() {
@@ -130,28 +126,6 @@ impl Guard {
             }
         }
         (had_any, is_all)
-    }
-
-    /// A mask moves with its directory, and must be put back at its new path.
-    fn follow_move(&mut self, from: &Path, to: &Path) {
-        for old in self.masks.beneath(from) {
-            let Ok(rest) = old.strip_prefix(from) else {
-                continue;
-            };
-            let new = to.join(rest);
-            let is_absent = tree::status(&new).is_err();
-            if is_absent && self.absent_followed >= MAX_ABSENT_FOLLOWED {
-                continue;
-            }
-            let mask = Mask {
-                path: new.into(),
-                kind: MaskKind::Hide,
-            };
-            for view in self.masks.views_with(&old, MaskKind::Hide) {
-                let is_new = self.register(view, &mask);
-                self.absent_followed += usize::from(is_new && is_absent);
-            }
-        }
     }
 
     fn directory_changed(&mut self, path: PathBuf, change: Change) {

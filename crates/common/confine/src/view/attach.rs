@@ -12,8 +12,9 @@ use cofferdam_protocol::setup::{SetupError, Step};
 use cofferdam_protocol::widen::{AttachCommand, Placement};
 use cofferdam_sys::descriptor::{handle, handle_beneath};
 use cofferdam_sys::mount;
+use nix::fcntl::readlinkat;
 use nix::sched::{CloneFlags, setns};
-use nix::unistd::symlinkat;
+use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use super::{LiveView, create, mount_point, parent_and_name};
 
@@ -43,9 +44,7 @@ impl LiveView {
                 }
                 Placement::Link(path) => {
                     let target = place.join(path.strip_prefix("/").unwrap_or(path));
-                    let link = parent_and_name(&writable_root, path)
-                        .and_then(|(parent, name)| Ok(symlinkat(&target, parent, name)?));
-                    link.step(format_args!("show {path}"))?
+                    link(&writable_root, path, &target).step(format_args!("show {path}"))?
                 }
                 // The grant can still be reached by its real path.
                 Placement::Alias { path, target } => {
@@ -55,6 +54,15 @@ impl LiveView {
         }
         Ok(())
     }
+}
+
+/// Replaces the link of an earlier try that failed further on.
+fn link(root: &OwnedFd, path: &Path, target: &Path) -> io::Result<()> {
+    let (parent, name) = parent_and_name(root, path)?;
+    if readlinkat(&parent, name).is_ok_and(|earlier| Path::new(&earlier).starts_with(PRIVATE)) {
+        unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir)?;
+    }
+    Ok(symlinkat(target, parent, name)?)
 }
 
 fn mount_over(view: &OwnedFd, root: &OwnedFd, path: &Path, kept: &[OsPath]) -> io::Result<()> {
