@@ -323,8 +323,10 @@ fn a_protected_file_stays_so_when_the_host_renames_its_directory_and_then_saves_
     let run = scene.paused(&[], BUSY, "touch stop; wait; echo inside >> web/.envrc");
     let_the_guard_take_stock(&run);
     scene.outside("mv app web");
-    let_the_guard_take_stock(&run);
-    scene.outside("sed -i s/old/new/ web/.envrc");
+    // Meanwhile the worker writes enough to have made a new file of that size.
+    with_guard_stopped(&run, || {
+        scene.outside("sed -i s/old/new/ web/.envrc; sleep .2");
+    });
     await_mask(&run, &scene, "web/.envrc");
     run.resume().fails_with("Read-only file system");
 }
