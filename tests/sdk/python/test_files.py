@@ -141,7 +141,8 @@ def test_a_directory_is_made_moved_and_removed_with_its_contents(sandbox: Sandbo
 
 
 def test_a_move_that_must_copy_replaces_only_what_a_rename_would(sandbox: Sandbox) -> None:
-    sandbox.commands.run("mkdir /dev/shm/from full; echo a >/dev/shm/from/file; echo b >full/file; ln -s /dev/shm/from link")
+    sandbox.commands.run("mkdir /dev/shm/from full; echo a >/dev/shm/from/file; echo b >full/file")
+    sandbox.commands.run("ln -s /dev/shm/from link")
     for taken in ("full", "link"):
         with pytest.raises(e2b.SandboxException, match="cannot move"):
             sandbox.files.rename("/dev/shm/from", taken)
@@ -152,7 +153,8 @@ def test_a_move_that_must_copy_replaces_only_what_a_rename_would(sandbox: Sandbo
 def test_an_upload_that_is_not_gzip_leaves_the_file_as_it_was(sandbox: Sandbox, server: Server) -> None:
     sandbox.files.write("file", "kept")
     headers = {"Content-Encoding": "gzip", "Content-Type": "application/octet-stream"}
-    assert server.http.post(sandbox.upload_url("file"), content=b"this is plain text", headers=headers).status_code == 400
+    answer = server.http.post(sandbox.upload_url("file"), content=b"this is plain text", headers=headers)
+    assert answer.status_code == 400
     assert sandbox.files.read("file") == "kept"
 
 

@@ -58,7 +58,7 @@ def test_a_port_is_reached_by_header_and_by_host_name(sandbox: Sandbox, server: 
         assert "e2b-traffic-access-token" not in seen["headers"]
 
 
-def test_a_tenants_key_does_not_reach_the_port_but_an_applications_own_does(sandbox: Sandbox, server: Server) -> None:
+def test_a_port_gets_an_applications_key_but_no_tenants(sandbox: Sandbox, server: Server) -> None:
     start_echo(sandbox)
     for key, arrives in [("e2b_made_up", False), ("made-up", True)]:
         headers = to_port(sandbox) | {"X-API-Key": key, "Authorization": f"Bearer {key}"}
