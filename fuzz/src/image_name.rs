@@ -32,6 +32,7 @@ pub fn check(bytes: &[u8]) {
 /// Names with each optional part.
 pub fn seeds() -> Vec<Vec<u8>> {
     let pinned = format!("a.test:8443/a/b:1@sha256:{}", "0f".repeat(32));
+    let too_long_with_a_tag = "a/".repeat(254) + "a";
     let seeds = [
         "python",
         "me/tool:V1.2-x_y",
@@ -43,6 +44,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "[::1]:5000/a",
         "127.0.0.1/a",
         &pinned,
+        &too_long_with_a_tag,
     ];
     seeds.map(Vec::from).into()
 }

@@ -37,9 +37,7 @@ fn is_word(text: &str, is_letter: fn(&u8) -> bool) -> bool {
 
 impl ImageName {
     fn parse(text: &str) -> Result<Self, ValueError> {
-        if text.len() > MAX_BYTES {
-            return Err(format!("it is longer than the limit of {MAX_BYTES} bytes").into());
-        } else if text.contains("://") {
+        if text.contains("://") {
             return Err("write it without a scheme, as in ghcr.io/owner/name:tag".into());
         }
         let (rest, digest) = match text.split_once('@') {
@@ -83,6 +81,10 @@ impl ImageName {
         };
         if name.is_on_docker_hub() && !repository.contains('/') {
             name.repository.insert_str(0, "library/");
+        }
+        // With its tag filled in, since that is how it is stored and read back.
+        if name.to_string().len() > MAX_BYTES {
+            return Err(format!("it is longer than the limit of {MAX_BYTES} bytes").into());
         }
         Ok(name)
     }
