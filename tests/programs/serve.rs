@@ -6,7 +6,7 @@ use crate::images::{Registry, installing, packages, system};
 use crate::support::debian;
 use crate::support::processes::Process;
 use crate::support::server::{Server, respond};
-use crate::support::service::{API_KEY, Sandbox, Service};
+use crate::support::service::{API_KEY, Client, Sandbox, Service};
 use crate::support::{CANARY, Finish, KEY, Scene, eventually, is_root};
 use crate::{require, require_vm};
 
@@ -400,6 +400,13 @@ fn a_clients_rules_cannot_reach_or_redirect_the_operators_secrets() {
     }
 }
 
+/// The sandbox makes the file `ended` when its connection closes.
+fn end_internet_access_and_await_the_cut(client: &mut Client, sandbox: &Sandbox) {
+    let rules = json!({ "allow_internet_access": false });
+    client.about(sandbox, "PUT /network", rules).is(204);
+    eventually("the cut", || client.run(sandbox, "ls ended").code == 0);
+}
+
 #[test]
 fn narrower_rules_cut_the_connections_that_are_open() {
     require!("curl");
@@ -417,14 +424,7 @@ fn narrower_rules_cut_the_connections_that_are_open() {
         endless.url()
     );
     client.run(&sandbox, &start).gives("begun\ngot");
-    client
-        .about(
-            &sandbox,
-            "PUT /network",
-            json!({ "allow_internet_access": false }),
-        )
-        .is(204);
-    eventually("the cut", || client.run(&sandbox, "ls ended").code == 0);
+    end_internet_access_and_await_the_cut(&mut client, &sandbox);
     client
         .run(&sandbox, &format!("curl -s {}", endless.url()))
         .prints("denied");
@@ -458,14 +458,7 @@ fn narrower_rules_cut_a_websocket_whose_courier_has_made_way_for_others() {
         port = endless.port
     );
     client.run(&sandbox, &start).gives("got");
-    client
-        .about(
-            &sandbox,
-            "PUT /network",
-            json!({ "allow_internet_access": false }),
-        )
-        .is(204);
-    eventually("the cut", || client.run(&sandbox, "ls ended").code == 0);
+    end_internet_access_and_await_the_cut(&mut client, &sandbox);
 }
 
 #[test]

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::error::{KernelFault, VmError};
 use cofferdam_files::paths_in;
+
+use super::error::{KernelFault, VmError};
 
 /// The transport, the link and the files.
 const DRIVERS: [&str; 3] = ["virtio_mmio", "virtio_console", "virtiofs"];
