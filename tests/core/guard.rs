@@ -4,7 +4,8 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::support::processes::{Process, let_the_guard_take_stock, outermost};
+use crate::support::guard::{await_mask, let_the_guard_take_stock, with_guard_stopped};
+use crate::support::processes::{Process, outermost};
 use crate::support::{CANARY, Paused, Scene, eventually};
 
 fn project() -> Scene {
@@ -28,31 +29,6 @@ fn with_files(scene: Scene) -> Scene {
         scene.write(path, "# old\n");
     }
     scene
-}
-
-/// Waits until the worker's own list of mounts has one at `path`.
-fn await_mask(run: &Paused, scene: &Scene, path: &str) {
-    let (worker, wanted) = (
-        outermost(run, "sh").id,
-        format!(" {} ", scene.project.join(path).display()),
-    );
-    eventually(&format!("{path} is masked"), || {
-        fs::read_to_string(format!("/proc/{worker}/mountinfo"))
-            .unwrap()
-            .contains(&wanted)
-    });
-}
-
-/// Holds the guard still, so that a worker wins any race with it.
-fn with_guard_stopped(run: &Paused, work: impl FnOnce()) {
-    let guard = outermost(run, "cd:keeper");
-    let is_in = |state: char| guard.status("State").starts_with(state);
-    let_the_guard_take_stock(run);
-    eventually("the guard is idle", || is_in('S'));
-    guard.signal(Signal::SIGSTOP);
-    eventually("the guard has stopped", || is_in('T'));
-    work();
-    guard.signal(Signal::SIGCONT);
 }
 
 /// Starts a run that does `during` while `.envrc` has no mask, and `after` once it is resumed.
@@ -174,6 +150,22 @@ fn what_a_worker_writes_before_the_mask_is_back_stops_the_run_and_is_set_aside()
                 .contains("may have been changed")
         );
     }
+}
+
+#[test]
+fn an_earlier_edit_in_place_does_not_pass_a_workers_write_off_as_the_hosts() {
+    let scene = project();
+    let worker = "mkfifo exposed; (: < exposed; echo inside >> .envrc; : > raced) &";
+    let run = scene.paused(&[], worker, "");
+    with_guard_stopped(&run, || {
+        scene.outside("echo more >> .envrc; sed -i s/old/new/ .envrc; : > exposed");
+        eventually("the worker has had its turn", || scene.has("raced"));
+    });
+    run.resume()
+        .exits(125)
+        .says(".envrc may have been changed from inside");
+    assert_eq!(scene.read(".envrc"), "# old\n");
+    assert_eq!(set_aside(&scene), "# new\nmore\ninside\n");
 }
 
 #[test]

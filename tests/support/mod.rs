@@ -6,6 +6,7 @@
 pub mod component;
 pub mod desk;
 pub mod git_server;
+pub mod guard;
 pub mod mcp;
 pub mod model;
 pub mod processes;

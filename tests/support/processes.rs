@@ -118,14 +118,3 @@ pub fn outermost(run: &super::Paused, name: &str) -> Process {
     let mut processes = Process::of(run.0.id()).descendants().into_iter();
     processes.rfind(|process| process.name == name).unwrap()
 }
-
-/// The guard notes what the workers have written each time that it wakes, ten times a second.
-pub fn let_the_guard_take_stock(run: &super::Paused) {
-    let guard = outermost(run, "cd:keeper");
-    let sleeps = || guard.status("voluntary_ctxt_switches");
-    for _ in 0..4 {
-        let before = sleeps();
-        std::thread::sleep(std::time::Duration::from_millis(120));
-        super::eventually("the guard has woken", || sleeps() != before);
-    }
-}

@@ -148,7 +148,13 @@ impl Protected {
     pub fn written(&mut self, path: &Path) {
         match (&mut self.exposure, &self.held) {
             (Some(exposure), _) => exposure.extra_writes += 1,
-            (None, None) if !self.is_suspect => self.trusted = Copy::of(path),
+            (None, None) if !self.is_suspect => {
+                let copy = Copy::of(path);
+                // If the file has been replaced since the event, this is of one that has no mask.
+                if identity(path) == self.identity {
+                    self.trusted = copy;
+                }
+            }
             (None, _) => {}
         }
     }
