@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 use crate::git::repository;
 use crate::require;
 use crate::support::git_server::git_backend;
-use crate::support::processes::let_the_guard_take_stock;
+use crate::support::guard::{await_mask, let_the_guard_take_stock, with_guard_stopped};
+use crate::support::processes::outermost;
 use crate::support::server::Server;
-use crate::support::{Scene, eventually};
+use crate::support::{Paused, Scene, eventually};
 
 /// A repository whose `origin` has a second branch, and the flag that reaches it.
 fn with_origin() -> (Scene, Server, String) {
@@ -180,11 +181,34 @@ fn both_sides_see_each_others_settings_during_a_run() {
     // Two saves with no mask between them, while a worker writes, rightly stop the run.
     let_the_guard_take_stock(&run);
     scene.outside("git config core.editor mine");
+    await_mask(&run, &scene, ".git/config");
     run.resume().succeeds().prints("mine");
     let now = settings(&scene);
     assert!(
         now.contains("patience") && now.contains("mine") && !now.contains("planted"),
         "{now}"
+    );
+}
+
+#[test]
+fn a_setting_that_is_carried_over_as_the_run_ends_is_not_taken_for_a_workers_write() {
+    require!("git");
+    let scene = repository();
+    let work = "copy=$(readlink .git/config); mkfifo saved; echo ready; : < saved; git config -f $copy pull.ff only";
+    let run = Paused::start(&mut scene.confined(&[], work));
+    let zygote = outermost(&run, "cd:zygote");
+    with_guard_stopped(&run, || {
+        scene.outside("git config core.editor mine; : > saved");
+        // While the config has just changed, nothing is carried over until the end.
+        eventually("the workers have ended", || {
+            scene.outside("chmod u+w .git/config");
+            !zygote.is_alive()
+        });
+    });
+    run.resume().succeeds();
+    assert_eq!(
+        scene.outside("git config core.editor; git config pull.ff"),
+        "mine\nonly\n"
     );
 }
 

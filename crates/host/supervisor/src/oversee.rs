@@ -157,7 +157,7 @@ impl Supervisor {
         let syncing = async {
             while workspace.has_copies() {
                 tokio::time::sleep(SYNC_INTERVAL).await;
-                workspace.sync(self.stage.as_ref(), false);
+                workspace.sync(self.stage.as_ref());
             }
             std::future::pending().await
         };
@@ -223,8 +223,7 @@ impl Supervisor {
         // With the broker gone, each task kills its worker and passes on the last of its output.
         drop((broker, control));
         self.workers.clear_spares();
-        // The copies are removed when the zygote ends.
-        workspace.sync(self.stage.as_ref(), true);
+        workspace.read_copies();
         zygote.close();
         while tasks.join_next().await.is_some() {}
         if let Some(terminal) = terminal {

@@ -195,6 +195,7 @@ async fn last_checks(supervisor: &Supervisor, children: &mut Children) -> Option
     {
         supervisor.hear_guard(report);
     }
+    planning.workspace.last_sync(stage);
     // A stage's overlays are gone only when the children are.
     if supervisor.guard.is_none() || stage.is_some() {
         children.wait();

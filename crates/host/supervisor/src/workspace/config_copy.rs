@@ -95,23 +95,34 @@ impl ConfigCopy {
         })
     }
 
-    /// With `is_last`, no worker will read the copy again. Returns whether it has just dealt with some change.
-    pub fn sync(&mut self, layers: Layers, may_write_host: bool, is_last: bool) -> bool {
+    /// Returns whether it has just dealt with some change.
+    pub fn sync(&mut self, layers: Layers, may_write_host: bool) -> bool {
         let stamps = [stamp(&self.host), stamp(&self.copy)];
-        // Two writes in one tick of the filesystem's clock can leave the same stamp.
-        if self.stamps == Some(stamps) && !is_last {
+        if self.stamps == Some(stamps) {
             return false;
         }
-        self.failure = self.read_copy(layers).err();
+        self.read(layers);
         let is_quiet =
             stamps[0].is_some_and(|(.., time)| !time.elapsed().is_ok_and(|age| age < QUIET_TIME));
         // Whatever is not carried over now is tried again, and in the end waits in a stage.
         let is_settled = self.failure.is_some()
             || self
-                .exchange(may_write_host, is_quiet, is_last)
+                .exchange(may_write_host, is_quiet, false)
                 .unwrap_or(false);
         self.stamps = is_settled.then_some(stamps);
         is_settled
+    }
+
+    /// Reads the copy whatever its stamp, which two writes in one tick of the filesystem's clock can leave the same.
+    pub fn read(&mut self, layers: Layers) {
+        self.failure = self.read_copy(layers).err();
+    }
+
+    /// Carries over what was last read. What cannot be is left in `waiting`.
+    pub fn finish(&mut self, may_write_host: bool) {
+        if self.failure.is_none() {
+            _ = self.exchange(may_write_host, true, true);
+        }
     }
 
     fn read_copy(&mut self, layers: Layers) -> Result<(), String> {
@@ -125,7 +136,7 @@ impl ConfigCopy {
         Ok(())
     }
 
-    /// Returns whether nothing is left to do.
+    /// With `is_last`, no worker will read the copy again. Returns whether nothing is left to do.
     fn exchange(
         &mut self,
         may_write_host: bool,
@@ -160,7 +171,7 @@ impl ConfigCopy {
             .collect();
         if harmless.is_empty() || !may_write_host {
             return Ok(true);
-        } else if !(is_quiet || is_last) {
+        } else if !is_quiet {
             return Ok(false);
         }
         rewrite_config(&self.host, &bytes, &with_edits(&bytes, &harmless)?)?;

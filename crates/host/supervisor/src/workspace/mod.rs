@@ -251,12 +251,28 @@ impl Workspace {
 
     /// Carries harmless settings to the host's configs, the host's own changes to the copies, and what
     /// the user must accept to a stage. That is done at once, so that it outlasts a kill.
-    pub fn sync(&self, stage: Option<&Stage>, is_last: bool) {
+    pub fn sync(&self, stage: Option<&Stage>) {
         for ((_, config), copy) in self.copies.borrow_mut().iter_mut() {
-            let is_settled = copy.sync(self.context.layers, !self.is_staged, is_last);
-            if (is_settled || is_last)
+            if copy.sync(self.context.layers, !self.is_staged)
                 && let Err(error) = self.stage_edits(stage, config, copy)
             {
+                copy.failure = Some(describe(&error));
+            }
+        }
+    }
+
+    /// Reads the copies for the last time. They are removed when the zygote ends.
+    pub fn read_copies(&self) {
+        for copy in self.copies.borrow_mut().values_mut() {
+            copy.read(self.context.layers);
+        }
+    }
+
+    /// Carries over what `read_copies` found. The guard must have ended, or it could take this write for a worker's.
+    pub fn last_sync(&self, stage: Option<&Stage>) {
+        for ((_, config), copy) in self.copies.borrow_mut().iter_mut() {
+            copy.finish(!self.is_staged);
+            if let Err(error) = self.stage_edits(stage, config, copy) {
                 copy.failure = Some(describe(&error));
             }
         }
