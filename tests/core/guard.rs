@@ -188,6 +188,24 @@ fn a_descriptor_or_a_hard_link_that_outlasts_the_mask_is_watched_until_the_run_e
 }
 
 #[test]
+fn a_descriptor_from_before_a_new_files_first_mask_is_watched_too() {
+    let scene = project_in_memory();
+    let worker =
+        "mkfifo made go; (: < made; exec 3>> sub/.envrc; : > raced; : < go; echo inside >&3) &";
+    let run = scene.paused(&[], worker, ": > go; wait");
+    with_guard_stopped(&run, || {
+        scene.outside("echo '# new' > sub/.envrc; : > made");
+        eventually("the worker has had its turn", || scene.has("raced"));
+    });
+    await_mask(&run, &scene, "sub/.envrc");
+    let_the_guard_take_stock(&run);
+    run.resume()
+        .exits(125)
+        .says(".envrc may have been changed from inside");
+    assert_eq!(scene.read("sub/.envrc"), "# new\n");
+}
+
+#[test]
 fn a_hard_link_that_was_never_used_does_not_outlast_the_run() {
     let scene = project_in_memory();
     let run = after_a_lost_race(&scene, "ln .envrc other", "true");

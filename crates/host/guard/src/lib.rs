@@ -75,6 +75,8 @@ struct Guard {
     unmasked: BTreeSet<PathBuf>,
     /// The same, where the view did not show the path yet.
     to_retry: BTreeSet<PathBuf>,
+    /// Paths that came to be protected during the run, and are about to have their first mask.
+    newly_protected: BTreeSet<PathBuf>,
     /// Protected files whose new content is still to be looked at.
     edited: BTreeSet<PathBuf>,
     /// What came to be protected during the run, but did not exist.
@@ -117,6 +119,7 @@ pub fn run(
         next_search: None,
         unmasked: BTreeSet::new(),
         to_retry: BTreeSet::new(),
+        newly_protected: BTreeSet::new(),
         edited: BTreeSet::new(),
         absent_protected: BTreeSet::new(),
         absent_followed: 0,

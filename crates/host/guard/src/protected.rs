@@ -225,8 +225,21 @@ impl Protected {
         };
         let may_have_written =
             seen.hold == Some(Hold::Writable) || now.has_written_since(held.since);
-        self.is_suspect |= seen.fingerprint != held.fingerprint && may_have_written;
-        self.accept(seen, held.next_since, now);
+        // The two are read one after the other, and a worker could write in between.
+        let has_changed = seen.fingerprint != held.fingerprint || seen.copy != self.trusted;
+        self.is_suspect |= has_changed && may_have_written;
+        // A file that has just replaced it has no mask, and its event is still to come.
+        if seen.identity.is_none() || seen.identity == self.identity {
+            self.accept(seen, held.next_since, now);
+        }
+    }
+
+    /// It has just had its first mask, and a worker may have opened it before that.
+    pub fn check_first_mask(&mut self, seen: Observation, now: Sample) {
+        if seen.hold.is_some() && !self.is_exposed() && seen.identity == self.identity {
+            self.is_suspect |= seen.hold == Some(Hold::Writable) && seen.copy != self.trusted;
+            self.accept(seen, now, now);
+        }
     }
 
     fn accept(&mut self, seen: Observation, since: Sample, now: Sample) {
@@ -272,4 +285,51 @@ fn identity(path: &Path) -> Option<Identity> {
 
 pub fn has_other_names(path: &Path) -> bool {
     tree::status(path).is_ok_and(|file| file.is_file() && file.nlink() > 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::PathBuf;
+
+    use super::*;
+
+    fn observe(path: &Path) -> Observation {
+        Observation::of(path, &Processes(None))
+    }
+
+    /// A file that has gained a second name while it was exposed.
+    fn held(directory: &Path) -> (PathBuf, Protected) {
+        let path = directory.join(".envrc");
+        fs::write(&path, "mine").unwrap();
+        fs::hard_link(&path, directory.join("other")).unwrap();
+        let mut file = Protected::new(&path);
+        file.accept(observe(&path), Sample::at_start(), Sample::at_start());
+        assert!(file.is_held());
+        (path, file)
+    }
+
+    #[test]
+    fn a_write_that_only_the_copy_caught_is_suspect() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, mut file) = held(directory.path());
+        let (before, may_have_written) = (observe(&path), Processes(None).sample());
+        file.check_held(observe(&path), may_have_written);
+        assert!(!file.is_suspect);
+        fs::write(&path, "planted").unwrap();
+        let copy = Copy::of(&path);
+        file.check_held(Observation { copy, ..before }, may_have_written);
+        assert!(file.is_suspect);
+    }
+
+    #[test]
+    fn a_held_file_that_is_replaced_is_exposed_even_if_it_was_checked_first() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, mut file) = held(directory.path());
+        fs::write(directory.path().join("saved"), "new").unwrap();
+        fs::rename(directory.path().join("saved"), &path).unwrap();
+        file.check_held(observe(&path), Sample::at_start());
+        file.arrived(&path, Arrival::Saved, Sample::at_start());
+        assert!(file.is_exposed() && !file.is_suspect);
+    }
 }

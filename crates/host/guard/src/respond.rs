@@ -66,8 +66,12 @@ impl Guard {
                 .filter(|path| is_writable(&self.masks.views[&view], path)),
         );
         for mask in masks::listed(planned) {
+            let was_protected = self.protected.contains_key(&*mask.path);
             if self.register(view, &mask) {
                 self.unmasked.insert(mask.path.to_path_buf());
+            }
+            if !was_protected && self.protected.contains_key(&*mask.path) {
+                self.newly_protected.insert(mask.path.to_path_buf());
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Putting masks back, and judging what may have happened while they were gone.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cofferdam_files::tree;
 use cofferdam_plan::Masks;
@@ -48,6 +48,9 @@ impl Guard {
             );
             self.read_events();
             for path in &paths {
+                if self.newly_protected.remove(path) {
+                    self.check_first_mask(path);
+                }
                 if self.protected.get(path).is_some_and(Protected::is_exposed)
                     && !self.unmasked.contains(path)
                 {
@@ -61,6 +64,14 @@ impl Guard {
             }
         }
         Ok(())
+    }
+
+    fn check_first_mask(&mut self, path: &Path) {
+        let processes = self.processes();
+        let (now, seen) = (processes.sample(), Observation::of(path, processes));
+        if let Some(file) = self.protected.get_mut(path) {
+            file.check_first_mask(seen, now);
+        }
     }
 
     pub(super) fn judge_exposures(&mut self) -> Result<(), SetupError> {
