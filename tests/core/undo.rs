@@ -130,6 +130,28 @@ fn a_run_that_knows_its_id_cannot_take_the_names_that_an_undo_needs() {
 }
 
 #[test]
+fn a_run_cannot_hide_a_change_by_taking_a_directorys_permissions_away() {
+    for mode in ["300", "0"] {
+        let scene = Scene::new();
+        scene.write("shut/inner/old", "mine");
+        let before = scene.outside(LISTING);
+        let work = format!(
+            "cd shut/inner; echo run | tee old > new; cd ../..; chmod {mode} shut/inner shut"
+        );
+        scene.run(ON, &work).succeeds();
+        assert_eq!(scene.outside("stat -c %a shut").trim(), mode);
+        scene.types("runs show").prints("shut/inner/new");
+        // Each undo names what it cannot reach, and opens the way for the next.
+        let undo = format!(
+            "undo {}",
+            scene.json("runs --json")[0]["id"].as_str().unwrap()
+        );
+        assert!((0..3).any(|_| scene.types(&undo).code == 0));
+        assert_eq!(scene.outside(LISTING), before, "{mode}");
+    }
+}
+
+#[test]
 fn generated_trees_are_left_out_but_a_workers_own_mark_excuses_nothing() {
     let scene = Scene::new();
     scene.outside("mkdir -p node_modules/a build; echo made-up package > node_modules/a/index.js; echo mine > build/script");

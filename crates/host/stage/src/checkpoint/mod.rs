@@ -12,6 +12,7 @@ mod scan;
 mod scope;
 mod store;
 mod undo;
+mod unlock;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};

@@ -17,6 +17,7 @@ use cofferdam_policy::path_class::{
 use super::listing::{Class, Content, Entry, Listing, Skipped, Stamp};
 use super::scope::Scope;
 use super::store::Store;
+use super::unlock::Unlocked;
 use crate::content::open;
 
 /// A tree with more cannot have a checkpoint. If a run makes more, the rest of what it added is skipped.
@@ -46,7 +47,7 @@ pub fn nanoseconds(time: SystemTime) -> i128 {
         .as_nanos() as i128
 }
 
-impl Scanner<'_> {
+impl<'a> Scanner<'a> {
     pub fn tree(&mut self, top: &Path) -> io::Result<Listing> {
         let mut listing = Listing::with_capacity(self.known.len());
         let class = Class {
@@ -65,7 +66,12 @@ impl Scanner<'_> {
         {
             listing.insert(top.into(), entry);
         }
+        let mut unlocked = Unlocked::default();
         while let Some((directory, parent, entry)) = pending.pop() {
+            let earlier = self.earlier_directory(&directory);
+            if earlier.is_some_and(|earlier| earlier.mode != entry.mode) {
+                unlocked.add(&directory, entry.mode);
+            }
             let entry = self.directory(&directory, parent, entry, &mut listing, &mut pending);
             listing.insert(directory.into(), entry);
             if listing.len() > MAX_ENTRIES && !self.is_afterwards {
@@ -76,6 +82,13 @@ impl Scanner<'_> {
             }
         }
         Ok(listing)
+    }
+
+    /// If the run is over, the directory that was at `path` when it began.
+    fn earlier_directory(&self, path: &Path) -> Option<&'a Entry> {
+        self.known
+            .get(path.as_os_str())
+            .filter(|entry| self.is_afterwards && entry.is_directory())
     }
 
     fn is_secret(&self, parent: DirKind, path: &Path, kind: EntryKind) -> bool {
@@ -95,10 +108,7 @@ impl Scanner<'_> {
         listing: &mut Listing,
         pending: &mut Vec<(PathBuf, Option<DirKind>, Entry)>,
     ) -> Entry {
-        let earlier = self
-            .known
-            .get(path.as_os_str())
-            .filter(|entry| self.is_afterwards && entry.is_directory());
+        let earlier = self.earlier_directory(path);
         let skipped = |why| Entry {
             content: Content::Skipped(why),
             ..own.clone()
