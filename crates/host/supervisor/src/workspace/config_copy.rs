@@ -102,13 +102,9 @@ impl ConfigCopy {
             return false;
         }
         self.read(layers);
-        let is_quiet =
-            stamps[0].is_some_and(|(.., time)| !time.elapsed().is_ok_and(|age| age < QUIET_TIME));
         // Whatever is not carried over now is tried again, and in the end waits in a stage.
-        let is_settled = self.failure.is_some()
-            || self
-                .exchange(may_write_host, is_quiet, false)
-                .unwrap_or(false);
+        let is_settled =
+            self.failure.is_some() || self.exchange(may_write_host, false).unwrap_or(false);
         self.stamps = is_settled.then_some(stamps);
         is_settled
     }
@@ -121,7 +117,7 @@ impl ConfigCopy {
     /// Carries over what was last read. What cannot be is left in `waiting`.
     pub fn finish(&mut self, may_write_host: bool) {
         if self.failure.is_none() {
-            _ = self.exchange(may_write_host, true, true);
+            _ = self.exchange(may_write_host, true);
         }
     }
 
@@ -137,12 +133,7 @@ impl ConfigCopy {
     }
 
     /// With `is_last`, no worker will read the copy again. Returns whether nothing is left to do.
-    fn exchange(
-        &mut self,
-        may_write_host: bool,
-        is_quiet: bool,
-        is_last: bool,
-    ) -> io::Result<bool> {
+    fn exchange(&mut self, may_write_host: bool, is_last: bool) -> io::Result<bool> {
         let mut edits = edit::between(&self.base, &self.seen.1);
         let read = read_config(&self.host);
         let current = read.as_ref().map_or(&self.base, |(_, settings)| settings);
@@ -171,7 +162,7 @@ impl ConfigCopy {
             .collect();
         if harmless.is_empty() || !may_write_host {
             return Ok(true);
-        } else if !is_quiet {
+        } else if !(is_last || is_quiet(&self.host)) {
             return Ok(false);
         }
         rewrite_config(&self.host, &bytes, &with_edits(&bytes, &harmless)?)?;
@@ -195,6 +186,10 @@ impl ConfigCopy {
         self.seen = (bytes, settings);
         Ok(())
     }
+}
+
+fn is_quiet(config: &Path) -> bool {
+    stamp(config).is_some_and(|(.., time)| !time.elapsed().is_ok_and(|age| age < QUIET_TIME))
 }
 
 fn stamp(path: &Path) -> Stamp {
