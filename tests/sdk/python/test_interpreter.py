@@ -129,6 +129,7 @@ def test_an_object_chooses_its_own_formats(interpreter: Sandbox) -> None:
     ("language", "before", "endless", "after"),
     [
         ("python", "kept = 7", "while True: pass", "print(kept)"),
+        ("python", "import time; kept = 7", "try: time.sleep(600)\nfinally: time.sleep(600)", "print(kept)"),
         ("javascript", "var kept = 7", "await new Promise(() => {})", "console.log(kept)"),
         ("bash", "kept=7", "sleep 600", "echo $kept"),
     ],

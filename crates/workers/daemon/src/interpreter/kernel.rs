@@ -219,7 +219,8 @@ impl Driver {
     async fn execute(&mut self, request: &[u8], client: &mut Client) -> Result<(), String> {
         // If that fails it has ended, which shows next.
         _ = self.requests.write_all(request).await;
-        let (mut reply, mut deadline, mut has_replies) = (Vec::new(), None, true);
+        let (mut reply, mut has_replies) = (Vec::new(), true);
+        let (mut repeat, mut deadline) = (None, None);
         loop {
             tokio::select! {
                 bytes = self.replies.read(), if has_replies => {
@@ -243,7 +244,13 @@ impl Driver {
                 }
                 () = client.lines.closed(), if deadline.is_none() => {
                     signal_group(self.child.id, Signal::SIGINT);
+                    repeat = Some(Instant::now() + INTERRUPT_TIMEOUT / 2);
                     deadline = Some(Instant::now() + INTERRUPT_TIMEOUT);
+                }
+                // A driver ignores an interrupt that comes before it has begun the code.
+                () = until(repeat) => {
+                    signal_group(self.child.id, Signal::SIGINT);
+                    repeat = None;
                 }
                 () = until(deadline) => return Err("the code could not be interrupted".into()),
             }
