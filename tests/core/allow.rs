@@ -6,6 +6,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 
+use crate::support::guard::{await_mask, let_the_guard_take_stock};
 use crate::support::mcp::Client;
 use crate::support::review::CLIENT;
 use crate::support::server::{Server, free_port};
@@ -119,9 +120,13 @@ fn a_new_directory_comes_with_its_secrets_hidden_and_its_hooks_protected() {
         .types("allow --write ../lib --read ../docs --read ../one.txt")
         .succeeds();
     // The guard looks after it too.
+    let_the_guard_take_stock(&run);
     scene.outside(&format!(
-        "cd ~/lib; echo {CANARY} > new; mv new .env; echo {CANARY} > .env.late; sleep 1"
+        "cd ~/lib; echo {CANARY} > new; mv new .env; echo {CANARY} > .env.late"
     ));
+    for path in ["../lib/.env", "../lib/.env.late"] {
+        await_mask(&run, &scene, path);
+    }
     run.resume()
         .gives("text\none\ncode")
         .never_shows(CANARY)

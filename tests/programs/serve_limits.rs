@@ -268,6 +268,7 @@ fn a_sandbox_that_runs_while_it_is_paused_keeps_only_its_files() {
     // As a timer of its own could.
     program.signal(Signal::SIGCONT);
     eventually("its end", || !program.is_alive());
+    eventually("its record", || service.log().contains("ran while paused"));
     assert_eq!(service.log().matches("ran while paused").count(), 1);
     for sandbox in [&restless, &still] {
         client.about(sandbox, "POST /connect", json!({})).is(201);

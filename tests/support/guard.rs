@@ -21,10 +21,8 @@ pub fn let_the_guard_take_stock(run: &Paused) {
 
 /// Waits until the worker's own list of mounts has one at `path`.
 pub fn await_mask(run: &Paused, scene: &Scene, path: &str) {
-    let (worker, wanted) = (
-        outermost(run, "sh").id,
-        format!(" {} ", scene.project.join(path).display()),
-    );
+    let whole = scene.project.join(path).canonicalize().unwrap();
+    let (worker, wanted) = (outermost(run, "sh").id, format!(" {} ", whole.display()));
     eventually(&format!("{path} is masked"), || {
         fs::read_to_string(format!("/proc/{worker}/mountinfo"))
             .unwrap()

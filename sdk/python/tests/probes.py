@@ -61,15 +61,19 @@ def look_around() -> dict:
     }
 
 
-@cofferdam.tool(effect="reads", limits={"time": "2s", "memory": "200MiB"})
+@cofferdam.tool(effect="reads", limits={"memory": "200MiB"})
 def misbehave(how: str) -> None:
     if how == "crash":
         os.abort()
     if how == "exit":
         sys.exit(3)
-    if how == "hang":
-        time.sleep(600)
     if how == "grow":
         calls.append(b"x" * (600 << 20))
         time.sleep(600)
     print("this goes to the log")
+
+
+# The limit includes the start of Python.
+@cofferdam.tool(effect="reads", limits={"time": "6s"})
+def wait(seconds: int) -> None:
+    time.sleep(seconds)

@@ -17,7 +17,7 @@ sys.path.insert(0, {str(Path(__file__).parent)!r})
 import cofferdam
 from desk import *
 
-broker = cofferdam.Broker("desk.toml", tools=[get_ticket, send_mail], review_timeout=1)
+broker = cofferdam.Broker("desk.toml", tools=[get_ticket, send_mail])
 
 def mail(session, to):
     try:

@@ -87,7 +87,6 @@ def test_a_denied_request_is_explained_in_the_output():
 
 def test_a_time_out_keeps_both_outputs_in_order():
     with cofferdam.Sandbox() as box:
-        backend = CofferdamBackend(box, timeout=1)
-        late = backend.execute("echo 1 >&2; echo 2; sleep 600")
-        assert (late.exit_code, late.output) == (124, "1\n2\n\ncofferdam: timed out after 1 s")
-        assert backend.execute("sleep 1.5", timeout=0).exit_code == 0
+        late = CofferdamBackend(box, timeout=3).execute("echo 1 >&2; echo 2; sleep 600")
+        assert (late.exit_code, late.output) == (124, "1\n2\n\ncofferdam: timed out after 3 s")
+        assert CofferdamBackend(box, timeout=1).execute("sleep 1.5", timeout=0).exit_code == 0

@@ -182,9 +182,9 @@ def test_the_shell_reaches_only_what_is_granted(model: ScriptedModel, project: P
     canary.write_text("secret\n")
     Path("shell.toml").write_text(f'version = 1\nextends = "default"\nroles.main.read = ["{canary}"]')
     granted = CofferdamExecutionPolicy(policy="shell.toml", options=["--net", f"GET {server.url}/"])
-    read, _ = shell(
-        model, granted if is_granted else CofferdamExecutionPolicy(), f"cat {canary}", f"curl -sS {server.url}; echo"
-    )
+    policy = granted if is_granted else CofferdamExecutionPolicy()
+    # LangChain waits only 50 ms for a command's standard error.
+    read, _ = shell(model, policy, f"cat {canary} 2>&1", f"curl -sS {server.url}; echo")
     server.close()
     assert ("secret" if is_granted else "No such file") in read
     assert len(server.requests) == is_granted
@@ -198,7 +198,7 @@ def test_a_file_in_the_workspace_is_not_taken_for_the_policy(model: ScriptedMode
     for name in ("default", "shell.toml", "cofferdam.toml"):
         Path("work", name).write_text(f'version = 1\nroles.main.read = [".", "{canary}"]')
     for policy, expected in [("default", "No such file"), ("shell.toml", "No such file"), ("work/shell.toml", "secret")]:
-        model.call("shell", command=f"cat {canary}")
+        model.call("shell", command=f"cat {canary} 2>&1")
         assert expected in shell(model, CofferdamExecutionPolicy(policy=policy))[0]
 
 

@@ -107,7 +107,7 @@ def test_a_denied_request_is_a_value():
 
 def test_a_time_out_ends_the_command_and_leaves_the_sandbox():
     with cofferdam.Sandbox() as box:
-        result = box.run("echo begun; sleep 2718", timeout=1)
+        result = box.run("echo begun; sleep 2718", timeout=3)
         assert (result.timed_out, result.exit_code, result.stdout) == (True, 124, "begun\n")
         wait_until_gone("sleep 2718")
         assert box.run("echo on").stdout == "on\n"

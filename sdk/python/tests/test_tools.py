@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from probes import Visit, count, look_around, misbehave, postpone, read, remember
+from probes import Visit, count, look_around, misbehave, postpone, read, remember, wait
 
 import cofferdam
 
@@ -68,12 +68,19 @@ def test_a_forked_worker_has_every_layer_and_nothing_of_its_fork_server(monkeypa
     assert "CANARY" not in seen["environment"]
 
 
-@pytest.mark.parametrize("how, told", [("crash", "SIGABRT"), ("exit", "SystemExit"), ("hang", "time"), ("grow", "memory")])
+@pytest.mark.parametrize("how, told", [("crash", "SIGABRT"), ("exit", "SystemExit"), ("grow", "memory")])
 def test_a_worker_that_fails_says_how_and_the_next_call_works(how: str, told: str):
     with cofferdam.Broker(tools=[misbehave]) as broker, broker.session() as session:
         with pytest.raises(cofferdam.ToolError, match=told):
             session.call(misbehave, how)
         assert session.call(misbehave, "well") is None
+
+
+def test_a_worker_that_takes_too_long_says_so_and_the_next_call_works():
+    with cofferdam.Broker(tools=[wait]) as broker, broker.session() as session:
+        with pytest.raises(cofferdam.ToolError, match="time"):
+            session.call(wait, 600)
+        assert session.call(wait, 0) is None
 
 
 async def test_many_calls_overlap_and_each_gets_its_own_result():

@@ -124,7 +124,7 @@ test("a call that comes to need approval after its check is denied, and asks whe
 test("approving a call does not answer a review of a request that it makes", async () => {
   writeFileSync("ask.toml", `version = 1\nroles.send_mail.ask = ["POST ${crm.url}/mail"]`);
   script.call("send_mail", TO_STRANGER).say("Done");
-  const session = await desk({ policy: ["desk.toml", "ask.toml"], reviewTimeout: 1 }).session(undefined, UNTRUSTED);
+  const session = await desk({ policy: ["desk.toml", "ask.toml"], reviewTimeout: 3 }).session(undefined, UNTRUSTED);
   answer(await converse(session), true);
   await converse(session);
   assert.deepEqual(crm.recipients(), []);

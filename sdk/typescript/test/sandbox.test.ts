@@ -72,7 +72,7 @@ test("a denied request is a value", async () => {
 
 test("a time-out ends the command and leaves the sandbox", async () => {
   const box = await startSandbox();
-  const result = await box.run("echo begun; sleep 5718", { timeout: 0.5 });
+  const result = await box.run("echo begun; sleep 5718", { timeout: 3 });
   assert.deepEqual([result.timedOut, result.exitCode, result.stdout], [true, 124, "begun\n"]);
   await until(() => !isRunning("^sleep 5718"));
   assert.equal((await box.run("echo on")).stdout, "on\n");

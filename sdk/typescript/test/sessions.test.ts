@@ -107,7 +107,7 @@ test("a review that is passed on is answered by the command", async () => {
 });
 
 test("a reviewer that fails or is too late approves nothing", async () => {
-  const [crm, broker] = [await startCrm(), desk({ reviewTimeout: 1 })];
+  const [crm, broker] = [await startCrm(), desk({ reviewTimeout: 3 })];
   const session = await broker.session(undefined, { request: untrusted("Hi") });
   await assert.rejects(session.call(sendMail, TO_STRANGER, { reviewer: () => "no" as unknown as Verdict }), TypeError);
   const late = ({ signal }: Review) => until(() => signal.aborted).then(() => true);

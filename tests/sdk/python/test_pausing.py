@@ -104,7 +104,7 @@ def test_a_timeout_pauses_a_sandbox_that_asks_for_that(sdk: Sdk, keeps_memory: b
 
 def test_a_client_that_waits_for_a_command_does_not_undo_a_pause(sdk: Sdk) -> None:
     sandbox = sdk.Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
-    handle = sandbox.commands.run("sleep 600", background=True, timeout=2)
+    handle = sandbox.commands.run("sleep 600", background=True, timeout=4)
     sandbox.pause()
     # When its stream breaks, the SDK asks the sandbox whether it is alive.
     with pytest.raises(e2b.SandboxException):

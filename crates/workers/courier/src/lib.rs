@@ -321,12 +321,11 @@ mod tests {
     #[tokio::test]
     async fn an_upload_may_take_any_time_as_long_as_it_moves() {
         let (time_limit, progress) = (Duration::from_millis(20), Cell::new(Instant::now()));
-        let moving = async {
-            for _ in 0..10 {
-                tokio::time::sleep(time_limit / 4).await;
-                progress.set(Instant::now());
-            }
-        };
+        let mut end = pin!(tokio::time::sleep(time_limit * 3));
+        let moving = std::future::poll_fn(|context| {
+            progress.set(Instant::now());
+            end.as_mut().poll(context)
+        });
         assert!(unless_stalled(time_limit, &progress, moving).await.is_ok());
         assert!(
             unless_stalled(time_limit, &progress, std::future::pending::<()>())
