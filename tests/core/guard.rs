@@ -114,8 +114,9 @@ fn a_workers_own_secrets_stay_usable_and_are_named_afterwards() {
     let scene = project();
     let script = "echo one > .env.local; mkdir a; echo two > a/tmp; mv a/tmp a/.env; cp plain .env.test; sleep .3
         echo three >> .env.local; sed -i s/two/four/ a/.env; touch .env.test; mv a b; sleep .3; cat .env.local b/.env .env.test";
-    scene
-        .run(&[], script)
+    let run = scene.paused(&[], "", script);
+    let_the_guard_take_stock(&run);
+    run.resume()
         .gives("one\nthree\nfour\n# old")
         .says("is taken for its own");
 }
@@ -371,6 +372,21 @@ fn a_new_secret_is_hidden_before_the_first_search_has_reached_its_directory() {
     run.resume()
         .never_shows(CANARY)
         .fails_with("Permission denied");
+}
+
+#[test]
+fn a_file_that_was_still_empty_when_its_new_directory_was_listed_is_protected() {
+    let scene = project();
+    let run = scene.paused(&[], "", "echo inside >> new/.envrc");
+    let mut open = None;
+    with_guard_stopped(&run, || {
+        scene.outside("mkdir new");
+        open = fs::File::create(scene.project.join("new/.envrc")).ok();
+    });
+    let_the_guard_take_stock(&run);
+    std::io::Write::write_all(&mut open.unwrap(), b"# new\n").unwrap();
+    await_mask(&run, &scene, "new/.envrc");
+    run.resume().fails_with("Read-only file system");
 }
 
 #[test]

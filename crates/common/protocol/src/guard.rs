@@ -48,6 +48,8 @@ pub enum MaskKind {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum GuardReport {
+    /// It has noted what the first views' protected files hold, and watches their masks.
+    Ready,
     Note(Note),
     Warning(Warning),
     /// The host, and no worker, has made this protected file.

@@ -15,6 +15,7 @@ use crate::Guard;
 use crate::activity::Sample;
 use crate::content;
 use crate::masks::{is_writable, plan_masks};
+use crate::new_files::Recent;
 use crate::respond::CLOCK_GRAIN;
 
 impl Guard {
@@ -30,7 +31,18 @@ impl Guard {
                 _ if !is_new => {}
                 // Its events may have come before its directory was known, and so before its name meant anything.
                 Some(recent) => recent.is_special = true,
-                None => self.judge_new_file(&path, visit.since),
+                None => {
+                    // It may have been opened before its directory had a watch, and be written yet.
+                    let recent = Recent {
+                        since: visit.since,
+                        is_closed: false,
+                        is_special: false,
+                    };
+                    if tree::status(&path).is_ok_and(|file| file.len() == 0) {
+                        self.new_files.recent.insert(path.clone(), recent);
+                    }
+                    self.judge_new_file(&path, visit.since);
+                }
             }
         }
     }

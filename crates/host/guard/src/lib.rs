@@ -88,14 +88,15 @@ struct Guard {
     reports: VecDeque<GuardReport>,
 }
 
-/// Guards the run until `zygote`, which is a pidfd, has ended.
+/// Guards the run until `zygote`, which is a pidfd, has ended. `began` is from before it built any view.
 pub fn run(
     supervisor: Channel<GuardReport, GuardCommand>,
     masking: Channel<MaskCommand, MaskReply>,
     zygote: &OwnedFd,
     layers: Layers,
+    began: SystemTime,
 ) {
-    let (began, baseline) = (SystemTime::now(), Sample::at_start());
+    let baseline = Sample::at_start();
     // A sandbox that has none of the host's files needs no guard, unless it is given some later.
     let mut both =
         [supervisor.as_fd(), zygote.as_fd()].map(|each| PollFd::new(each, PollFlags::POLLIN));
@@ -127,6 +128,8 @@ pub fn run(
         reports: VecDeque::new(),
     };
     guard.add_views(command);
+    // If the supervisor has gone, so will the zygote.
+    _ = supervisor.send(&GuardReport::Ready);
     let watched = match guard.watch(&supervisor, zygote) {
         // A helper ends with the zygote, and by then no worker is left to need a mask.
         Err(_) if !guard.masks.has_zygote() => Ok(()),

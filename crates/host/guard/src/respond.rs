@@ -1,5 +1,6 @@
 //! What the guard does about each change.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -34,6 +35,14 @@ impl Guard {
                     .iter()
                     .map(|path| (number, path.to_path_buf())),
             );
+            // A worker could move a masked path's directory before the first search has reached it.
+            let above: BTreeSet<&Path> = masks
+                .iter()
+                .flat_map(|mask| mask.path.ancestors().skip(2))
+                .collect();
+            for directory in above.into_iter().filter(|each| is_writable(&rules, each)) {
+                self.walk.is_incomplete |= !self.watches.add_directory(directory);
+            }
             self.masks.views.insert(number, rules);
             masks
                 .iter()

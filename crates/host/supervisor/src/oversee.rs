@@ -264,6 +264,7 @@ impl Supervisor {
 
     pub fn hear_guard(&self, report: GuardReport) {
         match report {
+            GuardReport::Ready => {}
             GuardReport::Note(note) => self.context.reporter.note(note),
             GuardReport::Warning(warning) => self.context.reporter.warn(warning),
             GuardReport::MadeByHost(path) => {

@@ -253,7 +253,8 @@ fn plan(
         .is_staged
         .then(|| staging::create(host_env, &planner, *layers, reporter, continued))
         .transpose()?;
-    if let Some(guard) = channels.guard.as_ref().filter(|_| needs_guard) {
+    let guard = channels.guard.as_ref().filter(|_| needs_guard);
+    if let Some(guard) = guard {
         guard
             .send(&GuardCommand {
                 views: views.to_guard,
@@ -275,6 +276,10 @@ fn plan(
     let network = outside::network(policy, host_env, &mut planner, reporter)?;
     recorder.store_trees(&planner, plans.roles.values().map(|role| &role.rules))?;
     planning.adopt(planner, plans);
+    if let Some(guard) = guard {
+        // No worker starts before it is ready. If it has ended, so has the zygote, which says why.
+        _ = guard.receive();
+    }
     Ok(Planned {
         secrets,
         stage,

@@ -12,6 +12,7 @@ mod worker;
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::SystemTime;
 
 use cofferdam_confine::namespaces::{self, Proc};
 use cofferdam_confine::view::{self, LiveView};
@@ -71,7 +72,7 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
     else {
         return Ok(1);
     };
-    let (to_zygote, from_guard) = channel()?;
+    let ((to_zygote, from_guard), began) = (channel()?, SystemTime::now());
     let opened = Proc::open().and_then(|proc| match layers.namespaces {
         true => namespaces::open_run(&proc).map(|()| proc),
         false => Ok(proc),
@@ -80,7 +81,7 @@ pub fn main(prepare: Prepare) -> io::Result<u8> {
         Ok((_, Some(zygote))) => {
             drop((supervisor, from_guard));
             if let Some(guard) = guard {
-                cofferdam_guard::run(guard, to_zygote, &process::pidfd(zygote)?, layers);
+                cofferdam_guard::run(guard, to_zygote, &process::pidfd(zygote)?, layers, began);
             }
             return clean_up_after(zygote, &cleanup_prefixes, broker);
         }
