@@ -24,7 +24,7 @@ use crate::sandbox::{Record, Sandbox, rules_of};
 use crate::store::{PAUSED, random_hex};
 
 /// How long a signal that is sent to every process may take to reach them all.
-const SIGNAL_SPREAD: Duration = Duration::from_millis(500);
+const SIGNAL_SPREAD: Duration = Duration::from_secs(2);
 
 /// By a key's name and an idempotency key, the sandbox that was made for those.
 #[derive(Default)]

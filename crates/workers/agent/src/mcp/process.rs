@@ -21,7 +21,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const SIGTERM_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A process closes its streams a moment before its exit can be seen.
-const EXIT_DELAY: Duration = Duration::from_millis(50);
+const EXIT_DELAY: Duration = Duration::from_secs(1);
 
 /// Dropping it kills it.
 pub struct Process(RefCell<Child>);
