@@ -366,7 +366,7 @@ fn an_agents_tools_have_it_from_their_next_call() {
 #[test]
 fn a_denial_waits_while_a_program_has_the_screen_and_an_expected_one_is_never_shown() {
     let scene = Scene::new();
-    scene.write("screen.sh", "stty -icanon; getent hosts wanted.test; getent hosts noise.test; cat /.cofferdam/denials; /.cofferdam/explain Hook > told; /.cofferdam/explain Hook >> told; echo drawn; read go; echo leaving");
+    scene.write("screen.sh", "stty -icanon; getent hosts wanted.test; getent hosts noise.test; until grep wanted.test /.cofferdam/denials; do sleep .02; done; cat /.cofferdam/denials; /.cofferdam/explain Hook > told; /.cofferdam/explain Hook >> told; echo drawn; read go; echo leaving");
     let (terminal, policy) = (
         Terminal::open(&scene),
         scene.policy(

@@ -132,14 +132,20 @@ fn a_line_typed_before_a_prompt_that_discards_it_reaches_nobody() {
 #[test]
 fn lines_reach_the_shell_again_once_the_command_has_restored_its_terminal() {
     let scene = Scene::new();
-    let script = "read -s -p as$((1))k: word; sleep 2; echo be$((1))gun; sleep 0.5";
-    Terminal::open(&scene)
+    let script =
+        "read -s -p as$((1))k: word; echo be$((1))gun; until [ -e stop ]; do sleep .05; done";
+    let terminal = Terminal::open(&scene);
+    terminal
         .press(&format!("$C run -- bash -c '{script}'\n"))
         .expect("as1k")
         .press("secret\r")
-        .expect("be1gun")
-        .press("echo ty$((1))ped\n")
-        .expect("ty1ped");
+        .expect("be1gun");
+    eventually("the terminal takes lines", || {
+        !terminal.stty(&scene, &["-a"]).contains("-icanon")
+    });
+    terminal.press("echo ty$((1))ped\n").expect("ped");
+    scene.write("stop", "");
+    terminal.expect("ty1ped");
 }
 
 #[test]

@@ -14,8 +14,10 @@ fn a_memory_hog_is_stopped() {
         Scene::new(),
         "head -c 150M /dev/zero | tail -c 150M > /dev/null",
     );
+    // Without a cgroup, a single round could fall between two measurements.
+    let rounds = format!("for i in $(seq 200); do {hog} || exit; done");
     scene
-        .run(&["--memory=64MiB"], hog)
+        .run(&["--memory=64MiB"], &rounds)
         .fails_with("the memory limit of 64MiB");
     scene.run(&["--memory=1GiB"], hog).succeeds();
 }
@@ -24,7 +26,10 @@ fn a_memory_hog_is_stopped() {
 fn a_fork_loop_is_stopped() {
     let (scene, forks) = (Scene::new(), "for i in $(seq 60); do sleep 60 & done");
     scene
-        .run(&[&limited(&scene, "processes = 20")], forks)
+        .run(
+            &[&limited(&scene, "processes = 20")],
+            &format!("{forks}; wait"),
+        )
         .fails_with("the limit of 20 processes");
     scene
         .run(&[&limited(&scene, "processes = 200")], forks)

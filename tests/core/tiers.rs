@@ -130,11 +130,18 @@ fn each_process_holds_only_the_descriptors_that_its_job_needs() {
                 .into_iter()
                 .filter(|target| target != "/dev/null")
                 .collect();
-            // A mount that is attached nowhere shows as "/". The keeper's is the run's /proc.
+            // A mount that is attached nowhere shows as "/". The keeper's is the run's /proc,
+            // in which it reads each process's directory.
+            let is_in_proc = |target: &str| {
+                let top = target
+                    .strip_prefix('/')
+                    .and_then(|rest| rest.split('/').next());
+                top.is_some_and(|top| top.bytes().all(|byte| byte.is_ascii_digit()))
+            };
             let held: Vec<String> = held
                 .into_iter()
                 .map(|target| {
-                    if target == "/" && process.name == "cd:keeper" {
+                    if is_in_proc(&target) && process.name == "cd:keeper" {
                         "/proc".into()
                     } else {
                         target

@@ -2,7 +2,7 @@
 
 use crate::support::project::{LISTING, WORK, project};
 use crate::support::terminal::Terminal;
-use crate::support::{CANARY, Scene};
+use crate::support::{CANARY, Scene, eventually};
 
 const ON: &[&str] = &["--checkpoint"];
 
@@ -232,12 +232,12 @@ fn large_files_are_named_and_skipped_and_old_checkpoints_make_way() {
 #[test]
 fn a_killed_run_is_undone_without_the_work_that_came_after_it() {
     let scene = project();
-    let mut run = scene.paused(
-        ON,
-        "rm gone; echo run > edit; echo run > made; sleep 2.5",
-        "",
-    );
+    let mut run = scene.paused(ON, "rm gone; echo run > edit; echo run > made", "");
     scene.types("undo").fails_with("still going");
+    eventually("the run is noted as alive", || {
+        let newer = "find ~/.local/state/cofferdam/checkpoints-1 -name alive -newer made";
+        !scene.outside(newer).is_empty()
+    });
     run.0.kill().unwrap();
     run.0.wait().unwrap();
     scene.outside("sleep 0.1; echo mine > keep; echo mine > later");

@@ -527,6 +527,7 @@ fn only_a_node_with_the_clusters_key_is_let_in() {
         ids(&member.client().get("/v2/sandboxes").json()),
         [sandbox.id]
     );
+    eventually("its record", || !first.logged("node up").is_empty());
     let up = first.logged("node up");
     assert_eq!(
         Vec::from_iter(up.iter().map(|line| &line["node"])),

@@ -226,11 +226,13 @@ fn time_is_limited(wall: Wall) {
 }
 
 fn memory_is_limited(wall: Wall) {
-    let hog = |size: &str| format!("dd if=/dev/zero of=/dev/null count=50 bs={size} 2>/dev/null");
+    let hog = |size: &str, count: u32| {
+        format!("dd if=/dev/zero of=/dev/null count={count} bs={size} 2>/dev/null")
+    };
     let script = format!(
         "{} && echo fits; {} || {{ echo stopped; exit 1; }}",
-        hog("8M"),
-        hog("200M")
+        hog("8M", 50),
+        hog("200M", 2000)
     );
     let scene = Scene::new();
     // With less, a guest has no room to unpack an executable that is not optimised.

@@ -182,6 +182,8 @@ def main(screen):
     screen.timeout(20)
     for tick in range(100000):
         key = screen.getch()
+        # The size may be back as it was before curses has looked.
+        if key == curses.KEY_RESIZE: screen.clear()
         state += [chr(key)] if 0 < key < 128 else []
         screen.addstr(0, 0, "THE TITLE")
         screen.addstr(20, 0, f"{{tick}} {{'/'.join(state)}}.")

@@ -194,16 +194,15 @@ fn both_sides_see_each_others_settings_during_a_run() {
 fn a_setting_that_is_carried_over_as_the_run_ends_is_not_taken_for_a_workers_write() {
     require!("git");
     let scene = repository();
-    let work = "copy=$(readlink .git/config); mkfifo saved; echo ready; : < saved; git config -f $copy pull.ff only";
+    let work = "copy=$(readlink .git/config); mkfifo saved; echo ready; : < saved
+        until grep -q mine $copy; do sleep .05; done; git config -f $copy pull.ff only";
     let run = Paused::start(&mut scene.confined(&[], work));
     let zygote = outermost(&run, "cd:zygote");
     with_guard_stopped(&run, || {
-        scene.outside("git config core.editor mine; : > saved");
-        // While the config has just changed, nothing is carried over until the end.
-        eventually("the workers have ended", || {
-            scene.outside("chmod u+w .git/config");
-            !zygote.is_alive()
-        });
+        // While the config is locked, nothing is carried over.
+        scene.outside("git config core.editor mine; : > .git/config.lock; : > saved");
+        eventually("the workers have ended", || !zygote.is_alive());
+        scene.outside("rm .git/config.lock");
     });
     run.resume().succeeds();
     assert_eq!(
@@ -283,10 +282,9 @@ fn no_odd_shape_keeps_a_new_repositorys_hook_or_alias_alive() {
             scene.has("../ran")
         };
         let (inside, outside) = (repository(), repository());
-        inside
-            .run(&[], &format!("{start}; {shape}"))
-            .succeeds()
-            .says("warning");
+        let run = inside.paused(&[], start, shape);
+        let_the_guard_take_stock(&run);
+        run.resume().succeeds().says("warning");
         outside.outside(&format!("{start}; {shape}"));
         assert!(!has_run(&inside) && has_run(&outside), "{shape}");
     }
@@ -327,9 +325,13 @@ fn a_worktrees_own_config_cannot_redirect_the_users_remote() {
 fn a_repository_that_the_host_makes_during_a_run_is_left_as_it_is() {
     require!("git");
     let scene = repository();
-    let run = scene.paused(&[], ":", "sleep .3");
+    let run = scene.paused(&[], ":", ":");
     let_the_guard_take_stock(&run);
     scene.outside("git clone -q . mine; git -C mine config core.pager less; echo true > mine/.git/hooks/pre-commit");
+    for path in ["mine/.git/config", "mine/.git/hooks/pre-commit"] {
+        await_mask(&run, &scene, path);
+    }
+    let_the_guard_take_stock(&run);
     run.resume().succeeds();
     assert_eq!(
         scene.outside("cd mine; git config core.pager; cat .git/hooks/pre-commit"),

@@ -2,7 +2,9 @@
 
 use crate::git::repository;
 use crate::require;
-use crate::support::{Finish, Scene};
+use crate::support::guard::await_mask;
+use crate::support::processes::Process;
+use crate::support::{Finish, Scene, eventually};
 
 /// `theirs` changes, adds and removes a file in `directory`, and `main` has a commit of its own.
 fn diverged(directory: &str) -> Scene {
@@ -66,9 +68,9 @@ fn the_users_own_edit_to_such_a_file_is_seen_inside_and_never_lost() {
     require!("git");
     let scene = diverged(".vscode");
     let run = scene.paused(
-        &[],
+        &["--timeout=2m"],
         "cat .vscode/changed .vscode/new 2> /dev/null >&2",
-        "sleep .5; cat .vscode/changed .vscode/new; echo inside > .vscode/removed",
+        "until [ -e .vscode/new ]; do sleep .05; done; cat .vscode/changed .vscode/new; echo inside > .vscode/removed",
     );
     scene.outside("echo saved > saved; mv saved .vscode/changed; echo new > .vscode/new");
     run.resume()
@@ -159,8 +161,14 @@ fn a_merge_or_a_rebase_that_stops_halfway_is_explained() {
 fn what_waits_outlasts_a_kill_and_another_run_but_stays_with_its_branch() {
     require!("git");
     let scene = diverged(".claude");
-    let mut killed = scene.paused(&[], "git remote add kept https://kept.test/a; sleep 1", ":");
+    let mut killed = scene.paused(&[], "git remote add kept https://kept.test/a", ":");
+    eventually("the remote is staged", || {
+        let staged = "find ~/.local/state/cofferdam/stages -path '*/git-settings/*/file'; true";
+        !scene.outside(staged).is_empty()
+    });
+    let processes = Process::of(killed.0.id()).descendants();
     killed.0.kill().and_then(|()| killed.0.wait()).unwrap();
+    eventually("its end", || !processes.iter().any(Process::is_alive));
     scene.run(&[], "git remote").gives("kept");
     scene.changes(&["discard"]).succeeds();
 
@@ -281,8 +289,13 @@ fn pruning_leaves_whole_every_worktree_that_the_run_cannot_see() {
     scene.outside(
         "git worktree add -q gone; rm -r gone; touch -d '4 months ago' .git/worktrees/*/index",
     );
-    let run = scene.paused(&[], ":", "sleep .5; git worktree prune; git -c gc.pruneExpire=now -c gc.worktreePruneExpire=now gc -q");
+    let run = scene.paused(
+        &[],
+        ":",
+        "git worktree prune; git -c gc.pruneExpire=now -c gc.worktreePruneExpire=now gc -q",
+    );
     add("during");
+    await_mask(&run, &scene, ".git/worktrees/during");
     run.resume();
     for name in ["before", "during"] {
         assert_eq!(

@@ -136,7 +136,7 @@ fn messages(request: &Request, client: &mut TcpStream, [write, path, shell]: [&s
             // An agent may make both calls at once.
             (
                 shell.into(),
-                json!({ "command": "sleep 2; sh test.sh", "description": "Run the test" })
+                json!({ "command": "sleep 4; sh test.sh", "description": "Run the test" })
                     .to_string(),
             ),
         ]),

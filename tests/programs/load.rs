@@ -59,7 +59,7 @@ fn relay_that_goes_silent(port: u16, switch: PathBuf) -> u16 {
 fn a_connection_that_has_gone_silent_is_replaced() {
     require_site!("curl");
     // A client that waits is served in the end, and one that gives up is served on its next try.
-    for after in ["get -m 60", "! get -m 1 && get -m 10"] {
+    for after in ["get -m 60", "! get -m 4 && get -m 10"] {
         let site = Site::start(|_, client| respond(client, 200, &[], "served\n"));
         let port = relay_that_goes_silent(site.port, site.scene.project.join("silent"));
         let script = format!(
@@ -353,7 +353,7 @@ memory = mmap.mmap(file, size)
 for place in range(0, size, 4096): memory[place] = 1
 for _ in range(3):
     if not os.fork(): sum(memory[::4096]); break
-time.sleep(2)"
+time.sleep(60 if {mebibytes} > 128 else 2)"
         );
         scene.python(&["--memory=128MiB"], &program)
     };

@@ -94,7 +94,7 @@ fn calls_overlap_and_a_server_keeps_its_state_until_it_ends_in_its_own_way() {
 fn a_server_that_still_answers_keeps_its_state_when_a_call_runs_out_of_time() {
     require!("mcp", "python3");
     let scene = scene();
-    let mut client = Client::start(&scene, &[&local(&scene, "limits.time = '1s'")]);
+    let mut client = Client::start(&scene, &[&local(&scene, "limits.time = '3s'")]);
     eventually("the list", || client.tools().len() == 3);
     assert_eq!(client.call("s__count", json!({})), "1");
     let late = client.call("s__linger", json!({ "steps": 1000 }));

@@ -20,7 +20,7 @@ pub mod terminal;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -134,8 +134,14 @@ impl Scene {
     }
 
     pub fn script(&self, path: impl AsRef<Path>, body: &str) -> PathBuf {
-        let path = self.write(path, format!("#!/bin/sh\n{body}\n"));
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+        // A child of another test's thread could inherit this process's descriptor, and keep the file busy.
+        let (text, path) = (
+            self.write("../../script", format!("#!/bin/sh\n{body}\n")),
+            self.project.join(path),
+        );
+        let mut install = Command::new("install");
+        install.arg("-D").args([&text, &path]).outcome().succeeds();
+        fs::remove_file(text).unwrap();
         path
     }
 
