@@ -375,18 +375,24 @@ fn a_new_secret_is_hidden_before_the_first_search_has_reached_its_directory() {
 }
 
 #[test]
-fn a_file_that_was_still_empty_when_its_new_directory_was_listed_is_protected() {
+fn a_file_that_was_still_empty_when_its_new_directory_was_listed_is_masked_once_it_is_filled() {
     let scene = project();
-    let run = scene.paused(&[], "", "echo inside >> new/.envrc");
-    let mut open = None;
+    let run = scene.paused(&[], "", "cat new/.env; echo inside >> new/.envrc");
+    let mut files = Vec::new();
     with_guard_stopped(&run, || {
         scene.outside("mkdir new");
-        open = fs::File::create(scene.project.join("new/.envrc")).ok();
+        for path in ["new/.env", "new/.envrc"] {
+            files.push((path, fs::File::create(scene.project.join(path)).unwrap()));
+        }
     });
     let_the_guard_take_stock(&run);
-    std::io::Write::write_all(&mut open.unwrap(), b"# new\n").unwrap();
-    await_mask(&run, &scene, "new/.envrc");
-    run.resume().fails_with("Read-only file system");
+    for (path, open) in &mut files {
+        std::io::Write::write_all(open, CANARY.as_bytes()).unwrap();
+        await_mask(&run, &scene, path);
+    }
+    run.resume()
+        .fails_with("Read-only file system")
+        .never_shows(CANARY);
 }
 
 #[test]

@@ -15,7 +15,6 @@ use crate::Guard;
 use crate::activity::Sample;
 use crate::content;
 use crate::masks::{is_writable, plan_masks};
-use crate::new_files::Recent;
 use crate::respond::CLOCK_GRAIN;
 
 impl Guard {
@@ -31,18 +30,7 @@ impl Guard {
                 _ if !is_new => {}
                 // Its events may have come before its directory was known, and so before its name meant anything.
                 Some(recent) => recent.is_special = true,
-                None => {
-                    // It may have been opened before its directory had a watch, and be written yet.
-                    let recent = Recent {
-                        since: visit.since,
-                        is_closed: false,
-                        is_special: false,
-                    };
-                    if tree::status(&path).is_ok_and(|file| file.len() == 0) {
-                        self.new_files.recent.insert(path.clone(), recent);
-                    }
-                    self.judge_new_file(&path, visit.since);
-                }
+                None => self.judge_new_file(&path, visit.since),
             }
         }
     }
@@ -71,7 +59,12 @@ impl Guard {
 
     /// Masks a file with a special name, if the host wrote it.
     pub(super) fn judge_new_file(&mut self, path: &Path, since: Sample) {
-        let Some(file) = tree::status(path).ok().filter(|file| file.is_file()) else {
+        let status = || tree::status(path).ok().filter(|file| file.is_file());
+        // It may still be open, and no other event would tell when it is filled.
+        if status().is_some_and(|file| file.len() == 0) {
+            self.watches.add_file(path);
+        }
+        let Some(file) = status() else {
             return;
         };
         if path.ends_with("gitdir") {

@@ -226,7 +226,7 @@ impl Protected {
         let may_have_written =
             seen.hold == Some(Hold::Writable) || now.has_written_since(held.since);
         // The two are read one after the other, and a worker could write in between.
-        let has_changed = seen.fingerprint != held.fingerprint || seen.copy != self.trusted;
+        let has_changed = seen.fingerprint != held.fingerprint || self.has_other_bytes(&seen);
         self.is_suspect |= has_changed && may_have_written;
         // A file that has just replaced it has no mask, and its event is still to come.
         if seen.identity.is_none() || seen.identity == self.identity {
@@ -237,9 +237,13 @@ impl Protected {
     /// It has just had its first mask, and a worker may have opened it before that.
     pub fn check_first_mask(&mut self, seen: Observation, now: Sample) {
         if seen.hold.is_some() && !self.is_exposed() && seen.identity == self.identity {
-            self.is_suspect |= seen.hold == Some(Hold::Writable) && seen.copy != self.trusted;
+            self.is_suspect |= seen.hold == Some(Hold::Writable) && self.has_other_bytes(&seen);
             self.accept(seen, now, now);
         }
+    }
+
+    fn has_other_bytes(&self, seen: &Observation) -> bool {
+        seen.copy.as_ref().map(Copy::bytes) != self.trusted.as_ref().map(Copy::bytes)
     }
 
     fn accept(&mut self, seen: Observation, since: Sample, now: Sample) {
