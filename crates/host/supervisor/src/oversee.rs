@@ -223,6 +223,8 @@ impl Supervisor {
         // With the broker gone, each task kills its worker and passes on the last of its output.
         drop((broker, control));
         self.workers.clear_spares();
+        // Passing on the output can take long, and a kill meanwhile should lose no setting.
+        workspace.sync(self.stage.as_ref());
         workspace.read_copies();
         zygote.close();
         while tasks.join_next().await.is_some() {}
