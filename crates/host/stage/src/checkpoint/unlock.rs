@@ -1,9 +1,10 @@
 //! Looking into directories whose permissions a run has taken away, so that it can hide no change there.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::tree::ShortPath;
+use cofferdam_files::tree::{self, ShortPath};
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 
@@ -26,8 +27,11 @@ impl Unlocked {
 impl Drop for Unlocked {
     fn drop(&mut self) {
         for (directory, mode) in self.0.iter().rev() {
-            // If this fails, only the owner has gained a right.
-            _ = set_mode(directory, *mode);
+            // The user may have changed or replaced it meanwhile.
+            if tree::status(directory).is_ok_and(|now| now.mode() == mode | LISTABLE) {
+                // If this fails, only the owner has gained a right.
+                _ = set_mode(directory, *mode);
+            }
         }
     }
 }
