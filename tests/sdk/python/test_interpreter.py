@@ -129,7 +129,6 @@ def test_an_object_chooses_its_own_formats(interpreter: Sandbox) -> None:
     ("language", "before", "endless", "after"),
     [
         ("python", "kept = 7", "while True: pass", "print(kept)"),
-        ("python", "import time; kept = 7", "try: time.sleep(600)\nfinally: time.sleep(600)", "print(kept)"),
         ("javascript", "var kept = 7", "await new Promise(() => {})", "console.log(kept)"),
         ("bash", "kept=7", "sleep 600", "echo $kept"),
     ],
@@ -141,6 +140,13 @@ def test_a_timeout_interrupts_the_code_and_keeps_the_context(
     with pytest.raises(e2b.TimeoutException):
         interpreter.run_code(endless, language=language, timeout=0.5)
     assert printed(interpreter, after, language=language, timeout=60) == "7\n"
+
+
+def test_code_that_outlasts_one_interrupt_gets_another(interpreter: Sandbox) -> None:
+    interpreter.run_code("import time; kept = 7")
+    with pytest.raises(e2b.TimeoutException):
+        interpreter.run_code("try: time.sleep(600)\nfinally: time.sleep(600)", timeout=4)
+    assert printed(interpreter, "print(kept)", timeout=60) == "7\n"
 
 
 def test_an_interpreter_that_dies_is_reported_and_replaced(interpreter: Sandbox) -> None:
