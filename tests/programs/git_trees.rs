@@ -105,6 +105,15 @@ fn a_single_protected_file_is_named_with_a_flag_that_works() {
             "git switch -q other && git status -s && cat .envrc",
         )
         .gives("1");
+
+    let run = scene.paused(
+        &[],
+        "",
+        "echo 3 > .envrc; git commit -qam three; echo 44 > .envrc",
+    );
+    scene.types("allow --write .envrc").succeeds();
+    run.resume().succeeds().never_shows("could not change");
+    assert_eq!(scene.read(".envrc"), "44\n");
 }
 
 #[test]

@@ -135,6 +135,11 @@ impl Supervisor {
             .worker_env
             .carried
             .extend(mount_points.cloned());
+        // A protected path that is granted by name is protected no more, unless the new plan says so.
+        main.rules.protected.retain(|rule| {
+            let mut grants = plan.rules.grants.iter();
+            !grants.any(|grant| grant.access == Access::Write && grant.path == rule.value)
+        });
         main.rules.grants.extend(plan.rules.grants);
         main.rules.protected.extend(plan.rules.protected);
         main.labelled_trees.extend(plan.labelled_trees);
