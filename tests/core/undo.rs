@@ -152,6 +152,20 @@ fn a_run_cannot_hide_a_change_by_taking_a_directorys_permissions_away() {
 }
 
 #[test]
+fn a_directorys_sticky_and_set_group_bits_come_back_as_they_were() {
+    let scene = Scene::new();
+    scene.outside("mkdir group sticky plain; chmod 2775 group; chmod 1777 sticky; chmod 755 plain");
+    scene
+        .run(ON, "rmdir group sticky; chmod 1770 plain")
+        .succeeds();
+    scene.types("undo").succeeds();
+    assert_eq!(
+        scene.outside("stat -c %a group sticky plain"),
+        "2775\n1777\n755\n"
+    );
+}
+
+#[test]
 fn generated_trees_are_left_out_but_a_workers_own_mark_excuses_nothing() {
     let scene = Scene::new();
     scene.outside("mkdir -p node_modules/a build; echo made-up package > node_modules/a/index.js; echo mine > build/script");

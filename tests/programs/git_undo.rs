@@ -72,3 +72,57 @@ fn a_repository_that_the_run_made_goes_whole() {
     scene.types("undo").succeeds();
     assert!(!scene.has("copy"));
 }
+
+#[test]
+fn a_worktree_that_the_user_added_elsewhere_keeps_the_repository_as_it_is() {
+    require!("git");
+    let scene = repository();
+    scene.write("notes", "mine");
+    let run = scene.paused(&["--checkpoint"], "rm notes", "");
+    scene.outside("git worktree add -q ../side; cd ../side; git commit -q --allow-empty -m side");
+    run.resume().succeeds();
+    let id = scene.json("runs --json")[0]["id"].clone();
+    let advice = format!("undo {} --overwrite", id.as_str().unwrap());
+    scene
+        .types("undo")
+        .fails_with("left .git: a worktree that was added elsewhere")
+        .says(&advice);
+    assert_eq!(
+        scene.outside("cat notes; git -C ../side log -1 --format=%s"),
+        "mineside\n"
+    );
+    scene.types(&advice).succeeds();
+    assert_eq!(scene.outside("git branch --list side"), "");
+}
+
+#[test]
+fn a_run_cannot_keep_its_commits_by_pretending_to_a_worktree_elsewhere() {
+    require!("git");
+    let scene = repository();
+    let before = scene.outside("git log --format=%s");
+    let work = "git commit -q --allow-empty -m run; mkdir -p .git/worktrees/a; echo ~/private/canary.txt > .git/worktrees/a/gitdir";
+    scene.run(&["--checkpoint"], work).succeeds();
+    scene.types("undo").succeeds();
+    assert_eq!(scene.outside("git log --format=%s"), before);
+}
+
+#[test]
+fn the_modes_of_gits_history_come_back() {
+    require!("git");
+    for mode in ["a-w", "777"] {
+        let (scene, modes) = (
+            repository(),
+            "find .git/logs .git/COMMIT_EDITMSG -printf '%m %p\\n' | sort",
+        );
+        let before = scene.outside(modes);
+        scene
+            .run(
+                &["--checkpoint"],
+                &format!("chmod -R {mode} .git/logs .git/COMMIT_EDITMSG"),
+            )
+            .succeeds();
+        assert_ne!(scene.outside(modes), before);
+        scene.types("undo").succeeds();
+        assert_eq!(scene.outside(modes), before);
+    }
+}

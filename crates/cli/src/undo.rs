@@ -226,6 +226,10 @@ fn report_left(plan: &UndoPlan, run: &RunRecord, only: &str, directory: &Path) -
                     .into()
             }
             Left::Repository => "a repository is put back whole or not at all".into(),
+            Left::Worktree => format!(
+                "a worktree that was added elsewhere during the run would lose its branch and its index\n  to go ahead all the same: cofferdam undo {} --overwrite{only}",
+                run.id
+            ),
             Left::Protected => format!(
                 "the host takes commands from it\n  to put it back, name it: cofferdam undo {} -- {}",
                 run.id,

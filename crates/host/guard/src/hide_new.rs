@@ -4,8 +4,9 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use cofferdam_files::follow_git_pointer;
 use cofferdam_files::tree::{self, changed_at};
-use cofferdam_plan::{Masks, follow_git_pointer};
+use cofferdam_plan::Masks;
 use cofferdam_policy::path_class::{EntryKind, PathClass, Tree, holds_worktrees};
 use cofferdam_policy::{Access, FileRules, FileVerdict};
 use cofferdam_protocol::guard::{GuardReport, MaskKind};

@@ -33,7 +33,6 @@ pub use self::scan::masks::Masks;
 pub use self::scan::network::{RESOLVER_FILES, dialer, listening, system_bundle};
 pub use self::scan::own_root::refuse_in_host_system;
 pub use self::scan::registries::Registry;
-pub use self::scan::repository::follow as follow_git_pointer;
 pub use self::scan::tool_settings::ToolSettings;
 
 /// How one role is confined.

@@ -63,6 +63,8 @@ pub struct Change {
     pub(crate) makes_way: bool,
     /// It is a directory whose entries were not listed.
     pub(crate) is_too_deep: bool,
+    /// It comes from a checkpoint, so its mode is one that the host has had.
+    pub(crate) is_restored: bool,
     pub(crate) is_protected: bool,
     /// The git directory that it is, or lies in.
     pub(crate) git_directory: Option<Rc<Path>>,
@@ -85,6 +87,7 @@ impl Change {
             changes_kind: false,
             makes_way: false,
             is_too_deep: false,
+            is_restored: false,
             is_protected: false,
             git_directory: None,
             generated_tree: None,

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cofferdam_files::{paths_in, read_regular, resolve_existing_part};
+use cofferdam_files::{
+    MAX_POINTER_BYTES, follow_git_pointer, paths_in, read_regular, resolve_existing_part,
+};
 use cofferdam_git::git_config::is_include;
 use cofferdam_policy::{Access, FileRules, FileVerdict, OsPath};
 use cofferdam_protocol::confinement::Layers;
@@ -16,7 +18,6 @@ use cofferdam_state::HostEnv;
 
 use crate::helper;
 
-const MAX_POINTER_BYTES: u64 = 8 << 10;
 const MAX_INCLUDES: usize = 256;
 pub const MAX_CONFIG_BYTES: u64 = 4 << 20;
 
@@ -60,11 +61,12 @@ impl Repository {
             _ => {}
         }
         // What lies in the tree itself is as easy to forge as the `.git` file.
-        let git = follow(&dot_git, b"gitdir: ").filter(|git| !git.starts_with(top));
+        let git = follow_git_pointer(&dot_git, b"gitdir: ").filter(|git| !git.starts_with(top));
         let Some(git) = git else { return Ok(None) };
         // The common directory is taken from the layout, since `commondir` could name any.
         if let Some(worktrees) = git.parent().filter(|parent| parent.ends_with("worktrees")) {
-            let points_back = follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
+            let points_back =
+                follow_git_pointer(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git);
             let common = worktrees
                 .parent()
                 .filter(|common| points_back && is_whole_repository(common));
@@ -121,9 +123,9 @@ pub fn removable_with(dot_git: &Path, working_directory: &Path) -> Vec<PathBuf> 
     let points_back = |git: &PathBuf| {
         git.parent()
             .is_some_and(|parent| parent.ends_with("worktrees"))
-            && follow(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git)
+            && follow_git_pointer(&git.join("gitdir"), b"").is_some_and(|back| back == dot_git)
     };
-    follow(dot_git, b"gitdir: ")
+    follow_git_pointer(dot_git, b"gitdir: ")
         .filter(points_back)
         .map_or(Vec::new(), |git| vec![top.into(), git])
 }
@@ -142,10 +144,12 @@ pub fn ungranted_parts(host_env: &HostEnv, rules: &FileRules) -> Vec<Warning> {
     else {
         return Vec::new();
     };
-    let Some(git) = follow(&dot_git, b"gitdir: ").or_else(|| dot_git.canonicalize().ok()) else {
+    let Some(git) =
+        follow_git_pointer(&dot_git, b"gitdir: ").or_else(|| dot_git.canonicalize().ok())
+    else {
         return Vec::new();
     };
-    let common = follow(&git.join("commondir"), b"").unwrap_or(git);
+    let common = follow_git_pointer(&git.join("commondir"), b"").unwrap_or(git);
     let objects = common.join("objects");
     let alternates =
         read_regular(&objects.join("info/alternates"), MAX_POINTER_BYTES).unwrap_or_default();
@@ -175,18 +179,6 @@ pub fn is_whole_repository(directory: &Path) -> bool {
         && ["objects", "refs"]
             .iter()
             .all(|name| directory.join(name).is_dir())
-}
-
-/// The path that the file `pointer` holds after `prefix`.
-pub fn follow(pointer: &Path, prefix: &[u8]) -> Option<PathBuf> {
-    let bytes = read_regular(pointer, MAX_POINTER_BYTES).ok()?;
-    pointer
-        .parent()?
-        .join(OsStr::from_bytes(
-            bytes.strip_prefix(prefix)?.trim_ascii_end(),
-        ))
-        .canonicalize()
-        .ok()
 }
 
 /// The hooks and further settings that `config` points at, if it is a repository's. Links are kept.
@@ -248,7 +240,13 @@ fn working_trees(git: &Path) -> impl Iterator<Item = PathBuf> {
         .filter(|_| git.ends_with(".git"))
         .unwrap_or(git);
     let linked = paths_in(git.join("worktrees"));
-    let tree_of = |git: PathBuf| Some(follow(&git.join("gitdir"), b"")?.parent()?.to_owned());
+    let tree_of = |git: PathBuf| {
+        Some(
+            follow_git_pointer(&git.join("gitdir"), b"")?
+                .parent()?
+                .to_owned(),
+        )
+    };
     linked
         .chain([git.into()])
         .filter_map(tree_of)

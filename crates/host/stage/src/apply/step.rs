@@ -17,6 +17,8 @@ use crate::snapshot::Status;
 
 pub const CHANGED: &str = "it has changed since the run began";
 
+const SET_GROUP_AND_STICKY: u32 = 0o3000;
+
 /// The spare names of staged files that have several names, by their inodes in the stage.
 pub type HardLinks = HashMap<u64, PathBuf>;
 
@@ -120,7 +122,7 @@ impl<'a> Step<'a> {
         );
         fs::DirBuilder::new().mode(0o700).create(&spare)?;
         let directory = open(&spare)?;
-        set_directory_mode(&directory, mode)?;
+        self.set_directory_mode(&directory, mode)?;
         let can_be_filled = accessat(
             CWD,
             &*spare,
@@ -131,7 +133,7 @@ impl<'a> Step<'a> {
         if can_be_filled {
             Ok(())
         } else {
-            set_directory_mode(&directory, mode | 0o700)
+            self.set_directory_mode(&directory, mode | 0o700)
         }
     }
 
@@ -185,7 +187,17 @@ impl<'a> Step<'a> {
         else {
             return Ok(());
         };
-        set_directory_mode(&open(&self.change.target()?)?, mode)
+        self.set_directory_mode(&open(&self.change.target()?)?, mode)
+    }
+
+    fn set_directory_mode(&self, directory: &File, permissions: u32) -> io::Result<()> {
+        let sharing = match self.change.new {
+            Some((_, mode)) if self.change.is_restored => mode,
+            // A shared project's directories pass their group on, and must go on doing so.
+            _ => directory.metadata()?.mode(),
+        };
+        let mode = permissions | (sharing & SET_GROUP_AND_STICKY);
+        directory.set_permissions(Permissions::from_mode(mode))
     }
 
     pub fn take_back(&mut self) -> io::Result<()> {
@@ -205,12 +217,6 @@ impl<'a> Step<'a> {
         self.done = None;
         Ok(())
     }
-}
-
-/// A shared project's directories pass their group on, and must go on doing so.
-fn set_directory_mode(directory: &File, mode: u32) -> io::Result<()> {
-    let inherited = directory.metadata()?.mode() & 0o3000;
-    directory.set_permissions(Permissions::from_mode(mode | inherited))
 }
 
 fn rename_to_free(from: &Path, to: &Path) -> io::Result<()> {

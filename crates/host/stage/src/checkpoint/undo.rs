@@ -10,7 +10,9 @@ use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use cofferdam_files::tree::{self, ShortPath, remove_tree};
-use cofferdam_files::{digest, is_within, private_directory, read_through_no_link};
+use cofferdam_files::{
+    digest, follow_git_pointer, is_within, private_directory, read_through_no_link,
+};
 use cofferdam_policy::path_class::{DirKind, EntryKind, PathClass};
 use cofferdam_protocol::setup::describe;
 use cofferdam_state::marks::Marks;
@@ -44,6 +46,8 @@ pub enum Left {
     InUse,
     /// Something else in its git directory is left.
     Repository,
+    /// It ties a worktree to its repository, and that worktree lies outside what is being undone.
+    Worktree,
     /// The host takes commands from it, and it was not named.
     Protected,
     /// It could not be put back, or what is there could not be stored first.
@@ -175,6 +179,9 @@ impl Checkpoint {
                 None => plan.steps.push((step, status)),
             }
         }
+        if !overwrite {
+            plan.keep_outside_worktrees();
+        }
         plan.keep_repositories_whole();
         plan.keep_directories_in_use();
         Ok(plan)
@@ -191,6 +198,14 @@ fn is_named_as_protected(path: &Path, named: &[PathBuf]) -> bool {
     named
         .iter()
         .any(|each| each == path || (path.starts_with(each) && is_protected(each)))
+}
+
+/// If `pointer` is a repository's `worktrees/NAME/gitdir`, the `.git` file that it leads to. That
+/// must lead back, or a worker could name any file.
+fn worktree_of(pointer: &Path) -> Option<PathBuf> {
+    let directory = pointer.parent().filter(|_| pointer.ends_with("gitdir"))?;
+    let dot_git = follow_git_pointer(pointer, b"")?;
+    (follow_git_pointer(&dot_git, b"gitdir: ")? == directory).then_some(dot_git)
 }
 
 impl UndoPlan<'_> {
@@ -223,7 +238,7 @@ impl UndoPlan<'_> {
         (!self.added.contains(part.parent()?)).then_some(part)
     }
 
-    /// An object that the run damaged is still put back.
+    /// An object that the run damaged is still put back, and so is a mode if nothing else has changed.
     fn is_history(&self, step: &Difference) -> bool {
         let is_stale_lock = step.git_directory().is_some()
             && step.new.exists()
@@ -232,8 +247,28 @@ impl UndoPlan<'_> {
             || self.history_of(step).is_some_and(|part| {
                 let is_object = part.ends_with("objects")
                     || step.path.starts_with(part.with_file_name("lfs/objects"));
-                !step.new.exists() || (step.old.exists() && !is_object)
+                let is_only_mode =
+                    step.old.mode != step.new.mode && step.old.content == step.new.content;
+                !step.new.exists() || (step.old.exists() && !is_object && !is_only_mode)
             })
+    }
+
+    /// A worktree that the user added elsewhere during the run would lose its branch and its index.
+    fn keep_outside_worktrees(&mut self) {
+        let is_outside = |dot_git: &PathBuf| {
+            !is_within(dot_git, &self.checkpoint.scope.trees)
+                && !self.steps().any(|step| step.path == *dot_git)
+        };
+        let pointers: HashSet<PathBuf> = self
+            .steps()
+            .filter(|step| step.git_directory().is_some() && !step.new.exists())
+            .filter(|step| worktree_of(&step.path).is_some_and(|dot_git| is_outside(&dot_git)))
+            .map(|step| step.path.clone())
+            .collect();
+        self.steps
+            .retain(|(step, _)| !pointers.contains(&step.path));
+        self.left
+            .extend(pointers.into_iter().map(|path| (path, Left::Worktree)));
     }
 
     fn keep_repositories_whole(&mut self) {
@@ -395,6 +430,7 @@ impl UndoPlan<'_> {
         let change =
             |(step, status): &(Difference, Option<Status>), new: Option<(Kind, u32)>| Change {
                 changes_kind: changes_kind(step),
+                is_restored: true,
                 makes_way: new.is_none()
                     && step.path.ancestors().any(|each| replaced.contains(each)),
                 // A repository that the run made goes whole, objects and all.

@@ -12,11 +12,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cofferdam_files::tree::{self, ShortPath};
-use cofferdam_files::{is_within, read_through_no_link};
+use cofferdam_files::{follow_git_pointer, is_within, read_through_no_link};
 use cofferdam_git::edit::comment_out;
 use cofferdam_git::git_config::{Settings, split_key};
 use cofferdam_git::risk::refused_in_new;
-use cofferdam_plan::{Found, PostRunCheck, follow_git_pointer};
+use cofferdam_plan::{Found, PostRunCheck};
 use cofferdam_policy::path_class::holds_worktrees;
 use cofferdam_protocol::notice::{Note, Warning};
 use cofferdam_stage::git_settings::read_config;
