@@ -278,6 +278,21 @@ fn a_sandbox_that_runs_while_it_is_paused_keeps_only_its_files() {
 }
 
 #[test]
+fn a_refusal_reaches_a_client_that_is_still_sending() {
+    let scene = Scene::new();
+    let service = scene.serve(&[]);
+    let (mut client, body) = (service.client(), vec![b'a'; 1 << 20]);
+    let sandbox = client.create(json!({}));
+    // All on one connection, which would close if a body were left unread.
+    for _ in 0..5 {
+        client
+            .ask(&sandbox, "POST /unknown", "text/plain", &body)
+            .says(501, "/unknown");
+        client.send("POST /v2/sandboxes", &[], &body).is(401);
+    }
+}
+
+#[test]
 fn snapshots_of_snapshots_cannot_pile_up_variables() {
     let scene = Scene::new();
     let service = scene.serve(&[]);

@@ -3,6 +3,7 @@
 //! Not public API: depend on `cofferdam`.
 
 pub mod envelope;
+mod request_body;
 
 use std::io;
 use std::pin::Pin;
@@ -11,15 +12,17 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
 use hyper::StatusCode;
-use hyper::body::{Frame, Incoming};
+use hyper::body::Frame;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub use self::request_body::RequestBody;
+
 /// The body of a response.
 pub type Body = Pin<Box<dyn hyper::body::Body<Data = Bytes, Error = io::Error>>>;
 #[expect(missing_docs)]
-pub type Request = hyper::Request<Incoming>;
+pub type Request = hyper::Request<RequestBody>;
 #[expect(missing_docs)]
 pub type Response = hyper::Response<Body>;
 
@@ -133,7 +136,10 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 /// All of `body`, unless it is longer than `most` bytes.
-pub async fn read_whole(body: Incoming, most: usize) -> Result<Bytes, Problem> {
+pub async fn read_whole(
+    body: impl hyper::body::Body<Error = hyper::Error>,
+    most: usize,
+) -> Result<Bytes, Problem> {
     match Limited::new(body, most).collect().await {
         Ok(collected) => Ok(collected.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => Err(too_long(most)),

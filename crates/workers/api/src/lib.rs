@@ -31,8 +31,9 @@ use cofferdam_protocol::secret::SecretValue;
 use cofferdam_protocol::service::{Answered, Call, FrontCommand, FrontConfig, FrontRequest, Reply};
 use cofferdam_protocol::substitute::Substitute;
 use cofferdam_protocol::worker::Answer;
-use cofferdam_web::{Problem, Request, Response};
+use cofferdam_web::{Problem, Request, RequestBody, Response};
 use futures_util::future::join_all;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -203,8 +204,8 @@ impl Front {
         client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         caller: Caller,
     ) -> io::Result<()> {
-        let answer = |request| {
-            let front = self.clone();
+        let answer = |request: hyper::Request<Incoming>| {
+            let (front, request) = (self.clone(), request.map(RequestBody::from));
             async move { Ok::<_, Infallible>(front.answer(request, caller).await) }
         };
         let mut builder = http1::Builder::new();

@@ -9,9 +9,10 @@ use cofferdam_protocol::service::{
     TemplateCall, TemplateInfo, split_tag,
 };
 use cofferdam_protocol::setup::describe;
-use cofferdam_web::{Problem, Query, Response, empty, header, json, parse_json, timestamp};
+use cofferdam_web::{
+    Problem, Query, RequestBody, Response, empty, header, json, parse_json, timestamp,
+};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout;
@@ -318,7 +319,7 @@ impl Front {
     pub(crate) async fn upload(
         &self,
         token: &str,
-        mut body: Incoming,
+        mut body: RequestBody,
     ) -> Result<Response, Failure> {
         let Reply::File(file) = self
             .server

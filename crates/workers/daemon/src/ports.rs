@@ -10,7 +10,8 @@ use cofferdam_ipc::{Channel, Fd, Never};
 use cofferdam_protocol::daemon::{ENVD_PORT, INTERPRETER_PORT, Scope};
 use cofferdam_protocol::setup::describe;
 use cofferdam_protocol::worker::{Connection, Inbound};
-use cofferdam_web::{Problem, Query, Request, Response};
+use cofferdam_web::{Problem, Query, Request, RequestBody, Response};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -76,7 +77,8 @@ impl Daemon {
                 .await
                 .map(drop);
         }
-        let answer = |request| {
+        let answer = |request: hyper::Request<Incoming>| {
+            let request = request.map(RequestBody::from);
             let (daemon, is_allowed) = (self.clone(), is_within(&scope, &request));
             async move {
                 Ok::<_, Infallible>(if is_allowed {

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cofferdam_web::envelope::{self, END, MAX_BYTES, Unwrapper};
-use cofferdam_web::{Problem, Request, Response, header, parse_json, read_whole};
+use cofferdam_web::{Problem, Request, RequestBody, Response, header, parse_json, read_whole};
 use futures_util::stream::{self, LocalBoxStream, StreamExt};
 use http_body_util::BodyExt;
 use hyper::HeaderMap;
-use hyper::body::Incoming;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -22,7 +21,7 @@ pub type Messages = LocalBoxStream<'static, Result<Value, Problem>>;
 
 /// The messages of a call that comes as a stream.
 pub struct Inbox {
-    body: Incoming,
+    body: RequestBody,
     unwrapper: Unwrapper,
 }
 
@@ -83,7 +82,7 @@ impl Daemon {
         self: &Rc<Self>,
         path: &str,
         headers: &HeaderMap,
-        body: Incoming,
+        body: RequestBody,
     ) -> Result<Value, Problem> {
         let body = read_whole(body, MAX_BYTES).await?;
         let account = self.account_of_call(headers)?;
@@ -113,7 +112,7 @@ impl Daemon {
         self: &Rc<Self>,
         path: &str,
         headers: &HeaderMap,
-        body: Incoming,
+        body: RequestBody,
     ) -> Response {
         let number = |name| {
             header(headers, name)?

@@ -10,6 +10,7 @@ use cofferdam_web::{Body, Problem, Request, Response, parse_json, parse_timestam
 use futures_util::future::join_all;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
+use hyper::body::Bytes;
 use hyper::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -44,7 +45,9 @@ impl<T> Gathered<T> {
     }
 }
 
-pub(super) fn boxed(body: hyper::body::Incoming) -> Body {
+pub(super) fn boxed(
+    body: impl hyper::body::Body<Data = Bytes, Error = hyper::Error> + 'static,
+) -> Body {
     Box::pin(body.map_err(io::Error::other))
 }
 
