@@ -253,6 +253,11 @@ impl Inquest<'_> {
             .lines()
             .map(|line| format!("{STATE}/stages/{}/", &line[..8]))
             .collect();
+        // A killed supervisor may have named a run's last record, and not yet put it in its place.
+        let is_whole_record = |path: &str| {
+            let bytes = fs::read(home.join(path)).unwrap_or_default();
+            self.outcome.code == SIGNALLED && serde_json::from_slice::<Value>(&bytes).is_ok()
+        };
         let is_meant = |path: &str| {
             let is = |directory: &str, ending: &str| {
                 path.starts_with(directory) && path.ends_with(ending)
@@ -268,6 +273,7 @@ impl Inquest<'_> {
                     .any(|half| is(&format!("{STATE}/marks/"), half))
                 || is(&format!("{STATE}/provenance-1/"), "")
                 || is(&format!("{STATE}/runs/"), ".json")
+                || (is(&format!("{STATE}/runs/."), "") && is_whole_record(path))
                 || is(&format!("{STATE}/checkpoints-1/"), "")
                 || is(".cache/cofferdam/parsers/", ".code")
         };

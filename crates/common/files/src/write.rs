@@ -30,7 +30,7 @@ pub fn private_directory(path: &Path) -> io::Result<PathBuf> {
 }
 
 /// Writes a file that no reader can find half-written. It has no name until it is whole, so a kill or
-/// a full disk leaves nothing behind.
+/// a full disk leaves no part of it. A kill just as it replaces another can leave it under a hidden name.
 pub fn write_whole(path: &Path, fill: impl Fn(&mut File) -> io::Result<()>) -> io::Result<()> {
     let directory = private_directory(path.parent().unwrap_or(path))?;
     let unfinished = directory.join(format!(".{}", crate::names::unique_name()));
